@@ -1,0 +1,145 @@
+"""The keys of a config, their types and their limits.
+
+A model family and a method each lay their own defaults over these; `methods.recipe` does that.
+"""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+IGNORE = 255
+"""The label of a pixel that counts for nothing, and the nodata value of a class map."""
+
+Colour = tuple[int, int, int]
+
+
+def _mask_code(value: Any) -> int | Colour:
+    """A mask value such as 1, or a colour such as [0, 255, 0], (0, 255, 0) or "#00ff00"."""
+    if isinstance(value, str) and re.fullmatch(r"#[0-9a-fA-F]{6}", value):
+        value = list(bytes.fromhex(value[1:]))
+    elif isinstance(value, str) and re.fullmatch(r"\(?\d+([ ,;]+\d+){2}\)?", value):
+        value = [int(part) for part in re.findall(r"\d+", value)]
+    match value:
+        case int() if not isinstance(value, bool) and 0 <= value < 2**16:
+            return value
+        case [int(red), int(green), int(blue)] if all(0 <= part < 256 for part in value):
+            return red, green, blue
+    raise ValueError(
+        f'{"nothing" if value is None else value} is no mask value or colour. Write a number, '
+        '[red, green, blue] from 0 to 255, or "#00ff00" with its quotes'
+    )
+
+
+def _name(value: Any) -> Any:
+    return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+
+def _names(value: Any) -> Any:
+    items = value.split(",") if isinstance(value, str) else value
+    return [_name(item) for item in items] if isinstance(items, list | tuple) else items
+
+
+MaskCode = Annotated[int | Colour, BeforeValidator(_mask_code)]
+Name = Annotated[str, BeforeValidator(_name)]
+Role = Literal["mlp", "attention", "attention_out", "decoder"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_default(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+
+class DataConfig(Section):
+    format: Name = "folder"
+    root: str
+    classes: dict[str, MaskCode] | None = Field(None, min_length=2, max_length=IGNORE)
+    ignore: list[MaskCode] = []
+    ground_resolution: float | None = Field(None, gt=0)
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _number_a_list_of_names(cls, value: Any) -> Any:
+        if not isinstance(value, list):
+            return value
+        if not all(isinstance(name, str) for name in value) or len(set(value)) < len(value):
+            raise ValueError("write each class once, as a line `name: mask value or colour`")
+        return {name: index for index, name in enumerate(value)}
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        if value is None:
+            return []
+        several = isinstance(value, list) and [type(item) for item in value] != [int] * 3
+        return value if several else [value]
+
+    @model_validator(mode="after")
+    def _codes_are_distinct(self) -> Self:
+        owners: dict[int | Colour, str] = {}
+        ignored = [("data.ignore", code) for code in self.ignore]
+        for name, code in [*(self.classes or {}).items(), *ignored]:
+            if owners.setdefault(code, name) != name:
+                raise ValueError(f"{owners[code]} and {name} both have {code}. Give each its own")
+        return self
+
+
+class ModelConfig(Section):
+    family: Name = "vit"
+    weights: str | None = None
+    architecture: Name | None = None
+    options: dict[str, Any] = {}
+
+
+class MethodConfig(Section):
+    name: Name = "st_lora"
+    members: int = Field(4, ge=1, le=64)
+    rank: int = Field(8, ge=1)
+    alpha: float | None = Field(None, gt=0)
+    dropout: float = Field(0.1, ge=0, lt=1)
+    targets: Annotated[list[Role], BeforeValidator(_names)] = ["mlp", "decoder"]
+    blocks: int | None = Field(None, ge=1)
+    dropped_cycles: int = Field(1, ge=0, le=64)
+    policies: Annotated[list[str], BeforeValidator(_names), Field(min_length=1)] = ["basic"]
+
+
+class TrainConfig(Section):
+    steps: int | None = Field(None, ge=1, le=10_000_000)
+    epochs: int = Field(100, ge=1, le=100_000)
+    batch_size: int = Field(4, ge=1, le=1024)
+    crop: int = Field(224, ge=32, le=4096)
+    lr: float = Field(2e-4, gt=0)
+    head_lr: float = Field(3e-3, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+    clip: float = Field(1.0, gt=0)
+    precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(_name)] = "auto"
+
+
+class PredictConfig(Section):
+    tile: int = Field(512, ge=32, le=4096)
+    overlap: int | None = Field(None, ge=0)
+
+    @model_validator(mode="after")
+    def _overlap_fits(self) -> Self:
+        if self.overlap is not None and self.overlap > self.tile * 3 // 4:
+            raise ValueError(
+                f"an overlap of {self.overlap} is too much for tiles of {self.tile}. "
+                f"Keep it to {self.tile * 3 // 4} or less"
+            )
+        return self
+
+
+class Config(Section):
+    task: Annotated[Literal["segmentation"], BeforeValidator(_name)] = "segmentation"
+    seed: int = Field(0, ge=0, lt=2**32)
+    data: DataConfig
+    model: ModelConfig = ModelConfig()
+    method: MethodConfig = MethodConfig()
+    train: TrainConfig = TrainConfig()
+    predict: PredictConfig = PredictConfig()

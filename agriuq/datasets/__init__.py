@@ -1,0 +1,30 @@
+"""The table of label formats. Each is a module with `read(root, config) -> Dataset`."""
+
+from pathlib import Path
+
+from agriuq.config import DataConfig
+from agriuq.datasets import bup20, folder, growliflower
+from agriuq.datasets.base import Dataset
+from agriuq.errors import UserError, suggest
+
+FORMATS = {"folder": folder.read, "growliflower": growliflower.read, "bup20": bup20.read}
+
+
+def open_dataset(config: DataConfig) -> Dataset:
+    if config.format not in FORMATS:
+        hint = suggest(config.format, FORMATS)
+        raise UserError(f"data.format: there is no format {config.format}. {hint}")
+    root = Path(config.root).expanduser()
+    if not root.is_dir():
+        raise UserError(
+            f"data.root: there is no folder {root} (relative paths start at {Path.cwd()}). "
+            "Put the dataset there, or give its place with --set data.root=FOLDER."
+        )
+    dataset = FORMATS[config.format](root, config)
+    names = [entry.name for entry in dataset.classes]
+    if config.ignore and config.format != "folder" or list(config.classes or names) != names:
+        raise UserError(
+            f"The format {config.format} has its own classes ({', '.join(names)}). "
+            "Remove data.classes and data.ignore."
+        )
+    return dataset

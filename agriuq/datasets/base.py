@@ -1,0 +1,82 @@
+"""What every label format is read into."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agriuq.classes import Class
+from agriuq.config import IGNORE
+from agriuq.errors import UserError, some
+from agriuq.rasters.photos import MOST_MEGAPIXELS
+from agriuq.rasters.reading import open_image
+from agriuq.rasters.source import Pixels
+
+Labels = NDArray[np.uint8]
+SPLITS = ("train", "val", "test")
+UNSPLIT = "all"
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    pixels: Pixels
+    """uint8 `(height, width, 3)`."""
+    labels: Labels
+    """Class indices `(height, width)`; 255 where ignored, and where the image has no data."""
+    valid: NDArray[np.bool_]
+    ground_resolution: float | None
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    """Unique in its dataset, and the same wherever the dataset lies."""
+    image: Path
+    read_labels: Callable[[], Labels]
+    label_file: Path
+
+    def load(self) -> Example:
+        with open_image(self.image) as source:
+            if source.height * source.width > MOST_MEGAPIXELS * 1e6:
+                raise UserError(f"{self.image} has over {MOST_MEGAPIXELS} megapixels. Cut it up.")
+            pixels, valid = source.read(source.whole)
+        if pixels.dtype != np.uint8:
+            raise UserError(f"{self.image} holds {pixels.dtype}. Convert labelled images to 8-bit.")
+        labels = self.read_labels()
+        if labels.shape != valid.shape:
+            raise UserError(
+                f"{self.image} is {source.width}×{source.height}, but its labels in "
+                f"{self.label_file} are {labels.shape[1]}×{labels.shape[0]}. "
+                "Export the labels at the image's size."
+            )
+        labels = np.where(valid, labels, np.uint8(IGNORE))
+        return Example(pixels * valid[..., None], labels, valid, source.ground_resolution)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    classes: Sequence[Class]
+    splits: Mapping[str, Sequence[Sample]]
+    """The splits that the files have, or everything under `UNSPLIT`."""
+
+
+def subfolders(folder: Path) -> dict[str, Path]:
+    """By their names in lower case."""
+    children = sorted(folder.iterdir()) if folder.is_dir() else []
+    return {child.name.lower(): child for child in children if child.is_dir()}
+
+
+def layout_error(root: Path, expected: str, problem: str) -> UserError:
+    def entries(folder: Path) -> list[Path]:
+        return [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
+
+    found = [
+        f"  {path.name}/  {some((inner.name for inner in entries(path)), 4)}"
+        if path.is_dir()
+        else f"  {path.name}"
+        for path in entries(root)[:6]
+    ]
+    lines = [f"{root}: {problem}. Expected:", expected, "Found:", *(found or ["  nothing"])]
+    return UserError("\n".join([*lines, "Arrange the files so, or mend data.root or data.format."]))

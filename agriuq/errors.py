@@ -1,0 +1,28 @@
+"""The one error that means "your input", as opposed to "our bug"."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The message names the file or key, the cause and the fix."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else all of them."""
+    choices = list(choices)
+    if near := get_close_matches(word.lower(), choices, n=1, cutoff=0.7):
+        return f"Did you mean {near[0]}?"
+    return f"Choose from: {', '.join(choices)}."
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    names = [str(item) for item in items]
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def first_line(error: BaseException) -> str:
+    """A library's own reason, short enough to stand inside one of our messages."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")

@@ -1,0 +1,66 @@
+"""The one look of every figure, and the ways in which maps are drawn."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.patches import Patch
+from numpy.typing import NDArray
+
+from agriuq.classes import Class
+from agriuq.config import IGNORE
+from agriuq.files import replacing
+
+ACCENT, MUTED, WARNING = "#1b7a5a", "#77808a", "#d55e00"
+UNCERTAINTY_COLOURS = "magma"
+_NODATA = 225
+
+
+@contextmanager
+def drawing(width: float, height: float) -> Iterator[Figure]:
+    """A figure of that many inches. Save it inside the block, where the style holds."""
+    style = {
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.titlesize": 10,
+        "legend.frameon": False,
+        "figure.dpi": 130,
+        # Class and file names are users' text: a dollar sign is no formula.
+        "text.parse_math": False,
+    }
+    with matplotlib.rc_context(style):  # type: ignore[arg-type]
+        yield Figure((width, height), layout="constrained")
+
+
+def save_png(figure: Figure, path: Path) -> None:
+    with replacing(path) as partial:
+        figure.savefig(partial, format="png")
+
+
+def show_picture(axes: Axes, pixels: NDArray[np.uint8], title: str) -> None:
+    axes.imshow(pixels)
+    axes.set_title(title)
+    axes.set_axis_off()
+
+
+def show_classes(axes: Axes, labels: NDArray[np.uint8], classes: Sequence[Class], title: str) -> None:
+    table = np.full((IGNORE + 1, 3), _NODATA, np.uint8)
+    table[: len(classes)] = [entry.colour for entry in classes]
+    show_picture(axes, table[labels], title)
+
+
+def show_uncertainty(axes: Axes, nats: NDArray[np.float32], top: float, title: str) -> AxesImage:
+    colours = matplotlib.colormaps[UNCERTAINTY_COLOURS].with_extremes(bad=str(_NODATA / 255))
+    axes.set_title(title)
+    axes.set_axis_off()
+    return axes.imshow(nats, cmap=colours, vmin=0, vmax=top)
+
+
+def class_patches(classes: Sequence[Class]) -> list[Patch]:
+    return [Patch(facecolor=entry.hex, edgecolor=MUTED) for entry in classes]

@@ -1,0 +1,67 @@
+"""The table of model families. Each one keeps the contract in `base.Model`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from agriuq.config import ModelConfig
+from agriuq.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    from agriuq.models.base import Model
+
+
+@dataclass(frozen=True)
+class Family:
+    defaults: Mapping[str, Any]
+    """Laid under the user's config."""
+    full_lr: float
+    """The peak rate for pretrained weights when a method trains them all."""
+
+
+FAMILIES = {
+    "vit": Family(
+        {
+            "model": {"weights": "facebook/dinov2-small"},
+            "method": {"blocks": 6},
+            "train": {"steps": 900, "crop": 224, "lr": 3e-4, "head_lr": 3e-3},
+            "predict": {"tile": 504},
+        },
+        full_lr=2e-5,
+    ),
+    "segformer": Family(
+        {
+            "model": {"weights": "nvidia/segformer-b2-finetuned-ade-512-512"},
+            "train": {"steps": 1000, "crop": 256, "lr": 2e-3, "head_lr": 2e-3},
+        },
+        full_lr=2e-4,
+    ),
+    "mask2former": Family(
+        {
+            "model": {"weights": "facebook/mask2former-swin-base-ade-semantic"},
+            "train": {"steps": 1000, "crop": 256, "lr": 2e-4, "head_lr": 1e-3},
+        },
+        full_lr=5e-5,
+    ),
+    "smp": Family(
+        {
+            "model": {"weights": "tu-resnet18", "architecture": "unet"},
+            "train": {"steps": 1000, "crop": 224, "lr": 2e-3, "head_lr": 3e-3},
+        },
+        full_lr=1e-3,
+    ),
+}
+
+
+def find_family(name: str) -> Family:
+    if name not in FAMILIES:
+        raise UserError(f"model.family: there is no family {name}. {suggest(name, FAMILIES)}")
+    return FAMILIES[name]
+
+
+def build_model(config: ModelConfig, classes: int) -> "Model":
+    """Only the family in use is imported, so the others' libraries need not be there."""
+    find_family(config.family)
+    model: Model = import_module(f"{__name__}.{config.family}").build(config, classes)
+    return model

@@ -1,0 +1,133 @@
+"""The contract that every model family keeps."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from agriuq.config import IGNORE
+
+PARTS = ("encoder", "decoder", "head")
+STATISTICS = ("running_mean", "running_var")
+_KINDS = {nn.Linear: "linear", nn.Conv2d: "conv", nn.BatchNorm2d: "norm", nn.LayerNorm: "norm"}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a checkpoint brought: which parts, and the scaling that they were trained with."""
+
+    parts: tuple[str, ...] = ()
+    mean: Sequence[float] = (0.485, 0.456, 0.406)
+    std: Sequence[float] = (0.229, 0.224, 0.225)
+
+
+class Model(nn.Module, ABC):
+    """Images in 0–1 `(batch, 3, height, width)` to log-probabilities `(batch, classes, ...)`.
+
+    The encoder is a chain of stages, so that members can share the ones in which they agree.
+    *Features* are the padded, scaled images followed by the output of each stage so far.
+    The head is the class layer, and is always new.
+    """
+
+    mean: Tensor
+    std: Tensor
+    largest_side: int | None = None
+    """Set where the network takes one size only; crops and tiles are then kept within it."""
+
+    def __init__(
+        self, encoder: nn.Module, decoder: nn.Module, head: nn.Module, origin: Origin, multiple: int
+    ) -> None:
+        super().__init__()
+        self.encoder, self.decoder, self.head = encoder, decoder, head
+        self.pretrained = origin.parts
+        self.multiple = multiple
+        self.register_buffer("mean", torch.tensor(origin.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(origin.std).view(-1, 1, 1), persistent=False)
+        self._paths = self._name_layers()
+
+    def stages(self) -> list[nn.Module]:
+        return [self.encoder]
+
+    def run_stage(self, stage: nn.Module, x: Any) -> Any:
+        return stage(x)
+
+    @abstractmethod
+    def decode(self, features: list[Any]) -> Tensor:
+        """Class scores from all the features, at the padded images' size or a fraction of it."""
+
+    def decoder_targets(self) -> list[nn.Module]:
+        """The layers that the role `decoder` means in a pretrained decoder."""
+        return [m for m in self.decoder.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
+
+    def padded_size(self, height: int, width: int) -> tuple[int, int]:
+        return height + -height % self.multiple, width + -width % self.multiple
+
+    def features(self, images: Tensor, stages: int | None = None) -> list[Any]:
+        """The features after the first `stages` stages, or after all."""
+        height, width = images.shape[-2:]
+        bottom, right = self.padded_size(height, width)
+        pixels = (images - self.mean) / self.std
+        pixels = F.pad(pixels, (0, right - width, 0, bottom - height), mode="replicate")
+        return self._advance([pixels], stages)
+
+    def forward(self, images: Tensor, shared: list[Any] | None = None) -> Tensor:
+        """`shared` are early features of the same images, which are then not computed again."""
+        features = self.features(images) if shared is None else self._advance(shared)
+        scores = resize(self.decode(features).float(), features[0].shape[-2:])
+        return scores[..., : images.shape[-2], : images.shape[-1]].log_softmax(1)
+
+    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        """Cross-entropy over the labelled pixels; 0 if there are none."""
+        total = F.nll_loss(self(images), labels, ignore_index=IGNORE, reduction="none").sum()
+        return total / (labels != IGNORE).sum().clamp(min=1)
+
+    def layers(self) -> dict[str, nn.Module]:
+        """Every module that holds tensors, by keys such as `encoder.linear12`.
+
+        Keys count layers of a kind and use no name from the library, which renames its modules
+        between versions. An adapter takes over the key of the layer that it wraps.
+        """
+        return {key: self.get_submodule(path) for key, path in self._paths.items()}
+
+    def replace_layer(self, key: str, layer: nn.Module) -> None:
+        self.set_submodule(self._paths[key], layer)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Parameters and BatchNorm statistics, by keys such as `encoder.linear12.weight`."""
+        return {
+            f"{key}.{name}": tensor
+            for key, layer in self.layers().items()
+            for name, tensor in own_tensors(layer).items()
+        }
+
+    def _advance(self, features: list[Any], stages: int | None = None) -> list[Any]:
+        for stage in self.stages()[len(features) - 1 : stages]:
+            features = [*features, self.run_stage(stage, features[-1])]
+        return features
+
+    def _name_layers(self) -> dict[str, str]:
+        paths, counts = {}, Counter[str]()
+        for part in PARTS:
+            for path, module in self.get_submodule(part).named_modules(prefix=part):
+                if own_tensors(module):
+                    kinds = (kind for cls, kind in _KINDS.items() if isinstance(module, cls))
+                    stem = f"{part}.{next(kinds, 'other')}"
+                    paths[f"{stem}{counts[stem]}"] = path
+                    counts[stem] += 1
+        return paths
+
+
+def own_tensors(layer: nn.Module) -> dict[str, Tensor]:
+    statistics = {n: b for n, b in layer.named_buffers(recurse=False) if n in STATISTICS}
+    return dict(layer.named_parameters(recurse=False)) | statistics
+
+
+def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
+    if maps.shape[-2:] == tuple(size):
+        return maps
+    return F.interpolate(maps, size=tuple(size), mode="bilinear", align_corners=False)

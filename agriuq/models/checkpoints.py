@@ -1,0 +1,108 @@
+"""Loading a transformers checkpoint, from a folder or the hub, whole or not at all."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.utils import cached_file
+
+from agriuq.config import ModelConfig
+from agriuq.errors import UserError, first_line, some, suggest
+from agriuq.models.base import Origin
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+@contextmanager
+def loading(weights: str | None) -> Iterator[None]:
+    """Hubs, HTTP clients and file readers each have errors of their own; the fix is the same."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        if weights is None:
+            raise UserError(
+                f"model.options give no model: {first_line(error)}. Change or remove them."
+            ) from error
+        raise UserError(
+            f"model.weights: {weights} could not be loaded ({first_line(error)}).\n"
+            "Check the name and the network, or download the checkpoint elsewhere and set "
+            "model.weights to its folder (config.json and model.safetensors)."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    config: Any
+
+    @classmethod
+    def open(cls, name: str) -> "Checkpoint":
+        with loading(name):
+            if name.startswith((".", "/")) and not Path(name).is_dir():
+                raise FileNotFoundError("there is no such folder")
+            return cls(name, _cache_first(transformers.AutoConfig, name))
+
+    def require(self, config: ModelConfig, *model_types: str) -> None:
+        if self.config.model_type not in model_types:
+            raise UserError(
+                f"model.weights: {self.name} is a {self.config.model_type} checkpoint, but the "
+                f"family {config.family} takes {' or '.join(model_types)}. Change one of the two."
+            )
+
+    def load(self, cls: Any, optional: tuple[str, ...] = (), **arguments: Any) -> tuple[Any, bool]:
+        """The model, and whether the checkpoint also held every `optional` weight."""
+        with loading(self.name):
+            model, report = _cache_first(
+                cls,
+                self.name,
+                config=self.config,
+                dtype=torch.float32,
+                use_safetensors=True,
+                output_loading_info=True,
+                **arguments,
+            )
+        missing = sorted(report["missing_keys"])
+        if needed := [key for key in missing if not any(part in key for part in optional)]:
+            raise UserError(
+                f"model.weights: {self.name} lacks {some(needed, 3)}, which would be left random. "
+                "Use a complete checkpoint."
+            )
+        return model, not missing
+
+    def origin(self, *parts: str) -> Origin:
+        """With the checkpoint's own scaling where it states one, else ImageNet's."""
+        with loading(self.name):
+            path = cached_file(
+                self.name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
+            )
+            stated = json.loads(Path(path).read_bytes()) if path else {}
+        default = Origin()
+        return Origin(
+            parts, stated.get("image_mean", default.mean), stated.get("image_std", default.std)
+        )
+
+
+def with_options(config: Any, options: Mapping[str, Any]) -> Any:
+    """Set `model.options` on a transformers config, which itself would ignore a misspelt key."""
+    known = [key for key in config.to_dict() if not key.startswith("_")]
+    for key, value in options.items():
+        if key not in known:
+            raise UserError(f"model.options.{key} is no option of this model. {suggest(key, known)}")
+        with loading(None):
+            setattr(config, key, value)
+    return config
+
+
+def _cache_first(cls: Any, name: str, **arguments: Any) -> Any:
+    """A cached checkpoint needs no network, and does not change under a run when the hub's does."""
+    with suppress(OSError):
+        return cls.from_pretrained(name, local_files_only=True, **arguments)
+    return cls.from_pretrained(name, **arguments)

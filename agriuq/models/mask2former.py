@@ -1,0 +1,110 @@
+"""Mask2Former (Cheng et al., 2022), from a whole checkpoint or over a Swin or ResNet backbone."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import Tensor, nn
+from transformers.models.mask2former.modeling_mask2former import Mask2FormerLoss
+
+from agriuq.config import IGNORE, ModelConfig
+from agriuq.models.base import Model, Origin, resize
+from agriuq.models.checkpoints import Checkpoint, loading, with_options
+from agriuq.models.roles import linears
+
+_SURELY_OUTSIDE = -12.0
+
+
+class Mask2Former(Model):
+    decoder: Any
+
+    def __init__(self, network: Any, classes: int, origin: Origin) -> None:
+        config, pixel_level = network.config, network.model.pixel_level_module
+        config.num_labels = classes
+        decoder = nn.ModuleDict(
+            {"pixels": pixel_level.decoder, "queries": network.model.transformer_module}
+        )
+        head = nn.Linear(config.hidden_dim, classes + 1)
+        super().__init__(pixel_level.encoder, decoder, head, origin, multiple=32)
+        self.criterion = Mask2FormerLoss(config, network.weight_dict)
+        self.supervise_every_layer = config.use_auxiliary_loss
+
+    def run_stage(self, stage: nn.Module, x: Tensor) -> Any:
+        return stage(x).feature_maps
+
+    def decoder_targets(self) -> list[nn.Module]:
+        """Each query layer's self-attention q, k and v, and its feed-forward pair."""
+        targets = []
+        for layer in self.decoder.queries.decoder.layers:
+            targets += linears(layer.self_attn)[:-1]
+            targets += [child for child in layer.children() if isinstance(child, nn.Linear)]
+        return targets
+
+    def queries(self, features: list[Any]) -> list[tuple[Tensor, Tensor]]:
+        """After each decoder layer, mask logits and class logits.
+
+        `(batch, queries, height / 4, width / 4)` and `(batch, queries, classes + 1)`.
+        """
+        pixels = self.decoder.pixels(features[1])
+        output = self.decoder.queries(pixels.multi_scale_features, pixels.mask_features)
+        layers = zip(output.masks_queries_logits, output.intermediate_hidden_states, strict=True)
+        return [(masks.float(), self.head(state.transpose(0, 1)).float()) for masks, state in layers]
+
+    def decode(self, features: list[Any]) -> Tensor:
+        """log Σ_queries softmax(class)·sigmoid(mask), without the no-object class."""
+        masks, classes = self.queries(features)[-1]
+        size = features[0].shape[-2:]
+        with torch.autocast(masks.device.type, enabled=False):
+            # Image by image: a hundred masks at full size are large.
+            scores = [
+                torch.einsum("qc,qhw->chw", c.softmax(-1)[:, :-1], resize(m[None], size)[0].sigmoid())
+                for m, c in zip(masks, classes, strict=True)
+            ]
+        return torch.stack(scores).clamp(min=1e-30).log()
+
+    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The set loss, with one target mask for each class that an image holds."""
+        features = self.features(images)
+        layers = self.queries(features)[0 if self.supervise_every_layer else -1 :]
+        height, width = features[0].shape[-2:]
+        padding = (0, width - labels.shape[-1], 0, height - labels.shape[-2])
+        labels = F.pad(labels, padding, value=IGNORE)
+        labelled = (labels != IGNORE).flatten(1).any(1)
+        if not labelled.any():
+            return sum((0 * m.sum() + 0 * c.sum() for m, c in layers), images.new_zeros(()))
+        labels = labels[labelled]
+        present = [label[label != IGNORE].unique() for label in labels]
+        targets = [(a == b[:, None, None]).float() for a, b in zip(labels, present, strict=True)]
+        # The set loss knows no ignored pixels. There the targets are empty, so a prediction that
+        # is forced to be empty too costs nothing and gets no gradient.
+        ignored = F.adaptive_avg_pool2d((labels == IGNORE).float(), layers[0][0].shape[-2:]) > 0.5
+        total = images.new_zeros(())
+        with torch.autocast(images.device.type, enabled=False):
+            for masks, classes in layers:
+                masks = masks[labelled].masked_fill(ignored[:, None], _SURELY_OUTSIDE)
+                terms = self.criterion(masks, classes[labelled], targets, present)
+                total = total + sum(self.criterion.weight_dict[k] * v for k, v in terms.items())
+        return total
+
+
+def build(config: ModelConfig, classes: int) -> Model:
+    cls = transformers.Mask2FormerForUniversalSegmentation
+    if config.weights is None:
+        with loading(None):
+            shape = with_options(transformers.Mask2FormerConfig(), config.options)
+            return Mask2Former(cls(shape), classes, Origin())
+    checkpoint = Checkpoint.open(config.weights)
+    checkpoint.require(config, "mask2former", "swin", "resnet")
+    if checkpoint.config.model_type == "mask2former":
+        with_options(checkpoint.config, config.options)
+        network, _ = checkpoint.load(cls, optional=("criterion.",))
+        return Mask2Former(network, classes, checkpoint.origin("encoder", "decoder"))
+    checkpoint.config.out_features = checkpoint.config.stage_names[1:]
+    # A Swin classifier has no norms on its stages' outputs; they start as the identity.
+    backbone, _ = checkpoint.load(transformers.AutoBackbone, optional=("hidden_states_norms.",))
+    with loading(None):
+        shape = transformers.Mask2FormerConfig(backbone_config=checkpoint.config)
+        network = cls(with_options(shape, config.options))
+    network.model.pixel_level_module.encoder = backbone
+    return Mask2Former(network, classes, checkpoint.origin("encoder"))

@@ -1,0 +1,63 @@
+"""Any architecture and encoder of segmentation-models-pytorch."""
+
+from typing import Any
+
+import segmentation_models_pytorch as smp
+import timm
+from torch import Tensor
+
+from agriuq.config import ModelConfig
+from agriuq.errors import UserError, first_line, suggest
+from agriuq.models.base import Model, Origin
+
+# The deepest pooling pyramid among the architectures (PAN's) needs this many pixels a side.
+_SMALLEST_SIDE = 128
+
+
+class Smp(Model):
+    def __init__(self, network: Any, origin: Origin, fixed_side: int | None) -> None:
+        parts = network.encoder, network.decoder, network.segmentation_head
+        super().__init__(*parts, origin, multiple=32)
+        self.largest_side = fixed_side
+        self.smallest_side = fixed_side or (_SMALLEST_SIDE if _pools(network) else 32)
+
+    def padded_size(self, height: int, width: int) -> tuple[int, int]:
+        if self.largest_side:
+            return self.largest_side, self.largest_side
+        return super().padded_size(max(height, self.smallest_side), max(width, self.smallest_side))
+
+    def decode(self, features: list[Any]) -> Tensor:
+        # DPT's encoder returns its maps and its class tokens as a pair.
+        encoded = features[1] if isinstance(features[1], tuple) else (features[1],)
+        scores: Tensor = self.head(self.decoder(*encoded))
+        return scores
+
+
+def _pools(network: Any) -> bool:
+    return isinstance(network, smp.PAN | smp.PSPNet)
+
+
+def build(config: ModelConfig, classes: int) -> Model:
+    name = (config.architecture or "unet").replace("_", "").replace("+", "plus")
+    if name not in smp.MODEL_ARCHITECTURES_MAPPING:
+        choices = suggest(name, smp.MODEL_ARCHITECTURES_MAPPING)
+        raise UserError(f"model.architecture: smp has no {config.architecture}. {choices}")
+    options = {"encoder_name": config.weights or "tu-resnet18", **config.options}
+    encoder = options["encoder_name"]
+    from_timm = encoder.startswith("tu-")
+    weights = None if config.weights is None else from_timm or "imagenet"
+    try:
+        network = smp.create_model(name, encoder_weights=weights, classes=classes, **options)
+        origin = Origin()
+        if weights:
+            scaling = smp.encoders.get_preprocessing_params(encoder)
+            origin = Origin(("encoder",), scaling["mean"], scaling["std"])
+    except Exception as error:
+        raise UserError(
+            f"model.weights: smp could not build {name} on {encoder} ({first_line(error)[:200]}).\n"
+            "Check the encoder's name (tu-resnet18, for one), model.options and the network."
+        ) from error
+    card = timm.get_pretrained_cfg(encoder[3:]) if from_timm else None
+    fixed = card and card.fixed_input_size and not options.get("dynamic_img_size")
+    side = options.get("img_size", card.input_size[-1]) if card and fixed else None
+    return Smp(network, origin, side)

@@ -1,0 +1,94 @@
+"""A plain vision transformer, such as DINOv2, under a light decoder."""
+
+import math
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from agriuq.config import ModelConfig
+from agriuq.models.base import Model, Origin, resize
+from agriuq.models.checkpoints import Checkpoint, loading, with_options
+
+# Saved runs with `weights: null` rely on this shape, which is DINOv2-small's.
+_RANDOM = {"hidden_size": 384, "num_hidden_layers": 12, "num_attention_heads": 6, "patch_size": 14}
+
+
+def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+class DetailDecoder(nn.Module):
+    """Patches say what a thing is; a convolutional stem on the pixels says where it ends.
+
+    BatchNorm, unlike GroupNorm, takes no statistics from the tile at prediction, so it leaves no
+    seams.
+    """
+
+    width = 32
+
+    def __init__(self, token_width: int) -> None:
+        super().__init__()
+        self.stem_half = nn.Sequential(_conv(3, 16, stride=2), _conv(16, 32))
+        self.stem_quarter = _conv(32, 64, stride=2)
+        self.patches = nn.Sequential(_conv(token_width, 128, kernel=1), _conv(128, 64))
+        self.fuse_quarter = nn.Sequential(_conv(64, 64), _conv(64, 32, kernel=1))
+        self.fuse_half = _conv(32, self.width)
+
+    def forward(self, pixels: Tensor, patches: Tensor) -> Tensor:
+        """`(batch, 32, height / 2, width / 2)`."""
+        half = self.stem_half(pixels.contiguous(memory_format=torch.channels_last))
+        quarter = self.stem_quarter(half)
+        x = self.fuse_quarter(quarter + resize(self.patches(patches), quarter.shape[-2:]))
+        fused: Tensor = self.fuse_half(half + resize(x, half.shape[-2:]))
+        return fused
+
+
+class ViT(Model):
+    encoder: Any
+
+    def __init__(self, encoder: Any, classes: int, origin: Origin) -> None:
+        config = encoder.config
+        depth = config.num_hidden_layers
+        # The decoder reads the block at the end of each quarter of the encoder.
+        self.taps = sorted({math.ceil(depth * quarter / 4) for quarter in (1, 2, 3, 4)})
+        self.patch = config.patch_size
+        decoder = DetailDecoder(config.hidden_size * len(self.taps))
+        head = nn.Conv2d(decoder.width, classes, 1)
+        super().__init__(encoder, decoder, head, origin, multiple=self.patch)
+
+    def stages(self) -> list[nn.Module]:
+        blocks = next(m for m in self.encoder.modules() if isinstance(m, nn.ModuleList))
+        return [self.encoder.embeddings, *blocks]
+
+    def run_stage(self, stage: nn.Module, x: Tensor) -> Any:
+        if stage is self.encoder.embeddings and self.encoder.config.model_type == "vit":
+            return stage(x, interpolate_pos_encoding=True)
+        return stage(x)
+
+    def decode(self, features: list[Tensor]) -> Tensor:
+        pixels, *tokens = features
+        rows, columns = (side // self.patch for side in pixels.shape[-2:])
+        # Class and register tokens come first.
+        taps = [self.encoder.layernorm(tokens[tap][:, -rows * columns :]) for tap in self.taps]
+        patches = torch.cat(taps, dim=-1).unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
+        scores: Tensor = self.head(self.decoder(pixels, patches))
+        return scores
+
+
+def build(config: ModelConfig, classes: int) -> Model:
+    if config.weights is None:
+        with loading(None):
+            shape = with_options(transformers.Dinov2Config(**_RANDOM), config.options)
+            return ViT(transformers.Dinov2Model(shape), classes, Origin())
+    checkpoint = Checkpoint.open(config.weights)
+    checkpoint.require(config, "dinov2", "dinov2_with_registers", "vit")
+    with_options(checkpoint.config, config.options)
+    unpooled = {"add_pooling_layer": False} if checkpoint.config.model_type == "vit" else {}
+    encoder, _ = checkpoint.load(transformers.AutoModel, **unpooled)
+    return ViT(encoder, classes, checkpoint.origin("encoder"))

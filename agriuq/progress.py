@@ -1,0 +1,47 @@
+"""Progress and remarks, on stderr."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+SECONDS_BETWEEN_LINES = 20
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield `advance(amount=1, note="")`. A terminal gets a bar; a log gets a line now and then."""
+    console = Console(stderr=True)
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[status]}", markup=False),
+        console=console,
+        disable=not console.is_terminal,
+    )
+    task = bar.add_task(title, total=total, completed=done, status="")
+    began = spoke = time.monotonic()
+    first = done
+
+    def advance(amount: int = 1, note: str = "") -> None:
+        nonlocal done, spoke
+        done += amount
+        now = time.monotonic()
+        left = timedelta(seconds=round((now - began) / (done - first) * (total - done)))
+        status = f"{left} left  {note}".rstrip()
+        bar.update(task, completed=done, status=status)
+        if bar.disable and (now - spoke > SECONDS_BETWEEN_LINES or done == total):
+            say(f"{title} {done / total:4.0%}  {status}")
+            spoke = now
+
+    with bar:
+        yield advance

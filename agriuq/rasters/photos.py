@@ -1,0 +1,40 @@
+"""Photos and masks, decoded by Pillow, which refuses a truncated file and keeps a palette."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from agriuq.errors import UserError, first_line
+from agriuq.rasters.source import ArraySource
+
+MOST_MEGAPIXELS = 250
+Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below what phones now take.
+
+
+@contextmanager
+def open_picture(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as picture:
+            if picture.width * picture.height > MOST_MEGAPIXELS * 1e6:
+                raise UserError(
+                    f"{path} has over {MOST_MEGAPIXELS} megapixels, too many to hold in memory. "
+                    "Cut it up or, to predict on it, save it as a TIFF."
+                )
+            yield picture
+    except FileNotFoundError as error:
+        raise UserError(f"{path} is missing. Restore it, or correct the path.") from error
+    except (OSError, SyntaxError, ValueError) as error:
+        raise UserError(
+            f"{path} cannot be read as an image ({first_line(error)}). Copy or export it again."
+        ) from error
+
+
+def read_photo(path: Path) -> ArraySource:
+    """Upright, as a viewer shows it."""
+    with open_picture(path) as picture:
+        if Image.getmodebase(picture.mode) == "L":
+            raise UserError(f"{path} is a grey image, but red, green and blue are needed. Use RGB.")
+        upright = ImageOps.exif_transpose(picture)
+        return ArraySource(upright.convert("RGBA" if picture.has_transparency_data else "RGB"))

@@ -1,0 +1,65 @@
+"""An image that can be read window by window, wherever it is kept."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agriuq.errors import UserError
+from agriuq.rasters.tiling import Window
+
+Pixels = NDArray[Any]
+Valid = NDArray[np.bool_]
+
+
+@dataclass(eq=False, kw_only=True)
+class Source(ABC):
+    height: int
+    width: int
+    white: float = 255
+    """The value of full brightness."""
+    georeference: dict[str, Any] = field(default_factory=dict)
+    """What places the image on the ground, as rasterio takes it; empty for a photo."""
+    ground_resolution: float | None = None
+    """Metres a pixel."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def whole(self) -> Window:
+        return Window(0, 0, self.height, self.width)
+
+    @abstractmethod
+    def read(self, window: Window) -> tuple[Pixels, Valid]:
+        """Red, green and blue `(height, width, 3)`, and which pixels hold data."""
+
+
+class ArraySource(Source):
+    def __init__(self, image: Any) -> None:
+        """RGB or RGBA `(height, width, 3 or 4)`: 8-bit, 16-bit, or floats in 0–1."""
+        pixels = np.asarray(image)
+        if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or not pixels.size:
+            raise UserError(
+                f"The image has the shape {pixels.shape}. Give height × width × 3 (RGB) or 4 (RGBA)."
+            )
+        valid = np.isfinite(pixels).all(2)
+        if np.ma.is_masked(image):
+            valid &= ~image.mask.all(2)
+        if pixels.shape[2] == 4:
+            valid &= pixels[..., 3] > 0
+        self.pixels, self.valid = pixels[..., :3], valid
+        white = 1 if pixels.dtype.kind == "f" else 65535 if pixels.dtype == np.uint16 else 255
+        if pixels.dtype != np.uint8:
+            values = self.pixels[valid]
+            low, high = values.min(initial=0), values.max(initial=0)
+            # Resampling and added noise overshoot a little; another scale overshoots by far.
+            if low < -white / 2 or high > white * 2:
+                raise UserError(
+                    f"The image holds {pixels.dtype} from {low:g} to {high:g}, where 0 to {white} "
+                    "is expected. Give uint8, or floats in 0–1."
+                )
+        super().__init__(height=len(pixels), width=pixels.shape[1], white=white)
+
+    def read(self, window: Window) -> tuple[Pixels, Valid]:
+        return self.pixels[window.slices], self.valid[window.slices]

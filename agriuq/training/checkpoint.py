@@ -1,0 +1,51 @@
+"""All that a run needs to go on after a kill, in one file that is replaced whole."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load
+from torch import Tensor
+
+from agriuq.errors import UserError
+from agriuq.run import write_tensors
+from agriuq.training.history import Record
+
+
+@dataclass
+class Checkpoint:
+    path: Path
+    history: list[Record] = field(default_factory=list)
+    """A record for each step that is done."""
+    _state: dict[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, path: Path) -> "Checkpoint":
+        if not path.is_file():
+            return cls(path)
+        try:
+            state = load(path.read_bytes())
+        except SafetensorError as error:
+            raise UserError(f"{path} is damaged. Delete it, and --resume starts over.") from error
+        return cls(path, [Record(*row) for row in state.pop("history").tolist()], state)
+
+    def save(self, tensors: dict[str, Tensor], optimizer: torch.optim.Optimizer) -> None:
+        moments = {
+            f"optimizer/{index}/{name}": value
+            for index, state in optimizer.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+        history = torch.tensor(self.history, dtype=torch.float64)
+        write_tensors(self.path, tensors | moments | {"history": history})
+
+    @torch.no_grad()
+    def restore(self, tensors: dict[str, Tensor], optimizer: torch.optim.Optimizer) -> None:
+        for key, tensor in tensors.items():
+            tensor.copy_(self._state.pop(key))
+        moments: dict[int, dict[str, Tensor]] = {}
+        while self._state:
+            key, value = self._state.popitem()
+            _, index, name = key.split("/")
+            moments.setdefault(int(index), {})[name] = value.clone()
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})

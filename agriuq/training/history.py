@@ -1,0 +1,54 @@
+"""The log of a run, as `log.csv` and `curves.png`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from agriuq.figures import ACCENT, MUTED, drawing, save_png
+from agriuq.files import write_text
+from agriuq.methods.cycles import Cycle
+
+
+class Record(NamedTuple):
+    loss: float
+    lr: float
+    head_lr: float
+    seconds: float
+
+
+def write_log(path: Path, history: Sequence[Record], cycles: Sequence[Cycle]) -> None:
+    lines = [",".join(["step", "cycle", "policy", *Record._fields])]
+    for number, cycle in enumerate(cycles, start=1):
+        for step, record in zip(cycle.steps, history[cycle.steps.start :], strict=False):
+            values = ",".join(f"{value:.6g}" for value in record)
+            lines.append(f"{step + 1},{number},{cycle.policy},{values}")
+    write_text(path, "\n".join(lines) + "\n")
+
+
+def draw_curves(path: Path, history: Sequence[Record], cycles: Sequence[Cycle]) -> None:
+    loss, lr, head_lr, _ = np.array(history).T
+    steps = np.arange(1, len(loss) + 1)
+    window = np.ones(max(1, len(loss) // 40))
+    smooth = np.convolve(loss, window, "same") / np.convolve(np.ones_like(loss), window, "same")
+    with drawing(9, 5.5) as figure:
+        above, below = figure.subplots(2, sharex=True, height_ratios=[3, 2])
+        above.plot(steps, loss, color=MUTED, alpha=0.4, linewidth=0.7, label="each step")
+        above.plot(steps, smooth, color=ACCENT, label="running mean")
+        above.set(ylabel="training loss", ylim=(0, None))
+        above.legend(loc="center right")
+        below.plot(steps, head_lr, color=MUTED, label="new layers")
+        below.plot(steps, lr, color=ACCENT, label="adapters or pretrained weights")
+        below.set(xlabel="step", ylabel="learning rate", yscale="log")
+        below.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        for cycle in cycles:
+            if cycle.member is not None:
+                for axes in (above, below):
+                    axes.axvline(cycle.steps.stop, color=MUTED, linestyle=":")
+            if len(cycles) <= 8:
+                role = "warm-up" if cycle.member is None else f"member {cycle.member + 1}"
+                middle = (cycle.steps.start + cycle.steps.stop) / 2
+                place = above.get_xaxis_transform()
+                above.text(middle, 1.02, f"{role}\n{cycle.policy}", ha="center", transform=place)
+        save_png(figure, path)

@@ -1,0 +1,123 @@
+"""The training loop that every method, family and task goes through."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agriuq.config import Config
+from agriuq.errors import UserError
+from agriuq.hardware import Hardware
+from agriuq.methods.cycles import Cycle
+from agriuq.methods.members import member_tensors, penalty
+from agriuq.models.base import Model
+from agriuq.run import write_tensors
+from agriuq.training.batches import Batches, TrainingImages
+from agriuq.training.checkpoint import Checkpoint
+from agriuq.training.history import Record, write_log
+
+SECONDS_BETWEEN_CHECKPOINTS = 20
+
+
+def member_file(member: int) -> str:
+    return f"members/member_{member + 1:02}.safetensors"
+
+
+def seed_torch(*numbers: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
+
+
+@dataclass(frozen=True)
+class Loop:
+    config: Config
+    images: TrainingImages
+    cycles: Sequence[Cycle]
+    hardware: Hardware
+    checkpoint: Checkpoint
+    out: Path
+
+    def run(self, model: Model, lineage: int, advance: Callable[..., None]) -> None:
+        """Take a prepared model through the steps of its lineage that are not done yet."""
+        cycles = [cycle for cycle in self.cycles if cycle.lineage == lineage]
+        history = self.checkpoint.history
+        model.to(self.hardware.device)
+        tensors, optimizer = member_tensors(model), self._optimizer(model)
+        if len(history) > cycles[0].steps.start:
+            self.checkpoint.restore(tensors, optimizer)
+        saved = time.monotonic()
+        began = saved - (history[-1].seconds if history else 0)
+        for cycle in cycles:
+            steps = range(max(cycle.steps.start, len(history)), cycle.steps.stop)
+            for step, batch in zip(steps, self._loader(model, cycle, steps), strict=True):
+                rates = [cycle.rate(step) * group["peak"] for group in optimizer.param_groups]
+                loss = self._step(model, optimizer, step, rates, batch)
+                history.append(Record(loss, rates[0], rates[1], time.monotonic() - began))
+                ends_cycle = step == steps[-1]
+                if ends_cycle and cycle.member is not None:
+                    write_tensors(self.out / member_file(cycle.member), tensors)
+                if ends_cycle or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
+                    self.checkpoint.save(tensors, optimizer)
+                    write_log(self.out / "log.csv", history, self.cycles)
+                    saved = time.monotonic()
+                recent = np.mean([record.loss for record in history[-20:]])
+                advance(note=f"step {step + 1}  loss {recent:.3f}  {cycle.policy}")
+
+    def _step(
+        self,
+        model: Model,
+        optimizer: torch.optim.Optimizer,
+        step: int,
+        rates: Sequence[float],
+        batch: Sequence[Tensor],
+    ) -> float:
+        # Dropout then depends on the step alone, and no generator's state has to be saved.
+        seed_torch(self.config.seed, 1, step)
+        images, labels = (tensor.to(self.hardware.device) for tensor in batch)
+        with self.hardware.autocast():
+            loss = model.loss(images, labels)
+        loss = loss + penalty(model)
+        optimizer.zero_grad()
+        loss.backward()
+        parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        norm = torch.nn.utils.clip_grad_norm_(parameters, self.config.train.clip)
+        if not math.isfinite(loss.item() + norm.item()):
+            raise UserError(
+                f"The loss stopped being a number at step {step + 1}. Lower train.lr and "
+                "train.head_lr, or set train.precision=fp32, and train into a new folder. "
+                f"Finished members stay in {self.out / 'members'}."
+            )
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
+        optimizer.step()
+        return loss.item()
+
+    def _optimizer(self, model: Model) -> torch.optim.Optimizer:
+        """Two rates: one for adapters and the encoder's or pretrained weights, one for new layers."""
+        groups: dict[bool, list[Tensor]] = {False: [], True: []}
+        for key, tensor in member_tensors(model).items():
+            if tensor.requires_grad:
+                groups[key.partition(".")[0] not in ("encoder", *model.pretrained)].append(tensor)
+        train = self.config.train
+        return torch.optim.AdamW(
+            [{"params": groups[False], "peak": train.lr}, {"params": groups[True], "peak": train.head_lr}],
+            weight_decay=train.weight_decay,
+        )
+
+    def _loader(
+        self, model: Model, cycle: Cycle, steps: range
+    ) -> torch.utils.data.DataLoader[tuple[Tensor, Tensor]]:
+        batches = Batches(self.images, self.config, cycle, crop_size(self.config, model))
+        # On a CPU the model needs every core. Workers elsewhere would each copy the decoded images.
+        forks = self.hardware.device.type == "cuda" and os.name == "posix"
+        workers = min(8, (os.cpu_count() or 1) - 1) if forks else 0
+        return torch.utils.data.DataLoader(batches, None, sampler=steps, num_workers=workers)
+
+
+def crop_size(config: Config, model: Model) -> int:
+    return min(config.train.crop, model.largest_side or config.train.crop)

@@ -1,0 +1,154 @@
+"""From a config to a finished run."""
+
+import math
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+import agriuq
+from agriuq.config import Config
+from agriuq.datasets import open_dataset
+from agriuq.datasets.splits import training_splits
+from agriuq.errors import UserError
+from agriuq.hardware import choose_hardware
+from agriuq.methods import find_method
+from agriuq.methods.members import member_tensors, prepare
+from agriuq.models import build_model
+from agriuq.models.base import Model
+from agriuq.progress import progress, say
+from agriuq.run import (
+    MANIFEST,
+    SHARED,
+    UNFINISHED,
+    Backbone,
+    Manifest,
+    Member,
+    Run,
+    Scaling,
+    describe_weights,
+    fingerprint,
+    new_tensors,
+    read_manifest,
+    write_manifest,
+    write_tensors,
+)
+from agriuq.training.batches import TrainingImages
+from agriuq.training.checkpoint import Checkpoint
+from agriuq.training.history import draw_curves, write_log
+from agriuq.training.loop import Loop, crop_size, member_file, seed_torch
+from agriuq.training.policies import build_policy
+
+_LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
+
+
+def train(config: Config, out: Path, resume: bool = False, device: str = "auto") -> Run:
+    """The manifest is written last, so a folder that has one holds a whole run."""
+    earlier = _earlier_attempt(config, out, resume)
+    if (out / MANIFEST).exists():
+        say(f"{out} is already finished.")
+        shutil.rmtree(out / UNFINISHED, ignore_errors=True)
+        return Run.open(out)
+
+    hardware = choose_hardware(device, config.train.precision, training=True)
+    if hardware.device.type == "cuda":
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    for policy in config.method.policies:
+        build_policy(policy)
+    dataset = open_dataset(config.data)
+    splits = training_splits(dataset, config.seed)
+    steps = config.train.steps or math.ceil(
+        config.train.epochs * len(splits["train"]) / config.train.batch_size
+    )
+    cycles = find_method(config.method.name).cycles(config.method, steps)
+    images = TrainingImages(splits, dataset.classes)
+
+    model = _build(config, len(dataset.classes), lineage=0)
+    backbone = Backbone(name=config.model.weights, fingerprint=fingerprint(model))
+    total, new = sum(p.numel() for p in model.parameters()), new_tensors(model)
+    _prepare(model, config)
+    shared = {key: new[key] for key in new.keys() - member_tensors(model).keys()}
+    manifest = Manifest(
+        config=config,
+        started_in=str(Path.cwd()),
+        classes=list(dataset.classes),
+        scaling=Scaling(mean=model.mean.flatten().tolist(), std=model.std.flatten().tolist()),
+        ground_resolution=config.data.ground_resolution or images.ground_resolution,
+        backbone=backbone,
+        trained_parameters=sum(p.numel() for p in model.parameters() if p.requires_grad),
+        total_parameters=total,
+        hardware=str(hardware),
+        versions={"agriuq": agriuq.__version__} | {name: version(name) for name in _LIBRARIES},
+        splits={name: [sample.name for sample in samples] for name, samples in splits.items()},
+    )
+    if earlier and (earlier.splits, earlier.backbone) != (manifest.splits, manifest.backbone):
+        changed = "images" if earlier.splits != manifest.splits else "pretrained weights"
+        raise UserError(f"{out} was started on other {changed}. Restore them, or change --out.")
+    write_manifest(out / UNFINISHED / MANIFEST, manifest)
+    if shared:
+        write_tensors(out / SHARED, shared)
+        manifest.shared = describe_weights(out, SHARED)
+
+    checkpoint = Checkpoint.open(out / UNFINISHED / "checkpoint.safetensors")
+    history = checkpoint.history
+    say(
+        f"{config.method.name} on {config.model.family}: {len(images)} images, {steps} steps, "
+        f"{manifest.trained_parameters:,} trained parameters, on {hardware}."
+        + (f" Resuming after step {len(history)}." if history else "")
+    )
+    loop = Loop(config, images, cycles, hardware, checkpoint, out)
+    with progress("Training", steps, len(history)) as advance:
+        for lineage in sorted({c.lineage for c in cycles if c.steps.stop > len(history)}):
+            if lineage:
+                model = _prepare(_build(config, len(dataset.classes), lineage), config)
+            loop.run(model, lineage, advance)
+
+    write_log(out / "log.csv", history, cycles)
+    draw_curves(out / "curves.png", history, cycles)
+    manifest.training_seconds = round(history[-1].seconds, 1)
+    for cycle in cycles:
+        if cycle.member is not None:
+            weights = describe_weights(out, member_file(cycle.member)).model_dump()
+            manifest.members.append(Member(**weights, step=cycle.steps.stop, policy=cycle.policy))
+    write_manifest(out / MANIFEST, manifest)
+    shutil.rmtree(out / UNFINISHED)
+    return Run(out, manifest)
+
+
+def _build(config: Config, classes: int, lineage: int) -> Model:
+    seed_torch(config.seed, 0, lineage)
+    return build_model(config.model, classes)
+
+
+def _prepare(model: Model, config: Config) -> Model:
+    crop = crop_size(config, model)
+    prepare(model, config.method, torch.rand(min(2, config.train.batch_size), 3, crop, crop))
+    return model
+
+
+def _earlier_attempt(config: Config, out: Path, resume: bool) -> Manifest | None:
+    """What `out` already holds, if this command may go on with it."""
+    finished, unfinished = out / MANIFEST, out / UNFINISHED / MANIFEST
+    if not finished.exists() and not unfinished.exists():
+        return None
+    if not resume:
+        state = "a finished run" if finished.exists() else "an unfinished run. Add --resume to go on"
+        raise UserError(f"{out} holds {state}. To train anew, change --out or delete that folder.")
+    earlier = read_manifest(finished if finished.exists() else unfinished)
+    then, now = _flat(earlier.config), _flat(config)
+    for key, value in now.items():
+        if str(then[key]) != str(value):
+            raise UserError(
+                f"{out} was started with {key}={then[key]}, not {value}. "
+                "Resume with the same settings, or change --out."
+            )
+    return earlier
+
+
+def _flat(config: Config) -> dict[str, object]:
+    flat = {}
+    for name, section in config.model_dump(mode="json").items():
+        keys = section.items() if isinstance(section, dict) else [("", section)]
+        flat |= {f"{name}.{key}".rstrip("."): value for key, value in keys}
+    return flat

@@ -1,0 +1,77 @@
+"""From the members' probabilities to one prediction and its uncertainties, in nats."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from agriuq.config import IGNORE
+
+BANDS = ("confidence", "total", "aleatoric", "epistemic", "variance")
+Floats = NDArray[np.float32]
+
+
+def summarise(log_p: Tensor, keep_members: bool = False) -> Tensor:
+    """The layers that may be blended across tiles: p̄, epistemic, variance and, if asked, each p_m.
+
+    `(members, batch, classes, ...)` to `(batch, classes + 2 [+ members × classes], ...)`.
+    The entropies are not among them: blended, they would count disagreement between tiles as
+    disagreement between members.
+    """
+    p = log_p.exp()
+    mean = p.mean(0)
+    log_mean = log_p.logsumexp(0) - math.log(len(p))
+    # H(p̄) − mean H(p_m), written as mean KL(p_m ‖ p̄), which keeps its digits near zero.
+    epistemic = (p * (log_p - log_mean)).sum(2).mean(0).clamp(min=0)
+    variance = (p - mean).square().sum(2).mean(0)
+    layers = [mean, epistemic[:, None], variance[:, None]]
+    return torch.cat([*layers, *p] if keep_members else layers, dim=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """What an ensemble says of an image. Maps are `(height, width)`, and NaN on nodata."""
+
+    probabilities: Floats
+    """The members' mean, `(classes, height, width)`."""
+    epistemic: Floats
+    """Mutual information: the part of the total that is disagreement between members."""
+    variance: Floats
+    """The members' variance, summed over classes."""
+
+    @cached_property
+    def valid(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.epistemic)
+
+    @cached_property
+    def classes(self) -> NDArray[np.uint8]:
+        """The most probable class's index; 255 on nodata."""
+        return np.where(self.valid, self.probabilities.argmax(0), IGNORE).astype(np.uint8)
+
+    @cached_property
+    def confidence(self) -> Floats:
+        return np.asarray(self.probabilities.max(0))
+
+    @cached_property
+    def total(self) -> Floats:
+        """The entropy of the mean probabilities."""
+        p = self.probabilities
+        entropy = -(p * np.log(np.maximum(p, np.finfo(np.float32).tiny))).sum(0)
+        # Rounding alone can put the entropy below its epistemic part.
+        return np.asarray(np.maximum(entropy, self.epistemic))
+
+    @cached_property
+    def aleatoric(self) -> Floats:
+        """The part of the total on which the members agree."""
+        return self.total - self.epistemic
+
+
+def unpack(layers: Floats, classes: int) -> tuple[Prediction, Floats]:
+    """One image's layers from `summarise`, as a prediction and `(members, classes, ...)`."""
+    mean, (epistemic, variance), members = np.split(layers, [classes, classes + 2])
+    members = members.reshape(len(members) // classes, *mean.shape)
+    return Prediction(mean.clip(0, 1), epistemic, variance), members
