@@ -23,5 +23,7 @@ def default_colour(index: int) -> Colour:
     if index < len(_PALETTE):
         red, green, blue = bytes.fromhex(_PALETTE[index])
     else:
-        red, green, blue = (round(255 * x) for x in colorsys.hsv_to_rgb(index * 0.618 % 1, 0.6, 0.9))
+        red, green, blue = (
+            round(255 * x) for x in colorsys.hsv_to_rgb(index * 0.618 % 1, 0.6, 0.9)
+        )
     return red, green, blue

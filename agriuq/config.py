@@ -26,7 +26,7 @@ def _mask_code(value: Any) -> int | Colour:
         case [int(red), int(green), int(blue)] if all(0 <= part < 256 for part in value):
             return red, green, blue
     raise ValueError(
-        f'{"nothing" if value is None else value} is no mask value or colour. Write a number, '
+        f"{'nothing' if value is None else value} is no mask value or colour. Write a number, "
         '[red, green, blue] from 0 to 255, or "#00ff00" with its quotes'
     )
 
@@ -59,9 +59,9 @@ class Section(BaseModel):
 class DataConfig(Section):
     format: Name = "folder"
     root: str
-    classes: dict[str, MaskCode] | None = Field(None, min_length=2, max_length=IGNORE)
+    classes: dict[str, MaskCode] | None = Field(default=None, min_length=2, max_length=IGNORE)
     ignore: list[MaskCode] = []
-    ground_resolution: float | None = Field(None, gt=0)
+    ground_resolution: float | None = Field(default=None, gt=0)
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -99,31 +99,31 @@ class ModelConfig(Section):
 
 class MethodConfig(Section):
     name: Name = "st_lora"
-    members: int = Field(4, ge=1, le=64)
-    rank: int = Field(8, ge=1)
-    alpha: float | None = Field(None, gt=0)
-    dropout: float = Field(0.1, ge=0, lt=1)
+    members: int = Field(default=4, ge=1, le=64)
+    rank: int = Field(default=8, ge=1)
+    alpha: float | None = Field(default=None, gt=0)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     targets: Annotated[list[Role], BeforeValidator(_names)] = ["mlp", "decoder"]
-    blocks: int | None = Field(None, ge=1)
-    dropped_cycles: int = Field(1, ge=0, le=64)
+    blocks: int | None = Field(default=None, ge=1)
+    dropped_cycles: int = Field(default=1, ge=0, le=64)
     policies: Annotated[list[str], BeforeValidator(_names), Field(min_length=1)] = ["basic"]
 
 
 class TrainConfig(Section):
-    steps: int | None = Field(None, ge=1, le=10_000_000)
-    epochs: int = Field(100, ge=1, le=100_000)
-    batch_size: int = Field(4, ge=1, le=1024)
-    crop: int = Field(224, ge=32, le=4096)
-    lr: float = Field(2e-4, gt=0)
-    head_lr: float = Field(3e-3, gt=0)
-    weight_decay: float = Field(0.0, ge=0)
-    clip: float = Field(1.0, gt=0)
+    steps: int | None = Field(default=None, ge=1, le=10_000_000)
+    epochs: int = Field(default=100, ge=1, le=100_000)
+    batch_size: int = Field(default=4, ge=1, le=1024)
+    crop: int = Field(default=224, ge=32, le=4096)
+    lr: float = Field(default=2e-4, gt=0)
+    head_lr: float = Field(default=3e-3, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    clip: float = Field(default=1.0, gt=0)
     precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(_name)] = "auto"
 
 
 class PredictConfig(Section):
-    tile: int = Field(512, ge=32, le=4096)
-    overlap: int | None = Field(None, ge=0)
+    tile: int = Field(default=512, ge=32, le=4096)
+    overlap: int | None = Field(default=None, ge=0)
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:
@@ -137,7 +137,7 @@ class PredictConfig(Section):
 
 class Config(Section):
     task: Annotated[Literal["segmentation"], BeforeValidator(_name)] = "segmentation"
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     data: DataConfig
     model: ModelConfig = ModelConfig()
     method: MethodConfig = MethodConfig()

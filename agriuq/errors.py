@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. The message names the file or key, the cause and the fix."""
+    """A mistake in the input. The message names the file or key, the cause and the fix."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

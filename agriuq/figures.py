@@ -8,8 +8,6 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
-from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from agriuq.classes import Class
@@ -49,18 +47,23 @@ def show_picture(axes: Axes, pixels: NDArray[np.uint8], title: str) -> None:
     axes.set_axis_off()
 
 
-def show_classes(axes: Axes, labels: NDArray[np.uint8], classes: Sequence[Class], title: str) -> None:
+def show_classes(
+    axes: Axes, labels: NDArray[np.uint8], classes: Sequence[Class], title: str
+) -> None:
     table = np.full((IGNORE + 1, 3), _NODATA, np.uint8)
     table[: len(classes)] = [entry.colour for entry in classes]
     show_picture(axes, table[labels], title)
 
 
-def show_uncertainty(axes: Axes, nats: NDArray[np.float32], top: float, title: str) -> AxesImage:
+def show_uncertainty(
+    axes: Axes, nats: NDArray[np.float32], title: str, top: float | None = None
+) -> None:
+    """Without a `top`, the map sets its own scale: epistemic is too faint on the total's."""
+    if top is None:
+        known = nats[~np.isnan(nats)]
+        top = max(float(np.percentile(known, 99.5)) if known.size else 0, 0.01)
     colours = matplotlib.colormaps[UNCERTAINTY_COLOURS].with_extremes(bad=str(_NODATA / 255))
-    axes.set_title(title)
+    shown = axes.imshow(nats, cmap=colours, vmin=0, vmax=top)
+    axes.figure.colorbar(shown, axes.inset_axes((1.02, 0.05, 0.03, 0.9)))
+    axes.set_title(f"{title} (nats)")
     axes.set_axis_off()
-    return axes.imshow(nats, cmap=colours, vmin=0, vmax=top)
-
-
-def class_patches(classes: Sequence[Class]) -> list[Patch]:
-    return [Patch(facecolor=entry.hex, edgecolor=MUTED) for entry in classes]

@@ -1,10 +1,12 @@
 """Progress and remarks, on stderr."""
 
+import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -12,13 +14,17 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 SECONDS_BETWEEN_LINES = 20
 
 
+class Advance(Protocol):
+    def __call__(self, amount: float = 1, note: str = "") -> None: ...
+
+
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yield `advance(amount=1, note="")`. A terminal gets a bar; a log gets a line now and then."""
+def progress(title: str, total: int, done: float = 0) -> Iterator[Advance]:
+    """A terminal gets a bar with the time left; a log gets a line now and then."""
     console = Console(stderr=True)
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -28,18 +34,18 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         console=console,
         disable=not console.is_terminal,
     )
-    task = bar.add_task(title, total=total, completed=done, status="")
+    task = bar.add_task(title, total=total, completed=int(done), status="")
     began = spoke = time.monotonic()
     first = done
 
-    def advance(amount: int = 1, note: str = "") -> None:
+    def advance(amount: float = 1, note: str = "") -> None:
         nonlocal done, spoke
         done += amount
         now = time.monotonic()
         left = timedelta(seconds=round((now - began) / (done - first) * (total - done)))
         status = f"{left} left  {note}".rstrip()
         bar.update(task, completed=done, status=status)
-        if bar.disable and (now - spoke > SECONDS_BETWEEN_LINES or done == total):
+        if bar.disable and (now - spoke > SECONDS_BETWEEN_LINES or math.isclose(done, total)):
             say(f"{title} {done / total:4.0%}  {status}")
             spoke = now
 

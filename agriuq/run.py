@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import safetensors.torch
 from pydantic import BaseModel, ValidationError
+from safetensors.torch import load, save
 from torch import Tensor
 
-from agriuq.config import Config
 from agriuq.classes import Class
+from agriuq.config import Config
 from agriuq.errors import UserError, first_line, some
 from agriuq.files import replacing, write_json
 from agriuq.methods.members import restore
@@ -94,11 +94,13 @@ class Run:
         """The members as models. A tensor in which they agree is one object in all of them."""
         manifest = self.manifest
         config = manifest.config
-        shared = self._read(manifest.shared) if manifest.shared else {}
-        members = [self._read(member) for member in manifest.members]
+        shared = load(self.read(manifest.shared)) if manifest.shared else {}
+        members = [load(self.read(member)) for member in manifest.members]
         if config.model.weights is not None:
             weights = weights or self.locate(config.model.weights)
-        backbone = build_model(config.model.model_copy(update={"weights": weights}), len(manifest.classes))
+        backbone = build_model(
+            config.model.model_copy(update={"weights": weights}), len(manifest.classes)
+        )
         if fingerprint(backbone) != manifest.backbone.fingerprint:
             raise UserError(
                 f"{weights} holds other weights than {self.path} was trained on. "
@@ -118,13 +120,13 @@ class Run:
                 f"edit to {MANIFEST}, or install the library versions that it lists."
             ) from error
 
-    def _read(self, weights: Weights) -> dict[str, Tensor]:
+    def read(self, weights: Weights) -> bytes:
         path = self.path / weights.file
         content = path.read_bytes() if path.is_file() else None
         if content is None or hashlib.sha256(content).hexdigest() != weights.sha256:
             state = "missing" if content is None else "damaged"
             raise UserError(f"{path} is {state}. Copy the whole run again, or train it anew.")
-        return safetensors.torch.load(content)
+        return content
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -149,7 +151,7 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     plain = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
     with replacing(path) as partial:
-        partial.write_bytes(safetensors.torch.save(plain))
+        partial.write_bytes(save(plain))
 
 
 def describe_weights(run: Path, file: str) -> Weights:
@@ -164,7 +166,7 @@ def new_tensors(model: Model) -> dict[str, Tensor]:
 
 
 def fingerprint(model: Model) -> str:
-    """Of the pretrained tensors under their keys, so a library that reordered them is caught too."""
+    """Of the pretrained tensors under their keys, which catches a change of order too."""
     digest = hashlib.sha256()
     for key, tensor in model.tensors().items():
         if key.partition(".")[0] in model.pretrained:

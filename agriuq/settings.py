@@ -27,7 +27,9 @@ class _Loader(yaml.SafeLoader):
         mapping = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode) or key.value in mapping:
-                problem = f"{key.value} is given twice" if key.id == "scalar" else "a key is no name"
+                problem = (
+                    f"{key.value} is given twice" if key.id == "scalar" else "a key is no name"
+                )
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             mapping[key.value] = self.construct_object(value, deep=True)
         return mapping
@@ -117,7 +119,9 @@ def _explain(problem: ErrorDetails) -> str:
         case "value_error":
             return f"{key}: {problem['ctx']['error']}."
         case "model_type":
-            return f"{key} is {problem['input']!r}, but it needs keys of its own, indented below it."
+            return (
+                f"{key} is {problem['input']!r}, but it needs keys of its own, indented below it."
+            )
     return f"{key} is {problem['input']!r}. {problem['msg'].replace('Input', 'It')}."
 
 

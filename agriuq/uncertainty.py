@@ -32,6 +32,11 @@ def summarise(log_p: Tensor, keep_members: bool = False) -> Tensor:
     return torch.cat([*layers, *p] if keep_members else layers, dim=1)
 
 
+def entropy(p: Floats) -> Floats:
+    """Over the first axis."""
+    return np.asarray(-(p * np.log(np.maximum(p, np.finfo(np.float32).tiny))).sum(0))
+
+
 @dataclass(frozen=True, eq=False)
 class Prediction:
     """What an ensemble says of an image. Maps are `(height, width)`, and NaN on nodata."""
@@ -59,10 +64,8 @@ class Prediction:
     @cached_property
     def total(self) -> Floats:
         """The entropy of the mean probabilities."""
-        p = self.probabilities
-        entropy = -(p * np.log(np.maximum(p, np.finfo(np.float32).tiny))).sum(0)
         # Rounding alone can put the entropy below its epistemic part.
-        return np.asarray(np.maximum(entropy, self.epistemic))
+        return np.asarray(np.maximum(entropy(self.probabilities), self.epistemic))
 
     @cached_property
     def aleatoric(self) -> Floats:

@@ -30,7 +30,9 @@ class LoRA(Adapter):
             update = F.linear(F.linear(self.dropout(x), A), B)
         elif type(base) is nn.Conv2d and base.groups == 1:
             kernels = A.view(-1, *base.weight.shape[1:])
-            update = F.conv2d(base._conv_forward(self.dropout(x), kernels, None), B[..., None, None])
+            update = F.conv2d(
+                base._conv_forward(self.dropout(x), kernels, None), B[..., None, None]
+            )
         else:
             # Groups do not factor, and a subclass may pad or rescale: go through the weight.
             return super().forward(x)

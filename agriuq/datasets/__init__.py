@@ -22,7 +22,7 @@ def open_dataset(config: DataConfig) -> Dataset:
         )
     dataset = FORMATS[config.format](root, config)
     names = [entry.name for entry in dataset.classes]
-    if config.ignore and config.format != "folder" or list(config.classes or names) != names:
+    if (config.ignore and config.format != "folder") or list(config.classes or names) != names:
         raise UserError(
             f"The format {config.format} has its own classes ({', '.join(names)}). "
             "Remove data.classes and data.ignore."

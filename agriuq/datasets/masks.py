@@ -1,6 +1,6 @@
 """From a mask file's values or colours to class indices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,13 +55,10 @@ def read_mask(path: Path, image: Path) -> Mask:
         return Mask(entries, values, [(g, g, g) if g < 256 else None for g in greys])
 
 
-def read_labels(
-    path: Path, image: Path, classes: Sequence[Code], ignore: Sequence[Code]
-) -> Labels:
+def read_labels(path: Path, image: Path, classes: Sequence[Code], ignore: Sequence[Code]) -> Labels:
     mask = read_mask(path, image)
-    known: Mapping[Code | None, int] = dict.fromkeys(ignore, IGNORE) | {
-        code: index for index, code in enumerate(classes)
-    }
+    known: dict[Code | None, int] = dict.fromkeys(ignore, IGNORE)
+    known.update((code, index) for index, code in enumerate(classes))
     by_colour = any(isinstance(code, tuple) for code in classes)
     greys = [colour and _grey(colour) for colour in mask.colours]
     readings: list[Sequence[Code | None]] = [mask.values, mask.colours]
@@ -83,7 +80,7 @@ def read_labels(
             f"{path} holds the {kind} {some(unknown, 3)}, which no class has. "
             f"Add it to data.classes or data.ignore.{blurred if len(unknown) > 10 else ''}"
         )
-    return np.array(table, np.uint8)[mask.entries]
+    return np.array(table, np.uint8).take(mask.entries)
 
 
 def _grey(colour: Colour) -> int | None:
@@ -95,9 +92,8 @@ def _distinct(values: NDArray[np.generic]) -> tuple[NDArray[np.generic], NDArray
     flat = values.ravel()
     starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
     found, inverse = np.unique(flat[starts], return_inverse=True)
-    return found, np.repeat(inverse.astype(np.int32), np.diff(starts, append=flat.size)).reshape(
-        values.shape
-    )
+    entries = np.repeat(inverse.astype(np.int32), np.diff(starts, append=flat.size))
+    return found, entries.reshape(values.shape)
 
 
 def _upright(mask: Image.Image, image: Path) -> Image.Image:
@@ -111,8 +107,8 @@ def _upright(mask: Image.Image, image: Path) -> Image.Image:
     if orientation < 5 or mask.width == mask.height:
         raise UserError(
             f"{image} is to be shown turned (EXIF orientation {orientation}), and its mask's size "
-            "does not tell whether that was drawn before or after turning. If after, turn the photo "
-            "for good (`jhead -autorot`); if before, remove the tag (`jhead -norot`)."
+            "does not tell whether that was drawn before or after turning. If after, turn the "
+            "photo for good (`jhead -autorot`); if before, remove the tag (`jhead -norot`)."
         )
     mask.getexif()[_ORIENTATION] = orientation
     return ImageOps.exif_transpose(mask)

@@ -41,7 +41,9 @@ def select(dataset: Dataset, split: str, saved: Mapping[str, Sequence[str]]) -> 
         by_name = {sample.name: sample for sample in samples}
         if not any(name in by_name for names in saved.values() for name in names):
             return Selection(UNSPLIT, samples, ["These images are new to the run: all are scored."])
-        splits = {k: [by_name[name] for name in names if name in by_name] for k, names in saved.items()}
+        splits = {
+            k: [by_name[name] for name in names if name in by_name] for k, names in saved.items()
+        }
         if gone := [name for name in saved.get(split, []) if name not in by_name]:
             raise UserError(
                 f"data.root lacks {some(gone, 3)} of the run's {split} split. Restore them or, to "

@@ -15,7 +15,7 @@ from agriuq.rasters.blending import TileJob, blend, panels
 from agriuq.rasters.source import ArraySource, Source
 from agriuq.rasters.tiling import Tiling, Window
 from agriuq.run import Run
-from agriuq.settings import overlay, validate
+from agriuq.settings import validate
 from agriuq.uncertainty import Floats, Prediction, summarise, unpack
 
 # A CPU is busy with one large tile, and slower once a batch outgrows its cache.
@@ -34,7 +34,7 @@ class Predictor:
     """A run, ready to predict. `agriuq.load` makes one."""
 
     def __init__(self, run: Run, ensemble: Ensemble, tiling: Tiling) -> None:
-        self._run, self._ensemble, self._tiling = run, ensemble, tiling
+        self._run, self._ensemble, self.tiling = run, ensemble, tiling
 
     @property
     def class_names(self) -> list[str]:
@@ -65,8 +65,8 @@ class Predictor:
 
         maps = 1 + members * len(self._ensemble.members)
         pixels = _PIXELS_IN_A_BATCH[self._ensemble.hardware.device.type]
-        batch_size = max(1, pixels // self._tiling.tile**2)
-        return TileJob(run, len(self.class_names) * maps + 2, self._tiling, batch_size)
+        batch_size = max(1, pixels // self.tiling.tile**2)
+        return TileJob(run, len(self.class_names) * maps + 2, self.tiling, batch_size)
 
 
 def load(
@@ -83,16 +83,26 @@ def load(
     `tile` and `overlap` replace the run's own. `weights` is the backbone's folder, for when it is
     no longer where it was at training.
     """
-    saved = Run.open(Path(run))
-    asked = {"tile": tile, "overlap": overlap} if tile is not None else {"overlap": overlap}
-    if tile is None and overlap is None:
-        asked = {}
-    settings = overlay(saved.manifest.config.model_dump(mode="json"), {"predict": asked})
-    chosen = validate(settings, "--tile and --overlap").predict
+    return open_predictor(Run.open(Path(run)), device, precision, tile, overlap, weights)
+
+
+def open_predictor(
+    run: Run,
+    device: str = "auto",
+    precision: str = "auto",
+    tile: int | None = None,
+    overlap: int | None = None,
+    weights: str | PathLike[str] | None = None,
+) -> Predictor:
+    config = run.manifest.config
+    if tile is not None or overlap is not None:
+        asked = {"tile": config.predict.tile if tile is None else tile, "overlap": overlap}
+        config = validate(config.model_dump(mode="json") | {"predict": asked}, "--tile, --overlap")
     hardware = choose_hardware(device, precision, training=False)
     # Building a model draws random numbers, which must not disturb the caller's own.
     with torch.random.fork_rng(devices=[]):
-        members = saved.load_members(str(weights) if weights else None)
-    side = min(chosen.tile, members[0].largest_side or chosen.tile)
-    margin = side // 4 if chosen.overlap is None else min(chosen.overlap, side * 3 // 4)
-    return Predictor(saved, Ensemble(members, hardware), Tiling(side, margin))
+        members = run.load_members(str(weights) if weights else None)
+    tile, overlap = config.predict.tile, config.predict.overlap
+    tile = min(tile, members[0].largest_side or tile)
+    overlap = tile // 4 if overlap is None else min(overlap, tile * 3 // 4)
+    return Predictor(run, Ensemble(members, hardware), Tiling(tile, overlap))

@@ -1,7 +1,7 @@
 """Loading a transformers checkpoint, from a folder or the hub, whole or not at all."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers.utils import cached_file
+from transformers.utils.hub import cached_file
 
 from agriuq.config import ModelConfig
 from agriuq.errors import UserError, first_line, some, suggest
@@ -48,7 +48,7 @@ class Checkpoint:
         with loading(name):
             if name.startswith((".", "/")) and not Path(name).is_dir():
                 raise FileNotFoundError("there is no such folder")
-            return cls(name, _cache_first(transformers.AutoConfig, name))
+            return cls(name, _cache_first(transformers.AutoConfig.from_pretrained, name))
 
     def require(self, config: ModelConfig, *model_types: str) -> None:
         if self.config.model_type not in model_types:
@@ -57,17 +57,16 @@ class Checkpoint:
                 f"family {config.family} takes {' or '.join(model_types)}. Change one of the two."
             )
 
-    def load(self, cls: Any, optional: tuple[str, ...] = (), **arguments: Any) -> tuple[Any, bool]:
+    def load(self, cls: Any, optional: tuple[str, ...] = ()) -> tuple[Any, bool]:
         """The model, and whether the checkpoint also held every `optional` weight."""
         with loading(self.name):
             model, report = _cache_first(
-                cls,
+                cls.from_pretrained,
                 self.name,
                 config=self.config,
                 dtype=torch.float32,
                 use_safetensors=True,
                 output_loading_info=True,
-                **arguments,
             )
         missing = sorted(report["missing_keys"])
         if needed := [key for key in missing if not any(part in key for part in optional)]:
@@ -80,8 +79,11 @@ class Checkpoint:
     def origin(self, *parts: str) -> Origin:
         """With the checkpoint's own scaling where it states one, else ImageNet's."""
         with loading(self.name):
-            path = cached_file(
-                self.name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
+            path = _cache_first(
+                cached_file,
+                self.name,
+                filename="preprocessor_config.json",
+                _raise_exceptions_for_missing_entries=False,
             )
             stated = json.loads(Path(path).read_bytes()) if path else {}
         default = Origin()
@@ -95,14 +97,17 @@ def with_options(config: Any, options: Mapping[str, Any]) -> Any:
     known = [key for key in config.to_dict() if not key.startswith("_")]
     for key, value in options.items():
         if key not in known:
-            raise UserError(f"model.options.{key} is no option of this model. {suggest(key, known)}")
+            raise UserError(
+                f"model.options.{key} is no option of this model. {suggest(key, known)}"
+            )
         with loading(None):
             setattr(config, key, value)
     return config
 
 
-def _cache_first(cls: Any, name: str, **arguments: Any) -> Any:
+def _cache_first(fetch: Callable[..., Any], name: str, **arguments: Any) -> Any:
     """A cached checkpoint needs no network, and does not change under a run when the hub's does."""
     with suppress(OSError):
-        return cls.from_pretrained(name, local_files_only=True, **arguments)
-    return cls.from_pretrained(name, **arguments)
+        if (cached := fetch(name, local_files_only=True, **arguments)) is not None:
+            return cached
+    return fetch(name, **arguments)

@@ -49,7 +49,9 @@ class Mask2Former(Model):
         pixels = self.decoder.pixels(features[1])
         output = self.decoder.queries(pixels.multi_scale_features, pixels.mask_features)
         layers = zip(output.masks_queries_logits, output.intermediate_hidden_states, strict=True)
-        return [(masks.float(), self.head(state.transpose(0, 1)).float()) for masks, state in layers]
+        return [
+            (masks.float(), self.head(state.transpose(0, 1)).float()) for masks, state in layers
+        ]
 
     def decode(self, features: list[Any]) -> Tensor:
         """log Σ_queries softmax(class)·sigmoid(mask), without the no-object class."""
@@ -58,7 +60,9 @@ class Mask2Former(Model):
         with torch.autocast(masks.device.type, enabled=False):
             # Image by image: a hundred masks at full size are large.
             scores = [
-                torch.einsum("qc,qhw->chw", c.softmax(-1)[:, :-1], resize(m[None], size)[0].sigmoid())
+                torch.einsum(
+                    "qc,qhw->chw", c.softmax(-1)[:, :-1], resize(m[None], size)[0].sigmoid()
+                )
                 for m, c in zip(masks, classes, strict=True)
             ]
         return torch.stack(scores).clamp(min=1e-30).log()
@@ -66,7 +70,8 @@ class Mask2Former(Model):
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         """The set loss, with one target mask for each class that an image holds."""
         features = self.features(images)
-        layers = self.queries(features)[0 if self.supervise_every_layer else -1 :]
+        *earlier, last = self.queries(features)
+        layers = [last, *earlier] if self.supervise_every_layer else [last]
         height, width = features[0].shape[-2:]
         padding = (0, width - labels.shape[-1], 0, height - labels.shape[-2])
         labels = F.pad(labels, padding, value=IGNORE)
@@ -78,11 +83,11 @@ class Mask2Former(Model):
         targets = [(a == b[:, None, None]).float() for a, b in zip(labels, present, strict=True)]
         # The set loss knows no ignored pixels. There the targets are empty, so a prediction that
         # is forced to be empty too costs nothing and gets no gradient.
-        ignored = F.adaptive_avg_pool2d((labels == IGNORE).float(), layers[0][0].shape[-2:]) > 0.5
+        ignored = resize((labels == IGNORE)[:, None].float(), last[0].shape[-2:]) > 0.5
         total = images.new_zeros(())
         with torch.autocast(images.device.type, enabled=False):
             for masks, classes in layers:
-                masks = masks[labelled].masked_fill(ignored[:, None], _SURELY_OUTSIDE)
+                masks = masks[labelled].masked_fill(ignored, _SURELY_OUTSIDE)
                 terms = self.criterion(masks, classes[labelled], targets, present)
                 total = total + sum(self.criterion.weight_dict[k] * v for k, v in terms.items())
         return total
@@ -101,8 +106,10 @@ def build(config: ModelConfig, classes: int) -> Model:
         network, _ = checkpoint.load(cls, optional=("criterion.",))
         return Mask2Former(network, classes, checkpoint.origin("encoder", "decoder"))
     checkpoint.config.out_features = checkpoint.config.stage_names[1:]
+    is_swin = checkpoint.config.model_type == "swin"
+    backbone_cls = transformers.SwinBackbone if is_swin else transformers.ResNetBackbone
     # A Swin classifier has no norms on its stages' outputs; they start as the identity.
-    backbone, _ = checkpoint.load(transformers.AutoBackbone, optional=("hidden_states_norms.",))
+    backbone, _ = checkpoint.load(backbone_cls, optional=("hidden_states_norms.",))
     with loading(None):
         shape = transformers.Mask2FormerConfig(backbone_config=checkpoint.config)
         network = cls(with_options(shape, config.options))

@@ -44,7 +44,7 @@ def _outermost(module: nn.Module, pattern: re.Pattern[str]) -> Iterator[nn.Modul
     """The modules of a kind that hold linear layers, without looking into any attention."""
     for child in module.children():
         name = type(child).__name__
-        is_block = name.endswith("Block") or name.endswith("Layer")
+        is_block = name.endswith(("Block", "Layer"))
         if pattern.search(name) and not is_block and linears(child):
             yield child
         elif is_block or not _ATTENTION.search(name):

@@ -4,7 +4,7 @@ from typing import Any
 
 import segmentation_models_pytorch as smp
 import timm
-from torch import Tensor
+from torch import Tensor, nn
 
 from agriuq.config import ModelConfig
 from agriuq.errors import UserError, first_line, suggest
@@ -57,6 +57,10 @@ def build(config: ModelConfig, classes: int) -> Model:
             f"model.weights: smp could not build {name} on {encoder} ({first_line(error)[:200]}).\n"
             "Check the encoder's name (tu-resnet18, for one), model.options and the network."
         ) from error
+    for layer in network.encoder.modules():
+        # A random ResNet starts with its residual branches shut, and adapters cannot open them.
+        if not weights and isinstance(layer, nn.BatchNorm2d):
+            layer.reset_parameters()
     card = timm.get_pretrained_cfg(encoder[3:]) if from_timm else None
     fixed = card and card.fixed_input_size and not options.get("dynamic_img_size")
     side = options.get("img_size", card.input_size[-1]) if card and fixed else None

@@ -11,9 +11,6 @@ from agriuq.config import ModelConfig
 from agriuq.models.base import Model, Origin, resize
 from agriuq.models.checkpoints import Checkpoint, loading, with_options
 
-# Saved runs with `weights: null` rely on this shape, which is DINOv2-small's.
-_RANDOM = {"hidden_size": 384, "num_hidden_layers": 12, "num_attention_heads": 6, "patch_size": 14}
-
 
 def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(
@@ -83,12 +80,13 @@ class ViT(Model):
 
 def build(config: ModelConfig, classes: int) -> Model:
     if config.weights is None:
+        small = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6)
         with loading(None):
-            shape = with_options(transformers.Dinov2Config(**_RANDOM), config.options)
-            return ViT(transformers.Dinov2Model(shape), classes, Origin())
+            encoder = transformers.Dinov2Model(with_options(small, config.options))
+        return ViT(encoder, classes, Origin())
     checkpoint = Checkpoint.open(config.weights)
     checkpoint.require(config, "dinov2", "dinov2_with_registers", "vit")
     with_options(checkpoint.config, config.options)
-    unpooled = {"add_pooling_layer": False} if checkpoint.config.model_type == "vit" else {}
-    encoder, _ = checkpoint.load(transformers.AutoModel, **unpooled)
+    encoder, _ = checkpoint.load(transformers.AutoModel, optional=("pooler.",))
+    encoder.pooler = None
     return ViT(encoder, classes, checkpoint.origin("encoder"))

@@ -53,7 +53,8 @@ def blend(job: TileJob, source: Source, block: Window) -> Iterator[tuple[Window,
         strip = Window(max(held.top, block.top), block.left, done, block.right)
         if strip.top < strip.bottom:
             finished = sums[:, *strip.within(held)]
-            yield strip, finished[:-1] / np.where(finished[-1] > 0, finished[-1], np.nan)
+            weights: Floats = np.where(finished[-1] > 0, finished[-1], np.nan)
+            yield strip, (finished[:-1] / weights).astype(np.float32, copy=False)
             sums, held = sums[:, done - held.top :], Window(done, left, bottom, right)
 
 

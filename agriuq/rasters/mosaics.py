@@ -64,7 +64,7 @@ class Mosaic(Source):
             raise unreadable(self.path, error) from error
 
     def _valid(self, data: Pixels, mask: Valid | bool) -> Valid:
-        valid: Valid = np.isfinite(data[self.colours]).all(0) & mask
+        valid = np.asarray(np.isfinite(data[self.colours]).all(0) & mask)
         if self.alpha is not None:
             valid &= data[self.alpha] > 0
             data = np.delete(data, self.alpha, axis=0)

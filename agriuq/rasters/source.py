@@ -34,6 +34,13 @@ class Source(ABC):
     def read(self, window: Window) -> tuple[Pixels, Valid]:
         """Red, green and blue `(height, width, 3)`, and which pixels hold data."""
 
+    def picture(self, window: Window) -> NDArray[np.uint8]:
+        """The window as 8-bit RGBA, to look at."""
+        pixels, valid = self.read(window)
+        if self.white != 255 or pixels.dtype != np.uint8:
+            pixels = np.nan_to_num(pixels / np.float32(self.white)).clip(0, 1) * 255
+        return np.dstack([pixels.astype(np.uint8), valid * np.uint8(255)])
+
 
 class ArraySource(Source):
     def __init__(self, image: Any) -> None:
@@ -41,7 +48,8 @@ class ArraySource(Source):
         pixels = np.asarray(image)
         if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or not pixels.size:
             raise UserError(
-                f"The image has the shape {pixels.shape}. Give height × width × 3 (RGB) or 4 (RGBA)."
+                f"The image has the shape {pixels.shape}. "
+                "Give height × width × 3 (RGB) or 4 (RGBA)."
             )
         valid = np.isfinite(pixels).all(2)
         if np.ma.is_masked(image):

@@ -27,7 +27,9 @@ def raster_writer(
     """
     is_cog = bool(source.georeference)
     draft = path.with_suffix(".draft") if is_cog else path
-    kind = {"dtype": "uint8", "nodata": IGNORE} if colours else {"dtype": "float32", "nodata": np.nan}
+    kind = (
+        {"dtype": "uint8", "nodata": IGNORE} if colours else {"dtype": "float32", "nodata": np.nan}
+    )
     layout = {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK}
     size = {"height": source.height, "width": source.width, "count": len(bands)}
     # The draft is read once and thrown away, so it is hardly compressed.
@@ -37,7 +39,9 @@ def raster_writer(
         dataset.descriptions = tuple(bands)
         if colours:
             dataset.write_colormap(1, {index: (*rgb, 255) for index, rgb in enumerate(colours)})
-        yield lambda at, data: dataset.write(data, window=((at.top, at.bottom), (at.left, at.right)))
+        yield lambda at, data: dataset.write(
+            data, window=((at.top, at.bottom), (at.left, at.right))
+        )
     if is_cog:
         rasterio.shutil.copy(
             draft,

@@ -1,4 +1,4 @@
-"""Training batches. Each is a function of the seed and its step alone, which makes resuming exact."""
+"""Training batches. Each depends on the seed and its step alone, so resuming is exact."""
 
 from collections.abc import Mapping, Sequence
 from statistics import median

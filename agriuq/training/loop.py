@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from agriuq.hardware import Hardware
 from agriuq.methods.cycles import Cycle
 from agriuq.methods.members import member_tensors, penalty
 from agriuq.models.base import Model
+from agriuq.progress import Advance
 from agriuq.run import write_tensors
 from agriuq.training.batches import Batches, TrainingImages
 from agriuq.training.checkpoint import Checkpoint
@@ -42,7 +43,7 @@ class Loop:
     checkpoint: Checkpoint
     out: Path
 
-    def run(self, model: Model, lineage: int, advance: Callable[..., None]) -> None:
+    def run(self, model: Model, lineage: int, advance: Advance) -> None:
         """Take a prepared model through the steps of its lineage that are not done yet."""
         cycles = [cycle for cycle in self.cycles if cycle.lineage == lineage]
         history = self.checkpoint.history
@@ -98,14 +99,17 @@ class Loop:
         return loss.item()
 
     def _optimizer(self, model: Model) -> torch.optim.Optimizer:
-        """Two rates: one for adapters and the encoder's or pretrained weights, one for new layers."""
+        """One rate for the encoder and a pretrained decoder, and one for the new layers."""
         groups: dict[bool, list[Tensor]] = {False: [], True: []}
         for key, tensor in member_tensors(model).items():
             if tensor.requires_grad:
                 groups[key.partition(".")[0] not in ("encoder", *model.pretrained)].append(tensor)
         train = self.config.train
         return torch.optim.AdamW(
-            [{"params": groups[False], "peak": train.lr}, {"params": groups[True], "peak": train.head_lr}],
+            [
+                {"params": groups[False], "peak": train.lr},
+                {"params": groups[True], "peak": train.head_lr},
+            ],
             weight_decay=train.weight_decay,
         )
 

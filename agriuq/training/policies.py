@@ -44,6 +44,8 @@ def build_policy(name: str) -> Any:
     transforms = [A.SquareSymmetry()]
     for part in (part.strip() for part in name.split("+")):
         if part not in POLICIES:
-            raise UserError(f"method.policies: there is no policy {part}. {suggest(part, POLICIES)}")
+            raise UserError(
+                f"method.policies: there is no policy {part}. {suggest(part, POLICIES)}"
+            )
         transforms += POLICIES[part]()
     return A.Compose(transforms)

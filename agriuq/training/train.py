@@ -133,7 +133,9 @@ def _earlier_attempt(config: Config, out: Path, resume: bool) -> Manifest | None
     if not finished.exists() and not unfinished.exists():
         return None
     if not resume:
-        state = "a finished run" if finished.exists() else "an unfinished run. Add --resume to go on"
+        state = (
+            "a finished run" if finished.exists() else "an unfinished run. Add --resume to go on"
+        )
         raise UserError(f"{out} holds {state}. To train anew, change --out or delete that folder.")
     earlier = read_manifest(finished if finished.exists() else unfinished)
     then, now = _flat(earlier.config), _flat(config)
@@ -147,7 +149,7 @@ def _earlier_attempt(config: Config, out: Path, resume: bool) -> Manifest | None
 
 
 def _flat(config: Config) -> dict[str, object]:
-    flat = {}
+    flat: dict[str, object] = {}
     for name, section in config.model_dump(mode="json").items():
         keys = section.items() if isinstance(section, dict) else [("", section)]
         flat |= {f"{name}.{key}".rstrip("."): value for key, value in keys}

@@ -1,0 +1,3 @@
+from agriuq.cli import main
+
+main()

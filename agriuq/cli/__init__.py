@@ -1,0 +1,45 @@
+"""The `agriuq` command. Each command imports its work when it runs, so `--help` is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import agriuq
+from agriuq.cli import demo, evaluate, info, predict, train
+from agriuq.errors import UserError, first_line
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (demo.demo, train.train, evaluate.evaluate, predict.predict, info.info):
+    app.command(no_args_is_help=command is not demo.demo)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"agriuq {agriuq.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _agriuq(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Segment crop imagery, and say where the result should not be believed."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="agriuq")
+    except UserError as error:
+        _fail(str(error))
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        cause = error.strerror or first_line(error.__cause__ or error)
+        _fail(f"{place}{cause}. Check the path, its permissions and the free disk space.")
+
+
+def _fail(message: str) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,44 @@
+import json
+from typing import Annotated
+
+import typer
+
+from agriuq.cli.options import RunFolder
+
+
+def info(
+    run: RunFolder,
+    as_json: Annotated[bool, typer.Option("--json", help="Print all of it, as JSON.")] = False,
+) -> None:
+    """Show what a run is."""
+    from rich.console import Console
+    from rich.table import Table
+
+    from agriuq.run import Run
+
+    saved = Run.open(run)
+    manifest, config = saved.manifest, saved.manifest.config
+    sizes = [len(saved.read(member)) for member in manifest.members]
+    if as_json:
+        print(json.dumps(manifest.model_dump(mode="json") | {"member_bytes": sizes}, indent=2))
+        return
+    metres = manifest.ground_resolution
+    rows = {
+        "method": config.method.name,
+        "model": f"{config.model.family}, {config.model.weights or 'random weights'}",
+        "classes": ", ".join(f"{index} {name}" for index, name in enumerate(saved.class_names)),
+        "data": f"{config.data.root} ({config.data.format})",
+        "images": ", ".join(f"{len(names)} {split}" for split, names in manifest.splits.items()),
+        "resolution": f"{100 * metres:.3g} cm a pixel" if metres else "unknown",
+        "parameters": f"{manifest.trained_parameters:,} trained, in a model of "
+        f"{manifest.total_parameters:,}",
+        "training": f"{manifest.training_seconds / 60:.1f} minutes on {manifest.hardware}",
+    }
+    for number, (member, size) in enumerate(zip(manifest.members, sizes, strict=True), start=1):
+        rows[f"member {number}"] = f"step {member.step}, {member.policy}, {size / 1e6:.1f} MB"
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for row in rows.items():
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agriuq.cli.options import Assignments, Device, OutFolder
+
+
+def train(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file; see configs/.")],
+    out: OutFolder,
+    assignments: Assignments = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with an interrupted run in --out.")
+    ] = False,
+    device: Device = "auto",
+) -> None:
+    """Train an ensemble on labelled images."""
+    from agriuq.settings import assign, read_settings, validate
+
+    settings = assign(read_settings(config), assignments or [])
+    source = f"{config} with --set" if assignments else config
+    validate(settings, source)  # A typo is reported before the seconds that torch takes to load.
+
+    from agriuq.methods.recipe import resolve
+    from agriuq.training.train import train
+
+    run = train(resolve(settings, source), out, resume, device)
+    minutes = run.manifest.training_seconds / 60
+    print(f"Trained in {minutes:.1f} minutes. The run is in {out}, with its curves.png.")

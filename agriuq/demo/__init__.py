@@ -1,0 +1,1 @@
+"""Synthetic data, for a first run without a download."""

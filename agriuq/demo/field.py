@@ -1,0 +1,61 @@
+"""Drawing a synthetic field: rows of a round-leaved crop, and grassy weeds, on soil."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+CLASSES = ("soil", "crop", "weed")
+_ROW_SPACING, _PLANT_SPACING = 96, 58
+
+
+@dataclass(frozen=True)
+class _Species:
+    label: int
+    colour: tuple[int, int, int]
+    leaves: int
+    length: float
+    width: float
+
+
+_CROP = _Species(1, (72, 140, 66), leaves=7, length=21, width=11)
+_WEED = _Species(2, (112, 150, 62), leaves=5, length=19, width=4)
+_STRANGER = _Species(2, (128, 84, 140), leaves=9, length=22, width=7)
+
+
+def draw_field(
+    height: int, width: int, seed: int, strangers: int = 0
+) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """An RGB image and its labels. Strangers are purple weeds, to show a model something new."""
+    random = np.random.default_rng(seed)
+
+    def noise(grain: int) -> NDArray[np.float32]:
+        coarse = random.standard_normal((height // grain + 2, width // grain + 2), np.float32)
+        smooth = cv2.resize(coarse, None, fx=grain, fy=grain, interpolation=cv2.INTER_CUBIC)
+        return np.asarray(smooth[:height, :width, None], np.float32)
+
+    soil = np.array([128, 102, 76]) * (1 + 0.09 * noise(3) + 0.07 * noise(12))
+    image, labels = soil.clip(0, 255).astype(np.uint8), np.zeros((height, width), np.uint8)
+
+    def plant(species: _Species, x: float, y: float) -> None:
+        size, tint = random.uniform(0.7, 1.25), random.normal(0, 9, 3)
+        for leaf in range(species.leaves):
+            angle = 2 * np.pi * (leaf + random.uniform(-0.4, 0.4)) / species.leaves
+            length = size * species.length * random.uniform(0.75, 1.15)
+            centre = x + length / 2 * np.cos(angle), y + length / 2 * np.sin(angle)
+            shape = centre, (length, size * species.width), np.degrees(angle)
+            colour = (species.colour + tint) * random.uniform(0.8, 1.2)
+            cv2.ellipse(image, shape, colour.tolist(), -1, cv2.LINE_AA)
+            cv2.ellipse(labels, shape, (species.label,), -1)
+
+    for x, y in random.uniform(0, (width, height), (max(1, height * width // 5000), 2)):
+        plant(_WEED, x, y)
+    for y in range(random.integers(min(_ROW_SPACING, height)), height + 20, _ROW_SPACING):
+        for x in range(random.integers(min(_PLANT_SPACING, width)), width + 20, _PLANT_SPACING):
+            if random.random() < 0.92:
+                plant(_CROP, x + random.normal(0, 5), y + random.normal(0, 4))
+    for x, y in random.normal((0.7 * width, 0.35 * height), 55, (strangers, 2)):
+        plant(_STRANGER, x, y)
+    lit = cv2.GaussianBlur(image, (0, 0), 0.7) * (1 + 0.12 * noise(160)) + 5 * noise(1)
+    return lit.clip(0, 255).astype(np.uint8), labels

@@ -1,0 +1,72 @@
+"""The demo's files: labelled photos, a config, and a georeferenced mosaic."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from PIL import Image
+from rasterio.transform import from_origin
+
+from agriuq.demo.field import CLASSES, draw_field
+from agriuq.errors import UserError
+from agriuq.files import replacing, write_text
+
+_METRES = 0.005
+_PHOTOS = {"train": 32, "val": 8, "test": 8}
+_HEADING = "# agriuq demo: synthetic photos, and a small model with random weights.\n"
+_CONFIG = """\
+data:
+  root: {root}
+  classes: [{classes}]
+  ground_resolution: {metres}
+model:
+  weights: null
+  options: {{hidden_size: 64, num_hidden_layers: 4, num_attention_heads: 2}}
+train:
+  steps: 400
+  crop: 112
+  lr: 0.003
+  head_lr: 0.005
+predict:
+  tile: 224
+"""
+
+
+def write_project(out: Path) -> tuple[Path, Path]:
+    """Returns the config and the mosaic."""
+    config, field, data = out / "demo.yaml", out / "field.tif", out / "data"
+    ours = config.is_file() and config.read_bytes().startswith(_HEADING.encode())
+    for path in (config, field, data, out / "run", out / "maps", out / "scores"):
+        if path.exists() and not ours:
+            raise UserError(f"The demo would write over {path}. Give it another --out.")
+    root = json.dumps(data.resolve().as_posix(), ensure_ascii=False)
+    text = _CONFIG.format(root=root, classes=", ".join(CLASSES), metres=_METRES)
+    write_text(config, _HEADING + text)
+    photos = [split for split, count in _PHOTOS.items() for _ in range(count)]
+    for seed, split in enumerate(photos, start=1):
+        for folder, pixels in zip(("images", "masks"), draw_field(224, 224, seed), strict=True):
+            with replacing(data / folder / split / f"{seed:03}.png") as partial:
+                Image.fromarray(pixels).save(partial, "PNG")
+    _write_mosaic(field, height=800, width=1100)
+    return config, field
+
+
+def _write_mosaic(path: Path, height: int, width: int) -> None:
+    image, _ = draw_field(height, width, seed=0, strangers=14)
+    rows, columns = np.indices((height, width))
+    flown = (columns + 3 * rows > 420) & (4 * columns + rows < 4 * width + 250)
+    bands = np.dstack([image, np.full_like(flown, 255, np.uint8)]) * flown[..., None]
+    place = {"crs": "EPSG:32632", "transform": from_origin(500_000, 5_600_000, _METRES, _METRES)}
+    kind = {
+        "count": 4,
+        "dtype": "uint8",
+        "photometric": "rgb",
+        "alpha": "yes",
+        "compress": "deflate",
+    }
+    with (
+        replacing(path) as partial,
+        rasterio.open(partial, "w", "GTiff", width, height, **place, **kind) as dataset,
+    ):
+        dataset.write(np.moveaxis(bands, -1, 0))

@@ -1,0 +1,1 @@
+"""From photos and mosaics to map files."""

@@ -1,0 +1,99 @@
+"""Every score of one predictor, over all pixels, the foreground and each predicted class."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agriuq.config import IGNORE
+from agriuq.metrics.calibration import Calibration, CalibrationErrors
+from agriuq.metrics.confusion import Confusion, Overlap
+from agriuq.metrics.ranking import Ranking
+from agriuq.uncertainty import Floats, entropy
+
+_SMALLEST_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True)
+class Trust:
+    """How far the probabilities of a set of pixels can be believed."""
+
+    pixels: int
+    accuracy: float
+    nll: float
+    brier: float
+    calibration: CalibrationErrors
+    error_auroc: float | None
+    """How well the total uncertainty ranks wrong pixels above right ones."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Subsets go by the *predicted* class: chosen by label, a perfect model would look wrong."""
+
+    overlap: Overlap
+    everything: Trust
+    foreground: Trust | None
+    by_class: list[Trust | None]
+
+
+class _Subset:
+    def __init__(self) -> None:
+        self.calibration, self.ranking = Calibration(), Ranking()
+        self.nll = self.brier = 0.0
+
+    def update(self, p: Floats, labels: NDArray[np.integer], right: NDArray[np.bool_]) -> None:
+        p_true = p[labels, np.arange(len(labels))].astype(np.float64)
+        self.nll -= np.log(np.maximum(p_true, _SMALLEST_PROBABILITY)).sum()
+        self.brier += (np.square(p, dtype=np.float64).sum(0) - 2 * p_true + 1).sum()
+        self.calibration.update(p.max(0), right)
+        self.ranking.update(entropy(p), ~right)
+
+    def merge(self, other: Self) -> None:
+        self.nll += other.nll
+        self.brier += other.brier
+        self.calibration.merge(other.calibration)
+        self.ranking.merge(other.ranking)
+
+    def compute(self) -> Trust | None:
+        if not (pixels := int(self.calibration.counts.sum())):
+            return None
+        sums = self.calibration.right.sum(), self.nll, self.brier
+        accuracy, nll, brier = (float(value / pixels) for value in sums)
+        return Trust(
+            pixels, accuracy, nll, brier, self.calibration.compute(), self.ranking.compute()
+        )
+
+
+class Scorer:
+    def __init__(self, classes: int) -> None:
+        self.confusion = Confusion(classes)
+        self.subsets = [_Subset() for _ in range(classes)]
+
+    def update(self, probabilities: Floats, labels: NDArray[np.integer]) -> None:
+        """`(classes, ...)` and `(...)`, with any number of axes. The label 255 is left out."""
+        counted = labels != IGNORE
+        p, labels = probabilities[:, counted], labels[counted]
+        predicted = p.argmax(0)
+        self.confusion.update(predicted, labels)
+        for index in np.unique(predicted):
+            here = predicted == index
+            self.subsets[index].update(p[:, here], labels[here], labels[here] == index)
+
+    def merge(self, other: Self) -> None:
+        self.confusion.merge(other.confusion)
+        for mine, theirs in zip(self.subsets, other.subsets, strict=True):
+            mine.merge(theirs)
+
+    def compute(self) -> Scores | None:
+        """None if no pixel was labelled."""
+        pooled = _Subset()
+        for subset in self.subsets[1:]:
+            pooled.merge(subset)
+        foreground = pooled.compute()
+        pooled.merge(self.subsets[0])
+        if not (everything := pooled.compute()):
+            return None
+        by_class = [subset.compute() for subset in self.subsets]
+        return Scores(self.confusion.compute(), everything, foreground, by_class)

@@ -1,0 +1,30 @@
+"""A small copy of a large map, gathered as its strips go by."""
+
+import math
+
+import numpy as np
+
+from agriuq.rasters.source import Pixels, Source
+from agriuq.rasters.tiling import Window
+
+
+class Thumbnails:
+    """Every n-th pixel of several maps of one image, by name."""
+
+    def __init__(self, source: Source, longest_side: int) -> None:
+        self._step = math.ceil(max(source.height, source.width) / longest_side)
+        self._shape = math.ceil(source.height / self._step), math.ceil(source.width / self._step)
+        self._maps: dict[str, Pixels] = {}
+
+    def add(self, window: Window, **maps: Pixels) -> None:
+        """Each map is `(height, width, ...)` over the window."""
+        step = self._step
+        top, left = math.ceil(window.top / step), math.ceil(window.left / step)
+        for name, values in maps.items():
+            part = values[-window.top % step :: step, -window.left % step :: step]
+            if name not in self._maps:
+                self._maps[name] = np.zeros((*self._shape, *part.shape[2:]), part.dtype)
+            self._maps[name][top : top + part.shape[0], left : left + part.shape[1]] = part
+
+    def __getitem__(self, name: str) -> Pixels:
+        return self._maps[name]

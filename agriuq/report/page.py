@@ -1,0 +1,34 @@
+"""Filling a template. Everything is escaped, and pictures go inside the page."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from agriuq.files import write_text
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("agriuq.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["figure"] = format_figure
+    write_text(path, environment.get_template(template).render(values))
+
+
+def format_figure(value: float | None, spec: str = ".3f") -> str:
+    return "–" if value is None else format(value, spec)
+
+
+def embed(figure: Figure, kind: str = "png") -> str:
+    """The figure as an address for `<img src>`."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

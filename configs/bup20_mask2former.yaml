@@ -1,0 +1,20 @@
+# The ST-LoRA paper's recipe for Mask2Former Swin-B on BUP20. It wants a GPU.
+data:
+  format: bup20
+  root: data/bup20
+model:
+  family: mask2former
+  weights: facebook/mask2former-swin-base-ade-semantic  # CC BY-NC
+method:
+  name: st_lora
+  members: 4
+  rank: 32
+  alpha: 32
+  dropout: 0.1
+  targets: [mlp, attention, decoder]
+train:
+  epochs: 100  # five cycles of 20; the first is dropped
+  batch_size: 4
+  lr: 2.0e-4
+  head_lr: 2.0e-4
+  crop: 512  # our choice

@@ -1,0 +1,20 @@
+# The ST-LoRA paper's recipe for SegFormer-B2 on GrowliFlower-L. It wants a GPU.
+data:
+  format: growliflower
+  root: data/growliflower
+model:
+  family: segformer
+  weights: nvidia/segformer-b2-finetuned-ade-512-512  # research use only
+method:
+  name: st_lora
+  members: 4
+  rank: 8
+  alpha: 8
+  dropout: 0.1
+  targets: [mlp, attention, decoder]
+train:
+  epochs: 100  # five cycles of 20; the first is dropped
+  batch_size: 4
+  lr: 2.0e-3
+  head_lr: 2.0e-3
+  crop: 352  # our choice

@@ -1,0 +1,79 @@
+import copy
+
+import peft
+import pytest
+import torch
+from timm.layers import Conv2dSame, StdConv2d
+from torch import nn
+
+from agriuq.adapters.lora import LoRA
+
+PLAIN = {
+    "linear": (lambda: nn.Linear(12, 10), (2, 5, 12)),
+    "linear without bias": (lambda: nn.Linear(12, 10, bias=False), (3, 12)),
+    "1×1": (lambda: nn.Conv2d(6, 10, 1), (2, 6, 9, 9)),
+    "strided": (lambda: nn.Conv2d(6, 10, 3, stride=2, padding=1), (2, 6, 9, 9)),
+}
+UNUSUAL = {
+    "dilated": (lambda: nn.Conv2d(6, 10, 3, padding=2, dilation=2), (2, 6, 9, 9)),
+    "mirrored": (lambda: nn.Conv2d(6, 10, 3, padding=1, padding_mode="reflect"), (2, 6, 9, 9)),
+    "depthwise": (lambda: nn.Conv2d(6, 6, 3, groups=6), (2, 6, 9, 9)),
+    "pads itself": (lambda: Conv2dSame(6, 10, 3, stride=2), (2, 6, 8, 8)),
+    "standardises its weight": (lambda: StdConv2d(6, 10, 3), (2, 6, 8, 8)),
+}
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("kind", PLAIN)
+def test_outputs_gradients_and_merged_weights_agree_with_peft(kind, training):
+    torch.manual_seed(0)
+    make, shape = PLAIN[kind]
+    base, x = make(), torch.randn(shape)
+    ours = LoRA(copy.deepcopy(base), rank=4, alpha=12, dropout=0.3).train(training)
+    nn.init.normal_(ours.B)
+    settings = peft.LoraConfig(r=4, lora_alpha=12, lora_dropout=0.3, target_modules=["0"])
+    theirs = peft.inject_adapter_in_model(settings, nn.Sequential(base))[0].train(training)
+    A, B = theirs.lora_A.default.weight, theirs.lora_B.default.weight
+    A.data, B.data = ours.A.data.view_as(A).clone(), ours.B.data.view_as(B).clone()
+
+    outputs = []
+    for layer in (ours, theirs):
+        torch.manual_seed(1)
+        outputs.append(layer(x))
+        outputs[-1].square().mean().backward()
+
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(ours.A.grad, A.grad.flatten(1))
+    torch.testing.assert_close(ours.B.grad, B.grad.flatten(1))
+    assert ours.base.weight.grad is None
+    theirs.merge()
+    torch.testing.assert_close(ours.merged().weight, theirs.base_layer.weight)
+
+
+@pytest.mark.parametrize("kind", PLAIN | UNUSUAL)
+def test_it_starts_as_the_frozen_layer_and_merges_without_changing_it(kind):
+    torch.manual_seed(0)
+    make, shape = (PLAIN | UNUSUAL)[kind]
+    base, x = make(), torch.randn(shape)
+    frozen, before, start = base.weight, base.weight.detach().clone(), base(x)
+    layer = LoRA(base, rank=4, alpha=8)
+    torch.testing.assert_close(layer(x), start)
+
+    nn.init.normal_(layer.B)
+    adapted = layer(x)
+    assert not torch.allclose(adapted, start)
+    torch.testing.assert_close(layer.merged()(x), adapted, atol=1e-4, rtol=1e-4)
+    assert torch.equal(frozen, before)
+
+
+def test_a_rank_above_the_layers_size_is_clipped():
+    layer = LoRA(nn.Linear(20, 3), rank=8, alpha=16)
+    assert (layer.A.shape, layer.B.shape, layer.scale) == ((3, 20), (3, 3), 2)
+
+
+def test_a_module_that_reads_the_weight_directly_still_trains_the_adapter():
+    attention = nn.MultiheadAttention(8, 2)
+    attention.out_proj = LoRA(attention.out_proj, rank=2, alpha=2)
+    x = torch.randn(5, 1, 8)
+    attention(x, x, x)[0].square().sum().backward()
+    assert attention.out_proj.B.grad.abs().sum() > 0

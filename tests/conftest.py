@@ -1,0 +1,22 @@
+import pytest
+
+from agriuq.training.train import train
+from tests import tiny
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    return tiny.save_checkpoints(tmp_path_factory.mktemp("checkpoints"))
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return tiny.write_dataset(tmp_path_factory.mktemp("data"), {"train": 8, "val": 2, "test": 3})
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, data, models):
+    """A small ensemble that has learnt something. Tests must leave it as it is."""
+    more = "train.steps=60", "method.members=3", "method.blocks=2", "train.head_lr=0.01"
+    config = tiny.config(data, models["vit"], *more)
+    return train(config, tmp_path_factory.mktemp("run"), device="cpu").path

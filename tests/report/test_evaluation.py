@@ -1,0 +1,57 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+from agriuq.training.train import train
+from tests import tiny
+
+NAMES = ["_soil $\\x$", "<b>weed</b>", 'a "&" b']
+
+
+@pytest.fixture(scope="module")
+def out(data, models, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    config = tiny.config(
+        data, models["vit"], "method.name=lora", f"data.classes={json.dumps(NAMES)}"
+    )
+    train(config, folder / "run")
+    tiny.cli("evaluate", folder / "run", "--out", folder)
+    tiny.cli("predict", folder / "run", data / "images/val/009.png", "--out", folder)
+    return folder
+
+
+def test_class_names_stay_text_in_the_style_and_the_terminal(out):
+    entries = ElementTree.parse(out / "009_classes.qml").iter("paletteEntry")
+    assert [entry.get("label") for entry in entries] == NAMES
+    assert NAMES[1] in tiny.cli("info", out / "run").out
+
+
+def test_the_page_opens_in_a_browser_whole_and_with_names_as_text(out, tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    flags = """headless disable-gpu disable-quic no-first-run disable-background-networking
+        disable-component-update disable-sync enable-logging=stderr dump-dom"""
+    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        command.append("--no-sandbox")
+    opened = subprocess.run(
+        [*command, (out / "report.html").as_uri()], capture_output=True, text=True, timeout=120
+    )
+    page = opened.stdout
+    assert "CONSOLE" not in opened.stderr
+    assert "&lt;b&gt;weed&lt;/b&gt;" in page and "<b>" not in page
+    assert "one member" in page
+    assert re.findall("<h2>(.*)</h2>", page) == [
+        "IoU by class",
+        "Confusion matrix",
+        "Reliability",
+        "Members against the ensemble",
+        "The worst images",
+    ]
+    assert f"{tiny.read_json(out / 'metrics.json')['miou']:.3f}" in page
+    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 5

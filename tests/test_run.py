@@ -1,0 +1,87 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import transformers as hf
+from safetensors.torch import load_file
+
+import agriuq
+from agriuq import UserError
+from agriuq.demo.field import draw_field
+from agriuq.training.train import train
+from tests import tiny
+
+IMAGE = draw_field(30, 40, 0)[0]
+SAVED = tiny.ROOT / "tests/runs"
+
+
+@pytest.mark.parametrize(
+    "run", sorted(SAVED.glob("format_*/*/agriuq.json")), ids=lambda p: p.parent.name
+)
+def test_a_run_of_each_released_format_predicts_what_it_did(run, monkeypatch):
+    monkeypatch.chdir(run.parent)
+    expected = np.load("expected.npz")
+    found = agriuq.load(".", precision="fp32").predict(expected["image"])
+    np.testing.assert_allclose(found.probabilities, expected["probabilities"], atol=1e-4)
+    np.testing.assert_allclose(found.epistemic, expected["epistemic"], atol=1e-4)
+
+
+def test_a_random_encoder_is_stored_once(data, models, tmp_path):
+    train(tiny.config(data, {"weights": None, "options": tiny.VIT}), tmp_path)
+    shared = load_file(tmp_path / "shared.safetensors")
+    member = load_file(tmp_path / "members/member_01.safetensors")
+    assert {key.partition(".")[0] for key in shared} == {"encoder"}
+    assert {key[-2:] for key in member if key.startswith("encoder")} == {".A", ".B"}
+
+
+@pytest.mark.parametrize(
+    ("file", "harm", "message"),
+    [
+        ("members/member_02.safetensors", None, "member_02.safetensors is missing"),
+        ("members/member_02.safetensors", lambda b: b[:-4] + b"flip", "is damaged"),
+        ("agriuq.json", None, "is no run"),
+        ("agriuq.json", lambda b: b[:200], "agriuq.json is damaged"),
+        ("agriuq.json", lambda b: b.replace(b'version": 1', b'version": 2'), "Upgrade agriuq"),
+        ("agriuq.json", lambda b: b.replace(b'"rank": 8', b'"rank": 4'), "does not fit"),
+    ],
+)
+def test_a_harmed_run_is_refused(file, harm, message, run, tmp_path):
+    path = shutil.copytree(run, tmp_path / "run") / file
+    path.write_bytes(harm(path.read_bytes())) if harm else path.unlink()
+    with pytest.raises(UserError, match=message):
+        agriuq.load(tmp_path / "run")
+
+
+def test_another_backbone_is_refused_and_a_moved_one_can_be_named(run, models, tmp_path):
+    hf.Dinov2Model(hf.Dinov2Config(**tiny.VIT)).save_pretrained(tmp_path / "other")
+    with pytest.raises(UserError, match="holds other weights"):
+        agriuq.load(run, weights=tmp_path / "other")
+    moved = shutil.copytree(models["vit"]["weights"], tmp_path / "moved")
+    found, expected = (agriuq.load(run, weights=w).predict(IMAGE).total for w in (moved, None))
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_relative_paths_work_from_elsewhere_and_after_the_project_moves(
+    data, models, tmp_path, monkeypatch
+):
+    project = tmp_path / "project"
+    shutil.copytree(data, project / "data")
+    shutil.copytree(models["vit"]["weights"], project / "backbone")
+    monkeypatch.chdir(project)
+    train(tiny.config("data", {"weights": "backbone"}), project / "run")
+    monkeypatch.chdir(tmp_path)
+    tiny.cli("evaluate", "project/run", "--out", tmp_path / "a")
+    monkeypatch.chdir(project.rename(tmp_path / "moved"))
+    tiny.cli("evaluate", "run", "--out", tmp_path / "b")
+    assert tiny.read_json(tmp_path / "a/metrics.json") == tiny.read_json(
+        tmp_path / "b/metrics.json"
+    )
+
+
+def test_info_shows_the_run(run):
+    described = json.loads(tiny.cli("info", run, "--json").out)
+    assert described["member_bytes"] == [p.stat().st_size for p in sorted(run.glob("members/*"))]
+    assert described["config"]["method"]["members"] == 3
+    shown = tiny.cli("info", run).out
+    assert "0 soil, 1 crop, 2 weed" in shown and "step 45, photometric" in shown

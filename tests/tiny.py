@@ -1,0 +1,151 @@
+"""Tiny synthetic data and models, and ways to run the command line."""
+
+import contextlib
+import io
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+import torch
+import transformers as hf
+from PIL import Image
+
+from agriuq.cli import main
+from agriuq.demo.field import CLASSES, draw_field
+from agriuq.methods.recipe import resolve
+from agriuq.settings import assign
+
+ROOT = Path(__file__).parent.parent
+FAMILIES = ["vit", "segformer", "mask2former", "smp"]
+VIT = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 28}
+SEGFORMER = {
+    "hidden_sizes": [8, 16, 16, 16],
+    "depths": [1, 1, 1, 1],
+    "num_attention_heads": [1, 1, 2, 2],
+    "decoder_hidden_size": 32,
+}
+SWIN = {"embed_dim": 8, "depths": [1, 1, 1, 1], "num_heads": [1, 1, 2, 2], "window_size": 2}
+MASK2FORMER = {
+    "feature_size": 32,
+    "mask_feature_size": 32,
+    "hidden_dim": 32,
+    "encoder_feedforward_dim": 32,
+    "dim_feedforward": 32,
+    "encoder_layers": 1,
+    "decoder_layers": 3,
+    "num_attention_heads": 2,
+    "num_queries": 6,
+    "train_num_points": 256,
+}
+SMP = {"encoder_name": "tu-test_resnet", "decoder_channels": [16, 16, 16, 16, 16]}
+STAGES = ["stage1", "stage2", "stage3", "stage4"]
+PLACE = {"crs": "EPSG:32632", "transform": rasterio.Affine(0.01, 0, 500_000, 0, -0.01, 5_600_000)}
+
+
+def save_checkpoints(folder):
+    """For each family, the `model` section of a config."""
+    torch.manual_seed(0)
+    swin = hf.SwinConfig(**SWIN, out_features=STAGES)
+    networks = {
+        "vit": hf.Dinov2Model(hf.Dinov2Config(**VIT)),
+        "segformer": hf.SegformerForSemanticSegmentation(hf.SegformerConfig(**SEGFORMER)),
+        "mask2former": hf.Mask2FormerForUniversalSegmentation(
+            hf.Mask2FormerConfig(backbone_config=swin, **MASK2FORMER)
+        ),
+    }
+    for family, network in networks.items():
+        network.save_pretrained(folder / family)
+    sections = {family: {"family": family, "weights": str(folder / family)} for family in networks}
+    return sections | {"smp": {"family": "smp", "weights": None, "options": SMP}}
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def write_dataset(root, splits, size=(80, 96)):
+    """`splits` gives the number of photos in each folder; "" is no folder."""
+    seeds = iter(range(1, 1000))
+    for split, count in splits.items():
+        for _ in range(count):
+            image, labels = draw_field(*size, seed := next(seeds))
+            save(root / "images" / split / f"{seed:03}.png", image)
+            save(root / "masks" / split / f"{seed:03}.png", labels)
+    return root
+
+
+def write_raster(path, pixels, tags=None, mask=None, **profile):
+    """`pixels` are (height, width, bands)."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    height, width, count = pixels.shape
+    profile = {"driver": "GTiff", "dtype": pixels.dtype, **PLACE, **profile}
+    if tags:
+        profile["photometric"] = "minisblack"
+    with rasterio.open(path, "w", height=height, width=width, count=count, **profile) as raster:
+        if tags:
+            raster.colorinterp = [rasterio.enums.ColorInterp[tag] for tag in tags]
+        raster.write(np.moveaxis(pixels, -1, 0))
+        if mask is not None:
+            raster.write_mask(mask)
+    return path
+
+
+def read_raster(path):
+    with rasterio.open(path) as raster:
+        return raster.read()
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def settings(root, model, *assignments):
+    base = {
+        "data": {"root": str(root), "classes": list(CLASSES)},
+        "model": model,
+        "method": {"members": 2},
+        "train": {"steps": 6, "crop": 64, "batch_size": 2, "precision": "fp32"},
+        "predict": {"tile": 64},
+    }
+    return assign(base, assignments)
+
+
+def config(root, model, *assignments):
+    return resolve(settings(root, model, *assignments))
+
+
+def write_config(path, root, model, *assignments):
+    path.write_text(json.dumps(settings(root, model, *assignments)))
+    return path
+
+
+def real_data(name):
+    path = Path(os.environ.get("AGRIUQ_DATA", ROOT / "data")) / name
+    if not path.exists():
+        pytest.skip(f"{name} is not in data/ or in the folder that AGRIUQ_DATA names")
+    return path
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+def cli(*arguments, expect=0):
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        pytest.raises(SystemExit) as stop,
+    ):
+        main([str(argument) for argument in arguments])
+    assert stop.value.code == expect, err.getvalue()
+    return Result(stop.value.code, out.getvalue(), err.getvalue())

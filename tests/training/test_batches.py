@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+import torch
+
+from agriuq import UserError
+from agriuq.datasets import open_dataset
+from agriuq.methods.cycles import Cycle
+from agriuq.training.batches import Batches, TrainingImages
+from agriuq.training.policies import POLICIES, build_policy
+from tests import tiny
+
+
+@pytest.fixture(scope="module")
+def batches(tmp_path_factory):
+    """Of photos in which each class is brightest in its own band, so misalignment shows."""
+    root = tmp_path_factory.mktemp("blocks")
+    for seed, shape in enumerate([(5, 6), (2, 3), (6, 3)]):
+        labels = np.random.default_rng(seed).integers(3, size=shape).repeat(20, 0).repeat(20, 1)
+        tiny.save(root / f"images/{seed}.png", np.uint8(60 + 130 * np.eye(3))[labels])
+        tiny.save(root / f"masks/{seed}.png", np.uint8(labels))
+    config = tiny.config(root, {}, "train.batch_size=8")
+    dataset = open_dataset(config.data)
+    images = TrainingImages({"train": dataset.splits["all"]}, dataset.classes)
+    return lambda policy: Batches(images, config, Cycle(range(9), policy, 0), crop=64)
+
+
+@pytest.mark.parametrize("policy", [*POLICIES, "+".join(POLICIES)])
+def test_labels_stay_on_their_pixels(batches, policy):
+    for step in range(3):
+        images, labels = batches(policy)[step]
+        assert images.shape == (8, 3, 64, 64) and images.min() >= 0 and images.max() <= 1
+        assert (images.argmax(1) == labels)[labels != 255].float().mean() > 0.97
+        assert (labels == 255).any() == ("occlusion" in policy)
+
+
+def test_a_batch_depends_on_its_step_and_policy_alone(batches):
+    seen = []
+    for policy in POLICIES:
+        used = batches(policy)
+        assert not torch.equal(used[0][0], used[3][0])
+        assert torch.equal(used[5][0], batches(policy)[5][0])
+        assert not any(torch.equal(used[5][0], other) for other in seen)
+        seen.append(used[5][0])
+
+
+def test_an_unknown_policy_is_named():
+    with pytest.raises(UserError, match="Did you mean geometric"):
+        build_policy("occlusion+geometrc")

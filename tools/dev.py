@@ -1,0 +1,68 @@
+"""Set up and run agriuq from a checkout, with nothing but Python installed.
+
+python tools/dev.py setup            make .venv and install the project with all extras
+python tools/dev.py demo [ARGS]      the same, then `agriuq demo`
+python tools/dev.py test [ARGS]      the same, then the linters and pytest; --slow adds long tests
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+
+
+def run(program: str, *arguments: str, cwd: Path | None = ROOT) -> None:
+    if code := subprocess.run([BIN / program, *arguments], cwd=cwd, check=False).returncode:
+        sys.exit(code)
+
+
+def setup() -> None:
+    """Install, unless this very pyproject.toml has been installed from this place."""
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("agriuq needs Python 3.11 or newer.")
+    import tomllib
+
+    project = (ROOT / "pyproject.toml").read_bytes()
+    stamp, digest = VENV / "installed", hashlib.sha256(project + bytes(ROOT)).hexdigest()
+    if stamp.is_file() and stamp.read_text() == digest:
+        return
+    print("Installing into .venv. The first time takes a few minutes.", file=sys.stderr, flush=True)
+    venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    extras = ",".join(tomllib.loads(project.decode())["project"]["optional-dependencies"])
+    run("python", "-m", "pip", "install", "--editable", f".[{extras}]")
+    stamp.write_text(digest)
+
+
+def demo(*arguments: str) -> None:
+    run("agriuq", "demo", *arguments, cwd=None)
+
+
+def test(*arguments: str) -> None:
+    run("ruff", "check")
+    run("ruff", "format", "--check")
+    run("mypy")
+    run("lint-imports")
+    selection = [] if "--slow" in arguments else ["-m", "not slow"]
+    run("pytest", *selection, *(argument for argument in arguments if argument != "--slow"))
+
+
+def main() -> None:
+    command, *arguments = sys.argv[1:] or ["--help"]
+    if command not in ("setup", "demo", "test"):
+        print(__doc__)
+        sys.exit(0 if command in ("-h", "--help") else 2)
+    setup()
+    if command == "demo":
+        demo(*arguments)
+    elif command == "test":
+        test(*arguments)
+
+
+if __name__ == "__main__":
+    main()

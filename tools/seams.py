@@ -1,0 +1,56 @@
+"""Compare the uncertainty along tile borders with that of the same pixels under a shifted grid.
+
+python tools/seams.py runs/peanut data/peanut/images/test --picture out/seams.png
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from photo_mosaic import lay_mosaic
+
+import agriuq
+from agriuq.figures import drawing, save_png, show_uncertainty
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--picture", type=Path)
+    parser.add_argument("--overlap", type=int)
+    arguments = parser.parse_args()
+
+    predictor = agriuq.load(arguments.run, overlap=arguments.overlap)
+    tiling = predictor.tiling
+    stride = tiling.tile - tiling.overlap
+    side, shift = tiling.tile + 5 * stride, stride // 2
+    mosaic = lay_mosaic(arguments.photos, side)
+    inner = slice(shift, shift + side - stride)
+    usual, shifted = predictor.predict(mosaic), predictor.predict(mosaic[inner, inner])
+
+    spans, at = tiling.spans(side, 0, side), np.arange(side)[inner]
+    lines = {
+        "within 4 pixels of a tile's edge": np.abs(at[:, None] + 0.5 - np.ravel(spans)).min(1) < 4,
+        "where tiles overlap": np.sum([(start <= at) & (at < stop) for start, stop in spans], 0)
+        > 1,
+    }
+    bands = "total", "epistemic"
+    maps = {band: (getattr(usual, band)[inner, inner], getattr(shifted, band)) for band in bands}
+    print(f"{tiling}\n\n| pixels | total | epistemic |\n|---|---|---|")
+    for name, line in lines.items():
+        if (chosen := line[:, None] | line).any():
+            changes = [f"{a[chosen].mean() / b[chosen].mean() - 1:+.1%}" for a, b in maps.values()]
+            print(f"| {name} | {' | '.join(changes)} |")
+
+    if arguments.picture:
+        with drawing(14, 13) as figure:
+            for row, (band, pair) in zip(figure.subplots(2, 2), maps.items(), strict=True):
+                top = float(np.percentile(pair[0], 99))
+                for axes, values, grid in zip(row, pair, ("usual", "shifted"), strict=True):
+                    show_uncertainty(axes, values, f"{band}, {grid} grid", top)
+            save_png(figure, arguments.picture)
+
+
+if __name__ == "__main__":
+    main()
