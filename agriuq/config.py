@@ -61,6 +61,9 @@ class DataConfig(Section):
     root: str
     classes: dict[str, MaskCode] | None = Field(default=None, min_length=2, max_length=IGNORE)
     ignore: list[MaskCode] = []
+    mask_orientation: Annotated[Literal["auto", "upright", "stored"], BeforeValidator(_name)] = (
+        "auto"
+    )
     ground_resolution: float | None = Field(default=None, gt=0)
 
     @field_validator("classes", mode="before")

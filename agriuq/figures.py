@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from numpy.typing import NDArray
 
 from agriuq.classes import Class
@@ -33,7 +34,7 @@ def drawing(width: float, height: float) -> Iterator[Figure]:
         "text.parse_math": False,
     }
     with matplotlib.rc_context(style):  # type: ignore[arg-type]
-        yield Figure((width, height), layout="constrained")
+        yield Figure((width, height), layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.1))
 
 
 def save_png(figure: Figure, path: Path) -> None:

@@ -29,9 +29,9 @@ def choose_hardware(device: str = "auto", precision: str = "auto", *, training: 
     """
     if precision not in PRECISIONS:
         raise UserError(f"{precision} is not a precision. {suggest(precision, PRECISIONS)}")
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = ["cuda", *present] if torch.cuda.is_available() else []
-    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    gpus = ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    present = gpus * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
+    present.append("cpu")
     if device not in ("auto", *present):
         raise UserError(f"This machine has no device {device}. Choose from: {', '.join(present)}.")
     chosen = torch.device(present[0] if device == "auto" else device)

@@ -21,7 +21,7 @@ from agriuq.models.base import Model
 FORMAT_VERSION = 1
 MANIFEST = "agriuq.json"
 SHARED = "shared.safetensors"
-UNFINISHED = "unfinished"
+UNFINISHED = ".unfinished"
 
 
 class Weights(BaseModel):
@@ -32,6 +32,10 @@ class Weights(BaseModel):
 class Member(Weights):
     step: int
     policy: str
+    place: int = 0
+    """Among the members that share its file."""
+    seed: int = 0
+    """For a method that draws its members."""
 
 
 class Backbone(BaseModel):
@@ -113,7 +117,10 @@ class Run:
             if lost := sorted(new_tensors(backbone).keys() - shared.keys() - members[0].keys()):
                 raise KeyError(some(lost, 3))
             backbone = restore(backbone, config.method, shared)
-            return [restore(backbone, config.method, tensors, merge) for tensors in members]
+            return [
+                restore(backbone, config.method, tensors, member.place, member.seed, merge)
+                for member, tensors in zip(manifest.members, members, strict=True)
+            ]
         except (KeyError, AttributeError) as error:
             raise UserError(
                 f"{self.path} does not fit the model that its config builds ({error}). Undo any "

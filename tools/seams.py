@@ -24,7 +24,7 @@ def main() -> None:
     predictor = agriuq.load(arguments.run, overlap=arguments.overlap)
     tiling = predictor.tiling
     stride = tiling.tile - tiling.overlap
-    side, shift = tiling.tile + 5 * stride, stride // 2
+    side, shift = tiling.tile + 8 * stride, stride // 2
     mosaic = lay_mosaic(arguments.photos, side)
     inner = slice(shift, shift + side - stride)
     usual, shifted = predictor.predict(mosaic), predictor.predict(mosaic[inner, inner])
@@ -37,11 +37,14 @@ def main() -> None:
     }
     bands = "total", "epistemic"
     maps = {band: (getattr(usual, band)[inner, inner], getattr(shifted, band)) for band in bands}
-    print(f"{tiling}\n\n| pixels | total | epistemic |\n|---|---|---|")
-    for name, line in lines.items():
-        if (chosen := line[:, None] | line).any():
-            changes = [f"{a[chosen].mean() / b[chosen].mean() - 1:+.1%}" for a, b in maps.values()]
-            print(f"| {name} | {' | '.join(changes)} |")
+    pixels = {name: line[:, None] | line for name, line in lines.items()}
+    pixels["all, as a control"] = np.ones((len(at), len(at)), bool)
+    print(f"{tiling}\n\n| pixels | mean total | mean epistemic | median epistemic |")
+    print("|---|---|---|---|")
+    columns = [(np.mean, "total"), (np.mean, "epistemic"), (np.median, "epistemic")]
+    for name, chosen in pixels.items():
+        pairs = [[float(of(values[chosen])) for values in maps[band]] for of, band in columns]
+        print(f"| {name} | {' | '.join(f'{a / b - 1:+.1%}' for a, b in pairs)} |")
 
     if arguments.picture:
         with drawing(14, 13) as figure:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 from torch.func import functional_call
 
 Layer = nn.Linear | nn.Conv2d
@@ -28,6 +28,12 @@ class Adapter(nn.Module, ABC):
     def penalty(self) -> Tensor | float:
         """What the adapter adds to the training loss, such as a KL term."""
         return 0.0
+
+    def select(self, place: int, generator: Generator) -> None:
+        """Become one member, where one set of tensors stands for several.
+
+        Members that trained together take their `place`; random layers draw from `generator`.
+        """
 
     @property
     def weight(self) -> Tensor:

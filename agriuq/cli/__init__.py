@@ -1,5 +1,6 @@
 """The `agriuq` command. Each command imports its work when it runs, so `--help` is instant."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -30,6 +31,9 @@ def _agriuq(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A class name that the console's encoding lacks must not fail a finished command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="agriuq")
     except UserError as error:

@@ -21,7 +21,7 @@ def demo(out: OutFolder = Path("out/demo")) -> None:
     say(f"\n$ agriuq evaluate {run} --out {scores}")
     evaluate(run, scores)
     print(
-        "\nAll of this is synthetic. The purple plants are in the field but in no training photo."
+        "\nAll of this is synthetic. No training photo has yellowed plants like the field's."
         f"\nOpen:\n  {maps / 'field_preview.png'}      the field beside its maps"
         f"\n  {scores / 'report.html'}          the scores and the worst photos"
         f"\n  {maps / 'field_classes.tif'}      in QGIS, over {field}"

@@ -21,10 +21,10 @@ def open_dataset(config: DataConfig) -> Dataset:
             "Put the dataset there, or give its place with --set data.root=FOLDER."
         )
     dataset = FORMATS[config.format](root, config)
-    names = [entry.name for entry in dataset.classes]
-    if (config.ignore and config.format != "folder") or list(config.classes or names) != names:
+    if config.format != "folder" and (config.classes or config.ignore):
+        names = ", ".join(entry.name for entry in dataset.classes)
         raise UserError(
-            f"The format {config.format} has its own classes ({', '.join(names)}). "
+            f"The format {config.format} has its own classes ({names}). "
             "Remove data.classes and data.ignore."
         )
     return dataset

@@ -48,15 +48,14 @@ def read(root: Path, config: DataConfig) -> Dataset:
         )
     if config.classes is None:
         first = next(iter(images))
-        mask = read_mask(masks[first], images[first])
+        mask = read_mask(masks[first], images[first], config)
         raise UserError(
             "data.classes is missing. Give each class a line `name: mask value or colour`, the "
             f"background first. {masks[first]} holds {some(mask.codes(by_colour=False), 8)}."
         )
-    codes = list(config.classes.values())
     splits = defaultdict(list)
     for name, image in images.items():
-        labels = partial(read_labels, masks[name], image, codes, config.ignore)
+        labels = partial(read_labels, masks[name], image, config)
         sample = Sample(image.relative_to(folders["images"]).as_posix(), image, labels, masks[name])
         splits[name[0] if name[0] in SPLITS and name[1:] else UNSPLIT].append(sample)
     if UNSPLIT in splits and len(splits) > 1:

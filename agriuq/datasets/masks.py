@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
-from agriuq.config import IGNORE, Colour
+from agriuq.config import IGNORE, Colour, DataConfig
 from agriuq.datasets.base import Labels
 from agriuq.errors import UserError, some
 from agriuq.rasters.photos import open_picture
@@ -33,9 +33,9 @@ class Mask:
         return [c if c and (by_colour or v is None) else v or 0 for v, c in pairs]
 
 
-def read_mask(path: Path, image: Path) -> Mask:
+def read_mask(path: Path, image: Path, config: DataConfig) -> Mask:
     with open_picture(path) as stored:
-        picture = _upright(stored, image)
+        picture = _upright(stored, image, config.mask_orientation)
         if Image.getmodebase(picture.mode) == "RGB":
             rgba = np.asarray(picture.convert("RGBA"))
             # What is transparent shows no colour, whatever is stored beneath.
@@ -55,8 +55,9 @@ def read_mask(path: Path, image: Path) -> Mask:
         return Mask(entries, values, [(g, g, g) if g < 256 else None for g in greys])
 
 
-def read_labels(path: Path, image: Path, classes: Sequence[Code], ignore: Sequence[Code]) -> Labels:
-    mask = read_mask(path, image)
+def read_labels(path: Path, image: Path, config: DataConfig) -> Labels:
+    mask = read_mask(path, image, config)
+    classes, ignore = list((config.classes or {}).values()), config.ignore
     known: dict[Code | None, int] = dict.fromkeys(ignore, IGNORE)
     known.update((code, index) for index, code in enumerate(classes))
     by_colour = any(isinstance(code, tuple) for code in classes)
@@ -96,19 +97,19 @@ def _distinct(values: NDArray[np.generic]) -> tuple[NDArray[np.generic], NDArray
     return found, entries.reshape(values.shape)
 
 
-def _upright(mask: Image.Image, image: Path) -> Image.Image:
+def _upright(mask: Image.Image, image: Path, drawn: str) -> Image.Image:
     """Photos are read upright. Labelling tools differ on whether they turn them first."""
     if image.suffix.lower() not in PHOTO_SUFFIXES or mask.getexif().get(_ORIENTATION, 1) != 1:
         return ImageOps.exif_transpose(mask)
     with open_picture(image) as photo:
         orientation, stored_size = photo.getexif().get(_ORIENTATION, 1), photo.size
-    if orientation not in range(2, 9) or mask.size != stored_size:
+    if orientation not in range(2, 9) or mask.size != stored_size or drawn == "upright":
         return mask
-    if orientation < 5 or mask.width == mask.height:
+    if drawn == "auto" and (orientation < 5 or mask.width == mask.height):
         raise UserError(
             f"{image} is to be shown turned (EXIF orientation {orientation}), and its mask's size "
-            "does not tell whether that was drawn before or after turning. If after, turn the "
-            "photo for good (`jhead -autorot`); if before, remove the tag (`jhead -norot`)."
+            "does not tell whether that was drawn before or after turning. If the mask matches the "
+            "photo in a viewer, set data.mask_orientation to upright; if not, to stored."
         )
     mask.getexif()[_ORIENTATION] = orientation
     return ImageOps.exif_transpose(mask)

@@ -21,13 +21,13 @@ class _Species:
 
 _CROP = _Species(1, (72, 140, 66), leaves=7, length=21, width=11)
 _WEED = _Species(2, (112, 150, 62), leaves=5, length=19, width=4)
-_STRANGER = _Species(2, (128, 84, 140), leaves=9, length=22, width=7)
+_STRANGER = _Species(1, (150, 160, 72), leaves=7, length=23, width=12)
 
 
 def draw_field(
     height: int, width: int, seed: int, strangers: int = 0
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """An RGB image and its labels. Strangers are purple weeds, to show a model something new."""
+    """An RGB image and its labels. Strangers are yellowed crop plants, as something new."""
     random = np.random.default_rng(seed)
 
     def noise(grain: int) -> NDArray[np.float32]:

@@ -36,6 +36,10 @@ def choose_stems(inputs: Sequence[Path], out: Path) -> list[str]:
         path.name.removesuffix("_summary.json").casefold(): _source(path)
         for path in out.glob("*_summary.json")
     }
+    for path in inputs:
+        # An input that is named like a map must not be written over.
+        if (match := _OUTPUT.fullmatch(path.name)) and path.resolve().parent == out.resolve():
+            owners[match[1].casefold()] = None
     wanted = Counter(name.casefold() for path in inputs for name in set(_plain_names(path)))
     stems = []
     for path in inputs:

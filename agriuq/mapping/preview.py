@@ -23,7 +23,7 @@ def draw_preview(
 ) -> None:
     height, width = maps["classes"].shape
     aspect = min(max(height / width, 0.3), 1.4)
-    with drawing(10, 8.8 * aspect + 1.2) as figure:
+    with drawing(10, 8.8 * aspect + 1.4) as figure:
         (image, labels), (total, epistemic) = figure.subplots(2, 2)
         show_picture(image, maps["image"], title)
         show_classes(labels, maps["classes"], classes, "Classes")

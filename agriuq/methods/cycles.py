@@ -16,10 +16,12 @@ class Cycle:
 
     steps: range
     policy: str
-    member: int | None
-    """The member that is kept after the last step, if any."""
+    members: range = range(0)
+    """Those that the tensors after the last step stand for: none, one, or several."""
     lineage: int = 0
     """Cycles of one lineage go on from each other's weights; a new lineage starts afresh."""
+    copies: int = 1
+    """How often a batch is repeated along its first axis, for members that train together."""
 
     def rate(self, step: int) -> float:
         """The learning rate as a share of its peak: a cosine from 1 down to 1%."""
@@ -32,15 +34,26 @@ def snapshots(config: MethodConfig, steps: int) -> list[Cycle]:
     dropped = max(0, min(config.dropped_cycles, steps - config.members))
     spans = _divide(steps, dropped + config.members)
     kept = zip(spans[dropped:], _policies(config), strict=True)
-    return [Cycle(span, "basic", None) for span in spans[:dropped]] + [
-        Cycle(span, policy, member) for member, (span, policy) in enumerate(kept)
+    return [Cycle(span, "basic") for span in spans[:dropped]] + [
+        Cycle(span, policy, range(m, m + 1)) for m, (span, policy) in enumerate(kept)
     ]
 
 
 def independent_runs(config: MethodConfig, steps: int) -> list[Cycle]:
     """A run from the start for each member."""
     runs = zip(_divide(steps, config.members), _policies(config), strict=True)
-    return [Cycle(span, policy, member, member) for member, (span, policy) in enumerate(runs)]
+    return [Cycle(span, policy, range(m, m + 1), m) for m, (span, policy) in enumerate(runs)]
+
+
+def joint(config: MethodConfig, steps: int) -> list[Cycle]:
+    """All members in one pass over the same batch, so that the loss is the mean of theirs."""
+    policy = "+".join(config.policies)
+    return [Cycle(range(steps), policy, range(config.members), copies=config.members)]
+
+
+def draws(config: MethodConfig, steps: int) -> list[Cycle]:
+    """One run of random layers, from which each member is a draw."""
+    return [Cycle(range(steps), "+".join(config.policies), range(config.members))]
 
 
 def _divide(steps: int, parts: int) -> list[range]:

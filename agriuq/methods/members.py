@@ -57,7 +57,12 @@ def penalty(model: Model) -> Tensor | float:
 
 
 def restore(
-    backbone: Model, config: MethodConfig, tensors: Mapping[str, Tensor], merge: bool = True
+    backbone: Model,
+    config: MethodConfig,
+    tensors: Mapping[str, Tensor],
+    place: int = 0,
+    seed: int = 0,
+    merge: bool = True,
 ) -> Model:
     """A model with these tensors, which shares the memory of all others with `backbone`.
 
@@ -75,8 +80,10 @@ def restore(
         if (old := getattr(layer, name)).shape != tensor.shape:
             raise KeyError(f"{key} is {tuple(tensor.shape)}, not {tuple(old.shape)}")
         setattr(layer, name, nn.Parameter(tensor) if isinstance(old, nn.Parameter) else tensor)
+    generator = torch.Generator().manual_seed(seed)
     for key, layer in layers.items():
         if isinstance(layer, Adapter):
+            layer.select(place, generator)
             model.replace_layer(key, layer.merged() if merge else layer)
     return model.eval().requires_grad_(False)
 

@@ -58,7 +58,7 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def decode(self, features: list[Any]) -> Tensor:
-        """Class scores from all the features, at the padded images' size or a fraction of it."""
+        """Class scores from all the features: a map over the padded images, or one for each."""
 
     def decoder_targets(self) -> list[nn.Module]:
         """The layers that the role `decoder` means in a pretrained decoder."""
@@ -78,8 +78,11 @@ class Model(nn.Module, ABC):
     def forward(self, images: Tensor, shared: list[Any] | None = None) -> Tensor:
         """`shared` are early features of the same images, which are then not computed again."""
         features = self.features(images) if shared is None else self._advance(shared)
-        scores = resize(self.decode(features).float(), features[0].shape[-2:])
-        return scores[..., : images.shape[-2], : images.shape[-1]].log_softmax(1)
+        scores = self.decode(features).float()
+        if scores.ndim == images.ndim:
+            scores = resize(scores, features[0].shape[-2:])
+            scores = scores[..., : images.shape[-2], : images.shape[-1]]
+        return scores.log_softmax(1)
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy over the labelled pixels; 0 if there are none."""

@@ -34,7 +34,7 @@ def loading(weights: str | None) -> Iterator[None]:
         raise UserError(
             f"model.weights: {weights} could not be loaded ({first_line(error)}).\n"
             "Check the name and the network, or download the checkpoint elsewhere and set "
-            "model.weights to its folder (config.json and model.safetensors)."
+            "model.weights (for predict, --weights) to its folder with model.safetensors."
         ) from error
 
 
@@ -46,6 +46,7 @@ class Checkpoint:
     @classmethod
     def open(cls, name: str) -> "Checkpoint":
         with loading(name):
+            name = str(Path(name).expanduser()) if name.startswith("~") else name
             if name.startswith((".", "/")) and not Path(name).is_dir():
                 raise FileNotFoundError("there is no such folder")
             return cls(name, _cache_first(transformers.AutoConfig.from_pretrained, name))

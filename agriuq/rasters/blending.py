@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from agriuq.rasters.source import Pixels, Source, Valid
+from agriuq.rasters.source import Source, Valid
 from agriuq.rasters.tiling import Tiling, Window
 
 Floats = NDArray[np.float32]
@@ -68,15 +68,14 @@ def _run_row(
     for first in range(0, len(tiles), job.batch_size):
         batch = tiles[first : first + job.batch_size]
         cuts = [tile.within(row) for tile in batch]
-        results = job.run(np.stack([_filled(pixels[c], valid[c], source.white) for c in cuts]))
+        results = job.run(np.stack([_filled(source.scaled(pixels[c]), valid[c]) for c in cuts]))
         for tile, cut, layers in zip(batch, cuts, results, strict=True):
             weights = fade * valid[cut]
             yield tile, np.concatenate([layers * weights, weights[None]])
 
 
-def _filled(pixels: Pixels, valid: Valid, white: float) -> Floats:
-    """In 0–1, with nodata in the tile's mean colour: one NaN would poison the whole tile."""
-    image: Floats = (pixels / np.float32(white)).clip(0, 1).astype(np.float32)
+def _filled(image: Floats, valid: Valid) -> Floats:
+    """With nodata in the tile's mean colour: one NaN would poison the whole tile."""
     if not valid.all():
         image[~valid] = image[valid].mean(0, dtype=np.float64)
     return image

@@ -34,11 +34,15 @@ class Source(ABC):
     def read(self, window: Window) -> tuple[Pixels, Valid]:
         """Red, green and blue `(height, width, 3)`, and which pixels hold data."""
 
+    def scaled(self, pixels: Pixels) -> NDArray[np.float32]:
+        """In 0–1."""
+        return (pixels.clip(0, self.white) / np.float32(self.white)).astype(np.float32, copy=False)
+
     def picture(self, window: Window) -> NDArray[np.uint8]:
         """The window as 8-bit RGBA, to look at."""
         pixels, valid = self.read(window)
-        if self.white != 255 or pixels.dtype != np.uint8:
-            pixels = np.nan_to_num(pixels / np.float32(self.white)).clip(0, 1) * 255
+        if pixels.dtype != np.uint8:
+            pixels = np.nan_to_num(self.scaled(pixels)) * 255
         return np.dstack([pixels.astype(np.uint8), valid * np.uint8(255)])
 
 

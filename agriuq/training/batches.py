@@ -14,9 +14,9 @@ from agriuq.errors import UserError, some
 from agriuq.methods.cycles import Cycle
 from agriuq.progress import progress, say
 from agriuq.training.policies import build_policy
+from agriuq.training.seeds import Use, derive_seed
 
 _CACHE_BYTES = 2**30
-_ORDER, _CROP = range(2)
 
 
 class TrainingImages:
@@ -60,18 +60,18 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
     def __init__(self, images: TrainingImages, config: Config, cycle: Cycle, crop: int) -> None:
         self.images, self.crop = images, crop
         self.seed, self.size = config.seed, config.train.batch_size
-        self.policy = build_policy(cycle.policy)
+        self.policy, self.copies = build_policy(cycle.policy), cycle.copies
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
-        crops = [self._crop(step * self.size + slot) for slot in range(self.size)]
+        crops = self.copies * [self._crop(step * self.size + slot) for slot in range(self.size)]
         images, labels = (torch.from_numpy(np.stack(part)) for part in zip(*crops, strict=True))
         return images.permute(0, 3, 1, 2), labels.long()
 
     def _crop(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
         epoch, place = divmod(draw, len(self.images))
-        order = np.random.default_rng([self.seed, _ORDER, epoch]).permutation(len(self.images))
-        example = self.images[int(order[place])]
-        random = np.random.default_rng([self.seed, _CROP, draw])
+        shuffle = np.random.default_rng(derive_seed(self.seed, Use.ORDER, epoch))
+        example = self.images[int(shuffle.permutation(len(self.images))[place])]
+        random = np.random.default_rng(derive_seed(self.seed, Use.CROP, draw))
         top, left = (random.integers(max(n - self.crop, 0) + 1) for n in example.labels.shape)
         cut = slice(top, top + self.crop), slice(left, left + self.crop)
         image, labels = example.pixels[cut] / np.float32(255), example.labels[cut]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from agriuq.figures import ACCENT, MUTED, drawing, save_png
 from agriuq.files import write_text
@@ -36,18 +37,22 @@ def draw_curves(path: Path, history: Sequence[Record], cycles: Sequence[Cycle]) 
         above, below = figure.subplots(2, sharex=True, height_ratios=[3, 2])
         above.plot(steps, loss, color=MUTED, alpha=0.4, linewidth=0.7, label="each step")
         above.plot(steps, smooth, color=ACCENT, label="running mean")
-        above.set(ylabel="training loss", ylim=(0, None))
-        above.legend(loc="center right")
+        above.set(ylabel="training loss", xlim=(0, 1.01 * len(loss)), ylim=(0, None))
+        above.legend(loc="upper center", frameon=True, framealpha=1, edgecolor="none")
         below.plot(steps, head_lr, color=MUTED, label="new layers")
         below.plot(steps, lr, color=ACCENT, label="adapters or pretrained weights")
         below.set(xlabel="step", ylabel="learning rate", yscale="log")
+        below.yaxis.set(
+            major_formatter=StrMethodFormatter("{x:.0e}"), minor_formatter=NullFormatter()
+        )
         below.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
         for cycle in cycles:
-            if cycle.member is not None:
+            if cycle.members:
                 for axes in (above, below):
                     axes.axvline(cycle.steps.stop, color=MUTED, linestyle=":")
             if len(cycles) <= 8:
-                role = "warm-up" if cycle.member is None else f"member {cycle.member + 1}"
+                numbers = ", ".join(str(member + 1) for member in cycle.members)
+                role = f"member {numbers}" if numbers else "warm-up"
                 middle = (cycle.steps.start + cycle.steps.stop) / 2
                 place = above.get_xaxis_transform()
                 above.text(middle, 1.02, f"{role}\n{cycle.policy}", ha="center", transform=place)

@@ -22,16 +22,13 @@ from agriuq.run import write_tensors
 from agriuq.training.batches import Batches, TrainingImages
 from agriuq.training.checkpoint import Checkpoint
 from agriuq.training.history import Record, write_log
+from agriuq.training.seeds import Use, derive_seed
 
 SECONDS_BETWEEN_CHECKPOINTS = 20
 
 
-def member_file(member: int) -> str:
-    return f"members/member_{member + 1:02}.safetensors"
-
-
-def seed_torch(*numbers: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
+def member_file(cycle: Cycle) -> str:
+    return f"members/member_{cycle.members[0] + 1:02}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -60,8 +57,8 @@ class Loop:
                 loss = self._step(model, optimizer, step, rates, batch)
                 history.append(Record(loss, rates[0], rates[1], time.monotonic() - began))
                 ends_cycle = step == steps[-1]
-                if ends_cycle and cycle.member is not None:
-                    write_tensors(self.out / member_file(cycle.member), tensors)
+                if ends_cycle and cycle.members:
+                    write_tensors(self.out / member_file(cycle), tensors)
                 if ends_cycle or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
                     self.checkpoint.save(tensors, optimizer)
                     write_log(self.out / "log.csv", history, self.cycles)
@@ -78,7 +75,7 @@ class Loop:
         batch: Sequence[Tensor],
     ) -> float:
         # Dropout then depends on the step alone, and no generator's state has to be saved.
-        seed_torch(self.config.seed, 1, step)
+        torch.manual_seed(derive_seed(self.config.seed, Use.STEP, step))
         images, labels = (tensor.to(self.hardware.device) for tensor in batch)
         with self.hardware.autocast():
             loss = model.loss(images, labels)

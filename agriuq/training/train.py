@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from agriuq.datasets.splits import training_splits
 from agriuq.errors import UserError
 from agriuq.hardware import choose_hardware
 from agriuq.methods import find_method
+from agriuq.methods.cycles import Cycle
 from agriuq.methods.members import member_tensors, prepare
 from agriuq.models import build_model
 from agriuq.models.base import Model
@@ -37,8 +39,9 @@ from agriuq.run import (
 from agriuq.training.batches import TrainingImages
 from agriuq.training.checkpoint import Checkpoint
 from agriuq.training.history import draw_curves, write_log
-from agriuq.training.loop import Loop, crop_size, member_file, seed_torch
+from agriuq.training.loop import Loop, crop_size, member_file
 from agriuq.training.policies import build_policy
+from agriuq.training.seeds import Use, derive_seed
 
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
 
@@ -107,17 +110,25 @@ def train(config: Config, out: Path, resume: bool = False, device: str = "auto")
     write_log(out / "log.csv", history, cycles)
     draw_curves(out / "curves.png", history, cycles)
     manifest.training_seconds = round(history[-1].seconds, 1)
-    for cycle in cycles:
-        if cycle.member is not None:
-            weights = describe_weights(out, member_file(cycle.member)).model_dump()
-            manifest.members.append(Member(**weights, step=cycle.steps.stop, policy=cycle.policy))
+    manifest.members = [m for cycle in cycles for m in _members(out, cycle, config.seed)]
     write_manifest(out / MANIFEST, manifest)
     shutil.rmtree(out / UNFINISHED)
     return Run(out, manifest)
 
 
+def _members(out: Path, cycle: Cycle, seed: int) -> Iterator[Member]:
+    for place, number in enumerate(cycle.members):
+        yield Member(
+            **describe_weights(out, member_file(cycle)).model_dump(),
+            step=cycle.steps.stop,
+            policy=cycle.policy,
+            place=place,
+            seed=derive_seed(seed, Use.MEMBER, number),
+        )
+
+
 def _build(config: Config, classes: int, lineage: int) -> Model:
-    seed_torch(config.seed, 0, lineage)
+    torch.manual_seed(derive_seed(config.seed, Use.WEIGHTS, lineage))
     return build_model(config.model, classes)
 
 

@@ -91,6 +91,9 @@ def test_masks_line_up_with_turned_photos_or_are_refused(tmp_path):
     exif[274] = 3
     with pytest.raises(UserError, match="before or after turning"):
         labels_of(tmp_path, LABELS, exif=exif)
+    for drawn, mask in (("upright", LABELS), ("stored", np.rot90(LABELS, 2))):
+        found = labels_of(tmp_path, mask, exif=exif, mask_orientation=drawn)
+        np.testing.assert_array_equal(found, LABELS)
 
 
 def test_folders_and_files_pair_up_in_any_letter_case(tmp_path):

@@ -19,12 +19,12 @@ def test_the_rate_is_torchs_cosine_with_warm_restarts():
 
 def test_five_cycles_give_four_members_and_the_first_is_dropped():
     cycles = snapshots(MethodConfig(**METHODS["st_lora"].defaults), 100)
-    assert [(c.steps.stop, c.member, c.policy) for c in cycles] == [
-        (20, None, "basic"),
-        (40, 0, "geometric"),
-        (60, 1, "photometric"),
-        (80, 2, "blur_noise"),
-        (100, 3, "occlusion"),
+    assert [(c.steps.stop, list(c.members), c.policy) for c in cycles] == [
+        (20, [], "basic"),
+        (40, [0], "geometric"),
+        (60, [1], "photometric"),
+        (80, [2], "blur_noise"),
+        (100, [3], "occlusion"),
     ]
 
 
@@ -40,7 +40,7 @@ def test_cycles_use_each_step_once_and_keep_each_member_once(name):
             cycles = METHODS[name].cycles(MethodConfig(members=members), steps)
             assert all(cycle.steps for cycle in cycles)
             assert [step for cycle in cycles for step in cycle.steps] == list(range(steps))
-            assert [c.member for c in cycles if c.member is not None] == list(range(members))
+            assert [member for cycle in cycles for member in cycle.members] == list(range(members))
 
 
 def test_too_few_steps_are_refused():

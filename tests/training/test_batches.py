@@ -21,7 +21,7 @@ def batches(tmp_path_factory):
     config = tiny.config(root, {}, "train.batch_size=8")
     dataset = open_dataset(config.data)
     images = TrainingImages({"train": dataset.splits["all"]}, dataset.classes)
-    return lambda policy: Batches(images, config, Cycle(range(9), policy, 0), crop=64)
+    return lambda policy: Batches(images, config, Cycle(range(9), policy), crop=64)
 
 
 @pytest.mark.parametrize("policy", [*POLICIES, "+".join(POLICIES)])

@@ -1,0 +1,18 @@
+"""Every random choice of a run, as a function of the run's seed."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Use(IntEnum):
+    WEIGHTS = 0
+    STEP = 1
+    ORDER = 2
+    CROP = 3
+    MEMBER = 4
+
+
+def derive_seed(seed: int, use: Use, number: int) -> int:
+    """For the lineage, step, epoch, crop or member of that number."""
+    return int(np.random.SeedSequence([seed, use, number]).generate_state(1)[0])
