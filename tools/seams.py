@@ -5,6 +5,7 @@ python tools/seams.py runs/peanut data/peanut/images/test --picture out/seams.pn
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from photo_mosaic import lay_mosaic
@@ -41,7 +42,8 @@ def main() -> None:
     pixels["all, as a control"] = np.ones((len(at), len(at)), bool)
     print(f"{tiling}\n\n| pixels | mean total | mean epistemic | median epistemic |")
     print("|---|---|---|---|")
-    columns = [(np.mean, "total"), (np.mean, "epistemic"), (np.median, "epistemic")]
+    columns: list[tuple[Any, str]] = [(np.mean, band) for band in bands]
+    columns.append((np.median, "epistemic"))
     for name, chosen in pixels.items():
         pairs = [[float(of(values[chosen])) for values in maps[band]] for of, band in columns]
         print(f"| {name} | {' | '.join(f'{a / b - 1:+.1%}' for a, b in pairs)} |")

@@ -1,9 +1,13 @@
 """The table of model families. Each one keeps the contract in `base.Model`."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+import transformers
 
 from agriuq.config import ModelConfig
 from agriuq.errors import UserError, suggest
@@ -63,5 +67,23 @@ def find_family(name: str) -> Family:
 def build_model(config: ModelConfig, classes: int) -> "Model":
     """Only the family in use is imported, so the others' libraries need not be there."""
     find_family(config.family)
-    model: Model = import_module(f"{__name__}.{config.family}").build(config, classes)
+    family = import_module(f"{__name__}.{config.family}")
+    with _quiet_libraries():
+        model: Model = family.build(config, classes)
     return model
+
+
+@contextmanager
+def _quiet_libraries() -> Iterator[None]:
+    """Their load reports and retry notices would bury our own message about the same thing."""
+    before = logging.root.manager.disable
+    # Only the bar for reading weights goes; a download keeps its own.
+    hook = transformers.logging.set_tqdm_hook(
+        lambda bar, args, options: bar(*args, **options | {"disable": True})
+    )
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+        transformers.logging.set_tqdm_hook(hook)

@@ -15,9 +15,6 @@ from agriuq.config import ModelConfig
 from agriuq.errors import UserError, first_line, some, suggest
 from agriuq.models.base import Origin
 
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
-
 
 @contextmanager
 def loading(weights: str | None) -> Iterator[None]:

@@ -47,6 +47,10 @@ def build(config: ModelConfig, classes: int) -> Model:
     from_timm = encoder.startswith("tu-")
     weights = None if config.weights is None else from_timm or "imagenet"
     try:
+        card = timm.get_pretrained_cfg(encoder[3:]) if from_timm else None
+        if weights and card:
+            # Or timm would fall back on a pickle.
+            options["pretrained_cfg_overlay"] = {"hf_hub_filename": "model.safetensors", "url": ""}
         network = smp.create_model(name, encoder_weights=weights, classes=classes, **options)
         origin = Origin()
         if weights:
@@ -61,7 +65,6 @@ def build(config: ModelConfig, classes: int) -> Model:
         # A random ResNet starts with its residual branches shut, and adapters cannot open them.
         if not weights and isinstance(layer, nn.BatchNorm2d):
             layer.reset_parameters()
-    card = timm.get_pretrained_cfg(encoder[3:]) if from_timm else None
     fixed = card and card.fixed_input_size and not options.get("dynamic_img_size")
     side = options.get("img_size", card.input_size[-1]) if card and fixed else None
     return Smp(network, origin, side)

@@ -36,7 +36,7 @@ class Source(ABC):
 
     def scaled(self, pixels: Pixels) -> NDArray[np.float32]:
         """In 0–1."""
-        return (pixels.clip(0, self.white) / np.float32(self.white)).astype(np.float32, copy=False)
+        return np.asarray(pixels.clip(0, self.white) / np.float32(self.white), np.float32)
 
     def picture(self, window: Window) -> NDArray[np.uint8]:
         """The window as 8-bit RGBA, to look at."""
