@@ -20,12 +20,13 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("--picture", type=Path)
     parser.add_argument("--overlap", type=int)
+    parser.add_argument("--side", type=int, default=2400, help="of the mosaic, roughly")
     arguments = parser.parse_args()
 
     predictor = agriuq.load(arguments.run, overlap=arguments.overlap)
     tiling = predictor.tiling
     stride = tiling.tile - tiling.overlap
-    side, shift = tiling.tile + 8 * stride, stride // 2
+    side, shift = tiling.tile + arguments.side // stride * stride, stride // 2
     mosaic = lay_mosaic(arguments.photos, side)
     inner = slice(shift, shift + side - stride)
     usual, shifted = predictor.predict(mosaic), predictor.predict(mosaic[inner, inner])

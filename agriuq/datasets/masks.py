@@ -62,18 +62,25 @@ def read_labels(path: Path, image: Path, config: DataConfig) -> Labels:
     known.update((code, index) for index, code in enumerate(classes))
     by_colour = any(isinstance(code, tuple) for code in classes)
     greys = [colour and _grey(colour) for colour in mask.colours]
-    readings: list[Sequence[Code | None]] = [mask.values, mask.colours]
+
+    def look_up(*readings: Sequence[Code | None]) -> list[int | None]:
+        """For each entry, the label of its first reading that the config knows."""
+        entries = zip(*readings, strict=True)
+        return [next((known[code] for code in codes if code in known), None) for codes in entries]
+
+    table, by_grey = look_up(mask.values, mask.colours), look_up(greys)
     if by_colour:
         # A palette's index says nothing about a class that is given by its colour.
         indices = [v if v in ignore or not mask.is_palette else None for v in mask.values]
-        readings = [mask.colours, indices, greys]
-    elif len(set(greys)) == len(greys) and all(grey in classes for grey in greys):
+        table = look_up(mask.colours, indices, greys)
+    elif mask.is_palette and None not in by_grey and len(set(greys)) == len(greys):
         # PNG optimisers turn a grey mask into a palette of greys, in an order of their own.
-        readings = [greys]
-    table = [
-        next((known[code] for code in codes if code in known), None)
-        for codes in zip(*readings, strict=True)
-    ]
+        if IGNORE in by_grey and by_grey != table and None not in look_up(mask.values):
+            raise UserError(
+                f"{path} has the palette indices {some(mask.values)} for the greys {some(greys)}, "
+                "and either could be the labels. Save it as a grey image of the class values."
+            )
+        table = by_grey
     if unknown := [c for c, t in zip(mask.codes(by_colour), table, strict=True) if t is None]:
         kind = "colour" if isinstance(unknown[0], tuple) else "value"
         blurred = " So many come from JPEG or smooth resizing: export masks as PNG, unsmoothed."

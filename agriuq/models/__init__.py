@@ -30,7 +30,7 @@ FAMILIES = {
             "model": {"weights": "facebook/dinov2-small"},
             "method": {"blocks": 6},
             "train": {"steps": 700, "crop": 224, "lr": 3e-4, "head_lr": 3e-3},
-            "predict": {"tile": 504},
+            "predict": {"tile": 224},
         },
         full_lr=2e-5,
     ),

@@ -10,7 +10,7 @@ from agriuq.config import ModelConfig
 from agriuq.errors import UserError, first_line, suggest
 from agriuq.models.base import Model, Origin
 
-# The deepest pooling pyramid among the architectures (PAN's) needs this many pixels a side.
+# Pixels a side that the architectures with a pooling pyramid need.
 _SMALLEST_SIDE = 128
 
 
@@ -19,7 +19,7 @@ class Smp(Model):
         parts = network.encoder, network.decoder, network.segmentation_head
         super().__init__(*parts, origin, multiple=32)
         self.largest_side = fixed_side
-        self.smallest_side = fixed_side or (_SMALLEST_SIDE if _pools(network) else 32)
+        self.smallest_side = _SMALLEST_SIDE if isinstance(network, smp.PAN | smp.PSPNet) else 32
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
         if self.largest_side:
@@ -31,10 +31,6 @@ class Smp(Model):
         encoded = features[1] if isinstance(features[1], tuple) else (features[1],)
         scores: Tensor = self.head(self.decoder(*encoded))
         return scores
-
-
-def _pools(network: Any) -> bool:
-    return isinstance(network, smp.PAN | smp.PSPNet)
 
 
 def build(config: ModelConfig, classes: int) -> Model:

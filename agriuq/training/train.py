@@ -12,7 +12,6 @@ import agriuq
 from agriuq.config import Config
 from agriuq.datasets import open_dataset
 from agriuq.datasets.splits import training_splits
-from agriuq.errors import UserError
 from agriuq.hardware import choose_hardware
 from agriuq.methods import find_method
 from agriuq.methods.cycles import Cycle
@@ -32,7 +31,6 @@ from agriuq.run import (
     describe_weights,
     fingerprint,
     new_tensors,
-    read_manifest,
     write_manifest,
     write_tensors,
 )
@@ -41,6 +39,7 @@ from agriuq.training.checkpoint import Checkpoint
 from agriuq.training.history import draw_curves, write_log
 from agriuq.training.loop import Loop, crop_size, member_file
 from agriuq.training.policies import build_policy
+from agriuq.training.resuming import earlier_attempt, require_same_inputs
 from agriuq.training.seeds import Use, derive_seed
 
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
@@ -48,7 +47,7 @@ _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "a
 
 def train(config: Config, out: Path, resume: bool = False, device: str = "auto") -> Run:
     """The manifest is written last, so a folder that has one holds a whole run."""
-    earlier = _earlier_attempt(config, out, resume)
+    earlier = earlier_attempt(config, out, resume)
     if (out / MANIFEST).exists():
         say(f"{out} is already finished.")
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)
@@ -85,9 +84,8 @@ def train(config: Config, out: Path, resume: bool = False, device: str = "auto")
         versions={"agriuq": agriuq.__version__} | {name: version(name) for name in _LIBRARIES},
         splits={name: [sample.name for sample in samples] for name, samples in splits.items()},
     )
-    if earlier and (earlier.splits, earlier.backbone) != (manifest.splits, manifest.backbone):
-        changed = "images" if earlier.splits != manifest.splits else "pretrained weights"
-        raise UserError(f"{out} was started on other {changed}. Restore them, or change --out.")
+    if earlier:
+        require_same_inputs(earlier, manifest, out)
     write_manifest(out / UNFINISHED / MANIFEST, manifest)
     if shared:
         write_tensors(out / SHARED, shared)
@@ -136,32 +134,3 @@ def _prepare(model: Model, config: Config) -> Model:
     crop = crop_size(config, model)
     prepare(model, config.method, torch.rand(min(2, config.train.batch_size), 3, crop, crop))
     return model
-
-
-def _earlier_attempt(config: Config, out: Path, resume: bool) -> Manifest | None:
-    """What `out` already holds, if this command may go on with it."""
-    finished, unfinished = out / MANIFEST, out / UNFINISHED / MANIFEST
-    if not finished.exists() and not unfinished.exists():
-        return None
-    if not resume:
-        state = (
-            "a finished run" if finished.exists() else "an unfinished run. Add --resume to go on"
-        )
-        raise UserError(f"{out} holds {state}. To train anew, change --out or delete that folder.")
-    earlier = read_manifest(finished if finished.exists() else unfinished)
-    then, now = _flat(earlier.config), _flat(config)
-    for key, value in now.items():
-        if str(then[key]) != str(value):
-            raise UserError(
-                f"{out} was started with {key}={then[key]}, not {value}. "
-                "Resume with the same settings, or change --out."
-            )
-    return earlier
-
-
-def _flat(config: Config) -> dict[str, object]:
-    flat: dict[str, object] = {}
-    for name, section in config.model_dump(mode="json").items():
-        keys = section.items() if isinstance(section, dict) else [("", section)]
-        flat |= {f"{name}.{key}".rstrip("."): value for key, value in keys}
-    return flat

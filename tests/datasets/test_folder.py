@@ -63,6 +63,14 @@ def test_ignored_codes_become_255(mask, codes, ignore, tmp_path):
     np.testing.assert_array_equal(labels_of(tmp_path, mask, codes, ignore=ignore), expected)
 
 
+def test_a_grey_palette_with_an_ignored_grey_is_read_or_refused_but_never_misread(tmp_path):
+    mask = palette_image(2 - LABELS, [[255] * 3, [1] * 3, [0] * 3])
+    found = labels_of(tmp_path, mask, (0, 1), ignore=255)
+    np.testing.assert_array_equal(found, np.where(LABELS == 2, 255, LABELS))
+    with pytest.raises(UserError, match="either could be the labels"):
+        labels_of(tmp_path, mask, (0, 1, 2), ignore=255)
+
+
 def test_pixels_without_image_data_are_ignored(tmp_path):
     found = labels_of(tmp_path, LABELS, image=np.dstack([IMAGE, GREYS[LABELS]]))
     np.testing.assert_array_equal(found, np.where(LABELS == 0, 255, LABELS))

@@ -1,0 +1,42 @@
+"""Whether a command may write to a folder that already holds a run."""
+
+from pathlib import Path
+
+from agriuq.config import Config
+from agriuq.errors import UserError
+from agriuq.run import MANIFEST, UNFINISHED, Manifest, read_manifest
+
+
+def earlier_attempt(config: Config, out: Path, resume: bool) -> Manifest | None:
+    """What `out` already holds, if this command may go on with it."""
+    finished, unfinished = out / MANIFEST, out / UNFINISHED / MANIFEST
+    if not finished.exists() and not unfinished.exists():
+        return None
+    if not resume:
+        state = (
+            "a finished run" if finished.exists() else "an unfinished run. Add --resume to go on"
+        )
+        raise UserError(f"{out} holds {state}. To train anew, change --out or delete that folder.")
+    earlier = read_manifest(finished if finished.exists() else unfinished)
+    then, now = _flat(earlier.config), _flat(config)
+    for key, value in now.items():
+        if str(then[key]) != str(value):
+            raise UserError(
+                f"{out} was started with {key}={then[key]}, not {value}. "
+                "Resume with the same settings, or change --out."
+            )
+    return earlier
+
+
+def require_same_inputs(earlier: Manifest, now: Manifest, out: Path) -> None:
+    if (earlier.splits, earlier.backbone) != (now.splits, now.backbone):
+        changed = "images" if earlier.splits != now.splits else "pretrained weights"
+        raise UserError(f"{out} was started on other {changed}. Restore them, or change --out.")
+
+
+def _flat(config: Config) -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for name, section in config.model_dump(mode="json").items():
+        keys = section.items() if isinstance(section, dict) else [("", section)]
+        flat |= {f"{name}.{key}".rstrip("."): value for key, value in keys}
+    return flat
