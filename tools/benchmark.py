@@ -25,7 +25,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--side", type=int, default=1232, help="of the mosaic, in pixels")
+    parser.add_argument("--side", type=int, default=1064, help="of the mosaic, in pixels")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
 

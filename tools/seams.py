@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("--picture", type=Path)
     parser.add_argument("--overlap", type=int)
-    parser.add_argument("--side", type=int, default=2400, help="of the mosaic, roughly")
+    parser.add_argument("--side", type=int, default=1700, help="of the mosaic, roughly")
     arguments = parser.parse_args()
 
     predictor = agriuq.load(arguments.run, overlap=arguments.overlap)

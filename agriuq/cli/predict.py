@@ -19,7 +19,7 @@ def predict(
     ] = False,
     tile: Annotated[int | None, typer.Option(help="A tile's side in pixels.")] = None,
     overlap: Annotated[
-        int | None, typer.Option(help="Pixels that tiles share; by default a quarter of a tile.")
+        int | None, typer.Option(help="Pixels that neighbouring tiles share.")
     ] = None,
     bands: Annotated[
         str | None, typer.Option(metavar="R,G,B", help="The red, green and blue bands, from 1.")

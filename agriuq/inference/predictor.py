@@ -104,5 +104,8 @@ def open_predictor(
         members = run.load_members(str(weights) if weights else None)
     tile, overlap = config.predict.tile, config.predict.overlap
     tile = min(tile, members[0].largest_side or tile)
-    overlap = tile // 4 if overlap is None else min(overlap, tile * 3 // 4)
+    if overlap is None:
+        # A tile's uncertainty is raised for some 40 pixels from its edge; those must fade out.
+        overlap = min(128, tile * 3 // 8)
+    overlap = min(overlap, tile * 3 // 4)
     return Predictor(run, Ensemble(members, hardware), Tiling(tile, overlap))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import rasterio.warp
+from rasterio._err import CPLE_BaseError
 from rasterio.enums import MaskFlags
 from rasterio.errors import RasterioError
 
@@ -95,7 +96,7 @@ def _ground_resolution(dataset: Any) -> float | None:
     xs, ys = dataset.xy([row, row + 1, row], [column, column, column + 1])
     try:
         moved = rasterio.warp.transform(dataset.crs, _EARTH_CENTRED_METRES, xs, ys, [0, 0, 0])
-    except Exception:  # Coordinates outside their CRS; rasterio keeps that error's class private.
+    except CPLE_BaseError:  # The coordinates lie outside their CRS.
         return None
     here, below, beside = np.transpose(moved)
     metres = float(np.linalg.norm(np.cross(below - here, beside - here)) ** 0.5)
