@@ -73,7 +73,9 @@ def read_labels(path: Path, image: Path, config: DataConfig) -> Labels:
         # A palette's index says nothing about a class that is given by its colour.
         indices = [v if v in ignore or not mask.is_palette else None for v in mask.values]
         table = look_up(mask.colours, indices, greys)
-    elif mask.is_palette and None not in by_grey and len(set(greys)) == len(greys):
+    elif not mask.is_palette:
+        table = look_up(mask.values, mask.colours, greys)  # A 1-bit mask's 1 is also 255.
+    elif None not in by_grey and len(set(greys)) == len(greys):
         # PNG optimisers turn a grey mask into a palette of greys, in an order of their own.
         if IGNORE in by_grey and by_grey != table and None not in look_up(mask.values):
             raise UserError(
