@@ -6,14 +6,19 @@ from typing import TYPE_CHECKING, Any
 from agriuq.errors import UserError
 
 if TYPE_CHECKING:
+    from agriuq.adapting.adapt import adapt
     from agriuq.inference.predictor import load
     from agriuq.uncertainty import Prediction
 
 __version__ = "0.1.0"
-__all__ = ["Prediction", "UserError", "__version__", "load"]
+__all__ = ["Prediction", "UserError", "__version__", "adapt", "load"]
 
 # Imported on first use, so that `agriuq --help` does not wait for torch.
-_HOMES = {"load": "agriuq.inference.predictor", "Prediction": "agriuq.uncertainty"}
+_HOMES = {
+    "adapt": "agriuq.adapting.adapt",
+    "load": "agriuq.inference.predictor",
+    "Prediction": "agriuq.uncertainty",
+}
 
 
 def __getattr__(name: str) -> Any:

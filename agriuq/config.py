@@ -43,6 +43,7 @@ def _names(value: Any) -> Any:
 MaskCode = Annotated[int | Colour, BeforeValidator(_mask_code)]
 Name = Annotated[str, BeforeValidator(_name)]
 Role = Literal["mlp", "attention", "attention_out", "decoder"]
+Task = Literal["segmentation", "classification"]
 
 
 class Section(BaseModel):
@@ -65,6 +66,7 @@ class DataConfig(Section):
         "auto"
     )
     ground_resolution: float | None = Field(default=None, gt=0)
+    split_seed: int | None = Field(default=None, ge=0, lt=2**32)
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -102,7 +104,7 @@ class ModelConfig(Section):
 
 class MethodConfig(Section):
     name: Name = "st_lora"
-    members: int = Field(default=4, ge=1, le=64)
+    members: int = Field(default=4, ge=1, le=128)
     rank: int = Field(default=8, ge=1)
     alpha: float | None = Field(default=None, gt=0)
     dropout: float = Field(default=0.1, ge=0, lt=1)
@@ -110,6 +112,14 @@ class MethodConfig(Section):
     blocks: int | None = Field(default=None, ge=1)
     dropped_cycles: int = Field(default=1, ge=0, le=64)
     policies: Annotated[list[str], BeforeValidator(_names), Field(min_length=1)] = ["basic"]
+    gain: float = Field(default=10.0, gt=0)
+    sigma: float = Field(default=0.1, ge=0, le=10)
+    adapters: int = Field(default=1, ge=1, le=64)
+    euler_steps: int = Field(default=2, ge=1, le=64)
+    kl_weight: float = Field(default=0.01, ge=0)
+    kl_warmup: float = Field(default=0.5, ge=0, le=1)
+    from_scratch: bool = False
+    spectral_bound: float = Field(default=3.0, gt=0)
 
 
 class TrainConfig(Section):
@@ -124,22 +134,27 @@ class TrainConfig(Section):
     precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(_name)] = "auto"
 
 
+def widest_overlap(tile: int) -> int:
+    return tile * 3 // 4
+
+
 class PredictConfig(Section):
     tile: int = Field(default=512, ge=32, le=4096)
     overlap: int | None = Field(default=None, ge=0)
+    deterministic: bool = False
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:
-        if self.overlap is not None and self.overlap > self.tile * 3 // 4:
+        if self.overlap is not None and self.overlap > widest_overlap(self.tile):
             raise ValueError(
                 f"an overlap of {self.overlap} is too much for tiles of {self.tile}. "
-                f"Keep it to {self.tile * 3 // 4} or less"
+                f"Keep it to {widest_overlap(self.tile)} or less"
             )
         return self
 
 
 class Config(Section):
-    task: Annotated[Literal["segmentation"], BeforeValidator(_name)] = "segmentation"
+    task: Annotated[Task, BeforeValidator(_name)] = "segmentation"
     seed: int = Field(default=0, ge=0, lt=2**32)
     data: DataConfig
     model: ModelConfig = ModelConfig()

@@ -37,6 +37,11 @@ def drawing(width: float, height: float) -> Iterator[Figure]:
         yield Figure((width, height), layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.1))
 
 
+def aspect(height: int, width: int) -> float:
+    """Height over width, kept to what a page can hold."""
+    return min(max(height / width, 0.3), 1.4)
+
+
 def save_png(figure: Figure, path: Path) -> None:
     with replacing(path) as partial:
         figure.savefig(partial, format="png")

@@ -1,8 +1,10 @@
 """Writing files so that an interruption leaves nothing that looks finished."""
 
+import csv
+import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,6 +26,23 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n")):
+            return f"'{value}"
+        return f"{value:.8g}" if isinstance(value, float) else value
+
+    columns, text = list({column: None for row in rows for column in row}), io.StringIO()
+    lines: list[Sequence[object]] = [
+        columns,
+        *([row.get(column) for column in columns] for row in rows),
+    ]
+    csv.writer(text).writerows([cell(value) for value in line] for line in lines)
+    write_text(path, text.getvalue())
 
 
 def write_json(path: Path, value: object) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from pydantic import BaseModel, ValidationError
 from safetensors.torch import load, save
 from torch import Tensor
@@ -14,13 +15,15 @@ from agriuq.classes import Class
 from agriuq.config import Config
 from agriuq.errors import UserError, first_line, some
 from agriuq.files import replacing, write_json
-from agriuq.methods.members import restore
+from agriuq.methods.members import restore, select
 from agriuq.models import build_model
 from agriuq.models.base import Model
+from agriuq.models.density import Density
 
 FORMAT_VERSION = 1
 MANIFEST = "agriuq.json"
 SHARED = "shared.safetensors"
+DENSITY = "density.safetensors"
 UNFINISHED = ".unfinished"
 
 
@@ -33,7 +36,7 @@ class Member(Weights):
     step: int
     policy: str
     place: int = 0
-    """Among the members that share its file."""
+    """Which of the sets of tensors in its file it is."""
     seed: int = 0
     """For a method that draws its members."""
 
@@ -64,6 +67,7 @@ class Manifest(BaseModel):
     backbone: Backbone
     members: list[Member] = []
     shared: Weights | None = None
+    density: Weights | None = None
     trained_parameters: int
     total_parameters: int
     training_seconds: float = 0
@@ -94,17 +98,26 @@ class Run:
         then = Path(self.manifest.started_in) / Path(name).expanduser()
         return str(then) if then.exists() else name
 
-    def load_members(self, weights: str | None = None, merge: bool = True) -> list[Model]:
-        """The members as models. A tensor in which they agree is one object in all of them."""
+    @property
+    def files(self) -> list[Weights]:
+        """Each file of tensors, once."""
+        manifest = self.manifest
+        listed = [*manifest.members, manifest.shared, manifest.density]
+        return list({entry.file: entry for entry in listed if entry}.values())
+
+    def members(self, deterministic: bool = False) -> list[Member]:
+        """Without their noise, all draws from one set of tensors are one member."""
+        distinct = {(member.file, member.place): member for member in self.manifest.members}
+        return list(distinct.values()) if deterministic else self.manifest.members
+
+    def load_backbone(self, weights: str | None = None) -> Model:
+        """The model before training, from the checkpoint that the run was trained on."""
         manifest = self.manifest
         config = manifest.config
-        shared = load(self.read(manifest.shared)) if manifest.shared else {}
-        members = [load(self.read(member)) for member in manifest.members]
         if config.model.weights is not None:
             weights = weights or self.locate(config.model.weights)
-        backbone = build_model(
-            config.model.model_copy(update={"weights": weights}), len(manifest.classes)
-        )
+        model = config.model.model_copy(update={"weights": weights})
+        backbone = build_model(model, len(manifest.classes), config.task)
         if fingerprint(backbone) != manifest.backbone.fingerprint:
             raise UserError(
                 f"{weights} holds other weights than {self.path} was trained on. "
@@ -113,19 +126,38 @@ class Run:
         # The run's own scaling holds, even if the checkpoint's folder has lost its preprocessor.
         backbone.mean.copy_(backbone.mean.new_tensor(manifest.scaling.mean).view(-1, 1, 1))
         backbone.std.copy_(backbone.std.new_tensor(manifest.scaling.std).view(-1, 1, 1))
+        return backbone
+
+    def load_members(
+        self, weights: str | None = None, merge: bool = True, deterministic: bool = False
+    ) -> list[Model]:
+        """The members as models. A tensor in which they agree is one object in all of them."""
+        method, members = self.manifest.config.method, self.members(deterministic)
+        shared = self.tensors(self.manifest.shared)
+        files = {file: self.tensors(m) for file, m in {m.file: m for m in members}.items()}
+        backbone = self.load_backbone(weights)
+        stored = {key.rpartition(".")[0] for key in [*shared, *files[members[0].file]]}
         try:
-            if lost := sorted(new_tensors(backbone).keys() - shared.keys() - members[0].keys()):
+            if lost := [k for k in new_tensors(backbone) if k.rpartition(".")[0] not in stored]:
                 raise KeyError(some(lost, 3))
-            backbone = restore(backbone, config.method, shared)
+            backbone = restore(backbone, method, shared)
+            models = {file: restore(backbone, method, tensors) for file, tensors in files.items()}
             return [
-                restore(backbone, config.method, tensors, member.place, member.seed, merge)
-                for member, tensors in zip(manifest.members, members, strict=True)
+                select(models[m.file], m.place, None if deterministic else m.seed, merge)
+                for m in members
             ]
-        except (KeyError, AttributeError) as error:
+        except (KeyError, AttributeError, IndexError) as error:
             raise UserError(
                 f"{self.path} does not fit the model that its config builds ({error}). Undo any "
                 f"edit to {MANIFEST}, or install the library versions that it lists."
             ) from error
+
+    def load_density(self, device: torch.device) -> Density | None:
+        tensors = self.tensors(self.manifest.density)
+        return Density(**{key: t.to(device) for key, t in tensors.items()}) if tensors else None
+
+    def tensors(self, weights: Weights | None) -> dict[str, Tensor]:
+        return load(self.read(weights)) if weights else {}
 
     def read(self, weights: Weights) -> bytes:
         path = self.path / weights.file

@@ -15,6 +15,10 @@ BANDS = ("confidence", "total", "aleatoric", "epistemic", "variance")
 Floats = NDArray[np.float32]
 
 
+def band_names(ddu: bool) -> tuple[str, ...]:
+    return (*BANDS, "ddu") if ddu else BANDS
+
+
 def summarise(log_p: Tensor, keep_members: bool = False) -> Tensor:
     """The layers that may be blended across tiles: p̄, epistemic, variance and, if asked, each p_m.
 
@@ -39,7 +43,10 @@ def entropy(p: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """What an ensemble says of an image. Maps are `(height, width)`, and NaN on nodata."""
+    """What an ensemble says of an image. Maps are `(height, width)`, and NaN on nodata.
+
+    In classification they have no axes, and the probabilities are `(classes)`.
+    """
 
     probabilities: Floats
     """The members' mean, `(classes, height, width)`."""
@@ -47,6 +54,12 @@ class Prediction:
     """Mutual information: the part of the total that is disagreement between members."""
     variance: Floats
     """The members' variance, summed over classes."""
+    ddu: Floats | None = None
+    """Of a DDU run: the negative log density of the features. Higher is less like training."""
+
+    def bands(self) -> dict[str, Floats]:
+        """The uncertainties, by the names that they have in every output."""
+        return {name: getattr(self, name) for name in band_names(self.ddu is not None)}
 
     @cached_property
     def valid(self) -> NDArray[np.bool_]:
@@ -73,8 +86,12 @@ class Prediction:
         return self.total - self.epistemic
 
 
-def unpack(layers: Floats, classes: int) -> tuple[Prediction, Floats]:
-    """One image's layers from `summarise`, as a prediction and `(members, classes, ...)`."""
+def unpack(layers: Floats, classes: int, ddu: bool = False) -> tuple[Prediction, Floats]:
+    """One image's layers from `summarise`, as a prediction and `(members, classes, ...)`.
+
+    With `ddu`, that score is one more layer at the end.
+    """
+    score, layers = (layers[-1], layers[:-1]) if ddu else (None, layers)
     mean, (epistemic, variance), members = np.split(layers, [classes, classes + 2])
     members = members.reshape(len(members) // classes, *mean.shape)
-    return Prediction(mean.clip(0, 1), epistemic, variance), members
+    return Prediction(mean.clip(0, 1), epistemic, variance, score), members

@@ -15,6 +15,12 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    splits = {"train": 4, "val": 2, "test": 6}
+    return tiny.write_class_folders(tmp_path_factory.mktemp("photos"), splits)
+
+
+@pytest.fixture(scope="session")
 def run(tmp_path_factory, data, models):
     """A small ensemble that has learnt something. Tests must leave it as it is."""
     more = "train.steps=60", "method.members=3", "method.blocks=2", "train.head_lr=0.01"

@@ -1,9 +1,12 @@
 """Tiny synthetic data and models, and ways to run the command line."""
 
 import contextlib
+import csv
 import io
 import json
 import os
+import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +45,8 @@ MASK2FORMER = {
     "train_num_points": 256,
 }
 SMP = {"encoder_name": "tu-test_resnet", "decoder_channels": [16, 16, 16, 16, 16]}
+RESNET = {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1, 1, 1, 1]}
+COLOURS = np.uint8([[190, 60, 60], [60, 190, 60], [60, 60, 190]])
 STAGES = ["stage1", "stage2", "stage3", "stage4"]
 PLACE = {"crs": "EPSG:32632", "transform": rasterio.Affine(0.01, 0, 500_000, 0, -0.01, 5_600_000)}
 
@@ -56,11 +61,15 @@ def save_checkpoints(folder):
         "mask2former": hf.Mask2FormerForUniversalSegmentation(
             hf.Mask2FormerConfig(backbone_config=swin, **MASK2FORMER)
         ),
+        "hf": hf.ConvNextModel(hf.ConvNextConfig(hidden_sizes=[8, 8, 16, 16], depths=[1, 1, 1, 1])),
     }
     for family, network in networks.items():
         network.save_pretrained(folder / family)
     sections = {family: {"family": family, "weights": str(folder / family)} for family in networks}
-    return sections | {"smp": {"family": "smp", "weights": None, "options": SMP}}
+    return sections | {
+        "smp": {"family": "smp", "weights": None, "options": SMP},
+        "timm": {"family": "timm", "weights": None, "architecture": "test_resnet"},
+    }
 
 
 def save(path, pixels, **options):
@@ -77,6 +86,21 @@ def write_dataset(root, splits, size=(80, 96)):
             image, labels = draw_field(*size, seed := next(seeds))
             save(root / "images" / split / f"{seed:03}.png", image)
             save(root / "masks" / split / f"{seed:03}.png", labels)
+    return root
+
+
+def draw_photo(label, seed, size=(40, 48)):
+    """Noise around the colour of its class."""
+    noise = np.random.default_rng(seed).integers(-50, 50, (*size, 3))
+    return np.uint8(COLOURS[label] + noise)
+
+
+def write_class_folders(root, splits):
+    """`splits` gives the number of photos of each class in each folder; "" is no folder."""
+    seeds = iter(range(1000))
+    for split, count in splits.items():
+        for label, name in count * list(enumerate(["blight", "healthy", "rust"])):
+            save(root / split / name / f"{(seed := next(seeds)):03}.png", draw_photo(label, seed))
     return root
 
 
@@ -105,6 +129,14 @@ def read_json(path):
     return json.loads(path.read_text())
 
 
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+CLASSIFY = "task=classification", "data.classes=null", "train.crop=32"
+
+
 def settings(root, model, *assignments):
     base = {
         "data": {"root": str(root), "classes": list(CLASSES)},
@@ -130,6 +162,20 @@ def real_data(name):
     if not path.exists():
         pytest.skip(f"{name} is not in data/ or in the folder that AGRIUQ_DATA names")
     return path
+
+
+def open_page(path, profile):
+    """The page as Chromium has built it, which must have logged nothing."""
+    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    flags = """headless disable-gpu disable-quic no-first-run disable-background-networking
+        disable-component-update disable-sync enable-logging=stderr dump-dom"""
+    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={profile}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        command.append("--no-sandbox")
+    opened = subprocess.run([*command, path.as_uri()], capture_output=True, text=True, timeout=120)
+    assert "CONSOLE" not in opened.stderr
+    return opened.stdout
 
 
 @dataclass

@@ -15,7 +15,7 @@ from photo_mosaic import lay_mosaic
 
 from agriuq.hardware import choose_hardware
 from agriuq.inference.ensemble import Ensemble
-from agriuq.inference.predictor import Predictor, open_predictor
+from agriuq.inference.predictor import PixelPredictor, load
 from agriuq.mapping.maps import Mapper
 from agriuq.rasters.reading import open_image
 from agriuq.run import Run
@@ -30,13 +30,14 @@ def main() -> None:
     arguments = parser.parse_args()
 
     run, hardware = Run.open(arguments.run), choose_hardware(training=False)
-    fast = open_predictor(run)
+    fast = load(run.path)
+    assert isinstance(fast, PixelPredictor), "give a segmentation run"
     plain = Ensemble(run.load_members(merge=False), hardware)
     plain.shared_stages = 0
     predictors = {
-        "one member": Predictor(run, Ensemble(run.load_members()[-1:], hardware), fast.tiling),
+        "one member": PixelPredictor(run, Ensemble(run.load_members()[-1:], hardware), fast.tiling),
         "the ensemble": fast,
-        "the ensemble, unmerged and unshared": Predictor(run, plain, fast.tiling),
+        "the ensemble, unmerged and unshared": PixelPredictor(run, plain, fast.tiling),
     }
     mosaic = lay_mosaic(arguments.photos, arguments.side)
     seconds: dict[str, list[float]] = {name: [] for name in predictors}
@@ -51,7 +52,7 @@ def main() -> None:
         for name, predictor in arguments.repeats * list(predictors.items()):
             began = time.perf_counter()
             with open_image(path) as source:
-                mapper = Mapper(predictor, run.manifest, Path(folder))
+                mapper = Mapper(predictor, Path(folder))
                 mapper.write(path, source, "maps", advance=lambda amount=1, note="": None)
             seconds[name].append(time.perf_counter() - began)
 

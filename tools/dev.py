@@ -49,6 +49,10 @@ def test(*arguments: str) -> None:
     run("mypy")
     run("lint-imports")
     selection = [] if "--slow" in arguments else ["-m", "not slow"]
+    # Tiny models gain nothing from threads, so the whole suite takes a process for each core.
+    if set(arguments) <= {"--slow"}:
+        selection += ["-n", str(min(os.cpu_count() or 1, 4)), "--dist", "worksteal"]
+        os.environ["OMP_NUM_THREADS"] = "1"
     run("pytest", *selection, *(argument for argument in arguments if argument != "--slow"))
 
 

@@ -12,6 +12,7 @@ from photo_mosaic import lay_mosaic
 
 import agriuq
 from agriuq.figures import drawing, save_png, show_uncertainty
+from agriuq.inference.predictor import PixelPredictor
 
 
 def main() -> None:
@@ -24,6 +25,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     predictor = agriuq.load(arguments.run, overlap=arguments.overlap)
+    assert isinstance(predictor, PixelPredictor), "give a segmentation run"
     tiling = predictor.tiling
     stride = tiling.tile - tiling.overlap
     side, shift = tiling.tile + arguments.side // stride * stride, stride // 2

@@ -1,40 +1,66 @@
-"""Low-rank adaptation (Hu et al., 2021)."""
+"""Low-rank adaptation (Hu et al., 2021), alone and as LoRA-Ensemble (Halbheer et al., 2024)."""
 
-import torch.nn.functional as F
+from abc import abstractmethod
+
+import torch
 from torch import Tensor, nn
 
 from agriuq.adapters.core import Adapter, Layer
 
 
-class LoRA(Adapter):
-    """y = W₀x + (α/r)·B·A·dropout(x), with B starting at 0.
+class LowRank(Adapter):
+    """W = W₀ + B·A, where a subclass gives the two factors. A rank above the layer's is clipped."""
 
-    A rank above the layer's size is clipped, and α/r stays what was asked for.
-    """
-
-    def __init__(self, base: Layer, rank: int, alpha: float, dropout: float = 0.0) -> None:
-        super().__init__(base)
-        outputs, inputs = base.weight.flatten(1).shape
-        r = min(rank, outputs, inputs)
-        self.A = nn.Parameter(nn.init.kaiming_uniform_(base.weight.new_empty(r, inputs), 5**0.5))
-        self.B = nn.Parameter(base.weight.new_zeros(outputs, r))
-        self.scale = alpha / rank
+    def __init__(self, base: Layer, rank: int, sets: int = 1, dropout: float = 0.0) -> None:
+        super().__init__(base, sets)
+        self.outputs, self.inputs = base.weight.flatten(1).shape
+        self.rank = min(rank, self.outputs, self.inputs)
         self.dropout = nn.Dropout(dropout)
 
+    @abstractmethod
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """`(outputs, r)` and `(r, inputs)`, with the sets in front while members are stacked."""
+
     def adapt(self, W0: Tensor) -> Tensor:
-        return W0 + self.scale * self.B @ self.A
+        B, A = self.factors()
+        return B @ A if "weight" in self.replaces else W0 + B @ A
 
     def forward(self, x: Tensor) -> Tensor:
-        base, A, B = self.base, self.A, self.scale * self.B
-        if type(base) is nn.Linear:
-            update = F.linear(F.linear(self.dropout(x), A), B)
-        elif type(base) is nn.Conv2d and base.groups == 1:
-            kernels = A.view(-1, *base.weight.shape[1:])
-            update = F.conv2d(
-                base._conv_forward(self.dropout(x), kernels, None), B[..., None, None]
-            )
-        else:
-            # Groups do not factor, and a subclass may pad or rescale: go through the weight.
+        if not self.factorable or (self.place is None and isinstance(self.base, nn.Conv2d)):
             return super().forward(x)
-        y: Tensor = base(x) + update
+        B, A = self.factors()
+        if self.place is None:
+            rows = self.dropout(x).movedim(self.batch_axis, 0)
+            update = rows.reshape(self.sets, -1, self.inputs) @ A.mT @ B.mT
+            update = update.view(*rows.shape[:-1], self.outputs).movedim(0, self.batch_axis)
+        else:
+            update = self.up(self.down(self.dropout(x), A), B)
+        y: Tensor = self.add_bias(update) if "weight" in self.replaces else self.base(x) + update
         return y
+
+
+class LoRA(LowRank):
+    """y = W₀x + (α/r)·B·A·dropout(x), with B starting at 0. Clipping r leaves α/r as asked."""
+
+    def __init__(self, base: Layer, rank: int, alpha: float, dropout: float = 0.0) -> None:
+        super().__init__(base, rank, dropout=dropout)
+        A = base.weight.new_empty(self.rank, self.inputs)
+        self.A = nn.Parameter(nn.init.kaiming_uniform_(A, 5**0.5))
+        self.B = nn.Parameter(base.weight.new_zeros(self.outputs, self.rank))
+        self.scale = alpha / rank
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return self.scale * self.B, self.A
+
+
+class LoRAEnsemble(LowRank):
+    """W_m = W₀ + B_m·A_m, without scaling. A starts Xavier-uniform with a gain, and B at 0."""
+
+    def __init__(self, base: Layer, rank: int, sets: int, gain: float) -> None:
+        super().__init__(base, rank, sets)
+        A = [base.weight.new_empty(self.rank, self.inputs) for _ in range(sets)]
+        self.A = nn.Parameter(torch.stack([nn.init.xavier_uniform_(A_m, gain) for A_m in A]))
+        self.B = nn.Parameter(base.weight.new_zeros(sets, self.outputs, self.rank))
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return self.own(self.B), self.own(self.A)

@@ -7,11 +7,19 @@ from typing import Annotated
 import typer
 
 import agriuq
-from agriuq.cli import demo, evaluate, info, predict, train
+from agriuq.cli import compare, demo, evaluate, info, predict, sweep, train
 from agriuq.errors import UserError, first_line
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo.demo, train.train, evaluate.evaluate, predict.predict, info.info):
+for command in (
+    demo.demo,
+    train.train,
+    evaluate.evaluate,
+    predict.predict,
+    compare.compare,
+    sweep.sweep,
+    info.info,
+):
     app.command(no_args_is_help=command is not demo.demo)(command)
 
 

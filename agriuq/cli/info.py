@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from typing import Annotated
 
 import typer
@@ -24,6 +25,7 @@ def info(
         return
     metres = manifest.ground_resolution
     rows = {
+        "task": config.task,
         "method": config.method.name,
         "model": f"{config.model.family}, {config.model.weights or 'random weights'}",
         "classes": ", ".join(f"{index} {name}" for index, name in enumerate(saved.class_names)),
@@ -34,8 +36,13 @@ def info(
         f"{manifest.total_parameters:,}",
         "training": f"{manifest.training_seconds / 60:.1f} minutes on {manifest.hardware}",
     }
-    for number, (member, size) in enumerate(zip(manifest.members, sizes, strict=True), start=1):
-        rows[f"member {number}"] = f"step {member.step}, {member.policy}, {size / 1e6:.1f} MB"
+    files = Counter(member.file for member in manifest.members)
+    first = 0
+    for count in files.values():
+        member, size = manifest.members[first], sizes[first]
+        title = f"member {first + 1}" if count == 1 else f"members {first + 1} to {first + count}"
+        rows[title] = f"step {member.step}, {member.policy}, {size / 1e6:.1f} MB"
+        first += count
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
     table.add_column(overflow="fold")

@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -29,23 +30,39 @@ def predict(
     weights: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Where the run's backbone is, if it moved.")
     ] = None,
+    deterministic: Annotated[
+        bool | None,
+        typer.Option("--deterministic/--stochastic", help="Hold random layers at their means."),
+    ] = None,
 ) -> None:
-    """Write class and uncertainty maps for photos and mosaics."""
+    """Write class and uncertainty maps or, with a classifier, predictions.csv."""
     from agriuq.mapping.inputs import find_inputs
 
     if bands is not None and not re.fullmatch(r"[1-9]\d*(, ?[1-9]\d*){2}", bands):
         raise UserError(f"--bands {bands} is not three band numbers from 1. Write --bands 3,2,1.")
     files = find_inputs(inputs)
 
-    from agriuq.inference.predictor import open_predictor
+    from agriuq.inference.predictor import ImagePredictor, PixelPredictor, load
     from agriuq.mapping.batch import map_inputs
     from agriuq.mapping.maps import Mapper
-    from agriuq.run import Run
+    from agriuq.mapping.photos import TABLE, classify_inputs
 
-    saved = Run.open(run)
-    predictor = open_predictor(saved, device, precision, tile, overlap, weights)
-    mapper = Mapper(predictor, saved.manifest, out, probabilities)
-    summaries = map_inputs(mapper, files, [int(b) for b in bands.split(",")] if bands else None)
+    order = [int(band) for band in bands.split(",")] if bands else None
+    predictor = load(
+        run,
+        device=device,
+        precision=precision,
+        tile=tile,
+        overlap=overlap,
+        weights=weights,
+        deterministic=deterministic,
+    )
+    if isinstance(predictor, ImagePredictor):
+        counts = Counter(classify_inputs(predictor, files, out, order, probabilities))
+        print(f"{out / TABLE}: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")
+        return
+    assert isinstance(predictor, PixelPredictor)
+    summaries = map_inputs(Mapper(predictor, out, probabilities), files, order)
     for stem, summary in summaries.items():
         cover = [
             f"{name} {share:.1%}" for name, share in summary.cover.items() if share is not None

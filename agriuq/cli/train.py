@@ -1,13 +1,12 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import Assignments, Device, OutFolder
+from agriuq.cli.options import Assignments, ConfigFile, Device, OutFolder
 
 
 def train(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file; see configs/.")],
+    config: ConfigFile,
     out: OutFolder,
     assignments: Assignments = None,
     resume: Annotated[

@@ -17,6 +17,12 @@ from agriuq.rasters.source import Pixels
 Labels = NDArray[np.uint8]
 SPLITS = ("train", "val", "test")
 UNSPLIT = "all"
+SPLIT_NAMES = {split: split for split in SPLITS} | {
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "testing": "test",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +30,10 @@ class Example:
     pixels: Pixels
     """uint8 `(height, width, 3)`."""
     labels: Labels
-    """Class indices `(height, width)`; 255 where ignored, and where the image has no data."""
+    """Class indices `(height, width)`; 255 where ignored, and where the image has no data.
+
+    In classification, one index with no axes.
+    """
     valid: NDArray[np.bool_]
     ground_resolution: float | None
 
@@ -45,13 +54,16 @@ class Sample:
         if pixels.dtype != np.uint8:
             raise UserError(f"{self.image} holds {pixels.dtype}. Convert labelled images to 8-bit.")
         labels = self.read_labels()
-        if labels.shape != valid.shape:
+        if labels.ndim and labels.shape != valid.shape:
             raise UserError(
                 f"{self.image} is {source.width}×{source.height}, but its labels in "
                 f"{self.label_file} are {labels.shape[1]}×{labels.shape[0]}. "
                 "Export the labels at the image's size."
             )
-        labels = np.where(valid, labels, np.uint8(IGNORE))
+        if labels.ndim:
+            labels = np.where(valid, labels, np.uint8(IGNORE))
+        elif not valid.any():
+            raise UserError(f"{self.image} is all transparent or nodata. Move it away.")
         return Example(pixels * valid[..., None], labels, valid, source.ground_resolution)
 
 

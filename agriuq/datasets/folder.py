@@ -7,6 +7,7 @@ from pathlib import Path
 from agriuq.classes import Class, default_colour
 from agriuq.config import DataConfig
 from agriuq.datasets.base import (
+    SPLIT_NAMES,
     SPLITS,
     UNSPLIT,
     Dataset,
@@ -21,12 +22,6 @@ from agriuq.rasters.reading import list_images
 LAYOUT = """\
   images/[train|val|test/]NAME.jpg
   masks/[train|val|test/]NAME.png     (or labels/)"""
-_SPLIT_NAMES = {split: split for split in SPLITS} | {
-    "training": "train",
-    "valid": "val",
-    "validation": "val",
-    "testing": "test",
-}
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
@@ -73,7 +68,7 @@ def _by_name(folder: Path | None) -> dict[tuple[str, ...], Path]:
     files: dict[tuple[str, ...], Path] = {}
     for path in list_images(folder) if folder else []:
         first, *rest = path.relative_to(folder or "").with_suffix("").as_posix().lower().split("/")
-        name = (_SPLIT_NAMES.get(first, first) if rest else first, *rest)
+        name = (SPLIT_NAMES.get(first, first) if rest else first, *rest)
         if files.setdefault(name, path) != path:
             raise UserError(f"{files[name]} and {path} have the same name. Rename or remove one.")
     return files

@@ -4,41 +4,56 @@ from typing import Any
 
 from agriuq.evaluation.evaluate import Evaluation
 from agriuq.metrics.scores import Scores, Trust
+from agriuq.metrics.tallies import tally_scores
 from agriuq.run import Run
 
 _OF_PIXELS = ("accuracy", "nll", "brier", "error_auroc")
 _OF_BINS = ("ece", "mce", "ace", "mace")
 
 
-def metrics(run: Run, evaluation: Evaluation) -> dict[str, Any]:
+def metrics(run: Run, evaluation: Evaluation, deterministic: bool) -> dict[str, Any]:
     names, ensemble, selection = run.class_names, evaluation.ensemble, evaluation.selection
     notes = list(selection.notes)
+    if len(evaluation.members) < len(run.manifest.members):
+        notes.append("Prediction is deterministic: the random layers are at their means.")
     if len(evaluation.members) == 1:
-        notes.append("The run has one member, and none to disagree with: epistemic is 0.")
+        notes.append("There is one member, and none to disagree with: epistemic is 0.")
+    unit = "images" if run.manifest.config.task == "classification" else "pixels"
     by_class = zip(names, ensemble.by_class, strict=True)
-    members = zip(run.manifest.members, evaluation.members, strict=True)
+    members = zip(run.members(deterministic), evaluation.members, strict=True)
     return {
         "split": selection.split,
         "images": len(selection.samples),
-        **_scores(ensemble, names),
-        "by_predicted_class": {name: _trust(trust) for name, trust in by_class},
+        **_scores(ensemble, names, unit),
+        "disagreement": float(tally_scores(evaluation.tallies.sum(0))["disagreement"]),
+        "by_predicted_class": {name: _trust(trust, unit) for name, trust in by_class},
         "confusion": ensemble.overlap.matrix,
-        "members": [{"policy": m.policy, **_scores(scores, names)} for m, scores in members],
+        "members": [{"policy": m.policy, **_scores(scores, names, unit)} for m, scores in members],
         "notes": notes,
     }
 
 
-def _scores(scores: Scores, names: list[str]) -> dict[str, Any]:
+def _scores(scores: Scores, names: list[str], unit: str) -> dict[str, Any]:
+    overlap = scores.overlap
+    found = {
+        "macro_f1": overlap.macro_f1,
+        "f1": dict(zip(names, overlap.f1, strict=True)),
+        **_trust(scores.everything, unit),
+    }
+    if unit == "images":
+        return found
+    iou = dict(zip(names, overlap.iou, strict=True))
     return {
-        "miou": scores.overlap.miou,
-        "iou": dict(zip(names, scores.overlap.iou, strict=True)),
-        **_trust(scores.everything),
-        "foreground": _trust(scores.foreground),
+        "miou": overlap.miou,
+        "iou": iou,
+        **found,
+        "foreground": _trust(scores.foreground, unit),
     }
 
 
-def _trust(trust: Trust | None) -> dict[str, float | None]:
+def _trust(trust: Trust | None, unit: str) -> dict[str, float | None]:
     if trust is None:
-        return {"pixels": 0} | dict.fromkeys(_OF_PIXELS + _OF_BINS)
-    of_pixels = {key: getattr(trust, key) for key in ("pixels", *_OF_PIXELS)}
-    return of_pixels | {key: getattr(trust.calibration, key) for key in _OF_BINS}
+        return {unit: 0} | dict.fromkeys(_OF_PIXELS + _OF_BINS)
+    of_pixels = {key: getattr(trust, key) for key in _OF_PIXELS}
+    of_bins = {key: getattr(trust.calibration, key) for key in _OF_BINS}
+    return {unit: trust.pixels} | of_pixels | of_bins

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from agriuq.files import write_json
-from agriuq.inference.predictor import Predictor
+from agriuq.inference.predictor import PixelPredictor
 from agriuq.mapping.preview import draw_preview
 from agriuq.mapping.styles import write_class_style, write_ramp_style
 from agriuq.progress import Advance
@@ -18,7 +18,7 @@ from agriuq.rasters.source import Source
 from agriuq.rasters.thumbnail import Thumbnails
 from agriuq.rasters.writing import raster_writer
 from agriuq.run import Manifest
-from agriuq.uncertainty import BANDS
+from agriuq.uncertainty import BANDS, band_names
 
 _PREVIEW_SIDE = 800
 _RESOLUTION_TOLERANCE = 1.5
@@ -36,10 +36,13 @@ class Summary:
 
 @dataclass(frozen=True)
 class Mapper:
-    predictor: Predictor
-    manifest: Manifest
+    predictor: PixelPredictor
     out: Path
     probabilities: bool = False
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.predictor.run.manifest
 
     def write(self, path: Path, source: Source, stem: str, advance: Advance) -> Summary:
         """`advance` is told the share of the image that each strip is."""
@@ -67,12 +70,13 @@ class Mapper:
         names = self.predictor.class_names
         colours = [entry.colour for entry in self.manifest.classes]
         counts = np.zeros(len(names), np.int64)
+        bands = band_names(ddu=self.manifest.density is not None)
         with ExitStack() as files:
             write_classes = files.enter_context(
                 raster_writer(folder / "classes.tif", source, ["class"], colours)
             )
             write_uncertainty = files.enter_context(
-                raster_writer(folder / "uncertainty.tif", source, BANDS)
+                raster_writer(folder / "uncertainty.tif", source, bands)
             )
             write_probabilities = self.probabilities and files.enter_context(
                 raster_writer(folder / "probabilities.tif", source, names)
@@ -80,7 +84,7 @@ class Mapper:
             for strip in self.predictor.stream(source):
                 window, found = strip.window, strip.prediction
                 write_classes(window, found.classes[None])
-                write_uncertainty(window, np.stack([getattr(found, band) for band in BANDS]))
+                write_uncertainty(window, np.stack(list(found.bands().values())))
                 if write_probabilities:
                     write_probabilities(window, found.probabilities)
                 counts += np.bincount(found.classes[found.valid], minlength=len(names))
@@ -104,8 +108,8 @@ class Mapper:
             )
         if not valid_pixels:
             warnings.append("Every pixel is nodata.")
-        if len(self.manifest.members) == 1:
-            warnings.append("The run has one member, so epistemic and variance are 0.")
+        if len(self.predictor.ensemble.members) == 1:
+            warnings.append("There is one member, so epistemic and variance are 0.")
         return warnings
 
 

@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 from agriuq.classes import Class
 from agriuq.figures import (
     MUTED,
+    aspect,
     drawing,
     save_png,
     show_classes,
@@ -22,8 +23,7 @@ def draw_preview(
     path: Path, title: str, maps: Thumbnails, classes: Sequence[Class], cover: Sequence[float]
 ) -> None:
     height, width = maps["classes"].shape
-    aspect = min(max(height / width, 0.3), 1.4)
-    with drawing(10, 8.8 * aspect + 1.4) as figure:
+    with drawing(10, 8.8 * aspect(height, width) + 1.4) as figure:
         (image, labels), (total, epistemic) = figure.subplots(2, 2)
         show_picture(image, maps["image"], title)
         show_classes(labels, maps["classes"], classes, "Classes")

@@ -20,8 +20,6 @@ class Cycle:
     """Those that the tensors after the last step stand for: none, one, or several."""
     lineage: int = 0
     """Cycles of one lineage go on from each other's weights; a new lineage starts afresh."""
-    copies: int = 1
-    """How often a batch is repeated along its first axis, for members that train together."""
 
     def rate(self, step: int) -> float:
         """The learning rate as a share of its peak: a cosine from 1 down to 1%."""
@@ -45,15 +43,10 @@ def independent_runs(config: MethodConfig, steps: int) -> list[Cycle]:
     return [Cycle(span, policy, range(m, m + 1), m) for m, (span, policy) in enumerate(runs)]
 
 
-def joint(config: MethodConfig, steps: int) -> list[Cycle]:
-    """All members in one pass over the same batch, so that the loss is the mean of theirs."""
-    policy = "+".join(config.policies)
-    return [Cycle(range(steps), policy, range(config.members), copies=config.members)]
-
-
-def draws(config: MethodConfig, steps: int) -> list[Cycle]:
-    """One run of random layers, from which each member is a draw."""
-    return [Cycle(range(steps), "+".join(config.policies), range(config.members))]
+def one_run(config: MethodConfig, steps: int) -> list[Cycle]:
+    """For members that train together, and for random layers from which each member is a draw."""
+    policy = "+".join(config.policies) if config.members > 1 else config.policies[0]
+    return [Cycle(range(steps), policy, range(config.members))]
 
 
 def _divide(steps: int, parts: int) -> list[range]:

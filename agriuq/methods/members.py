@@ -4,15 +4,18 @@ import copy
 from collections.abc import Mapping
 from itertools import chain
 
-import torch
 from torch import Tensor, nn
 
-from agriuq.adapters.core import Adapter
+from agriuq.adapters.core import Adapter, Layer
+from agriuq.adapters.heads import OwnWeights
+from agriuq.adapters.noise import Noise
 from agriuq.config import MethodConfig
-from agriuq.errors import UserError, first_line
-from agriuq.methods import find_method
-from agriuq.models.base import STATISTICS, Model
-from agriuq.models.roles import find_roles
+from agriuq.errors import UserError
+from agriuq.methods import Site, count_sets, find_method
+from agriuq.methods.probing import batch_axes, unused_parameters
+from agriuq.methods.targets import choose_roles, find_sites
+from agriuq.models.base import STATISTICS, Model, own_tensors
+from agriuq.models.roles import model_roles
 
 
 def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
@@ -22,18 +25,14 @@ def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
     random weights there would only be in the way.
     """
     method = find_method(config.name)
-    unused = _unused_parameters(model, example)
-    if method.adapter is not None:
+    unused = unused_parameters(model, example)
+    if not (method.trains_all or config.from_scratch):
         model.encoder.requires_grad_(False)
         model.decoder.requires_grad_("decoder" not in model.pretrained)
-        layers = model.layers()
-        for key in _targets(model, config):
-            layer = layers[key]
-            assert isinstance(layer, nn.Linear | nn.Conv2d)
-            if not layer.weight.requires_grad and layer.weight not in unused:
-                model.replace_layer(key, method.adapter(layer, config))
     for parameter in unused:
         parameter.requires_grad_(False)
+    if method.adapter is not None:
+        _insert_adapters(model, config, example, unused)
     # What has nothing to learn stays in evaluation mode: its BatchNorm statistics then stay as
     # they were, and all members can share it.
     model.train()
@@ -41,74 +40,108 @@ def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
         part.train(any(parameter.requires_grad for parameter in part.parameters()))
 
 
+def wrap(layer: Layer, config: MethodConfig, site: Site) -> Adapter:
+    """The method's adapter on a layer. Those of its tensors that were to train still do."""
+    trained = {name for name, p in layer.named_parameters() if p.requires_grad}
+    make = find_method(config.name).adapter
+    assert make is not None
+    adapter = make(layer, config, site)
+    for name in trained - set(adapter.replaces):
+        layer.get_parameter(name).requires_grad_()
+    return adapter
+
+
 def member_tensors(model: Model) -> dict[str, Tensor]:
-    """Of a prepared model, all that training changes: parameters and BatchNorm statistics."""
-    layers = model.layers()
-    return {
-        key: tensor
-        for key, tensor in model.tensors().items()
-        for layer, _, name in [key.rpartition(".")]
-        if tensor.requires_grad or (name in STATISTICS and layers[layer].training)
-    }
+    """Of a prepared model, all that training changes, and the adapters' own state."""
+    found = {}
+    for key, layer in model.layers().items():
+        if isinstance(layer, Adapter):
+            for name, tensor in layer.state_dict(keep_vars=True).items():
+                if tensor.requires_grad or not name.startswith("base."):
+                    found[f"{key}.{name.removeprefix('base.')}"] = tensor
+        else:
+            for name, tensor in own_tensors(layer).items():
+                if tensor.requires_grad or (name in STATISTICS and layer.training):
+                    found[f"{key}.{name}"] = tensor
+    return found
 
 
-def penalty(model: Model) -> Tensor | float:
-    return sum(layer.penalty() for layer in model.modules() if isinstance(layer, Adapter))
+def replaced_keys(model: Model) -> set[str]:
+    """Of the tensors that adapters stand in for entirely."""
+    adapters = {key: layer for key, layer in model.layers().items() if isinstance(layer, Adapter)}
+    return {f"{key}.{name}" for key, layer in adapters.items() for name in layer.replaces}
 
 
-def restore(
-    backbone: Model,
-    config: MethodConfig,
-    tensors: Mapping[str, Tensor],
-    place: int = 0,
-    seed: int = 0,
-    merge: bool = True,
-) -> Model:
+def restore(backbone: Model, config: MethodConfig, tensors: Mapping[str, Tensor]) -> Model:
     """A model with these tensors, which shares the memory of all others with `backbone`.
 
     The keys say which layers were adapted, so a saved run does not depend on how roles are found.
     """
-    method = find_method(config.name)
-    shared = {id(tensor): tensor for tensor in chain(backbone.parameters(), backbone.buffers())}
-    model = copy.deepcopy(backbone, shared)
+    model = _twin(backbone)
     layers = model.layers()
-    for key, tensor in tensors.items():
-        layer_key, _, name = key.rpartition(".")
-        layer = layers[layer_key]
-        if method.adapter and isinstance(layer, nn.Linear | nn.Conv2d) and not hasattr(layer, name):
-            layer = layers[layer_key] = method.adapter(layer, config)
+    for key, _, name in (key.rpartition(".") for key in tensors):
+        if isinstance(layer := layers[key], Layer) and name not in own_tensors(layer):
+            if find_method(config.name).adapter is None:
+                raise KeyError(f"{key}.{name}")
+            layers[key] = _adapter(key, layer, config, Site())
+            model.replace_layer(key, layers[key])
+    for full_key, tensor in tensors.items():
+        key, _, name = full_key.rpartition(".")
+        layer = layers[key]
+        if isinstance(layer, Adapter) and name in ("weight", "bias"):
+            layer = layer.base
         if (old := getattr(layer, name)).shape != tensor.shape:
-            raise KeyError(f"{key} is {tuple(tensor.shape)}, not {tuple(old.shape)}")
+            raise KeyError(f"{full_key} is {tuple(tensor.shape)}, not {tuple(old.shape)}")
         setattr(layer, name, nn.Parameter(tensor) if isinstance(old, nn.Parameter) else tensor)
-    generator = torch.Generator().manual_seed(seed)
-    for key, layer in layers.items():
-        if isinstance(layer, Adapter):
-            layer.select(place, generator)
-            model.replace_layer(key, layer.merged() if merge else layer)
     return model.eval().requires_grad_(False)
 
 
-def _targets(model: Model, config: MethodConfig) -> list[str]:
-    roles = find_roles(model, config.blocks)
-    for role in config.targets:
-        if not roles[role]:
-            present = ", ".join(name for name, keys in roles.items() if keys)
+def select(model: Model, place: int = 0, seed: int | None = None, merge: bool = True) -> Model:
+    """One member of a model: its set of tensors and, with a seed, that draw of its noise."""
+    member, noise = _twin(model), None if seed is None else Noise(seed)
+    for key, layer in member.layers().items():
+        if isinstance(layer, Adapter):
+            layer.place = place
+            layer.draw(noise)
+            member.replace_layer(key, layer.merged() if merge else layer)
+    return member
+
+
+def _insert_adapters(
+    model: Model, config: MethodConfig, example: Tensor, unused: set[Tensor]
+) -> None:
+    roles = model_roles(model, config.blocks)
+    sites = find_sites(roles, choose_roles(roles, config))
+    if not (find_method(config.name).trains_all or "decoder" in model.pretrained):
+        sites = {layer: site for layer, site in sites.items() if site.role != "decoder"}
+    stacked = count_sets(config) > 1
+    if stacked:
+        sites |= {layer: Site() for layer in model.head.modules() if isinstance(layer, Layer)}
+    axes = batch_axes(model, sites, example) if stacked else dict.fromkeys(sites, 0)
+    keys = {layer: key for key, layer in model.layers().items()}
+    for layer, site in sites.items():
+        assert isinstance(layer, Layer)
+        if layer.weight in unused:
+            continue
+        if layer not in axes:
             raise UserError(
-                f"method.targets: this model has no {role} layers. Choose from: {present}."
+                f"{config.name} cannot train its members together here: the model reads the weight "
+                f"of its {site.role} layers without calling them. Take that role out of "
+                "method.targets, or choose a method with one set of tensors, such as st_lora."
             )
-    return [key for role, keys in roles.items() if role in config.targets for key in keys]
+        # What does not see the batch, such as a table of position biases, cannot differ along it.
+        if (axis := axes[layer]) is not None:
+            adapter = _adapter(keys[layer], layer, config, site)
+            adapter.batch_axis = axis
+            model.replace_layer(keys[layer], adapter)
 
 
-def _unused_parameters(model: Model, example: Tensor) -> set[Tensor]:
-    """Networks carry layers that segmentation never reaches, such as a classifier's last norm."""
-    trial = copy.deepcopy(model, {id(p): p for p in model.parameters()}).train()
-    parameters = list(model.requires_grad_().parameters())
-    try:
-        total = trial(example).sum()
-    except (RuntimeError, ValueError, AssertionError) as error:
-        raise UserError(
-            f"This model cannot train on such batches ({first_line(error)}). "
-            "Raise train.batch_size, or change train.crop or model.options."
-        ) from error
-    gradients = torch.autograd.grad(total, parameters, allow_unused=True)
-    return {p for p, gradient in zip(parameters, gradients, strict=True) if gradient is None}
+def _adapter(key: str, layer: Layer, config: MethodConfig, site: Site) -> Adapter:
+    if key.startswith("head."):
+        return OwnWeights(layer, count_sets(config), fresh=True)
+    return wrap(layer, config, site)
+
+
+def _twin(model: Model) -> Model:
+    """New modules around the same tensors."""
+    return copy.deepcopy(model, {id(t): t for t in chain(model.parameters(), model.buffers())})

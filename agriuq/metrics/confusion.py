@@ -14,6 +14,8 @@ class Overlap:
     miou: float
     iou: list[float | None]
     """None for a class that is neither labelled nor predicted; the mean leaves it out."""
+    macro_f1: float
+    f1: list[float | None]
     accuracy: float
     matrix: list[list[int]]
     """Pixels, by label and then by prediction."""
@@ -38,4 +40,7 @@ class Confusion:
             float(hit / union) if union else None for hit, union in zip(hits, unions, strict=True)
         ]
         miou = float(np.mean([value for value in iou if value is not None]))
-        return Overlap(miou, iou, float(hits.sum() / self.matrix.sum()), self.matrix.tolist())
+        f1 = [None if value is None else 2 * value / (1 + value) for value in iou]
+        macro_f1 = float(np.mean([value for value in f1 if value is not None]))
+        accuracy = float(hits.sum() / self.matrix.sum())
+        return Overlap(miou, iou, macro_f1, f1, accuracy, self.matrix.tolist())

@@ -9,21 +9,31 @@ from numpy.typing import NDArray
 _LOWEST, _HIGHEST, _BINS = -12, 1, 13 * 1024
 
 
+def histograms(
+    scores: NDArray[np.floating], positive: NDArray[np.bool_], bins: int
+) -> NDArray[np.int64]:
+    """`(2, bins)`: of the negatives' scores, and of the positives'."""
+    place = (np.log10(np.maximum(scores, 10.0**_LOWEST)) - _LOWEST) / (_HIGHEST - _LOWEST)
+    index = (place * bins).astype(np.int64).clip(0, bins - 1)
+    return np.bincount(index + bins * positive, minlength=2 * bins).reshape(2, -1)
+
+
+def auroc(counts: NDArray[np.number]) -> NDArray[np.float64]:
+    """From histograms `(..., 2, bins)`. Scores in one bin count as ties."""
+    negative, positive = np.moveaxis(counts / counts.sum(-1, keepdims=True), -2, 0)
+    return np.asarray((positive * (negative.cumsum(-1) - negative / 2)).sum(-1))
+
+
 class Ranking:
     def __init__(self) -> None:
         self.counts = np.zeros((2, _BINS), np.int64)
 
     def update(self, scores: NDArray[np.floating], positive: NDArray[np.bool_]) -> None:
-        place = (np.log10(np.maximum(scores, 10.0**_LOWEST)) - _LOWEST) / (_HIGHEST - _LOWEST)
-        bins = (place * _BINS).astype(np.int64).clip(0, _BINS - 1)
-        self.counts += np.bincount(bins + _BINS * positive, minlength=2 * _BINS).reshape(2, -1)
+        self.counts += histograms(scores, positive, _BINS)
 
     def merge(self, other: Self) -> None:
         self.counts += other.counts
 
     def compute(self) -> float | None:
-        """The AUROC, or None without both kinds. Pixels in one bin count as ties."""
-        if not self.counts.any(axis=1).all():
-            return None
-        negative, positive = self.counts / self.counts.sum(1, keepdims=True)
-        return float(positive @ (negative.cumsum() - negative / 2))
+        """The AUROC, or None without both kinds."""
+        return float(auroc(self.counts)) if self.counts.any(axis=1).all() else None

@@ -38,15 +38,22 @@ class Scores:
     by_class: list[Trust | None]
 
 
+def summed_losses(p: Floats, labels: NDArray[np.integer]) -> tuple[float, float]:
+    """The NLL and the Brier score, summed over `(classes, n)`."""
+    p_true = p[labels, np.arange(len(labels))].astype(np.float64)
+    nll = -np.log(np.maximum(p_true, _SMALLEST_PROBABILITY)).sum()
+    return nll, (np.square(p, dtype=np.float64).sum(0) - 2 * p_true + 1).sum()
+
+
 class _Subset:
     def __init__(self) -> None:
         self.calibration, self.ranking = Calibration(), Ranking()
         self.nll = self.brier = 0.0
 
     def update(self, p: Floats, labels: NDArray[np.integer], right: NDArray[np.bool_]) -> None:
-        p_true = p[labels, np.arange(len(labels))].astype(np.float64)
-        self.nll -= np.log(np.maximum(p_true, _SMALLEST_PROBABILITY)).sum()
-        self.brier += (np.square(p, dtype=np.float64).sum(0) - 2 * p_true + 1).sum()
+        nll, brier = summed_losses(p, labels)
+        self.nll += nll
+        self.brier += brier
         self.calibration.update(p.max(0), right)
         self.ranking.update(entropy(p), ~right)
 

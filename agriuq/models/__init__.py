@@ -3,74 +3,114 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import transformers
 
-from agriuq.config import ModelConfig
+from agriuq.config import ModelConfig, Task
 from agriuq.errors import UserError, suggest
-
-if TYPE_CHECKING:
-    from agriuq.models.base import Model
+from agriuq.models.base import Model
+from agriuq.models.checkpoints import Checkpoint
+from agriuq.models.classifier import Classifier
+from agriuq.models.vit import VIT_TYPES
+from agriuq.settings import Settings, overlay
 
 
 @dataclass(frozen=True)
 class Family:
-    defaults: Mapping[str, Any]
-    """Laid under the user's config."""
+    weights: str
+    lr: float
+    """The peak rate for LoRA factors. Other adapters take a multiple of it."""
     full_lr: float
     """The peak rate for pretrained weights when a method trains them all."""
+    segmentation: Mapping[str, Any] | None
+    """Defaults for the task; None in a family without a decoder."""
+    classification: Mapping[str, Any] = field(default_factory=dict)
 
+    def defaults(self, task: Task) -> Settings:
+        """Laid under the user's config."""
+        common = {"model": {"weights": self.weights}, "train": {"lr": self.lr}}
+        if task == "classification":
+            return overlay(overlay(common, _CLASSIFICATION), self.classification)
+        return overlay(common, self.segmentation or {})
+
+
+_CLASSIFICATION = {"train": {"steps": 300, "batch_size": 16, "crop": 224, "head_lr": 3e-3}}
 
 FAMILIES = {
     "vit": Family(
-        {
-            "model": {"weights": "facebook/dinov2-small"},
+        "facebook/dinov2-small",
+        lr=3e-4,
+        full_lr=2e-5,
+        segmentation={
             "method": {"blocks": 6},
-            "train": {"steps": 700, "crop": 224, "lr": 3e-4, "head_lr": 3e-3},
+            "train": {"steps": 700, "crop": 224, "head_lr": 3e-3},
             "predict": {"tile": 224},
         },
-        full_lr=2e-5,
+        classification={
+            "method": {"blocks": 6},
+            "train": {"batch_size": 8, "crop": 168, "lr": 1e-3},
+        },
     ),
     "segformer": Family(
-        {
-            "model": {"weights": "nvidia/segformer-b2-finetuned-ade-512-512"},
-            "train": {"steps": 1000, "crop": 256, "lr": 2e-3, "head_lr": 2e-3},
-        },
+        "nvidia/segformer-b2-finetuned-ade-512-512",
+        lr=2e-3,
         full_lr=2e-4,
+        segmentation={"train": {"steps": 1000, "crop": 256, "head_lr": 2e-3}},
     ),
     "mask2former": Family(
-        {
-            "model": {"weights": "facebook/mask2former-swin-base-ade-semantic"},
-            "train": {"steps": 1000, "crop": 256, "lr": 2e-4, "head_lr": 1e-3},
-        },
+        "facebook/mask2former-swin-base-ade-semantic",
+        lr=2e-4,
         full_lr=5e-5,
+        segmentation={"train": {"steps": 1000, "crop": 256, "head_lr": 1e-3}},
     ),
     "smp": Family(
-        {
-            "model": {"weights": "tu-resnet18", "architecture": "unet"},
-            "train": {"steps": 1000, "crop": 224, "lr": 2e-3, "head_lr": 3e-3},
-        },
+        "tu-resnet18",
+        lr=2e-3,
         full_lr=1e-3,
+        segmentation={
+            "model": {"architecture": "unet"},
+            "train": {"steps": 1000, "crop": 224, "head_lr": 3e-3},
+        },
     ),
+    "hf": Family("microsoft/resnet-50", lr=1e-3, full_lr=1e-4, segmentation=None),
+    "timm": Family("resnet18.a1_in1k", lr=2e-3, full_lr=5e-4, segmentation=None),
 }
 
 
-def find_family(name: str) -> Family:
+def find_family(name: str, task: Task) -> Family:
     if name not in FAMILIES:
         raise UserError(f"model.family: there is no family {name}. {suggest(name, FAMILIES)}")
+    if task == "segmentation" and FAMILIES[name].segmentation is None:
+        raise UserError(
+            f"model.family: {name} has no decoder, so it only classifies. To segment, choose "
+            "vit, segformer, mask2former, or smp, which takes timm's encoders as tu-NAME."
+        )
     return FAMILIES[name]
 
 
-def build_model(config: ModelConfig, classes: int) -> "Model":
+def classifier_family(weights: str) -> str:
+    """The family that takes a checkpoint, for a config that names none."""
+    if weights.startswith("tu-"):
+        return "smp"
+    if weights.startswith("timm/") or not ("/" in weights or Path(weights).is_dir()):
+        return "timm"
+    with _quiet_libraries():
+        kind = Checkpoint.open(weights).config.model_type
+    special = {"timm_wrapper": "timm", "segformer": "segformer", "mask2former": "mask2former"}
+    return "vit" if kind in VIT_TYPES else special.get(kind, "hf")
+
+
+def build_model(config: ModelConfig, classes: int, task: Task = "segmentation") -> Model:
     """Only the family in use is imported, so the others' libraries need not be there."""
-    find_family(config.family)
+    find_family(config.family, task)
     family = import_module(f"{__name__}.{config.family}")
     with _quiet_libraries():
         model: Model = family.build(config, classes)
-    return model
+    return Classifier(model, classes) if task == "classification" else model
 
 
 @contextmanager

@@ -60,9 +60,24 @@ class Model(nn.Module, ABC):
     def decode(self, features: list[Any]) -> Tensor:
         """Class scores from all the features: a map over the padded images, or one for each."""
 
+    def pool(self, features: list[Any]) -> Tensor:
+        """`(batch, width)` for a classifier: the mean of the encoder's last map."""
+        last: Any = features
+        while not isinstance(last, Tensor):
+            last = last[-1]
+        return last.reshape(*last.shape[:2], -1).mean(2)
+
+    def last_layer(self) -> nn.Module:
+        """Its input is the features of each pixel, or of each image, before they are classified."""
+        return self.head
+
     def decoder_targets(self) -> list[nn.Module]:
         """The layers that the role `decoder` means in a pretrained decoder."""
         return [m for m in self.decoder.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
+
+    def fit_side(self, side: int) -> int:
+        """The side of a crop or a tile, kept within what the network takes."""
+        return min(side, self.largest_side or side)
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
         return height + -height % self.multiple, width + -width % self.multiple
@@ -77,16 +92,23 @@ class Model(nn.Module, ABC):
 
     def forward(self, images: Tensor, shared: list[Any] | None = None) -> Tensor:
         """`shared` are early features of the same images, which are then not computed again."""
-        features = self.features(images) if shared is None else self._advance(shared)
-        scores = self.decode(features).float()
-        if scores.ndim == images.ndim:
-            scores = resize(scores, features[0].shape[-2:])
-            scores = scores[..., : images.shape[-2], : images.shape[-1]]
-        return scores.log_softmax(1)
+        scores = self.decode(self.all_features(images, shared))
+        return self.align(scores.float(), images).log_softmax(1)
 
-    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+    def all_features(self, images: Tensor, shared: list[Any] | None) -> list[Any]:
+        return self.features(images) if shared is None else self._advance(shared)
+
+    def align(self, maps: Tensor, images: Tensor) -> Tensor:
+        """Maps over the padded images, brought onto the images' own pixels."""
+        if maps.ndim < images.ndim:
+            return maps
+        height, width = images.shape[-2:]
+        return resize(maps, self.padded_size(height, width))[..., :height, :width]
+
+    def loss(self, images: Tensor, labels: Tensor, shared: list[Any] | None = None) -> Tensor:
         """Cross-entropy over the labelled pixels; 0 if there are none."""
-        total = F.nll_loss(self(images), labels, ignore_index=IGNORE, reduction="none").sum()
+        log_p = self(images, shared)
+        total = F.nll_loss(log_p, labels, ignore_index=IGNORE, reduction="none").sum()
         return total / (labels != IGNORE).sum().clamp(min=1)
 
     def layers(self) -> dict[str, nn.Module]:

@@ -33,6 +33,11 @@ class Mask2Former(Model):
     def run_stage(self, stage: nn.Module, x: Tensor) -> Any:
         return stage(x).feature_maps
 
+    def last_layer(self) -> nn.Module:
+        """The head classifies queries. Pixels are told apart by what this layer makes of them."""
+        layer: nn.Module = self.decoder.pixels.mask_projection
+        return layer
+
     def decoder_targets(self) -> list[nn.Module]:
         """Each query layer's self-attention q, k and v, and its feed-forward pair."""
         targets = []
@@ -67,9 +72,9 @@ class Mask2Former(Model):
             ]
         return torch.stack(scores).clamp(min=1e-30).log()
 
-    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, images: Tensor, labels: Tensor, shared: list[Any] | None = None) -> Tensor:
         """The set loss, with one target mask for each class that an image holds."""
-        features = self.features(images)
+        features = self.all_features(images, shared)
         *earlier, last = self.queries(features)
         layers = [last, *earlier] if self.supervise_every_layer else [last]
         height, width = features[0].shape[-2:]

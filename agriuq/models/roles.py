@@ -11,28 +11,32 @@ from agriuq.models.base import Model
 _ATTENTION = re.compile(r"Attention|Attn")
 _FEED_FORWARD = re.compile(r"MLP|Mlp|FFN|Intermediate|Output")
 
+Roles = dict[Role, list[list[nn.Module]]]
+"""The layers in each role, block by block."""
 
-def find_roles(model: Model, blocks: int | None = None) -> dict[Role, list[str]]:
-    """The keys of the layers in each role, with the encoder's from its last `blocks` blocks.
+
+def encoder_roles(encoder: nn.Module, blocks: int | None = None) -> Roles:
+    """In the last `blocks` blocks, or in all.
 
     In an encoder without attention, `mlp` means every convolution and linear layer, and each of
     them counts as a block.
     """
-    attentions = [linears(module) for module in _outermost(model.encoder, _ATTENTION)]
+    attentions = [linears(module) for module in _outermost(encoder, _ATTENTION)]
     if attentions:
-        feed_forwards = [linears(module) for module in _outermost(model.encoder, _FEED_FORWARD)]
+        feed_forwards = [linears(module) for module in _outermost(encoder, _FEED_FORWARD)]
     else:
-        layers = model.encoder.modules()
+        layers = encoder.modules()
         feed_forwards = [[layer] for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)]
     last = slice(-blocks if blocks else None, None)
-    found: dict[Role, list[nn.Module]] = {
-        "mlp": [layer for block in feed_forwards[last] for layer in block],
-        "attention": [layer for block in attentions[last] for layer in block[:-1]],
-        "attention_out": [block[-1] for block in attentions[last]],
-        "decoder": model.decoder_targets(),
+    return {
+        "mlp": feed_forwards[last],
+        "attention": [block[:-1] for block in attentions[last]],
+        "attention_out": [block[-1:] for block in attentions[last]],
     }
-    keys = {layer: key for key, layer in model.layers().items()}
-    return {role: [keys[layer] for layer in layers] for role, layers in found.items()}
+
+
+def model_roles(model: Model, blocks: int | None = None) -> Roles:
+    return encoder_roles(model.encoder, blocks) | {"decoder": [model.decoder_targets()]}
 
 
 def linears(module: nn.Module) -> list[nn.Module]:

@@ -4,21 +4,22 @@ from typing import Any
 
 import segmentation_models_pytorch as smp
 import timm
-from torch import Tensor, nn
+from torch import Tensor
 
 from agriuq.config import ModelConfig
 from agriuq.errors import UserError, first_line, suggest
 from agriuq.models.base import Model, Origin
+from agriuq.models.timm import NO_PICKLE, fixed_side, open_branches
 
 # Pixels a side that the architectures with a pooling pyramid need.
 _SMALLEST_SIDE = 128
 
 
 class Smp(Model):
-    def __init__(self, network: Any, origin: Origin, fixed_side: int | None) -> None:
+    def __init__(self, network: Any, origin: Origin, side: int | None) -> None:
         parts = network.encoder, network.decoder, network.segmentation_head
         super().__init__(*parts, origin, multiple=32)
-        self.largest_side = fixed_side
+        self.largest_side = side
         self.smallest_side = _SMALLEST_SIDE if isinstance(network, smp.PAN | smp.PSPNet) else 32
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
@@ -45,8 +46,7 @@ def build(config: ModelConfig, classes: int) -> Model:
     try:
         card = timm.get_pretrained_cfg(encoder[3:]) if from_timm else None
         if weights and card:
-            # Or timm would fall back on a pickle.
-            options["pretrained_cfg_overlay"] = {"hf_hub_filename": "model.safetensors", "url": ""}
+            options["pretrained_cfg_overlay"] = NO_PICKLE
         network = smp.create_model(name, encoder_weights=weights, classes=classes, **options)
         origin = Origin()
         if weights:
@@ -57,10 +57,6 @@ def build(config: ModelConfig, classes: int) -> Model:
             f"model.weights: smp could not build {name} on {encoder} ({first_line(error)[:200]}).\n"
             "Check the encoder's name (tu-resnet18, for one), model.options and the network."
         ) from error
-    for layer in network.encoder.modules():
-        # A random ResNet starts with its residual branches shut, and adapters cannot open them.
-        if not weights and isinstance(layer, nn.BatchNorm2d):
-            layer.reset_parameters()
-    fixed = card and card.fixed_input_size and not options.get("dynamic_img_size")
-    side = options.get("img_size", card.input_size[-1]) if card and fixed else None
-    return Smp(network, origin, side)
+    if not weights:
+        open_branches(network.encoder)
+    return Smp(network, origin, fixed_side(vars(card) if card else {}, options))

@@ -11,6 +11,8 @@ from agriuq.config import ModelConfig
 from agriuq.models.base import Model, Origin, resize
 from agriuq.models.checkpoints import Checkpoint, loading, with_options
 
+VIT_TYPES = ("dinov2", "dinov2_with_registers", "vit")
+
 
 def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(
@@ -77,6 +79,12 @@ class ViT(Model):
         scores: Tensor = self.head(self.decoder(pixels, patches))
         return scores
 
+    def pool(self, features: list[Tensor]) -> Tensor:
+        """The class token beside the mean patch."""
+        patches = math.prod(side // self.patch for side in features[0].shape[-2:])
+        tokens = self.encoder.layernorm(features[-1])
+        return torch.cat([tokens[:, 0], tokens[:, -patches:].mean(1)], dim=1)
+
 
 def build(config: ModelConfig, classes: int) -> Model:
     if config.weights is None:
@@ -85,7 +93,7 @@ def build(config: ModelConfig, classes: int) -> Model:
             encoder = transformers.Dinov2Model(with_options(small, config.options))
         return ViT(encoder, classes, Origin())
     checkpoint = Checkpoint.open(config.weights)
-    checkpoint.require(config, "dinov2", "dinov2_with_registers", "vit")
+    checkpoint.require(config, *VIT_TYPES)
     with_options(checkpoint.config, config.options)
     encoder, _ = checkpoint.load(transformers.AutoModel, optional=("pooler.",))
     encoder.pooler = None

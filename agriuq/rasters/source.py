@@ -42,7 +42,7 @@ class Source(ABC):
         """The window as 8-bit RGBA, to look at."""
         pixels, valid = self.read(window)
         if pixels.dtype != np.uint8:
-            pixels = np.nan_to_num(self.scaled(pixels)) * 255
+            pixels = np.rint(np.nan_to_num(self.scaled(pixels)) * 255)
         return np.dstack([pixels.astype(np.uint8), valid * np.uint8(255)])
 
 

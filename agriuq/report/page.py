@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from PIL import Image
 
 from agriuq.files import write_text
 
@@ -31,4 +34,14 @@ def embed(figure: Figure, kind: str = "png") -> str:
     """The figure as an address for `<img src>`."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind)
+    return _address(buffer, kind)
+
+
+def embed_photo(pixels: NDArray[np.uint8]) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "jpeg", quality=90)
+    return _address(buffer, "jpeg")
+
+
+def _address(buffer: io.BytesIO, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -51,8 +51,8 @@ def draw_curves(path: Path, history: Sequence[Record], cycles: Sequence[Cycle]) 
                 for axes in (above, below):
                     axes.axvline(cycle.steps.stop, color=MUTED, linestyle=":")
             if len(cycles) <= 8:
-                numbers = ", ".join(str(member + 1) for member in cycle.members)
-                role = f"member {numbers}" if numbers else "warm-up"
+                first, count = cycle.members.start + 1, len(cycle.members)
+                role = {0: "warm-up", 1: f"member {first}"}.get(count, f"{count} members")
                 middle = (cycle.steps.start + cycle.steps.stop) / 2
                 place = above.get_xaxis_transform()
                 above.text(middle, 1.02, f"{role}\n{cycle.policy}", ha="center", transform=place)

@@ -11,11 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agriuq.adapters.core import adapters_in
+from agriuq.adapters.noise import Noise
 from agriuq.config import Config
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware
+from agriuq.methods import kl_weight
 from agriuq.methods.cycles import Cycle
-from agriuq.methods.members import member_tensors, penalty
+from agriuq.methods.members import member_tensors
+from agriuq.methods.objective import data_loss, draw, penalty
 from agriuq.models.base import Model
 from agriuq.progress import Advance
 from agriuq.run import write_tensors
@@ -74,17 +78,19 @@ class Loop:
         rates: Sequence[float],
         batch: Sequence[Tensor],
     ) -> float:
-        # Dropout then depends on the step alone, and no generator's state has to be saved.
+        # Dropout and draws then depend on the step alone, and no generator's state has to be saved.
         torch.manual_seed(derive_seed(self.config.seed, Use.STEP, step))
         images, labels = (tensor.to(self.hardware.device) for tensor in batch)
+        draw(model, Noise())
         with self.hardware.autocast():
-            loss = model.loss(images, labels)
-        loss = loss + penalty(model)
+            loss = data_loss(model, images, labels)
+        done = (step + 1) / self.cycles[-1].steps.stop
+        objective = loss + kl_weight(self.config.method, self.images.labels, done) * penalty(model)
         optimizer.zero_grad()
-        loss.backward()
+        objective.backward()
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         norm = torch.nn.utils.clip_grad_norm_(parameters, self.config.train.clip)
-        if not math.isfinite(loss.item() + norm.item()):
+        if not math.isfinite(objective.item() + norm.item()):
             raise UserError(
                 f"The loss stopped being a number at step {step + 1}. Lower train.lr and "
                 "train.head_lr, or set train.precision=fp32, and train into a new folder. "
@@ -98,9 +104,11 @@ class Loop:
     def _optimizer(self, model: Model) -> torch.optim.Optimizer:
         """One rate for the encoder and a pretrained decoder, and one for the new layers."""
         groups: dict[bool, list[Tensor]] = {False: [], True: []}
+        quick = {getattr(layer, name) for layer in adapters_in(model) for name in layer.quick}
         for key, tensor in member_tensors(model).items():
             if tensor.requires_grad:
-                groups[key.partition(".")[0] not in ("encoder", *model.pretrained)].append(tensor)
+                new = key.partition(".")[0] not in ("encoder", *model.pretrained)
+                groups[new or tensor in quick].append(tensor)
         train = self.config.train
         return torch.optim.AdamW(
             [
@@ -113,12 +121,10 @@ class Loop:
     def _loader(
         self, model: Model, cycle: Cycle, steps: range
     ) -> torch.utils.data.DataLoader[tuple[Tensor, Tensor]]:
-        batches = Batches(self.images, self.config, cycle, crop_size(self.config, model))
+        batches = Batches(
+            self.images, self.config, cycle.policy, model.fit_side(self.config.train.crop)
+        )
         # On a CPU the model needs every core. Workers elsewhere would each copy the decoded images.
         forks = self.hardware.device.type == "cuda" and os.name == "posix"
         workers = min(8, (os.cpu_count() or 1) - 1) if forks else 0
         return torch.utils.data.DataLoader(batches, None, sampler=steps, num_workers=workers)
-
-
-def crop_size(config: Config, model: Model) -> int:
-    return min(config.train.crop, model.largest_side or config.train.crop)

@@ -12,14 +12,16 @@ import agriuq
 from agriuq.config import Config
 from agriuq.datasets import open_dataset
 from agriuq.datasets.splits import training_splits
-from agriuq.hardware import choose_hardware
-from agriuq.methods import find_method
+from agriuq.hardware import Hardware, choose_hardware
+from agriuq.methods import count_sets, find_method
 from agriuq.methods.cycles import Cycle
-from agriuq.methods.members import member_tensors, prepare
+from agriuq.methods.members import member_tensors, prepare, replaced_keys
 from agriuq.models import build_model
 from agriuq.models.base import Model
+from agriuq.models.density import fit_gaussians, labelled_features
 from agriuq.progress import progress, say
 from agriuq.run import (
+    DENSITY,
     MANIFEST,
     SHARED,
     UNFINISHED,
@@ -34,15 +36,16 @@ from agriuq.run import (
     write_manifest,
     write_tensors,
 )
-from agriuq.training.batches import TrainingImages
+from agriuq.training.batches import Batches, TrainingImages
 from agriuq.training.checkpoint import Checkpoint
 from agriuq.training.history import draw_curves, write_log
-from agriuq.training.loop import Loop, crop_size, member_file
+from agriuq.training.loop import Loop, member_file
 from agriuq.training.policies import build_policy
 from agriuq.training.resuming import earlier_attempt, require_same_inputs
 from agriuq.training.seeds import Use, derive_seed
 
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
+_FEWEST_DENSITY_VIEWS, _MOST_DENSITY_VIEWS = 64, 10_000
 
 
 def train(config: Config, out: Path, resume: bool = False, device: str = "auto") -> Run:
@@ -59,18 +62,21 @@ def train(config: Config, out: Path, resume: bool = False, device: str = "auto")
     for policy in config.method.policies:
         build_policy(policy)
     dataset = open_dataset(config.data)
-    splits = training_splits(dataset, config.seed)
+    split_seed = config.seed if config.data.split_seed is None else config.data.split_seed
+    splits = training_splits(dataset, split_seed)
     steps = config.train.steps or math.ceil(
         config.train.epochs * len(splits["train"]) / config.train.batch_size
     )
-    cycles = find_method(config.method.name).cycles(config.method, steps)
-    images = TrainingImages(splits, dataset.classes)
+    method = find_method(config.method.name)
+    cycles = method.cycles(config.method, steps)
 
     model = _build(config, len(dataset.classes), lineage=0)
     backbone = Backbone(name=config.model.weights, fingerprint=fingerprint(model))
     total, new = sum(p.numel() for p in model.parameters()), new_tensors(model)
     _prepare(model, config)
-    shared = {key: new[key] for key in new.keys() - member_tensors(model).keys()}
+    images = TrainingImages(splits, dataset.classes, model.fit_side(config.train.crop))
+    frozen = new.keys() - member_tensors(model).keys() - replaced_keys(model)
+    shared = {key: new[key] for key in frozen}
     manifest = Manifest(
         config=config,
         started_in=str(Path.cwd()),
@@ -108,29 +114,48 @@ def train(config: Config, out: Path, resume: bool = False, device: str = "auto")
     write_log(out / "log.csv", history, cycles)
     draw_curves(out / "curves.png", history, cycles)
     manifest.training_seconds = round(history[-1].seconds, 1)
-    manifest.members = [m for cycle in cycles for m in _members(out, cycle, config.seed)]
+    manifest.members = [m for cycle in cycles for m in _members(out, cycle, config)]
+    if method.density:
+        _fit_density(Run(out, manifest), images, hardware)
+        manifest.density = describe_weights(out, DENSITY)
     write_manifest(out / MANIFEST, manifest)
     shutil.rmtree(out / UNFINISHED)
     return Run(out, manifest)
 
 
-def _members(out: Path, cycle: Cycle, seed: int) -> Iterator[Member]:
+def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:
     for place, number in enumerate(cycle.members):
         yield Member(
             **describe_weights(out, member_file(cycle)).model_dump(),
             step=cycle.steps.stop,
             policy=cycle.policy,
-            place=place,
-            seed=derive_seed(seed, Use.MEMBER, number),
+            place=place % count_sets(config.method),
+            seed=derive_seed(config.seed, Use.MEMBER, number),
         )
+
+
+def _fit_density(run: Run, images: TrainingImages, hardware: Hardware) -> None:
+    """On views of the training images, by the saved member, so a resumed run gets the same."""
+    config, model = run.manifest.config, run.load_members()[0].to(hardware.device)
+    batches = Batches(images, config, "basic", model.fit_side(config.train.crop))
+    views = min(max(len(images), _FEWEST_DENSITY_VIEWS), _MOST_DENSITY_VIEWS)
+    steps = math.ceil(views / config.train.batch_size)
+
+    def features() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        with progress("Fitting the density", steps) as advance:
+            for step in range(steps):
+                yield labelled_features(model, *(t.to(hardware.device) for t in batches[step]))
+                advance()
+
+    write_tensors(run.path / DENSITY, vars(fit_gaussians(features())))
 
 
 def _build(config: Config, classes: int, lineage: int) -> Model:
     torch.manual_seed(derive_seed(config.seed, Use.WEIGHTS, lineage))
-    return build_model(config.model, classes)
+    return build_model(config.model, classes, config.task)
 
 
 def _prepare(model: Model, config: Config) -> Model:
-    crop = crop_size(config, model)
+    crop = model.fit_side(config.train.crop)
     prepare(model, config.method, torch.rand(min(2, config.train.batch_size), 3, crop, crop))
     return model

@@ -20,7 +20,7 @@ def test_help_imports_no_torch():
 
 
 def test_the_public_python_surface():
-    assert agriuq.__all__ == ["Prediction", "UserError", "__version__", "load"]
+    assert agriuq.__all__ == ["Prediction", "UserError", "__version__", "adapt", "load"]
     assert all(hasattr(agriuq, name) for name in agriuq.__all__)
     assert tiny.cli("--version").out == f"agriuq {agriuq.__version__}\n"
 
@@ -91,6 +91,7 @@ def write_wheat(root):
 WRITERS = {
     "peanut": write_peanut,
     "wheat": write_wheat,
+    "beans": lambda root: tiny.write_class_folders(root, {"train": 2, "val": 1, "test": 1}),
     "growliflower": write_growliflower,
     "bup20": write_bup20,
 }
@@ -108,7 +109,7 @@ def test_every_shipped_config_trains_and_evaluates(path, models, tmp_path, monke
     tiny.cli("evaluate", "run", "--out", "scores")
     scores = tiny.read_json(tmp_path / "scores/metrics.json")
     assert len(scores["members"]) == 4
-    assert len(scores["iou"]) == {"peanut": 3, "bup20": 8}.get(name, 2)
+    assert len(scores["f1"]) == {"peanut": 3, "beans": 3, "bup20": 8}.get(name, 2)
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ def test_the_rate_is_torchs_cosine_with_warm_restarts():
 
 
 def test_five_cycles_give_four_members_and_the_first_is_dropped():
-    cycles = snapshots(MethodConfig(**METHODS["st_lora"].defaults), 100)
+    cycles = snapshots(MethodConfig(**METHODS["st_lora"].defaults["method"]), 100)
     assert [(c.steps.stop, list(c.members), c.policy) for c in cycles] == [
         (20, [], "basic"),
         (40, [0], "geometric"),
@@ -29,7 +29,7 @@ def test_five_cycles_give_four_members_and_the_first_is_dropped():
 
 
 def test_fifteen_members_have_fifteen_policies():
-    cycles = snapshots(MethodConfig(**METHODS["st_lora"].defaults, members=15), 160)
+    cycles = snapshots(MethodConfig(**METHODS["st_lora"].defaults["method"], members=15), 160)
     assert len({cycle.policy for cycle in cycles[1:]}) == 15
 
 

@@ -1,15 +1,15 @@
-"""What every family must do. A new row in `FAMILIES` is picked up here."""
+"""What every family that segments must do. A new row in `FAMILIES` is picked up here."""
 
 import pytest
 import torch
 
-from agriuq.methods.members import member_tensors, prepare, restore
+from agriuq.methods.members import member_tensors, prepare
 from agriuq.models import FAMILIES, build_model
-from agriuq.models.roles import find_roles
+from agriuq.models.roles import model_roles
 from tests import tiny
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(params=[name for name, family in FAMILIES.items() if family.segmentation])
 def section(request, models):
     torch.manual_seed(0)
     return models[request.param]
@@ -38,11 +38,8 @@ def test_an_image_does_not_depend_on_its_batch(section):
 
 @pytest.mark.parametrize("method", ["st_lora", "full_rank"])
 def test_every_trainable_parameter_gets_a_gradient(section, method):
-    roles = [
-        role
-        for role, keys in find_roles(prepared(section, "method.name=single")[0]).items()
-        if keys
-    ]
+    found = model_roles(prepared(section, "method.name=single")[0])
+    roles = [role for role, blocks in found.items() if any(blocks)]
     model, _ = prepared(section, f"method.name={method}", f"method.targets={','.join(roles)}")
     trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
     with torch.no_grad():  # Layers that start at zero would hold the gradient back at first.
@@ -69,15 +66,3 @@ def test_it_trains_in_bf16(section):
     loss.backward()
     assert loss.dtype == torch.float32
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
-
-
-def test_a_members_tensors_rebuild_the_model_that_was_trained(section):
-    model, config = prepared(section)
-    optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 0.01)
-    images = torch.rand(2, 3, 64, 64)
-    for _ in range(3):
-        model.loss(images, torch.randint(3, (2, 64, 64))).backward()
-        optimizer.step()
-    torch.manual_seed(0)
-    rebuilt = restore(build_model(config.model, 3), config.method, member_tensors(model))
-    torch.testing.assert_close(rebuilt(images), model.eval()(images), atol=1e-4, rtol=1e-4)

@@ -16,12 +16,10 @@ from agriuq.methods.members import member_tensors, prepare
 from agriuq.models import build_model
 from agriuq.models.base import Origin
 from agriuq.models.mask2former import Mask2Former
-from agriuq.models.roles import find_roles
+from agriuq.models.roles import model_roles
 from agriuq.models.segformer import SegFormer
 from agriuq.run import write_tensors
 from tests import tiny
-
-RESNET = {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1, 1, 1, 1]}
 
 
 def build(section, **changes):
@@ -99,7 +97,7 @@ def test_vit_stages_are_the_librarys_forward_pass(kind, tmp_path):
             "segformer",
             lambda: hf.SegformerForImageClassification(hf.SegformerConfig(**tiny.SEGFORMER)),
         ),
-        ("mask2former", lambda: hf.ResNetForImageClassification(hf.ResNetConfig(**RESNET))),
+        ("mask2former", lambda: hf.ResNetForImageClassification(hf.ResNetConfig(**tiny.RESNET))),
         ("mask2former", lambda: hf.SwinForImageClassification(hf.SwinConfig(**tiny.SWIN))),
     ],
 )
@@ -139,11 +137,12 @@ def test_smp_architectures_and_encoders_adapt(architecture, encoder):
 )
 def test_roles_find_every_block(models, family, counts):
     model = build(models[family])
-    roles = find_roles(model)
-    assert tuple(len(roles[role]) for role in ("mlp", "attention", "attention_out")) == counts
+    roles = model_roles(model)
+    found = [sum(map(len, roles[role])) for role in ("mlp", "attention", "attention_out")]
+    assert tuple(found) == counts
     names = {module: name for name, module in model.named_modules()}
-    assert all(names[model.layers()[key]].endswith("o_proj") for key in roles["attention_out"])
-    assert find_roles(model, blocks=1)["mlp"] == roles["mlp"][-2:]
+    assert all(names[layer].endswith("o_proj") for (layer,) in roles["attention_out"])
+    assert model_roles(model, blocks=1)["mlp"] == roles["mlp"][-1:]
 
 
 def test_a_role_that_matches_nothing_is_refused(models):

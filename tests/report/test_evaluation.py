@@ -1,8 +1,5 @@
 import json
-import os
 import re
-import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -32,18 +29,7 @@ def test_class_names_stay_text_in_the_style_and_the_terminal(out):
 
 
 def test_the_page_opens_in_a_browser_whole_and_with_names_as_text(out, tmp_path):
-    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    flags = """headless disable-gpu disable-quic no-first-run disable-background-networking
-        disable-component-update disable-sync enable-logging=stderr dump-dom"""
-    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        command.append("--no-sandbox")
-    opened = subprocess.run(
-        [*command, (out / "report.html").as_uri()], capture_output=True, text=True, timeout=120
-    )
-    page = opened.stdout
-    assert "CONSOLE" not in opened.stderr
+    page = tiny.open_page(out / "report.html", tmp_path)
     assert "&lt;b&gt;weed&lt;/b&gt;" in page and "<b>" not in page
     assert "one member" in page
     assert re.findall("<h2>(.*)</h2>", page) == [

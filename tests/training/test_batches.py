@@ -4,7 +4,6 @@ import torch
 
 from agriuq import UserError
 from agriuq.datasets import open_dataset
-from agriuq.methods.cycles import Cycle
 from agriuq.training.batches import Batches, TrainingImages
 from agriuq.training.policies import POLICIES, build_policy
 from tests import tiny
@@ -20,8 +19,8 @@ def batches(tmp_path_factory):
         tiny.save(root / f"masks/{seed}.png", np.uint8(labels))
     config = tiny.config(root, {}, "train.batch_size=8")
     dataset = open_dataset(config.data)
-    images = TrainingImages({"train": dataset.splits["all"]}, dataset.classes)
-    return lambda policy: Batches(images, config, Cycle(range(9), policy), crop=64)
+    images = TrainingImages({"train": dataset.splits["all"]}, dataset.classes, crop=64)
+    return lambda policy: Batches(images, config, policy, crop=64)
 
 
 @pytest.mark.parametrize("policy", [*POLICIES, "+".join(POLICIES)])

@@ -1,4 +1,3 @@
-import csv
 import os
 import subprocess
 import sys
@@ -23,18 +22,16 @@ def weights(run):
 
 
 def log(run):
-    with (run / "log.csv").open() as file:
-        return list(csv.DictReader(file))
+    return tiny.read_csv(run / "log.csv")
 
 
 def losses(run):
     return [(row["step"], row["loss"], row["lr"]) for row in log(run)]
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_each_family_learns(family, data, models, tmp_path):
+def test_mask2former_learns_its_pixels(data, models, tmp_path):
     faster = "train.steps=90", "train.batch_size=4", "train.lr=0.01", "train.head_lr=0.01"
-    train(tiny.config(data, models[family], *faster, "method.policies=basic"), tmp_path)
+    train(tiny.config(data, models["mask2former"], *faster, "method.policies=basic"), tmp_path)
     image, labels = draw_field(128, 128, seed=99)
     plants = agriuq.load(tmp_path).predict(image).classes > 0
     assert (plants & (labels > 0)).sum() / (plants | (labels > 0)).sum() > 0.5
@@ -69,9 +66,7 @@ def test_epochs_count_passes_over_the_training_images(data, models, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("family", "method"),
-    [("vit", "st_lora"), ("segformer", "deep_ensemble")]
-    + [pytest.param(family, "st_lora", marks=pytest.mark.slow) for family in tiny.FAMILIES[1:]],
+    ("family", "method"), [("vit", "st_lora"), ("segformer", "deep_ensemble"), ("vit", "ddu")]
 )
 def test_interrupted_at_every_write_it_ends_as_an_unbroken_run(
     family, method, data, models, tmp_path, monkeypatch

@@ -1,0 +1,1 @@
+"""`agriuq.adapt`: the methods on any torch module, for a training loop of the user's own."""

@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agriuq.cli.options import Assignments, Device, OutFolder, Precision, Split
+
+
+def compare(
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="Runs, or folders that evaluate wrote.")
+    ],
+    out: OutFolder,
+    split: Split = "test",
+    assignments: Assignments = None,
+    precision: Precision = "auto",
+    device: Device = "auto",
+) -> None:
+    """Put runs side by side, into comparison.csv and report.html."""
+    from agriuq.report.comparison import print_comparison
+    from agriuq.studies.compare import compare_folders
+    from agriuq.studies.scoring import Scoring
+
+    scoring = Scoring(split, assignments or [], precision, device)
+    print_comparison(compare_folders(runs, out, scoring))
+    print(f"The report is {out / 'report.html'}")

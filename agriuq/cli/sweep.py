@@ -1,0 +1,38 @@
+from typing import Annotated
+
+import typer
+
+from agriuq.cli.options import Assignments, ConfigFile, Device, OutFolder, Split
+from agriuq.errors import UserError
+
+
+def sweep(
+    config: ConfigFile,
+    vary: Annotated[
+        list[str], typer.Option(metavar="KEY=A,B", help="A key and its values. Can be repeated.")
+    ],
+    out: OutFolder,
+    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    assignments: Assignments = None,
+    split: Split = "val",
+    device: Device = "auto",
+) -> None:
+    """Train every combination of the varied keys, and compare the runs. Repeat it to go on."""
+    from agriuq.settings import assign, read_settings
+    from agriuq.studies.grid import read_grid
+
+    settings = assign(read_settings(config), assignments or [])
+    cells = read_grid([*vary, *(more or [])])  # One --vary may be followed by several keys.
+
+    from agriuq.report.comparison import print_comparison
+    from agriuq.studies.scoring import Scoring
+    from agriuq.studies.sweep import sweep
+
+    comparison, failures = sweep(settings, config, cells, out, Scoring(split, device=device))
+    print_comparison(comparison)
+    print(f"The report is {out / 'report.html'}")
+    if failures:
+        raise UserError(
+            f"{len(failures)} of {len(cells)} runs failed, for the reasons above. The others are "
+            "compared. Mend the cause and repeat the command; finished runs are kept."
+        )

@@ -1,0 +1,49 @@
+"""Classifying photos into `predictions.csv`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from agriuq.errors import UserError
+from agriuq.files import write_csv
+from agriuq.inference.predictor import ImagePredictor
+from agriuq.progress import progress, say
+from agriuq.rasters.reading import open_image
+
+TABLE = "predictions.csv"
+
+
+def classify_inputs(
+    predictor: ImagePredictor,
+    inputs: Sequence[Path],
+    out: Path,
+    bands: Sequence[int] | None = None,
+    probabilities: bool = False,
+) -> list[str]:
+    """Returns each photo's class. A bad file stops no other, and is named at the end."""
+    names, rows, failures = predictor.class_names, [], []
+    with progress("Predicting", len(inputs)) as advance:
+        for start in range(0, len(inputs), predictor.batch_size):
+            batch, squares = inputs[start : start + predictor.batch_size], {}
+            for path in batch:
+                try:
+                    with open_image(path, bands) as source:
+                        squares[path] = predictor.square(source, path)
+                        for warning in source.warnings:
+                            say(f"{path}: {warning}")
+                except UserError as error:
+                    failures.append(str(error))
+            results = predictor.classify(list(squares.values())) if squares else []
+            for path, (found, _) in zip(squares, results, strict=True):
+                row: dict[str, object] = {"file": path.as_posix(), "class": names[found.classes]}
+                row |= {name: float(value) for name, value in found.bands().items()}
+                if probabilities:
+                    shares = zip(names, found.probabilities.tolist(), strict=True)
+                    row |= {f"p_{name}": share for name, share in shares}
+                rows.append(row)
+            advance(len(batch))
+    if rows:
+        write_csv(out / TABLE, rows)
+    if failures:
+        done = [f"The other {len(rows)} are in {out / TABLE}."] if rows else []
+        raise UserError("\n".join(failures + done))
+    return [str(row["class"]) for row in rows]

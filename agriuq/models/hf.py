@@ -1,0 +1,39 @@
+"""Any image backbone of transformers, such as ResNet, Swin or ConvNeXt, for classification."""
+
+from typing import Any
+
+import transformers
+from torch import Tensor, nn
+
+from agriuq.config import ModelConfig
+from agriuq.models.base import Model, Origin
+from agriuq.models.checkpoints import Checkpoint, loading, with_options
+from agriuq.models.classifier import Backbone
+
+
+class Pretrained(Backbone):
+    def run_stage(self, stage: nn.Module, x: Tensor) -> Any:
+        output = stage(pixel_values=x)
+        if (pooled := output.get("pooler_output")) is not None:
+            return pooled
+        hidden = output.last_hidden_state
+        return hidden.mean(1) if hidden.ndim == 3 else hidden
+
+
+def build(config: ModelConfig, classes: int) -> Model:
+    if config.weights is None:
+        with loading(None):
+            shape = transformers.AutoConfig.for_model(config.architecture or "resnet")
+            encoder = transformers.AutoModel.from_config(with_options(shape, config.options))
+        origin = Origin()
+    else:
+        checkpoint = Checkpoint.open(config.weights)
+        with_options(checkpoint.config, config.options)
+        encoder, has_pooler = checkpoint.load(transformers.AutoModel, optional=("pooler.",))
+        if not has_pooler:
+            encoder.pooler = None
+        origin = checkpoint.origin("encoder")
+    # A table of absolute positions fits one size. Windows and convolutions take any.
+    positions = any("position_embed" in name for name, _ in encoder.named_parameters())
+    side = getattr(encoder.config, "image_size", None) if positions else None
+    return Pretrained(encoder, origin, side if isinstance(side, int) else None)

@@ -1,0 +1,1 @@
+"""Commands that string training, evaluation and reports together."""
