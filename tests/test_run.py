@@ -23,8 +23,8 @@ def test_a_run_of_each_released_format_predicts_what_it_did(run, monkeypatch):
     monkeypatch.chdir(run.parent)
     expected = np.load("expected.npz")
     found = agriuq.load(".", precision="fp32").predict(expected["image"])
-    np.testing.assert_allclose(found.probabilities, expected["probabilities"], atol=1e-4)
-    np.testing.assert_allclose(found.epistemic, expected["epistemic"], atol=1e-4)
+    for name in expected.keys() - {"image"}:
+        np.testing.assert_allclose(getattr(found, name), expected[name], atol=1e-4, rtol=1e-4)
 
 
 def test_a_random_encoder_is_stored_once(data, models, tmp_path):

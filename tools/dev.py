@@ -35,7 +35,8 @@ def setup() -> None:
     print("Installing into .venv. The first time takes a few minutes.", file=sys.stderr, flush=True)
     venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     extras = ",".join(tomllib.loads(project.decode())["project"]["optional-dependencies"])
-    run("python", "-m", "pip", "install", "--editable", f".[{extras}]")
+    # Compiling every module up front takes a minute, and most are never imported.
+    run("python", "-m", "pip", "install", "--no-compile", "--editable", f".[{extras}]")
     stamp.write_text(digest)
 
 

@@ -51,7 +51,7 @@ def adapt(
     layers = Layers(network.module)
     sites = layers.targets(_listed(targets), config)
     heads = layers.head(_listed(head))
-    if head is None and (targets is not None or config.from_scratch):
+    if head is None and targets is not None:
         heads = [layer for layer in heads if layer not in sites]
     adapters: dict[Layer, Adapter] = {}
     for layer in dict.fromkeys(layers.by_name.values()):  # A layer may have several names.
@@ -60,6 +60,8 @@ def adapt(
         elif layer in heads:
             layer.requires_grad_()
         elif layer in sites and row.adapter:
+            if config.from_scratch:  # Or an embedding that is tied to it would be frozen with it.
+                layer.weight = nn.Parameter(layer.weight.detach())
             adapters[layer] = wrap(layer, config, sites[layer])
     for name, layer in layers.by_name.items():
         if layer in adapters:

@@ -1,9 +1,8 @@
 """Finding the layers of a module that is not one of our models."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
 
 from torch import nn
 
@@ -28,11 +27,20 @@ class Matrix(nn.Linear):
         self.weight = nn.Parameter(weight.detach().flatten(1), weight.requires_grad)
 
 
+def _known_bodies(module: nn.Module) -> Iterator[nn.Module]:
+    """The networks of transformers and timm, whose class names tell what a layer does."""
+    if hasattr(module, "base_model") or hasattr(module, "pretrained_cfg"):
+        yield getattr(module, "base_model", module)
+    else:
+        for child in module.children():
+            yield from _known_bodies(child)
+
+
 class Layers:
     """Every linear map of a module by its name: layers, and the matrices inside an LSTM or such."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.module = module
+        self.bodies = list(_known_bodies(module))
         self.by_name: dict[str, Layer] = {}
         for path, child in module.named_modules(remove_duplicate=False):
             if isinstance(child, Layer):
@@ -45,17 +53,16 @@ class Layers:
             raise UserError(f"The {type(module).__name__} has no linear or convolution layer.")
 
     def head(self, patterns: Sequence[Pattern] | None) -> list[Layer]:
-        """Those named or, in a model of transformers or timm, those that its task added."""
+        """Those named or else, where there is a known network, those that a task added to it."""
         if patterns is not None:
             return [layer for pattern in patterns for layer in self._match(pattern, "head")]
-        module: Any = self.module
-        layers = list(dict.fromkeys(self.by_name.values()))
-        if hasattr(module, "get_classifier"):
-            inside = getattr(module.get_classifier(), "modules", list)
-            return [layer for layer in layers if layer in inside()]
-        # Tied to an embedding, as in a language model, a layer belongs to the body.
-        body = {weight.data_ptr() for weight in getattr(module, "base_model", module).parameters()}
-        return [layer for layer in layers if layer.weight.data_ptr() not in body]
+        # By their tensors, since a layer that is tied to an embedding belongs to the body.
+        inside = {weight.data_ptr() for body in self.bodies for weight in body.parameters()}
+        for body in self.bodies:
+            if isinstance(classifier := getattr(body, "get_classifier", list)(), nn.Module):
+                inside -= {weight.data_ptr() for weight in classifier.parameters()}
+        layers = dict.fromkeys(self.by_name.values() if self.bodies else [])
+        return [layer for layer in layers if layer.weight.data_ptr() not in inside]
 
     def targets(
         self, patterns: Sequence[Pattern] | None, config: MethodConfig
@@ -77,10 +84,11 @@ class Layers:
         return {layer: known.get(layer, Site(group=-1 - i)) for i, layer in enumerate(chosen)}
 
     def _roles(self, blocks: int | None) -> Roles:
-        """Only of the libraries whose class names are known to tell what a layer does."""
-        if hasattr(self.module, "base_model") or hasattr(self.module, "pretrained_cfg"):
-            return encoder_roles(getattr(self.module, "base_model", self.module), blocks)
-        return {}
+        roles: Roles = {}
+        for body in self.bodies:
+            for role, found in encoder_roles(body, blocks).items():
+                roles.setdefault(role, []).extend(found)
+        return roles
 
     def _match(self, pattern: Pattern, option: str) -> list[Layer]:
         """A name or a wildcard fits whole parts of a path, and takes all the layers below them."""

@@ -4,6 +4,7 @@ A method is two choices: what differs between members (`adapter`), and how membe
 (`cycles`). Models, the training loop and the run format know a method through this row alone.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -51,6 +52,8 @@ class Method:
     """Whether a Gaussian for each class is fitted on the features before the classifier."""
     lr: float = 1
     """The default rate, as a multiple of the family's."""
+    highest_lr: float = math.inf
+    """What that default is cut to, for a method that is known to diverge not far above."""
     steps: float = 1
     """The default steps, as a multiple of the family's."""
 
@@ -68,21 +71,24 @@ _OWN_POLICIES = {"method": {"policies": ["geometric", "photometric", "blur_noise
 _ONE_MEMBER = {"members": 1}
 _ATTENTION = {"targets": ["attention", "attention_out", "decoder"]}
 _EVERYWHERE = {"targets": ["mlp", "attention", "attention_out", "decoder"]}
-# A step of four stacked members costs about three plain ones, so this gives them the same time.
-_JOINT: dict[str, Any] = {"cycles": one_run, "sets": attrgetter("members"), "steps": 1 / 3}
+# A step of four stacked members costs about three plain ones. With a third of the steps, and so the
+# same time, a new decoder did not learn the rare class.
+_JOINT: dict[str, Any] = {"cycles": one_run, "sets": attrgetter("members"), "steps": 1 / 2}
 
 METHODS = {
     "st_lora": Method(_lora, snapshots, _OWN_POLICIES),
     "lora_ensemble": Method(
         lambda layer, c, _: LoRAEnsemble(layer, c.rank, c.members, c.gain),
         defaults={"method": _ATTENTION},
-        lr=1 / 3,
+        lr=1 / 10,
+        highest_lr=3e-4,
         **_JOINT,
     ),
     "sve": Method(
         lambda layer, c, _: SingularValues(layer, c.members, c.sigma),
         defaults={"method": _EVERYWHERE | {"sigma": 0.01}, "train": {"weight_decay": 0.05}},
         lr=10 / 3,
+        highest_lr=3e-3,
         **_JOINT,
     ),
     "euler_lora": Method(
@@ -91,6 +97,7 @@ METHODS = {
         {"method": _ATTENTION | {"rank": 20, "sigma": 1}},
         sets=attrgetter("adapters"),
         lr=1 / 10,
+        highest_lr=1e-4,
     ),
     "singular_bnn": Method(
         lambda layer, c, _: SingularBNN(layer, c.rank, c.sigma, c.from_scratch),
@@ -98,6 +105,7 @@ METHODS = {
         {"method": _EVERYWHERE},
         bayesian=True,
         lr=2,
+        highest_lr=3e-3,
     ),
     "single": Method(None, one_run, fixed=_ONE_MEMBER, trains_all=True),
     "lora": Method(_lora, one_run, fixed=_ONE_MEMBER),
@@ -126,7 +134,8 @@ METHODS = {
         one_run,
         {"method": _EVERYWHERE | {"sigma": 0.05}},
         bayesian=True,
-        lr=1 / 3,
+        lr=1 / 10,
+        highest_lr=1e-4,
     ),
 }
 

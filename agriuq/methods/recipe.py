@@ -36,7 +36,7 @@ def _defaults(typed: Config) -> Settings:
     family = find_family(name, task)
     defaults = overlay(family.defaults(task), method.defaults)
     train = defaults["train"]
-    lr = method.lr * (family.full_lr if method.trains_all else train["lr"])
+    lr = min(method.lr * (family.full_lr if method.trains_all else train["lr"]), method.highest_lr)
     if "weights" in model.model_fields_set and model.weights is None:
         lr = _SCRATCH_LR if method.trains_all or method.bayesian else lr
         if method.bayesian:

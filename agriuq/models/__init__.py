@@ -38,13 +38,13 @@ class Family:
         return overlay(common, self.segmentation or {})
 
 
-_CLASSIFICATION = {"train": {"steps": 300, "batch_size": 16, "crop": 224, "head_lr": 3e-3}}
+_CLASSIFICATION = {"train": {"steps": 200, "batch_size": 16, "crop": 224, "head_lr": 3e-3}}
 
 FAMILIES = {
     "vit": Family(
         "facebook/dinov2-small",
         lr=3e-4,
-        full_lr=2e-5,
+        full_lr=1e-5,
         segmentation={
             "method": {"blocks": 6},
             "train": {"steps": 700, "crop": 224, "head_lr": 3e-3},
@@ -52,7 +52,7 @@ FAMILIES = {
         },
         classification={
             "method": {"blocks": 6},
-            "train": {"batch_size": 8, "crop": 168, "lr": 1e-3},
+            "train": {"batch_size": 8, "crop": 168, "lr": 2e-3},
         },
     ),
     "segformer": Family(

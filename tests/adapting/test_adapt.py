@@ -105,6 +105,14 @@ def test_a_known_transformer_has_roles_and_a_head():
     assert found == expected | {"pre_classifier", "classifier"}
     found = trained(agriuq.adapt(timm.create_model("test_vit"), "st_lora", blocks=1))
     assert found == {"blocks.5.mlp.fc1", "blocks.5.mlp.fc2", "head"}
+    mine = nn.Sequential(timm.create_model("test_vit", num_classes=0), nn.Linear(64, 2))
+    found = trained(agriuq.adapt(mine, "euler_lora", blocks=1))
+    assert found == {"0.blocks.5.attn.qkv", "0.blocks.5.attn.proj", "1"}
+
+
+def test_from_scratch_an_embedding_that_is_tied_to_a_target_still_trains():
+    ensemble = agriuq.adapt(MODULES["gpt-2"][0](), "singular_bnn", from_scratch=True)
+    assert {"transformer.wte", "lm_head"} <= trained(ensemble)
 
 
 @pytest.mark.parametrize(

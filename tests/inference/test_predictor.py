@@ -48,7 +48,8 @@ def test_a_run_moved_and_loaded_in_a_new_process_predicts_what_it_did_in_trainin
     trained = []
     run_lineage = loop.Loop.run
     monkeypatch.setattr(loop.Loop, "run", lambda *a: trained.append(a[1]) or run_lineage(*a))
-    sections = models | {"random": {"weights": None, "options": tiny.VIT}}
+    sections = {family: models[family] for family in tiny.FAMILIES}
+    sections["random"] = {"weights": None, "options": tiny.VIT}
     for name, section in sections.items():
         config = tiny.config(data, section, "method.members=1", "train.lr=0.01")
         train(config, tmp_path / "before", device="cpu").path.rename(tmp_path / name)
