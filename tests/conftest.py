@@ -1,7 +1,14 @@
 import pytest
 
+from agriuq.training import train as training
 from agriuq.training.train import train
 from tests import tiny
+
+
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch):
+    """Drawing them takes longer than a tiny run. Runs that outlive one test still have theirs."""
+    monkeypatch.setattr(training, "draw_curves", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

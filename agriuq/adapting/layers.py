@@ -23,7 +23,6 @@ class Matrix(nn.Linear):
 
     def __init__(self, weight: nn.Parameter) -> None:
         super().__init__(weight[0].numel(), len(weight), bias=False, device="meta")
-        self.shape = weight.shape
         self.weight = nn.Parameter(weight.detach().flatten(1), weight.requires_grad)
 
 
@@ -59,7 +58,8 @@ class Layers:
         # By their tensors, since a layer that is tied to an embedding belongs to the body.
         inside = {weight.data_ptr() for body in self.bodies for weight in body.parameters()}
         for body in self.bodies:
-            if isinstance(classifier := getattr(body, "get_classifier", list)(), nn.Module):
+            classifier: object = getattr(body, "get_classifier", lambda: None)()
+            if isinstance(classifier, nn.Module):
                 inside -= {weight.data_ptr() for weight in classifier.parameters()}
         layers = dict.fromkeys(self.by_name.values() if self.bodies else [])
         return [layer for layer in layers if layer.weight.data_ptr() not in inside]

@@ -29,7 +29,7 @@ class Network(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         named = zip(self._matrix_names, adapters_in(self.matrices), strict=True)
-        weights = {name: adapter.weight.view(adapter.base.shape) for name, adapter in named}
+        weights = {name: a.weight.view_as(self.module.get_parameter(name)) for name, a in named}
         return functional_call(self.module, weights, args, kwargs, tie_weights=False)
 
     def member_tensors(self) -> dict[str, Tensor]:

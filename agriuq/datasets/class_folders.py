@@ -35,6 +35,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
         problem = f"{len(folders)} class folders hold images, where 2 to {IGNORE} are needed"
         raise layout_error(root, LAYOUT, problem)
     indices = {_spelling(name): index for index, name in enumerate(names)}
+    if len(indices) < len(names):
+        raise UserError("data.classes spells one class in two ways. List each class once.")
     if unknown := [folder for key, folder in folders.items() if key not in indices]:
         raise UserError(
             f"{root} has the class folder {some(unknown)}, but the classes are {some(names, 10)}. "
@@ -50,11 +52,9 @@ def read(root: Path, config: DataConfig) -> Dataset:
 def _place(root: Path, image: Path) -> tuple[str, str]:
     """Its split and its class folder. Folders within a class's folder belong to that class."""
     folders = list(image.relative_to(root).parts[:-1])
-    split = (
-        SPLIT_NAMES[folders.pop(0).lower()]
-        if folders and folders[0].lower() in SPLIT_NAMES
-        else UNSPLIT
-    )
+    split = UNSPLIT
+    if folders and folders[0].lower() in SPLIT_NAMES:
+        split = SPLIT_NAMES[folders.pop(0).lower()]
     if not folders:
         raise layout_error(root, LAYOUT, f"{image.relative_to(root)} is in no class folder")
     if any(folder.lower() in SPLIT_NAMES for folder in folders[1:]):
@@ -64,6 +64,5 @@ def _place(root: Path, image: Path) -> tuple[str, str]:
 
 def _spelling(name: str) -> str:
     """What `Bean Rust`, `bean-rust` and `bean_rust` have in common."""
-    return re.sub(
-        r"(?<=\w)[\s_-]+(?=\w)", "_", unicodedata.normalize("NFC", name).strip().casefold()
-    )
+    plain = unicodedata.normalize("NFC", name).strip().casefold()
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", plain)

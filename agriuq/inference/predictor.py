@@ -102,7 +102,8 @@ class ImagePredictor(Predictor):
 
     def classify(self, squares: Sequence[NDArray[np.uint8]]) -> list[tuple[Prediction, Floats]]:
         """For each, the prediction and the members' probabilities `(members, classes)`."""
-        layers = self.ensemble.layers(np.stack(squares, dtype=np.float32) / 255, members=True)
+        pixels = np.divide(np.stack(squares), 255, dtype=np.float32)
+        layers = self.ensemble.layers(pixels, members=True)
         return [self.ensemble.unpack(row, len(self.class_names)) for row in layers]
 
 

@@ -111,7 +111,7 @@ METHODS = {
     "lora": Method(_lora, one_run, fixed=_ONE_MEMBER),
     "full_rank": Method(None, snapshots, _OWN_POLICIES, trains_all=True),
     "snapshot": Method(None, snapshots, trains_all=True),
-    "deep_ensemble": Method(None, independent_runs, trains_all=True),
+    "deep_ensemble": Method(None, independent_runs, trains_all=True, steps=2),
     "mc_dropout": Method(
         lambda layer, c, _: ChannelDropout(layer, c.dropout), one_run, trains_all=True
     ),

@@ -80,14 +80,14 @@ def resample(tallies: Tallies) -> Mapping[str, Tallies]:
 
 
 def interval(estimate: float, resampled: Tallies) -> tuple[float, float] | None:
-    """The middle 95% of the resamples, moved so that their median is the estimate.
+    """The middle 95% of the resamples, widened by as much as their median misses the estimate.
 
-    Resampling adds noise to every bin, which raises an ECE. Unmoved, its interval can miss it.
+    Resampling adds noise to every bin, which raises an ECE, so its plain interval can miss it.
     """
     if not (known := resampled[np.isfinite(resampled)]).size:
         return None
     low, median, high = np.quantile(known, [0.025, 0.5, 0.975])
-    return float(estimate + (low - median)), float(estimate + (high - median))
+    return float(min(low, estimate + (low - median))), float(max(high, estimate + (high - median)))
 
 
 def _parts(tallies: Tallies) -> list[Tallies]:

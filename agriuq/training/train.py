@@ -12,13 +12,12 @@ import agriuq
 from agriuq.config import Config
 from agriuq.datasets import open_dataset
 from agriuq.datasets.splits import training_splits
-from agriuq.hardware import Hardware, choose_hardware
+from agriuq.hardware import choose_hardware
 from agriuq.methods import count_sets, find_method
 from agriuq.methods.cycles import Cycle
 from agriuq.methods.members import member_tensors, prepare, replaced_keys
 from agriuq.models import build_model
 from agriuq.models.base import Model
-from agriuq.models.density import fit_gaussians, labelled_features
 from agriuq.progress import progress, say
 from agriuq.run import (
     DENSITY,
@@ -36,8 +35,9 @@ from agriuq.run import (
     write_manifest,
     write_tensors,
 )
-from agriuq.training.batches import Batches, TrainingImages
+from agriuq.training.batches import TrainingImages
 from agriuq.training.checkpoint import Checkpoint
+from agriuq.training.density import fit_density
 from agriuq.training.history import draw_curves, write_log
 from agriuq.training.loop import Loop, member_file
 from agriuq.training.policies import build_policy
@@ -45,7 +45,6 @@ from agriuq.training.resuming import earlier_attempt, require_same_inputs
 from agriuq.training.seeds import Use, derive_seed
 
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
-_FEWEST_DENSITY_VIEWS, _MOST_DENSITY_VIEWS = 64, 10_000
 
 
 def train(config: Config, out: Path, resume: bool = False, device: str = "auto") -> Run:
@@ -116,7 +115,7 @@ def train(config: Config, out: Path, resume: bool = False, device: str = "auto")
     manifest.training_seconds = round(history[-1].seconds, 1)
     manifest.members = [m for cycle in cycles for m in _members(out, cycle, config)]
     if method.density:
-        _fit_density(Run(out, manifest), images, hardware)
+        fit_density(Run(out, manifest), images, hardware)
         manifest.density = describe_weights(out, DENSITY)
     write_manifest(out / MANIFEST, manifest)
     shutil.rmtree(out / UNFINISHED)
@@ -132,22 +131,6 @@ def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:
             place=place % count_sets(config.method),
             seed=derive_seed(config.seed, Use.MEMBER, number),
         )
-
-
-def _fit_density(run: Run, images: TrainingImages, hardware: Hardware) -> None:
-    """On views of the training images, by the saved member, so a resumed run gets the same."""
-    config, model = run.manifest.config, run.load_members()[0].to(hardware.device)
-    batches = Batches(images, config, "basic", model.fit_side(config.train.crop))
-    views = min(max(len(images), _FEWEST_DENSITY_VIEWS), _MOST_DENSITY_VIEWS)
-    steps = math.ceil(views / config.train.batch_size)
-
-    def features() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        with progress("Fitting the density", steps) as advance:
-            for step in range(steps):
-                yield labelled_features(model, *(t.to(hardware.device) for t in batches[step]))
-                advance()
-
-    write_tensors(run.path / DENSITY, vars(fit_gaussians(features())))
 
 
 def _build(config: Config, classes: int, lineage: int) -> Model:

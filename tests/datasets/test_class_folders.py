@@ -43,6 +43,7 @@ def test_listed_classes_give_the_order_and_the_spelling(tmp_path):
         ("images/1.png|masks/1.png", {}, "which are for segmentation"),
         ("a/train/1.png|a/test/1.png|b/train/1.png", {}, "has its split below its class"),
         ("a/1.png|c/1.png", {"classes": ["a", "b"]}, "has the class folder c"),
+        ("a/1.png|b/1.png", {"classes": ["a", "b", "B"]}, "spells one class in two ways"),
         ("a/1.png|b/1.png", {"ignore": 3}, "data.ignore is for masks"),
     ],
 )

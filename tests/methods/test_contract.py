@@ -14,7 +14,7 @@ from agriuq.methods.members import select
 from agriuq.methods.objective import stack_inputs
 from agriuq.models import FAMILIES
 from agriuq.training import loop
-from agriuq.training import train as training
+from agriuq.training.train import train
 from tests import tiny
 
 SIDE, STEPS = 32, 24
@@ -69,7 +69,6 @@ class Watcher:
             return step(loop_, model, optimizer, number, *rest)
 
         monkeypatch.setattr(loop.Loop, "_step", watched)
-        monkeypatch.setattr(training, "draw_curves", lambda *_: None)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +84,7 @@ def test_a_method_keeps_the_contract(name, task, family, roots, models, tmp_path
         more = [*tiny.CLASSIFY, *more]
     config = tiny.config(roots[task], models[family], *more)
     watcher = Watcher(monkeypatch, tmp_path / "whole", tmp_path / "killed")
-    run = training.train(config, tmp_path / "whole", device="cpu")
+    run = train(config, tmp_path / "whole", device="cpu")
     images, labels = unseen(task)
     log_p = agriuq.load(run.path, device="cpu").ensemble(images)
 
@@ -105,5 +104,5 @@ def test_a_method_keeps_the_contract(name, task, family, roots, models, tmp_path
         stacked = trained(*stack_inputs(trained, images, 2)).view_as(log_p)
         torch.testing.assert_close(stacked.exp(), log_p.exp(), atol=2e-4, rtol=0)
 
-    resumed = training.train(config, tmp_path / "killed", resume=True, device="cpu")
+    resumed = train(config, tmp_path / "killed", resume=True, device="cpu")
     assert resumed.files == run.files, "it resumes to the same bytes"

@@ -44,3 +44,9 @@ def test_the_interval_is_scipys_bootstrap_over_images_not_pixels():
     found = interval(accuracies.mean() / 100, resample(tallies)["accuracy"])
     theirs = stats.bootstrap([accuracies / 100], np.mean, method="percentile", random_state=0)
     assert found == pytest.approx(theirs.confidence_interval, abs=0.004)
+
+
+def test_an_interval_holds_its_estimate_and_loses_no_end_of_the_plain_one():
+    assert interval(0.01, np.linspace(0.02, 0.04, 1001)) == pytest.approx((0.0005, 0.0395))
+    # One image makes the whole difference, and a third of the resamples leave it out.
+    assert interval(-0.0081, -0.008 * np.random.default_rng(0).poisson(1, 2000))[1] == 0

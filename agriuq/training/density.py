@@ -1,0 +1,30 @@
+"""The last step of a DDU run: fitting its Gaussians."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from agriuq.hardware import Hardware
+from agriuq.models.density import fit_gaussians, labelled_features
+from agriuq.progress import progress
+from agriuq.run import DENSITY, Run, write_tensors
+from agriuq.training.batches import Batches, TrainingImages
+
+_FEWEST_VIEWS, _MOST_VIEWS = 64, 10_000
+
+
+def fit_density(run: Run, images: TrainingImages, hardware: Hardware) -> None:
+    """On views of the training images, by the saved member, so a resumed run gets the same."""
+    config, model = run.manifest.config, run.load_members()[0].to(hardware.device)
+    batches = Batches(images, config, "basic", model.fit_side(config.train.crop))
+    views = min(max(len(images), _FEWEST_VIEWS), _MOST_VIEWS)
+    steps = math.ceil(views / config.train.batch_size)
+
+    def features() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        with progress("Fitting the density", steps) as advance:
+            for step in range(steps):
+                yield labelled_features(model, *(t.to(hardware.device) for t in batches[step]))
+                advance()
+
+    write_tensors(run.path / DENSITY, vars(fit_gaussians(features())))
