@@ -62,6 +62,7 @@ class DataConfig(Section):
     root: str
     classes: dict[str, MaskCode] | None = Field(default=None, min_length=2, max_length=IGNORE)
     ignore: list[MaskCode] = []
+    held_out: list[str] = []
     mask_orientation: Annotated[Literal["auto", "upright", "stored"], BeforeValidator(_name)] = (
         "auto"
     )
@@ -84,6 +85,11 @@ class DataConfig(Section):
             return []
         several = isinstance(value, list) and [type(item) for item in value] != [int] * 3
         return value if several else [value]
+
+    @field_validator("held_out", mode="before")
+    @classmethod
+    def _one_name_or_several(cls, value: Any) -> Any:
+        return [] if value is None else value if isinstance(value, list) else [value]
 
     @model_validator(mode="after")
     def _codes_are_distinct(self) -> Self:
@@ -142,6 +148,7 @@ class PredictConfig(Section):
     tile: int = Field(default=512, ge=32, le=4096)
     overlap: int | None = Field(default=None, ge=0)
     deterministic: bool = False
+    calibrated: bool = True
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:

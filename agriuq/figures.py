@@ -7,6 +7,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import Colormap, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from numpy.typing import NDArray
@@ -16,6 +17,8 @@ from agriuq.config import IGNORE
 from agriuq.files import replacing
 
 ACCENT, MUTED, WARNING = "#1b7a5a", "#77808a", "#d55e00"
+# Okabe and Ito's, which colour-blind readers tell apart.
+LINE_COLOURS = (ACCENT, WARNING, "#0072b2", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 UNCERTAINTY_COLOURS = "magma"
 _NODATA = 225
 
@@ -56,9 +59,18 @@ def show_picture(axes: Axes, pixels: NDArray[np.uint8], title: str) -> None:
 def show_classes(
     axes: Axes, labels: NDArray[np.uint8], classes: Sequence[Class], title: str
 ) -> None:
+    show_picture(axes, paint_classes(labels, classes), title)
+
+
+def paint_classes(labels: NDArray[np.uint8], classes: Sequence[Class]) -> NDArray[np.uint8]:
     table = np.full((IGNORE + 1, 3), _NODATA, np.uint8)
     table[: len(classes)] = [entry.colour for entry in classes]
-    show_picture(axes, table[labels], title)
+    return table[labels]
+
+
+def paint_uncertainty(share: NDArray[np.floating]) -> NDArray[np.uint8]:
+    """From 0–1."""
+    return np.asarray(_ramp(UNCERTAINTY_COLOURS)(share, bytes=True))[..., :3]
 
 
 def show_uncertainty(
@@ -68,8 +80,34 @@ def show_uncertainty(
     if top is None:
         known = nats[~np.isnan(nats)]
         top = max(float(np.percentile(known, 99.5)) if known.size else 0, 0.01)
-    colours = matplotlib.colormaps[UNCERTAINTY_COLOURS].with_extremes(bad=str(_NODATA / 255))
-    shown = axes.imshow(nats, cmap=colours, vmin=0, vmax=top)
+    _show_scale(axes, nats, _ramp(UNCERTAINTY_COLOURS), 0, top, f"{title} (nats)")
+
+
+def show_novelty(axes: Axes, novelty: NDArray[np.float32]) -> None:
+    """Blue where it is familiar, white at the threshold and red beyond."""
+    _show_scale(axes, novelty, _ramp("RdBu_r"), 0.75, 1.25, "Novelty: above 1 is unlike training")
+
+
+def show_score(axes: Axes, values: NDArray[np.float32], title: str) -> None:
+    """Of a score that has no natural ends."""
+    low, top = np.nanpercentile(values, [0.5, 99.5])
+    _show_scale(axes, values, _ramp(UNCERTAINTY_COLOURS), low, top, title)
+
+
+def show_marks(axes: Axes, image: NDArray[np.uint8], marks: NDArray[np.bool_], title: str) -> None:
+    faded = 150 + 0.4 * image[..., :3].mean(2, keepdims=True)
+    marked = np.where(marks[..., None], 255 * np.array(to_rgb(WARNING)), faded)
+    show_picture(axes, marked.astype(np.uint8), title)
+
+
+def _ramp(name: str) -> Colormap:
+    return matplotlib.colormaps[name].with_extremes(bad=str(_NODATA / 255))
+
+
+def _show_scale(
+    axes: Axes, values: NDArray[np.float32], colours: Colormap, low: float, top: float, title: str
+) -> None:
+    shown = axes.imshow(values, cmap=colours, vmin=low, vmax=top)
     axes.figure.colorbar(shown, axes.inset_axes((1.02, 0.05, 0.03, 0.9)))
-    axes.set_title(f"{title} (nats)")
+    axes.set_title(title)
     axes.set_axis_off()

@@ -3,15 +3,16 @@
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 SECONDS_BETWEEN_LINES = 20
+T = TypeVar("T")
 
 
 class Advance(Protocol):
@@ -51,3 +52,12 @@ def progress(title: str, total: int, done: float = 0) -> Iterator[Advance]:
 
     with bar:
         yield advance
+
+
+def counted(title: str, items: Sequence[T]) -> Iterator[T]:
+    """The items, with their progress."""
+    if items:
+        with progress(title, len(items)) as advance:
+            for item in items:
+                yield item
+                advance()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from safetensors.torch import load, save
 from torch import Tensor
 
@@ -19,6 +19,7 @@ from agriuq.methods.members import restore, select
 from agriuq.models import build_model
 from agriuq.models.base import Model
 from agriuq.models.density import Density
+from agriuq.models.novelty import Novelty, unpack
 
 FORMAT_VERSION = 1
 MANIFEST = "agriuq.json"
@@ -39,6 +40,30 @@ class Member(Weights):
     """Which of the sets of tensors in its file it is."""
     seed: int = 0
     """For a method that draws its members."""
+
+
+class NoveltyFit(Weights):
+    """Its file holds DDU's Gaussians, and then one for each of the model's descriptors."""
+
+    tile: int
+    threshold: float = Field(gt=0)
+    """The distance that 1% of the validation pixels exceed."""
+    warning_fraction: float
+    """An input is unlike the training data if more than this share of it is novel."""
+
+
+class Calibration(BaseModel):
+    """What `calibrate` found on the validation images."""
+
+    temperature: float = Field(gt=0)
+    review_threshold: float
+    """Of the total uncertainty."""
+    review_fraction: float
+    accuracy_of_rest: float
+    target_accuracy: float
+    images: int
+    deterministic: bool
+    """The mode of prediction that it was fitted in."""
 
 
 class Backbone(BaseModel):
@@ -63,11 +88,14 @@ class Manifest(BaseModel):
     bands: list[str] = ["red", "green", "blue"]
     scaling: Scaling
     ground_resolution: float | None
-    calibration: None = None
+    calibration: Calibration | None = None
     backbone: Backbone
     members: list[Member] = []
     shared: Weights | None = None
     density: Weights | None = None
+    novelty: NoveltyFit | None = None
+    deterministic_novelty: NoveltyFit | None = None
+    """Where the features differ with the random layers at their means."""
     trained_parameters: int
     total_parameters: int
     training_seconds: float = 0
@@ -100,7 +128,7 @@ class Run:
 
     @property
     def files(self) -> list[Weights]:
-        """Each file of tensors, once."""
+        """Each file of the method's own tensors, once."""
         manifest = self.manifest
         listed = [*manifest.members, manifest.shared, manifest.density]
         return list({entry.file: entry for entry in listed if entry}.values())
@@ -109,6 +137,15 @@ class Run:
         """Without their noise, all draws from one set of tensors are one member."""
         distinct = {(member.file, member.place): member for member in self.manifest.members}
         return list(distinct.values()) if deterministic else self.manifest.members
+
+    def novelty(self, deterministic: bool) -> NoveltyFit | None:
+        manifest = self.manifest
+        return (manifest.deterministic_novelty if deterministic else None) or manifest.novelty
+
+    def calibration(self, deterministic: bool) -> Calibration | None:
+        """One that was fitted on draws does not hold for their mean, nor the reverse."""
+        found, draws = self.manifest.calibration, self.members(True) != self.members()
+        return None if found and draws and found.deterministic != deterministic else found
 
     def load_backbone(self, weights: str | None = None) -> Model:
         """The model before training, from the checkpoint that the run was trained on."""
@@ -154,7 +191,12 @@ class Run:
 
     def load_density(self, device: torch.device) -> Density | None:
         tensors = self.tensors(self.manifest.density)
-        return Density(**{key: t.to(device) for key, t in tensors.items()}) if tensors else None
+        return Density(**tensors).to(device) if tensors else None
+
+    def load_novelty(self, fit: NoveltyFit, device: torch.device) -> tuple[Novelty, Density]:
+        """With DDU's density, which the same pass gave."""
+        density, *rest = (one.to(device) for one in unpack(self.tensors(fit)))
+        return Novelty(rest, fit.threshold), density
 
     def tensors(self, weights: Weights | None) -> dict[str, Tensor]:
         return load(self.read(weights)) if weights else {}

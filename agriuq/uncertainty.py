@@ -15,8 +15,9 @@ BANDS = ("confidence", "total", "aleatoric", "epistemic", "variance")
 Floats = NDArray[np.float32]
 
 
-def band_names(ddu: bool) -> tuple[str, ...]:
-    return (*BANDS, "ddu") if ddu else BANDS
+def temper(log_p: Tensor, temperature: float) -> Tensor:
+    """p_m ← softmax(log p_m / T), on `(members, batch, classes, ...)`."""
+    return (log_p / temperature).log_softmax(2)
 
 
 def summarise(log_p: Tensor, keep_members: bool = False) -> Tensor:
@@ -56,10 +57,24 @@ class Prediction:
     """The members' variance, summed over classes."""
     ddu: Floats | None = None
     """Of a DDU run: the negative log density of the features. Higher is less like training."""
+    novelty: Floats | None = None
+    """How far the backbone's features are from the training data's. Above 1 is novel."""
+    review_threshold: float | None = None
+    """Of a calibrated run: the total uncertainty above which a pixel should be checked."""
 
     def bands(self) -> dict[str, Floats]:
         """The uncertainties, by the names that they have in every output."""
-        return {name: getattr(self, name) for name in band_names(self.ddu is not None)}
+        bands = {name: getattr(self, name) for name in (*BANDS, "ddu", "novelty")}
+        return {name: values for name, values in bands.items() if values is not None}
+
+    @property
+    def novel(self) -> NDArray[np.bool_] | None:
+        return None if self.novelty is None else np.asarray(self.novelty > 1)
+
+    @property
+    def review(self) -> NDArray[np.bool_] | None:
+        threshold = self.review_threshold
+        return None if threshold is None else np.asarray(self.total > threshold)
 
     @cached_property
     def valid(self) -> NDArray[np.bool_]:
@@ -86,12 +101,8 @@ class Prediction:
         return self.total - self.epistemic
 
 
-def unpack(layers: Floats, classes: int, ddu: bool = False) -> tuple[Prediction, Floats]:
-    """One image's layers from `summarise`, as a prediction and `(members, classes, ...)`.
-
-    With `ddu`, that score is one more layer at the end.
-    """
-    score, layers = (layers[-1], layers[:-1]) if ddu else (None, layers)
+def unpack(layers: Floats, classes: int) -> tuple[Prediction, Floats]:
+    """One image's layers from `summarise`, as a prediction and `(members, classes, ...)`."""
     mean, (epistemic, variance), members = np.split(layers, [classes, classes + 2])
     members = members.reshape(len(members) // classes, *mean.shape)
-    return Prediction(mean.clip(0, 1), epistemic, variance, score), members
+    return Prediction(mean.clip(0, 1), epistemic, variance), members

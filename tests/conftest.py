@@ -33,3 +33,14 @@ def run(tmp_path_factory, data, models):
     more = "train.steps=60", "method.members=3", "method.blocks=2", "train.head_lr=0.01"
     config = tiny.config(data, models["vit"], *more)
     return train(config, tmp_path_factory.mktemp("run"), device="cpu").path
+
+
+@pytest.fixture(scope="session")
+def classifier(tmp_path_factory, photos, models):
+    config = tiny.config(photos, models["vit"], *tiny.CLASSIFY, "train.steps=12")
+    return train(config, tmp_path_factory.mktemp("classifier"), device="cpu").path
+
+
+@pytest.fixture(scope="session")
+def foreign(tmp_path_factory):
+    return tiny.write_foreign(tmp_path_factory.mktemp("foreign"))

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -89,6 +90,15 @@ def write_dataset(root, splits, size=(80, 96)):
     return root
 
 
+def write_foreign(root, count=5, size=(70, 70)):
+    """Fields in inverted colours, with masks of 0 and 255."""
+    for seed in range(count):
+        image, labels = draw_field(*size, 2000 + seed)
+        save(root / "images" / f"{seed}.png", 255 - image)
+        save(root / "masks" / f"{seed}.png", np.uint8(255 * (labels > 0)))
+    return root
+
+
 def draw_photo(label, seed, size=(40, 48)):
     """Noise around the colour of its class."""
     noise = np.random.default_rng(seed).integers(-50, 50, (*size, 3))
@@ -165,7 +175,7 @@ def real_data(name):
 
 
 def open_page(path, profile):
-    """The page as Chromium has built it, which must have logged nothing."""
+    """The page as Chromium has built it, which must log nothing and point to no other file."""
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not on the PATH")
     flags = """headless disable-gpu disable-quic no-first-run disable-background-networking
@@ -175,6 +185,8 @@ def open_page(path, profile):
         command.append("--no-sandbox")
     opened = subprocess.run([*command, path.as_uri()], capture_output=True, text=True, timeout=120)
     assert "CONSOLE" not in opened.stderr
+    assert set(re.findall(r'(?:src|href)="(.{5})', opened.stdout)) == {"data:"}
+    assert "<b>" not in opened.stdout
     return opened.stdout
 
 

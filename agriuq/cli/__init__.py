@@ -7,7 +7,18 @@ from typing import Annotated
 import typer
 
 import agriuq
-from agriuq.cli import compare, demo, evaluate, info, predict, sweep, train
+from agriuq.cli import (
+    calibrate,
+    compare,
+    demo,
+    evaluate,
+    info,
+    ood,
+    predict,
+    robustness,
+    sweep,
+    train,
+)
 from agriuq.errors import UserError, first_line
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -15,7 +26,10 @@ for command in (
     demo.demo,
     train.train,
     evaluate.evaluate,
+    calibrate.calibrate,
     predict.predict,
+    robustness.robustness,
+    ood.ood,
     compare.compare,
     sweep.sweep,
     info.info,

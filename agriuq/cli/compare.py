@@ -8,7 +8,8 @@ from agriuq.cli.options import Assignments, Device, OutFolder, Precision, Split
 
 def compare(
     runs: Annotated[
-        list[Path], typer.Argument(metavar="RUN...", help="Runs, or folders that evaluate wrote.")
+        list[Path],
+        typer.Argument(metavar="RUN...", help="Runs, or what evaluate or robustness wrote."),
     ],
     out: OutFolder,
     split: Split = "test",

@@ -1,13 +1,16 @@
 from pathlib import Path
 
+from agriuq.cli.calibrate import calibrate
 from agriuq.cli.evaluate import evaluate
 from agriuq.cli.options import OutFolder
 from agriuq.cli.predict import predict
 from agriuq.cli.train import train
 
+_ACCURACY = 0.999
+
 
 def demo(out: OutFolder = Path("out/demo")) -> None:
-    """Draw a synthetic field, then train, predict and evaluate. Needs no download."""
+    """Draw a synthetic field, then train, calibrate, predict and evaluate. No download."""
     from agriuq.demo.project import write_project
     from agriuq.progress import say
 
@@ -16,12 +19,15 @@ def demo(out: OutFolder = Path("out/demo")) -> None:
     run, maps, scores = out / "run", out / "maps", out / "scores"
     say(f"\n$ agriuq train {config} --out {run} --resume")
     train(config, run, resume=True)
+    say(f"\n$ agriuq calibrate {run} --accuracy {_ACCURACY}")
+    calibrate(run, _ACCURACY)
     say(f"\n$ agriuq predict {run} {field} --out {maps}")
     predict(run, [field], maps)
     say(f"\n$ agriuq evaluate {run} --out {scores}")
     evaluate(run, scores)
     print(
-        "\nAll of this is synthetic. No training photo has yellowed plants like the field's."
+        "\nAll of this is synthetic. No training photo has yellowed plants like the field's,"
+        "\nand the novelty map shows where they are."
         f"\nOpen:\n  {maps / 'field_preview.png'}      the field beside its maps"
         f"\n  {scores / 'report.html'}          the scores and the worst photos"
         f"\n  {maps / 'field_classes.tif'}      in QGIS, over {field}"

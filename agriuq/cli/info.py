@@ -35,7 +35,19 @@ def info(
         "parameters": f"{manifest.trained_parameters:,} trained, in a model of "
         f"{manifest.total_parameters:,}",
         "training": f"{manifest.training_seconds / 60:.1f} minutes on {manifest.hardware}",
+        "novelty": "not fitted; calibrate adds it",
+        "calibration": "none",
     }
+    if novelty := manifest.novelty:
+        share = novelty.warning_fraction
+        rows["novelty"] = (
+            f"warns where over {share:.0%} of an input is novel" if share else "fitted"
+        )
+    if fitted := manifest.calibration:
+        rows["calibration"] = (
+            f"temperature {fitted.temperature:.2f}; check {fitted.review_fraction:.1%}, "
+            f"and the rest is {fitted.accuracy_of_rest:.2%} right"
+        )
     files = Counter(member.file for member in manifest.members)
     first = 0
     for count in files.values():

@@ -17,3 +17,7 @@ ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file;
 Split = Annotated[str, typer.Option(help="train, val or test.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Precision = Annotated[str, typer.Option(help="auto, fp32 or bf16.")]
+Images = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Use at most so many, always the same ones.")
+]
+Seed = Annotated[int, typer.Option(min=0, help="Of the changes that are made to the images.")]

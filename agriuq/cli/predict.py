@@ -7,6 +7,7 @@ import typer
 
 from agriuq.cli.options import Device, OutFolder, Precision, RunFolder
 from agriuq.errors import UserError
+from agriuq.progress import say
 
 
 def predict(
@@ -34,6 +35,10 @@ def predict(
         bool | None,
         typer.Option("--deterministic/--stochastic", help="Hold random layers at their means."),
     ] = None,
+    calibrated: Annotated[
+        bool | None,
+        typer.Option("--calibrated/--uncalibrated", help="Use what calibrate stored in the run."),
+    ] = None,
 ) -> None:
     """Write class and uncertainty maps or, with a classifier, predictions.csv."""
     from agriuq.mapping.inputs import find_inputs
@@ -56,7 +61,10 @@ def predict(
         overlap=overlap,
         weights=weights,
         deterministic=deterministic,
+        calibrated=calibrated,
     )
+    for note in predictor.notes:
+        say(note)
     if isinstance(predictor, ImagePredictor):
         counts = Counter(classify_inputs(predictor, files, out, order, probabilities))
         print(f"{out / TABLE}: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")

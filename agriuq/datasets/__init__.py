@@ -5,6 +5,7 @@ from pathlib import Path
 from agriuq.config import DataConfig
 from agriuq.datasets import bup20, class_folders, folder, growliflower
 from agriuq.datasets.base import Dataset
+from agriuq.datasets.holding import hold_out
 from agriuq.errors import UserError, suggest
 
 FORMATS = {
@@ -34,4 +35,6 @@ def open_dataset(config: DataConfig) -> Dataset:
             f"The format {config.format} has its own classes ({names}). "
             "Remove data.classes and data.ignore."
         )
+    if config.held_out:
+        return hold_out(dataset, config.held_out, whole_photos=config.format == "class_folders")
     return dataset

@@ -12,7 +12,7 @@ from agriuq.config import IGNORE
 from agriuq.errors import UserError, some
 from agriuq.rasters.photos import MOST_MEGAPIXELS
 from agriuq.rasters.reading import open_image
-from agriuq.rasters.source import Pixels
+from agriuq.rasters.source import ArraySource, Pixels
 
 Labels = NDArray[np.uint8]
 SPLITS = ("train", "val", "test")
@@ -37,6 +37,25 @@ class Example:
     valid: NDArray[np.bool_]
     ground_resolution: float | None
 
+    @property
+    def source(self) -> ArraySource:
+        return ArraySource(np.dstack([self.pixels, self.valid]))
+
+    def random_label(self, random: np.random.Generator) -> tuple[int, int]:
+        """The row and column of a labelled pixel, if there is one."""
+        labelled = self.labels != IGNORE
+        if not labelled.any():
+            return 0, 0
+        row = random.choice(len(labelled), p=labelled.sum(1) / labelled.sum())
+        return int(row), int(random.choice(np.flatnonzero(labelled[row])))
+
+    def crop_around(self, centre: tuple[int, int], side: int) -> "Example":
+        """A square, moved inside the image and cut down to it."""
+        ends = zip(centre, self.valid.shape, strict=True)
+        top, left = (max(0, min(at - side // 2, length - side)) for at, length in ends)
+        cut = slice(top, top + side), slice(left, left + side)
+        return Example(self.pixels[cut], self.labels[cut], self.valid[cut], self.ground_resolution)
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -45,6 +64,8 @@ class Sample:
     image: Path
     read_labels: Callable[[], Labels]
     label_file: Path
+    read_held_out: Callable[[], NDArray[np.bool_]] | None = None
+    """Where the classes of `data.held_out` are."""
 
     def load(self) -> Example:
         with open_image(self.image) as source:
@@ -72,6 +93,8 @@ class Dataset:
     classes: Sequence[Class]
     splits: Mapping[str, Sequence[Sample]]
     """The splits that the files have, or everything under `UNSPLIT`."""
+    held_out: Sequence[Sample] = ()
+    """In classification, the photos of the classes in `data.held_out`."""
 
 
 def subfolders(folder: Path) -> dict[str, Path]:

@@ -22,25 +22,12 @@ from agriuq.rasters.reading import list_images
 LAYOUT = """\
   images/[train|val|test/]NAME.jpg
   masks/[train|val|test/]NAME.png     (or labels/)"""
+Files = dict[tuple[str, ...], Path]
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
     folders = subfolders(root)
-    images = _by_name(folders.get("images"))
-    masks_folder = folders.get("masks") or folders.get("labels")
-    masks = _by_name(masks_folder)
-    if not images or not masks:
-        raise layout_error(root, LAYOUT, f"there are no {'masks' if images else 'images'}")
-    if alone := [path for name, path in images.items() if name not in masks]:
-        raise UserError(
-            f"No mask for {some(alone, 3)}. Put one of the same name in {masks_folder}, "
-            "or move the image away."
-        )
-    if alone := [path for name, path in masks.items() if name not in images]:
-        raise UserError(
-            f"No image for {some(alone, 3)}. Put one of the same name in {folders['images']}, "
-            "or move the mask away."
-        )
+    images, masks = pair_files(root)
     if config.classes is None:
         first = next(iter(images))
         mask = read_mask(masks[first], images[first], config)
@@ -63,9 +50,33 @@ def read(root: Path, config: DataConfig) -> Dataset:
     return Dataset(classes, dict(splits))
 
 
-def _by_name(folder: Path | None) -> dict[tuple[str, ...], Path]:
+def masks_folder(root: Path) -> Path | None:
+    folders = subfolders(root)
+    return folders.get("masks") or folders.get("labels")
+
+
+def pair_files(root: Path) -> tuple[Files, Files]:
+    """The images and their masks, under the same keys."""
+    here, there = subfolders(root).get("images"), masks_folder(root)
+    images, masks = _by_name(here), _by_name(there)
+    if not images or not masks:
+        raise layout_error(root, LAYOUT, f"there are no {'masks' if images else 'images'}")
+    if alone := [path for name, path in images.items() if name not in masks]:
+        raise UserError(
+            f"No mask for {some(alone, 3)}. Put one of the same name in {there}, "
+            "or move the image away."
+        )
+    if alone := [path for name, path in masks.items() if name not in images]:
+        raise UserError(
+            f"No image for {some(alone, 3)}. Put one of the same name in {here}, "
+            "or move the mask away."
+        )
+    return images, masks
+
+
+def _by_name(folder: Path | None) -> Files:
     """Files by what an image and its mask share: their path, less extension and letter case."""
-    files: dict[tuple[str, ...], Path] = {}
+    files: Files = {}
     for path in list_images(folder) if folder else []:
         first, *rest = path.relative_to(folder or "").with_suffix("").as_posix().lower().split("/")
         name = (SPLIT_NAMES.get(first, first) if rest else first, *rest)

@@ -1,12 +1,15 @@
 """Which images train a model, and which judge it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Sample
 from agriuq.errors import UserError, some, suggest
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,14 @@ class Selection:
     split: str
     samples: Sequence[Sample]
     notes: Sequence[str] = ()
+
+    def at_most(self, count: int | None) -> "Selection":
+        return replace(self, samples=some_of(self.samples, count))
+
+
+def some_of(items: Sequence[T], count: int | None) -> list[T]:
+    """A seeded choice, in the items' own order. A larger one holds each smaller one."""
+    return [items[i] for i in sorted(np.random.default_rng(0).permutation(len(items))[:count])]
 
 
 def training_splits(dataset: Dataset, seed: int) -> Mapping[str, Sequence[Sample]]:

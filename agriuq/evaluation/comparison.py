@@ -1,12 +1,14 @@
 """Runs side by side: each score with its interval, and its difference from the first run's."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from agriuq.errors import UserError, some
 from agriuq.evaluation.cost import Cost
+from agriuq.evaluation.robustness import Robustness
 from agriuq.evaluation.saved import Scored
 from agriuq.metrics.tallies import Tallies, interval, resample
 
@@ -15,6 +17,7 @@ SCORES = {
     "segmentation": ("miou", "accuracy", "macro_f1", *_TRUST, "foreground_ece"),
     "classification": ("accuracy", "macro_f1", *_TRUST),
 }
+SHIFTED = {task: (scores[0], "ece", "total") for task, scores in SCORES.items()}
 _HIGHEST = {"nll": math.inf, "brier": 2}
 
 
@@ -26,6 +29,7 @@ class Entry:
     """Of a sweep's cell, its value for each key."""
     cost: Cost | None = None
     intruders: float | None = None
+    robustness: Robustness | None = None
 
     def score(self, name: str) -> float | None:
         metrics = self.scored.metrics
@@ -60,6 +64,17 @@ class Comparison:
     rows: Sequence[Row]
     notes: Sequence[str]
 
+    @property
+    def studies(self) -> dict[str, Robustness]:
+        return {row.entry.name: row.entry.robustness for row in self.rows if row.entry.robustness}
+
+    def shifted(self, entry: Entry, score: str) -> float | None:
+        """The mean over the shifts and severities that every study has."""
+        cells = [{(r["shift"], r["severity"]) for r in s.rows[1:]} for s in self.studies.values()]
+        rows = entry.robustness.rows if entry.robustness else []
+        shared = [r[score] for r in rows if all((r["shift"], r["severity"]) in c for c in cells)]
+        return statistics.mean(shared) if shared else None
+
     def records(self) -> list[dict[str, Any]]:
         """The rows of `comparison.csv`."""
         return [self._record(row) for row in self.rows]
@@ -83,7 +98,9 @@ class Comparison:
                 for end, part in (("", "value"), ("_low", "low"), ("_high", "high")):
                     record[f"{name}{suffix}{end}"] = found.get(part)
         cost = {f.name: getattr(entry.cost, f.name, None) for f in fields(Cost)}
-        return record | cost | {"intruder_dimensions": entry.intruders}
+        record |= cost | {"intruder_dimensions": entry.intruders}
+        shifted = SHIFTED[self.task] if self.studies else ()
+        return record | {f"shifted_{name}": self.shifted(entry, name) for name in shifted}
 
 
 def require_comparable(kinds: Mapping[str, tuple[str, Sequence[str]]]) -> None:
@@ -120,6 +137,8 @@ def compare(entries: Sequence[Entry], notes: Sequence[str] = ()) -> Comparison:
             )
         if entry.cost is None:
             remarks.append(f"The run behind {entry.name} has moved or changed, so it has no costs.")
+    if len({(e.robustness.seed, e.robustness.side) for e in entries if e.robustness}) > 1:
+        remarks.append("The curves are of other images: their --seed or --quick differs.")
     return Comparison(task, rows, remarks)
 
 

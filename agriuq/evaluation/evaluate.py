@@ -1,22 +1,25 @@
 """Every labelled pixel or photo, through the same path as `predict`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.config import IGNORE
-from agriuq.datasets.base import Labels, Sample
+from agriuq.datasets.base import Example, Labels, Sample
 from agriuq.datasets.splits import Selection
 from agriuq.errors import UserError
-from agriuq.inference.predictor import ImagePredictor, PixelPredictor, Predictor
+from agriuq.inference.ensemble import Outcome
+from agriuq.inference.predictor import ImagePredictor, Predictor
+from agriuq.metrics.levels import Levels
+from agriuq.metrics.review import Review, Reviewed
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.metrics.tallies import Tallies, tally
-from agriuq.progress import progress
-from agriuq.rasters.source import ArraySource
+from agriuq.progress import Advance, progress
 from agriuq.rasters.thumbnail import Thumbnails
-from agriuq.uncertainty import Floats, Prediction
+from agriuq.uncertainty import Prediction
 
 _WORST_MAPS, _WORST_PHOTOS = 6, 12
 _THUMBNAIL_SIDE = 512
@@ -41,6 +44,8 @@ class PhotoCase:
 
 
 Case = MapCase | PhotoCase
+Load = Callable[[Sample], Example]
+_Found = tuple[Case, Tallies, Levels]
 
 
 @dataclass(frozen=True)
@@ -48,75 +53,110 @@ class Evaluation:
     selection: Selection
     ensemble: Scores
     members: Sequence[Scores]
+    uncalibrated: Scores | None
+    reviewed: Reviewed | None
+    """This and `uncalibrated` are of a calibrated run."""
     tallies: Tallies
     """A row for each image."""
+    levels: dict[str, float]
+    """Over all images, with the share of them that gets the warning."""
+    first: Case
     worst: Sequence[Case]
 
 
 class _Scorers:
-    """The ensemble's, and then each member's."""
-
     def __init__(self, classes: int, members: int) -> None:
-        self.all = [Scorer(classes) for _ in range(1 + members)]
+        self.ensemble, self.uncalibrated, *self.members = (
+            Scorer(classes) for _ in range(2 + members)
+        )
+        self.review = Review()
 
-    def update(self, found: Prediction, members: Floats, labels: Labels) -> Tallies:
-        for scorer, p in zip(self.all, [found.probabilities, *members], strict=True):
+    def update(self, outcome: Outcome, labels: Labels) -> Tallies:
+        found, counted = outcome.prediction, labels != IGNORE
+        self.ensemble.update(found.probabilities, labels)
+        for scorer, p in zip(self.members, outcome.members, strict=True):
             scorer.update(p, labels)
-        return tally(found.probabilities, members, labels)
+        if outcome.uncalibrated is not None and found.review is not None:
+            self.uncalibrated.update(outcome.uncalibrated, labels)
+            self.review.update(found.review[counted], found.classes[counted] == labels[counted])
+        return tally(found.probabilities, outcome.members, labels)
 
 
-def evaluate(predictor: Predictor, selection: Selection) -> Evaluation:
+def evaluate(
+    predictor: Predictor,
+    selection: Selection,
+    load: Load = Sample.load,
+    advance: Advance | None = None,
+) -> Evaluation:
+    """With `advance`, the images count towards the caller's progress."""
+    samples = selection.samples
     scorers = _Scorers(len(predictor.class_names), len(predictor.ensemble.members))
-    scored: Iterator[tuple[Case, Tallies]]
+    scored: Iterator[_Found]
     if isinstance(predictor, ImagePredictor):
-        scored, most = _score_photos(predictor, selection.samples, scorers), _WORST_PHOTOS
+        scored, most = _score_photos(predictor, samples, load, scorers), _WORST_PHOTOS
     else:
-        assert isinstance(predictor, PixelPredictor)
-        scored = (_score_map(predictor, sample, scorers) for sample in selection.samples)
+        scored = (_score_map(predictor, s.name, load(s), scorers) for s in samples)
         most = _WORST_MAPS
+    first: Case | None = None
     worst: list[Case] = []
-    tallies = []
-    with progress("Evaluating", len(selection.samples)) as advance:
-        for case, row in scored:
+    tallies, pooled, warned = [], Levels(), 0
+    with nullcontext(advance) if advance else progress("Evaluating", len(samples)) as advance:
+        for case, row, levels in scored:
+            first = first or case
             worst = sorted([*worst, case], key=lambda case: -case.error)[:most]
             tallies.append(row)
+            pooled.merge(levels)
+            warned += predictor.is_foreign(levels.compute())
             advance()
-    scores = [found for scorer in scorers.all if (found := scorer.compute())]
-    if not scores:
-        raise UserError(
-            f"Every pixel of the {selection.split} split is ignored. Check data.ignore."
-        )
-    return Evaluation(selection, scores[0], scores[1:], np.stack(tallies), worst)
+    if not (first and (ensemble := scorers.ensemble.compute())):
+        raise NothingLabelledError(selection.split)
+    warnings = {"warned_fraction": warned / len(samples)} if predictor.fit else {}
+    return Evaluation(
+        selection,
+        ensemble,
+        [scores for scorer in scorers.members if (scores := scorer.compute())],
+        scorers.uncalibrated.compute(),
+        scorers.review.compute(),
+        np.stack(tallies),
+        pooled.compute() | warnings,
+        first,
+        worst,
+    )
 
 
-def _score_map(
-    predictor: PixelPredictor, sample: Sample, scorers: _Scorers
-) -> tuple[MapCase, Tallies]:
-    example = sample.load()
-    source = ArraySource(np.dstack([example.pixels, example.valid]))
-    maps = Thumbnails(source, _THUMBNAIL_SIDE)
+class NothingLabelledError(UserError):
+    def __init__(self, split: str) -> None:
+        super().__init__(f"Every pixel of the {split} split is ignored. Check data.ignore.")
+
+
+def _score_map(predictor: Predictor, name: str, example: Example, scorers: _Scorers) -> _Found:
+    source = example.source
+    maps, levels = Thumbnails(source, _THUMBNAIL_SIDE), Levels()
     errors, rows = 0, []
     for strip in predictor.stream(source, members=True):
-        found, labels = strip.prediction, example.labels[strip.window.slices]
-        rows.append(scorers.update(found, strip.members, labels))
+        found, labels = strip.prediction, strip.cut(example.labels)
+        rows.append(scorers.update(strip, labels))
+        levels.update(found)
         wrong = (found.classes != labels) & (labels != IGNORE)
         errors += int(wrong.sum())
         image = source.picture(strip.window)
         maps.add(strip.window, image=image, labels=labels, classes=found.classes)
         maps.add(strip.window, wrong=wrong, total=found.total, epistemic=found.epistemic)
     error = errors / max(1, int((example.labels != IGNORE).sum()))
-    return MapCase(sample.name, error, maps), np.sum(rows, axis=0)
+    return MapCase(name, error, maps), np.sum(rows, axis=0), levels
 
 
 def _score_photos(
-    predictor: ImagePredictor, samples: Sequence[Sample], scorers: _Scorers
-) -> Iterator[tuple[PhotoCase, Tallies]]:
+    predictor: ImagePredictor, samples: Sequence[Sample], load: Load, scorers: _Scorers
+) -> Iterator[_Found]:
     for start in range(0, len(samples), predictor.batch_size):
         batch = samples[start : start + predictor.batch_size]
-        squares = [predictor.square(ArraySource(sample.load().pixels)) for sample in batch]
-        results = predictor.classify(squares)
-        for sample, square, (found, members) in zip(batch, squares, results, strict=True):
-            label = sample.read_labels()
+        squares = [predictor.square(load(sample).source, sample.image) for sample in batch]
+        for sample, square, outcome in zip(
+            batch, squares, predictor.classify(squares), strict=True
+        ):
+            found, label, levels = outcome.prediction, sample.read_labels(), Levels()
+            levels.update(found)
             error = 1 - float(found.probabilities[label])
             case = PhotoCase(sample.name, error, int(label), found, square)
-            yield case, scorers.update(found, members, label)
+            yield case, scorers.update(outcome, label), levels

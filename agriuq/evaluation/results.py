@@ -1,19 +1,22 @@
 """An evaluation in the shape of `metrics.json`."""
 
+from dataclasses import asdict
+from statistics import mean
 from typing import Any
 
 from agriuq.evaluation.evaluate import Evaluation
+from agriuq.inference.predictor import Predictor
 from agriuq.metrics.scores import Scores, Trust
 from agriuq.metrics.tallies import tally_scores
-from agriuq.run import Run
 
 _OF_PIXELS = ("accuracy", "nll", "brier", "error_auroc")
 _OF_BINS = ("ece", "mce", "ace", "mace")
 
 
-def metrics(run: Run, evaluation: Evaluation, deterministic: bool) -> dict[str, Any]:
+def metrics(predictor: Predictor, evaluation: Evaluation, deterministic: bool) -> dict[str, Any]:
+    run, calibration = predictor.run, predictor.ensemble.calibration
     names, ensemble, selection = run.class_names, evaluation.ensemble, evaluation.selection
-    notes = list(selection.notes)
+    notes = [*selection.notes, *predictor.notes]
     if len(evaluation.members) < len(run.manifest.members):
         notes.append("Prediction is deterministic: the random layers are at their means.")
     if len(evaluation.members) == 1:
@@ -21,6 +24,7 @@ def metrics(run: Run, evaluation: Evaluation, deterministic: bool) -> dict[str, 
     unit = "images" if run.manifest.config.task == "classification" else "pixels"
     by_class = zip(names, ensemble.by_class, strict=True)
     members = zip(run.members(deterministic), evaluation.members, strict=True)
+    before, reviewed = evaluation.uncalibrated, evaluation.reviewed
     return {
         "split": selection.split,
         "images": len(selection.samples),
@@ -29,6 +33,10 @@ def metrics(run: Run, evaluation: Evaluation, deterministic: bool) -> dict[str, 
         "by_predicted_class": {name: _trust(trust, unit) for name, trust in by_class},
         "confusion": ensemble.overlap.matrix,
         "members": [{"policy": m.policy, **_scores(scores, names, unit)} for m, scores in members],
+        "uncertainty": evaluation.levels,
+        "calibration": calibration and calibration.model_dump(),
+        "review": reviewed and asdict(reviewed),
+        "uncalibrated": before and _scores(before, names, unit),
         "notes": notes,
     }
 
@@ -53,7 +61,7 @@ def _scores(scores: Scores, names: list[str], unit: str) -> dict[str, Any]:
 
 def _trust(trust: Trust | None, unit: str) -> dict[str, float | None]:
     if trust is None:
-        return {unit: 0} | dict.fromkeys(_OF_PIXELS + _OF_BINS)
+        return {unit: 0} | dict.fromkeys([*_OF_PIXELS, *_OF_BINS, "aurc"])
     of_pixels = {key: getattr(trust, key) for key in _OF_PIXELS}
     of_bins = {key: getattr(trust.calibration, key) for key in _OF_BINS}
-    return {unit: trust.pixels} | of_pixels | of_bins
+    return {unit: trust.pixels} | of_pixels | of_bins | {"aurc": mean(trust.risks)}

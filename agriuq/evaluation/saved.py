@@ -15,7 +15,7 @@ from agriuq.datasets.splits import Selection
 from agriuq.errors import UserError, first_line
 from agriuq.files import replacing, write_json
 from agriuq.metrics.tallies import Tallies, label_counts
-from agriuq.run import MANIFEST, Run
+from agriuq.run import MANIFEST, Calibration, NoveltyFit, Run
 
 METRICS, TALLIES = "metrics.json", "tallies.npz"
 
@@ -33,6 +33,8 @@ class Provenance(BaseModel):
     images: list[str]
     stamp: str
     """Changes when an image or a label file does."""
+    calibration: Calibration | None = None
+    novelty: NoveltyFit | None = None
 
     @classmethod
     def of(cls, run: Run, config: Config, precision: str, selection: Selection) -> "Provenance":
@@ -46,6 +48,8 @@ class Provenance(BaseModel):
             classes=run.class_names,
             images=[sample.name for sample in selection.samples],
             stamp=hashlib.sha256(str(times).encode()).hexdigest(),
+            calibration=run.manifest.calibration if config.predict.calibrated else None,
+            novelty=run.manifest.novelty,
         )
 
     def find_run(self) -> Run | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from agriuq.config import Config
 from agriuq.datasets import open_dataset
+from agriuq.datasets.base import Dataset
 from agriuq.datasets.splits import Selection, select
 from agriuq.errors import UserError
 from agriuq.run import Run
@@ -29,12 +30,16 @@ def reconfigure(run: Run, assignments: Sequence[str]) -> Config:
 
 
 def choose_images(run: Run, config: Config, split: str) -> Selection:
+    return select(open_data(run, config), split, run.manifest.splits)
+
+
+def open_data(run: Run, config: Config) -> Dataset:
     data = config.data
     if (data.format == "class_folders") != (config.task == "classification"):
         raise UserError(f"data.format: {data.format} holds no labels for {config.task}. Change it.")
     if config.task == "classification" and data.classes is None:
         # Other photos need not have a folder for every class.
-        classes = {name: index for index, name in enumerate(run.class_names)}
+        classes = {name: index for index, name in enumerate([*run.class_names, *data.held_out])}
         data = data.model_copy(update={"classes": classes})
     dataset = open_dataset(data)
     if (names := [entry.name for entry in dataset.classes]) != run.class_names:
@@ -42,4 +47,4 @@ def choose_images(run: Run, config: Config, split: str) -> Selection:
             f"data.classes are {', '.join(names)}, but {run.path} knows "
             f"{', '.join(run.class_names)}. Give the same names in the same order."
         )
-    return select(dataset, split, run.manifest.splits)
+    return dataset

@@ -1,7 +1,10 @@
 """Running the members on a batch."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -9,43 +12,90 @@ from agriuq.adapters.core import adapters_in
 from agriuq.hardware import Hardware
 from agriuq.models.base import Model, own_tensors
 from agriuq.models.density import Density, last_features
-from agriuq.uncertainty import Floats, Prediction, summarise, unpack
+from agriuq.models.novelty import Novelty
+from agriuq.run import Calibration
+from agriuq.uncertainty import Floats, Prediction, summarise, temper, unpack
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    prediction: Prediction
+    members: Floats
+    """Each member's probabilities `(members, classes, ...)`; empty unless asked for."""
+    uncalibrated: Floats | None
+    """With the members of a calibrated ensemble, the mean as it was before."""
 
 
 class Ensemble:
-    """Members with merged weights, of which the leading stages that they share run only once."""
+    """Members with merged weights, of which the leading stages that they share run only once.
+
+    The density and the novelty score read the features of the first member's own pass.
+    """
 
     def __init__(
-        self, members: Sequence[Model], hardware: Hardware, density: Density | None = None
+        self,
+        members: Sequence[Model],
+        hardware: Hardware,
+        density: Density | None = None,
+        novelty: Novelty | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
         self.shared_stages = _count_shared_stages(members)
         self.members = [member.to(hardware.device) for member in members]
         self.hardware, self.density = hardware, density
+        self.novelty, self.calibration = novelty, calibration
 
-    @torch.inference_mode()
+    @property
+    def scores(self) -> list[str]:
+        """The bands that come from features, and not from probabilities."""
+        return [name for name, has in (("ddu", self.density), ("novelty", self.novelty)) if has]
+
     def __call__(self, images: Tensor) -> Tensor:
-        """`(batch, 3, ...)` in 0–1 to log-probabilities `(members, batch, classes, ...)`."""
-        images = images.to(self.hardware.device)
-        with self.hardware.autocast():
-            shared = self.members[0].features(images, self.shared_stages)
-            return torch.stack([member(images, shared) for member in self.members])
+        """`(batch, 3, ...)` in 0–1 to the members' own log p `(members, batch, classes, ...)`."""
+        return self._run(images.to(self.hardware.device))[0]
 
     @torch.inference_mode()
     def layers(self, pixels: Floats, members: bool) -> Floats:
         """`(batch, height, width, 3)` in 0–1 to the layers that `unpack` takes for each image."""
-        images, first = torch.from_numpy(pixels).permute(0, 3, 1, 2), self.members[0]
-        if self.density is None:
-            return summarise(self(images), members).cpu().numpy()
-        with last_features(first) as seen:
-            layers = summarise(self(images), members)
-        score = first.align(self.density.score(seen[0]), images)
-        return torch.cat([layers, score], dim=1).cpu().numpy()
+        images = torch.from_numpy(pixels).permute(0, 3, 1, 2).to(self.hardware.device)
+        first, more = self.members[0], []
+        log_p, features, last = self._run(images)
+        if self.calibration:
+            more += [log_p.exp().mean(0)] if members else []
+            log_p = temper(log_p, self.calibration.temperature)
+        if self.density:
+            more.append(first.align(self.density.score(last), images))
+        if self.novelty:
+            more.append(self.novelty.score(first, features, images, maps=log_p.ndim > 3))
+        return torch.cat([summarise(log_p, members), *more], dim=1).cpu().numpy()
 
     def count_layers(self, classes: int, members: bool) -> int:
-        return classes * (1 + members * len(self.members)) + 2 + (self.density is not None)
+        details = len(self.members) + (self.calibration is not None)
+        return classes * (1 + members * details) + 2 + len(self.scores)
 
-    def unpack(self, layers: Floats, classes: int) -> tuple[Prediction, Floats]:
-        return unpack(layers, classes, ddu=self.density is not None)
+    def unpack(self, layers: Floats, classes: int) -> Outcome:
+        layers, scores = np.split(layers, [len(layers) - len(self.scores)])
+        found, details = unpack(layers, classes)
+        threshold = self.calibration.review_threshold if self.calibration else None
+        named = dict(zip(self.scores, scores, strict=True))
+        count = len(self.members)
+        return Outcome(
+            replace(found, review_threshold=threshold, **named),
+            details[:count],
+            details[count] if len(details) > count else None,
+        )
+
+    @torch.inference_mode()
+    def _run(self, images: Tensor) -> tuple[Tensor, list[Any], Tensor]:
+        """Also returns the first member's features: its encoder's, and its last."""
+        first, *others = self.members
+        with self.hardware.autocast():
+            shared = first.features(images, self.shared_stages)
+            features = first.all_features(images, shared)
+            with last_features(first) as seen:
+                log_p = [first(images, features)]
+            log_p += [member(images, shared) for member in others]
+        return torch.stack(log_p), features, seen[0]
 
 
 def _count_shared_stages(members: Sequence[Model]) -> int:

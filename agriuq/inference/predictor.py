@@ -1,9 +1,10 @@
 """Turning an image of any size into a prediction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from agriuq.config import widest_overlap
+from agriuq.config import PredictConfig, widest_overlap
 from agriuq.errors import UserError
 from agriuq.hardware import choose_hardware
-from agriuq.inference.ensemble import Ensemble
-from agriuq.rasters.blending import TileJob, blend, panels
+from agriuq.inference.ensemble import Ensemble, Outcome
+from agriuq.metrics.levels import Levels
+from agriuq.rasters.blending import TileJob, blend, panels, unblended
 from agriuq.rasters.photos import MOST_MEGAPIXELS
 from agriuq.rasters.source import ArraySource, Source
 from agriuq.rasters.squares import squeeze
 from agriuq.rasters.tiling import Tiling, Window
-from agriuq.run import Run
+from agriuq.run import NoveltyFit, Run
 from agriuq.settings import validate
 from agriuq.uncertainty import Floats, Prediction
 
@@ -30,18 +32,25 @@ _PIXELS_IN_A_BATCH = {"cpu": 512**2, "mps": 4 * 512**2, "cuda": 8 * 512**2}
 
 
 @dataclass(frozen=True, eq=False)
-class Strip:
+class Strip(Outcome):
     window: Window
-    prediction: Prediction
-    members: Floats
-    """Each member's probabilities `(members, classes, height, width)`; empty unless asked for."""
+    weights: Floats | None = None
+    """Of a tile that is not blended yet."""
+
+    def cut(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Its part of a map over the image. An image's class has no parts."""
+        return values[self.window.slices] if values.ndim else values
 
 
 class Predictor(ABC):
     """A run, ready to predict. `agriuq.load` makes one."""
 
+    fit: NoveltyFit | None = None
+    notes: Sequence[str] = ()
+    """What the run cannot give as it was loaded."""
+
     def __init__(self, run: Run, ensemble: Ensemble, side: int) -> None:
-        self.run, self.ensemble = run, ensemble
+        self.run, self.ensemble, self.side = run, ensemble, side
         self.batch_size = max(1, _PIXELS_IN_A_BATCH[ensemble.hardware.device.type] // side**2)
 
     @property
@@ -56,6 +65,24 @@ class Predictor(ABC):
         Pixels that are transparent or NaN are nodata.
         """
 
+    @abstractmethod
+    def stream(self, source: Source, members: bool = False) -> Iterator[Strip]:
+        """The same prediction in strips, in memory that does not grow with the image."""
+
+    def tiles(self, source: Source) -> Iterator[Strip]:
+        """What the model saw at once, with each member, before any blending."""
+        return self.stream(source, members=True)
+
+    def levels(self, source: Source) -> dict[str, float]:
+        levels = Levels()
+        for strip in self.stream(source):
+            levels.update(strip.prediction)
+        return levels.compute()
+
+    def is_foreign(self, levels: Mapping[str, float]) -> bool:
+        """Whether an image with those `Levels` gets the warning."""
+        return bool(self.fit and levels.get("novel_fraction", 0) > self.fit.warning_fraction)
+
 
 class PixelPredictor(Predictor):
     def __init__(self, run: Run, ensemble: Ensemble, tiling: Tiling) -> None:
@@ -66,14 +93,20 @@ class PixelPredictor(Predictor):
         source = ArraySource(image)
         job = self._job(members=False)
         layers = np.concatenate([strip for _, strip in blend(job, source, source.whole)], axis=1)
-        return self.ensemble.unpack(layers, len(self.class_names))[0]
+        return self.ensemble.unpack(layers, len(self.class_names)).prediction
 
     def stream(self, source: Source, members: bool = False) -> Iterator[Strip]:
-        """The same prediction in strips, in memory that does not grow with the image."""
         job = self._job(members)
         for panel in panels(source):
             for window, layers in blend(job, source, panel):
-                yield Strip(window, *self.ensemble.unpack(layers, len(self.class_names)))
+                yield self._strip(window, layers)
+
+    def tiles(self, source: Source) -> Iterator[Strip]:
+        return starmap(self._strip, unblended(self._job(members=True), source))
+
+    def _strip(self, window: Window, layers: Floats, weights: Floats | None = None) -> Strip:
+        outcome = self.ensemble.unpack(layers, len(self.class_names))
+        return Strip(**vars(outcome), window=window, weights=weights)
 
     def _job(self, members: bool) -> TileJob:
         count = self.ensemble.count_layers(len(self.class_names), members)
@@ -82,12 +115,11 @@ class PixelPredictor(Predictor):
 
 
 class ImagePredictor(Predictor):
-    def __init__(self, run: Run, ensemble: Ensemble, side: int) -> None:
-        super().__init__(run, ensemble, side)
-        self.side = side
-
     def predict(self, image: Any) -> Prediction:
-        return self.classify([self.square(ArraySource(image))])[0][0]
+        return self.classify([self.square(ArraySource(image))])[0].prediction
+
+    def stream(self, source: Source, members: bool = False) -> Iterator[Strip]:
+        yield Strip(**vars(self.classify([self.square(source)])[0]), window=source.whole)
 
     def square(self, source: Source, name: object = "The image") -> NDArray[np.uint8]:
         """The whole image at the size of training, black where it has no data."""
@@ -100,8 +132,7 @@ class ImagePredictor(Predictor):
             )
         return squeeze(picture[..., :3] * (picture[..., 3:] > 0), self.side)
 
-    def classify(self, squares: Sequence[NDArray[np.uint8]]) -> list[tuple[Prediction, Floats]]:
-        """For each, the prediction and the members' probabilities `(members, classes)`."""
+    def classify(self, squares: Sequence[NDArray[np.uint8]]) -> list[Outcome]:
         pixels = np.divide(np.stack(squares), 255, dtype=np.float32)
         layers = self.ensemble.layers(pixels, members=True)
         return [self.ensemble.unpack(row, len(self.class_names)) for row in layers]
@@ -116,28 +147,53 @@ def load(
     overlap: int | None = None,
     weights: str | PathLike[str] | None = None,
     deterministic: bool | None = None,
+    calibrated: bool | None = None,
 ) -> Predictor:
     """Open a saved run.
 
-    `tile`, `overlap` and `deterministic` replace the run's own. `weights` is the backbone's folder,
-    for when it is no longer where it was at training.
+    `tile`, `overlap`, `deterministic` and `calibrated` replace the run's own. `weights` is the
+    backbone's folder, for when it is no longer where it was at training.
     """
     saved = Run.open(Path(run))
     config = saved.manifest.config
-    if deterministic is None:
-        deterministic = config.predict.deterministic
+    asked = {"tile": tile, "deterministic": deterministic, "calibrated": calibrated}
+    settings = config.predict.model_dump() | {k: v for k, v in asked.items() if v is not None}
     if tile is not None or overlap is not None:
-        asked = {"tile": config.predict.tile if tile is None else tile, "overlap": overlap}
-        config = validate(config.model_dump(mode="json") | {"predict": asked}, "--tile, --overlap")
-    hardware = choose_hardware(device, precision, training=False)
+        settings["overlap"] = overlap
+    config = validate(config.model_dump(mode="json") | {"predict": settings}, "--tile, --overlap")
+    hardware, mode = (
+        choose_hardware(device, precision, training=False),
+        config.predict.deterministic,
+    )
     # Building a model draws random numbers, which must not disturb the caller's own.
     with torch.random.fork_rng(devices=[]):
-        members = saved.load_members(str(weights) if weights else None, True, deterministic)
-    ensemble = Ensemble(members, hardware, saved.load_density(hardware.device))
+        members = saved.load_members(str(weights) if weights else None, True, mode)
+    fit, calibration = saved.novelty(mode), saved.calibration(mode)
+    ensemble = Ensemble(
+        members,
+        hardware,
+        saved.load_density(hardware.device),
+        saved.load_novelty(fit, hardware.device)[0] if fit else None,
+        calibration if config.predict.calibrated else None,
+    )
+    predictor, notes = assemble(saved, ensemble, config.predict), []
+    if config.predict.calibrated and calibration != saved.manifest.calibration:
+        notes.append(
+            "The run was calibrated for the other mode of prediction, so this one is uncalibrated. "
+            f"To change that, calibrate with --set predict.deterministic={str(mode).lower()}."
+        )
+    if fit and fit.tile != predictor.side:
+        notes.append(f"Novelty was fitted on tiles of {fit.tile}, and may be off on others.")
+    predictor.fit, predictor.notes = fit, notes
+    return predictor
+
+
+def assemble(run: Run, ensemble: Ensemble, settings: PredictConfig) -> Predictor:
+    config, model = run.manifest.config, ensemble.members[0]
     if config.task == "classification":
-        return ImagePredictor(saved, ensemble, members[0].fit_side(config.train.crop))
-    tile, overlap = members[0].fit_side(config.predict.tile), config.predict.overlap
+        return ImagePredictor(run, ensemble, model.fit_side(config.train.crop))
+    tile, overlap = model.fit_side(settings.tile), settings.overlap
     if overlap is None:
         # A tile's uncertainty is raised for some 40 pixels from its edge; those must fade out.
         overlap = min(128, tile * 3 // 8)
-    return PixelPredictor(saved, ensemble, Tiling(tile, min(overlap, widest_overlap(tile))))
+    return PixelPredictor(run, ensemble, Tiling(tile, min(overlap, widest_overlap(tile))))

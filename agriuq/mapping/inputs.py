@@ -10,7 +10,8 @@ from pathlib import Path
 from agriuq.errors import UserError
 from agriuq.rasters.reading import IMAGE_SUFFIXES, list_images
 
-_OUTPUT = re.compile(r"(.+)_(classes\.tif|uncertainty\.tif|probabilities\.tif|preview\.png)")
+RASTERS, SUMMARY = ("classes", "uncertainty", "probabilities", "review"), "summary.json"
+_OUTPUT = re.compile(rf"(.+)_(({'|'.join(RASTERS)})\.tif|preview\.png)")
 
 
 def find_inputs(paths: Sequence[Path]) -> list[Path]:
@@ -33,8 +34,8 @@ def choose_stems(inputs: Sequence[Path], out: Path) -> list[str]:
     Letter case does not count, as it does not on Windows and macOS.
     """
     owners = {
-        path.name.removesuffix("_summary.json").casefold(): _source(path)
-        for path in out.glob("*_summary.json")
+        path.name.removesuffix(f"_{SUMMARY}").casefold(): _source(path)
+        for path in out.glob(f"*_{SUMMARY}")
     }
     for path in inputs:
         # An input that is named like a map must not be written over.
@@ -44,10 +45,11 @@ def choose_stems(inputs: Sequence[Path], out: Path) -> list[str]:
     stems = []
     for path in inputs:
         source = str(path.resolve())
+        own = Counter(name.casefold() for name in set(_plain_names(path)))
         stem = next(
             name
             for name in _names(path)
-            if wanted[name.casefold()] <= (name in _plain_names(path))
+            if wanted[name.casefold()] == own[name.casefold()]
             and owners.get(name.casefold(), source) == source
         )
         owners[stem.casefold()] = source
@@ -75,4 +77,4 @@ def _source(summary: Path) -> str | None:
 
 def _is_output(path: Path) -> bool:
     match = _OUTPUT.fullmatch(path.name)
-    return bool(match and path.with_name(f"{match[1]}_summary.json").exists())
+    return bool(match and path.with_name(f"{match[1]}_{SUMMARY}").exists())

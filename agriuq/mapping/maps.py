@@ -9,20 +9,25 @@ from pathlib import Path
 
 import numpy as np
 
+from agriuq.classes import Class
+from agriuq.config import IGNORE
 from agriuq.files import write_json
 from agriuq.inference.predictor import PixelPredictor
+from agriuq.mapping.inputs import RASTERS, SUMMARY
 from agriuq.mapping.preview import draw_preview
 from agriuq.mapping.styles import write_class_style, write_ramp_style
+from agriuq.metrics.levels import Levels
+from agriuq.models.novelty import NOVEL_SHARE
 from agriuq.progress import Advance
 from agriuq.rasters.source import Source
 from agriuq.rasters.thumbnail import Thumbnails
 from agriuq.rasters.writing import raster_writer
 from agriuq.run import Manifest
-from agriuq.uncertainty import BANDS, band_names
+from agriuq.uncertainty import BANDS
 
 _PREVIEW_SIDE = 800
 _RESOLUTION_TOLERANCE = 1.5
-_SUMMARY = "summary.json"
+_REVIEW = Class("accept", (255, 255, 255)), Class("check", (213, 94, 0))
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Summary:
     cover: dict[str, float | None]
     """Each class's share of the valid pixels; None where there are none."""
     valid_pixels: int
+    novel_fraction: float | None
+    review_fraction: float | None
     warnings: list[str]
 
 
@@ -49,28 +56,33 @@ class Mapper:
         classes = self.manifest.classes
         with _staging(self.out, stem) as folder:
             thumbnails = Thumbnails(source, _PREVIEW_SIDE)
-            counts = self._write_rasters(folder, source, thumbnails, advance)
+            counts, levels = self._write_rasters(folder, source, thumbnails, advance)
             write_class_style(folder / "classes.qml", classes)
             most = math.log(len(classes))
             write_ramp_style(folder / "uncertainty.qml", BANDS.index("total") + 1, most, "nats")
             if self.probabilities:
                 write_ramp_style(folder / "probabilities.qml", band=2, top=1)
+            if self.predictor.ensemble.calibration:
+                write_class_style(folder / "review.qml", _REVIEW, clear=0)
             valid = sum(counts)
             shares = [count / max(valid, 1) for count in counts]
             draw_preview(folder / "preview.png", path.name, thumbnails, classes, shares)
             cover = {c.name: s if valid else None for c, s in zip(classes, shares, strict=True)}
-            summary = Summary(str(path.resolve()), cover, valid, self._warnings(source, valid))
-            write_json(folder / _SUMMARY, asdict(summary))
+            marked = levels.get("novel_fraction"), levels.get("review_fraction")
+            warnings = self._warnings(source, levels)
+            summary = Summary(str(path.resolve()), cover, valid, *marked, warnings)
+            write_json(folder / SUMMARY, asdict(summary))
         return summary
 
     def _write_rasters(
         self, folder: Path, source: Source, thumbnails: Thumbnails, advance: Advance
-    ) -> list[int]:
-        """Returns each class's pixels."""
+    ) -> tuple[list[int], dict[str, float]]:
+        """Returns each class's pixels, and the image's `Levels`."""
         names = self.predictor.class_names
         colours = [entry.colour for entry in self.manifest.classes]
-        counts = np.zeros(len(names), np.int64)
-        bands = band_names(ddu=self.manifest.density is not None)
+        counts, levels = np.zeros(len(names), np.int64), Levels()
+        ensemble = self.predictor.ensemble
+        bands = [*BANDS, *ensemble.scores]
         with ExitStack() as files:
             write_classes = files.enter_context(
                 raster_writer(folder / "classes.tif", source, ["class"], colours)
@@ -81,24 +93,28 @@ class Mapper:
             write_probabilities = self.probabilities and files.enter_context(
                 raster_writer(folder / "probabilities.tif", source, names)
             )
+            write_review = ensemble.calibration and files.enter_context(
+                raster_writer(
+                    folder / "review.tif", source, ["review"], [c.colour for c in _REVIEW]
+                )
+            )
             for strip in self.predictor.stream(source):
                 window, found = strip.window, strip.prediction
                 write_classes(window, found.classes[None])
                 write_uncertainty(window, np.stack(list(found.bands().values())))
                 if write_probabilities:
                     write_probabilities(window, found.probabilities)
+                if write_review and (review := found.review) is not None:
+                    write_review(window, np.where(found.valid, review, np.uint8(IGNORE))[None])
+                    thumbnails.add(window, review=review)
+                levels.update(found)
                 counts += np.bincount(found.classes[found.valid], minlength=len(names))
-                thumbnails.add(
-                    window,
-                    image=source.picture(window),
-                    classes=found.classes,
-                    total=found.total,
-                    epistemic=found.epistemic,
-                )
+                thumbnails.add(window, image=source.picture(window), classes=found.classes)
+                thumbnails.add(window, **found.bands())
                 advance(found.classes.size / (source.height * source.width))
-        return [int(count) for count in counts]
+        return [int(count) for count in counts], levels.compute()
 
-    def _warnings(self, source: Source, valid_pixels: int) -> list[str]:
+    def _warnings(self, source: Source, levels: dict[str, float]) -> list[str]:
         warnings = list(source.warnings)
         here, trained = source.ground_resolution, self.manifest.ground_resolution
         if here and trained and max(here / trained, trained / here) > _RESOLUTION_TOLERANCE:
@@ -106,7 +122,13 @@ class Mapper:
                 f"A pixel is {100 * here:.3g} cm here and was {100 * trained:.3g} cm in training, "
                 "so plants have another size than the model knows. Resample the mosaic."
             )
-        if not valid_pixels:
+        if self.predictor.is_foreign(levels):
+            warnings.append(
+                f"This is unlike the training data: {levels['novel_fraction']:.0%} of it is novel, "
+                f"where {NOVEL_SHARE:.0%} is usual. The classes may be wrong even where the model "
+                "is sure. Look at the novelty band, and label some images like this one."
+            )
+        if not levels:
             warnings.append("Every pixel is nodata.")
         if len(self.predictor.ensemble.members) == 1:
             warnings.append("There is one member, so epistemic and variance are 0.")
@@ -122,11 +144,11 @@ def _staging(out: Path, stem: str) -> Iterator[Path]:
     try:
         yield folder
         # What an earlier prediction of this input left must not pass for part of this one.
-        stale = [f"{kind}.tif.aux.xml" for kind in ("classes", "uncertainty", "probabilities")]
-        if (out / f"{stem}_{_SUMMARY}").exists():
-            for name in (_SUMMARY, "probabilities.tif", "probabilities.qml", *stale):
+        stale = [f"{kind}.{end}" for kind in RASTERS for end in ("tif", "qml", "tif.aux.xml")]
+        if (out / f"{stem}_{SUMMARY}").exists():
+            for name in (SUMMARY, *stale):
                 (out / f"{stem}_{name}").unlink(missing_ok=True)
-        for file in sorted(folder.iterdir(), key=lambda file: file.name == _SUMMARY):
+        for file in sorted(folder.iterdir(), key=lambda file: file.name == SUMMARY):
             file.replace(out / f"{stem}_{file.name}")
     finally:
         shutil.rmtree(folder)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from agriuq.errors import UserError
+from agriuq.errors import UserError, some
 from agriuq.files import write_csv
 from agriuq.inference.predictor import ImagePredictor
 from agriuq.progress import progress, say
@@ -33,16 +33,27 @@ def classify_inputs(
                 except UserError as error:
                     failures.append(str(error))
             results = predictor.classify(list(squares.values())) if squares else []
-            for path, (found, _) in zip(squares, results, strict=True):
+            for path, found in zip(squares, (r.prediction for r in results), strict=True):
                 row: dict[str, object] = {"file": path.as_posix(), "class": names[found.classes]}
-                row |= {name: float(value) for name, value in found.bands().items()}
+                levels = {name: float(value) for name, value in found.bands().items()}
+                row |= {name: value for name, value in levels.items() if name != "novelty"}
                 if probabilities:
                     shares = zip(names, found.probabilities.tolist(), strict=True)
                     row |= {f"p_{name}": share for name, share in shares}
+                # Last, so that the other columns are where they are in a run without these.
+                if found.novel is not None:
+                    row |= {"novelty": levels["novelty"], "novel": int(found.novel)}
+                if found.review is not None:
+                    row["review"] = int(found.review)
                 rows.append(row)
             advance(len(batch))
     if rows:
         write_csv(out / TABLE, rows)
+    if novel := [row["file"] for row in rows if row.get("novel")]:
+        say(
+            f"{len(novel)} of {len(rows)} photos are unlike the training data, and their classes "
+            f"may be wrong even where the model is sure: {some(novel, 3)}. See the column novel."
+        )
     if failures:
         done = [f"The other {len(rows)} are in {out / TABLE}."] if rows else []
         raise UserError("\n".join(failures + done))

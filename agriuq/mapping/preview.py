@@ -13,6 +13,8 @@ from agriuq.figures import (
     drawing,
     save_png,
     show_classes,
+    show_marks,
+    show_novelty,
     show_picture,
     show_uncertainty,
 )
@@ -23,8 +25,17 @@ def draw_preview(
     path: Path, title: str, maps: Thumbnails, classes: Sequence[Class], cover: Sequence[float]
 ) -> None:
     height, width = maps["classes"].shape
-    with drawing(10, 8.8 * aspect(height, width) + 1.4) as figure:
-        (image, labels), (total, epistemic) = figure.subplots(2, 2)
+    panels = 4 + ("novelty" in maps) + ("review" in maps)
+    columns = 2 if panels == 4 else 3
+    with drawing(2 + 4 * columns, 8.4 * aspect(height, width) + 1.4) as figure:
+        grid = figure.subplots(2, columns)
+        (image, labels), (total, epistemic) = grid[:, :2]
+        for axes in grid[:, 2:].flat:
+            axes.set_axis_off()
+        if "review" in maps:
+            show_marks(grid[0, 2], maps["image"], maps["review"], "To check")
+        if "novelty" in maps:
+            show_novelty(grid[1, 2], maps["novelty"])
         show_picture(image, maps["image"], title)
         show_classes(labels, maps["classes"], classes, "Classes")
         show_uncertainty(total, maps["total"], "Total uncertainty", math.log(len(classes)))

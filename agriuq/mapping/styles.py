@@ -13,12 +13,13 @@ from agriuq.figures import UNCERTAINTY_COLOURS
 _STOPS = 9
 
 
-def write_class_style(path: Path, classes: Sequence[Class]) -> None:
+def write_class_style(path: Path, classes: Sequence[Class], clear: int | None = None) -> None:
+    """The class `clear` lets the layers below show."""
     renderer = Element("rasterrenderer", type="paletted", band="1", opacity="1")
     palette = SubElement(renderer, "colorPalette")
     for index, entry in enumerate(classes):
-        look = {"value": str(index), "color": entry.hex, "label": entry.name, "alpha": "255"}
-        SubElement(palette, "paletteEntry", look)
+        look = {"value": str(index), "color": entry.hex, "label": entry.name}
+        SubElement(palette, "paletteEntry", look, alpha="0" if index == clear else "255")
     _write(path, renderer)
 
 

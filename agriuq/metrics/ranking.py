@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 # Uncertainties span many decades near 0, so the bins are even in the logarithm.
 _LOWEST, _HIGHEST, _BINS = -12, 1, 13 * 1024
+COVERAGES = np.arange(1, 101) / 100
 
 
 def histograms(
@@ -20,8 +21,9 @@ def histograms(
 
 def auroc(counts: NDArray[np.number]) -> NDArray[np.float64]:
     """From histograms `(..., 2, bins)`. Scores in one bin count as ties."""
-    negative, positive = np.moveaxis(counts / counts.sum(-1, keepdims=True), -2, 0)
-    return np.asarray((positive * (negative.cumsum(-1) - negative / 2)).sum(-1))
+    negative, positive = np.moveaxis(counts.astype(np.float64), -2, 0)
+    won = (positive * (negative.cumsum(-1) - negative / 2)).sum(-1)
+    return np.asarray(won / (negative.sum(-1) * positive.sum(-1)))
 
 
 class Ranking:
@@ -37,3 +39,9 @@ class Ranking:
     def compute(self) -> float | None:
         """The AUROC, or None without both kinds."""
         return float(auroc(self.counts)) if self.counts.any(axis=1).all() else None
+
+    def risks(self) -> list[float]:
+        """The share of positives among the lowest-scoring 1%, 2%, … 100%."""
+        used = np.pad(self.counts[:, self.counts.any(0)].cumsum(1), ((0, 0), (1, 0)))
+        kept = COVERAGES * used[:, -1].sum()
+        return [float(risk) for risk in np.interp(kept, used.sum(0), used[1]) / kept]

@@ -26,6 +26,8 @@ class Trust:
     calibration: CalibrationErrors
     error_auroc: float | None
     """How well the total uncertainty ranks wrong pixels above right ones."""
+    risks: list[float]
+    """The error rate among the most certain 1%, 2%, … 100% of the pixels."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,8 @@ class _Subset:
             return None
         sums = self.calibration.right.sum(), self.nll, self.brier
         accuracy, nll, brier = (float(value / pixels) for value in sums)
-        return Trust(
-            pixels, accuracy, nll, brier, self.calibration.compute(), self.ranking.compute()
-        )
+        calibration, ranking = self.calibration.compute(), self.ranking
+        return Trust(pixels, accuracy, nll, brier, calibration, ranking.compute(), ranking.risks())
 
 
 class Scorer:

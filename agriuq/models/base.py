@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from agriuq.config import IGNORE
 
@@ -66,6 +67,17 @@ class Model(nn.Module, ABC):
         while not isinstance(last, Tensor):
             last = last[-1]
         return last.reshape(*last.shape[:2], -1).mean(2)
+
+    def appearance(self, features: list[Any]) -> list[Tensor]:
+        """`(batch, width, ...)`: the features by which an image is told from the training data.
+
+        They are the encoder's maps at strides of 4 to 16. Later ones say what a thing is, and to
+        those one green crop is much like another.
+        """
+        side = features[0].shape[-1]
+        maps = [x for x in tree_leaves(features[1:]) if isinstance(x, Tensor) and x.ndim == 4]
+        maps = [x for x in maps if x.shape[1] and 3 < side / x.shape[-1] < 24]
+        return maps or [self.pool(features)]
 
     def last_layer(self) -> nn.Module:
         """Its input is the features of each pixel, or of each image, before they are classified."""

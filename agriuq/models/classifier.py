@@ -56,6 +56,9 @@ class Classifier(Model):
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
         return self.trunk.padded_size(height, width)
 
+    def appearance(self, features: list[Any]) -> list[Tensor]:
+        return self.trunk.appearance(features)
+
     def decode(self, features: list[Any]) -> Tensor:
         pooled = self.trunk.pool(features)
         # Backbones differ tenfold in the size of their features; normalised, one rate suits all.

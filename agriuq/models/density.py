@@ -1,7 +1,7 @@
 """DDU's score (Mukhoti et al., 2021): a Gaussian for each class on the last features."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -30,57 +30,63 @@ class Density:
     log_weights: Tensor
     """Each class's share, times its Gaussian's normalising constant."""
 
+    def to(self, device: torch.device) -> "Density":
+        return Density(*(tensor.to(device) for tensor in vars(self).values()))
+
     def score(self, features: Tensor) -> Tensor:
         """−log Σ_c π_c·N(z; μ_c, Σ_c), from `(batch, width, ...)` to `(batch, 1, ...)`."""
-        z = features.float().movedim(1, -1)
-        terms = [
-            log_weight - F.linear(z - mean, whitener).square().sum(-1) / 2
-            for mean, whitener, log_weight in zip(
-                self.means, self.whiteners, self.log_weights, strict=True
-            )
-        ]
-        return -torch.stack(terms, dim=1).logsumexp(1, keepdim=True)
+        terms = self.log_weights - self.squared_distances(features) / 2
+        return -terms.logsumexp(-1)[:, None]
+
+    def squared_distances(self, features: Tensor) -> Tensor:
+        """Mahalanobis's, from `(batch, width, ...)` to `(batch, ..., classes)`."""
+        z, gaussians = features.float().movedim(1, -1), zip(self.means, self.whiteners, strict=True)
+        return torch.stack([F.linear(z - mean, W).square().sum(-1) for mean, W in gaussians], -1)
 
 
-def fit_gaussians(batches: Iterable[tuple[Tensor, Tensor]]) -> Density:
-    """From features `(n, width)` with their labels `(n)`.
+class Gaussians:
+    """Gathers what a `Density` is fitted from."""
 
-    A class of n examples has its covariance shrunk towards a sphere by width / (n + width), since
-    a few hundred photos cannot fill a matrix of that width.
-    """
-    moments: dict[int, Tensor] = {}
-    for features, labels in batches:
+    def __init__(self) -> None:
+        self.moments: dict[int, Tensor] = {}
+
+    def update(self, features: Tensor, labels: Tensor) -> None:
+        """`(n, width)` and `(n)`. The label 255 is left out."""
         # With a 1 in front, one product holds the count, the sums and the second moments.
         rows = F.pad(features.cpu().double(), (1, 0), value=1)
         for label in labels[labels != IGNORE].unique().tolist():
             here = rows[labels.cpu() == label]
-            moments[label] = moments.get(label, 0) + here.T @ here
-    pooled = torch.stack(list(moments.values())).sum(0)
-    width, total = len(pooled) - 1, pooled[0, 0]
-    identity = torch.eye(width, dtype=torch.float64)
-    sphere = _mean_and_covariance(pooled)[1].diagonal().mean().clamp(min=1e-6) * identity
-    fitted = []
-    for _, moment in sorted(moments.items()):
-        n, (mean, covariance) = moment[0, 0], _mean_and_covariance(moment)
-        factor = torch.linalg.cholesky(covariance.lerp(sphere, width / (n + width)))
-        whitener = torch.linalg.solve_triangular(factor, identity, upper=False)
-        log_volume = factor.diagonal().log().sum() + width / 2 * math.log(2 * math.pi)
-        fitted.append((mean.float(), whitener.float(), ((n / total).log() - log_volume).float()))
-    return Density(*(torch.stack(parts) for parts in zip(*fitted, strict=True)))
+            self.moments[label] = self.moments.get(label, 0) + here.T @ here
+
+    def compute(self) -> Density:
+        """A class of n examples has its covariance shrunk towards a sphere by width / (n + width).
+
+        A few hundred photos cannot fill a matrix of that width.
+        """
+        pooled = torch.stack(list(self.moments.values())).sum(0)
+        width, total = len(pooled) - 1, pooled[0, 0]
+        identity = torch.eye(width, dtype=torch.float64)
+        sphere = _mean_and_covariance(pooled)[1].diagonal().mean().clamp(min=1e-6) * identity
+        fitted = []
+        for _, moment in sorted(self.moments.items()):
+            n, (mean, covariance) = moment[0, 0], _mean_and_covariance(moment)
+            factor = torch.linalg.cholesky(covariance.lerp(sphere, width / (n + width)))
+            whitener = torch.linalg.solve_triangular(factor, identity, upper=False)
+            log_volume = factor.diagonal().log().sum() + width / 2 * math.log(2 * math.pi)
+            fitted.append((mean, whitener, (n / total).log() - log_volume))
+        return Density(*(torch.stack(parts).float() for parts in zip(*fitted, strict=True)))
 
 
-@torch.no_grad()
-def labelled_features(model: Model, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows for `fit_gaussians`: a feature map has the label at the middle of each of its cells."""
-    with last_features(model) as seen:
-        model(images)
-    features = seen[0]
+def labelled_rows(model: Model, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows for `Gaussians`: a feature map has the label at the middle of each of its cells."""
     if labels.ndim > 1:
         height, width = model.padded_size(*labels.shape[1:])
         padding = (0, width - labels.shape[2], 0, height - labels.shape[1])
         padded = F.pad(labels, padding, value=IGNORE)[:, None].float()
-        labels = F.interpolate(padded, features.shape[-2:], mode="nearest-exact").long()
-    return features.movedim(1, -1).flatten(0, -2), labels.flatten()
+        cells = features.shape[2:] or (1, 1)
+        labels = F.interpolate(padded, cells, mode="nearest-exact").long()
+    rows = features.movedim(1, -1).flatten(0, -2)
+    return rows, labels.flatten().repeat_interleave(len(rows) // labels.numel())
 
 
 def _mean_and_covariance(moment: Tensor) -> tuple[Tensor, Tensor]:

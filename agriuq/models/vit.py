@@ -71,19 +71,27 @@ class ViT(Model):
         return stage(x)
 
     def decode(self, features: list[Tensor]) -> Tensor:
-        pixels, *tokens = features
-        rows, columns = (side // self.patch for side in pixels.shape[-2:])
-        # Class and register tokens come first.
-        taps = [self.encoder.layernorm(tokens[tap][:, -rows * columns :]) for tap in self.taps]
-        patches = torch.cat(taps, dim=-1).unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
-        scores: Tensor = self.head(self.decoder(pixels, patches))
+        taps = [self.encoder.layernorm(self._patches(features, tap)) for tap in self.taps]
+        patches = torch.cat(taps, dim=-1).permute(0, 3, 1, 2)
+        scores: Tensor = self.head(self.decoder(features[0], patches))
         return scores
+
+    def appearance(self, features: list[Tensor]) -> list[Tensor]:
+        """The patches after each of the encoder's first three sixths."""
+        blocks = sorted({math.ceil(self.taps[-1] * sixth / 6) for sixth in (1, 2, 3)})
+        return [self._patches(features, block).permute(0, 3, 1, 2) for block in blocks]
 
     def pool(self, features: list[Tensor]) -> Tensor:
         """The class token beside the mean patch."""
         patches = math.prod(side // self.patch for side in features[0].shape[-2:])
         tokens = self.encoder.layernorm(features[-1])
         return torch.cat([tokens[:, 0], tokens[:, -patches:].mean(1)], dim=1)
+
+    def _patches(self, features: list[Tensor], block: int) -> Tensor:
+        """`(batch, rows, columns, width)` after that many blocks."""
+        rows, columns = (side // self.patch for side in features[0].shape[-2:])
+        # Class and register tokens come first.
+        return torch.unflatten(features[1 + block][:, -rows * columns :], 1, (rows, columns))
 
 
 def build(config: ModelConfig, classes: int) -> Model:

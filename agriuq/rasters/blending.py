@@ -1,7 +1,7 @@
 """Running a function over overlapping tiles, and blending what it returns."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,10 +45,10 @@ def blend(job: TileJob, source: Source, block: Window) -> Iterator[tuple[Window,
     for index, (top, bottom) in enumerate(rows):
         sums = np.pad(sums, ((0, 0), (0, bottom - held.bottom), (0, 0)))
         held = Window(held.top, left, bottom, right)
-        row = Window(top, left, bottom, right)
         tiles = [Window(top, start, bottom, stop) for start, stop in columns]
-        for tile, weighted in _run_row(job, source, row, tiles):
-            sums[:, *tile.within(held)] += weighted
+        for tile, layers, weight in _run_row(job, source, tiles):
+            sums[:-1, *tile.within(held)] += layers * weight
+            sums[-1, *tile.within(held)] += weight
         done = rows[index + 1][0] // BLOCK * BLOCK if index + 1 < len(rows) else block.bottom
         strip = Window(max(held.top, block.top), block.left, done, block.right)
         if strip.top < strip.bottom:
@@ -58,9 +58,17 @@ def blend(job: TileJob, source: Source, block: Window) -> Iterator[tuple[Window,
             sums, held = sums[:, done - held.top :], Window(done, left, bottom, right)
 
 
+def unblended(job: TileJob, source: Source) -> Iterator[tuple[Window, Floats, Floats]]:
+    """Each tile with its layers, and the weights `(height, width)` that `blend` would give them."""
+    columns = job.tiling.spans(source.width, 0, source.width)
+    for top, bottom in job.tiling.spans(source.height, 0, source.height):
+        yield from _run_row(job, source, [Window(top, a, bottom, b) for a, b in columns])
+
+
 def _run_row(
-    job: TileJob, source: Source, row: Window, tiles: list[Window]
-) -> Iterator[tuple[Window, Floats]]:
+    job: TileJob, source: Source, tiles: list[Window]
+) -> Iterator[tuple[Window, Floats, Floats]]:
+    row = replace(tiles[0], right=tiles[-1].right)
     # One read for the row: a striped TIFF would decode its whole width again for each tile.
     pixels, valid = source.read(row)
     fade = job.tiling.weights(*tiles[0].shape)
@@ -70,8 +78,7 @@ def _run_row(
         cuts = [tile.within(row) for tile in batch]
         results = job.run(np.stack([_filled(source.scaled(pixels[c]), valid[c]) for c in cuts]))
         for tile, cut, layers in zip(batch, cuts, results, strict=True):
-            weights = fade * valid[cut]
-            yield tile, np.concatenate([layers * weights, weights[None]])
+            yield tile, layers, fade * valid[cut]
 
 
 def _filled(image: Floats, valid: Valid) -> Floats:

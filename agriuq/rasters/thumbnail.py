@@ -26,5 +26,8 @@ class Thumbnails:
                 self._maps[name] = np.zeros((*self._shape, *part.shape[2:]), part.dtype)
             self._maps[name][top : top + part.shape[0], left : left + part.shape[1]] = part
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._maps
+
     def __getitem__(self, name: str) -> Pixels:
         return self._maps[name]

@@ -9,15 +9,18 @@ from matplotlib.ticker import MaxNLocator
 from rich.console import Console
 from rich.text import Text
 
-from agriuq.evaluation.comparison import Comparison
+from agriuq.evaluation.comparison import SHIFTED, Comparison
 from agriuq.figures import ACCENT, MUTED, drawing
 from agriuq.report.page import embed, write_page
+from agriuq.report.robustness import overlay
 from agriuq.report.tables import HIGHER_IS_BETTER, SHOWN, TITLES, tables
 
 _STYLES = {"better": "green", "worse": "red", "": ""}
 
 
 def write_report(path: Path, comparison: Comparison) -> None:
+    studies = comparison.studies
+    shifted = SHIFTED[comparison.task] if studies else ()
     write_page(
         path,
         "comparison.html",
@@ -25,6 +28,7 @@ def write_report(path: Path, comparison: Comparison) -> None:
         first=comparison.rows[0].entry.scored.metrics,
         tables=tables(comparison),
         intervals=_intervals(comparison),
+        curves={TITLES[score]: overlay(studies, score) for score in shifted},
     )
 
 

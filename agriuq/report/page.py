@@ -34,14 +34,18 @@ def embed(figure: Figure, kind: str = "png") -> str:
     """The figure as an address for `<img src>`."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind)
-    return _address(buffer, kind)
+    return _address(buffer.getvalue(), kind)
 
 
 def embed_photo(pixels: NDArray[np.uint8]) -> str:
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "jpeg", quality=90)
-    return _address(buffer, "jpeg")
+    return _address(buffer.getvalue(), "jpeg")
 
 
-def _address(buffer: io.BytesIO, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+def embed_file(jpeg: Path) -> str:
+    return _address(jpeg.read_bytes(), "jpeg")
+
+
+def _address(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from agriuq.evaluation.comparison import Comparison, Estimate, Row
+from agriuq.evaluation.comparison import SHIFTED, Comparison, Estimate, Row
 from agriuq.evaluation.cost import SIDE, Cost
 from agriuq.evaluation.intruders import COSINE, LEADING
 from agriuq.report.page import format_figure
@@ -18,6 +18,7 @@ TITLES = {
     "ece": "ECE",
     "foreground_ece": "foreground ECE",
     "error_auroc": "error AUROC",
+    "total": "total uncertainty",
 }
 SHOWN = {
     "segmentation": ("miou", "nll", "ece", "foreground_ece", "error_auroc"),
@@ -46,7 +47,7 @@ def tables(comparison: Comparison) -> list[Table]:
     """Those that have rows."""
     builders = _scores, _differences, _over_seeds, _costs, _diversity
     built = [build(comparison.rows, SHOWN[comparison.task]) for build in builders]
-    return [table for table in built if table.rows]
+    return [table for table in [*built, _shifted(comparison)] if table.rows]
 
 
 def _scores(rows: Sequence[Row], names: Sequence[str]) -> Table:
@@ -131,6 +132,20 @@ def _diversity(rows: Sequence[Row], _: Sequence[str]) -> Table:
         "every pretrained one.",
         ["members", "disagreement", "intruder dimensions"],
         [(row.entry.name, cells(row)) for row in rows],
+    )
+
+
+def _shifted(comparison: Comparison) -> Table:
+    names, entries = SHIFTED[comparison.task], [row.entry for row in comparison.rows]
+    return Table(
+        "Under shift",
+        "Means over the shifts and severities that all of these runs were scored on.",
+        [TITLES[name] for name in names],
+        [
+            (entry.name, [Cell(format_figure(comparison.shifted(entry, n))) for n in names])
+            for entry in entries
+            if entry.robustness
+        ],
     )
 
 

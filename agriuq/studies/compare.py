@@ -8,28 +8,34 @@ from agriuq.errors import UserError
 from agriuq.evaluation.comparison import Comparison, Entry, compare, require_comparable
 from agriuq.evaluation.cost import measure_cost
 from agriuq.evaluation.intruders import mean_intruders
+from agriuq.evaluation.robustness import ROBUSTNESS, Robustness
 from agriuq.evaluation.saved import METRICS, Scored
+from agriuq.evaluation.suite import CLEAN
 from agriuq.files import write_csv
 from agriuq.progress import say
 from agriuq.report.comparison import write_report
 from agriuq.run import MANIFEST, Run
+from agriuq.studies.robustness import cell_folder
 from agriuq.studies.scoring import Scoring
 
 EVALUATIONS = "evaluations"
 
 
 def compare_folders(folders: Sequence[Path], out: Path, scoring: Scoring) -> Comparison:
-    """Each folder is a run, which is scored here, or what `evaluate` wrote."""
-    if any(out.resolve() == folder.resolve() and (out / METRICS).exists() for folder in folders):
+    """Each folder is a run, which is scored here, or what `evaluate` or `robustness` wrote."""
+    reported = any((out / name).exists() for name in (METRICS, ROBUSTNESS))
+    if reported and any(out.resolve() == folder.resolve() for folder in folders):
         raise UserError(f"{out} is being compared, and its report would be lost. Change --out.")
-    opened = dict(zip(_names(folders), map(_open, folders), strict=True))
+    named = dict(zip(_names(folders), folders, strict=True))
+    studies = {n: Robustness.read(f) for n, f in named.items() if (f / ROBUSTNESS).is_file()}
+    opened = {name: _open(folder, studies.get(name)) for name, folder in named.items()}
     require_comparable({name: _kind(found) for name, found in opened.items()})
     entries = []
     for number, (name, found) in enumerate(opened.items(), start=1):
         say(f"[{number}/{len(opened)}] {name}")
         if isinstance(found, Run):
             found = scoring.score(found, out / EVALUATIONS / name, reuse=True)
-        entries.append(measure(name, found, scoring))
+        entries.append(replace(measure(name, found, scoring), robustness=studies.get(name)))
     return write_comparison(entries, out)
 
 
@@ -55,9 +61,12 @@ def write_comparison(entries: Sequence[Entry], out: Path, notes: Sequence[str] =
     return comparison
 
 
-def _open(folder: Path) -> Run | Scored:
-    if (folder / METRICS).is_file() and not (folder / MANIFEST).is_file():
-        return Scored.read(folder)
+def _open(folder: Path, study: Robustness | None) -> Run | Scored:
+    if not (folder / MANIFEST).is_file():
+        if (folder / METRICS).is_file():
+            return Scored.read(folder)
+        if study:
+            return Scored.read(cell_folder(folder / study.cells, CLEAN, 0))
     return Run.open(folder)
 
 

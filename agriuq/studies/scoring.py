@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agriuq.config import Config
+from agriuq.datasets.splits import Selection
 from agriuq.errors import UserError
 from agriuq.evaluation.evaluate import evaluate
 from agriuq.evaluation.results import metrics
@@ -28,10 +29,7 @@ class Scoring:
 
     def score(self, run: Run, out: Path, reuse: bool = False) -> Scored:
         """With `reuse`, scores in `out` stand if run, settings and files are what they were."""
-        config = reconfigure(run, self.assignments)
-        selection = choose_images(run, config, self.split.lower())
-        for note in selection.notes:
-            say(note)
+        config, selection = self.choose(run)
         provenance = Provenance.of(run, config, self.precision, selection)
         with suppress(UserError):
             if reuse and (earlier := Scored.read(out)).provenance == provenance:
@@ -39,11 +37,18 @@ class Scoring:
         predictor = self.predictor(run, config)
         out.mkdir(parents=True, exist_ok=True)
         evaluation = evaluate(predictor, selection)
-        scores = metrics(run, evaluation, config.predict.deterministic)
+        scores = metrics(predictor, evaluation, config.predict.deterministic)
         write_report(out / "report.html", run, evaluation, scores)
         scored = Scored(provenance, scores, evaluation.tallies)
         scored.write(out)
         return scored
+
+    def choose(self, run: Run) -> tuple[Config, Selection]:
+        config = reconfigure(run, self.assignments)
+        selection = choose_images(run, config, self.split.lower())
+        for note in selection.notes:
+            say(note)
+        return config, selection
 
     def predictor(self, run: Run, config: Config) -> Predictor:
         return load(

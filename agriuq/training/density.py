@@ -1,12 +1,11 @@
 """The last step of a DDU run: fitting its Gaussians."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 
 from agriuq.hardware import Hardware
-from agriuq.models.density import fit_gaussians, labelled_features
+from agriuq.models.density import Gaussians, labelled_rows, last_features
 from agriuq.progress import progress
 from agriuq.run import DENSITY, Run, write_tensors
 from agriuq.training.batches import Batches, TrainingImages
@@ -20,11 +19,12 @@ def fit_density(run: Run, images: TrainingImages, hardware: Hardware) -> None:
     batches = Batches(images, config, "basic", model.fit_side(config.train.crop))
     views = min(max(len(images), _FEWEST_VIEWS), _MOST_VIEWS)
     steps = math.ceil(views / config.train.batch_size)
-
-    def features() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        with progress("Fitting the density", steps) as advance:
-            for step in range(steps):
-                yield labelled_features(model, *(t.to(hardware.device) for t in batches[step]))
-                advance()
-
-    write_tensors(run.path / DENSITY, vars(fit_gaussians(features())))
+    gaussians = Gaussians()
+    with progress("Fitting the density", steps) as advance, torch.no_grad():
+        for step in range(steps):
+            pixels, labels = (tensor.to(hardware.device) for tensor in batches[step])
+            with last_features(model) as seen:
+                model(pixels)
+            gaussians.update(*labelled_rows(model, seen[0], labels))
+            advance()
+    write_tensors(run.path / DENSITY, vars(gaussians.compute()))

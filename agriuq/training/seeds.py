@@ -11,6 +11,7 @@ class Use(IntEnum):
     ORDER = 2
     CROP = 3
     MEMBER = 4
+    VIEW = 5
 
 
 def derive_seed(seed: int, use: Use, number: int) -> int:

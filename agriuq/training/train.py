@@ -40,6 +40,7 @@ from agriuq.training.checkpoint import Checkpoint
 from agriuq.training.density import fit_density
 from agriuq.training.history import draw_curves, write_log
 from agriuq.training.loop import Loop, member_file
+from agriuq.training.novelty import fit_novelty
 from agriuq.training.policies import build_policy
 from agriuq.training.resuming import earlier_attempt, require_same_inputs
 from agriuq.training.seeds import Use, derive_seed
@@ -117,6 +118,7 @@ def train(config: Config, out: Path, resume: bool = False, device: str = "auto")
     if method.density:
         fit_density(Run(out, manifest), images, hardware)
         manifest.density = describe_weights(out, DENSITY)
+    fit_novelty(Run(out, manifest), splits["train"], splits.get("val", []), hardware)
     write_manifest(out / MANIFEST, manifest)
     shutil.rmtree(out / UNFINISHED)
     return Run(out, manifest)

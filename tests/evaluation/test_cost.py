@@ -18,15 +18,16 @@ def test_costs_agree_with_closed_forms(photos, models, tmp_path):
     d, tokens, head = 16, 17, 2 * 16 * 3 + 3
     block = 2 * tokens * 12 * d**2 + 4 * tokens**2 * d
     stem = 2 * (tokens - 1) * 3 * 14**2 * d
+    novelty = 2 * 2 * (tokens - 1) * d**2  # Two whitenings, and no pass of its own.
     lora, run = cost(photos, models, tmp_path / "a", "method.members=3", "method.blocks=1")
     encoder = sum(p.numel() for p in run.load_backbone().encoder.parameters())
-    assert lora.flops == stem + (3 + 3 * 1) * block + 3 * 2 * (head - 3)
+    assert lora.flops == stem + (3 + 3 * 1) * block + 3 * 2 * (head - 3) + novelty
     assert lora.trained_parameters == 3 * (2 * 8 * 5 * d + head)
     assert lora.total_parameters == encoder + lora.trained_parameters
     assert lora.disk_bytes == sum(path.stat().st_size for path in run.path.glob("members/*"))
 
     full, _ = cost(photos, models, tmp_path / "b", "method.members=3", "method.name=snapshot")
-    assert full.flops == 3 * (stem + 4 * block + 2 * (head - 3))
+    assert full.flops == 3 * (stem + 4 * block + 2 * (head - 3)) + novelty
     assert full.total_parameters == pytest.approx(3 * (encoder + head), rel=0.01)
     extra_weights = 4 * 2 * (encoder - 8 * d**2)
     assert full.peak_memory_bytes - lora.peak_memory_bytes == pytest.approx(extra_weights, rel=0.25)

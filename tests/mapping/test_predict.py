@@ -13,6 +13,7 @@ from agriuq.mapping.inputs import choose_stems
 from agriuq.rasters import blending
 from tests import tiny
 
+BANDS = "confidence", "total", "aleatoric", "epistemic", "variance", "novelty"
 SMALL = draw_field(40, 50, 1)[0]
 ROTATED = rasterio.Affine(0.01, 0.002, 500_000, 0.002, -0.01, 5_600_000)
 
@@ -33,7 +34,7 @@ def field(run, tmp_path_factory):
     ("kind", "dtype", "bands"),
     [
         ("classes", "uint8", ("class",)),
-        ("uncertainty", "float32", ("confidence", "total", "aleatoric", "epistemic", "variance")),
+        ("uncertainty", "float32", BANDS),
         ("probabilities", "float32", ("soil", "crop", "weed")),
     ],
 )
@@ -52,7 +53,9 @@ def test_the_files_hold_what_the_python_interface_gives_and_agree_with_each_othe
     expected, valid = agriuq.load(run).predict(rgba), rgba[..., 3] > 0
     p = tiny.read_raster(folder / "field_probabilities.tif")
     (classes,) = tiny.read_raster(folder / "field_classes.tif")
-    confidence, total, aleatoric, epistemic, _ = tiny.read_raster(folder / "field_uncertainty.tif")
+    bands = tiny.read_raster(folder / "field_uncertainty.tif")
+    confidence, total, aleatoric, epistemic, _, novelty = bands
+    np.testing.assert_allclose(novelty, expected.novelty, atol=1e-4)
     np.testing.assert_allclose(p, expected.probabilities, atol=1e-5)
     np.testing.assert_allclose(epistemic, expected.epistemic, atol=1e-5)
     np.testing.assert_allclose(total, aleatoric + epistemic, atol=1e-6)
@@ -61,6 +64,7 @@ def test_the_files_hold_what_the_python_interface_gives_and_agree_with_each_othe
     np.testing.assert_array_equal(classes[valid], p.argmax(0)[valid])
     summary = tiny.read_json(folder / "field_summary.json")
     assert (summary["valid_pixels"], summary["warnings"]) == (valid.sum(), [])
+    assert summary["novel_fraction"] == pytest.approx((novelty[valid] > 1).mean())
     assert list(summary["cover"].values()) == pytest.approx(
         np.bincount(classes[valid], minlength=3) / valid.sum()
     )

@@ -86,7 +86,8 @@ def test_a_method_keeps_the_contract(name, task, family, roots, models, tmp_path
     watcher = Watcher(monkeypatch, tmp_path / "whole", tmp_path / "killed")
     run = train(config, tmp_path / "whole", device="cpu")
     images, labels = unseen(task)
-    log_p = agriuq.load(run.path, device="cpu").ensemble(images)
+    predictor = agriuq.load(run.path, device="cpu")
+    log_p = predictor.ensemble(images)
 
     assert len(log_p) == METHODS[name].fixed.get("members", 2)
     accuracy = (log_p.exp().mean(0).argmax(1) == labels).float().mean()
@@ -97,6 +98,11 @@ def test_a_method_keeps_the_contract(name, task, family, roots, models, tmp_path
     assert len(log_p.flatten(1).unique(dim=0)) == len(log_p), "members differ"
     assert all(torch.equal(p, before) for p, before in watcher.frozen.items()), "frozen stays"
 
+    known = np.uint8(255 * images[0].permute(1, 2, 0))
+    strange = np.uint8(255 * (np.indices(known.shape).sum(0) % 2))
+    novelty = [predictor.predict(image).novelty.mean() for image in (known, strange)]
+    assert novelty[0] < novelty[1] > 1, "it knows what it has not seen"
+
     trained, last = watcher.model.eval(), run.manifest.members[-1]
     unmerged = select(trained, last.place, last.seed, merge=False)(images)
     torch.testing.assert_close(log_p[-1].exp(), unmerged.exp(), atol=2e-4, rtol=0)
@@ -106,3 +112,4 @@ def test_a_method_keeps_the_contract(name, task, family, roots, models, tmp_path
 
     resumed = train(config, tmp_path / "killed", resume=True, device="cpu")
     assert resumed.files == run.files, "it resumes to the same bytes"
+    assert resumed.manifest.novelty == run.manifest.novelty

@@ -2,7 +2,14 @@ import numpy as np
 import torch
 from scipy import special, stats
 
-from agriuq.models.density import fit_gaussians
+from agriuq.models.density import Gaussians
+
+
+def fit_gaussians(parts):
+    gaussians = Gaussians()
+    for features, labels in parts:
+        gaussians.update(features, labels)
+    return gaussians.compute()
 
 
 def test_the_score_is_a_gaussian_mixtures_negative_log_density():
