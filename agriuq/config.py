@@ -11,6 +11,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 IGNORE = 255
 """The label of a pixel that counts for nothing, and the nodata value of a class map."""
 
+MOST_BANDS = 512
+NAMING_FORMATS = ("coco", "labelme", "yolo", "voc", "geo")
+"""Their files call classes by name, so a config need not list them."""
+
 Colour = tuple[int, int, int]
 
 
@@ -31,6 +35,17 @@ def _mask_code(value: Any) -> int | Colour:
     )
 
 
+def _code_or_label(value: Any) -> int | Colour | str:
+    is_label = isinstance(value, str) and not re.fullmatch(r"#\w*|[\d\W]*", value)
+    return value if is_label else _mask_code(value)
+
+
+def _numbers(value: Any) -> Any:
+    if isinstance(value, str):
+        return re.split(r"[\s,;]+", value.strip())
+    return [value] if isinstance(value, int) else value
+
+
 def _name(value: Any) -> Any:
     return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
 
@@ -41,6 +56,11 @@ def _names(value: Any) -> Any:
 
 
 MaskCode = Annotated[int | Colour, BeforeValidator(_mask_code)]
+BandNumbers = Annotated[
+    list[Annotated[int, Field(ge=1)]],
+    Field(min_length=1, max_length=MOST_BANDS),
+    BeforeValidator(_numbers),
+]
 Name = Annotated[str, BeforeValidator(_name)]
 Role = Literal["mlp", "attention", "attention_out", "decoder"]
 Task = Literal["segmentation", "classification"]
@@ -60,14 +80,23 @@ class Section(BaseModel):
 class DataConfig(Section):
     format: Name = "folder"
     root: str
+    images: str | None = None
+    labels: str | None = None
+    outline: str | None = None
+    column: str | None = None
     classes: dict[str, MaskCode] | None = Field(default=None, min_length=2, max_length=IGNORE)
-    ignore: list[MaskCode] = []
+    ignore: list[Annotated[int | Colour | str, BeforeValidator(_code_or_label)]] = []
+    undrawn: Annotated[Literal["auto", "background", "ignore"], BeforeValidator(_name)] = "auto"
+    bands: BandNumbers | None = None
     held_out: list[str] = []
     mask_orientation: Annotated[Literal["auto", "upright", "stored"], BeforeValidator(_name)] = (
         "auto"
     )
     ground_resolution: float | None = Field(default=None, gt=0)
     split_seed: int | None = Field(default=None, ge=0, lt=2**32)
+    group: str | None = Field(default=None, min_length=1, max_length=200)
+    block: int | None = Field(default=None, ge=16, le=4096)
+    train_images: int | None = Field(default=None, ge=1)
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -93,7 +122,10 @@ class DataConfig(Section):
 
     @model_validator(mode="after")
     def _codes_are_distinct(self) -> Self:
-        owners: dict[int | Colour, str] = {}
+        if self.format not in NAMING_FORMATS:
+            for code in self.ignore:
+                _mask_code(code)
+        owners: dict[int | Colour | str, str] = {}
         ignored = [("data.ignore", code) for code in self.ignore]
         for name, code in [*(self.classes or {}).items(), *ignored]:
             if owners.setdefault(code, name) != name:
@@ -128,6 +160,14 @@ class MethodConfig(Section):
     spectral_bound: float = Field(default=3.0, gt=0)
 
 
+def _class_weights(value: Any) -> Any:
+    if value is None or _name(value) in ("none", "balanced"):
+        return None if _name(value) == "none" else _name(value)
+    if isinstance(value, dict) and all(type(w) in (int, float) and w > 0 for w in value.values()):
+        return value
+    raise ValueError("write balanced, or lines `class: weight` with weights above 0")
+
+
 class TrainConfig(Section):
     steps: int | None = Field(default=None, ge=1, le=10_000_000)
     epochs: int = Field(default=100, ge=1, le=100_000)
@@ -137,6 +177,10 @@ class TrainConfig(Section):
     head_lr: float = Field(default=3e-3, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     clip: float = Field(default=1.0, gt=0)
+    class_weights: Annotated[
+        Literal["balanced"] | dict[str, float] | None, BeforeValidator(_class_weights)
+    ] = None
+    rare_sampling: float = Field(default=0.0, ge=0, le=1)
     precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(_name)] = "auto"
 
 

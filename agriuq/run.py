@@ -20,6 +20,7 @@ from agriuq.models import build_model
 from agriuq.models.base import Model
 from agriuq.models.density import Density
 from agriuq.models.novelty import Novelty, unpack
+from agriuq.rasters.spectrum import Spectrum
 
 FORMAT_VERSION = 1
 MANIFEST = "agriuq.json"
@@ -86,6 +87,8 @@ class Manifest(BaseModel):
     """The folder at which the config's relative paths started."""
     classes: list[Class]
     bands: list[str] = ["red", "green", "blue"]
+    spectrum: Spectrum | None = None
+    """Where the training images were not 8-bit RGB."""
     scaling: Scaling
     ground_resolution: float | None
     calibration: Calibration | None = None
@@ -102,6 +105,8 @@ class Manifest(BaseModel):
     hardware: str
     versions: dict[str, str]
     splits: dict[str, list[str]]
+    block: int | None = None
+    """The side of the blocks that `splits` names in a mosaic."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +159,7 @@ class Run:
         if config.model.weights is not None:
             weights = weights or self.locate(config.model.weights)
         model = config.model.model_copy(update={"weights": weights})
-        backbone = build_model(model, len(manifest.classes), config.task)
+        backbone = build_model(model, len(manifest.classes), config.task, len(manifest.bands))
         if fingerprint(backbone) != manifest.backbone.fingerprint:
             raise UserError(
                 f"{weights} holds other weights than {self.path} was trained on. "
@@ -219,7 +224,7 @@ def read_manifest(path: Path) -> Manifest:
                 f"{FORMAT_VERSION}. Upgrade agriuq."
             )
         return Manifest.model_validate(content)
-    except (ValidationError, ValueError, KeyError, TypeError) as error:
+    except (ValidationError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise UserError(
             f"{path} is damaged ({first_line(error)}). Copy the whole run again, or train it anew."
         ) from error

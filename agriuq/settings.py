@@ -13,7 +13,7 @@ from agriuq.config import Config, Section
 from agriuq.errors import UserError, first_line, suggest
 
 Settings = dict[str, Any]
-LARGEST_CONFIG = 2**20
+LARGEST_CONFIG, DEEPEST_CONFIG = 2**20, 20
 
 
 class _Loader(yaml.SafeLoader):
@@ -22,6 +22,8 @@ class _Loader(yaml.SafeLoader):
     Keys are text, so a class can be called `no`. A key given twice is an error, not a silent
     replacement. `064` is 64, not octal. Aliases are refused: they can blow a small file up.
     """
+
+    depth = 0
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = {}
@@ -38,7 +40,13 @@ class _Loader(yaml.SafeLoader):
         if self.check_event(yaml.AliasEvent):
             problem = "a config takes no aliases (*name); write the value out"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
-        return super().compose_node(parent, index)
+        if self.depth > DEEPEST_CONFIG:
+            problem = f"it is nested over {DEEPEST_CONFIG} levels deep"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
 
 
 _Loader.yaml_implicit_resolvers = {}
@@ -63,11 +71,15 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
         ) from error
     except yaml.YAMLError as error:
         raise UserError(f"{source} is not text ({first_line(error)}). Save it as UTF-8.") from error
+    except ValueError as error:
+        raise UserError(f"{source} holds a bad value ({first_line(error)}). Mend it.") from error
 
 
 def read_settings(path: Path) -> Settings:
     if not path.is_file():
-        raise UserError(f"There is no config file {path}. Check the path; configs/ has examples.")
+        raise UserError(
+            f"There is no config file {path}. Check the path, or write one with agriuq init."
+        )
     if path.stat().st_size > LARGEST_CONFIG:
         raise UserError(f"{path} is over 1 MB, too large for a config. Name a YAML file.")
     settings = parse_yaml(path.read_bytes(), path)

@@ -9,10 +9,12 @@ import typer
 import agriuq
 from agriuq.cli import (
     calibrate,
+    check,
     compare,
     demo,
     evaluate,
     info,
+    init,
     ood,
     predict,
     robustness,
@@ -24,6 +26,8 @@ from agriuq.errors import UserError, first_line
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     demo.demo,
+    init.init,
+    check.check,
     train.train,
     evaluate.evaluate,
     calibrate.calibrate,

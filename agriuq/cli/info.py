@@ -31,6 +31,7 @@ def info(
         "classes": ", ".join(f"{index} {name}" for index, name in enumerate(saved.class_names)),
         "data": f"{config.data.root} ({config.data.format})",
         "images": ", ".join(f"{len(names)} {split}" for split, names in manifest.splits.items()),
+        "bands": ", ".join(manifest.bands),
         "resolution": f"{100 * metres:.3g} cm a pixel" if metres else "unknown",
         "parameters": f"{manifest.trained_parameters:,} trained, in a model of "
         f"{manifest.total_parameters:,}",

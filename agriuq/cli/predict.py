@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agriuq.cli.options import Device, OutFolder, Precision, RunFolder
-from agriuq.errors import UserError
+from agriuq.errors import UserError, some
 from agriuq.progress import say
 
 
@@ -24,7 +24,11 @@ def predict(
         int | None, typer.Option(help="Pixels that neighbouring tiles share.")
     ] = None,
     bands: Annotated[
-        str | None, typer.Option(metavar="R,G,B", help="The red, green and blue bands, from 1.")
+        str | None,
+        typer.Option(
+            metavar="R,G,B",
+            help="The red, green and blue bands, from 1; for a multispectral run, each of its own.",
+        ),
     ] = None,
     precision: Precision = "auto",
     device: Device = "auto",
@@ -43,8 +47,8 @@ def predict(
     """Write class and uncertainty maps or, with a classifier, predictions.csv."""
     from agriuq.mapping.inputs import find_inputs
 
-    if bands is not None and not re.fullmatch(r"[1-9]\d*(, ?[1-9]\d*){2}", bands):
-        raise UserError(f"--bands {bands} is not three band numbers from 1. Write --bands 3,2,1.")
+    if bands is not None and not re.fullmatch(r"[1-9]\d{0,3}(, ?[1-9]\d{0,3})*", bands):
+        raise UserError(f"--bands {bands} is not band numbers from 1. Write --bands 3,2,1.")
     files = find_inputs(inputs)
 
     from agriuq.inference.predictor import ImagePredictor, PixelPredictor, load
@@ -63,6 +67,11 @@ def predict(
         deterministic=deterministic,
         calibrated=calibrated,
     )
+    if order and len(order) != len(names := predictor.run.manifest.bands):
+        raise UserError(
+            f"--bands {bands} names {len(order)} bands, but the model takes {len(names)}: "
+            f"{some(names, 12)}. Give the number of each, in that order."
+        )
     for note in predictor.notes:
         say(note)
     if isinstance(predictor, ImagePredictor):

@@ -1,7 +1,8 @@
 """What every label format is read into."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ from agriuq.config import IGNORE
 from agriuq.errors import UserError, some
 from agriuq.rasters.photos import MOST_MEGAPIXELS
 from agriuq.rasters.reading import open_image
-from agriuq.rasters.source import ArraySource, Pixels
+from agriuq.rasters.source import HeldSource, Pixels
+from agriuq.rasters.spectrum import Spectrum
+from agriuq.rasters.tiling import Window
 
 Labels = NDArray[np.uint8]
 SPLITS = ("train", "val", "test")
@@ -25,10 +28,23 @@ SPLIT_NAMES = {split: split for split in SPLITS} | {
 }
 
 
+def split_named(name: str) -> str | None:
+    """In the name of a label file or a folder, such as `instances_val2017`."""
+    found = {SPLIT_NAMES.get(word) for word in re.findall(r"[a-z]+", name.lower())} - {None}
+    return found.pop() if len(found) == 1 else None
+
+
+def split_above(path: Path, root: Path) -> str:
+    """By the folders that a file lies in."""
+    inner = path.relative_to(root) if path.is_relative_to(root) else Path(*path.parts[-2:])
+    folders = (re.sub(r"\d{4}$", "", name.lower()) for name in inner.parts[:-1])
+    return next((SPLIT_NAMES[name] for name in folders if name in SPLIT_NAMES), UNSPLIT)
+
+
 @dataclass(frozen=True, eq=False)
 class Example:
     pixels: Pixels
-    """uint8 `(height, width, 3)`."""
+    """uint8 `(height, width, bands)`."""
     labels: Labels
     """Class indices `(height, width)`; 255 where ignored, and where the image has no data.
 
@@ -38,12 +54,14 @@ class Example:
     ground_resolution: float | None
 
     @property
-    def source(self) -> ArraySource:
-        return ArraySource(np.dstack([self.pixels, self.valid]))
+    def source(self) -> HeldSource:
+        return HeldSource(self.pixels, self.valid)
 
-    def random_label(self, random: np.random.Generator) -> tuple[int, int]:
-        """The row and column of a labelled pixel, if there is one."""
-        labelled = self.labels != IGNORE
+    def random_label(
+        self, random: np.random.Generator, label: int | None = None
+    ) -> tuple[int, int]:
+        """The row and column of a pixel with that label, or with any, if there is one."""
+        labelled = self.labels != IGNORE if label is None else self.labels == label
         if not labelled.any():
             return 0, 0
         row = random.choice(len(labelled), p=labelled.sum(1) / labelled.sum())
@@ -66,14 +84,22 @@ class Sample:
     label_file: Path
     read_held_out: Callable[[], NDArray[np.bool_]] | None = None
     """Where the classes of `data.held_out` are."""
+    window: Window | None = None
+    """Its part of a mosaic."""
+    spectrum: Spectrum | None = None
+    group: str | None = None
+    """Samples that share one stay in one split."""
 
     def load(self) -> Example:
-        with open_image(self.image) as source:
-            if source.height * source.width > MOST_MEGAPIXELS * 1e6:
-                raise UserError(f"{self.image} has over {MOST_MEGAPIXELS} megapixels. Cut it up.")
-            pixels, valid = source.read(source.whole)
+        with open_image(self.image, spectrum=self.spectrum) as source:
+            window = self.window or source.whole
+            require_size(self.image, *window.shape)
+            pixels, valid = source.read(window)
         if pixels.dtype != np.uint8:
-            raise UserError(f"{self.image} holds {pixels.dtype}. Convert labelled images to 8-bit.")
+            raise UserError(
+                f"{self.image} holds {pixels.dtype}, where the model learns from 8-bit RGB. "
+                "Export all labelled images in one way."
+            )
         labels = self.read_labels()
         if labels.ndim and labels.shape != valid.shape:
             raise UserError(
@@ -95,6 +121,54 @@ class Dataset:
     """The splits that the files have, or everything under `UNSPLIT`."""
     held_out: Sequence[Sample] = ()
     """In classification, the photos of the classes in `data.held_out`."""
+    problems: Sequence[str] = ()
+    """With files that could not be listed. There is no training until they are mended."""
+    notes: Sequence[str] = ()
+    """What was left out or assumed."""
+    block: int | None = None
+    """The side of the blocks that a mosaic was cut into."""
+
+    @classmethod
+    def of(
+        cls,
+        classes: Sequence[Class],
+        placed: Iterable[tuple[str, Sample]],
+        problems: Sequence[str] = (),
+        notes: Sequence[str] = (),
+    ) -> "Dataset":
+        """From each sample with its split."""
+        splits: dict[str, list[Sample]] = {}
+        for split, sample in placed:
+            splits.setdefault(split, []).append(sample)
+        if UNSPLIT in splits and len(splits) > 1:
+            outside = some((sample.image for sample in splits[UNSPLIT]), 3)
+            fix = "Move it, with its labels, to train, val or test."
+            problems = [*problems, f"{outside} is in no split, while others are. {fix}"]
+        return cls(classes, splits, problems=problems, notes=notes)
+
+    def read_as(self, spectrum: Spectrum | None) -> "Dataset":
+        splits = {name: read_as(samples, spectrum) for name, samples in self.splits.items()}
+        return replace(self, splits=splits, held_out=read_as(self.held_out, spectrum))
+
+
+def read_as(samples: Iterable[Sample], spectrum: Spectrum | None) -> list[Sample]:
+    return [replace(sample, spectrum=spectrum) for sample in samples]
+
+
+def require_size(path: Path, height: int, width: int) -> None:
+    if height * width > MOST_MEGAPIXELS * 1e6:
+        raise UserError(
+            f"{path} has an image of over {MOST_MEGAPIXELS} megapixels. Cut it up or, for a "
+            "mosaic, use data.format: geo."
+        )
+
+
+def named_path(root: Path, name: str, key: str) -> Path:
+    """What `data.images` or the like names: from the root, or else from the current folder."""
+    typed = Path(name.replace("\\", "/")).expanduser()
+    if not (found := next((path for path in (root / typed, typed) if path.exists()), None)):
+        raise UserError(f"data.{key}: there is no {root / typed}. Give its path from data.root.")
+    return found
 
 
 def subfolders(folder: Path) -> dict[str, Path]:

@@ -1,17 +1,16 @@
 """BUP20: sweet pepper from a glasshouse robot, as the background and seven categories."""
 
-import json
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from pycocotools import mask as coco
-
 from agriuq.classes import Class
 from agriuq.config import DataConfig
 from agriuq.datasets.base import Dataset, Labels, Sample, layout_error
+from agriuq.datasets.coco import read_shapes
+from agriuq.datasets.label_files import expecting, read_json
+from agriuq.datasets.shapes import paint
 from agriuq.errors import UserError, first_line
 from agriuq.settings import parse_yaml
 
@@ -54,7 +53,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
 
 def _samples(root: Path, file: Path) -> dict[int, Sample]:
     """By image id. They are listed from the JSON: few of the frames on disk are labelled."""
-    content = json.loads(file.read_bytes())
+    content = read_json(file)
     indices = {category: index for index, category in enumerate(_CATEGORIES, start=1)}
     shapes = defaultdict(list)
     for annotation in content["annotations"]:
@@ -68,20 +67,12 @@ def _samples(root: Path, file: Path) -> dict[int, Sample]:
     for image in content["images"]:
         # `path` starts at the authors' own /datasets folder.
         name = image["path"].partition(f"{NAME}/")[2] or image["path"].lstrip("/")
-        labels = partial(_draw, shapes[image["id"]], image["height"], image["width"])
+        labels = partial(_draw, file, shapes[image["id"]], image["height"], image["width"])
         samples[image["id"]] = Sample(name, root / name, labels, file)
     return samples
 
 
-def _draw(shapes: list[tuple[int, Any]], height: int, width: int) -> Labels:
-    labels = np.zeros((height, width), np.uint8)
-    for index, shape in shapes:
-        if isinstance(shape, dict):
-            compressed = isinstance(shape["counts"], str)
-            runs = shape if compressed else coco.frPyObjects(shape, height, width)
-        elif polygons := [part for part in shape or [] if len(part) >= 6]:
-            runs = coco.merge(coco.frPyObjects(polygons, height, width))
-        else:
-            continue
-        labels[coco.decode(runs) > 0] = index
-    return labels
+def _draw(file: Path, drawn: list[tuple[int, Any]], height: int, width: int) -> Labels:
+    with expecting("COCO", file):
+        shapes = [(shape, index) for index, outline in drawn for shape in read_shapes(outline)]
+        return paint(shapes, height, width, 0)

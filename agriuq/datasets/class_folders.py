@@ -1,6 +1,5 @@
 """A folder of photos for each class, with or without a folder for each split above them."""
 
-import re
 import unicodedata
 from collections import defaultdict
 from functools import partial
@@ -11,6 +10,7 @@ import numpy as np
 from agriuq.classes import Class, default_colour
 from agriuq.config import IGNORE, DataConfig
 from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset, Sample, layout_error
+from agriuq.datasets.naming import spelling
 from agriuq.errors import UserError, some
 from agriuq.rasters.reading import list_images
 
@@ -27,14 +27,14 @@ def read(root: Path, config: DataConfig) -> Dataset:
         )
     # Where splits spell a class differently, the training split's spelling is its name.
     by_split = sorted(places.values(), key=lambda place: place[0] == "train")
-    folders = {_spelling(folder): folder for _, folder in by_split}
+    folders = {spelling(folder): folder for _, folder in by_split}
     if "images" in folders and folders.keys() & {"masks", "labels"}:
         raise layout_error(root, LAYOUT, "it holds images and masks, which are for segmentation")
     names = list(config.classes or (folders[key] for key in sorted(folders)))
     if not places or not 2 <= len(names) <= IGNORE:
         problem = f"{len(folders)} class folders hold images, where 2 to {IGNORE} are needed"
         raise layout_error(root, LAYOUT, problem)
-    indices = {_spelling(name): index for index, name in enumerate(names)}
+    indices = {spelling(name): index for index, name in enumerate(names)}
     if len(indices) < len(names):
         raise UserError("data.classes spells one class in two ways. List each class once.")
     if unknown := [folder for key, folder in folders.items() if key not in indices]:
@@ -44,7 +44,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
         )
     samples = defaultdict(list)
     for path, (split, folder) in places.items():
-        label = partial(np.array, indices[_spelling(folder)], np.uint8)
+        label = partial(np.array, indices[spelling(folder)], np.uint8)
         samples[split].append(Sample(path.relative_to(root).as_posix(), path, label, path.parent))
     return Dataset([Class(name, default_colour(i)) for i, name in enumerate(names)], dict(samples))
 
@@ -60,9 +60,3 @@ def _place(root: Path, image: Path) -> tuple[str, str]:
     if any(folder.lower() in SPLIT_NAMES for folder in folders[1:]):
         raise layout_error(root, LAYOUT, f"{image.relative_to(root)} has its split below its class")
     return split, unicodedata.normalize("NFC", folders[0])
-
-
-def _spelling(name: str) -> str:
-    """What `Bean Rust`, `bean-rust` and `bean_rust` have in common."""
-    plain = unicodedata.normalize("NFC", name).strip().casefold()
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", plain)

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from agriuq.config import IGNORE, DataConfig
-from agriuq.datasets.base import Labels, Sample, subfolders
-from agriuq.datasets.folder import masks_folder, pair_files
+from agriuq.datasets.base import Labels, Sample
 from agriuq.datasets.masks import read_mask
+from agriuq.datasets.pairing import find_pairs
 from agriuq.errors import UserError
 from agriuq.rasters.reading import IMAGE_SUFFIXES, list_images
+from agriuq.rasters.spectrum import Spectrum
 
 
 @dataclass(frozen=True)
@@ -21,20 +22,25 @@ class Foreign:
     """With the label 1 on plants. Empty without masks."""
 
 
-def read_foreign(root: Path, config: DataConfig) -> Foreign:
+def read_foreign(root: Path, config: DataConfig, spectrum: Spectrum | None = None) -> Foreign:
     if not root.is_dir():
         raise UserError(f"--foreign: there is no folder {root}. Check the path.")
-    inner, masks = subfolders(root).get("images"), masks_folder(root)
-    if inner and masks and list_images(masks):
-        images, paired = pair_files(root)
+    pairs = find_pairs(root)
+    if pairs.problems:
+        raise UserError("\n".join(pairs.problems))
+    if pairs.found:
         masked = [
             Sample(
-                path.relative_to(root).as_posix(), path, partial(_plants, mask, path, config), mask
+                pair.image.relative_to(root).as_posix(),
+                pair.image,
+                partial(_plants, pair.mask, pair.image, config),
+                pair.mask,
+                spectrum=spectrum,
             )
-            for path, mask in ((path, paired[name]) for name, path in images.items())
+            for pair in pairs.found
         ]
-        return Foreign(list(images.values()), masked)
-    if not (photos := [path for path in list_images(root) if masks not in path.parents]):
+        return Foreign([pair.image for pair in pairs.found], masked)
+    if not (photos := list_images(root)):
         raise UserError(
             f"--foreign: {root} holds no images. Give {', '.join(IMAGE_SUFFIXES)} files."
         )

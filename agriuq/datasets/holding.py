@@ -37,7 +37,8 @@ def hold_out(dataset: Dataset, names: Sequence[str], whole_photos: bool) -> Data
                 aside.append(sample)
             else:
                 splits.setdefault(split, []).append(without(sample))
-    return Dataset([dataset.classes[index] for index in kept], splits, aside)
+    classes = [dataset.classes[index] for index in kept]
+    return replace(dataset, classes=classes, splits=splits, held_out=aside)
 
 
 def _look_up(table: Pixels, read: Callable[[], Labels]) -> Pixels:

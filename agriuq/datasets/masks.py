@@ -1,6 +1,6 @@
 """From a mask file's values or colours to class indices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from agriuq.rasters.photos import open_picture
 from agriuq.rasters.reading import PHOTO_SUFFIXES
 
 Code = int | Colour
+Known = Mapping[object, int]
+"""The label of each value or colour."""
 _ORIENTATION = ExifTags.Base.Orientation
 
 
@@ -35,7 +37,7 @@ class Mask:
 
 def read_mask(path: Path, image: Path, config: DataConfig) -> Mask:
     with open_picture(path) as stored:
-        picture = _upright(stored, image, config.mask_orientation)
+        picture = upright(stored, image, config.mask_orientation)
         if Image.getmodebase(picture.mode) == "RGB":
             rgba = np.asarray(picture.convert("RGBA"))
             # What is transparent shows no colour, whatever is stored beneath.
@@ -55,12 +57,10 @@ def read_mask(path: Path, image: Path, config: DataConfig) -> Mask:
         return Mask(entries, values, [(g, g, g) if g < 256 else None for g in greys])
 
 
-def read_labels(path: Path, image: Path, config: DataConfig) -> Labels:
+def read_labels(path: Path, image: Path, known: Known, config: DataConfig) -> Labels:
     mask = read_mask(path, image, config)
-    classes, ignore = list((config.classes or {}).values()), config.ignore
-    known: dict[Code | None, int] = dict.fromkeys(ignore, IGNORE)
-    known.update((code, index) for index, code in enumerate(classes))
-    by_colour = any(isinstance(code, tuple) for code in classes)
+    ignore = [code for code, label in known.items() if label == IGNORE]
+    by_colour = any(isinstance(code, tuple) and code not in ignore for code in known)
     greys = [colour and _grey(colour) for colour in mask.colours]
 
     def look_up(*readings: Sequence[Code | None]) -> list[int | None]:
@@ -106,7 +106,7 @@ def _distinct(values: NDArray[np.generic]) -> tuple[NDArray[np.generic], NDArray
     return found, entries.reshape(values.shape)
 
 
-def _upright(mask: Image.Image, image: Path, drawn: str) -> Image.Image:
+def upright(mask: Image.Image, image: Path, drawn: str) -> Image.Image:
     """Photos are read upright. Labelling tools differ on whether they turn them first."""
     if image.suffix.lower() not in PHOTO_SUFFIXES or mask.getexif().get(_ORIENTATION, 1) != 1:
         return ImageOps.exif_transpose(mask)

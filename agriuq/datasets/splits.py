@@ -27,20 +27,38 @@ def some_of(items: Sequence[T], count: int | None) -> list[T]:
     return [items[i] for i in sorted(np.random.default_rng(0).permutation(len(items))[:count])]
 
 
-def training_splits(dataset: Dataset, seed: int) -> Mapping[str, Sequence[Sample]]:
+def training_splits(
+    dataset: Dataset, seed: int, train_images: int | None = None
+) -> dict[str, Sequence[Sample]]:
     """The splits on disk or, if they hold nothing back, a seeded 60/20/20 split."""
     samples = _undivided(dataset)
-    if samples is None:
-        if "train" not in dataset.splits:
-            found = ", ".join(dataset.splits) or "none"
-            raise UserError(f"data.root has no train split (found: {found}). Add one.")
-        return dataset.splits
-    if len(samples) < 3:
+    splits = dict(dataset.splits) if samples is None else _draw(samples, seed)
+    if "train" not in splits:
+        found = ", ".join(dataset.splits) or "none"
+        raise UserError(f"data.root has no train split (found: {found}). Add one.")
+    return splits | {"train": some_of(splits["train"], train_images)}
+
+
+def _draw(samples: Sequence[Sample], seed: int) -> dict[str, Sequence[Sample]]:
+    groups: dict[object, list[int]] = {}
+    for index, sample in enumerate(samples):
+        groups.setdefault(sample.group or index, []).append(index)
+    if len(groups) < 3:
+        if any(sample.group for sample in samples):
+            raise UserError(f"data.group finds only {some(groups)}, where a split needs three.")
         raise UserError(f"data.root holds {len(samples)} images, too few to split. Label more.")
-    held = max(1, round(len(samples) / 5))
-    order = np.random.default_rng(seed).permutation(len(samples))
-    parts = zip(SPLITS, np.split(order, [-2 * held, -held]), strict=True)
-    return {split: [samples[index] for index in sorted(part)] for split, part in parts}
+    members, held = list(groups.values()), max(1, round(len(samples) / 5))
+    waiting = [members[n] for n in np.random.default_rng(seed).permutation(len(members))]
+    parts: dict[str, list[int]] = {}
+    for split, spare in (("test", 2), ("val", 1)):
+        taken: list[int] = []
+        for place in reversed(range(len(waiting))):
+            # A group is taken if it brings the split nearer to its size.
+            if len(waiting) > spare and len(taken) + len(waiting[place]) / 2 < held:
+                taken += waiting.pop(place)
+        parts[split] = taken or waiting.pop(waiting.index(min(waiting, key=len)))
+    parts["train"] = [index for group in waiting for index in group]
+    return {split: [samples[index] for index in sorted(parts[split])] for split in SPLITS}
 
 
 def select(dataset: Dataset, split: str, saved: Mapping[str, Sequence[str]]) -> Selection:

@@ -18,6 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from agriuq.inference.predictor import Predictor
 from agriuq.models.base import STATISTICS, Model
+from agriuq.rasters.source import HeldSource
 from agriuq.run import Run
 
 SIDE = 224
@@ -41,15 +42,16 @@ class Cost:
 
 
 def measure_cost(predictor: Predictor, backbone: Model) -> Cost:
-    run, image = predictor.run, np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, 3), np.uint8)
+    pixels = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, backbone.bands), np.uint8)
+    run, image = predictor.run, HeldSource(pixels, np.ones((SIDE, SIDE), bool))
     with FlopCounterMode(display=False, custom_mapping=_CPU_ATTENTION) as counter:
-        predictor.predict(image)
+        predictor.whole(image)
     with _PeakMemory(predictor.ensemble.members) as memory:
-        predictor.predict(image)
+        predictor.whole(image)
     seconds = []
     for _ in range(_TIMINGS):
         began = time.perf_counter()
-        predictor.predict(image)
+        predictor.whole(image)
         seconds.append(time.perf_counter() - began)
     trained = run.manifest.trained_parameters * len({m.file for m in run.manifest.members})
     return Cost(

@@ -18,6 +18,7 @@ from agriuq.metrics.review import Review, Reviewed
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.metrics.tallies import Tallies, tally
 from agriuq.progress import Advance, progress
+from agriuq.rasters.source import visible
 from agriuq.rasters.thumbnail import Thumbnails
 from agriuq.uncertainty import Prediction
 
@@ -158,5 +159,5 @@ def _score_photos(
             found, label, levels = outcome.prediction, sample.read_labels(), Levels()
             levels.update(found)
             error = 1 - float(found.probabilities[label])
-            case = PhotoCase(sample.name, error, int(label), found, square)
+            case = PhotoCase(sample.name, error, int(label), found, visible(square))
             yield case, scorers.update(outcome, label), levels

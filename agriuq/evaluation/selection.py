@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from agriuq.config import Config
+from agriuq.classes import Class
+from agriuq.config import NAMING_FORMATS, Config
 from agriuq.datasets import open_dataset
 from agriuq.datasets.base import Dataset
 from agriuq.datasets.splits import Selection, select
@@ -37,11 +38,16 @@ def open_data(run: Run, config: Config) -> Dataset:
     data = config.data
     if (data.format == "class_folders") != (config.task == "classification"):
         raise UserError(f"data.format: {data.format} holds no labels for {config.task}. Change it.")
-    if config.task == "classification" and data.classes is None:
-        # Other photos need not have a folder for every class.
-        classes = {name: index for index, name in enumerate([*run.class_names, *data.held_out])}
-        data = data.model_copy(update={"classes": classes})
-    dataset = open_dataset(data)
+    if data.classes is None and data.format in ("class_folders", *NAMING_FORMATS):
+        # Other photos need not show every class.
+        # They are found by name: a number in a label file must not pass for a place in the list.
+        known = [*run.manifest.classes, *(Class(name, (0, 0, 0)) for name in data.held_out)]
+        data = data.model_copy(update={"classes": {entry.name: entry.colour for entry in known}})
+    if data.format == "geo" and (block := run.manifest.block):
+        if data.block not in (None, block):
+            raise UserError(f"data.block must stay {block}, or blocks of training could be scored.")
+        data = data.model_copy(update={"block": block})
+    dataset = open_dataset(data).read_as(run.manifest.spectrum)
     if (names := [entry.name for entry in dataset.classes]) != run.class_names:
         raise UserError(
             f"data.classes are {', '.join(names)}, but {run.path} knows "

@@ -4,6 +4,7 @@ Each takes an image in 0–1 `(height, width, 3)`, its level, and a generator wh
 at every severity, so that a shadow deepens where it lies.
 """
 
+import copy
 import io
 import zlib
 from collections.abc import Callable, Sequence
@@ -143,7 +144,16 @@ def seeded(seed: int, *names: str) -> Random:
 
 
 def apply_shift(example: Example, name: str, severity: int, random: Random) -> Example:
-    shift, image = SHIFTS[name], example.pixels / np.float32(255)
+    """Other bands than red, green and blue are changed like those, three at a time."""
+    count = example.pixels.shape[2]
+    triples = (np.arange(first, first + 3) % count for first in range(0, count, 3))
+    parts = [replace(example, pixels=example.pixels.take(bands, 2)) for bands in triples]
+    shifted = [_apply(part, SHIFTS[name], severity, copy.deepcopy(random)) for part in parts]
+    return replace(shifted[0], pixels=np.dstack([part.pixels for part in shifted])[..., :count])
+
+
+def _apply(example: Example, shift: Shift, severity: int, random: Random) -> Example:
+    image = example.pixels / np.float32(255)
     # Black nodata would bleed into a blur, and darken the mean.
     image[~example.valid] = image[example.valid].mean(0) if example.valid.any() else 0
     changed = shift.change(image, shift.levels[severity - 1], random)

@@ -51,12 +51,12 @@ class Ensemble:
         return [name for name, has in (("ddu", self.density), ("novelty", self.novelty)) if has]
 
     def __call__(self, images: Tensor) -> Tensor:
-        """`(batch, 3, ...)` in 0–1 to the members' own log p `(members, batch, classes, ...)`."""
+        """Images in 0–1 to the members' own log p `(members, batch, classes, ...)`."""
         return self._run(images.to(self.hardware.device))[0]
 
     @torch.inference_mode()
     def layers(self, pixels: Floats, members: bool) -> Floats:
-        """`(batch, height, width, 3)` in 0–1 to the layers that `unpack` takes for each image."""
+        """`(batch, height, width, bands)` in 0–1 to each image's layers for `unpack`."""
         images = torch.from_numpy(pixels).permute(0, 3, 1, 2).to(self.hardware.device)
         first, more = self.members[0], []
         log_p, features, last = self._run(images)
@@ -104,6 +104,8 @@ def _count_shared_stages(members: Sequence[Model]) -> int:
         # Unmerged adapters can hold the same tensors and still be different members.
         return [id(part) for part in [*tensors, *adapters_in(stage)]]
 
+    if any(identities(member.mixer) != identities(members[0].mixer) for member in members):
+        return 0
     count = 0
     for first, *others in zip(*(member.stages() for member in members), strict=True):
         if any(identities(other) != identities(first) for other in others):

@@ -21,6 +21,7 @@ from agriuq.metrics.levels import Levels
 from agriuq.rasters.blending import TileJob, blend, panels, unblended
 from agriuq.rasters.photos import MOST_MEGAPIXELS
 from agriuq.rasters.source import ArraySource, Source
+from agriuq.rasters.spectrum import Spectrum
 from agriuq.rasters.squares import squeeze
 from agriuq.rasters.tiling import Tiling, Window
 from agriuq.run import NoveltyFit, Run
@@ -58,12 +59,24 @@ class Predictor(ABC):
         """In the order of the class indices."""
         return self.run.class_names
 
-    @abstractmethod
+    @property
+    def spectrum(self) -> Spectrum | None:
+        return self.run.manifest.spectrum
+
     def predict(self, image: Any) -> Prediction:
         """Predict on an RGB or RGBA array `(height, width, 3 or 4)`: uint8, or floats in 0–1.
 
-        Pixels that are transparent or NaN are nodata.
+        A run that was trained on other bands or values takes them as its training files held them.
+        Pixels that are transparent, masked or NaN are nodata.
         """
+        spectrum, pixels = self.spectrum, np.asarray(image)
+        if spectrum and spectrum.is_colour and pixels.dtype == np.uint8:
+            as_trained = spectrum.dtype == "uint8" and pixels.shape[2:] == (spectrum.count,)
+            spectrum = spectrum if as_trained else None
+        return self.whole(spectrum.read_array(image) if spectrum else ArraySource(image))
+
+    @abstractmethod
+    def whole(self, source: Source) -> Prediction: ...
 
     @abstractmethod
     def stream(self, source: Source, members: bool = False) -> Iterator[Strip]:
@@ -89,8 +102,7 @@ class PixelPredictor(Predictor):
         super().__init__(run, ensemble, tiling.tile)
         self.tiling = tiling
 
-    def predict(self, image: Any) -> Prediction:
-        source = ArraySource(image)
+    def whole(self, source: Source) -> Prediction:
         job = self._job(members=False)
         layers = np.concatenate([strip for _, strip in blend(job, source, source.whole)], axis=1)
         return self.ensemble.unpack(layers, len(self.class_names)).prediction
@@ -115,8 +127,8 @@ class PixelPredictor(Predictor):
 
 
 class ImagePredictor(Predictor):
-    def predict(self, image: Any) -> Prediction:
-        return self.classify([self.square(ArraySource(image))])[0].prediction
+    def whole(self, source: Source) -> Prediction:
+        return self.classify([self.square(source)])[0].prediction
 
     def stream(self, source: Source, members: bool = False) -> Iterator[Strip]:
         yield Strip(**vars(self.classify([self.square(source)])[0]), window=source.whole)
@@ -125,12 +137,12 @@ class ImagePredictor(Predictor):
         """The whole image at the size of training, black where it has no data."""
         if source.height * source.width > MOST_MEGAPIXELS * 1e6:
             raise UserError(f"{name} has over {MOST_MEGAPIXELS} megapixels. Cut it up.")
-        picture = source.picture(source.whole)
-        if not picture[..., 3].any():
+        pixels, valid = source.read_bytes(source.whole)
+        if not valid.any():
             raise UserError(
                 f"{name} is all transparent or nodata, so it has no class. Leave it out."
             )
-        return squeeze(picture[..., :3] * (picture[..., 3:] > 0), self.side)
+        return squeeze(pixels * valid[..., None], self.side)
 
     def classify(self, squares: Sequence[NDArray[np.uint8]]) -> list[Outcome]:
         pixels = np.divide(np.stack(squares), 255, dtype=np.float32)

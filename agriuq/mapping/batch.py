@@ -18,7 +18,7 @@ def map_inputs(
     with progress("Predicting", len(inputs)) as advance:
         for path, stem in zip(inputs, choose_stems(inputs, mapper.out), strict=True):
             try:
-                with open_image(path, bands) as source:
+                with open_image(path, bands, mapper.predictor.spectrum) as source:
                     summaries[stem] = mapper.write(path, source, stem, advance)
             except UserError as error:
                 failures.append(str(error))

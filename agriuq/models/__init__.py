@@ -104,13 +104,19 @@ def classifier_family(weights: str) -> str:
     return "vit" if kind in VIT_TYPES else special.get(kind, "hf")
 
 
-def build_model(config: ModelConfig, classes: int, task: Task = "segmentation") -> Model:
+def build_model(
+    config: ModelConfig, classes: int, task: Task = "segmentation", bands: int = 3
+) -> Model:
     """Only the family in use is imported, so the others' libraries need not be there."""
     find_family(config.family, task)
     family = import_module(f"{__name__}.{config.family}")
     with _quiet_libraries():
         model: Model = family.build(config, classes)
-    return Classifier(model, classes) if task == "classification" else model
+    if task == "classification":
+        model = Classifier(model, classes)
+    if bands != 3:
+        model.take_bands(bands)
+    return model
 
 
 @contextmanager

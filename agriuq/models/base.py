@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from agriuq.config import IGNORE
 
-PARTS = ("encoder", "decoder", "head")
+PARTS = ("encoder", "decoder", "head", "mixer")
 STATISTICS = ("running_mean", "running_var")
 _KINDS = {nn.Linear: "linear", nn.Conv2d: "conv", nn.BatchNorm2d: "norm", nn.LayerNorm: "norm"}
 
@@ -28,15 +28,17 @@ class Origin:
 
 
 class Model(nn.Module, ABC):
-    """Images in 0–1 `(batch, 3, height, width)` to log-probabilities `(batch, classes, ...)`.
+    """Images in 0–1 `(batch, bands, ...)` to log-probabilities `(batch, classes, ...)`.
 
     The encoder is a chain of stages, so that members can share the ones in which they agree.
     *Features* are the padded, scaled images followed by the output of each stage so far.
-    The head is the class layer, and is always new.
+    The head is the class layer, and is always new. So is the mixer, which makes the encoder's three
+    channels of any other number of bands.
     """
 
     mean: Tensor
     std: Tensor
+    class_weights: Tensor | None
     largest_side: int | None = None
     """Set where the network takes one size only; crops and tiles are then kept within it."""
 
@@ -45,11 +47,29 @@ class Model(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.encoder, self.decoder, self.head = encoder, decoder, head
+        self.mixer: nn.Module = nn.Identity()
         self.pretrained = origin.parts
         self.multiple = multiple
         self.register_buffer("mean", torch.tensor(origin.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(origin.std).view(-1, 1, 1), persistent=False)
+        self.register_buffer("class_weights", None, persistent=False)
         self._paths = self._name_layers()
+
+    @property
+    def bands(self) -> int:
+        return len(self.mean)
+
+    def take_bands(self, count: int) -> None:
+        """The mixer starts by passing the first three on, so pretrained weights meet a photo."""
+        self.mixer = mixer = nn.Conv2d(count, 3, 1, bias=False)
+        with torch.no_grad():
+            mixer.weight.copy_(torch.eye(count)[torch.arange(3) % count, :, None, None])
+        like = torch.arange(count) % 3
+        self.mean, self.std = self.mean[like], self.std[like]
+        self._paths = self._name_layers()
+
+    def weigh_classes(self, weights: Tensor) -> None:
+        self.class_weights = weights
 
     def stages(self) -> list[nn.Module]:
         return [self.encoder]
@@ -120,8 +140,10 @@ class Model(nn.Module, ABC):
     def loss(self, images: Tensor, labels: Tensor, shared: list[Any] | None = None) -> Tensor:
         """Cross-entropy over the labelled pixels; 0 if there are none."""
         log_p = self(images, shared)
-        total = F.nll_loss(log_p, labels, ignore_index=IGNORE, reduction="none").sum()
-        return total / (labels != IGNORE).sum().clamp(min=1)
+        losses = F.nll_loss(
+            log_p, labels, self.class_weights, ignore_index=IGNORE, reduction="none"
+        )
+        return losses.sum() / (labels != IGNORE).sum().clamp(min=1)
 
     def layers(self) -> dict[str, nn.Module]:
         """Every module that holds tensors, by keys such as `encoder.linear12`.
@@ -144,7 +166,8 @@ class Model(nn.Module, ABC):
 
     def _advance(self, features: list[Any], stages: int | None = None) -> list[Any]:
         for stage in self.stages()[len(features) - 1 : stages]:
-            features = [*features, self.run_stage(stage, features[-1])]
+            x = features[-1] if len(features) > 1 else self.mixer(features[0])
+            features = [*features, self.run_stage(stage, x)]
         return features
 
     def _name_layers(self) -> dict[str, str]:

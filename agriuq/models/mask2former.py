@@ -30,6 +30,10 @@ class Mask2Former(Model):
         self.criterion = Mask2FormerLoss(config, network.weight_dict)
         self.supervise_every_layer = config.use_auxiliary_loss
 
+    def weigh_classes(self, weights: Tensor) -> None:
+        """In the queries' class loss. The masks' losses already count each class alike."""
+        self.criterion.get_buffer("empty_weight")[:-1] = weights / weights.mean()
+
     def run_stage(self, stage: nn.Module, x: Tensor) -> Any:
         return stage(x).feature_maps
 

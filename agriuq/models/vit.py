@@ -61,6 +61,11 @@ class ViT(Model):
         head = nn.Conv2d(decoder.width, classes, 1)
         super().__init__(encoder, decoder, head, origin, multiple=self.patch)
 
+    def take_bands(self, count: int) -> None:
+        """The decoder's stem sees every band, unmixed."""
+        self.decoder.set_submodule("stem_half.0", _conv(count, 16, stride=2))
+        super().take_bands(count)
+
     def stages(self) -> list[nn.Module]:
         blocks = next(m for m in self.encoder.modules() if isinstance(m, nn.ModuleList))
         return [self.encoder.embeddings, *blocks]

@@ -17,9 +17,9 @@ def find_alpha(sample: Pixels, tags: Sequence[str]) -> int | None:
     Some writers leave alpha untagged, and others tag any fourth band so, near infrared too. An
     alpha band is nearly all clear or opaque.
     """
-    if len(sample) < 4:
-        return None
     tagged = "alpha" in tags
+    if len(sample) < 4 and not (tagged and len(sample) == 2):
+        return None
     index = tags.index("alpha") if tagged else len(sample) - 1
     band, opaque = sample[index], sample[index].max()
     extremes = ((band == 0) | (band == opaque)).mean()
@@ -29,14 +29,8 @@ def find_alpha(sample: Pixels, tags: Sequence[str]) -> int | None:
     return index if opaque in (255, 65535) and extremes > 0.99 else None
 
 
-def find_colours(
-    path: Path, tags: Sequence[str], alpha: int | None, eight_bit: bool, asked: Sequence[int] | None
-) -> list[int]:
-    """The indices of red, green and blue. `asked` counts from 1, as GIS programs do."""
-    if asked:
-        if max(asked) > len(tags):
-            raise UserError(f"{path} has {len(tags)} bands, so no band {max(asked)}. Mend --bands.")
-        return [band - 1 for band in asked]
+def find_colours(path: Path, tags: Sequence[str], alpha: int | None, eight_bit: bool) -> list[int]:
+    """The indices of red, green and blue."""
     data = [index for index in range(len(tags)) if index != alpha]
     if len(data) < 3:
         raise UserError(f"{path} is not in colour. Give a raster with red, green and blue bands.")

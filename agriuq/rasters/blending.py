@@ -18,7 +18,7 @@ PANEL = 32 * BLOCK
 @dataclass(frozen=True, eq=False)
 class TileJob:
     run: Callable[[Floats], Floats]
-    """`(batch, height, width, 3)` in 0–1 to `(batch, layers, height, width)`."""
+    """`(batch, height, width, bands)` in 0–1 to `(batch, layers, height, width)`."""
     layers: int
     tiling: Tiling
     batch_size: int = 1

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from agriuq.errors import UserError, first_line
 from agriuq.rasters.source import ArraySource
@@ -29,6 +29,13 @@ def open_picture(path: Path) -> Iterator[Image.Image]:
         raise UserError(
             f"{path} cannot be read as an image ({first_line(error)}). Copy or export it again."
         ) from error
+
+
+def orientation(path: Path) -> int:
+    """By EXIF: 1 is upright, and 5 to 8 swap the sides."""
+    with open_picture(path) as picture:
+        found = picture.getexif().get(ExifTags.Base.Orientation, 1)
+    return int(found) if found in range(2, 9) else 1
 
 
 def read_photo(path: Path) -> ArraySource:

@@ -11,9 +11,10 @@ import rasterio
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from agriuq.errors import UserError
-from agriuq.rasters.mosaics import Mosaic, georeference, unreadable
-from agriuq.rasters.photos import read_photo
+from agriuq.rasters.mosaics import Mosaic, unreadable
+from agriuq.rasters.photos import orientation, read_photo
 from agriuq.rasters.source import Source
+from agriuq.rasters.spectrum import Spectrum, Stretched
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 IMAGE_SUFFIXES = (*PHOTO_SUFFIXES, ".tif", ".tiff", ".jp2", ".vrt")
@@ -23,7 +24,7 @@ _CACHE_BYTES = 128 * 2**20
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
 
-def list_images(folder: Path) -> list[Path]:
+def list_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
     """In and below a folder, through links, without hidden files such as macOS's `._0001.jpg`."""
     found, seen = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -34,7 +35,11 @@ def list_images(folder: Path) -> list[Path]:
             if not name.startswith((".", "__MACOSX")) and Path(parent, name).resolve() not in seen
         ]
         found += [Path(parent, name) for name in files if not name.startswith(".")]
-    return sorted(path for path in found if path.suffix.lower() in IMAGE_SUFFIXES)
+    return sorted(path for path in found if path.suffix.lower() in suffixes)
+
+
+def list_images(folder: Path) -> list[Path]:
+    return list_files(folder, IMAGE_SUFFIXES)
 
 
 def gdal_settings() -> Any:
@@ -43,17 +48,69 @@ def gdal_settings() -> Any:
 
 
 @contextmanager
-def open_image(path: Path, bands: Sequence[int] | None = None) -> Iterator[Source]:
+def open_mosaic(path: Path) -> Iterator[Mosaic]:
     if not path.is_file():
         raise UserError(f"{path} is missing. Restore it, or correct the path.")
-    is_photo = path.suffix.lower() in PHOTO_SUFFIXES
     with gdal_settings():
         try:
             dataset = rasterio.open(path.absolute())
         except RasterioError as error:
             raise unreadable(path, error) from error
         with dataset:
-            if is_photo and not georeference(dataset) and not bands:
-                yield read_photo(path)
-            else:
-                yield Mosaic(path, dataset, bands)
+            yield Mosaic(path, dataset)
+
+
+def is_photo(mosaic: Mosaic) -> bool:
+    return mosaic.path.suffix.lower() in PHOTO_SUFFIXES and not mosaic.georeference
+
+
+def holds_colour(mosaic: Mosaic) -> bool:
+    """Whether it is 8-bit RGB, or a photo that is decoded to that."""
+    return mosaic.is_plain or (is_photo(mosaic) and mosaic.tags[0] != "gray")
+
+
+@contextmanager
+def open_image(
+    path: Path, bands: Sequence[int] | None = None, spectrum: Spectrum | None = None
+) -> Iterator[Source]:
+    """As red, green and blue, or as the bands of a run's spectrum. `bands` count from 1."""
+    with open_mosaic(path) as mosaic:
+        source = _stretch(mosaic, bands, spectrum) if spectrum else None
+        if source is None:
+            source = read_photo(path) if is_photo(mosaic) and not bands else mosaic
+            if source is mosaic:
+                mosaic.use_colours(bands)
+            if spectrum:
+                source.warnings.append(
+                    f"The model learnt from other files ({spectrum.count} bands of "
+                    f"{spectrum.dtype}), so brightness and colour may differ here."
+                )
+        yield source
+
+
+def _stretch(mosaic: Mosaic, asked: Sequence[int] | None, spectrum: Spectrum) -> Source | None:
+    """None where a model of red, green and blue meets another kind of file than it learnt from."""
+    count, same_type = len(mosaic.bands), mosaic.dtype == spectrum.dtype
+    if spectrum.is_colour and holds_colour(mosaic) and (count != spectrum.count or not same_type):
+        return None
+    mosaic.use(spectrum.find(mosaic.path, mosaic.descriptions, count, asked))
+    if misfit := spectrum.misfit(mosaic.values()):
+        if same_type:
+            mosaic.warnings.append(misfit)
+        elif spectrum.is_colour:
+            return None
+        else:
+            raise UserError(f"{mosaic.path} does not suit the model. {misfit}")
+    if is_photo(mosaic) and orientation(mosaic.path) != 1:
+        raise UserError(
+            f"{mosaic.path} is to be shown turned (EXIF), which only RGB photos can be. "
+            "Save it upright."
+        )
+    return Stretched(mosaic, spectrum)
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """Height and width, as it is read."""
+    with open_mosaic(path) as mosaic:
+        turned = is_photo(mosaic) and orientation(path) >= 5
+        return (mosaic.width, mosaic.height) if turned else (mosaic.height, mosaic.width)

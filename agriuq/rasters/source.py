@@ -32,21 +32,41 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, window: Window) -> tuple[Pixels, Valid]:
-        """Red, green and blue `(height, width, 3)`, and which pixels hold data."""
+        """`(height, width, bands)` with red, green and blue first, and which pixels hold data."""
 
     def scaled(self, pixels: Pixels) -> NDArray[np.float32]:
         """In 0–1."""
         return np.asarray(pixels.clip(0, self.white) / np.float32(self.white), np.float32)
 
-    def picture(self, window: Window) -> NDArray[np.uint8]:
-        """The window as 8-bit RGBA, to look at."""
+    def read_bytes(self, window: Window) -> tuple[NDArray[np.uint8], Valid]:
         pixels, valid = self.read(window)
         if pixels.dtype != np.uint8:
-            pixels = np.rint(np.nan_to_num(self.scaled(pixels)) * 255)
-        return np.dstack([pixels.astype(np.uint8), valid * np.uint8(255)])
+            pixels = np.rint(np.nan_to_num(self.scaled(pixels)) * 255).astype(np.uint8)
+        return pixels, valid
+
+    def picture(self, window: Window) -> NDArray[np.uint8]:
+        """The window as 8-bit RGBA, to look at."""
+        pixels, valid = self.read_bytes(window)
+        return np.dstack([visible(pixels), valid * np.uint8(255)])
 
 
-class ArraySource(Source):
+def visible(pixels: Pixels) -> Pixels:
+    """Three bands to show, of any number."""
+    return pixels[..., np.arange(3) % pixels.shape[-1]]
+
+
+class HeldSource(Source):
+    """Any number of bands in memory."""
+
+    def __init__(self, pixels: Pixels, valid: Valid, white: float = 255) -> None:
+        super().__init__(height=len(pixels), width=pixels.shape[1], white=white)
+        self.pixels, self.valid = pixels, valid
+
+    def read(self, window: Window) -> tuple[Pixels, Valid]:
+        return self.pixels[window.slices], self.valid[window.slices]
+
+
+class ArraySource(HeldSource):
     def __init__(self, image: Any) -> None:
         """RGB or RGBA `(height, width, 3 or 4)`: 8-bit, 16-bit, or floats in 0–1."""
         pixels = np.asarray(image)
@@ -60,10 +80,9 @@ class ArraySource(Source):
             valid &= ~image.mask.all(2)
         if pixels.shape[2] == 4:
             valid &= pixels[..., 3] > 0
-        self.pixels, self.valid = pixels[..., :3], valid
         white = 1 if pixels.dtype.kind == "f" else 65535 if pixels.dtype == np.uint16 else 255
         if pixels.dtype != np.uint8:
-            values = self.pixels[valid]
+            values = pixels[valid, :3]
             low, high = values.min(initial=0), values.max(initial=0)
             # Resampling and added noise overshoot a little; another scale overshoots by far.
             if low < -white / 2 or high > white * 2:
@@ -71,7 +90,4 @@ class ArraySource(Source):
                     f"The image holds {pixels.dtype} from {low:g} to {high:g}, where 0 to {white} "
                     "is expected. Give uint8, or floats in 0–1."
                 )
-        super().__init__(height=len(pixels), width=pixels.shape[1], white=white)
-
-    def read(self, window: Window) -> tuple[Pixels, Valid]:
-        return self.pixels[window.slices], self.valid[window.slices]
+        super().__init__(pixels[..., :3], valid, white)

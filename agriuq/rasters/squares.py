@@ -6,5 +6,7 @@ from PIL import Image
 
 
 def squeeze(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
-    """RGB resized to a square, so that no part of the photo is cut off."""
-    return np.asarray(Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR))
+    """Resized to a square, so that no part of the photo is cut off."""
+    parts = [pixels] if pixels.shape[2] == 3 else np.moveaxis(pixels, 2, 0)
+    resized = (Image.fromarray(p).resize((side, side), Image.Resampling.BILINEAR) for p in parts)
+    return np.dstack([np.asarray(part) for part in resized])

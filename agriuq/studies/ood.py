@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from agriuq.config import Config
 from agriuq.datasets.base import Example, Sample
 from agriuq.datasets.foreign import Foreign, read_foreign
@@ -18,7 +20,7 @@ from agriuq.files import write_json
 from agriuq.inference.predictor import ImagePredictor, Predictor
 from agriuq.progress import counted
 from agriuq.rasters.reading import open_image
-from agriuq.rasters.source import ArraySource
+from agriuq.rasters.source import HeldSource
 from agriuq.report.ood import write_report
 from agriuq.run import Run
 from agriuq.studies.scoring import Scoring
@@ -37,7 +39,9 @@ def study_ood(
             f"{run.path} holds no class out, so nothing is unknown to it. "
             "Give --foreign FOLDER, with images of another crop or place."
         )
-    foreign = read_foreign(folder, config.data) if folder else Foreign([], [])
+    foreign = (
+        read_foreign(folder, config.data, run.manifest.spectrum) if folder else Foreign([], [])
+    )
     paths, masked = some_of(foreign.images, images), some_of(foreign.masked, images)
     maps = config.task == "segmentation"
     for sample in masked if maps else []:  # Now, and not after minutes of work.
@@ -92,23 +96,27 @@ class _Study:
     ) -> tuple[dict[str, Trial], dict[str, float | None]]:
         """Also returns the shares of the known and of the foreign that get the warning."""
         trials, warned, new = {}, {}, self.levels("Foreign images", foreign)
-        known = self.levels("Known images", [sample.image for sample in self.samples])
+        known = self.levels("Known images", self.samples)
         if foreign:
             trials["image"] = judge_images(known, new)
         if foreign and self.predictor.fit:
             warned = {"known": self.warned(known), "foreign": self.warned(new)}
         if held_out:
-            held = self.levels("Held-out images", [sample.image for sample in held_out])
+            held = self.levels("Held-out images", held_out)
             trials["held_out"] = judge_images(known, held)
         return trials, warned
 
-    def levels(self, title: str, paths: Sequence[Path]) -> list[dict[str, float]]:
+    def levels(self, title: str, images: Sequence[Path | Sample]) -> list[dict[str, float]]:
         """Of the images that hold data."""
         found = []
-        for path in counted(title, paths):
-            with open_image(path) as source:
+        for image in counted(title, images):
+            if isinstance(image, Sample):
+                found.append(self.predictor.levels(image.load().source))
+                continue
+            with open_image(image, spectrum=self.predictor.spectrum) as source:
                 if isinstance(self.predictor, ImagePredictor):
-                    source = ArraySource(self.predictor.square(source, path))
+                    square = self.predictor.square(source, image)
+                    source = HeldSource(square, np.ones(square.shape[:2], bool))
                 found.append(self.predictor.levels(source))
         return list(filter(None, found))
 

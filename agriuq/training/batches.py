@@ -1,18 +1,14 @@
 """Training batches. Each depends on the seed and its step alone, so resuming is exact."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from statistics import median
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from agriuq.classes import Class
 from agriuq.config import IGNORE, Config
 from agriuq.datasets.base import Example, Sample
-from agriuq.errors import UserError, some
-from agriuq.progress import progress, say
+from agriuq.datasets.survey import Survey
 from agriuq.rasters.squares import squeeze
 from agriuq.training.policies import build_policy
 from agriuq.training.seeds import Use, derive_seed
@@ -22,35 +18,20 @@ _CLOSEST_ZOOM = 0.7
 
 
 class TrainingImages:
-    """The training split, with as much of it decoded as fits in a gigabyte.
+    """The training split, with as much of it decoded as fits in a gigabyte."""
 
-    Every split is read once here, so that a bad file stops the run before it starts.
-    """
-
-    def __init__(
-        self, splits: Mapping[str, Sequence[Sample]], classes: Sequence[Class], crop: int
-    ) -> None:
-        self.samples, self._largest_side = splits["train"], round(crop / _CLOSEST_ZOOM)
+    def __init__(self, survey: Survey, crop: int) -> None:
+        self.samples, self.counts = survey.splits["train"], survey.counts["train"]
+        self.bands = survey.bands
+        self.labels = int(self.counts.sum())
+        self._largest_side = round(crop / _CLOSEST_ZOOM)
         self._decoded: dict[int, Example] = {}
-        held_back = [s for name, samples in splits.items() if name != "train" for s in samples]
-        everything = [*self.samples, *held_back]
-        counts, resolutions, room = np.zeros(IGNORE + 1, np.int64), [], _CACHE_BYTES
-        with progress("Checking images", len(everything)) as advance:
-            for index, sample in enumerate(everything):
-                example = self._load(sample)
-                if index < len(self.samples):
-                    counts += np.bincount(example.labels.ravel(), minlength=len(counts))
-                    resolutions.append(example.ground_resolution)
-                    if (room := room - 5 * example.valid.size) > 0:
-                        self._decoded[index] = example
-                advance()
-        self.labels = int(counts[:IGNORE].sum())
-        if not self.labels:
-            raise UserError("Every pixel of the training masks is ignored. Check data.ignore.")
-        if absent := [entry.name for index, entry in enumerate(classes) if not counts[index]]:
-            say(f"No training label has the class {some(absent)}, so it cannot be learnt.")
-        known = [metres for metres in resolutions if metres]
-        self.ground_resolution = median(known) if len(known) == len(resolutions) else None
+        room = _CACHE_BYTES
+        for index, sample in enumerate(self.samples):
+            example = self._load(sample)
+            if (room := room - (self.bands + 2) * example.valid.size) < 0:
+                break
+            self._decoded[index] = example
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -68,11 +49,12 @@ class TrainingImages:
 
 
 class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
-    """By step: images in 0–1 `(batch, 3, crop, crop)`, and labels `(batch[, crop, crop])`."""
+    """By step: images in 0–1 `(batch, bands, crop, crop)`, and labels `(batch[, crop, crop])`."""
 
     def __init__(self, images: TrainingImages, config: Config, policy: str, crop: int) -> None:
-        self.images, self.crop, self.policy = images, crop, build_policy(policy)
+        self.images, self.crop, self.policy = images, crop, build_policy(policy, images.bands)
         self.seed, self.size = config.seed, config.train.batch_size
+        self.rare_sampling = config.train.rare_sampling
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         views = [self._view(step * self.size + slot) for slot in range(self.size)]
@@ -80,19 +62,39 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         return images.permute(0, 3, 1, 2), labels.long()
 
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
-        epoch, place = divmod(draw, len(self.images))
-        shuffle = np.random.default_rng(derive_seed(self.seed, Use.ORDER, epoch))
-        example = self.images[int(shuffle.permutation(len(self.images))[place])]
+        index, label = self._choose(draw)
+        example = self.images[index]
         random = np.random.default_rng(derive_seed(self.seed, Use.CROP, draw))
-        cut = self._crop(example, random) if example.labels.ndim else self._zoom(example, random)
+        cut = (
+            self._crop(example, label, random)
+            if example.labels.ndim
+            else self._zoom(example, random)
+        )
         self.policy.set_random_seed(int(random.integers(2**31)))
         augmented = self.policy(**cut)
-        return augmented["image"], augmented.get("mask", example.labels)
+        return np.atleast_3d(augmented["image"]), augmented.get("mask", example.labels)
 
-    def _crop(self, example: Example, random: np.random.Generator) -> dict[str, np.ndarray]:
-        top, left = (random.integers(max(n - self.crop, 0) + 1) for n in example.labels.shape)
-        cut = slice(top, top + self.crop), slice(left, left + self.crop)
-        image, labels = example.pixels[cut] / np.float32(255), example.labels[cut]
+    def _choose(self, draw: int) -> tuple[int, int | None]:
+        """An image and, in a draw for rare classes, the class that the view must show."""
+        random = np.random.default_rng(derive_seed(self.seed, Use.RARE, draw))
+        if random.random() < self.rare_sampling:
+            label = int(random.choice(np.flatnonzero(self.images.counts.any(0))))
+            amounts = self.images.counts[:, label]
+            return int(random.choice(len(amounts), p=amounts / amounts.sum())), label
+        epoch, place = divmod(draw, len(self.images))
+        shuffle = np.random.default_rng(derive_seed(self.seed, Use.ORDER, epoch))
+        return int(shuffle.permutation(len(self.images))[place]), None
+
+    def _crop(
+        self, example: Example, label: int | None, random: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        top, left = (int(random.integers(max(n - self.crop, 0) + 1)) for n in example.labels.shape)
+        part = example.crop_around((top + self.crop // 2, left + self.crop // 2), self.crop)
+        if label is not None or (part.labels == IGNORE).all():
+            row, column = example.random_label(random, label)
+            down, across = random.integers(1 - self.crop // 2, self.crop // 2, 2)
+            part = example.crop_around((row + down, column + across), self.crop)
+        image, labels = part.pixels / np.float32(255), part.labels
         padding = [(0, self.crop - side) for side in labels.shape]
         # Mirrored rather than blank: blank padding would skew BatchNorm's statistics.
         image = np.pad(image, [*padding, (0, 0)], mode="symmetric")

@@ -48,7 +48,7 @@ def fit_novelty(
 @torch.no_grad()
 def _look_differs(one: Model, other: Model) -> bool:
     side = one.fit_side(64)
-    image = torch.rand(1, 3, side, side, generator=torch.Generator().manual_seed(0))
+    image = torch.rand(1, one.bands, side, side, generator=torch.Generator().manual_seed(0))
     looks = [descriptors(model, model.features(image)) for model in (one, other)]
     return not all(map(torch.equal, *looks))
 
@@ -132,7 +132,7 @@ def _distances(predictor: Predictor, example: Example) -> Floats:
     if example.labels.ndim:
         centre = example.random_label(np.random.default_rng(0))
         example = example.crop_around(centre, max(_CHECKED_SIDE, predictor.side))
-    novelty = predictor.predict(np.dstack([example.pixels, example.valid])).novelty
+    novelty = predictor.whole(example.source).novelty
     found: Floats = np.asarray(novelty)[example.labels != IGNORE]
     return found[:: 1 + found.size // 20_000]
 

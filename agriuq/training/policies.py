@@ -39,7 +39,12 @@ POLICIES: dict[str, Callable[[], list[Any]]] = {
 }
 
 
-def build_policy(name: str) -> Any:
+def _exposure() -> list[Any]:
+    """Photometric for other bands than red, green and blue, which have no hue."""
+    return [A.RandomBrightnessContrast(0.05, 0.3, p=0.7), A.RandomGamma((75, 135), p=0.3)]
+
+
+def build_policy(name: str, bands: int = 3) -> Any:
     """A policy, or several joined by `+`, on top of flips and quarter turns. It takes 0–1."""
     transforms = [A.SquareSymmetry()]
     for part in (part.strip() for part in name.split("+")):
@@ -47,5 +52,5 @@ def build_policy(name: str) -> Any:
             raise UserError(
                 f"method.policies: there is no policy {part}. {suggest(part, POLICIES)}"
             )
-        transforms += POLICIES[part]()
+        transforms += _exposure() if part == "photometric" and bands != 3 else POLICIES[part]()
     return A.Compose(transforms)

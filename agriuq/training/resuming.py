@@ -29,8 +29,9 @@ def earlier_attempt(config: Config, out: Path, resume: bool) -> Manifest | None:
 
 
 def require_same_inputs(earlier: Manifest, now: Manifest, out: Path) -> None:
-    if (earlier.splits, earlier.backbone) != (now.splits, now.backbone):
-        changed = "images" if earlier.splits != now.splits else "pretrained weights"
+    then, given = ((m.splits, m.classes, m.spectrum) for m in (earlier, now))
+    if then != given or earlier.backbone != now.backbone:
+        changed = "images" if then != given else "pretrained weights"
         raise UserError(f"{out} was started on other {changed}. Restore them, or change --out.")
 
 

@@ -12,6 +12,7 @@ class Use(IntEnum):
     CROP = 3
     MEMBER = 4
     VIEW = 5
+    RARE = 6
 
 
 def derive_seed(seed: int, use: Use, number: int) -> int:

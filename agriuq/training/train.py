@@ -10,8 +10,9 @@ import torch
 
 import agriuq
 from agriuq.config import Config
-from agriuq.datasets import open_dataset
-from agriuq.datasets.splits import training_splits
+from agriuq.datasets import list_problems
+from agriuq.datasets.survey import Survey, survey
+from agriuq.errors import UserError
 from agriuq.hardware import choose_hardware
 from agriuq.methods import count_sets, find_method
 from agriuq.methods.cycles import Cycle
@@ -19,6 +20,7 @@ from agriuq.methods.members import member_tensors, prepare, replaced_keys
 from agriuq.models import build_model
 from agriuq.models.base import Model
 from agriuq.progress import progress, say
+from agriuq.rasters.bands import RGB
 from agriuq.run import (
     DENSITY,
     MANIFEST,
@@ -44,6 +46,7 @@ from agriuq.training.novelty import fit_novelty
 from agriuq.training.policies import build_policy
 from agriuq.training.resuming import earlier_attempt, require_same_inputs
 from agriuq.training.seeds import Use, derive_seed
+from agriuq.training.weighting import class_weights
 
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
 
@@ -61,34 +64,40 @@ def train(config: Config, out: Path, resume: bool = False, device: str = "auto")
         torch.use_deterministic_algorithms(True, warn_only=True)
     for policy in config.method.policies:
         build_policy(policy)
-    dataset = open_dataset(config.data)
-    split_seed = config.seed if config.data.split_seed is None else config.data.split_seed
-    splits = training_splits(dataset, split_seed)
+    found = survey(config)
+    if found.faults:
+        raise UserError(list_problems(found.faults))
+    if remarks := [*found.notes, *found.flaws]:
+        say(list_problems(remarks))
+    dataset, splits, spectrum = found.dataset, found.splits, found.spectrum
     steps = config.train.steps or math.ceil(
         config.train.epochs * len(splits["train"]) / config.train.batch_size
     )
     method = find_method(config.method.name)
     cycles = method.cycles(config.method, steps)
 
-    model = _build(config, len(dataset.classes), lineage=0)
+    model = _build(config, found, lineage=0)
     backbone = Backbone(name=config.model.weights, fingerprint=fingerprint(model))
     total, new = sum(p.numel() for p in model.parameters()), new_tensors(model)
     _prepare(model, config)
-    images = TrainingImages(splits, dataset.classes, model.fit_side(config.train.crop))
+    images = TrainingImages(found, model.fit_side(config.train.crop))
     frozen = new.keys() - member_tensors(model).keys() - replaced_keys(model)
     shared = {key: new[key] for key in frozen}
     manifest = Manifest(
         config=config,
         started_in=str(Path.cwd()),
         classes=list(dataset.classes),
+        bands=spectrum.names if spectrum else list(RGB),
+        spectrum=spectrum,
         scaling=Scaling(mean=model.mean.flatten().tolist(), std=model.std.flatten().tolist()),
-        ground_resolution=config.data.ground_resolution or images.ground_resolution,
+        ground_resolution=config.data.ground_resolution or found.ground_resolution,
         backbone=backbone,
         trained_parameters=sum(p.numel() for p in model.parameters() if p.requires_grad),
         total_parameters=total,
         hardware=str(hardware),
         versions={"agriuq": agriuq.__version__} | {name: version(name) for name in _LIBRARIES},
         splits={name: [sample.name for sample in samples] for name, samples in splits.items()},
+        block=dataset.block,
     )
     if earlier:
         require_same_inputs(earlier, manifest, out)
@@ -108,7 +117,7 @@ def train(config: Config, out: Path, resume: bool = False, device: str = "auto")
     with progress("Training", steps, len(history)) as advance:
         for lineage in sorted({c.lineage for c in cycles if c.steps.stop > len(history)}):
             if lineage:
-                model = _prepare(_build(config, len(dataset.classes), lineage), config)
+                model = _prepare(_build(config, found, lineage), config)
             loop.run(model, lineage, advance)
 
     write_log(out / "log.csv", history, cycles)
@@ -135,12 +144,17 @@ def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:
         )
 
 
-def _build(config: Config, classes: int, lineage: int) -> Model:
+def _build(config: Config, found: Survey, lineage: int) -> Model:
     torch.manual_seed(derive_seed(config.seed, Use.WEIGHTS, lineage))
-    return build_model(config.model, classes, config.task)
+    weights = class_weights(config.train, found)
+    model = build_model(config.model, len(found.dataset.classes), config.task, found.bands)
+    if weights is not None:
+        model.weigh_classes(weights)
+    return model
 
 
 def _prepare(model: Model, config: Config) -> Model:
     crop = model.fit_side(config.train.crop)
-    prepare(model, config.method, torch.rand(min(2, config.train.batch_size), 3, crop, crop))
+    example = torch.rand(min(2, config.train.batch_size), model.bands, crop, crop)
+    prepare(model, config.method, example)
     return model

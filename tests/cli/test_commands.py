@@ -43,7 +43,8 @@ def test_the_public_python_surface():
         ("predict RUN gone.tif", "no file or folder gone.tif", "Check the path"),
         ("predict gone a.png", "gone is no run", "--out folder of train"),
         ("predict RUN a.png --tile 64 --overlap 64", "overlap of 64", "48 or less"),
-        ("predict RUN a.png --bands 0,1", "not three band numbers", "--bands 3,2,1"),
+        ("predict RUN a.png --bands 0,1", "not band numbers", "--bands 3,2,1"),
+        ("predict RUN a.png --bands 2,1", "names 2 bands", "takes 3: red, green, blue"),
         ("predict RUN a.png --precision half", "not a precision", "fp32"),
     ],
 )

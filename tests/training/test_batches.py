@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from agriuq import UserError
-from agriuq.datasets import open_dataset
+from agriuq.datasets.survey import survey
 from agriuq.training.batches import Batches, TrainingImages
 from agriuq.training.policies import POLICIES, build_policy
 from tests import tiny
@@ -15,11 +15,11 @@ def batches(tmp_path_factory):
     root = tmp_path_factory.mktemp("blocks")
     for seed, shape in enumerate([(5, 6), (2, 3), (6, 3)]):
         labels = np.random.default_rng(seed).integers(3, size=shape).repeat(20, 0).repeat(20, 1)
-        tiny.save(root / f"images/{seed}.png", np.uint8(60 + 130 * np.eye(3))[labels])
-        tiny.save(root / f"masks/{seed}.png", np.uint8(labels))
+        for split in ("train", "val"):
+            tiny.save(root / f"images/{split}/{seed}.png", np.uint8(60 + 130 * np.eye(3))[labels])
+            tiny.save(root / f"masks/{split}/{seed}.png", np.uint8(labels))
     config = tiny.config(root, {}, "train.batch_size=8")
-    dataset = open_dataset(config.data)
-    images = TrainingImages({"train": dataset.splits["all"]}, dataset.classes, crop=64)
+    images = TrainingImages(survey(config), crop=64)
     return lambda policy: Batches(images, config, policy, crop=64)
 
 

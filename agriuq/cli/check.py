@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agriuq.cli.options import Assignments, ConfigFile
+from agriuq.errors import UserError
+from agriuq.progress import say
+
+
+def check(
+    config: ConfigFile,
+    out: Annotated[
+        Path | None,
+        typer.Option(file_okay=False, help="A folder for the page, else it is beside the config."),
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """List every problem with the labelled images, and write a page that shows them."""
+    from agriuq.settings import assign, read_settings, validate
+
+    settings = assign(read_settings(config), assignments or [])
+    source = f"{config} with --set" if assignments else config
+    validate(settings, source)
+
+    from agriuq.datasets.survey import survey
+    from agriuq.methods.recipe import resolve
+    from agriuq.report.check import write_report
+
+    resolved = resolve(settings, source)
+    found = survey(resolved)
+    page = out / "report.html" if out else config.with_name(f"{config.stem}_check.html")
+    write_report(page, resolved, found)
+    for note in found.notes:
+        say(note)
+    if problems := [*found.faults, *found.flaws]:
+        count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
+        raise UserError("\n".join([f"{count}, also on {page}.", *(f"- {p}" for p in problems)]))
+    images = ", ".join(f"{len(samples)} {split}" for split, samples in found.splits.items())
+    print(f"No problems in {images} images. See that the labels lie right in {page}.")

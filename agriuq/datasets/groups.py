@@ -1,0 +1,52 @@
+"""Which photos belong together, such as those of one date or field."""
+
+import re
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset
+from agriuq.errors import UserError, some
+
+_YEAR = r"(?P<year>(19|20)\d\d)"
+_DATES = (
+    rf"(?<!\d){_YEAR}(?P<month>[01]\d)(?P<day>[0-3]\d)(\d{{4}}|\d{{6}})?(?!\d)",
+    rf"(?<!\d){_YEAR}[-_./](?P<month>[01]?\d)[-_./](?P<day>[0-3]?\d)(?!\d)",
+    # A month before its day still gives each date one group.
+    rf"(?<!\d)(?P<day>[0-3]?\d)[-_.](?P<month>[0-3]?\d)[-_.]{_YEAR}(?!\d)",
+)
+
+
+def find_group(name: str, rule: str) -> str | None:
+    """`rule` is `date`, `folder`, or a regular expression whose match or first bracket counts."""
+    if rule.lower() == "date":
+        date = next((match for pattern in _DATES if (match := re.search(pattern, name))), None)
+        return date and f"{date['year']}-{int(date['month']):02}-{int(date['day']):02}"
+    if rule.lower() == "folder":
+        folders = [part.lower() for part in PurePosixPath(name).parts[:-1]]
+        return "/".join(part for part in folders if part not in SPLIT_NAMES) or None
+    try:
+        match = re.search(rule, name, re.IGNORECASE)
+    except re.error as error:
+        raise UserError(
+            f"data.group: {rule} is not a regular expression ({error}). "
+            "Write date, folder, or a pattern such as '(field\\d+)'."
+        ) from error
+    return (match and (match[min(1, match.re.groups)] or "").lower()) or None
+
+
+def group(dataset: Dataset, rule: str) -> Dataset:
+    """All samples in one list, with their groups, for a split to be drawn anew."""
+    samples = [
+        replace(sample, group=find_group(sample.name, rule))
+        for samples in dataset.splits.values()
+        for sample in samples
+    ]
+    problems, notes = list(dataset.problems), list(dataset.notes)
+    if loose := [sample.name for sample in samples if sample.group is None]:
+        problems.append(
+            f"data.group is {rule}, but that finds nothing in {some(loose, 3)}. "
+            "Rename the file, or write date, folder or a pattern that fits every name."
+        )
+    if dataset.splits.keys() - {UNSPLIT, "train"}:
+        notes.append("data.group is set, so the splits on disk are pooled and drawn anew.")
+    return replace(dataset, splits={UNSPLIT: samples}, problems=problems, notes=notes)

@@ -1,0 +1,97 @@
+"""Polygons from a GIS: GeoPackage, Shapefile or GeoJSON."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyogrio
+import pyogrio.errors
+import rasterio.warp
+import shapely
+from numpy.typing import NDArray
+from rasterio._err import CPLE_BaseError
+from rasterio.crs import CRS
+
+from agriuq.datasets.label_files import MOST_MEGABYTES
+from agriuq.errors import UserError, first_line
+
+VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson")
+_POLYGONS = shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON
+
+
+@dataclass(frozen=True)
+class Layer:
+    file: Path
+    name: str
+
+    def __str__(self) -> str:
+        return str(self.file) if self.name == self.file.stem else f"{self.file} ({self.name})"
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    polygons: NDArray[Any]
+    """In the raster's columns and rows."""
+    columns: dict[str, NDArray[Any]]
+    others: int
+    """How many features are no polygons."""
+
+
+def list_layers(file: Path) -> list[Layer]:
+    """Those with geometries: QGIS keeps its styles in a table beside them."""
+    if file.stat().st_size > MOST_MEGABYTES * 1e6:
+        raise UserError(f"{file} is over {MOST_MEGABYTES} MB. Export the polygons alone.")
+    with _reading(file):
+        return [Layer(file, name) for name, kind in pyogrio.list_layers(file.absolute()) if kind]
+
+
+def read_polygons(layer: Layer, raster: Any) -> Features:
+    """On the grid of a rasterio dataset."""
+    with _reading(layer.file):
+        meta, _, binary, values = pyogrio.raw.read(layer.file.absolute(), layer.name, force_2d=True)
+        shapes = shapely.from_wkb(binary, on_invalid="fix")
+    kept = np.isin(shapely.get_type_id(shapes), _POLYGONS) & ~shapely.is_empty(shapes)
+    if not kept.any():
+        raise UserError(f"{layer} holds no polygons. Draw some, and save the layer's edits.")
+    crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
+    if crs and crs.is_geographic and np.abs(shapely.total_bounds(shapes[kept])).max() > 360:
+        crs = None  # A GeoJSON file without a CRS passes for degrees, whatever it holds.
+
+    def to_pixels(points: NDArray[np.float64]) -> NDArray[np.float64]:
+        xs, ys = points.T
+        if crs and raster.crs:
+            xs, ys = np.array(rasterio.warp.transform(crs, raster.crs, xs, ys))
+        return np.column_stack(~raster.transform @ (xs, ys))
+
+    try:
+        polygons = shapely.transform(shapes[kept], to_pixels)
+        touch = shapely.intersects(
+            shapely.envelope(polygons), shapely.box(0, 0, *raster.shape[::-1])
+        )
+    except (CPLE_BaseError, shapely.errors.GEOSException):
+        touch = np.zeros(1, bool)
+    if not touch.any():
+        raise UserError(
+            f"No polygon of {layer} ({crs or 'no CRS'}) lies on {raster.name} "
+            f"({raster.crs or 'no CRS'}). Check the layer's CRS, and that it is of this field."
+        )
+    columns = {name: column[kept] for name, column in zip(meta["fields"], values, strict=True)}
+    others = ~kept & ~shapely.is_missing(shapes)
+    return Features(polygons, columns, int(others.sum()))
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    errors = pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeDecodeError
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except errors as error:
+        raise UserError(
+            f"{file} cannot be read as polygons ({first_line(error)[:200]}). Export it again; a "
+            "Shapefile needs its .shx, .dbf and .prj beside it."
+        ) from error
