@@ -1,6 +1,7 @@
 """From what a user typed, in a YAML file or after `--set`, to a checked config."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -122,6 +123,7 @@ def validate(settings: Mapping[str, Any], source: object) -> Config:
 
 
 def _explain(problem: ErrorDetails) -> str:
+    given = textwrap.shorten(repr(problem["input"]), 80, placeholder=" …")
     key = ".".join(part for part in problem["loc"] if isinstance(part, str))
     match problem["type"]:
         case "extra_forbidden":
@@ -131,10 +133,8 @@ def _explain(problem: ErrorDetails) -> str:
         case "value_error":
             return f"{key}: {problem['ctx']['error']}."
         case "model_type":
-            return (
-                f"{key} is {problem['input']!r}, but it needs keys of its own, indented below it."
-            )
-    return f"{key} is {problem['input']!r}. {problem['msg'].replace('Input', 'It')}."
+            return f"{key} is {given}, but it needs keys of its own, indented below it."
+    return f"{key} is {given}. {problem['msg'].replace('Input', 'It')}."
 
 
 def _nearest_key(key: str) -> str:

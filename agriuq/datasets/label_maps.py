@@ -13,10 +13,13 @@ _LONGEST_LINE = 200
 _FILE = re.compile(
     r"_?(label_?map|labels|classes|class_?(names|dict)|obj)\.(txt|csv|tsv|names)", re.IGNORECASE
 )
-_HEADINGS = re.compile(
-    r"(pixel.?)?(value|index|id)|(class|label)(.?name)?|name|colou?r(.?rgb)?|[rgb]|red|green|blue"
-    r"|parts|actions|hex",
-    re.IGNORECASE,
+_HEADINGS = (
+    r"(class|label)(.?name)?|name",
+    r"(pixel.?|class.?)?(value|index|id)",
+    r"r|red",
+    r"g|green",
+    r"b|blue",
+    r"colou?r(.?rgb)?|rgb|hex",
 )
 
 
@@ -37,14 +40,10 @@ def find_label_map(root: Path) -> Path | None:
 def read_label_map(path: Path) -> list[Entry]:
     """Each line holds a name, and may hold a value and a colour, in any order and separators."""
     lines = [line.strip().lstrip('"') for line in read_text(path, 1).splitlines()]
-    rows = [_cells(line) for line in lines if not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=", line)]
+    lines = [line for line in lines if not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=", line)]
+    rows = [_pieces(cells) for cells in _below_header([_cells(line) for line in lines])]
     rows = [row for row in rows if row and row[0] != "__ignore__"]
-    headers = [
-        n for n, row in enumerate(rows[:5]) if row[1:] and all(map(_HEADINGS.fullmatch, row))
-    ]
-    if headers:
-        rows = rows[headers[0] + 1 :]
-    elif rows[1:] and len(rows[0]) == 1 and all(len(row) > 1 for row in rows[1:]):
+    if rows[1:] and len(rows[0]) == 1 and all(len(row) > 1 for row in rows[1:]):
         rows = rows[1:]  # A title.
     entries = [_entry(row, place, path) for place, row in enumerate(_split_values(rows))]
     colours = [entry.colour for entry in entries if entry.colour]
@@ -56,7 +55,24 @@ def read_label_map(path: Path) -> list[Entry]:
 
 
 def _cells(line: str) -> list[str]:
-    cells = [cell.strip(" \"'()[]\xa0") for cell in re.split(r"[:;,\t|]", line[:_LONGEST_LINE])]
+    return [cell.strip(" \"'()[]\xa0") for cell in re.split(r"[:;,\t|]", line[:_LONGEST_LINE])]
+
+
+def _below_header(rows: list[list[str]]) -> list[list[str]]:
+    """With a header, its known columns alone, and red, green and blue in that order."""
+    for number, header in enumerate(rows[:10]):
+        columns = [
+            next((n for n, cell in enumerate(header) if re.fullmatch(heading, cell, re.I)), None)
+            for heading in _HEADINGS
+        ]
+        known = [column for column in columns if column is not None]
+        if columns[0] is not None and known[1:]:
+            below = rows[number + 1 :]
+            return [[row[n] for n in known] if len(row) == len(header) else row for row in below]
+    return rows
+
+
+def _pieces(cells: list[str]) -> list[str]:
     # Spaces separate only a colour at either end: a name may hold them, and end in a number.
     spaced = r"(.*?) *\b(\d+) +(\d+) +(\d+)|(\d+) +(\d+) +(\d+) +(\D.*)"
     parts = (match.groups() if (match := re.fullmatch(spaced, cell)) else [cell] for cell in cells)

@@ -15,6 +15,7 @@ from agriuq.datasets.spectra import measure_spectrum
 from agriuq.datasets.splits import training_splits
 from agriuq.errors import UserError, some
 from agriuq.progress import progress
+from agriuq.rasters.bands import RGB
 from agriuq.rasters.reading import is_photo, open_mosaic
 from agriuq.rasters.source import visible
 from agriuq.rasters.spectrum import Spectrum
@@ -130,7 +131,7 @@ def _band_notes(train: Sequence[Sample], spectrum: Spectrum | None, chosen: bool
     if spectrum:
         names = [spectrum.names[index] for index in spectrum.order]
         note = f"The model takes {len(names)} bands of {spectrum.dtype}."
-        if len(names) >= 3 and not chosen:
+        if len(names) > 3 and not chosen and tuple(names[:3]) != RGB:
             note += (
                 f" Its pretrained weights start with {some(names[:3])} as red, green and blue; if "
                 "those are others, list the bands in data.bands, the three colours first."

@@ -43,8 +43,10 @@ def list_images(folder: Path) -> list[Path]:
 
 
 def gdal_settings() -> Any:
-    """GDAL's block cache otherwise grows to 5% of the machine's memory."""
-    return rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES)
+    return rasterio.Env(
+        GDAL_CACHEMAX=_CACHE_BYTES,  # Or it grows to 5% of the machine's memory.
+        GDAL_PNG_WHOLE_IMAGE_OPTIM=False,  # That path reads a truncated file without an error.
+    )
 
 
 @contextmanager

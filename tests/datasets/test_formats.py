@@ -233,6 +233,7 @@ def test_yolo_s_lists_and_its_images_without_labels(tmp_path):
         '"# label:color_rgb"\n"soil:0,0,0::"\n"weed 2:128,0,64::"',
         "id\tclass\tcolour\n0\tsoil\t#000000\n1\tweed 2\t#800040",
         "Classes\nsoil: (0, 0, 0)\nweed 2: (128, 0, 64)",
+        "b,note,g,name,r\n0,7,0,soil,0\n64,,0,weed 2,128",
         "0 0 0 soil\n128 0 64 weed 2",
         "soil 0 0 0\nweed 2 128 0 64",
         "0 soil 0 0 0\n1 weed 2 128 0 64",

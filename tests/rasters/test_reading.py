@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-import rasterio
+import rasterio.shutil
 from PIL import Image
 
 from agriuq import UserError
@@ -44,6 +44,29 @@ def test_every_way_to_mark_nodata_gives_the_same_picture(way, tmp_path):
     np.testing.assert_array_equal(valid, INSIDE)
     np.testing.assert_allclose(found[valid], RGB[valid] / 255, atol=1e-6)
     assert bool(source.warnings) == (pixels.dtype != np.uint8)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"blockysize": 1},
+        {"bigtiff": "yes", "tiled": True, "blockxsize": 16, "blockysize": 16},
+        {"interleave": "band", "compress": "lzw"},
+        {"compress": "jpeg", "photometric": "ycbcr", "jpeg_quality": 100},
+    ],
+    ids=["striped", "BigTIFF", "by band", "JPEG"],
+)
+def test_every_layout_of_a_tiff_and_a_vrt_of_it_give_the_picture(layout, tmp_path):
+    path = tiny.write_raster(tmp_path / "поле é.tif", RGB, mask=ALPHA, **layout)
+    rasterio.shutil.copy(path, tmp_path / "a.vrt", driver="VRT")
+    for file in (path, tmp_path / "a.vrt"):
+        found, valid, source = read(file)
+        np.testing.assert_array_equal(valid, INSIDE)
+        assert np.abs(found - RGB / 255).mean() <= 0.02 * ("jpeg_quality" in layout)
+        assert source.georeference["transform"] == tiny.PLACE["transform"]
+    path.unlink()
+    with pytest.raises(UserError, match=r"a\.vrt cannot be read"):
+        read(tmp_path / "a.vrt")
 
 
 def test_one_band_at_the_nodata_value_is_still_data(tmp_path):
@@ -101,7 +124,10 @@ def test_a_world_file_places_a_photo(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
 @pytest.mark.parametrize("kept", [0, 0.6])
-def test_a_truncated_file_is_named(name, kept, tmp_path):
+@pytest.mark.parametrize("placed", [False, True])
+def test_a_truncated_file_is_named(name, kept, placed, tmp_path):
+    if placed:
+        (tmp_path / "a.wld").write_text("2\n0\n0\n-2\n101\n499\n")
     path = tiny.save(tmp_path / name, draw_field(200, 200, 0)[0])
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(UserError, match=f"{name} cannot be read"):

@@ -57,6 +57,7 @@ def test_the_log_follows_the_cycles_and_members_come_from_their_ends(run):
         "curves.png",
         "log.csv",
         "members",
+        "novelty.safetensors",
     ]
 
 
