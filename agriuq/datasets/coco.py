@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from agriuq.config import DataConfig
-from agriuq.datasets.base import Dataset, layout_error, split_above, split_named
+from agriuq.datasets.base import UNSPLIT, Dataset, layout_error, split_above, split_named
 from agriuq.datasets.drawings import Drawing, Photos, gather
 from agriuq.datasets.label_files import expecting, label_files, read_json
 from agriuq.datasets.shapes import Polygon, Runs, Shape, as_points
@@ -39,6 +39,9 @@ def read(root: Path, config: DataConfig) -> Dataset:
         raise layout_error(root, LAYOUT, "no JSON file there lists images and annotations")
     if not drawings:
         raise UserError("\n".join(problems))
+    # A file of everything often stays beside the files that it was split into.
+    placed = {drawing.image for drawing in drawings if drawing.split != UNSPLIT}
+    drawings = [d for d in drawings if d.split != UNSPLIT or d.image not in placed]
     return gather(root, config, drawings, names, problems, photos.unused(drawings))
 
 

@@ -93,9 +93,12 @@ def find_files(root: Path, config: DataConfig) -> Files:
             )
         return usual[0] if usual else None
 
-    others = [x for x in layers if config.labels not in (x.name, x.file.name)]
-    outline = choose("outline", config.outline, list(filter(_is_outline, others or layers)))
-    labels = choose("labels", config.labels, [layer for layer in layers if layer != outline])
+    outline = choose("outline", config.outline, [])
+    rest = [layer for layer in layers if layer != outline]
+    labels = choose("labels", config.labels, [x for x in rest if not _is_outline(x)] or rest)
+    outline = outline or choose(
+        "outline", None, [x for x in rest if _is_outline(x) and x != labels]
+    )
     mosaics = [named_path(root, config.images, "images")] if config.images else list_images(root)
     if not labels or not mosaics:
         raise layout_error(

@@ -59,7 +59,9 @@ def make_legend(names: Iterable[str], config: DataConfig, source: Path) -> Legen
     indices = {spelling(entry.name): index for index, entry in enumerate(classes)}
     if len(indices) < len(classes):
         raise UserError("data.classes spells one class in two ways. List each class once.")
-    codes = {str(code): index for index, code in enumerate((config.classes or {}).values())}
+    # Only a GIS column numbers its classes as the config does.
+    numbers = (config.classes or {}).values() if config.format == "geo" else ()
+    codes = {str(code): index for index, code in enumerate(numbers)}
     known = dict.fromkeys(BACKGROUNDS, 0) | dict.fromkeys(_IGNORED, IGNORE) | codes | indices
     known |= dict.fromkeys(ignored, IGNORE)
     problems = []

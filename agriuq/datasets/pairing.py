@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
-from agriuq.datasets.base import SPLIT_NAMES, named_path, split_above, subfolders
+from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, named_path, subfolders
 from agriuq.errors import some
 from agriuq.rasters.reading import list_images
 
@@ -47,9 +47,10 @@ def find_pairs(
     for site, photos, labels in sides or [(root, *_by_word(root))]:
         matched = _match(photos, labels, pairs.problems)
         for image, mask in matched.items():
-            name = (site.relative_to(root) / image.relative_to(photos.folder)).as_posix()
-            split = split_above(root / name, root)
-            pairs.found.append(Pair(name, split, image, mask))
+            outer, below = site.relative_to(root), image.relative_to(photos.folder)
+            tops = (SPLIT_NAMES.get(top.lower()) for top in (*outer.parts, *below.parts[:-1][:1]))
+            split = next(filter(None, tops), UNSPLIT)
+            pairs.found.append(Pair((outer / below).as_posix(), split, image, mask))
         if labels.files and (alone := [path for path in photos.files if path not in matched]):
             fix = f"Put one of the same name in {labels.folder}, or move the image away."
             report = pairs.notes if spare else pairs.problems

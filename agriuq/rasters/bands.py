@@ -25,7 +25,8 @@ def find_alpha(sample: Pixels, tags: Sequence[str]) -> int | None:
     extremes = ((band == 0) | (band == opaque)).mean()
     if tagged:
         # Leave the clear pixels out: near infrared is 0 too where nothing was flown.
-        return index if not opaque or (band[band != 0] == opaque).mean() > 0.5 else None
+        least = 0.5 if opaque in (1, 255, 65535) else 0.99
+        return index if not opaque or (band[band != 0] == opaque).mean() > least else None
     return index if opaque in (255, 65535) and extremes > 0.99 else None
 
 

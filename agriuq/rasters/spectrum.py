@@ -50,7 +50,7 @@ class Spectrum(BaseModel, frozen=True):
         if all(name and descriptions.count(name) == 1 for name in self.descriptions):
             return [descriptions.index(name) for name in self.descriptions]
         advice = f"Give the numbers of {some(self.names, 12)}, in that order, with --bands."
-        if self.count not in (count, len(descriptions)):
+        if count != self.count:
             raise UserError(
                 f"{path} has {count} bands where the training images had {self.count}. {advice}"
             )

@@ -1,6 +1,7 @@
 """From a folder of labelled images to a short config."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from agriuq.config import NAMING_FORMATS, DataConfig
-from agriuq.datasets import list_dataset, voc
+from agriuq.datasets import geo, list_dataset, voc
 from agriuq.datasets.base import UNSPLIT, Dataset
 from agriuq.datasets.groups import find_group
 from agriuq.datasets.guessing import MaskClasses, guess_classes, guess_format
@@ -41,6 +42,14 @@ def draft_config(root: Path, assignments: Sequence[str]) -> tuple[str, Dataset]:
             data["classes"] = json.loads(json.dumps(codes))
             if masks.ignore and not ignored:
                 data["ignore"] = masks.ignore
+    elif config.format == "geo":
+        # Named, so that maps and layers which are saved there later change nothing.
+        files = geo.find_files(root, config)
+        data.setdefault("images", os.path.relpath(files.mosaic, root))
+        for key, layer in (("labels", files.labels), ("outline", files.outline)):
+            if layer:
+                alone = layer.name == layer.file.stem
+                data.setdefault(key, os.path.relpath(layer.file, root) if alone else layer.name)
     config = validate(settings, "--set").data
     dataset = list_dataset(config)
     return "\n".join(_lines(data, config, dataset, masks)) + "\n", dataset
@@ -75,7 +84,9 @@ def _lines(
     elif config.format in NAMING_FORMATS:
         yield "  classes:  # The name in the labels, and its colour in the maps. Background first."
         for entry in dataset.classes if not config.held_out else ():
-            code = (config.classes or {}).get(entry.name, entry.colour)
+            numbered = config.format == "geo" and entry.name.isdecimal() and len(entry.name) < 5
+            usual = int(entry.name) if numbered else entry.colour
+            code = (config.classes or {}).get(entry.name, usual)
             yield f"    {_yaml(entry.name)}: {_yaml(code)}"
     elif config.format == "class_folders" and not config.held_out:
         yield f"  classes: {_yaml([entry.name for entry in dataset.classes])}"

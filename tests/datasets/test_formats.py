@@ -260,3 +260,15 @@ def test_names_that_only_look_alike_are_not_paired(tmp_path):
     shutil.copy(tmp_path / "masks/val/plot 3.v2.png", tmp_path / "masks/val/plot 9 west.png")
     problems = list_dataset(DataConfig(root=str(tmp_path), classes=exports.NAMES)).problems
     assert "east" in problems[0] and "west" in problems[1]
+
+
+def test_a_coco_file_of_everything_may_stay_beside_its_splits(tmp_path):
+    exports.cvat(tmp_path, ITEMS)
+    everything = exports.coco_content(ITEMS, lambda name: f"{name}.png")
+    exports.write_json(tmp_path / "annotations/instances_all.json", everything)
+    assert_same_labels(read(tmp_path, "coco"))
+
+
+def test_only_the_first_folder_below_the_images_names_a_split(tmp_path):
+    exports.folders(tmp_path, ITEMS, "images/a/{split}/{name}.png", "masks/a/{split}/{name}.png")
+    assert read(tmp_path, "folder", classes=exports.NAMES).splits.keys() == {"all"}

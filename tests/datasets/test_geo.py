@@ -9,6 +9,7 @@ from agriuq.config import DataConfig
 from agriuq.datasets import open_dataset
 from agriuq.datasets.splits import training_splits
 from agriuq.demo.field import draw_field
+from agriuq.settings import read_settings
 from tests import tiny
 from tests.datasets import exports
 
@@ -114,3 +115,15 @@ def test_a_run_is_scored_on_its_own_test_blocks_after_more_is_labelled(tmp_path,
     tiny.cli("evaluate", run, "--out", tmp_path / "scores")
     metrics = tiny.read_json(tmp_path / "scores/metrics.json")
     assert (metrics["split"], metrics["images"]) == ("test", len(manifest["splits"]["test"]))
+
+
+def test_init_names_the_files_so_that_later_ones_change_nothing(tmp_path):
+    exports.geo(tmp_path, IMAGE, LABELS, "weed area.gpkg", names=[0, 20, 10])
+    tiny.cli("init", tmp_path, "--out", file := tmp_path / "c.yaml")
+    exports.write_polygons(tmp_path / "plots.gpkg", [shapely.box(0, 0, 9, 9)])
+    tiny.save(tmp_path / "preview.png", IMAGE)
+    file.write_text(file.read_text().replace('"10":', "weed:").replace('"20":', "crop:"))
+    dataset = open_dataset(DataConfig(**read_settings(file)["data"]))
+    assert [entry.name for entry in dataset.classes] == ["background", "weed", "crop"]
+    found = assembled(dataset)
+    np.testing.assert_array_equal(found[found != 254], (-LABELS.astype(int) % 3)[found != 254])

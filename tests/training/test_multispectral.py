@@ -8,8 +8,10 @@ from agriuq import UserError
 from agriuq.datasets.survey import survey
 from agriuq.demo.field import draw_field
 from agriuq.evaluation.shifts import SHIFTS, apply_shift, seeded
+from agriuq.methods.recipe import resolve
 from agriuq.models import build_model
 from agriuq.rasters.reading import open_image
+from agriuq.settings import read_settings
 from agriuq.training.policies import POLICIES
 from agriuq.training.train import train
 from tests import tiny
@@ -139,3 +141,19 @@ def test_a_model_of_chosen_colour_bands_never_refuses_8_bit_rgb(tmp_path):
             assert "learnt from other files" in source.warnings[0]
     with pytest.raises(UserError, match="no band 9"):
         survey(tiny.config(root, {}, "data.bands=[1,9]"))
+
+
+def test_alpha_never_stands_in_for_near_infrared(tmp_path):
+    image, labels = draw_field(64, 64, 0)
+    for seed in range(3):
+        tiny.write_raster(tmp_path / f"images/{seed}.tif", np.dstack([image, 200 - 70 * labels]))
+        tiny.save(tmp_path / f"masks/{seed}.png", labels)
+    assert "fourth band is left out" in survey(tiny.config(tmp_path, {})).notes[0]
+    tiny.cli("init", tmp_path, "--out", tmp_path / "c.yaml")
+    spectrum = survey(resolve(read_settings(tmp_path / "c.yaml"))).spectrum
+    rgba = tiny.write_raster(tmp_path / "a.tif", np.dstack([image, labels | 255]))
+    with (
+        pytest.raises(UserError, match=r"has 3 bands where .* had 4"),
+        open_image(rgba, None, spectrum),
+    ):
+        pass
