@@ -144,7 +144,7 @@ def test_a_ddu_run_maps_its_score_and_finds_foreign_pixels(data, models, tmp_pat
     image = draw_field(90, 150, 5)[0]
     image[:, 100:] = (255, 0, 255)
     tiny.cli("predict", tmp_path, tiny.save(tmp_path / "a.png", image), "--out", tmp_path)
-    score = tiny.read_raster(tmp_path / "a_uncertainty.tif")[-1]
+    score = tiny.read_raster(tmp_path / "a_uncertainty.tif")[5]
     np.testing.assert_allclose(score, agriuq.load(tmp_path).predict(image).ddu, rtol=1e-5)
     assert np.median(score[:, 110:]) > np.quantile(score[:, :60], 0.95)
 
