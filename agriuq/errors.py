@@ -2,10 +2,22 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class UserError(Exception):
     """A mistake in the input. The message names the file or key, the cause and the fix."""
+
+
+class ClusterError(UserError):
+    """The fault is with Dask's scheduler or workers, and not with the file that they worked on."""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise UserError(
+            f"{purpose} needs {some(missing)}. In agriuq's checkout, run: pip install '.[{extra}]'"
+        )
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -17,15 +17,23 @@ class Hardware:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
+    def receive(self, tensor: torch.Tensor) -> torch.Tensor:
+        """From pinned memory, a copy to a GPU does not hold the CPU up."""
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
     def __str__(self) -> str:
         threads = f" ({torch.get_num_threads()} threads)" if self.device.type == "cpu" else ""
         return f"{self.device}{threads} in {self.precision}"
 
 
-def choose_hardware(device: str = "auto", precision: str = "auto", *, training: bool) -> Hardware:
+def choose_hardware(
+    device: str = "auto", precision: str = "auto", *, bears_bf16: bool | None = True
+) -> Hardware:
     """CUDA, else MPS, else the CPU; bf16 only where instructions exist, as emulation is slow.
 
-    Prediction on a CPU stays in float32 unless asked, so that maps are the same on every laptop.
+    `bears_bf16` is None for a run that has not been tried in it. That gets bf16 on CUDA alone.
     """
     if precision not in PRECISIONS:
         raise UserError(f"{precision} is not a precision. {suggest(precision, PRECISIONS)}")
@@ -36,14 +44,13 @@ def choose_hardware(device: str = "auto", precision: str = "auto", *, training: 
         raise UserError(f"This machine has no device {device}. Choose from: {', '.join(present)}.")
     chosen = torch.device(present[0] if device == "auto" else device)
     if precision == "auto":
-        if chosen.type == "cuda":
-            fast = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            fast = training and chosen.type == "cpu" and _cpu_has_bf16()
-        precision = "bf16" if fast else "fp32"
+        wanted = chosen.type == "cuda" if bears_bf16 is None else bears_bf16
+        precision = "bf16" if wanted and has_bf16(chosen) else "fp32"
     return Hardware(chosen, precision)
 
 
-def _cpu_has_bf16() -> bool:
+def has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     found = torch.cpu.get_capabilities()
-    return bool(found.get("avx512_bf16") or found.get("amx_bf16"))
+    return device.type == "cpu" and bool(found.get("avx512_bf16") or found.get("amx_bf16"))

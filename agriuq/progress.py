@@ -16,7 +16,8 @@ T = TypeVar("T")
 
 
 class Advance(Protocol):
-    def __call__(self, amount: float = 1, note: str = "") -> None: ...
+    def __call__(self, amount: float = 1, note: str = "", earlier: bool = False) -> None:
+        """Work that was done `earlier` says nothing about the time left."""
 
 
 def say(text: str) -> None:
@@ -39,9 +40,12 @@ def progress(title: str, total: int, done: float = 0) -> Iterator[Advance]:
     began = spoke = time.monotonic()
     first = done
 
-    def advance(amount: float = 1, note: str = "") -> None:
-        nonlocal done, spoke
+    def advance(amount: float = 1, note: str = "", earlier: bool = False) -> None:
+        nonlocal done, first, spoke
         done += amount
+        if earlier:
+            first += amount
+            return
         now = time.monotonic()
         left = timedelta(seconds=round((now - began) / (done - first) * (total - done)))
         status = f"{left} left  {note}".rstrip()

@@ -67,6 +67,30 @@ class Calibration(BaseModel):
     """The mode of prediction that it was fitted in."""
 
 
+class Bf16Trial(BaseModel):
+    """What predicting in bf16 changed on validation images, against float32."""
+
+    score_change: float
+    """Of mIoU or, in classification, accuracy."""
+    ece_change: float
+    rank_correlation: float
+    """Of the epistemic maps or, with one member, the total."""
+
+    @property
+    def passed(self) -> bool:
+        changes = abs(self.score_change), abs(self.ece_change)
+        return max(changes) <= 0.003 and self.rank_correlation > 0.95
+
+
+class Teacher(BaseModel):
+    """The ensemble that a student imitates."""
+
+    method: str
+    members: int
+    digest: str
+    """Of its weights, its calibration and the images that it was shown."""
+
+
 class Backbone(BaseModel):
     name: str | None
     fingerprint: str
@@ -99,6 +123,8 @@ class Manifest(BaseModel):
     novelty: NoveltyFit | None = None
     deterministic_novelty: NoveltyFit | None = None
     """Where the features differ with the random layers at their means."""
+    bf16: Bf16Trial | None = None
+    teacher: Teacher | None = None
     trained_parameters: int
     total_parameters: int
     training_seconds: float = 0
@@ -159,7 +185,8 @@ class Run:
         if config.model.weights is not None:
             weights = weights or self.locate(config.model.weights)
         model = config.model.model_copy(update={"weights": weights})
-        backbone = build_model(model, len(manifest.classes), config.task, len(manifest.bands))
+        classes, bands = len(manifest.classes), len(manifest.bands)
+        backbone = build_model(model, classes, config.task, bands, manifest.teacher is not None)
         if fingerprint(backbone) != manifest.backbone.fingerprint:
             raise UserError(
                 f"{weights} holds other weights than {self.path} was trained on. "

@@ -20,21 +20,27 @@ def temper(log_p: Tensor, temperature: float) -> Tensor:
     return (log_p / temperature).log_softmax(2)
 
 
-def summarise(log_p: Tensor, keep_members: bool = False) -> Tensor:
+def summarise(
+    log_p: Tensor, keep_members: bool = False, doubts: Tensor | None = None
+) -> list[Tensor]:
     """The layers that may be blended across tiles: p̄, epistemic, variance and, if asked, each p_m.
 
-    `(members, batch, classes, ...)` to `(batch, classes + 2 [+ members × classes], ...)`.
+    `(members, batch, classes, ...)` to parts of `(batch, classes + 2 [+ members × classes], ...)`.
     The entropies are not among them: blended, they would count disagreement between tiles as
-    disagreement between members.
+    disagreement between members. A student brings its own `doubts`, the two in the middle.
     """
     p = log_p.exp()
-    mean = p.mean(0)
+    mean = p.mean(0) if len(p) > 1 else p[0]
+    if doubts is None:
+        doubts = _disagreement(log_p, p, mean) if len(p) > 1 else torch.zeros_like(mean[:, :2])
+    return [mean, doubts, *(p if keep_members else [])]
+
+
+def _disagreement(log_p: Tensor, p: Tensor, mean: Tensor) -> Tensor:
     log_mean = log_p.logsumexp(0) - math.log(len(p))
     # H(p̄) − mean H(p_m), written as mean KL(p_m ‖ p̄), which keeps its digits near zero.
     epistemic = (p * (log_p - log_mean)).sum(2).mean(0).clamp(min=0)
-    variance = (p - mean).square().sum(2).mean(0)
-    layers = [mean, epistemic[:, None], variance[:, None]]
-    return torch.cat([*layers, *p] if keep_members else layers, dim=1)
+    return torch.stack([epistemic, (p - mean).square().sum(2).mean(0)], 1)
 
 
 def entropy(p: Floats) -> Floats:

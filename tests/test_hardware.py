@@ -20,11 +20,12 @@ def test_device_and_precision_follow_the_hardware(has, device, training, predict
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: "cuda_bf16" in has)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: "mps" in has)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(has, True))
-    chosen = choose_hardware(training=True)
+    chosen = choose_hardware()
     assert (chosen.device.type, chosen.precision) == (device, training)
-    assert choose_hardware(training=False).precision == predicting
+    assert choose_hardware(bears_bf16=None).precision == predicting
+    assert choose_hardware(bears_bf16=False).precision == "fp32"
 
 
 def test_a_device_that_is_not_there_is_refused():
     with pytest.raises(UserError, match=r"no device cuda:99\. Choose from: .*cpu"):
-        choose_hardware("cuda:99", training=True)
+        choose_hardware("cuda:99")

@@ -7,7 +7,7 @@ from agriuq.uncertainty import summarise, unpack
 
 
 def predict(log_p):
-    return unpack(summarise(log_p, keep_members=True)[0].numpy(), log_p.shape[2])
+    return unpack(torch.cat(summarise(log_p, keep_members=True), 1)[0].numpy(), log_p.shape[2])
 
 
 @pytest.mark.parametrize("axes", [(), (7,), (5, 6)])

@@ -12,7 +12,9 @@ from agriuq.cli import (
     check,
     compare,
     demo,
+    distill,
     evaluate,
+    export,
     info,
     init,
     ood,
@@ -36,6 +38,8 @@ for command in (
     ood.ood,
     compare.compare,
     sweep.sweep,
+    distill.distill,
+    export.export,
     info.info,
 ):
     app.command(no_args_is_help=command is not demo.demo)(command)

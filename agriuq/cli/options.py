@@ -1,9 +1,13 @@
 """Arguments that several commands take."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from agriuq.errors import UserError, some
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that train wrote.")]
 OutFolder = Annotated[
@@ -21,3 +25,38 @@ Images = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Use at most so many, always the same ones.")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Of the changes that are made to the images.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run in --out.")]
+Weights = Annotated[
+    str | None, typer.Option(metavar="FOLDER", help="Where the run's backbone is, if it moved.")
+]
+Bands = Annotated[
+    str | None,
+    typer.Option(
+        metavar="R,G,B",
+        help="The red, green and blue bands, from 1; for a multispectral run, each of its own.",
+    ),
+]
+Deterministic = Annotated[
+    bool | None,
+    typer.Option("--deterministic/--stochastic", help="Hold random layers at their means."),
+]
+Calibrated = Annotated[
+    bool | None,
+    typer.Option("--calibrated/--uncalibrated", help="Use what calibrate stored in the run."),
+]
+Tile = Annotated[int | None, typer.Option(help="A tile's side in pixels.")]
+Overlap = Annotated[int | None, typer.Option(help="Pixels that neighbouring tiles share.")]
+
+
+def band_numbers(bands: str | None, names: Sequence[str]) -> list[int] | None:
+    """`--bands`, for a model that takes the bands of these names."""
+    if bands is None:
+        return None
+    if not re.fullmatch(r"[1-9]\d{0,3}(, ?[1-9]\d{0,3})*", bands):
+        raise UserError(f"--bands {bands} is not band numbers from 1. Write --bands 3,2,1.")
+    if len(order := [int(band) for band in bands.split(",")]) != len(names):
+        raise UserError(
+            f"--bands {bands} names {len(order)} bands, but the model takes {len(names)}: "
+            f"{some(names, 12)}. Give the number of each, in that order."
+        )
+    return order

@@ -1,17 +1,11 @@
-from typing import Annotated
-
-import typer
-
-from agriuq.cli.options import Assignments, ConfigFile, Device, OutFolder
+from agriuq.cli.options import Assignments, ConfigFile, Device, OutFolder, Resume
 
 
 def train(
     config: ConfigFile,
     out: OutFolder,
     assignments: Assignments = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with an interrupted run in --out.")
-    ] = False,
+    resume: Resume = False,
     device: Device = "auto",
 ) -> None:
     """Train an ensemble on labelled images."""
@@ -22,8 +16,11 @@ def train(
     validate(settings, source)  # A typo is reported before the seconds that torch takes to load.
 
     from agriuq.methods.recipe import resolve
+    from agriuq.training.team import join_team
     from agriuq.training.train import train
 
-    run = train(resolve(settings, source), out, resume, device)
-    minutes = run.manifest.training_seconds / 60
-    print(f"Trained in {minutes:.1f} minutes. The run is in {out}, with its curves.png.")
+    with join_team(device) as (team, device):
+        run = train(resolve(settings, source), out, resume, device, team=team)
+    if team.leads:
+        minutes = run.manifest.training_seconds / 60
+        print(f"Trained in {minutes:.1f} minutes. The run is in {out}, with its curves.png.")

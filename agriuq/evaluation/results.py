@@ -19,7 +19,7 @@ def metrics(predictor: Predictor, evaluation: Evaluation, deterministic: bool) -
     notes = [*selection.notes, *predictor.notes]
     if len(evaluation.members) < len(run.manifest.members):
         notes.append("Prediction is deterministic: the random layers are at their means.")
-    if len(evaluation.members) == 1:
+    if not predictor.ensemble.disagrees:
         notes.append("There is one member, and none to disagree with: epistemic is 0.")
     unit = "images" if run.manifest.config.task == "classification" else "pixels"
     by_class = zip(names, ensemble.by_class, strict=True)

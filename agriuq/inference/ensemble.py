@@ -1,5 +1,6 @@
 """Running the members on a batch."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,10 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from agriuq.adapters.core import adapters_in
+from agriuq.errors import UserError
 from agriuq.hardware import Hardware
 from agriuq.models.base import Model, own_tensors
 from agriuq.models.density import Density, last_features
 from agriuq.models.novelty import Novelty
+from agriuq.models.student import DOUBTS, doubts
 from agriuq.run import Calibration
 from agriuq.uncertainty import Floats, Prediction, summarise, temper, unpack
 
@@ -44,22 +47,47 @@ class Ensemble:
         self.members = [member.to(hardware.device) for member in members]
         self.hardware, self.density = hardware, density
         self.novelty, self.calibration = novelty, calibration
+        self.largest_batch = sys.maxsize
 
     @property
     def scores(self) -> list[str]:
         """The bands that come from features, and not from probabilities."""
         return [name for name, has in (("ddu", self.density), ("novelty", self.novelty)) if has]
 
+    @property
+    def disagrees(self) -> bool:
+        """Whether epistemic and variance can be above 0."""
+        return len(self.members) > 1 or self.members[0].is_student
+
+    @torch.inference_mode()
     def __call__(self, images: Tensor) -> Tensor:
         """Images in 0–1 to the members' own log p `(members, batch, classes, ...)`."""
-        return self._run(images.to(self.hardware.device))[0]
+        return self._run(self.hardware.receive(images))[0]
 
     @torch.inference_mode()
     def layers(self, pixels: Floats, members: bool) -> Floats:
-        """`(batch, height, width, bands)` in 0–1 to each image's layers for `unpack`."""
-        images = torch.from_numpy(pixels).permute(0, 3, 1, 2).to(self.hardware.device)
+        """`(batch, height, width, bands)` in 0–1 to each image's layers for `unpack`.
+
+        If a GPU's memory runs out, this batch and all later ones are taken in smaller parts.
+        """
+        images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
+        while True:
+            size = min(len(images), self.largest_batch)
+            try:
+                parts = [self.trace(self.hardware.receive(x), members) for x in images.split(size)]
+                return (parts[0] if len(parts) == 1 else torch.cat(parts)).cpu().numpy()
+            except torch.OutOfMemoryError as error:
+                if size == 1:
+                    raise UserError(
+                        f"One tile is too much for the memory of {self.hardware.device}. "
+                        "Give a smaller --tile, or --device cpu."
+                    ) from error
+                self.largest_batch = size // 2
+
+    def trace(self, images: Tensor, members: bool = False) -> Tensor:
+        """`layers` in tensors alone, so that it can be exported."""
         first, more = self.members[0], []
-        log_p, features, last = self._run(images)
+        log_p, log_shares, features, last = self._run(images)
         if self.calibration:
             more += [log_p.exp().mean(0)] if members else []
             log_p = temper(log_p, self.calibration.temperature)
@@ -67,7 +95,8 @@ class Ensemble:
             more.append(first.align(self.density.score(last), images))
         if self.novelty:
             more.append(self.novelty.score(first, features, images, maps=log_p.ndim > 3))
-        return torch.cat([summarise(log_p, members), *more], dim=1).cpu().numpy()
+        guessed = doubts(log_p[0], log_shares) if first.is_student else None
+        return torch.cat([*summarise(log_p, members, guessed), *more], dim=1)
 
     def count_layers(self, classes: int, members: bool) -> int:
         details = len(self.members) + (self.calibration is not None)
@@ -85,17 +114,17 @@ class Ensemble:
             details[count] if len(details) > count else None,
         )
 
-    @torch.inference_mode()
-    def _run(self, images: Tensor) -> tuple[Tensor, list[Any], Tensor]:
-        """Also returns the first member's features: its encoder's, and its last."""
+    def _run(self, images: Tensor) -> tuple[Tensor, Tensor, list[Any], Tensor]:
+        """Also returns a student's shares, and the first member's features: all, and its last."""
         first, *others = self.members
         with self.hardware.autocast():
             shared = first.features(images, self.shared_stages)
             features = first.all_features(images, shared)
             with last_features(first) as seen:
-                log_p = [first(images, features)]
-            log_p += [member(images, shared) for member in others]
-        return torch.stack(log_p), features, seen[0]
+                output = first(images, features)
+            classes = output.shape[1] - DOUBTS * first.is_student
+            log_p = [output[:, :classes], *(member(images, shared) for member in others)]
+        return torch.stack(log_p), output[:, classes:], features, seen[0]
 
 
 def _count_shared_stages(members: Sequence[Model]) -> int:

@@ -1,5 +1,6 @@
 """Turning an image of any size into a prediction."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ from numpy.typing import NDArray
 
 from agriuq.config import PredictConfig, widest_overlap
 from agriuq.errors import UserError
-from agriuq.hardware import choose_hardware
+from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.ensemble import Ensemble, Outcome
+from agriuq.inference.fast import streamline
 from agriuq.metrics.levels import Levels
 from agriuq.rasters.blending import TileJob, blend, panels, unblended
 from agriuq.rasters.photos import MOST_MEGAPIXELS
@@ -63,6 +65,13 @@ class Predictor(ABC):
     def spectrum(self) -> Spectrum | None:
         return self.run.manifest.spectrum
 
+    @property
+    def signature(self) -> str:
+        """Changes with anything in the run that changes a prediction."""
+        state = self.run.files, self.fit, self.ensemble.calibration, len(self.ensemble.members)
+        scaling = self.run.manifest.scaling, self.spectrum, self.run.manifest.config.method
+        return hashlib.sha256(repr((state, scaling)).encode()).hexdigest()
+
     def predict(self, image: Any) -> Prediction:
         """Predict on an RGB or RGBA array `(height, width, 3 or 4)`: uint8, or floats in 0–1.
 
@@ -108,10 +117,12 @@ class PixelPredictor(Predictor):
         return self.ensemble.unpack(layers, len(self.class_names)).prediction
 
     def stream(self, source: Source, members: bool = False) -> Iterator[Strip]:
-        job = self._job(members)
         for panel in panels(source):
-            for window, layers in blend(job, source, panel):
-                yield self._strip(window, layers)
+            yield from self.block(source, panel, members)
+
+    def block(self, source: Source, block: Window, members: bool = False) -> Iterator[Strip]:
+        """One part of the image, as it is in the whole."""
+        return starmap(self._strip, blend(self._job(members), source, block))
 
     def tiles(self, source: Source) -> Iterator[Strip]:
         return starmap(self._strip, unblended(self._job(members=True), source))
@@ -173,23 +184,29 @@ def load(
     if tile is not None or overlap is not None:
         settings["overlap"] = overlap
     config = validate(config.model_dump(mode="json") | {"predict": settings}, "--tile, --overlap")
-    hardware, mode = (
-        choose_hardware(device, precision, training=False),
-        config.predict.deterministic,
-    )
+    trial = saved.manifest.bf16
+    hardware = choose_hardware(device, precision, bears_bf16=trial.passed if trial else None)
+    return open_predictor(saved, config.predict, hardware, str(weights) if weights else None)
+
+
+def open_predictor(
+    saved: Run, settings: PredictConfig, hardware: Hardware, weights: str | None = None
+) -> Predictor:
+    mode = settings.deterministic
     # Building a model draws random numbers, which must not disturb the caller's own.
     with torch.random.fork_rng(devices=[]):
-        members = saved.load_members(str(weights) if weights else None, True, mode)
+        members = saved.load_members(weights, True, mode)
+        streamline(members, hardware)
     fit, calibration = saved.novelty(mode), saved.calibration(mode)
     ensemble = Ensemble(
         members,
         hardware,
         saved.load_density(hardware.device),
         saved.load_novelty(fit, hardware.device)[0] if fit else None,
-        calibration if config.predict.calibrated else None,
+        calibration if settings.calibrated else None,
     )
-    predictor, notes = assemble(saved, ensemble, config.predict), []
-    if config.predict.calibrated and calibration != saved.manifest.calibration:
+    predictor, notes = assemble(saved, ensemble, settings), []
+    if settings.calibrated and calibration != saved.manifest.calibration:
         notes.append(
             "The run was calibrated for the other mode of prediction, so this one is uncalibrated. "
             f"To change that, calibrate with --set predict.deterministic={str(mode).lower()}."
@@ -206,6 +223,5 @@ def assemble(run: Run, ensemble: Ensemble, settings: PredictConfig) -> Predictor
         return ImagePredictor(run, ensemble, model.fit_side(config.train.crop))
     tile, overlap = model.fit_side(settings.tile), settings.overlap
     if overlap is None:
-        # A tile's uncertainty is raised for some 40 pixels from its edge; those must fade out.
-        overlap = min(128, tile * 3 // 8)
+        overlap = min(model.overlap, tile * 3 // 8)
     return PixelPredictor(run, ensemble, Tiling(tile, min(overlap, widest_overlap(tile))))

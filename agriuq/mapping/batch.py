@@ -3,23 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from agriuq.errors import UserError
+from agriuq.errors import ClusterError, UserError
 from agriuq.mapping.inputs import choose_stems
 from agriuq.mapping.maps import Mapper, Summary
 from agriuq.progress import progress, say
-from agriuq.rasters.reading import open_image
 
 
-def map_inputs(
-    mapper: Mapper, inputs: Sequence[Path], bands: Sequence[int] | None = None
-) -> dict[str, Summary]:
+def map_inputs(mapper: Mapper, inputs: Sequence[Path]) -> dict[str, Summary]:
     """Summaries by the outputs' stems. A bad file stops no other, and is named at the end."""
     summaries, failures = {}, []
     with progress("Predicting", len(inputs)) as advance:
         for path, stem in zip(inputs, choose_stems(inputs, mapper.out), strict=True):
             try:
-                with open_image(path, bands, mapper.predictor.spectrum) as source:
-                    summaries[stem] = mapper.write(path, source, stem, advance)
+                summaries[stem] = mapper.write(path, stem, advance)
+            except ClusterError:
+                raise
             except UserError as error:
                 failures.append(str(error))
                 continue

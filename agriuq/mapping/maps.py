@@ -1,31 +1,36 @@
 """Writing all the files for one input."""
 
 import math
-import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-
+import agriuq
 from agriuq.classes import Class
-from agriuq.config import IGNORE
 from agriuq.files import write_json
 from agriuq.inference.predictor import PixelPredictor
-from agriuq.mapping.inputs import RASTERS, SUMMARY
+from agriuq.mapping.blocks import Blocks
+from agriuq.mapping.inputs import SUMMARY
 from agriuq.mapping.preview import draw_preview
+from agriuq.mapping.staging import staging
 from agriuq.mapping.styles import write_class_style, write_ramp_style
-from agriuq.metrics.levels import Levels
 from agriuq.models.novelty import NOVEL_SHARE
-from agriuq.progress import Advance
+from agriuq.progress import Advance, say
+from agriuq.rasters.blending import panels
+from agriuq.rasters.reading import open_image
 from agriuq.rasters.source import Source
-from agriuq.rasters.thumbnail import Thumbnails
-from agriuq.rasters.writing import raster_writer
+from agriuq.rasters.tiling import Window
+from agriuq.rasters.writing import join_pieces
 from agriuq.run import Manifest
 from agriuq.uncertainty import BANDS
 
-_PREVIEW_SIDE = 800
+if TYPE_CHECKING:
+    from agriuq.mapping.cluster import Cluster
+
+_SMALLEST_TO_KEEP = 2**20
+"""Pixels. Of a smaller input, a fault or Ctrl-C leaves no blocks lying about."""
 _RESOLUTION_TOLERANCE = 1.5
 _REVIEW = Class("accept", (255, 255, 255)), Class("check", (213, 94, 0))
 
@@ -46,73 +51,80 @@ class Mapper:
     predictor: PixelPredictor
     out: Path
     probabilities: bool = False
+    bands: Sequence[int] | None = None
+    cluster: "Cluster | None" = None
 
     @property
     def manifest(self) -> Manifest:
         return self.predictor.run.manifest
 
-    def write(self, path: Path, source: Source, stem: str, advance: Advance) -> Summary:
-        """`advance` is told the share of the image that each strip is."""
-        classes = self.manifest.classes
-        with _staging(self.out, stem) as folder:
-            thumbnails = Thumbnails(source, _PREVIEW_SIDE)
-            counts, levels = self._write_rasters(folder, source, thumbnails, advance)
-            write_class_style(folder / "classes.qml", classes)
-            most = math.log(len(classes))
-            write_ramp_style(folder / "uncertainty.qml", BANDS.index("total") + 1, most, "nats")
-            if self.probabilities:
-                write_ramp_style(folder / "probabilities.qml", band=2, top=1)
-            if self.predictor.ensemble.calibration:
-                write_class_style(folder / "review.qml", _REVIEW, clear=0)
-            valid = sum(counts)
-            shares = [count / max(valid, 1) for count in counts]
-            draw_preview(folder / "preview.png", path.name, thumbnails, classes, shares)
-            cover = {c.name: s if valid else None for c, s in zip(classes, shares, strict=True)}
-            marked = levels.get("novel_fraction"), levels.get("review_fraction")
-            warnings = self._warnings(source, levels)
-            summary = Summary(str(path.resolve()), cover, valid, *marked, warnings)
-            write_json(folder / SUMMARY, asdict(summary))
-        return summary
+    def write(self, path: Path, stem: str, advance: Advance) -> Summary:
+        """`advance` is told the share of the image that each block is."""
+        with open_image(path, self.bands, self.predictor.spectrum) as source:
+            area = source.whole.area
+            job = self._describe(path, source)
+            with staging(self.out, stem, job, area >= _SMALLEST_TO_KEEP) as (folder, maps):
+                blocks = Blocks(folder, self.probabilities)
+                missing = [window for panel in panels(source) for window in blocks.missing(panel)]
+                if done := 1 - sum(window.area for window in missing) / area:
+                    say(f"{path}: going on from the {done:.0%} that is done.")
+                    advance(done, earlier=True)
+                for window in self._fill(blocks, path, source, missing):
+                    advance(window.area / area)
+                if area > 100 * _SMALLEST_TO_KEEP:
+                    say(f"{path}: joining the blocks, and adding overviews.")
+                self._write_rasters(maps, blocks, source)
+                return self._summarise(maps, blocks, path, source)
 
-    def _write_rasters(
-        self, folder: Path, source: Source, thumbnails: Thumbnails, advance: Advance
-    ) -> tuple[list[int], dict[str, float]]:
-        """Returns each class's pixels, and the image's `Levels`."""
-        names = self.predictor.class_names
-        colours = [entry.colour for entry in self.manifest.classes]
-        counts, levels = np.zeros(len(names), np.int64), Levels()
-        ensemble = self.predictor.ensemble
-        bands = [*BANDS, *ensemble.scores]
-        with ExitStack() as files:
-            write_classes = files.enter_context(
-                raster_writer(folder / "classes.tif", source, ["class"], colours)
-            )
-            write_uncertainty = files.enter_context(
-                raster_writer(folder / "uncertainty.tif", source, bands)
-            )
-            write_probabilities = self.probabilities and files.enter_context(
-                raster_writer(folder / "probabilities.tif", source, names)
-            )
-            write_review = ensemble.calibration and files.enter_context(
-                raster_writer(
-                    folder / "review.tif", source, ["review"], [c.colour for c in _REVIEW]
-                )
-            )
-            for strip in self.predictor.stream(source):
-                window, found = strip.window, strip.prediction
-                write_classes(window, found.classes[None])
-                write_uncertainty(window, np.stack(list(found.bands().values())))
-                if write_probabilities:
-                    write_probabilities(window, found.probabilities)
-                if write_review and (review := found.review) is not None:
-                    write_review(window, np.where(found.valid, review, np.uint8(IGNORE))[None])
-                    thumbnails.add(window, review=review)
-                levels.update(found)
-                counts += np.bincount(found.classes[found.valid], minlength=len(names))
-                thumbnails.add(window, image=source.picture(window), classes=found.classes)
-                thumbnails.add(window, **found.bands())
-                advance(found.classes.size / (source.height * source.width))
-        return [int(count) for count in counts], levels.compute()
+    def _describe(self, path: Path, source: Source) -> dict[str, object]:
+        """All that a block depends on."""
+        files = [file.resolve() for file in (path, *source.files) if file.exists()]
+        return {
+            "version": agriuq.__version__,
+            "input": [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files],
+            "run": self.predictor.signature,
+            "precision": self.predictor.ensemble.hardware.precision,
+            "layout": [self.predictor.tiling, panels(source)],
+            "bands": self.bands,
+            "probabilities": self.probabilities,
+        }
+
+    def _fill(
+        self, blocks: Blocks, path: Path, source: Source, missing: Sequence[Window]
+    ) -> Iterator[Window]:
+        if self.cluster:
+            return self.cluster.fill(blocks, path, self.bands, missing)
+        return chain.from_iterable(blocks.fill(self.predictor, source, w) for w in missing)
+
+    def _write_rasters(self, folder: Path, blocks: Blocks, source: Source) -> None:
+        def join(name: str, bands: Sequence[str], classes: Sequence[Class] = ()) -> None:
+            colours = [entry.colour for entry in classes]
+            join_pieces(folder / name, blocks.pieces(source, name), source, bands, colours)
+
+        classes, ensemble = self.manifest.classes, self.predictor.ensemble
+        join("classes.tif", ["class"], classes)
+        write_class_style(folder / "classes.qml", classes)
+        join("uncertainty.tif", [*BANDS, *ensemble.scores])
+        most = math.log(len(classes))
+        write_ramp_style(folder / "uncertainty.qml", BANDS.index("total") + 1, most, "nats")
+        if self.probabilities:
+            join("probabilities.tif", self.predictor.class_names)
+            write_ramp_style(folder / "probabilities.qml", band=2, top=1)
+        if ensemble.calibration:
+            join("review.tif", ["review"], _REVIEW)
+            write_class_style(folder / "review.qml", _REVIEW, clear=0)
+
+    def _summarise(self, folder: Path, blocks: Blocks, path: Path, source: Source) -> Summary:
+        classes, totals = self.manifest.classes, blocks.totals(source)
+        valid = sum(totals.counts)
+        shares = [count / max(valid, 1) for count in totals.counts]
+        draw_preview(folder / "preview.png", path.name, totals.thumbnails, classes, shares)
+        cover = {c.name: s if valid else None for c, s in zip(classes, shares, strict=True)}
+        marked = totals.levels.get("novel_fraction"), totals.levels.get("review_fraction")
+        warnings = self._warnings(source, totals.levels)
+        summary = Summary(str(path.resolve()), cover, valid, *marked, warnings)
+        write_json(folder / SUMMARY, asdict(summary))
+        return summary
 
     def _warnings(self, source: Source, levels: dict[str, float]) -> list[str]:
         warnings = list(source.warnings)
@@ -130,25 +142,6 @@ class Mapper:
             )
         if not levels:
             warnings.append("Every pixel is nodata.")
-        if len(self.predictor.ensemble.members) == 1:
+        if not self.predictor.ensemble.disagrees:
             warnings.append("There is one member, so epistemic and variance are 0.")
         return warnings
-
-
-@contextmanager
-def _staging(out: Path, stem: str) -> Iterator[Path]:
-    """A hidden folder whose files become `<stem>_<name>` together, the summary last."""
-    folder = out / f".{stem}.partial"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    try:
-        yield folder
-        # What an earlier prediction of this input left must not pass for part of this one.
-        stale = [f"{kind}.{end}" for kind in RASTERS for end in ("tif", "qml", "tif.aux.xml")]
-        if (out / f"{stem}_{SUMMARY}").exists():
-            for name in (SUMMARY, *stale):
-                (out / f"{stem}_{name}").unlink(missing_ok=True)
-        for file in sorted(folder.iterdir(), key=lambda file: file.name == SUMMARY):
-            file.replace(out / f"{stem}_{file.name}")
-    finally:
-        shutil.rmtree(folder)

@@ -1,6 +1,7 @@
 """How uncertain and how novel an image is as a whole. No labels are needed."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -9,9 +10,9 @@ from agriuq.uncertainty import Prediction
 
 
 class Levels:
-    def __init__(self) -> None:
-        self.pixels = 0
-        self.sums: dict[str, float] = defaultdict(float)
+    def __init__(self, pixels: int = 0, sums: Mapping[str, float] | None = None) -> None:
+        self.pixels = pixels
+        self.sums: dict[str, float] = defaultdict(float, sums or {})
 
     def update(self, found: Prediction) -> None:
         self.pixels += int(found.valid.sum())

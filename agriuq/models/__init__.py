@@ -15,6 +15,7 @@ from agriuq.errors import UserError, suggest
 from agriuq.models.base import Model
 from agriuq.models.checkpoints import Checkpoint
 from agriuq.models.classifier import Classifier
+from agriuq.models.student import DOUBTS
 from agriuq.models.vit import VIT_TYPES
 from agriuq.settings import Settings, overlay
 
@@ -105,17 +106,23 @@ def classifier_family(weights: str) -> str:
 
 
 def build_model(
-    config: ModelConfig, classes: int, task: Task = "segmentation", bands: int = 3
+    config: ModelConfig,
+    classes: int,
+    task: Task = "segmentation",
+    bands: int = 3,
+    student: bool = False,
 ) -> Model:
     """Only the family in use is imported, so the others' libraries need not be there."""
     find_family(config.family, task)
     family = import_module(f"{__name__}.{config.family}")
+    classes += DOUBTS * student
     with _quiet_libraries():
         model: Model = family.build(config, classes)
     if task == "classification":
         model = Classifier(model, classes)
     if bands != 3:
         model.take_bands(bands)
+    model.is_student = student
     return model
 
 

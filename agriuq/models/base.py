@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from agriuq.config import IGNORE
+from agriuq.models.student import activate, imitation_loss
 
 PARTS = ("encoder", "decoder", "head", "mixer")
 STATISTICS = ("running_mean", "running_var")
@@ -41,6 +42,10 @@ class Model(nn.Module, ABC):
     class_weights: Tensor | None
     largest_side: int | None = None
     """Set where the network takes one size only; crops and tiles are then kept within it."""
+    overlap = 128
+    """Of large tiles. Uncertainty is raised near a tile's edge, and that rim must fade out."""
+    is_student = False
+    """If so, two more outputs follow the classes: see `models.student`."""
 
     def __init__(
         self, encoder: nn.Module, decoder: nn.Module, head: nn.Module, origin: Origin, multiple: int
@@ -107,6 +112,9 @@ class Model(nn.Module, ABC):
         """The layers that the role `decoder` means in a pretrained decoder."""
         return [m for m in self.decoder.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
 
+    def fold(self) -> None:
+        """Rearrange merged layers into a cheaper equal. It can then predict, and nothing else."""
+
     def fit_side(self, side: int) -> int:
         """The side of a crop or a tile, kept within what the network takes."""
         return min(side, self.largest_side or side)
@@ -124,8 +132,10 @@ class Model(nn.Module, ABC):
 
     def forward(self, images: Tensor, shared: list[Any] | None = None) -> Tensor:
         """`shared` are early features of the same images, which are then not computed again."""
-        scores = self.decode(self.all_features(images, shared))
-        return self.align(scores.float(), images).log_softmax(1)
+        # Across a handful of classes, torch is several times faster with the pixels innermost.
+        scores = self.decode(self.all_features(images, shared)).float().contiguous()
+        scores = self.align(scores, images)
+        return activate(scores) if self.is_student else scores.log_softmax(1)
 
     def all_features(self, images: Tensor, shared: list[Any] | None) -> list[Any]:
         return self.features(images) if shared is None else self._advance(shared)
@@ -140,6 +150,8 @@ class Model(nn.Module, ABC):
     def loss(self, images: Tensor, labels: Tensor, shared: list[Any] | None = None) -> Tensor:
         """Cross-entropy over the labelled pixels; 0 if there are none."""
         log_p = self(images, shared)
+        if self.is_student:
+            return imitation_loss(log_p, labels)
         losses = F.nll_loss(
             log_p, labels, self.class_weights, ignore_index=IGNORE, reduction="none"
         )

@@ -1,6 +1,7 @@
 """DDU's score (Mukhoti et al., 2021): a Gaussian for each class on the last features."""
 
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,7 +18,13 @@ from agriuq.models.base import Model
 def last_features(model: Model) -> Iterator[list[Tensor]]:
     """A list that gains the features before the classifier, each time that the model runs."""
     seen: list[Tensor] = []
-    with model.last_layer().register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+    caller = threading.get_ident()
+
+    def note(_: object, inputs: tuple[Tensor, ...]) -> None:
+        if threading.get_ident() == caller:  # The threads of a Dask worker share one model.
+            seen.append(inputs[0])
+
+    with model.last_layer().register_forward_pre_hook(note):
         yield seen
 
 

@@ -6,8 +6,42 @@ import transformers
 from torch import Tensor, nn
 
 from agriuq.config import ModelConfig
-from agriuq.models.base import Model, Origin
+from agriuq.models.base import Model, Origin, resize
 from agriuq.models.checkpoints import Checkpoint, loading, with_options
+
+
+class FoldedDecoder(nn.Module):
+    """Projecting, fusing and BatchNorm are linear, and commute with upsampling.
+
+    So they become one small matrix for each stage, which is applied at that stage's own size.
+    """
+
+    def __init__(self, decoder: nn.Module) -> None:
+        super().__init__()
+        modules = list(decoder.modules())
+        projections = [m for m in modules if isinstance(m, nn.Linear)]
+        (fuse,) = (m for m in modules if isinstance(m, nn.Conv2d))
+        (norm,) = (m for m in modules if isinstance(m, nn.BatchNorm2d))
+        assert norm.running_mean is not None and norm.running_var is not None
+        gain = norm.weight.double() / (norm.running_var + norm.eps).sqrt()
+        bias = norm.bias - gain * (norm.running_mean - (0 if fuse.bias is None else fuse.bias))
+        # The fuse layer takes the last stage first.
+        blocks = (gain[:, None] * fuse.weight.flatten(1)).chunk(len(projections), 1)[::-1]
+        self.stages = nn.ModuleList()
+        for block, projection in zip(blocks, projections, strict=True):
+            self.stages.append(layer := nn.Linear(projection.in_features, len(gain), bias=False))
+            layer.weight.data = (block @ projection.weight.double()).float()
+            bias = bias + block @ projection.bias.double()
+        self.stages[0].bias = nn.Parameter(bias.float())
+        self.requires_grad_(False)
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        pairs = zip(self.stages, maps, strict=True)
+        total, *rest = (layer(x.movedim(1, -1)).movedim(-1, 1) for layer, x in pairs)
+        for part in rest:
+            total += resize(part, total.shape[-2:])
+        fused: Tensor = total.relu_()
+        return fused
 
 
 class SegFormer(Model):
@@ -21,6 +55,9 @@ class SegFormer(Model):
 
     def stages(self) -> list[nn.Module]:
         return list(self.encoder.stages)
+
+    def fold(self) -> None:
+        self.decoder = FoldedDecoder(self.decoder)
 
     def decode(self, features: list[Tensor]) -> Tensor:
         scores: Tensor = self.head(self.decoder(features[1:]))

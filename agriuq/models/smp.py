@@ -21,6 +21,8 @@ class Smp(Model):
         super().__init__(*parts, origin, multiple=32)
         self.largest_side = side
         self.smallest_side = _SMALLEST_SIDE if isinstance(network, smp.PAN | smp.PSPNet) else 32
+        if isinstance(network, smp.Unet) and not side:
+            self.overlap = 64
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
         if self.largest_side:

@@ -1,6 +1,7 @@
 """GeoTIFFs and whatever else GDAL reads, window by window."""
 
 import math
+import threading
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,7 @@ from agriuq.rasters.source import Pixels, Source, Valid
 from agriuq.rasters.tiling import Window
 
 _SAMPLE_SIDE = 1024
+_CACHE_BYTES = 64 * 2**20
 _EARTH_CENTRED_METRES = "EPSG:4978"
 _last_sample: dict[object, tuple[Pixels, Valid | bool]] = {}
 
@@ -30,10 +32,12 @@ class Mosaic(Source):
         super().__init__(
             height=dataset.height,
             width=dataset.width,
+            files=[Path(file) for file in dataset.files],
             georeference=georeference(dataset),
             ground_resolution=_ground_resolution(dataset),
         )
-        self.path, self.dataset = path, dataset
+        self.path, self.dataset, self._reading = path, dataset, threading.Lock()
+        self.nodata = dataset.nodata
         if not 0 < dataset.count <= MOST_BANDS or "complex" in dataset.dtypes[0]:
             raise UserError(
                 f"{path} has {dataset.count} bands of {some(set(dataset.dtypes)) or 'nothing'}. "
@@ -104,11 +108,18 @@ class Mosaic(Source):
         data, mask = self._read(window=((window.top, window.bottom), (window.left, window.right)))
         return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask)
 
+    def close(self) -> None:
+        """After any read that another thread has begun."""
+        with self._reading:
+            self.dataset.close()
+
     def _read(self, **where: Any) -> tuple[Pixels, Valid | bool]:
         # GDAL's own mask is used only where it is a true mask: it misreads alpha and NaN.
-        masked = self.dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
         try:
-            return self.dataset.read(**where), not masked or self.dataset.read_masks(1, **where) > 0
+            with self._reading, gdal_settings():
+                masked = self.dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+                data = self.dataset.read(**where)
+                return data, not masked or self.dataset.read_masks(1, **where) > 0
         except (RasterioError, ValueError) as error:
             raise unreadable(self.path, error) from error
 
@@ -117,9 +128,17 @@ class Mosaic(Source):
         if self.alpha is not None:
             valid &= data[self.alpha] > 0
             data = np.delete(data, self.alpha, axis=0)
-        if self.dataset.nodata is not None:
-            valid &= (data != self.dataset.nodata).any(0)
+        if self.nodata is not None:
+            valid &= (data != self.nodata).any(0)
         return valid
+
+
+def gdal_settings() -> Any:
+    """They hold for the thread that enters them."""
+    return rasterio.Env(
+        GDAL_CACHEMAX=_CACHE_BYTES,  # Or it grows to 5% of the machine's memory.
+        GDAL_PNG_WHOLE_IMAGE_OPTIM=False,  # That path reads a truncated file without an error.
+    )
 
 
 def unreadable(path: Path, error: Exception) -> UserError:

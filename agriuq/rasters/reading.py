@@ -3,22 +3,20 @@
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import rasterio
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from agriuq.errors import UserError
-from agriuq.rasters.mosaics import Mosaic, unreadable
+from agriuq.rasters.mosaics import Mosaic, gdal_settings, unreadable
 from agriuq.rasters.photos import orientation, read_photo
 from agriuq.rasters.source import Source
 from agriuq.rasters.spectrum import Spectrum, Stretched
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 IMAGE_SUFFIXES = (*PHOTO_SUFFIXES, ".tif", ".tiff", ".jp2", ".vrt")
-_CACHE_BYTES = 128 * 2**20
 
 # A photo has no georeference, and that is fine.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
@@ -42,13 +40,6 @@ def list_images(folder: Path) -> list[Path]:
     return list_files(folder, IMAGE_SUFFIXES)
 
 
-def gdal_settings() -> Any:
-    return rasterio.Env(
-        GDAL_CACHEMAX=_CACHE_BYTES,  # Or it grows to 5% of the machine's memory.
-        GDAL_PNG_WHOLE_IMAGE_OPTIM=False,  # That path reads a truncated file without an error.
-    )
-
-
 @contextmanager
 def open_mosaic(path: Path) -> Iterator[Mosaic]:
     if not path.is_file():
@@ -58,8 +49,8 @@ def open_mosaic(path: Path) -> Iterator[Mosaic]:
             dataset = rasterio.open(path.absolute())
         except RasterioError as error:
             raise unreadable(path, error) from error
-        with dataset:
-            yield Mosaic(path, dataset)
+        with dataset, closing(Mosaic(path, dataset)) as mosaic:
+            yield mosaic
 
 
 def is_photo(mosaic: Mosaic) -> bool:

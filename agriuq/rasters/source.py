@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ class Source(ABC):
     width: int
     white: float = 255
     """The value of full brightness."""
+    files: list[Path] = field(default_factory=list)
+    """All that a mosaic is read from, such as the parts of a VRT."""
     georeference: dict[str, Any] = field(default_factory=dict)
     """What places the image on the ground, as rasterio takes it; empty for a photo."""
     ground_resolution: float | None = None

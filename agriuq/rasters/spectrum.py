@@ -102,6 +102,7 @@ class Stretched(Source):
         super().__init__(
             height=source.height,
             width=source.width,
+            files=source.files,
             georeference=source.georeference,
             ground_resolution=source.ground_resolution,
             warnings=source.warnings,

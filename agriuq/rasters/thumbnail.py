@@ -1,6 +1,7 @@
 """A small copy of a large map, gathered as its strips go by."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -18,10 +19,16 @@ class Thumbnails:
 
     def add(self, window: Window, **maps: Pixels) -> None:
         """Each map is `(height, width, ...)` over the window."""
+        self.place(window, self.thin(window, maps))
+
+    def thin(self, window: Window, maps: Mapping[str, Pixels]) -> dict[str, Pixels]:
         step = self._step
-        top, left = math.ceil(window.top / step), math.ceil(window.left / step)
-        for name, values in maps.items():
-            part = values[-window.top % step :: step, -window.left % step :: step]
+        cut = slice(-window.top % step, None, step), slice(-window.left % step, None, step)
+        return {name: values[cut] for name, values in maps.items()}
+
+    def place(self, window: Window, thinned: Mapping[str, Pixels]) -> None:
+        top, left = math.ceil(window.top / self._step), math.ceil(window.left / self._step)
+        for name, part in thinned.items():
             if name not in self._maps:
                 self._maps[name] = np.zeros((*self._shape, *part.shape[2:]), part.dtype)
             self._maps[name][top : top + part.shape[0], left : left + part.shape[1]] = part

@@ -18,8 +18,16 @@ class Window:
         return self.bottom - self.top, self.right - self.left
 
     @property
+    def area(self) -> int:
+        return (self.bottom - self.top) * (self.right - self.left)
+
+    @property
     def slices(self) -> tuple[slice, slice]:
         return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    def meets(self, other: "Window") -> bool:
+        down = self.top < other.bottom and other.top < self.bottom
+        return down and self.left < other.right and other.left < self.right
 
     def within(self, outer: "Window") -> tuple[slice, slice]:
         """This window as slices of an array that covers `outer`."""

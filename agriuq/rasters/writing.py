@@ -1,9 +1,10 @@
-"""Writing a raster strip by strip, on its source's grid."""
+"""Writing a raster in pieces, in any order and by any process, and joining them into one file."""
 
 import errno
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement
 
 import numpy as np
 import rasterio
@@ -16,42 +17,76 @@ from agriuq.rasters.blending import BLOCK
 from agriuq.rasters.source import Pixels, Source
 from agriuq.rasters.tiling import Window
 
-_OPTIONS = {"compress": "deflate", "bigtiff": "if_safer", "num_threads": "all_cpus"}
+_TILES = {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK}
 
 
-@contextmanager
-def raster_writer(
-    path: Path, source: Source, bands: Sequence[str], colours: Sequence[Colour] | None = None
-) -> Iterator[Callable[[Window, Pixels], None]]:
-    """Yield `write(window, data)`. With `colours` the raster holds classes, else float32.
+def encode_piece(bands: Sequence[Pixels]) -> bytes:
+    """As a TIFF. It is soon thrown away, so it is not compressed."""
+    (height, width), dtype = bands[0].shape, bands[0].dtype
+    nodata = IGNORE if dtype == np.uint8 else np.nan
+    layout = {"interleave": "band", "sparse_ok": True, "nodata": nodata, **_TILES}
+    with rasterio.MemoryFile() as file:
+        with file.open("GTiff", width, height, len(bands), dtype=dtype, **layout) as dataset:
+            for number, band in enumerate(bands, 1):
+                dataset.write(band[None], [number])
+        return bytes(file.read())
 
-    A georeferenced source gives a COG. GDAL's COG driver would hold the whole image in memory, so
-    the strips go to a tiled GeoTIFF, which is then copied.
+
+def join_pieces(
+    path: Path,
+    pieces: Mapping[Window, Path],
+    source: Source,
+    bands: Sequence[str],
+    colours: Sequence[Colour] | None = None,
+) -> None:
+    """On the source's grid, as a COG if that has a georeference.
+
+    With `colours` the raster holds classes, else float32.
     """
-    is_cog = bool(source.georeference)
-    draft = path.with_suffix(".draft") if is_cog else path
-    kind = {"dtype": "uint8" if colours else "float32", "nodata": IGNORE if colours else np.nan}
-    layout = {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK}
-    size = {"height": source.height, "width": source.width, "count": len(bands)}
-    # The draft is read once and thrown away, so it is hardly compressed.
-    effort = {"zlevel": 1 if is_cog else 6, "predictor": 1 if colours else 3}
-    profile = kind | layout | size | effort | _OPTIONS | source.georeference
-    with _as_os_error(path), rasterio.open(draft, "w", driver="GTiff", **profile) as dataset:
-        dataset.descriptions = tuple(bands)
+    index = next(iter(pieces.values())).with_name(f"{path.stem}.vrt")
+    _write_index(index, pieces, source, len(bands), "Byte" if colours else "Float32")
+    options = {"compress": "deflate", "bigtiff": "if_safer", "num_threads": "all_cpus"}
+    # Noisy floats come out hardly smaller for more effort.
+    level, predictor = (6, 1) if colours else (1, 3)
+    with _as_os_error(path), rasterio.open(index, "r+") as whole:
+        whole.descriptions, whole.nodata = tuple(bands), IGNORE if colours else np.nan
         if colours:
-            dataset.write_colormap(1, {index: (*rgb, 255) for index, rgb in enumerate(colours)})
-        yield lambda at, data: dataset.write(
-            data, window=((at.top, at.bottom), (at.left, at.right))
-        )
-    _require_every_block(draft)
-    if is_cog:
-        values = (
-            {"resampling": "mode"} if colours else {"resampling": "average", "predictor": "yes"}
-        )
-        with _as_os_error(path):
-            rasterio.shutil.copy(draft, path, driver="COG", **values, **_OPTIONS)
-        _require_every_block(path)
-        draft.unlink()
+            whole.write_colormap(1, {index: (*rgb, 255) for index, rgb in enumerate(colours)})
+        if source.georeference:
+            _place(whole, source)
+            kind = {"resampling": "mode"} if colours else {"resampling": "average"}
+            kind["predictor"] = "no" if colours else "yes"
+            rasterio.shutil.copy(whole, path, driver="COG", level=level, **kind, **options)
+        else:
+            effort = {"zlevel": level, "predictor": predictor}
+            rasterio.shutil.copy(whole, path, driver="GTiff", **_TILES, **effort, **options)
+    _require_every_block(path)
+
+
+def _write_index(
+    path: Path, pieces: Mapping[Window, Path], source: Source, count: int, dtype: str
+) -> None:
+    """A VRT, beside the pieces."""
+    root = Element("VRTDataset", rasterXSize=str(source.width), rasterYSize=str(source.height))
+    for number in map(str, range(1, count + 1)):
+        band = SubElement(root, "VRTRasterBand", dataType=dtype, band=number)
+        for window, file in pieces.items():
+            piece = SubElement(band, "SimpleSource")
+            SubElement(piece, "SourceFilename", relativeToVRT="1").text = file.name
+            SubElement(piece, "SourceBand").text = number
+            size = {"ySize": str(window.shape[0]), "xSize": str(window.shape[1])}
+            SubElement(piece, "SrcRect", size, xOff="0", yOff="0")
+            SubElement(piece, "DstRect", size, xOff=str(window.left), yOff=str(window.top))
+    ElementTree(root).write(path)
+
+
+def _place(dataset: rasterio.io.DatasetWriter, source: Source) -> None:
+    place = dict(source.georeference)
+    if "gcps" in place:
+        place["gcps"] = place["gcps"], place.pop("crs") or rasterio.CRS()
+    for name, value in place.items():
+        if value is not None:
+            setattr(dataset, name, value)
 
 
 def _require_every_block(path: Path) -> None:
@@ -66,5 +101,5 @@ def _require_every_block(path: Path) -> None:
 def _as_os_error(path: Path) -> Iterator[None]:
     try:
         yield
-    except (RasterioError, CPLE_BaseError) as error:
+    except (RasterioError, CPLE_BaseError, SystemError) as error:
         raise OSError(errno.EIO, "It could not be written whole", str(path)) from error

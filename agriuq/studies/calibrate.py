@@ -7,13 +7,14 @@ from agriuq.datasets.splits import Selection, select
 from agriuq.errors import UserError
 from agriuq.evaluation.calibrating import Votes, fit_temperature, gather_votes
 from agriuq.evaluation.selection import open_data, reconfigure
-from agriuq.hardware import Hardware
+from agriuq.hardware import Hardware, choose_hardware
 from agriuq.metrics.review import choose_threshold
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.progress import say
 from agriuq.run import MANIFEST, Calibration, Run, write_manifest
 from agriuq.studies.scoring import Scoring
 from agriuq.training.novelty import fit_novelty
+from agriuq.training.precision import try_bf16
 from agriuq.uncertainty import entropy
 
 
@@ -23,6 +24,10 @@ def calibrate(
     """Also returns the validation scores before and after. The weights are never touched."""
     config = reconfigure(run, [*assignments, "predict.calibrated=false"])
     selection = _validation(run, config)
+    if run.manifest.bf16 is None:
+        try_bf16(run, selection.samples, choose_hardware(device), config.model.weights)
+    if run.manifest.bf16:
+        write_manifest(run.path / MANIFEST, run.manifest)
     predictor = Scoring("val", (), precision, device).predictor(run, config)
     votes = gather_votes(predictor, selection)
     temperature = fit_temperature(votes)

@@ -156,6 +156,6 @@ def _add_density(predictor: Predictor) -> list[str]:
             "ddu is DDU's density on this run's last features, which were trained without its "
             "spectral norm. For the whole method, train with method.name: ddu."
         )
-    if len(ensemble.members) == 1:
+    if not ensemble.disagrees:
         notes.append("There is one member, so epistemic and variance are 0, and find nothing.")
     return notes

@@ -1,5 +1,6 @@
 """Training batches. Each depends on the seed and its step alone, so resuming is exact."""
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 
 import numpy as np
@@ -39,6 +40,9 @@ class TrainingImages:
     def __getitem__(self, index: int) -> Example:
         return self._decoded.get(index) or self._load(self.samples[index])
 
+    def batches(self, config: Config, policy: str, crop: int) -> "Batches":
+        return Batches(self, config, policy, crop)
+
     def _load(self, sample: Sample) -> Example:
         """A photo to be classified is kept no larger than the closest view of it needs."""
         example = sample.load()
@@ -48,18 +52,30 @@ class TrainingImages:
         return replace(example, pixels=pixels, valid=np.ones(pixels.shape[:2], bool))
 
 
-class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
-    """By step: images in 0–1 `(batch, bands, crop, crop)`, and labels `(batch[, crop, crop])`."""
+class Views(torch.utils.data.Dataset[tuple[Tensor, Tensor]], ABC):
+    """By step: images in 0–1 `(batch, bands, crop, crop)`, and what is to be learnt of them."""
 
-    def __init__(self, images: TrainingImages, config: Config, policy: str, crop: int) -> None:
-        self.images, self.crop, self.policy = images, crop, build_policy(policy, images.bands)
-        self.seed, self.size = config.seed, config.train.batch_size
-        self.rare_sampling = config.train.rare_sampling
+    def __init__(self, config: Config, crop: int) -> None:
+        self.seed, self.size, self.crop = config.seed, config.train.batch_size, crop
+        self.slots = range(self.size)
+        """This process's part of each batch."""
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
-        views = [self._view(step * self.size + slot) for slot in range(self.size)]
+        views = [self._view(step * self.size + slot) for slot in self.slots]
         images, labels = (torch.from_numpy(np.stack(part)) for part in zip(*views, strict=True))
-        return images.permute(0, 3, 1, 2), labels.long()
+        return images.permute(0, 3, 1, 2), labels if labels.is_floating_point() else labels.long()
+
+    @abstractmethod
+    def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+class Batches(Views):
+    """With labels `(batch[, crop, crop])`."""
+
+    def __init__(self, images: TrainingImages, config: Config, policy: str, crop: int) -> None:
+        super().__init__(config, crop)
+        self.images, self.policy = images, build_policy(policy, images.bands)
+        self.rare_sampling = config.train.rare_sampling
 
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
         index, label = self._choose(draw)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from agriuq.adapters.core import adapters_in
 from agriuq.adapters.noise import Noise
-from agriuq.config import Config
+from agriuq.config import IGNORE, Config
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware
 from agriuq.methods import kl_weight
@@ -23,10 +23,12 @@ from agriuq.methods.objective import data_loss, draw, penalty
 from agriuq.models.base import Model
 from agriuq.progress import Advance
 from agriuq.run import write_tensors
-from agriuq.training.batches import Batches, TrainingImages
+from agriuq.training.batches import TrainingImages
 from agriuq.training.checkpoint import Checkpoint
 from agriuq.training.history import Record, write_log
+from agriuq.training.lessons import Lessons
 from agriuq.training.seeds import Use, derive_seed
+from agriuq.training.team import Team
 
 SECONDS_BETWEEN_CHECKPOINTS = 20
 
@@ -38,11 +40,12 @@ def member_file(cycle: Cycle) -> str:
 @dataclass(frozen=True)
 class Loop:
     config: Config
-    images: TrainingImages
+    images: TrainingImages | Lessons
     cycles: Sequence[Cycle]
     hardware: Hardware
     checkpoint: Checkpoint
     out: Path
+    team: Team
 
     def run(self, model: Model, lineage: int, advance: Advance) -> None:
         """Take a prepared model through the steps of its lineage that are not done yet."""
@@ -60,6 +63,8 @@ class Loop:
                 rates = [cycle.rate(step) * group["peak"] for group in optimizer.param_groups]
                 loss = self._step(model, optimizer, step, rates, batch)
                 history.append(Record(loss, rates[0], rates[1], time.monotonic() - began))
+                if not self.team.leads:
+                    continue
                 ends_cycle = step == steps[-1]
                 if ends_cycle and cycle.members:
                     write_tensors(self.out / member_file(cycle), tensors)
@@ -80,7 +85,7 @@ class Loop:
     ) -> float:
         # Dropout and draws then depend on the step alone, and no generator's state has to be saved.
         torch.manual_seed(derive_seed(self.config.seed, Use.STEP, step))
-        images, labels = (tensor.to(self.hardware.device) for tensor in batch)
+        images, labels = (self.hardware.receive(tensor) for tensor in batch)
         draw(model, Noise())
         with self.hardware.autocast():
             loss = data_loss(model, images, labels)
@@ -89,6 +94,9 @@ class Loop:
         optimizer.zero_grad()
         objective.backward()
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        counted = labels[:, 0].isfinite() if labels.is_floating_point() else labels != IGNORE
+        losses = torch.stack([loss, objective]).detach()
+        loss, objective = self.team.average(parameters, losses, counted.sum().item())
         norm = torch.nn.utils.clip_grad_norm_(parameters, self.config.train.clip)
         if not math.isfinite(objective.item() + norm.item()):
             raise UserError(
@@ -99,7 +107,7 @@ class Loop:
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
             group["lr"] = rate
         optimizer.step()
-        return loss.item()
+        return float(loss)
 
     def _optimizer(self, model: Model) -> torch.optim.Optimizer:
         """One rate for the encoder and a pretrained decoder, and one for the new layers."""
@@ -121,10 +129,10 @@ class Loop:
     def _loader(
         self, model: Model, cycle: Cycle, steps: range
     ) -> torch.utils.data.DataLoader[tuple[Tensor, Tensor]]:
-        batches = Batches(
-            self.images, self.config, cycle.policy, model.fit_side(self.config.train.crop)
-        )
+        crop = model.fit_side(self.config.train.crop)
+        batches = self.images.batches(self.config, cycle.policy, crop)
+        batches.slots = self.team.slots(batches.size)
         # On a CPU the model needs every core. Workers elsewhere would each copy the decoded images.
         forks = self.hardware.device.type == "cuda" and os.name == "posix"
-        workers = min(8, (os.cpu_count() or 1) - 1) if forks else 0
+        workers = min(8, ((os.cpu_count() or 1) - 1) // self.team.size) if forks else 0
         return torch.utils.data.DataLoader(batches, None, sampler=steps, num_workers=workers)

@@ -33,6 +33,11 @@ def require_same_inputs(earlier: Manifest, now: Manifest, out: Path) -> None:
     if then != given or earlier.backbone != now.backbone:
         changed = "images" if then != given else "pretrained weights"
         raise UserError(f"{out} was started on other {changed}. Restore them, or change --out.")
+    if earlier.teacher != now.teacher:
+        raise UserError(
+            f"{out} was started with another teacher or other unlabelled images. "
+            "Repeat its command with --resume, or change --out."
+        )
 
 
 def _flat(config: Config) -> dict[str, object]:

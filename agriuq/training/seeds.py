@@ -13,6 +13,7 @@ class Use(IntEnum):
     MEMBER = 4
     VIEW = 5
     RARE = 6
+    LESSON = 7
 
 
 def derive_seed(seed: int, use: Use, number: int) -> int:

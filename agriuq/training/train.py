@@ -41,25 +41,39 @@ from agriuq.training.batches import TrainingImages
 from agriuq.training.checkpoint import Checkpoint
 from agriuq.training.density import fit_density
 from agriuq.training.history import draw_curves, write_log
+from agriuq.training.lessons import Lessons
 from agriuq.training.loop import Loop, member_file
 from agriuq.training.novelty import fit_novelty
 from agriuq.training.policies import build_policy
+from agriuq.training.precision import try_bf16
 from agriuq.training.resuming import earlier_attempt, require_same_inputs
 from agriuq.training.seeds import Use, derive_seed
+from agriuq.training.team import ALONE, Team
 from agriuq.training.weighting import class_weights
 
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
 
 
-def train(config: Config, out: Path, resume: bool = False, device: str = "auto") -> Run:
-    """The manifest is written last, so a folder that has one holds a whole run."""
+def train(
+    config: Config,
+    out: Path,
+    resume: bool = False,
+    device: str = "auto",
+    lessons: Lessons | None = None,
+    team: Team = ALONE,
+) -> Run:
+    """The manifest is written last, so a folder that has one holds a whole run.
+
+    With `lessons` it trains a student on them, in place of the labels.
+    """
     earlier = earlier_attempt(config, out, resume)
     if (out / MANIFEST).exists():
         say(f"{out} is already finished.")
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)
         return Run.open(out)
 
-    hardware = choose_hardware(device, config.train.precision, training=True)
+    hardware = choose_hardware(device, config.train.precision)
+    team.slots(config.train.batch_size)
     if hardware.device.type == "cuda":
         torch.use_deterministic_algorithms(True, warn_only=True)
     for policy in config.method.policies:
@@ -76,11 +90,10 @@ def train(config: Config, out: Path, resume: bool = False, device: str = "auto")
     method = find_method(config.method.name)
     cycles = method.cycles(config.method, steps)
 
-    model = _build(config, found, lineage=0)
+    model = _build(config, found, lineage=0, student=lessons is not None)
     backbone = Backbone(name=config.model.weights, fingerprint=fingerprint(model))
     total, new = sum(p.numel() for p in model.parameters()), new_tensors(model)
     _prepare(model, config)
-    images = TrainingImages(found, model.fit_side(config.train.crop))
     frozen = new.keys() - member_tensors(model).keys() - replaced_keys(model)
     shared = {key: new[key] for key in frozen}
     manifest = Manifest(
@@ -94,17 +107,24 @@ def train(config: Config, out: Path, resume: bool = False, device: str = "auto")
         backbone=backbone,
         trained_parameters=sum(p.numel() for p in model.parameters() if p.requires_grad),
         total_parameters=total,
-        hardware=str(hardware),
+        hardware=f"{team.size} × {hardware}" if team.size > 1 else str(hardware),
+        teacher=None if lessons is None else lessons.plan(found, config.seed),
         versions={"agriuq": agriuq.__version__} | {name: version(name) for name in _LIBRARIES},
         splits={name: [sample.name for sample in samples] for name, samples in splits.items()},
         block=dataset.block,
     )
     if earlier:
         require_same_inputs(earlier, manifest, out)
-    write_manifest(out / UNFINISHED / MANIFEST, manifest)
-    if shared:
+    if team.leads:
+        write_manifest(out / UNFINISHED / MANIFEST, manifest)
+    if shared and team.leads:
         write_tensors(out / SHARED, shared)
         manifest.shared = describe_weights(out, SHARED)
+    images = (
+        TrainingImages(found, model.fit_side(config.train.crop)) if lessons is None else lessons
+    )
+    if lessons is not None:
+        lessons.prepare(out / UNFINISHED / "lessons")
 
     checkpoint = Checkpoint.open(out / UNFINISHED / "checkpoint.safetensors")
     history = checkpoint.history
@@ -113,21 +133,24 @@ def train(config: Config, out: Path, resume: bool = False, device: str = "auto")
         f"{manifest.trained_parameters:,} trained parameters, on {hardware}."
         + (f" Resuming after step {len(history)}." if history else "")
     )
-    loop = Loop(config, images, cycles, hardware, checkpoint, out)
+    loop = Loop(config, images, cycles, hardware, checkpoint, out, team)
     with progress("Training", steps, len(history)) as advance:
         for lineage in sorted({c.lineage for c in cycles if c.steps.stop > len(history)}):
             if lineage:
                 model = _prepare(_build(config, found, lineage), config)
             loop.run(model, lineage, advance)
+    if not team.leads:
+        return Run(out, manifest)
 
     write_log(out / "log.csv", history, cycles)
     draw_curves(out / "curves.png", history, cycles)
     manifest.training_seconds = round(history[-1].seconds, 1)
     manifest.members = [m for cycle in cycles for m in _members(out, cycle, config)]
-    if method.density:
+    if method.density and isinstance(images, TrainingImages):
         fit_density(Run(out, manifest), images, hardware)
         manifest.density = describe_weights(out, DENSITY)
     fit_novelty(Run(out, manifest), splits["train"], splits.get("val", []), hardware)
+    try_bf16(Run(out, manifest), splits.get("val", []), hardware)
     write_manifest(out / MANIFEST, manifest)
     shutil.rmtree(out / UNFINISHED)
     return Run(out, manifest)
@@ -144,10 +167,11 @@ def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:
         )
 
 
-def _build(config: Config, found: Survey, lineage: int) -> Model:
+def _build(config: Config, found: Survey, lineage: int, student: bool = False) -> Model:
     torch.manual_seed(derive_seed(config.seed, Use.WEIGHTS, lineage))
     weights = class_weights(config.train, found)
-    model = build_model(config.model, len(found.dataset.classes), config.task, found.bands)
+    classes = len(found.dataset.classes)
+    model = build_model(config.model, classes, config.task, found.bands, student)
     if weights is not None:
         model.weigh_classes(weights)
     return model

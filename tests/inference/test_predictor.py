@@ -16,7 +16,7 @@ from agriuq.training.train import train
 from tests import tiny
 
 IMAGE = draw_field(50, 64, 7)[0]
-CPU = choose_hardware("cpu", training=False)
+CPU = choose_hardware("cpu", "fp32")
 
 
 @pytest.mark.parametrize("targets", ["mlp,decoder", "decoder"])

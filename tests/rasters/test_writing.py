@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from agriuq.rasters.source import ArraySource
-from agriuq.rasters.writing import raster_writer
+from agriuq.rasters.writing import encode_piece, join_pieces
 from tests import tiny
 
 resource = pytest.importorskip("resource")
@@ -13,13 +13,13 @@ def test_a_raster_that_runs_out_of_room_is_whole_or_an_error(place, tmp_path):
     data = np.random.default_rng(0).random((1, 600, 600), np.float32)
     source = ArraySource(np.zeros((600, 600, 3), np.uint8))
     source.georeference = place
+    (piece := tmp_path / "piece.tif").write_bytes(encode_piece(data))
     usual, outcomes = resource.getrlimit(resource.RLIMIT_FSIZE), set()
     for room in range(50_000, 1_900_000, 37_000):
         path = tmp_path / f"{room}.tif"
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
         try:
-            with raster_writer(path, source, ["noise"]) as write:
-                write(source.whole, data)
+            join_pieces(path, {source.whole: piece}, source, ["noise"])
         except OSError:
             outcomes.add("error")
             continue

@@ -1,0 +1,165 @@
+"""A whole prediction as one ONNX graph, for frames of one size."""
+
+import json
+import logging
+import warnings
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import agriuq
+from agriuq.errors import UserError, first_line
+from agriuq.files import replacing
+from agriuq.inference.predictor import PixelPredictor, Predictor
+from agriuq.rasters.source import HeldSource, Pixels
+from agriuq.uncertainty import BANDS
+
+INPUT = "image"
+MOST_TILES, MOST_BYTES = 256, 2**31
+_OPSET, _TOLERANCE = 18, 1e-3
+
+
+class Frame(nn.Module):
+    """`(1, height, width, bands)` to what `predict` gives, tiles and blending included."""
+
+    def __init__(self, predictor: Predictor, height: int, width: int) -> None:
+        super().__init__()
+        self.predictor, self.size = predictor, (height, width)
+        self.members = nn.ModuleList(predictor.ensemble.members)
+        self.tiles = [((0, height), (0, width))]
+        if isinstance(predictor, PixelPredictor):
+            rows, columns = (predictor.tiling.spans(side, 0, side) for side in self.size)
+            self.tiles = list(product(rows, columns))
+        ensemble = predictor.ensemble
+        review = ["review"] if ensemble.calibration else []
+        self.outputs = ["classes", "probabilities", *BANDS, *ensemble.scores, *review]
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        ensemble, count = self.predictor.ensemble, len(self.predictor.class_names)
+        pixels = self._scaled(image).permute(0, 3, 1, 2)
+        tiles = torch.cat([pixels[..., a:b, c:d] for (a, b), (c, d) in self.tiles])
+        layers = self._blended(ensemble.trace(tiles))
+        p, (epistemic, variance, *scores) = (
+            layers[:, :count].clamp(0, 1),
+            layers[:, count:].unbind(1),
+        )
+        total = torch.maximum(-(p * p.clamp(min=1e-30).log()).sum(1), epistemic)
+        bands = p.amax(1), total, total - epistemic, epistemic, variance
+        review = [total > ensemble.calibration.review_threshold] if ensemble.calibration else []
+        return p.argmax(1).to(torch.uint8), p, *bands, *scores, *review
+
+    def _scaled(self, image: Tensor) -> Tensor:
+        if (spectrum := self.predictor.spectrum) is None:
+            return image.float() / 255
+        black, white = torch.tensor([spectrum.black, spectrum.white])
+        values = image[..., [number - 1 for number in spectrum.numbers]]
+        share = ((values - black) / (white - black)).clamp(0, 1)
+        return torch.round(255 * share)[..., spectrum.order] / 255
+
+    def _blended(self, layers: Tensor) -> Tensor:
+        if len(self.tiles) == 1 or not isinstance(self.predictor, PixelPredictor):
+            return layers
+        fade = self.predictor.tiling.weights(*layers.shape[2:])
+        weights, (height, width) = np.zeros(self.size, np.float32), self.size
+        total: Tensor | float = 0
+        for tile, ((a, b), (c, d)) in zip(layers * torch.tensor(fade), self.tiles, strict=True):
+            weights[a:b, c:d] += fade
+            total = total + F.pad(tile, (c, width - d, a, height - b))
+        return (total / torch.tensor(weights))[None]
+
+
+def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None) -> Frame:
+    """The file gets its name only after ONNX Runtime has given `predict`'s result with it."""
+    if size and not isinstance(predictor, PixelPredictor):
+        raise UserError(
+            f"{predictor.run.path} classifies squares of {predictor.side} pixels. "
+            "Drop --size, and resize each photo to that."
+        )
+    frame = Frame(predictor, *size or (predictor.side, predictor.side)).eval()
+    if len(frame.tiles) > MOST_TILES:
+        raise UserError(
+            f"--size would put {len(frame.tiles)} tiles in one graph, where {MOST_TILES} is the "
+            "most. Give a smaller size, or use agriuq predict."
+        )
+    if sum(p.nbytes for p in frame.parameters()) > 0.95 * MOST_BYTES:
+        raise UserError(
+            f"The members of {predictor.run.path} exceed the 2 GB that one ONNX file can hold. "
+            "Export a student from agriuq distill."
+        )
+    image = _example(frame)
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        try:
+            program = torch.onnx.export(
+                frame,
+                (torch.from_numpy(image),),
+                input_names=[INPUT],
+                output_names=frame.outputs,
+                opset_version=_OPSET,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise UserError(
+                f"torch cannot export the model of {predictor.run.path} "
+                f"({first_line(error.__cause__ or error)}). Export a student from agriuq distill."
+            ) from error
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    program.model.metadata_props.update(_metadata(predictor))
+    content = program.model_proto.SerializeToString()
+    _verify(content, frame, image)
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+    return frame
+
+
+def _example(frame: Frame) -> Pixels:
+    random, spectrum = np.random.default_rng(0), frame.predictor.spectrum
+    if spectrum is None:
+        return random.integers(0, 256, (1, *frame.size, 3), np.uint8)
+    image = np.zeros((1, *frame.size, spectrum.count), np.float32)
+    levels = random.integers(0, 256, (*frame.size, len(spectrum.numbers))) / 255
+    span = np.subtract(spectrum.white, spectrum.black)
+    image[0][..., np.subtract(spectrum.numbers, 1)] = spectrum.black + levels * span
+    return image
+
+
+def _metadata(predictor: Predictor) -> dict[str, str]:
+    manifest, fit, calibration = (
+        predictor.run.manifest,
+        predictor.fit,
+        predictor.ensemble.calibration,
+    )
+    facts = {
+        "agriuq_version": agriuq.__version__,
+        "class_names": predictor.class_names,
+        "class_colours": [entry.colour for entry in manifest.classes],
+        "bands": manifest.bands,
+        "ground_resolution": manifest.ground_resolution,
+        "temperature": calibration and calibration.temperature,
+        "warning_fraction": fit and fit.warning_fraction,
+    }
+    return {key: json.dumps(value) for key, value in facts.items()}
+
+
+def _verify(content: bytes, frame: Frame, image: Pixels) -> None:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    (found,) = session.run(["probabilities"], {INPUT: image})
+    spectrum = frame.predictor.spectrum
+    pixels = image[0]
+    if spectrum:
+        pixels = spectrum.stretch(pixels[..., np.subtract(spectrum.numbers, 1)])
+    expected = frame.predictor.whole(HeldSource(pixels, np.ones(frame.size, bool))).probabilities
+    if not (error := np.abs(found[0] - expected).mean()) < _TOLERANCE:
+        raise UserError(
+            f"In ONNX Runtime, the model of {frame.predictor.run.path} is off by {error:.2g}, so "
+            "nothing was written. Export a student from agriuq distill."
+        )

@@ -1,0 +1,55 @@
+"""The fast path: merged members, rearranged to give the same results with less work."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import torch
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from agriuq.hardware import Hardware
+from agriuq.models.base import Model, own_tensors
+
+_RESNETS = ("timm.models.resnet", "torchvision.models.resnet")
+
+
+@torch.no_grad()
+def streamline(members: Sequence[Model], hardware: Hardware) -> None:
+    """In place. A tensor that members share stays one object."""
+    for member in members:
+        member.fold()
+    _fold_norms(members)
+    for layer in (layer for member in members for layer in member.modules()):
+        if type(layer) is nn.Conv2d:
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        # Autocast would convert a frozen weight again at every call.
+        if type(layer) in (nn.Conv2d, nn.Linear) and hardware.precision == "bf16":
+            layer.weight.data = layer.weight.data.bfloat16()
+
+
+def _fold_norms(members: Sequence[Model]) -> None:
+    pairs = [pair for member in members for pair in _normed_convolutions(member)]
+    # The old tensors are held, so that their identities last.
+    sources = [[*own_tensors(c).values(), *own_tensors(n).values()] for c, n, *_ in pairs]
+    folded: dict[tuple[int, ...], tuple[nn.Parameter, nn.Parameter]] = {}
+    for (conv, norm, parent, name), tensors in zip(pairs, sources, strict=True):
+        if (key := tuple(map(id, tensors))) not in folded:
+            mean, variance = norm.running_mean, norm.running_var
+            assert mean is not None and variance is not None
+            folded[key] = fuse_conv_bn_weights(
+                conv.weight, conv.bias, mean, variance, norm.eps, norm.weight, norm.bias
+            )
+        conv.weight, conv.bias = folded[key]
+        setattr(parent, name, nn.Identity())
+
+
+def _normed_convolutions(
+    model: Model,
+) -> Iterator[tuple[nn.Conv2d, nn.BatchNorm2d, nn.Module, str]]:
+    """With the norm's parent and name. Only where nothing else can read the convolution."""
+    for parent in model.modules():
+        kind = type(parent)
+        if kind.forward is nn.Sequential.forward or kind.__module__ in _RESNETS:
+            for (_, conv), (name, norm) in pairwise(parent._modules.items()):
+                if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                    yield conv, norm, parent, name

@@ -1,0 +1,98 @@
+"""The block job: one window of an input into pieces of its maps, alone and repeatably."""
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from agriuq.config import IGNORE
+from agriuq.files import write_bytes
+from agriuq.inference.predictor import PixelPredictor, Strip
+from agriuq.metrics.levels import Levels
+from agriuq.rasters.blending import panels, strips
+from agriuq.rasters.source import Pixels, Source
+from agriuq.rasters.thumbnail import Thumbnails
+from agriuq.rasters.tiling import Window
+from agriuq.rasters.writing import encode_piece
+
+_PREVIEW_SIDE = 800
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    counts: list[int]
+    """Of each class's pixels."""
+    levels: dict[str, float]
+    thumbnails: Thumbnails
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A folder with a piece of each raster for every strip that is done, and the strip's totals."""
+
+    folder: Path
+    probabilities: bool
+
+    def piece(self, strip: Window, name: str) -> Path:
+        return self.folder / f"{strip.top}_{strip.left}_{name}"
+
+    def pieces(self, source: Source, name: str) -> dict[Window, Path]:
+        return {s: self.piece(s, name) for panel in panels(source) for s in strips(panel)}
+
+    def missing(self, window: Window) -> Iterator[Window]:
+        """The stretches of a panel, or of some of its strips, that are still to do."""
+        for done, group in groupby(strips(window), lambda s: self.piece(s, "totals.npz").exists()):
+            if not done:
+                stretch = list(group)
+                yield replace(stretch[0], bottom=stretch[-1].bottom)
+
+    def fill(self, predictor: PixelPredictor, source: Source, window: Window) -> Iterator[Window]:
+        """Yields each strip that it has predicted. One is saved while the model has the next."""
+        with ThreadPoolExecutor(1) as writer:
+            saving: Future[None] | None = None
+            for stretch in list(self.missing(window)):
+                for strip in predictor.block(source, stretch):
+                    if saving:
+                        saving.result()
+                    saving = writer.submit(self._save, source, strip)
+                    yield strip.window
+            if saving:
+                saving.result()
+
+    def totals(self, source: Source) -> Totals:
+        counts, levels, thumbnails = [], Levels(), Thumbnails(source, _PREVIEW_SIDE)
+        for strip, file in self.pieces(source, "totals.npz").items():
+            with np.load(file) as content:
+                saved = dict(content)
+            counts.append(saved.pop("counts"))
+            levels.merge(Levels(int(counts[-1].sum()), json.loads(saved.pop("sums").item())))
+            thumbnails.place(strip, saved)
+        return Totals(np.sum(counts, 0).tolist(), levels.compute(), thumbnails)
+
+    def _save(self, source: Source, strip: Strip) -> None:
+        """The totals come last, and mark the strip as done."""
+        window, found = strip.window, strip.prediction
+        bands, levels = found.bands(), Levels()
+        rasters: dict[str, Sequence[Pixels]] = {
+            "classes": [found.classes],
+            "uncertainty": list(bands.values()),
+        }
+        shown: dict[str, Pixels] = {"image": source.picture(window), "classes": found.classes}
+        if self.probabilities:
+            rasters["probabilities"] = list(found.probabilities)
+        if (review := found.review) is not None:
+            rasters["review"] = [np.where(found.valid, review, np.uint8(IGNORE))]
+            shown["review"] = review
+        for name, layers in rasters.items():
+            write_bytes(self.piece(window, f"{name}.tif"), encode_piece(layers))
+        levels.update(found)
+        counts = np.bincount(found.classes.ravel(), minlength=IGNORE)[: len(found.probabilities)]
+        totals = Thumbnails(source, _PREVIEW_SIDE).thin(window, shown | bands)
+        totals |= {"counts": counts, "sums": np.array(json.dumps(levels.sums))}
+        np.savez(content := io.BytesIO(), allow_pickle=False, **totals)
+        write_bytes(self.piece(window, "totals.npz"), content.getvalue())
