@@ -1,6 +1,5 @@
 """From the members' probabilities to one prediction and its uncertainties, in nats."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -37,7 +36,7 @@ def summarise(
 
 
 def _disagreement(log_p: Tensor, p: Tensor, mean: Tensor) -> Tensor:
-    log_mean = log_p.logsumexp(0) - math.log(len(p))
+    log_mean = mean.clamp(min=1e-30).log()
     # H(p̄) − mean H(p_m), written as mean KL(p_m ‖ p̄), which keeps its digits near zero.
     epistemic = (p * (log_p - log_mean)).sum(2).mean(0).clamp(min=0)
     return torch.stack([epistemic, (p - mean).square().sum(2).mean(0)], 1)

@@ -37,6 +37,8 @@ def setup() -> None:
     extras = ",".join(tomllib.loads(project.decode())["project"]["optional-dependencies"])
     # Compiling every module up front takes a minute, and most are never imported.
     run("python", "-m", "pip", "install", "--no-compile", "--editable", f".[{extras}]")
+    # Those that are get compiled now. Without their bytecode, each command takes ten seconds more.
+    run("python", "-c", "import agriuq.models.smp, agriuq.studies.sweep")
     stamp.write_text(digest)
 
 
@@ -62,6 +64,7 @@ def main() -> None:
     if command not in ("setup", "demo", "test"):
         print(__doc__)
         sys.exit(0 if command in ("-h", "--help") else 2)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     setup()
     if command == "demo":
         demo(*arguments)

@@ -1,6 +1,7 @@
 """The `agriuq` command. Each command imports its work when it runs, so `--help` is instant."""
 
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -61,6 +62,8 @@ def _agriuq(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # With small pages, a quarter of the time on a large tile goes to page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A class name that the console's encoding lacks must not fail a finished command.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -39,6 +39,10 @@ def info(
         "novelty": "not fitted; calibrate adds it",
         "calibration": "none",
     }
+    if teacher := manifest.teacher:
+        rows["method"] = f"a student of {teacher.members} members of {teacher.method}"
+    if trial := manifest.bf16:
+        rows["bf16"] = "used where it is faster" if trial.passed else "changes too much; not used"
     if novelty := manifest.novelty:
         share = novelty.warning_fraction
         rows["novelty"] = (

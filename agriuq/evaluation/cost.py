@@ -44,7 +44,7 @@ class Cost:
 def measure_cost(predictor: Predictor, backbone: Model) -> Cost:
     pixels = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, backbone.bands), np.uint8)
     run, image = predictor.run, HeldSource(pixels, np.ones((SIDE, SIDE), bool))
-    with FlopCounterMode(display=False, custom_mapping=_CPU_ATTENTION) as counter:
+    with FlopCounterMode(display=False, custom_mapping=_CPU_KERNELS) as counter:
         predictor.whole(image)
     with _PeakMemory(predictor.ensemble.members) as memory:
         predictor.whole(image)
@@ -82,8 +82,15 @@ def _attention_flops(
     return 2 * math.prod(q[:-1]) * k[-2] * (q[-1] + v[-1])
 
 
-# torch counts the attention kernels of GPUs only.
-_CPU_ATTENTION = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
+def _product_flops(x: Sequence[int], weight: Sequence[int], *_: Any, **__: Any) -> int:
+    return 2 * math.prod(x) * weight[0]
+
+
+# torch counts neither the CPU's attention, nor the linear layers that go to oneDNN.
+_CPU_KERNELS = {
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops,
+    torch.ops.aten.mkldnn_convolution: _product_flops,
+}
 
 
 class _PeakMemory(TorchDispatchMode):

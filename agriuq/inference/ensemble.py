@@ -43,7 +43,7 @@ class Ensemble:
         novelty: Novelty | None = None,
         calibration: Calibration | None = None,
     ) -> None:
-        self.shared_stages = _count_shared_stages(members)
+        self.shared_stages = count_shared_stages(members)
         self.members = [member.to(hardware.device) for member in members]
         self.hardware, self.density = hardware, density
         self.novelty, self.calibration = novelty, calibration
@@ -127,12 +127,14 @@ class Ensemble:
         return torch.stack(log_p), output[:, classes:], features, seen[0]
 
 
-def _count_shared_stages(members: Sequence[Model]) -> int:
-    def identities(stage: nn.Module) -> list[int]:
-        tensors = [tensor for layer in stage.modules() for tensor in own_tensors(layer).values()]
-        # Unmerged adapters can hold the same tensors and still be different members.
-        return [id(part) for part in [*tensors, *adapters_in(stage)]]
+def identities(part: nn.Module) -> list[int]:
+    """Equal for two members' parts if those are one and the same function."""
+    tensors = [tensor for layer in part.modules() for tensor in own_tensors(layer).values()]
+    # Unmerged adapters can hold the same tensors and still be different members.
+    return [id(item) for item in [*tensors, *adapters_in(part)]]
 
+
+def count_shared_stages(members: Sequence[Model]) -> int:
     if any(identities(member.mixer) != identities(members[0].mixer) for member in members):
         return 0
     count = 0

@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from agriuq.hardware import Hardware
+from agriuq.inference.ensemble import count_shared_stages, identities
+from agriuq.inference.kernels import swap_kernels
 from agriuq.models.base import Model, own_tensors
+from agriuq.models.vit import ViT
 
 _RESNETS = ("timm.models.resnet", "torchvision.models.resnet")
 
@@ -21,10 +24,44 @@ def streamline(members: Sequence[Model], hardware: Hardware) -> None:
     _fold_norms(members)
     for layer in (layer for member in members for layer in member.modules()):
         if type(layer) is nn.Conv2d:
-            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+            layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
         # Autocast would convert a frozen weight again at every call.
         if type(layer) in (nn.Conv2d, nn.Linear) and hardware.precision == "bf16":
             layer.weight.data = layer.weight.data.bfloat16()
+    if isinstance(members[0], ViT):  # Its blocks change no result in place.
+        _share_attention(members)
+    for member in members if hardware.device.type == "cpu" else []:
+        swap_kernels(member, hardware.precision)
+
+
+class _Once(nn.Module):
+    """A layer of all members, which runs once while they give it the very same tensor."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+        self.last: tuple[object, object] = None, None
+
+    def forward(self, x: Tensor, *more: object, **options: object) -> object:
+        if torch.compiler.is_exporting():
+            return self.layer(x, *more, **options)
+        seen, result = self.last
+        if seen is not x:
+            self.last = x, (result := self.layer(x, *more, **options))
+        return result
+
+
+def _share_attention(members: Sequence[Model]) -> None:
+    """The first block with adapters may have them in its second half alone."""
+    stage = count_shared_stages(members)
+    if len(members) == 1 or not 0 < stage < len(members[0].stages()):
+        return
+    blocks = [member.stages()[stage] for member in members]
+    for name, layer in list(blocks[0].named_children()):
+        if all(identities(block.get_submodule(name)) == identities(layer) for block in blocks):
+            once = _Once(layer)
+            for block in blocks:
+                block.set_submodule(name, once)
 
 
 def _fold_norms(members: Sequence[Model]) -> None:

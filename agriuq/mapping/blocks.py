@@ -36,7 +36,8 @@ class Blocks:
     """A folder with a piece of each raster for every strip that is done, and the strip's totals."""
 
     folder: Path
-    probabilities: bool
+    rasters: Sequence[str]
+    """Which of `RASTERS` are written."""
 
     def piece(self, strip: Window, name: str) -> Path:
         return self.folder / f"{strip.top}_{strip.left}_{name}"
@@ -46,7 +47,7 @@ class Blocks:
 
     def missing(self, window: Window) -> Iterator[Window]:
         """The stretches of a panel, or of some of its strips, that are still to do."""
-        for done, group in groupby(strips(window), lambda s: self.piece(s, "totals.npz").exists()):
+        for done, group in groupby(strips(window), self._is_done):
             if not done:
                 stretch = list(group)
                 yield replace(stretch[0], bottom=stretch[-1].bottom)
@@ -74,22 +75,24 @@ class Blocks:
             thumbnails.place(strip, saved)
         return Totals(np.sum(counts, 0).tolist(), levels.compute(), thumbnails)
 
+    def _is_done(self, strip: Window) -> bool:
+        names = ["totals.npz", *(f"{raster}.tif" for raster in self.rasters)]
+        return all(self.piece(strip, name).exists() for name in names)
+
     def _save(self, source: Source, strip: Strip) -> None:
-        """The totals come last, and mark the strip as done."""
         window, found = strip.window, strip.prediction
         bands, levels = found.bands(), Levels()
         rasters: dict[str, Sequence[Pixels]] = {
             "classes": [found.classes],
             "uncertainty": list(bands.values()),
+            "probabilities": list(found.probabilities),
         }
         shown: dict[str, Pixels] = {"image": source.picture(window), "classes": found.classes}
-        if self.probabilities:
-            rasters["probabilities"] = list(found.probabilities)
         if (review := found.review) is not None:
             rasters["review"] = [np.where(found.valid, review, np.uint8(IGNORE))]
             shown["review"] = review
-        for name, layers in rasters.items():
-            write_bytes(self.piece(window, f"{name}.tif"), encode_piece(layers))
+        for name in self.rasters:
+            write_bytes(self.piece(window, f"{name}.tif"), encode_piece(rasters[name]))
         levels.update(found)
         counts = np.bincount(found.classes.ravel(), minlength=IGNORE)[: len(found.probabilities)]
         totals = Thumbnails(source, _PREVIEW_SIDE).thin(window, shown | bands)

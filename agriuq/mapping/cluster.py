@@ -60,7 +60,7 @@ class Cluster:
             for window in self._divide(missing, max(threads, 1))
         ]
         try:
-            for future in as_completed(futures):
+            for future in as_completed(futures, loop=self.client.loop):
                 yield future.result()
         except KilledWorker as error:
             raise ClusterError(

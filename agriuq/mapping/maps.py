@@ -58,13 +58,19 @@ class Mapper:
     def manifest(self) -> Manifest:
         return self.predictor.run.manifest
 
+    @property
+    def rasters(self) -> list[str]:
+        calibrated = self.predictor.ensemble.calibration is not None
+        optional = ["probabilities"] * self.probabilities + ["review"] * calibrated
+        return ["classes", "uncertainty", *optional]
+
     def write(self, path: Path, stem: str, advance: Advance) -> Summary:
         """`advance` is told the share of the image that each block is."""
         with open_image(path, self.bands, self.predictor.spectrum) as source:
             area = source.whole.area
             job = self._describe(path, source)
             with staging(self.out, stem, job, area >= _SMALLEST_TO_KEEP) as (folder, maps):
-                blocks = Blocks(folder, self.probabilities)
+                blocks = Blocks(folder, self.rasters)
                 missing = [window for panel in panels(source) for window in blocks.missing(panel)]
                 if done := 1 - sum(window.area for window in missing) / area:
                     say(f"{path}: going on from the {done:.0%} that is done.")
@@ -86,7 +92,7 @@ class Mapper:
             "precision": self.predictor.ensemble.hardware.precision,
             "layout": [self.predictor.tiling, panels(source)],
             "bands": self.bands,
-            "probabilities": self.probabilities,
+            "rasters": self.rasters,
         }
 
     def _fill(

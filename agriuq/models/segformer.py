@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import torch
 import transformers
 from torch import Tensor, nn
 
 from agriuq.config import ModelConfig
 from agriuq.models.base import Model, Origin, resize
 from agriuq.models.checkpoints import Checkpoint, loading, with_options
+
+_AT_ONCE = 128
 
 
 class FoldedDecoder(nn.Module):
@@ -39,7 +42,9 @@ class FoldedDecoder(nn.Module):
         pairs = zip(self.stages, maps, strict=True)
         total, *rest = (layer(x.movedim(1, -1)).movedim(-1, 1) for layer, x in pairs)
         for part in rest:
-            total += resize(part, total.shape[-2:])
+            # A few channels at a time stay in the CPU's cache.
+            for into, some in zip(total.split(_AT_ONCE, 1), part.split(_AT_ONCE, 1), strict=True):
+                into += resize(some.contiguous(memory_format=torch.channels_last), into.shape[-2:])
         fused: Tensor = total.relu_()
         return fused
 

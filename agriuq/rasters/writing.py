@@ -48,7 +48,9 @@ def join_pieces(
     options = {"compress": "deflate", "bigtiff": "if_safer", "num_threads": "all_cpus"}
     # Noisy floats come out hardly smaller for more effort.
     level, predictor = (6, 1) if colours else (1, 3)
-    with _as_os_error(path), rasterio.open(index, "r+") as whole:
+    # GDAL would spend half of its time on compressing a draft of the overviews.
+    settings = rasterio.Env(COG_TMP_COMPRESSION="NONE")
+    with settings, _as_os_error(path), rasterio.open(index, "r+") as whole:
         whole.descriptions, whole.nodata = tuple(bands), IGNORE if colours else np.nan
         if colours:
             whole.write_colormap(1, {index: (*rgb, 255) for index, rgb in enumerate(colours)})

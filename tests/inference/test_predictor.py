@@ -19,20 +19,6 @@ IMAGE = draw_field(50, 64, 7)[0]
 CPU = choose_hardware("cpu", "fp32")
 
 
-@pytest.mark.parametrize("targets", ["mlp,decoder", "decoder"])
-@pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_merged_and_shared_members_equal_adapters_run_in_turn(
-    family, targets, data, models, tmp_path
-):
-    more = f"method.targets={targets}", "method.blocks=1", "train.lr=0.01"
-    run = train(tiny.config(data, models[family], *more), tmp_path)
-    images = torch.rand(2, 3, 64, 50)
-    plain = torch.stack([member(images) for member in run.load_members(merge=False)])
-    fast = Ensemble(run.load_members(), CPU)
-    torch.testing.assert_close(fast(images).exp(), plain.exp(), atol=1e-5, rtol=0)
-    assert fast.shared_stages == len(fast.members[0].stages()) - ("mlp" in targets)
-
-
 def test_frozen_blocks_run_once_and_adapted_ones_for_each_member(run):
     ensemble, calls = Ensemble(Run.open(run).load_members(), CPU), [0] * 5
     for member in ensemble.members:

@@ -1,0 +1,49 @@
+"""Two of torch's CPU kernels, swapped for equal ones that run over twice as fast on AMD's."""
+
+import math
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from agriuq.models.base import Model
+
+_SMALLEST_PRODUCT, _MOST_SCORES = 2**22, 2**24
+_UNMASKED = ("dinov2", "dinov2_with_registers", "vit", "segformer")
+
+
+def swap_kernels(model: Model, precision: str) -> None:
+    found = torch.cpu.get_capabilities()
+    if not (found.get("avx2") and torch.backends.mkldnn.is_available()):
+        return
+    for layer in model.modules():
+        if precision == "fp32" and type(layer) is nn.Linear:
+            layer.__class__ = _Linear
+    config: Any = getattr(model.encoder, "config", None)
+    unmasked = getattr(config, "model_type", None) in _UNMASKED
+    if unmasked and precision == "bf16" and not found.get("amx_bf16"):
+        transformers.AttentionInterface.register("agriuq", _attend)
+        config._attn_implementation = "agriuq"
+
+
+class _Linear(nn.Linear):
+    """As a 1×1 convolution it goes to oneDNN, where MKL would leave AVX-512 unused."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_exporting() or x.numel() * self.out_features < _SMALLEST_PRODUCT:
+            return super().forward(x)
+        rows = x.reshape(1, -1, 1, self.in_features).contiguous().permute(0, 3, 1, 2)
+        weight = self.weight[:, None, None].permute(0, 3, 1, 2)
+        y = torch.mkldnn_convolution(rows, weight, self.bias, (0, 0), (1, 1), (1, 1), 1)
+        return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], self.out_features)
+
+
+def _attend(
+    module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any
+) -> Any:
+    """Without AMX, the fused kernel gains nothing from bf16. Two plain products do."""
+    if mask is not None or math.prod(q.shape[:-1]) * k.shape[-2] > _MOST_SCORES:
+        return transformers.AttentionInterface()["sdpa"](module, q, k, v, mask, **options)
+    scores = (q * options["scaling"]) @ k.mT
+    return (scores.softmax(-1) @ v).transpose(1, 2).contiguous(), None
