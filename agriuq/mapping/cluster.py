@@ -56,12 +56,14 @@ class Cluster:
             bands,
         )
         futures = [
-            self.client.submit(_do_block, *shared, window, pure=False)
+            self.client.submit(_try_block, *shared, window, pure=False)
             for window in self._divide(missing, max(threads, 1))
         ]
         try:
             for future in as_completed(futures, loop=self.client.loop):
-                yield future.result()
+                if isinstance(result := future.result(), UserError):
+                    raise result
+                yield result
         except KilledWorker as error:
             raise ClusterError(
                 f"A block of {path} ended several workers in turn. Give them more memory or fewer "
@@ -101,6 +103,14 @@ def connect(
     )
     with client:
         yield Cluster(client, model, predictor.side)
+
+
+def _try_block(*job: Any) -> Window | UserError:
+    """An error comes back bare, since Dask cannot carry the one from GDAL that caused it."""
+    try:
+        return _do_block(*job)
+    except UserError as error:
+        return type(error)(str(error))
 
 
 def _do_block(

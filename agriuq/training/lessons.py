@@ -8,6 +8,7 @@ from itertools import chain, pairwise, product, zip_longest
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from agriuq.config import Config
 from agriuq.datasets.base import Sample
@@ -15,18 +16,21 @@ from agriuq.datasets.survey import Survey
 from agriuq.errors import UserError
 from agriuq.files import replacing
 from agriuq.inference.predictor import ImagePredictor, Predictor
-from agriuq.models.student import FLOOR
+from agriuq.models.base import Model
+from agriuq.models.student import DOUBTS, FLOOR
 from agriuq.progress import progress, say
 from agriuq.rasters.reading import image_size, open_image
 from agriuq.rasters.source import HeldSource
 from agriuq.rasters.squares import squeeze
 from agriuq.rasters.tiling import Window
-from agriuq.run import Teacher
+from agriuq.run import Teacher, new_tensors
 from agriuq.training.batches import Views
 from agriuq.training.seeds import Use, derive_seed
 
 _LONGEST_SIDE = 1024
 _ZOOM = 0.8
+_USUAL_SHARE = -4
+"""The logit of 2%, about the part of the total that is epistemic."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,19 @@ class Lessons:
             members=len(self.teacher.ensemble.members),
             digest=hashlib.sha256(repr(state).encode()).hexdigest(),
         )
+
+    @torch.no_grad()
+    def head_start(self, model: Model, family: str) -> None:
+        """A student of the teacher's family begins with the last member's new layers."""
+        run = self.teacher.run
+        known = run.tensors(run.manifest.members[-1])
+        for key, tensor in new_tensors(model).items():
+            part = tensor[:-DOUBTS] if key.startswith("head.") else tensor
+            fits = key in known and known[key].shape == part.shape
+            if fits and family == run.manifest.config.model.family:
+                part.copy_(known[key])
+            if key.startswith("head.") and key.endswith(".bias"):
+                tensor[-DOUBTS:] = _USUAL_SHARE
 
     def prepare(self, folder: Path) -> None:
         """Lessons that are already in the folder stand."""
