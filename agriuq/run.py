@@ -47,6 +47,8 @@ class NoveltyFit(Weights):
     """Its file holds DDU's Gaussians, and then one for each of the model's descriptors."""
 
     tile: int
+    longest_side: int | None = None
+    """Of the validation images, where that is less than the tile."""
     threshold: float = Field(gt=0)
     """The distance that 1% of the validation pixels exceed."""
     warning_fraction: float

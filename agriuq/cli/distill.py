@@ -42,5 +42,5 @@ def distill(
 
     teacher = load(run, device=device, weights=weights)
     lessons = Lessons(teacher, files, band_numbers(bands, teacher.run.manifest.bands), megapixels)
-    distill(lessons, out, assignments or [], resume, device)
+    distill(lessons, out, assignments or [], resume, device, weights)
     print(f"The student is in {out}. For a review mask, run agriuq calibrate on it.")

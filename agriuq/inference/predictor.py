@@ -211,7 +211,7 @@ def open_predictor(
             "The run was calibrated for the other mode of prediction, so this one is uncalibrated. "
             f"To change that, calibrate with --set predict.deterministic={str(mode).lower()}."
         )
-    if fit and fit.tile != predictor.side:
+    if fit and predictor.side not in (fit.tile, fit.longest_side):
         notes.append(f"Novelty was fitted on tiles of {fit.tile}, and may be off on others.")
     predictor.fit, predictor.notes = fit, notes
     return predictor

@@ -146,6 +146,12 @@ class Mapper:
                 f"where {NOVEL_SHARE:.0%} is usual. The classes may be wrong even where the model "
                 "is sure. Look at the novelty band, and label some images like this one."
             )
+            seen = self.predictor.fit and self.predictor.fit.longest_side
+            if seen and min(self.predictor.side, max(source.whole.shape)) > 1.5 * seen:
+                warnings[-1] += (
+                    f" But first try --tile {max(seen, 32)}: the labelled images were no larger, "
+                    "and a wider view alone can look novel."
+                )
         if not levels:
             warnings.append("Every pixel is nodata.")
         if not self.predictor.ensemble.disagrees:

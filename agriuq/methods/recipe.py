@@ -24,6 +24,10 @@ def resolve(settings: Mapping[str, Any], source: object = "the config") -> Confi
             f"method.from_scratch would throw away the weights of {config.model.weights}. "
             "Remove it, or set model.weights to null."
         )
+    if config.model.shrink != 1 and config.model.family != "vit":
+        raise UserError(
+            f"model.shrink is for the family vit, not {config.model.family}. Remove it."
+        )
     count_sets(config.method)
     return config
 

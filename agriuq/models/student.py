@@ -14,7 +14,7 @@ DOUBTS = 2
 """Its outputs beyond the classes: epistemic and variance."""
 FLOOR = 1e-7
 """Below this, a teacher's values are rounding."""
-_EPISTEMIC_WEIGHT, _VARIANCE_WEIGHT = 0.02, 0.005
+_EPISTEMIC_WEIGHT, _VARIANCE_WEIGHT = 0.1, 0.01
 
 
 def activate(scores: Tensor) -> Tensor:

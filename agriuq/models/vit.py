@@ -51,12 +51,13 @@ class DetailDecoder(nn.Module):
 class ViT(Model):
     encoder: Any
 
-    def __init__(self, encoder: Any, classes: int, origin: Origin) -> None:
+    def __init__(self, encoder: Any, classes: int, origin: Origin, shrink: float = 1) -> None:
         config = encoder.config
         depth = config.num_hidden_layers
         # The decoder reads the block at the end of each quarter of the encoder.
         self.taps = sorted({math.ceil(depth * quarter / 4) for quarter in (1, 2, 3, 4)})
-        self.patch = config.patch_size
+        self.patch = round(config.patch_size * shrink)
+        """In the image's pixels. The encoder sees the image resized to its own patches."""
         decoder = DetailDecoder(config.hidden_size * len(self.taps))
         head = nn.Conv2d(decoder.width, classes, 1)
         super().__init__(encoder, decoder, head, origin, multiple=self.patch)
@@ -71,9 +72,11 @@ class ViT(Model):
         return [self.encoder.embeddings, *blocks]
 
     def run_stage(self, stage: nn.Module, x: Tensor) -> Any:
-        if stage is self.encoder.embeddings and self.encoder.config.model_type == "vit":
-            return stage(x, interpolate_pos_encoding=True)
-        return stage(x)
+        if stage is not self.encoder.embeddings:
+            return stage(x)
+        config = self.encoder.config
+        x = resize(x, [side // self.patch * config.patch_size for side in x.shape[-2:]])
+        return stage(x, interpolate_pos_encoding=True) if config.model_type == "vit" else stage(x)
 
     def decode(self, features: list[Tensor]) -> Tensor:
         taps = [self.encoder.layernorm(self._patches(features, tap)) for tap in self.taps]
@@ -104,10 +107,10 @@ def build(config: ModelConfig, classes: int) -> Model:
         small = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6)
         with loading(None):
             encoder = transformers.Dinov2Model(with_options(small, config.options))
-        return ViT(encoder, classes, Origin())
+        return ViT(encoder, classes, Origin(), config.shrink)
     checkpoint = Checkpoint.open(config.weights)
     checkpoint.require(config, *VIT_TYPES)
     with_options(checkpoint.config, config.options)
     encoder, _ = checkpoint.load(transformers.AutoModel, optional=("pooler.",))
     encoder.pooler = None
-    return ViT(encoder, classes, checkpoint.origin("encoder"))
+    return ViT(encoder, classes, checkpoint.origin("encoder"), config.shrink)

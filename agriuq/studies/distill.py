@@ -9,20 +9,27 @@ from agriuq.evaluation.selection import reconfigure
 from agriuq.inference.predictor import Predictor
 from agriuq.methods.recipe import resolve
 from agriuq.run import Run
-from agriuq.settings import Settings, assign, overlay
+from agriuq.settings import Settings, assign, overlay, validate
 from agriuq.training.lessons import Lessons
 from agriuq.training.train import train
 
 _SMALL_UNET = {"options": {"encoder_depth": 4, "decoder_channels": [64, 32, 16, 16]}}
-_STUDENTS: dict[str, Settings] = {
-    "segmentation": {"model": {"family": "smp"}, "train": {"steps": 2000}},
-    "classification": {"model": {"family": "timm"}, "train": {"steps": 600}},
+_COARSE_VIT: Settings = {
+    "model": {"shrink": 1.5},
+    "method": {"name": "lora", "dropout": 0},
+    "train": {"steps": 1500, "crop": 252, "head_lr": 2e-3},
+    "predict": {"tile": 252},
 }
 _TEACHERS_OWN = ("task", "method", "train.class_weights", "train.rare_sampling")
 
 
 def distill(
-    lessons: Lessons, out: Path, assignments: Sequence[str], resume: bool, device: str
+    lessons: Lessons,
+    out: Path,
+    assignments: Sequence[str],
+    resume: bool,
+    device: str,
+    weights: str | None,
 ) -> Run:
     teacher = lessons.teacher
     if len(teacher.ensemble.members) == 1:
@@ -30,10 +37,10 @@ def distill(
             f"{teacher.run.path} has one member, so there is no disagreement to learn. "
             "Distil an ensemble."
         )
-    return train(student_config(teacher, assignments), out, resume, device, lessons)
+    return train(student_config(teacher, assignments, weights), out, resume, device, lessons)
 
 
-def student_config(teacher: Predictor, assignments: Sequence[str]) -> Config:
+def student_config(teacher: Predictor, assignments: Sequence[str], weights: str | None) -> Config:
     for key in (assignment.partition("=")[0].strip() for assignment in assignments):
         if any(f"{key}.".startswith(f"{own}.") for own in _TEACHERS_OWN):
             raise UserError(
@@ -44,12 +51,11 @@ def student_config(teacher: Predictor, assignments: Sequence[str]) -> Config:
     data = config.data.model_dump(mode="json")
     if config.data.split_seed is None:
         data["split_seed"] = config.seed
-    common = {"task": config.task, "seed": config.seed, "data": data, "method": {"name": "single"}}
-    settings = overlay(common, _STUDENTS[config.task])
-    if config.model.weights is None:  # What needed no download needs none now.
-        settings = overlay(settings, {"model": {"weights": None}})
+    settings: Settings = {"task": config.task, "seed": config.seed, "data": data}
+    family = validate(assign(settings, assignments), "--set").model.family
+    settings = overlay(settings, _starting_point(config, family, weights))
     if config.task == "classification":
-        settings = overlay(settings, {"train": {"crop": teacher.side}})
+        settings = overlay(settings, {"train": {"crop": teacher.side, "steps": 600}})
     settings = assign(settings, assignments)
     student = resolve(settings, "--set")
     if student.model.family == "mask2former" and student.task == "segmentation":
@@ -60,3 +66,16 @@ def student_config(teacher: Predictor, assignments: Sequence[str]) -> Config:
     if (student.model.architecture, student.model.options) == ("unet", {}):
         return resolve(overlay(settings, {"model": _SMALL_UNET}), "--set")
     return student
+
+
+def _starting_point(teacher: Config, family: str, weights: str | None) -> Settings:
+    """A ViT keeps its backbone and all its depth: cut short, it no longer tells weed from crop."""
+    if teacher.model.family == family == "vit":
+        model = teacher.model.model_dump() | {"weights": weights or teacher.model.weights}
+        lora = teacher.method.model_dump(include={"rank", "alpha", "targets", "blocks"})
+        own = {"model": model, "method": lora if teacher.method.name == "st_lora" else {}}
+        return overlay(own, _COARSE_VIT)
+    model = {"family": "smp" if teacher.task == "segmentation" else "timm"}
+    if teacher.model.weights is None:  # What needed no download needs none now.
+        model["weights"] = None
+    return {"model": model, "method": {"name": "single"}, "train": {"steps": 2000}}

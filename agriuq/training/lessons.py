@@ -2,13 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise, product, zip_longest
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from agriuq.config import Config
 from agriuq.datasets.base import Sample
@@ -16,21 +17,20 @@ from agriuq.datasets.survey import Survey
 from agriuq.errors import UserError
 from agriuq.files import replacing
 from agriuq.inference.predictor import ImagePredictor, Predictor
-from agriuq.models.base import Model
 from agriuq.models.student import DOUBTS, FLOOR
 from agriuq.progress import progress, say
 from agriuq.rasters.reading import image_size, open_image
 from agriuq.rasters.source import HeldSource
 from agriuq.rasters.squares import squeeze
 from agriuq.rasters.tiling import Window
-from agriuq.run import Teacher, new_tensors
+from agriuq.run import Backbone, Teacher
 from agriuq.training.batches import Views
 from agriuq.training.seeds import Use, derive_seed
 
 _LONGEST_SIDE = 1024
 _ZOOM = 0.8
-_USUAL_SHARE = -4
-"""The logit of 2%, about the part of the total that is epistemic."""
+_USUAL_SHARE = -3.5
+"""The logit of 3%, about the part of the total that is epistemic."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Lessons:
     """Parts of the training images and of unlabelled ones, in turns, up to a number of pixels."""
 
     labels = 1
+    has_head_start = False
 
     def __init__(
         self,
@@ -90,14 +91,17 @@ class Lessons:
         )
 
     @torch.no_grad()
-    def head_start(self, model: Model, family: str) -> None:
-        """A student of the teacher's family begins with the last member's new layers."""
-        run = self.teacher.run
-        known = run.tensors(run.manifest.members[-1])
-        for key, tensor in new_tensors(model).items():
+    def head_start(self, tensors: Mapping[str, Tensor], family: str, backbone: Backbone) -> None:
+        """On its teacher's backbone, a student begins with all that fits of the last member."""
+        run, known = self.teacher.run, {}
+        manifest = run.manifest
+        kin = manifest.config.model.family, manifest.backbone.fingerprint
+        self.has_head_start = (family, backbone.fingerprint) == kin
+        if self.has_head_start:
+            known = run.tensors(manifest.shared) | run.tensors(manifest.members[-1])
+        for key, tensor in tensors.items():
             part = tensor[:-DOUBTS] if key.startswith("head.") else tensor
-            fits = key in known and known[key].shape == part.shape
-            if fits and family == run.manifest.config.model.family:
+            if key in known and known[key].shape == part.shape:
                 part.copy_(known[key])
             if key.startswith("head.") and key.endswith(".bias"):
                 tensor[-DOUBTS:] = _USUAL_SHARE
@@ -118,7 +122,7 @@ class Lessons:
         return len(self.files)
 
     def batches(self, config: Config, policy: str, crop: int) -> Views:
-        return _Views(self.files, self.areas, config, crop)
+        return _Views(self, config, crop)
 
     def _area(self, part: _Part) -> int:
         classifies = isinstance(self.teacher, ImagePredictor)
@@ -159,17 +163,22 @@ class Lessons:
 
 
 class _Views(Views):
-    """Crops, flips and quarter turns. After any other change, the teacher would say otherwise."""
+    """Crops and, for a student that has all to learn, flips and quarter turns.
 
-    def __init__(self, files: list[Path], areas: list[int], config: Config, crop: int) -> None:
+    A teacher's epistemic map changes when the image is turned, so turns blur what is taught.
+    """
+
+    def __init__(self, lessons: Lessons, config: Config, crop: int) -> None:
         super().__init__(config, crop)
-        self.files, self.chances = files, np.divide(areas, sum(areas))
+        self.files, self.turned = lessons.files, not lessons.has_head_start
+        self.chances = np.divide(lessons.areas, sum(lessons.areas))
 
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(derive_seed(self.seed, Use.CROP, draw))
         lesson = np.load(self.files[random.choice(len(self.files), p=self.chances)], "r")
         pixels, taught = lesson["pixels"][0], lesson["taught"][0]
         turns, step = int(random.integers(4)), int(random.choice([-1, 1]))
+        turns, step = (turns, step) if self.turned else (0, 1)
         if taught.ndim == 1:
             pixels = np.rot90(squeeze(pixels, self.crop)[::step], turns)
             return pixels / np.float32(255), taught.astype(np.float32)

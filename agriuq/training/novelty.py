@@ -70,14 +70,16 @@ def _fit(
         densities = _fit_gaussians(model, _views(predictor, train, count), advance)
         write_tensors(run.path / file, pack(densities))
         ensemble.novelty = Novelty([density.to(hardware.device) for density in densities[1:]])
-        distances = []
-        for sample in val:
-            distances.append(_distances(predictor, sample.load()))
+        distances, longest = [], 0
+        for example in (sample.load() for sample in val):
+            distances.append(_distances(predictor, example))
+            longest = max(longest, *example.labels.shape or [predictor.side])
             advance()
     threshold, fraction = _thresholds([found for found in distances if found.size])
     return NoveltyFit(
         **describe_weights(run.path, file).model_dump(),
         tile=predictor.side,
+        longest_side=longest if longest < predictor.side else None,
         threshold=threshold,
         warning_fraction=fraction,
     )

@@ -91,11 +91,11 @@ def train(
     cycles = method.cycles(config.method, steps)
 
     model = _build(config, found, lineage=0, student=lessons is not None)
-    if lessons is not None:
-        lessons.head_start(model, config.model.family)
     backbone = Backbone(name=config.model.weights, fingerprint=fingerprint(model))
     total, new = sum(p.numel() for p in model.parameters()), new_tensors(model)
     _prepare(model, config)
+    if lessons is not None:
+        lessons.head_start(new | member_tensors(model), config.model.family, backbone)
     frozen = new.keys() - member_tensors(model).keys() - replaced_keys(model)
     shared = {key: new[key] for key in frozen}
     manifest = Manifest(

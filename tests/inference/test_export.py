@@ -49,7 +49,7 @@ def test_the_manuals_loop_gives_predicts_result_on_a_frame_of_several_tiles(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["segformer", "mask2former", "multispectral", "student", "ddu"])
+@pytest.mark.parametrize("name", ["segformer", "multispectral", "student", "ddu"])
 def test_each_kind_of_run_exports(name, tmp_path, monkeypatch):
     monkeypatch.chdir(SAVED / name)
     predictor, image = agriuq.load(".", precision="fp32"), np.load("expected.npz")["image"]

@@ -74,3 +74,12 @@ def test_data_without_a_val_split_still_gets_a_threshold(models, foreign, tmp_pa
     assert known < 0.2 and strange > 0.5
     refusal = tiny.cli("calibrate", tmp_path / "run", expect=2).err
     assert "no val split" in refusal
+
+
+def test_a_warning_after_training_on_small_images_says_which_tile_to_try(models, foreign, tmp_path):
+    data = tiny.write_dataset(tmp_path / "data", {"train": 4, "val": 2}, size=(32, 40))
+    train(tiny.config(data, models["vit"]), tmp_path / "run")
+    command = "predict", tmp_path / "run", foreign / "images/0.png", "--out", tmp_path
+    assert "try --tile 40" in tiny.cli(*command).err
+    said = tiny.cli(*command, "--tile", 40).err
+    assert "unlike the training data" in said and "tile" not in said

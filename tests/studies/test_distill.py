@@ -4,26 +4,27 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from scipy.stats import spearmanr
 
 import agriuq
 from agriuq.demo.field import draw_field
 from agriuq.models.student import activate, doubts, imitation_loss
+from agriuq.studies.distill import student_config
 from agriuq.training import lessons, loop
 from agriuq.uncertainty import summarise
 from tests import tiny
 
 
 def distill(run, out, *options, steps=4, expect=0):
-    settings = [f"model.options={tiny.SMP}", "model.weights=null", f"train.steps={steps}"]
-    settings += ["train.crop=64", "train.precision=fp32", "train.lr=0.01", "predict.tile=64"]
+    settings = [f"train.steps={steps}", "train.crop=63", "train.precision=fp32", "predict.tile=63"]
     flags = [part for setting in settings for part in ("--set", setting)]
     return tiny.cli("distill", run, "--out", out, *flags, *options, expect=expect)
 
 
 @pytest.fixture(scope="module")
 def student(run, tmp_path_factory):
-    distill(run, out := tmp_path_factory.mktemp("student"), steps=150)
+    distill(run, out := tmp_path_factory.mktemp("student"), "--set=train.head_lr=0.01", steps=100)
     return out
 
 
@@ -39,7 +40,7 @@ def test_the_loss_is_zero_at_the_teachers_values_and_blind_to_nodata():
     taught[0, :, :2] = torch.nan
     assert imitation_loss(output, taught) == pytest.approx(0, abs=1e-6)
     taught[:, 3] += math.log(2)
-    assert imitation_loss(output, taught) == pytest.approx(0.02 * math.log(2) ** 2 / 2, rel=1e-3)
+    assert imitation_loss(output, taught) == pytest.approx(0.1 * math.log(2) ** 2 / 2, rel=1e-3)
 
 
 def test_a_student_says_what_its_teacher_says_on_a_new_field(student, run):
@@ -93,7 +94,8 @@ def test_it_resumes_to_the_same_bytes_without_asking_again(run, tmp_path, monkey
 
 
 def test_a_classifier_is_distilled(classifier, tmp_path):
-    settings = "model.weights=null", "model.architecture=test_resnet", "train.steps=40"
+    settings = "model.family=timm", "model.weights=null", "model.architecture=test_resnet"
+    settings += "train.steps=40", "train.precision=fp32"
     tiny.cli("distill", classifier, "--out", tmp_path, *(f"--set={s}" for s in settings))
     for label in range(3):
         photo = tiny.draw_photo(label, 500)
@@ -103,7 +105,25 @@ def test_a_classifier_is_distilled(classifier, tmp_path):
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("method.members=2", "does not apply"), ("model.family=mask2former", "cannot carry")],
+    [
+        ("method.members=2", "does not apply"),
+        ("model.family=mask2former", "cannot carry"),
+        ("model={family: smp, shrink: 2}", "is for the family vit"),
+    ],
 )
 def test_what_a_student_cannot_be_is_refused(setting, message, run, tmp_path):
     assert message in distill(run, tmp_path, "--set", setting, expect=2).err
+
+
+def test_a_student_on_its_teachers_backbone_begins_as_the_last_member(run, tmp_path):
+    distill(run, tmp_path, "--set=train.lr=1e-9", "--set=train.head_lr=1e-9", steps=1)
+    found, last = (load_file(max(path.glob("members/*"))) for path in (tmp_path, run))
+    assert found.keys() == last.keys()
+    for key in (key for key in last if "running" not in key):
+        torch.testing.assert_close(found[key][: len(last[key])], last[key])
+
+
+def test_another_family_gets_a_small_unet(run):
+    config = student_config(agriuq.load(run), ["model.family=smp"], None)
+    assert (config.method.name, config.model.weights) == ("single", "tu-resnet18")
+    assert (config.model.options["encoder_depth"], config.data.split_seed) == (4, 0)
