@@ -122,7 +122,9 @@ def build_model(
         model = Classifier(model, classes)
     if bands != 3:
         model.take_bands(bands)
-    model.is_student = student
+    if student:
+        # It learnt blended maps, so its uncertainty hardly rises at a tile's edge.
+        model.is_student, model.overlap = True, min(model.overlap, 42)
     return model
 
 

@@ -26,8 +26,8 @@ def calibrate(
     selection = _validation(run, config)
     if run.manifest.bf16 is None:
         try_bf16(run, selection.samples, choose_hardware(device), config.model.weights)
-    if run.manifest.bf16:
-        write_manifest(run.path / MANIFEST, run.manifest)
+        if run.manifest.bf16:
+            write_manifest(run.path / MANIFEST, run.manifest)
     predictor = Scoring("val", (), precision, device).predictor(run, config)
     votes = gather_votes(predictor, selection)
     temperature = fit_temperature(votes)

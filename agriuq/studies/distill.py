@@ -14,12 +14,6 @@ from agriuq.training.lessons import Lessons
 from agriuq.training.train import train
 
 _SMALL_UNET = {"options": {"encoder_depth": 4, "decoder_channels": [64, 32, 16, 16]}}
-_COARSE_VIT: Settings = {
-    "model": {"shrink": 1.5},
-    "method": {"name": "lora", "dropout": 0},
-    "train": {"steps": 1500, "crop": 252, "head_lr": 2e-3},
-    "predict": {"tile": 252},
-}
 _TEACHERS_OWN = ("task", "method", "train.class_weights", "train.rare_sampling")
 
 
@@ -53,10 +47,12 @@ def student_config(teacher: Predictor, assignments: Sequence[str], weights: str 
         data["split_seed"] = config.seed
     settings: Settings = {"task": config.task, "seed": config.seed, "data": data}
     family = validate(assign(settings, assignments), "--set").model.family
-    settings = overlay(settings, _starting_point(config, family, weights))
+    steps = 3 * teacher.run.manifest.members[-1].step
+    keeps_vit = config.model.family == family == "vit"
+    start = _coarse_vit(config, steps, weights) if keeps_vit else _small_network(config, steps)
     if config.task == "classification":
-        settings = overlay(settings, {"train": {"crop": teacher.side, "steps": 600}})
-    settings = assign(settings, assignments)
+        start["train"]["crop"] = teacher.side
+    settings = assign(overlay(settings, start), assignments)
     student = resolve(settings, "--set")
     if student.model.family == "mask2former" and student.task == "segmentation":
         raise UserError(
@@ -68,14 +64,26 @@ def student_config(teacher: Predictor, assignments: Sequence[str], weights: str 
     return student
 
 
-def _starting_point(teacher: Config, family: str, weights: str | None) -> Settings:
-    """A ViT keeps its backbone and all its depth: cut short, it no longer tells weed from crop."""
-    if teacher.model.family == family == "vit":
-        model = teacher.model.model_dump() | {"weights": weights or teacher.model.weights}
-        lora = teacher.method.model_dump(include={"rank", "alpha", "targets", "blocks"})
-        own = {"model": model, "method": lora if teacher.method.name == "st_lora" else {}}
-        return overlay(own, _COARSE_VIT)
-    model = {"family": "smp" if teacher.task == "segmentation" else "timm"}
+def _coarse_vit(teacher: Config, steps: int, weights: str | None) -> Settings:
+    """It keeps all its depth and sees fewer patches: cut short, it mistakes weed for crop."""
+    lora = teacher.method.model_dump(include={"rank", "alpha", "targets", "blocks"})
+    model = {"weights": weights or teacher.model.weights, "shrink": 1.5}
+    # A view of 224 pixels becomes 252, or 12 of the larger patches.
+    crop, tile = (min(side * 9 // 8, 4096) for side in (teacher.train.crop, teacher.predict.tile))
+    return {
+        "model": teacher.model.model_dump() | model,
+        "method": {
+            "name": "lora",
+            "dropout": 0,
+            **(lora if teacher.method.name == "st_lora" else {}),
+        },
+        "train": {"steps": min(steps, 1500), "crop": crop, "head_lr": 2e-3},
+        "predict": {"tile": tile},
+    }
+
+
+def _small_network(teacher: Config, steps: int) -> Settings:
+    model: Settings = {"family": "smp" if teacher.task == "segmentation" else "timm"}
     if teacher.model.weights is None:  # What needed no download needs none now.
         model["weights"] = None
-    return {"model": model, "method": {"name": "single"}, "train": {"steps": 2000}}
+    return {"model": model, "method": {"name": "single"}, "train": {"steps": min(steps, 2000)}}

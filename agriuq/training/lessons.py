@@ -78,6 +78,8 @@ class Lessons:
         unseen: dict[Path, list[Sample]] = {}
         for sample in chain(found.splits.get("val", []), found.splits.get("test", [])):
             unseen.setdefault(sample.image.resolve(), []).append(sample)
+        if {s.name for group in unseen.values() for s in group} & {*run.manifest.splits["train"]}:
+            say("The teacher trained on images that are now in val or test: scores will flatter.")
         allowed = [p for p in new if not any(map(p.touches, unseen.get(p.image.resolve(), [])))]
         if len(allowed) < len(new):
             say("Unlabelled images that belong to val or test are left out.")
