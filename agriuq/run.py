@@ -67,6 +67,8 @@ class Calibration(BaseModel):
     images: int
     deterministic: bool
     """The mode of prediction that it was fitted in."""
+    conformal: Weights | None = None
+    """In segmentation, the arrays of a `Record`."""
 
 
 class Bf16Trial(BaseModel):

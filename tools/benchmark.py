@@ -5,17 +5,18 @@ python tools/benchmark.py members runs/peanut data/peanut/images/test
 python tools/benchmark.py student runs/peanut runs/student
 python tools/benchmark.py peers runs/unet data/peanut/images/test --python peers/bin/python
 python tools/benchmark.py scale runs/student data/peanut/images/test --megapixels 8 --megapixels 80
+python tools/benchmark.py decisions runs/unet data/peanut/images/test
 python tools/benchmark.py training configs/peanut.yaml
 """
 
 import typer
-from benchmarks.fields import peers, scale
+from benchmarks.fields import decisions, peers, scale
 from benchmarks.segformer import segformer
 from benchmarks.tiles import members, student
 from benchmarks.training import training
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (segformer, members, student, peers, scale, training):
+for command in (segformer, members, student, peers, scale, decisions, training):
     app.command()(command)
 
 if __name__ == "__main__":

@@ -3,19 +3,21 @@ from pathlib import Path
 from agriuq.cli.calibrate import calibrate
 from agriuq.cli.evaluate import evaluate
 from agriuq.cli.options import OutFolder
+from agriuq.cli.plots import plots
 from agriuq.cli.predict import predict
+from agriuq.cli.spray import spray
 from agriuq.cli.train import train
 
-_ACCURACY = 0.999
+_ACCURACY, _CELL = 0.999, 0.2
 
 
 def demo(out: OutFolder = Path("out/demo")) -> None:
-    """Draw a synthetic field, then train, calibrate, predict and evaluate. No download."""
+    """Draw a synthetic field, and go from training to a plot table and a spray map. No download."""
     from agriuq.demo.project import write_project
     from agriuq.progress import say
 
     say(f"Drawing a synthetic field and labelled photos of another, in {out}.")
-    config, field = write_project(out)
+    config, field, outlines = write_project(out)
     run, maps, scores = out / "run", out / "maps", out / "scores"
     say(f"\n$ agriuq train {config} --out {run} --resume")
     train(config, run, resume=True)
@@ -25,6 +27,10 @@ def demo(out: OutFolder = Path("out/demo")) -> None:
     predict(run, [field], maps)
     say(f"\n$ agriuq evaluate {run} --out {scores}")
     evaluate(run, scores)
+    say(f"\n$ agriuq plots {run} {field} {outlines} --out {maps}")
+    plots(run, field, maps, outlines)
+    say(f"\n$ agriuq spray {run} {field} --class weed --cell {_CELL} --out {maps}")
+    spray(run, field, maps, ["weed"], _CELL)
     print(
         "\nAll of this is synthetic. No training photo has yellowed plants like the field's,"
         "\nand the novelty map shows where they are."
@@ -32,4 +38,6 @@ def demo(out: OutFolder = Path("out/demo")) -> None:
         f"\n  {scores / 'report.html'}          the scores and the worst photos"
         f"\n  {maps / 'field_classes.tif'}      in QGIS, over {field}"
         f"\n  {maps / 'field_uncertainty.tif'}  in QGIS"
+        f"\n  {maps / 'field_plots.html'}       each plot's cover, with its interval"
+        f"\n  {maps / 'field_spray.html'}       where to spray, and what that saves"
     )

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agriuq.errors import UserError, some
+
+if TYPE_CHECKING:
+    from agriuq.studies.field import Surveyor
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that train wrote.")]
 OutFolder = Annotated[
@@ -46,6 +49,24 @@ Calibrated = Annotated[
 ]
 Tile = Annotated[int | None, typer.Option(help="A tile's side in pixels.")]
 Overlap = Annotated[int | None, typer.Option(help="Pixels that neighbouring tiles share.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Share the blocks out on a Dask cluster.")
+]
+MosaicFile = Annotated[Path, typer.Argument(metavar="MOSAIC", help="A georeferenced raster.")]
+
+
+def require_share(option: str, value: float) -> None:
+    if not 0 < value < 1:
+        percent = value if 1 < value < 100 else 5
+        raise UserError(
+            f"{option} {value:g} is no share between 0 and 1. "
+            f"For {percent:g}%, write {percent / 100:g}."
+        )
+
+
+def require_positive(option: str, value: float) -> None:
+    if not 1e-6 <= value <= 1e6:
+        raise UserError(f"{option} {value:g} is out of range. Give a number above 0.")
 
 
 def band_numbers(bands: str | None, names: Sequence[str]) -> list[int] | None:
@@ -60,3 +81,20 @@ def band_numbers(bands: str | None, names: Sequence[str]) -> list[int] | None:
             f"{some(names, 12)}. Give the number of each, in that order."
         )
     return order
+
+
+def open_surveyor(
+    run: Path,
+    out: Path,
+    bands: str | None,
+    precision: str,
+    device: str,
+    weights: str | None,
+    scheduler: str | None,
+) -> "Surveyor":
+    from agriuq.run import Run
+    from agriuq.studies.field import Surveyor
+
+    order = band_numbers(bands, Run.open(run).manifest.bands)
+    options = {"precision": precision, "device": device, "weights": weights}
+    return Surveyor.open(run, out, order, scheduler, **options)

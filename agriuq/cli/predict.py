@@ -1,5 +1,4 @@
 from collections import Counter
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,9 +13,11 @@ from agriuq.cli.options import (
     Overlap,
     Precision,
     RunFolder,
+    Scheduler,
     Tile,
     Weights,
     band_numbers,
+    require_share,
 )
 from agriuq.errors import UserError, require_extra
 from agriuq.progress import say
@@ -39,8 +40,9 @@ def predict(
     weights: Weights = None,
     deterministic: Deterministic = None,
     calibrated: Calibrated = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Share the blocks out on a Dask cluster.")
+    scheduler: Scheduler = None,
+    level: Annotated[
+        float | None, typer.Option(help="Of a calibrated run's cover intervals.  [default: 0.9]")
     ] = None,
 ) -> None:
     """Write class and uncertainty maps or, with a classifier, predictions.csv."""
@@ -48,12 +50,15 @@ def predict(
 
     if scheduler is not None:
         require_extra("dask", "--scheduler", "distributed")
+    if level is not None:
+        require_share("--level", level)
     files = find_inputs(inputs)
 
     from agriuq.inference.predictor import ImagePredictor, PixelPredictor, load
-    from agriuq.mapping.batch import map_inputs
+    from agriuq.mapping.batch import map_inputs, on_cluster
     from agriuq.mapping.maps import Mapper
     from agriuq.mapping.photos import TABLE, classify_inputs
+    from agriuq.mapping.promise import require_record
 
     options: dict[str, Any] = {
         "device": device,
@@ -68,6 +73,8 @@ def predict(
     order = band_numbers(bands, predictor.run.manifest.bands)
     for note in predictor.notes:
         say(note)
+    if level is not None:
+        require_record(predictor).quantiles(level)
     if isinstance(predictor, ImagePredictor):
         if scheduler is not None:
             raise UserError(
@@ -77,15 +84,10 @@ def predict(
         print(f"{out / TABLE}: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")
         return
     assert isinstance(predictor, PixelPredictor)
-    with ExitStack() as connection:
-        cluster = None
-        if scheduler is not None:
-            from agriuq.mapping.cluster import connect
-
-            cluster = connection.enter_context(connect(scheduler, predictor, options))
-        summaries = map_inputs(Mapper(predictor, out, probabilities, order, cluster), files)
+    local = Mapper(predictor, out, probabilities, order, level=level or Mapper.level)
+    with on_cluster(local, scheduler, options) as mapper:
+        summaries = map_inputs(mapper, files)
     for stem, summary in summaries.items():
-        cover = [
-            f"{name} {share:.1%}" for name, share in summary.cover.items() if share is not None
-        ]
-        print(f"{out / stem}_*: {', '.join(cover) or 'no data'}")
+        print(f"{out / stem}_*: {summary.describe()}")
+    if condition := next((s.condition for s in summaries.values() if s.condition), None):
+        print(f"{mapper.level:.0%} of such intervals hold the true cover. {condition}")

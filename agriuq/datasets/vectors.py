@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyogrio
 import pyogrio.errors
-import rasterio.warp
 import shapely
 from numpy.typing import NDArray
 from rasterio._err import CPLE_BaseError
@@ -18,6 +17,7 @@ from rasterio.crs import CRS
 
 from agriuq.datasets.label_files import MOST_MEGABYTES
 from agriuq.errors import UserError, first_line
+from agriuq.rasters.ground import Shapes, apply, reproject
 
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson")
 _POLYGONS = shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON
@@ -30,6 +30,16 @@ class Layer:
 
     def __str__(self) -> str:
         return str(self.file) if self.name == self.file.stem else f"{self.file} ({self.name})"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    shapes: Shapes
+    crs: CRS | None
+    ids: NDArray[np.int64]
+    columns: dict[str, NDArray[Any]]
+    dtypes: dict[str, str]
+    """Of the columns in the file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,29 +59,36 @@ def list_layers(file: Path) -> list[Layer]:
         return [Layer(file, name) for name, kind in pyogrio.list_layers(file.absolute()) if kind]
 
 
+def read_layer(layer: Layer, **options: Any) -> Table:
+    with _reading(layer.file):
+        meta, ids, binary, values = pyogrio.raw.read(
+            layer.file.absolute(), layer.name, force_2d=True, return_fids=True, **options
+        )
+        shapes = shapely.from_wkb(binary, on_invalid="fix")
+    crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
+    if crs and crs.is_geographic and np.abs(shapely.get_coordinates(shapes)).max(initial=0) > 360:
+        crs = None  # A GeoJSON file without a CRS passes for degrees, whatever it holds.
+    columns, dtypes = (dict(zip(meta["fields"], x, strict=True)) for x in (values, meta["dtypes"]))
+    return Table(shapes, crs, ids, columns, dtypes)
+
+
 def read_polygons(layer: Layer, raster: Any) -> Features:
     """On the grid of a rasterio dataset."""
-    with _reading(layer.file):
-        meta, _, binary, values = pyogrio.raw.read(layer.file.absolute(), layer.name, force_2d=True)
-        shapes = shapely.from_wkb(binary, on_invalid="fix")
+    table = read_layer(layer)
+    shapes = table.shapes
     kept = np.isin(shapely.get_type_id(shapes), _POLYGONS) & ~shapely.is_empty(shapes)
     if not kept.any():
         raise UserError(f"{layer} holds no polygons. Draw some, and save the layer's edits.")
-    crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
-    if crs and crs.is_geographic and np.abs(shapely.total_bounds(shapes[kept])).max() > 360:
-        crs = None  # A GeoJSON file without a CRS passes for degrees, whatever it holds.
+    columns = {name: column[kept] for name, column in table.columns.items()}
+    others = ~kept & ~shapely.is_missing(shapes)
+    return Features(on_grid(layer, shapes[kept], table.crs, raster), columns, int(others.sum()))
 
-    def to_pixels(points: NDArray[np.float64]) -> NDArray[np.float64]:
-        xs, ys = points.T
-        if crs and raster.crs:
-            xs, ys = np.array(rasterio.warp.transform(crs, raster.crs, xs, ys))
-        return np.column_stack(~raster.transform @ (xs, ys))
 
+def on_grid(layer: Layer, shapes: Shapes, crs: CRS | None, raster: Any) -> Shapes:
+    """In the columns and rows of a rasterio dataset, which one of them at least must touch."""
     try:
-        polygons = shapely.transform(shapes[kept], to_pixels)
-        touch = shapely.intersects(
-            shapely.envelope(polygons), shapely.box(0, 0, *raster.shape[::-1])
-        )
+        placed = apply(~raster.transform, reproject(shapes, crs, raster.crs))
+        touch = shapely.intersects(shapely.envelope(placed), shapely.box(0, 0, *raster.shape[::-1]))
     except (CPLE_BaseError, shapely.errors.GEOSException):
         touch = np.zeros(1, bool)
     if not touch.any():
@@ -79,9 +96,7 @@ def read_polygons(layer: Layer, raster: Any) -> Features:
             f"No polygon of {layer} ({crs or 'no CRS'}) lies on {raster.name} "
             f"({raster.crs or 'no CRS'}). Check the layer's CRS, and that it is of this field."
         )
-    columns = {name: column[kept] for name, column in zip(meta["fields"], values, strict=True)}
-    others = ~kept & ~shapely.is_missing(shapes)
-    return Features(polygons, columns, int(others.sum()))
+    return placed
 
 
 @contextmanager

@@ -1,19 +1,21 @@
-"""The demo's files: labelled photos, a config, and a georeferenced mosaic."""
+"""The demo's files: labelled photos, a config, a georeferenced mosaic and its plots."""
 
 import json
 from pathlib import Path
 
 import numpy as np
 import rasterio
+import shapely
 from PIL import Image
 from rasterio.transform import from_origin
 
 from agriuq.demo.field import CLASSES, draw_field
 from agriuq.errors import UserError
-from agriuq.files import replacing, write_text
+from agriuq.files import replacing, write_json, write_text
 
 _METRES = 0.005
-_PHOTOS = {"train": 32, "val": 8, "test": 8}
+_CRS, _PLACE = "EPSG:32632", from_origin(500_000, 5_600_000, _METRES, _METRES)
+_PHOTOS = {"train": 32, "val": 24, "test": 8}
 _HEADING = "# agriuq demo: synthetic photos, and a small model with random weights.\n"
 _CONFIG = """\
 data:
@@ -33,11 +35,12 @@ predict:
 """
 
 
-def write_project(out: Path) -> tuple[Path, Path]:
-    """Returns the config and the mosaic."""
+def write_project(out: Path) -> tuple[Path, Path, Path]:
+    """Returns the config, the mosaic and its plots."""
     config, field, data = out / "demo.yaml", out / "field.tif", out / "data"
+    plots = out / "plots.geojson"
     ours = config.is_file() and config.read_bytes().startswith(_HEADING.encode())
-    for path in (config, field, data, out / "run", out / "maps", out / "scores"):
+    for path in (config, field, plots, data, out / "run", out / "maps", out / "scores"):
         if path.exists() and not ours:
             raise UserError(f"The demo would write over {path}. Give it another --out.")
     root = json.dumps(data.resolve().as_posix(), ensure_ascii=False)
@@ -49,7 +52,20 @@ def write_project(out: Path) -> tuple[Path, Path]:
             with replacing(data / folder / split / f"{seed:03}.png") as partial:
                 Image.fromarray(pixels).save(partial, "PNG")
     _write_mosaic(field, height=800, width=1100)
-    return config, field
+    _write_plots(plots)
+    return config, field, plots
+
+
+def _write_plots(path: Path) -> None:
+    """Three rows of four, each of a photo's size."""
+    features = []
+    for row, column in np.ndindex(3, 4):
+        left, top = _PLACE @ (60 + 250 * column, 40 + 250 * row)
+        outline = shapely.box(left, top - 224 * _METRES, left + 224 * _METRES, top)
+        plot = {"properties": {"plot": f"{row + 1:02}{column + 1:02}"}}
+        features.append({"type": "Feature", **plot, "geometry": outline.__geo_interface__})
+    crs = {"type": "name", "properties": {"name": _CRS}}
+    write_json(path, {"type": "FeatureCollection", "crs": crs, "features": features})
 
 
 def _write_mosaic(path: Path, height: int, width: int) -> None:
@@ -57,7 +73,7 @@ def _write_mosaic(path: Path, height: int, width: int) -> None:
     rows, columns = np.indices((height, width))
     flown = (columns + 3 * rows > 420) & (4 * columns + rows < 4 * width + 250)
     bands = np.dstack([image, np.full_like(flown, 255, np.uint8)]) * flown[..., None]
-    place = {"crs": "EPSG:32632", "transform": from_origin(500_000, 5_600_000, _METRES, _METRES)}
+    place = {"crs": _CRS, "transform": _PLACE}
     kind = {
         "count": 4,
         "dtype": "uint8",

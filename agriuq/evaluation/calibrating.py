@@ -1,4 +1,4 @@
-"""Fitting a temperature and a review threshold to labelled images."""
+"""Fitting a temperature to labelled images, and recording the errors on them."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from agriuq.datasets.splits import Selection
 from agriuq.evaluation.evaluate import NothingLabelledError
 from agriuq.evaluation.shifts import seeded
 from agriuq.inference.predictor import Predictor
+from agriuq.metrics.conformal import Record, as_evidence
 from agriuq.metrics.scores import summed_losses
 from agriuq.progress import progress
 from agriuq.uncertainty import Floats, temper
@@ -33,6 +34,8 @@ class Votes:
     """Which of the labels each vote is on."""
     weights: Tensor
     labels: Labels
+    record: Record | None = None
+    """In segmentation, of all their pixels."""
 
     def mean(self, temperature: float) -> Floats:
         """`(classes, pixels)`, as `predict` would give them: tempered, averaged, then blended."""
@@ -48,6 +51,7 @@ def gather_votes(predictor: Predictor, selection: Selection) -> Votes:
     size = labelled * len(predictor.ensemble.members) * len(predictor.class_names)
     share = _MOST_PROBABILITIES / max(size, 1)
     p, pixels, weights, labels, count = [], [], [], [], 0
+    record: Record | None = None
     with progress("Calibrating", len(selection.samples)) as advance:
         for sample in selection.samples:
             example = sample.load()
@@ -57,18 +61,26 @@ def gather_votes(predictor: Predictor, selection: Selection) -> Votes:
             numbers[chosen] = count + np.arange(chosen.sum())
             labels.append(example.labels[chosen])
             count += len(labels[-1])
+            sums = np.zeros((len(predictor.class_names), *chosen.shape), np.float32)
             for tile in predictor.tiles(example.source):
                 here = tile.cut(chosen)
                 p.append(tile.members[:, :, here])
                 pixels.append(tile.cut(numbers)[here])
                 weights.append(np.asarray(1 if tile.weights is None else tile.weights)[here])
+                if tile.weights is not None:
+                    sums[:, *tile.window.slices] += np.nan_to_num(
+                        tile.members.mean(0) * tile.weights
+                    )
+            if chosen.ndim and (example.labels != IGNORE).any():
+                mean = sums / np.where(example.valid, sums.sum(0), np.float32(np.nan))
+                found = Record.of(as_evidence(mean), example.labels)
+                record = record + found if record else found
             advance()
     if not count:
         raise NothingLabelledError(selection.split)
     log_p = _joined(p).clamp_(min=torch.finfo(torch.float32).tiny).log_()
-    return Votes(
-        log_p[:, None], _joined(pixels).long(), _joined(weights).float(), np.concatenate(labels)
-    )
+    where = _joined(pixels).long(), _joined(weights).float()
+    return Votes(log_p[:, None], *where, np.concatenate(labels), record)
 
 
 def fit_temperature(votes: Votes) -> float:

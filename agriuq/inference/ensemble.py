@@ -26,7 +26,7 @@ class Outcome:
     members: Floats
     """Each member's probabilities `(members, classes, ...)`; empty unless asked for."""
     uncalibrated: Floats | None
-    """With the members of a calibrated ensemble, the mean as it was before."""
+    """Of a calibrated ensemble, the mean as it was before."""
 
 
 class Ensemble:
@@ -89,7 +89,7 @@ class Ensemble:
         first, more = self.members[0], []
         log_p, log_shares, features, last = self._run(images)
         if self.calibration:
-            more += [log_p.exp().mean(0)] if members else []
+            more.append(log_p.exp().mean(0))
             log_p = temper(log_p, self.calibration.temperature)
         if self.density:
             more.append(first.align(self.density.score(last), images))
@@ -99,20 +99,16 @@ class Ensemble:
         return torch.cat([*summarise(log_p, members, guessed), *more], dim=1)
 
     def count_layers(self, classes: int, members: bool) -> int:
-        details = len(self.members) + (self.calibration is not None)
-        return classes * (1 + members * details) + 2 + len(self.scores)
+        means = 1 + (self.calibration is not None)
+        return classes * (means + members * len(self.members)) + 2 + len(self.scores)
 
     def unpack(self, layers: Floats, classes: int) -> Outcome:
         layers, scores = np.split(layers, [len(layers) - len(self.scores)])
         found, details = unpack(layers, classes)
         threshold = self.calibration.review_threshold if self.calibration else None
         named = dict(zip(self.scores, scores, strict=True))
-        count = len(self.members)
-        return Outcome(
-            replace(found, review_threshold=threshold, **named),
-            details[:count],
-            details[count] if len(details) > count else None,
-        )
+        members, uncalibrated = (details[:-1], details[-1]) if self.calibration else (details, None)
+        return Outcome(replace(found, review_threshold=threshold, **named), members, uncalibrated)
 
     def _run(self, images: Tensor) -> tuple[Tensor, Tensor, list[Any], Tensor]:
         """Also returns a student's shares, and the first member's features: all, and its last."""

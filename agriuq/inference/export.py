@@ -43,10 +43,8 @@ class Frame(nn.Module):
         pixels = self._scaled(image).permute(0, 3, 1, 2)
         tiles = torch.cat([pixels[..., a:b, c:d] for (a, b), (c, d) in self.tiles])
         layers = self._blended(ensemble.trace(tiles))
-        p, (epistemic, variance, *scores) = (
-            layers[:, :count].clamp(0, 1),
-            layers[:, count:].unbind(1),
-        )
+        p, (epistemic, variance, *rest) = layers[:, :count].clamp(0, 1), layers[:, count:].unbind(1)
+        scores = rest[len(rest) - len(ensemble.scores) :]
         total = torch.maximum(-(p * p.clamp(min=1e-30).log()).sum(1), epistemic)
         bands = p.amax(1), total, total - epistemic, epistemic, variance
         review = [total > ensemble.calibration.review_threshold] if ensemble.calibration else []

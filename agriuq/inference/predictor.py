@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import starmap
 from os import PathLike
 from pathlib import Path
@@ -19,6 +19,7 @@ from agriuq.errors import UserError
 from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.ensemble import Ensemble, Outcome
 from agriuq.inference.fast import streamline
+from agriuq.metrics.conformal import Record
 from agriuq.metrics.levels import Levels
 from agriuq.rasters.blending import TileJob, blend, panels, unblended
 from agriuq.rasters.photos import MOST_MEGAPIXELS
@@ -64,6 +65,13 @@ class Predictor(ABC):
     @property
     def spectrum(self) -> Spectrum | None:
         return self.run.manifest.spectrum
+
+    @cached_property
+    def record(self) -> Record | None:
+        """What `calibrate` stored for cover intervals and spray thresholds."""
+        calibration = self.ensemble.calibration
+        tensors = self.run.tensors(calibration.conformal if calibration else None)
+        return Record(**{k: tensor.numpy() for k, tensor in tensors.items()}) if tensors else None
 
     @property
     def signature(self) -> str:

@@ -1,7 +1,10 @@
 """Predicting on many inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from agriuq.errors import ClusterError, UserError
 from agriuq.mapping.inputs import choose_stems
@@ -9,13 +12,28 @@ from agriuq.mapping.maps import Mapper, Summary
 from agriuq.progress import progress, say
 
 
-def map_inputs(mapper: Mapper, inputs: Sequence[Path]) -> dict[str, Summary]:
+@contextmanager
+def on_cluster(mapper: Mapper, address: str | None, options: Mapping[str, Any]) -> Iterator[Mapper]:
+    """If there is one. `options` are those that the mapper's predictor was loaded with."""
+    if address is None:
+        yield mapper
+        return
+    from agriuq.mapping.cluster import connect
+
+    with connect(address, mapper.predictor, options) as cluster:
+        yield replace(mapper, cluster=cluster)
+
+
+def map_inputs(mapper: Mapper, inputs: Sequence[Path], reuse: bool = False) -> dict[str, Summary]:
     """Summaries by the outputs' stems. A bad file stops no other, and is named at the end."""
-    summaries, failures = {}, []
+    summaries, failures, reused = {}, [], 0
     with progress("Predicting", len(inputs)) as advance:
         for path, stem in zip(inputs, choose_stems(inputs, mapper.out), strict=True):
             try:
-                summaries[stem] = mapper.write(path, stem, advance)
+                if earlier := mapper.earlier(path, stem) if reuse else None:
+                    reused += 1
+                    advance(earlier=True)
+                summaries[stem] = earlier or mapper.write(path, stem, advance)
             except ClusterError:
                 raise
             except UserError as error:
@@ -25,6 +43,8 @@ def map_inputs(mapper: Mapper, inputs: Sequence[Path]) -> dict[str, Summary]:
                 say(f"{path} shares its name with another input: its maps are {stem}_*.")
             for warning in summaries[stem].warnings:
                 say(f"{path}: {warning}")
+    if reused:
+        say(f"Reusing the maps in {mapper.out}" + f" of {reused} photos" * (len(inputs) > 1) + ".")
     if failures:
         done = [f"The other {len(summaries)} are in {mapper.out}."] if summaries else []
         raise UserError("\n".join(failures + done))

@@ -13,6 +13,7 @@ import numpy as np
 from agriuq.config import IGNORE
 from agriuq.files import write_bytes
 from agriuq.inference.predictor import PixelPredictor, Strip
+from agriuq.metrics.conformal import Doubles, as_evidence, cover_sums
 from agriuq.metrics.levels import Levels
 from agriuq.rasters.blending import panels, strips
 from agriuq.rasters.source import Pixels, Source
@@ -29,6 +30,8 @@ class Totals:
     """Of each class's pixels."""
     levels: dict[str, float]
     thumbnails: Thumbnails
+    evidence: Doubles
+    """Its `cover_sums`, where it is written."""
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,15 @@ class Blocks:
 
     def totals(self, source: Source) -> Totals:
         counts, levels, thumbnails = [], Levels(), Thumbnails(source, _PREVIEW_SIDE)
+        evidence = np.zeros(1)
         for strip, file in self.pieces(source, "totals.npz").items():
             with np.load(file) as content:
                 saved = dict(content)
             counts.append(saved.pop("counts"))
+            evidence = evidence + saved.pop("evidence", 0)
             levels.merge(Levels(int(counts[-1].sum()), json.loads(saved.pop("sums").item())))
             thumbnails.place(strip, saved)
-        return Totals(np.sum(counts, 0).tolist(), levels.compute(), thumbnails)
+        return Totals(np.sum(counts, 0).tolist(), levels.compute(), thumbnails, evidence)
 
     def _is_done(self, strip: Window) -> bool:
         names = ["totals.npz", *(f"{raster}.tif" for raster in self.rasters)]
@@ -91,11 +96,15 @@ class Blocks:
         if (review := found.review) is not None:
             rasters["review"] = [np.where(found.valid, review, np.uint8(IGNORE))]
             shown["review"] = review
+        sums = {}
+        if "evidence" in self.rasters and strip.uncalibrated is not None:
+            rasters["evidence"] = list(evidence := as_evidence(strip.uncalibrated))
+            sums["evidence"] = cover_sums(evidence.reshape(len(evidence), -1))
         for name in self.rasters:
             write_bytes(self.piece(window, f"{name}.tif"), encode_piece(rasters[name]))
         levels.update(found)
         counts = np.bincount(found.classes.ravel(), minlength=IGNORE)[: len(found.probabilities)]
         totals = Thumbnails(source, _PREVIEW_SIDE).thin(window, shown | bands)
-        totals |= {"counts": counts, "sums": np.array(json.dumps(levels.sums))}
+        totals |= {"counts": counts, "sums": np.array(json.dumps(levels.sums)), **sums}
         np.savez(content := io.BytesIO(), allow_pickle=False, **totals)
         write_bytes(self.piece(window, "totals.npz"), content.getvalue())

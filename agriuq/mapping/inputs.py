@@ -10,8 +10,9 @@ from pathlib import Path
 from agriuq.errors import UserError
 from agriuq.rasters.reading import IMAGE_SUFFIXES, list_images
 
-RASTERS, SUMMARY = ("classes", "uncertainty", "probabilities", "review"), "summary.json"
-_OUTPUT = re.compile(rf"(.+)_(({'|'.join(RASTERS)})\.tif|preview\.png)")
+RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence"
+SUMMARY = "summary.json"
+_OUTPUT = re.compile(rf"(.+)_(({'|'.join(RASTERS)})\.tif|preview\.png|spray\.tif|scout_\d+\.jpg)")
 
 
 def find_inputs(paths: Sequence[Path]) -> list[Path]:

@@ -1,25 +1,31 @@
 """Writing all the files for one input."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 import agriuq
 from agriuq.classes import Class
 from agriuq.files import write_json
 from agriuq.inference.predictor import PixelPredictor
-from agriuq.mapping.blocks import Blocks
+from agriuq.mapping.blocks import Blocks, Totals
 from agriuq.mapping.inputs import SUMMARY
 from agriuq.mapping.preview import draw_preview
+from agriuq.mapping.promise import Promise
 from agriuq.mapping.staging import staging
 from agriuq.mapping.styles import write_class_style, write_ramp_style
+from agriuq.metrics.conformal import CONDITION, interval
 from agriuq.models.novelty import NOVEL_SHARE
 from agriuq.progress import Advance, say
 from agriuq.rasters.blending import panels
-from agriuq.rasters.reading import open_image
+from agriuq.rasters.reading import open_image, open_mosaic
 from agriuq.rasters.source import Source
 from agriuq.rasters.tiling import Window
 from agriuq.rasters.writing import join_pieces
@@ -44,6 +50,23 @@ class Summary:
     novel_fraction: float | None
     review_fraction: float | None
     warnings: list[str]
+    bands: Sequence[int] | None
+    origin: str
+    """A digest of the input's files and of the run."""
+    level: float | None = None
+    cover_low: dict[str, float] | None = None
+    cover_high: dict[str, float] | None = None
+    flags: Sequence[str] = ()
+    condition: str | None = None
+
+    def describe(self) -> str:
+        parts = []
+        for name, share in self.cover.items():
+            ends = [f"{end[name]:.1%}" for end in (self.cover_low, self.cover_high) if end]
+            if share is not None:
+                parts.append(f"{name} {share:.1%}" + f" ({' to '.join(ends)})" * bool(ends))
+        flagged = f"; flagged: {', '.join(self.flags)}" * bool(self.flags)
+        return (", ".join(parts) or "no data") + flagged
 
 
 @dataclass(frozen=True)
@@ -53,6 +76,7 @@ class Mapper:
     probabilities: bool = False
     bands: Sequence[int] | None = None
     cluster: "Cluster | None" = None
+    level: float = 0.9
 
     @property
     def manifest(self) -> Manifest:
@@ -62,13 +86,26 @@ class Mapper:
     def rasters(self) -> list[str]:
         calibrated = self.predictor.ensemble.calibration is not None
         optional = ["probabilities"] * self.probabilities + ["review"] * calibrated
-        return ["classes", "uncertainty", *optional]
+        return ["classes", "uncertainty", *optional, *["evidence"] * bool(self.predictor.record)]
+
+    def earlier(self, path: Path, stem: str) -> Summary | None:
+        """Of maps in `out` that this run and calibration made of the input as it is now."""
+        files = [self.out / f"{stem}_{name}.tif" for name in self.rasters]
+        summary = self.out / f"{stem}_{SUMMARY}"
+        if not all(file.exists() for file in [*files, summary]):
+            return None
+        try:
+            found = TypeAdapter(Summary).validate_json(summary.read_bytes())
+        except ValidationError:
+            return None
+        same = found.origin == self._origin(path) and self.bands in (None, found.bands)
+        return found if same else None
 
     def write(self, path: Path, stem: str, advance: Advance) -> Summary:
         """`advance` is told the share of the image that each block is."""
         with open_image(path, self.bands, self.predictor.spectrum) as source:
             area = source.whole.area
-            job = self._describe(path, source)
+            job = self._describe(origin := self._origin(path), source)
             with staging(self.out, stem, job, area >= _SMALLEST_TO_KEEP) as (folder, maps):
                 blocks = Blocks(folder, self.rasters)
                 missing = [window for panel in panels(source) for window in blocks.missing(panel)]
@@ -80,15 +117,19 @@ class Mapper:
                 if area > 100 * _SMALLEST_TO_KEEP:
                     say(f"{path}: joining the blocks, and adding overviews.")
                 self._write_rasters(maps, blocks, source)
-                return self._summarise(maps, blocks, path, source)
+                return self._summarise(maps, blocks.totals(source), path, source, origin)
 
-    def _describe(self, path: Path, source: Source) -> dict[str, object]:
+    def _origin(self, path: Path) -> str:
+        with open_mosaic(path) as mosaic:
+            files = [file.resolve() for file in (path, *mosaic.files) if file.exists()]
+        states = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return hashlib.sha256(ascii((states, self.predictor.signature)).encode()).hexdigest()
+
+    def _describe(self, origin: str, source: Source) -> dict[str, object]:
         """All that a block depends on."""
-        files = [file.resolve() for file in (path, *source.files) if file.exists()]
         return {
             "version": agriuq.__version__,
-            "input": [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files],
-            "run": self.predictor.signature,
+            "origin": origin,
             "precision": self.predictor.ensemble.hardware.precision,
             "layout": [self.predictor.tiling, panels(source)],
             "bands": self.bands,
@@ -119,18 +160,33 @@ class Mapper:
         if ensemble.calibration:
             join("review.tif", ["review"], _REVIEW)
             write_class_style(folder / "review.qml", _REVIEW, clear=0)
+        if self.predictor.record:
+            join("evidence.tif", self.predictor.class_names)
 
-    def _summarise(self, folder: Path, blocks: Blocks, path: Path, source: Source) -> Summary:
-        classes, totals = self.manifest.classes, blocks.totals(source)
-        valid = sum(totals.counts)
+    def _summarise(
+        self, folder: Path, totals: Totals, path: Path, source: Source, origin: str
+    ) -> Summary:
+        classes, valid = self.manifest.classes, sum(totals.counts)
         shares = [count / max(valid, 1) for count in totals.counts]
         draw_preview(folder / "preview.png", path.name, totals.thumbnails, classes, shares)
         cover = {c.name: s if valid else None for c, s in zip(classes, shares, strict=True)}
         marked = totals.levels.get("novel_fraction"), totals.levels.get("review_fraction")
         warnings = self._warnings(source, totals.levels)
-        summary = Summary(str(path.resolve()), cover, valid, *marked, warnings)
+        found = str(path.resolve()), cover, valid, *marked, warnings, self.bands, origin
+        summary = Summary(*found, **self._intervals(totals, source))
         write_json(folder / SUMMARY, asdict(summary))
         return summary
+
+    def _intervals(self, totals: Totals, source: Source) -> dict[str, Any]:
+        promise, valid = Promise.of(self.predictor, source.ground_resolution), sum(totals.counts)
+        if not (promise and valid and promise.record.reaches(self.level)):
+            return {}
+        quantiles, names = promise.record.quantiles(self.level), self.predictor.class_names
+        ends = interval(totals.evidence, quantiles, np.divide(totals.counts, valid))
+        low, high = (dict(zip(names, end.tolist(), strict=True)) for end in ends)
+        flags = promise.flags(valid, totals.levels.get("novel_fraction"))
+        promised = {"level": self.level, "flags": flags, "condition": CONDITION}
+        return {"cover_low": low, "cover_high": high, **promised}
 
     def _warnings(self, source: Source, levels: dict[str, float]) -> list[str]:
         warnings = list(source.warnings)

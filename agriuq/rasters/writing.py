@@ -25,6 +25,7 @@ def encode_piece(bands: Sequence[Pixels]) -> bytes:
     (height, width), dtype = bands[0].shape, bands[0].dtype
     nodata = IGNORE if dtype == np.uint8 else np.nan
     layout = {"interleave": "band", "sparse_ok": True, "nodata": nodata, **_TILES}
+    layout["photometric"] = "minisblack"  # Or a fourth band of bytes is taken for alpha.
     with rasterio.MemoryFile() as file:
         with file.open("GTiff", width, height, len(bands), dtype=dtype, **layout) as dataset:
             for number, band in enumerate(bands, 1):
@@ -39,19 +40,19 @@ def join_pieces(
     bands: Sequence[str],
     colours: Sequence[Colour] | None = None,
 ) -> None:
-    """On the source's grid, as a COG if that has a georeference.
-
-    With `colours` the raster holds classes, else float32.
-    """
-    index = next(iter(pieces.values())).with_name(f"{path.stem}.vrt")
-    _write_index(index, pieces, source, len(bands), "Byte" if colours else "Float32")
+    """On the source's grid, as a COG if that has a georeference. With `colours`, of classes."""
+    first = next(iter(pieces.values()))
+    with _as_os_error(path), rasterio.open(first) as piece:
+        nodata, floats = piece.nodata, piece.dtypes[0] == "float32"
+    index = first.with_name(f"{path.stem}.vrt")
+    _write_index(index, pieces, source, len(bands), "Float32" if floats else "Byte")
     options = {"compress": "deflate", "bigtiff": "if_safer", "num_threads": "all_cpus"}
     # Noisy floats come out hardly smaller for more effort.
-    level, predictor = (6, 1) if colours else (1, 3)
+    level, predictor = (6, 1) if colours else (1, 3 if floats else 2)
     # GDAL would spend half of its time on compressing a draft of the overviews.
     settings = rasterio.Env(COG_TMP_COMPRESSION="NONE")
     with settings, _as_os_error(path), rasterio.open(index, "r+") as whole:
-        whole.descriptions, whole.nodata = tuple(bands), IGNORE if colours else np.nan
+        whole.descriptions, whole.nodata = tuple(bands), nodata
         if colours:
             whole.write_colormap(1, {index: (*rgb, 255) for index, rgb in enumerate(colours)})
         if source.georeference:

@@ -1,17 +1,23 @@
 """Storing a calibration in a run, and taking it out again."""
 
+import hashlib
 from collections.abc import Sequence
+
+import numpy as np
+from safetensors.numpy import save
 
 from agriuq.config import Config
 from agriuq.datasets.splits import Selection, select
 from agriuq.errors import UserError
 from agriuq.evaluation.calibrating import Votes, fit_temperature, gather_votes
 from agriuq.evaluation.selection import open_data, reconfigure
+from agriuq.files import write_bytes
 from agriuq.hardware import Hardware, choose_hardware
+from agriuq.metrics.conformal import Record
 from agriuq.metrics.review import choose_threshold
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.progress import say
-from agriuq.run import MANIFEST, Calibration, Run, write_manifest
+from agriuq.run import MANIFEST, Calibration, Run, Weights, write_manifest
 from agriuq.studies.scoring import Scoring
 from agriuq.training.novelty import fit_novelty
 from agriuq.training.precision import try_bf16
@@ -41,17 +47,34 @@ def calibrate(
         target_accuracy=accuracy,
         images=len(selection.samples),
         deterministic=config.predict.deterministic,
+        conformal=_write_record(run, votes.record) if votes.record else None,
     )
     if run.manifest.novelty is None:
         _add_novelty(run, config, selection, predictor.ensemble.hardware)
-    write_manifest(run.path / MANIFEST, run.manifest)
+    _store(run)
     return run.manifest.calibration, [s for t in (1, temperature) if (s := _score(votes, t))]
 
 
 def uncalibrate(run: Run) -> None:
     if run.manifest.calibration:
         run.manifest.calibration = None
-        write_manifest(run.path / MANIFEST, run.manifest)
+        _store(run)
+
+
+def _write_record(run: Run, record: Record) -> Weights:
+    """Under a name of its own, so that the run stays whole until the manifest names it."""
+    content = save({key: np.ascontiguousarray(array) for key, array in record.arrays().items()})
+    digest = hashlib.sha256(content).hexdigest()
+    write_bytes(run.path / (name := f"conformal_{digest[:8]}.safetensors"), content)
+    return Weights(file=name, sha256=digest)
+
+
+def _store(run: Run) -> None:
+    write_manifest(run.path / MANIFEST, run.manifest)
+    named = run.manifest.calibration and run.manifest.calibration.conformal
+    for file in run.path.glob("conformal_????????.safetensors"):
+        if not named or file.name != named.file:
+            file.unlink()
 
 
 def _validation(run: Run, config: Config) -> Selection:

@@ -120,7 +120,7 @@ def test_the_demo_learns_offline_and_names_files_that_exist(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, env=offline, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     named = [line.split()[0] for line in result.stdout.partition("Open:\n")[2].splitlines()]
-    assert len(named) == 4 and all((tmp_path / name).is_file() for name in named)
+    assert len(named) == 6 and all((tmp_path / name).is_file() for name in named)
     assert tiny.read_json(tmp_path / "out/demo/scores/metrics.json")["miou"] > 0.8
 
 

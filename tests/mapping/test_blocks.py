@@ -150,6 +150,9 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_maps(field, run, tmp_path
         ((hits, misses, *_),) = client.run(eval, probe).values()
         assert misses == 1 < hits
 
+        tiny.cli("scout", run, field, "--out", "s", "--scheduler", address)
+        assert not tops and (tmp_path / "s/f_scout.gpx").exists()
+
         (cut := tmp_path / "cut.tif").write_bytes(field.read_bytes()[:500_000])
         said = tiny.cli("predict", run, cut, "--out", "c", *FAST, "--scheduler", address, expect=2)
         assert "cut.tif cannot be read" in said.err and not list(tmp_path.glob("c/cut*"))

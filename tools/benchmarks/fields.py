@@ -63,6 +63,25 @@ def scale(run: Path, photos: Path, megapixels: list[float] | None = None) -> Non
     print_table("megapixels | seconds | ratio | peak GB | ratio | maps in GB", rows)
 
 
+def decisions(run: Path, photos: Path, megapixels: float = 83, plots: int = 1000) -> None:
+    """What the field commands add to a prediction. The run must be calibrated."""
+    with tempfile.TemporaryDirectory() as name:
+        mosaic = write_mosaic(Path(name, "field.tif"), photos, megapixels)
+        results = {"predict": _predict(run, mosaic)}
+        target, side = Run.open(run).class_names[-1], 10 * (megapixels / plots) ** 0.5
+        commands = {
+            "plots": ["--grid", f"{side:.3f}"],
+            "spray": ["--class", target, "--cell", 0.4],
+            "scout": [],
+        }
+        for command, options in commands.items():
+            arguments = command, run, mosaic, "--out", mosaic.with_name("maps"), *options
+            results[command] = _measure(sys.executable, "-m", "agriuq", *arguments)
+    first = results["predict"][0]
+    rows = (f"{n} | {s:.0f} | {s / first:.2f} | {gb:.2f}" for n, (s, gb) in results.items())
+    print_table("| seconds | against predict | peak GB", rows)
+
+
 def _predict(run: Path, mosaic: Path, *options: object) -> tuple[float, float]:
     shutil.rmtree(out := mosaic.with_name("maps"), ignore_errors=True)
     return _measure(sys.executable, "-m", "agriuq", "predict", run, mosaic, "--out", out, *options)

@@ -1,0 +1,244 @@
+import json
+import os
+import shutil
+
+import numpy as np
+import pyogrio.raw
+import pytest
+import rasterio
+import rasterio.features
+import shapely
+from rasterio.crs import CRS
+from rasterio.warp import transform_geom
+
+from agriuq import load
+from agriuq.demo.field import draw_field
+from agriuq.inference.predictor import PixelPredictor
+from agriuq.metrics.conformal import Record, as_evidence
+from agriuq.rasters.photos import read_photo
+from tests import tiny
+
+PLAIN = shapely.box(100, 60, 196, 140)
+RING = shapely.box(60, 20, 280, 150).difference(shapely.Point(150, 90).buffer(40))
+PARTS = shapely.MultiPolygon(
+    [shapely.box(10, 60, 50, 200), shapely.Polygon([(70, 150), (190, 170), (110, 235)])]
+)
+COVERS = [f"{name}_cover" for name in ("soil", "crop", "weed")]
+
+
+def on_ground(shape, transform=tiny.PLACE["transform"]):
+    return shapely.transform(shape, lambda at: np.column_stack(transform @ at.T))
+
+
+def write_plots(path, shapes, crs="EPSG:32632", layer=None):
+    moved = [transform_geom("EPSG:32632", crs, on_ground(shape)) for shape in shapes]
+    binary = shapely.to_wkb([shapely.geometry.shape(shape) for shape in moved])
+    names = np.array([f"{number:03}" for number in range(len(shapes))], object)
+    kind = {"geometry_type": "MultiPolygon", "promote_to_multi": True, "crs": crs, "layer": layer}
+    pyogrio.raw.write(str(path), binary, [names], ["plot"], **kind)
+    return path
+
+
+def write_geojson(path, features):
+    listed = [
+        {"type": "Feature", "properties": own, "geometry": s and on_ground(s).__geo_interface__}
+        for s, own in features
+    ]
+    crs = {"type": "name", "properties": {"name": "EPSG:32632"}}
+    path.write_text(json.dumps({"type": "FeatureCollection", "crs": crs, "features": listed}))
+    return path
+
+
+def table(run, mosaic, out, *arguments):
+    tiny.cli("plots", run, mosaic, *arguments, "--out", out)
+    return tiny.read_csv(out / f"{mosaic.stem}_plots.csv")
+
+
+def numbers(row, columns=COVERS):
+    return [float(row[column]) for column in columns]
+
+
+def count(classes, shape, fine=10):
+    """On a finer grid, which weighs the border pixels."""
+    size, scale = np.multiply(classes.shape, fine), rasterio.Affine.scale(1 / fine)
+    inside = rasterio.features.rasterize([shape], tuple(size), transform=scale) > 0
+    counts = np.bincount(classes.repeat(fine, 0).repeat(fine, 1)[inside], minlength=3)[:3]
+    return counts / counts.sum()
+
+
+@pytest.mark.parametrize(
+    ("name", "crs"), [("a.geojson", "EPSG:4326"), ("a.gpkg", "EPSG:3857"), ("a.shp", "EPSG:32632")]
+)
+def test_cover_and_area_agree_with_a_direct_count(assured, mosaic, out, tmp_path, name, crs):
+    shapes = [PLAIN, RING, PARTS, shapely.box(120.5, 100.2, 124.3, 131.7)]
+    rows = table(assured, mosaic, out, write_plots(tmp_path / name, shapes, crs))
+    (classes,) = tiny.read_raster(out / "f_classes.tif")
+    assert [row["plot"] for row in rows] == ["000", "001", "002", "003"]
+    for row, shape in zip(rows, shapes, strict=True):
+        np.testing.assert_allclose(numbers(row), count(classes, shape), atol=2e-4)
+        # On its central meridian, UTM is 0.9996 of true.
+        assert float(row["area_m2"]) == pytest.approx(shape.area / 1e4 / 0.9996**2, rel=1e-4)
+        for cover in COVERS:
+            low, middle, high = numbers(row, [f"{cover}_low", cover, f"{cover}_high"])
+            assert 0 <= low <= middle <= high <= 1 and low < high
+    meta, _, saved, columns = pyogrio.raw.read(out / "f_plots.gpkg")
+    assert list(meta["fields"]) == list(rows[0]) and CRS.from_user_input(meta["crs"]) == crs
+    assert list(saved) == list(pyogrio.raw.read(tmp_path / name)[2]) or name == "a.shp"
+    assert list(columns[0]) == [row["plot"] for row in rows]
+
+
+def test_every_plot_keeps_its_row_and_says_what_is_wrong(assured, mosaic, out, tmp_path):
+    cases = {
+        "": PLAIN,
+        "outside": shapely.box(300, 0, 400, 80),
+        "nodata": shapely.box(0, 0, 50, 50),
+        "no_geometry": None,
+        "partial": shapely.box(0, 0, 100, 100),
+        "novel": shapely.box(210, 160, 300, 240),
+        "size": shapely.box(100, 60, 130, 90),
+    }
+    file = write_geojson(tmp_path / "a.geojson", [(s, {"is": flag}) for flag, s in cases.items()])
+    rows = {row["is"]: row for row in table(assured, mosaic, out, file)}
+    assert [row["flags"] for row in rows.values()] == list(cases)
+    assert float(rows["partial"]["valid_fraction"]) == 0.75
+    for flag in ("outside", "nodata", "no_geometry"):
+        assert {value for key, value in rows[flag].items() if "_cover" in key} == {""}
+        assert rows[flag]["valid_fraction"] == "0"
+    meta, _, _, columns = pyogrio.raw.read(out / "f_plots.gpkg")
+    assert np.isnan(columns[list(meta["fields"]).index("weed_cover")][1:4]).all()
+
+
+def test_own_columns_stay_as_they_were_typed_and_stay_text(assured, mosaic, out, tmp_path):
+    own = {"id": "007", "n": 123456789012, "x": -5600000.125, "day": "2026/05/01", "fid": "a"}
+    risky = {"<b>note</b>": "=1+1", "name": "<b>Müller</b>", "Area_M2": 3, "tags": ["a", "b"]}
+    file = write_geojson(tmp_path / "a.geojson", [(PLAIN, own | risky), (RING, {"id": "010"})])
+    first, second = table(assured, mosaic, out, file)
+    assert {key: first[key] for key in own} == {key: str(value) for key, value in own.items()}
+    assert (first["<b>note</b>"], first["name"]) == ("'=1+1", "<b>Müller</b>")
+    assert (first["Area_M2_own"], first["tags"]) == ("3", '["a", "b"]')
+    assert [second[key] for key in own] == ["010", "", "", "", ""]
+    write_geojson(file, [(PLAIN, risky)])
+    table(assured, mosaic, out, file)
+    page = tiny.open_page(out / "f_plots.html", tmp_path / "profile")
+    assert "&lt;b&gt;Müller" in page and "only for ground like the validation images" in page
+
+
+def test_a_buffer_and_a_grid_are_the_plots_that_one_would_draw(assured, mosaic, out, tmp_path):
+    (classes,) = tiny.read_raster(out / "f_classes.tif")
+    file = write_plots(tmp_path / "a.gpkg", [PLAIN, shapely.box(100, 60, 115, 140)])
+    shrunk, gone = table(assured, mosaic, out, file, "--buffer", 0.1)
+    np.testing.assert_allclose(numbers(shrunk), count(classes, PLAIN.buffer(-10)), atol=2e-4)
+    assert float(shrunk["area_m2"]) == pytest.approx(0.76 * 0.6, rel=2e-3)
+    assert (gone["flags"], gone["soil_cover"]) == ("no_geometry", "")
+    rows = table(assured, mosaic, out, "--grid", "1.2X0.8")
+    assert [(row["row"], row["column"]) for row in rows[2:4]] == [("1", "3"), ("2", "1")]
+    assert len(rows) == 9 and float(rows[2]["valid_fraction"]) == 0.5
+    np.testing.assert_allclose(numbers(rows[4]), count(classes, shapely.box(120, 80, 240, 160)))
+
+
+def test_a_crossed_outline_and_parts_that_overlap_count_once(assured, mosaic, out, tmp_path):
+    bow = shapely.Polygon([(100, 60), (200, 140), (200, 60), (100, 140)])
+    twice = shapely.MultiPolygon([PLAIN, shapely.box(120, 60, 196, 100)])
+    mixed = shapely.GeometryCollection([PLAIN, shapely.Point(0, 0)])
+    file = write_geojson(tmp_path / "a.geojson", [(s, {}) for s in (bow, twice, mixed, PLAIN)])
+    rows = table(assured, mosaic, out, file)
+    areas = [float(row["area_m2"]) for row in rows]
+    assert areas == pytest.approx([0.4, 0.768, 0.768, 0.768], rel=2e-3)
+    assert numbers(rows[1]) == numbers(rows[2]) == numbers(rows[3])
+
+
+@pytest.mark.parametrize(
+    ("crs", "transform"),
+    [
+        ("EPSG:3857", rasterio.Affine(0.02, 0, 1e6, 0, -0.02, 8_399_738)),
+        ("EPSG:4326", rasterio.Affine(1.8e-7, 0, 9, 0, -0.9e-7, 60)),
+    ],
+)
+def test_a_grid_is_in_true_metres_at_60_degrees_north(assured, tmp_path, crs, transform):
+    image = draw_field(70, 90, 1)[0]
+    mosaic = tiny.write_raster(tmp_path / "f.tif", image, crs=crs, transform=transform)
+    rows = table(assured, mosaic, tmp_path, "--grid", 0.4)
+    assert [float(row["area_m2"]) for row in rows] == pytest.approx(6 * [0.16], rel=1e-4)
+    assert float(rows[2]["valid_fraction"]) == pytest.approx(0.25, abs=0.01)
+
+
+def test_predict_gives_a_photo_the_interval_of_a_plot_over_it(assured, mosaic, out, tmp_path):
+    (row,) = table(assured, mosaic, out, "--grid", "3x2.4")
+    summary = tiny.read_json(out / "f_summary.json")
+    for end in ("", "_low", "_high"):
+        expected = list(summary[f"cover{end}"].values())
+        np.testing.assert_allclose(numbers(row, [c + end for c in COVERS]), expected, atol=1e-6)
+    assert summary["level"] == 0.9 and "size" in summary["flags"]
+    tiny.cli("predict", assured, mosaic, "--out", out, "--level", 0.5)
+    assert tiny.read_json(out / "f_summary.json")["cover_high"]["weed"] < expected[2]
+
+
+def test_calibrate_and_predict_score_a_photo_without_the_temperature(assured, validation, tmp_path):
+    assert abs(tiny.read_json(assured / "agriuq.json")["calibration"]["temperature"] - 1) > 0.05
+    plain, photos = load(assured, calibrated=False), sorted(validation.glob("images/val/*"))
+    tiny.cli("predict", assured, photos[0], "--out", tmp_path)
+    evidence = tiny.read_raster(tmp_path / "001_evidence.tif")
+    expected = as_evidence(plain.predict(read_photo(photos[0]).pixels).probabilities)
+    assert np.mean(evidence != expected) < 1e-3
+    (labels,) = tiny.read_raster(validation / "masks/val/001.png")
+    stored = load(assured).record.errors
+    np.testing.assert_allclose(stored[0], Record.of(evidence, labels).errors[0], atol=0.02)
+
+
+def test_maps_are_reused_until_the_mosaic_or_the_calibration_changes(
+    assured, data, tmp_path, monkeypatch
+):
+    run, block, calls = shutil.copytree(assured, tmp_path / "run"), PixelPredictor.block, []
+    monkeypatch.setattr(PixelPredictor, "block", lambda *a: calls.append(1) or block(*a))
+    mosaic = tiny.write_raster(tmp_path / "f.tif", draw_field(64, 64, 1)[0])
+
+    def predicts(*more):
+        calls.clear()
+        tiny.cli("spray", run, mosaic, "--out", tmp_path, *spraying, *more)
+        return bool(calls)
+
+    spraying = "--class", "crop", "--cell", 0.2, "--miss", 0.4
+    tiny.cli("predict", run, mosaic, "--out", tmp_path, "--probabilities")
+    assert not predicts() and (tmp_path / "f_probabilities.tif").exists()
+    assert predicts("--bands", "3,2,1") and not predicts()
+    os.utime(mosaic, (1, 1))
+    assert predicts()
+    tiny.cli("calibrate", run, "--set", f"data.root={data}")
+    assert predicts() and len(list(run.glob("conformal*"))) == 1
+
+
+def test_mistakes_are_refused_before_anything_is_predicted(assured, run, mosaic, tmp_path):
+    def refusal(*arguments, model=assured):
+        said = tiny.cli("plots", model, mosaic, *arguments, "--out", tmp_path / "o", expect=2).err
+        assert not list(tmp_path.glob("o/f_classes.tif"))
+        return said
+
+    points = write_geojson(tmp_path / "a.geojson", [(PLAIN, {}), (shapely.Point(9, 9), {})])
+    assert "points or lines, which have no cover: feature 2" in refusal(points)
+    elsewhere = write_plots(tmp_path / "far.gpkg", [shapely.box(900, 900, 990, 990)])
+    assert "Check the layer's CRS" in refusal(elsewhere)
+    for layer in ("trial", "border"):
+        file = write_plots(tmp_path / "two.gpkg", [PLAIN], layer=layer)
+    assert "--layer" in refusal(file) and "Did you mean trial" in refusal(file, "--layer", "trail")
+    assert "needs 99 validation images" in refusal("--grid", 1, "--level", 0.99)
+    assert "For 90%, write 0.9" in refusal("--grid", 1, "--level", 90)
+    assert "agriuq calibrate" in refusal("--grid", 1, model=run)
+    assert "either" in refusal() and "is no size" in refusal("--grid", "2,5")
+    assert "the limit is 100,000" in refusal("--grid", 0.001)
+    (tmp_path / "o").mkdir(exist_ok=True)
+    mine = write_plots(tmp_path / "o/f_plots.gpkg", [PLAIN])
+    content = mine.read_bytes()
+    assert "written over" in refusal(mine) and "written over" in refusal("--grid", 1)
+    assert mine.read_bytes() == content
+
+
+def test_plantcvs_plots(assured, tmp_path):
+    folder = tiny.real_data("rasters") / "plantcv"
+    file, mosaic = folder / "square_crop_with_plot_ids.geojson", folder / "615.tif"
+    rows = table(assured, mosaic, tmp_path, file, "--bands", "3,2,1")
+    with rasterio.open(tmp_path / "615_classes.tif") as raster:
+        shape = on_ground(shapely.from_wkb(pyogrio.raw.read(file)[2][0]), ~raster.transform)
+        np.testing.assert_allclose(numbers(rows[0]), count(raster.read(1), shape), atol=1e-3)
+    assert [row["plot_ids"] for row in rows] == ["888", "889"]
+    points = folder / "plot_points.geojson"
+    assert "points" in tiny.cli("plots", assured, mosaic, points, "--out", tmp_path, expect=2).err

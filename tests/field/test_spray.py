@@ -1,0 +1,118 @@
+import json
+import shutil
+
+import numpy as np
+import pyogrio.raw
+import pytest
+import rasterio
+import rasterio.features
+import shapely
+from rasterio.warp import transform_geom
+
+import agriuq
+from agriuq.demo.field import draw_field
+from agriuq.field import spraying
+from agriuq.field.cells import Cells
+from agriuq.metrics.conformal import PROBABILITY
+from agriuq.rasters.tiling import Window
+from tests import tiny
+
+
+def spray(run, mosaic, out, *more, cell=0.16):
+    tiny.cli("spray", run, mosaic, "--class", "Weed", "--cell", cell, "--out", out, *more)
+    return tiny.read_raster(out / "f_spray.tif")[0]
+
+
+def by_cell(values, side=16):
+    padded = np.pad(values, [(0, -length % side) for length in values.shape])
+    return padded.reshape(len(padded) // side, side, -1, side).sum((1, 3))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_cells_sum_each_pixel_once_in_any_blocks(seed):
+    random = np.random.default_rng(seed)
+    values = random.random(shape := tuple(random.integers(2, 60, 2).tolist()))
+    cells = Cells.of(shape, random.uniform(1, 25, 2))
+    owners = np.floor((np.indices(shape).T + 0.5) / cells.size).astype(int).T
+    np.add.at(expected := cells.zeros(), tuple(owners), values)
+    sums, (y, x) = cells.zeros(), random.integers(1, shape)
+    for rows in ((0, y), (y, shape[0])):
+        for columns in ((0, x), (x, shape[1])):
+            window = Window(rows[0], columns[0], rows[1], columns[1])
+            cells.add(sums, window, values[window.slices])
+    np.testing.assert_allclose(sums, expected, rtol=1e-5)
+    assert (cells.with_slivers(sums) > 0).all()
+
+
+def test_a_cell_is_sprayed_from_the_threshold_or_if_it_is_novel(assured, mosaic, out, tmp_path):
+    predictor, weed = agriuq.load(assured), tiny.read_raster(out / "f_evidence.tif")[2]
+    pixels, novelty = by_cell(weed != 255), tiny.read_raster(out / "f_uncertainty.tif")[-1]
+    targeted = by_cell(PROBABILITY[weed]) >= predictor.record.threshold(2, "weed", 16, 0.2)
+    novel = by_cell(novelty > 1) > predictor.fit.warning_fraction * pixels
+    assert (novel & ~targeted).any() and 0.02 < targeted.mean() < 0.9
+    found = spray(assured, mosaic, out, "--miss", 0.2, "--ignore-novel")
+    assert (found == np.where(pixels, targeted, 255)).all()
+    found = spray(assured, mosaic, out, "--miss", 0.2)
+    assert (found == np.where(pixels, targeted | novel, 255)).all()
+    figures = tiny.read_json(out / "f_spray.json")
+    assert figures["saved_m2"] == pytest.approx(pixels[found == 0].sum() / 1e4)
+    curve = {point["miss"]: point["saved_fraction"] for point in figures["savings"]}
+    assert curve[0.2] == figures["saved_fraction"] and list(curve.values()) == sorted(
+        curve.values()
+    )
+    page = tiny.open_page(out / "f_spray.html", tmp_path / "profile")
+    assert "at most 20% of the pixels of weed" in page and "assumed to be the mosaic's" in page
+    both = spray(assured, mosaic, out, "--miss", 0.2, "--class", "crop")
+    assert (both >= found).all() and (both > found).any()
+
+
+@pytest.mark.parametrize("more", [(), ("--merge",)])
+def test_the_three_files_hold_one_grid(assured, mosaic, out, more, monkeypatch):
+    monkeypatch.setattr(spraying, "_CELLS_AT_ONCE", 100)
+    found = spray(assured, mosaic, out, "--rate", 150, *more)
+    with rasterio.open(out / "f_spray.tif") as raster:
+        grid = raster.transform
+        assert grid.almost_equals(tiny.PLACE["transform"] @ rasterio.Affine.scale(16))
+        assert raster.shape == (15, 19) and raster.crs == tiny.PLACE["crs"]
+    for end, crs in (("gpkg", "EPSG:32632"), ("shp", "EPSG:4326")):
+        meta, _, binary, (rates, *_) = pyogrio.raw.read(out / f"f_spray.{end}")
+        assert (meta["crs"], meta["fields"][0]) == (crs, "rate")
+        shapes = transform_geom(crs, "EPSG:32632", list(shapely.from_wkb(binary)))
+        burnt = rasterio.features.rasterize(
+            zip(shapes, rates, strict=True), found.shape, -1, transform=grid
+        )
+        assert (burnt == np.select([found == 0, found == 1], [0, 150], -1)).all()
+        assert (len(shapes) < (found != 255).sum()) == bool(more)
+
+
+def test_a_known_resolution_scales_the_cells(assured, tmp_path):
+    """Trained on pixels of 0.5 cm, a cell of 0.16 m is 32 of those, and four make one of 1 cm."""
+    run = shutil.copytree(assured, tmp_path / "run")
+    manifest = tiny.read_json(run / "agriuq.json") | {"ground_resolution": 0.005}
+    (run / "agriuq.json").write_text(json.dumps(manifest))
+    mosaic = tiny.write_raster(tmp_path / "f.tif", draw_field(128, 128, 3)[0])
+    found = spray(run, mosaic, tmp_path, "--ignore-novel", "--miss", 0.2, cell=0.17)
+    sums = by_cell(PROBABILITY[tiny.read_raster(tmp_path / "f_evidence.tif")[2]], 17)
+    assert (found == (4 * sums >= agriuq.load(run).record.threshold(2, "weed", 34, 0.2))).all()
+    assert "assumed" not in (tmp_path / "f_spray.json").read_text()
+
+
+def test_cells_larger_than_the_validation_images_are_flagged(assured, mosaic, out):
+    assert spray(assured, mosaic, out, cell=1.5).shape == (2, 2)
+    assert "size" in tiny.read_json(out / "f_spray.json")["flags"]
+
+
+def test_mistakes_are_refused(assured, classifier, mosaic, tmp_path):
+    def refusal(*more, model=assured, raster=mosaic, target="weed"):
+        options = "--class", target, "--cell", 0.2, "--out", tmp_path / "o", *more
+        said = tiny.cli("spray", model, raster, *options, expect=2).err
+        assert not list(tmp_path.glob("o/*"))
+        return said
+
+    assert "Did you mean weed" in refusal(target="weeds")
+    assert "needs 99 validation images with weed" in refusal("--miss", 0.01)
+    assert "For 5%, write 0.05" in refusal("--miss", 5)
+    assert "less than a pixel" in refusal("--cell", 0.001)
+    assert "--cell nan" in refusal("--cell", "nan")
+    assert "segmentation run" in refusal(model=classifier)
+    assert "no CRS" in refusal(raster=tiny.save(tmp_path / "a.png", draw_field(40, 40, 0)[0]))
