@@ -85,3 +85,10 @@ def test_info_shows_the_run(run):
     assert described["config"]["method"]["members"] == 3
     shown = tiny.cli("info", run).out
     assert "0 soil, 1 crop, 2 weed" in shown and "step 45, photometric" in shown
+
+
+def test_a_released_calibration_keeps_its_guarantees(monkeypatch):
+    monkeypatch.chdir(SAVED / "format_1/conformal")
+    record = agriuq.load(".").record
+    np.testing.assert_allclose(record.quantiles(0.9), [1.57675113, 1.24128357, 1.17491246])
+    assert record.threshold(1, "crop", 8, 0.3) == pytest.approx(26.805704)

@@ -6,6 +6,7 @@ python tools/field_trial.py runs/peanut
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import product
 from operator import add
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,9 @@ def main(run: Path, target: str = "weed") -> None:
     print_table("| missed | sprayed", spraying(val + test, label, most_novel))
     print_table("places in the test photos | wrong pixels", scouting(test))
     record, rows = reduce(add, (photo.record for photo in val)), []
-    trials = {"none": test} | {
+    parts = {"none, halves of photos": 1, "none, quarters of photos": 2}
+    trials = {"none": test} | {n: [*_cut(test, rows)] for n, rows in parts.items()}
+    trials |= {
         f"{name}, severity {severity}": predict(predictor, "test", name, severity)
         for name in ("darker", "blur")
         for severity in (1, 3)
@@ -75,7 +78,7 @@ def main(run: Path, target: str = "weed") -> None:
         flagged = np.array([np.mean(np.asarray(p.found.novel)) > most_novel for p in photos])
         shares = held, flagged, ~held & ~flagged
         rows.append(" | ".join([name, str(len(held)), *(f"{s.mean():.0%}" for s in shares)]))
-    print_table("shift | photos | holds the truth | flagged | neither", rows)
+    print_table("shift | photos | holds the truth | flagged novel | neither", rows)
 
 
 def predict(predictor: Predictor, split: str, shift: str = "", severity: int = 0) -> list[Photo]:
@@ -149,6 +152,16 @@ def scouting(photos: Sequence[Photo]) -> Iterator[str]:
     chosen = Candidates(counts, doubts, novels).choose(PLACES, areas, spots)
     yield f"{PLACES} scouted | {wrong[chosen].sum():,.0f}"
     yield f"{PLACES} random ones with plants, on average | {PLACES * wrong[plants > 0].mean():,.0f}"
+
+
+def _cut(photos: Sequence[Photo], rows: int) -> Iterator[Photo]:
+    """Into two columns, and so many rows."""
+    for photo, row, column in product(photos, range(rows), range(2)):
+        height, width = np.floor_divide(photo.labels.shape, [rows, 2])
+        part = np.s_[..., row * height : (row + 1) * height, column * width : (column + 1) * width]
+        names = "probabilities", "epistemic", "variance", "novelty"
+        maps = {name: getattr(photo.found, name)[part] for name in names}
+        yield Photo(Prediction(**maps), photo.labels[part])
 
 
 def _divisions(photos: Sequence[Photo]) -> Iterator[tuple[list[Photo], list[Photo]]]:

@@ -12,7 +12,6 @@ import pyogrio
 import pyogrio.errors
 import shapely
 from numpy.typing import NDArray
-from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
 from agriuq.datasets.label_files import MOST_MEGABYTES
@@ -86,12 +85,10 @@ def read_polygons(layer: Layer, raster: Any) -> Features:
 
 def on_grid(layer: Layer, shapes: Shapes, crs: CRS | None, raster: Any) -> Shapes:
     """In the columns and rows of a rasterio dataset, which one of them at least must touch."""
-    try:
-        placed = apply(~raster.transform, reproject(shapes, crs, raster.crs))
-        touch = shapely.intersects(shapely.envelope(placed), shapely.box(0, 0, *raster.shape[::-1]))
-    except (CPLE_BaseError, shapely.errors.GEOSException):
-        touch = np.zeros(1, bool)
-    if not touch.any():
+    placed = apply(~raster.transform, reproject(shapes, crs, raster.crs))
+    if not shapely.intersects(
+        shapely.envelope(placed), shapely.box(0, 0, *raster.shape[::-1])
+    ).any():
         raise UserError(
             f"No polygon of {layer} ({crs or 'no CRS'}) lies on {raster.name} "
             f"({raster.crs or 'no CRS'}). Check the layer's CRS, and that it is of this field."

@@ -72,8 +72,8 @@ def gather_votes(predictor: Predictor, selection: Selection) -> Votes:
                         tile.members.mean(0) * tile.weights
                     )
             if chosen.ndim and (example.labels != IGNORE).any():
-                mean = sums / np.where(example.valid, sums.sum(0), np.float32(np.nan))
-                found = Record.of(as_evidence(mean), example.labels)
+                sums /= np.where(example.valid, sums.sum(0), np.nan)
+                found = Record.of(as_evidence(sums), example.labels)
                 record = record + found if record else found
             advance()
     if not count:

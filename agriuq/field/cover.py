@@ -18,12 +18,12 @@ from agriuq.rasters.ground import Shapes
 from agriuq.rasters.tiling import Window
 
 FLAGS = {
-    "no_geometry": "without a shape, or with none left inside the buffer",
-    "outside": "outside the mosaic",
-    "nodata": "on nodata",
+    "no_geometry": "with no shape in the mosaic's CRS, or none inside the buffer",
+    "outside": "not on the mosaic, and left empty",
+    "nodata": "on pixels without data, and left empty",
     "partial": "less than 90% seen, and the cover is that part's",
-    "novel": "unlike the training data",
-    "size": "unlike the validation images in size",
+    "novel": "unlike the training data, so the interval may not hold",
+    "size": "unlike the validation images in size, so the interval may not hold",
 }
 _WHOLE = 0.9
 _LEAST_PIXELS = 1e-3

@@ -58,7 +58,7 @@ def read_plots(file: Path, name: str | None, raster: Any, ground: Ground | None)
     outlines = np.array([_mended(shape) for shape in drawn], object)
     columns = {key: _column(values, table.dtypes[key]) for key, values in table.columns.items()}
     numbered = np.ptp(table.ids - np.arange(len(absent))) == 0 and table.ids[0] in (0, 1)
-    if not columns or not (numbered or any(np.array_equal(c, table.ids) for c in columns.values())):
+    if not columns or not (numbered or {"id", "fid"} & {key.lower() for key in columns}):
         columns = {"fid": as_column(table.ids)} | columns
     notes = []
     if bool(table.crs) != bool(raster.crs):
@@ -104,9 +104,7 @@ def _choose_layer(file: Path, name: str | None) -> Layer:
 
 
 def _mended(shape: Any) -> Any:
-    """Valid polygons alone. Parts that overlap count once, and what cannot be placed is empty."""
-    if not np.isfinite(shapely.get_coordinates(shape)).all():
-        return shapely.Polygon()
+    """Valid polygons alone. Parts that overlap count once."""
     if shape.geom_type != "GeometryCollection" and shape.is_valid:
         return shape
     parts = shapely.get_parts(shapely.make_valid(shape, method="structure", keep_collapsed=False))

@@ -55,7 +55,7 @@ class Candidates:
         wrong, novel = self.shares(index)
         # The background borders on everything, so naming it says little.
         doubted = names[1 + int(self.doubts[index, 1:].argmax())]
-        about = f", above all around {doubted}" if self.doubts[index, 1:].any() else ""
+        about = f", mostly near {doubted}" if self.doubts[index, 1:].any() else ""
         unsure = f"Uncertain: about {wrong:.1%} of it may be wrong{about}."
         if novel < _WORTH_A_MENTION:
             return unsure

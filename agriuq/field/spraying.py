@@ -21,7 +21,7 @@ from agriuq.rasters.ground import WGS84, Ground
 from agriuq.uncertainty import Floats
 
 MOST_CELLS = 4_000_000
-DECISIONS = Class("leave", (222, 235, 229)), Class("spray", (213, 94, 0))
+DECISIONS = Class("leave", (171, 214, 196)), Class("spray", (213, 94, 0))
 _CELLS_AT_ONCE = 50_000
 
 

@@ -37,16 +37,15 @@ def as_evidence(p: Floats) -> Evidence:
 
 
 def cover_sums(evidence: Evidence, weights: Doubles | None = None) -> Doubles:
-    """From `(classes, pixels)`, each class's sums of pixels that it wins, and of p(1 − p)."""
-    weights = (evidence[0] != IGNORE) * (1.0 if weights is None else weights)
-    won = np.bincount(evidence.argmax(0), weights, len(evidence))
+    """From `(classes, pixels)`, each class's sums of p and of p(1 − p)."""
     counts = np.stack([np.bincount(codes, weights, IGNORE + 1) for codes in evidence])
-    return np.stack([won, counts @ (PROBABILITY * (1 - PROBABILITY))])
+    return np.stack([counts @ PROBABILITY, counts @ (PROBABILITY * (1 - PROBABILITY))])
 
 
 def _centre_and_scale(sums: Doubles) -> tuple[Doubles, Doubles]:
-    won, spread = sums / sums[0].sum()
-    return won, spread + _LEAST_SPREAD
+    """The mean of p is nearer to the truth than a count of classes, which drops faint plants."""
+    mean, spread = sums / sums[0].sum()
+    return mean, spread + _LEAST_SPREAD
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +137,7 @@ class Record:
 
 
 def interval(sums: Doubles, quantiles: Doubles, cover: Doubles) -> tuple[Doubles, Doubles]:
-    """From `cover_sums`. It is widened to hold `cover`, which the temperature may have moved."""
+    """From `cover_sums`. It is widened to hold `cover`, the count that is shown beside it."""
     centre, scale = _centre_and_scale(sums)
     low, high = (centre - quantiles * scale).clip(0), (centre + quantiles * scale).clip(None, 1)
     return np.minimum(low, cover), np.maximum(high, cover)

@@ -8,6 +8,7 @@ import numpy as np
 import rasterio.warp
 import shapely
 from numpy.typing import NDArray
+from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
 WGS84 = CRS.from_epsg(4326)
@@ -16,14 +17,21 @@ _GRID_TOLERANCE = 0.005
 
 
 def reproject(shapes: Shapes, source: CRS | None, target: CRS | None) -> Shapes:
-    """Where either has no CRS, the two are taken to be the same."""
+    """Where either has no CRS, they are taken to be the same. What the target lacks is empty."""
     if not (source and target) or source == target:
         return shapes
 
     def move(points: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.column_stack(rasterio.warp.transform(source, target, *points.T))
+        return np.asarray_chkfinite(
+            rasterio.warp.transform(source, target, *points.T), np.float64
+        ).T
 
-    return np.asarray(shapely.transform(shapes, move))
+    try:
+        return np.asarray(shapely.transform(shapes, move))
+    except (CPLE_BaseError, ValueError):
+        if len(shapes) == 1:
+            return np.array([shapely.Polygon()])
+        return np.concatenate([reproject(part, source, target) for part in shapes[:, None]])
 
 
 def apply(transform: rasterio.Affine, shapes: Shapes) -> Shapes:

@@ -132,7 +132,9 @@ def _cover_maps(
     cover, low, high = (ours[f"{plant.name}_cover{end}"] for end in ("", "_low", "_high"))
     drawn = ~shapely.is_empty(outlines)
     patches = [patch_from_polygon(outline) for outline in outlines[drawn]]
-    edges = np.where(ours["flags"][drawn] == "", "white", WARNING).tolist()
+    flagged = np.asarray(ours["flags"][drawn] != "")
+    edges = np.where(flagged, WARNING, "white").tolist()
+    lines = min(1.2, 20 / (len(patches) + 1) ** 0.5) * (1 + 1.5 * flagged)
     panels = {"Cover": (cover, "viridis"), "Width of the interval": (high - low, "magma")}
     with drawing(10.5, 4.4 * aspect(*maps.shape) + 0.6) as figure:
         for axes, (title, (values, name)) in zip(
@@ -140,13 +142,12 @@ def _cover_maps(
         ):
             _show(axes, maps, backdrop, 0.25, title)
             colours = matplotlib.colormaps[name].with_extremes(bad="0.8")
-            line = min(1.2, 20 / (len(patches) + 1) ** 0.5)
-            shown = PatchCollection(patches, cmap=colours, edgecolors=edges, linewidths=line)
+            shown = PatchCollection(patches, cmap=colours, edgecolors=edges, linewidths=lines)
             shown.set_array(values[drawn])
             shown.set_clim(0, max(values.filled(0).max(), 1e-3))
             axes.add_collection(shown)
             bar = axes.inset_axes((1.02, 0.05, 0.03, 0.9))
-            figure.colorbar(shown, bar, format=PercentFormatter(1))
+            figure.colorbar(shown, bar, format=lambda share, _: f"{100 * share:.3g}%")
         return embed(figure)
 
 

@@ -47,7 +47,7 @@ def study_plots(field: Field, plots: Plots, level: float, buffer: float) -> list
         findings = [
             f"{len(plots.shapes)} plots. On average, {100 * level:g}% of a class's "
             f"intervals hold the true cover. {CONDITION}",
-            *(f"Flagged {f}: {counts[f]}, {why}." for f, why in FLAGS.items() if counts[f]),
+            *(f"{counts[f]} flagged {f}: {why}." for f, why in FLAGS.items() if counts[f]),
         ]
         page = folder / f"{name}.html", field.path.name, field.predictor.run, field.notes
         write_plots_page(*page, findings, maps, plots.outlines, own, ours)

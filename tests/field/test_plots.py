@@ -108,6 +108,13 @@ def test_every_plot_keeps_its_row_and_says_what_is_wrong(assured, mosaic, out, t
     assert np.isnan(columns[list(meta["fields"]).index("weed_cover")][1:4]).all()
 
 
+def test_a_plot_beyond_the_mosaics_crs_stops_no_other(assured, mosaic, out, tmp_path):
+    content = tiny.read_json(file := write_plots(tmp_path / "a.geojson", [PLAIN] * 2, "EPSG:4326"))
+    content["features"][0]["geometry"] = shapely.box(99, 0, 99.1, 0.1).__geo_interface__
+    file.write_text(json.dumps(content))
+    assert [row["flags"] for row in table(assured, mosaic, out, file)] == ["no_geometry", ""]
+
+
 def test_own_columns_stay_as_they_were_typed_and_stay_text(assured, mosaic, out, tmp_path):
     own = {"id": "007", "n": 123456789012, "x": -5600000.125, "day": "2026/05/01", "fid": "a"}
     risky = {"<b>note</b>": "=1+1", "name": "<b>Müller</b>", "Area_M2": 3, "tags": ["a", "b"]}

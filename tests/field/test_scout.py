@@ -46,7 +46,7 @@ def test_places_are_doubtful_spread_out_and_unlike_each_other():
         counts[places], doubts[places, label] = 100 * np.eye(3)[label], doubt
     found = Candidates(counts, doubts, np.zeros(400))
     assert found.choose(3, found.pixels, spots) == [0, other_kind, far]
-    assert "around weed" in found.reason(other_kind, CLASSES)
+    assert "near weed" in found.reason(other_kind, CLASSES)
 
 
 def test_a_mosaic_gets_a_walk_with_reasons_and_pictures(run, mosaic, tmp_path):

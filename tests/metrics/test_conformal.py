@@ -53,7 +53,7 @@ def test_leaving_each_image_out_covers_exactly_the_conformal_rank(images, level,
     held = 0
     for out, (evidence, labels, _) in enumerate(images[:count]):
         quantiles = record_of(images[:out] + images[out + 1 : count]).quantiles(level)
-        cover = np.bincount(evidence.argmax(0).ravel(), minlength=3) / labels.size
+        cover = PROBABILITY[evidence].sum((1, 2)) / PROBABILITY[evidence].sum()
         low, high = interval(cover_sums(evidence.reshape(3, -1)), quantiles, cover)
         held += low[0] <= np.mean(labels == 0) <= high[0]
     assert held == rank

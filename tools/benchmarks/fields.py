@@ -69,7 +69,7 @@ def decisions(run: Path, photos: Path, megapixels: float = 83, plots: int = 1000
         mosaic = write_mosaic(Path(name, "field.tif"), photos, megapixels)
         results = {"predict": _predict(run, mosaic)}
         target, side = Run.open(run).class_names[-1], 10 * (megapixels / plots) ** 0.5
-        commands = {
+        commands: dict[str, list[object]] = {
             "plots": ["--grid", f"{side:.3f}"],
             "spray": ["--class", target, "--cell", 0.4],
             "scout": [],
