@@ -51,8 +51,8 @@ def members(run: Path, photos: Path, side: int = 504, repeats: int = 5) -> None:
         print(f"{name} is within {error:.1e} of the plain path.")
 
 
-def student(teacher: Path, student: Path, split: str = "test", repeats: int = 3) -> None:
-    """Quality on a split against the teacher in float32, and speed on one of its photos."""
+def student(teacher: Path, student: Path, split: str = "test", repeats: int = 2) -> None:
+    """Quality on a split against the teacher in float32, and speed on a photo and a mosaic."""
     predictors = {
         f"{name}, {precision}": load(run, precision=precision)
         for name, run in (("teacher", teacher), ("student", student))
@@ -78,8 +78,9 @@ def student(teacher: Path, student: Path, split: str = "test", repeats: int = 3)
         rows.append(" | ".join([name, *(f"{figure:.4f}" for figure in figures)]))
     print_table("| mIoU | ECE | error AUROC | rank correlation of epistemic", rows)
     timed = {"teacher, plain": _plain(predictors["teacher, fp32"]), **predictors}
-    jobs = {name: partial(p.whole, examples[0].source) for name, p in timed.items()}
-    print_speeds(in_turns(jobs, repeats))
+    for image in (examples[0].pixels, lay_mosaic(samples[0].image.parent, 1000)):
+        print(f"\nOn {image.shape[1]} × {image.shape[0]} pixels:")
+        print_speeds(in_turns({n: partial(p.predict, image) for n, p in timed.items()}, repeats))
 
 
 def _plain(fast: Predictor) -> Predictor:
