@@ -29,6 +29,12 @@ class Mask2Former(Model):
         super().__init__(pixel_level.encoder, decoder, head, origin, multiple=32)
         self.criterion = Mask2FormerLoss(config, network.weight_dict)
         self.supervise_every_layer = config.use_auxiliary_loss
+        self.has_thin_groups = config.feature_size == 32
+
+    def padded_size(self, height: int, width: int) -> tuple[int, int]:
+        """GroupNorm needs two values, which one channel of a 1 × 1 map does not have."""
+        size = super().padded_size(height, width)
+        return (32, 64) if self.has_thin_groups and size == (32, 32) else size
 
     def weigh_classes(self, weights: Tensor) -> None:
         """In the queries' class loss. The masks' losses already count each class alike."""

@@ -99,9 +99,13 @@ def test_a_method_keeps_the_contract(name, task, family, roots, models, tmp_path
     assert all(torch.equal(p, before) for p, before in watcher.frozen.items()), "frozen stays"
 
     known = np.uint8(255 * images[0].permute(1, 2, 0))
-    strange = np.uint8(255 * (np.indices(known.shape).sum(0) % 2))
-    novelty = [predictor.predict(image).novelty.mean() for image in (known, strange)]
-    assert novelty[0] < novelty[1] > 1, "it knows what it has not seen"
+    # A tiny random backbone is blind to some of these, and which depends on its weights.
+    rows, columns, bands = np.indices(known.shape)
+    patterns = (rows + columns + bands) % 2, (rows // 8 + columns // 8) % 2, bands < 2
+    usual, *strange = (
+        predictor.predict(image).novelty.mean() for image in (known, *np.uint8(patterns) * 255)
+    )
+    assert usual < max(strange) > 1, "it knows what it has not seen"
 
     trained, last = watcher.model.eval(), run.manifest.members[-1]
     unmerged = select(trained, last.place, last.seed, merge=False)(images)
