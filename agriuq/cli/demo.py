@@ -32,8 +32,9 @@ def demo(out: OutFolder = Path("out/demo")) -> None:
     say(f"\n$ agriuq spray {run} {field} --class weed --cell {_CELL} --out {maps}")
     spray(run, field, maps, ["weed"], _CELL)
     print(
-        "\nAll of this is synthetic. No training photo has yellowed plants like the field's,"
-        "\nand the novelty map shows where they are."
+        "\nAll of this is synthetic. No training photo has yellowed plants like the field's:"
+        "\nthe model calls them weed, and doubts only some. Novelty needs a pretrained backbone,"
+        "\nwhich the demo does not download."
         f"\nOpen:\n  {maps / 'field_preview.png'}      the field beside its maps"
         f"\n  {scores / 'report.html'}          the scores and the worst photos"
         f"\n  {maps / 'field_classes.tif'}      in QGIS, over {field}"

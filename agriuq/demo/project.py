@@ -15,7 +15,8 @@ from agriuq.files import replacing, write_json, write_text
 
 _METRES = 0.005
 _CRS, _PLACE = "EPSG:32632", from_origin(500_000, 5_600_000, _METRES, _METRES)
-_PHOTOS = {"train": 32, "val": 24, "test": 8}
+_PHOTOS = ("train", 32), ("val", 8), ("test", 8), ("val", 16)
+"""A photo's number is its seed. Add at the end, so that an earlier demo's folder stays right."""
 _HEADING = "# agriuq demo: synthetic photos, and a small model with random weights.\n"
 _CONFIG = """\
 data:
@@ -46,7 +47,7 @@ def write_project(out: Path) -> tuple[Path, Path, Path]:
     root = json.dumps(data.resolve().as_posix(), ensure_ascii=False)
     text = _CONFIG.format(root=root, classes=", ".join(CLASSES), metres=_METRES)
     write_text(config, _HEADING + text)
-    photos = [split for split, count in _PHOTOS.items() for _ in range(count)]
+    photos = [split for split, count in _PHOTOS for _ in range(count)]
     for seed, split in enumerate(photos, start=1):
         for folder, pixels in zip(("images", "masks"), draw_field(224, 224, seed), strict=True):
             with replacing(data / folder / split / f"{seed:03}.png") as partial:
