@@ -153,7 +153,7 @@ def _cover_maps(
 
 def _spray_map(maps: Maps, run: Run, plan: Prescription) -> str:
     found, kinds, legend = plan.findings, plan.decisions(), [*DECISIONS]
-    cells = found.rule.cells
+    cells, behind = found.rule.cells, _backdrop(maps, run)
     if (novel := cells.with_slivers(found.novel & ~found.targeted(plan.miss))).any():
         kinds[novel & (kinds != IGNORE)] = len(legend)
         fate = "spray, only for being novel" if plan.sprays_novel else "leave, though novel"
@@ -161,7 +161,7 @@ def _spray_map(maps: Maps, run: Run, plan: Prescription) -> str:
     bottom, right = np.multiply(cells.shape, cells.size).tolist()
     with drawing(10.5, 5 * aspect(*maps.shape) + 0.9) as figure:
         for axes, title in zip(figure.subplots(1, 2), ("Classes", "Prescription"), strict=True):
-            _show(axes, maps, _backdrop(maps, run), 1, title)
+            _show(axes, maps, behind, 1, title)
         axes.imshow(paint_classes(kinds, legend), extent=(0, right, bottom, 0))
         _legend(figure, run.manifest.classes, "outside lower left")
         _legend(figure, legend, "outside lower right")
