@@ -80,7 +80,11 @@ def read_polygons(layer: Layer, raster: Any) -> Features:
         raise UserError(f"{layer} holds no polygons. Draw some, and save the layer's edits.")
     columns = {name: column[kept] for name, column in table.columns.items()}
     others = ~kept & ~shapely.is_missing(shapes)
-    return Features(on_grid(layer, shapes[kept], table.crs, raster), columns, int(others.sum()))
+    if shapely.is_empty(polygons := on_grid(layer, shapes[kept], table.crs, raster)).any():
+        raise UserError(
+            f"A polygon of {layer} lies beyond the CRS of {raster.name}. Move or delete it."
+        )
+    return Features(polygons, columns, int(others.sum()))
 
 
 def on_grid(layer: Layer, shapes: Shapes, crs: CRS | None, raster: Any) -> Shapes:
