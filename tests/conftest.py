@@ -1,14 +1,75 @@
-import pytest
+# ruff: noqa: E402
+import gc
+import os
 
+# Otherwise the collector walks torch and transformers again and again, from their import on.
+gc.set_threshold(50_000, 10, 10)
+# Transformers would start a pool of threads for each tiny checkpoint.
+os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
+
+import pytest
+from matplotlib.figure import Figure
+from PIL import Image
+
+from agriuq.evaluation import cost
+from agriuq.training import novelty
 from agriuq.training import train as training
 from agriuq.training.train import train
-from tests import tiny
+from tests import browser, tiny
+
+SAVEFIG = Figure.savefig
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def save_blank(figure, file, format):
+    Image.new("L", (1, 1)).save(file, format)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def blank_figures():
+    """Figures are built, but not laid out and rendered, which takes longer than a tiny run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", save_blank)
+        yield
+
+
+@pytest.fixture
+def real_figures(monkeypatch):
+    """For one test of each page and picture. Fixtures that outlive the test still get blanks."""
+    rendered = []
+
+    def save(figure, *arguments, **options):
+        SAVEFIG(figure, *arguments, **options)
+        rendered.append(figure)
+
+    monkeypatch.setattr(Figure, "savefig", save)
+    yield
+    assert rendered, "the test asks for real figures, but draws none"
+
+
+@pytest.fixture
+def real_novelty():
+    """For a test of the novelty of a run that it trains: fitted on as many views as a user's."""
 
 
 @pytest.fixture(autouse=True)
-def no_curves(monkeypatch):
-    """Drawing them takes longer than a tiny run. Runs that outlive one test still have theirs."""
-    monkeypatch.setattr(training, "draw_curves", lambda *_: None)
+def shortcuts(request, monkeypatch):
+    """Less of what few tests look at. Runs that outlive one test are trained without these."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    monkeypatch.setattr(cost, "_TIMINGS", 1)
+    if "real_figures" not in request.fixturenames:
+        monkeypatch.setattr(training, "draw_curves", lambda *_: None)
+    if "real_novelty" not in request.fixturenames:
+        monkeypatch.setattr(novelty, "_FEWEST_VIEWS", 1)
+
+
+@pytest.fixture(scope="session")
+def open_page(tmp_path_factory):
+    with browser.start(tmp_path_factory.mktemp("profile")) as chromium:
+        yield chromium.open_page
 
 
 @pytest.fixture(scope="session")

@@ -5,9 +5,6 @@ import csv
 import io
 import json
 import os
-import re
-import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -99,9 +96,9 @@ def write_foreign(root, count=5, size=(70, 70)):
     return root
 
 
-def draw_photo(label, seed, size=(40, 48)):
+def draw_photo(label, seed, size=(40, 48), spread=50):
     """Noise around the colour of its class."""
-    noise = np.random.default_rng(seed).integers(-50, 50, (*size, 3))
+    noise = np.random.default_rng(seed).integers(-spread, spread, (*size, 3))
     return np.uint8(COLOURS[label] + noise)
 
 
@@ -172,22 +169,6 @@ def real_data(name):
     if not path.exists():
         pytest.skip(f"{name} is not in data/ or in the folder that AGRIUQ_DATA names")
     return path
-
-
-def open_page(path, profile):
-    """The page as Chromium has built it, which must log nothing and point to no other file."""
-    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    flags = """headless disable-gpu disable-quic no-first-run disable-background-networking
-        disable-component-update disable-sync enable-logging=stderr dump-dom"""
-    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={profile}"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        command.append("--no-sandbox")
-    opened = subprocess.run([*command, path.as_uri()], capture_output=True, text=True, timeout=120)
-    assert "CONSOLE" not in opened.stderr
-    assert set(re.findall(r'(?:src|href)="(.{5})', opened.stdout)) == {"data:"}
-    assert "<b>" not in opened.stdout
-    return opened.stdout
 
 
 @dataclass

@@ -67,7 +67,9 @@ def test_an_unreachable_checkpoint_exits_2(family, data, tmp_path):
     with socket.socket() as deaf:  # Bound but not listening, so it refuses every connection.
         deaf.bind(("127.0.0.1", 0))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "HF_HOME": str(tmp_path)}
-        command = [sys.executable, "-m", "agriuq", "train", config, "--out", tmp_path / "run"]
+        # The hub's client would wait for over 20 seconds between its attempts.
+        script = "import time; time.sleep = lambda _: None; import agriuq.cli; agriuq.cli.main()"
+        command = [sys.executable, "-c", script, "train", config, "--out", tmp_path / "run"]
         result = subprocess.run(command, env=os.environ | hub, capture_output=True, text=True)
     assert result.returncode == 2 and "Traceback" not in result.stderr
     assert "model.weights" in result.stderr and "network" in result.stderr

@@ -38,12 +38,12 @@ def test_init_lists_the_classes_in_the_masks(encode, classes, ignore, tmp_path):
     tiny.cli("check", tmp_path / "c.yaml")
 
 
-def test_names_from_a_label_map_stay_text(tmp_path):
+def test_names_from_a_label_map_stay_text(tmp_path, open_page):
     exports.folders(tmp_path, ITEMS, "{name}.png", "{name}_mask.png")
     (tmp_path / "_classes.csv").write_text("Pixel Value, Class\n0, no\n1, *a #b\n2, <b>Mohn</b>")
     assert init(tmp_path)["classes"] == {"no": 0, "*a #b": 1, "<b>Mohn</b>": 2}
     tiny.cli("check", tmp_path / "c.yaml")
-    assert "&lt;b&gt;Mohn" in tiny.open_page(tmp_path / "c_check.html", tmp_path / "profile")
+    assert "&lt;b&gt;Mohn" in open_page(tmp_path / "c_check.html")
 
 
 def test_init_keeps_an_edited_config(tmp_path):

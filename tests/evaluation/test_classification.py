@@ -33,7 +33,7 @@ def classifier(root, models, tmp_path_factory):
     return train(config, tmp_path_factory.mktemp("classifier")).path
 
 
-def test_the_metrics_follow_from_predictions_csv(classifier, root, tmp_path):
+def test_the_metrics_follow_from_predictions_csv(classifier, root, tmp_path, open_page):
     tiny.cli("evaluate", classifier, "--out", tmp_path)
     tiny.cli("predict", classifier, root / "test", "--out", tmp_path, "--probabilities")
     rows, found = (
@@ -53,7 +53,7 @@ def test_the_metrics_follow_from_predictions_csv(classifier, root, tmp_path):
     }
     assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-5)
 
-    page = tiny.open_page(tmp_path / "report.html", tmp_path / "profile")
+    page = open_page(tmp_path / "report.html")
     assert "&lt;b&gt;rust" in page and "<b>" not in page and page.count("<figure>") == 12
 
 

@@ -115,7 +115,10 @@ def test_a_plot_beyond_the_mosaics_crs_stops_no_other(assured, mosaic, out, tmp_
     assert [row["flags"] for row in table(assured, mosaic, out, file)] == ["no_geometry", ""]
 
 
-def test_own_columns_stay_as_they_were_typed_and_stay_text(assured, mosaic, out, tmp_path):
+@pytest.mark.usefixtures("real_figures")
+def test_own_columns_stay_as_they_were_typed_and_stay_text(
+    assured, mosaic, out, tmp_path, open_page
+):
     own = {"id": "007", "n": 123456789012, "x": -5600000.125, "day": "2026/05/01", "fid": "a"}
     risky = {"<b>note</b>": "=1+1", "name": "<b>Müller</b>", "Area_M2": 3, "tags": ["a", "b"]}
     file = write_geojson(tmp_path / "a.geojson", [(PLAIN, own | risky), (RING, {"id": "010"})])
@@ -126,7 +129,7 @@ def test_own_columns_stay_as_they_were_typed_and_stay_text(assured, mosaic, out,
     assert [second[key] for key in own] == ["010", "", "", "", ""]
     write_geojson(file, [(PLAIN, risky)])
     table(assured, mosaic, out, file)
-    page = tiny.open_page(out / "f_plots.html", tmp_path / "profile")
+    page = open_page(out / "f_plots.html")
     assert "&lt;b&gt;Müller" in page and "only for ground like the validation images" in page
 
 

@@ -49,7 +49,8 @@ def test_places_are_doubtful_spread_out_and_unlike_each_other():
     assert "near weed" in found.reason(other_kind, CLASSES)
 
 
-def test_a_mosaic_gets_a_walk_with_reasons_and_pictures(run, mosaic, tmp_path):
+@pytest.mark.usefixtures("real_figures")
+def test_a_mosaic_gets_a_walk_with_reasons_and_pictures(run, mosaic, tmp_path, open_page):
     """Without a calibration."""
     tiny.cli("scout", run, mosaic, "--points", 9, "--size", 0.2, "--out", tmp_path)
     tiny.cli("scout", run, mosaic, "--points", 6, "--size", 0.2, "--out", tmp_path)
@@ -73,7 +74,7 @@ def test_a_mosaic_gets_a_walk_with_reasons_and_pictures(run, mosaic, tmp_path):
         np.testing.assert_allclose(
             [[float(p.get(k)) for k in ("lon", "lat")] for p in listed], degrees
         )
-    assert stops[0]["reason"] in tiny.open_page(tmp_path / "f_scout.html", tmp_path / "profile")
+    assert stops[0]["reason"] in open_page(tmp_path / "f_scout.html")
 
 
 def test_a_small_mosaic_gives_the_places_that_it_has(assured, mosaic, out):

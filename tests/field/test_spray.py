@@ -44,7 +44,10 @@ def test_cells_sum_each_pixel_once_in_any_blocks(seed):
     assert (cells.with_slivers(sums) > 0).all()
 
 
-def test_a_cell_is_sprayed_from_the_threshold_or_if_it_is_novel(assured, mosaic, out, tmp_path):
+@pytest.mark.usefixtures("real_figures")
+def test_a_cell_is_sprayed_from_the_threshold_or_if_it_is_novel(
+    assured, mosaic, out, tmp_path, open_page
+):
     predictor, weed = agriuq.load(assured), tiny.read_raster(out / "f_evidence.tif")[2]
     pixels, novelty = by_cell(weed != 255), tiny.read_raster(out / "f_uncertainty.tif")[-1]
     targeted = by_cell(PROBABILITY[weed]) >= predictor.record.threshold(2, "weed", 16, 0.2)
@@ -60,7 +63,7 @@ def test_a_cell_is_sprayed_from_the_threshold_or_if_it_is_novel(assured, mosaic,
     assert curve[0.2] == figures["saved_fraction"] and list(curve.values()) == sorted(
         curve.values()
     )
-    page = tiny.open_page(out / "f_spray.html", tmp_path / "profile")
+    page = open_page(out / "f_spray.html")
     assert "at most 20% of the pixels of weed" in page and "assumed to be the mosaic's" in page
     both = spray(assured, mosaic, out, "--miss", 0.2, "--class", "crop")
     assert (both >= found).all() and (both > found).any()

@@ -27,6 +27,7 @@ def assert_same(file, predictor, image):
     return session
 
 
+@pytest.mark.slow
 def test_the_manuals_loop_gives_predicts_result_on_a_frame_of_several_tiles(
     run, tmp_path, monkeypatch
 ):

@@ -11,6 +11,8 @@ from agriuq.models.novelty import Novelty
 from agriuq.training.train import train
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("real_novelty")
+
 
 def test_the_score_is_the_mahalanobis_distance_of_normalised_features():
     class Plain:

@@ -28,6 +28,7 @@ def test_frozen_blocks_run_once_and_adapted_ones_for_each_member(run):
     assert calls == [1, 1, 1, 3, 3]
 
 
+@pytest.mark.slow
 def test_a_run_moved_and_loaded_in_a_new_process_predicts_what_it_did_in_training(
     data, models, tmp_path, monkeypatch
 ):

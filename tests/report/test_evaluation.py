@@ -2,7 +2,9 @@ import json
 import re
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from agriuq.training.train import train
 from tests import tiny
@@ -17,7 +19,6 @@ def out(data, models, tmp_path_factory):
         data, models["vit"], "method.name=lora", f"data.classes={json.dumps(NAMES)}"
     )
     train(config, folder / "run")
-    tiny.cli("evaluate", folder / "run", "--out", folder)
     tiny.cli("predict", folder / "run", data / "images/val/009.png", "--out", folder)
     return folder
 
@@ -28,14 +29,26 @@ def test_class_names_stay_text_in_the_style_and_the_terminal(out):
     assert NAMES[1] in tiny.cli("info", out / "run").out
 
 
-def test_class_names_stay_text_on_the_robustness_page(out, tmp_path):
+@pytest.mark.usefixtures("real_figures")
+def test_the_curves_and_the_preview_are_pictures_whatever_the_names(data, models, tmp_path):
+    train(tiny.config(data, models["vit"], f"data.classes={json.dumps(NAMES)}"), tmp_path)
+    tiny.cli("predict", tmp_path, data / "images/val/009.png", "--out", tmp_path)
+    for name in ("curves.png", "009_preview.png"):
+        pixels = np.asarray(Image.open(tmp_path / name))
+        assert min(pixels.shape[:2]) > 500 and pixels.min() < pixels.max()
+
+
+@pytest.mark.usefixtures("real_figures")
+def test_class_names_stay_text_on_the_robustness_page(out, tmp_path, open_page):
     tiny.cli("robustness", out / "run", "--out", tmp_path, "--quick", "--shifts", "shadows")
-    page = tiny.open_page(tmp_path / "report.html", tmp_path / "profile")
+    page = open_page(tmp_path / "report.html")
     assert "&lt;b&gt;weed&lt;/b&gt;" in page and "On the clean images mIoU is" in page
 
 
-def test_the_page_opens_in_a_browser_whole_and_with_names_as_text(out, tmp_path):
-    page = tiny.open_page(out / "report.html", tmp_path)
+@pytest.mark.usefixtures("real_figures")
+def test_the_page_opens_in_a_browser_whole_and_with_names_as_text(out, tmp_path, open_page):
+    tiny.cli("evaluate", out / "run", "--out", tmp_path)
+    page = open_page(tmp_path / "report.html")
     assert "&lt;b&gt;weed&lt;/b&gt;" in page
     assert "one member" in page
     assert re.findall("<h2>(.*)</h2>", page) == [
@@ -46,5 +59,5 @@ def test_the_page_opens_in_a_browser_whole_and_with_names_as_text(out, tmp_path)
         "Members against the ensemble",
         "The worst images",
     ]
-    assert f"{tiny.read_json(out / 'metrics.json')['miou']:.3f}" in page
+    assert f"{tiny.read_json(tmp_path / 'metrics.json')['miou']:.3f}" in page
     assert page.count("<img") == 5

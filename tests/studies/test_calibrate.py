@@ -48,7 +48,7 @@ def test_the_temperature_acts_on_each_member_before_the_mean(calibrated, run):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_evaluate_finds_on_val_what_calibrate_promised(calibrated, run, tmp_path):
+def test_evaluate_finds_on_val_what_calibrate_promised(calibrated, run, tmp_path, open_page):
     for name, folder in {"before": run, "after": calibrated}.items():
         tiny.cli("evaluate", folder, "--split", "val", "--out", tmp_path / name)
     before, after = (tiny.read_json(tmp_path / n / "metrics.json") for n in ("before", "after"))
@@ -58,7 +58,7 @@ def test_evaluate_finds_on_val_what_calibrate_promised(calibrated, run, tmp_path
     )
     assert after["review"]["accuracy_of_rest"] == pytest.approx(0.997, abs=1e-3)
     assert before["review"] is before["uncalibrated"] is None
-    page = tiny.open_page(tmp_path / "after/report.html", tmp_path / "profile")
+    page = open_page(tmp_path / "after/report.html")
     assert f"Check the {after['review']['review_fraction']:.1%} of pixels" in page
 
 
@@ -106,6 +106,7 @@ def test_compare_scores_a_run_anew_once_it_is_calibrated(run, tmp_path):
     assert found[1] < found[0]
 
 
+@pytest.mark.usefixtures("real_novelty")
 def test_a_run_without_novelty_gains_the_one_that_train_fits(run, tmp_path):
     copy, manifest = shutil.copytree(run, tmp_path / "run"), tiny.read_json(run / "agriuq.json")
     (copy / (novelty := manifest.pop("novelty"))["file"]).unlink()

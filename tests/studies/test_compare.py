@@ -18,7 +18,7 @@ def numbers(row, name):
     return [float(row[f"{name}{end}"]) for end in ("_low", "", "_high")]
 
 
-def test_runs_and_evaluations_are_compared_image_by_image(run, other, tmp_path):
+def test_runs_and_evaluations_are_compared_image_by_image(run, other, tmp_path, open_page):
     tiny.cli("evaluate", run, "--out", tmp_path / "scores")
     result = tiny.cli("compare", run, other, tmp_path / "scores", "--out", tmp_path)
     first, weak, same = tiny.read_csv(tmp_path / "comparison.csv")
@@ -33,7 +33,7 @@ def test_runs_and_evaluations_are_compared_image_by_image(run, other, tmp_path):
     assert first["intruder_dimensions"] and not weak["intruder_dimensions"]
     assert same["flops"] == first["flops"] > "0" and float(weak["latency_seconds"]) > 0
 
-    page = tiny.open_page(tmp_path / "report.html", tmp_path / "profile")
+    page = open_page(tmp_path / "report.html")
     assert "&lt;b&gt;weak" in page and "<b>" not in page and "<b>weak" in result.out
     assert len(re.findall("<h2>", page)) == 4
     assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 2

@@ -49,7 +49,8 @@ def test_plain_photos_give_the_image_level_alone(results, run, foreign, tmp_path
     assert "no plants were pasted" in found["notes"][-1]
 
 
-def test_a_held_out_class_is_scored_by_its_own_pixels(data, foreign, models, tmp_path):
+@pytest.mark.usefixtures("real_figures")
+def test_a_held_out_class_is_scored_by_its_own_pixels(data, foreign, models, tmp_path, open_page):
     names = 'data.classes=[soil, "<b>weed</b>", crop]', 'data.held_out="<b>weed</b>"'
     run = train(tiny.config(data, models["vit"], *names), tmp_path / "run")
     assert run.class_names == ["soil", "crop"]
@@ -60,10 +61,11 @@ def test_a_held_out_class_is_scored_by_its_own_pixels(data, foreign, models, tmp
     expected = roc_auc_score(unknown, scores)
     assert found["held_out"]["epistemic"]["auroc"] == pytest.approx(expected, abs=0.002)
     assert found["counts"]["held_out"]["unknown"] == unknown.sum()
-    page = tiny.open_page(tmp_path / "report.html", tmp_path / "profile")
+    page = open_page(tmp_path / "report.html")
     assert "Held out: &lt;b&gt;weed&lt;/b&gt;" in page and "synthetic" in page
 
 
+@pytest.mark.usefixtures("real_novelty")
 def test_a_classifier_is_scored_on_foreign_and_on_held_out_photos(
     photos, foreign, models, tmp_path
 ):

@@ -62,16 +62,17 @@ def test_it_picks_up_where_it_stopped_but_reuses_nothing_wrongly(out, run, tmp_p
     assert len(counted) == 6 and again[0] == first[0] and again[-1] != first[-1]
 
 
-def test_quick_has_every_shift_and_serves_a_classifier(classifier, tmp_path):
+def test_quick_has_every_shift_and_serves_a_classifier(classifier, tmp_path, open_page):
     tiny.cli("robustness", classifier, "--out", tmp_path, "--quick")
     rows = tiny.read_csv(tmp_path / "robustness.csv")
     assert list(dict.fromkeys(row["shift"] for row in rows)) == ["clean", *SHIFTS]
     assert "accuracy" in rows[0] and "miou" not in rows[0]
-    page = tiny.open_page(tmp_path / "report.html", tmp_path / "profile")
+    page = open_page(tmp_path / "report.html")
     assert page.count("<img") == len(SHIFTS) * (1 + 3 + 1)
 
 
-def test_compare_overlays_studies_on_the_cells_that_they_share(out, run, tmp_path):
+@pytest.mark.usefixtures("real_figures")
+def test_compare_overlays_studies_on_the_cells_that_they_share(out, run, tmp_path, open_page):
     tiny.cli("robustness", run, "--out", tmp_path / "b", "--shifts", "darker", "--quick")
     tiny.cli("compare", out, tmp_path / "b", "--out", tmp_path)
     rows, compared = (
@@ -81,7 +82,7 @@ def test_compare_overlays_studies_on_the_cells_that_they_share(out, run, tmp_pat
     assert compared[0]["miou"] == rows[0]["miou"]
     shared = sum(float(rows[severity]["miou"]) for severity in (1, 3, 5)) / 3
     assert float(compared[0]["shifted_miou"]) == pytest.approx(shared)
-    page = tiny.open_page(tmp_path / "report.html", tmp_path / "profile")
+    page = open_page(tmp_path / "report.html")
     assert "Under shift: mIoU" in page and "--quick differs" in page
     assert "would be lost" in tiny.cli("compare", out, "--out", out, expect=2).err
 
