@@ -13,6 +13,7 @@ from agriuq.config import Config
 from agriuq.demo.field import draw_field
 from agriuq.methods.recipe import resolve
 from agriuq.settings import assign, read_settings
+from agriuq.training.train import train
 from tests import tiny
 from tests.test_surface import keys
 
@@ -60,13 +61,21 @@ def test_the_reference_has_every_option_and_key():
     assert resolve(yaml.safe_load(example)).train.steps == 400
 
 
-def test_the_python_example(run, tmp_path, monkeypatch, capsys):
-    (tmp_path / "runs").mkdir()
-    (tmp_path / "runs/peanut").symlink_to(run)
-    tiny.save(tmp_path / "photo.jpg", draw_field(96, 96, 500)[0], quality=95)
+def test_the_python_example(data, models, tmp_path, monkeypatch, capsys):
+    """The shared run takes too much crop for weed, so this one trains for longer."""
+    more = "train.steps=120", "train.head_lr=0.02", "train.exposure=0", "method.policies=basic"
+    run = train(
+        tiny.config(data, models["vit"], *more), tmp_path / "runs/peanut", device="cpu"
+    ).path
+    # With 3.6% weed and 19% crop, so that finding no weed fails, and so does finding any plant.
+    image, labels = draw_field(96, 96, 502)
+    tiny.save(tmp_path / "photo.jpg", image, quality=95)
     monkeypatch.chdir(tmp_path)
-    exec(*re.findall(r"```python\n(.*?)```", page("commands"), re.S), {})
+    blocks = re.findall(r"```python\n(.*?)```", "".join(PAGES.values()), re.S)
+    (example,) = {block for block in blocks if "print(weed.mean()" in block}
+    exec(example, {})
     cover, _ = map(float, capsys.readouterr().out.split())
+    assert cover == pytest.approx((labels == 2).mean(), abs=0.02)
     tiny.cli("predict", run, "photo.jpg", "--out", ".")
     assert (
         0 < cover == pytest.approx(tiny.read_json(tmp_path / "photo_summary.json")["cover"]["weed"])
