@@ -73,9 +73,10 @@ def test_the_python_example(data, models, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", "".join(PAGES.values()), re.S)
     (example,) = {block for block in blocks if "print(weed.mean()" in block}
-    exec(example, {})
+    exec(example, names := {})
     cover, _ = map(float, capsys.readouterr().out.split())
     assert cover == pytest.approx((labels == 2).mean(), abs=0.02)
+    assert (labels[names["weed"]] == 2).mean() > 0.5, "the cover is not right by chance"
     tiny.cli("predict", run, "photo.jpg", "--out", ".")
     assert (
         0 < cover == pytest.approx(tiny.read_json(tmp_path / "photo_summary.json")["cover"]["weed"])
