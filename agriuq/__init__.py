@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from agriuq.errors import UserError
 
 if TYPE_CHECKING:
-    from agriuq.adapting.adapt import adapt
     from agriuq.inference.predictor import load
+    from agriuq.methods.adapting.adapt import adapt
     from agriuq.uncertainty import Prediction
 
 __version__ = "0.1.0"
@@ -20,7 +20,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `agriuq --help` does not wait for torch.
 _HOMES = {
-    "adapt": "agriuq.adapting.adapt",
+    "adapt": "agriuq.methods.adapting.adapt",
     "load": "agriuq.inference.predictor",
     "Prediction": "agriuq.uncertainty",
 }

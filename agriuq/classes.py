@@ -3,7 +3,7 @@
 import colorsys
 from dataclasses import dataclass
 
-from agriuq.config import Colour
+from agriuq.config.schema import Colour
 
 # Earth for the background, then Okabe and Ito's colours, which colour-blind readers tell apart.
 _PALETTE = ("5c4b3c", "009e73", "e69f00", "56b4e9", "cc79a7", "f0e442", "0072b2", "d55e00")

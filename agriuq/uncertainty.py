@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from agriuq.config import IGNORE
+from agriuq.config.schema import IGNORE
 
 BANDS = ("confidence", "total", "aleatoric", "epistemic", "variance")
 Floats = NDArray[np.float32]

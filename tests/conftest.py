@@ -11,8 +11,8 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from agriuq.evaluation import cost
-from agriuq.training import novelty
+from agriuq.calibration import novelty
+from agriuq.evaluation.compare import cost
 from agriuq.training import train as training
 from agriuq.training.train import train
 from tests import browser, tiny

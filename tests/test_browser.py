@@ -2,7 +2,7 @@
 
 import pytest
 
-from agriuq.report.page import embed_photo
+from agriuq.reporting.html import embed_photo
 from tests import tiny
 
 PICTURE = f'<img src="{embed_photo(tiny.draw_photo(0, 0))}">'

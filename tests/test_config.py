@@ -1,8 +1,8 @@
 import pytest
 
 from agriuq import UserError
-from agriuq.methods.recipe import resolve
-from agriuq.settings import assign, read_settings
+from agriuq.config.parsing import assign, read_settings
+from agriuq.methods.defaults import resolve
 
 CLEAN = """\
 data:

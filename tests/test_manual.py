@@ -9,10 +9,10 @@ import typer
 import yaml
 
 from agriuq.cli import app
-from agriuq.config import Config
+from agriuq.config.parsing import assign, read_settings
+from agriuq.config.schema import Config
 from agriuq.demo.field import draw_field
-from agriuq.methods.recipe import resolve
-from agriuq.settings import assign, read_settings
+from agriuq.methods.defaults import resolve
 from agriuq.training.train import train
 from tests import tiny
 from tests.test_surface import keys

@@ -11,8 +11,8 @@ from claims.table import TABLE, Figure, read_table
 from claims.verdicts import judge, lines
 from scipy import stats
 
-from agriuq.methods.recipe import resolve
-from agriuq.settings import assign, read_settings
+from agriuq.config.parsing import assign, read_settings
+from agriuq.methods.defaults import resolve
 from tests import tiny
 from tests.datasets.layouts import write_bup20, write_growliflower
 
@@ -102,7 +102,7 @@ def test_a_cell_is_measured_once(project, photos, foreign, models, monkeypatch):
 def test_the_papers_comparison_runs_on_its_layouts(dataset, write, project, models, monkeypatch):
     methods = ["st_lora", "ddu"] if dataset == "bup20" else ["st_lora", "full_rank"]
     monkeypatch.setattr("claims.paper._METHODS", methods)
-    monkeypatch.setattr("agriuq.studies.robustness.write_report", lambda *_: None)
+    monkeypatch.setattr("agriuq.evaluation.robustness.study.write_report", lambda *_: None)
     write(project / "data" / dataset)
     small = [f"model.weights={models['segformer']['weights']}", "train.steps=5", "train.crop=64"]
     paper(dataset, ["segformer"], shifts=["blur"], assignments=small)

@@ -6,15 +6,15 @@ import typer
 from pydantic import BaseModel
 
 import agriuq
-from agriuq.adapting.ensemble import AdaptedEnsemble
 from agriuq.cli import app
-from agriuq.config import Config
-from agriuq.datasets import FORMATS
-from agriuq.evaluation.shifts import SHIFTS
+from agriuq.config.schema import Config
+from agriuq.datasets.loading import FORMATS
+from agriuq.evaluation.robustness.shifts import SHIFTS
 from agriuq.inference.predictor import Predictor
-from agriuq.methods import METHODS
-from agriuq.models import FAMILIES
-from agriuq.training.policies import POLICIES
+from agriuq.methods.adapting.ensemble import AdaptedEnsemble
+from agriuq.methods.table import METHODS
+from agriuq.models.families import FAMILIES
+from agriuq.training.augmentation import POLICIES
 from tests import tiny
 
 

@@ -16,9 +16,9 @@ import transformers as hf
 from PIL import Image
 
 from agriuq.cli import main
+from agriuq.config.parsing import assign
 from agriuq.demo.field import CLASSES, draw_field
-from agriuq.methods.recipe import resolve
-from agriuq.settings import assign
+from agriuq.methods.defaults import resolve
 
 ROOT = Path(__file__).parent.parent
 FAMILIES = ["vit", "segformer", "mask2former", "smp"]

@@ -38,7 +38,7 @@ def setup() -> None:
     # Compiling every module up front takes a minute, and most are never imported.
     run("python", "-m", "pip", "install", "--no-compile", "--editable", f".[{extras}]")
     # Those that are get compiled now. Without their bytecode, each command takes ten seconds more.
-    run("python", "-c", "import agriuq.models.smp, agriuq.studies.sweep")
+    run("python", "-c", "import agriuq.models.smp, agriuq.evaluation.compare.sweep")
     stamp.write_text(digest)
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from agriuq.adapters.noise import Noise
+from agriuq.geo.images import list_images
+from agriuq.geo.photos import read_photo
 from agriuq.inference.predictor import ImagePredictor, load
+from agriuq.methods.adapters.noise import Noise
 from agriuq.methods.objective import draw
-from agriuq.rasters.photos import read_photo
-from agriuq.rasters.reading import list_images
 
 
 @torch.no_grad()

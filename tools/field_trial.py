@@ -16,15 +16,22 @@ import typer
 from benchmarks.timing import print_table
 from numpy.typing import NDArray
 
+from agriuq.calibration.conformal import (
+    PROBABILITY,
+    Doubles,
+    Record,
+    as_evidence,
+    cover_sums,
+    interval,
+)
 from agriuq.datasets.base import Labels
-from agriuq.evaluation.selection import choose_images, reconfigure
-from agriuq.evaluation.shifts import apply_shift, seeded
+from agriuq.evaluation.robustness.shifts import apply_shift, seeded
 from agriuq.field.cells import Cells
-from agriuq.field.scouting import Candidates
+from agriuq.field.scout.ranking import Candidates
+from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor, load
-from agriuq.metrics.conformal import PROBABILITY, Doubles, Record, as_evidence, cover_sums, interval
 from agriuq.progress import counted
-from agriuq.rasters.tiling import Window
+from agriuq.run.data import choose_images, reconfigure
 from agriuq.uncertainty import Prediction
 
 LEVEL, MISS, CELL, PLACE, PLACES, DIVISIONS = 0.9, 0.05, 40, 64, 20, 200

@@ -8,8 +8,8 @@ import numpy as np
 import rasterio
 from numpy.typing import NDArray
 
-from agriuq.rasters.photos import read_photo
-from agriuq.rasters.reading import list_images
+from agriuq.geo.images import list_images
+from agriuq.geo.photos import read_photo
 
 
 def lay_mosaic(folder: Path, side: int) -> NDArray[np.uint8]:

@@ -11,8 +11,8 @@ import numpy as np
 from photo_mosaic import lay_mosaic
 
 import agriuq
-from agriuq.figures import drawing, save_png, show_uncertainty
 from agriuq.inference.predictor import PixelPredictor
+from agriuq.reporting.figures import drawing, save_png, show_uncertainty
 
 
 def main() -> None:

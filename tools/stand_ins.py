@@ -14,7 +14,7 @@ from torch import nn
 
 from agriuq.cli.evaluate import evaluate
 from agriuq.cli.train import train
-from agriuq.run import Run
+from agriuq.run.saved_run import Run
 
 SMALL_MASK2FORMER = (
     "{feature_size: 64, mask_feature_size: 64, hidden_dim: 64, num_attention_heads: 4,"

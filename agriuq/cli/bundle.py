@@ -3,8 +3,8 @@ from agriuq.cli.options import RunFolder, Weights
 
 def bundle(run: RunFolder, weights: Weights = None) -> None:
     """Copy the pretrained backbone into the run, for a machine that has no network."""
-    from agriuq.run import Run
-    from agriuq.studies.bundle import bundle
+    from agriuq.run.bundle import bundle
+    from agriuq.run.saved_run import Run
 
     saved = Run.open(run)
     if saved.manifest.config.model.weights is None:

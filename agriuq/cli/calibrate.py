@@ -20,9 +20,9 @@ def calibrate(
     if not 0 < accuracy <= 1:
         raise UserError(f"--accuracy {accuracy:g} is no share in 0–1. For 99%, write 0.99.")
 
-    from agriuq.metrics.review import MOST_REVIEWED
-    from agriuq.run import Run
-    from agriuq.studies import calibrate as study
+    from agriuq.calibration import calibrate as study
+    from agriuq.calibration.review import MOST_REVIEWED
+    from agriuq.run.saved_run import Run
 
     saved = Run.open(run)
     if undo:

@@ -17,15 +17,15 @@ def check(
     assignments: Assignments = None,
 ) -> None:
     """List every problem with the labelled images, and write a page that shows them."""
-    from agriuq.settings import assign, read_settings, validate
+    from agriuq.config.parsing import assign, read_settings, validate
 
     settings = assign(read_settings(config), assignments or [])
     source = f"{config} with --set" if assignments else config
     validate(settings, source)
 
-    from agriuq.datasets.survey import survey
-    from agriuq.methods.recipe import resolve
-    from agriuq.report.check import write_report
+    from agriuq.datasets.check.checks import survey
+    from agriuq.datasets.check.page import write_report
+    from agriuq.methods.defaults import resolve
 
     resolved = resolve(settings, source)
     found = survey(resolved)

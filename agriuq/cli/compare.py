@@ -18,9 +18,9 @@ def compare(
     device: Device = "auto",
 ) -> None:
     """Put runs side by side, into comparison.csv and report.html."""
-    from agriuq.report.comparison import print_comparison
-    from agriuq.studies.compare import compare_folders
-    from agriuq.studies.scoring import Scoring
+    from agriuq.evaluation.compare.folders import compare_folders
+    from agriuq.evaluation.compare.page import print_comparison
+    from agriuq.evaluation.options import Scoring
 
     scoring = Scoring(split, assignments or [], precision, device)
     print_comparison(compare_folders(runs, out, scoring))

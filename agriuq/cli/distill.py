@@ -37,8 +37,8 @@ def distill(
     files = find_inputs(unlabelled or [])
 
     from agriuq.inference.predictor import load
-    from agriuq.studies.distill import distill
-    from agriuq.training.lessons import Lessons
+    from agriuq.training.distillation.distill import distill
+    from agriuq.training.distillation.soft_labels import Lessons
 
     teacher = load(run, device=device, weights=weights)
     lessons = Lessons(teacher, files, band_numbers(bands, teacher.run.manifest.bands), megapixels)

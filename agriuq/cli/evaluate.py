@@ -10,9 +10,9 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Score a run on labelled images, into metrics.json and report.html."""
-    from agriuq.report.page import format_figure
-    from agriuq.run import Run
-    from agriuq.studies.scoring import Scoring
+    from agriuq.evaluation.options import Scoring
+    from agriuq.reporting.html import format_figure
+    from agriuq.run.saved_run import Run
 
     scores = Scoring(split, assignments or [], precision, device).score(Run.open(run), out).metrics
     if "miou" in scores:

@@ -15,7 +15,7 @@ def info(
     from rich.console import Console
     from rich.table import Table
 
-    from agriuq.run import BACKBONE, Run
+    from agriuq.run.saved_run import BACKBONE, Run
 
     saved = Run.open(run)
     manifest, config = saved.manifest, saved.manifest.config

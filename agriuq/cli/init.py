@@ -16,8 +16,8 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace an existing config.")] = False,
 ) -> None:
     """Look at labelled images, and write a config for them."""
-    from agriuq.datasets import list_problems
-    from agriuq.studies.init import describe_splits, draft_config
+    from agriuq.datasets.init.draft_config import describe_splits, draft_config
+    from agriuq.datasets.loading import list_problems
 
     text, dataset = draft_config(data, assignments or [])
     if out.exists() and not force and out.read_bytes() != text.encode():

@@ -32,10 +32,10 @@ def ood(
     device: Device = "auto",
 ) -> None:
     """Score how well a run notices foreign images and unknown plants, into ood.json."""
-    from agriuq.report.page import format_figure
-    from agriuq.run import Run
-    from agriuq.studies.ood import study_ood
-    from agriuq.studies.scoring import Scoring
+    from agriuq.evaluation.ood.study import study_ood
+    from agriuq.evaluation.options import Scoring
+    from agriuq.reporting.html import format_figure
+    from agriuq.run.saved_run import Run
 
     scoring = Scoring(split, assignments or [], precision, device)
     results = study_ood(Run.open(run), foreign, out, scoring, images, seed)

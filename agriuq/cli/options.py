@@ -10,7 +10,7 @@ import typer
 from agriuq.errors import UserError, some
 
 if TYPE_CHECKING:
-    from agriuq.studies.field import Surveyor
+    from agriuq.field.orthomosaic import Surveyor
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that train wrote.")]
 OutFolder = Annotated[
@@ -92,8 +92,8 @@ def open_surveyor(
     weights: str | None,
     scheduler: str | None,
 ) -> "Surveyor":
-    from agriuq.run import Run
-    from agriuq.studies.field import Surveyor
+    from agriuq.field.orthomosaic import Surveyor
+    from agriuq.run.saved_run import Run
 
     order = band_numbers(bands, Run.open(run).manifest.bands)
     options = {"precision": precision, "device": device, "weights": weights}

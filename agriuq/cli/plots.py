@@ -51,8 +51,8 @@ def plots(
     size = _size(grid) if grid is not None else (0, 0)
     surveyor = open_surveyor(run, out, bands, precision, device, weights, scheduler)
 
-    from agriuq.studies.field import Field
-    from agriuq.studies.plots import plots_from_file, plots_from_grid, study_plots
+    from agriuq.field.orthomosaic import Field
+    from agriuq.field.plots.table import plots_from_file, plots_from_grid, study_plots
 
     field = Field(surveyor, mosaic)
     found = plots_from_file(field, file, layer) if file else plots_from_grid(field, *size)

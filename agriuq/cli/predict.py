@@ -54,11 +54,11 @@ def predict(
         require_share("--level", level)
     files = find_inputs(inputs)
 
+    from agriuq.calibration.guarantee import require_record
     from agriuq.inference.predictor import ImagePredictor, PixelPredictor, load
     from agriuq.mapping.batch import map_inputs, on_cluster
-    from agriuq.mapping.maps import Mapper
-    from agriuq.mapping.photos import TABLE, classify_inputs
-    from agriuq.mapping.promise import require_record
+    from agriuq.mapping.classification import TABLE, classify_inputs
+    from agriuq.mapping.mapper import Mapper
 
     options: dict[str, Any] = {
         "device": device,

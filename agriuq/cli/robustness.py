@@ -31,10 +31,10 @@ def robustness(
     device: Device = "auto",
 ) -> None:
     """Score a run in other light, blur and more. Repeated, it goes on where it stopped."""
-    from agriuq.evaluation.suite import Suite
-    from agriuq.run import Run
-    from agriuq.studies.robustness import study_robustness
-    from agriuq.studies.scoring import Scoring
+    from agriuq.evaluation.options import Scoring
+    from agriuq.evaluation.robustness.study import study_robustness
+    from agriuq.evaluation.robustness.suite import Suite
+    from agriuq.run.saved_run import Run
 
     suite = Suite.from_options(shifts or [], images, seed, quick)
     scoring = Scoring(split, assignments or [], precision, device)

@@ -41,8 +41,8 @@ def scout(
             raise UserError(f"{source} is a folder, whose photos are ranked whole. Drop --size.")
     surveyor = open_surveyor(run, out, bands, precision, device, weights, scheduler)
 
-    from agriuq.studies.field import Field
-    from agriuq.studies.scout import scout_mosaic, scout_photos
+    from agriuq.field.orthomosaic import Field
+    from agriuq.field.scout.scouting import scout_mosaic, scout_photos
 
     if source.is_dir():
         print(*scout_photos(surveyor, source, points), sep="\n")

@@ -45,8 +45,8 @@ def spray(
     require_positive("--rate", rate)
     surveyor = open_surveyor(run, out, bands, precision, device, weights, scheduler)
 
-    from agriuq.studies.field import Field
-    from agriuq.studies.spray import study_spray
+    from agriuq.field.orthomosaic import Field
+    from agriuq.field.spray.spray_map import study_spray
 
     field = Field(surveyor, mosaic)
     print(*study_spray(field, classes, miss, cell, rate, novel, merge), sep="\n")

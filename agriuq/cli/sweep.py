@@ -18,15 +18,15 @@ def sweep(
     device: Device = "auto",
 ) -> None:
     """Train every combination of the varied keys, and compare the runs. Repeat it to go on."""
-    from agriuq.settings import assign, read_settings
-    from agriuq.studies.grid import read_grid
+    from agriuq.config.parsing import assign, read_settings
+    from agriuq.evaluation.compare.sweep_grid import read_grid
 
     settings = assign(read_settings(config), assignments or [])
     cells = read_grid([*vary, *(more or [])])  # One --vary may be followed by several keys.
 
-    from agriuq.report.comparison import print_comparison
-    from agriuq.studies.scoring import Scoring
-    from agriuq.studies.sweep import sweep
+    from agriuq.evaluation.compare.page import print_comparison
+    from agriuq.evaluation.compare.sweep import sweep
+    from agriuq.evaluation.options import Scoring
 
     comparison, failures = sweep(settings, config, cells, out, Scoring(split, device=device))
     print_comparison(comparison)

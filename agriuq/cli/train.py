@@ -9,14 +9,14 @@ def train(
     device: Device = "auto",
 ) -> None:
     """Train an ensemble on labelled images."""
-    from agriuq.settings import assign, read_settings, validate
+    from agriuq.config.parsing import assign, read_settings, validate
 
     settings = assign(read_settings(config), assignments or [])
     source = f"{config} with --set" if assignments else config
     validate(settings, source)  # A typo is reported before the seconds that torch takes to load.
 
-    from agriuq.methods.recipe import resolve
-    from agriuq.training.team import join_team
+    from agriuq.methods.defaults import resolve
+    from agriuq.training.distributed import join_team
     from agriuq.training.train import train
 
     with join_team(device) as (team, device):

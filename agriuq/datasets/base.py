@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.classes import Class
-from agriuq.config import IGNORE
+from agriuq.config.schema import IGNORE
 from agriuq.errors import UserError, some
-from agriuq.rasters.photos import MOST_MEGAPIXELS
-from agriuq.rasters.reading import open_image
-from agriuq.rasters.source import HeldSource, Pixels
-from agriuq.rasters.spectrum import Spectrum
-from agriuq.rasters.tiling import Window
+from agriuq.geo.images import open_image
+from agriuq.geo.input_spec import Spectrum
+from agriuq.geo.photos import MOST_MEGAPIXELS
+from agriuq.geo.source import HeldSource, Pixels
+from agriuq.geo.windows import Window
 
 Labels = NDArray[np.uint8]
 SPLITS = ("train", "val", "test")

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from agriuq.config import IGNORE
+from agriuq.calibration.review import Review, Reviewed
+from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Labels, Sample
 from agriuq.datasets.splits import Selection
 from agriuq.errors import UserError
+from agriuq.geo.source import visible
+from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.ensemble import Outcome
 from agriuq.inference.predictor import ImagePredictor, Predictor
-from agriuq.metrics.levels import Levels
-from agriuq.metrics.review import Review, Reviewed
+from agriuq.metrics.mean_uncertainty import Levels
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.metrics.tallies import Tallies, tally
 from agriuq.progress import Advance, progress
-from agriuq.rasters.source import visible
-from agriuq.rasters.thumbnail import Thumbnails
 from agriuq.uncertainty import Prediction
 
 _WORST_MAPS, _WORST_PHOTOS = 6, 12

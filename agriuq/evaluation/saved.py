@@ -10,13 +10,13 @@ from zipfile import BadZipFile
 import numpy as np
 from pydantic import BaseModel
 
-from agriuq.config import Config
+from agriuq.config.schema import Config
 from agriuq.datasets.splits import Selection
 from agriuq.errors import UserError, first_line
 from agriuq.files import replacing, write_json
-from agriuq.manifest import Calibration, NoveltyFit
 from agriuq.metrics.tallies import Tallies, label_counts
-from agriuq.run import MANIFEST, Run
+from agriuq.run.manifest import Calibration, NoveltyFit
+from agriuq.run.saved_run import MANIFEST, Run
 
 METRICS, TALLIES = "metrics.json", "tallies.npz"
 

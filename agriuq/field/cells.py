@@ -8,8 +8,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from agriuq.rasters.ground import Shapes
-from agriuq.rasters.tiling import Window
+from agriuq.geo.grid import Shapes
+from agriuq.geo.windows import Window
 from agriuq.uncertainty import Floats
 
 _ROUNDING = 1e-6

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from agriuq.adapters.core import adapters_in
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware
-from agriuq.manifest import Calibration
+from agriuq.methods.adapters.core import adapters_in
 from agriuq.models.base import Model, own_tensors
 from agriuq.models.density import Density, last_features
 from agriuq.models.novelty import Novelty
 from agriuq.models.student import DOUBTS, doubts
+from agriuq.run.manifest import Calibration
 from agriuq.uncertainty import Floats, Prediction, summarise, temper, unpack
 
 

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 import agriuq
 from agriuq.errors import UserError, first_line
 from agriuq.files import replacing
+from agriuq.geo.source import HeldSource, Pixels
 from agriuq.inference.predictor import PixelPredictor, Predictor
-from agriuq.rasters.source import HeldSource, Pixels
 from agriuq.uncertainty import BANDS
 
 INPUT = "image"

@@ -14,22 +14,22 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from agriuq.config import PredictConfig, widest_overlap
+from agriuq.calibration.conformal import Record
+from agriuq.config.parsing import validate
+from agriuq.config.schema import PredictConfig, widest_overlap
 from agriuq.errors import UserError
+from agriuq.geo.input_spec import Spectrum
+from agriuq.geo.photos import MOST_MEGAPIXELS
+from agriuq.geo.resampling import squeeze
+from agriuq.geo.source import ArraySource, Source
+from agriuq.geo.windows import Tiling, Window
 from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.ensemble import Ensemble, Outcome
-from agriuq.inference.fast import streamline
-from agriuq.manifest import NoveltyFit
-from agriuq.metrics.conformal import Record
-from agriuq.metrics.levels import Levels
-from agriuq.rasters.blending import TileJob, blend, panels, unblended
-from agriuq.rasters.photos import MOST_MEGAPIXELS
-from agriuq.rasters.source import ArraySource, Source
-from agriuq.rasters.spectrum import Spectrum
-from agriuq.rasters.squares import squeeze
-from agriuq.rasters.tiling import Tiling, Window
-from agriuq.run import Run
-from agriuq.settings import validate
+from agriuq.inference.optimize import streamline
+from agriuq.inference.sliding_window import TileJob, blend, panels, unblended
+from agriuq.metrics.mean_uncertainty import Levels
+from agriuq.run.manifest import NoveltyFit
+from agriuq.run.saved_run import Run
 from agriuq.uncertainty import Floats, Prediction
 
 # A CPU is busy with one large tile, and slower once a batch outgrows its cache.

@@ -8,7 +8,7 @@ from typing import Any
 
 from agriuq.errors import ClusterError, UserError
 from agriuq.mapping.inputs import choose_stems
-from agriuq.mapping.maps import Mapper, Summary
+from agriuq.mapping.mapper import Mapper, Summary
 from agriuq.progress import progress, say
 
 
@@ -18,7 +18,7 @@ def on_cluster(mapper: Mapper, address: str | None, options: Mapping[str, Any]) 
     if address is None:
         yield mapper
         return
-    from agriuq.mapping.cluster import connect
+    from agriuq.mapping.dask_cluster import connect
 
     with connect(address, mapper.predictor, options) as cluster:
         yield replace(mapper, cluster=cluster)

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from agriuq.config import IGNORE
+from agriuq.calibration.conformal import Doubles, as_evidence, cover_sums
+from agriuq.config.schema import IGNORE
 from agriuq.files import write_bytes
+from agriuq.geo.raster_writing import encode_piece
+from agriuq.geo.source import Pixels, Source
+from agriuq.geo.thumbnails import Thumbnails
+from agriuq.geo.windows import Window
 from agriuq.inference.predictor import PixelPredictor, Strip
-from agriuq.metrics.conformal import Doubles, as_evidence, cover_sums
-from agriuq.metrics.levels import Levels
-from agriuq.rasters.blending import panels, strips
-from agriuq.rasters.source import Pixels, Source
-from agriuq.rasters.thumbnail import Thumbnails
-from agriuq.rasters.tiling import Window
-from agriuq.rasters.writing import encode_piece
+from agriuq.inference.sliding_window import panels, strips
+from agriuq.metrics.mean_uncertainty import Levels
 
 _PREVIEW_SIDE = 800
 

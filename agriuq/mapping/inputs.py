@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from agriuq.errors import UserError
-from agriuq.rasters.reading import IMAGE_SUFFIXES, list_images
+from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 
 RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence"
 SUMMARY = "summary.json"

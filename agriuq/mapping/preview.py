@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agriuq.classes import Class
-from agriuq.figures import (
+from agriuq.geo.thumbnails import Thumbnails
+from agriuq.reporting.figures import (
     add_legend,
     aspect,
     drawing,
@@ -16,7 +17,6 @@ from agriuq.figures import (
     show_picture,
     show_uncertainty,
 )
-from agriuq.rasters.thumbnail import Thumbnails
 
 
 def draw_preview(

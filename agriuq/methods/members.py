@@ -6,13 +6,13 @@ from itertools import chain
 
 from torch import Tensor, nn
 
-from agriuq.adapters.core import Adapter, Layer
-from agriuq.adapters.heads import OwnWeights
-from agriuq.adapters.noise import Noise
-from agriuq.config import MethodConfig
+from agriuq.config.schema import MethodConfig
 from agriuq.errors import UserError
-from agriuq.methods import Site, count_sets, find_method
+from agriuq.methods.adapters.core import Adapter, Layer
+from agriuq.methods.adapters.heads import OwnWeights
+from agriuq.methods.adapters.noise import Noise
 from agriuq.methods.probing import batch_axes, unused_parameters
+from agriuq.methods.table import Site, count_sets, find_method
 from agriuq.methods.targets import choose_roles, find_sites
 from agriuq.models.base import STATISTICS, Model, own_tensors
 from agriuq.models.roles import model_roles

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from agriuq.adapters.core import adapters_in
-from agriuq.adapters.noise import Noise
+from agriuq.methods.adapters.core import adapters_in
+from agriuq.methods.adapters.noise import Noise
 from agriuq.models.base import Model
 
 

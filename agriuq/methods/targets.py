@@ -4,9 +4,9 @@ from itertools import count
 
 from torch import nn
 
-from agriuq.config import MethodConfig, Role
+from agriuq.config.schema import MethodConfig, Role
 from agriuq.errors import UserError
-from agriuq.methods import Site, find_method
+from agriuq.methods.table import Site, find_method
 from agriuq.models.roles import Roles
 
 

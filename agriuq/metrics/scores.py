@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from agriuq.config import IGNORE
-from agriuq.metrics.calibration import Calibration, CalibrationErrors
+from agriuq.config.schema import IGNORE
+from agriuq.metrics.calibration_error import Calibration, CalibrationErrors
 from agriuq.metrics.confusion import Confusion, Overlap
 from agriuq.metrics.ranking import Ranking
 from agriuq.uncertainty import Floats, entropy

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from agriuq.config import IGNORE
-from agriuq.metrics.calibration import BINS
+from agriuq.config.schema import IGNORE
+from agriuq.metrics.calibration_error import BINS
 from agriuq.metrics.ranking import auroc, histograms
 from agriuq.metrics.scores import summed_losses
 from agriuq.uncertainty import Floats, entropy

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from agriuq.config import IGNORE
+from agriuq.config.schema import IGNORE
 from agriuq.models.dice import dice_loss
 from agriuq.models.student import activate, imitation_loss
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from agriuq.config import IGNORE
+from agriuq.config.schema import IGNORE
 from agriuq.models.base import Model
 
 

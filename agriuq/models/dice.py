@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from agriuq.config import IGNORE
+from agriuq.config.schema import IGNORE
 
 _SMOOTHING = 100
 """In pixels. A class that is neither in a batch nor predicted there costs nothing."""

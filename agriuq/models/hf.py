@@ -5,10 +5,10 @@ from typing import Any
 import transformers
 from torch import Tensor, nn
 
-from agriuq.config import ModelConfig
+from agriuq.config.schema import ModelConfig
 from agriuq.models.base import Model, Origin
-from agriuq.models.checkpoints import Checkpoint, loading, with_options
 from agriuq.models.classifier import Backbone
+from agriuq.models.pretrained import Checkpoint, loading, with_options
 
 
 class Pretrained(Backbone):

@@ -8,9 +8,9 @@ import transformers
 from torch import Tensor, nn
 from transformers.models.mask2former.modeling_mask2former import Mask2FormerLoss
 
-from agriuq.config import IGNORE, ModelConfig
+from agriuq.config.schema import IGNORE, ModelConfig
 from agriuq.models.base import Model, Origin, resize
-from agriuq.models.checkpoints import Checkpoint, loading, with_options
+from agriuq.models.pretrained import Checkpoint, loading, with_options
 from agriuq.models.roles import linears
 
 _SURELY_OUTSIDE = -12.0

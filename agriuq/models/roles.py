@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from torch import nn
 
-from agriuq.config import Role
+from agriuq.config.schema import Role
 from agriuq.models.base import Model
 
 _ATTENTION = re.compile(r"Attention|Attn")

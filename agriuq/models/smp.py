@@ -10,13 +10,13 @@ from safetensors.torch import load_file
 from safetensors.torch import save as encode
 from torch import Tensor
 
-from agriuq.config import ModelConfig
+from agriuq.config.schema import ModelConfig
 from agriuq.errors import UserError, first_line, suggest
 from agriuq.files import write_bytes, write_json
 from agriuq.models.base import Model, Origin
-from agriuq.models.checkpoints import loading
+from agriuq.models.pretrained import loading
 from agriuq.models.timm import NO_PICKLE, fixed_side, open_branches
-from agriuq.models.unet import fold_blocks
+from agriuq.models.unet_folding import fold_blocks
 
 # Pixels a side that the architectures with a pooling pyramid need.
 _SMALLEST_SIDE = 128

@@ -6,11 +6,11 @@ from typing import Any
 import timm
 from torch import nn
 
-from agriuq.config import ModelConfig
+from agriuq.config.schema import ModelConfig
 from agriuq.errors import UserError
 from agriuq.models.base import Model, Origin
-from agriuq.models.checkpoints import loading
 from agriuq.models.classifier import Backbone
+from agriuq.models.pretrained import loading
 
 NO_PICKLE = {"hf_hub_filename": "model.safetensors", "url": ""}
 """Laid over a model's card, or timm would fall back on a pickle."""

@@ -7,9 +7,9 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from agriuq.config import ModelConfig
+from agriuq.config.schema import ModelConfig
 from agriuq.models.base import Model, Origin, resize
-from agriuq.models.checkpoints import Checkpoint, loading, with_options
+from agriuq.models.pretrained import Checkpoint, loading, with_options
 
 VIT_TYPES = ("dinov2", "dinov2_with_registers", "vit")
 

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agriuq.config import IGNORE, Config
+from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Example, Sample
-from agriuq.datasets.survey import Survey
-from agriuq.rasters.squares import squeeze
-from agriuq.training.policies import build_policy
-from agriuq.training.seeds import Use, derive_seed
+from agriuq.datasets.check.checks import Survey
+from agriuq.geo.resampling import squeeze
+from agriuq.seeds import Use, derive_seed
+from agriuq.training.augmentation import build_policy
 
 _CACHE_BYTES = 2**30
 _CLOSEST_ZOOM = 0.7

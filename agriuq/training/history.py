@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from agriuq.figures import ACCENT, MUTED, drawing, save_png
 from agriuq.files import write_text
-from agriuq.methods.cycles import Cycle
+from agriuq.methods.schedules import Cycle
+from agriuq.reporting.figures import ACCENT, MUTED, drawing, save_png
 
 
 class Record(NamedTuple):

@@ -11,25 +11,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agriuq.adapters.core import adapters_in
-from agriuq.adapters.noise import Noise
-from agriuq.config import IGNORE, Config
+from agriuq.config.schema import IGNORE, Config
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware
 from agriuq.inference.kernels import swap_attention
-from agriuq.methods import kl_weight
-from agriuq.methods.cycles import Cycle
+from agriuq.methods.adapters.core import adapters_in
+from agriuq.methods.adapters.noise import Noise
 from agriuq.methods.members import member_tensors
 from agriuq.methods.objective import data_loss, draw, penalty
+from agriuq.methods.schedules import Cycle
+from agriuq.methods.table import kl_weight
 from agriuq.models.base import Model
 from agriuq.progress import Advance
-from agriuq.run import write_tensors
+from agriuq.run.saved_run import write_tensors
+from agriuq.seeds import Use, derive_seed
 from agriuq.training.batches import TrainingImages
 from agriuq.training.checkpoint import Checkpoint
+from agriuq.training.distillation.soft_labels import Lessons
+from agriuq.training.distributed import Team
 from agriuq.training.history import Record, write_log
-from agriuq.training.lessons import Lessons
-from agriuq.training.seeds import Use, derive_seed
-from agriuq.training.team import Team
 
 SECONDS_BETWEEN_CHECKPOINTS = 20
 

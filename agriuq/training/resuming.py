@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from agriuq.config import Config
+from agriuq.config.schema import Config
 from agriuq.errors import UserError, some
-from agriuq.manifest import Manifest, read_manifest
 from agriuq.progress import say
-from agriuq.run import MANIFEST, UNFINISHED
+from agriuq.run.manifest import Manifest, read_manifest
+from agriuq.run.saved_run import MANIFEST, UNFINISHED
 
 _NEW_DEFAULTS = {"train.dice": (0, 1), "train.exposure": (0, 1.5), "method.blocks": (6, 4)}
 """Of `vit`, as they were and as they are. The command that began a run must still go on with it."""

@@ -9,20 +9,22 @@ from pathlib import Path
 import torch
 
 import agriuq
-from agriuq.config import Config
-from agriuq.datasets import list_problems
-from agriuq.datasets.survey import Survey, survey
+from agriuq.calibration.bf16_check import try_bf16
+from agriuq.calibration.novelty import fit_novelty
+from agriuq.config.schema import Config
+from agriuq.datasets.check.checks import Survey, survey
+from agriuq.datasets.loading import list_problems
 from agriuq.errors import UserError
+from agriuq.geo.bands import RGB
 from agriuq.hardware import choose_hardware
-from agriuq.manifest import Backbone, Manifest, Member, Scaling, write_manifest
-from agriuq.methods import count_sets, find_method
-from agriuq.methods.cycles import Cycle
 from agriuq.methods.members import member_tensors, prepare, replaced_keys
-from agriuq.models import build_model
+from agriuq.methods.schedules import Cycle
+from agriuq.methods.table import count_sets, find_method
 from agriuq.models.base import Model
+from agriuq.models.families import build_model
 from agriuq.progress import progress, say
-from agriuq.rasters.bands import RGB
-from agriuq.run import (
+from agriuq.run.manifest import Backbone, Manifest, Member, Scaling, write_manifest
+from agriuq.run.saved_run import (
     DENSITY,
     MANIFEST,
     SHARED,
@@ -33,19 +35,17 @@ from agriuq.run import (
     new_tensors,
     write_tensors,
 )
+from agriuq.seeds import Use, derive_seed
+from agriuq.training.augmentation import build_policy
 from agriuq.training.batches import TrainingImages
 from agriuq.training.checkpoint import Checkpoint
+from agriuq.training.class_weights import class_weights
 from agriuq.training.density import fit_density
+from agriuq.training.distillation.soft_labels import Lessons
+from agriuq.training.distributed import ALONE, Team
 from agriuq.training.history import draw_curves, write_log
-from agriuq.training.lessons import Lessons
 from agriuq.training.loop import Loop, member_file
-from agriuq.training.novelty import fit_novelty
-from agriuq.training.policies import build_policy
-from agriuq.training.precision import try_bf16
 from agriuq.training.resuming import earlier_attempt, require_same_inputs
-from agriuq.training.seeds import Use, derive_seed
-from agriuq.training.team import ALONE, Team
-from agriuq.training.weighting import class_weights
 
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from agriuq.config.parsing import read_settings
 from agriuq.demo.field import draw_field
-from agriuq.settings import read_settings
 from tests import tiny
 from tests.datasets import exports
 from tests.datasets.layouts import palette_image

@@ -1,8 +1,8 @@
 import pytest
 
 from agriuq import UserError
-from agriuq.config import DataConfig
-from agriuq.datasets import open_dataset
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.loading import open_dataset
 from tests import tiny
 
 

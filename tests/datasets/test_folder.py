@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from agriuq import UserError
-from agriuq.config import DataConfig
-from agriuq.datasets import open_dataset
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.loading import open_dataset
 from agriuq.datasets.splits import select, training_splits
 from agriuq.demo.field import draw_field
 from tests import tiny

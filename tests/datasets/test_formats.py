@@ -10,12 +10,13 @@ from PIL import Image
 from pycocotools import mask as coco
 
 from agriuq import UserError
-from agriuq.config import DataConfig
-from agriuq.datasets import label_files, list_dataset, open_dataset
-from agriuq.datasets.coco import read_shapes
-from agriuq.datasets.label_maps import read_label_map
-from agriuq.datasets.shapes import paint
-from agriuq.settings import read_settings, validate
+from agriuq.config.parsing import read_settings, validate
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.formats import label_files
+from agriuq.datasets.formats.coco import read_shapes
+from agriuq.datasets.formats.label_maps import read_label_map
+from agriuq.datasets.formats.shapes import paint
+from agriuq.datasets.loading import list_dataset, open_dataset
 from tests import tiny
 from tests.datasets import exports
 

@@ -5,11 +5,11 @@ import pytest
 import shapely
 
 from agriuq import UserError
-from agriuq.config import DataConfig
-from agriuq.datasets import open_dataset
+from agriuq.config.parsing import read_settings
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.loading import open_dataset
 from agriuq.datasets.splits import training_splits
 from agriuq.demo.field import draw_field
-from agriuq.settings import read_settings
 from tests import tiny
 from tests.datasets import exports
 

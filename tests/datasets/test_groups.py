@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from agriuq import UserError
-from agriuq.config import DataConfig
-from agriuq.datasets import open_dataset
+from agriuq.config.schema import DataConfig
 from agriuq.datasets.groups import find_group
+from agriuq.datasets.loading import open_dataset
 from agriuq.datasets.splits import training_splits
 from tests import tiny
 

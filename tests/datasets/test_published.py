@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from agriuq import UserError
-from agriuq.config import DataConfig
-from agriuq.datasets import open_dataset
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.loading import open_dataset
 from tests.datasets.layouts import BUP20, write_bup20, write_growliflower
 
 

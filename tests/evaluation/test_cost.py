@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import agriuq
-from agriuq.evaluation.cost import measure_cost
-from agriuq.evaluation.intruders import count_intruders, singular_vectors
+from agriuq.evaluation.compare.cost import measure_cost
+from agriuq.evaluation.compare.intruder_dimensions import count_intruders, singular_vectors
 from agriuq.training.train import train
 from tests import tiny
 

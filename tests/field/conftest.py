@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from agriuq.demo.field import draw_field
-from agriuq.field import maps
+from agriuq.field import map_reader as maps
 from tests import tiny
 
 

@@ -12,10 +12,10 @@ from rasterio.crs import CRS
 from rasterio.warp import transform_geom
 
 from agriuq import load
+from agriuq.calibration.conformal import Record, as_evidence
 from agriuq.demo.field import draw_field
+from agriuq.geo.photos import read_photo
 from agriuq.inference.predictor import PixelPredictor
-from agriuq.metrics.conformal import Record, as_evidence
-from agriuq.rasters.photos import read_photo
 from tests import tiny
 
 PLAIN = shapely.box(100, 60, 196, 140)

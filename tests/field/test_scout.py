@@ -7,11 +7,11 @@ import shapely
 from rasterio.warp import transform
 from scipy.spatial.distance import pdist
 
-from agriuq.config import DataConfig
-from agriuq.datasets import open_dataset
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.loading import open_dataset
 from agriuq.demo.field import CLASSES, draw_field
-from agriuq.field.drafts import write_draft
-from agriuq.field.scouting import Candidates, short_walk
+from agriuq.field.scout.drafts import write_draft
+from agriuq.field.scout.ranking import Candidates, short_walk
 from tests import tiny
 
 

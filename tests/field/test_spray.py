@@ -10,11 +10,11 @@ import shapely
 from rasterio.warp import transform_geom
 
 import agriuq
+from agriuq.calibration.conformal import PROBABILITY
 from agriuq.demo.field import draw_field
-from agriuq.field import spraying
 from agriuq.field.cells import Cells
-from agriuq.metrics.conformal import PROBABILITY
-from agriuq.rasters.tiling import Window
+from agriuq.field.spray import prescription as spraying
+from agriuq.geo.windows import Window
 from tests import tiny
 
 

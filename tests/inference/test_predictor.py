@@ -10,7 +10,7 @@ from agriuq import UserError
 from agriuq.demo.field import draw_field
 from agriuq.hardware import choose_hardware
 from agriuq.inference.ensemble import Ensemble
-from agriuq.run import Run
+from agriuq.run.saved_run import Run
 from agriuq.training import loop
 from agriuq.training.train import train
 from tests import tiny

@@ -13,7 +13,7 @@ import pytest
 
 from agriuq.demo.field import draw_field
 from agriuq.inference.predictor import PixelPredictor
-from agriuq.mapping import maps
+from agriuq.mapping import mapper as maps
 from agriuq.mapping.blocks import Blocks
 from tests import tiny
 
@@ -146,7 +146,9 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_maps(field, run, tmp_path
         killer.join()
         assert left[0] > 0 and not tops
         assert_same_maps(tmp_path / "o", field)
-        probe = "tuple(__import__('agriuq.mapping.cluster').mapping.cluster._load.cache_info())"
+        probe = (
+            "tuple(__import__('agriuq.mapping.dask_cluster').mapping.cluster._load.cache_info())"
+        )
         ((hits, misses, *_),) = client.run(eval, probe).values()
         assert misses == 1 < hits
 

@@ -8,9 +8,9 @@ from rio_cogeo import cog_validate
 
 import agriuq
 from agriuq.demo.field import draw_field
-from agriuq.mapping import maps
+from agriuq.inference import sliding_window as blending
+from agriuq.mapping import mapper as maps
 from agriuq.mapping.inputs import choose_stems
-from agriuq.rasters import blending
 from tests import tiny
 
 BANDS = "confidence", "total", "aleatoric", "epistemic", "variance", "novelty"

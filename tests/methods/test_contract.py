@@ -10,12 +10,12 @@ import torch
 import transformers as hf
 
 import agriuq
-from agriuq.adapters.core import adapters_in
-from agriuq.methods import METHODS
+from agriuq.methods.adapters.core import adapters_in
 from agriuq.methods.members import select
 from agriuq.methods.objective import stack_inputs
-from agriuq.models import FAMILIES
+from agriuq.methods.table import METHODS
 from agriuq.models.base import Origin
+from agriuq.models.families import FAMILIES
 from agriuq.models.mask2former import Mask2Former
 from agriuq.training import loop
 from agriuq.training.train import train

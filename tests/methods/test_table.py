@@ -9,15 +9,15 @@ from safetensors.torch import load_file
 
 import agriuq
 from agriuq import UserError
-from agriuq.adapters.core import adapters_in
-from agriuq.adapters.noise import Noise
-from agriuq.config import MethodConfig
+from agriuq.config.schema import MethodConfig
 from agriuq.demo.field import draw_field
-from agriuq.methods import METHODS, kl_weight
+from agriuq.methods.adapters.core import adapters_in
+from agriuq.methods.adapters.noise import Noise
+from agriuq.methods.defaults import resolve
 from agriuq.methods.members import prepare, select
 from agriuq.methods.objective import data_loss, draw, penalty
-from agriuq.methods.recipe import resolve
-from agriuq.models import build_model
+from agriuq.methods.table import METHODS, kl_weight
+from agriuq.models.families import build_model
 from agriuq.training.train import train
 from tests import tiny
 

@@ -6,7 +6,7 @@ from scipy.stats import entropy
 from sklearn import metrics as sk
 from torchmetrics.functional.classification import multiclass_calibration_error
 
-from agriuq.metrics.calibration import Calibration
+from agriuq.metrics.calibration_error import Calibration
 from agriuq.metrics.ranking import Ranking
 from agriuq.metrics.scores import Scorer
 

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 import transformers as hf
 
 from agriuq import UserError
-from agriuq.methods.recipe import resolve
-from agriuq.models import build_model
+from agriuq.methods.defaults import resolve
+from agriuq.models.families import build_model
 from tests import tiny
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from agriuq.methods.members import member_tensors, prepare
-from agriuq.models import FAMILIES, build_model
+from agriuq.models.families import FAMILIES, build_model
 from agriuq.models.roles import model_roles
 from tests import tiny
 

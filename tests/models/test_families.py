@@ -11,14 +11,14 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from agriuq import UserError
-from agriuq.config import ModelConfig
+from agriuq.config.schema import ModelConfig
 from agriuq.methods.members import member_tensors, prepare
-from agriuq.models import build_model
 from agriuq.models.base import Origin
+from agriuq.models.families import build_model
 from agriuq.models.mask2former import Mask2Former
 from agriuq.models.roles import model_roles
 from agriuq.models.segformer import SegFormer
-from agriuq.run import write_tensors
+from agriuq.run.saved_run import write_tensors
 from tests import tiny
 
 

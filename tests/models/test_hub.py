@@ -9,8 +9,8 @@ import torch
 from huggingface_hub.utils import _http, httpx
 from transformers import safetensors_conversion
 
-from agriuq.config import ModelConfig
-from agriuq.models import build_model, copy_checkpoint
+from agriuq.config.schema import ModelConfig
+from agriuq.models.families import build_model, copy_checkpoint
 
 COMMITS = {"main": "a" * 40, "refs/pr/1": "b" * 40}
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from agriuq import UserError
-from agriuq.datasets.survey import survey
+from agriuq.datasets.check.checks import survey
+from agriuq.training.augmentation import POLICIES, build_policy
 from agriuq.training.batches import Batches, TrainingImages
-from agriuq.training.policies import POLICIES, build_policy
 from tests import tiny
 
 

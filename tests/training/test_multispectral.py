@@ -5,14 +5,14 @@ import torch
 
 import agriuq
 from agriuq import UserError
-from agriuq.datasets.survey import survey
+from agriuq.config.parsing import read_settings
+from agriuq.datasets.check.checks import survey
 from agriuq.demo.field import draw_field
-from agriuq.evaluation.shifts import SHIFTS, apply_shift, seeded
-from agriuq.methods.recipe import resolve
-from agriuq.models import build_model
-from agriuq.rasters.reading import open_image
-from agriuq.settings import read_settings
-from agriuq.training.policies import POLICIES
+from agriuq.evaluation.robustness.shifts import SHIFTS, apply_shift, seeded
+from agriuq.geo.images import open_image
+from agriuq.methods.defaults import resolve
+from agriuq.models.families import build_model
+from agriuq.training.augmentation import POLICIES
 from agriuq.training.train import train
 from tests import tiny
 

@@ -6,12 +6,12 @@ from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_class_weight
 
 from agriuq import UserError
-from agriuq.datasets.survey import survey
-from agriuq.models import build_model
+from agriuq.datasets.check.checks import survey
 from agriuq.models.dice import dice_loss
+from agriuq.models.families import build_model
 from agriuq.training.batches import Batches, TrainingImages
+from agriuq.training.class_weights import class_weights
 from agriuq.training.train import train
-from agriuq.training.weighting import class_weights
 from tests import tiny
 
 

@@ -14,7 +14,7 @@ import torch
 from photo_mosaic import write_mosaic
 from safetensors.torch import save_file
 
-from agriuq.run import Run
+from agriuq.run.saved_run import Run
 from benchmarks.timing import precisions, print_table
 
 TILE, OVERLAP = 512, 128

@@ -11,11 +11,11 @@ import torch.nn.functional as F
 import transformers
 
 import agriuq
+from agriuq.config.parsing import read_settings
 from agriuq.demo.field import draw_field
 from agriuq.demo.project import write_project
 from agriuq.hardware import choose_hardware
-from agriuq.methods.recipe import resolve
-from agriuq.settings import read_settings
+from agriuq.methods.defaults import resolve
 from agriuq.training.train import train
 from benchmarks.timing import in_turns, precisions, print_speeds
 

@@ -11,12 +11,12 @@ import torch
 from photo_mosaic import lay_mosaic
 from scipy.stats import spearmanr
 
-from agriuq.evaluation.selection import choose_images, reconfigure
 from agriuq.inference.ensemble import Ensemble
 from agriuq.inference.export import INPUT, export
 from agriuq.inference.predictor import PixelPredictor, Predictor, load
 from agriuq.metrics.scores import Scorer
 from agriuq.progress import counted
+from agriuq.run.data import choose_images, reconfigure
 from benchmarks.timing import in_turns, precisions, print_speeds, print_table
 
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import torch
 
-from agriuq.config import Config
-from agriuq.datasets.survey import Survey, survey
+from agriuq.config.parsing import read_settings
+from agriuq.config.schema import Config
+from agriuq.datasets.check.checks import Survey, survey
 from agriuq.hardware import choose_hardware
 from agriuq.inference.kernels import swap_attention
+from agriuq.methods.defaults import resolve
 from agriuq.methods.members import prepare
 from agriuq.methods.objective import data_loss
-from agriuq.methods.recipe import resolve
-from agriuq.models import build_model
 from agriuq.models.base import Model
-from agriuq.settings import read_settings
+from agriuq.models.families import build_model
 from agriuq.training.batches import TrainingImages
 from benchmarks.timing import precisions, print_table
 

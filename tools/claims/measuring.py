@@ -11,18 +11,18 @@ import numpy as np
 import typer
 from stand_ins import pretrain_segformer
 
-from agriuq.evaluation.comparison import SCORES
-from agriuq.evaluation.robustness import Robustness
+from agriuq.config.parsing import assign, read_settings
+from agriuq.evaluation.compare.comparison import SCORES
+from agriuq.evaluation.compare.sweep import sweep
+from agriuq.evaluation.compare.sweep_grid import Cell
+from agriuq.evaluation.ood.study import study_ood
+from agriuq.evaluation.options import Scoring
+from agriuq.evaluation.robustness.findings import Robustness
+from agriuq.evaluation.robustness.study import study_robustness
+from agriuq.evaluation.robustness.suite import Suite
 from agriuq.evaluation.saved import Scored
-from agriuq.evaluation.suite import Suite
 from agriuq.metrics.tallies import tally_scores
-from agriuq.run import Run
-from agriuq.settings import assign, read_settings
-from agriuq.studies.grid import Cell
-from agriuq.studies.ood import study_ood
-from agriuq.studies.robustness import study_robustness
-from agriuq.studies.scoring import Scoring
-from agriuq.studies.sweep import sweep
+from agriuq.run.saved_run import Run
 from claims.cells import SEEN_SHIFTS, SETTINGS, STAND_IN, Setting
 from claims.table import TABLE, Figure, Key, extend_table, read_table
 

@@ -7,11 +7,11 @@ import typer
 
 from agriuq.cli.compare import compare
 from agriuq.cli.robustness import robustness
-from agriuq.methods import METHODS
-from agriuq.settings import assign, read_settings
-from agriuq.studies.grid import Cell
-from agriuq.studies.scoring import Scoring
-from agriuq.studies.sweep import sweep
+from agriuq.config.parsing import assign, read_settings
+from agriuq.evaluation.compare.sweep import sweep
+from agriuq.evaluation.compare.sweep_grid import Cell
+from agriuq.evaluation.options import Scoring
+from agriuq.methods.table import METHODS
 
 _METHODS = "st_lora", "full_rank", "snapshot", "mc_dropout", "ddu"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from agriuq.methods import METHODS
+from agriuq.methods.table import METHODS
 from claims.cells import SETTINGS
 from claims.table import TABLE, Table, read_table, seeds_of
 

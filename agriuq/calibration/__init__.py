@@ -1,0 +1,1 @@
+"""Everything that is fitted after training, with the weights left as they are."""

@@ -1,0 +1,107 @@
+"""Storing a calibration in a run, and taking it out again."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+from safetensors.numpy import save
+
+from agriuq.calibration.bf16_check import try_bf16
+from agriuq.calibration.conformal import Record
+from agriuq.calibration.novelty import fit_novelty
+from agriuq.calibration.review import choose_threshold
+from agriuq.calibration.temperature import Votes, fit_temperature, gather_votes
+from agriuq.config.schema import Config
+from agriuq.datasets.splits import Selection, select
+from agriuq.errors import UserError
+from agriuq.evaluation.options import Scoring
+from agriuq.files import write_bytes
+from agriuq.hardware import Hardware, choose_hardware
+from agriuq.metrics.scores import Scorer, Scores
+from agriuq.progress import say
+from agriuq.run.data import open_data, reconfigure
+from agriuq.run.manifest import Calibration, Weights, write_manifest
+from agriuq.run.saved_run import MANIFEST, Run
+from agriuq.uncertainty import entropy
+
+
+def calibrate(
+    run: Run, accuracy: float, assignments: Sequence[str], precision: str, device: str
+) -> tuple[Calibration, list[Scores]]:
+    """Also returns the validation scores before and after. The weights are never touched."""
+    config = reconfigure(run, [*assignments, "predict.calibrated=false"])
+    selection = _validation(run, config)
+    if run.manifest.bf16 is None:
+        try_bf16(run, selection.samples, choose_hardware(device), config.model.weights)
+        if run.manifest.bf16:
+            write_manifest(run.path / MANIFEST, run.manifest)
+    predictor = Scoring("val", (), precision, device).predictor(run, config)
+    votes = gather_votes(predictor, selection)
+    temperature = fit_temperature(votes)
+    p = votes.mean(temperature)
+    threshold, share, rest = choose_threshold(entropy(p), p.argmax(0) == votes.labels, accuracy)
+    run.manifest.calibration = Calibration(
+        temperature=temperature,
+        review_threshold=threshold,
+        review_fraction=share,
+        accuracy_of_rest=rest,
+        target_accuracy=accuracy,
+        images=len(selection.samples),
+        deterministic=config.predict.deterministic,
+        conformal=_write_record(run, votes.record) if votes.record else None,
+    )
+    if run.manifest.novelty is None:
+        _add_novelty(run, config, selection, predictor.ensemble.hardware)
+    _store(run)
+    return run.manifest.calibration, [s for t in (1, temperature) if (s := _score(votes, t))]
+
+
+def uncalibrate(run: Run) -> None:
+    if run.manifest.calibration:
+        run.manifest.calibration = None
+        _store(run)
+
+
+def _write_record(run: Run, record: Record) -> Weights:
+    """Under a name of its own, so that the run stays whole until the manifest names it."""
+    content = save({key: np.ascontiguousarray(array) for key, array in record.arrays().items()})
+    digest = hashlib.sha256(content).hexdigest()
+    write_bytes(run.path / (name := f"conformal_{digest[:8]}.safetensors"), content)
+    return Weights(file=name, sha256=digest)
+
+
+def _store(run: Run) -> None:
+    write_manifest(run.path / MANIFEST, run.manifest)
+    named = run.manifest.calibration and run.manifest.calibration.conformal
+    for file in run.path.glob("conformal_????????.safetensors"):
+        if not named or file.name != named.file:
+            file.unlink()
+
+
+def _validation(run: Run, config: Config) -> Selection:
+    dataset = open_data(run, config)
+    if not dataset.splits.get("val") and dataset.splits.get("test"):
+        raise UserError(
+            f"{config.data.root} has no val split, and neither train nor test may stand in. Give "
+            "labelled images that the run has not seen with --set data.root=FOLDER."
+        )
+    selection = select(dataset, "val", run.manifest.splits)
+    for note in selection.notes:
+        say(note)
+    return selection
+
+
+def _add_novelty(run: Run, config: Config, val: Selection, hardware: Hardware) -> None:
+    """To a run from before there was a novelty score, if its training images are at hand."""
+    names = set(run.manifest.splits["train"])
+    splits = open_data(run, config).splits.values()
+    train = [sample for samples in splits for sample in samples if sample.name in names]
+    if len(train) == len(names):
+        fit_novelty(run, train, val.samples, hardware, config.model.weights)
+
+
+def _score(votes: Votes, temperature: float) -> Scores | None:
+    p = votes.mean(temperature)
+    scorer = Scorer(len(p))
+    scorer.update(p, votes.labels)
+    return scorer.compute()

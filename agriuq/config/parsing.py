@@ -1,0 +1,149 @@
+"""From what a user typed, in a YAML file or after `--set`, to a checked config."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from agriuq.config.schema import Config, Section
+from agriuq.errors import UserError, first_line, suggest
+
+Settings = dict[str, Any]
+LARGEST_CONFIG, DEEPEST_CONFIG = 2**20, 20
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML without the guesses that misread a config.
+
+    Keys are text, so a class can be called `no`. A key given twice is an error, not a silent
+    replacement. `064` is 64, not octal. Aliases are refused: they can blow a small file up.
+    """
+
+    depth = 0
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.value in mapping:
+                problem = (
+                    f"{key.value} is given twice" if key.id == "scalar" else "a key is no name"
+                )
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            mapping[key.value] = self.construct_object(value, deep=True)
+        return mapping
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            problem = "a config takes no aliases (*name); write the value out"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
+        if self.depth > DEEPEST_CONFIG:
+            problem = f"it is nested over {DEEPEST_CONFIG} levels deep"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+_Loader.yaml_implicit_resolvers = {}
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?\d+",
+    "float": r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
+
+
+def parse_yaml(text: str | bytes, source: object) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(
+            f"{source}{line}: {error.problem}. Write each key once as `key: value`, "
+            "and indent with spaces."
+        ) from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{source} is not text ({first_line(error)}). Save it as UTF-8.") from error
+    except ValueError as error:
+        raise UserError(f"{source} holds a bad value ({first_line(error)}). Mend it.") from error
+
+
+def read_settings(path: Path) -> Settings:
+    if not path.is_file():
+        raise UserError(
+            f"There is no config file {path}. Check the path, or write one with agriuq init."
+        )
+    if path.stat().st_size > LARGEST_CONFIG:
+        raise UserError(f"{path} is over 1 MB, too large for a config. Name a YAML file.")
+    settings = parse_yaml(path.read_bytes(), path)
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} holds no keys. A config needs at least `data:` with its `root:`.")
+    return settings
+
+
+def assign(settings: Mapping[str, Any], assignments: Iterable[str]) -> Settings:
+    """Apply `KEY=VALUE` assignments in turn."""
+    result = dict(settings)
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise UserError(f"--set {assignment} has no value. Write --set train.steps=500.")
+        value = parse_yaml(text, f"--set {assignment}")
+        for part in reversed(key.strip().split(".")[1:]):
+            value = {part: value}
+        result = overlay(result, {key.strip().split(".")[0]: value}, depth=key.count(".") or 1)
+    return result
+
+
+def overlay(below: Mapping[str, Any], above: Mapping[str, Any], depth: int = 1) -> Settings:
+    """`above` laid over `below`. Mappings down to `depth` are merged; deeper ones are replaced."""
+    result = dict(below)
+    for key, value in above.items():
+        if depth and isinstance(result.get(key), Mapping) and isinstance(value, Mapping):
+            result[key] = overlay(result[key], value, depth - 1)
+        else:
+            result[key] = value
+    return result
+
+
+def validate(settings: Mapping[str, Any], source: object) -> Config:
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        lines = [f"{source}: {_explain(problem)}" for problem in error.errors()]
+        raise UserError("\n".join(lines[:10])) from error
+
+
+def _explain(problem: ErrorDetails) -> str:
+    given = textwrap.shorten(repr(problem["input"]), 80, placeholder=" …")
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    match problem["type"]:
+        case "extra_forbidden":
+            return f"{key} is not a config key. {_nearest_key(key)}"
+        case "missing":
+            return f"{key} is missing. Add it."
+        case "value_error":
+            return f"{key}: {problem['ctx']['error']}."
+        case "model_type":
+            return f"{key} is {given}, but it needs keys of its own, indented below it."
+    return f"{key} is {given}. {problem['msg'].replace('Input', 'It')}."
+
+
+def _nearest_key(key: str) -> str:
+    sections = {"": list(Config.model_fields)}
+    for name, field in Config.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            sections[name] = list(field.annotation.model_fields)
+    section, _, name = key.rpartition(".")
+    for home, names in sections.items():
+        if name in names:
+            return f"Did you mean {f'{home}.{name}'.lstrip('.')}?"
+    return suggest(name, sections.get(section, sections[""]))

@@ -1,0 +1,1 @@
+"""`agriuq check`: finding every problem in a dataset, such as data leakage."""

@@ -1,0 +1,73 @@
+"""The page of `check`: the classes' shares, and labels laid over their images."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.ndimage import maximum_filter, minimum_filter
+
+from agriuq.classes import Class
+from agriuq.config.schema import IGNORE, Config
+from agriuq.datasets.base import Example, Sample
+from agriuq.datasets.check.checks import Survey
+from agriuq.datasets.splits import some_of
+from agriuq.geo.source import visible
+from agriuq.reporting.figures import paint_classes
+from agriuq.reporting.html import embed_photo, write_page
+
+_EXAMPLES, _SIDE = 6, 480
+"""Of each split."""
+
+
+def write_report(path: Path, config: Config, found: Survey) -> None:
+    classes = list(found.dataset.classes)
+    shares = {
+        split: (table.sum(0) / max(table.sum(), 1)).tolist()
+        for split, table in found.counts.items()
+    }
+    examples = {
+        split: [_figure(sample, classes) for sample in _choose(found, split)]
+        for split in found.splits
+    }
+    write_page(
+        path,
+        "datasets/check/page.html",
+        config=config,
+        found=found,
+        shares=shares,
+        images={split: (table > 0).sum(0).tolist() for split, table in found.counts.items()},
+        examples=examples,
+    )
+
+
+def _choose(found: Survey, split: str) -> Iterator[Sample]:
+    """The images with most of the rarest classes, and then some at random."""
+    table, samples = found.counts[split], found.splits[split]
+    rarest = [label for label in np.argsort(table.sum(0)) if table[:, label].any()]
+    richest = [int(table[:, label].argmax()) for label in rarest[: _EXAMPLES // 2]]
+    chosen = dict.fromkeys([*richest, *some_of(range(len(samples)), _EXAMPLES)])
+    return (samples[index] for index in list(chosen)[:_EXAMPLES])
+
+
+def _figure(sample: Sample, classes: list[Class]) -> dict[str, object]:
+    example = sample.load()
+    photo = Image.fromarray(np.ascontiguousarray(visible(example.pixels)))
+    scale = _SIDE / max(photo.size)
+    photo = photo.resize((max(1, round(scale * photo.width)), max(1, round(scale * photo.height))))
+    figure: dict[str, object] = {"name": sample.name, "photo": embed_photo(np.asarray(photo))}
+    if not example.labels.ndim:
+        return figure | {"label": classes[int(example.labels)]}
+    return figure | {"overlay": embed_photo(_overlay(photo, example, classes))}
+
+
+def _overlay(photo: Image.Image, example: Example, classes: list[Class]) -> NDArray[np.uint8]:
+    """Borders are solid, so that a mask that lies a little off shows."""
+    labels = np.asarray(
+        Image.fromarray(example.labels).resize(photo.size, Image.Resampling.NEAREST)
+    )
+    border = maximum_filter(labels, 3) != minimum_filter(labels, 3)
+    opacity = np.select([labels == IGNORE, labels == 0, border], [0.75, 0.35, 1], 0.45)[..., None]
+    mixed = opacity * paint_classes(labels, classes) + (1 - opacity) * np.asarray(photo)
+    return np.asarray(mixed, np.uint8)

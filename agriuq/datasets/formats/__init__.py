@@ -1,0 +1,1 @@
+"""One reader for each label format, and the helpers that the readers share."""

@@ -1,0 +1,62 @@
+"""A folder of photos for each class, with or without a folder for each split above them."""
+
+import unicodedata
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from agriuq.classes import Class, default_colour
+from agriuq.config.schema import IGNORE, DataConfig
+from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset, Sample, layout_error
+from agriuq.datasets.formats.class_names import spelling
+from agriuq.errors import UserError, some
+from agriuq.geo.images import list_images
+
+LAYOUT = "  [train|val|test/]CLASS/NAME.jpg"
+
+
+def read(root: Path, config: DataConfig) -> Dataset:
+    places = {path: _place(root, path) for path in list_images(root)}
+    splits = {split for split, _ in places.values()}
+    if UNSPLIT in splits and len(splits) > 1:
+        outside = next(path for path, (split, _) in places.items() if split == UNSPLIT)
+        raise layout_error(
+            root, LAYOUT, f"{outside.relative_to(root)} is in no split, while others are"
+        )
+    # Where splits spell a class differently, the training split's spelling is its name.
+    by_split = sorted(places.values(), key=lambda place: place[0] == "train")
+    folders = {spelling(folder): folder for _, folder in by_split}
+    if "images" in folders and folders.keys() & {"masks", "labels"}:
+        raise layout_error(root, LAYOUT, "it holds images and masks, which are for segmentation")
+    names = list(config.classes or (folders[key] for key in sorted(folders)))
+    if not places or not 2 <= len(names) <= IGNORE:
+        problem = f"{len(folders)} class folders hold images, where 2 to {IGNORE} are needed"
+        raise layout_error(root, LAYOUT, problem)
+    indices = {spelling(name): index for index, name in enumerate(names)}
+    if len(indices) < len(names):
+        raise UserError("data.classes spells one class in two ways. List each class once.")
+    if unknown := [folder for key, folder in folders.items() if key not in indices]:
+        raise UserError(
+            f"{root} has the class folder {some(unknown)}, but the classes are {some(names, 10)}. "
+            "Rename the folder, or move it away."
+        )
+    samples = defaultdict(list)
+    for path, (split, folder) in places.items():
+        label = partial(np.array, indices[spelling(folder)], np.uint8)
+        samples[split].append(Sample(path.relative_to(root).as_posix(), path, label, path.parent))
+    return Dataset([Class(name, default_colour(i)) for i, name in enumerate(names)], dict(samples))
+
+
+def _place(root: Path, image: Path) -> tuple[str, str]:
+    """Its split and its class folder. Folders within a class's folder belong to that class."""
+    folders = list(image.relative_to(root).parts[:-1])
+    split = UNSPLIT
+    if folders and folders[0].lower() in SPLIT_NAMES:
+        split = SPLIT_NAMES[folders.pop(0).lower()]
+    if not folders:
+        raise layout_error(root, LAYOUT, f"{image.relative_to(root)} is in no class folder")
+    if any(folder.lower() in SPLIT_NAMES for folder in folders[1:]):
+        raise layout_error(root, LAYOUT, f"{image.relative_to(root)} has its split below its class")
+    return split, unicodedata.normalize("NFC", folders[0])

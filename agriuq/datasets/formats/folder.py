@@ -1,0 +1,40 @@
+"""Images and their masks, in folders."""
+
+from functools import partial
+from pathlib import Path
+
+from agriuq.config.schema import IGNORE, DataConfig
+from agriuq.datasets.base import Dataset, Sample, layout_error
+from agriuq.datasets.formats.class_names import listed_classes
+from agriuq.datasets.formats.masks import read_labels, read_mask
+from agriuq.datasets.formats.pairing import find_pairs
+from agriuq.errors import UserError, some
+
+LAYOUT = """\
+  images/[train|val|test/]NAME.jpg
+  masks/[train|val|test/]NAME.png     (or labels/, annotations/, gt/)"""
+
+
+def read(root: Path, config: DataConfig) -> Dataset:
+    pairs = find_pairs(root, config.images, config.labels)
+    if not pairs.found:
+        if pairs.problems:
+            raise UserError("\n".join(pairs.problems))
+        raise layout_error(root, LAYOUT, "there are no masks")
+    if config.classes is None:
+        first = pairs.found[0]
+        mask = read_mask(first.mask, first.image, config)
+        raise UserError(
+            "data.classes is missing. Give each class a line `name: mask value or colour`, the "
+            f"background first. {first.mask} holds {some(mask.codes(by_colour=False), 8)}."
+        )
+    known: dict[object, int] = dict.fromkeys(config.ignore, IGNORE)
+    known.update((code, index) for index, code in enumerate(config.classes.values()))
+    placed = [
+        (
+            p.split,
+            Sample(p.name, p.image, partial(read_labels, p.mask, p.image, known, config), p.mask),
+        )
+        for p in pairs.found
+    ]
+    return Dataset.of(listed_classes(config), placed, pairs.problems, pairs.notes)

@@ -1,0 +1,73 @@
+"""GrowliFlower-L: cauliflower from a drone, as background and plant."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from agriuq.classes import Class, default_colour
+from agriuq.config.schema import IGNORE, DataConfig
+from agriuq.datasets.base import (
+    SPLITS,
+    Dataset,
+    Labels,
+    Sample,
+    layout_error,
+    subfolders,
+)
+from agriuq.errors import UserError
+from agriuq.geo.images import list_images
+from agriuq.geo.photos import open_picture
+
+LAYOUT = """\
+  images/{Train,Val,Test}/NAME.jpg
+  labels/{Train,Val,Test}/maskPlants/NAME_Label_[NoPlants_]maskPlants.png
+  labels/{Train,Val,Test}/maskVoid/NAME_Label_[NoPlants_]maskVoid.png"""
+
+
+def read(root: Path, config: DataConfig) -> Dataset:
+    folders = subfolders(root)
+    if "images" not in folders or "labels" not in folders:
+        raise layout_error(root, LAYOUT, "images/ or labels/ is missing")
+    masks = {
+        path.relative_to(folders["labels"]).as_posix().lower(): path
+        for path in list_images(folders["labels"])
+    }
+
+    def find(split: str, image: Path, kind: str) -> Path | None:
+        names = (f"{split}/{kind}/{image.stem}_Label_{n}{kind}.png" for n in ("", "NoPlants_"))
+        return next((masks[name.lower()] for name in names if name.lower() in masks), None)
+
+    def sample(split: str, image: Path) -> Sample:
+        if not (plants := find(split, image, "maskPlants")):
+            raise layout_error(root, LAYOUT, f"{image.relative_to(root)} has no plant mask")
+        labels = partial(_labels, plants, find(split, image, "maskVoid"))
+        return Sample(f"{split}/{image.name}", image, labels, plants)
+
+    splits = {
+        split: [sample(split, image) for image in images]
+        for split, folder in subfolders(folders["images"]).items()
+        if split in SPLITS and (images := list_images(folder))
+    }
+    if not splits:
+        raise layout_error(root, LAYOUT, "no split holds an image")
+    names = ("background", "plant")
+    return Dataset([Class(name, default_colour(i)) for i, name in enumerate(names)], splits)
+
+
+def _labels(plants: Path, void: Path | None) -> Labels:
+    labels = _instances(plants).astype(np.uint8)
+    if void:
+        ignored = _instances(void)
+        if ignored.shape != labels.shape:
+            raise UserError(f"{void} and {plants} differ in size. Download them again.")
+        labels[ignored] = IGNORE
+    return labels
+
+
+def _instances(path: Path) -> np.typing.NDArray[np.bool_]:
+    """An index above 0 is an instance. Colours will not do: the background's is not black."""
+    with open_picture(path) as mask:
+        if len(mask.getbands()) > 1:
+            raise UserError(f"{path} is {mask.mode}, not a palette PNG. Use the published file.")
+        return np.asarray(mask) > 0

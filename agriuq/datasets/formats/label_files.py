@@ -1,0 +1,49 @@
+"""Reading label files, within limits."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.base import named_path
+from agriuq.errors import UserError, first_line
+from agriuq.geo.images import list_files
+
+MOST_MEGABYTES = 200
+
+
+def label_files(root: Path, config: DataConfig, *suffixes: str) -> list[Path]:
+    """The file or folder that `data.labels` names, or all below the root."""
+    place = named_path(root, config.labels, "labels") if config.labels else root
+    return list_files(place, suffixes) if place.is_dir() else [place]
+
+
+def read_text(path: Path, megabytes: int = MOST_MEGABYTES) -> str:
+    """UTF-8 or UTF-16, as Windows saves them."""
+    if path.stat().st_size > megabytes * 1e6:
+        raise UserError(f"{path} is over {megabytes} MB, too large for its kind. Split it up.")
+    content = path.read_bytes()
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deep" if isinstance(error, RecursionError) else first_line(error)
+        raise UserError(f"{path} is not valid JSON ({cause}). Export it again.") from error
+
+
+@contextmanager
+def expecting(kind: str, path: Path) -> Iterator[None]:
+    """Around code that takes a file's structure on trust."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)[:200]
+        raise UserError(f"{path} is not a valid {kind} file ({cause}). Export it again.") from error

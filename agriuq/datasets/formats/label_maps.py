@@ -1,0 +1,108 @@
+"""Files that say which colour or value in a mask is which class."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from agriuq.config.schema import Colour
+from agriuq.datasets.formats.label_files import read_text
+from agriuq.errors import UserError
+
+_FORM = "Write a line `name:red,green,blue` for each class."
+_LONGEST_LINE = 200
+_FILE = re.compile(
+    r"_?(label_?map|labels|classes|class_?(names|dict)|obj)\.(txt|csv|tsv|names)", re.IGNORECASE
+)
+_HEADINGS = (
+    r"(class|label)(.?name)?|name",
+    r"(pixel.?|class.?)?(value|index|id)",
+    r"r|red",
+    r"g|green",
+    r"b|blue",
+    r"colou?r(.?rgb)?|rgb|hex",
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    value: int
+    """As given, or else its place in the file."""
+    colour: Colour | None
+
+
+def find_label_map(root: Path) -> Path | None:
+    found = [path for path in sorted(root.glob("*")) if _FILE.fullmatch(path.name)]
+    found += [path for path in sorted(root.glob("*/*")) if _FILE.fullmatch(path.name)]
+    return found[0] if found else None
+
+
+def read_label_map(path: Path) -> list[Entry]:
+    """Each line holds a name, and may hold a value and a colour, in any order and separators."""
+    lines = [line.strip().lstrip('"') for line in read_text(path, 1).splitlines()]
+    lines = [line for line in lines if not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=", line)]
+    rows = [_pieces(cells) for cells in _below_header([_cells(line) for line in lines])]
+    rows = [row for row in rows if row and row[0] != "__ignore__"]
+    if rows[1:] and len(rows[0]) == 1 and all(len(row) > 1 for row in rows[1:]):
+        rows = rows[1:]  # A title.
+    entries = [_entry(row, place, path) for place, row in enumerate(_split_values(rows))]
+    colours = [entry.colour for entry in entries if entry.colour]
+    if not entries or len(colours) not in (0, len(entries)):
+        raise UserError(f"{path} lacks a class or a colour. {_FORM}")
+    if len(set(colours)) < len(colours) or len({entry.value for entry in entries}) < len(entries):
+        raise UserError(f"{path} gives two classes one colour or value. Give each its own.")
+    return entries
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip(" \"'()[]\xa0") for cell in re.split(r"[:;,\t|]", line[:_LONGEST_LINE])]
+
+
+def _below_header(rows: list[list[str]]) -> list[list[str]]:
+    """With a header, its known columns alone, and red, green and blue in that order."""
+    for number, header in enumerate(rows[:10]):
+        columns = [
+            next((n for n, cell in enumerate(header) if re.fullmatch(heading, cell, re.I)), None)
+            for heading in _HEADINGS
+        ]
+        known = [column for column in columns if column is not None]
+        if columns[0] is not None and known[1:]:
+            below = rows[number + 1 :]
+            return [[row[n] for n in known] if len(row) == len(header) else row for row in below]
+    return rows
+
+
+def _pieces(cells: list[str]) -> list[str]:
+    # Spaces separate only a colour at either end: a name may hold them, and end in a number.
+    spaced = r"(.*?) *\b(\d+) +(\d+) +(\d+)|(\d+) +(\d+) +(\d+) +(\D.*)"
+    parts = (match.groups() if (match := re.fullmatch(spaced, cell)) else [cell] for cell in cells)
+    return [cell for part in parts for cell in part if cell]
+
+
+def _split_values(rows: list[list[str]]) -> list[list[str]]:
+    """`1 crop` or `crop 1` is a name and a value only where every line is so."""
+    for pattern in (r"(?P<value>\d+) +(?P<name>\D.*)", r"(?P<name>.*\S) +(?P<value>\d+)"):
+        found = [match for row in rows if (match := re.fullmatch(pattern, row[0]))]
+        if len({match["name"] for match in found}) == len(rows):
+            return [[m["name"], m["value"], *row[1:]] for m, row in zip(found, rows, strict=True)]
+    return rows
+
+
+def _entry(cells: list[str], place: int, path: Path) -> Entry:
+    numbers: list[int] = []
+    names, colour = [], []
+    for cell in cells:
+        if re.fullmatch(r"\d{1,5}(\.0+)?", cell):
+            numbers.append(int(float(cell)))
+        elif re.fullmatch(r"#[0-9a-fA-F]{6}", cell):
+            colour = list(bytes.fromhex(cell[1:]))
+        else:
+            names.append(cell)
+    if not names and len(numbers) in (1, 4):
+        names = [str(numbers.pop(0))]
+    if len(numbers) >= 3 and not colour:
+        numbers, colour = numbers[:-3], numbers[-3:]
+    if not names or len(numbers) > 1 or max(colour, default=0) > 255:
+        raise UserError(f"{path}: the line with {' '.join(cells)[:60]} is unclear. {_FORM}")
+    rgb = (colour[0], colour[1], colour[2]) if colour else None
+    return Entry(names[0], numbers[0] if numbers else place, rgb)

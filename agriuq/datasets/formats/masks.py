@@ -1,0 +1,124 @@
+"""From a mask file's values or colours to class indices."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+from agriuq.config.schema import IGNORE, Colour, DataConfig
+from agriuq.datasets.base import Labels
+from agriuq.errors import UserError, some
+from agriuq.geo.images import PHOTO_SUFFIXES
+from agriuq.geo.photos import open_picture
+
+Code = int | Colour
+Known = Mapping[object, int]
+"""The label of each value or colour."""
+_ORIENTATION = ExifTags.Base.Orientation
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """A mask's distinct entries, each with the ways in which a config could name it."""
+
+    entries: NDArray[np.integer]
+    """For each pixel, its entry."""
+    values: Sequence[int | None]
+    colours: Sequence[Colour | None]
+    is_palette: bool = False
+
+    def codes(self, by_colour: bool) -> list[Code]:
+        pairs = zip(self.values, self.colours, strict=True)
+        return [c if c and (by_colour or v is None) else v or 0 for v, c in pairs]
+
+
+def read_mask(path: Path, image: Path, config: DataConfig) -> Mask:
+    with open_picture(path) as stored:
+        picture = upright(stored, image, config.mask_orientation)
+        if Image.getmodebase(picture.mode) == "RGB":
+            rgba = np.asarray(picture.convert("RGBA"))
+            # What is transparent shows no colour, whatever is stored beneath.
+            packed = np.where(rgba[..., 3] > 0, rgba.view("<u4")[..., 0] & 0xFFFFFF, 0)
+            found, entries = _distinct(packed)
+            colours = [(int(x) & 255, int(x) >> 8 & 255, int(x) >> 16) for x in found]
+            return Mask(entries, [_grey(colour) for colour in colours], colours)
+        found, entries = _distinct(np.asarray(picture.split()[0]))
+        if (found != found.astype(int)).any():
+            raise UserError(f"{path} holds fractions, not classes. Export it with whole numbers.")
+        values = [int(value) for value in found]
+        if picture.mode in ("P", "PA"):
+            rgb = (picture.getpalette() or []) + [0] * 768
+            colours = [(rgb[3 * v], rgb[3 * v + 1], rgb[3 * v + 2]) for v in values]
+            return Mask(entries, values, colours, is_palette=True)
+        greys = [255 * value if picture.mode == "1" else value for value in values]
+        return Mask(entries, values, [(g, g, g) if g < 256 else None for g in greys])
+
+
+def read_labels(path: Path, image: Path, known: Known, config: DataConfig) -> Labels:
+    mask = read_mask(path, image, config)
+    ignore = [code for code, label in known.items() if label == IGNORE]
+    by_colour = any(isinstance(code, tuple) and code not in ignore for code in known)
+    greys = [colour and _grey(colour) for colour in mask.colours]
+
+    def look_up(*readings: Sequence[Code | None]) -> list[int | None]:
+        """For each entry, the label of its first reading that the config knows."""
+        entries = zip(*readings, strict=True)
+        return [next((known[code] for code in codes if code in known), None) for codes in entries]
+
+    table, by_grey = look_up(mask.values, mask.colours), look_up(greys)
+    if by_colour:
+        # A palette's index says nothing about a class that is given by its colour.
+        indices = [v if v in ignore or not mask.is_palette else None for v in mask.values]
+        table = look_up(mask.colours, indices, greys)
+    elif not mask.is_palette:
+        table = look_up(mask.values, mask.colours, greys)  # A 1-bit mask's 1 is also 255.
+    elif None not in by_grey and len(set(greys)) == len(greys):
+        # PNG optimisers turn a grey mask into a palette of greys, in an order of their own.
+        if IGNORE in by_grey and by_grey != table and None not in look_up(mask.values):
+            raise UserError(
+                f"{path} has the palette indices {some(mask.values)} for the greys {some(greys)}, "
+                "and either could be the labels. Save it as a grey image of the class values."
+            )
+        table = by_grey
+    if unknown := [c for c, t in zip(mask.codes(by_colour), table, strict=True) if t is None]:
+        kind = "colour" if isinstance(unknown[0], tuple) else "value"
+        blurred = " So many come from JPEG or smooth resizing: export masks as PNG, unsmoothed."
+        raise UserError(
+            f"{path} holds the {kind} {some(unknown, 3)}, which no class has. "
+            f"Add it to data.classes or data.ignore.{blurred if len(unknown) > 10 else ''}"
+        )
+    return np.array(table, np.uint8).take(mask.entries)
+
+
+def _grey(colour: Colour) -> int | None:
+    return colour[0] if len(set(colour)) == 1 else None
+
+
+def _distinct(values: NDArray[np.generic]) -> tuple[NDArray[np.generic], NDArray[np.integer]]:
+    """`np.unique` with its inverse, but it sorts only the first pixel of each run."""
+    flat = values.ravel()
+    starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
+    found, inverse = np.unique(flat[starts], return_inverse=True)
+    entries = np.repeat(inverse.astype(np.int32), np.diff(starts, append=flat.size))
+    return found, entries.reshape(values.shape)
+
+
+def upright(mask: Image.Image, image: Path, drawn: str) -> Image.Image:
+    """Photos are read upright. Labelling tools differ on whether they turn them first."""
+    if image.suffix.lower() not in PHOTO_SUFFIXES or mask.getexif().get(_ORIENTATION, 1) != 1:
+        return ImageOps.exif_transpose(mask)
+    with open_picture(image) as photo:
+        orientation, stored_size = photo.getexif().get(_ORIENTATION, 1), photo.size
+    if orientation not in range(2, 9) or mask.size != stored_size or drawn == "upright":
+        return mask
+    if drawn == "auto" and (orientation < 5 or mask.width == mask.height):
+        raise UserError(
+            f"{image} is to be shown turned (EXIF orientation {orientation}), and its mask's size "
+            "does not tell whether that was drawn before or after turning. If the mask matches the "
+            "photo in a viewer, set data.mask_orientation to upright; if not, to stored."
+        )
+    mask.getexif()[_ORIENTATION] = orientation
+    return ImageOps.exif_transpose(mask)

@@ -1,0 +1,1 @@
+"""`agriuq init`: recognising a dataset and writing a config for it."""

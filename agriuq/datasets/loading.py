@@ -1,0 +1,76 @@
+"""The table of label formats. Each is a module with `read(root, config) -> Dataset`."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.base import Dataset
+from agriuq.datasets.groups import group
+from agriuq.datasets.held_out import hold_out
+from agriuq.errors import UserError, suggest
+
+FORMATS = (
+    "folder",
+    "class_folders",
+    "coco",
+    "labelme",
+    "yolo",
+    "voc",
+    "geo",
+    "growliflower",
+    "bup20",
+)
+_USERS = {
+    "images": ("folder", "coco", "labelme", "voc", "geo"),
+    "labels": ("folder", "coco", "labelme", "voc", "geo"),
+    "outline": ("geo",),
+    "column": ("geo",),
+    "block": ("geo",),
+    "group": tuple(name for name in FORMATS if name != "geo"),
+}
+"""The formats that take each key."""
+
+
+def open_dataset(config: DataConfig) -> Dataset:
+    """Refuses one with problems."""
+    dataset = list_dataset(config)
+    if dataset.problems:
+        raise UserError(list_problems(dataset.problems))
+    return dataset
+
+
+def list_dataset(config: DataConfig) -> Dataset:
+    if config.format not in FORMATS:
+        hint = suggest(config.format, FORMATS)
+        raise UserError(f"data.format: there is no format {config.format}. {hint}")
+    for key, formats in _USERS.items():
+        if getattr(config, key) and config.format not in formats:
+            raise UserError(f"data.{key} means nothing in the format {config.format}. Remove it.")
+    root = Path(config.root).expanduser()
+    if not root.is_dir():
+        raise UserError(
+            f"data.root: there is no folder {root} (relative paths start at {Path.cwd()}). "
+            "Put the dataset there, or give its place with --set data.root=FOLDER."
+        )
+    if config.format == "class_folders" and config.ignore:
+        raise UserError("data.ignore is for masks. Remove it, and move unwanted folders away.")
+    dataset: Dataset = import_module(f"agriuq.datasets.formats.{config.format}").read(root, config)
+    if config.format in ("growliflower", "bup20") and (config.classes or config.ignore):
+        names = ", ".join(entry.name for entry in dataset.classes)
+        raise UserError(
+            f"The format {config.format} has its own classes ({names}). "
+            "Remove data.classes and data.ignore."
+        )
+    if config.group:
+        dataset = group(dataset, config.group)
+    if config.held_out:
+        return hold_out(dataset, config.held_out, whole_photos=config.format == "class_folders")
+    return dataset
+
+
+def list_problems(problems: Sequence[str], most: int = 10) -> str:
+    more = (
+        [f"{len(problems) - most} more: agriuq check lists them."] if len(problems) > most else []
+    )
+    return "\n".join([*problems[:most], *more])

@@ -1,0 +1,1 @@
+"""`agriuq compare` and `agriuq sweep`: putting several runs side by side."""

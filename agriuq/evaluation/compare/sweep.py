@@ -1,0 +1,61 @@
+"""Training a grid of configs, and comparing the runs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from agriuq.config.parsing import Settings, assign, validate
+from agriuq.config.schema import Config
+from agriuq.errors import UserError, first_line
+from agriuq.evaluation.compare.comparison import Comparison
+from agriuq.evaluation.compare.folders import EVALUATIONS, measure, write_comparison
+from agriuq.evaluation.compare.sweep_grid import Cell
+from agriuq.evaluation.options import Scoring
+from agriuq.methods.defaults import resolve
+from agriuq.progress import say
+from agriuq.training.train import train
+
+RUNS = "runs"
+
+
+def sweep(
+    settings: Settings, source: object, cells: Sequence[Cell], out: Path, scoring: Scoring
+) -> tuple[Comparison, list[str]]:
+    """Returns the comparison of the cells that worked, and a line for each that did not."""
+    failures: list[str] = []
+    configs: list[tuple[Cell, Config]] = []
+    for cell in cells:  # All before any training, so that a typo shows at once.
+        with _isolated(cell, failures):
+            configs.append((cell, _configure(settings, source, cell)))
+    entries = []
+    for number, (cell, config) in enumerate(configs, start=1):
+        say(f"[{number}/{len(configs)}] {cell.name}")
+        with _isolated(cell, failures):
+            run = train(config, out / RUNS / cell.folder, resume=True, device=scoring.device)
+            scored = scoring.score(run, out / EVALUATIONS / cell.folder, reuse=True)
+            entries.append(measure(cell.name, scored, scoring, cell.values))
+    if not entries:
+        raise UserError(
+            f"All {len(cells)} runs failed, for the reasons above. Nothing is compared."
+        )
+    return write_comparison(entries, out, failures), failures
+
+
+def _configure(settings: Settings, source: object, cell: Cell) -> Config:
+    """The seed of a drawn split is the config's own, so that every seed meets the same images."""
+    varied = assign(settings, cell.assignments)
+    if validate(varied, source).data.split_seed is None:
+        varied = assign(varied, [f"data.split_seed={settings.get('seed', 0)}"])
+    return resolve(varied, source)
+
+
+@contextmanager
+def _isolated(cell: Cell, failures: list[str]) -> Iterator[None]:
+    """Whatever stops one cell, from a bad value to a full GPU, must not cost the others."""
+    try:
+        yield
+    except Exception as error:
+        known = isinstance(error, UserError)
+        reason = str(error) if known else f"{type(error).__name__}: {first_line(error)}."
+        failures.append(f"{cell.name} failed: {reason}")
+        say(failures[-1])

@@ -1,0 +1,1 @@
+"""`agriuq ood`: scoring how well a run detects out-of-distribution (OOD) input."""

@@ -1,0 +1,103 @@
+"""The page that `ood` writes, and its figures."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+
+from agriuq.config.schema import Config
+from agriuq.evaluation.ood.experiments import Histogram, Trial
+from agriuq.evaluation.ood.pasting import DECOY, UNKNOWN
+from agriuq.geo.thumbnails import Thumbnails
+from agriuq.reporting.figures import (
+    ACCENT,
+    WARNING,
+    aspect,
+    drawing,
+    show_marks,
+    show_novelty,
+    show_picture,
+    show_score,
+    show_uncertainty,
+)
+from agriuq.reporting.html import embed, write_page
+from agriuq.run.saved_run import Run
+
+_AXES = {
+    "novelty": "novelty",
+    "ddu": "−log density",
+    "epistemic": "log₁₀ nats",
+    "variance": "log₁₀ variance",
+    "total": "log₁₀ nats",
+    "aleatoric": "log₁₀ nats",
+    "confidence": "log₁₀ (1 − confidence)",
+}
+_SMALLEST, _BINS, _COLUMNS = 1e-8, 40, 4
+
+
+def write_report(
+    path: Path, run: Run, config: Config, trials: Mapping[str, Trial], results: dict[str, Any]
+) -> None:
+    trials = {name: trial for name, trial in trials.items() if trial.detected}
+    maps, most = config.task == "segmentation", math.log(len(run.class_names))
+    units = {name: "pixels" if maps and name != "image" else "images" for name in trials}
+    write_page(
+        path,
+        "evaluation/ood/page.html",
+        name=run.path.resolve().name,
+        config=config,
+        results=results,
+        units=units,
+        histograms={name: _histograms(trial, units[name]) for name, trial in trials.items()},
+        examples={name: [_example(m, most) for m in t.examples] for name, t in trials.items()},
+    )
+
+
+def _histograms(trial: Trial, unit: str) -> str:
+    with drawing(10.5, 4.4) as figure:
+        grid = figure.subplots(2, _COLUMNS).flatten()
+        for axes, (name, histogram) in zip(grid, trial.histograms.items(), strict=False):
+            _histogram(axes, histogram, _AXES[name].startswith("log"))
+            axes.set(title=f"{name}: AUROC {trial.detected[name].auroc:.3f}", xlabel=_AXES[name])
+        for axes in grid[::_COLUMNS]:
+            axes.set_ylabel(f"share of {unit}")
+        for axes in grid[len(trial.histograms) :]:
+            axes.set_axis_off()
+        grid[-1].legend(*grid[0].get_legend_handles_labels(), loc="center", fontsize=11)
+        return embed(figure)
+
+
+def _histogram(axes: Axes, histogram: Histogram, logarithmic: bool) -> None:
+    values, counts = histogram
+    values = np.log10(np.maximum(values, _SMALLEST), dtype=float) if logarithmic else values
+    shares = counts / counts.sum(1, keepdims=True)
+    # The outermost half percent joins the end bins, so that a few outliers do not set the scale.
+    ends = np.quantile(values, [0.005, 0.995], weights=shares.sum(0), method="inverted_cdf")
+    edges = np.histogram_bin_edges(ends.astype(float), _BINS)
+    for share, label, colour in zip(shares, ("known", "unknown"), (ACCENT, WARNING), strict=True):
+        heights = np.histogram(values.clip(*ends), edges, weights=share)[0]
+        axes.stairs(heights, edges, fill=True, color=colour, alpha=0.6, label=label)
+
+
+def _example(maps: Thumbnails, most: float) -> str:
+    kinds = maps["kinds"]
+    with drawing(10, 6.1 * aspect(*kinds.shape) + 0.6) as figure:
+        (image, truth, novelty), (total, epistemic, density) = figure.subplots(2, 3)
+        show_picture(image, maps["image"], "Image")
+        show_marks(truth, maps["image"], kinds == UNKNOWN, "Unknown")
+        if (decoys := kinds == DECOY).any():
+            truth.imshow(np.where(decoys[..., None], [*to_rgb(ACCENT), 1], 0))
+            truth.set_title("Unknown (orange) and decoys (green)")
+        show_uncertainty(total, maps["total"], "Total uncertainty", most)
+        show_uncertainty(epistemic, maps["epistemic"], "Epistemic uncertainty")
+        for axes in (novelty, density):
+            axes.set_axis_off()
+        if "novelty" in maps:
+            show_novelty(novelty, maps["novelty"])
+        if "ddu" in maps:
+            show_score(density, maps["ddu"], "DDU: −log density")
+        return embed(figure, "jpeg")

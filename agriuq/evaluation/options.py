@@ -1,0 +1,60 @@
+"""Scoring one run into a folder."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agriuq.config.schema import Config
+from agriuq.datasets.splits import Selection
+from agriuq.errors import UserError
+from agriuq.evaluation.evaluate import evaluate
+from agriuq.evaluation.page import write_report
+from agriuq.evaluation.results import metrics
+from agriuq.evaluation.saved import Provenance, Scored
+from agriuq.inference.predictor import Predictor, load
+from agriuq.progress import say
+from agriuq.run.data import choose_images, reconfigure
+from agriuq.run.saved_run import Run
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The options of `evaluate`."""
+
+    split: str
+    assignments: Sequence[str] = ()
+    precision: str = "auto"
+    device: str = "auto"
+
+    def score(self, run: Run, out: Path, reuse: bool = False) -> Scored:
+        """With `reuse`, scores in `out` stand if run, settings and files are what they were."""
+        config, selection = self.choose(run)
+        provenance = Provenance.of(run, config, self.precision, selection)
+        with suppress(UserError):
+            if reuse and (earlier := Scored.read(out)).provenance == provenance:
+                return earlier
+        predictor = self.predictor(run, config)
+        out.mkdir(parents=True, exist_ok=True)
+        evaluation = evaluate(predictor, selection)
+        scores = metrics(predictor, evaluation, config.predict.deterministic)
+        write_report(out / "report.html", run, evaluation, scores)
+        scored = Scored(provenance, scores, evaluation.tallies)
+        scored.write(out)
+        return scored
+
+    def choose(self, run: Run) -> tuple[Config, Selection]:
+        config = reconfigure(run, self.assignments)
+        selection = choose_images(run, config, self.split.lower())
+        for note in selection.notes:
+            say(note)
+        return config, selection
+
+    def predictor(self, run: Run, config: Config) -> Predictor:
+        return load(
+            run.path,
+            device=self.device,
+            precision=self.precision,
+            weights=config.model.weights,
+            **config.predict.model_dump(),
+        )

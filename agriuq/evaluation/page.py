@@ -1,0 +1,116 @@
+"""The page that `evaluate` writes, and its figures."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.ticker import PercentFormatter
+
+from agriuq.calibration.review import Reviewed
+from agriuq.classes import Class
+from agriuq.evaluation.evaluate import Case, Evaluation, PhotoCase
+from agriuq.metrics.calibration_error import BINS
+from agriuq.metrics.ranking import COVERAGES
+from agriuq.metrics.scores import Scores, Trust
+from agriuq.reporting.figures import (
+    ACCENT,
+    MUTED,
+    WARNING,
+    aspect,
+    drawing,
+    show_classes,
+    show_marks,
+    show_picture,
+    show_uncertainty,
+)
+from agriuq.reporting.html import embed, embed_photo, write_page
+from agriuq.run.saved_run import Run
+
+Subsets = dict[str, Trust | None]
+
+
+def write_report(path: Path, run: Run, evaluation: Evaluation, metrics: dict[str, Any]) -> None:
+    maps = run.manifest.config.task == "segmentation"
+    now, before = (_subsets(s, maps) for s in (evaluation.ensemble, evaluation.uncalibrated))
+    write_page(
+        path,
+        "evaluation/page.html",
+        name=run.path.resolve().name,
+        manifest=run.manifest,
+        metrics=metrics,
+        maps=maps,
+        reliability=_reliability(now, before),
+        risks=_risks(now, before, evaluation.reviewed),
+        worst=[(case, _case(case, run.manifest.classes)) for case in evaluation.worst],
+    )
+
+
+def _subsets(scores: Scores | None, maps: bool) -> Subsets:
+    if scores is None:
+        return {}
+    if maps:
+        return {"All pixels": scores.everything, "Predicted as foreground": scores.foreground}
+    return {"All images": scores.everything}
+
+
+def _lines(now: Trust | None, before: Trust | None) -> Iterator[tuple[Trust, dict[str, Any]]]:
+    if before:
+        yield before, {"color": WARNING, "linestyle": "--", "label": "before calibration"}
+    if now:
+        yield now, {"color": ACCENT, "label": "after" if before else "measured"}
+
+
+def _reliability(subsets: Subsets, before: Subsets) -> str:
+    with drawing(4.2 * len(subsets), 4.6) as figure:
+        grid = figure.subplots(2, len(subsets), sharex=True, squeeze=False, height_ratios=[3, 1])
+        for (above, below), (title, trust) in zip(grid.T, subsets.items(), strict=True):
+            above.plot([0, 1], [0, 1], color=MUTED, linestyle=":", label="perfect")
+            for line, style in _lines(trust, before.get(title)):
+                points = [(b.confidence, b.accuracy) for b in line.calibration.bins]
+                above.plot(*zip(*points, strict=True), marker="o", ms=4, clip_on=False, **style)
+            note = f"ECE {trust.calibration.ece:.4f}" if trust else "none"
+            above.set(title=f"{title}: {note}", ylabel="share that is right")
+            above.set(xlim=(0, 1), ylim=(0, 1))
+            above.legend(loc="upper left")
+            bins = trust.calibration.bins if trust else []
+            shares = [b.share for b in bins]
+            bars = below.bar([b.low + 0.5 / BINS for b in bins], shares, 0.9 / BINS, color=MUTED)
+            below.bar_label(bars, [f"{s:.1%}" if s >= 0.001 else "<0.1%" for s in shares], size=7)
+            below.set(xlabel="confidence", ylabel="share", ylim=(0, 1.25), yticks=[])
+        return embed(figure)
+
+
+def _risks(subsets: Subsets, before: Subsets, reviewed: Reviewed | None) -> str:
+    with drawing(4.2 * len(subsets), 3.2) as figure:
+        grid = figure.subplots(1, len(subsets), squeeze=False)[0]
+        if reviewed and reviewed.accuracy_of_rest is not None:
+            point = 1 - reviewed.review_fraction, 1 - reviewed.accuracy_of_rest
+            grid[0].plot(*point, "ko", ms=5, zorder=3, clip_on=False, label="review threshold")
+        for axes, (title, trust) in zip(grid, subsets.items(), strict=True):
+            chance = 1 - trust.accuracy if trust else 0
+            axes.axhline(chance, color=MUTED, linestyle=":", label="kept at random")
+            for line, style in _lines(trust, before.get(title)):
+                axes.plot(COVERAGES, line.risks, **style)
+            axes.set(title=title, xlim=(0, 1), ylim=(0, max(axes.get_ylim()[1], 0.01)))
+            axes.set(xlabel="coverage: the most certain share", ylabel="risk: wrong among those")
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.legend(loc="center left")
+        return embed(figure)
+
+
+def _case(case: Case, classes: Sequence[Class]) -> str:
+    if isinstance(case, PhotoCase):
+        return embed_photo(case.picture)
+    maps = case.maps
+    height, width = maps["labels"].shape
+    with drawing(10, 6.1 * aspect(height, width) + 0.6) as figure:
+        (image, labels, predicted), (wrong, total, epistemic) = figure.subplots(2, 3)
+        show_picture(image, maps["image"], "Image")
+        show_classes(labels, maps["labels"], classes, "Labels")
+        show_classes(predicted, maps["classes"], classes, "Prediction")
+        show_marks(wrong, maps["image"], maps["wrong"], "Errors")
+        show_uncertainty(total, maps["total"], "Total uncertainty", math.log(len(classes)))
+        show_uncertainty(epistemic, maps["epistemic"], "Epistemic uncertainty")
+        return embed(figure, "jpeg")

@@ -1,0 +1,1 @@
+"""`agriuq robustness`: scoring a run under synthetic distribution shifts."""

@@ -1,0 +1,178 @@
+"""The table of shifts: ways in which a later flight differs from the labelled photos.
+
+Each takes an image in 0–1 `(height, width, 3)`, its level, and a generator whose draws are the same
+at every severity, so that a shadow deepens where it lies.
+"""
+
+import copy
+import io
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from agriuq.config.schema import IGNORE
+from agriuq.datasets.base import Example
+
+SEVERITIES = (1, 2, 3, 4, 5)
+Random = np.random.Generator
+Array = NDArray[Any]
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+@dataclass(frozen=True)
+class Shift:
+    title: str
+    change: Callable[[Array, Any, Random], Array]
+    levels: Sequence[Any]
+    wording: str
+    """A level in words, as a format."""
+    moves: bool = False
+    """Whether `change` gives an affine map about the image's centre, which moves the mask too."""
+
+    def describe(self, severity: int) -> str:
+        return self.wording.format(self.levels[severity - 1])
+
+
+def _blur(image: Array, sigma: float, _: Random) -> Array:
+    return cv2.GaussianBlur(image, (0, 0), sigma)
+
+
+def _noise(image: Array, sigma: float, random: Random) -> Array:
+    return np.asarray(image + sigma * random.standard_normal(image.shape, np.float32))
+
+
+def _brightness(image: Array, factor: float, _: Random) -> Array:
+    return factor * image
+
+
+def _contrast(image: Array, factor: float, _: Random) -> Array:
+    return factor * image + (1 - factor) * float((image @ _LUMA).mean())
+
+
+def _saturation(image: Array, factor: float, _: Random) -> Array:
+    return np.asarray(factor * image + (1 - factor) * (image @ _LUMA)[..., None])
+
+
+def _shadows(image: Array, light: float, random: Random) -> Array:
+    """Two fifths of the ground lie in soft-edged shade, where the sky's blue light remains."""
+    height, width = image.shape[:2]
+    coarse = random.standard_normal((height // 80 + 3, width // 80 + 3), np.float32)
+    field = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+    shade = cv2.GaussianBlur((field > np.quantile(field, 0.6)).astype(np.float32), (0, 0), 1.5)
+    return np.asarray(image * (1 + shade[..., None] * (light ** np.array([1.1, 1, 0.85]) - 1)))
+
+
+def _motion_blur(image: Array, length: int, random: Random) -> Array:
+    line = np.zeros((length, length), np.float32)
+    line[length // 2] = 1
+    turn = cv2.getRotationMatrix2D((length // 2, length // 2), random.uniform(0, 180), 1)
+    kernel = cv2.warpAffine(line, turn, line.shape)
+    return cv2.filter2D(image, -1, kernel / kernel.sum())
+
+
+def _white_balance(image: Array, gain: float, random: Random) -> Array:
+    """Too warm in some photos, and too cool in the others."""
+    return np.asarray(image * gain ** (random.choice([-1, 1]) * np.array([1, 0, -1])))
+
+
+def _jpeg(image: Array, quality: int, _: Random) -> Array:
+    file = io.BytesIO()
+    Image.fromarray(_bytes(image)).save(file, "jpeg", quality=quality)
+    return np.asarray(np.asarray(Image.open(file)) / 255)
+
+
+def _resolution(image: Array, factor: float, _: Random) -> Array:
+    """A higher flight, on the labels' grid: detail is lost, and plants keep their size."""
+    height, width = image.shape[:2]
+    size = max(1, round(width / factor)), max(1, round(height / factor))
+    return cv2.resize(cv2.resize(image, size, interpolation=cv2.INTER_AREA), (width, height))
+
+
+def _translation(image: Array, share: float, random: Random) -> Array:
+    direction = random.choice([(1, 0), (-1, 0), (0, 1), (0, -1)])
+    return np.column_stack([np.eye(2), np.rint(share * direction * image.shape[1::-1])])
+
+
+def _zoom(image: Array, factor: float, _: Random) -> Array:
+    return factor * np.eye(2, 3)
+
+
+def _rotation(image: Array, degrees: float, random: Random) -> Array:
+    return cv2.getRotationMatrix2D((0, 0), degrees * random.choice([-1, 1]), 1)
+
+
+_FLIPS = {
+    "left to right": [[-1, 0, 0], [0, 1, 0]],
+    "top to bottom": [[1, 0, 0], [0, -1, 0]],
+    "both ways": [[-1, 0, 0], [0, -1, 0]],
+    "one diagonal": [[0, 1, 0], [1, 0, 0]],
+    "other diagonal": [[0, -1, 0], [-1, 0, 0]],
+}
+
+SHIFTS = {
+    "blur": Shift("blur", _blur, (1.5, 3, 5, 7, 10), "σ {} px"),
+    "noise": Shift("noise", _noise, (0.04, 0.08, 0.12, 0.18, 0.25), "σ {}"),
+    "darker": Shift("less light", _brightness, (0.6, 0.4, 0.25, 0.1, 0.05), "× {}"),
+    "contrast": Shift("lower contrast", _contrast, (0.6, 0.4, 0.25, 0.1, 0.05), "× {}"),
+    "brighter": Shift("more light", _brightness, (1.2, 1.4, 1.6, 1.8, 2), "× {}"),
+    "saturation": Shift("faded colour", _saturation, (0.8, 0.6, 0.4, 0.15, 0), "× {}"),
+    "translation": Shift(
+        "translation", _translation, (0.2, 0.3, 0.4, 0.5, 0.6), "{:.0%} of the side", True
+    ),
+    "zoom": Shift("zoom", _zoom, (1.1, 1.2, 1.3, 1.4, 1.5), "× {}", True),
+    "rotation": Shift("rotation", _rotation, (9, 18, 27, 36, 45), "{}°", True),
+    "flips": Shift("flips", lambda _, name, __: np.array(_FLIPS[name]), list(_FLIPS), "{}", True),
+    "shadows": Shift("cast shadows", _shadows, (0.7, 0.55, 0.4, 0.28, 0.18), "light × {}"),
+    "motion_blur": Shift("motion blur", _motion_blur, (5, 9, 15, 21, 31), "{} px"),
+    "white_balance": Shift(
+        "white balance", _white_balance, (1.08, 1.16, 1.25, 1.4, 1.6), "red and blue by {}"
+    ),
+    "jpeg": Shift("JPEG compression", _jpeg, (50, 30, 18, 10, 5), "quality {}"),
+    "resolution": Shift("coarser resolution", _resolution, (1.5, 2, 3, 4, 6), "{}× coarser"),
+}
+
+
+def seeded(seed: int, *names: str) -> Random:
+    """Draws that depend on these names alone, and not on the run or on what else is scored."""
+    return np.random.default_rng([seed, *(zlib.crc32(name.encode()) for name in names)])
+
+
+def apply_shift(example: Example, name: str, severity: int, random: Random) -> Example:
+    """Other bands than red, green and blue are changed like those, three at a time."""
+    count = example.pixels.shape[2]
+    triples = (np.arange(first, first + 3) % count for first in range(0, count, 3))
+    parts = [replace(example, pixels=example.pixels.take(bands, 2)) for bands in triples]
+    shifted = [_apply(part, SHIFTS[name], severity, copy.deepcopy(random)) for part in parts]
+    return replace(shifted[0], pixels=np.dstack([part.pixels for part in shifted])[..., :count])
+
+
+def _apply(example: Example, shift: Shift, severity: int, random: Random) -> Example:
+    image = example.pixels / np.float32(255)
+    # Black nodata would bleed into a blur, and darken the mean.
+    image[~example.valid] = image[example.valid].mean(0) if example.valid.any() else 0
+    changed = shift.change(image, shift.levels[severity - 1], random)
+    if not shift.moves:
+        return replace(example, pixels=_bytes(changed) * example.valid[..., None])
+    size = np.array(example.valid.shape[::-1])
+    new_size = size if changed[0, 0] else size[::-1]  # A diagonal flip swaps the sides.
+    matrix = changed.astype(np.float64)
+    matrix[:, 2] += (new_size - 1) / 2 - matrix[:, :2] @ (size - 1) / 2
+
+    def move(values: Array, outside: int) -> Array:
+        nearest = cv2.INTER_NEAREST
+        return cv2.warpAffine(values, matrix, new_size.tolist(), None, nearest, 0, (outside,))
+
+    valid = move(example.valid.astype(np.uint8), 0) > 0
+    moved = cv2.warpAffine(image, matrix, new_size.tolist(), borderMode=cv2.BORDER_REPLICATE)
+    labels = move(example.labels, IGNORE) if example.labels.ndim else example.labels
+    return replace(example, pixels=_bytes(moved) * valid[..., None], labels=labels, valid=valid)
+
+
+def _bytes(image: Array) -> NDArray[np.uint8]:
+    return np.asarray(np.rint(255 * image.clip(0, 1)), np.uint8)

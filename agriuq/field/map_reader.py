@@ -1,0 +1,86 @@
+"""Reading back what `predict` wrote, block by block."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from numpy.typing import NDArray
+from rasterio.errors import RasterioError
+
+from agriuq.calibration.conformal import Evidence
+from agriuq.errors import UserError
+from agriuq.geo.raster_reading import gdal_settings
+from agriuq.geo.windows import Window
+from agriuq.progress import counted
+from agriuq.uncertainty import Floats
+
+SIDE = 1024
+
+
+@dataclass(frozen=True)
+class Maps:
+    datasets: dict[str, Any]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        height, width = self.datasets["classes"].shape
+        return height, width
+
+    def blocks(self, title: str | None = None) -> Iterator[Window]:
+        height, width = self.shape
+        corners = product(range(0, height, SIDE), range(0, width, SIDE))
+        blocks = [Window(y, x, min(y + SIDE, height), min(x + SIDE, width)) for y, x in corners]
+        return counted(title, blocks) if title else iter(blocks)
+
+    def classes(self, window: Window) -> NDArray[np.uint8]:
+        return self._read("classes", 1, window)
+
+    def evidence(self, window: Window) -> Evidence:
+        return self._read("evidence", None, window)
+
+    def band(self, name: str, window: Window) -> Floats:
+        """0 on nodata, and where the run has no such band."""
+        names = self.datasets["uncertainty"].descriptions
+        if name not in names:
+            return np.zeros(window.shape, np.float32)
+        values = self._read("uncertainty", names.index(name) + 1, window)
+        return np.asarray(np.nan_to_num(values, copy=False))
+
+    def novel(self, window: Window) -> NDArray[np.bool_]:
+        return self.band("novelty", window) > 1
+
+    def overview(self, longest_side: int) -> NDArray[np.uint8]:
+        """Of the classes."""
+        step = math.ceil(max(self.shape) / longest_side)
+        shape = tuple(math.ceil(length / step) for length in self.shape)
+        return self._read("classes", 1, Window(0, 0, *self.shape), out_shape=shape)
+
+    def _read(self, name: str, band: int | None, window: Window, **how: Any) -> NDArray[Any]:
+        spans = (window.top, window.bottom), (window.left, window.right)
+        with _reading(self.datasets[name].name):
+            return np.asarray(self.datasets[name].read(band, window=spans, **how))
+
+
+@contextmanager
+def open_maps(out: Path, stem: str) -> Iterator[Maps]:
+    with gdal_settings(), ExitStack() as stack:
+        datasets = {}
+        for name in ("classes", "uncertainty", "evidence"):
+            if (path := out / f"{stem}_{name}.tif").exists():
+                with _reading(path):
+                    datasets[name] = stack.enter_context(rasterio.open(path.absolute()))
+        yield Maps(datasets)
+
+
+@contextmanager
+def _reading(path: object) -> Iterator[None]:
+    try:
+        yield
+    except RasterioError as error:
+        raise UserError(f"{path} is damaged. Delete it, and repeat the command.") from error

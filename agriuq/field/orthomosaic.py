@@ -1,0 +1,104 @@
+"""What `plots`, `spray` and `scout` share: a run, a mosaic, and the maps of it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agriuq.calibration.guarantee import Promise, require_record
+from agriuq.errors import UserError, require_extra
+from agriuq.field.map_reader import Maps, open_maps
+from agriuq.field.page import Page
+from agriuq.geo.grid import Ground
+from agriuq.geo.images import open_mosaic
+from agriuq.inference.predictor import PixelPredictor, load
+from agriuq.mapping.batch import map_inputs, on_cluster
+from agriuq.mapping.inputs import choose_stems
+from agriuq.mapping.mapper import Mapper, Summary
+from agriuq.progress import say
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    """Predicts on what has no maps yet."""
+
+    mapper: Mapper
+    scheduler: str | None
+    options: Mapping[str, Any]
+
+    @classmethod
+    def open(
+        cls,
+        run: Path,
+        out: Path,
+        bands: Sequence[int] | None,
+        scheduler: str | None,
+        **options: Any,
+    ) -> "Surveyor":
+        if scheduler is not None:
+            require_extra("dask", "--scheduler", "distributed")
+        if not isinstance(predictor := load(run, **options), PixelPredictor):
+            raise UserError(f"{run} classifies whole photos. Give a segmentation run.")
+        for note in predictor.notes:
+            say(note)
+        return cls(Mapper(predictor, out, bands=bands), scheduler, options)
+
+    def summaries(self, inputs: Sequence[Path]) -> dict[str, Summary]:
+        with on_cluster(self.mapper, self.scheduler, self.options) as mapper:
+            return map_inputs(mapper, inputs, reuse=True)
+
+
+class Field:
+    def __init__(self, surveyor: Surveyor, path: Path) -> None:
+        self.surveyor, self.path, self.out = surveyor, path, surveyor.mapper.out
+        self.predictor = surveyor.mapper.predictor
+        self.notes: list[str] = []
+        if path.is_dir():
+            raise UserError(f"{path} is a folder. Give one mosaic, or use predict for photos.")
+        with open_mosaic(path) as mosaic:
+            if mosaic.georeference and "transform" not in mosaic.georeference:
+                raise UserError(
+                    f"{path} is placed by control points, and has no grid on the ground. "
+                    "Give it one with gdalwarp, or in QGIS with Raster > Projections > Warp."
+                )
+            raster, self.resolution = mosaic.dataset, mosaic.ground_resolution
+            place = raster.crs, raster.transform, *raster.shape
+        self.ground = Ground(*place) if self.resolution else None
+        (self.stem,) = choose_stems([path], self.out)
+
+    def require_ground(self, purpose: str) -> Ground:
+        if not self.ground:
+            raise UserError(
+                f"{self.path} has no CRS on the globe, which {purpose} needs. Give a georeferenced "
+                "mosaic, or assign its CRS in QGIS."
+            )
+        return self.ground
+
+    def promise(self) -> Promise:
+        require_record(self.predictor)
+        if not self.predictor.run.manifest.ground_resolution:
+            size = f" of {100 * self.resolution:.3g} cm a pixel" if self.resolution else ""
+            self.note(
+                "The training photos' ground resolution is unknown, and is assumed to be the "
+                f"mosaic's{size}."
+            )
+        promise = Promise.of(self.predictor, self.resolution)
+        assert promise
+        return promise
+
+    def note(self, *notes: str) -> None:
+        """For the terminal now, and for the page later."""
+        for note in notes:
+            say(note)
+        self.notes += notes
+
+    def page(self, path: Path, findings: Sequence[str]) -> Page:
+        return Page(path, self.path.name, self.predictor.run, self.notes, findings)
+
+    @contextmanager
+    def maps(self) -> Iterator[tuple[Maps, Summary]]:
+        summary = self.surveyor.summaries([self.path])[self.stem]
+        self.notes += summary.warnings
+        with open_maps(self.out, self.stem) as maps:
+            yield maps, summary

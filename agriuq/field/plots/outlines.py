@@ -1,0 +1,133 @@
+"""The plots of a trial: from the user's file, or as a regular grid."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from rasterio.crs import CRS
+
+from agriuq.errors import UserError, match_name, some, suggest
+from agriuq.field.cells import Cells
+from agriuq.geo.grid import Ground, Shapes, apply, reproject
+from agriuq.geo.vector_reading import Layer, list_layers, on_grid, read_layer
+from agriuq.geo.vector_writing import Column, Columns, as_column
+
+MOST_PLOTS = 100_000
+_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".zip")
+_AS_WRITTEN = {"datetime_as_string": True, "DATE_AS_STRING": "YES"}
+
+
+@dataclass(frozen=True, eq=False)
+class Plots:
+    shapes: Shapes
+    """As the user drew them, in `crs`."""
+    crs: CRS | None
+    columns: Columns
+    outlines: Shapes
+    """What is measured, in the mosaic's columns and rows. Some may be empty."""
+    areas: NDArray[np.float64]
+    """Of the outlines in square metres; NaN where the mosaic has no CRS."""
+    notes: Sequence[str] = ()
+
+    def shrunk(self, metres: float, ground: Ground) -> "Plots":
+        inner = shapely.buffer(ground.place(self.outlines, ground.metres), -metres)
+        outlines = apply(~ground.transform, reproject(inner, ground.metres, ground.crs))
+        return replace(self, outlines=outlines, areas=shapely.area(inner))
+
+
+def read_plots(file: Path, name: str | None, raster: Any, ground: Ground | None) -> Plots:
+    layer = _choose_layer(file, name)
+    table = read_layer(layer, max_features=MOST_PLOTS + 1, **_AS_WRITTEN)
+    if len(table.shapes) > MOST_PLOTS:
+        raise UserError(f"{layer} has over {MOST_PLOTS:,} plots. Divide it.")
+    absent = shapely.is_missing(table.shapes) | shapely.is_empty(table.shapes)
+    if (thin := ~absent & (shapely.get_dimensions(table.shapes) < 2)).any():
+        raise UserError(
+            f"{layer} has points or lines, which have no cover: feature "
+            f"{some(np.flatnonzero(thin) + 1)}. Give each plot as a polygon, such as by a buffer "
+            "in QGIS."
+        )
+    if absent.all():
+        raise UserError(f"{layer} holds no plots. Draw some, and save the layer's edits.")
+    drawn = on_grid(layer, np.where(absent, shapely.Polygon(), table.shapes), table.crs, raster)
+    outlines = np.array([_mended(shape) for shape in drawn], object)
+    columns = {key: _column(values, table.dtypes[key]) for key, values in table.columns.items()}
+    numbered = np.ptp(table.ids - np.arange(len(absent))) == 0 and table.ids[0] in (0, 1)
+    if not columns or not (numbered or {"id", "fid"} & {key.lower() for key in columns}):
+        columns = {"fid": as_column(table.ids)} | columns
+    notes = []
+    if bool(table.crs) != bool(raster.crs):
+        notes.append(f"Of {layer} and the mosaic, only one has a CRS. Both are taken to be in it.")
+    if not ground:
+        notes.append("The mosaic has no CRS, so the plots' areas are unknown.")
+    return Plots(
+        table.shapes, table.crs or raster.crs, columns, outlines, _areas(outlines, ground), notes
+    )
+
+
+def grid_plots(width: float, height: float, ground: Ground) -> Plots:
+    """Of that many metres, from the mosaic's corner."""
+    cells = Cells.of((ground.height, ground.width), np.array([height, width]) / ground.pixel)
+    if cells.count > MOST_PLOTS:
+        raise UserError(
+            f"--grid {width:g}x{height:g} gives {cells.count:,} plots, and the limit is "
+            f"{MOST_PLOTS:,}. Give larger ones."
+        )
+    rows, columns = np.indices(cells.shape).reshape(2, -1)
+    boxes = cells.boxes(rows, columns)
+    numbers = {"plot": np.arange(cells.count), "row": rows, "column": columns}
+    own = {name: as_column(values + 1) for name, values in numbers.items()}
+    return Plots(ground.place(boxes, ground.crs), ground.crs, own, boxes, _areas(boxes, ground))
+
+
+def _choose_layer(file: Path, name: str | None) -> Layer:
+    if not file.is_file():
+        raise UserError(f"There is no file {file}. Check the path.")
+    if file.suffix.lower() not in _SUFFIXES:
+        raise UserError(f"{file} is no GeoPackage, GeoJSON or Shapefile (.shp). Export it as one.")
+    layers = {layer.name: layer for layer in list_layers(file)}
+    if name is not None:
+        if not (found := match_name(name, layers)):
+            raise UserError(f"{file} has no layer {name}. {suggest(name, layers)}")
+        return layers[found]
+    if not layers:
+        raise UserError(f"{file} holds no plots. Draw some, and save the layer's edits.")
+    if len(layers) > 1:
+        raise UserError(f"{file} has the layers {some(layers)}. Choose the plots with --layer.")
+    return next(iter(layers.values()))
+
+
+def _mended(shape: Any) -> Any:
+    """Valid polygons alone. Parts that overlap count once."""
+    if shape.geom_type != "GeometryCollection" and shape.is_valid:
+        return shape
+    parts = shapely.get_parts(shapely.make_valid(shape, method="structure", keep_collapsed=False))
+    return shapely.union_all([shapely.Polygon(), *parts[shapely.get_dimensions(parts) == 2]])
+
+
+def _areas(outlines: Shapes, ground: Ground | None) -> NDArray[np.float64]:
+    if not ground:
+        return np.full(len(outlines), np.nan)
+    return np.asarray(shapely.area(ground.place(outlines, ground.metres)))
+
+
+def _column(values: NDArray[Any], dtype: str) -> Column:
+    """With its own type again: whole numbers with a gap are read as floats."""
+    if values.dtype.kind == "f":
+        return as_column(np.nan_to_num(values), dtype, np.isnan(values))
+    if values.dtype.kind == "M":
+        return as_column(values, empty=np.isnat(values))
+    if values.dtype.kind == "O":
+        return as_column([*map(_text, values)], object, [value is None for value in values])
+    return as_column(values)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return json.dumps(value.tolist(), ensure_ascii=False)
+    return value.hex() if isinstance(value, bytes) else str(value)

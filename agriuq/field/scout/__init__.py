@@ -1,0 +1,1 @@
+"""`agriuq scout`: choosing the places to visit, or the photos to label next."""

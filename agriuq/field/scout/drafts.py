@@ -1,0 +1,41 @@
+"""The model's classes as a LabelMe file, for a person to correct."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import rasterio.features
+import shapely
+from numpy.typing import NDArray
+
+from agriuq.config.schema import IGNORE
+from agriuq.files import write_json
+
+MARK = "model-labelled"
+_SMALLEST_AREA, _TOLERANCE = 12, 0.9
+"""In pixels. Nobody wants to move a vertex for each one."""
+
+
+def write_draft(path: Path, image: str, labels: NDArray[np.uint8], names: Sequence[str]) -> None:
+    """LabelMe has no holes. Smaller shapes come later and cover larger ones, so a hole is a shape
+    of its own, which is the only kind that the background gets."""
+    traced = rasterio.features.shapes(labels, labels != IGNORE)
+    regions = [(shapely.Polygon(shape["coordinates"][0]), int(label)) for shape, label in traced]
+    regions = [region for region in regions if region[0].area >= _SMALLEST_AREA]
+    regions.sort(key=lambda region: -region[0].area)
+    plants = shapely.STRtree([outline for outline, label in regions if label])
+    shapes = [
+        {
+            "label": names[label],
+            "points": outline.simplify(_TOLERANCE).exterior.coords[:-1],
+            "group_id": None,
+            "description": MARK,
+            "shape_type": "polygon",
+            "flags": {},
+        }
+        for outline, label in regions
+        if label or len(plants.query(outline, "within"))
+    ]
+    size = {"imageHeight": labels.shape[0], "imageWidth": labels.shape[1]}
+    content = {"version": "5.5.0", "flags": {MARK: True}, "shapes": shapes}
+    write_json(path, content | {"imagePath": image, "imageData": None} | size)

@@ -1,0 +1,1 @@
+"""`agriuq spray`: a prescription map for spot spraying, with a bounded miss rate."""

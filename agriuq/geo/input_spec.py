@@ -1,0 +1,134 @@
+"""How a run reads images that are not 8-bit RGB: which bands, and between which values."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from agriuq.errors import UserError, some
+from agriuq.geo.bands import RGB
+from agriuq.geo.source import HeldSource, Pixels, Source, Valid
+from agriuq.geo.windows import Window
+
+_HEADROOM = 1.25
+_SCALE_TOLERANCE = 8
+
+
+class Spectrum(BaseModel, frozen=True):
+    """Each band is stretched to 8 bits on its own, so that dark red is not lost beside infrared."""
+
+    numbers: list[int]
+    """Of the bands in the training images, from 1. The next three lists are in this order."""
+    descriptions: list[str]
+    """As the files gave them, in lower case; empty where they gave none."""
+    black: list[float]
+    white: list[float]
+    order: list[int]
+    """In which the model takes them: those that stand for red, green and blue come first."""
+    count: int
+    """How many bands the training images had, without alpha."""
+    dtype: str
+
+    @property
+    def names(self) -> list[str]:
+        pairs = zip(self.descriptions, self.numbers, strict=True)
+        return [description or f"band {number}" for description, number in pairs]
+
+    @property
+    def is_colour(self) -> bool:
+        return len(self.numbers) == 3
+
+    def find(
+        self, path: object, descriptions: Sequence[str], count: int, asked: Sequence[int] | None
+    ) -> list[int]:
+        """The indices of these bands in a file that has `count` of them beside its alpha."""
+        if asked:
+            return [number - 1 for number in asked]
+        if all(name and descriptions.count(name) == 1 for name in self.descriptions):
+            return [descriptions.index(name) for name in self.descriptions]
+        advice = f"Give the numbers of {some(self.names, 12)}, in that order, with --bands."
+        if count != self.count:
+            raise UserError(
+                f"{path} has {count} bands where the training images had {self.count}. {advice}"
+            )
+        for number, name in zip(self.numbers, self.descriptions, strict=True):
+            found = descriptions[number - 1] if number <= len(descriptions) else ""
+            if name and found != name and found in filter(None, self.descriptions):
+                raise UserError(
+                    f"{path}: band {number} is {found}, but was {name} in training. {advice}"
+                )
+        return [number - 1 for number in self.numbers]
+
+    def misfit(self, values: Pixels) -> str | None:
+        """What is wrong with a sample `(pixels, bands)` that is on another scale than training."""
+        if not values.size:
+            return None
+        bright = np.percentile(values, 99.9, axis=0)
+        ratio = np.median((bright - self.black) / np.subtract(self.white, self.black))
+        if 1 / _SCALE_TOLERANCE < ratio < _SCALE_TOLERANCE:
+            return None
+        return (
+            f"Its {values.dtype} values reach {bright.max():.4g}, where the training images' "
+            f"{self.dtype} reached about {max(self.white):.4g}. Export it on their scale."
+        )
+
+    def stretch(self, pixels: Pixels) -> NDArray[np.uint8]:
+        black, white = np.array([self.black, self.white], np.float32)
+        share = np.nan_to_num((pixels.clip(black, white) - black) / (white - black))
+        return np.asarray(np.rint(255 * share), np.uint8)[..., self.order]
+
+    def read_array(self, image: Any) -> Source:
+        """`(height, width, bands)` as the training files held them; NaN or masked is nodata."""
+        pixels = np.atleast_3d(np.asarray(image))
+        if pixels.ndim != 3 or pixels.shape[2] != self.count or not pixels.size:
+            raise UserError(
+                f"The image has the shape {pixels.shape}. Give height × width × {self.count}, "
+                "with the bands and the values of the training images."
+            )
+        pixels = pixels[..., np.subtract(self.numbers, 1)]
+        valid = np.isfinite(pixels).all(2) & ~np.atleast_3d(np.ma.getmaskarray(image)).all(2)
+        if np.dtype(self.dtype).kind != pixels.dtype.kind and (why := self.misfit(pixels[valid])):
+            raise UserError(f"The image does not suit the model. {why}")
+        return HeldSource(self.stretch(pixels), valid)
+
+
+class Stretched(Source):
+    """A source of a spectrum's bands, as the model takes them."""
+
+    def __init__(self, source: Source, spectrum: Spectrum) -> None:
+        super().__init__(
+            height=source.height,
+            width=source.width,
+            files=source.files,
+            georeference=source.georeference,
+            ground_resolution=source.ground_resolution,
+            warnings=source.warnings,
+        )
+        self.source, self.spectrum = source, spectrum
+
+    def read(self, window: Window) -> tuple[Pixels, Valid]:
+        pixels, valid = self.source.read(window)
+        return self.spectrum.stretch(pixels), valid
+
+
+def colours_first(*namings: Sequence[str]) -> list[int]:
+    """An order of the bands, by the first of the namings that has red, green and blue."""
+    named = next((names for names in namings if set(RGB) <= set(names)), None)
+    first = [named.index(colour) for colour in RGB] if named else []
+    return first + [index for index in range(len(namings[0])) if index not in first]
+
+
+def measure_range(path: Path, values: Pixels) -> tuple[list[float], list[float]]:
+    """Each band's black and white, from a sample `(pixels, bands)`."""
+    if not values.size:
+        raise UserError(f"{path} and the other training images hold only nodata. Check data.root.")
+    if values.dtype == np.uint8:
+        return [0.0] * values.shape[1], [255.0] * values.shape[1]
+    low, high = np.percentile(values, [0.1, 99.9], axis=0).astype(float)
+    # Light starts at 0. An index, a height or a temperature does not.
+    black = np.where((low < 0) | (low > 0.8 * high), low - (_HEADROOM - 1) * (high - low), 0)
+    span = np.where(high > black, _HEADROOM * (high - black), np.abs(high) + 1)
+    return black.tolist(), (black + span).tolist()

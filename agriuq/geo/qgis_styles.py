@@ -1,0 +1,51 @@
+"""Styles that QGIS applies by itself to a raster of the same name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
+
+import matplotlib
+from matplotlib.colors import to_hex
+
+from agriuq.classes import Class
+from agriuq.reporting.figures import UNCERTAINTY_COLOURS
+
+_STOPS = 9
+
+
+def write_class_style(path: Path, classes: Sequence[Class], clear: int | None = None) -> None:
+    """The class `clear` lets the layers below show."""
+    renderer = Element("rasterrenderer", type="paletted", band="1", opacity="1")
+    palette = SubElement(renderer, "colorPalette")
+    for index, entry in enumerate(classes):
+        look = {"value": str(index), "color": entry.hex, "label": entry.name}
+        SubElement(palette, "paletteEntry", look, alpha="0" if index == clear else "255")
+    _write(path, renderer)
+
+
+def write_ramp_style(path: Path, band: int, top: float, unit: str = "") -> None:
+    """One band, counted from 1, dark at 0 and bright at `top`."""
+    limits = {"classificationMin": "0", "classificationMax": f"{top:.4f}"}
+    renderer = Element(
+        "rasterrenderer", limits, type="singlebandpseudocolor", band=str(band), opacity="1"
+    )
+    ramp = SubElement(
+        SubElement(renderer, "rastershader"),
+        "colorrampshader",
+        colorRampType="INTERPOLATED",
+        minimumValue="0",
+        maximumValue=f"{top:.4f}",
+    )
+    for stop in range(_STOPS):
+        share = stop / (_STOPS - 1)
+        colour = to_hex(matplotlib.colormaps[UNCERTAINTY_COLOURS](share))
+        label = f"{share * top:.2f} {unit}".rstrip()
+        SubElement(ramp, "item", value=f"{share * top:.4f}", color=colour, label=label, alpha="255")
+    _write(path, renderer)
+
+
+def _write(path: Path, renderer: Element) -> None:
+    root = Element("qgis", version="3.22", styleCategories="Symbology")
+    SubElement(root, "pipe").append(renderer)
+    indent(root)
+    ElementTree(root).write(path, encoding="utf-8")

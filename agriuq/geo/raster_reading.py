@@ -1,0 +1,170 @@
+"""GeoTIFFs and whatever else GDAL reads, window by window."""
+
+import math
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio.warp
+from rasterio._err import CPLE_BaseError
+from rasterio.enums import MaskFlags
+from rasterio.errors import RasterioError
+
+from agriuq.config.schema import MOST_BANDS
+from agriuq.errors import UserError, first_line, some
+from agriuq.geo.bands import find_alpha, find_colours, find_white
+from agriuq.geo.source import Pixels, Source, Valid
+from agriuq.geo.windows import Window
+
+_SAMPLE_SIDE = 1024
+_CACHE_BYTES = 64 * 2**20
+_EARTH_CENTRED_METRES = "EPSG:4978"
+_last_sample: dict[object, tuple[Pixels, Valid | bool]] = {}
+
+
+class Mosaic(Source):
+    """It reads every band but alpha, until it is told to `use` others."""
+
+    def __init__(self, path: Path, dataset: Any) -> None:
+        super().__init__(
+            height=dataset.height,
+            width=dataset.width,
+            files=[Path(file) for file in dataset.files],
+            georeference=georeference(dataset),
+            ground_resolution=_ground_resolution(dataset),
+        )
+        self.path, self.dataset, self._reading = path, dataset, threading.Lock()
+        self.nodata = dataset.nodata
+        if not 0 < dataset.count <= MOST_BANDS or "complex" in dataset.dtypes[0]:
+            raise UserError(
+                f"{path} has {dataset.count} bands of {some(set(dataset.dtypes)) or 'nothing'}. "
+                f"Export it with 1 to {MOST_BANDS} bands of real numbers."
+            )
+        self.dtype: str = dataset.dtypes[0]
+        self.tags = [tag.name for tag in dataset.colorinterp]
+        self.descriptions = [(text or "").strip().lower() for text in dataset.descriptions]
+
+    @cached_property
+    def alpha(self) -> int | None:
+        return None if len(self.tags) in (1, 3) else find_alpha(self._sample[0], self.tags)
+
+    @cached_property
+    def bands(self) -> list[int]:
+        return [index for index in range(len(self.tags)) if index != self.alpha]
+
+    @property
+    def is_plain(self) -> bool:
+        """8-bit RGB, with or without a fourth band."""
+        return self.dtype == "uint8" and self.dataset.count in (3, 4)
+
+    def use(self, bands: Sequence[int]) -> None:
+        if max(bands) >= len(self.tags):
+            raise UserError(
+                f"{self.path} has {len(self.tags)} bands, so no band {max(bands) + 1}. "
+                "Mend --bands or data.bands."
+            )
+        self.bands = list(bands)
+        self.alpha = None if self.alpha in bands else self.alpha
+
+    def use_colours(self, asked: Sequence[int] | None) -> None:
+        """Red, green and blue for a model of 8-bit photos. `asked` counts from 1, as a GIS does."""
+        if asked:
+            self.use([band - 1 for band in asked])
+        else:
+            self.use(find_colours(self.path, self.tags, self.alpha, self.dtype == "uint8"))
+            if self.alpha is None and len(self.tags) == 4:
+                self.warnings.append(
+                    "The fourth band does not look like alpha and was left out. If the first "
+                    "three are not red, green and blue, give --bands."
+                )
+        if self.dtype != "uint8":
+            self.white = find_white(self.values())
+            self.warnings.append(
+                f"The bands hold {self.dtype}, but the model learnt from other values. "
+                f"{self.white:g} was taken as white; check the preview."
+            )
+
+    def values(self) -> Pixels:
+        """A sample `(pixels, bands)` of the valid pixels."""
+        data, mask = self._sample
+        return data[self.bands][:, self._valid(data, mask)].T
+
+    @property
+    def _sample(self) -> tuple[Pixels, Valid | bool]:
+        """The last one is kept: it can take a pass over the file, and each block reopens that."""
+        stat = self.path.stat()
+        key = self.path.absolute(), stat.st_size, stat.st_mtime_ns, self.dataset.shape
+        if (found := _last_sample.get(key)) is None:
+            side = _SAMPLE_SIDE // math.ceil((len(self.tags) / 8) ** 0.5)
+            found = self._read(out_shape=(min(self.height, side), min(self.width, side)))
+            _last_sample.clear()
+            _last_sample[key] = found
+        return found
+
+    def read(self, window: Window) -> tuple[Pixels, Valid]:
+        data, mask = self._read(window=((window.top, window.bottom), (window.left, window.right)))
+        return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask)
+
+    def close(self) -> None:
+        """After any read that another thread has begun."""
+        with self._reading:
+            self.dataset.close()
+
+    def _read(self, **where: Any) -> tuple[Pixels, Valid | bool]:
+        # GDAL's own mask is used only where it is a true mask: it misreads alpha and NaN.
+        try:
+            with self._reading, gdal_settings():
+                masked = self.dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+                data = self.dataset.read(**where)
+                return data, not masked or self.dataset.read_masks(1, **where) > 0
+        except (RasterioError, ValueError) as error:
+            raise unreadable(self.path, error) from error
+
+    def _valid(self, data: Pixels, mask: Valid | bool) -> Valid:
+        valid = np.asarray(np.isfinite(data[self.bands]).all(0) & mask)
+        if self.alpha is not None:
+            valid &= data[self.alpha] > 0
+            data = np.delete(data, self.alpha, axis=0)
+        if self.nodata is not None:
+            valid &= (data != self.nodata).any(0)
+        return valid
+
+
+def gdal_settings() -> Any:
+    """They hold for the thread that enters them."""
+    return rasterio.Env(
+        GDAL_CACHEMAX=_CACHE_BYTES,  # Or it grows to 5% of the machine's memory.
+        GDAL_PNG_WHOLE_IMAGE_OPTIM=False,  # That path reads a truncated file without an error.
+    )
+
+
+def unreadable(path: Path, error: Exception) -> UserError:
+    cause = first_line(error.__cause__ or error)
+    return UserError(f"{path} cannot be read as a raster ({cause}). Copy or export it again.")
+
+
+def georeference(dataset: Any) -> dict[str, Any]:
+    points, points_crs = dataset.gcps
+    if dataset.crs or not dataset.transform.is_identity:
+        return {"crs": dataset.crs, "transform": dataset.transform}
+    if points:
+        return {"crs": points_crs, "gcps": points}
+    return {"rpcs": dataset.rpcs} if dataset.rpcs else {}
+
+
+def _ground_resolution(dataset: Any) -> float | None:
+    """Measured on the globe at the centre, so that it is true in degrees and in Web Mercator."""
+    if not dataset.crs or not (dataset.crs.is_projected or dataset.crs.is_geographic):
+        return None
+    row, column = dataset.height // 2, dataset.width // 2
+    xs, ys = dataset.xy([row, row + 1, row], [column, column, column + 1])
+    try:
+        moved = rasterio.warp.transform(dataset.crs, _EARTH_CENTRED_METRES, xs, ys, [0, 0, 0])
+    except CPLE_BaseError:  # The coordinates lie outside their CRS.
+        return None
+    here, below, beside = np.transpose(moved)
+    metres = float(np.linalg.norm(np.cross(below - here, beside - here)) ** 0.5)
+    return metres if 0 < metres < np.inf else None

@@ -1,0 +1,109 @@
+"""Writing a raster in pieces, in any order and by any process, and joining them into one file."""
+
+import errno
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import RasterioError
+
+from agriuq.config.schema import IGNORE, Colour
+from agriuq.geo.source import Pixels, Source
+from agriuq.geo.windows import Window
+from agriuq.inference.sliding_window import BLOCK
+
+_TILES = {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK}
+
+
+def encode_piece(bands: Sequence[Pixels]) -> bytes:
+    """As a TIFF. It is soon thrown away, so it is not compressed."""
+    (height, width), dtype = bands[0].shape, bands[0].dtype
+    nodata = IGNORE if dtype == np.uint8 else np.nan
+    layout = {"interleave": "band", "sparse_ok": True, "nodata": nodata, **_TILES}
+    layout["photometric"] = "minisblack"  # Or a fourth band of bytes is taken for alpha.
+    with rasterio.MemoryFile() as file:
+        with file.open("GTiff", width, height, len(bands), dtype=dtype, **layout) as dataset:
+            for number, band in enumerate(bands, 1):
+                dataset.write(band[None], [number])
+        return bytes(file.read())
+
+
+def join_pieces(
+    path: Path,
+    pieces: Mapping[Window, Path],
+    source: Source,
+    bands: Sequence[str],
+    colours: Sequence[Colour] | None = None,
+) -> None:
+    """On the source's grid, as a COG if that has a georeference. With `colours`, of classes."""
+    first = next(iter(pieces.values()))
+    with _as_os_error(path), rasterio.open(first) as piece:
+        nodata, floats = piece.nodata, piece.dtypes[0] == "float32"
+    index = first.with_name(f"{path.stem}.vrt")
+    _write_index(index, pieces, source, len(bands), "Float32" if floats else "Byte")
+    options = {"compress": "deflate", "bigtiff": "if_safer", "num_threads": "all_cpus"}
+    # Noisy floats come out hardly smaller for more effort.
+    level, predictor = (6, 1) if colours else (1, 3 if floats else 2)
+    # GDAL would spend half of its time on compressing a draft of the overviews. The option is in
+    # its source but not its manual; without it, only the speed would change.
+    settings = rasterio.Env(COG_TMP_COMPRESSION="NONE")
+    with settings, _as_os_error(path), rasterio.open(index, "r+") as whole:
+        whole.descriptions, whole.nodata = tuple(bands), nodata
+        if colours:
+            whole.write_colormap(1, {index: (*rgb, 255) for index, rgb in enumerate(colours)})
+        if source.georeference:
+            _place(whole, source)
+            kind = {"resampling": "mode"} if colours else {"resampling": "average"}
+            kind["predictor"] = "no" if colours else "yes"
+            rasterio.shutil.copy(whole, path, driver="COG", level=level, **kind, **options)
+        else:
+            effort = {"zlevel": level, "predictor": predictor}
+            rasterio.shutil.copy(whole, path, driver="GTiff", **_TILES, **effort, **options)
+    _require_every_block(path)
+
+
+def _write_index(
+    path: Path, pieces: Mapping[Window, Path], source: Source, count: int, dtype: str
+) -> None:
+    """A VRT, beside the pieces."""
+    root = Element("VRTDataset", rasterXSize=str(source.width), rasterYSize=str(source.height))
+    for number in map(str, range(1, count + 1)):
+        band = SubElement(root, "VRTRasterBand", dataType=dtype, band=number)
+        for window, file in pieces.items():
+            piece = SubElement(band, "SimpleSource")
+            SubElement(piece, "SourceFilename", relativeToVRT="1").text = file.name
+            SubElement(piece, "SourceBand").text = number
+            size = {"ySize": str(window.shape[0]), "xSize": str(window.shape[1])}
+            SubElement(piece, "SrcRect", size, xOff="0", yOff="0")
+            SubElement(piece, "DstRect", size, xOff=str(window.left), yOff=str(window.top))
+    ElementTree(root).write(path)
+
+
+def _place(dataset: rasterio.io.DatasetWriter, source: Source) -> None:
+    place = dict(source.georeference)
+    if "gcps" in place:
+        place["gcps"] = place["gcps"], place.pop("crs") or rasterio.CRS()
+    for name, value in place.items():
+        if value is not None:
+            setattr(dataset, name, value)
+
+
+def _require_every_block(path: Path) -> None:
+    """GDAL only logs a write that fails in its threads or on closing, as on a full disk."""
+    with _as_os_error(path), rasterio.open(path) as dataset:
+        for (row, column), window in dataset.block_windows(1):
+            dataset.block_size(1, row, column)  # A block that is missing would read as nodata.
+            dataset.read(1, window=window)
+
+
+@contextmanager
+def _as_os_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (RasterioError, CPLE_BaseError, SystemError) as error:
+        raise OSError(errno.EIO, "It could not be written whole", str(path)) from error

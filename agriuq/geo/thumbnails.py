@@ -1,0 +1,40 @@
+"""A small copy of a large map, gathered as its strips go by."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from agriuq.geo.source import Pixels, Source
+from agriuq.geo.windows import Window
+
+
+class Thumbnails:
+    """Every n-th pixel of several maps of one image, by name."""
+
+    def __init__(self, source: Source, longest_side: int) -> None:
+        self._step = math.ceil(max(source.height, source.width) / longest_side)
+        self._shape = math.ceil(source.height / self._step), math.ceil(source.width / self._step)
+        self._maps: dict[str, Pixels] = {}
+
+    def add(self, window: Window, **maps: Pixels) -> None:
+        """Each map is `(height, width, ...)` over the window."""
+        self.place(window, self.thin(window, maps))
+
+    def thin(self, window: Window, maps: Mapping[str, Pixels]) -> dict[str, Pixels]:
+        step = self._step
+        cut = slice(-window.top % step, None, step), slice(-window.left % step, None, step)
+        return {name: values[cut] for name, values in maps.items()}
+
+    def place(self, window: Window, thinned: Mapping[str, Pixels]) -> None:
+        top, left = math.ceil(window.top / self._step), math.ceil(window.left / self._step)
+        for name, part in thinned.items():
+            if name not in self._maps:
+                self._maps[name] = np.zeros((*self._shape, *part.shape[2:]), part.dtype)
+            self._maps[name][top : top + part.shape[0], left : left + part.shape[1]] = part
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._maps
+
+    def __getitem__(self, name: str) -> Pixels:
+        return self._maps[name]

@@ -1,0 +1,215 @@
+"""Writing all the files for one input."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+import agriuq
+from agriuq.calibration.conformal import CONDITION, interval
+from agriuq.calibration.guarantee import Promise
+from agriuq.classes import Class
+from agriuq.files import write_json
+from agriuq.geo.images import open_image, open_mosaic
+from agriuq.geo.qgis_styles import write_class_style, write_ramp_style
+from agriuq.geo.raster_writing import join_pieces
+from agriuq.geo.source import Source
+from agriuq.geo.windows import Window
+from agriuq.inference.predictor import PixelPredictor
+from agriuq.inference.sliding_window import panels
+from agriuq.mapping.blocks import Blocks, Totals
+from agriuq.mapping.inputs import SUMMARY
+from agriuq.mapping.preview import draw_preview
+from agriuq.mapping.staging import staging
+from agriuq.models.novelty import NOVEL_SHARE
+from agriuq.progress import Advance, say
+from agriuq.run.manifest import Manifest
+from agriuq.uncertainty import BANDS
+
+if TYPE_CHECKING:
+    from agriuq.mapping.dask_cluster import Cluster
+
+_SMALLEST_TO_KEEP = 2**20
+"""Pixels. Of a smaller input, a fault or Ctrl-C leaves no blocks lying about."""
+_RESOLUTION_TOLERANCE = 1.5
+_REVIEW = Class("accept", (255, 255, 255)), Class("check", (213, 94, 0))
+
+
+@dataclass(frozen=True)
+class Summary:
+    source: str
+    cover: dict[str, float | None]
+    """Each class's share of the valid pixels; None where there are none."""
+    valid_pixels: int
+    novel_fraction: float | None
+    review_fraction: float | None
+    warnings: list[str]
+    bands: Sequence[int] | None
+    origin: str
+    """A digest of the input's files and of the run."""
+    level: float | None = None
+    cover_low: dict[str, float] | None = None
+    cover_high: dict[str, float] | None = None
+    flags: Sequence[str] = ()
+    condition: str | None = None
+
+    def describe(self) -> str:
+        parts = []
+        for name, share in self.cover.items():
+            ends = [f"{end[name]:.1%}" for end in (self.cover_low, self.cover_high) if end]
+            if share is not None:
+                parts.append(f"{name} {share:.1%}" + f" ({' to '.join(ends)})" * bool(ends))
+        flagged = f"; flagged: {', '.join(self.flags)}" * bool(self.flags)
+        return (", ".join(parts) or "no data") + flagged
+
+
+@dataclass(frozen=True)
+class Mapper:
+    predictor: PixelPredictor
+    out: Path
+    probabilities: bool = False
+    bands: Sequence[int] | None = None
+    cluster: "Cluster | None" = None
+    level: float = 0.9
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.predictor.run.manifest
+
+    @property
+    def rasters(self) -> list[str]:
+        calibrated = self.predictor.ensemble.calibration is not None
+        optional = ["probabilities"] * self.probabilities + ["review"] * calibrated
+        return ["classes", "uncertainty", *optional, *["evidence"] * bool(self.predictor.record)]
+
+    def earlier(self, path: Path, stem: str) -> Summary | None:
+        """Of maps in `out` that this run and calibration made of the input as it is now."""
+        files = [self.out / f"{stem}_{name}.tif" for name in self.rasters]
+        summary = self.out / f"{stem}_{SUMMARY}"
+        if not all(file.exists() for file in [*files, summary]):
+            return None
+        try:
+            found = TypeAdapter(Summary).validate_json(summary.read_bytes())
+        except ValidationError:
+            return None
+        same = found.origin == self._origin(path) and self.bands in (None, found.bands)
+        return found if same else None
+
+    def write(self, path: Path, stem: str, advance: Advance) -> Summary:
+        """`advance` is told the share of the image that each block is."""
+        with open_image(path, self.bands, self.predictor.spectrum) as source:
+            area = source.whole.area
+            job = self._describe(origin := self._origin(path), source)
+            with staging(self.out, stem, job, area >= _SMALLEST_TO_KEEP) as (folder, maps):
+                blocks = Blocks(folder, self.rasters)
+                missing = [window for panel in panels(source) for window in blocks.missing(panel)]
+                if done := 1 - sum(window.area for window in missing) / area:
+                    say(f"{path}: going on from the {done:.0%} that is done.")
+                    advance(done, earlier=True)
+                for window in self._fill(blocks, path, source, missing):
+                    advance(window.area / area)
+                if area > 100 * _SMALLEST_TO_KEEP:
+                    say(f"{path}: joining the blocks, and adding overviews.")
+                self._write_rasters(maps, blocks, source)
+                return self._summarise(maps, blocks.totals(source), path, source, origin)
+
+    def _origin(self, path: Path) -> str:
+        with open_mosaic(path) as mosaic:
+            files = [file.resolve() for file in (path, *mosaic.files) if file.exists()]
+        states = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return hashlib.sha256(ascii((states, self.predictor.signature)).encode()).hexdigest()
+
+    def _describe(self, origin: str, source: Source) -> dict[str, object]:
+        """All that a block depends on."""
+        return {
+            "version": agriuq.__version__,
+            "origin": origin,
+            "precision": self.predictor.ensemble.hardware.precision,
+            "layout": [self.predictor.tiling, panels(source)],
+            "bands": self.bands,
+            "rasters": self.rasters,
+        }
+
+    def _fill(
+        self, blocks: Blocks, path: Path, source: Source, missing: Sequence[Window]
+    ) -> Iterator[Window]:
+        if self.cluster:
+            return self.cluster.fill(blocks, path, self.bands, missing)
+        return chain.from_iterable(blocks.fill(self.predictor, source, w) for w in missing)
+
+    def _write_rasters(self, folder: Path, blocks: Blocks, source: Source) -> None:
+        def join(name: str, bands: Sequence[str], classes: Sequence[Class] = ()) -> None:
+            colours = [entry.colour for entry in classes]
+            join_pieces(folder / name, blocks.pieces(source, name), source, bands, colours)
+
+        classes, ensemble = self.manifest.classes, self.predictor.ensemble
+        join("classes.tif", ["class"], classes)
+        write_class_style(folder / "classes.qml", classes)
+        join("uncertainty.tif", [*BANDS, *ensemble.scores])
+        most = math.log(len(classes))
+        write_ramp_style(folder / "uncertainty.qml", BANDS.index("total") + 1, most, "nats")
+        if self.probabilities:
+            join("probabilities.tif", self.predictor.class_names)
+            write_ramp_style(folder / "probabilities.qml", band=2, top=1)
+        if ensemble.calibration:
+            join("review.tif", ["review"], _REVIEW)
+            write_class_style(folder / "review.qml", _REVIEW, clear=0)
+        if self.predictor.record:
+            join("evidence.tif", self.predictor.class_names)
+
+    def _summarise(
+        self, folder: Path, totals: Totals, path: Path, source: Source, origin: str
+    ) -> Summary:
+        classes, valid = self.manifest.classes, sum(totals.counts)
+        shares = [count / max(valid, 1) for count in totals.counts]
+        draw_preview(folder / "preview.png", path.name, totals.thumbnails, classes, shares)
+        cover = {c.name: s if valid else None for c, s in zip(classes, shares, strict=True)}
+        marked = totals.levels.get("novel_fraction"), totals.levels.get("review_fraction")
+        warnings = self._warnings(source, totals.levels)
+        found = str(path.resolve()), cover, valid, *marked, warnings, self.bands, origin
+        summary = Summary(*found, **self._intervals(totals, source))
+        write_json(folder / SUMMARY, asdict(summary))
+        return summary
+
+    def _intervals(self, totals: Totals, source: Source) -> dict[str, Any]:
+        promise, valid = Promise.of(self.predictor, source.ground_resolution), sum(totals.counts)
+        if not (promise and valid and promise.record.reaches(self.level)):
+            return {}
+        quantiles, names = promise.record.quantiles(self.level), self.predictor.class_names
+        ends = interval(totals.evidence, quantiles, np.divide(totals.counts, valid))
+        low, high = (dict(zip(names, end.tolist(), strict=True)) for end in ends)
+        flags = promise.flags(valid, totals.levels.get("novel_fraction"))
+        promised = {"level": self.level, "flags": flags, "condition": CONDITION}
+        return {"cover_low": low, "cover_high": high, **promised}
+
+    def _warnings(self, source: Source, levels: dict[str, float]) -> list[str]:
+        warnings = list(source.warnings)
+        here, trained = source.ground_resolution, self.manifest.ground_resolution
+        if here and trained and max(here / trained, trained / here) > _RESOLUTION_TOLERANCE:
+            warnings.append(
+                f"A pixel is {100 * here:.3g} cm here and was {100 * trained:.3g} cm in training, "
+                "so plants have another size than the model knows. Resample the mosaic."
+            )
+        if self.predictor.is_foreign(levels):
+            warnings.append(
+                f"This is unlike the training data: {levels['novel_fraction']:.0%} of it is novel, "
+                f"where {NOVEL_SHARE:.0%} is usual. The classes may be wrong even where the model "
+                "is sure. Look at the novelty band, and label some images like this one."
+            )
+            seen = self.predictor.fit and self.predictor.fit.longest_side
+            if seen and min(self.predictor.side, max(source.whole.shape)) > 1.5 * seen:
+                warnings[-1] += (
+                    f" But first try --tile {max(seen, 32)}: the labelled images were no larger, "
+                    "and a wider view alone can look novel."
+                )
+        if not levels:
+            warnings.append("Every pixel is nodata.")
+        if not self.predictor.ensemble.disagrees:
+            warnings.append("There is one member, so epistemic and variance are 0.")
+        return warnings

@@ -1,0 +1,25 @@
+"""BatchEnsemble (Wen et al., 2020): one weight, and a rank-one scale on it for each member."""
+
+from torch import Tensor, nn
+
+from agriuq.methods.adapters.core import Adapter, Layer, count_inputs, scale_inputs
+
+
+class RankOneScales(Adapter):
+    """W_m = W ∘ (r_m·s_mᵀ), with r and s starting at 1 + σε."""
+
+    quick = ("r", "s")
+
+    def __init__(self, base: Layer, sets: int, sigma: float) -> None:
+        super().__init__(base, sets)
+        self.r = nn.Parameter(base.weight.new_empty(sets, len(base.weight)).normal_(1, sigma))
+        self.s = nn.Parameter(base.weight.new_empty(sets, count_inputs(base)).normal_(1, sigma))
+
+    def adapt(self, W0: Tensor) -> Tensor:
+        return self.own(self.r)[:, None] * scale_inputs(self.base, W0, self.own(self.s))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.factorable:
+            return super().forward(x)
+        y = self.down(x * self.spread(self.own(self.s), x), self.base.weight)
+        return self.add_bias(y * self.spread(self.own(self.r), y))

@@ -1,0 +1,78 @@
+"""Low-rank adaptation (Hu et al., 2021), alone and as LoRA-Ensemble (Halbheer et al., 2024)."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from agriuq.methods.adapters.core import Adapter, Layer
+
+
+class _Dropout(nn.Dropout):
+    """For large tensors on a CPU, where torch draws 64 random bits for each value. 16 do."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p and x.is_cpu and x.numel() > 2**16):
+            return super().forward(x)
+        bits = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        draws = bits.view(torch.int16)[: x.numel()].view(x.shape)
+        kept = draws.ge_(int(self.p * 2**16) - 2**15).to(x.dtype)
+        return x * kept.div_(1 - self.p)
+
+
+class LowRank(Adapter):
+    """W = W₀ + B·A, where a subclass gives the two factors. A rank above the layer's is clipped."""
+
+    def __init__(self, base: Layer, rank: int, sets: int = 1, dropout: float = 0.0) -> None:
+        super().__init__(base, sets)
+        self.outputs, self.inputs = base.weight.flatten(1).shape
+        self.rank = min(rank, self.outputs, self.inputs)
+        self.dropout = _Dropout(dropout)
+
+    @abstractmethod
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """`(outputs, r)` and `(r, inputs)`, with the sets in front while members are stacked."""
+
+    def adapt(self, W0: Tensor) -> Tensor:
+        B, A = self.factors()
+        return B @ A if "weight" in self.replaces else W0 + B @ A
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.factorable or (self.place is None and isinstance(self.base, nn.Conv2d)):
+            return super().forward(x)
+        B, A = self.factors()
+        if self.place is None:
+            rows = self.dropout(x).movedim(self.batch_axis, 0)
+            update = rows.reshape(self.sets, -1, self.inputs) @ A.mT @ B.mT
+            update = update.view(*rows.shape[:-1], self.outputs).movedim(0, self.batch_axis)
+        else:
+            update = self.up(self.down(self.dropout(x), A), B)
+        y: Tensor = self.add_bias(update) if "weight" in self.replaces else self.base(x) + update
+        return y
+
+
+class LoRA(LowRank):
+    """y = W₀x + (α/r)·B·A·dropout(x), with B starting at 0. Clipping r leaves α/r as asked."""
+
+    def __init__(self, base: Layer, rank: int, alpha: float, dropout: float = 0.0) -> None:
+        super().__init__(base, rank, dropout=dropout)
+        A = base.weight.new_empty(self.rank, self.inputs)
+        self.A = nn.Parameter(nn.init.kaiming_uniform_(A, 5**0.5))
+        self.B = nn.Parameter(base.weight.new_zeros(self.outputs, self.rank))
+        self.scale = alpha / rank
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return self.scale * self.B, self.A
+
+
+class LoRAEnsemble(LowRank):
+    """W_m = W₀ + B_m·A_m, without scaling. A starts Xavier-uniform with a gain, and B at 0."""
+
+    def __init__(self, base: Layer, rank: int, sets: int, gain: float) -> None:
+        super().__init__(base, rank, sets)
+        A = [base.weight.new_empty(self.rank, self.inputs) for _ in range(sets)]
+        self.A = nn.Parameter(torch.stack([nn.init.xavier_uniform_(A_m, gain) for A_m in A]))
+        self.B = nn.Parameter(base.weight.new_zeros(sets, self.outputs, self.rank))
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return self.own(self.B), self.own(self.A)

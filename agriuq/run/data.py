@@ -1,0 +1,55 @@
+"""Which images a run is scored on, and with which settings."""
+
+from collections.abc import Sequence
+
+from agriuq.classes import Class
+from agriuq.config.parsing import assign, validate
+from agriuq.config.schema import NAMING_FORMATS, Config
+from agriuq.datasets.base import Dataset
+from agriuq.datasets.loading import open_dataset
+from agriuq.datasets.splits import Selection, select
+from agriuq.errors import UserError
+from agriuq.run.saved_run import Run
+
+_SETTABLE = ("data", "predict", "model.weights")
+
+
+def reconfigure(run: Run, assignments: Sequence[str]) -> Config:
+    """The run's config, with its paths found again and `--set` applied."""
+    for assignment in assignments:
+        key = assignment.partition("=")[0].strip()
+        if not any(f"{key}.".startswith(f"{allowed}.") for allowed in _SETTABLE):
+            raise UserError(
+                f"--set {key} cannot change a trained run. "
+                "Set data.*, predict.* or model.weights, or train again."
+            )
+    settings = run.manifest.config.model_dump(mode="json")
+    settings["data"]["root"] = run.locate(settings["data"]["root"])
+    settings["model"]["weights"] = run.checkpoint
+    return validate(assign(settings, assignments), "--set")
+
+
+def choose_images(run: Run, config: Config, split: str) -> Selection:
+    return select(open_data(run, config), split, run.manifest.splits)
+
+
+def open_data(run: Run, config: Config) -> Dataset:
+    data = config.data
+    if (data.format == "class_folders") != (config.task == "classification"):
+        raise UserError(f"data.format: {data.format} holds no labels for {config.task}. Change it.")
+    if data.classes is None and data.format in ("class_folders", *NAMING_FORMATS):
+        # Other photos need not show every class.
+        # They are found by name: a number in a label file must not pass for a place in the list.
+        known = [*run.manifest.classes, *(Class(name, (0, 0, 0)) for name in data.held_out)]
+        data = data.model_copy(update={"classes": {entry.name: entry.colour for entry in known}})
+    if data.format == "geo" and (block := run.manifest.block):
+        if data.block not in (None, block):
+            raise UserError(f"data.block must stay {block}, or blocks of training could be scored.")
+        data = data.model_copy(update={"block": block})
+    dataset = open_dataset(data).read_as(run.manifest.spectrum)
+    if (names := [entry.name for entry in dataset.classes]) != run.class_names:
+        raise UserError(
+            f"data.classes are {', '.join(names)}, but {run.path} knows "
+            f"{', '.join(run.class_names)}. Give the same names in the same order."
+        )
+    return dataset

@@ -1,0 +1,164 @@
+"""The saved run: a folder that can be moved. `docs/runs.md` describes its files."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import load, save
+from torch import Tensor
+
+from agriuq.errors import UserError, some
+from agriuq.files import replacing
+from agriuq.methods.members import restore, select
+from agriuq.models.base import Model
+from agriuq.models.density import Density
+from agriuq.models.families import build_model
+from agriuq.models.novelty import Novelty, unpack
+from agriuq.run.manifest import Calibration, Manifest, Member, NoveltyFit, Weights, read_manifest
+
+MANIFEST = "agriuq.json"
+SHARED = "shared.safetensors"
+DENSITY = "density.safetensors"
+BACKBONE = "bundled_backbone"
+UNFINISHED = ".unfinished"
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, path: Path) -> "Run":
+        if (path / MANIFEST).is_file():
+            return cls(path, read_manifest(path / MANIFEST))
+        if (path / UNFINISHED).is_dir():
+            raise UserError(f"{path} is not finished. Repeat its train command with --resume.")
+        raise UserError(f"{path} is no run: it has no {MANIFEST}. Give the --out folder of train.")
+
+    @property
+    def class_names(self) -> list[str]:
+        return [entry.name for entry in self.manifest.classes]
+
+    def locate(self, name: str) -> str:
+        """A path from the config: where it was at training or, if that is gone, from here."""
+        then = Path(self.manifest.started_in) / Path(name).expanduser()
+        return str(then) if then.exists() else name
+
+    @property
+    def checkpoint(self) -> str | None:
+        """The pretrained weights, if any: the run's own copy, or else those of its config."""
+        name, copy = self.manifest.config.model.weights, self.path.resolve() / BACKBONE
+        return name and (str(copy) if copy.is_dir() else self.locate(name))
+
+    @property
+    def files(self) -> list[Weights]:
+        """Each file of the method's own tensors, once."""
+        manifest = self.manifest
+        listed = [*manifest.members, manifest.shared, manifest.density]
+        return list({entry.file: entry for entry in listed if entry}.values())
+
+    def members(self, deterministic: bool = False) -> list[Member]:
+        """Without their noise, all draws from one set of tensors are one member."""
+        distinct = {(member.file, member.place): member for member in self.manifest.members}
+        return list(distinct.values()) if deterministic else self.manifest.members
+
+    def novelty(self, deterministic: bool) -> NoveltyFit | None:
+        manifest = self.manifest
+        return (manifest.deterministic_novelty if deterministic else None) or manifest.novelty
+
+    def calibration(self, deterministic: bool) -> Calibration | None:
+        """One that was fitted on draws does not hold for their mean, nor the reverse."""
+        found, draws = self.manifest.calibration, self.members(True) != self.members()
+        return None if found and draws and found.deterministic != deterministic else found
+
+    def load_backbone(self, weights: str | None = None) -> Model:
+        """The model before training, from the checkpoint that the run was trained on."""
+        manifest = self.manifest
+        config = manifest.config
+        weights = weights or self.checkpoint
+        model = config.model.model_copy(update={"weights": weights})
+        classes, bands = len(manifest.classes), len(manifest.bands)
+        backbone = build_model(model, classes, config.task, bands, manifest.teacher is not None)
+        if fingerprint(backbone) != manifest.backbone.fingerprint:
+            raise UserError(
+                f"{weights} holds other weights than {self.path} was trained on. "
+                f"Give the original {manifest.backbone.name} with --weights FOLDER."
+            )
+        # The run's own scaling holds, even if the checkpoint's folder has lost its preprocessor.
+        backbone.mean.copy_(backbone.mean.new_tensor(manifest.scaling.mean).view(-1, 1, 1))
+        backbone.std.copy_(backbone.std.new_tensor(manifest.scaling.std).view(-1, 1, 1))
+        return backbone
+
+    def load_members(
+        self, weights: str | None = None, merge: bool = True, deterministic: bool = False
+    ) -> list[Model]:
+        """The members as models. A tensor in which they agree is one object in all of them."""
+        method, members = self.manifest.config.method, self.members(deterministic)
+        shared = self.tensors(self.manifest.shared)
+        files = {file: self.tensors(m) for file, m in {m.file: m for m in members}.items()}
+        backbone = self.load_backbone(weights)
+        stored = {key.rpartition(".")[0] for key in [*shared, *files[members[0].file]]}
+        try:
+            if lost := [k for k in new_tensors(backbone) if k.rpartition(".")[0] not in stored]:
+                raise KeyError(some(lost, 3))
+            backbone = restore(backbone, method, shared)
+            models = {file: restore(backbone, method, tensors) for file, tensors in files.items()}
+            return [
+                select(models[m.file], m.place, None if deterministic else m.seed, merge)
+                for m in members
+            ]
+        except (KeyError, AttributeError, IndexError) as error:
+            raise UserError(
+                f"{self.path} does not fit the model that its config builds ({error}). Undo any "
+                f"edit to {MANIFEST}, or install the library versions that it lists."
+            ) from error
+
+    def load_density(self, device: torch.device) -> Density | None:
+        tensors = self.tensors(self.manifest.density)
+        return Density(**tensors).to(device) if tensors else None
+
+    def load_novelty(self, fit: NoveltyFit, device: torch.device) -> tuple[Novelty, Density]:
+        """With DDU's density, which the same pass gave."""
+        density, *rest = (one.to(device) for one in unpack(self.tensors(fit)))
+        return Novelty(rest, fit.threshold), density
+
+    def tensors(self, weights: Weights | None) -> dict[str, Tensor]:
+        return load(self.read(weights)) if weights else {}
+
+    def read(self, weights: Weights) -> bytes:
+        path = self.path / weights.file
+        content = path.read_bytes() if path.is_file() else None
+        if content is None or hashlib.sha256(content).hexdigest() != weights.sha256:
+            state = "missing" if content is None else "damaged"
+            raise UserError(f"{path} is {state}. Copy the whole run again, or train it anew.")
+        return content
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    plain = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
+    with replacing(path) as partial:
+        partial.write_bytes(save(plain))
+
+
+def describe_weights(run: Path, file: str) -> Weights:
+    with (run / file).open("rb") as content:
+        return Weights(file=file, sha256=hashlib.file_digest(content, "sha256").hexdigest())
+
+
+def new_tensors(model: Model) -> dict[str, Tensor]:
+    """Those that no checkpoint brings, and that a run must therefore hold."""
+    tensors = model.tensors()
+    return {k: t for k, t in tensors.items() if k.partition(".")[0] not in model.pretrained}
+
+
+def fingerprint(model: Model) -> str:
+    """Of the pretrained tensors under their keys, which catches a change of order too."""
+    digest = hashlib.sha256()
+    for key, tensor in model.tensors().items():
+        if key.partition(".")[0] in model.pretrained:
+            digest.update(key.rpartition(".")[0].encode())
+            digest.update(tensor.detach().cpu().contiguous().numpy().data)
+    return digest.hexdigest()

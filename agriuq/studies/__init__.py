@@ -1,1 +1,0 @@
-"""Commands that string training, evaluation and reports together."""

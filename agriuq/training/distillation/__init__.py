@@ -1,0 +1,1 @@
+"""Knowledge distillation: training one small student to imitate an ensemble."""

@@ -1,0 +1,91 @@
+"""Training one small network to say what an ensemble says."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from agriuq.config.parsing import Settings, assign, overlay, validate
+from agriuq.config.schema import Config
+from agriuq.errors import UserError
+from agriuq.inference.predictor import Predictor
+from agriuq.methods.defaults import resolve
+from agriuq.run.data import reconfigure
+from agriuq.run.saved_run import Run
+from agriuq.training.distillation.soft_labels import Lessons
+from agriuq.training.train import train
+
+_SMALL_UNET = {"options": {"encoder_depth": 4, "decoder_channels": [64, 32, 16, 16]}}
+_ON_LABELS = "class_weights", "rare_sampling", "dice", "exposure"
+_TEACHERS_OWN = ("task", "method", *(f"train.{key}" for key in _ON_LABELS))
+
+
+def distill(
+    lessons: Lessons,
+    out: Path,
+    assignments: Sequence[str],
+    resume: bool,
+    device: str,
+    weights: str | None,
+) -> Run:
+    teacher = lessons.teacher
+    if len(teacher.ensemble.members) == 1:
+        raise UserError(
+            f"{teacher.run.path} has one member, so there is no disagreement to learn. "
+            "Distil an ensemble."
+        )
+    return train(student_config(teacher, assignments, weights), out, resume, device, lessons)
+
+
+def student_config(teacher: Predictor, assignments: Sequence[str], weights: str | None) -> Config:
+    for key in (assignment.partition("=")[0].strip() for assignment in assignments):
+        if any(f"{key}.".startswith(f"{own}.") for own in _TEACHERS_OWN):
+            raise UserError(
+                f"--set {key} does not apply to a student, which is one network that learns from "
+                "its teacher. Set model.*, train.*, predict.*, data.root or seed."
+            )
+    config = reconfigure(teacher.run, [])
+    data = config.data.model_dump(mode="json")
+    if config.data.split_seed is None:
+        data["split_seed"] = config.seed
+    settings: Settings = {"task": config.task, "seed": config.seed, "data": data}
+    settings["train"] = {"dice": 0, "exposure": 0}
+    family = validate(assign(settings, assignments), "--set").model.family
+    steps = 3 * teacher.run.manifest.members[-1].step
+    keeps_vit = config.model.family == family == "vit"
+    start = _coarse_vit(config, steps, weights) if keeps_vit else _small_network(config, steps)
+    if config.task == "classification":
+        start["train"]["crop"] = teacher.side
+    settings = assign(overlay(settings, start), assignments)
+    student = resolve(settings, "--set")
+    if student.model.family == "mask2former" and student.task == "segmentation":
+        raise UserError(
+            "model.family: mask2former's queries cannot carry an uncertainty. "
+            "Choose smp, segformer or vit for the student."
+        )
+    if (student.model.architecture, student.model.options) == ("unet", {}):
+        return resolve(overlay(settings, {"model": _SMALL_UNET}), "--set")
+    return student
+
+
+def _coarse_vit(teacher: Config, steps: int, weights: str | None) -> Settings:
+    """It keeps all its depth and sees fewer patches: cut short, it mistakes weed for crop."""
+    lora = teacher.method.model_dump(include={"rank", "alpha", "targets", "blocks"})
+    model = {"weights": weights or teacher.model.weights, "shrink": 1.5}
+    # A view of 224 pixels becomes 252, or 12 of the larger patches.
+    crop, tile = (min(side * 9 // 8, 4096) for side in (teacher.train.crop, teacher.predict.tile))
+    return {
+        "model": teacher.model.model_dump() | model,
+        "method": {
+            "name": "lora",
+            "dropout": 0,
+            **(lora if teacher.method.name == "st_lora" else {}),
+        },
+        "train": {"steps": min(steps, 1500), "crop": crop, "head_lr": 2e-3},
+        "predict": {"tile": tile},
+    }
+
+
+def _small_network(teacher: Config, steps: int) -> Settings:
+    model: Settings = {"family": "smp" if teacher.task == "segmentation" else "timm"}
+    if teacher.model.weights is None:  # What needed no download needs none now.
+        model["weights"] = None
+    return {"model": model, "method": {"name": "single"}, "train": {"steps": min(steps, 2000)}}

@@ -1,0 +1,106 @@
+from functools import reduce
+from operator import add
+
+import numpy as np
+import pytest
+from scipy.ndimage import zoom
+from scipy.special import softmax
+
+from agriuq.calibration.conformal import PROBABILITY, Record, as_evidence, cover_sums, interval
+from agriuq.errors import UserError
+
+SIDE = 36
+
+
+def draw(random):
+    """Patchy labels, and the evidence of a model that is biased, and worse on some images."""
+    truth = zoom(random.normal(size=(3, 6, 6)), (1, 6, 6), order=1) + np.c_[[1.0, 0, -0.3]][:, None]
+    noise = random.uniform(0.1, 0.8) * zoom(random.normal(size=(3, 6, 6)), (1, 6, 6), order=1)
+    p = softmax(5 * (truth + noise + np.c_[[0, 0, -0.1]][:, None]), axis=0)
+    return as_evidence(p.astype(np.float32)), truth.argmax(0).astype(np.uint8)
+
+
+@pytest.fixture(scope="module")
+def images():
+    random = np.random.default_rng(0)
+    return [(*image, Record.of(*image)) for image in (draw(random) for _ in range(60))]
+
+
+def record_of(images):
+    return Record(**reduce(add, (record for *_, record in images)).arrays())
+
+
+def missed(evidence, labels, side, threshold):
+    """By a loop over the cells."""
+    left = 0
+    for top, start in np.ndindex(*2 * [-(-SIDE // side)]):
+        cell = np.s_[top * side : (top + 1) * side, start * side : (start + 1) * side]
+        if PROBABILITY[evidence[2][cell]].sum() < threshold:
+            left += (labels[cell] == 2).sum()
+    return left / (labels == 2).sum()
+
+
+def test_evidence_keeps_the_odds_and_nodata():
+    p = np.float32([1e-5, 0.02, 0.5, 0.9, 1 - 1e-5])
+    back = PROBABILITY[as_evidence(p)]
+    np.testing.assert_allclose(back / (1 - back), p / (1 - p), rtol=0.06)
+    assert as_evidence(np.float32([0, 1, np.nan])).tolist() == [0, 254, 255]
+
+
+@pytest.mark.parametrize(("level", "count", "rank"), [(0.9, 20, 18), (0.9, 21, 19), (0.8, 13, 11)])
+def test_leaving_each_image_out_covers_exactly_the_conformal_rank(images, level, count, rank):
+    """Of n + 1 images, those with the ⌈(n + 1) × level⌉ smallest errors are covered."""
+    held = 0
+    for out, (evidence, labels, _) in enumerate(images[:count]):
+        quantiles = record_of(images[:out] + images[out + 1 : count]).quantiles(level)
+        cover = PROBABILITY[evidence].sum((1, 2)) / PROBABILITY[evidence].sum()
+        low, high = interval(cover_sums(evidence.reshape(3, -1)), quantiles, cover)
+        held += low[0] <= np.mean(labels == 0) <= high[0]
+    assert held == rank
+
+
+def test_a_sure_image_gets_a_narrow_interval_that_holds_the_count(images):
+    quantiles, widths = record_of(images).quantiles(0.9), []
+    for sure in (0.7, 0.999):
+        p = np.repeat((np.eye(3) * (3 * sure - 1) + 1 - sure) / 2, 10, axis=1)
+        sums = cover_sums(as_evidence(np.float32(p)))
+        widths.append(np.subtract(*interval(sums, quantiles, np.full(3, 1 / 3))[::-1]))
+    assert (widths[1] < widths[0] / 20).all()
+    low, high = interval(sums, quantiles, np.array([0.2, 0.5, 0.3]))
+    assert (low[0], high[1]) == (0.2, 0.5)
+
+
+@pytest.mark.parametrize("side", [2, 5, 9])
+def test_the_threshold_is_the_highest_that_controls_the_risk(images, side):
+    shown = [image for image in images if (image[1] == 2).any()]
+    threshold = record_of(images).threshold(2, "weed", side, 0.1)
+
+    def bound(at):
+        return (sum(missed(e, labels, side, at) for e, labels, _ in shown) + 1) / (len(shown) + 1)
+
+    assert bound(threshold) <= 0.1 < bound(threshold * 1.06)
+
+
+@pytest.mark.parametrize("side", [4, 12, 15])
+def test_new_images_miss_no_more_than_was_asked(images, side):
+    shown, losses = [image for image in images if (image[1] == 2).any()], []
+    for out, (evidence, labels, _) in enumerate(shown):
+        threshold = record_of(shown[:out] + shown[out + 1 :]).threshold(2, "weed", side, 0.1)
+        losses.append(missed(evidence, labels, side, threshold))
+    assert 0.04 < np.mean(losses) <= 0.1
+
+
+def test_ignored_pixels_count_for_neither_side(images):
+    evidence, labels, _ = images[0]
+    part = Record.of(evidence, np.where(np.arange(SIDE) < 18, labels, np.uint8(255)))
+    np.testing.assert_allclose(part.errors, Record.of(evidence[..., :18], labels[:, :18]).errors)
+
+
+def test_too_few_images_are_refused_with_the_number_that_is_needed(images):
+    shown = [image for image in images if (image[1] == 2).any()]
+    assert (record_of(shown[:9]).quantiles(0.9) == record_of(shown[:9]).errors.max(0)).all()
+    assert record_of(shown[:19]).threshold(2, "weed", 4, 0.05) > 0
+    with pytest.raises(UserError, match=r"needs 9 validation images.* on 8\..*--level 0\.88 "):
+        record_of(shown[:8]).quantiles(0.9)
+    with pytest.raises(UserError, match=r"needs 19 validation images with weed.*--miss 0\.06 "):
+        record_of(shown[:18]).threshold(2, "weed", 4, 0.05)

@@ -1,0 +1,130 @@
+import math
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from scipy.stats import spearmanr
+
+import agriuq
+from agriuq.demo.field import draw_field
+from agriuq.models.student import activate, doubts, imitation_loss
+from agriuq.training import loop
+from agriuq.training.distillation import soft_labels as lessons
+from agriuq.training.distillation.distill import student_config
+from agriuq.uncertainty import summarise
+from tests import tiny
+
+
+def distill(run, out, *options, steps=4, expect=0):
+    settings = [f"train.steps={steps}", "train.crop=63", "train.precision=fp32", "predict.tile=63"]
+    flags = [part for setting in settings for part in ("--set", setting)]
+    return tiny.cli("distill", run, "--out", out, *flags, *options, expect=expect)
+
+
+@pytest.fixture(scope="module")
+def student(run, tmp_path_factory):
+    distill(run, out := tmp_path_factory.mktemp("student"), "--set=train.head_lr=0.01", steps=100)
+    return out
+
+
+def test_the_loss_is_zero_at_the_teachers_values_and_blind_to_nodata():
+    log_p = torch.randn(4, 2, 3, 5, 5, generator=torch.Generator().manual_seed(0)).log_softmax(2)
+    mean, spread = summarise(log_p)
+    shares = spread / doubts(mean.log(), torch.zeros(1))
+    assert shares.min() > 0 and shares.max() < 1
+    output, taught = (
+        activate(torch.cat([mean.log(), shares.logit()], 1)),
+        torch.cat([mean, spread], 1).log(),
+    )
+    taught[0, :, :2] = torch.nan
+    assert imitation_loss(output, taught) == pytest.approx(0, abs=1e-6)
+    taught[:, 3] += math.log(2)
+    assert imitation_loss(output, taught) == pytest.approx(0.1 * math.log(2) ** 2 / 2, rel=1e-3)
+
+
+def test_a_student_says_what_its_teacher_says_on_a_new_field(student, run):
+    image = draw_field(100, 130, 77)[0]
+    found, taught = (agriuq.load(path).predict(image) for path in (student, run))
+    assert np.mean(found.classes == taught.classes) > 0.9
+    assert spearmanr(found.epistemic.ravel(), taught.epistemic.ravel()).statistic > 0.5
+    assert 0.3 < found.epistemic.mean() / taught.epistemic.mean() < 3
+    assert (found.aleatoric > 0).all() and found.novelty is not None
+
+
+def test_a_student_is_a_run_like_any_other(student, run, data, foreign, tmp_path):
+    student = shutil.copytree(student, tmp_path / "student")
+    tiny.cli("calibrate", student)
+    said = tiny.cli("predict", student, data / "images/val/009.png", "--out", tmp_path).err
+    assert "one member" not in said and (tmp_path / "009_review.tif").exists()
+    tiny.cli("ood", student, "--foreign", foreign, "--out", tmp_path / "ood")
+    tiny.cli("compare", run, student, "--out", tmp_path)
+    teacher, pupil = tiny.read_csv(tmp_path / "comparison.csv")
+    assert float(pupil["miou"]) > float(teacher["miou"]) - 0.15
+    assert "3 members of st_lora" in tiny.cli("info", student).out
+    assert "one member" in distill(student, tmp_path / "again", expect=2).err
+
+
+def test_unlabelled_images_are_used_but_never_val_or_test(run, data, tmp_path, monkeypatch):
+    mosaic = np.dstack([draw_field(40, 1500, 0)[0], np.tri(40, 1500, 30, np.uint8) * 255])
+    more = "--unlabelled", tiny.write_raster(tmp_path / "m.tif", mosaic)
+    asked, teach = {}, lessons.Lessons._teach
+    monkeypatch.setattr(lessons.Lessons, "_teach", lambda *a: asked.setdefault(a[1], teach(*a)))
+    distill(run, tmp_path / "a", *more, "--unlabelled", data / "images/test", steps=10)
+    assert {part.image for part in asked} == {*data.glob("images/train/*"), tmp_path / "m.tif"}
+    assert sorted(asked.values()) == [False] + 9 * [True], "the empty half teaches nothing"
+    asked.clear()
+    distill(run, tmp_path / "b", "--megapixels", 0.02)
+    assert len(asked) == 3
+
+
+def test_it_resumes_to_the_same_bytes_without_asking_again(run, tmp_path, monkeypatch):
+    distill(run, tmp_path / "whole")
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+        patch.setattr(loop, "write_log", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        distill(run, tmp_path / "cut", expect=130)
+    monkeypatch.delattr(lessons.Lessons, "_teach")
+    other = distill(run, tmp_path / "cut", "--resume", "--megapixels", 1, expect=2)
+    assert "another teacher or other unlabelled images" in other.err
+    distill(run, tmp_path / "cut", "--resume")
+    files = (tmp_path / name / "members/member_01.safetensors" for name in ("whole", "cut"))
+    assert len({file.read_bytes() for file in files}) == 1
+    assert "finished run" in distill(run, run, expect=2).err
+
+
+def test_a_classifier_is_distilled(classifier, tmp_path):
+    settings = "model.family=timm", "model.weights=null", "model.architecture=test_resnet"
+    settings += "train.steps=40", "train.precision=fp32"
+    tiny.cli("distill", classifier, "--out", tmp_path, *(f"--set={s}" for s in settings))
+    for label in range(3):
+        photo = tiny.draw_photo(label, 500)
+        found, taught = (agriuq.load(path).predict(photo) for path in (tmp_path, classifier))
+        assert found.classes == taught.classes and found.epistemic > 0
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("method.members=2", "does not apply"),
+        ("model.family=mask2former", "cannot carry"),
+        ("model={family: smp, shrink: 2}", "is for the family vit"),
+    ],
+)
+def test_what_a_student_cannot_be_is_refused(setting, message, run, tmp_path):
+    assert message in distill(run, tmp_path, "--set", setting, expect=2).err
+
+
+def test_a_student_on_its_teachers_backbone_begins_as_the_last_member(run, tmp_path):
+    distill(run, tmp_path, "--set=train.lr=1e-9", "--set=train.head_lr=1e-9", steps=1)
+    found, last = (load_file(max(path.glob("members/*"))) for path in (tmp_path, run))
+    assert found.keys() == last.keys()
+    for key in (key for key in last if "running" not in key):
+        torch.testing.assert_close(found[key][: len(last[key])], last[key])
+
+
+def test_another_family_gets_a_small_unet(run):
+    config = student_config(agriuq.load(run), ["model.family=smp"], None)
+    assert (config.method.name, config.model.weights) == ("single", "tu-resnet18")
+    assert (config.model.options["encoder_depth"], config.data.split_seed) == (4, 0)

@@ -1,0 +1,45 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from agriuq import UserError
+from agriuq.run.saved_run import Run
+from agriuq.training.distributed import Team
+from agriuq.training.train import train
+from tests import tiny
+
+
+@pytest.mark.slow
+def test_two_processes_train_the_run_that_one_does(photos, models, tmp_path):
+    more = *tiny.CLASSIFY, "train.batch_size=4", "method.dropout=0", "train.lr=0.003"
+    alone = train(tiny.config(photos, models["vit"], *more), tmp_path / "one", device="cpu")
+    config = tiny.write_config(tmp_path / "c.yaml", photos, models["vit"], *more)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = (
+        "-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_ip 127.0.0.1"
+    )
+    command = [sys.executable, *launch.split(), "--main_process_port", str(port), "-m", "agriuq"]
+    command += ["train", config, "--out", tmp_path / "two", "--device", "cpu"]
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    said = subprocess.run(command, capture_output=True, text=True, timeout=300, env=loopback)
+    assert said.returncode == 0, said.stderr
+    assert said.stdout.count("Trained in") == said.stderr.count("st_lora on vit") == 1
+    both = Run.open(tmp_path / "two")
+    assert both.manifest.hardware.startswith("2 × cpu")
+    logs = (
+        [float(r["loss"]) for r in tiny.read_csv(run.path / "log.csv")] for run in (alone, both)
+    )
+    assert next(logs) == pytest.approx(next(logs), rel=1e-3)
+    last = (run.tensors(run.manifest.members[-1]) for run in (alone, both))
+    torch.testing.assert_close(*last, atol=1e-3, rtol=0)
+
+
+def test_a_batch_that_does_not_divide_is_refused():
+    assert list(Team(1, 2).slots(4)) == [1, 3]
+    with pytest.raises(UserError, match="do not divide among 3"):
+        Team(0, 3).slots(4)
