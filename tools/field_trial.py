@@ -25,13 +25,14 @@ from agriuq.calibration.conformal import (
     interval,
 )
 from agriuq.datasets.base import Labels
-from agriuq.evaluation.robustness.shifts import apply_shift, seeded
+from agriuq.evaluation.robustness.shifts import apply_shift
 from agriuq.field.cells import Cells
 from agriuq.field.scout.ranking import Candidates
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor, load
 from agriuq.progress import counted
 from agriuq.run.data import choose_images, reconfigure
+from agriuq.seeds import seeded
 from agriuq.uncertainty import Prediction
 
 LEVEL, MISS, CELL, PLACE, PLACES, DIVISIONS = 0.9, 0.05, 40, 64, 20, 200

@@ -10,7 +10,8 @@ from agriuq.calibration.bf16_check import try_bf16
 from agriuq.calibration.conformal import Record
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.calibration.review import choose_threshold
-from agriuq.calibration.temperature import Votes, fit_temperature, gather_votes
+from agriuq.calibration.temperature import fit_temperature
+from agriuq.calibration.validation import Votes, gather_votes
 from agriuq.config.schema import Config
 from agriuq.datasets.splits import Selection, select
 from agriuq.errors import UserError

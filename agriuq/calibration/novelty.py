@@ -19,7 +19,8 @@ from agriuq.models.density import Density, Gaussians, labelled_rows, last_featur
 from agriuq.models.novelty import NOVEL_SHARE, Novelty, descriptors, pack
 from agriuq.progress import Advance, progress
 from agriuq.run.manifest import NoveltyFit
-from agriuq.run.saved_run import Run, describe_weights, write_tensors
+from agriuq.run.saved_run import Run
+from agriuq.run.weights import describe_weights, write_tensors
 from agriuq.seeds import Use, derive_seed
 from agriuq.uncertainty import Floats
 

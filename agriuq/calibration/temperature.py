@@ -1,86 +1,14 @@
 """Fitting a temperature to labelled images, and recording the errors on them."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.optimize import minimize_scalar
-from torch import Tensor
 
-from agriuq.calibration.conformal import Record, as_evidence
-from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Labels
-from agriuq.datasets.splits import Selection
-from agriuq.evaluation.evaluate import NothingLabelledError
-from agriuq.evaluation.robustness.shifts import seeded
-from agriuq.inference.predictor import Predictor
+from agriuq.calibration.validation import Votes
 from agriuq.metrics.scores import summed_losses
-from agriuq.progress import progress
-from agriuq.uncertainty import Floats, temper
 
 TEMPERATURES = 0.1, 10
-_MOST_PROBABILITIES = 24_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Votes:
-    """What each member said of some labelled pixels, in each tile that holds them."""
-
-    log_p: Tensor
-    """`(members, 1, classes, votes)`."""
-    pixels: Tensor
-    """Which of the labels each vote is on."""
-    weights: Tensor
-    labels: Labels
-    record: Record | None = None
-    """In segmentation, of all their pixels."""
-
-    def mean(self, temperature: float) -> Floats:
-        """`(classes, pixels)`, as `predict` would give them: tempered, averaged, then blended."""
-        p = sum(temper(member[None], temperature)[0, 0].exp() for member in self.log_p)
-        sums = torch.zeros(self.log_p.shape[2], len(self.labels))
-        sums.index_add_(1, self.pixels, p * self.weights)
-        return (sums / sums.sum(0)).numpy()
-
-
-def gather_votes(predictor: Predictor, selection: Selection) -> Votes:
-    """Of every labelled pixel or, where those are too many to hold, of a seeded sample."""
-    labelled = sum(int((s.read_labels() != IGNORE).sum()) for s in selection.samples)
-    size = labelled * len(predictor.ensemble.members) * len(predictor.class_names)
-    share = _MOST_PROBABILITIES / max(size, 1)
-    p, pixels, weights, labels, count = [], [], [], [], 0
-    record: Record | None = None
-    with progress("Calibrating", len(selection.samples)) as advance:
-        for sample in selection.samples:
-            example = sample.load()
-            draws = seeded(0, sample.name).random(example.labels.shape, np.float32)
-            chosen = np.asarray((example.labels != IGNORE) & (draws < share))
-            numbers = np.full(chosen.shape, -1, np.int32)
-            numbers[chosen] = count + np.arange(chosen.sum())
-            labels.append(example.labels[chosen])
-            count += len(labels[-1])
-            sums = np.zeros((len(predictor.class_names), *chosen.shape), np.float32)
-            for tile in predictor.tiles(example.source):
-                here = tile.cut(chosen)
-                p.append(tile.members[:, :, here])
-                pixels.append(tile.cut(numbers)[here])
-                weights.append(np.asarray(1 if tile.weights is None else tile.weights)[here])
-                if tile.weights is not None:
-                    sums[:, *tile.window.slices] += np.nan_to_num(
-                        tile.members.mean(0) * tile.weights
-                    )
-            if chosen.ndim and (example.labels != IGNORE).any():
-                sums /= np.where(example.valid, sums.sum(0), np.nan)
-                found = Record.of(as_evidence(sums), example.labels)
-                record = record + found if record else found
-            advance()
-    if not count:
-        raise NothingLabelledError(selection.split)
-    log_p = _joined(p).clamp_(min=torch.finfo(torch.float32).tiny).log_()
-    where = _joined(pixels).long(), _joined(weights).float()
-    return Votes(log_p[:, None], *where, np.concatenate(labels), record)
 
 
 def fit_temperature(votes: Votes) -> float:
@@ -93,7 +21,3 @@ def fit_temperature(votes: Votes) -> float:
 
     found = minimize_scalar(nll, bounds=np.log(TEMPERATURES), options={"xatol": 1e-3})
     return round(math.exp(found.x), 3)
-
-
-def _joined(parts: Sequence[np.ndarray]) -> Tensor:
-    return torch.from_numpy(np.concatenate(parts, axis=-1))

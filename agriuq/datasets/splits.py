@@ -90,3 +90,8 @@ def select(dataset: Dataset, split: str, saved: Mapping[str, Sequence[str]]) -> 
 def _undivided(dataset: Dataset) -> Sequence[Sample] | None:
     only = next(iter(dataset.splits)) if len(dataset.splits) == 1 else None
     return dataset.splits[only] if only in (UNSPLIT, "train") else None
+
+
+class NothingLabelledError(UserError):
+    def __init__(self, split: str) -> None:
+        super().__init__(f"Every pixel of the {split} split is ignored. Check data.ignore.")

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from agriuq.calibration.review import Review, Reviewed
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Labels, Sample
-from agriuq.datasets.splits import Selection
-from agriuq.errors import UserError
+from agriuq.datasets.splits import NothingLabelledError, Selection
 from agriuq.geo.source import visible
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.ensemble import Outcome
@@ -123,11 +122,6 @@ def evaluate(
         first,
         worst,
     )
-
-
-class NothingLabelledError(UserError):
-    def __init__(self, split: str) -> None:
-        super().__init__(f"Every pixel of the {split} split is ignored. Check data.ignore.")
 
 
 def _score_map(predictor: Predictor, name: str, example: Example, scorers: _Scorers) -> _Found:

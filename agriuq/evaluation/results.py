@@ -65,3 +65,15 @@ def _trust(trust: Trust | None, unit: str) -> dict[str, float | None]:
     of_pixels = {key: getattr(trust, key) for key in _OF_PIXELS}
     of_bins = {key: getattr(trust.calibration, key) for key in _OF_BINS}
     return {unit: trust.pixels} | of_pixels | of_bins | {"aurc": mean(trust.risks)}
+
+
+TITLES = {
+    "miou": "mIoU",
+    "accuracy": "accuracy",
+    "macro_f1": "macro-F1",
+    "nll": "NLL",
+    "ece": "ECE",
+    "foreground_ece": "foreground ECE",
+    "error_auroc": "error AUROC",
+    "total": "total uncertainty",
+}

@@ -14,8 +14,7 @@ from rasterio.errors import RasterioError
 
 from agriuq.config.schema import IGNORE, Colour
 from agriuq.geo.source import Pixels, Source
-from agriuq.geo.windows import Window
-from agriuq.inference.sliding_window import BLOCK
+from agriuq.geo.windows import BLOCK, Window
 
 _TILES = {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK}
 

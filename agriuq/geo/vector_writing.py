@@ -1,10 +1,8 @@
 """Tables and vector files, which take their names together when all are whole."""
 
 import errno
-import shutil
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -16,7 +14,6 @@ import pyogrio.raw
 import shapely
 from rasterio.crs import CRS
 
-from agriuq.errors import UserError
 from agriuq.geo.grid import Shapes
 
 Column = np.ma.MaskedArray[Any, Any]
@@ -27,34 +24,6 @@ _DRIVERS = {".gpkg": "GPKG", ".shp": "ESRI Shapefile", ".geojson": "GeoJSON"}
 def as_column(values: Any, dtype: Any = None, empty: Any = False) -> Column:
     """Text has the type `object`."""
     return np.ma.MaskedArray(np.asarray(values, dtype), empty)
-
-
-@contextmanager
-def publishing(out: Path, name: str, ends: Sequence[str]) -> Iterator[Path]:
-    """Yields a folder for the files `name` + an end, which is a pattern, and `name`.html.
-
-    The page marks such files as ours: they are replaced only where it lies beside them.
-    """
-    page, folder = out / f"{name}.html", out / f".{name}.partial"
-    files = sorted(out.iterdir()) if out.is_dir() else []
-    earlier = [
-        file
-        for file in files
-        if file.name.startswith(name)
-        and any(Path(f"_{file.name.removeprefix(name)}").match(f"_{end}") for end in ends)
-    ]
-    if earlier and not page.exists():
-        raise UserError(f"{earlier[0]} would be written over. Move it, or give another --out.")
-    shutil.rmtree(folder, ignore_errors=True)
-    try:
-        folder.mkdir(parents=True)
-        yield folder
-        for file in earlier:
-            file.unlink()
-        for file in sorted(folder.iterdir(), key=lambda file: file.name != page.name):
-            file.replace(out / file.name)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_layer(

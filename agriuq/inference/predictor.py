@@ -22,11 +22,12 @@ from agriuq.geo.input_spec import Spectrum
 from agriuq.geo.photos import MOST_MEGAPIXELS
 from agriuq.geo.resampling import squeeze
 from agriuq.geo.source import ArraySource, Source
-from agriuq.geo.windows import Tiling, Window
+from agriuq.geo.windows import Window
 from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.ensemble import Ensemble, Outcome
 from agriuq.inference.optimize import streamline
 from agriuq.inference.sliding_window import TileJob, blend, panels, unblended
+from agriuq.inference.tiling import Tiling
 from agriuq.metrics.mean_uncertainty import Levels
 from agriuq.run.manifest import NoveltyFit
 from agriuq.run.saved_run import Run

@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.geo.source import Pixels, Source, Valid
-from agriuq.geo.windows import Tiling, Window
+from agriuq.geo.windows import BLOCK, Window
+from agriuq.inference.tiling import Tiling
 
 Floats = NDArray[np.float32]
 Span = tuple[int, int]
 Tile = tuple[Window, Floats, Floats]
-BLOCK = 256
-"""Strips have this height, and panels begin on its multiples."""
 PANEL = 20 * BLOCK
 
 

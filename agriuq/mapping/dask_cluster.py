@@ -15,9 +15,8 @@ from distributed import Client, KilledWorker, as_completed
 import agriuq
 from agriuq.errors import ClusterError, UserError, first_line
 from agriuq.geo.images import open_image
-from agriuq.geo.windows import Window
+from agriuq.geo.windows import BLOCK, Window
 from agriuq.inference.predictor import PixelPredictor
-from agriuq.inference.sliding_window import BLOCK
 from agriuq.mapping.blocks import Blocks
 from agriuq.mapping.staging import JOB
 from agriuq.progress import say

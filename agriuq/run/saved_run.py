@@ -1,22 +1,21 @@
 """The saved run: a folder that can be moved. `docs/runs.md` describes its files."""
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import load, save
+from safetensors.torch import load
 from torch import Tensor
 
 from agriuq.errors import UserError, some
-from agriuq.files import replacing
 from agriuq.methods.members import restore, select
 from agriuq.models.base import Model
 from agriuq.models.density import Density
 from agriuq.models.families import build_model
 from agriuq.models.novelty import Novelty, unpack
 from agriuq.run.manifest import Calibration, Manifest, Member, NoveltyFit, Weights, read_manifest
+from agriuq.run.weights import fingerprint, new_tensors
 
 MANIFEST = "agriuq.json"
 SHARED = "shared.safetensors"
@@ -135,30 +134,3 @@ class Run:
             state = "missing" if content is None else "damaged"
             raise UserError(f"{path} is {state}. Copy the whole run again, or train it anew.")
         return content
-
-
-def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    plain = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-    with replacing(path) as partial:
-        partial.write_bytes(save(plain))
-
-
-def describe_weights(run: Path, file: str) -> Weights:
-    with (run / file).open("rb") as content:
-        return Weights(file=file, sha256=hashlib.file_digest(content, "sha256").hexdigest())
-
-
-def new_tensors(model: Model) -> dict[str, Tensor]:
-    """Those that no checkpoint brings, and that a run must therefore hold."""
-    tensors = model.tensors()
-    return {k: t for k, t in tensors.items() if k.partition(".")[0] not in model.pretrained}
-
-
-def fingerprint(model: Model) -> str:
-    """Of the pretrained tensors under their keys, which catches a change of order too."""
-    digest = hashlib.sha256()
-    for key, tensor in model.tensors().items():
-        if key.partition(".")[0] in model.pretrained:
-            digest.update(key.rpartition(".")[0].encode())
-            digest.update(tensor.detach().cpu().contiguous().numpy().data)
-    return digest.hexdigest()

@@ -9,7 +9,7 @@ from safetensors.torch import load
 from torch import Tensor
 
 from agriuq.errors import UserError
-from agriuq.run.saved_run import write_tensors
+from agriuq.run.weights import write_tensors
 from agriuq.training.history import Record
 
 

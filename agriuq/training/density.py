@@ -7,7 +7,8 @@ import torch
 from agriuq.hardware import Hardware
 from agriuq.models.density import Gaussians, labelled_rows, last_features
 from agriuq.progress import progress
-from agriuq.run.saved_run import DENSITY, Run, write_tensors
+from agriuq.run.saved_run import DENSITY, Run
+from agriuq.run.weights import write_tensors
 from agriuq.training.batches import Batches, TrainingImages
 
 _FEWEST_VIEWS, _MOST_VIEWS = 64, 10_000

@@ -23,7 +23,7 @@ from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import kl_weight
 from agriuq.models.base import Model
 from agriuq.progress import Advance
-from agriuq.run.saved_run import write_tensors
+from agriuq.run.weights import write_tensors
 from agriuq.seeds import Use, derive_seed
 from agriuq.training.batches import TrainingImages
 from agriuq.training.checkpoint import Checkpoint

@@ -24,17 +24,8 @@ from agriuq.models.base import Model
 from agriuq.models.families import build_model
 from agriuq.progress import progress, say
 from agriuq.run.manifest import Backbone, Manifest, Member, Scaling, write_manifest
-from agriuq.run.saved_run import (
-    DENSITY,
-    MANIFEST,
-    SHARED,
-    UNFINISHED,
-    Run,
-    describe_weights,
-    fingerprint,
-    new_tensors,
-    write_tensors,
-)
+from agriuq.run.saved_run import DENSITY, MANIFEST, SHARED, UNFINISHED, Run
+from agriuq.run.weights import describe_weights, fingerprint, new_tensors, write_tensors
 from agriuq.seeds import Use, derive_seed
 from agriuq.training.augmentation import build_policy
 from agriuq.training.batches import TrainingImages

@@ -8,7 +8,8 @@ from PIL import Image
 
 import agriuq
 from agriuq.calibration import temperature as calibrating
-from agriuq.calibration.temperature import Votes, fit_temperature
+from agriuq.calibration.temperature import fit_temperature
+from agriuq.calibration.validation import Votes
 from agriuq.demo.field import draw_field
 from agriuq.training.train import train
 from tests import tiny

@@ -6,7 +6,8 @@ from scipy import ndimage
 from agriuq.datasets.base import Example
 from agriuq.demo.field import draw_field
 from agriuq.evaluation.ood.pasting import DECOY, KNOWN, UNKNOWN, Plants, paste
-from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS, apply_shift, seeded
+from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS, apply_shift
+from agriuq.seeds import seeded
 
 IMAGE, LABELS = draw_field(90, 120, 0)
 WHOLE = np.ones_like(LABELS, bool)

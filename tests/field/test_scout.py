@@ -11,7 +11,8 @@ from agriuq.config.schema import DataConfig
 from agriuq.datasets.loading import open_dataset
 from agriuq.demo.field import CLASSES, draw_field
 from agriuq.field.scout.drafts import write_draft
-from agriuq.field.scout.ranking import Candidates, short_walk
+from agriuq.field.scout.ranking import Candidates
+from agriuq.field.scout.route import short_walk
 from tests import tiny
 
 

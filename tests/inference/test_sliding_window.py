@@ -3,9 +3,10 @@ import pytest
 
 from agriuq.geo.source import ArraySource
 from agriuq.geo.thumbnails import Thumbnails
-from agriuq.geo.windows import Tiling, Window
+from agriuq.geo.windows import Window
 from agriuq.inference import sliding_window as blending
 from agriuq.inference.sliding_window import TileJob, blend, panels
+from agriuq.inference.tiling import Tiling
 
 
 def pixelwise(tiles):

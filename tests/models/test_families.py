@@ -18,7 +18,7 @@ from agriuq.models.families import build_model
 from agriuq.models.mask2former import Mask2Former
 from agriuq.models.roles import model_roles
 from agriuq.models.segformer import SegFormer
-from agriuq.run.saved_run import write_tensors
+from agriuq.run.weights import write_tensors
 from tests import tiny
 
 

@@ -8,10 +8,11 @@ from agriuq import UserError
 from agriuq.config.parsing import read_settings
 from agriuq.datasets.check.checks import survey
 from agriuq.demo.field import draw_field
-from agriuq.evaluation.robustness.shifts import SHIFTS, apply_shift, seeded
+from agriuq.evaluation.robustness.shifts import SHIFTS, apply_shift
 from agriuq.geo.images import open_image
 from agriuq.methods.defaults import resolve
 from agriuq.models.families import build_model
+from agriuq.seeds import seeded
 from agriuq.training.augmentation import POLICIES
 from agriuq.training.train import train
 from tests import tiny

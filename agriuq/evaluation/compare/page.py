@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.text import Text
 
 from agriuq.evaluation.compare.comparison import SHIFTED, Comparison
-from agriuq.evaluation.compare.tables import HIGHER_IS_BETTER, SHOWN, TITLES, tables
+from agriuq.evaluation.compare.tables import HIGHER_IS_BETTER, SHOWN, tables
+from agriuq.evaluation.results import TITLES
 from agriuq.evaluation.robustness.page import overlay
 from agriuq.reporting.figures import ACCENT, MUTED, drawing
 from agriuq.reporting.html import embed, write_page

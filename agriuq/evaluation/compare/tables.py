@@ -8,18 +8,9 @@ from dataclasses import dataclass
 from agriuq.evaluation.compare.comparison import SHIFTED, Comparison, Estimate, Row
 from agriuq.evaluation.compare.cost import SIDE, Cost
 from agriuq.evaluation.compare.intruder_dimensions import COSINE, LEADING
+from agriuq.evaluation.results import TITLES
 from agriuq.reporting.html import format_figure
 
-TITLES = {
-    "miou": "mIoU",
-    "accuracy": "accuracy",
-    "macro_f1": "macro-F1",
-    "nll": "NLL",
-    "ece": "ECE",
-    "foreground_ece": "foreground ECE",
-    "error_auroc": "error AUROC",
-    "total": "total uncertainty",
-}
 SHOWN = {
     "segmentation": ("miou", "nll", "ece", "foreground_ece", "error_auroc"),
     "classification": ("accuracy", "macro_f1", "nll", "ece", "error_auroc"),

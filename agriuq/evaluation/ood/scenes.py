@@ -8,7 +8,7 @@ import numpy as np
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Sample
 from agriuq.evaluation.ood.pasting import KNOWN, PIECES, UNKNOWN, Plants, paste
-from agriuq.evaluation.robustness.shifts import seeded
+from agriuq.seeds import seeded
 
 _TRIES = 20
 

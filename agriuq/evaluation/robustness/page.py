@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from PIL import Image
 
 from agriuq.classes import Class
-from agriuq.evaluation.compare.tables import TITLES
 from agriuq.evaluation.evaluate import Case, PhotoCase
+from agriuq.evaluation.results import TITLES
 from agriuq.evaluation.robustness.findings import BREAKS, Robustness
 from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS
 from agriuq.evaluation.saved import Scored

@@ -6,7 +6,6 @@ at every severity, so that a shadow deepens where it lies.
 
 import copy
 import io
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -136,11 +135,6 @@ SHIFTS = {
     "jpeg": Shift("JPEG compression", _jpeg, (50, 30, 18, 10, 5), "quality {}"),
     "resolution": Shift("coarser resolution", _resolution, (1.5, 2, 3, 4, 6), "{}× coarser"),
 }
-
-
-def seeded(seed: int, *names: str) -> Random:
-    """Draws that depend on these names alone, and not on the run or on what else is scored."""
-    return np.random.default_rng([seed, *(zlib.crc32(name.encode()) for name in names)])
 
 
 def apply_shift(example: Example, name: str, severity: int, random: Random) -> Example:

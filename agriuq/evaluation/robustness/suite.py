@@ -9,7 +9,8 @@ from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Sample
 from agriuq.datasets.splits import Selection
 from agriuq.errors import UserError, suggest
-from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS, apply_shift, seeded
+from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS, apply_shift
+from agriuq.seeds import seeded
 
 CLEAN = "clean"
 _QUICK_SEVERITIES, _QUICK_IMAGES, _QUICK_SIDE = (1, 3, 5), 6, 224

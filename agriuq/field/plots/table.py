@@ -8,12 +8,13 @@ import shapely
 from agriuq.calibration.conformal import CONDITION
 from agriuq.errors import UserError
 from agriuq.field.orthomosaic import Field
-from agriuq.field.page import write_plots_page
+from agriuq.field.outputs import publishing
 from agriuq.field.plots.canopy_cover import FLAGS, join, tabulate
 from agriuq.field.plots.outlines import Plots, grid_plots, read_plots
+from agriuq.field.plots.page import write_plots_page
 from agriuq.files import write_csv
 from agriuq.geo.images import open_mosaic
-from agriuq.geo.vector_writing import as_rows, publishing, with_all_digits, write_layer
+from agriuq.geo.vector_writing import as_rows, with_all_digits, write_layer
 
 _ENDS = ".csv", ".gpkg"
 

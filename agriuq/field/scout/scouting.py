@@ -11,13 +11,16 @@ from agriuq.errors import UserError
 from agriuq.field.cells import Cells
 from agriuq.field.map_reader import open_maps
 from agriuq.field.orthomosaic import Field, Surveyor
-from agriuq.field.page import Page, picture_of, write_scout_page
+from agriuq.field.outputs import publishing
+from agriuq.field.page import Page
 from agriuq.field.scout.drafts import write_draft
-from agriuq.field.scout.ranking import Candidates, short_walk
+from agriuq.field.scout.page import picture_of, write_scout_page
+from agriuq.field.scout.ranking import Candidates
+from agriuq.field.scout.route import short_walk
 from agriuq.files import replacing, write_csv
 from agriuq.geo.grid import WGS84, Ground
 from agriuq.geo.images import open_image
-from agriuq.geo.vector_writing import Column, as_column, as_rows, publishing, write_gpx, write_layer
+from agriuq.geo.vector_writing import Column, as_column, as_rows, write_gpx, write_layer
 from agriuq.geo.windows import Window
 from agriuq.mapping.inputs import find_inputs
 from agriuq.progress import counted

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from agriuq.calibration.conformal import CONDITION
 from agriuq.errors import UserError, match_name, suggest
 from agriuq.field.orthomosaic import Field
-from agriuq.field.page import write_spray_page
+from agriuq.field.outputs import publishing
+from agriuq.field.spray.page import write_spray_page
 from agriuq.field.spray.prescription import Findings, Prescription, Rule, lay_cells
 from agriuq.files import write_json
-from agriuq.geo.vector_writing import publishing
 
 _ENDS = ".tif", ".tif.aux.xml", ".qml", ".json", ".gpkg", ".sh[px]", ".dbf", ".prj", ".cpg", ".qix"
 

@@ -1,0 +1,54 @@
+"""The page that `spray` writes, and its figures."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.ticker import PercentFormatter
+
+from agriuq.classes import Class
+from agriuq.config.schema import IGNORE
+from agriuq.field.map_reader import Maps
+from agriuq.field.page import Page, _backdrop, _show
+from agriuq.field.spray.prescription import DECISIONS, Prescription
+from agriuq.reporting.figures import ACCENT, WARNING, add_legend, aspect, drawing, paint_classes
+from agriuq.reporting.html import embed
+from agriuq.run.saved_run import Run
+
+_NOVEL = Class("novel", (0, 114, 178))
+
+
+def write_spray_page(
+    page: Page, maps: Maps, plan: Prescription, savings: Mapping[float, float]
+) -> None:
+    page.write(
+        "spray", map=_spray_map(maps, page.run, plan), curve=_saving_curve(savings, plan.miss)
+    )
+
+
+def _spray_map(maps: Maps, run: Run, plan: Prescription) -> str:
+    found, kinds, legend = plan.findings, plan.decisions(), [*DECISIONS]
+    cells, behind = found.rule.cells, _backdrop(maps, run)
+    if (novel := cells.with_slivers(found.novel & ~found.targeted(plan.miss))).any():
+        kinds[novel & (kinds != IGNORE)] = len(legend)
+        fate = "spray, only for being novel" if plan.sprays_novel else "leave, though novel"
+        legend.append(Class(fate, _NOVEL.colour))
+    bottom, right = np.multiply(cells.shape, cells.size).tolist()
+    with drawing(10.5, 5 * aspect(*maps.shape) + 0.9) as figure:
+        for axes, title in zip(figure.subplots(1, 2), ("Classes", "Prescription"), strict=True):
+            _show(axes, maps, behind, 1, title)
+        axes.imshow(paint_classes(kinds, legend), extent=(0, right, bottom, 0))
+        add_legend(figure, run.manifest.classes, "outside lower left", 4)
+        add_legend(figure, legend, "outside lower right", 4)
+        return embed(figure)
+
+
+def _saving_curve(savings: Mapping[float, float], miss: float) -> str:
+    with drawing(6.5, 3.4) as figure:
+        axes = figure.subplots()
+        axes.plot(list(savings), list(savings.values()), color=ACCENT)
+        axes.plot(miss, savings[miss], "o", color=WARNING, label="this map", clip_on=False)
+        axes.set(xlabel="share that may be missed", ylabel="area saved", ylim=(0, 1), xlim=0)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.legend(loc="lower right")
+        return embed(figure)

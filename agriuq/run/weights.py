@@ -1,0 +1,39 @@
+"""Writing the weight files of a run, and recognising them again."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from safetensors.torch import save
+from torch import Tensor
+
+from agriuq.files import replacing
+from agriuq.models.base import Model
+from agriuq.run.manifest import Weights
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    plain = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
+    with replacing(path) as partial:
+        partial.write_bytes(save(plain))
+
+
+def describe_weights(run: Path, file: str) -> Weights:
+    with (run / file).open("rb") as content:
+        return Weights(file=file, sha256=hashlib.file_digest(content, "sha256").hexdigest())
+
+
+def new_tensors(model: Model) -> dict[str, Tensor]:
+    """Those that no checkpoint brings, and that a run must therefore hold."""
+    tensors = model.tensors()
+    return {k: t for k, t in tensors.items() if k.partition(".")[0] not in model.pretrained}
+
+
+def fingerprint(model: Model) -> str:
+    """Of the pretrained tensors under their keys, which catches a change of order too."""
+    digest = hashlib.sha256()
+    for key, tensor in model.tensors().items():
+        if key.partition(".")[0] in model.pretrained:
+            digest.update(key.rpartition(".")[0].encode())
+            digest.update(tensor.detach().cpu().contiguous().numpy().data)
+    return digest.hexdigest()
