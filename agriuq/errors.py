@@ -15,7 +15,9 @@ class ClusterError(UserError):
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise UserError(f'{purpose} needs {some(missing)}. Run: pip install "agriuq[{extra}]"')
+        raise UserError(
+            f'{purpose} needs {abbreviate(missing)}. Run: pip install "agriuq[{extra}]"'
+        )
 
 
 def match_name(word: str, names: Collection[str]) -> str | None:
@@ -32,7 +34,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}."
 
 
-def some(items: Iterable[object], most: int = 5) -> str:
+def abbreviate(items: Iterable[object], most: int = 5) -> str:
     """The first few items, and how many more there are."""
     names = [str(item) for item in items]
     more = f" and {len(names) - most} more" if len(names) > most else ""

@@ -29,11 +29,11 @@ class Hardware:
 
 
 def choose_hardware(
-    device: str = "auto", precision: str = "auto", *, bears_bf16: bool | None = True
+    device: str = "auto", precision: str = "auto", *, bf16_validated: bool | None = True
 ) -> Hardware:
     """CUDA, else MPS, else the CPU; bf16 only where instructions exist, as emulation is slow.
 
-    `bears_bf16` is None for a run that has not been tried in it. That gets bf16 on CUDA alone.
+    `bf16_validated` is None for a run that has not been tried in it. That gets bf16 on CUDA alone.
     """
     if precision not in PRECISIONS:
         raise UserError(f"{precision} is not a precision. {suggest(precision, PRECISIONS)}")
@@ -44,7 +44,7 @@ def choose_hardware(
         raise UserError(f"This machine has no device {device}. Choose from: {', '.join(present)}.")
     chosen = torch.device(present[0] if device == "auto" else device)
     if precision == "auto":
-        wanted = chosen.type == "cuda" if bears_bf16 is None else bears_bf16
+        wanted = chosen.type == "cuda" if bf16_validated is None else bf16_validated
         precision = "bf16" if wanted and has_bf16(chosen) else "fp32"
     return Hardware(chosen, precision)
 

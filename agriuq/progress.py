@@ -58,7 +58,7 @@ def progress(title: str, total: int, done: float = 0) -> Iterator[Advance]:
         yield advance
 
 
-def counted(title: str, items: Sequence[T]) -> Iterator[T]:
+def track(title: str, items: Sequence[T]) -> Iterator[T]:
     """The items, with their progress."""
     if items:
         with progress(title, len(items)) as advance:

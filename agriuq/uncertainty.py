@@ -10,11 +10,11 @@ from torch import Tensor
 
 from agriuq.config.schema import IGNORE
 
-BANDS = ("confidence", "total", "aleatoric", "epistemic", "variance")
+UNCERTAINTY_BANDS = ("confidence", "total", "aleatoric", "epistemic", "variance")
 Floats = NDArray[np.float32]
 
 
-def temper(log_p: Tensor, temperature: float) -> Tensor:
+def apply_temperature(log_p: Tensor, temperature: float) -> Tensor:
     """p_m ← softmax(log p_m / T), on `(members, batch, classes, ...)`."""
     return (log_p / temperature).log_softmax(2)
 
@@ -69,7 +69,7 @@ class Prediction:
 
     def bands(self) -> dict[str, Floats]:
         """The uncertainties, by the names that they have in every output."""
-        bands = {name: getattr(self, name) for name in (*BANDS, "ddu", "novelty")}
+        bands = {name: getattr(self, name) for name in (*UNCERTAINTY_BANDS, "ddu", "novelty")}
         return {name: values for name, values in bands.items() if values is not None}
 
     @property

@@ -63,7 +63,7 @@ def shortcuts(request, monkeypatch):
     if "real_figures" not in request.fixturenames:
         monkeypatch.setattr(training, "draw_curves", lambda *_: None)
     if "real_novelty" not in request.fixturenames:
-        monkeypatch.setattr(novelty, "_FEWEST_VIEWS", 1)
+        monkeypatch.setattr(novelty, "_MIN_VIEWS", 1)
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 import pytest
 
 from agriuq import UserError
-from agriuq.config.parsing import assign, read_settings
+from agriuq.config.parsing import assign, read_config
 from agriuq.methods.defaults import resolve
 
 CLEAN = """\
@@ -19,7 +19,7 @@ train:
 
 def load(tmp_path, text=CLEAN, *assignments, encoding="utf-8"):
     (tmp_path / "c.yaml").write_bytes(text.encode(encoding))
-    return resolve(assign(read_settings(tmp_path / "c.yaml"), assignments), "c.yaml")
+    return resolve(assign(read_config(tmp_path / "c.yaml"), assignments), "c.yaml")
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,8 @@ def test_device_and_precision_follow_the_hardware(has, device, training, predict
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(has, True))
     chosen = choose_hardware()
     assert (chosen.device.type, chosen.precision) == (device, training)
-    assert choose_hardware(bears_bf16=None).precision == predicting
-    assert choose_hardware(bears_bf16=False).precision == "fp32"
+    assert choose_hardware(bf16_validated=None).precision == predicting
+    assert choose_hardware(bf16_validated=False).precision == "fp32"
 
 
 def test_a_device_that_is_not_there_is_refused():

@@ -9,7 +9,7 @@ import typer
 import yaml
 
 from agriuq.cli import app
-from agriuq.config.parsing import assign, read_settings
+from agriuq.config.parsing import assign, read_config
 from agriuq.config.schema import Config
 from agriuq.demo.field import draw_field
 from agriuq.methods.defaults import resolve
@@ -47,7 +47,7 @@ def test_links_lead_somewhere_and_commands_are_understood(path):
     for name, *words in typed(PAGES[path]) if path.stem != "commands" else []:
         given = COMMANDS[name].make_context(name, words).params
         if str(config := given.get("config")).startswith("configs/"):
-            resolve(assign(read_settings(tiny.ROOT / config), given["assignments"] or []))
+            resolve(assign(read_config(tiny.ROOT / config), given["assignments"] or []))
 
 
 def test_the_reference_has_every_option_and_key():

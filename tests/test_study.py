@@ -11,7 +11,7 @@ from claims.table import TABLE, Figure, read_table
 from claims.verdicts import judge, lines
 from scipy import stats
 
-from agriuq.config.parsing import assign, read_settings
+from agriuq.config.parsing import assign, read_config
 from agriuq.methods.defaults import resolve
 from tests import tiny
 from tests.datasets.layouts import write_bup20, write_growliflower
@@ -32,7 +32,7 @@ def mean_of(values):
 
 def test_every_setting_resolves_and_every_claim_has_its_settings():
     for setting in SETTINGS:
-        base = read_settings(tiny.ROOT / f"configs/{setting.dataset}.yaml")
+        base = read_config(tiny.ROOT / f"configs/{setting.dataset}.yaml")
         resolve(assign(base, [text for text in setting.assignments if text != STAND_IN]))
     named = {name.removesuffix("_steady") for c in CLAIMS for name in (c.first, c.second)}
     assert named <= {setting.name for setting in SETTINGS}

@@ -18,21 +18,21 @@ from numpy.typing import NDArray
 
 from agriuq.calibration.conformal import (
     PROBABILITY,
+    ConformalCalibration,
     Doubles,
-    Record,
     as_evidence,
+    cover_interval,
     cover_sums,
-    interval,
 )
 from agriuq.datasets.base import Labels
 from agriuq.evaluation.robustness.shifts import apply_shift
-from agriuq.field.cells import Cells
-from agriuq.field.scout.ranking import Candidates
+from agriuq.field.cells import CellGrid
+from agriuq.field.scout.ranking import ScoutCandidates
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor, load
-from agriuq.progress import counted
+from agriuq.progress import track
 from agriuq.run.data import choose_images, reconfigure
-from agriuq.seeds import seeded
+from agriuq.seeds import named_generator
 from agriuq.uncertainty import Prediction
 
 LEVEL, MISS, CELL, PLACE, PLACES, DIVISIONS = 0.9, 0.05, 40, 64, 20, 200
@@ -48,8 +48,8 @@ class Photo:
         return as_evidence(self.found.probabilities)
 
     @cached_property
-    def record(self) -> Record:
-        return Record.of(self.evidence, self.labels)
+    def record(self) -> ConformalCalibration:
+        return ConformalCalibration.of(self.evidence, self.labels)
 
     @cached_property
     def sums(self) -> Doubles:
@@ -65,12 +65,12 @@ class Photo:
 def main(run: Path, target: str = "weed") -> None:
     predictor = load(run, calibrated=False)
     assert predictor.fit, "give a run with a novelty score"
-    label, most_novel = predictor.class_names.index(target), predictor.fit.warning_fraction
+    label, max_novel_fraction = predictor.class_names.index(target), predictor.fit.warning_fraction
     val, test = (predict(predictor, split) for split in ("val", "test"))
     print_table(
         "interval | holds the truth | median width | interval score", intervals(val + test, label)
     )
-    print_table("| missed | sprayed", spraying(val + test, label, most_novel))
+    print_table("| missed | sprayed", spraying(val + test, label, max_novel_fraction))
     print_table("places in the test photos | wrong pixels", scouting(test))
     record, rows = reduce(add, (photo.record for photo in val)), []
     parts = {"none, halves of photos": 1, "none, quarters of photos": 2}
@@ -83,7 +83,9 @@ def main(run: Path, target: str = "weed") -> None:
     for name, photos in trials.items():
         low, high, truth = _intervals(record, photos, label)
         held = (low <= truth) & (truth <= high)
-        flagged = np.array([np.mean(np.asarray(p.found.novel)) > most_novel for p in photos])
+        flagged = np.array(
+            [np.mean(np.asarray(p.found.novel)) > max_novel_fraction for p in photos]
+        )
         shares = held, flagged, ~held & ~flagged
         rows.append(" | ".join([name, str(len(held)), *(f"{s.mean():.0%}" for s in shares)]))
     print_table("shift | photos | holds the truth | flagged novel | neither", rows)
@@ -93,10 +95,10 @@ def predict(predictor: Predictor, split: str, shift: str = "", severity: int = 0
     """Under a shift, every third."""
     samples = choose_images(predictor.run, reconfigure(predictor.run, []), split).samples
     photos = []
-    for sample in counted(f"Predicting {split} {shift}", samples[:: 3 if shift else 1]):
+    for sample in track(f"Predicting {split} {shift}", samples[:: 3 if shift else 1]):
         example = sample.load()
         if shift:
-            example = apply_shift(example, shift, severity, seeded(0, sample.name, shift))
+            example = apply_shift(example, shift, severity, named_generator(0, sample.name, shift))
         photos.append(Photo(predictor.whole(example.source), example.labels))
     return photos
 
@@ -123,7 +125,7 @@ def intervals(photos: Sequence[Photo], label: int) -> Iterator[str]:
         yield "{} | {:.1f}% | {:.2f} | {:.2f}".format(name, *np.mean(found, 0))
 
 
-def spraying(photos: Sequence[Photo], label: int, most_novel: float) -> Iterator[str]:
+def spraying(photos: Sequence[Photo], label: int, max_novel_fraction: float) -> Iterator[str]:
     def by_cell(photo: Photo) -> Any:
         layers = PROBABILITY[photo.evidence[label]], photo.labels == label, photo.found.novel
         return _cell_sums([*layers, photo.found.valid], CELL)
@@ -135,7 +137,9 @@ def spraying(photos: Sequence[Photo], label: int, most_novel: float) -> Iterator
             record = reduce(add, (photo.record for photo in known))
             threshold = record.threshold(label, "the target", CELL, MISS)
             for expected, true, novel, pixels in map(sums.__getitem__, new):
-                sprayed = (expected >= threshold) | (sprays_novel & (novel > most_novel * pixels))
+                sprayed = (expected >= threshold) | (
+                    sprays_novel & (novel > max_novel_fraction * pixels)
+                )
                 missed += [true[~sprayed].sum() / true.sum()] if true.any() else []
                 areas.append(pixels[sprayed].sum() / pixels.sum())
         yield f"{title} | {np.mean(missed):.1%} | {np.mean(areas):.1%}"
@@ -155,9 +159,9 @@ def scouting(photos: Sequence[Photo]) -> Iterator[str]:
     masks = [classes == label for label in range(len(photos[0].evidence))]
     counts, doubts = (_cell_sums([m * w for m in masks], PLACE).T for w in (1, doubt))
     novels, wrong, plants = _cell_sums([novel, classes != labels, labels > 0], PLACE)
-    spots = np.indices(Cells(labels.shape, (PLACE, PLACE)).shape).reshape(2, -1).T
+    spots = np.indices(CellGrid(labels.shape, (PLACE, PLACE)).shape).reshape(2, -1).T
     areas = np.full(len(spots), float(PLACE**2))
-    chosen = Candidates(counts, doubts, novels).choose(PLACES, areas, spots)
+    chosen = ScoutCandidates(counts, doubts, novels).choose(PLACES, areas, spots)
     yield f"{PLACES} scouted | {wrong[chosen].sum():,.0f}"
     yield f"{PLACES} random ones with plants, on average | {PLACES * wrong[plants > 0].mean():,.0f}"
 
@@ -179,15 +183,15 @@ def _divisions(photos: Sequence[Photo]) -> Iterator[tuple[list[Photo], list[Phot
         yield shuffled[:half], shuffled[half:]
 
 
-def _intervals(record: Record, photos: Sequence[Photo], label: int) -> Doubles:
+def _intervals(record: ConformalCalibration, photos: Sequence[Photo], label: int) -> Doubles:
     """Low, high and the truth."""
     quantiles = record.quantiles(LEVEL)
-    rows = [[*interval(p.sums, quantiles, p.covers[0]), p.covers[1]] for p in photos]
+    rows = [[*cover_interval(p.sums, quantiles, p.covers[0]), p.covers[1]] for p in photos]
     return np.array(rows)[..., label].T
 
 
 def _cell_sums(layers: Sequence[Any], side: int) -> Any:
-    cells = Cells(layers[0].shape, (side, side))
+    cells = CellGrid(layers[0].shape, (side, side))
     sums = cells.zeros(len(layers))
     for into, values in zip(sums, layers, strict=True):
         cells.add(into, Window(0, 0, *values.shape), values)

@@ -12,7 +12,7 @@ from photo_mosaic import lay_mosaic
 
 import agriuq
 from agriuq.inference.predictor import PixelPredictor
-from agriuq.reporting.figures import drawing, save_png, show_uncertainty
+from agriuq.reporting.figures import new_figure, save_png, show_uncertainty
 
 
 def main() -> None:
@@ -39,7 +39,7 @@ def main() -> None:
         "where tiles overlap": np.sum([(start <= at) & (at < stop) for start, stop in spans], 0)
         > 1,
     }
-    bands = ["total", "epistemic"] if predictor.ensemble.disagrees else ["total"]
+    bands = ["total", "epistemic"] if predictor.ensemble.has_epistemic else ["total"]
     maps = {band: (getattr(usual, band)[inner, inner], getattr(shifted, band)) for band in bands}
     pixels = {name: line[:, None] | line for name, line in lines.items()}
     pixels["all, as a control"] = np.ones((len(at), len(at)), bool)
@@ -52,7 +52,7 @@ def main() -> None:
         print(f"| {name} | {' | '.join(f'{a / b - 1:+.1%}' for a, b in pairs)} |")
 
     if arguments.picture:
-        with drawing(14, 6.5 * len(bands)) as figure:
+        with new_figure(14, 6.5 * len(bands)) as figure:
             rows = figure.subplots(len(bands), 2, squeeze=False)
             for row, (band, pair) in zip(rows, maps.items(), strict=True):
                 top = float(np.percentile(pair[0], 99))

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 from safetensors.numpy import save
 
-from agriuq.calibration.bf16_check import try_bf16
-from agriuq.calibration.conformal import Record
+from agriuq.calibration.bf16_check import check_bf16
+from agriuq.calibration.conformal import ConformalCalibration
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.calibration.review import choose_threshold
 from agriuq.calibration.temperature import fit_temperature
-from agriuq.calibration.validation import Votes, gather_votes
+from agriuq.calibration.validation import MemberLogProbs, predict_validation
 from agriuq.config.schema import Config
-from agriuq.datasets.splits import Selection, select
+from agriuq.datasets.splits import SplitSelection, select
 from agriuq.errors import UserError
-from agriuq.evaluation.options import Scoring
+from agriuq.evaluation.options import EvaluationOptions
 from agriuq.files import write_bytes
 from agriuq.hardware import Hardware, choose_hardware
 from agriuq.metrics.scores import Scorer, Scores
@@ -33,14 +33,14 @@ def calibrate(
     config = reconfigure(run, [*assignments, "predict.calibrated=false"])
     selection = _validation(run, config)
     if run.manifest.bf16 is None:
-        try_bf16(run, selection.samples, choose_hardware(device), config.model.weights)
+        check_bf16(run, selection.samples, choose_hardware(device), config.model.weights)
         if run.manifest.bf16:
             write_manifest(run.path / MANIFEST, run.manifest)
-    predictor = Scoring("val", (), precision, device).predictor(run, config)
-    votes = gather_votes(predictor, selection)
-    temperature = fit_temperature(votes)
-    p = votes.mean(temperature)
-    threshold, share, rest = choose_threshold(entropy(p), p.argmax(0) == votes.labels, accuracy)
+    predictor = EvaluationOptions("val", (), precision, device).predictor(run, config)
+    log_probs = predict_validation(predictor, selection)
+    temperature = fit_temperature(log_probs)
+    p = log_probs.mean(temperature)
+    threshold, share, rest = choose_threshold(entropy(p), p.argmax(0) == log_probs.labels, accuracy)
     run.manifest.calibration = Calibration(
         temperature=temperature,
         review_threshold=threshold,
@@ -49,12 +49,12 @@ def calibrate(
         target_accuracy=accuracy,
         images=len(selection.samples),
         deterministic=config.predict.deterministic,
-        conformal=_write_record(run, votes.record) if votes.record else None,
+        conformal=_write_record(run, log_probs.conformal) if log_probs.conformal else None,
     )
     if run.manifest.novelty is None:
         _add_novelty(run, config, selection, predictor.ensemble.hardware)
     _store(run)
-    return run.manifest.calibration, [s for t in (1, temperature) if (s := _score(votes, t))]
+    return run.manifest.calibration, [s for t in (1, temperature) if (s := _score(log_probs, t))]
 
 
 def uncalibrate(run: Run) -> None:
@@ -63,9 +63,9 @@ def uncalibrate(run: Run) -> None:
         _store(run)
 
 
-def _write_record(run: Run, record: Record) -> Weights:
+def _write_record(run: Run, conformal: ConformalCalibration) -> Weights:
     """Under a name of its own, so that the run stays whole until the manifest names it."""
-    content = save({key: np.ascontiguousarray(array) for key, array in record.arrays().items()})
+    content = save({key: np.ascontiguousarray(array) for key, array in conformal.arrays().items()})
     digest = hashlib.sha256(content).hexdigest()
     write_bytes(run.path / (name := f"conformal_{digest[:8]}.safetensors"), content)
     return Weights(file=name, sha256=digest)
@@ -79,7 +79,7 @@ def _store(run: Run) -> None:
             file.unlink()
 
 
-def _validation(run: Run, config: Config) -> Selection:
+def _validation(run: Run, config: Config) -> SplitSelection:
     dataset = open_data(run, config)
     if not dataset.splits.get("val") and dataset.splits.get("test"):
         raise UserError(
@@ -92,7 +92,7 @@ def _validation(run: Run, config: Config) -> Selection:
     return selection
 
 
-def _add_novelty(run: Run, config: Config, val: Selection, hardware: Hardware) -> None:
+def _add_novelty(run: Run, config: Config, val: SplitSelection, hardware: Hardware) -> None:
     """To a run from before there was a novelty score, if its training images are at hand."""
     names = set(run.manifest.splits["train"])
     splits = open_data(run, config).splits.values()
@@ -101,8 +101,8 @@ def _add_novelty(run: Run, config: Config, val: Selection, hardware: Hardware) -
         fit_novelty(run, train, val.samples, hardware, config.model.weights)
 
 
-def _score(votes: Votes, temperature: float) -> Scores | None:
-    p = votes.mean(temperature)
+def _score(log_probs: MemberLogProbs, temperature: float) -> Scores | None:
+    p = log_probs.mean(temperature)
     scorer = Scorer(len(p))
-    scorer.update(p, votes.labels)
+    scorer.update(p, log_probs.labels)
     return scorer.compute()

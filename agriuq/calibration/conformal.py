@@ -24,7 +24,7 @@ PROBABILITY = np.append(1 / (1 + np.exp((127 - np.arange(IGNORE)) / 10)), 0)
 _SIDES = np.unique(np.rint(2 ** np.arange(0, 12, 1 / 6))).astype(np.int64)
 _EDGES = np.append(0, np.geomspace(1e-6, 1, 255))
 """Of the bins of a cell's mean probability."""
-_LEAST_SPREAD = 1e-4
+_MIN_SPREAD = 1e-4
 _SMALLER, _LARGER = 2, 4
 """How far a unit's area may be from the validation images', and still be similar."""
 _ROUNDING = 1e-9
@@ -45,11 +45,11 @@ def cover_sums(evidence: Evidence, weights: Doubles | None = None) -> Doubles:
 def _centre_and_scale(sums: Doubles) -> tuple[Doubles, Doubles]:
     """The mean of p is nearer to the truth than a count of classes, which drops faint plants."""
     mean, spread = sums / sums[0].sum()
-    return mean, spread + _LEAST_SPREAD
+    return mean, spread + _MIN_SPREAD
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class ConformalCalibration:
     """How the model erred on some labelled images."""
 
     errors: Doubles
@@ -65,7 +65,7 @@ class Record:
     mean probability, summed over the images."""
 
     @classmethod
-    def of(cls, evidence: Evidence, labels: NDArray[np.uint8]) -> "Record":
+    def of(cls, evidence: Evidence, labels: NDArray[np.uint8]) -> "ConformalCalibration":
         """One image, with at least one label."""
         sums = cover_sums(evidence[:, labels != IGNORE])
         counts = np.bincount(labels.ravel(), minlength=IGNORE)[: len(evidence)]
@@ -77,8 +77,8 @@ class Record:
         shape = np.array([[*labels.shape, counts.sum()]], np.int64)
         return cls(errors[None], shape, np.sign(counts), _SIDES, shares)
 
-    def __add__(self, other: "Record") -> "Record":
-        return Record(
+    def __add__(self, other: "ConformalCalibration") -> "ConformalCalibration":
+        return ConformalCalibration(
             np.vstack([self.errors, other.errors]),
             np.vstack([self.shapes, other.shapes]),
             self.showing + other.showing,
@@ -92,7 +92,7 @@ class Record:
         return int(np.median(self.shapes[:, :2].min(1)))
 
     def arrays(self) -> Mapping[str, NDArray[np.generic]]:
-        """What is worth saving. `Record(**arrays)` gives the same answers."""
+        """What is worth saving. `ConformalCalibration(**arrays)` gives the same answers."""
         kept = self.sides <= self.widest_cell
         return vars(self) | {"sides": self.sides[kept], "shares": self.shares[:, kept]}
 
@@ -136,7 +136,7 @@ class Record:
         return float(_EDGES[left_out] * min(self.sides[tried], side) ** 2)
 
 
-def interval(sums: Doubles, quantiles: Doubles, cover: Doubles) -> tuple[Doubles, Doubles]:
+def cover_interval(sums: Doubles, quantiles: Doubles, cover: Doubles) -> tuple[Doubles, Doubles]:
     """From `cover_sums`. It is widened to hold `cover`, the count that is shown beside it."""
     centre, scale = _centre_and_scale(sums)
     low, high = (centre - quantiles * scale).clip(0), (centre + quantiles * scale).clip(None, 1)

@@ -2,43 +2,45 @@
 
 from dataclasses import dataclass
 
-from agriuq.calibration.conformal import Record
+from agriuq.calibration.conformal import ConformalCalibration
 from agriuq.errors import UserError
 from agriuq.inference.predictor import Predictor
 
 
 @dataclass(frozen=True)
-class Promise:
-    record: Record
+class ConformalGuarantee:
+    conformal: ConformalCalibration
     zoom: float
     """The side of the input's pixel over that of the validation images'; 1 where it is unknown."""
-    most_novel: float | None
+    max_novel_fraction: float | None
     """The share of a unit that may be novel, if the run has a novelty score."""
 
     @classmethod
-    def of(cls, predictor: Predictor, resolution: float | None) -> "Promise | None":
-        if not (record := predictor.record):
+    def of(cls, predictor: Predictor, resolution: float | None) -> "ConformalGuarantee | None":
+        if not (conformal := predictor.conformal):
             return None
         trained, fit = predictor.run.manifest.ground_resolution, predictor.fit
         zoom = resolution / trained if resolution and trained else 1
-        return cls(record, zoom, fit.warning_fraction if fit else None)
+        return cls(conformal, zoom, fit.warning_fraction if fit else None)
 
     def flags(self, pixels: float, novel_fraction: float | None) -> list[str]:
         """Why a unit of that many valid pixels may fall outside the guarantee."""
-        novel = self.most_novel is not None and (novel_fraction or 0) > self.most_novel
-        similar = self.record.is_similar(pixels * self.zoom**2)
+        novel = (
+            self.max_novel_fraction is not None and (novel_fraction or 0) > self.max_novel_fraction
+        )
+        similar = self.conformal.is_similar(pixels * self.zoom**2)
         return ["novel"] * bool(novel) + ["size"] * (not similar)
 
 
-def require_record(predictor: Predictor) -> Record:
+def require_conformal(predictor: Predictor) -> ConformalCalibration:
     run = predictor.run
     if run.manifest.config.task != "segmentation":
         raise UserError(
             f"{run.path} classifies whole photos, so it has no cover. Give another run."
         )
-    if not predictor.record:
+    if not predictor.conformal:
         raise UserError(
             f"A guarantee needs the errors on validation images, and {run.path} has none in use. "
             f"First run: agriuq calibrate {run.path}"
         )
-    return predictor.record
+    return predictor.conformal

@@ -10,23 +10,23 @@ from torch import Tensor
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Sample
-from agriuq.datasets.splits import some_of
+from agriuq.datasets.splits import seeded_subset
 from agriuq.hardware import Hardware
 from agriuq.inference.ensemble import Ensemble
 from agriuq.inference.predictor import ImagePredictor, Predictor, assemble
 from agriuq.models.base import Model
-from agriuq.models.density import Density, Gaussians, labelled_rows, last_features
-from agriuq.models.novelty import NOVEL_SHARE, Novelty, descriptors, pack
+from agriuq.models.density import Density, GaussianStatistics, labelled_rows, last_features
+from agriuq.models.novelty import NOVEL_SHARE, Novelty, descriptors, pack_densities
 from agriuq.progress import Advance, progress
 from agriuq.run.manifest import NoveltyFit
 from agriuq.run.saved_run import Run
 from agriuq.run.weights import describe_weights, write_tensors
-from agriuq.seeds import Use, derive_seed
+from agriuq.seeds import SeedUse, derive_seed
 from agriuq.uncertainty import Floats
 
-FALSE_ALARMS, LEAST_WARNING_FRACTION = 0.05, 0.1
-_FEWEST_VIEWS, _VIEWED_PIXELS = 32, 256 * 224**2
-_MOST_CHECKS, _CHECKED_SIDE = 200, 1024
+FALSE_ALARMS, MIN_WARNING_FRACTION = 0.05, 0.1
+_MIN_VIEWS, _VIEWED_PIXELS = 32, 256 * 224**2
+_MAX_CHECKS, _CHECKED_SIDE = 200, 1024
 
 
 def fit_novelty(
@@ -66,11 +66,11 @@ def _fit(
     # Prediction's precision, and not training's: the features must be the ones that it will see.
     ensemble = Ensemble([model], replace(hardware, precision="fp32"))
     predictor = assemble(run, ensemble, run.manifest.config.predict)
-    count = max(_FEWEST_VIEWS, min(len(train), _VIEWED_PIXELS // predictor.side**2))
-    val = some_of(val, _MOST_CHECKS)
+    count = max(_MIN_VIEWS, min(len(train), _VIEWED_PIXELS // predictor.side**2))
+    val = seeded_subset(val, _MAX_CHECKS)
     with progress("Fitting novelty", count + len(val)) as advance:
         densities = _fit_gaussians(model, _views(predictor, train, count), advance)
-        write_tensors(run.path / file, pack(densities))
+        write_tensors(run.path / file, pack_densities(densities))
         ensemble.novelty = Novelty([density.to(hardware.device) for density in densities[1:]])
         distances, longest = [], 0
         for example in (sample.load() for sample in val):
@@ -91,8 +91,8 @@ def _views(
     predictor: Predictor, samples: Sequence[Sample], count: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Images in 0–1 with their labels, as large as prediction's tiles, turned and flipped."""
-    random = np.random.default_rng(derive_seed(predictor.run.manifest.config.seed, Use.VIEW, 0))
-    samples = some_of(samples, count)
+    random = np.random.default_rng(derive_seed(predictor.run.manifest.config.seed, SeedUse.VIEW, 0))
+    samples = seeded_subset(samples, count)
     for number, sample in enumerate(samples):
         whole = sample.load()
         for _ in range(number, count, len(samples)):
@@ -117,13 +117,13 @@ def _fit_gaussians(
     model: Model, views: Iterator[tuple[Tensor, Tensor]], advance: Advance
 ) -> list[Density]:
     """On labelled pixels alone, so that what training ignored stays unknown."""
-    gathered: list[Gaussians] = []
+    gathered: list[GaussianStatistics] = []
     for images, labels in views:
         features = model.features(images := images.to(model.mean.device))
         with last_features(model) as seen:
             model(images, features)
         maps = descriptors(model, features)
-        gathered = gathered or [Gaussians() for _ in range(1 + len(maps))]
+        gathered = gathered or [GaussianStatistics() for _ in range(1 + len(maps))]
         gathered[0].update(*labelled_rows(model, seen[0], labels))
         for gaussians, z in zip(gathered[1:], maps, strict=True):
             gaussians.update(*labelled_rows(model, z, labels * (labels == IGNORE)))
@@ -144,12 +144,12 @@ def _distances(predictor: Predictor, example: Example) -> Floats:
 def _thresholds(distances: Sequence[Floats]) -> tuple[float, float]:
     """The distance from which on a pixel is novel, and the novel share that draws the warning."""
     if not distances:
-        return 1, LEAST_WARNING_FRACTION
+        return 1, MIN_WARNING_FRACTION
     if all(found.size == 1 for found in distances):
         return max(_rarely_exceeded(np.concatenate(distances)), 1e-6), 0
     threshold = max(float(np.quantile(np.concatenate(distances), 1 - NOVEL_SHARE)), 1e-6)
     fractions = np.array([(found > threshold).mean() for found in distances])
-    return threshold, max(_rarely_exceeded(fractions), LEAST_WARNING_FRACTION)
+    return threshold, max(_rarely_exceeded(fractions), MIN_WARNING_FRACTION)
 
 
 def _rarely_exceeded(values: Floats) -> float:

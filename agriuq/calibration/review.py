@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from agriuq.uncertainty import Floats
 
-MOST_REVIEWED = 0.5
+MAX_REVIEWED = 0.5
 
 
 @dataclass(frozen=True)
-class Reviewed:
+class ReviewMetrics:
     review_fraction: float
     accuracy_of_rest: float | None
 
 
-class Review:
+class ReviewCounter:
     def __init__(self) -> None:
         self.counts = np.zeros(3, np.int64)
 
@@ -27,10 +27,10 @@ class Review:
     def merge(self, other: Self) -> None:
         self.counts += other.counts
 
-    def compute(self) -> Reviewed | None:
+    def compute(self) -> ReviewMetrics | None:
         total, flagged, right = self.counts.tolist()
         rest = total - flagged
-        return Reviewed(flagged / total, right / rest if rest else None) if total else None
+        return ReviewMetrics(flagged / total, right / rest if rest else None) if total else None
 
 
 def choose_threshold(
@@ -43,6 +43,6 @@ def choose_threshold(
     values, bins, counts = np.unique(uncertainty, return_inverse=True, return_counts=True)
     kept = counts.cumsum()
     accuracies = np.bincount(bins, right).cumsum() / kept
-    fewest = np.searchsorted(kept, (1 - MOST_REVIEWED) * len(right))
+    fewest = np.searchsorted(kept, (1 - MAX_REVIEWED) * len(right))
     last = np.flatnonzero(accuracies >= accuracy).max(initial=fewest)
     return float(values[last]), float(1 - kept[last] / len(right)), float(accuracies[last])

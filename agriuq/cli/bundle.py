@@ -1,7 +1,7 @@
-from agriuq.cli.options import RunFolder, Weights
+from agriuq.cli.options import RunArgument, WeightsOption
 
 
-def bundle(run: RunFolder, weights: Weights = None) -> None:
+def bundle(run: RunArgument, weights: WeightsOption = None) -> None:
     """Copy the pretrained backbone into the run, for a machine that has no network."""
     from agriuq.run.bundle import bundle
     from agriuq.run.saved_run import Run

@@ -2,26 +2,26 @@ from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import Assignments, Device, Precision, RunFolder
+from agriuq.cli.options import DeviceOption, PrecisionOption, RunArgument, SetOption
 from agriuq.errors import UserError
 
 
 def calibrate(
-    run: RunFolder,
+    run: RunArgument,
     accuracy: Annotated[
         float, typer.Option(help="How right the pixels that are not checked should be, in 0–1.")
     ] = 0.99,
     undo: Annotated[bool, typer.Option("--undo", help="Take the calibration out again.")] = False,
-    assignments: Assignments = None,
-    precision: Precision = "auto",
-    device: Device = "auto",
+    assignments: SetOption = None,
+    precision: PrecisionOption = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Fit a temperature and a review threshold on val, and store them in the run."""
     if not 0 < accuracy <= 1:
         raise UserError(f"--accuracy {accuracy:g} is no share in 0–1. For 99%, write 0.99.")
 
     from agriuq.calibration import calibrate as study
-    from agriuq.calibration.review import MOST_REVIEWED
+    from agriuq.calibration.review import MAX_REVIEWED
     from agriuq.run.saved_run import Run
 
     saved = Run.open(run)
@@ -47,6 +47,6 @@ def calibrate(
     )
     if found.accuracy_of_rest < accuracy:
         print(
-            f"Checking {MOST_REVIEWED:.0%} does not reach {accuracy:.2%}. "
+            f"Checking {MAX_REVIEWED:.0%} does not reach {accuracy:.2%}. "
             "Lower --accuracy, or train on more labels."
         )

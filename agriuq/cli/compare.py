@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import Assignments, Device, OutFolder, Precision, Split
+from agriuq.cli.options import DeviceOption, OutOption, PrecisionOption, SetOption, SplitOption
 
 
 def compare(
@@ -11,17 +11,17 @@ def compare(
         list[Path],
         typer.Argument(metavar="RUN...", help="Runs, or what evaluate or robustness wrote."),
     ],
-    out: OutFolder,
-    split: Split = "test",
-    assignments: Assignments = None,
-    precision: Precision = "auto",
-    device: Device = "auto",
+    out: OutOption,
+    split: SplitOption = "test",
+    assignments: SetOption = None,
+    precision: PrecisionOption = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Put runs side by side, into comparison.csv and report.html."""
     from agriuq.evaluation.compare.folders import compare_folders
     from agriuq.evaluation.compare.page import print_comparison
-    from agriuq.evaluation.options import Scoring
+    from agriuq.evaluation.options import EvaluationOptions
 
-    scoring = Scoring(split, assignments or [], precision, device)
-    print_comparison(compare_folders(runs, out, scoring))
+    options = EvaluationOptions(split, assignments or [], precision, device)
+    print_comparison(compare_folders(runs, out, options))
     print(f"The report is {out / 'report.html'}")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from agriuq.cli.calibrate import calibrate
 from agriuq.cli.evaluate import evaluate
-from agriuq.cli.options import OutFolder
+from agriuq.cli.options import OutOption
 from agriuq.cli.plots import plots
 from agriuq.cli.predict import predict
 from agriuq.cli.spray import spray
@@ -11,7 +11,7 @@ from agriuq.cli.train import train
 _ACCURACY, _CELL = 0.999, 0.2
 
 
-def demo(out: OutFolder = Path("out/demo")) -> None:
+def demo(out: OutOption = Path("out/demo")) -> None:
     """Draw a synthetic field, and go from training to a plot table and a spray map. No download."""
     from agriuq.demo.project import write_project
     from agriuq.progress import say

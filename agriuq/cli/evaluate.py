@@ -1,20 +1,31 @@
-from agriuq.cli.options import Assignments, Device, OutFolder, Precision, RunFolder, Split
+from agriuq.cli.options import (
+    DeviceOption,
+    OutOption,
+    PrecisionOption,
+    RunArgument,
+    SetOption,
+    SplitOption,
+)
 
 
 def evaluate(
-    run: RunFolder,
-    out: OutFolder,
-    split: Split = "test",
-    assignments: Assignments = None,
-    precision: Precision = "auto",
-    device: Device = "auto",
+    run: RunArgument,
+    out: OutOption,
+    split: SplitOption = "test",
+    assignments: SetOption = None,
+    precision: PrecisionOption = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Score a run on labelled images, into metrics.json and report.html."""
-    from agriuq.evaluation.options import Scoring
+    from agriuq.evaluation.options import EvaluationOptions
     from agriuq.reporting.html import format_figure
     from agriuq.run.saved_run import Run
 
-    scores = Scoring(split, assignments or [], precision, device).score(Run.open(run), out).metrics
+    scores = (
+        EvaluationOptions(split, assignments or [], precision, device)
+        .score(Run.open(run), out)
+        .metrics
+    )
     if "miou" in scores:
         foreground = format_figure(scores["foreground"]["ece"], ".4f")
         found = f"mIoU {scores['miou']:.3f}, ECE {scores['ece']:.4f}, foreground ECE {foreground}"

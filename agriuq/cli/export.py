@@ -4,12 +4,19 @@ from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import Calibrated, Deterministic, Overlap, RunFolder, Tile, Weights
+from agriuq.cli.options import (
+    CalibratedOption,
+    DeterministicOption,
+    OverlapOption,
+    RunArgument,
+    TileOption,
+    WeightsOption,
+)
 from agriuq.errors import UserError, require_extra
 
 
 def export(
-    run: RunFolder,
+    run: RunArgument,
     out: Annotated[
         Path, typer.Option(dir_okay=False, metavar="FILE.onnx", help="The file to write.")
     ],
@@ -17,11 +24,11 @@ def export(
         str | None,
         typer.Option(metavar="WIDTHxHEIGHT", help="Of the camera's frames; by default, one tile."),
     ] = None,
-    tile: Tile = None,
-    overlap: Overlap = None,
-    weights: Weights = None,
-    deterministic: Deterministic = None,
-    calibrated: Calibrated = None,
+    tile: TileOption = None,
+    overlap: OverlapOption = None,
+    weights: WeightsOption = None,
+    deterministic: DeterministicOption = None,
+    calibrated: CalibratedOption = None,
 ) -> None:
     """Write one ONNX file that turns an image into classes and uncertainty."""
     sides = re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX×*,]\s*([1-9]\d{0,4})\s*", size or "")

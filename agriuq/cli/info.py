@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import RunFolder
+from agriuq.cli.options import RunArgument
 
 
 def info(
-    run: RunFolder,
+    run: RunArgument,
     as_json: Annotated[bool, typer.Option("--json", help="Print all of it, as JSON.")] = False,
 ) -> None:
     """Show what a run is."""

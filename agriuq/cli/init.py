@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import Assignments
-from agriuq.errors import UserError, some
+from agriuq.cli.options import SetOption
+from agriuq.errors import UserError, abbreviate
 from agriuq.files import write_text
 from agriuq.progress import say
 
@@ -12,7 +12,7 @@ from agriuq.progress import say
 def init(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A folder of labelled images.")],
     out: Annotated[Path, typer.Option(dir_okay=False, metavar="CONFIG", help="The file to write.")],
-    assignments: Assignments = None,
+    assignments: SetOption = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing config.")] = False,
 ) -> None:
     """Look at labelled images, and write a config for them."""
@@ -25,5 +25,7 @@ def init(
     write_text(out, text)
     if remarks := [*dataset.problems, *dataset.notes]:
         say(list_problems(remarks))
-    print(f"Found {describe_splits(dataset)}, with {some((c.name for c in dataset.classes), 10)}.")
+    print(
+        f"Found {describe_splits(dataset)}, with {abbreviate((c.name for c in dataset.classes), 10)}."
+    )
     print(f"Read {out}, then run agriuq check on it.")

@@ -4,41 +4,41 @@ from typing import Annotated
 import typer
 
 from agriuq.cli.options import (
-    Assignments,
-    Device,
-    Images,
-    OutFolder,
-    Precision,
-    RunFolder,
-    Seed,
-    Split,
+    DeviceOption,
+    ImagesOption,
+    OutOption,
+    PrecisionOption,
+    RunArgument,
+    SeedOption,
+    SetOption,
+    SplitOption,
 )
 
 _TITLES = {"image": "Foreign images", "pixel": "Pasted plants (synthetic)", "held_out": "Held out"}
 
 
 def ood(
-    run: RunFolder,
-    out: OutFolder,
+    run: RunArgument,
+    out: OutOption,
     foreign: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="Photos of something else, or images/ and masks/."),
     ] = None,
-    images: Images = None,
-    seed: Seed = 0,
-    split: Split = "test",
-    assignments: Assignments = None,
-    precision: Precision = "auto",
-    device: Device = "auto",
+    images: ImagesOption = None,
+    seed: SeedOption = 0,
+    split: SplitOption = "test",
+    assignments: SetOption = None,
+    precision: PrecisionOption = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Score how well a run notices foreign images and unknown plants, into ood.json."""
     from agriuq.evaluation.ood.study import study_ood
-    from agriuq.evaluation.options import Scoring
+    from agriuq.evaluation.options import EvaluationOptions
     from agriuq.reporting.html import format_figure
     from agriuq.run.saved_run import Run
 
-    scoring = Scoring(split, assignments or [], precision, device)
-    results = study_ood(Run.open(run), foreign, out, scoring, images, seed)
+    options = EvaluationOptions(split, assignments or [], precision, device)
+    results = study_ood(Run.open(run), foreign, out, options, images, seed)
     for key, title in _TITLES.items():
         if scores := [f"{name} {row['auroc']:.3f}" for name, row in results[key].items()]:
             print(f"{title}, AUROC: {', '.join(scores)}")

@@ -7,52 +7,56 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 
 if TYPE_CHECKING:
-    from agriuq.field.orthomosaic import Surveyor
+    from agriuq.field.orthomosaic import MapCache
 
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that train wrote.")]
-OutFolder = Annotated[
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that train wrote.")]
+OutOption = Annotated[
     Path, typer.Option(file_okay=False, help="The folder to write to. Other files in it stay.")
 ]
-Assignments = Annotated[
+SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a config key. Can be repeated."),
 ]
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file; see configs/.")]
-Split = Annotated[str, typer.Option(help="train, val or test.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
-Precision = Annotated[str, typer.Option(help="auto, fp32 or bf16.")]
-Images = Annotated[
+ConfigArgument = Annotated[
+    Path, typer.Argument(metavar="CONFIG", help="A YAML file; see configs/.")
+]
+SplitOption = Annotated[str, typer.Option(help="train, val or test.")]
+DeviceOption = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+PrecisionOption = Annotated[str, typer.Option(help="auto, fp32 or bf16.")]
+ImagesOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Use at most so many, always the same ones.")
 ]
-Seed = Annotated[int, typer.Option(min=0, help="Of the changes that are made to the images.")]
-Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run in --out.")]
-Weights = Annotated[
+SeedOption = Annotated[int, typer.Option(min=0, help="Of the changes that are made to the images.")]
+ResumeOption = Annotated[
+    bool, typer.Option("--resume", help="Go on with an interrupted run in --out.")
+]
+WeightsOption = Annotated[
     str | None, typer.Option(metavar="FOLDER", help="Where the run's backbone is, if it moved.")
 ]
-Bands = Annotated[
+BandsOption = Annotated[
     str | None,
     typer.Option(
         metavar="R,G,B",
         help="The red, green and blue bands, from 1; for a multispectral run, each of its own.",
     ),
 ]
-Deterministic = Annotated[
+DeterministicOption = Annotated[
     bool | None,
     typer.Option("--deterministic/--stochastic", help="Hold random layers at their means."),
 ]
-Calibrated = Annotated[
+CalibratedOption = Annotated[
     bool | None,
     typer.Option("--calibrated/--uncalibrated", help="Use what calibrate stored in the run."),
 ]
-Tile = Annotated[int | None, typer.Option(help="A tile's side in pixels.")]
-Overlap = Annotated[int | None, typer.Option(help="Pixels that neighbouring tiles share.")]
-Scheduler = Annotated[
+TileOption = Annotated[int | None, typer.Option(help="A tile's side in pixels.")]
+OverlapOption = Annotated[int | None, typer.Option(help="Pixels that neighbouring tiles share.")]
+SchedulerOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Share the blocks out on a Dask cluster.")
 ]
-MosaicFile = Annotated[Path, typer.Argument(metavar="MOSAIC", help="A georeferenced raster.")]
+MosaicArgument = Annotated[Path, typer.Argument(metavar="MOSAIC", help="A georeferenced raster.")]
 
 
 def require_share(option: str, value: float) -> None:
@@ -78,12 +82,12 @@ def band_numbers(bands: str | None, names: Sequence[str]) -> list[int] | None:
     if len(order := [int(band) for band in bands.split(",")]) != len(names):
         raise UserError(
             f"--bands {bands} names {len(order)} bands, but the model takes {len(names)}: "
-            f"{some(names, 12)}. Give the number of each, in that order."
+            f"{abbreviate(names, 12)}. Give the number of each, in that order."
         )
     return order
 
 
-def open_surveyor(
+def open_map_cache(
     run: Path,
     out: Path,
     bands: str | None,
@@ -91,10 +95,10 @@ def open_surveyor(
     device: str,
     weights: str | None,
     scheduler: str | None,
-) -> "Surveyor":
-    from agriuq.field.orthomosaic import Surveyor
+) -> "MapCache":
+    from agriuq.field.orthomosaic import MapCache
     from agriuq.run.saved_run import Run
 
     order = band_numbers(bands, Run.open(run).manifest.bands)
     options = {"precision": precision, "device": device, "weights": weights}
-    return Surveyor.open(run, out, order, scheduler, **options)
+    return MapCache.open(run, out, order, scheduler, **options)

@@ -5,15 +5,15 @@ from typing import Annotated
 import typer
 
 from agriuq.cli.options import (
-    Bands,
-    Device,
-    MosaicFile,
-    OutFolder,
-    Precision,
-    RunFolder,
-    Scheduler,
-    Weights,
-    open_surveyor,
+    BandsOption,
+    DeviceOption,
+    MosaicArgument,
+    OutOption,
+    PrecisionOption,
+    RunArgument,
+    SchedulerOption,
+    WeightsOption,
+    open_map_cache,
     require_positive,
     require_share,
 )
@@ -21,9 +21,9 @@ from agriuq.errors import UserError
 
 
 def plots(
-    run: RunFolder,
-    mosaic: MosaicFile,
-    out: OutFolder,
+    run: RunArgument,
+    mosaic: MosaicArgument,
+    out: OutOption,
     file: Annotated[
         Path | None,
         typer.Argument(metavar="[PLOTS]", help="Polygons, as GeoPackage, GeoJSON or Shapefile."),
@@ -36,11 +36,11 @@ def plots(
         str | None, typer.Option(metavar="METRES", help="Instead of PLOTS, such as 5 or 2x10.")
     ] = None,
     layer: Annotated[str | None, typer.Option(help="Of a file with several.")] = None,
-    bands: Bands = None,
-    precision: Precision = "auto",
-    device: Device = "auto",
-    weights: Weights = None,
-    scheduler: Scheduler = None,
+    bands: BandsOption = None,
+    precision: PrecisionOption = "auto",
+    device: DeviceOption = "auto",
+    weights: WeightsOption = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Give each plot's cover by class, with an interval."""
     require_share("--level", level)
@@ -49,15 +49,17 @@ def plots(
     if (file is None) == (grid is None):
         raise UserError("Give either a file of plots after the mosaic, or --grid METRES.")
     size = _size(grid) if grid is not None else (0, 0)
-    surveyor = open_surveyor(run, out, bands, precision, device, weights, scheduler)
+    map_cache = open_map_cache(run, out, bands, precision, device, weights, scheduler)
 
-    from agriuq.field.orthomosaic import Field
-    from agriuq.field.plots.table import plots_from_file, plots_from_grid, study_plots
+    from agriuq.field.orthomosaic import Orthomosaic
+    from agriuq.field.plots.table import plots_from_file, plots_from_grid, write_plot_table
 
-    field = Field(surveyor, mosaic)
-    found = plots_from_file(field, file, layer) if file else plots_from_grid(field, *size)
-    print(*study_plots(field, found, level, buffer), sep="\n")
-    print(f"The table is {out / field.stem}_plots.csv, beside a .gpkg and a page, .html")
+    orthomosaic = Orthomosaic(map_cache, mosaic)
+    found = (
+        plots_from_file(orthomosaic, file, layer) if file else plots_from_grid(orthomosaic, *size)
+    )
+    print(*write_plot_table(orthomosaic, found, level, buffer), sep="\n")
+    print(f"The table is {out / orthomosaic.stem}_plots.csv, beside a .gpkg and a page, .html")
 
 
 def _size(grid: str) -> tuple[float, float]:

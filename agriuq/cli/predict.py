@@ -5,17 +5,17 @@ from typing import Annotated, Any
 import typer
 
 from agriuq.cli.options import (
-    Bands,
-    Calibrated,
-    Deterministic,
-    Device,
-    OutFolder,
-    Overlap,
-    Precision,
-    RunFolder,
-    Scheduler,
-    Tile,
-    Weights,
+    BandsOption,
+    CalibratedOption,
+    DeterministicOption,
+    DeviceOption,
+    OutOption,
+    OverlapOption,
+    PrecisionOption,
+    RunArgument,
+    SchedulerOption,
+    TileOption,
+    WeightsOption,
     band_numbers,
     require_share,
 )
@@ -24,23 +24,23 @@ from agriuq.progress import say
 
 
 def predict(
-    run: RunFolder,
+    run: RunArgument,
     inputs: Annotated[
         list[Path], typer.Argument(metavar="INPUT...", help="Photos, GeoTIFFs or folders of them.")
     ],
-    out: OutFolder,
+    out: OutOption,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Also write each class's probability.")
     ] = False,
-    tile: Tile = None,
-    overlap: Overlap = None,
-    bands: Bands = None,
-    precision: Precision = "auto",
-    device: Device = "auto",
-    weights: Weights = None,
-    deterministic: Deterministic = None,
-    calibrated: Calibrated = None,
-    scheduler: Scheduler = None,
+    tile: TileOption = None,
+    overlap: OverlapOption = None,
+    bands: BandsOption = None,
+    precision: PrecisionOption = "auto",
+    device: DeviceOption = "auto",
+    weights: WeightsOption = None,
+    deterministic: DeterministicOption = None,
+    calibrated: CalibratedOption = None,
+    scheduler: SchedulerOption = None,
     level: Annotated[
         float | None, typer.Option(help="Of a calibrated run's cover intervals.  [default: 0.9]")
     ] = None,
@@ -54,7 +54,7 @@ def predict(
         require_share("--level", level)
     files = find_inputs(inputs)
 
-    from agriuq.calibration.guarantee import require_record
+    from agriuq.calibration.guarantee import require_conformal
     from agriuq.inference.predictor import ImagePredictor, PixelPredictor, load
     from agriuq.mapping.batch import map_inputs, on_cluster
     from agriuq.mapping.classification import TABLE, classify_inputs
@@ -74,7 +74,7 @@ def predict(
     for note in predictor.notes:
         say(note)
     if level is not None:
-        require_record(predictor).quantiles(level)
+        require_conformal(predictor).quantiles(level)
     if isinstance(predictor, ImagePredictor):
         if scheduler is not None:
             raise UserError(

@@ -3,24 +3,24 @@ from typing import Annotated
 import typer
 
 from agriuq.cli.options import (
-    Bands,
-    Device,
-    MosaicFile,
-    OutFolder,
-    Precision,
-    RunFolder,
-    Scheduler,
-    Weights,
-    open_surveyor,
+    BandsOption,
+    DeviceOption,
+    MosaicArgument,
+    OutOption,
+    PrecisionOption,
+    RunArgument,
+    SchedulerOption,
+    WeightsOption,
+    open_map_cache,
     require_positive,
     require_share,
 )
 
 
 def spray(
-    run: RunFolder,
-    mosaic: MosaicFile,
-    out: OutFolder,
+    run: RunArgument,
+    mosaic: MosaicArgument,
+    out: OutOption,
     classes: Annotated[
         list[str], typer.Option("--class", metavar="NAME", help="The target. Can be repeated.")
     ],
@@ -33,21 +33,23 @@ def spray(
     merge: Annotated[
         bool, typer.Option("--merge", help="Join equal cells along rows, for fewer polygons.")
     ] = False,
-    bands: Bands = None,
-    precision: Precision = "auto",
-    device: Device = "auto",
-    weights: Weights = None,
-    scheduler: Scheduler = None,
+    bands: BandsOption = None,
+    precision: PrecisionOption = "auto",
+    device: DeviceOption = "auto",
+    weights: WeightsOption = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Write a prescription map that misses a known share of the target."""
     require_share("--miss", miss)
     require_positive("--cell", cell)
     require_positive("--rate", rate)
-    surveyor = open_surveyor(run, out, bands, precision, device, weights, scheduler)
+    map_cache = open_map_cache(run, out, bands, precision, device, weights, scheduler)
 
-    from agriuq.field.orthomosaic import Field
-    from agriuq.field.spray.spray_map import study_spray
+    from agriuq.field.orthomosaic import Orthomosaic
+    from agriuq.field.spray.spray_map import write_spray_map
 
-    field = Field(surveyor, mosaic)
-    print(*study_spray(field, classes, miss, cell, rate, novel, merge), sep="\n")
-    print(f"The map is {out / field.stem}_spray.shp, beside a .tif, a .gpkg and a page, .html")
+    orthomosaic = Orthomosaic(map_cache, mosaic)
+    print(*write_spray_map(orthomosaic, classes, miss, cell, rate, novel, merge), sep="\n")
+    print(
+        f"The map is {out / orthomosaic.stem}_spray.shp, beside a .tif, a .gpkg and a page, .html"
+    )

@@ -2,33 +2,35 @@ from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import Assignments, ConfigFile, Device, OutFolder, Split
+from agriuq.cli.options import ConfigArgument, DeviceOption, OutOption, SetOption, SplitOption
 from agriuq.errors import UserError
 
 
 def sweep(
-    config: ConfigFile,
+    config: ConfigArgument,
     vary: Annotated[
         list[str], typer.Option(metavar="KEY=A,B", help="A key and its values. Can be repeated.")
     ],
-    out: OutFolder,
+    out: OutOption,
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
-    assignments: Assignments = None,
-    split: Split = "val",
-    device: Device = "auto",
+    assignments: SetOption = None,
+    split: SplitOption = "val",
+    device: DeviceOption = "auto",
 ) -> None:
     """Train every combination of the varied keys, and compare the runs. Repeat it to go on."""
-    from agriuq.config.parsing import assign, read_settings
+    from agriuq.config.parsing import assign, read_config
     from agriuq.evaluation.compare.sweep_grid import read_grid
 
-    settings = assign(read_settings(config), assignments or [])
+    settings = assign(read_config(config), assignments or [])
     cells = read_grid([*vary, *(more or [])])  # One --vary may be followed by several keys.
 
     from agriuq.evaluation.compare.page import print_comparison
     from agriuq.evaluation.compare.sweep import sweep
-    from agriuq.evaluation.options import Scoring
+    from agriuq.evaluation.options import EvaluationOptions
 
-    comparison, failures = sweep(settings, config, cells, out, Scoring(split, device=device))
+    comparison, failures = sweep(
+        settings, config, cells, out, EvaluationOptions(split, device=device)
+    )
     print_comparison(comparison)
     print(f"The report is {out / 'report.html'}")
     if failures:

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from agriuq.config.schema import Config, Section
 from agriuq.errors import UserError, first_line, suggest
 
-Settings = dict[str, Any]
+RawConfig = dict[str, Any]
 LARGEST_CONFIG, DEEPEST_CONFIG = 2**20, 20
 
 
@@ -76,7 +76,7 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
         raise UserError(f"{source} holds a bad value ({first_line(error)}). Mend it.") from error
 
 
-def read_settings(path: Path) -> Settings:
+def read_config(path: Path) -> RawConfig:
     if not path.is_file():
         raise UserError(
             f"There is no config file {path}. Check the path, or write one with agriuq init."
@@ -89,7 +89,7 @@ def read_settings(path: Path) -> Settings:
     return settings
 
 
-def assign(settings: Mapping[str, Any], assignments: Iterable[str]) -> Settings:
+def assign(settings: Mapping[str, Any], assignments: Iterable[str]) -> RawConfig:
     """Apply `KEY=VALUE` assignments in turn."""
     result = dict(settings)
     for assignment in assignments:
@@ -103,7 +103,7 @@ def assign(settings: Mapping[str, Any], assignments: Iterable[str]) -> Settings:
     return result
 
 
-def overlay(below: Mapping[str, Any], above: Mapping[str, Any], depth: int = 1) -> Settings:
+def overlay(below: Mapping[str, Any], above: Mapping[str, Any], depth: int = 1) -> RawConfig:
     """`above` laid over `below`. Mappings down to `depth` are merged; deeper ones are replaced."""
     result = dict(below)
     for key, value in above.items():

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 IGNORE = 255
 """The label of a pixel that counts for nothing, and the nodata value of a class map."""
 
-MOST_BANDS = 512
+MAX_BANDS = 512
 NAMING_FORMATS = ("coco", "labelme", "yolo", "voc", "geo")
 """Their files call classes by name, so a config need not list them."""
 
@@ -58,7 +58,7 @@ def _names(value: Any) -> Any:
 MaskCode = Annotated[int | Colour, BeforeValidator(_mask_code)]
 BandNumbers = Annotated[
     list[Annotated[int, Field(ge=1)]],
-    Field(min_length=1, max_length=MOST_BANDS),
+    Field(min_length=1, max_length=MAX_BANDS),
     BeforeValidator(_numbers),
 ]
 Name = Annotated[str, BeforeValidator(_name)]

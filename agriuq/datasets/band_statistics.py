@@ -7,12 +7,12 @@ from contextlib import suppress
 import numpy as np
 
 from agriuq.datasets.base import Sample
-from agriuq.datasets.splits import some_of
+from agriuq.datasets.splits import seeded_subset
 from agriuq.errors import UserError
 from agriuq.geo.bands import RGB
-from agriuq.geo.images import holds_colour, open_mosaic
-from agriuq.geo.input_spec import Spectrum, colours_first, measure_range
-from agriuq.geo.raster_reading import Mosaic
+from agriuq.geo.images import holds_colour, open_raster
+from agriuq.geo.input_spec import BandSpec, colours_first, measure_range
+from agriuq.geo.raster_reading import RasterSource
 from agriuq.geo.source import Pixels
 
 _IMAGES, _VALUES = 32, 200_000
@@ -20,23 +20,23 @@ _Kind = tuple[int, str] | None
 """A file's number of bands and their type; None for 8-bit RGB."""
 
 
-def measure_spectrum(train: Sequence[Sample], asked: Sequence[int] | None) -> Spectrum | None:
+def measure_bands(train: Sequence[Sample], asked: Sequence[int] | None) -> BandSpec | None:
     """Of the kind of file that most are. None for 8-bit RGB, which is read as it is."""
     kinds: dict[Sample, _Kind] = {}
-    for sample in some_of(train, _IMAGES):
+    for sample in seeded_subset(train, _IMAGES):
         # A file that cannot be read is named by the survey, along with every other problem.
-        with suppress(UserError), open_mosaic(sample.image) as mosaic:
+        with suppress(UserError), open_raster(sample.image) as mosaic:
             plain = holds_colour(mosaic) and not asked
             kinds[sample] = None if plain else (len(mosaic.bands), mosaic.dtype)
     if not kinds or not (usual := Counter(kinds.values()).most_common(1)[0][0]):
         return None
     samples = [sample for sample, kind in kinds.items() if kind == usual]
-    with open_mosaic(samples[0].image) as mosaic:
+    with open_raster(samples[0].image) as mosaic:
         mosaic.use(bands := _choose_bands(mosaic, asked))
         descriptions = [mosaic.descriptions[band] for band in bands]
         tags = [mosaic.tags[band] for band in bands]
     black, white = measure_range(samples[0].image, _values(samples, bands))
-    return Spectrum(
+    return BandSpec(
         numbers=[band + 1 for band in bands],
         descriptions=descriptions,
         black=black,
@@ -47,7 +47,7 @@ def measure_spectrum(train: Sequence[Sample], asked: Sequence[int] | None) -> Sp
     )
 
 
-def _choose_bands(mosaic: Mosaic, asked: Sequence[int] | None) -> list[int]:
+def _choose_bands(mosaic: RasterSource, asked: Sequence[int] | None) -> list[int]:
     """Three bands are put in the order that --bands means."""
     if asked:
         return [number - 1 for number in asked]
@@ -62,7 +62,7 @@ def _choose_bands(mosaic: Mosaic, asked: Sequence[int] | None) -> list[int]:
 def _values(samples: Sequence[Sample], bands: Sequence[int]) -> Pixels:
     found = [np.zeros((0, len(bands)), np.uint8)]
     for sample in samples:
-        with suppress(UserError), open_mosaic(sample.image) as mosaic:
+        with suppress(UserError), open_raster(sample.image) as mosaic:
             mosaic.use(bands)
             if sample.window:
                 pixels, valid = mosaic.read(sample.window)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import open_image
-from agriuq.geo.input_spec import Spectrum
-from agriuq.geo.photos import MOST_MEGAPIXELS
-from agriuq.geo.source import HeldSource, Pixels
+from agriuq.geo.input_spec import BandSpec
+from agriuq.geo.photos import MAX_MEGAPIXELS
+from agriuq.geo.source import MemorySource, Pixels
 from agriuq.geo.windows import Window
 
 Labels = NDArray[np.uint8]
@@ -54,8 +54,8 @@ class Example:
     ground_resolution: float | None
 
     @property
-    def source(self) -> HeldSource:
-        return HeldSource(self.pixels, self.valid)
+    def source(self) -> MemorySource:
+        return MemorySource(self.pixels, self.valid)
 
     def random_label(
         self, random: np.random.Generator, label: int | None = None
@@ -86,7 +86,7 @@ class Sample:
     """Where the classes of `data.held_out` are."""
     window: Window | None = None
     """Its part of a mosaic."""
-    spectrum: Spectrum | None = None
+    spectrum: BandSpec | None = None
     group: str | None = None
     """Samples that share one stay in one split."""
 
@@ -141,24 +141,24 @@ class Dataset:
         for split, sample in placed:
             splits.setdefault(split, []).append(sample)
         if UNSPLIT in splits and len(splits) > 1:
-            outside = some((sample.image for sample in splits[UNSPLIT]), 3)
+            outside = abbreviate((sample.image for sample in splits[UNSPLIT]), 3)
             fix = "Move it, with its labels, to train, val or test."
             problems = [*problems, f"{outside} is in no split, while others are. {fix}"]
         return cls(classes, splits, problems=problems, notes=notes)
 
-    def read_as(self, spectrum: Spectrum | None) -> "Dataset":
+    def read_as(self, spectrum: BandSpec | None) -> "Dataset":
         splits = {name: read_as(samples, spectrum) for name, samples in self.splits.items()}
         return replace(self, splits=splits, held_out=read_as(self.held_out, spectrum))
 
 
-def read_as(samples: Iterable[Sample], spectrum: Spectrum | None) -> list[Sample]:
+def read_as(samples: Iterable[Sample], spectrum: BandSpec | None) -> list[Sample]:
     return [replace(sample, spectrum=spectrum) for sample in samples]
 
 
 def require_size(path: Path, height: int, width: int) -> None:
-    if height * width > MOST_MEGAPIXELS * 1e6:
+    if height * width > MAX_MEGAPIXELS * 1e6:
         raise UserError(
-            f"{path} has an image of over {MOST_MEGAPIXELS} megapixels. Cut it up or, for a "
+            f"{path} has an image of over {MAX_MEGAPIXELS} megapixels. Cut it up or, for a "
             "mosaic, use data.format: geo."
         )
 
@@ -182,7 +182,7 @@ def layout_error(root: Path, expected: str, problem: str) -> UserError:
         return [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
 
     found = [
-        f"  {path.name}/  {some((inner.name for inner in entries(path)), 4)}"
+        f"  {path.name}/  {abbreviate((inner.name for inner in entries(path)), 4)}"
         if path.is_dir()
         else f"  {path.name}"
         for path in entries(root)[:6]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 
 _YEAR = r"(?P<year>(19|20)\d\d)"
 _DATES = (
@@ -44,7 +44,7 @@ def group(dataset: Dataset, rule: str) -> Dataset:
     problems, notes = list(dataset.problems), list(dataset.notes)
     if loose := [sample.name for sample in samples if sample.group is None]:
         problems.append(
-            f"data.group is {rule}, but that finds nothing in {some(loose, 3)}. "
+            f"data.group is {rule}, but that finds nothing in {abbreviate(loose, 3)}. "
             "Rename the file, or write date, folder or a pattern that fits every name."
         )
     if dataset.splits.keys() - {UNSPLIT, "train"}:

@@ -7,22 +7,22 @@ from typing import TypeVar
 import numpy as np
 
 from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Sample
-from agriuq.errors import UserError, some, suggest
+from agriuq.errors import UserError, abbreviate, suggest
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Selection:
+class SplitSelection:
     split: str
     samples: Sequence[Sample]
     notes: Sequence[str] = ()
 
-    def at_most(self, count: int | None) -> "Selection":
-        return replace(self, samples=some_of(self.samples, count))
+    def at_most(self, count: int | None) -> "SplitSelection":
+        return replace(self, samples=seeded_subset(self.samples, count))
 
 
-def some_of(items: Sequence[T], count: int | None) -> list[T]:
+def seeded_subset(items: Sequence[T], count: int | None) -> list[T]:
     """A seeded choice, in the items' own order. A larger one holds each smaller one."""
     return [items[i] for i in sorted(np.random.default_rng(0).permutation(len(items))[:count])]
 
@@ -36,7 +36,7 @@ def training_splits(
     if "train" not in splits:
         found = ", ".join(dataset.splits) or "none"
         raise UserError(f"data.root has no train split (found: {found}). Add one.")
-    return splits | {"train": some_of(splits["train"], train_images)}
+    return splits | {"train": seeded_subset(splits["train"], train_images)}
 
 
 def _draw(samples: Sequence[Sample], seed: int) -> dict[str, Sequence[Sample]]:
@@ -45,7 +45,9 @@ def _draw(samples: Sequence[Sample], seed: int) -> dict[str, Sequence[Sample]]:
         groups.setdefault(sample.group or index, []).append(index)
     if len(groups) < 3:
         if any(sample.group for sample in samples):
-            raise UserError(f"data.group finds only {some(groups)}, where a split needs three.")
+            raise UserError(
+                f"data.group finds only {abbreviate(groups)}, where a split needs three."
+            )
         raise UserError(f"data.root holds {len(samples)} images, too few to split. Label more.")
     members, held = list(groups.values()), max(1, round(len(samples) / 5))
     waiting = [members[n] for n in np.random.default_rng(seed).permutation(len(members))]
@@ -61,7 +63,7 @@ def _draw(samples: Sequence[Sample], seed: int) -> dict[str, Sequence[Sample]]:
     return {split: [samples[index] for index in sorted(parts[split])] for split in SPLITS}
 
 
-def select(dataset: Dataset, split: str, saved: Mapping[str, Sequence[str]]) -> Selection:
+def select(dataset: Dataset, split: str, saved: Mapping[str, Sequence[str]]) -> SplitSelection:
     """A split to score a run on. `saved` holds the names in the splits that it was trained with."""
     if split not in SPLITS:
         raise UserError(f"--split: there is no split {split}. {suggest(split, SPLITS)}")
@@ -69,13 +71,15 @@ def select(dataset: Dataset, split: str, saved: Mapping[str, Sequence[str]]) -> 
     if (samples := _undivided(dataset)) is not None:
         by_name = {sample.name: sample for sample in samples}
         if not any(name in by_name for names in saved.values() for name in names):
-            return Selection(UNSPLIT, samples, ["These images are new to the run: all are scored."])
+            return SplitSelection(
+                UNSPLIT, samples, ["These images are new to the run: all are scored."]
+            )
         splits = {
             k: [by_name[name] for name in names if name in by_name] for k, names in saved.items()
         }
         if gone := [name for name in saved.get(split, []) if name not in by_name]:
             raise UserError(
-                f"data.root lacks {some(gone, 3)} of the run's {split} split. Restore them or, to "
+                f"data.root lacks {abbreviate(gone, 3)} of the run's {split} split. Restore them or, to "
                 f"score other images, put those in images/{split}/ and masks/{split}/."
             )
     if split == "test" and not splits.get("test") and splits.get("val"):
@@ -84,7 +88,7 @@ def select(dataset: Dataset, split: str, saved: Mapping[str, Sequence[str]]) -> 
     if not splits.get(split):
         found = ", ".join(name for name in splits if splits[name])
         raise UserError(f"--split: the data has no {split} split. Choose from: {found}.")
-    return Selection(split, splits[split], notes)
+    return SplitSelection(split, splits[split], notes)
 
 
 def _undivided(dataset: Dataset) -> Sequence[Sample] | None:

@@ -21,11 +21,11 @@ class _Species:
 
 _CROP = _Species(1, (72, 140, 66), leaves=7, length=21, width=11)
 _WEED = _Species(2, (112, 150, 62), leaves=5, length=19, width=4)
-_STRANGER = _Species(1, (150, 160, 72), leaves=7, length=23, width=12)
+_YELLOWED = _Species(1, (150, 160, 72), leaves=7, length=23, width=12)
 
 
 def draw_field(
-    height: int, width: int, seed: int, strangers: int = 0
+    height: int, width: int, seed: int, yellowed: int = 0
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """An RGB image and its labels. Strangers are yellowed crop plants, as something new."""
     random = np.random.default_rng(seed)
@@ -55,7 +55,7 @@ def draw_field(
         for x in range(random.integers(min(_PLANT_SPACING, width)), width + 20, _PLANT_SPACING):
             if random.random() < 0.92:
                 plant(_CROP, x + random.normal(0, 5), y + random.normal(0, 4))
-    for x, y in random.normal((0.7 * width, 0.35 * height), 55, (strangers, 2)):
-        plant(_STRANGER, x, y)
+    for x, y in random.normal((0.7 * width, 0.35 * height), 55, (yellowed, 2)):
+        plant(_YELLOWED, x, y)
     lit = cv2.GaussianBlur(image, (0, 0), 0.7) * (1 + 0.12 * noise(160)) + 5 * noise(1)
     return lit.clip(0, 255).astype(np.uint8), labels

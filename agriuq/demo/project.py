@@ -70,7 +70,7 @@ def _write_plots(path: Path) -> None:
 
 
 def _write_mosaic(path: Path, height: int, width: int) -> None:
-    image, _ = draw_field(height, width, seed=0, strangers=14)
+    image, _ = draw_field(height, width, seed=0, yellowed=14)
     rows, columns = np.indices((height, width))
     flown = (columns + 3 * rows > 420) & (4 * columns + rows < 4 * width + 250)
     bands = np.dstack([image, np.full_like(flown, 255, np.uint8)]) * flown[..., None]

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from agriuq.calibration.review import Review, Reviewed
+from agriuq.calibration.review import ReviewCounter, ReviewMetrics
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Labels, Sample
-from agriuq.datasets.splits import NothingLabelledError, Selection
+from agriuq.datasets.splits import NothingLabelledError, SplitSelection
 from agriuq.geo.source import visible
 from agriuq.geo.thumbnails import Thumbnails
-from agriuq.inference.ensemble import Outcome
+from agriuq.inference.ensemble import DetailedPrediction
 from agriuq.inference.predictor import ImagePredictor, Predictor
-from agriuq.metrics.mean_uncertainty import Levels
+from agriuq.metrics.mean_uncertainty import MeanUncertainty
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.metrics.tallies import Tallies, tally
 from agriuq.progress import Advance, progress
@@ -45,16 +45,16 @@ class PhotoCase:
 
 Case = MapCase | PhotoCase
 Load = Callable[[Sample], Example]
-_Found = tuple[Case, Tallies, Levels]
+_Found = tuple[Case, Tallies, MeanUncertainty]
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    selection: Selection
+    selection: SplitSelection
     ensemble: Scores
     members: Sequence[Scores]
     uncalibrated: Scores | None
-    reviewed: Reviewed | None
+    reviewed: ReviewMetrics | None
     """This and `uncalibrated` are of a calibrated run."""
     tallies: Tallies
     """A row for each image."""
@@ -69,9 +69,9 @@ class _Scorers:
         self.ensemble, self.uncalibrated, *self.members = (
             Scorer(classes) for _ in range(2 + members)
         )
-        self.review = Review()
+        self.review = ReviewCounter()
 
-    def update(self, outcome: Outcome, labels: Labels) -> Tallies:
+    def update(self, outcome: DetailedPrediction, labels: Labels) -> Tallies:
         found, counted = outcome.prediction, labels != IGNORE
         self.ensemble.update(found.probabilities, labels)
         for scorer, p in zip(self.members, outcome.members, strict=True):
@@ -84,7 +84,7 @@ class _Scorers:
 
 def evaluate(
     predictor: Predictor,
-    selection: Selection,
+    selection: SplitSelection,
     load: Load = Sample.load,
     advance: Advance | None = None,
 ) -> Evaluation:
@@ -99,14 +99,14 @@ def evaluate(
         most = _WORST_MAPS
     first: Case | None = None
     worst: list[Case] = []
-    tallies, pooled, warned = [], Levels(), 0
+    tallies, pooled, warned = [], MeanUncertainty(), 0
     with nullcontext(advance) if advance else progress("Evaluating", len(samples)) as advance:
         for case, row, levels in scored:
             first = first or case
             worst = sorted([*worst, case], key=lambda case: -case.error)[:most]
             tallies.append(row)
             pooled.merge(levels)
-            warned += predictor.is_foreign(levels.compute())
+            warned += predictor.is_out_of_distribution(levels.compute())
             advance()
     if not (first and (ensemble := scorers.ensemble.compute())):
         raise NothingLabelledError(selection.split)
@@ -126,7 +126,7 @@ def evaluate(
 
 def _score_map(predictor: Predictor, name: str, example: Example, scorers: _Scorers) -> _Found:
     source = example.source
-    maps, levels = Thumbnails(source, _THUMBNAIL_SIDE), Levels()
+    maps, levels = Thumbnails(source, _THUMBNAIL_SIDE), MeanUncertainty()
     errors, rows = 0, []
     for strip in predictor.stream(source, members=True):
         found, labels = strip.prediction, strip.cut(example.labels)
@@ -150,7 +150,7 @@ def _score_photos(
         for sample, square, outcome in zip(
             batch, squares, predictor.classify(squares), strict=True
         ):
-            found, label, levels = outcome.prediction, sample.read_labels(), Levels()
+            found, label, levels = outcome.prediction, sample.read_labels(), MeanUncertainty()
             levels.update(found)
             error = 1 - float(found.probabilities[label])
             case = PhotoCase(sample.name, error, int(label), found, visible(square))

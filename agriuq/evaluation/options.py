@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agriuq.config.schema import Config
-from agriuq.datasets.splits import Selection
+from agriuq.datasets.splits import SplitSelection
 from agriuq.errors import UserError
 from agriuq.evaluation.evaluate import evaluate
 from agriuq.evaluation.page import write_report
 from agriuq.evaluation.results import metrics
-from agriuq.evaluation.saved import Provenance, Scored
+from agriuq.evaluation.saved import Provenance, SavedEvaluation
 from agriuq.inference.predictor import Predictor, load
 from agriuq.progress import say
 from agriuq.run.data import choose_images, reconfigure
@@ -19,7 +19,7 @@ from agriuq.run.saved_run import Run
 
 
 @dataclass(frozen=True)
-class Scoring:
+class EvaluationOptions:
     """The options of `evaluate`."""
 
     split: str
@@ -27,23 +27,23 @@ class Scoring:
     precision: str = "auto"
     device: str = "auto"
 
-    def score(self, run: Run, out: Path, reuse: bool = False) -> Scored:
+    def score(self, run: Run, out: Path, reuse: bool = False) -> SavedEvaluation:
         """With `reuse`, scores in `out` stand if run, settings and files are what they were."""
         config, selection = self.choose(run)
         provenance = Provenance.of(run, config, self.precision, selection)
         with suppress(UserError):
-            if reuse and (earlier := Scored.read(out)).provenance == provenance:
+            if reuse and (earlier := SavedEvaluation.read(out)).provenance == provenance:
                 return earlier
         predictor = self.predictor(run, config)
         out.mkdir(parents=True, exist_ok=True)
         evaluation = evaluate(predictor, selection)
         scores = metrics(predictor, evaluation, config.predict.deterministic)
         write_report(out / "report.html", run, evaluation, scores)
-        scored = Scored(provenance, scores, evaluation.tallies)
+        scored = SavedEvaluation(provenance, scores, evaluation.tallies)
         scored.write(out)
         return scored
 
-    def choose(self, run: Run) -> tuple[Config, Selection]:
+    def choose(self, run: Run) -> tuple[Config, SplitSelection]:
         config = reconfigure(run, self.assignments)
         selection = choose_images(run, config, self.split.lower())
         for note in selection.notes:

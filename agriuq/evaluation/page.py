@@ -7,18 +7,18 @@ from typing import Any
 
 from matplotlib.ticker import PercentFormatter
 
-from agriuq.calibration.review import Reviewed
+from agriuq.calibration.review import ReviewMetrics
 from agriuq.classes import Class
 from agriuq.evaluation.evaluate import Case, Evaluation, PhotoCase
 from agriuq.metrics.calibration_error import BINS
 from agriuq.metrics.ranking import COVERAGES
-from agriuq.metrics.scores import Scores, Trust
+from agriuq.metrics.scores import ProbabilisticMetrics, Scores
 from agriuq.reporting.figures import (
     ACCENT,
     MUTED,
     WARNING,
     aspect,
-    drawing,
+    new_figure,
     show_classes,
     show_marks,
     show_picture,
@@ -27,7 +27,7 @@ from agriuq.reporting.figures import (
 from agriuq.reporting.html import embed, embed_photo, write_page
 from agriuq.run.saved_run import Run
 
-Subsets = dict[str, Trust | None]
+Subsets = dict[str, ProbabilisticMetrics | None]
 
 
 def write_report(path: Path, run: Run, evaluation: Evaluation, metrics: dict[str, Any]) -> None:
@@ -54,7 +54,9 @@ def _subsets(scores: Scores | None, maps: bool) -> Subsets:
     return {"All images": scores.everything}
 
 
-def _lines(now: Trust | None, before: Trust | None) -> Iterator[tuple[Trust, dict[str, Any]]]:
+def _lines(
+    now: ProbabilisticMetrics | None, before: ProbabilisticMetrics | None
+) -> Iterator[tuple[ProbabilisticMetrics, dict[str, Any]]]:
     if before:
         yield before, {"color": WARNING, "linestyle": "--", "label": "before calibration"}
     if now:
@@ -62,18 +64,18 @@ def _lines(now: Trust | None, before: Trust | None) -> Iterator[tuple[Trust, dic
 
 
 def _reliability(subsets: Subsets, before: Subsets) -> str:
-    with drawing(4.2 * len(subsets), 4.6) as figure:
+    with new_figure(4.2 * len(subsets), 4.6) as figure:
         grid = figure.subplots(2, len(subsets), sharex=True, squeeze=False, height_ratios=[3, 1])
-        for (above, below), (title, trust) in zip(grid.T, subsets.items(), strict=True):
+        for (above, below), (title, subset) in zip(grid.T, subsets.items(), strict=True):
             above.plot([0, 1], [0, 1], color=MUTED, linestyle=":", label="perfect")
-            for line, style in _lines(trust, before.get(title)):
+            for line, style in _lines(subset, before.get(title)):
                 points = [(b.confidence, b.accuracy) for b in line.calibration.bins]
                 above.plot(*zip(*points, strict=True), marker="o", ms=4, clip_on=False, **style)
-            note = f"ECE {trust.calibration.ece:.4f}" if trust else "none"
+            note = f"ECE {subset.calibration.ece:.4f}" if subset else "none"
             above.set(title=f"{title}: {note}", ylabel="share that is right")
             above.set(xlim=(0, 1), ylim=(0, 1))
             above.legend(loc="upper left")
-            bins = trust.calibration.bins if trust else []
+            bins = subset.calibration.bins if subset else []
             shares = [b.share for b in bins]
             bars = below.bar([b.low + 0.5 / BINS for b in bins], shares, 0.9 / BINS, color=MUTED)
             below.bar_label(bars, [f"{s:.1%}" if s >= 0.001 else "<0.1%" for s in shares], size=7)
@@ -81,16 +83,16 @@ def _reliability(subsets: Subsets, before: Subsets) -> str:
         return embed(figure)
 
 
-def _risks(subsets: Subsets, before: Subsets, reviewed: Reviewed | None) -> str:
-    with drawing(4.2 * len(subsets), 3.2) as figure:
+def _risks(subsets: Subsets, before: Subsets, reviewed: ReviewMetrics | None) -> str:
+    with new_figure(4.2 * len(subsets), 3.2) as figure:
         grid = figure.subplots(1, len(subsets), squeeze=False)[0]
         if reviewed and reviewed.accuracy_of_rest is not None:
             point = 1 - reviewed.review_fraction, 1 - reviewed.accuracy_of_rest
             grid[0].plot(*point, "ko", ms=5, zorder=3, clip_on=False, label="review threshold")
-        for axes, (title, trust) in zip(grid, subsets.items(), strict=True):
-            chance = 1 - trust.accuracy if trust else 0
+        for axes, (title, subset) in zip(grid, subsets.items(), strict=True):
+            chance = 1 - subset.accuracy if subset else 0
             axes.axhline(chance, color=MUTED, linestyle=":", label="kept at random")
-            for line, style in _lines(trust, before.get(title)):
+            for line, style in _lines(subset, before.get(title)):
                 axes.plot(COVERAGES, line.risks, **style)
             axes.set(title=title, xlim=(0, 1), ylim=(0, max(axes.get_ylim()[1], 0.01)))
             axes.set(xlabel="coverage: the most certain share", ylabel="risk: wrong among those")
@@ -105,7 +107,7 @@ def _case(case: Case, classes: Sequence[Class]) -> str:
         return embed_photo(case.picture)
     maps = case.maps
     height, width = maps["labels"].shape
-    with drawing(10, 6.1 * aspect(height, width) + 0.6) as figure:
+    with new_figure(10, 6.1 * aspect(height, width) + 0.6) as figure:
         (image, labels, predicted), (wrong, total, epistemic) = figure.subplots(2, 3)
         show_picture(image, maps["image"], "Image")
         show_classes(labels, maps["labels"], classes, "Labels")

@@ -6,7 +6,7 @@ from typing import Any
 
 from agriuq.evaluation.evaluate import Evaluation
 from agriuq.inference.predictor import Predictor
-from agriuq.metrics.scores import Scores, Trust
+from agriuq.metrics.scores import ProbabilisticMetrics, Scores
 from agriuq.metrics.tallies import tally_scores
 
 _OF_PIXELS = ("accuracy", "nll", "brier", "error_auroc")
@@ -19,7 +19,7 @@ def metrics(predictor: Predictor, evaluation: Evaluation, deterministic: bool) -
     notes = [*selection.notes, *predictor.notes]
     if len(evaluation.members) < len(run.manifest.members):
         notes.append("Prediction is deterministic: the random layers are at their means.")
-    if not predictor.ensemble.disagrees:
+    if not predictor.ensemble.has_epistemic:
         notes.append("There is one member, and none to disagree with: epistemic is 0.")
     unit = "images" if run.manifest.config.task == "classification" else "pixels"
     by_class = zip(names, ensemble.by_class, strict=True)
@@ -30,8 +30,8 @@ def metrics(predictor: Predictor, evaluation: Evaluation, deterministic: bool) -
         "images": len(selection.samples),
         **_scores(ensemble, names, unit),
         "disagreement": float(tally_scores(evaluation.tallies.sum(0))["disagreement"]),
-        "by_predicted_class": {name: _trust(trust, unit) for name, trust in by_class},
-        "confusion": ensemble.overlap.matrix,
+        "by_predicted_class": {name: _probabilistic(subset, unit) for name, subset in by_class},
+        "confusion": ensemble.segmentation.matrix,
         "members": [{"policy": m.policy, **_scores(scores, names, unit)} for m, scores in members],
         "uncertainty": evaluation.levels,
         "calibration": calibration and calibration.model_dump(),
@@ -42,11 +42,11 @@ def metrics(predictor: Predictor, evaluation: Evaluation, deterministic: bool) -
 
 
 def _scores(scores: Scores, names: list[str], unit: str) -> dict[str, Any]:
-    overlap = scores.overlap
+    overlap = scores.segmentation
     found = {
         "macro_f1": overlap.macro_f1,
         "f1": dict(zip(names, overlap.f1, strict=True)),
-        **_trust(scores.everything, unit),
+        **_probabilistic(scores.everything, unit),
     }
     if unit == "images":
         return found
@@ -55,19 +55,19 @@ def _scores(scores: Scores, names: list[str], unit: str) -> dict[str, Any]:
         "miou": overlap.miou,
         "iou": iou,
         **found,
-        "foreground": _trust(scores.foreground, unit),
+        "foreground": _probabilistic(scores.foreground, unit),
     }
 
 
-def _trust(trust: Trust | None, unit: str) -> dict[str, float | None]:
-    if trust is None:
+def _probabilistic(subset: ProbabilisticMetrics | None, unit: str) -> dict[str, float | None]:
+    if subset is None:
         return {unit: 0} | dict.fromkeys([*_OF_PIXELS, *_OF_BINS, "aurc"])
-    of_pixels = {key: getattr(trust, key) for key in _OF_PIXELS}
-    of_bins = {key: getattr(trust.calibration, key) for key in _OF_BINS}
-    return {unit: trust.pixels} | of_pixels | of_bins | {"aurc": mean(trust.risks)}
+    of_pixels = {key: getattr(subset, key) for key in _OF_PIXELS}
+    of_bins = {key: getattr(subset.calibration, key) for key in _OF_BINS}
+    return {unit: subset.pixels} | of_pixels | of_bins | {"aurc": mean(subset.risks)}
 
 
-TITLES = {
+SCORE_TITLES = {
     "miou": "mIoU",
     "accuracy": "accuracy",
     "macro_f1": "macro-F1",

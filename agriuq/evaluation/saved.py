@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from agriuq.config.schema import Config
-from agriuq.datasets.splits import Selection
+from agriuq.datasets.splits import SplitSelection
 from agriuq.errors import UserError, first_line
 from agriuq.files import replacing, write_json
 from agriuq.metrics.tallies import Tallies, label_counts
@@ -38,7 +38,9 @@ class Provenance(BaseModel):
     novelty: NoveltyFit | None = None
 
     @classmethod
-    def of(cls, run: Run, config: Config, precision: str, selection: Selection) -> "Provenance":
+    def of(
+        cls, run: Run, config: Config, precision: str, selection: SplitSelection
+    ) -> "Provenance":
         files = [path for s in selection.samples for path in (s.image, s.label_file)]
         times = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
         return cls(
@@ -60,13 +62,13 @@ class Provenance(BaseModel):
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
+class SavedEvaluation:
     provenance: Provenance
     metrics: dict[str, Any]
     tallies: Tallies
 
     @classmethod
-    def read(cls, folder: Path) -> "Scored":
+    def read(cls, folder: Path) -> "SavedEvaluation":
         try:
             with np.load(folder / TALLIES, allow_pickle=False) as content:
                 provenance = Provenance.model_validate_json(content["provenance"].item())
@@ -84,7 +86,7 @@ class Scored:
         with replacing(folder / TALLIES) as partial, partial.open("wb") as file:
             np.savez_compressed(file, provenance=texts[0], metrics=texts[1], tallies=self.tallies)
 
-    def has_same_images(self, other: "Scored") -> bool:
+    def has_same_images(self, other: "SavedEvaluation") -> bool:
         """By their labels too, since two datasets can both have a 001.png."""
         return self.provenance.images == other.provenance.images and np.array_equal(
             label_counts(self.tallies), label_counts(other.tallies)

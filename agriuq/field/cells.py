@@ -16,13 +16,13 @@ _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
-class Cells:
+class CellGrid:
     raster: tuple[int, int]
     size: tuple[float, float]
     """Height and width, of one pixel or more."""
 
     @classmethod
-    def of(cls, raster: tuple[int, int], size: NDArray[np.float64]) -> "Cells":
+    def of(cls, raster: tuple[int, int], size: NDArray[np.float64]) -> "CellGrid":
         height, width = np.round(size, 9).tolist()
         return cls(raster, (height, width))
 

@@ -17,14 +17,14 @@ from agriuq.calibration.conformal import Evidence
 from agriuq.errors import UserError
 from agriuq.geo.raster_reading import gdal_settings
 from agriuq.geo.windows import Window
-from agriuq.progress import counted
+from agriuq.progress import track
 from agriuq.uncertainty import Floats
 
 SIDE = 1024
 
 
 @dataclass(frozen=True)
-class Maps:
+class MapReader:
     datasets: dict[str, Any]
 
     @property
@@ -36,7 +36,7 @@ class Maps:
         height, width = self.shape
         corners = product(range(0, height, SIDE), range(0, width, SIDE))
         blocks = [Window(y, x, min(y + SIDE, height), min(x + SIDE, width)) for y, x in corners]
-        return counted(title, blocks) if title else iter(blocks)
+        return track(title, blocks) if title else iter(blocks)
 
     def classes(self, window: Window) -> NDArray[np.uint8]:
         return self._read("classes", 1, window)
@@ -68,14 +68,14 @@ class Maps:
 
 
 @contextmanager
-def open_maps(out: Path, stem: str) -> Iterator[Maps]:
+def open_maps(out: Path, stem: str) -> Iterator[MapReader]:
     with gdal_settings(), ExitStack() as stack:
         datasets = {}
         for name in ("classes", "uncertainty", "evidence"):
             if (path := out / f"{stem}_{name}.tif").exists():
                 with _reading(path):
                     datasets[name] = stack.enter_context(rasterio.open(path.absolute()))
-        yield Maps(datasets)
+        yield MapReader(datasets)
 
 
 @contextmanager

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agriuq.calibration.guarantee import Promise, require_record
+from agriuq.calibration.guarantee import ConformalGuarantee, require_conformal
 from agriuq.errors import UserError, require_extra
-from agriuq.field.map_reader import Maps, open_maps
-from agriuq.field.page import Page
-from agriuq.geo.grid import Ground
-from agriuq.geo.images import open_mosaic
+from agriuq.field.map_reader import MapReader, open_maps
+from agriuq.field.page import FieldPage
+from agriuq.geo.grid import GeoGrid
+from agriuq.geo.images import open_raster
 from agriuq.inference.predictor import PixelPredictor, load
 from agriuq.mapping.batch import map_inputs, on_cluster
 from agriuq.mapping.inputs import choose_stems
-from agriuq.mapping.mapper import Mapper, Summary
+from agriuq.mapping.mapper import Mapper, MapSummary
 from agriuq.progress import say
 
 
 @dataclass(frozen=True)
-class Surveyor:
+class MapCache:
     """Predicts on what has no maps yet."""
 
     mapper: Mapper
@@ -35,7 +35,7 @@ class Surveyor:
         bands: Sequence[int] | None,
         scheduler: str | None,
         **options: Any,
-    ) -> "Surveyor":
+    ) -> "MapCache":
         if scheduler is not None:
             require_extra("dask", "--scheduler", "distributed")
         if not isinstance(predictor := load(run, **options), PixelPredictor):
@@ -44,19 +44,19 @@ class Surveyor:
             say(note)
         return cls(Mapper(predictor, out, bands=bands), scheduler, options)
 
-    def summaries(self, inputs: Sequence[Path]) -> dict[str, Summary]:
+    def summaries(self, inputs: Sequence[Path]) -> dict[str, MapSummary]:
         with on_cluster(self.mapper, self.scheduler, self.options) as mapper:
             return map_inputs(mapper, inputs, reuse=True)
 
 
-class Field:
-    def __init__(self, surveyor: Surveyor, path: Path) -> None:
-        self.surveyor, self.path, self.out = surveyor, path, surveyor.mapper.out
-        self.predictor = surveyor.mapper.predictor
+class Orthomosaic:
+    def __init__(self, map_cache: MapCache, path: Path) -> None:
+        self.map_cache, self.path, self.out = map_cache, path, map_cache.mapper.out
+        self.predictor = map_cache.mapper.predictor
         self.notes: list[str] = []
         if path.is_dir():
             raise UserError(f"{path} is a folder. Give one mosaic, or use predict for photos.")
-        with open_mosaic(path) as mosaic:
+        with open_raster(path) as mosaic:
             if mosaic.georeference and "transform" not in mosaic.georeference:
                 raise UserError(
                     f"{path} is placed by control points, and has no grid on the ground. "
@@ -64,28 +64,28 @@ class Field:
                 )
             raster, self.resolution = mosaic.dataset, mosaic.ground_resolution
             place = raster.crs, raster.transform, *raster.shape
-        self.ground = Ground(*place) if self.resolution else None
+        self.grid = GeoGrid(*place) if self.resolution else None
         (self.stem,) = choose_stems([path], self.out)
 
-    def require_ground(self, purpose: str) -> Ground:
-        if not self.ground:
+    def require_grid(self, purpose: str) -> GeoGrid:
+        if not self.grid:
             raise UserError(
                 f"{self.path} has no CRS on the globe, which {purpose} needs. Give a georeferenced "
                 "mosaic, or assign its CRS in QGIS."
             )
-        return self.ground
+        return self.grid
 
-    def promise(self) -> Promise:
-        require_record(self.predictor)
+    def guarantee(self) -> ConformalGuarantee:
+        require_conformal(self.predictor)
         if not self.predictor.run.manifest.ground_resolution:
             size = f" of {100 * self.resolution:.3g} cm a pixel" if self.resolution else ""
             self.note(
                 "The training photos' ground resolution is unknown, and is assumed to be the "
                 f"mosaic's{size}."
             )
-        promise = Promise.of(self.predictor, self.resolution)
-        assert promise
-        return promise
+        guarantee = ConformalGuarantee.of(self.predictor, self.resolution)
+        assert guarantee
+        return guarantee
 
     def note(self, *notes: str) -> None:
         """For the terminal now, and for the page later."""
@@ -93,12 +93,12 @@ class Field:
             say(note)
         self.notes += notes
 
-    def page(self, path: Path, findings: Sequence[str]) -> Page:
-        return Page(path, self.path.name, self.predictor.run, self.notes, findings)
+    def page(self, path: Path, findings: Sequence[str]) -> FieldPage:
+        return FieldPage(path, self.path.name, self.predictor.run, self.notes, findings)
 
     @contextmanager
-    def maps(self) -> Iterator[tuple[Maps, Summary]]:
-        summary = self.surveyor.summaries([self.path])[self.stem]
+    def maps(self) -> Iterator[tuple[MapReader, MapSummary]]:
+        summary = self.map_cache.summaries([self.path])[self.stem]
         self.notes += summary.warnings
         with open_maps(self.out, self.stem) as maps:
             yield maps, summary

@@ -9,14 +9,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from agriuq.field.map_reader import Maps
+from agriuq.field.map_reader import MapReader
 from agriuq.reporting.figures import paint_classes
 from agriuq.reporting.html import write_page
 from agriuq.run.saved_run import Run
 
 
 @dataclass(frozen=True)
-class Page:
+class FieldPage:
     """What each of the three has at its top."""
 
     path: Path
@@ -33,11 +33,13 @@ class Page:
         )
 
 
-def _backdrop(maps: Maps, run: Run) -> NDArray[np.uint8]:
+def class_backdrop(maps: MapReader, run: Run) -> NDArray[np.uint8]:
     return paint_classes(maps.overview(1000), run.manifest.classes)
 
 
-def _show(axes: Axes, maps: Maps, backdrop: NDArray[np.uint8], strength: float, title: str) -> None:
+def show_backdrop(
+    axes: Axes, maps: MapReader, backdrop: NDArray[np.uint8], strength: float, title: str
+) -> None:
     height, width = maps.shape
     axes.imshow(backdrop, extent=(0, width, height, 0), alpha=strength)
     axes.set(title=title, xlim=(0, width), ylim=(height, 0), autoscale_on=False)

@@ -34,12 +34,12 @@ def reproject(shapes: Shapes, source: CRS | None, target: CRS | None) -> Shapes:
         return np.concatenate([reproject(part, source, target) for part in shapes[:, None]])
 
 
-def apply(transform: rasterio.Affine, shapes: Shapes) -> Shapes:
+def apply_affine(transform: rasterio.Affine, shapes: Shapes) -> Shapes:
     return np.asarray(shapely.transform(shapes, lambda at: np.column_stack(transform @ at.T)))
 
 
 @dataclass(frozen=True)
-class Ground:
+class GeoGrid:
     """Of a raster that has a ground resolution. Its shapes are in columns and rows."""
 
     crs: CRS
@@ -48,7 +48,7 @@ class Ground:
     width: int
 
     def place(self, shapes: Shapes, crs: CRS) -> Shapes:
-        return reproject(apply(self.transform, shapes), self.crs, crs)
+        return reproject(apply_affine(self.transform, shapes), self.crs, crs)
 
     @cached_property
     def metres(self) -> CRS:

@@ -10,10 +10,10 @@ import rasterio
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from agriuq.errors import UserError
-from agriuq.geo.input_spec import Spectrum, Stretched
+from agriuq.geo.input_spec import BandSpec, StretchedSource
 from agriuq.geo.photos import orientation, read_photo
-from agriuq.geo.raster_reading import Mosaic, gdal_settings, unreadable
-from agriuq.geo.source import Source
+from agriuq.geo.raster_reading import RasterSource, gdal_settings, unreadable
+from agriuq.geo.source import ImageSource
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 IMAGE_SUFFIXES = (*PHOTO_SUFFIXES, ".tif", ".tiff", ".jp2", ".vrt")
@@ -41,7 +41,7 @@ def list_images(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def open_mosaic(path: Path) -> Iterator[Mosaic]:
+def open_raster(path: Path) -> Iterator[RasterSource]:
     if not path.is_file():
         raise UserError(f"{path} is missing. Restore it, or correct the path.")
     with gdal_settings():
@@ -49,25 +49,25 @@ def open_mosaic(path: Path) -> Iterator[Mosaic]:
             dataset = rasterio.open(path.absolute())
         except RasterioError as error:
             raise unreadable(path, error) from error
-        with dataset, closing(Mosaic(path, dataset)) as mosaic:
+        with dataset, closing(RasterSource(path, dataset)) as mosaic:
             yield mosaic
 
 
-def is_photo(mosaic: Mosaic) -> bool:
+def is_photo(mosaic: RasterSource) -> bool:
     return mosaic.path.suffix.lower() in PHOTO_SUFFIXES and not mosaic.georeference
 
 
-def holds_colour(mosaic: Mosaic) -> bool:
+def holds_colour(mosaic: RasterSource) -> bool:
     """Whether it is 8-bit RGB, or a photo that is decoded to that."""
     return mosaic.is_plain or (is_photo(mosaic) and mosaic.tags[0] != "gray")
 
 
 @contextmanager
 def open_image(
-    path: Path, bands: Sequence[int] | None = None, spectrum: Spectrum | None = None
-) -> Iterator[Source]:
+    path: Path, bands: Sequence[int] | None = None, spectrum: BandSpec | None = None
+) -> Iterator[ImageSource]:
     """As red, green and blue, or as the bands of a run's spectrum. `bands` count from 1."""
-    with open_mosaic(path) as mosaic:
+    with open_raster(path) as mosaic:
         source = _stretch(mosaic, bands, spectrum) if spectrum else None
         if source is None:
             source = read_photo(path) if is_photo(mosaic) and not bands else mosaic
@@ -81,7 +81,9 @@ def open_image(
         yield source
 
 
-def _stretch(mosaic: Mosaic, asked: Sequence[int] | None, spectrum: Spectrum) -> Source | None:
+def _stretch(
+    mosaic: RasterSource, asked: Sequence[int] | None, spectrum: BandSpec
+) -> ImageSource | None:
     """None where a model of red, green and blue meets another kind of file than it learnt from."""
     count, same_type = len(mosaic.bands), mosaic.dtype == spectrum.dtype
     if spectrum.is_colour and holds_colour(mosaic) and (count != spectrum.count or not same_type):
@@ -99,11 +101,11 @@ def _stretch(mosaic: Mosaic, asked: Sequence[int] | None, spectrum: Spectrum) ->
             f"{mosaic.path} is to be shown turned (EXIF), which only RGB photos can be. "
             "Save it upright."
         )
-    return Stretched(mosaic, spectrum)
+    return StretchedSource(mosaic, spectrum)
 
 
 def image_size(path: Path) -> tuple[int, int]:
     """Height and width, as it is read."""
-    with open_mosaic(path) as mosaic:
+    with open_raster(path) as mosaic:
         turned = is_photo(mosaic) and orientation(path) >= 5
         return (mosaic.width, mosaic.height) if turned else (mosaic.height, mosaic.width)

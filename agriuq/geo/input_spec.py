@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 from agriuq.geo.bands import RGB
-from agriuq.geo.source import HeldSource, Pixels, Source, Valid
+from agriuq.geo.source import ImageSource, MemorySource, Pixels, Valid
 from agriuq.geo.windows import Window
 
 _HEADROOM = 1.25
 _SCALE_TOLERANCE = 8
 
 
-class Spectrum(BaseModel, frozen=True):
+class BandSpec(BaseModel, frozen=True):
     """Each band is stretched to 8 bits on its own, so that dark red is not lost beside infrared."""
 
     numbers: list[int]
@@ -49,7 +49,7 @@ class Spectrum(BaseModel, frozen=True):
             return [number - 1 for number in asked]
         if all(name and descriptions.count(name) == 1 for name in self.descriptions):
             return [descriptions.index(name) for name in self.descriptions]
-        advice = f"Give the numbers of {some(self.names, 12)}, in that order, with --bands."
+        advice = f"Give the numbers of {abbreviate(self.names, 12)}, in that order, with --bands."
         if count != self.count:
             raise UserError(
                 f"{path} has {count} bands where the training images had {self.count}. {advice}"
@@ -80,7 +80,7 @@ class Spectrum(BaseModel, frozen=True):
         share = np.nan_to_num((pixels.clip(black, white) - black) / (white - black))
         return np.asarray(np.rint(255 * share), np.uint8)[..., self.order]
 
-    def read_array(self, image: Any) -> Source:
+    def read_array(self, image: Any) -> ImageSource:
         """`(height, width, bands)` as the training files held them; NaN or masked is nodata."""
         pixels = np.atleast_3d(np.asarray(image))
         if pixels.ndim != 3 or pixels.shape[2] != self.count or not pixels.size:
@@ -92,13 +92,13 @@ class Spectrum(BaseModel, frozen=True):
         valid = np.isfinite(pixels).all(2) & ~np.atleast_3d(np.ma.getmaskarray(image)).all(2)
         if np.dtype(self.dtype).kind != pixels.dtype.kind and (why := self.misfit(pixels[valid])):
             raise UserError(f"The image does not suit the model. {why}")
-        return HeldSource(self.stretch(pixels), valid)
+        return MemorySource(self.stretch(pixels), valid)
 
 
-class Stretched(Source):
+class StretchedSource(ImageSource):
     """A source of a spectrum's bands, as the model takes them."""
 
-    def __init__(self, source: Source, spectrum: Spectrum) -> None:
+    def __init__(self, source: ImageSource, spectrum: BandSpec) -> None:
         super().__init__(
             height=source.height,
             width=source.width,

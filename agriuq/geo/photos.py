@@ -7,9 +7,9 @@ from pathlib import Path
 from PIL import ExifTags, Image, ImageOps
 
 from agriuq.errors import UserError, first_line
-from agriuq.geo.source import ArraySource
+from agriuq.geo.source import RgbArraySource
 
-MOST_MEGAPIXELS = 250
+MAX_MEGAPIXELS = 250
 Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below what phones now take.
 
 
@@ -17,9 +17,9 @@ Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below what phones now tak
 def open_picture(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as picture:
-            if picture.width * picture.height > MOST_MEGAPIXELS * 1e6:
+            if picture.width * picture.height > MAX_MEGAPIXELS * 1e6:
                 raise UserError(
-                    f"{path} has over {MOST_MEGAPIXELS} megapixels, too many to hold in memory. "
+                    f"{path} has over {MAX_MEGAPIXELS} megapixels, too many to hold in memory. "
                     "Cut it up or, to predict on it, save it as a TIFF."
                 )
             yield picture
@@ -38,10 +38,10 @@ def orientation(path: Path) -> int:
     return int(found) if found in range(2, 9) else 1
 
 
-def read_photo(path: Path) -> ArraySource:
+def read_photo(path: Path) -> RgbArraySource:
     """Upright, as a viewer shows it."""
     with open_picture(path) as picture:
         if Image.getmodebase(picture.mode) == "L":
             raise UserError(f"{path} is a grey image, but red, green and blue are needed. Use RGB.")
         upright = ImageOps.exif_transpose(picture)
-        return ArraySource(upright.convert("RGBA" if picture.has_transparency_data else "RGB"))
+        return RgbArraySource(upright.convert("RGBA" if picture.has_transparency_data else "RGB"))

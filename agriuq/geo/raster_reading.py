@@ -13,10 +13,10 @@ from rasterio._err import CPLE_BaseError
 from rasterio.enums import MaskFlags
 from rasterio.errors import RasterioError
 
-from agriuq.config.schema import MOST_BANDS
-from agriuq.errors import UserError, first_line, some
+from agriuq.config.schema import MAX_BANDS
+from agriuq.errors import UserError, abbreviate, first_line
 from agriuq.geo.bands import find_alpha, find_colours, find_white
-from agriuq.geo.source import Pixels, Source, Valid
+from agriuq.geo.source import ImageSource, Pixels, Valid
 from agriuq.geo.windows import Window
 
 _SAMPLE_SIDE = 1024
@@ -25,7 +25,7 @@ _EARTH_CENTRED_METRES = "EPSG:4978"
 _last_sample: dict[object, tuple[Pixels, Valid | bool]] = {}
 
 
-class Mosaic(Source):
+class RasterSource(ImageSource):
     """It reads every band but alpha, until it is told to `use` others."""
 
     def __init__(self, path: Path, dataset: Any) -> None:
@@ -38,10 +38,10 @@ class Mosaic(Source):
         )
         self.path, self.dataset, self._reading = path, dataset, threading.Lock()
         self.nodata = dataset.nodata
-        if not 0 < dataset.count <= MOST_BANDS or "complex" in dataset.dtypes[0]:
+        if not 0 < dataset.count <= MAX_BANDS or "complex" in dataset.dtypes[0]:
             raise UserError(
-                f"{path} has {dataset.count} bands of {some(set(dataset.dtypes)) or 'nothing'}. "
-                f"Export it with 1 to {MOST_BANDS} bands of real numbers."
+                f"{path} has {dataset.count} bands of {abbreviate(set(dataset.dtypes)) or 'nothing'}. "
+                f"Export it with 1 to {MAX_BANDS} bands of real numbers."
             )
         self.dtype: str = dataset.dtypes[0]
         self.tags = [tag.name for tag in dataset.colorinterp]

@@ -13,7 +13,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
 from agriuq.config.schema import IGNORE, Colour
-from agriuq.geo.source import Pixels, Source
+from agriuq.geo.source import ImageSource, Pixels
 from agriuq.geo.windows import BLOCK, Window
 
 _TILES = {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK}
@@ -35,7 +35,7 @@ def encode_piece(bands: Sequence[Pixels]) -> bytes:
 def join_pieces(
     path: Path,
     pieces: Mapping[Window, Path],
-    source: Source,
+    source: ImageSource,
     bands: Sequence[str],
     colours: Sequence[Colour] | None = None,
 ) -> None:
@@ -67,7 +67,7 @@ def join_pieces(
 
 
 def _write_index(
-    path: Path, pieces: Mapping[Window, Path], source: Source, count: int, dtype: str
+    path: Path, pieces: Mapping[Window, Path], source: ImageSource, count: int, dtype: str
 ) -> None:
     """A VRT, beside the pieces."""
     root = Element("VRTDataset", rasterXSize=str(source.width), rasterYSize=str(source.height))
@@ -83,7 +83,7 @@ def _write_index(
     ElementTree(root).write(path)
 
 
-def _place(dataset: rasterio.io.DatasetWriter, source: Source) -> None:
+def _place(dataset: rasterio.io.DatasetWriter, source: ImageSource) -> None:
     place = dict(source.georeference)
     if "gcps" in place:
         place["gcps"] = place["gcps"], place.pop("crs") or rasterio.CRS()

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 
-def squeeze(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
+def resize_square(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
     """Resized to a square, so that no part of the photo is cut off."""
     parts = [pixels] if pixels.shape[2] == 3 else np.moveaxis(pixels, 2, 0)
     resized = (Image.fromarray(p).resize((side, side), Image.Resampling.BILINEAR) for p in parts)

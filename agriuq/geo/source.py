@@ -16,7 +16,7 @@ Valid = NDArray[np.bool_]
 
 
 @dataclass(eq=False, kw_only=True)
-class Source(ABC):
+class ImageSource(ABC):
     height: int
     width: int
     white: float = 255
@@ -58,7 +58,7 @@ def visible(pixels: Pixels) -> Pixels:
     return pixels[..., np.arange(3) % pixels.shape[-1]]
 
 
-class HeldSource(Source):
+class MemorySource(ImageSource):
     """Any number of bands in memory."""
 
     def __init__(self, pixels: Pixels, valid: Valid, white: float = 255) -> None:
@@ -69,7 +69,7 @@ class HeldSource(Source):
         return self.pixels[window.slices], self.valid[window.slices]
 
 
-class ArraySource(HeldSource):
+class RgbArraySource(MemorySource):
     def __init__(self, image: Any) -> None:
         """RGB or RGBA `(height, width, 3 or 4)`: 8-bit, 16-bit, or floats in 0–1."""
         pixels = np.asarray(image)

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from agriuq.geo.source import Pixels, Source
+from agriuq.geo.source import ImageSource, Pixels
 from agriuq.geo.windows import Window
 
 
 class Thumbnails:
     """Every n-th pixel of several maps of one image, by name."""
 
-    def __init__(self, source: Source, longest_side: int) -> None:
+    def __init__(self, source: ImageSource, longest_side: int) -> None:
         self._step = math.ceil(max(source.height, source.width) / longest_side)
         self._shape = math.ceil(source.height / self._step), math.ceil(source.width / self._step)
         self._maps: dict[str, Pixels] = {}

@@ -15,15 +15,15 @@ from numpy.typing import NDArray
 from rasterio.crs import CRS
 
 from agriuq.errors import UserError, first_line
-from agriuq.geo.grid import Shapes, apply, reproject
+from agriuq.geo.grid import Shapes, apply_affine, reproject
 
-MOST_MEGABYTES = 200
+MAX_MEGABYTES = 200
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson")
 _POLYGONS = shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON
 
 
 @dataclass(frozen=True)
-class Layer:
+class VectorLayer:
     file: Path
     name: str
 
@@ -32,7 +32,7 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class VectorTable:
     shapes: Shapes
     crs: CRS | None
     ids: NDArray[np.int64]
@@ -42,7 +42,7 @@ class Table:
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class PolygonFeatures:
     polygons: NDArray[Any]
     """In the raster's columns and rows."""
     columns: dict[str, NDArray[Any]]
@@ -50,15 +50,17 @@ class Features:
     """How many features are no polygons."""
 
 
-def list_layers(file: Path) -> list[Layer]:
+def list_layers(file: Path) -> list[VectorLayer]:
     """Those with geometries: QGIS keeps its styles in a table beside them."""
-    if file.stat().st_size > MOST_MEGABYTES * 1e6:
-        raise UserError(f"{file} is over {MOST_MEGABYTES} MB. Export the polygons alone.")
+    if file.stat().st_size > MAX_MEGABYTES * 1e6:
+        raise UserError(f"{file} is over {MAX_MEGABYTES} MB. Export the polygons alone.")
     with _reading(file):
-        return [Layer(file, name) for name, kind in pyogrio.list_layers(file.absolute()) if kind]
+        return [
+            VectorLayer(file, name) for name, kind in pyogrio.list_layers(file.absolute()) if kind
+        ]
 
 
-def read_layer(layer: Layer, **options: Any) -> Table:
+def read_layer(layer: VectorLayer, **options: Any) -> VectorTable:
     with _reading(layer.file):
         meta, ids, binary, values = pyogrio.raw.read(
             layer.file.absolute(), layer.name, force_2d=True, return_fids=True, **options
@@ -68,10 +70,10 @@ def read_layer(layer: Layer, **options: Any) -> Table:
     if crs and crs.is_geographic and np.abs(shapely.get_coordinates(shapes)).max(initial=0) > 360:
         crs = None  # A GeoJSON file without a CRS passes for degrees, whatever it holds.
     columns, dtypes = (dict(zip(meta["fields"], x, strict=True)) for x in (values, meta["dtypes"]))
-    return Table(shapes, crs, ids, columns, dtypes)
+    return VectorTable(shapes, crs, ids, columns, dtypes)
 
 
-def read_polygons(layer: Layer, raster: Any) -> Features:
+def read_polygons(layer: VectorLayer, raster: Any) -> PolygonFeatures:
     """On the grid of a rasterio dataset."""
     table = read_layer(layer)
     shapes = table.shapes
@@ -84,12 +86,12 @@ def read_polygons(layer: Layer, raster: Any) -> Features:
         raise UserError(
             f"A polygon of {layer} lies beyond the CRS of {raster.name}. Move or delete it."
         )
-    return Features(polygons, columns, int(others.sum()))
+    return PolygonFeatures(polygons, columns, int(others.sum()))
 
 
-def on_grid(layer: Layer, shapes: Shapes, crs: CRS | None, raster: Any) -> Shapes:
+def on_grid(layer: VectorLayer, shapes: Shapes, crs: CRS | None, raster: Any) -> Shapes:
     """In the columns and rows of a rasterio dataset, which one of them at least must touch."""
-    placed = apply(~raster.transform, reproject(shapes, crs, raster.crs))
+    placed = apply_affine(~raster.transform, reproject(shapes, crs, raster.crs))
     if not shapely.intersects(
         shapely.envelope(placed), shapely.box(0, 0, *raster.shape[::-1])
     ).any():

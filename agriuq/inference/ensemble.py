@@ -15,13 +15,13 @@ from agriuq.methods.adapters.core import adapters_in
 from agriuq.models.base import Model, own_tensors
 from agriuq.models.density import Density, last_features
 from agriuq.models.novelty import Novelty
-from agriuq.models.student import DOUBTS, doubts
+from agriuq.models.student import UNCERTAINTY_OUTPUTS, uncertainty_outputs
 from agriuq.run.manifest import Calibration
-from agriuq.uncertainty import Floats, Prediction, summarise, temper, unpack
+from agriuq.uncertainty import Floats, Prediction, apply_temperature, summarise, unpack
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class DetailedPrediction:
     prediction: Prediction
     members: Floats
     """Each member's probabilities `(members, classes, ...)`; empty unless asked for."""
@@ -55,7 +55,7 @@ class Ensemble:
         return [name for name, has in (("ddu", self.density), ("novelty", self.novelty)) if has]
 
     @property
-    def disagrees(self) -> bool:
+    def has_epistemic(self) -> bool:
         """Whether epistemic and variance can be above 0."""
         return len(self.members) > 1 or self.members[0].is_student
 
@@ -90,25 +90,27 @@ class Ensemble:
         log_p, log_shares, features, last = self._run(images)
         if self.calibration:
             more.append(log_p.exp().mean(0))
-            log_p = temper(log_p, self.calibration.temperature)
+            log_p = apply_temperature(log_p, self.calibration.temperature)
         if self.density:
             more.append(first.align(self.density.score(last), images))
         if self.novelty:
             more.append(self.novelty.score(first, features, images, maps=log_p.ndim > 3))
-        guessed = doubts(log_p[0], log_shares) if first.is_student else None
+        guessed = uncertainty_outputs(log_p[0], log_shares) if first.is_student else None
         return torch.cat([*summarise(log_p, members, guessed), *more], dim=1)
 
     def count_layers(self, classes: int, members: bool) -> int:
         means = 1 + (self.calibration is not None)
         return classes * (means + members * len(self.members)) + 2 + len(self.scores)
 
-    def unpack(self, layers: Floats, classes: int) -> Outcome:
+    def unpack(self, layers: Floats, classes: int) -> DetailedPrediction:
         layers, scores = np.split(layers, [len(layers) - len(self.scores)])
         found, details = unpack(layers, classes)
         threshold = self.calibration.review_threshold if self.calibration else None
         named = dict(zip(self.scores, scores, strict=True))
         members, uncalibrated = (details[:-1], details[-1]) if self.calibration else (details, None)
-        return Outcome(replace(found, review_threshold=threshold, **named), members, uncalibrated)
+        return DetailedPrediction(
+            replace(found, review_threshold=threshold, **named), members, uncalibrated
+        )
 
     def _run(self, images: Tensor) -> tuple[Tensor, Tensor, list[Any], Tensor]:
         """Also returns a student's shares, and the first member's features: all, and its last."""
@@ -118,7 +120,7 @@ class Ensemble:
             features = first.all_features(images, shared)
             with last_features(first) as seen:
                 output = first(images, features)
-            classes = output.shape[1] - DOUBTS * first.is_student
+            classes = output.shape[1] - UNCERTAINTY_OUTPUTS * first.is_student
             log_p = [output[:, :classes], *(member(images, shared) for member in others)]
         return torch.stack(log_p), output[:, classes:], features, seen[0]
 

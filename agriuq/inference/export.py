@@ -14,16 +14,16 @@ from torch import Tensor, nn
 import agriuq
 from agriuq.errors import UserError, first_line
 from agriuq.files import replacing
-from agriuq.geo.source import HeldSource, Pixels
+from agriuq.geo.source import MemorySource, Pixels
 from agriuq.inference.predictor import PixelPredictor, Predictor
-from agriuq.uncertainty import BANDS
+from agriuq.uncertainty import UNCERTAINTY_BANDS
 
 INPUT = "image"
-MOST_TILES, MOST_BYTES = 256, 2**31
+MAX_TILES, MAX_BYTES = 256, 2**31
 _OPSET, _TOLERANCE = 18, 1e-3
 
 
-class Frame(nn.Module):
+class FrameGraph(nn.Module):
     """`(1, height, width, bands)` to what `predict` gives, tiles and blending included."""
 
     def __init__(self, predictor: Predictor, height: int, width: int) -> None:
@@ -36,7 +36,7 @@ class Frame(nn.Module):
             self.tiles = list(product(rows, columns))
         ensemble = predictor.ensemble
         review = ["review"] if ensemble.calibration else []
-        self.outputs = ["classes", "probabilities", *BANDS, *ensemble.scores, *review]
+        self.outputs = ["classes", "probabilities", *UNCERTAINTY_BANDS, *ensemble.scores, *review]
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         ensemble, count = self.predictor.ensemble, len(self.predictor.class_names)
@@ -70,20 +70,20 @@ class Frame(nn.Module):
         return (total / torch.tensor(weights))[None]
 
 
-def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None) -> Frame:
+def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None) -> FrameGraph:
     """The file gets its name only after ONNX Runtime has given `predict`'s result with it."""
     if size and not isinstance(predictor, PixelPredictor):
         raise UserError(
             f"{predictor.run.path} classifies squares of {predictor.side} pixels. "
             "Drop --size, and resize each photo to that."
         )
-    frame = Frame(predictor, *size or (predictor.side, predictor.side)).eval()
-    if len(frame.tiles) > MOST_TILES:
+    frame = FrameGraph(predictor, *size or (predictor.side, predictor.side)).eval()
+    if len(frame.tiles) > MAX_TILES:
         raise UserError(
-            f"--size would put {len(frame.tiles)} tiles in one graph, where {MOST_TILES} is the "
+            f"--size would put {len(frame.tiles)} tiles in one graph, where {MAX_TILES} is the "
             "most. Give a smaller size, or use agriuq predict."
         )
-    if sum(p.nbytes for p in frame.parameters()) > 0.95 * MOST_BYTES:
+    if sum(p.nbytes for p in frame.parameters()) > 0.95 * MAX_BYTES:
         raise UserError(
             f"The members of {predictor.run.path} exceed the 2 GB that one ONNX file can hold. "
             "Export a student from agriuq distill."
@@ -117,7 +117,7 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
     return frame
 
 
-def _example(frame: Frame) -> Pixels:
+def _example(frame: FrameGraph) -> Pixels:
     random, spectrum = np.random.default_rng(0), frame.predictor.spectrum
     if spectrum is None:
         return random.integers(0, 256, (1, *frame.size, 3), np.uint8)
@@ -146,7 +146,7 @@ def _metadata(predictor: Predictor) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in facts.items()}
 
 
-def _verify(content: bytes, frame: Frame, image: Pixels) -> None:
+def _verify(content: bytes, frame: FrameGraph, image: Pixels) -> None:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
@@ -155,7 +155,7 @@ def _verify(content: bytes, frame: Frame, image: Pixels) -> None:
     pixels = image[0]
     if spectrum:
         pixels = spectrum.stretch(pixels[..., np.subtract(spectrum.numbers, 1)])
-    expected = frame.predictor.whole(HeldSource(pixels, np.ones(frame.size, bool))).probabilities
+    expected = frame.predictor.whole(MemorySource(pixels, np.ones(frame.size, bool))).probabilities
     if not (error := np.abs(found[0] - expected).mean()) < _TOLERANCE:
         raise UserError(
             f"In ONNX Runtime, the model of {frame.predictor.run.path} is off by {error:.2g}, so "

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from agriuq.models.base import Model
 
-_SMALLEST_PRODUCT, _MOST_SCORES = 2**22, 2**24
+_SMALLEST_PRODUCT, _MAX_SCORES = 2**22, 2**24
 _UNMASKED = ("dinov2", "dinov2_with_registers", "vit", "segformer")
 
 
@@ -52,7 +52,7 @@ def _attend(
     module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any
 ) -> Any:
     """Without AMX, the fused kernel gains nothing from bf16. Two plain products do."""
-    too_large = math.prod(q.shape[:-1]) * k.shape[-2] > _MOST_SCORES
+    too_large = math.prod(q.shape[:-1]) * k.shape[-2] > _MAX_SCORES
     if too_large or mask is not None or options.get("dropout"):
         return transformers.AttentionInterface()["sdpa"](module, q, k, v, mask, **options)
     scores = (q * options["scaling"]) @ k.mT

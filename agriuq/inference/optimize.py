@@ -18,7 +18,7 @@ _RESNETS = ("timm.models.resnet", "torchvision.models.resnet")
 
 
 @torch.no_grad()
-def streamline(members: Sequence[Model], hardware: Hardware) -> None:
+def optimize_for_inference(members: Sequence[Model], hardware: Hardware) -> None:
     """In place. A tensor that members share stays one object."""
     _fold_norms(members)
     for member in members:

@@ -14,21 +14,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from agriuq.calibration.conformal import Record
+from agriuq.calibration.conformal import ConformalCalibration
 from agriuq.config.parsing import validate
 from agriuq.config.schema import PredictConfig, widest_overlap
 from agriuq.errors import UserError
-from agriuq.geo.input_spec import Spectrum
-from agriuq.geo.photos import MOST_MEGAPIXELS
-from agriuq.geo.resampling import squeeze
-from agriuq.geo.source import ArraySource, Source
+from agriuq.geo.input_spec import BandSpec
+from agriuq.geo.photos import MAX_MEGAPIXELS
+from agriuq.geo.resampling import resize_square
+from agriuq.geo.source import ImageSource, RgbArraySource
 from agriuq.geo.windows import Window
 from agriuq.hardware import Hardware, choose_hardware
-from agriuq.inference.ensemble import Ensemble, Outcome
-from agriuq.inference.optimize import streamline
+from agriuq.inference.ensemble import DetailedPrediction, Ensemble
+from agriuq.inference.optimize import optimize_for_inference
 from agriuq.inference.sliding_window import TileJob, blend, panels, unblended
 from agriuq.inference.tiling import Tiling
-from agriuq.metrics.mean_uncertainty import Levels
+from agriuq.metrics.mean_uncertainty import MeanUncertainty
 from agriuq.run.manifest import NoveltyFit
 from agriuq.run.saved_run import Run
 from agriuq.uncertainty import Floats, Prediction
@@ -38,7 +38,7 @@ _PIXELS_IN_A_BATCH = {"cpu": 512**2, "mps": 4 * 512**2, "cuda": 8 * 512**2}
 
 
 @dataclass(frozen=True, eq=False)
-class Strip(Outcome):
+class WindowPrediction(DetailedPrediction):
     window: Window
     weights: Floats | None = None
     """Of a tile that is not blended yet."""
@@ -65,15 +65,19 @@ class Predictor(ABC):
         return self.run.class_names
 
     @property
-    def spectrum(self) -> Spectrum | None:
+    def spectrum(self) -> BandSpec | None:
         return self.run.manifest.spectrum
 
     @cached_property
-    def record(self) -> Record | None:
+    def conformal(self) -> ConformalCalibration | None:
         """What `calibrate` stored for cover intervals and spray thresholds."""
         calibration = self.ensemble.calibration
         tensors = self.run.tensors(calibration.conformal if calibration else None)
-        return Record(**{k: tensor.numpy() for k, tensor in tensors.items()}) if tensors else None
+        return (
+            ConformalCalibration(**{k: tensor.numpy() for k, tensor in tensors.items()})
+            if tensors
+            else None
+        )
 
     @property
     def signature(self) -> str:
@@ -92,27 +96,27 @@ class Predictor(ABC):
         if spectrum and spectrum.is_colour and pixels.dtype == np.uint8:
             as_trained = spectrum.dtype == "uint8" and pixels.shape[2:] == (spectrum.count,)
             spectrum = spectrum if as_trained else None
-        return self.whole(spectrum.read_array(image) if spectrum else ArraySource(image))
+        return self.whole(spectrum.read_array(image) if spectrum else RgbArraySource(image))
 
     @abstractmethod
-    def whole(self, source: Source) -> Prediction: ...
+    def whole(self, source: ImageSource) -> Prediction: ...
 
     @abstractmethod
-    def stream(self, source: Source, members: bool = False) -> Iterator[Strip]:
+    def stream(self, source: ImageSource, members: bool = False) -> Iterator[WindowPrediction]:
         """The same prediction in strips, in memory that does not grow with the image."""
 
-    def tiles(self, source: Source) -> Iterator[Strip]:
+    def tiles(self, source: ImageSource) -> Iterator[WindowPrediction]:
         """What the model saw at once, with each member, before any blending."""
         return self.stream(source, members=True)
 
-    def levels(self, source: Source) -> dict[str, float]:
-        levels = Levels()
+    def levels(self, source: ImageSource) -> dict[str, float]:
+        levels = MeanUncertainty()
         for strip in self.stream(source):
             levels.update(strip.prediction)
         return levels.compute()
 
-    def is_foreign(self, levels: Mapping[str, float]) -> bool:
-        """Whether an image with those `Levels` gets the warning."""
+    def is_out_of_distribution(self, levels: Mapping[str, float]) -> bool:
+        """Whether an image with those `MeanUncertainty` gets the warning."""
         return bool(self.fit and levels.get("novel_fraction", 0) > self.fit.warning_fraction)
 
 
@@ -121,25 +125,29 @@ class PixelPredictor(Predictor):
         super().__init__(run, ensemble, tiling.tile)
         self.tiling = tiling
 
-    def whole(self, source: Source) -> Prediction:
+    def whole(self, source: ImageSource) -> Prediction:
         job = self._job(members=False)
         layers = np.concatenate([strip for _, strip in blend(job, source, source.whole)], axis=1)
         return self.ensemble.unpack(layers, len(self.class_names)).prediction
 
-    def stream(self, source: Source, members: bool = False) -> Iterator[Strip]:
+    def stream(self, source: ImageSource, members: bool = False) -> Iterator[WindowPrediction]:
         for panel in panels(source):
             yield from self.block(source, panel, members)
 
-    def block(self, source: Source, block: Window, members: bool = False) -> Iterator[Strip]:
+    def block(
+        self, source: ImageSource, block: Window, members: bool = False
+    ) -> Iterator[WindowPrediction]:
         """One part of the image, as it is in the whole."""
         return starmap(self._strip, blend(self._job(members), source, block))
 
-    def tiles(self, source: Source) -> Iterator[Strip]:
+    def tiles(self, source: ImageSource) -> Iterator[WindowPrediction]:
         return starmap(self._strip, unblended(self._job(members=True), source))
 
-    def _strip(self, window: Window, layers: Floats, weights: Floats | None = None) -> Strip:
+    def _strip(
+        self, window: Window, layers: Floats, weights: Floats | None = None
+    ) -> WindowPrediction:
         outcome = self.ensemble.unpack(layers, len(self.class_names))
-        return Strip(**vars(outcome), window=window, weights=weights)
+        return WindowPrediction(**vars(outcome), window=window, weights=weights)
 
     def _job(self, members: bool) -> TileJob:
         count = self.ensemble.count_layers(len(self.class_names), members)
@@ -148,24 +156,24 @@ class PixelPredictor(Predictor):
 
 
 class ImagePredictor(Predictor):
-    def whole(self, source: Source) -> Prediction:
+    def whole(self, source: ImageSource) -> Prediction:
         return self.classify([self.square(source)])[0].prediction
 
-    def stream(self, source: Source, members: bool = False) -> Iterator[Strip]:
-        yield Strip(**vars(self.classify([self.square(source)])[0]), window=source.whole)
+    def stream(self, source: ImageSource, members: bool = False) -> Iterator[WindowPrediction]:
+        yield WindowPrediction(**vars(self.classify([self.square(source)])[0]), window=source.whole)
 
-    def square(self, source: Source, name: object = "The image") -> NDArray[np.uint8]:
+    def square(self, source: ImageSource, name: object = "The image") -> NDArray[np.uint8]:
         """The whole image at the size of training, black where it has no data."""
-        if source.height * source.width > MOST_MEGAPIXELS * 1e6:
-            raise UserError(f"{name} has over {MOST_MEGAPIXELS} megapixels. Cut it up.")
+        if source.height * source.width > MAX_MEGAPIXELS * 1e6:
+            raise UserError(f"{name} has over {MAX_MEGAPIXELS} megapixels. Cut it up.")
         pixels, valid = source.read_bytes(source.whole)
         if not valid.any():
             raise UserError(
                 f"{name} is all transparent or nodata, so it has no class. Leave it out."
             )
-        return squeeze(pixels * valid[..., None], self.side)
+        return resize_square(pixels * valid[..., None], self.side)
 
-    def classify(self, squares: Sequence[NDArray[np.uint8]]) -> list[Outcome]:
+    def classify(self, squares: Sequence[NDArray[np.uint8]]) -> list[DetailedPrediction]:
         pixels = np.divide(np.stack(squares), 255, dtype=np.float32)
         layers = self.ensemble.layers(pixels, members=True)
         return [self.ensemble.unpack(row, len(self.class_names)) for row in layers]
@@ -195,7 +203,7 @@ def load(
         settings["overlap"] = overlap
     config = validate(config.model_dump(mode="json") | {"predict": settings}, "--tile, --overlap")
     trial = saved.manifest.bf16
-    hardware = choose_hardware(device, precision, bears_bf16=trial.passed if trial else None)
+    hardware = choose_hardware(device, precision, bf16_validated=trial.passed if trial else None)
     return open_predictor(saved, config.predict, hardware, str(weights) if weights else None)
 
 
@@ -206,7 +214,7 @@ def open_predictor(
     # Building a model draws random numbers, which must not disturb the caller's own.
     with torch.random.fork_rng(devices=[]):
         members = saved.load_members(weights, True, mode)
-        streamline(members, hardware)
+        optimize_for_inference(members, hardware)
     fit, calibration = saved.novelty(mode), saved.calibration(mode)
     ensemble = Ensemble(
         members,

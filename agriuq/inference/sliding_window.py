@@ -10,7 +10,7 @@ from itertools import chain, pairwise, zip_longest
 import numpy as np
 from numpy.typing import NDArray
 
-from agriuq.geo.source import Pixels, Source, Valid
+from agriuq.geo.source import ImageSource, Pixels, Valid
 from agriuq.geo.windows import BLOCK, Window
 from agriuq.inference.tiling import Tiling
 
@@ -29,7 +29,7 @@ class TileJob:
     batch_size: int = 1
 
 
-def panels(source: Source) -> list[Window]:
+def panels(source: ImageSource) -> list[Window]:
     """Columns of a bounded width, so that memory does not grow with the image."""
     width = math.ceil(source.width / math.ceil(source.width / PANEL) / BLOCK) * BLOCK
     lefts = range(0, source.width, width)
@@ -46,7 +46,7 @@ def strips(block: Window) -> list[Window]:
     return [replace(block, top=top, bottom=bottom) for top, bottom in pairwise(cuts)]
 
 
-def blend(job: TileJob, source: Source, block: Window) -> Iterator[tuple[Window, Floats]]:
+def blend(job: TileJob, source: ImageSource, block: Window) -> Iterator[tuple[Window, Floats]]:
     """The block's layers `(layers, height, width)`, NaN on nodata, in strips from the top.
 
     Tiles lie on the whole image's grid, so a pixel's result does not depend on the block that it
@@ -74,14 +74,14 @@ def blend(job: TileJob, source: Source, block: Window) -> Iterator[tuple[Window,
             held = replace(held, top=held.top + passed, bottom=held.bottom + passed)
 
 
-def unblended(job: TileJob, source: Source) -> Iterator[Tile]:
+def unblended(job: TileJob, source: ImageSource) -> Iterator[Tile]:
     """Each tile with its layers, and the weights `(height, width)` that `blend` would give them."""
     rows, columns = (job.tiling.spans(side, 0, side) for side in source.whole.shape)
     return chain.from_iterable(_run_rows(job, source, rows, columns))
 
 
 def _run_rows(
-    job: TileJob, source: Source, rows: list[Span], columns: list[Span]
+    job: TileJob, source: ImageSource, rows: list[Span], columns: list[Span]
 ) -> Iterator[Iterator[Tile]]:
     """A row is read while the model has the one before.
 
@@ -97,7 +97,12 @@ def _run_rows(
 
 
 def _run_row(
-    job: TileJob, source: Source, row: Window, columns: list[Span], pixels: Pixels, valid: Valid
+    job: TileJob,
+    source: ImageSource,
+    row: Window,
+    columns: list[Span],
+    pixels: Pixels,
+    valid: Valid,
 ) -> Iterator[Tile]:
     tiles = [replace(row, left=left, right=right) for left, right in columns]
     fade = job.tiling.weights(*tiles[0].shape)

@@ -8,7 +8,7 @@ from typing import Any
 
 from agriuq.errors import ClusterError, UserError
 from agriuq.mapping.inputs import choose_stems
-from agriuq.mapping.mapper import Mapper, Summary
+from agriuq.mapping.mapper import Mapper, MapSummary
 from agriuq.progress import progress, say
 
 
@@ -24,7 +24,9 @@ def on_cluster(mapper: Mapper, address: str | None, options: Mapping[str, Any]) 
         yield replace(mapper, cluster=cluster)
 
 
-def map_inputs(mapper: Mapper, inputs: Sequence[Path], reuse: bool = False) -> dict[str, Summary]:
+def map_inputs(
+    mapper: Mapper, inputs: Sequence[Path], reuse: bool = False
+) -> dict[str, MapSummary]:
     """Summaries by the outputs' stems. A bad file stops no other, and is named at the end."""
     summaries, failures, reused = {}, [], 0
     with progress("Predicting", len(inputs)) as advance:

@@ -14,18 +14,18 @@ from agriuq.calibration.conformal import Doubles, as_evidence, cover_sums
 from agriuq.config.schema import IGNORE
 from agriuq.files import write_bytes
 from agriuq.geo.raster_writing import encode_piece
-from agriuq.geo.source import Pixels, Source
+from agriuq.geo.source import ImageSource, Pixels
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.geo.windows import Window
-from agriuq.inference.predictor import PixelPredictor, Strip
+from agriuq.inference.predictor import PixelPredictor, WindowPrediction
 from agriuq.inference.sliding_window import panels, strips
-from agriuq.metrics.mean_uncertainty import Levels
+from agriuq.metrics.mean_uncertainty import MeanUncertainty
 
 _PREVIEW_SIDE = 800
 
 
 @dataclass(frozen=True, eq=False)
-class Totals:
+class MapTotals:
     counts: list[int]
     """Of each class's pixels."""
     levels: dict[str, float]
@@ -35,7 +35,7 @@ class Totals:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class BlockStore:
     """A folder with a piece of each raster for every strip that is done, and the strip's totals."""
 
     folder: Path
@@ -45,7 +45,7 @@ class Blocks:
     def piece(self, strip: Window, name: str) -> Path:
         return self.folder / f"{strip.top}_{strip.left}_{name}"
 
-    def pieces(self, source: Source, name: str) -> dict[Window, Path]:
+    def pieces(self, source: ImageSource, name: str) -> dict[Window, Path]:
         return {s: self.piece(s, name) for panel in panels(source) for s in strips(panel)}
 
     def missing(self, window: Window) -> Iterator[Window]:
@@ -55,7 +55,9 @@ class Blocks:
                 stretch = list(group)
                 yield replace(stretch[0], bottom=stretch[-1].bottom)
 
-    def fill(self, predictor: PixelPredictor, source: Source, window: Window) -> Iterator[Window]:
+    def fill(
+        self, predictor: PixelPredictor, source: ImageSource, window: Window
+    ) -> Iterator[Window]:
         """Yields each strip that it has predicted. One is saved while the model has the next."""
         with ThreadPoolExecutor(1) as writer:
             saving: Future[None] | None = None
@@ -68,25 +70,27 @@ class Blocks:
             if saving:
                 saving.result()
 
-    def totals(self, source: Source) -> Totals:
-        counts, levels, thumbnails = [], Levels(), Thumbnails(source, _PREVIEW_SIDE)
+    def totals(self, source: ImageSource) -> MapTotals:
+        counts, levels, thumbnails = [], MeanUncertainty(), Thumbnails(source, _PREVIEW_SIDE)
         evidence = np.zeros(1)
         for strip, file in self.pieces(source, "totals.npz").items():
             with np.load(file) as content:
                 saved = dict(content)
             counts.append(saved.pop("counts"))
             evidence = evidence + saved.pop("evidence", 0)
-            levels.merge(Levels(int(counts[-1].sum()), json.loads(saved.pop("sums").item())))
+            levels.merge(
+                MeanUncertainty(int(counts[-1].sum()), json.loads(saved.pop("sums").item()))
+            )
             thumbnails.place(strip, saved)
-        return Totals(np.sum(counts, 0).tolist(), levels.compute(), thumbnails, evidence)
+        return MapTotals(np.sum(counts, 0).tolist(), levels.compute(), thumbnails, evidence)
 
     def _is_done(self, strip: Window) -> bool:
         names = ["totals.npz", *(f"{raster}.tif" for raster in self.rasters)]
         return all(self.piece(strip, name).exists() for name in names)
 
-    def _save(self, source: Source, strip: Strip) -> None:
+    def _save(self, source: ImageSource, strip: WindowPrediction) -> None:
         window, found = strip.window, strip.prediction
-        bands, levels = found.bands(), Levels()
+        bands, levels = found.bands(), MeanUncertainty()
         rasters: dict[str, Sequence[Pixels]] = {
             "classes": [found.classes],
             "uncertainty": list(bands.values()),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 from agriuq.files import write_csv
 from agriuq.geo.images import open_image
 from agriuq.inference.predictor import ImagePredictor
@@ -52,7 +52,7 @@ def classify_inputs(
     if novel := [row["file"] for row in rows if row.get("novel")]:
         say(
             f"{len(novel)} of {len(rows)} photos are unlike the training data, and their classes "
-            f"may be wrong even where the model is sure: {some(novel, 3)}. See the column novel."
+            f"may be wrong even where the model is sure: {abbreviate(novel, 3)}. See the column novel."
         )
     if failures:
         done = [f"The other {len(rows)} are in {out / TABLE}."] if rows else []

@@ -17,12 +17,12 @@ from agriuq.errors import ClusterError, UserError, first_line
 from agriuq.geo.images import open_image
 from agriuq.geo.windows import BLOCK, Window
 from agriuq.inference.predictor import PixelPredictor
-from agriuq.mapping.blocks import Blocks
+from agriuq.mapping.blocks import BlockStore
 from agriuq.mapping.staging import JOB
 from agriuq.progress import say
 
 SECONDS_TO_CONNECT = 10
-_JOBS_FOR_A_THREAD, _MOST_STRIPS = 3, 20
+_JOBS_FOR_A_THREAD, _MAX_STRIPS = 3, 20
 _loading = threading.Lock()
 
 
@@ -43,7 +43,7 @@ class Cluster:
     tile: int
 
     def fill(
-        self, blocks: Blocks, path: Path, bands: Sequence[int] | None, missing: Sequence[Window]
+        self, blocks: BlockStore, path: Path, bands: Sequence[int] | None, missing: Sequence[Window]
     ) -> Iterator[Window]:
         """Yields each window that is done. Dask gives a lost worker's job to another."""
         if not (threads := sum(self.client.nthreads().values())):
@@ -76,7 +76,7 @@ class Cluster:
     def _divide(self, missing: Sequence[Window], threads: int) -> Iterator[Window]:
         """Neighbouring jobs both predict the tiles on their border, so none is made very low."""
         wanted = sum(window.shape[0] for window in missing) // (_JOBS_FOR_A_THREAD * threads)
-        height = math.ceil(max(min(wanted, _MOST_STRIPS * BLOCK), 2 * self.tile) / BLOCK) * BLOCK
+        height = math.ceil(max(min(wanted, _MAX_STRIPS * BLOCK), 2 * self.tile) / BLOCK) * BLOCK
         for window in missing:
             for top in range(window.top, window.bottom, height):
                 yield replace(window, top=top, bottom=min(top + height, window.bottom))
@@ -113,7 +113,7 @@ def _try_block(*job: Any) -> Window | UserError:
 
 
 def _do_block(
-    model: _Model, blocks: Blocks, path: Path, bands: Sequence[int] | None, window: Window
+    model: _Model, blocks: BlockStore, path: Path, bands: Sequence[int] | None, window: Window
 ) -> Window:
     for needed in (model.run, path, blocks.folder / JOB):
         if not needed.exists():

@@ -12,25 +12,25 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 import agriuq
-from agriuq.calibration.conformal import CONDITION, interval
-from agriuq.calibration.guarantee import Promise
+from agriuq.calibration.conformal import CONDITION, cover_interval
+from agriuq.calibration.guarantee import ConformalGuarantee
 from agriuq.classes import Class
 from agriuq.files import write_json
-from agriuq.geo.images import open_image, open_mosaic
+from agriuq.geo.images import open_image, open_raster
 from agriuq.geo.qgis_styles import write_class_style, write_ramp_style
 from agriuq.geo.raster_writing import join_pieces
-from agriuq.geo.source import Source
+from agriuq.geo.source import ImageSource
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import PixelPredictor
 from agriuq.inference.sliding_window import panels
-from agriuq.mapping.blocks import Blocks, Totals
+from agriuq.mapping.blocks import BlockStore, MapTotals
 from agriuq.mapping.inputs import SUMMARY
 from agriuq.mapping.preview import draw_preview
 from agriuq.mapping.staging import staging
 from agriuq.models.novelty import NOVEL_SHARE
 from agriuq.progress import Advance, say
 from agriuq.run.manifest import Manifest
-from agriuq.uncertainty import BANDS
+from agriuq.uncertainty import UNCERTAINTY_BANDS
 
 if TYPE_CHECKING:
     from agriuq.mapping.dask_cluster import Cluster
@@ -42,7 +42,7 @@ _REVIEW = Class("accept", (255, 255, 255)), Class("check", (213, 94, 0))
 
 
 @dataclass(frozen=True)
-class Summary:
+class MapSummary:
     source: str
     cover: dict[str, float | None]
     """Each class's share of the valid pixels; None where there are none."""
@@ -86,28 +86,28 @@ class Mapper:
     def rasters(self) -> list[str]:
         calibrated = self.predictor.ensemble.calibration is not None
         optional = ["probabilities"] * self.probabilities + ["review"] * calibrated
-        return ["classes", "uncertainty", *optional, *["evidence"] * bool(self.predictor.record)]
+        return ["classes", "uncertainty", *optional, *["evidence"] * bool(self.predictor.conformal)]
 
-    def earlier(self, path: Path, stem: str) -> Summary | None:
+    def earlier(self, path: Path, stem: str) -> MapSummary | None:
         """Of maps in `out` that this run and calibration made of the input as it is now."""
         files = [self.out / f"{stem}_{name}.tif" for name in self.rasters]
         summary = self.out / f"{stem}_{SUMMARY}"
         if not all(file.exists() for file in [*files, summary]):
             return None
         try:
-            found = TypeAdapter(Summary).validate_json(summary.read_bytes())
+            found = TypeAdapter(MapSummary).validate_json(summary.read_bytes())
         except ValidationError:
             return None
         same = found.origin == self._origin(path) and self.bands in (None, found.bands)
         return found if same else None
 
-    def write(self, path: Path, stem: str, advance: Advance) -> Summary:
+    def write(self, path: Path, stem: str, advance: Advance) -> MapSummary:
         """`advance` is told the share of the image that each block is."""
         with open_image(path, self.bands, self.predictor.spectrum) as source:
             area = source.whole.area
             job = self._describe(origin := self._origin(path), source)
             with staging(self.out, stem, job, area >= _SMALLEST_TO_KEEP) as (folder, maps):
-                blocks = Blocks(folder, self.rasters)
+                blocks = BlockStore(folder, self.rasters)
                 missing = [window for panel in panels(source) for window in blocks.missing(panel)]
                 if done := 1 - sum(window.area for window in missing) / area:
                     say(f"{path}: going on from the {done:.0%} that is done.")
@@ -120,12 +120,12 @@ class Mapper:
                 return self._summarise(maps, blocks.totals(source), path, source, origin)
 
     def _origin(self, path: Path) -> str:
-        with open_mosaic(path) as mosaic:
+        with open_raster(path) as mosaic:
             files = [file.resolve() for file in (path, *mosaic.files) if file.exists()]
         states = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         return hashlib.sha256(ascii((states, self.predictor.signature)).encode()).hexdigest()
 
-    def _describe(self, origin: str, source: Source) -> dict[str, object]:
+    def _describe(self, origin: str, source: ImageSource) -> dict[str, object]:
         """All that a block depends on."""
         return {
             "version": agriuq.__version__,
@@ -137,13 +137,13 @@ class Mapper:
         }
 
     def _fill(
-        self, blocks: Blocks, path: Path, source: Source, missing: Sequence[Window]
+        self, blocks: BlockStore, path: Path, source: ImageSource, missing: Sequence[Window]
     ) -> Iterator[Window]:
         if self.cluster:
             return self.cluster.fill(blocks, path, self.bands, missing)
         return chain.from_iterable(blocks.fill(self.predictor, source, w) for w in missing)
 
-    def _write_rasters(self, folder: Path, blocks: Blocks, source: Source) -> None:
+    def _write_rasters(self, folder: Path, blocks: BlockStore, source: ImageSource) -> None:
         def join(name: str, bands: Sequence[str], classes: Sequence[Class] = ()) -> None:
             colours = [entry.colour for entry in classes]
             join_pieces(folder / name, blocks.pieces(source, name), source, bands, colours)
@@ -151,21 +151,23 @@ class Mapper:
         classes, ensemble = self.manifest.classes, self.predictor.ensemble
         join("classes.tif", ["class"], classes)
         write_class_style(folder / "classes.qml", classes)
-        join("uncertainty.tif", [*BANDS, *ensemble.scores])
+        join("uncertainty.tif", [*UNCERTAINTY_BANDS, *ensemble.scores])
         most = math.log(len(classes))
-        write_ramp_style(folder / "uncertainty.qml", BANDS.index("total") + 1, most, "nats")
+        write_ramp_style(
+            folder / "uncertainty.qml", UNCERTAINTY_BANDS.index("total") + 1, most, "nats"
+        )
         if self.probabilities:
             join("probabilities.tif", self.predictor.class_names)
             write_ramp_style(folder / "probabilities.qml", band=2, top=1)
         if ensemble.calibration:
             join("review.tif", ["review"], _REVIEW)
             write_class_style(folder / "review.qml", _REVIEW, clear=0)
-        if self.predictor.record:
+        if self.predictor.conformal:
             join("evidence.tif", self.predictor.class_names)
 
     def _summarise(
-        self, folder: Path, totals: Totals, path: Path, source: Source, origin: str
-    ) -> Summary:
+        self, folder: Path, totals: MapTotals, path: Path, source: ImageSource, origin: str
+    ) -> MapSummary:
         classes, valid = self.manifest.classes, sum(totals.counts)
         shares = [count / max(valid, 1) for count in totals.counts]
         draw_preview(folder / "preview.png", path.name, totals.thumbnails, classes, shares)
@@ -173,22 +175,25 @@ class Mapper:
         marked = totals.levels.get("novel_fraction"), totals.levels.get("review_fraction")
         warnings = self._warnings(source, totals.levels)
         found = str(path.resolve()), cover, valid, *marked, warnings, self.bands, origin
-        summary = Summary(*found, **self._intervals(totals, source))
+        summary = MapSummary(*found, **self._intervals(totals, source))
         write_json(folder / SUMMARY, asdict(summary))
         return summary
 
-    def _intervals(self, totals: Totals, source: Source) -> dict[str, Any]:
-        promise, valid = Promise.of(self.predictor, source.ground_resolution), sum(totals.counts)
-        if not (promise and valid and promise.record.reaches(self.level)):
+    def _intervals(self, totals: MapTotals, source: ImageSource) -> dict[str, Any]:
+        guarantee, valid = (
+            ConformalGuarantee.of(self.predictor, source.ground_resolution),
+            sum(totals.counts),
+        )
+        if not (guarantee and valid and guarantee.conformal.reaches(self.level)):
             return {}
-        quantiles, names = promise.record.quantiles(self.level), self.predictor.class_names
-        ends = interval(totals.evidence, quantiles, np.divide(totals.counts, valid))
+        quantiles, names = guarantee.conformal.quantiles(self.level), self.predictor.class_names
+        ends = cover_interval(totals.evidence, quantiles, np.divide(totals.counts, valid))
         low, high = (dict(zip(names, end.tolist(), strict=True)) for end in ends)
-        flags = promise.flags(valid, totals.levels.get("novel_fraction"))
+        flags = guarantee.flags(valid, totals.levels.get("novel_fraction"))
         promised = {"level": self.level, "flags": flags, "condition": CONDITION}
         return {"cover_low": low, "cover_high": high, **promised}
 
-    def _warnings(self, source: Source, levels: dict[str, float]) -> list[str]:
+    def _warnings(self, source: ImageSource, levels: dict[str, float]) -> list[str]:
         warnings = list(source.warnings)
         here, trained = source.ground_resolution, self.manifest.ground_resolution
         if here and trained and max(here / trained, trained / here) > _RESOLUTION_TOLERANCE:
@@ -196,7 +201,7 @@ class Mapper:
                 f"A pixel is {100 * here:.3g} cm here and was {100 * trained:.3g} cm in training, "
                 "so plants have another size than the model knows. Resample the mosaic."
             )
-        if self.predictor.is_foreign(levels):
+        if self.predictor.is_out_of_distribution(levels):
             warnings.append(
                 f"This is unlike the training data: {levels['novel_fraction']:.0%} of it is novel, "
                 f"where {NOVEL_SHARE:.0%} is usual. The classes may be wrong even where the model "
@@ -210,6 +215,6 @@ class Mapper:
                 )
         if not levels:
             warnings.append("Every pixel is nodata.")
-        if not self.predictor.ensemble.disagrees:
+        if not self.predictor.ensemble.has_epistemic:
             warnings.append("There is one member, so epistemic and variance are 0.")
         return warnings

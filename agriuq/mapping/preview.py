@@ -9,7 +9,7 @@ from agriuq.geo.thumbnails import Thumbnails
 from agriuq.reporting.figures import (
     add_legend,
     aspect,
-    drawing,
+    new_figure,
     save_png,
     show_classes,
     show_marks,
@@ -25,7 +25,7 @@ def draw_preview(
     height, width = maps["classes"].shape
     panels = 4 + ("novelty" in maps) + ("review" in maps)
     columns = 2 if panels == 4 else 3
-    with drawing(2 + 4 * columns, 8.4 * aspect(height, width) + 1.4) as figure:
+    with new_figure(2 + 4 * columns, 8.4 * aspect(height, width) + 1.4) as figure:
         grid = figure.subplots(2, columns)
         (image, labels), (total, epistemic) = grid[:, :2]
         for axes in grid[:, 2:].flat:

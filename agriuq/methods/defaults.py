@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agriuq.config.parsing import Settings, overlay, validate
+from agriuq.config.parsing import RawConfig, overlay, validate
 from agriuq.config.schema import Config, Task
 from agriuq.errors import UserError
 from agriuq.methods.table import count_sets, find_method
@@ -32,7 +32,7 @@ def resolve(settings: Mapping[str, Any], source: object = "the config") -> Confi
     return config
 
 
-def _defaults(typed: Config) -> Settings:
+def _defaults(typed: Config) -> RawConfig:
     task, model, method = _task(typed), typed.model, find_method(typed.method.name)
     name = model.family
     if task == "classification" and "family" not in model.model_fields_set and model.weights:

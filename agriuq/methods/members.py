@@ -12,7 +12,7 @@ from agriuq.methods.adapters.core import Adapter, Layer
 from agriuq.methods.adapters.heads import OwnWeights
 from agriuq.methods.adapters.noise import Noise
 from agriuq.methods.probing import batch_axes, unused_parameters
-from agriuq.methods.table import Site, count_sets, find_method
+from agriuq.methods.table import LayerSite, count_sets, find_method
 from agriuq.methods.targets import choose_roles, find_sites
 from agriuq.models.base import STATISTICS, Model, own_tensors
 from agriuq.models.roles import model_roles
@@ -40,7 +40,7 @@ def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
         part.train(any(parameter.requires_grad for parameter in part.parameters()))
 
 
-def wrap(layer: Layer, config: MethodConfig, site: Site) -> Adapter:
+def wrap(layer: Layer, config: MethodConfig, site: LayerSite) -> Adapter:
     """The method's adapter on a layer. Those of its tensors that were to train still do."""
     trained = {name for name, p in layer.named_parameters() if p.requires_grad}
     make = find_method(config.name).adapter
@@ -83,7 +83,7 @@ def restore(backbone: Model, config: MethodConfig, tensors: Mapping[str, Tensor]
         if isinstance(layer := layers[key], Layer) and name not in own_tensors(layer):
             if find_method(config.name).adapter is None:
                 raise KeyError(f"{key}.{name}")
-            layers[key] = _adapter(key, layer, config, Site())
+            layers[key] = _adapter(key, layer, config, LayerSite())
             model.replace_layer(key, layers[key])
     for full_key, tensor in tensors.items():
         key, _, name = full_key.rpartition(".")
@@ -116,7 +116,7 @@ def _insert_adapters(
         sites = {layer: site for layer, site in sites.items() if site.role != "decoder"}
     stacked = count_sets(config) > 1
     if stacked:
-        sites |= {layer: Site() for layer in model.head.modules() if isinstance(layer, Layer)}
+        sites |= {layer: LayerSite() for layer in model.head.modules() if isinstance(layer, Layer)}
     axes = batch_axes(model, sites, example) if stacked else dict.fromkeys(sites, 0)
     keys = {layer: key for key, layer in model.layers().items()}
     for layer, site in sites.items():
@@ -136,7 +136,7 @@ def _insert_adapters(
             model.replace_layer(keys[layer], adapter)
 
 
-def _adapter(key: str, layer: Layer, config: MethodConfig, site: Site) -> Adapter:
+def _adapter(key: str, layer: Layer, config: MethodConfig, site: LayerSite) -> Adapter:
     if key.startswith("head."):
         return OwnWeights(layer, count_sets(config), fresh=True)
     return wrap(layer, config, site)

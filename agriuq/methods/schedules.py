@@ -18,7 +18,7 @@ class Cycle:
     policy: str
     members: range = range(0)
     """Those that the tensors after the last step stand for: none, one, or several."""
-    lineage: int = 0
+    run_index: int = 0
     """Cycles of one lineage go on from each other's weights; a new lineage starts afresh."""
 
     def rate(self, step: int) -> float:

@@ -24,7 +24,7 @@ from agriuq.methods.schedules import Cycle, independent_runs, one_run, snapshots
 
 
 @dataclass(frozen=True)
-class Site:
+class LayerSite:
     """Where a layer stands in its network."""
 
     role: Role = "mlp"
@@ -34,7 +34,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Method:
-    adapter: Callable[[Layer, MethodConfig, Site], Adapter] | None
+    adapter: Callable[[Layer, MethodConfig, LayerSite], Adapter] | None
     """Wraps each target layer."""
     cycles: Callable[[MethodConfig, int], list[Cycle]]
     """Divides the steps, and says where members are kept."""
@@ -58,11 +58,11 @@ class Method:
     """The default steps, as a multiple of the family's."""
 
 
-def _lora(layer: Layer, c: MethodConfig, _: Site) -> Adapter:
+def _lora(layer: Layer, c: MethodConfig, _: LayerSite) -> Adapter:
     return LoRA(layer, c.rank, c.alpha or c.rank, c.dropout)
 
 
-def _euler(layer: Layer, c: MethodConfig, site: Site) -> Adapter:
+def _euler(layer: Layer, c: MethodConfig, site: LayerSite) -> Adapter:
     steps = c.euler_steps if site.role == "attention_out" else 0
     return EulerLoRA(layer, c.rank, c.adapters, c.gain, c.sigma, site.group, steps)
 

@@ -6,7 +6,7 @@ from torch import nn
 
 from agriuq.config.schema import MethodConfig, Role
 from agriuq.errors import UserError
-from agriuq.methods.table import Site, find_method
+from agriuq.methods.table import LayerSite, find_method
 from agriuq.models.roles import Roles
 
 
@@ -26,11 +26,11 @@ def choose_roles(roles: Roles, config: MethodConfig) -> list[Role]:
     return config.targets
 
 
-def find_sites(roles: Roles, wanted: list[Role]) -> dict[nn.Module, Site]:
+def find_sites(roles: Roles, wanted: list[Role]) -> dict[nn.Module, LayerSite]:
     sites, groups = {}, count()
     for role, blocks in roles.items():
         for block in blocks if role in wanted else []:
             together = next(groups)
             for layer in block:
-                sites[layer] = Site(role, together if role == "attention" else next(groups))
+                sites[layer] = LayerSite(role, together if role == "attention" else next(groups))
     return sites

@@ -14,7 +14,7 @@ _EDGES = np.union1d(np.arange(4000) / 4000, 1 - np.logspace(-1, -7.5, 4000)[1:])
 
 
 @dataclass(frozen=True)
-class Bin:
+class ReliabilityBin:
     low: float
     share: float
     confidence: float
@@ -27,11 +27,11 @@ class CalibrationErrors:
     mce: float
     ace: float
     mace: float
-    bins: list[Bin]
+    bins: list[ReliabilityBin]
     """The equal-width bins that hold pixels."""
 
 
-class Calibration:
+class ConfidenceHistogram:
     """torchmetrics' own keeps every pixel and sums in float32, which fails on a whole field."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Calibration:
         cuts = np.linspace(0, total, BINS + 1)
         equal_mass = np.diff([np.interp(cuts, running[0], row) for row in running])
         bins = [
-            Bin(low, count / total, confidence / count, right / count)
+            ReliabilityBin(low, count / total, confidence / count, right / count)
             for low, count, confidence, right in zip(lows.tolist(), *even.tolist(), strict=True)
             if count
         ]

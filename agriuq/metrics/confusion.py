@@ -10,7 +10,7 @@ from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 
 @dataclass(frozen=True)
-class Overlap:
+class SegmentationMetrics:
     miou: float
     iou: list[float | None]
     """None for a class that is neither labelled nor predicted; the mean leaves it out."""
@@ -21,7 +21,7 @@ class Overlap:
     """Pixels, by label and then by prediction."""
 
 
-class Confusion:
+class ConfusionMatrix:
     def __init__(self, classes: int) -> None:
         self.matrix = np.zeros((classes, classes), np.int64)
 
@@ -33,7 +33,7 @@ class Confusion:
     def merge(self, other: Self) -> None:
         self.matrix += other.matrix
 
-    def compute(self) -> Overlap:
+    def compute(self) -> SegmentationMetrics:
         hits = self.matrix.diagonal()
         unions = self.matrix.sum(0) + self.matrix.sum(1) - hits
         iou = [
@@ -43,4 +43,4 @@ class Confusion:
         f1 = [None if value is None else 2 * value / (1 + value) for value in iou]
         macro_f1 = float(np.mean([value for value in f1 if value is not None]))
         accuracy = float(hits.sum() / self.matrix.sum())
-        return Overlap(miou, iou, macro_f1, f1, accuracy, self.matrix.tolist())
+        return SegmentationMetrics(miou, iou, macro_f1, f1, accuracy, self.matrix.tolist())

@@ -9,7 +9,7 @@ import numpy as np
 from agriuq.uncertainty import Prediction
 
 
-class Levels:
+class MeanUncertainty:
     def __init__(self, pixels: int = 0, sums: Mapping[str, float] | None = None) -> None:
         self.pixels = pixels
         self.sums: dict[str, float] = defaultdict(float, sums or {})

@@ -26,7 +26,7 @@ def auroc(counts: NDArray[np.number]) -> NDArray[np.float64]:
     return np.asarray(won / (negative.sum(-1) * positive.sum(-1)))
 
 
-class Ranking:
+class RankingHistogram:
     def __init__(self) -> None:
         self.counts = np.zeros((2, _BINS), np.int64)
 

@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
-from agriuq.metrics.calibration_error import Calibration, CalibrationErrors
-from agriuq.metrics.confusion import Confusion, Overlap
-from agriuq.metrics.ranking import Ranking
+from agriuq.metrics.calibration_error import CalibrationErrors, ConfidenceHistogram
+from agriuq.metrics.confusion import ConfusionMatrix, SegmentationMetrics
+from agriuq.metrics.ranking import RankingHistogram
 from agriuq.uncertainty import Floats, entropy
 
 _SMALLEST_PROBABILITY = 1e-12
 
 
 @dataclass(frozen=True)
-class Trust:
+class ProbabilisticMetrics:
     """How far the probabilities of a set of pixels can be believed."""
 
     pixels: int
@@ -34,10 +34,10 @@ class Trust:
 class Scores:
     """Subsets go by the *predicted* class: chosen by label, a perfect model would look wrong."""
 
-    overlap: Overlap
-    everything: Trust
-    foreground: Trust | None
-    by_class: list[Trust | None]
+    segmentation: SegmentationMetrics
+    everything: ProbabilisticMetrics
+    foreground: ProbabilisticMetrics | None
+    by_class: list[ProbabilisticMetrics | None]
 
 
 def summed_losses(p: Floats, labels: NDArray[np.integer]) -> tuple[float, float]:
@@ -49,7 +49,7 @@ def summed_losses(p: Floats, labels: NDArray[np.integer]) -> tuple[float, float]
 
 class _Subset:
     def __init__(self) -> None:
-        self.calibration, self.ranking = Calibration(), Ranking()
+        self.calibration, self.ranking = ConfidenceHistogram(), RankingHistogram()
         self.nll = self.brier = 0.0
 
     def update(self, p: Floats, labels: NDArray[np.integer], right: NDArray[np.bool_]) -> None:
@@ -65,18 +65,20 @@ class _Subset:
         self.calibration.merge(other.calibration)
         self.ranking.merge(other.ranking)
 
-    def compute(self) -> Trust | None:
+    def compute(self) -> ProbabilisticMetrics | None:
         if not (pixels := int(self.calibration.counts.sum())):
             return None
         sums = self.calibration.right.sum(), self.nll, self.brier
         accuracy, nll, brier = (float(value / pixels) for value in sums)
         calibration, ranking = self.calibration.compute(), self.ranking
-        return Trust(pixels, accuracy, nll, brier, calibration, ranking.compute(), ranking.risks())
+        return ProbabilisticMetrics(
+            pixels, accuracy, nll, brier, calibration, ranking.compute(), ranking.risks()
+        )
 
 
 class Scorer:
     def __init__(self, classes: int) -> None:
-        self.confusion = Confusion(classes)
+        self.confusion = ConfusionMatrix(classes)
         self.subsets = [_Subset() for _ in range(classes)]
 
     def update(self, probabilities: Floats, labels: NDArray[np.integer]) -> None:

@@ -65,7 +65,7 @@ def tally_scores(tallies: Tallies) -> dict[str, Tallies]:
         }
 
 
-def resample(tallies: Tallies) -> Mapping[str, Tallies]:
+def bootstrap(tallies: Tallies) -> Mapping[str, Tallies]:
     """Each score on images drawn with replacement.
 
     The draws depend on the number of images alone, so two runs on the same images are paired.
@@ -79,7 +79,7 @@ def resample(tallies: Tallies) -> Mapping[str, Tallies]:
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
-def interval(estimate: float, resampled: Tallies) -> tuple[float, float] | None:
+def bootstrap_interval(estimate: float, resampled: Tallies) -> tuple[float, float] | None:
     """The middle 95% of the resamples, widened by as much as their median misses the estimate.
 
     Resampling adds noise to every bin, which raises an ECE, so its plain interval can miss it.

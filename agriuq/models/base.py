@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from agriuq.config.schema import IGNORE
 from agriuq.models.dice import dice_loss
-from agriuq.models.student import activate, imitation_loss
+from agriuq.models.student import activate, distillation_loss
 
 PARTS = ("encoder", "decoder", "head", "mixer")
 STATISTICS = ("running_mean", "running_var")
@@ -21,7 +21,7 @@ _KINDS = {nn.Linear: "linear", nn.Conv2d: "conv", nn.BatchNorm2d: "norm", nn.Lay
 
 
 @dataclass(frozen=True)
-class Origin:
+class PretrainedInfo:
     """What a checkpoint brought: which parts, and the scaling that they were trained with."""
 
     parts: tuple[str, ...] = ()
@@ -51,7 +51,12 @@ class Model(nn.Module, ABC):
     """If so, two more outputs follow the classes: see `models.student`."""
 
     def __init__(
-        self, encoder: nn.Module, decoder: nn.Module, head: nn.Module, origin: Origin, multiple: int
+        self,
+        encoder: nn.Module,
+        decoder: nn.Module,
+        head: nn.Module,
+        origin: PretrainedInfo,
+        multiple: int,
     ) -> None:
         super().__init__()
         self.encoder, self.decoder, self.head = encoder, decoder, head
@@ -96,7 +101,7 @@ class Model(nn.Module, ABC):
             last = last[-1]
         return last.reshape(*last.shape[:2], -1).mean(2)
 
-    def appearance(self, features: list[Any]) -> list[Tensor]:
+    def novelty_features(self, features: list[Any]) -> list[Tensor]:
         """`(batch, width, ...)`: the features by which an image is told from the training data.
 
         They are the encoder's maps at strides of 4 to 16. Later ones say what a thing is, and to
@@ -156,7 +161,7 @@ class Model(nn.Module, ABC):
         """Over the labelled pixels; 0 if there are none. `sets` members' batches are stacked."""
         log_p = self(images, shared)
         if self.is_student:
-            return imitation_loss(log_p, labels)
+            return distillation_loss(log_p, labels)
         losses = F.nll_loss(
             log_p, labels, self.class_weights, ignore_index=IGNORE, reduction="none"
         )

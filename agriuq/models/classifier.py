@@ -7,13 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from agriuq.errors import UserError, first_line
-from agriuq.models.base import Model, Origin
+from agriuq.models.base import Model, PretrainedInfo
 
 
-class Backbone(Model):
+class EncoderOnlyModel(Model):
     """A network without a decoder, for a `Classifier` to go on."""
 
-    def __init__(self, encoder: nn.Module, origin: Origin, fixed_side: int | None) -> None:
+    def __init__(self, encoder: nn.Module, origin: PretrainedInfo, fixed_side: int | None) -> None:
         super().__init__(encoder, nn.Identity(), nn.Identity(), origin, multiple=1)
         self.largest_side = fixed_side
 
@@ -38,7 +38,7 @@ class Classifier(Model):
                 f"({first_line(error)}). Choose an image backbone."
             ) from error
         parts = tuple(part for part in trunk.pretrained if part == "encoder")
-        origin = Origin(parts, trunk.mean.flatten().tolist(), trunk.std.flatten().tolist())
+        origin = PretrainedInfo(parts, trunk.mean.flatten().tolist(), trunk.std.flatten().tolist())
         super().__init__(trunk.encoder, nn.Identity(), nn.Linear(width, classes), origin, 1)
         trunk.decoder = trunk.head = nn.Identity()
         self.trunk, self.largest_side = trunk, trunk.largest_side
@@ -56,8 +56,8 @@ class Classifier(Model):
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
         return self.trunk.padded_size(height, width)
 
-    def appearance(self, features: list[Any]) -> list[Tensor]:
-        return self.trunk.appearance(features)
+    def novelty_features(self, features: list[Any]) -> list[Tensor]:
+        return self.trunk.novelty_features(features)
 
     def decode(self, features: list[Any]) -> Tensor:
         pooled = self.trunk.pool(features)

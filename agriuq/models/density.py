@@ -51,7 +51,7 @@ class Density:
         return torch.stack([F.linear(z - mean, W).square().sum(-1) for mean, W in gaussians], -1)
 
 
-class Gaussians:
+class GaussianStatistics:
     """Gathers what a `Density` is fitted from."""
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class Gaussians:
 
 
 def labelled_rows(model: Model, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows for `Gaussians`: a feature map has the label at the middle of each of its cells."""
+    """Rows for `GaussianStatistics`: a feature map has the label at the middle of each of its cells."""
     if labels.ndim > 1:
         height, width = model.padded_size(*labels.shape[1:])
         padding = (0, width - labels.shape[2], 0, height - labels.shape[1])

@@ -10,13 +10,13 @@ from typing import Any
 
 import transformers
 
-from agriuq.config.parsing import Settings, overlay
+from agriuq.config.parsing import RawConfig, overlay
 from agriuq.config.schema import ModelConfig, Task
 from agriuq.errors import UserError, suggest
 from agriuq.models.base import Model
 from agriuq.models.classifier import Classifier
-from agriuq.models.pretrained import Checkpoint
-from agriuq.models.student import DOUBTS
+from agriuq.models.pretrained import PretrainedCheckpoint
+from agriuq.models.student import UNCERTAINTY_OUTPUTS
 from agriuq.models.vit import VIT_TYPES
 
 
@@ -31,7 +31,7 @@ class Family:
     """Defaults for the task; None in a family without a decoder."""
     classification: Mapping[str, Any] = field(default_factory=dict)
 
-    def defaults(self, task: Task) -> Settings:
+    def defaults(self, task: Task) -> RawConfig:
         """Laid under the user's config."""
         common = {"model": {"weights": self.weights}, "train": {"lr": self.lr}}
         if task == "classification":
@@ -100,7 +100,7 @@ def classifier_family(weights: str) -> str:
     if weights.startswith("timm/") or not ("/" in weights or Path(weights).is_dir()):
         return "timm"
     with _quiet_libraries():
-        kind = Checkpoint.open(weights).config.model_type
+        kind = PretrainedCheckpoint.open(weights).config.model_type
     special = {"timm_wrapper": "timm", "segformer": "segformer", "mask2former": "mask2former"}
     return "vit" if kind in VIT_TYPES else special.get(kind, "hf")
 
@@ -115,7 +115,7 @@ def build_model(
     """Only the family in use is imported, so the others' libraries need not be there."""
     find_family(config.family, task)
     family = import_module(f"agriuq.models.{config.family}")
-    classes += DOUBTS * student
+    classes += UNCERTAINTY_OUTPUTS * student
     with _quiet_libraries():
         model: Model = family.build(config, classes)
     if task == "classification":
@@ -135,7 +135,7 @@ def copy_checkpoint(config: ModelConfig, folder: Path) -> None:
         if save := getattr(import_module(f"agriuq.models.{config.family}"), "save", None):
             save(config, folder)
         else:
-            Checkpoint.open(config.weights).copy(folder)
+            PretrainedCheckpoint.open(config.weights).copy(folder)
 
 
 @contextmanager

@@ -6,12 +6,12 @@ import transformers
 from torch import Tensor, nn
 
 from agriuq.config.schema import ModelConfig
-from agriuq.models.base import Model, Origin
-from agriuq.models.classifier import Backbone
-from agriuq.models.pretrained import Checkpoint, loading, with_options
+from agriuq.models.base import Model, PretrainedInfo
+from agriuq.models.classifier import EncoderOnlyModel
+from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
 
 
-class Pretrained(Backbone):
+class TransformersEncoder(EncoderOnlyModel):
     def run_stage(self, stage: nn.Module, x: Tensor) -> Any:
         output = stage(pixel_values=x)
         if (pooled := output.get("pooler_output")) is not None:
@@ -25,9 +25,9 @@ def build(config: ModelConfig, classes: int) -> Model:
         with loading(None):
             shape = transformers.AutoConfig.for_model(config.architecture or "resnet")
             encoder = transformers.AutoModel.from_config(with_options(shape, config.options))
-        origin = Origin()
+        origin = PretrainedInfo()
     else:
-        checkpoint = Checkpoint.open(config.weights)
+        checkpoint = PretrainedCheckpoint.open(config.weights)
         with_options(checkpoint.config, config.options)
         encoder, has_pooler = checkpoint.load(transformers.AutoModel, optional=("pooler.",))
         if not has_pooler:
@@ -36,4 +36,4 @@ def build(config: ModelConfig, classes: int) -> Model:
     # A table of absolute positions fits one size. Windows and convolutions take any.
     positions = any("position_embed" in name for name, _ in encoder.named_parameters())
     side = getattr(encoder.config, "image_size", None) if positions else None
-    return Pretrained(encoder, origin, side if isinstance(side, int) else None)
+    return TransformersEncoder(encoder, origin, side if isinstance(side, int) else None)

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from transformers.models.mask2former.modeling_mask2former import Mask2FormerLoss
 
 from agriuq.config.schema import IGNORE, ModelConfig
-from agriuq.models.base import Model, Origin, resize
-from agriuq.models.pretrained import Checkpoint, loading, with_options
+from agriuq.models.base import Model, PretrainedInfo, resize
+from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
 from agriuq.models.roles import linears
 
 _SURELY_OUTSIDE = -12.0
@@ -19,7 +19,7 @@ _SURELY_OUTSIDE = -12.0
 class Mask2Former(Model):
     decoder: Any
 
-    def __init__(self, network: Any, classes: int, origin: Origin) -> None:
+    def __init__(self, network: Any, classes: int, origin: PretrainedInfo) -> None:
         config, pixel_level = network.config, network.model.pixel_level_module
         config.num_labels = classes
         decoder = nn.ModuleDict(
@@ -115,8 +115,8 @@ def build(config: ModelConfig, classes: int) -> Model:
     if config.weights is None:
         with loading(None):
             shape = with_options(transformers.Mask2FormerConfig(), config.options)
-            return Mask2Former(cls(shape), classes, Origin())
-    checkpoint = Checkpoint.open(config.weights)
+            return Mask2Former(cls(shape), classes, PretrainedInfo())
+    checkpoint = PretrainedCheckpoint.open(config.weights)
     checkpoint.require(config, "mask2former", "swin", "resnet")
     if checkpoint.config.model_type == "mask2former":
         with_options(checkpoint.config, config.options)

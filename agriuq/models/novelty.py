@@ -22,7 +22,9 @@ def descriptors(model: Model, features: list[Any]) -> list[Tensor]:
 
     Unnormalised, dull ground lies near the middle of anything, and passes for familiar.
     """
-    maps = [x[:, :: math.ceil(x.shape[1] / _WIDEST)].float() for x in model.appearance(features)]
+    maps = [
+        x[:, :: math.ceil(x.shape[1] / _WIDEST)].float() for x in model.novelty_features(features)
+    ]
     return [F.layer_norm(x.movedim(1, -1), x.shape[1:2]).movedim(-1, 1) for x in maps]
 
 
@@ -42,11 +44,11 @@ class Novelty:
         return torch.stack(scores).mean(0) / self.threshold
 
 
-def pack(densities: Sequence[Density]) -> dict[str, Tensor]:
+def pack_densities(densities: Sequence[Density]) -> dict[str, Tensor]:
     return {f"{n}.{key}": t for n, one in enumerate(densities) for key, t in vars(one).items()}
 
 
-def unpack(tensors: Mapping[str, Tensor]) -> list[Density]:
+def unpack_densities(tensors: Mapping[str, Tensor]) -> list[Density]:
     keys = [field.name for field in fields(Density)]
     count = len(tensors) // len(keys)
     return [Density(*(tensors[f"{n}.{key}"] for key in keys)) for n in range(count)]

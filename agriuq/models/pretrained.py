@@ -13,8 +13,8 @@ import transformers
 from transformers.utils.hub import cached_file
 
 from agriuq.config.schema import ModelConfig
-from agriuq.errors import UserError, first_line, some, suggest
-from agriuq.models.base import Origin
+from agriuq.errors import UserError, abbreviate, first_line, suggest
+from agriuq.models.base import PretrainedInfo
 
 _WEIGHTS, _SCALING = "model.safetensors", "preprocessor_config.json"
 
@@ -39,12 +39,12 @@ def loading(weights: str | None) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class PretrainedCheckpoint:
     name: str
     config: Any
 
     @classmethod
-    def open(cls, name: str) -> "Checkpoint":
+    def open(cls, name: str) -> "PretrainedCheckpoint":
         with loading(name):
             name = str(Path(name).expanduser()) if name.startswith("~") else name
             if name.startswith((".", "/")) and not Path(name).is_dir():
@@ -71,7 +71,7 @@ class Checkpoint:
         missing = sorted(report["missing_keys"])
         if needed := [key for key in missing if not any(part in key for part in optional)]:
             raise UserError(
-                f"model.weights: {self.name} lacks {some(needed, 3)}, which would be left random. "
+                f"model.weights: {self.name} lacks {abbreviate(needed, 3)}, which would be left random. "
                 "Use a complete checkpoint."
             )
         return model, not missing
@@ -83,7 +83,7 @@ class Checkpoint:
         for file in (main / "config.json", *main.glob(_SCALING), *weights):
             shutil.copyfile(file, folder / file.name)
 
-    def origin(self, *parts: str) -> Origin:
+    def origin(self, *parts: str) -> PretrainedInfo:
         """With the checkpoint's own scaling where it states one, else ImageNet's."""
         with loading(self.name):
             path = not self._hub_lacks(_SCALING) and _cache_first(
@@ -95,9 +95,9 @@ class Checkpoint:
             stated = json.loads(Path(path).read_bytes()) if path else {}
         # With both switched off, the images were normalised before they reached the processor.
         if stated.get("do_rescale", True) and stated.get("do_normalize") is False:
-            return Origin(parts, (0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
-        default = Origin()
-        return Origin(
+            return PretrainedInfo(parts, (0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
+        default = PretrainedInfo()
+        return PretrainedInfo(
             parts, stated.get("image_mean", default.mean), stated.get("image_std", default.std)
         )
 

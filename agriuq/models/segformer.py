@@ -7,8 +7,8 @@ import transformers
 from torch import Tensor, nn
 
 from agriuq.config.schema import ModelConfig
-from agriuq.models.base import Model, Origin, resize
-from agriuq.models.pretrained import Checkpoint, loading, with_options
+from agriuq.models.base import Model, PretrainedInfo, resize
+from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
 
 _AT_ONCE = 128
 
@@ -52,7 +52,7 @@ class FoldedDecoder(nn.Module):
 class SegFormer(Model):
     encoder: Any
 
-    def __init__(self, network: Any, classes: int, origin: Origin) -> None:
+    def __init__(self, network: Any, classes: int, origin: PretrainedInfo) -> None:
         decoder = network.decode_head
         decoder.classifier = nn.Identity()
         head = nn.Conv2d(network.config.decoder_hidden_size, classes, 1)
@@ -74,8 +74,8 @@ def build(config: ModelConfig, classes: int) -> Model:
     if config.weights is None:
         with loading(None):
             shape = with_options(transformers.SegformerConfig(), config.options)
-            return SegFormer(cls(shape), classes, Origin())
-    checkpoint = Checkpoint.open(config.weights)
+            return SegFormer(cls(shape), classes, PretrainedInfo())
+    checkpoint = PretrainedCheckpoint.open(config.weights)
     checkpoint.require(config, "segformer")
     with_options(checkpoint.config, {"reshape_last_stage": True, **config.options})
     network, has_decoder = checkpoint.load(cls, optional=("decode_head.",))

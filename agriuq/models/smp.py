@@ -13,7 +13,7 @@ from torch import Tensor
 from agriuq.config.schema import ModelConfig
 from agriuq.errors import UserError, first_line, suggest
 from agriuq.files import write_bytes, write_json
-from agriuq.models.base import Model, Origin
+from agriuq.models.base import Model, PretrainedInfo
 from agriuq.models.pretrained import loading
 from agriuq.models.timm import NO_PICKLE, fixed_side, open_branches
 from agriuq.models.unet_folding import fold_blocks
@@ -25,7 +25,9 @@ _SMALLEST_SIDE = 128
 class Smp(Model):
     encoder: Any
 
-    def __init__(self, network: Any, encoder_name: str, origin: Origin, side: int | None) -> None:
+    def __init__(
+        self, network: Any, encoder_name: str, origin: PretrainedInfo, side: int | None
+    ) -> None:
         parts = network.encoder, network.decoder, network.segmentation_head
         super().__init__(*parts, origin, multiple=32)
         self.encoder_name, self.largest_side = encoder_name, side
@@ -57,7 +59,7 @@ def build(config: ModelConfig, classes: int) -> Model:
         card = json.loads((folder / "config.json").read_bytes())
         options = config.options | {"encoder_name": card["encoder_name"]}
         bare = config.model_copy(update={"weights": None, "options": options})
-        model = _create(bare, classes, Origin(("encoder",), card["mean"], card["std"]))
+        model = _create(bare, classes, PretrainedInfo(("encoder",), card["mean"], card["std"]))
         model.encoder.load_state_dict(load_file(folder / "model.safetensors"))
     return model
 
@@ -72,7 +74,7 @@ def save(config: ModelConfig, folder: Path) -> None:
     write_bytes(folder / "model.safetensors", encode(tensors))
 
 
-def _create(config: ModelConfig, classes: int, origin: Origin | None = None) -> Model:
+def _create(config: ModelConfig, classes: int, origin: PretrainedInfo | None = None) -> Model:
     name = (config.architecture or "unet").replace("_", "").replace("+", "plus")
     if name not in smp.MODEL_ARCHITECTURES_MAPPING:
         choices = suggest(name, smp.MODEL_ARCHITECTURES_MAPPING)
@@ -88,7 +90,7 @@ def _create(config: ModelConfig, classes: int, origin: Origin | None = None) -> 
         network = smp.create_model(name, encoder_weights=weights, classes=classes, **options)
         if weights:
             scaling = smp.encoders.get_preprocessing_params(encoder)
-            origin = Origin(("encoder",), scaling["mean"], scaling["std"])
+            origin = PretrainedInfo(("encoder",), scaling["mean"], scaling["std"])
     except Exception as error:
         raise UserError(
             f"model.weights: smp could not build {name} on {encoder} ({first_line(error)[:200]}).\n"
@@ -97,5 +99,8 @@ def _create(config: ModelConfig, classes: int, origin: Origin | None = None) -> 
     if not weights:
         open_branches(network.encoder)
     return Smp(
-        network, encoder, origin or Origin(), fixed_side(vars(card) if card else {}, options)
+        network,
+        encoder,
+        origin or PretrainedInfo(),
+        fixed_side(vars(card) if card else {}, options),
     )

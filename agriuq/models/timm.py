@@ -8,8 +8,8 @@ from torch import nn
 
 from agriuq.config.schema import ModelConfig
 from agriuq.errors import UserError
-from agriuq.models.base import Model, Origin
-from agriuq.models.classifier import Backbone
+from agriuq.models.base import Model, PretrainedInfo
+from agriuq.models.classifier import EncoderOnlyModel
 from agriuq.models.pretrained import loading
 
 NO_PICKLE = {"hf_hub_filename": "model.safetensors", "url": ""}
@@ -43,8 +43,10 @@ def build(config: ModelConfig, classes: int) -> Model:
     card = encoder.pretrained_cfg
     if not pretrained:
         open_branches(encoder)
-    origin = Origin(("encoder",), card["mean"], card["std"]) if pretrained else Origin()
-    return Backbone(encoder, origin, fixed_side(card, config.options))
+    origin = (
+        PretrainedInfo(("encoder",), card["mean"], card["std"]) if pretrained else PretrainedInfo()
+    )
+    return EncoderOnlyModel(encoder, origin, fixed_side(card, config.options))
 
 
 def save(config: ModelConfig, folder: Path) -> None:

@@ -8,8 +8,8 @@ import transformers
 from torch import Tensor, nn
 
 from agriuq.config.schema import ModelConfig
-from agriuq.models.base import Model, Origin, resize
-from agriuq.models.pretrained import Checkpoint, loading, with_options
+from agriuq.models.base import Model, PretrainedInfo, resize
+from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
 
 VIT_TYPES = ("dinov2", "dinov2_with_registers", "vit")
 
@@ -51,7 +51,9 @@ class DetailDecoder(nn.Module):
 class ViT(Model):
     encoder: Any
 
-    def __init__(self, encoder: Any, classes: int, origin: Origin, shrink: float = 1) -> None:
+    def __init__(
+        self, encoder: Any, classes: int, origin: PretrainedInfo, shrink: float = 1
+    ) -> None:
         config = encoder.config
         depth = config.num_hidden_layers
         # The decoder reads the block at the end of each quarter of the encoder.
@@ -84,7 +86,7 @@ class ViT(Model):
         scores: Tensor = self.head(self.decoder(features[0], patches))
         return scores
 
-    def appearance(self, features: list[Tensor]) -> list[Tensor]:
+    def novelty_features(self, features: list[Tensor]) -> list[Tensor]:
         """The patches after each of the encoder's first three sixths."""
         blocks = sorted({math.ceil(self.taps[-1] * sixth / 6) for sixth in (1, 2, 3)})
         return [self._patches(features, block).permute(0, 3, 1, 2) for block in blocks]
@@ -107,8 +109,8 @@ def build(config: ModelConfig, classes: int) -> Model:
         small = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6)
         with loading(None):
             encoder = transformers.Dinov2Model(with_options(small, config.options))
-        return ViT(encoder, classes, Origin(), config.shrink)
-    checkpoint = Checkpoint.open(config.weights)
+        return ViT(encoder, classes, PretrainedInfo(), config.shrink)
+    checkpoint = PretrainedCheckpoint.open(config.weights)
     checkpoint.require(config, *VIT_TYPES)
     with_options(checkpoint.config, config.options)
     encoder, _ = checkpoint.load(transformers.AutoModel, optional=("pooler.",))

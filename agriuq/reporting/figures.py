@@ -26,7 +26,7 @@ _NODATA = 225
 
 
 @contextmanager
-def drawing(width: float, height: float) -> Iterator[Figure]:
+def new_figure(width: float, height: float) -> Iterator[Figure]:
     """A figure of that many inches. Save it inside the block, where the style holds."""
     style = {
         "font.size": 9,

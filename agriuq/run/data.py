@@ -7,7 +7,7 @@ from agriuq.config.parsing import assign, validate
 from agriuq.config.schema import NAMING_FORMATS, Config
 from agriuq.datasets.base import Dataset
 from agriuq.datasets.loading import open_dataset
-from agriuq.datasets.splits import Selection, select
+from agriuq.datasets.splits import SplitSelection, select
 from agriuq.errors import UserError
 from agriuq.run.saved_run import Run
 
@@ -29,7 +29,7 @@ def reconfigure(run: Run, assignments: Sequence[str]) -> Config:
     return validate(assign(settings, assignments), "--set")
 
 
-def choose_images(run: Run, config: Config, split: str) -> Selection:
+def choose_images(run: Run, config: Config, split: str) -> SplitSelection:
     return select(open_data(run, config), split, run.manifest.splits)
 
 

@@ -9,7 +9,7 @@ from agriuq.classes import Class
 from agriuq.config.schema import Config
 from agriuq.errors import UserError, first_line
 from agriuq.files import write_json
-from agriuq.geo.input_spec import Spectrum
+from agriuq.geo.input_spec import BandSpec
 
 FORMAT_VERSION = 1
 
@@ -56,7 +56,7 @@ class Calibration(BaseModel):
     """In segmentation, the arrays of a `Record`."""
 
 
-class Bf16Trial(BaseModel):
+class Bf16Check(BaseModel):
     """What predicting in bf16 changed on validation images, against float32."""
 
     score_change: float
@@ -80,7 +80,7 @@ class Teacher(BaseModel):
     """Of its weights, its calibration and the images that it was shown."""
 
 
-class Backbone(BaseModel):
+class BackboneIdentity(BaseModel):
     name: str | None
     fingerprint: str
 
@@ -100,19 +100,19 @@ class Manifest(BaseModel):
     """The folder at which the config's relative paths started."""
     classes: list[Class]
     bands: list[str] = ["red", "green", "blue"]
-    spectrum: Spectrum | None = None
+    spectrum: BandSpec | None = None
     """Where the training images were not 8-bit RGB."""
     scaling: Scaling
     ground_resolution: float | None
     calibration: Calibration | None = None
-    backbone: Backbone
+    backbone: BackboneIdentity
     members: list[Member] = []
     shared: Weights | None = None
     density: Weights | None = None
     novelty: NoveltyFit | None = None
     deterministic_novelty: NoveltyFit | None = None
     """Where the features differ with the random layers at their means."""
-    bf16: Bf16Trial | None = None
+    bf16: Bf16Check | None = None
     teacher: Teacher | None = None
     trained_parameters: int
     total_parameters: int

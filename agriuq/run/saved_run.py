@@ -8,12 +8,12 @@ import torch
 from safetensors.torch import load
 from torch import Tensor
 
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 from agriuq.methods.members import restore, select
 from agriuq.models.base import Model
 from agriuq.models.density import Density
 from agriuq.models.families import build_model
-from agriuq.models.novelty import Novelty, unpack
+from agriuq.models.novelty import Novelty, unpack_densities
 from agriuq.run.manifest import Calibration, Manifest, Member, NoveltyFit, Weights, read_manifest
 from agriuq.run.weights import fingerprint, new_tensors
 
@@ -102,7 +102,7 @@ class Run:
         stored = {key.rpartition(".")[0] for key in [*shared, *files[members[0].file]]}
         try:
             if lost := [k for k in new_tensors(backbone) if k.rpartition(".")[0] not in stored]:
-                raise KeyError(some(lost, 3))
+                raise KeyError(abbreviate(lost, 3))
             backbone = restore(backbone, method, shared)
             models = {file: restore(backbone, method, tensors) for file, tensors in files.items()}
             return [
@@ -121,7 +121,7 @@ class Run:
 
     def load_novelty(self, fit: NoveltyFit, device: torch.device) -> tuple[Novelty, Density]:
         """With DDU's density, which the same pass gave."""
-        density, *rest = (one.to(device) for one in unpack(self.tensors(fit)))
+        density, *rest = (one.to(device) for one in unpack_densities(self.tensors(fit)))
         return Novelty(rest, fit.threshold), density
 
     def tensors(self, weights: Weights | None) -> dict[str, Tensor]:

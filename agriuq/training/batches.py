@@ -9,9 +9,9 @@ from torch import Tensor
 
 from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Example, Sample
-from agriuq.datasets.check.checks import Survey
-from agriuq.geo.resampling import squeeze
-from agriuq.seeds import Use, derive_seed
+from agriuq.datasets.check.checks import DatasetReport
+from agriuq.geo.resampling import resize_square
+from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.augmentation import build_policy
 
 _CACHE_BYTES = 2**30
@@ -21,7 +21,7 @@ _CLOSEST_ZOOM = 0.7
 class TrainingImages:
     """The training split, with as much of it decoded as fits in a gigabyte."""
 
-    def __init__(self, survey: Survey, crop: int) -> None:
+    def __init__(self, survey: DatasetReport, crop: int) -> None:
         self.samples, self.counts = survey.splits["train"], survey.counts["train"]
         self.bands = survey.bands
         self.labels = int(self.counts.sum())
@@ -40,19 +40,19 @@ class TrainingImages:
     def __getitem__(self, index: int) -> Example:
         return self._decoded.get(index) or self._load(self.samples[index])
 
-    def batches(self, config: Config, policy: str, crop: int) -> "Batches":
-        return Batches(self, config, policy, crop)
+    def batches(self, config: Config, policy: str, crop: int) -> "LabelledBatches":
+        return LabelledBatches(self, config, policy, crop)
 
     def _load(self, sample: Sample) -> Example:
         """A photo to be classified is kept no larger than the closest view of it needs."""
         example = sample.load()
         if example.labels.ndim or example.valid.size <= self._largest_side**2:
             return example
-        pixels = squeeze(example.pixels, self._largest_side)
+        pixels = resize_square(example.pixels, self._largest_side)
         return replace(example, pixels=pixels, valid=np.ones(pixels.shape[:2], bool))
 
 
-class Views(torch.utils.data.Dataset[tuple[Tensor, Tensor]], ABC):
+class StepBatches(torch.utils.data.Dataset[tuple[Tensor, Tensor]], ABC):
     """By step: images in 0–1 `(batch, bands, crop, crop)`, and what is to be learnt of them."""
 
     def __init__(self, config: Config, crop: int) -> None:
@@ -69,7 +69,7 @@ class Views(torch.utils.data.Dataset[tuple[Tensor, Tensor]], ABC):
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]: ...
 
 
-class Batches(Views):
+class LabelledBatches(StepBatches):
     """With labels `(batch[, crop, crop])`."""
 
     def __init__(self, images: TrainingImages, config: Config, policy: str, crop: int) -> None:
@@ -80,7 +80,7 @@ class Batches(Views):
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
         index, label = self._choose(draw)
         example = self.images[index]
-        random = np.random.default_rng(derive_seed(self.seed, Use.CROP, draw))
+        random = np.random.default_rng(derive_seed(self.seed, SeedUse.CROP, draw))
         cut = (
             self._crop(example, label, random)
             if example.labels.ndim
@@ -96,13 +96,13 @@ class Batches(Views):
 
     def _choose(self, draw: int) -> tuple[int, int | None]:
         """An image and, in a draw for rare classes, the class that the view must show."""
-        random = np.random.default_rng(derive_seed(self.seed, Use.RARE, draw))
+        random = np.random.default_rng(derive_seed(self.seed, SeedUse.RARE, draw))
         if random.random() < self.rare_sampling:
             label = int(random.choice(np.flatnonzero(self.images.counts.any(0))))
             amounts = self.images.counts[:, label]
             return int(random.choice(len(amounts), p=amounts / amounts.sum())), label
         epoch, place = divmod(draw, len(self.images))
-        shuffle = np.random.default_rng(derive_seed(self.seed, Use.ORDER, epoch))
+        shuffle = np.random.default_rng(derive_seed(self.seed, SeedUse.ORDER, epoch))
         return int(shuffle.permutation(len(self.images))[place]), None
 
     def _crop(
@@ -126,4 +126,4 @@ class Batches(Views):
         size = np.ceil(whole * random.uniform(_CLOSEST_ZOOM, 1)).astype(int)
         top, left = random.integers(whole - size + 1)
         part = example.pixels[top : top + size[0], left : left + size[1]]
-        return {"image": squeeze(part, self.crop) / np.float32(255)}
+        return {"image": resize_square(part, self.crop) / np.float32(255)}

@@ -10,25 +10,25 @@ from torch import Tensor
 
 from agriuq.errors import UserError
 from agriuq.run.weights import write_tensors
-from agriuq.training.history import Record
+from agriuq.training.history import StepLog
 
 
 @dataclass
-class Checkpoint:
+class TrainingCheckpoint:
     path: Path
-    history: list[Record] = field(default_factory=list)
+    history: list[StepLog] = field(default_factory=list)
     """A record for each step that is done."""
     _state: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, path: Path) -> "Checkpoint":
+    def open(cls, path: Path) -> "TrainingCheckpoint":
         if not path.is_file():
             return cls(path)
         try:
             state = load(path.read_bytes())
         except SafetensorError as error:
             raise UserError(f"{path} is damaged. Delete it, and --resume starts over.") from error
-        return cls(path, [Record(*row) for row in state.pop("history").tolist()], state)
+        return cls(path, [StepLog(*row) for row in state.pop("history").tolist()], state)
 
     def save(self, tensors: dict[str, Tensor], optimizer: torch.optim.Optimizer) -> None:
         moments = {

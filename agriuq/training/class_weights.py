@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 
 from agriuq.config.schema import TrainConfig
-from agriuq.datasets.check.checks import Survey
+from agriuq.datasets.check.checks import DatasetReport
 from agriuq.errors import UserError, suggest
 
 _WIDEST_RATIO = 50
 
 
-def class_weights(config: TrainConfig, survey: Survey) -> Tensor | None:
+def class_weights(config: TrainConfig, survey: DatasetReport) -> Tensor | None:
     """The training labels' mean weight is 1, so that the learning rates still suit."""
     if config.class_weights is None:
         return None

@@ -15,12 +15,12 @@ from agriuq.hardware import choose_hardware
 
 
 @dataclass(frozen=True)
-class Team:
+class Processes:
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main_process(self) -> bool:
         """Only the first process writes."""
         return self.rank == 0
 
@@ -45,19 +45,19 @@ class Team:
         return losses
 
 
-ALONE = Team()
+SINGLE_PROCESS = Processes()
 
 
 @contextmanager
-def join_team(device: str) -> Iterator[tuple[Team, str]]:
+def join_processes(device: str) -> Iterator[tuple[Processes, str]]:
     """With this process's own device. Only the leader speaks."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield ALONE, device
+        yield SINGLE_PROCESS, device
         return
     from accelerate import PartialState
 
     state = PartialState(cpu=choose_hardware(device).device.type != "cuda")
-    team = Team(state.process_index, state.num_processes)
-    with nullcontext() if team.leads else redirect_stderr(io.StringIO()):
-        yield team, str(state.device) if state.device.type == "cuda" else "cpu"
+    processes = Processes(state.process_index, state.num_processes)
+    with nullcontext() if processes.is_main_process else redirect_stderr(io.StringIO()):
+        yield processes, str(state.device) if state.device.type == "cuda" else "cpu"
     dist.destroy_process_group()

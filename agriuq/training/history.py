@@ -9,18 +9,18 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from agriuq.files import write_text
 from agriuq.methods.schedules import Cycle
-from agriuq.reporting.figures import ACCENT, MUTED, drawing, save_png
+from agriuq.reporting.figures import ACCENT, MUTED, new_figure, save_png
 
 
-class Record(NamedTuple):
+class StepLog(NamedTuple):
     loss: float
     lr: float
     head_lr: float
     seconds: float
 
 
-def write_log(path: Path, history: Sequence[Record], cycles: Sequence[Cycle]) -> None:
-    lines = [",".join(["step", "cycle", "policy", *Record._fields])]
+def write_log(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle]) -> None:
+    lines = [",".join(["step", "cycle", "policy", *StepLog._fields])]
     for number, cycle in enumerate(cycles, start=1):
         for step, record in zip(cycle.steps, history[cycle.steps.start :], strict=False):
             values = ",".join(f"{value:.6g}" for value in record)
@@ -28,12 +28,12 @@ def write_log(path: Path, history: Sequence[Record], cycles: Sequence[Cycle]) ->
     write_text(path, "\n".join(lines) + "\n")
 
 
-def draw_curves(path: Path, history: Sequence[Record], cycles: Sequence[Cycle]) -> None:
+def draw_curves(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle]) -> None:
     loss, lr, head_lr, _ = np.array(history).T
     steps = np.arange(1, len(loss) + 1)
     window = np.ones(max(1, len(loss) // 40))
     smooth = np.convolve(loss, window, "same") / np.convolve(np.ones_like(loss), window, "same")
-    with drawing(9, 5.5) as figure:
+    with new_figure(9, 5.5) as figure:
         above, below = figure.subplots(2, sharex=True, height_ratios=[3, 2])
         above.plot(steps, loss, color=MUTED, alpha=0.4, linewidth=0.7, label="each step")
         above.plot(steps, smooth, color=ACCENT, label="running mean")

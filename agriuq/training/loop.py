@@ -24,12 +24,12 @@ from agriuq.methods.table import kl_weight
 from agriuq.models.base import Model
 from agriuq.progress import Advance
 from agriuq.run.weights import write_tensors
-from agriuq.seeds import Use, derive_seed
+from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.batches import TrainingImages
-from agriuq.training.checkpoint import Checkpoint
-from agriuq.training.distillation.soft_labels import Lessons
-from agriuq.training.distributed import Team
-from agriuq.training.history import Record, write_log
+from agriuq.training.checkpoint import TrainingCheckpoint
+from agriuq.training.distillation.soft_labels import DistillationDataset
+from agriuq.training.distributed import Processes
+from agriuq.training.history import StepLog, write_log
 
 SECONDS_BETWEEN_CHECKPOINTS = 20
 
@@ -39,18 +39,18 @@ def member_file(cycle: Cycle) -> str:
 
 
 @dataclass(frozen=True)
-class Loop:
+class TrainingLoop:
     config: Config
-    images: TrainingImages | Lessons
+    images: TrainingImages | DistillationDataset
     cycles: Sequence[Cycle]
     hardware: Hardware
-    checkpoint: Checkpoint
+    checkpoint: TrainingCheckpoint
     out: Path
-    team: Team
+    processes: Processes
 
-    def run(self, model: Model, lineage: int, advance: Advance) -> None:
+    def run(self, model: Model, run_index: int, advance: Advance) -> None:
         """Take a prepared model through the steps of its lineage that are not done yet."""
-        cycles = [cycle for cycle in self.cycles if cycle.lineage == lineage]
+        cycles = [cycle for cycle in self.cycles if cycle.run_index == run_index]
         history = self.checkpoint.history
         model.to(self.hardware.device)
         if self.hardware.device.type == "cpu" and self.hardware.precision == "bf16":
@@ -65,8 +65,8 @@ class Loop:
             for step, batch in zip(steps, self._loader(model, cycle, steps), strict=True):
                 rates = [cycle.rate(step) * group["peak"] for group in optimizer.param_groups]
                 loss = self._step(model, optimizer, step, rates, batch)
-                history.append(Record(loss, rates[0], rates[1], time.monotonic() - began))
-                if not self.team.leads:
+                history.append(StepLog(loss, rates[0], rates[1], time.monotonic() - began))
+                if not self.processes.is_main_process:
                     continue
                 ends_cycle = step == steps[-1]
                 if ends_cycle and cycle.members:
@@ -87,7 +87,7 @@ class Loop:
         batch: Sequence[Tensor],
     ) -> float:
         # Dropout and draws then depend on the step alone, and no generator's state has to be saved.
-        torch.manual_seed(derive_seed(self.config.seed, Use.STEP, step))
+        torch.manual_seed(derive_seed(self.config.seed, SeedUse.STEP, step))
         images, labels = (self.hardware.receive(tensor) for tensor in batch)
         draw(model, Noise())
         with self.hardware.autocast():
@@ -99,7 +99,7 @@ class Loop:
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         counted = labels[:, 0].isfinite() if labels.is_floating_point() else labels != IGNORE
         losses = torch.stack([loss, objective]).detach()
-        loss, objective = self.team.average(parameters, losses, counted.sum().item())
+        loss, objective = self.processes.average(parameters, losses, counted.sum().item())
         norm = torch.nn.utils.clip_grad_norm_(parameters, self.config.train.clip)
         if not math.isfinite(objective.item() + norm.item()):
             raise UserError(
@@ -115,11 +115,15 @@ class Loop:
     def _optimizer(self, model: Model) -> torch.optim.Optimizer:
         """One rate for the encoder and a pretrained decoder, and one for the new layers."""
         groups: dict[bool, list[Tensor]] = {False: [], True: []}
-        quick = {getattr(layer, name) for layer in adapters_in(model) for name in layer.quick}
+        head_lr_parameters = {
+            getattr(layer, name)
+            for layer in adapters_in(model)
+            for name in layer.head_lr_parameters
+        }
         for key, tensor in member_tensors(model).items():
             if tensor.requires_grad:
                 new = key.partition(".")[0] not in ("encoder", *model.pretrained)
-                groups[new or tensor in quick].append(tensor)
+                groups[new or tensor in head_lr_parameters].append(tensor)
         train = self.config.train
         return torch.optim.AdamW(
             [
@@ -134,8 +138,8 @@ class Loop:
     ) -> torch.utils.data.DataLoader[tuple[Tensor, Tensor]]:
         crop = model.fit_side(self.config.train.crop)
         batches = self.images.batches(self.config, cycle.policy, crop)
-        batches.slots = self.team.slots(batches.size)
+        batches.slots = self.processes.slots(batches.size)
         # On a CPU the model needs every core. Workers elsewhere would each copy the decoded images.
         forks = self.hardware.device.type == "cuda" and os.name == "posix"
-        workers = min(8, ((os.cpu_count() or 1) - 1) // self.team.size) if forks else 0
+        workers = min(8, ((os.cpu_count() or 1) - 1) // self.processes.size) if forks else 0
         return torch.utils.data.DataLoader(batches, None, sampler=steps, num_workers=workers)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from agriuq.config.schema import Config
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 from agriuq.progress import say
 from agriuq.run.manifest import Manifest, read_manifest
 from agriuq.run.saved_run import MANIFEST, UNFINISHED
@@ -28,7 +28,7 @@ def earlier_attempt(config: Config, out: Path, resume: bool) -> Manifest | None:
     if {"train.dice", "train.exposure"} <= changes.keys() and all(
         _NEW_DEFAULTS.get(key) == change for key, change in changes.items()
     ):
-        kept = some(f"{key}={then[key]}" for key in changes)
+        kept = abbreviate(f"{key}={then[key]}" for key in changes)
         say(f"{out} keeps the settings that it began with: {kept}.")
     elif changes:
         key = next(iter(changes))

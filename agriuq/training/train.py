@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 
 import agriuq
-from agriuq.calibration.bf16_check import try_bf16
+from agriuq.calibration.bf16_check import check_bf16
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.config.schema import Config
-from agriuq.datasets.check.checks import Survey, survey
+from agriuq.datasets.check.checks import DatasetReport, check_dataset
 from agriuq.datasets.loading import list_problems
 from agriuq.errors import UserError
 from agriuq.geo.bands import RGB
@@ -23,19 +23,19 @@ from agriuq.methods.table import count_sets, find_method
 from agriuq.models.base import Model
 from agriuq.models.families import build_model
 from agriuq.progress import progress, say
-from agriuq.run.manifest import Backbone, Manifest, Member, Scaling, write_manifest
+from agriuq.run.manifest import BackboneIdentity, Manifest, Member, Scaling, write_manifest
 from agriuq.run.saved_run import DENSITY, MANIFEST, SHARED, UNFINISHED, Run
 from agriuq.run.weights import describe_weights, fingerprint, new_tensors, write_tensors
-from agriuq.seeds import Use, derive_seed
+from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.augmentation import build_policy
 from agriuq.training.batches import TrainingImages
-from agriuq.training.checkpoint import Checkpoint
+from agriuq.training.checkpoint import TrainingCheckpoint
 from agriuq.training.class_weights import class_weights
 from agriuq.training.density import fit_density
-from agriuq.training.distillation.soft_labels import Lessons
-from agriuq.training.distributed import ALONE, Team
+from agriuq.training.distillation.soft_labels import DistillationDataset
+from agriuq.training.distributed import SINGLE_PROCESS, Processes
 from agriuq.training.history import draw_curves, write_log
-from agriuq.training.loop import Loop, member_file
+from agriuq.training.loop import TrainingLoop, member_file
 from agriuq.training.resuming import earlier_attempt, require_same_inputs
 
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
@@ -46,8 +46,8 @@ def train(
     out: Path,
     resume: bool = False,
     device: str = "auto",
-    lessons: Lessons | None = None,
-    team: Team = ALONE,
+    soft_labels: DistillationDataset | None = None,
+    processes: Processes = SINGLE_PROCESS,
 ) -> Run:
     """The manifest is written last, so a folder that has one holds a whole run.
 
@@ -61,15 +61,15 @@ def train(
 
     config = earlier.config if earlier else config
     hardware = choose_hardware(device, config.train.precision)
-    team.slots(config.train.batch_size)
+    processes.slots(config.train.batch_size)
     if hardware.device.type == "cuda":
         torch.use_deterministic_algorithms(True, warn_only=True)
     for policy in config.method.policies:
         build_policy(policy)
-    found = survey(config)
-    if found.faults:
-        raise UserError(list_problems(found.faults))
-    if remarks := [*found.notes, *found.flaws]:
+    found = check_dataset(config)
+    if found.errors:
+        raise UserError(list_problems(found.errors))
+    if remarks := [*found.notes, *found.warnings]:
         say(list_problems(remarks))
     dataset, splits, spectrum = found.dataset, found.splits, found.spectrum
     steps = config.train.steps or math.ceil(
@@ -78,12 +78,12 @@ def train(
     method = find_method(config.method.name)
     cycles = method.cycles(config.method, steps)
 
-    model = _build(config, found, lineage=0, student=lessons is not None)
-    backbone = Backbone(name=config.model.weights, fingerprint=fingerprint(model))
+    model = _build(config, found, run_index=0, student=soft_labels is not None)
+    backbone = BackboneIdentity(name=config.model.weights, fingerprint=fingerprint(model))
     total, new = sum(p.numel() for p in model.parameters()), new_tensors(model)
     _prepare(model, config)
-    if lessons is not None:
-        lessons.head_start(new | member_tensors(model), config.model.family, backbone)
+    if soft_labels is not None:
+        soft_labels.init_from_teacher(new | member_tensors(model), config.model.family, backbone)
     frozen = new.keys() - member_tensors(model).keys() - replaced_keys(model)
     shared = {key: new[key] for key in frozen}
     manifest = Manifest(
@@ -97,39 +97,41 @@ def train(
         backbone=backbone,
         trained_parameters=sum(p.numel() for p in model.parameters() if p.requires_grad),
         total_parameters=total,
-        hardware=f"{team.size} × {hardware}" if team.size > 1 else str(hardware),
-        teacher=None if lessons is None else lessons.plan(found, config.seed),
+        hardware=f"{processes.size} × {hardware}" if processes.size > 1 else str(hardware),
+        teacher=None if soft_labels is None else soft_labels.plan(found, config.seed),
         versions={"agriuq": agriuq.__version__} | {name: version(name) for name in _LIBRARIES},
         splits={name: [sample.name for sample in samples] for name, samples in splits.items()},
         block=dataset.block,
     )
     if earlier:
         require_same_inputs(earlier, manifest, out)
-    if team.leads:
+    if processes.is_main_process:
         write_manifest(out / UNFINISHED / MANIFEST, manifest)
-    if shared and team.leads:
+    if shared and processes.is_main_process:
         write_tensors(out / SHARED, shared)
         manifest.shared = describe_weights(out, SHARED)
     images = (
-        TrainingImages(found, model.fit_side(config.train.crop)) if lessons is None else lessons
+        TrainingImages(found, model.fit_side(config.train.crop))
+        if soft_labels is None
+        else soft_labels
     )
-    if lessons is not None:
-        lessons.prepare(out / UNFINISHED / "lessons")
+    if soft_labels is not None:
+        soft_labels.prepare(out / UNFINISHED / "lessons")
 
-    checkpoint = Checkpoint.open(out / UNFINISHED / "checkpoint.safetensors")
+    checkpoint = TrainingCheckpoint.open(out / UNFINISHED / "checkpoint.safetensors")
     history = checkpoint.history
     say(
         f"{config.method.name} on {config.model.family}: {len(images)} images, {steps} steps, "
         f"{manifest.trained_parameters:,} trained parameters, on {hardware}."
         + (f" Resuming after step {len(history)}." if history else "")
     )
-    loop = Loop(config, images, cycles, hardware, checkpoint, out, team)
+    loop = TrainingLoop(config, images, cycles, hardware, checkpoint, out, processes)
     with progress("Training", steps, len(history)) as advance:
-        for lineage in sorted({c.lineage for c in cycles if c.steps.stop > len(history)}):
-            if lineage:
-                model = _prepare(_build(config, found, lineage), config)
-            loop.run(model, lineage, advance)
-    if not team.leads:
+        for run_index in sorted({c.run_index for c in cycles if c.steps.stop > len(history)}):
+            if run_index:
+                model = _prepare(_build(config, found, run_index), config)
+            loop.run(model, run_index, advance)
+    if not processes.is_main_process:
         return Run(out, manifest)
 
     write_log(out / "log.csv", history, cycles)
@@ -140,7 +142,7 @@ def train(
         fit_density(Run(out, manifest), images, hardware)
         manifest.density = describe_weights(out, DENSITY)
     fit_novelty(Run(out, manifest), splits["train"], splits.get("val", []), hardware)
-    try_bf16(Run(out, manifest), splits.get("val", []), hardware)
+    check_bf16(Run(out, manifest), splits.get("val", []), hardware)
     write_manifest(out / MANIFEST, manifest)
     shutil.rmtree(out / UNFINISHED)
     return Run(out, manifest)
@@ -153,12 +155,12 @@ def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:
             step=cycle.steps.stop,
             policy=cycle.policy,
             place=place % count_sets(config.method),
-            seed=derive_seed(config.seed, Use.MEMBER, number),
+            seed=derive_seed(config.seed, SeedUse.MEMBER, number),
         )
 
 
-def _build(config: Config, found: Survey, lineage: int, student: bool = False) -> Model:
-    torch.manual_seed(derive_seed(config.seed, Use.WEIGHTS, lineage))
+def _build(config: Config, found: DatasetReport, run_index: int, student: bool = False) -> Model:
+    torch.manual_seed(derive_seed(config.seed, SeedUse.WEIGHTS, run_index))
     weights = class_weights(config.train, found)
     classes = len(found.dataset.classes)
     model = build_model(config.model, classes, config.task, found.bands, student)

@@ -9,7 +9,7 @@ from PIL import Image
 import agriuq
 from agriuq.calibration import temperature as calibrating
 from agriuq.calibration.temperature import fit_temperature
-from agriuq.calibration.validation import Votes
+from agriuq.calibration.validation import MemberLogProbs
 from agriuq.demo.field import draw_field
 from agriuq.training.train import train
 from tests import tiny
@@ -36,9 +36,9 @@ def test_a_known_temperature_is_recovered(true):
     torch.manual_seed(0)
     log_p = (2 * torch.randn(3, 1, 4, 40_000)).log_softmax(2)
     labels = torch.multinomial((log_p / true).softmax(2).mean((0, 1)).T, 1)[:, 0].numpy()
-    votes = Votes(log_p, torch.arange(len(labels)), torch.ones(len(labels)), labels)
+    votes = MemberLogProbs(log_p, torch.arange(len(labels)), torch.ones(len(labels)), labels)
     assert fit_temperature(votes) == pytest.approx(true, rel=0.1)
-    faultless = Votes(log_p, votes.pixels, votes.weights, votes.mean(1).argmax(0))
+    faultless = MemberLogProbs(log_p, votes.pixels, votes.weights, votes.mean(1).argmax(0))
     assert fit_temperature(faultless) == 1
 
 
@@ -92,7 +92,7 @@ def test_twice_gives_the_same_and_the_uncalibrated_run_stays_reachable(calibrate
 
 
 def test_a_sample_of_the_pixels_gives_nearly_the_same(calibrated, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(calibrating, "_MOST_PROBABILITIES", 70_000)
+    monkeypatch.setattr(calibrating, "_MAX_PROBABILITIES", 70_000)
     tiny.cli("calibrate", shutil.copytree(run, tmp_path / "run"))
     found, whole = (stored(folder)["temperature"] for folder in (tmp_path / "run", calibrated))
     assert found != whole and found == pytest.approx(whole, rel=0.1)

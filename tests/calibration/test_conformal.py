@@ -6,7 +6,13 @@ import pytest
 from scipy.ndimage import zoom
 from scipy.special import softmax
 
-from agriuq.calibration.conformal import PROBABILITY, Record, as_evidence, cover_sums, interval
+from agriuq.calibration.conformal import (
+    PROBABILITY,
+    ConformalCalibration,
+    as_evidence,
+    cover_interval,
+    cover_sums,
+)
 from agriuq.errors import UserError
 
 SIDE = 36
@@ -23,11 +29,13 @@ def draw(random):
 @pytest.fixture(scope="module")
 def images():
     random = np.random.default_rng(0)
-    return [(*image, Record.of(*image)) for image in (draw(random) for _ in range(60))]
+    return [
+        (*image, ConformalCalibration.of(*image)) for image in (draw(random) for _ in range(60))
+    ]
 
 
 def record_of(images):
-    return Record(**reduce(add, (record for *_, record in images)).arrays())
+    return ConformalCalibration(**reduce(add, (record for *_, record in images)).arrays())
 
 
 def missed(evidence, labels, side, threshold):
@@ -54,7 +62,7 @@ def test_leaving_each_image_out_covers_exactly_the_conformal_rank(images, level,
     for out, (evidence, labels, _) in enumerate(images[:count]):
         quantiles = record_of(images[:out] + images[out + 1 : count]).quantiles(level)
         cover = PROBABILITY[evidence].sum((1, 2)) / PROBABILITY[evidence].sum()
-        low, high = interval(cover_sums(evidence.reshape(3, -1)), quantiles, cover)
+        low, high = cover_interval(cover_sums(evidence.reshape(3, -1)), quantiles, cover)
         held += low[0] <= np.mean(labels == 0) <= high[0]
     assert held == rank
 
@@ -64,9 +72,9 @@ def test_a_sure_image_gets_a_narrow_interval_that_holds_the_count(images):
     for sure in (0.7, 0.999):
         p = np.repeat((np.eye(3) * (3 * sure - 1) + 1 - sure) / 2, 10, axis=1)
         sums = cover_sums(as_evidence(np.float32(p)))
-        widths.append(np.subtract(*interval(sums, quantiles, np.full(3, 1 / 3))[::-1]))
+        widths.append(np.subtract(*cover_interval(sums, quantiles, np.full(3, 1 / 3))[::-1]))
     assert (widths[1] < widths[0] / 20).all()
-    low, high = interval(sums, quantiles, np.array([0.2, 0.5, 0.3]))
+    low, high = cover_interval(sums, quantiles, np.array([0.2, 0.5, 0.3]))
     assert (low[0], high[1]) == (0.2, 0.5)
 
 
@@ -92,8 +100,10 @@ def test_new_images_miss_no_more_than_was_asked(images, side):
 
 def test_ignored_pixels_count_for_neither_side(images):
     evidence, labels, _ = images[0]
-    part = Record.of(evidence, np.where(np.arange(SIDE) < 18, labels, np.uint8(255)))
-    np.testing.assert_allclose(part.errors, Record.of(evidence[..., :18], labels[:, :18]).errors)
+    part = ConformalCalibration.of(evidence, np.where(np.arange(SIDE) < 18, labels, np.uint8(255)))
+    np.testing.assert_allclose(
+        part.errors, ConformalCalibration.of(evidence[..., :18], labels[:, :18]).errors
+    )
 
 
 def test_too_few_images_are_refused_with_the_number_that_is_needed(images):

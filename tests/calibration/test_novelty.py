@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 import agriuq
 from agriuq.demo.field import draw_field
-from agriuq.models.density import Gaussians
+from agriuq.models.density import GaussianStatistics
 from agriuq.models.novelty import Novelty
 from agriuq.training.train import train
 from tests import tiny
@@ -16,14 +16,14 @@ pytestmark = pytest.mark.usefixtures("real_novelty")
 
 def test_the_score_is_the_mahalanobis_distance_of_normalised_features():
     class Plain:
-        def appearance(self, features):
+        def novelty_features(self, features):
             return features
 
     def normalised(x):
         return ((x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True, correction=0)).double()
 
     torch.manual_seed(0)
-    mixing, gaussians = torch.randn(6, 6), Gaussians()
+    mixing, gaussians = torch.randn(6, 6), GaussianStatistics()
     seen, new = (torch.randn(count, 6) @ mixing + mixing[0] for count in (100_000, 9))
     gaussians.update(normalised(seen), torch.zeros(len(seen), dtype=torch.long))
     found = Novelty([gaussians.compute()], threshold=2).score(Plain(), [new], None, maps=False)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from agriuq.config.parsing import read_settings
+from agriuq.config.parsing import read_config
 from agriuq.demo.field import draw_field
 from tests import tiny
 from tests.datasets import exports
@@ -14,7 +14,7 @@ RGB = np.uint8([[0, 0, 0], [0, 255, 0], [255, 0, 0]])
 
 def init(root, *more, expect=0):
     result = tiny.cli("init", root, "--out", root / "c.yaml", *more, expect=expect)
-    return result.err if expect else read_settings(root / "c.yaml")["data"]
+    return result.err if expect else read_config(root / "c.yaml")["data"]
 
 
 @pytest.mark.parametrize(
@@ -97,10 +97,10 @@ def test_check_lists_every_problem_at_once_and_train_stops_on_them(tmp_path, mod
     tiny.save(root / "images/test/copy.jpg", image)
     tiny.save(root / "masks/test/copy.png", labels)
     config = tiny.write_config(tmp_path / "c.yaml", root, models["vit"])
-    faults = ["No mask for", "No image for", "are 8×8", "the value 9", "005.png cannot be read"]
-    flaws = ["No val label has the class crop, weed", "copy.jpg in test are the same photo"]
+    errors = ["No mask for", "No image for", "are 8×8", "the value 9", "005.png cannot be read"]
+    warnings = ["No val label has the class crop, weed", "copy.jpg in test are the same photo"]
     listed = tiny.cli("check", config, expect=2).err
     page = (tmp_path / "c_check.html").read_text()
-    assert "7 problems" in listed and all(p in listed and p in page for p in faults + flaws)
+    assert "7 problems" in listed and all(p in listed and p in page for p in errors + warnings)
     stopped = tiny.cli("train", config, "--out", tmp_path / "run", expect=2).err
-    assert all(fault in stopped for fault in faults) and not (tmp_path / "run").exists()
+    assert all(fault in stopped for fault in errors) and not (tmp_path / "run").exists()

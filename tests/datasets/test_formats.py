@@ -10,7 +10,7 @@ from PIL import Image
 from pycocotools import mask as coco
 
 from agriuq import UserError
-from agriuq.config.parsing import read_settings, validate
+from agriuq.config.parsing import read_config, validate
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.formats import label_files
 from agriuq.datasets.formats.coco import read_shapes
@@ -70,7 +70,7 @@ def test_init_finds_each_export_and_all_give_the_same_masks(export, tmp_path):
     kind, write = EXPORTS[export]
     write(root := tmp_path / "поле 1 #é", ITEMS)
     tiny.cli("init", root, "--out", file := tmp_path / "c.yaml")
-    config = validate(read_settings(file), file).data
+    config = validate(read_config(file), file).data
     assert config.format == kind
     assert_same_labels(open_dataset(config))
     if kind != "folder":
@@ -151,7 +151,7 @@ def test_label_files_past_the_limits_are_refused(tmp_path):
     with pytest.raises(UserError, match="nested too deep"):
         read(tmp_path, "coco")
     with file.open("wb") as sparse:
-        sparse.truncate(label_files.MOST_MEGABYTES * 10**6 + 1)
+        sparse.truncate(label_files.MAX_MEGABYTES * 10**6 + 1)
     with pytest.raises(UserError, match="is over 200 MB"):
         read(tmp_path, "coco")
 

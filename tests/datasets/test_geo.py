@@ -5,7 +5,7 @@ import pytest
 import shapely
 
 from agriuq import UserError
-from agriuq.config.parsing import read_settings
+from agriuq.config.parsing import read_config
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.loading import open_dataset
 from agriuq.datasets.splits import training_splits
@@ -123,7 +123,7 @@ def test_init_names_the_files_so_that_later_ones_change_nothing(tmp_path):
     exports.write_polygons(tmp_path / "plots.gpkg", [shapely.box(0, 0, 9, 9)])
     tiny.save(tmp_path / "preview.png", IMAGE)
     file.write_text(file.read_text().replace('"10":', "weed:").replace('"20":', "crop:"))
-    dataset = open_dataset(DataConfig(**read_settings(file)["data"]))
+    dataset = open_dataset(DataConfig(**read_config(file)["data"]))
     assert [entry.name for entry in dataset.classes] == ["background", "weed", "crop"]
     found = assembled(dataset)
     np.testing.assert_array_equal(found[found != 254], (-LABELS.astype(int) % 3)[found != 254])

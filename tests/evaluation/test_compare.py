@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from agriuq.evaluation import options as scoring
+from agriuq.evaluation import options as options
 from agriuq.training.train import train
 from tests import tiny
 
@@ -40,8 +40,8 @@ def test_runs_and_evaluations_are_compared_image_by_image(run, other, tmp_path, 
 
 
 def test_scores_are_reused_until_the_labels_change(other, data, tmp_path, monkeypatch):
-    root, calls, evaluate = shutil.copytree(data, tmp_path / "data"), [], scoring.evaluate
-    monkeypatch.setattr(scoring, "evaluate", lambda *a: calls.append(1) or evaluate(*a))
+    root, calls, evaluate = shutil.copytree(data, tmp_path / "data"), [], options.evaluate
+    monkeypatch.setattr(options, "evaluate", lambda *a: calls.append(1) or evaluate(*a))
     command = "compare", other, "--out", tmp_path, "--split", "val", "--set", f"data.root={root}"
     for expected in (1, 1, 2):
         if expected == 2:

@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import agriuq
 from agriuq.config.schema import DataConfig
-from agriuq.evaluation.ood.images import read_foreign
+from agriuq.evaluation.ood.images import read_ood_images
 from agriuq.training.train import train
 from tests import tiny
 
@@ -85,7 +85,7 @@ def test_foreign_masks_are_read_however_they_are_saved(tmp_path):
     for number, mask in enumerate(masks):
         tiny.save(tmp_path / f"Images/{number}.JPG", colours)
         tiny.save(tmp_path / f"Labels/{number}.png", mask)
-    found = [s.read_labels() for s in read_foreign(tmp_path, DataConfig(root=".")).masked]
+    found = [s.read_labels() for s in read_ood_images(tmp_path, DataConfig(root=".")).masked]
     np.testing.assert_array_equal(found, [plants] * len(masks))
 
 

@@ -3,9 +3,9 @@ import pytest
 from sklearn import metrics
 
 from agriuq.calibration.review import choose_threshold
-from agriuq.evaluation.ood.components import Components
-from agriuq.evaluation.ood.detection import Detection, detect
-from agriuq.metrics.ranking import Ranking
+from agriuq.evaluation.ood.components import ComponentF1
+from agriuq.evaluation.ood.detection import DetectionHistogram, detect
+from agriuq.metrics.ranking import RankingHistogram
 
 SHAPES = {
     "many decades near 0": lambda x: np.exp(3 * x - 20),
@@ -28,7 +28,7 @@ def test_streamed_and_merged_figures_are_scikit_learns_in_fixed_memory(shape, sh
     random = np.random.default_rng(0)
     unknown = random.random(100_000) < share
     scores = SHAPES[shape](random.normal(2 * unknown)).astype(np.float32)
-    whole, other = Detection(), Detection()
+    whole, other = DetectionHistogram(), DetectionHistogram()
     size = whole.counts.nbytes
     for number, part in enumerate(np.array_split(np.arange(len(scores)), 5)):
         (whole if number % 2 else other).update(scores[part], unknown[part])
@@ -51,7 +51,7 @@ def test_figures_over_images_are_exact(seed):
 def test_the_best_threshold_has_the_highest_f1():
     random = np.random.default_rng(0)
     unknown = random.random(5000) < 0.2
-    scores, detection = random.normal(2 * unknown - 3).astype(np.float32), Detection()
+    scores, detection = random.normal(2 * unknown - 3).astype(np.float32), DetectionHistogram()
     detection.update(scores, unknown)
     precision, recall, _ = metrics.precision_recall_curve(unknown, scores)
     best = (2 * precision * recall / (precision + recall)).max()
@@ -74,7 +74,7 @@ def test_component_f1_by_hand(boxes, expected):
     unknown[:10, :10] = unknown[20:30, 20:30] = True
     for top, left, bottom, right in boxes:
         flagged[top:bottom, left:right] = True
-    components = Components()
+    components = ComponentF1()
     components.update(flagged, unknown, np.ones_like(unknown))
     assert components.compute() == pytest.approx(expected)
 
@@ -82,7 +82,7 @@ def test_component_f1_by_hand(boxes, expected):
 def test_risks_and_the_review_threshold_follow_from_sorting():
     random = np.random.default_rng(0)
     uncertainty = np.sort(random.random(20_000) ** 4).astype(np.float32)
-    right, ranking = random.random(20_000) > uncertainty / 2, Ranking()
+    right, ranking = random.random(20_000) > uncertainty / 2, RankingHistogram()
     accuracies = right.cumsum() / np.arange(1, 20_001)
     ranking.update(uncertainty, ~right)
     assert ranking.risks() == pytest.approx(1 - accuracies[199::200], abs=1e-3)

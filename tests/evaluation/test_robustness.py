@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from agriuq.evaluation.robustness import study as robustness
-from agriuq.evaluation.robustness.findings import Robustness
+from agriuq.evaluation.robustness.findings import RobustnessResults
 from agriuq.evaluation.robustness.shifts import SHIFTS
 from tests import tiny
 
@@ -105,7 +105,7 @@ def test_the_sentences_follow_from_the_figures():
 
     def findings(rows):
         rows = [dict(zip(keys, row, strict=True)) for row in rows]
-        return Robustness(cells="", seed=0, side=None, rows=rows).findings()[1:]
+        return RobustnessResults(cells="", seed=0, side=None, rows=rows).findings()[1:]
 
     assert findings(table) == [
         "It survives blur at every severity tried.",

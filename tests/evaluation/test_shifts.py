@@ -5,16 +5,24 @@ from scipy import ndimage
 
 from agriuq.datasets.base import Example
 from agriuq.demo.field import draw_field
-from agriuq.evaluation.ood.pasting import DECOY, KNOWN, UNKNOWN, Plants, paste
+from agriuq.evaluation.ood.pasting import (
+    DECOY,
+    IN_DISTRIBUTION,
+    OUT_OF_DISTRIBUTION,
+    PlantPhoto,
+    paste,
+)
 from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS, apply_shift
-from agriuq.seeds import seeded
+from agriuq.seeds import named_generator
 
 IMAGE, LABELS = draw_field(90, 120, 0)
 WHOLE = np.ones_like(LABELS, bool)
 
 
 def shifted(name, severity, pixels=IMAGE, labels=LABELS, valid=WHOLE, seed=0):
-    return apply_shift(Example(pixels, labels, valid, None), name, severity, seeded(seed, name))
+    return apply_shift(
+        Example(pixels, labels, valid, None), name, severity, named_generator(seed, name)
+    )
 
 
 @pytest.mark.parametrize("name", [name for name, shift in SHIFTS.items() if not shift.moves])
@@ -60,12 +68,14 @@ def test_shifts_agree_with_other_libraries():
 def test_a_paste_brings_none_of_its_ground_and_its_seam_is_not_counted(seed):
     def plants(colour):
         mask = draw_field(80, 80, seed)[1] > 0
-        return [Plants(np.uint8(np.where(mask[..., None], colour, [240, 0, 0])), mask)]
+        return [PlantPhoto(np.uint8(np.where(mask[..., None], colour, [240, 0, 0])), mask)]
 
     host = Example(np.full_like(IMAGE, 80), LABELS, WHOLE, None)
-    image, kinds = paste(host, plants([0, 0, 240]), plants([0, 240, 0]), seeded(seed))
+    image, kinds = paste(host, plants([0, 0, 240]), plants([0, 240, 0]), named_generator(seed))
     assert image[..., 0].max() == 80
-    assert (image[kinds == UNKNOWN].argmax(1) == 2).all() and (kinds == UNKNOWN).any()
+    assert (image[kinds == OUT_OF_DISTRIBUTION].argmax(1) == 2).all() and (
+        kinds == OUT_OF_DISTRIBUTION
+    ).any()
     assert (image[kinds == DECOY].argmax(1) == 1).all()
-    assert np.abs(image[kinds == KNOWN] - 80.0).max() <= 0.1 * 255
+    assert np.abs(image[kinds == IN_DISTRIBUTION] - 80.0).max() <= 0.1 * 255
     assert (kinds == 255).any()

@@ -38,7 +38,7 @@ def test_a_bad_grid_is_refused(options, message):
 
 
 def test_it_goes_on_where_it_stopped_and_seeds_share_their_split(config, tmp_path, monkeypatch):
-    steps, step = [], loop.Loop._step
+    steps, step = [], loop.TrainingLoop._step
 
     def interrupted_once(*arguments):
         steps.append(arguments[3])
@@ -46,7 +46,7 @@ def test_it_goes_on_where_it_stopped_and_seeds_share_their_split(config, tmp_pat
             raise KeyboardInterrupt
         return step(*arguments)
 
-    monkeypatch.setattr(loop.Loop, "_step", interrupted_once)
+    monkeypatch.setattr(loop.TrainingLoop, "_step", interrupted_once)
     command = "sweep", config, "--vary", "method.name=st_lora,sve", "seed=0,1", "--out", tmp_path
     tiny.cli(*command, expect=130)
     result = tiny.cli(*command)

@@ -12,7 +12,7 @@ from rasterio.crs import CRS
 from rasterio.warp import transform_geom
 
 from agriuq import load
-from agriuq.calibration.conformal import Record, as_evidence
+from agriuq.calibration.conformal import ConformalCalibration, as_evidence
 from agriuq.demo.field import draw_field
 from agriuq.geo.photos import read_photo
 from agriuq.inference.predictor import PixelPredictor
@@ -192,7 +192,9 @@ def test_calibrate_and_predict_score_a_photo_without_the_temperature(assured, va
     assert np.mean(evidence != expected) < 1e-3
     (labels,) = tiny.read_raster(validation / "masks/val/001.png")
     stored = load(assured).record.errors
-    np.testing.assert_allclose(stored[0], Record.of(evidence, labels).errors[0], atol=0.02)
+    np.testing.assert_allclose(
+        stored[0], ConformalCalibration.of(evidence, labels).errors[0], atol=0.02
+    )
 
 
 def test_maps_are_reused_until_the_mosaic_or_the_calibration_changes(

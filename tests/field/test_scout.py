@@ -11,7 +11,7 @@ from agriuq.config.schema import DataConfig
 from agriuq.datasets.loading import open_dataset
 from agriuq.demo.field import CLASSES, draw_field
 from agriuq.field.scout.drafts import write_draft
-from agriuq.field.scout.ranking import Candidates
+from agriuq.field.scout.ranking import ScoutCandidates
 from agriuq.field.scout.route import short_walk
 from tests import tiny
 
@@ -45,7 +45,7 @@ def test_places_are_doubtful_spread_out_and_unlike_each_other():
     in_a_corner, far, other_kind = (spots < 3).all(1), 399, 19
     for places, label, doubt in ((in_a_corner, 1, 30), (far, 1, 25), (other_kind, 2, 20)):
         counts[places], doubts[places, label] = 100 * np.eye(3)[label], doubt
-    found = Candidates(counts, doubts, np.zeros(400))
+    found = ScoutCandidates(counts, doubts, np.zeros(400))
     assert found.choose(3, found.pixels, spots) == [0, other_kind, far]
     assert "near weed" in found.reason(other_kind, CLASSES)
 

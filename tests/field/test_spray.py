@@ -12,7 +12,7 @@ from rasterio.warp import transform_geom
 import agriuq
 from agriuq.calibration.conformal import PROBABILITY
 from agriuq.demo.field import draw_field
-from agriuq.field.cells import Cells
+from agriuq.field.cells import CellGrid
 from agriuq.field.spray import prescription as spraying
 from agriuq.geo.windows import Window
 from tests import tiny
@@ -32,7 +32,7 @@ def by_cell(values, side=16):
 def test_cells_sum_each_pixel_once_in_any_blocks(seed):
     random = np.random.default_rng(seed)
     values = random.random(shape := tuple(random.integers(2, 60, 2).tolist()))
-    cells = Cells.of(shape, random.uniform(1, 25, 2))
+    cells = CellGrid.of(shape, random.uniform(1, 25, 2))
     owners = np.floor((np.indices(shape).T + 0.5) / cells.size).astype(int).T
     np.add.at(expected := cells.zeros(), tuple(owners), values)
     sums, (y, x) = cells.zeros(), random.integers(1, shape)

@@ -63,7 +63,7 @@ def test_each_kind_of_run_exports(name, tmp_path, monkeypatch):
 
 def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     monkeypatch.chdir(SAVED / "ddu")
-    monkeypatch.setattr(export.Frame, "_scaled", lambda _, image: image.float())
+    monkeypatch.setattr(export.FrameGraph, "_scaled", lambda _, image: image.float())
     assert "is off by" in tiny.cli("export", ".", "--out", tmp_path / "a.onnx", expect=2).err
     assert not list(tmp_path.iterdir())
 

@@ -13,7 +13,7 @@ from agriuq.inference import kernels
 from agriuq.inference.ensemble import Ensemble
 from agriuq.models.families import build_model
 from agriuq.models.unet_folding import FoldedBlock
-from agriuq.run.manifest import Bf16Trial
+from agriuq.run.manifest import Bf16Check
 from agriuq.run.saved_run import Run
 from agriuq.training.train import train
 from tests import tiny
@@ -70,7 +70,7 @@ def test_attention_before_the_first_adapter_runs_once(run):
 @AVX
 @pytest.mark.parametrize("most", [0, 10**6])
 def test_plain_attention_equals_the_fused_kernel(most, monkeypatch):
-    monkeypatch.setattr(kernels, "_MOST_SCORES", most)
+    monkeypatch.setattr(kernels, "_MAX_SCORES", most)
     q, k, v = torch.randn(2, 3, 7, 4), torch.randn(2, 3, 5, 4), torch.randn(2, 3, 5, 4)
     found, _ = kernels._attend(nn.Identity(), q, k, v, None, scaling=0.3, is_causal=False)
     expected = nn.functional.scaled_dot_product_attention(q, k, v, scale=0.3)
@@ -109,15 +109,15 @@ def test_a_batch_backs_off_when_memory_runs_out(room, batches, run, monkeypatch)
     ],
 )
 def test_bf16_must_keep_score_calibration_and_ranks(figures, passed):
-    assert Bf16Trial(**dict(zip(Bf16Trial.model_fields, figures, strict=True))).passed == passed
+    assert Bf16Check(**dict(zip(Bf16Check.model_fields, figures, strict=True))).passed == passed
 
 
 @pytest.mark.parametrize("passed", [True, False])
 def test_auto_takes_bf16_only_after_a_trial_on_val(passed, data, models, tmp_path, monkeypatch):
     for module in (hardware, precision):
         monkeypatch.setattr(module, "has_bf16", lambda _: True)
-    monkeypatch.setattr(precision, "FEWEST_PARAMETERS", 0)
-    monkeypatch.setattr(Bf16Trial, "passed", passed)
+    monkeypatch.setattr(precision, "MIN_PARAMETERS", 0)
+    monkeypatch.setattr(Bf16Check, "passed", passed)
     train(tiny.config(data, models["vit"], "predict.tile=96"), tmp_path)
     assert agriuq.load(tmp_path).ensemble.hardware.precision == ("bf16" if passed else "fp32")
     photos = [np.asarray(tiny.Image.open(path)) for path in sorted(data.glob("images/val/*"))]

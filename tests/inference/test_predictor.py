@@ -33,8 +33,10 @@ def test_a_run_moved_and_loaded_in_a_new_process_predicts_what_it_did_in_trainin
     data, models, tmp_path, monkeypatch
 ):
     trained = []
-    run_lineage = loop.Loop.run
-    monkeypatch.setattr(loop.Loop, "run", lambda *a: trained.append(a[1]) or run_lineage(*a))
+    run_lineage = loop.TrainingLoop.run
+    monkeypatch.setattr(
+        loop.TrainingLoop, "run", lambda *a: trained.append(a[1]) or run_lineage(*a)
+    )
     sections = {family: models[family] for family in tiny.FAMILIES}
     sections["random"] = {"weights": None, "options": tiny.VIT}
     for name, section in sections.items():

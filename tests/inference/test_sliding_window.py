@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from agriuq.geo.source import ArraySource
+from agriuq.geo.source import RgbArraySource
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.geo.windows import Window
 from agriuq.inference import sliding_window as blending
@@ -35,7 +35,7 @@ def test_any_size_tile_and_overlap_gives_each_pixel_once(seed, monkeypatch):
     tiling = Tiling(tile, int(random.integers(tile * 3 // 4 + 1)))
     image = random.random((height, width, 3), np.float32)
     image[random.random((height, width)) < 0.1] = image[: height // 2, : width // 3] = np.nan
-    source = ArraySource(image)
+    source = RgbArraySource(image)
 
     found = assemble(TileJob(pixelwise, 3, tiling, 1 + seed % 3), source, panels(source))
     np.testing.assert_allclose(found, pixelwise(image[None])[0], atol=1e-6)
@@ -51,7 +51,7 @@ def test_tiles_that_disagree_fade_into_each_other():
     image = np.broadcast_to(np.linspace(0, 1, 400, dtype=np.float32)[:, None], (64, 400, 3))
 
     def largest_step(overlap):
-        source = ArraySource(image)
+        source = RgbArraySource(image)
         blended = assemble(TileJob(tile_mean, 3, Tiling(64, overlap)), source, [source.whole])
         return np.abs(np.diff(blended[0, 0])).max()
 
@@ -67,14 +67,14 @@ def test_empty_tiles_are_skipped_and_the_rest_come_in_batches():
         batches.append(len(tiles))
         return pixelwise(tiles)
 
-    source = ArraySource(image)
+    source = RgbArraySource(image)
     assemble(TileJob(run, 3, Tiling(32, 0), batch_size=3), source, [source.whole])
     assert batches == [3, 2]
 
 
 def test_a_thumbnail_gathered_in_parts_is_the_strided_whole():
     values = np.arange(103 * 77).reshape(103, 77)
-    thumbnails = Thumbnails(ArraySource(np.zeros((103, 77, 3))), 20)
+    thumbnails = Thumbnails(RgbArraySource(np.zeros((103, 77, 3))), 20)
     for window in (Window(0, 0, 50, 31), Window(50, 0, 103, 31), Window(0, 31, 103, 77)):
         thumbnails.add(window, values=values[window.slices])
     np.testing.assert_array_equal(thumbnails["values"], values[::6, ::6])

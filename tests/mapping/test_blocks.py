@@ -14,7 +14,7 @@ import pytest
 from agriuq.demo.field import draw_field
 from agriuq.inference.predictor import PixelPredictor
 from agriuq.mapping import mapper as maps
-from agriuq.mapping.blocks import Blocks
+from agriuq.mapping.blocks import BlockStore
 from tests import tiny
 
 KINDS = "classes", "uncertainty", "probabilities"
@@ -39,7 +39,7 @@ def assert_same_maps(out, field):
 
 
 def interrupt(command, monkeypatch, fault=KeyboardInterrupt, code=130):
-    save = Blocks._save
+    save = BlockStore._save
 
     def failing(self, source, strip):
         if strip.window.top >= 4 * 256:
@@ -48,7 +48,7 @@ def interrupt(command, monkeypatch, fault=KeyboardInterrupt, code=130):
 
     with monkeypatch.context() as patch:
         patch.setattr(maps, "_SMALLEST_TO_KEEP", 0)
-        patch.setattr(Blocks, "_save", failing)
+        patch.setattr(BlockStore, "_save", failing)
         assert "Repeat the command to go on" in tiny.cli(*command, expect=code).err
 
 

@@ -14,7 +14,7 @@ from agriuq.methods.adapters.core import adapters_in
 from agriuq.methods.members import select
 from agriuq.methods.objective import stack_inputs
 from agriuq.methods.table import METHODS
-from agriuq.models.base import Origin
+from agriuq.models.base import PretrainedInfo
 from agriuq.models.families import FAMILIES
 from agriuq.models.mask2former import Mask2Former
 from agriuq.training import loop
@@ -64,7 +64,7 @@ def mask2former(models, tmp_path_factory):
     torch.manual_seed(0)
     section, folder = models["mask2former"], tmp_path_factory.mktemp("mask2former")
     network = hf.Mask2FormerForUniversalSegmentation.from_pretrained(section["weights"])
-    model = Mask2Former(network, 3, Origin()).train()
+    model = Mask2Former(network, 3, PretrainedInfo()).train()
     optimizer = torch.optim.AdamW(model.parameters(), 0.003)
     for step in range(80):
         images, labels = as_batch([halves(*two, 1000 + step) for two in permutations(range(3), 2)])
@@ -96,7 +96,7 @@ class Watcher:
     """Keeps the model in training, its frozen weights, and the folder as a late kill leaves it."""
 
     def __init__(self, monkeypatch, out, killed, steps):
-        step = loop.Loop._step
+        step = loop.TrainingLoop._step
 
         def watched(loop_, model, optimizer, number, *rest):
             if loop_.out == out:
@@ -109,7 +109,7 @@ class Watcher:
             monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", pause)
             return step(loop_, model, optimizer, number, *rest)
 
-        monkeypatch.setattr(loop.Loop, "_step", watched)
+        monkeypatch.setattr(loop.TrainingLoop, "_step", watched)
 
 
 def cases():

@@ -6,8 +6,8 @@ from scipy.stats import entropy
 from sklearn import metrics as sk
 from torchmetrics.functional.classification import multiclass_calibration_error
 
-from agriuq.metrics.calibration_error import Calibration
-from agriuq.metrics.ranking import Ranking
+from agriuq.metrics.calibration_error import ConfidenceHistogram
+from agriuq.metrics.ranking import RankingHistogram
 from agriuq.metrics.scores import Scorer
 
 
@@ -29,8 +29,10 @@ def score(p, labels):
 def test_scores_agree_with_scikit_learn_torchmetrics_and_sorting(seed, sharpness):
     p, labels = draw(seed, sharpness=sharpness)
     scores, predicted = score(p, labels), p.argmax(0)
-    assert scores.overlap.iou == pytest.approx(sk.jaccard_score(labels, predicted, average=None))
-    assert scores.overlap.matrix == sk.confusion_matrix(labels, predicted).tolist()
+    assert scores.segmentation.iou == pytest.approx(
+        sk.jaccard_score(labels, predicted, average=None)
+    )
+    assert scores.segmentation.matrix == sk.confusion_matrix(labels, predicted).tolist()
     subsets = [(scores.everything, predicted >= 0), (scores.foreground, predicted > 0)]
     for trust, chosen in subsets:
         q, y = p[:, chosen].T.astype(np.float64), labels[chosen]
@@ -54,7 +56,7 @@ def test_a_calibrated_model_looks_calibrated_on_every_subset():
 
 
 def test_a_true_ece_of_a_tenth_survives_a_billion_pixels():
-    million, total = Calibration(), Calibration()
+    million, total = ConfidenceHistogram(), ConfidenceHistogram()
     million.update(np.full(10**6, 0.95, np.float32), np.arange(10**6) < 850_000)
     for _ in range(1000):
         total.merge(million)
@@ -76,7 +78,7 @@ def test_merging_parts_equals_scoring_the_whole_and_ignored_pixels_do_not_count(
 
 def test_what_cannot_be_measured_is_none():
     scores = score(np.array([[1, 1], [0, 0], [0, 0]], np.float32), np.array([0, 0]))
-    assert (scores.overlap.iou, scores.overlap.miou) == ([1, None, None], 1)
+    assert (scores.segmentation.iou, scores.segmentation.miou) == ([1, None, None], 1)
     assert scores.foreground is None and scores.everything.error_auroc is None
     assert Scorer(3).compute() is None
 
@@ -85,6 +87,6 @@ def test_auroc_holds_for_scores_that_span_many_decades():
     random = np.random.default_rng(0)
     positive = random.random(50_000) < 0.1
     scores = 10 ** random.normal(positive - 7.0)
-    ranking = Ranking()
+    ranking = RankingHistogram()
     ranking.update(scores, positive)
     assert ranking.compute() == pytest.approx(sk.roc_auc_score(positive, scores), abs=1e-4)

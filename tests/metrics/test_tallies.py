@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn import metrics as sk
 
 from agriuq.metrics.scores import Scorer
-from agriuq.metrics.tallies import interval, resample, tally, tally_scores
+from agriuq.metrics.tallies import bootstrap, bootstrap_interval, tally, tally_scores
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -41,12 +41,14 @@ def test_the_interval_is_scipys_bootstrap_over_images_not_pixels():
     accuracies = np.random.default_rng(0).integers(40, 100, 50)
     p = np.float32([[0.9], [0.1]]).repeat(100, 1)
     tallies = np.stack([tally(p, p[None], np.uint8(np.arange(100) >= n)) for n in accuracies])
-    found = interval(accuracies.mean() / 100, resample(tallies)["accuracy"])
+    found = bootstrap_interval(accuracies.mean() / 100, bootstrap(tallies)["accuracy"])
     theirs = stats.bootstrap([accuracies / 100], np.mean, method="percentile", random_state=0)
     assert found == pytest.approx(theirs.confidence_interval, abs=0.004)
 
 
 def test_an_interval_holds_its_estimate_and_loses_no_end_of_the_plain_one():
-    assert interval(0.01, np.linspace(0.02, 0.04, 1001)) == pytest.approx((0.0005, 0.0395))
+    assert bootstrap_interval(0.01, np.linspace(0.02, 0.04, 1001)) == pytest.approx(
+        (0.0005, 0.0395)
+    )
     # One image makes the whole difference, and a third of the resamples leave it out.
-    assert interval(-0.0081, -0.008 * np.random.default_rng(0).poisson(1, 2000))[1] == 0
+    assert bootstrap_interval(-0.0081, -0.008 * np.random.default_rng(0).poisson(1, 2000))[1] == 0

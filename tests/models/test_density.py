@@ -2,11 +2,11 @@ import numpy as np
 import torch
 from scipy import special, stats
 
-from agriuq.models.density import Gaussians
+from agriuq.models.density import GaussianStatistics
 
 
 def fit_gaussians(parts):
-    gaussians = Gaussians()
+    gaussians = GaussianStatistics()
     for features, labels in parts:
         gaussians.update(features, labels)
     return gaussians.compute()

@@ -13,7 +13,7 @@ from torch import nn
 from agriuq import UserError
 from agriuq.config.schema import ModelConfig
 from agriuq.methods.members import member_tensors, prepare
-from agriuq.models.base import Origin
+from agriuq.models.base import PretrainedInfo
 from agriuq.models.families import build_model
 from agriuq.models.mask2former import Mask2Former
 from agriuq.models.roles import model_roles
@@ -186,7 +186,7 @@ def test_keys_survive_a_library_renaming_its_modules(models):
     before = model.tensors()
     for block in model.stages()[1:]:
         block._modules = {f"new_{name}": module for name, module in block._modules.items()}
-    after = type(model)(model.encoder, 3, Origin()).tensors()
+    after = type(model)(model.encoder, 3, PretrainedInfo()).tensors()
     assert all(after[key] is tensor for key, tensor in before.items() if key.startswith("encoder"))
 
 
@@ -245,7 +245,7 @@ def mask2former_swin_b():
 )
 def test_members_at_the_papers_size(make, trained, times_smaller, tmp_path):
     cls, network = make()
-    model = cls(network, 8, Origin(("encoder", "decoder")))
+    model = cls(network, 8, PretrainedInfo(("encoder", "decoder")))
     write_tensors(tmp_path / "full", model.tensors())
     config = tiny.config("unused", {"family": "segformer"}, "method.targets=mlp,attention,decoder")
     prepare(model, config.method, torch.rand(2, 3, 64, 64))

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from agriuq import UserError
-from agriuq.datasets.check.checks import survey
+from agriuq.datasets.check.checks import check_dataset
 from agriuq.training.augmentation import POLICIES, build_policy
-from agriuq.training.batches import Batches, TrainingImages
+from agriuq.training.batches import LabelledBatches, TrainingImages
 from tests import tiny
 
 
@@ -19,8 +19,8 @@ def batches(tmp_path_factory):
             tiny.save(root / f"images/{split}/{seed}.png", np.uint8(60 + 130 * np.eye(3))[labels])
             tiny.save(root / f"masks/{split}/{seed}.png", np.uint8(labels))
     config = tiny.config(root, {}, "train.batch_size=8")
-    images = TrainingImages(survey(config), crop=64)
-    return lambda policy: Batches(images, config, policy, crop=64)
+    images = TrainingImages(check_dataset(config), crop=64)
+    return lambda policy: LabelledBatches(images, config, policy, crop=64)
 
 
 @pytest.mark.parametrize("policy", [*POLICIES, "+".join(POLICIES)])

@@ -9,9 +9,9 @@ from scipy.stats import spearmanr
 
 import agriuq
 from agriuq.demo.field import draw_field
-from agriuq.models.student import activate, doubts, imitation_loss
+from agriuq.models.student import activate, distillation_loss, uncertainty_outputs
 from agriuq.training import loop
-from agriuq.training.distillation import soft_labels as lessons
+from agriuq.training.distillation import soft_labels as soft_labels
 from agriuq.training.distillation.distill import student_config
 from agriuq.uncertainty import summarise
 from tests import tiny
@@ -32,16 +32,16 @@ def student(run, tmp_path_factory):
 def test_the_loss_is_zero_at_the_teachers_values_and_blind_to_nodata():
     log_p = torch.randn(4, 2, 3, 5, 5, generator=torch.Generator().manual_seed(0)).log_softmax(2)
     mean, spread = summarise(log_p)
-    shares = spread / doubts(mean.log(), torch.zeros(1))
+    shares = spread / uncertainty_outputs(mean.log(), torch.zeros(1))
     assert shares.min() > 0 and shares.max() < 1
     output, taught = (
         activate(torch.cat([mean.log(), shares.logit()], 1)),
         torch.cat([mean, spread], 1).log(),
     )
     taught[0, :, :2] = torch.nan
-    assert imitation_loss(output, taught) == pytest.approx(0, abs=1e-6)
+    assert distillation_loss(output, taught) == pytest.approx(0, abs=1e-6)
     taught[:, 3] += math.log(2)
-    assert imitation_loss(output, taught) == pytest.approx(0.1 * math.log(2) ** 2 / 2, rel=1e-3)
+    assert distillation_loss(output, taught) == pytest.approx(0.1 * math.log(2) ** 2 / 2, rel=1e-3)
 
 
 def test_a_student_says_what_its_teacher_says_on_a_new_field(student, run):
@@ -69,8 +69,12 @@ def test_a_student_is_a_run_like_any_other(student, run, data, foreign, tmp_path
 def test_unlabelled_images_are_used_but_never_val_or_test(run, data, tmp_path, monkeypatch):
     mosaic = np.dstack([draw_field(40, 1500, 0)[0], np.tri(40, 1500, 30, np.uint8) * 255])
     more = "--unlabelled", tiny.write_raster(tmp_path / "m.tif", mosaic)
-    asked, teach = {}, lessons.Lessons._teach
-    monkeypatch.setattr(lessons.Lessons, "_teach", lambda *a: asked.setdefault(a[1], teach(*a)))
+    asked, teach = {}, soft_labels.DistillationDataset._write_soft_labels
+    monkeypatch.setattr(
+        soft_labels.DistillationDataset,
+        "_write_soft_labels",
+        lambda *a: asked.setdefault(a[1], teach(*a)),
+    )
     distill(run, tmp_path / "a", *more, "--unlabelled", data / "images/test", steps=10)
     assert {part.image for part in asked} == {*data.glob("images/train/*"), tmp_path / "m.tif"}
     assert sorted(asked.values()) == [False] + 9 * [True], "the empty half teaches nothing"
@@ -85,7 +89,7 @@ def test_it_resumes_to_the_same_bytes_without_asking_again(run, tmp_path, monkey
         patch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
         patch.setattr(loop, "write_log", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         distill(run, tmp_path / "cut", expect=130)
-    monkeypatch.delattr(lessons.Lessons, "_teach")
+    monkeypatch.delattr(soft_labels.DistillationDataset, "_teach")
     other = distill(run, tmp_path / "cut", "--resume", "--megapixels", 1, expect=2)
     assert "another teacher or other unlabelled images" in other.err
     distill(run, tmp_path / "cut", "--resume")

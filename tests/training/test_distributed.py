@@ -8,7 +8,7 @@ import torch
 
 from agriuq import UserError
 from agriuq.run.saved_run import Run
-from agriuq.training.distributed import Team
+from agriuq.training.distributed import Processes
 from agriuq.training.train import train
 from tests import tiny
 
@@ -40,6 +40,6 @@ def test_two_processes_train_the_run_that_one_does(photos, models, tmp_path):
 
 
 def test_a_batch_that_does_not_divide_is_refused():
-    assert list(Team(1, 2).slots(4)) == [1, 3]
+    assert list(Processes(1, 2).slots(4)) == [1, 3]
     with pytest.raises(UserError, match="do not divide among 3"):
-        Team(0, 3).slots(4)
+        Processes(0, 3).slots(4)

@@ -6,17 +6,17 @@ from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_class_weight
 
 from agriuq import UserError
-from agriuq.datasets.check.checks import survey
+from agriuq.datasets.check.checks import check_dataset
 from agriuq.models.dice import dice_loss
 from agriuq.models.families import build_model
-from agriuq.training.batches import Batches, TrainingImages
+from agriuq.training.batches import LabelledBatches, TrainingImages
 from agriuq.training.class_weights import class_weights
 from agriuq.training.train import train
 from tests import tiny
 
 
 def test_balanced_weights_are_scikit_learn_s_and_named_ones_keep_their_ratio(data):
-    found = survey(config := tiny.config(data, {}, "train.class_weights=Balanced"))
+    found = check_dataset(config := tiny.config(data, {}, "train.class_weights=Balanced"))
     labels = np.concatenate([sample.load().labels.ravel() for sample in found.splits["train"]])
     expected = compute_class_weight("balanced", classes=np.arange(3), y=labels)
     np.testing.assert_allclose(class_weights(config.train, found), expected, rtol=1e-5)
@@ -72,7 +72,9 @@ def test_sampling_shows_a_rare_class_often(tmp_path):
 
     def share(rare):
         config = tiny.config(tmp_path, {}, f"train.rare_sampling={rare}", "train.batch_size=300")
-        _, labels = Batches(TrainingImages(survey(config), 32), config, "basic", 32)[0]
+        _, labels = LabelledBatches(TrainingImages(check_dataset(config), 32), config, "basic", 32)[
+            0
+        ]
         return (labels == 2).flatten(1).any(1).float().mean()
 
     assert share(0) < 0.02 and share(0.6) == pytest.approx(0.6 / 3, abs=0.06)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 import transformers
 
 import agriuq
-from agriuq.config.parsing import read_settings
+from agriuq.config.parsing import read_config
 from agriuq.demo.field import draw_field
 from agriuq.demo.project import write_project
 from agriuq.hardware import choose_hardware
@@ -36,7 +36,7 @@ def segformer(repeats: int = 5) -> None:
     with tempfile.TemporaryDirectory() as name:
         network.save_pretrained(checkpoint := Path(name, "b2"))
         settings = {
-            "data": read_settings(write_project(Path(name))[0])["data"],
+            "data": read_config(write_project(Path(name))[0])["data"],
             "model": {"family": "segformer", "weights": str(checkpoint)},
             "method": {"members": MEMBERS},
             "train": {"steps": 40, "crop": 128},

@@ -15,7 +15,7 @@ from agriuq.inference.ensemble import Ensemble
 from agriuq.inference.export import INPUT, export
 from agriuq.inference.predictor import PixelPredictor, Predictor, load
 from agriuq.metrics.scores import Scorer
-from agriuq.progress import counted
+from agriuq.progress import track
 from agriuq.run.data import choose_images, reconfigure
 from benchmarks.timing import in_turns, precisions, print_speeds, print_table
 
@@ -63,7 +63,7 @@ def student(teacher: Path, student: Path, split: str = "test", repeats: int = 2)
     examples = [sample.load() for sample in samples]
     scorers = {name: Scorer(len(run.class_names)) for name in predictors}
     maps: Mapping[str, list[np.ndarray]] = {name: [] for name in predictors}
-    for example in counted("Scoring", examples):
+    for example in track("Scoring", examples):
         for name, predictor in predictors.items():
             found = predictor.whole(example.source)
             scorers[name].update(found.probabilities, example.labels)
@@ -74,7 +74,7 @@ def student(teacher: Path, student: Path, split: str = "test", repeats: int = 2)
         assert scores
         pixels = scores.everything
         rank = spearmanr(*(np.concatenate(maps[n]) for n in (name, "teacher, fp32"))).statistic
-        figures = scores.overlap.miou, pixels.calibration.ece, pixels.error_auroc, rank
+        figures = scores.segmentation.miou, pixels.calibration.ece, pixels.error_auroc, rank
         rows.append(" | ".join([name, *(f"{figure:.4f}" for figure in figures)]))
     print_table("| mIoU | ECE | error AUROC | rank correlation of epistemic", rows)
     timed = {"teacher, plain": _plain(predictors["teacher, fp32"]), **predictors}

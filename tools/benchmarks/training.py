@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 
-from agriuq.config.parsing import read_settings
+from agriuq.config.parsing import read_config
 from agriuq.config.schema import Config
-from agriuq.datasets.check.checks import Survey, survey
+from agriuq.datasets.check.checks import DatasetReport, check_dataset
 from agriuq.hardware import choose_hardware
 from agriuq.inference.kernels import swap_attention
 from agriuq.methods.defaults import resolve
@@ -24,8 +24,8 @@ PHASES = "data", "forward", "backward", "optimiser"
 
 def training(config: Path, steps: int = 12) -> None:
     """Milliseconds a step, in each precision. The steps go through the config's policies."""
-    settings = resolve(read_settings(config))
-    found, crop = survey(settings), settings.train.crop
+    settings = resolve(read_config(config))
+    found, crop = check_dataset(settings), settings.train.crop
     images = TrainingImages(found, crop)
     policies = [images.batches(settings, policy, crop) for policy in settings.method.policies]
     models = {
@@ -57,7 +57,7 @@ def training(config: Path, steps: int = 12) -> None:
     print_table(" | ".join(["ms a step", *PHASES]), rows)
 
 
-def _model(settings: Config, found: Survey, example: torch.Tensor, precision: str) -> Model:
+def _model(settings: Config, found: DatasetReport, example: torch.Tensor, precision: str) -> Model:
     model = build_model(settings.model, len(found.dataset.classes), settings.task, found.bands)
     model.dice, device = settings.train.dice, choose_hardware().device
     prepare(model, settings.method, example)

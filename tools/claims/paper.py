@@ -7,10 +7,10 @@ import typer
 
 from agriuq.cli.compare import compare
 from agriuq.cli.robustness import robustness
-from agriuq.config.parsing import assign, read_settings
+from agriuq.config.parsing import assign, read_config
 from agriuq.evaluation.compare.sweep import sweep
-from agriuq.evaluation.compare.sweep_grid import Cell
-from agriuq.evaluation.options import Scoring
+from agriuq.evaluation.compare.sweep_grid import SweepCell
+from agriuq.evaluation.options import EvaluationOptions
 from agriuq.methods.table import METHODS
 
 _METHODS = "st_lora", "full_rank", "snapshot", "mc_dropout", "ddu"
@@ -28,11 +28,13 @@ def paper(
     for name in family or ["segformer", "mask2former"]:
         config, folder = Path(f"configs/{dataset}_{name}.yaml"), out / dataset / name
         for method in _METHODS:
-            settings = read_settings(config)
+            settings = read_config(config)
             if METHODS[method].trains_all:  # The config's are LoRA's.
                 del settings["train"]["lr"], settings["method"]["targets"]
-            settings, cell = assign(settings, assignments or []), Cell({"method.name": method})
-            comparison, _ = sweep(settings, config, [cell], folder / method, Scoring("test"))
+            settings, cell = assign(settings, assignments or []), SweepCell({"method.name": method})
+            comparison, _ = sweep(
+                settings, config, [cell], folder / method, EvaluationOptions("test")
+            )
             studies.append(out / dataset / "shifts" / f"{name}_{method}")
             robustness(comparison.rows[0].entry.scored.provenance.run, studies[-1], shifts=shifts)
     compare(studies, out / dataset)

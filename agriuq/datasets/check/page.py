@@ -11,8 +11,8 @@ from scipy.ndimage import maximum_filter, minimum_filter
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Example, Sample
-from agriuq.datasets.check.checks import Survey
-from agriuq.datasets.splits import some_of
+from agriuq.datasets.check.checks import DatasetReport
+from agriuq.datasets.splits import seeded_subset
 from agriuq.geo.source import visible
 from agriuq.reporting.figures import paint_classes
 from agriuq.reporting.html import embed_photo, write_page
@@ -21,7 +21,7 @@ _EXAMPLES, _SIDE = 6, 480
 """Of each split."""
 
 
-def write_report(path: Path, config: Config, found: Survey) -> None:
+def write_report(path: Path, config: Config, found: DatasetReport) -> None:
     classes = list(found.dataset.classes)
     shares = {
         split: (table.sum(0) / max(table.sum(), 1)).tolist()
@@ -42,12 +42,12 @@ def write_report(path: Path, config: Config, found: Survey) -> None:
     )
 
 
-def _choose(found: Survey, split: str) -> Iterator[Sample]:
+def _choose(found: DatasetReport, split: str) -> Iterator[Sample]:
     """The images with most of the rarest classes, and then some at random."""
     table, samples = found.counts[split], found.splits[split]
     rarest = [label for label in np.argsort(table.sum(0)) if table[:, label].any()]
     richest = [int(table[:, label].argmax()) for label in rarest[: _EXAMPLES // 2]]
-    chosen = dict.fromkeys([*richest, *some_of(range(len(samples)), _EXAMPLES)])
+    chosen = dict.fromkeys([*richest, *seeded_subset(range(len(samples)), _EXAMPLES)])
     return (samples[index] for index in list(chosen)[:_EXAMPLES])
 
 

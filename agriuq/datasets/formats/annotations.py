@@ -12,16 +12,16 @@ from PIL import Image
 
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import Dataset, Labels, Sample, named_path, require_size, split_named
-from agriuq.datasets.formats.class_names import Legend, make_legend, spelling
+from agriuq.datasets.formats.class_names import ClassMapping, map_classes, normalise_name
 from agriuq.datasets.formats.label_files import expecting
 from agriuq.datasets.formats.masks import upright
 from agriuq.datasets.formats.shapes import Shape, paint
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import image_size, list_images
 
 
 @dataclass(frozen=True)
-class Drawing:
+class ImageAnnotation:
     image: Path
     file: Path
     split: str
@@ -32,7 +32,7 @@ class Drawing:
     """Around things without an outline. What they hold is not known, so it is ignored."""
 
 
-class Photos:
+class ImageFinder:
     """Finds an image by the path that a label file gives, which is often another computer's."""
 
     def __init__(self, root: Path, config: DataConfig) -> None:
@@ -40,13 +40,15 @@ class Photos:
         self.all = list_images(self.folder)
         self._by_stem = defaultdict(list)
         for path in self.all:
-            self._by_stem[spelling(path.stem)].append(path)
+            self._by_stem[normalise_name(path.stem)].append(path)
 
     def find(self, written: str, file: Path, split: str = "") -> Path | None:
         for text in (written, unquote(written)):
             path = Path(text.replace("\\", "/"))
             likeness = partial(_likeness, written=path, file=file, split=split)
-            found = sorted(self._by_stem.get(spelling(path.stem), []), key=likeness, reverse=True)
+            found = sorted(
+                self._by_stem.get(normalise_name(path.stem), []), key=likeness, reverse=True
+            )
             if len(found) > 1 and likeness(found[0]) == likeness(found[1]):
                 raise UserError(
                     f"{file} names {written}, which could be {found[0]} or {found[1]}. "
@@ -56,10 +58,10 @@ class Photos:
                 return found[0]
         return None
 
-    def unused(self, drawings: Iterable[Drawing]) -> list[str]:
+    def unused(self, drawings: Iterable[ImageAnnotation]) -> list[str]:
         used = {drawing.image for drawing in drawings}
         left = [path for path in self.all if path not in used]
-        return [f"No label file names {some(left, 3)}, so that is left out."] if left else []
+        return [f"No label file names {abbreviate(left, 3)}, so that is left out."] if left else []
 
 
 def _likeness(path: Path, written: Path, file: Path, split: str) -> tuple[int, ...]:
@@ -75,10 +77,10 @@ def _likeness(path: Path, written: Path, file: Path, split: str) -> tuple[int, .
     )
 
 
-def gather(
+def build_dataset(
     root: Path,
     config: DataConfig,
-    drawings: Sequence[Drawing],
+    drawings: Sequence[ImageAnnotation],
     names: Iterable[str],
     problems: Sequence[str],
     notes: Sequence[str],
@@ -91,10 +93,10 @@ def gather(
         advice = f"The labels in {root} hold {cause}. Export them for segmentation, with polygons."
         raise UserError("\n".join(problems or [advice]))
     if boxed:
-        where = some(dict.fromkeys(boxed), 3)
+        where = abbreviate(dict.fromkeys(boxed), 3)
         notes = [*notes, f"{where} has boxes without an outline. The rest of each is ignored."]
     source = drawings[0].file if len({drawing.file for drawing in drawings}) == 1 else root
-    legend = make_legend([name for name in names if name in drawn], config, source)
+    legend = map_classes([name for name in names if name in drawn], config, source)
     placed = [
         (d.split, Sample(_name(d.image, root), d.image, partial(_draw, d, legend, config), d.file))
         for d in drawings
@@ -103,7 +105,7 @@ def gather(
     if twice := [image for (_, image), count in counts.items() if count > 1]:
         problems = [
             *problems,
-            f"{some(twice, 3)} is labelled twice. Remove one set of labels, or choose one with "
+            f"{abbreviate(twice, 3)} is labelled twice. Remove one set of labels, or choose one with "
             "data.labels.",
         ]
     return Dataset.of(legend.classes, placed, [*problems, *legend.problems], notes)
@@ -113,7 +115,7 @@ def _name(image: Path, root: Path) -> str:
     return image.relative_to(root).as_posix() if image.is_relative_to(root) else image.name
 
 
-def _draw(drawing: Drawing, legend: Legend, config: DataConfig) -> Labels:
+def _draw(drawing: ImageAnnotation, legend: ClassMapping, config: DataConfig) -> Labels:
     shapes = [(box, IGNORE) for box in drawing.boxes]
     shapes += [(shape, legend.labels[name]) for shape, name in drawing.shapes]
     height, width = drawing.size or image_size(drawing.image)

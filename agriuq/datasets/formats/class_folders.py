@@ -10,8 +10,8 @@ import numpy as np
 from agriuq.classes import Class, default_colour
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset, Sample, layout_error
-from agriuq.datasets.formats.class_names import spelling
-from agriuq.errors import UserError, some
+from agriuq.datasets.formats.class_names import normalise_name
+from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import list_images
 
 LAYOUT = "  [train|val|test/]CLASS/NAME.jpg"
@@ -27,24 +27,24 @@ def read(root: Path, config: DataConfig) -> Dataset:
         )
     # Where splits spell a class differently, the training split's spelling is its name.
     by_split = sorted(places.values(), key=lambda place: place[0] == "train")
-    folders = {spelling(folder): folder for _, folder in by_split}
+    folders = {normalise_name(folder): folder for _, folder in by_split}
     if "images" in folders and folders.keys() & {"masks", "labels"}:
         raise layout_error(root, LAYOUT, "it holds images and masks, which are for segmentation")
     names = list(config.classes or (folders[key] for key in sorted(folders)))
     if not places or not 2 <= len(names) <= IGNORE:
         problem = f"{len(folders)} class folders hold images, where 2 to {IGNORE} are needed"
         raise layout_error(root, LAYOUT, problem)
-    indices = {spelling(name): index for index, name in enumerate(names)}
+    indices = {normalise_name(name): index for index, name in enumerate(names)}
     if len(indices) < len(names):
         raise UserError("data.classes spells one class in two ways. List each class once.")
     if unknown := [folder for key, folder in folders.items() if key not in indices]:
         raise UserError(
-            f"{root} has the class folder {some(unknown)}, but the classes are {some(names, 10)}. "
+            f"{root} has the class folder {abbreviate(unknown)}, but the classes are {abbreviate(names, 10)}. "
             "Rename the folder, or move it away."
         )
     samples = defaultdict(list)
     for path, (split, folder) in places.items():
-        label = partial(np.array, indices[spelling(folder)], np.uint8)
+        label = partial(np.array, indices[normalise_name(folder)], np.uint8)
         samples[split].append(Sample(path.relative_to(root).as_posix(), path, label, path.parent))
     return Dataset([Class(name, default_colour(i)) for i, name in enumerate(names)], dict(samples))
 

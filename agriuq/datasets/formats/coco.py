@@ -5,10 +5,10 @@ from typing import Any
 
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import UNSPLIT, Dataset, layout_error, split_above, split_named
-from agriuq.datasets.formats.annotations import Drawing, Photos, gather
+from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
-from agriuq.datasets.formats.shapes import Polygon, Runs, Shape, as_points
-from agriuq.errors import UserError, some
+from agriuq.datasets.formats.shapes import Polygon, RleMask, Shape, as_points
+from agriuq.errors import UserError, abbreviate
 
 LAYOUT = """\
   a JSON file with images, annotations and categories, or one for each split
@@ -21,8 +21,8 @@ def is_coco(content: Any) -> bool:
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
-    photos, names, problems = Photos(root, config), list[str](), list[str]()
-    drawings: list[Drawing] = []
+    photos, names, problems = ImageFinder(root, config), list[str](), list[str]()
+    drawings: list[ImageAnnotation] = []
     for file in label_files(root, config, ".json"):
         try:
             if not file.name.startswith(_OTHER_TASKS) and is_coco(content := read_json(file)):
@@ -42,7 +42,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
     # A file of everything often stays beside the files that it was split into.
     placed = {drawing.image for drawing in drawings if drawing.split != UNSPLIT}
     drawings = [d for d in drawings if d.split != UNSPLIT or d.image not in placed]
-    return gather(root, config, drawings, names, problems, photos.unused(drawings))
+    return build_dataset(root, config, drawings, names, problems, photos.unused(drawings))
 
 
 def _split(file: Path, root: Path) -> str:
@@ -50,9 +50,14 @@ def _split(file: Path, root: Path) -> str:
 
 
 def _drawings(
-    content: Any, names: dict[int, str], file: Path, split: str, photos: Photos, problems: list[str]
-) -> list[Drawing]:
-    by_id: dict[str, Drawing | None] = {}
+    content: Any,
+    names: dict[int, str],
+    file: Path,
+    split: str,
+    photos: ImageFinder,
+    problems: list[str],
+) -> list[ImageAnnotation]:
+    by_id: dict[str, ImageAnnotation | None] = {}
     missing = []
     for entry in content["images"]:
         if str(entry["id"]) in by_id:
@@ -60,12 +65,14 @@ def _drawings(
         by_id[str(entry["id"])] = None
         if image := photos.find(entry["file_name"], file, split):
             size = int(entry.get("height") or 0), int(entry.get("width") or 0)
-            by_id[str(entry["id"])] = Drawing(image, file, split, size if all(size) else None)
+            by_id[str(entry["id"])] = ImageAnnotation(
+                image, file, split, size if all(size) else None
+            )
         else:
             missing.append(entry["file_name"])
     if missing:
         problems.append(
-            f"{file} names {some(missing, 3)}, which is nowhere below {photos.folder}. "
+            f"{file} names {abbreviate(missing, 3)}, which is nowhere below {photos.folder}. "
             "Export the images too, or set data.images to their folder."
         )
     for entry in content["annotations"]:
@@ -85,7 +92,7 @@ def _drawings(
 def read_shapes(segmentation: Any) -> list[Shape]:
     """Of one annotation: polygons, or RLE of either kind."""
     if isinstance(segmentation, dict):
-        return [Runs(segmentation["counts"], segmentation["size"])]
+        return [RleMask(segmentation["counts"], segmentation["size"])]
     if segmentation and not isinstance(segmentation[0], list):
         segmentation = [segmentation]
     return [Polygon(as_points(part)) for part in segmentation or [] if len(part)]

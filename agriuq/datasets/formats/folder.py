@@ -8,7 +8,7 @@ from agriuq.datasets.base import Dataset, Sample, layout_error
 from agriuq.datasets.formats.class_names import listed_classes
 from agriuq.datasets.formats.masks import read_labels, read_mask
 from agriuq.datasets.formats.pairing import find_pairs
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 
 LAYOUT = """\
   images/[train|val|test/]NAME.jpg
@@ -26,7 +26,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
         mask = read_mask(first.mask, first.image, config)
         raise UserError(
             "data.classes is missing. Give each class a line `name: mask value or colour`, the "
-            f"background first. {first.mask} holds {some(mask.codes(by_colour=False), 8)}."
+            f"background first. {first.mask} holds {abbreviate(mask.codes(by_colour=False), 8)}."
         )
     known: dict[object, int] = dict.fromkeys(config.ignore, IGNORE)
     known.update((code, index) for index, code in enumerate(config.classes.values()))

@@ -16,10 +16,16 @@ from rasterio.features import rasterize
 
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import UNSPLIT, Dataset, Labels, Sample, layout_error, named_path
-from agriuq.datasets.formats.class_names import is_ground, make_legend, spelling
-from agriuq.errors import UserError, some, suggest
-from agriuq.geo.images import list_files, list_images, open_mosaic
-from agriuq.geo.vector_reading import VECTOR_SUFFIXES, Features, Layer, list_layers, read_polygons
+from agriuq.datasets.formats.class_names import is_background, map_classes, normalise_name
+from agriuq.errors import UserError, abbreviate, suggest
+from agriuq.geo.images import list_files, list_images, open_raster
+from agriuq.geo.vector_reading import (
+    VECTOR_SUFFIXES,
+    PolygonFeatures,
+    VectorLayer,
+    list_layers,
+    read_polygons,
+)
 from agriuq.geo.windows import Window
 
 LAYOUT = """\
@@ -28,19 +34,19 @@ LAYOUT = """\
   [outline.gpkg]   the area that was labelled"""
 _OUTLINES = {"outline", "aoi", "roi", "area", "boundary", "extent"}
 _COLUMNS = ("class", "class_name", "classname", "label", "category", "species", "type", "name")
-_FEWEST_BLOCKS, _SMALLEST_BLOCK, _LARGEST_BLOCK = 25, 32, 512
+_MIN_BLOCKS, _SMALLEST_BLOCK, _LARGEST_BLOCK = 25, 32, 512
 
 
 @dataclass(frozen=True)
-class Files:
+class GeoFiles:
     mosaic: Path
-    labels: Layer
-    outline: Layer | None
+    labels: VectorLayer
+    outline: VectorLayer | None
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
     files, notes = find_files(root, config), []
-    with open_mosaic(files.mosaic) as mosaic:
+    with open_raster(files.mosaic) as mosaic:
         if mosaic.georeference and "transform" not in mosaic.georeference:
             raise UserError(f"{files.mosaic} is placed by control points only. Warp it to a CRS.")
         drawn = read_polygons(files.labels, mosaic.dataset)
@@ -49,7 +55,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
     names = _class_names(drawn, files.labels, config)
     if drawn.others:
         notes.append(f"{files.labels} has {drawn.others} points or lines, which are left out.")
-    if outline is None and config.undrawn == "auto" and any(map(is_ground, set(names))):
+    if outline is None and config.undrawn == "auto" and any(map(is_background, set(names))):
         config = config.model_copy(update={"undrawn": "ignore"})
         notes.append("The ground is drawn and there is no outline, so only what is drawn counts.")
     elif outline is None and config.undrawn != "ignore":
@@ -57,8 +63,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
             "There is no outline, so in each block with a polygon, all that is not drawn counts as "
             "background. If plants there are not drawn, draw the labelled area as data.outline."
         )
-    order = sorted(sorted(set(names)), key=spelling)
-    legend = make_legend(order, config, files.labels.file)
+    order = sorted(sorted(set(names)), key=normalise_name)
+    legend = map_classes(order, config, files.labels.file)
     labels = np.array([legend.labels[name] for name in names])
     area = None if outline is None else shapely.STRtree(outline)
     canvas = _Canvas(shapely.STRtree(drawn.polygons), labels, legend.undrawn, area)
@@ -76,10 +82,10 @@ def read(root: Path, config: DataConfig) -> Dataset:
     return Dataset(legend.classes, {UNSPLIT: samples}, (), legend.problems, notes, side)
 
 
-def find_files(root: Path, config: DataConfig) -> Files:
+def find_files(root: Path, config: DataConfig) -> GeoFiles:
     layers = [layer for file in list_files(root, VECTOR_SUFFIXES) for layer in list_layers(file)]
 
-    def choose(key: str, named: str | None, usual: list[Layer]) -> Layer | None:
+    def choose(key: str, named: str | None, usual: list[VectorLayer]) -> VectorLayer | None:
         if named:
             found = [x for x in layers if named.lower() in (x.name.lower(), str(x).lower())]
             if not found:
@@ -88,7 +94,7 @@ def find_files(root: Path, config: DataConfig) -> Files:
             usual = found
         if len(usual) > 1:
             raise UserError(
-                f"{root} has several layers that could be the {key}: {some(usual, 8)}. "
+                f"{root} has several layers that could be the {key}: {abbreviate(usual, 8)}. "
                 f"Set data.{key} to the name of the right file or layer."
             )
         return usual[0] if usual else None
@@ -106,37 +112,37 @@ def find_files(root: Path, config: DataConfig) -> Files:
         )
     if len(mosaics) > 1:
         raise UserError(
-            f"{root} holds several rasters: {some(path.name for path in mosaics)}. "
+            f"{root} holds several rasters: {abbreviate(path.name for path in mosaics)}. "
             "Set data.images to the mosaic that was labelled."
         )
-    return Files(mosaics[0], labels, outline)
+    return GeoFiles(mosaics[0], labels, outline)
 
 
-def _is_outline(layer: Layer) -> bool:
+def _is_outline(layer: VectorLayer) -> bool:
     return bool(_OUTLINES & set(re.findall("[a-z]+", layer.name.lower())))
 
 
-def choose_column(drawn: Features, layer: Layer, asked: str | None) -> str | None:
+def choose_column(drawn: PolygonFeatures, layer: VectorLayer, asked: str | None) -> str | None:
     """None where nothing tells the polygons apart."""
-    columns = {spelling(name): name for name in drawn.columns}
+    columns = {normalise_name(name): name for name in drawn.columns}
     if asked:
-        if spelling(asked) not in columns:
+        if normalise_name(asked) not in columns:
             raise UserError(
                 f"data.column: {layer} has no column {asked}. {suggest(asked, columns)}"
             )
-        return columns[spelling(asked)]
+        return columns[normalise_name(asked)]
     if usual := next((columns[name] for name in _COLUMNS if name in columns), None):
         return usual
     rest = [name for key, name in columns.items() if key not in ("id", "fid")]
     texts = [name for name in rest if drawn.columns[name].dtype == object]
     if rest and len(texts) != 1 and len(rest) != 1:
         raise UserError(
-            f"{layer} has the columns {some(rest, 10)}. Set data.column to the one with the class."
+            f"{layer} has the columns {abbreviate(rest, 10)}. Set data.column to the one with the class."
         )
     return texts[0] if texts else rest[0] if rest else None
 
 
-def _class_names(drawn: Features, layer: Layer, config: DataConfig) -> list[str]:
+def _class_names(drawn: PolygonFeatures, layer: VectorLayer, config: DataConfig) -> list[str]:
     if not (column := choose_column(drawn, layer, config.column)):
         return [layer.name] * len(drawn.polygons)
     values = drawn.columns[column].tolist()
@@ -186,7 +192,7 @@ def _blocks(whole: Window, area: shapely.STRtree, side: int | None) -> tuple[int
     if side:
         return side, _grid(whole, area, side)
     side = _LARGEST_BLOCK
-    while len(windows := _grid(whole, area, side)) < _FEWEST_BLOCKS and side > _SMALLEST_BLOCK:
+    while len(windows := _grid(whole, area, side)) < _MIN_BLOCKS and side > _SMALLEST_BLOCK:
         side = max(_SMALLEST_BLOCK, side * 7 // 8)
     return side, windows
 

@@ -11,7 +11,7 @@ from agriuq.datasets.base import named_path
 from agriuq.errors import UserError, first_line
 from agriuq.geo.images import list_files
 
-MOST_MEGABYTES = 200
+MAX_MEGABYTES = 200
 
 
 def label_files(root: Path, config: DataConfig, *suffixes: str) -> list[Path]:
@@ -20,7 +20,7 @@ def label_files(root: Path, config: DataConfig, *suffixes: str) -> list[Path]:
     return list_files(place, suffixes) if place.is_dir() else [place]
 
 
-def read_text(path: Path, megabytes: int = MOST_MEGABYTES) -> str:
+def read_text(path: Path, megabytes: int = MAX_MEGABYTES) -> str:
     """UTF-8 or UTF-16, as Windows saves them."""
     if path.stat().st_size > megabytes * 1e6:
         raise UserError(f"{path} is over {megabytes} MB, too large for its kind. Split it up.")

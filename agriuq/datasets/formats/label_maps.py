@@ -24,7 +24,7 @@ _HEADINGS = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class LabelMapEntry:
     name: str
     value: int
     """As given, or else its place in the file."""
@@ -37,7 +37,7 @@ def find_label_map(root: Path) -> Path | None:
     return found[0] if found else None
 
 
-def read_label_map(path: Path) -> list[Entry]:
+def read_label_map(path: Path) -> list[LabelMapEntry]:
     """Each line holds a name, and may hold a value and a colour, in any order and separators."""
     lines = [line.strip().lstrip('"') for line in read_text(path, 1).splitlines()]
     lines = [line for line in lines if not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=", line)]
@@ -88,7 +88,7 @@ def _split_values(rows: list[list[str]]) -> list[list[str]]:
     return rows
 
 
-def _entry(cells: list[str], place: int, path: Path) -> Entry:
+def _entry(cells: list[str], place: int, path: Path) -> LabelMapEntry:
     numbers: list[int] = []
     names, colour = [], []
     for cell in cells:
@@ -105,4 +105,4 @@ def _entry(cells: list[str], place: int, path: Path) -> Entry:
     if not names or len(numbers) > 1 or max(colour, default=0) > 255:
         raise UserError(f"{path}: the line with {' '.join(cells)[:60]} is unclear. {_FORM}")
     rgb = (colour[0], colour[1], colour[2]) if colour else None
-    return Entry(names[0], numbers[0] if numbers else place, rgb)
+    return LabelMapEntry(names[0], numbers[0] if numbers else place, rgb)

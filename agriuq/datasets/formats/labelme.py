@@ -11,11 +11,11 @@ from PIL import Image
 
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import UNSPLIT, Dataset, layout_error, require_size, split_above
-from agriuq.datasets.formats.annotations import Drawing, Photos, gather
-from agriuq.datasets.formats.class_names import spelling
+from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
+from agriuq.datasets.formats.class_names import normalise_name
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
 from agriuq.datasets.formats.shapes import Bitmap, Circle, Polygon, Shape, as_points
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 
 LAYOUT = """\
   [train|val|test/]NAME.json
@@ -28,7 +28,7 @@ def is_labelme(content: Any) -> bool:
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
-    photos, drawings, problems, thin = Photos(root, config), [], [], []
+    photos, drawings, problems, thin = ImageFinder(root, config), [], [], []
     for file in label_files(root, config, ".json"):
         try:
             if is_labelme(content := read_json(file)):
@@ -43,12 +43,14 @@ def read(root: Path, config: DataConfig) -> Dataset:
         raise UserError("\n".join(problems[:5]))
     notes = photos.unused(drawings)
     if thin:
-        notes.append(f"{some(thin, 3)} has points or lines, which cover nothing and are left out.")
+        notes.append(
+            f"{abbreviate(thin, 3)} has points or lines, which cover nothing and are left out."
+        )
     names = sorted({name for drawing in drawings for _, name in drawing.shapes})
-    return gather(root, config, drawings, sorted(names, key=spelling), problems, notes)
+    return build_dataset(root, config, drawings, sorted(names, key=normalise_name), problems, notes)
 
 
-def _drawing(content: Any, file: Path, root: Path, photos: Photos) -> Drawing:
+def _drawing(content: Any, file: Path, root: Path, photos: ImageFinder) -> ImageAnnotation:
     """labelme itself pairs by name, and photos are often renamed with their files."""
     written = str(content.get("imagePath") or file.stem)
     folder, _, name = written.replace("\\", "/").rpartition("/")
@@ -63,7 +65,7 @@ def _drawing(content: Any, file: Path, root: Path, photos: Photos) -> Drawing:
     split = split_above(image, root) if split == UNSPLIT else split
     drawn = [entry for entry in content["shapes"] if entry.get("shape_type") not in _WITHOUT_AREA]
     shapes = [(_shape(entry, file), str(entry["label"])) for entry in drawn]
-    return Drawing(image, file, split, size if all(size) else None, shapes)
+    return ImageAnnotation(image, file, split, size if all(size) else None, shapes)
 
 
 def _shape(entry: Any, file: Path) -> Shape:

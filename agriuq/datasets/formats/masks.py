@@ -10,12 +10,12 @@ from PIL import ExifTags, Image, ImageOps
 
 from agriuq.config.schema import IGNORE, Colour, DataConfig
 from agriuq.datasets.base import Labels
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import PHOTO_SUFFIXES
 from agriuq.geo.photos import open_picture
 
 Code = int | Colour
-Known = Mapping[object, int]
+LabelLookup = Mapping[object, int]
 """The label of each value or colour."""
 _ORIENTATION = ExifTags.Base.Orientation
 
@@ -57,7 +57,7 @@ def read_mask(path: Path, image: Path, config: DataConfig) -> Mask:
         return Mask(entries, values, [(g, g, g) if g < 256 else None for g in greys])
 
 
-def read_labels(path: Path, image: Path, known: Known, config: DataConfig) -> Labels:
+def read_labels(path: Path, image: Path, known: LabelLookup, config: DataConfig) -> Labels:
     mask = read_mask(path, image, config)
     ignore = [code for code, label in known.items() if label == IGNORE]
     by_colour = any(isinstance(code, tuple) and code not in ignore for code in known)
@@ -79,7 +79,7 @@ def read_labels(path: Path, image: Path, known: Known, config: DataConfig) -> La
         # PNG optimisers turn a grey mask into a palette of greys, in an order of their own.
         if IGNORE in by_grey and by_grey != table and None not in look_up(mask.values):
             raise UserError(
-                f"{path} has the palette indices {some(mask.values)} for the greys {some(greys)}, "
+                f"{path} has the palette indices {abbreviate(mask.values)} for the greys {abbreviate(greys)}, "
                 "and either could be the labels. Save it as a grey image of the class values."
             )
         table = by_grey
@@ -87,7 +87,7 @@ def read_labels(path: Path, image: Path, known: Known, config: DataConfig) -> La
         kind = "colour" if isinstance(unknown[0], tuple) else "value"
         blurred = " So many come from JPEG or smooth resizing: export masks as PNG, unsmoothed."
         raise UserError(
-            f"{path} holds the {kind} {some(unknown, 3)}, which no class has. "
+            f"{path} holds the {kind} {abbreviate(unknown, 3)}, which no class has. "
             f"Add it to data.classes or data.ignore.{blurred if len(unknown) > 10 else ''}"
         )
     return np.array(table, np.uint8).take(mask.entries)

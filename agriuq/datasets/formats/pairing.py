@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, named_path, subfolders
-from agriuq.errors import some
+from agriuq.errors import abbreviate
 from agriuq.geo.images import list_images
 
 MASK_FOLDERS = ("masks", "labels", "annotations", "gt", "mask", "label", "annotation")
@@ -54,15 +54,17 @@ def find_pairs(
         if labels.files and (alone := [path for path in photos.files if path not in matched]):
             fix = f"Put one of the same name in {labels.folder}, or move the image away."
             report = pairs.notes if spare else pairs.problems
-            report.append(f"No mask for {some(alone, 20)}. {'That is left out.' if spare else fix}")
+            report.append(
+                f"No mask for {abbreviate(alone, 20)}. {'That is left out.' if spare else fix}"
+            )
         used = set(matched.values())
         if alone := [path for path in labels.files if path not in used]:
             pairs.problems.append(
-                f"No image for {some(alone, 20)}. Put one of the same name in {photos.folder}, "
+                f"No image for {abbreviate(alone, 20)}. Put one of the same name in {photos.folder}, "
                 "or move the mask away."
             )
     if left := [f for f in inner if sides and f not in [s[0] for s in sides] and list_images(f)]:
-        pairs.notes.append(f"{some(left)} holds images but no masks, so that is left out.")
+        pairs.notes.append(f"{abbreviate(left)} holds images but no masks, so that is left out.")
     return pairs
 
 

@@ -80,7 +80,7 @@ class Bitmap:
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
+class RleMask:
     """COCO's RLE: lengths down the columns, outside and inside by turns."""
 
     counts: str | Sequence[int]

@@ -6,12 +6,12 @@ from pathlib import Path
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import SPLIT_NAMES, Dataset, Sample, layout_error, subfolders
-from agriuq.datasets.formats.class_names import listed_classes, make_legend
+from agriuq.datasets.formats.class_names import listed_classes, map_classes
 from agriuq.datasets.formats.label_files import read_text
 from agriuq.datasets.formats.label_maps import find_label_map, read_label_map
-from agriuq.datasets.formats.masks import Known, read_labels
+from agriuq.datasets.formats.masks import LabelLookup, read_labels
 from agriuq.datasets.formats.pairing import find_pairs
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import IMAGE_SUFFIXES
 
 LAYOUT = """\
@@ -19,7 +19,7 @@ LAYOUT = """\
   JPEGImages/NAME.jpg
   SegmentationClass/NAME.png
   [ImageSets/Segmentation/{train,val,test}.txt]"""
-_VOID: Known = {255: IGNORE, (224, 224, 192): IGNORE}
+_VOID: LabelLookup = {255: IGNORE, (224, 224, 192): IGNORE}
 
 
 def masks_folder(root: Path) -> str | None:
@@ -39,23 +39,23 @@ def read(root: Path, config: DataConfig) -> Dataset:
             labels = partial(read_labels, pair.mask, pair.image, known, config)
             placed.append((split, Sample(pair.name, pair.image, labels, pair.mask)))
     if left := [pair.image for pair in pairs.found if listed and _key(pair.name) not in listed]:
-        notes.append(f"No list in ImageSets names {some(left, 3)}, so that is left out.")
+        notes.append(f"No list in ImageSets names {abbreviate(left, 3)}, so that is left out.")
     if lost := sorted(listed.keys() - {_key(pair.name) for pair in pairs.found}):
-        notes.append(f"ImageSets names {some(lost, 3)}, which has no image with a mask.")
+        notes.append(f"ImageSets names {abbreviate(lost, 3)}, which has no image with a mask.")
     return Dataset.of(classes, placed, [*pairs.problems, *problems], notes)
 
 
-def _classes(root: Path, config: DataConfig) -> tuple[list[Class], Known, list[str]]:
+def _classes(root: Path, config: DataConfig) -> tuple[list[Class], LabelLookup, list[str]]:
     ignored: dict[object, int] = dict.fromkeys(config.ignore, IGNORE)
     if not (file := find_label_map(root)):
         if not config.classes:
             raise layout_error(root, LAYOUT, "neither labelmap.txt nor data.classes is there")
-        codes: Known = {code: index for index, code in enumerate(config.classes.values())}
+        codes: LabelLookup = {code: index for index, code in enumerate(config.classes.values())}
         return listed_classes(config), {**_VOID, **ignored, **codes}, []
     entries = read_label_map(file)
     # Every pixel has a label, so there is no background to add.
     settings = config.model_copy(update={"undrawn": "ignore"})
-    legend = make_legend((entry.name for entry in entries), settings, file)
+    legend = map_classes((entry.name for entry in entries), settings, file)
     known: dict[object, int] = {**_VOID}
     for entry in entries:
         known |= dict.fromkeys(

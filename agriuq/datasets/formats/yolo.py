@@ -7,11 +7,11 @@ from typing import Any
 from agriuq.config.parsing import parse_yaml
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset, Labels, layout_error, split_above
-from agriuq.datasets.formats.annotations import Drawing, Photos, gather
+from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.label_files import expecting, read_text
 from agriuq.datasets.formats.label_maps import find_label_map, read_label_map
 from agriuq.datasets.formats.shapes import Polygon, as_points
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import list_files
 
 LAYOUT = """\
@@ -43,7 +43,7 @@ def find_texts(root: Path, images: list[Path]) -> dict[Path, Path]:
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
-    images = Photos(root, config).all
+    images = ImageFinder(root, config).all
     if not (texts := find_texts(root, images)):
         raise layout_error(root, LAYOUT, "no image has a label file")
     card, settings = _card(root)
@@ -53,22 +53,26 @@ def read(root: Path, config: DataConfig) -> Dataset:
     for image in images:
         split = listed.get(image) if listed else split_above(image, root)
         if split:
-            drawings.append(drawing := Drawing(image, texts.get(image, image), split, None))
+            drawings.append(drawing := ImageAnnotation(image, texts.get(image, image), split, None))
             try:
                 _add_shapes(drawing, read_text(texts[image]) if image in texts else "", names)
             except UserError as error:
                 problems.append(str(error))
     if left := [image for image in images if listed and image not in listed]:
-        notes.append(f"{card} puts {some(left, 3)} in no split, so that is left out.")
+        notes.append(f"{card} puts {abbreviate(left, 3)} in no split, so that is left out.")
     if bare := [drawing.image for drawing in drawings if drawing.image not in texts]:
-        notes.append(f"{some(bare, 3)} has no label file, which in YOLO means all background.")
+        notes.append(
+            f"{abbreviate(bare, 3)} has no label file, which in YOLO means all background."
+        )
     folders, used = {text.parent for text in texts.values()}, set(texts.values())
     everything = (path for folder in sorted(folders) for path in sorted(folder.glob("[!.]*.txt")))
     alone = [p for p in everything if p not in used and "labels" in p.parent.as_posix().lower()]
     if alone := [path for path in alone if path.stem.lower() != "classes"]:
-        problems.append(f"No image for {some(alone, 3)}. Restore it, or move the labels away.")
+        problems.append(
+            f"No image for {abbreviate(alone, 3)}. Restore it, or move the labels away."
+        )
     drawn = {name for drawing in drawings for _, name in drawing.shapes}
-    return gather(root, config, drawings, names.values() or sorted(drawn), problems, notes)
+    return build_dataset(root, config, drawings, names.values() or sorted(drawn), problems, notes)
 
 
 def _card(root: Path) -> tuple[Path, dict[str, Any]]:
@@ -118,7 +122,7 @@ def _listed_splits(root: Path, settings: dict[str, Any], images: list[Path]) -> 
     return listed if set(listed.values()) >= by_folder else {}
 
 
-def _add_shapes(drawing: Drawing, text: str, names: dict[int, str]) -> None:
+def _add_shapes(drawing: ImageAnnotation, text: str, names: dict[int, str]) -> None:
     for number, line in enumerate(text.splitlines(), start=1):
         if not (words := line.split()):
             continue

@@ -17,7 +17,7 @@ from agriuq.datasets.groups import find_group
 from agriuq.datasets.init.guessing import MaskClasses, guess_classes, guess_format
 from agriuq.datasets.loading import list_dataset
 from agriuq.errors import UserError
-from agriuq.geo.images import is_photo, open_mosaic
+from agriuq.geo.images import is_photo, open_raster
 
 
 def draft_config(root: Path, assignments: Sequence[str]) -> tuple[str, Dataset]:
@@ -105,7 +105,7 @@ def _lines(
 
 
 def _has_fourth_band(image: Path) -> bool:
-    with suppress(UserError), open_mosaic(image) as mosaic:
+    with suppress(UserError), open_raster(image) as mosaic:
         return mosaic.is_plain and not is_photo(mosaic) and len(mosaic.bands) == 4
     return False
 

@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import layout_error, subfolders
 from agriuq.datasets.formats import bup20, voc
-from agriuq.datasets.formats.class_names import is_ground
+from agriuq.datasets.formats.class_names import is_background
 from agriuq.datasets.formats.coco import is_coco
 from agriuq.datasets.formats.label_files import read_json
 from agriuq.datasets.formats.label_maps import find_label_map, read_label_map
@@ -21,7 +21,7 @@ from agriuq.datasets.formats.yolo import find_texts
 from agriuq.errors import UserError
 from agriuq.geo.images import list_files, list_images
 from agriuq.geo.vector_reading import VECTOR_SUFFIXES
-from agriuq.progress import counted
+from agriuq.progress import track
 
 _EXPECTED = """\
   images/ beside masks/, labels/, annotations/ or gt/    data.format: folder
@@ -101,7 +101,9 @@ def guess_classes(root: Path, pairs: list[Pair], config: DataConfig) -> MaskClas
     if 255 in pixels and 255 not in names and len(values) > 1 and max(values) < 64:
         found.ignore.append(255)
     codes = [code for code in pixels if code not in found.ignore]
-    ground = max(codes, key=lambda c: (is_ground(names.get(c, "")), c in (0, (0, 0, 0)), pixels[c]))
+    ground = max(
+        codes, key=lambda c: (is_background(names.get(c, "")), c in (0, (0, 0, 0)), pixels[c])
+    )
     rest = sorted(
         set(codes) - {ground}, key=lambda c: (0, c) if isinstance(c, int) else (1, -pixels[c])
     )
@@ -120,7 +122,7 @@ def _count_codes(pairs: list[Pair], config: DataConfig) -> Counter[Code]:
     """By colour if any mask has colours, and palettes by index where they agree on it."""
     by_value, by_colour, errors = Counter[Code](), Counter[Code](), []
     coloured, palette = False, set[tuple[Code, Code]]()
-    for pair in counted("Reading masks", pairs):
+    for pair in track("Reading masks", pairs):
         try:
             mask = read_mask(pair.mask, pair.image, config)
         except UserError as error:

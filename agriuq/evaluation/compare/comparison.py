@@ -6,30 +6,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 from agriuq.evaluation.compare.cost import Cost
-from agriuq.evaluation.robustness.findings import Robustness
-from agriuq.evaluation.saved import Scored
-from agriuq.metrics.tallies import Tallies, interval, resample
+from agriuq.evaluation.robustness.findings import RobustnessResults
+from agriuq.evaluation.saved import SavedEvaluation
+from agriuq.metrics.tallies import Tallies, bootstrap, bootstrap_interval
 
-_TRUST = ("nll", "brier", "ece", "error_auroc", "disagreement")
+_PROBABILISTIC = ("nll", "brier", "ece", "error_auroc", "disagreement")
 SCORES = {
-    "segmentation": ("miou", "accuracy", "macro_f1", *_TRUST, "foreground_ece"),
-    "classification": ("accuracy", "macro_f1", *_TRUST),
+    "segmentation": ("miou", "accuracy", "macro_f1", *_PROBABILISTIC, "foreground_ece"),
+    "classification": ("accuracy", "macro_f1", *_PROBABILISTIC),
 }
 SHIFTED = {task: (scores[0], "ece", "total") for task, scores in SCORES.items()}
 _HIGHEST = {"nll": math.inf, "brier": 2}
 
 
 @dataclass(frozen=True)
-class Entry:
+class ComparedRun:
     name: str
-    scored: Scored
+    scored: SavedEvaluation
     varied: Mapping[str, str] = field(default_factory=dict)
     """Of a sweep's cell, its value for each key."""
     cost: Cost | None = None
     intruders: float | None = None
-    robustness: Robustness | None = None
+    robustness: RobustnessResults | None = None
 
     def score(self, name: str) -> float | None:
         metrics = self.scored.metrics
@@ -51,8 +51,8 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Row:
-    entry: Entry
+class ComparisonRow:
+    entry: ComparedRun
     scores: Mapping[str, Estimate]
     differences: Mapping[str, Estimate]
     """From the first run, image by image. Empty for it, and for a run on other images."""
@@ -61,14 +61,14 @@ class Row:
 @dataclass(frozen=True)
 class Comparison:
     task: str
-    rows: Sequence[Row]
+    rows: Sequence[ComparisonRow]
     notes: Sequence[str]
 
     @property
-    def studies(self) -> dict[str, Robustness]:
+    def studies(self) -> dict[str, RobustnessResults]:
         return {row.entry.name: row.entry.robustness for row in self.rows if row.entry.robustness}
 
-    def shifted(self, entry: Entry, score: str) -> float | None:
+    def shifted(self, entry: ComparedRun, score: str) -> float | None:
         """The mean over the shifts and severities that every study has."""
         cells = [{(r["shift"], r["severity"]) for r in s.rows[1:]} for s in self.studies.values()]
         rows = entry.robustness.rows if entry.robustness else []
@@ -79,7 +79,7 @@ class Comparison:
         """The rows of `comparison.csv`."""
         return [self._record(row) for row in self.rows]
 
-    def _record(self, row: Row) -> dict[str, Any]:
+    def _record(self, row: ComparisonRow) -> dict[str, Any]:
         entry = row.entry
         config, metrics = entry.scored.provenance.config, entry.scored.metrics
         record: dict[str, Any] = {
@@ -109,17 +109,17 @@ def require_comparable(kinds: Mapping[str, tuple[str, Sequence[str]]]) -> None:
     for name, (other_task, other_classes) in others:
         if (other_task, other_classes) != (task, classes):
             raise UserError(
-                f"{first} is a {task} of {some(classes)}, but {name} is a {other_task} of "
-                f"{some(other_classes)}. Compare runs of one task, with the same classes."
+                f"{first} is a {task} of {abbreviate(classes)}, but {name} is a {other_task} of "
+                f"{abbreviate(other_classes)}. Compare runs of one task, with the same classes."
             )
 
 
-def compare(entries: Sequence[Entry], notes: Sequence[str] = ()) -> Comparison:
+def compare(entries: Sequence[ComparedRun], notes: Sequence[str] = ()) -> Comparison:
     first, rows = entries[0], []
-    task, reference = first.scored.provenance.config.task, resample(first.scored.tallies)
+    task, reference = first.scored.provenance.config.task, bootstrap(first.scored.tallies)
     remarks = list(notes)
     for entry in entries:
-        resampled = resample(entry.scored.tallies)
+        resampled = bootstrap(entry.scored.tallies)
         paired = entry is not first and entry.scored.has_same_images(first.scored)
         scores, differences = {}, {}
         for name in SCORES[task]:
@@ -129,7 +129,7 @@ def compare(entries: Sequence[Entry], notes: Sequence[str] = ()) -> Comparison:
             if paired and (base := first.score(name)) is not None:
                 gaps = resampled[name] - reference[name]
                 differences[name] = _estimate(entry, value - base, gaps, -math.inf, math.inf)
-        rows.append(Row(entry, scores, differences))
+        rows.append(ComparisonRow(entry, scores, differences))
         if entry is not first and not paired:
             remarks.append(
                 f"{entry.name} was scored on other images than {first.name}, so it has no paired "
@@ -143,7 +143,7 @@ def compare(entries: Sequence[Entry], notes: Sequence[str] = ()) -> Comparison:
 
 
 def _estimate(
-    entry: Entry, value: float, resampled: Tallies, least: float, most: float
+    entry: ComparedRun, value: float, resampled: Tallies, least: float, most: float
 ) -> Estimate:
-    ends = interval(value, resampled) if len(entry.scored.tallies) > 1 else None
+    ends = bootstrap_interval(value, resampled) if len(entry.scored.tallies) > 1 else None
     return Estimate(value, max(ends[0], least), min(ends[1], most)) if ends else Estimate(value)

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from agriuq.geo.source import HeldSource
+from agriuq.geo.source import MemorySource
 from agriuq.inference.predictor import Predictor
 from agriuq.models.base import STATISTICS, Model
 from agriuq.run.saved_run import Run
@@ -43,7 +43,7 @@ class Cost:
 
 def measure_cost(predictor: Predictor, backbone: Model) -> Cost:
     pixels = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, backbone.bands), np.uint8)
-    run, image = predictor.run, HeldSource(pixels, np.ones((SIDE, SIDE), bool))
+    run, image = predictor.run, MemorySource(pixels, np.ones((SIDE, SIDE), bool))
     with FlopCounterMode(display=False, custom_mapping=_CPU_KERNELS) as counter:
         predictor.whole(image)
     with _PeakMemory(predictor.ensemble.members) as memory:

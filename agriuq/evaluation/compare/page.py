@@ -11,9 +11,9 @@ from rich.text import Text
 
 from agriuq.evaluation.compare.comparison import SHIFTED, Comparison
 from agriuq.evaluation.compare.tables import HIGHER_IS_BETTER, SHOWN, tables
-from agriuq.evaluation.results import TITLES
+from agriuq.evaluation.results import SCORE_TITLES
 from agriuq.evaluation.robustness.page import overlay
-from agriuq.reporting.figures import ACCENT, MUTED, drawing
+from agriuq.reporting.figures import ACCENT, MUTED, new_figure
 from agriuq.reporting.html import embed, write_page
 
 _STYLES = {"better": "green", "worse": "red", "": ""}
@@ -29,7 +29,7 @@ def write_report(path: Path, comparison: Comparison) -> None:
         first=comparison.rows[0].entry.scored.metrics,
         tables=tables(comparison),
         intervals=_intervals(comparison),
-        curves={TITLES[score]: overlay(studies, score) for score in shifted},
+        curves={SCORE_TITLES[score]: overlay(studies, score) for score in shifted},
     )
 
 
@@ -55,7 +55,7 @@ def print_comparison(comparison: Comparison) -> None:
 def _intervals(comparison: Comparison) -> str:
     rows, names = comparison.rows, SHOWN[comparison.task]
     labels = [textwrap.fill(row.entry.name, 32, max_lines=2) for row in rows]
-    with drawing(10.5, min(0.9 + 0.33 * len(rows), 100)) as figure:
+    with new_figure(10.5, min(0.9 + 0.33 * len(rows), 100)) as figure:
         for axes, name in zip(figure.subplots(1, len(names), sharey=True), names, strict=True):
             for place, row in enumerate(rows):
                 if (found := row.scores.get(name)) is None:
@@ -66,7 +66,9 @@ def _intervals(comparison: Comparison) -> str:
                 if place == 0:
                     axes.axvline(found.value, color=MUTED, linestyle=":", zorder=0)
             better = "higher" if name in HIGHER_IS_BETTER else "lower"
-            axes.set(title=TITLES[name], xlabel=f"{better} is better", ylim=(len(rows) - 0.5, -0.5))
+            axes.set(
+                title=SCORE_TITLES[name], xlabel=f"{better} is better", ylim=(len(rows) - 0.5, -0.5)
+            )
             axes.set_yticks(range(len(rows)), labels)
             axes.xaxis.set_major_locator(MaxNLocator(3))
         return embed(figure)

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from agriuq.config.parsing import Settings, assign, validate
+from agriuq.config.parsing import RawConfig, assign, validate
 from agriuq.config.schema import Config
 from agriuq.errors import UserError, first_line
 from agriuq.evaluation.compare.comparison import Comparison
 from agriuq.evaluation.compare.folders import EVALUATIONS, measure, write_comparison
-from agriuq.evaluation.compare.sweep_grid import Cell
-from agriuq.evaluation.options import Scoring
+from agriuq.evaluation.compare.sweep_grid import SweepCell
+from agriuq.evaluation.options import EvaluationOptions
 from agriuq.methods.defaults import resolve
 from agriuq.progress import say
 from agriuq.training.train import train
@@ -19,11 +19,15 @@ RUNS = "runs"
 
 
 def sweep(
-    settings: Settings, source: object, cells: Sequence[Cell], out: Path, scoring: Scoring
+    settings: RawConfig,
+    source: object,
+    cells: Sequence[SweepCell],
+    out: Path,
+    options: EvaluationOptions,
 ) -> tuple[Comparison, list[str]]:
     """Returns the comparison of the cells that worked, and a line for each that did not."""
     failures: list[str] = []
-    configs: list[tuple[Cell, Config]] = []
+    configs: list[tuple[SweepCell, Config]] = []
     for cell in cells:  # All before any training, so that a typo shows at once.
         with _isolated(cell, failures):
             configs.append((cell, _configure(settings, source, cell)))
@@ -31,9 +35,9 @@ def sweep(
     for number, (cell, config) in enumerate(configs, start=1):
         say(f"[{number}/{len(configs)}] {cell.name}")
         with _isolated(cell, failures):
-            run = train(config, out / RUNS / cell.folder, resume=True, device=scoring.device)
-            scored = scoring.score(run, out / EVALUATIONS / cell.folder, reuse=True)
-            entries.append(measure(cell.name, scored, scoring, cell.values))
+            run = train(config, out / RUNS / cell.folder, resume=True, device=options.device)
+            scored = options.score(run, out / EVALUATIONS / cell.folder, reuse=True)
+            entries.append(measure(cell.name, scored, options, cell.values))
     if not entries:
         raise UserError(
             f"All {len(cells)} runs failed, for the reasons above. Nothing is compared."
@@ -41,7 +45,7 @@ def sweep(
     return write_comparison(entries, out, failures), failures
 
 
-def _configure(settings: Settings, source: object, cell: Cell) -> Config:
+def _configure(settings: RawConfig, source: object, cell: SweepCell) -> Config:
     """The seed of a drawn split is the config's own, so that every seed meets the same images."""
     varied = assign(settings, cell.assignments)
     if validate(varied, source).data.split_seed is None:
@@ -50,7 +54,7 @@ def _configure(settings: Settings, source: object, cell: Cell) -> Config:
 
 
 @contextmanager
-def _isolated(cell: Cell, failures: list[str]) -> Iterator[None]:
+def _isolated(cell: SweepCell, failures: list[str]) -> Iterator[None]:
     """Whatever stops one cell, from a bad value to a full GPU, must not cost the others."""
     try:
         yield

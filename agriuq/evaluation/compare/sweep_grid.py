@@ -9,13 +9,13 @@ from itertools import product
 
 from agriuq.errors import UserError
 
-MOST_CELLS = 1000
+MAX_CELLS = 1000
 _LONGEST_NAME = 100
 _TOKEN = re.compile(r"""  "[^"]*" | '[^']*' | .  """, re.VERBOSE | re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Cell:
+class SweepCell:
     values: Mapping[str, str]
     """As typed, by key."""
 
@@ -36,7 +36,7 @@ class Cell:
         return safe if safe == self.name else f"{safe}_{digest}"
 
 
-def read_grid(options: Sequence[str]) -> list[Cell]:
+def read_grid(options: Sequence[str]) -> list[SweepCell]:
     """The first key changes slowest. A key given twice has the values of both."""
     axes: dict[str, list[str]] = {}
     for option in options:
@@ -45,9 +45,9 @@ def read_grid(options: Sequence[str]) -> list[Cell]:
         if not key.strip() or not all(values):
             raise UserError(f"--vary {option} lacks a value. Write --vary method.name=st_lora,sve.")
         axes[key.strip()] = list(dict.fromkeys([*axes.get(key.strip(), []), *values]))
-    if (count := math.prod(map(len, axes.values()))) > MOST_CELLS:
-        raise UserError(f"--vary gives {count:,} runs, over the limit of {MOST_CELLS}. Vary less.")
-    return [Cell(dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
+    if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
+        raise UserError(f"--vary gives {count:,} runs, over the limit of {MAX_CELLS}. Vary less.")
+    return [SweepCell(dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
 
 
 def _split(text: str) -> list[str]:

@@ -15,7 +15,7 @@ _SIGN = np.uint32(2**31)
 
 
 @dataclass(frozen=True)
-class Detected:
+class DetectionMetrics:
     auroc: float
     aupr: float
     """Average precision. Chance gives the share of unknowns."""
@@ -23,7 +23,7 @@ class Detected:
     """The share of the known that is flagged when 95% of the unknown is."""
 
 
-class Detection:
+class DetectionHistogram:
     """Histograms of the known's scores and the unknown's. Scores in one bin count as ties."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Detection:
     def merge(self, other: Self) -> None:
         self.counts += other.counts
 
-    def compute(self) -> Detected | None:
+    def compute(self) -> DetectionMetrics | None:
         """None without both kinds."""
         return _detected(self.histograms()[1])
 
@@ -56,18 +56,18 @@ class Detection:
         return float(edges[::-1][np.argmax(true / (true + false + true[-1]))])
 
 
-def detect(known: ArrayLike, unknown: ArrayLike) -> Detected | None:
+def detect(known: ArrayLike, unknown: ArrayLike) -> DetectionMetrics | None:
     """Exactly, for as few scores as there are images."""
     values, bins = np.unique(np.concatenate([known, unknown]), return_inverse=True)
     parts = np.split(bins, [np.size(known)])
     return _detected(np.stack([np.bincount(part, minlength=len(values)) for part in parts]))
 
 
-def _detected(counts: NDArray[np.int64]) -> Detected | None:
+def _detected(counts: NDArray[np.int64]) -> DetectionMetrics | None:
     """From histograms without empty bins."""
     if not counts.any(axis=1).all():
         return None
     false, true = counts[:, ::-1].cumsum(1)
     aupr = (counts[1, ::-1] * (true / (true + false))).sum() / true[-1]
     fpr95 = false[np.searchsorted(true, 0.95 * true[-1])] / false[-1]
-    return Detected(float(auroc(counts)), float(aupr), float(fpr95))
+    return DetectionMetrics(float(auroc(counts)), float(aupr), float(fpr95))

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example
-from agriuq.evaluation.ood.components import Components
-from agriuq.evaluation.ood.detection import Detected, Detection, detect
-from agriuq.evaluation.ood.pasting import DECOY, UNKNOWN
+from agriuq.evaluation.ood.components import ComponentF1
+from agriuq.evaluation.ood.detection import DetectionHistogram, DetectionMetrics, detect
+from agriuq.evaluation.ood.pasting import DECOY, OUT_OF_DISTRIBUTION
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.predictor import Predictor
 
@@ -23,10 +23,10 @@ Histogram = tuple[NDArray[Any], NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Trial:
+class OodExperiment:
     """Each mapping is by score, and is empty unless there were both known and unknown."""
 
-    detected: Mapping[str, Detected]
+    detected: Mapping[str, DetectionMetrics]
     histograms: Mapping[str, Histogram]
     counts: tuple[int, int]
     extras: Mapping[str, Mapping[str, float | None]]
@@ -41,9 +41,9 @@ def oriented(bands: Mapping[str, Any]) -> dict[str, Any]:
     return {n: 1 - bands[n] if n == "confidence" else bands[n] for n in SCORES if n in bands}
 
 
-def judge_images(
+def detect_ood_images(
     known: Sequence[Mapping[str, float]], unknown: Sequence[Mapping[str, float]]
-) -> Trial:
+) -> OodExperiment:
     """From each image's `Levels`."""
     rows = [oriented(levels) for levels in (*known, *unknown)]
     new = np.arange(len(rows)) >= len(known)
@@ -52,12 +52,12 @@ def judge_images(
         values = np.array([row[name] for row in rows])
         if found := detect(values[~new], values[new]):
             detected[name], histograms[name] = found, (values, np.stack([~new, new]))
-    return Trial(detected, histograms, (len(known), len(unknown)), defaultdict(dict))
+    return OodExperiment(detected, histograms, (len(known), len(unknown)), defaultdict(dict))
 
 
-def judge_pixels(
+def detect_ood_pixels(
     predictor: Predictor, scenes: Iterable[Example], tuning: Iterable[Example]
-) -> Trial:
+) -> OodExperiment:
     """Their labels are kinds of pixel. `tuning` sets the thresholds at which regions are cut."""
     tuned = _Pixels({})
     for scene in tuning:
@@ -77,19 +77,19 @@ def judge_pixels(
             "decoy_auroc": decoys.auroc if decoys else None,
         }
     known, unknown = next(iter(histograms.values()))[1].sum(1).tolist() if detected else (0, 0)
-    return Trial(detected, histograms, (known, unknown), extras, pixels.examples)
+    return OodExperiment(detected, histograms, (known, unknown), extras, pixels.examples)
 
 
 class _Pixels:
     def __init__(self, thresholds: Mapping[str, float]) -> None:
         self.thresholds = thresholds
-        self.everything: dict[str, Detection] = defaultdict(Detection)
-        self.decoys: dict[str, Detection] = defaultdict(Detection)
-        self.components: dict[str, Components] = defaultdict(Components)
+        self.everything: dict[str, DetectionHistogram] = defaultdict(DetectionHistogram)
+        self.decoys: dict[str, DetectionHistogram] = defaultdict(DetectionHistogram)
+        self.components: dict[str, ComponentF1] = defaultdict(ComponentF1)
         self.examples: list[Thumbnails] = []
 
     def update(self, predictor: Predictor, scene: Example) -> None:
-        source, unknown = scene.source, scene.labels == UNKNOWN
+        source, unknown = scene.source, scene.labels == OUT_OF_DISTRIBUTION
         flagged = {name: np.zeros_like(unknown) for name in self.thresholds}
         maps = Thumbnails(source, _THUMBNAIL_SIDE)
         for strip in predictor.stream(source):

@@ -12,17 +12,17 @@ from agriuq.datasets.formats.masks import read_mask
 from agriuq.datasets.formats.pairing import find_pairs
 from agriuq.errors import UserError
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
-from agriuq.geo.input_spec import Spectrum
+from agriuq.geo.input_spec import BandSpec
 
 
 @dataclass(frozen=True)
-class Foreign:
+class OodImages:
     images: list[Path]
     masked: list[Sample]
     """With the label 1 on plants. Empty without masks."""
 
 
-def read_foreign(root: Path, config: DataConfig, spectrum: Spectrum | None = None) -> Foreign:
+def read_ood_images(root: Path, config: DataConfig, spectrum: BandSpec | None = None) -> OodImages:
     if not root.is_dir():
         raise UserError(f"--foreign: there is no folder {root}. Check the path.")
     pairs = find_pairs(root)
@@ -39,12 +39,12 @@ def read_foreign(root: Path, config: DataConfig, spectrum: Spectrum | None = Non
             )
             for pair in pairs.found
         ]
-        return Foreign([pair.image for pair in pairs.found], masked)
+        return OodImages([pair.image for pair in pairs.found], masked)
     if not (photos := list_images(root)):
         raise UserError(
             f"--foreign: {root} holds no images. Give {', '.join(IMAGE_SUFFIXES)} files."
         )
-    return Foreign(photos, [])
+    return OodImages(photos, [])
 
 
 def _plants(path: Path, image: Path, config: DataConfig) -> Labels:

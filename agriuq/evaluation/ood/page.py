@@ -10,14 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
 from agriuq.config.schema import Config
-from agriuq.evaluation.ood.experiments import Histogram, Trial
-from agriuq.evaluation.ood.pasting import DECOY, UNKNOWN
+from agriuq.evaluation.ood.experiments import Histogram, OodExperiment
+from agriuq.evaluation.ood.pasting import DECOY, OUT_OF_DISTRIBUTION
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.reporting.figures import (
     ACCENT,
     WARNING,
     aspect,
-    drawing,
+    new_figure,
     show_marks,
     show_novelty,
     show_picture,
@@ -40,11 +40,17 @@ _SMALLEST, _BINS, _COLUMNS = 1e-8, 40, 4
 
 
 def write_report(
-    path: Path, run: Run, config: Config, trials: Mapping[str, Trial], results: dict[str, Any]
+    path: Path,
+    run: Run,
+    config: Config,
+    experiments: Mapping[str, OodExperiment],
+    results: dict[str, Any],
 ) -> None:
-    trials = {name: trial for name, trial in trials.items() if trial.detected}
+    experiments = {
+        name: experiment for name, experiment in experiments.items() if experiment.detected
+    }
     maps, most = config.task == "segmentation", math.log(len(run.class_names))
-    units = {name: "pixels" if maps and name != "image" else "images" for name in trials}
+    units = {name: "pixels" if maps and name != "image" else "images" for name in experiments}
     write_page(
         path,
         "evaluation/ood/page.html",
@@ -52,20 +58,24 @@ def write_report(
         config=config,
         results=results,
         units=units,
-        histograms={name: _histograms(trial, units[name]) for name, trial in trials.items()},
-        examples={name: [_example(m, most) for m in t.examples] for name, t in trials.items()},
+        histograms={
+            name: _histograms(experiment, units[name]) for name, experiment in experiments.items()
+        },
+        examples={name: [_example(m, most) for m in t.examples] for name, t in experiments.items()},
     )
 
 
-def _histograms(trial: Trial, unit: str) -> str:
-    with drawing(10.5, 4.4) as figure:
+def _histograms(experiment: OodExperiment, unit: str) -> str:
+    with new_figure(10.5, 4.4) as figure:
         grid = figure.subplots(2, _COLUMNS).flatten()
-        for axes, (name, histogram) in zip(grid, trial.histograms.items(), strict=False):
+        for axes, (name, histogram) in zip(grid, experiment.histograms.items(), strict=False):
             _histogram(axes, histogram, _AXES[name].startswith("log"))
-            axes.set(title=f"{name}: AUROC {trial.detected[name].auroc:.3f}", xlabel=_AXES[name])
+            axes.set(
+                title=f"{name}: AUROC {experiment.detected[name].auroc:.3f}", xlabel=_AXES[name]
+            )
         for axes in grid[::_COLUMNS]:
             axes.set_ylabel(f"share of {unit}")
-        for axes in grid[len(trial.histograms) :]:
+        for axes in grid[len(experiment.histograms) :]:
             axes.set_axis_off()
         grid[-1].legend(*grid[0].get_legend_handles_labels(), loc="center", fontsize=11)
         return embed(figure)
@@ -85,10 +95,10 @@ def _histogram(axes: Axes, histogram: Histogram, logarithmic: bool) -> None:
 
 def _example(maps: Thumbnails, most: float) -> str:
     kinds = maps["kinds"]
-    with drawing(10, 6.1 * aspect(*kinds.shape) + 0.6) as figure:
+    with new_figure(10, 6.1 * aspect(*kinds.shape) + 0.6) as figure:
         (image, truth, novelty), (total, epistemic, density) = figure.subplots(2, 3)
         show_picture(image, maps["image"], "Image")
-        show_marks(truth, maps["image"], kinds == UNKNOWN, "Unknown")
+        show_marks(truth, maps["image"], kinds == OUT_OF_DISTRIBUTION, "Unknown")
         if (decoys := kinds == DECOY).any():
             truth.imshow(np.where(decoys[..., None], [*to_rgb(ACCENT), 1], 0))
             truth.set_title("Unknown (orange) and decoys (green)")

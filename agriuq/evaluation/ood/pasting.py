@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Labels
 
-KNOWN, UNKNOWN, DECOY = 0, 1, 2
+IN_DISTRIBUTION, OUT_OF_DISTRIBUTION, DECOY = 0, 1, 2
 PIECES = 2
 """Of each kind, in each photo."""
 _FEATHER = 0.7
@@ -23,7 +23,7 @@ _LARGEST_RADIUS = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Plants:
+class PlantPhoto:
     """A photo to cut from."""
 
     pixels: NDArray[np.uint8]
@@ -31,14 +31,20 @@ class Plants:
 
 
 def paste(
-    host: Example, foreign: Sequence[Plants], known: Sequence[Plants], random: np.random.Generator
+    host: Example,
+    foreign: Sequence[PlantPhoto],
+    known: Sequence[PlantPhoto],
+    random: np.random.Generator,
 ) -> tuple[NDArray[np.uint8], Labels]:
     """The photo with a piece of each of the plants, and what each of its pixels is."""
     image, labelled = host.pixels.astype(np.float32), host.labels != IGNORE
-    kinds = np.where(labelled, KNOWN, IGNORE).astype(np.uint8)
+    kinds = np.where(labelled, IN_DISTRIBUTION, IGNORE).astype(np.uint8)
     light = float(image[host.valid].mean()) if host.valid.any() else 0
     radius = min(min(labelled.shape) / 5, _LARGEST_RADIUS)
-    for kind, plants in [*((DECOY, p) for p in known), *((UNKNOWN, p) for p in foreign)]:
+    for kind, plants in [
+        *((DECOY, p) for p in known),
+        *((OUT_OF_DISTRIBUTION, p) for p in foreign),
+    ]:
         if not plants.mask.any():
             continue
         piece, alpha = _cut(plants, radius * random.uniform(0.6, 1), random)
@@ -53,7 +59,7 @@ def paste(
 
 
 def _cut(
-    plants: Plants, radius: float, random: np.random.Generator
+    plants: PlantPhoto, radius: float, random: np.random.Generator
 ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
     """The plants within a ragged outline around one of their pixels, and how opaque each is."""
     centre = np.unravel_index(random.choice(np.flatnonzero(plants.mask)), plants.mask.shape)

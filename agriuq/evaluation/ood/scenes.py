@@ -7,8 +7,14 @@ import numpy as np
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Sample
-from agriuq.evaluation.ood.pasting import KNOWN, PIECES, UNKNOWN, Plants, paste
-from agriuq.seeds import seeded
+from agriuq.evaluation.ood.pasting import (
+    IN_DISTRIBUTION,
+    OUT_OF_DISTRIBUTION,
+    PIECES,
+    PlantPhoto,
+    paste,
+)
+from agriuq.seeds import named_generator
 
 _TRIES = 20
 
@@ -16,7 +22,7 @@ _TRIES = 20
 def pasted_scene(
     host: Sample, foreign: Sequence[Sample], known: Sequence[Sample], seed: int
 ) -> Example:
-    random, example = seeded(seed, host.name), host.load()
+    random, example = named_generator(seed, host.name), host.load()
     others = [sample for sample in known if sample is not host] or known
     pixels, kinds = paste(example, _draw(foreign, random), _draw(others, random), random)
     return replace(example, pixels=pixels, labels=kinds)
@@ -25,18 +31,18 @@ def pasted_scene(
 def held_out_scene(sample: Sample) -> Example:
     assert sample.read_held_out
     example = sample.load()
-    kinds = np.where(example.labels == IGNORE, IGNORE, KNOWN).astype(np.uint8)
-    kinds[sample.read_held_out() & example.valid] = UNKNOWN
+    kinds = np.where(example.labels == IGNORE, IGNORE, IN_DISTRIBUTION).astype(np.uint8)
+    kinds[sample.read_held_out() & example.valid] = OUT_OF_DISTRIBUTION
     return replace(example, labels=kinds)
 
 
-def _draw(samples: Sequence[Sample], random: np.random.Generator) -> list[Plants]:
+def _draw(samples: Sequence[Sample], random: np.random.Generator) -> list[PlantPhoto]:
     """Some photos show bare soil, and are passed over."""
-    found: list[Plants] = []
+    found: list[PlantPhoto] = []
     for index in np.resize(random.permutation(len(samples)), _TRIES).tolist():
         example = samples[index].load()
         if (mask := (example.labels > 0) & (example.labels != IGNORE)).any():
-            found.append(Plants(example.pixels, mask))
+            found.append(PlantPhoto(example.pixels, mask))
         if len(found) == PIECES:
             break
     return found

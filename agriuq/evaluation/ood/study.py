@@ -10,63 +10,70 @@ import numpy as np
 
 from agriuq.config.schema import Config
 from agriuq.datasets.base import Example, Sample
-from agriuq.datasets.splits import Selection, some_of
+from agriuq.datasets.splits import SplitSelection, seeded_subset
 from agriuq.errors import UserError
-from agriuq.evaluation.ood.experiments import Trial, judge_images, judge_pixels
-from agriuq.evaluation.ood.images import Foreign, read_foreign
+from agriuq.evaluation.ood.experiments import OodExperiment, detect_ood_images, detect_ood_pixels
+from agriuq.evaluation.ood.images import OodImages, read_ood_images
 from agriuq.evaluation.ood.page import write_report
 from agriuq.evaluation.ood.scenes import held_out_scene, pasted_scene
-from agriuq.evaluation.options import Scoring
+from agriuq.evaluation.options import EvaluationOptions
 from agriuq.files import write_json
 from agriuq.geo.images import open_image
-from agriuq.geo.source import HeldSource
+from agriuq.geo.source import MemorySource
 from agriuq.inference.predictor import ImagePredictor, Predictor
-from agriuq.progress import counted
+from agriuq.progress import track
 from agriuq.run.data import choose_images, open_data
 from agriuq.run.saved_run import Run
 
-TRIALS = ("image", "pixel", "held_out")
+EXPERIMENTS = ("image", "pixel", "held_out")
 _TUNING_IMAGES = 16
 Scene = Callable[[Sample], Example]
 
 
 def study_ood(
-    run: Run, folder: Path | None, out: Path, scoring: Scoring, images: int | None, seed: int
+    run: Run,
+    folder: Path | None,
+    out: Path,
+    options: EvaluationOptions,
+    images: int | None,
+    seed: int,
 ) -> dict[str, Any]:
-    config, selection = scoring.choose(run)
+    config, selection = options.choose(run)
     if folder is None and not config.data.held_out:
         raise UserError(
             f"{run.path} holds no class out, so nothing is unknown to it. "
             "Give --foreign FOLDER, with images of another crop or place."
         )
     foreign = (
-        read_foreign(folder, config.data, run.manifest.spectrum) if folder else Foreign([], [])
+        read_ood_images(folder, config.data, run.manifest.spectrum) if folder else OodImages([], [])
     )
-    paths, masked = some_of(foreign.images, images), some_of(foreign.masked, images)
+    paths, masked = seeded_subset(foreign.images, images), seeded_subset(foreign.masked, images)
     maps = config.task == "segmentation"
     for sample in masked if maps else []:  # Now, and not after minutes of work.
         sample.load()
-    selection, predictor = selection.at_most(images), scoring.predictor(run, config)
+    selection, predictor = selection.at_most(images), options.predictor(run, config)
     out.mkdir(parents=True, exist_ok=True)
     notes = [*selection.notes, *predictor.notes, *_add_density(predictor)]
     tuning = _tuning(run, config, selection)[: images or None] if maps else []
     study = _Study(predictor, selection.samples, tuning)
-    aside = [] if maps else some_of(open_data(run, config).held_out, images)
-    trials, warned = study.whole_images(paths, aside) if paths or aside else ({}, {})
+    aside = [] if maps else seeded_subset(open_data(run, config).held_out, images)
+    experiments, warned = study.whole_images(paths, aside) if paths or aside else ({}, {})
     if maps and masked:
-        trials["pixel"] = study.pasted(masked, seed)
+        experiments["pixel"] = study.pasted(masked, seed)
     elif maps and paths:
         notes.append(f"{folder} has no images/ beside masks/, so no plants were pasted.")
     if maps and config.data.held_out:
-        trials["held_out"] = study.pixels("Held-out class", held_out_scene, held_out_scene)
-    if maps and not tuning and trials.keys() - {"image"}:
+        experiments["held_out"] = study.pixels("Held-out class", held_out_scene, held_out_scene)
+    if maps and not tuning and experiments.keys() - {"image"}:
         notes.append("Component F1 needs a val split beside the scored one, for its thresholds.")
-    notes += [_EMPTY[name] for name, trial in trials.items() if not trial.detected]
-    results = {name: trials[name].records() if name in trials else {} for name in TRIALS} | {
+    notes += [_EMPTY[name] for name, experiment in experiments.items() if not experiment.detected]
+    results = {
+        name: experiments[name].records() if name in experiments else {} for name in EXPERIMENTS
+    } | {
         "warned": warned,
         "counts": {
             name: dict(zip(("known", "unknown"), t.counts, strict=True))
-            for name, t in trials.items()
+            for name, t in experiments.items()
         },
         "split": selection.split,
         "foreign": folder and str(folder),
@@ -74,7 +81,7 @@ def study_ood(
         "notes": notes,
     }
     write_json(out / "ood.json", results)
-    write_report(out / "report.html", run, config, trials, results)
+    write_report(out / "report.html", run, config, experiments, results)
     return results
 
 
@@ -93,37 +100,41 @@ class _Study:
 
     def whole_images(
         self, foreign: Sequence[Path], held_out: Sequence[Sample]
-    ) -> tuple[dict[str, Trial], dict[str, float | None]]:
+    ) -> tuple[dict[str, OodExperiment], dict[str, float | None]]:
         """Also returns the shares of the known and of the foreign that get the warning."""
-        trials, warned, new = {}, {}, self.levels("Foreign images", foreign)
+        experiments, warned, new = {}, {}, self.levels("Foreign images", foreign)
         known = self.levels("Known images", self.samples)
         if foreign:
-            trials["image"] = judge_images(known, new)
+            experiments["image"] = detect_ood_images(known, new)
         if foreign and self.predictor.fit:
             warned = {"known": self.warned(known), "foreign": self.warned(new)}
         if held_out:
             held = self.levels("Held-out images", held_out)
-            trials["held_out"] = judge_images(known, held)
-        return trials, warned
+            experiments["held_out"] = detect_ood_images(known, held)
+        return experiments, warned
 
     def levels(self, title: str, images: Sequence[Path | Sample]) -> list[dict[str, float]]:
         """Of the images that hold data."""
         found = []
-        for image in counted(title, images):
+        for image in track(title, images):
             if isinstance(image, Sample):
                 found.append(self.predictor.levels(image.load().source))
                 continue
             with open_image(image, spectrum=self.predictor.spectrum) as source:
                 if isinstance(self.predictor, ImagePredictor):
                     square = self.predictor.square(source, image)
-                    source = HeldSource(square, np.ones(square.shape[:2], bool))
+                    source = MemorySource(square, np.ones(square.shape[:2], bool))
                 found.append(self.predictor.levels(source))
         return list(filter(None, found))
 
     def warned(self, images: Sequence[dict[str, float]]) -> float | None:
-        return sum(map(self.predictor.is_foreign, images)) / len(images) if images else None
+        return (
+            sum(map(self.predictor.is_out_of_distribution, images)) / len(images)
+            if images
+            else None
+        )
 
-    def pasted(self, foreign: Sequence[Sample], seed: int) -> Trial:
+    def pasted(self, foreign: Sequence[Sample], seed: int) -> OodExperiment:
         """Thresholds are set with other foreign plants than are scored."""
         scored = [sample for number, sample in enumerate(foreign) if number % 4] or foreign
         return self.pixels(
@@ -132,12 +143,12 @@ class _Study:
             partial(pasted_scene, foreign=foreign[::4], known=self.tuning, seed=seed),
         )
 
-    def pixels(self, title: str, scene: Scene, tuning_scene: Scene) -> Trial:
-        tuning = map(tuning_scene, counted(f"{title}, thresholds", self.tuning))
-        return judge_pixels(self.predictor, map(scene, counted(title, self.samples)), tuning)
+    def pixels(self, title: str, scene: Scene, tuning_scene: Scene) -> OodExperiment:
+        tuning = map(tuning_scene, track(f"{title}, thresholds", self.tuning))
+        return detect_ood_pixels(self.predictor, map(scene, track(title, self.samples)), tuning)
 
 
-def _tuning(run: Run, config: Config, scored: Selection) -> Sequence[Sample]:
+def _tuning(run: Run, config: Config, scored: SplitSelection) -> Sequence[Sample]:
     try:
         val = choose_images(run, config, "val")
     except UserError:
@@ -156,6 +167,6 @@ def _add_density(predictor: Predictor) -> list[str]:
             "ddu is DDU's density on this run's last features, which were trained without its "
             "spectral norm. For the whole method, train with method.name: ddu."
         )
-    if not ensemble.disagrees:
+    if not ensemble.has_epistemic:
         notes.append("There is one member, so epistemic and variance are 0, and find nothing.")
     return notes

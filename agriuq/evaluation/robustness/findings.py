@@ -13,13 +13,13 @@ from agriuq.evaluation.robustness.suite import CLEAN
 ROBUSTNESS = "robustness.json"
 BREAKS = 0.1
 """The share of its clean score that a run may lose."""
-Row = dict[str, Any]
+RobustnessRow = dict[str, Any]
 _SCORES = ("accuracy", "macro_f1", "nll", "brier", "error_auroc", "aurc")
 
 
-def as_row(shift: str, severity: int, metrics: Mapping[str, Any]) -> Row:
+def as_row(shift: str, severity: int, metrics: Mapping[str, Any]) -> RobustnessRow:
     """Of `robustness.csv`, from the shape of `metrics.json`."""
-    row: Row = {"shift": shift, "severity": severity}
+    row: RobustnessRow = {"shift": shift, "severity": severity}
     row |= {"miou": metrics["miou"]} if "miou" in metrics else {}
     row["ece"] = metrics["ece"]
     if "foreground" in metrics:
@@ -30,16 +30,16 @@ def as_row(shift: str, severity: int, metrics: Mapping[str, Any]) -> Row:
     return row | {"images": metrics["images"], "level": level}
 
 
-class Robustness(BaseModel):
+class RobustnessResults(BaseModel):
     cells: str
     """The folder of each row's full scores, from the study's own."""
     seed: int
     side: int | None
-    rows: list[Row]
+    rows: list[RobustnessRow]
     """The clean one is first."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Robustness":
+    def read(cls, folder: Path) -> "RobustnessResults":
         try:
             return cls.model_validate_json((folder / ROBUSTNESS).read_bytes())
         except ValueError as error:
@@ -53,19 +53,19 @@ class Robustness(BaseModel):
         return "miou" if "miou" in self.rows[0] else "accuracy"
 
     @property
-    def shifts(self) -> dict[str, list[Row]]:
+    def shifts(self) -> dict[str, list[RobustnessRow]]:
         names = dict.fromkeys(row["shift"] for row in self.rows[1:])
         return {name: [row for row in self.rows if row["shift"] == name] for name in names}
 
-    def is_broken(self, row: Row) -> bool:
+    def is_broken(self, row: RobustnessRow) -> bool:
         return bool(row[self.quality] < (1 - BREAKS) * self.rows[0][self.quality])
 
-    def is_silent(self, row: Row) -> bool:
+    def is_silent(self, row: RobustnessRow) -> bool:
         """Broken, with a confidence that has fallen by less than half of what the accuracy has."""
         fall, loss = (self.rows[0][key] - row[key] for key in ("confidence", "accuracy"))
         return self.is_broken(row) and fall < loss / 2
 
-    def is_warned(self, row: Row) -> bool:
+    def is_warned(self, row: RobustnessRow) -> bool:
         return bool(row.get("warned_fraction", 0) > 0.5)
 
     def findings(self) -> list[str]:
@@ -104,11 +104,11 @@ class Robustness(BaseModel):
             )
         return found
 
-    def _where(self, test: Callable[[Row], bool]) -> dict[str, list[Row]]:
+    def _where(self, test: Callable[[RobustnessRow], bool]) -> dict[str, list[RobustnessRow]]:
         found = {name: list(filter(test, rows)) for name, rows in self.shifts.items()}
         return {name: rows for name, rows in found.items() if rows}
 
-    def _spans(self, found: Mapping[str, Sequence[Row]]) -> str:
+    def _spans(self, found: Mapping[str, Sequence[RobustnessRow]]) -> str:
         """The shifts that give way first come first."""
 
         def span(name: str) -> str:
@@ -122,7 +122,7 @@ class Robustness(BaseModel):
         )
 
 
-def _named(row: Row) -> str:
+def _named(row: RobustnessRow) -> str:
     return f"{SHIFTS[row['shift']].title} ({row['level']})"
 
 

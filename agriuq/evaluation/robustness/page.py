@@ -12,17 +12,17 @@ from PIL import Image
 
 from agriuq.classes import Class
 from agriuq.evaluation.evaluate import Case, PhotoCase
-from agriuq.evaluation.results import TITLES
-from agriuq.evaluation.robustness.findings import BREAKS, Robustness
+from agriuq.evaluation.results import SCORE_TITLES
+from agriuq.evaluation.robustness.findings import BREAKS, RobustnessResults
 from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS
-from agriuq.evaluation.saved import Scored
+from agriuq.evaluation.saved import SavedEvaluation
 from agriuq.files import replacing
 from agriuq.reporting.figures import (
     ACCENT,
     LINE_COLOURS,
     MUTED,
     WARNING,
-    drawing,
+    new_figure,
     paint_classes,
     paint_uncertainty,
 )
@@ -53,7 +53,11 @@ def save_example(folder: Path, case: Case, classes: Sequence[Class]) -> None:
 
 
 def write_report(
-    path: Path, run: Run, found: Robustness, clean: Scored, folders: Mapping[tuple[str, int], Path]
+    path: Path,
+    run: Run,
+    found: RobustnessResults,
+    clean: SavedEvaluation,
+    folders: Mapping[tuple[str, int], Path],
 ) -> None:
     write_page(
         path,
@@ -63,7 +67,7 @@ def write_report(
         metrics=clean.metrics,
         example=clean.provenance.images[0],
         found=found,
-        title=TITLES[found.quality],
+        title=SCORE_TITLES[found.quality],
         severities=sorted({row["severity"] for row in found.rows[1:]}),
         shifts=SHIFTS,
         pictures={cell: embed_file(folder / EXAMPLE) for cell, folder in folders.items()},
@@ -71,13 +75,13 @@ def write_report(
     )
 
 
-def overlay(studies: Mapping[str, Robustness], score: str) -> str:
+def overlay(studies: Mapping[str, RobustnessResults], score: str) -> str:
     """A panel for each shift, with a line for each run."""
     shifts = [name for name in SHIFTS if any(name in study.shifts for study in studies.values())]
     columns = min(len(shifts), _COLUMNS)
     rows = math.ceil(len(shifts) / columns)
     styles = cycle((c, dashes) for dashes in ("-", "--", ":") for c in LINE_COLOURS)
-    with drawing(max(2.1 * columns, 6), 1.8 * rows + 0.8 + 0.06 * len(studies)) as figure:
+    with new_figure(max(2.1 * columns, 6), 1.8 * rows + 0.8 + 0.06 * len(studies)) as figure:
         grid = figure.subplots(rows, columns, sharey=True, squeeze=False).flatten()
         lines = {}
         for (name, study), (colour, dashes) in zip(studies.items(), styles, strict=False):
@@ -88,16 +92,16 @@ def overlay(studies: Mapping[str, Robustness], score: str) -> str:
             axes.set_title(SHIFTS[shift].title)
         grid[0].set_ylim(bottom=0)
         for axes in grid[::columns]:
-            axes.set_ylabel(TITLES[score])
+            axes.set_ylabel(SCORE_TITLES[score])
         for axes in grid[len(shifts) :]:
             axes.set_axis_off()
         figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=4)
         return embed(figure)
 
 
-def _curves(found: Robustness, shift: str) -> str:
+def _curves(found: RobustnessResults, shift: str) -> str:
     """Every shift has the same scales, so that a harmless one looks harmless."""
-    clean, title = found.rows[0], TITLES[found.quality]
+    clean, title = found.rows[0], SCORE_TITLES[found.quality]
     panels = {
         f"{title}, and confidence": {
             found.quality: ACCENT,
@@ -109,12 +113,19 @@ def _curves(found: Robustness, shift: str) -> str:
         "share that is novel": {"novel_fraction": ACCENT},
     }
     panels = {label: lines for label, lines in panels.items() if lines.keys() & clean.keys()}
-    with drawing(10.5, 2.3) as figure:
+    with new_figure(10.5, 2.3) as figure:
         grid = figure.subplots(1, len(panels))
         for axes, (label, lines) in zip(grid, panels.items(), strict=True):
             scores = [score for score in lines if score in clean]
             for score in scores:
-                _plot(axes, found, shift, score, color=lines[score], label=TITLES.get(score, score))
+                _plot(
+                    axes,
+                    found,
+                    shift,
+                    score,
+                    color=lines[score],
+                    label=SCORE_TITLES.get(score, score),
+                )
             top = max(row[score] or 0 for row in found.rows for score in scores)
             axes.set(ylabel=label, ylim=(0, 1.05 * max(top, 0.01)))
             if len(scores) > 1:
@@ -123,7 +134,7 @@ def _curves(found: Robustness, shift: str) -> str:
         return embed(figure)
 
 
-def _plot(axes: Axes, study: Robustness, shift: str, score: str, **style: Any) -> Any:
+def _plot(axes: Axes, study: RobustnessResults, shift: str, score: str, **style: Any) -> Any:
     rows = [study.rows[0], *study.shifts[shift]]
     values = np.array([row.get(score) for row in rows], float)
     axes.set(xlabel="severity", xticks=[0, *SEVERITIES])

@@ -7,10 +7,10 @@ import numpy as np
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Sample
-from agriuq.datasets.splits import Selection
+from agriuq.datasets.splits import SplitSelection
 from agriuq.errors import UserError, suggest
 from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS, apply_shift
-from agriuq.seeds import seeded
+from agriuq.seeds import named_generator
 
 CLEAN = "clean"
 _QUICK_SEVERITIES, _QUICK_IMAGES, _QUICK_SIDE = (1, 3, 5), 6, 224
@@ -18,7 +18,7 @@ _CANDIDATES = 24
 
 
 @dataclass(frozen=True)
-class Suite:
+class ShiftSuite:
     shifts: Sequence[str]
     severities: Sequence[int] = SEVERITIES
     images: int | None = None
@@ -29,7 +29,7 @@ class Suite:
     @classmethod
     def from_options(
         cls, shifts: Sequence[str], images: int | None, seed: int, quick: bool
-    ) -> "Suite":
+    ) -> "ShiftSuite":
         typed = (name.strip() for text in shifts for name in text.lower().split(","))
         names = [name.replace("-", "_").replace(" ", "_") for name in typed if name]
         for name in names:
@@ -44,7 +44,7 @@ class Suite:
     def cells(self) -> list[tuple[str, int]]:
         return [(CLEAN, 0), *((shift, s) for shift in self.shifts for s in self.severities)]
 
-    def choose(self, selection: Selection) -> Selection:
+    def choose(self, selection: SplitSelection) -> SplitSelection:
         """The first is the report's example, so it is one with much of its rarest class."""
 
         def variety(sample: Sample) -> tuple[int, int]:
@@ -59,11 +59,11 @@ class Suite:
     def load(self, sample: Sample, shift: str, severity: int) -> Example:
         example = sample.load()
         if self.side and example.labels.ndim:
-            centre = _on_a_plant(example, seeded(self.seed, sample.name))
+            centre = _on_a_plant(example, named_generator(self.seed, sample.name))
             example = example.crop_around(centre, self.side)
         if shift == CLEAN:
             return example
-        return apply_shift(example, shift, severity, seeded(self.seed, sample.name, shift))
+        return apply_shift(example, shift, severity, named_generator(self.seed, sample.name, shift))
 
 
 def _on_a_plant(example: Example, random: np.random.Generator) -> tuple[int, int]:

@@ -8,10 +8,10 @@ from exactextract import exact_extract
 from exactextract.raster import NumPyRasterSource
 from numpy.typing import NDArray
 
-from agriuq.calibration.conformal import Doubles, cover_sums, interval
-from agriuq.calibration.guarantee import Promise
+from agriuq.calibration.conformal import Doubles, cover_interval, cover_sums
+from agriuq.calibration.guarantee import ConformalGuarantee
 from agriuq.config.schema import IGNORE
-from agriuq.field.map_reader import Maps
+from agriuq.field.map_reader import MapReader
 from agriuq.field.plots.outlines import Plots
 from agriuq.geo.grid import Shapes
 from agriuq.geo.vector_writing import Column, Columns, as_column
@@ -26,12 +26,12 @@ FLAGS = {
     "size": "unlike the validation images in size, so the interval may not hold",
 }
 _WHOLE = 0.9
-_LEAST_PIXELS = 1e-3
+_MIN_PIXELS = 1e-3
 """A plot that only touches the data gets a sliver of it from rounding."""
 
 
 @dataclass(frozen=True, eq=False)
-class Sums:
+class ZonalSums:
     """By plot, over its valid pixels, each weighed by its overlap."""
 
     counts: Doubles
@@ -39,9 +39,9 @@ class Sums:
     evidence: Doubles
 
 
-def measure(maps: Maps, outlines: Shapes, classes: int) -> Sums:
+def zonal_sums(maps: MapReader, outlines: Shapes, classes: int) -> ZonalSums:
     count, tree = len(outlines), shapely.STRtree(outlines)
-    sums = Sums(np.zeros((count, classes)), np.zeros(count), np.zeros((count, 2, classes)))
+    sums = ZonalSums(np.zeros((count, classes)), np.zeros(count), np.zeros((count, 2, classes)))
     for block in maps.blocks("Measuring plots"):
         box = shapely.box(block.left, block.top, block.right, block.bottom)
         if not len(plots := tree.query(box, "intersects")):
@@ -57,31 +57,36 @@ def measure(maps: Maps, outlines: Shapes, classes: int) -> Sums:
 
 
 def tabulate(
-    plots: Plots, maps: Maps, names: list[str], promise: Promise, level: float
+    plots: Plots, maps: MapReader, names: list[str], guarantee: ConformalGuarantee, level: float
 ) -> dict[str, Column]:
     """The columns that follow the plots' own."""
-    sums, quantiles = measure(maps, plots.outlines, len(names)), promise.record.quantiles(level)
+    sums, quantiles = (
+        zonal_sums(maps, plots.outlines, len(names)),
+        guarantee.conformal.quantiles(level),
+    )
     valid, areas = sums.counts.sum(1), shapely.area(plots.outlines)
-    seen = valid > _LEAST_PIXELS
+    seen = valid > _MIN_PIXELS
     shares = np.full((3, *sums.counts.shape), np.nan)
     novel, flags = np.full(len(valid), np.nan), []
     height, width = maps.shape
     inside = shapely.area(shapely.intersection(plots.outlines, shapely.box(0, 0, width, height)))
     for plot, pixels in enumerate(valid):
         if not seen[plot]:
-            absent = "nodata" if inside[plot] > _LEAST_PIXELS else "outside"
+            absent = "nodata" if inside[plot] > _MIN_PIXELS else "outside"
             flags.append([absent if areas[plot] else "no_geometry"])
             continue
         cover, novel[plot] = sums.counts[plot] / pixels, sums.novel[plot] / pixels
-        shares[:, plot] = cover, *interval(sums.evidence[plot], quantiles, cover)
+        shares[:, plot] = cover, *cover_interval(sums.evidence[plot], quantiles, cover)
         partial = ["partial"] * bool(pixels < _WHOLE * areas[plot])
-        flags.append([*partial, *promise.flags(pixels, novel[plot])])
+        flags.append([*partial, *guarantee.flags(pixels, novel[plot])])
     fractions = np.divide(valid, areas, out=np.zeros_like(valid), where=seen).clip(0, 1)
     numbers = {"valid_fraction": fractions.round(6), "area_m2": plots.areas}
     for label, name in enumerate(names):
         for end, values in zip(("", "_low", "_high"), shares[..., label], strict=True):
             numbers[f"{name}_cover{end}"] = values
-    numbers["novel_fraction"] = novel if promise.most_novel is not None else novel * np.nan
+    numbers["novel_fraction"] = (
+        novel if guarantee.max_novel_fraction is not None else novel * np.nan
+    )
     columns = {name: np.ma.masked_invalid(values) for name, values in numbers.items()}
     return columns | {"flags": as_column([" ".join(found) for found in flags], object)}
 

@@ -11,13 +11,13 @@ import shapely
 from numpy.typing import NDArray
 from rasterio.crs import CRS
 
-from agriuq.errors import UserError, match_name, some, suggest
-from agriuq.field.cells import Cells
-from agriuq.geo.grid import Ground, Shapes, apply, reproject
-from agriuq.geo.vector_reading import Layer, list_layers, on_grid, read_layer
+from agriuq.errors import UserError, abbreviate, match_name, suggest
+from agriuq.field.cells import CellGrid
+from agriuq.geo.grid import GeoGrid, Shapes, apply_affine, reproject
+from agriuq.geo.vector_reading import VectorLayer, list_layers, on_grid, read_layer
 from agriuq.geo.vector_writing import Column, Columns, as_column
 
-MOST_PLOTS = 100_000
+MAX_PLOTS = 100_000
 _SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".zip")
 _AS_WRITTEN = {"datetime_as_string": True, "DATE_AS_STRING": "YES"}
 
@@ -34,22 +34,22 @@ class Plots:
     """Of the outlines in square metres; NaN where the mosaic has no CRS."""
     notes: Sequence[str] = ()
 
-    def shrunk(self, metres: float, ground: Ground) -> "Plots":
-        inner = shapely.buffer(ground.place(self.outlines, ground.metres), -metres)
-        outlines = apply(~ground.transform, reproject(inner, ground.metres, ground.crs))
+    def shrunk(self, metres: float, grid: GeoGrid) -> "Plots":
+        inner = shapely.buffer(grid.place(self.outlines, grid.metres), -metres)
+        outlines = apply_affine(~grid.transform, reproject(inner, grid.metres, grid.crs))
         return replace(self, outlines=outlines, areas=shapely.area(inner))
 
 
-def read_plots(file: Path, name: str | None, raster: Any, ground: Ground | None) -> Plots:
+def read_plots(file: Path, name: str | None, raster: Any, grid: GeoGrid | None) -> Plots:
     layer = _choose_layer(file, name)
-    table = read_layer(layer, max_features=MOST_PLOTS + 1, **_AS_WRITTEN)
-    if len(table.shapes) > MOST_PLOTS:
-        raise UserError(f"{layer} has over {MOST_PLOTS:,} plots. Divide it.")
+    table = read_layer(layer, max_features=MAX_PLOTS + 1, **_AS_WRITTEN)
+    if len(table.shapes) > MAX_PLOTS:
+        raise UserError(f"{layer} has over {MAX_PLOTS:,} plots. Divide it.")
     absent = shapely.is_missing(table.shapes) | shapely.is_empty(table.shapes)
     if (thin := ~absent & (shapely.get_dimensions(table.shapes) < 2)).any():
         raise UserError(
             f"{layer} has points or lines, which have no cover: feature "
-            f"{some(np.flatnonzero(thin) + 1)}. Give each plot as a polygon, such as by a buffer "
+            f"{abbreviate(np.flatnonzero(thin) + 1)}. Give each plot as a polygon, such as by a buffer "
             "in QGIS."
         )
     if absent.all():
@@ -63,29 +63,29 @@ def read_plots(file: Path, name: str | None, raster: Any, ground: Ground | None)
     notes = []
     if bool(table.crs) != bool(raster.crs):
         notes.append(f"Of {layer} and the mosaic, only one has a CRS. Both are taken to be in it.")
-    if not ground:
+    if not grid:
         notes.append("The mosaic has no CRS, so the plots' areas are unknown.")
     return Plots(
-        table.shapes, table.crs or raster.crs, columns, outlines, _areas(outlines, ground), notes
+        table.shapes, table.crs or raster.crs, columns, outlines, _areas(outlines, grid), notes
     )
 
 
-def grid_plots(width: float, height: float, ground: Ground) -> Plots:
+def grid_plots(width: float, height: float, grid: GeoGrid) -> Plots:
     """Of that many metres, from the mosaic's corner."""
-    cells = Cells.of((ground.height, ground.width), np.array([height, width]) / ground.pixel)
-    if cells.count > MOST_PLOTS:
+    cells = CellGrid.of((grid.height, grid.width), np.array([height, width]) / grid.pixel)
+    if cells.count > MAX_PLOTS:
         raise UserError(
             f"--grid {width:g}x{height:g} gives {cells.count:,} plots, and the limit is "
-            f"{MOST_PLOTS:,}. Give larger ones."
+            f"{MAX_PLOTS:,}. Give larger ones."
         )
     rows, columns = np.indices(cells.shape).reshape(2, -1)
     boxes = cells.boxes(rows, columns)
     numbers = {"plot": np.arange(cells.count), "row": rows, "column": columns}
     own = {name: as_column(values + 1) for name, values in numbers.items()}
-    return Plots(ground.place(boxes, ground.crs), ground.crs, own, boxes, _areas(boxes, ground))
+    return Plots(grid.place(boxes, grid.crs), grid.crs, own, boxes, _areas(boxes, grid))
 
 
-def _choose_layer(file: Path, name: str | None) -> Layer:
+def _choose_layer(file: Path, name: str | None) -> VectorLayer:
     if not file.is_file():
         raise UserError(f"There is no file {file}. Check the path.")
     if file.suffix.lower() not in _SUFFIXES:
@@ -98,7 +98,9 @@ def _choose_layer(file: Path, name: str | None) -> Layer:
     if not layers:
         raise UserError(f"{file} holds no plots. Draw some, and save the layer's edits.")
     if len(layers) > 1:
-        raise UserError(f"{file} has the layers {some(layers)}. Choose the plots with --layer.")
+        raise UserError(
+            f"{file} has the layers {abbreviate(layers)}. Choose the plots with --layer."
+        )
     return next(iter(layers.values()))
 
 
@@ -110,10 +112,10 @@ def _mended(shape: Any) -> Any:
     return shapely.union_all([shapely.Polygon(), *parts[shapely.get_dimensions(parts) == 2]])
 
 
-def _areas(outlines: Shapes, ground: Ground | None) -> NDArray[np.float64]:
-    if not ground:
+def _areas(outlines: Shapes, grid: GeoGrid | None) -> NDArray[np.float64]:
+    if not grid:
         return np.full(len(outlines), np.nan)
-    return np.asarray(shapely.area(ground.place(outlines, ground.metres)))
+    return np.asarray(shapely.area(grid.place(outlines, grid.metres)))
 
 
 def _column(values: NDArray[Any], dtype: str) -> Column:

@@ -8,26 +8,28 @@ from numpy.typing import NDArray
 from shapely.plotting import patch_from_polygon
 
 from agriuq.classes import Class
-from agriuq.field.map_reader import Maps
-from agriuq.field.page import Page, _backdrop, _show
+from agriuq.field.map_reader import MapReader
+from agriuq.field.page import FieldPage, class_backdrop, show_backdrop
 from agriuq.geo.grid import Shapes
 from agriuq.geo.vector_writing import Columns, as_rows
-from agriuq.reporting.figures import WARNING, aspect, drawing
+from agriuq.reporting.figures import WARNING, aspect, new_figure
 from agriuq.reporting.html import embed
 
-_MOST_ROWS, _MOST_MAPS, _MOST_OWN_COLUMNS = 2000, 8, 4
+_MAX_ROWS, _MAX_MAPS, _MAX_OWN_COLUMNS = 2000, 8, 4
 
 
-def write_plots_page(page: Page, maps: Maps, outlines: Shapes, own: Columns, ours: Columns) -> None:
-    plants, behind = page.run.manifest.classes[1:], _backdrop(maps, page.run)
-    figures = {c.name: _cover_maps(maps, behind, outlines, ours, c) for c in plants[:_MOST_MAPS]}
-    shown = {name: column[:_MOST_ROWS] for name, column in {**own, **ours}.items()}
-    table = {"own": list(own)[:_MOST_OWN_COLUMNS], "rows": as_rows(shown), "count": len(outlines)}
+def write_plots_page(
+    page: FieldPage, maps: MapReader, outlines: Shapes, own: Columns, ours: Columns
+) -> None:
+    plants, behind = page.run.manifest.classes[1:], class_backdrop(maps, page.run)
+    figures = {c.name: _cover_maps(maps, behind, outlines, ours, c) for c in plants[:_MAX_MAPS]}
+    shown = {name: column[:_MAX_ROWS] for name, column in {**own, **ours}.items()}
+    table = {"own": list(own)[:_MAX_OWN_COLUMNS], "rows": as_rows(shown), "count": len(outlines)}
     page.write("plots", plants=plants, figures=figures, **table)
 
 
 def _cover_maps(
-    maps: Maps, backdrop: NDArray[np.uint8], outlines: Shapes, ours: Columns, plant: Class
+    maps: MapReader, backdrop: NDArray[np.uint8], outlines: Shapes, ours: Columns, plant: Class
 ) -> str:
     cover, low, high = (ours[f"{plant.name}_cover{end}"] for end in ("", "_low", "_high"))
     drawn = ~shapely.is_empty(outlines)
@@ -36,11 +38,11 @@ def _cover_maps(
     edges = np.where(flagged, WARNING, "white").tolist()
     lines = min(1.2, 20 / (len(patches) + 1) ** 0.5) * (1 + 1.5 * flagged)
     panels = {"Cover": (cover, "viridis"), "Width of the interval": (high - low, "magma")}
-    with drawing(10.5, 4.4 * aspect(*maps.shape) + 0.6) as figure:
+    with new_figure(10.5, 4.4 * aspect(*maps.shape) + 0.6) as figure:
         for axes, (title, (values, name)) in zip(
             figure.subplots(1, 2), panels.items(), strict=True
         ):
-            _show(axes, maps, backdrop, 0.25, title)
+            show_backdrop(axes, maps, backdrop, 0.25, title)
             colours = matplotlib.colormaps[name].with_extremes(bad="0.8")
             shown = PatchCollection(patches, cmap=colours, edgecolors=edges, linewidths=lines)
             shown.set_array(values[drawn])

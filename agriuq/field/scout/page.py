@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from agriuq.field.map_reader import Maps
-from agriuq.field.page import Page, _backdrop, _show
-from agriuq.geo.source import Source
+from agriuq.field.map_reader import MapReader
+from agriuq.field.page import FieldPage, class_backdrop, show_backdrop
+from agriuq.geo.source import ImageSource
 from agriuq.geo.windows import Window
-from agriuq.reporting.figures import aspect, drawing, paint_classes
+from agriuq.reporting.figures import aspect, new_figure, paint_classes
 from agriuq.reporting.html import embed
 from agriuq.run.saved_run import Run
 
@@ -18,15 +18,15 @@ _PICTURE = 384
 
 
 def write_scout_page(
-    page: Page,
+    page: FieldPage,
     stops: Sequence[tuple[str, object, str]],
-    walk: tuple[Maps, NDArray[np.float64]] | None = None,
+    walk: tuple[MapReader, NDArray[np.float64]] | None = None,
 ) -> None:
     """Each stop has a title, a reason and an embedded picture. The walk is in columns and rows."""
     page.write("scout", stops=stops, route=_route_map(*walk, page.run) if walk else None)
 
 
-def picture_of(source: Source, maps: Maps, place: Window, run: Run) -> NDArray[np.uint8]:
+def picture_of(source: ImageSource, maps: MapReader, place: Window, run: Run) -> NDArray[np.uint8]:
     """The place in a frame, with what is around it, beside the same in classes."""
     margin = max(place.shape) // 2
     top, left = max(place.top - margin, 0), max(place.left - margin, 0)
@@ -48,10 +48,10 @@ def picture_of(source: Source, maps: Maps, place: Window, run: Run) -> NDArray[n
     return np.hstack(halves)
 
 
-def _route_map(maps: Maps, points: NDArray[np.float64], run: Run) -> str:
-    with drawing(8, 7.6 * aspect(*maps.shape) + 0.6) as figure:
+def _route_map(maps: MapReader, points: NDArray[np.float64], run: Run) -> str:
+    with new_figure(8, 7.6 * aspect(*maps.shape) + 0.6) as figure:
         axes = figure.subplots()
-        _show(axes, maps, _backdrop(maps, run), 0.4, "")
+        show_backdrop(axes, maps, class_backdrop(maps, run), 0.4, "")
         axes.plot(*points.T, color="black", linewidth=1.2)
         disc = {"boxstyle": "circle,pad=0.25", "facecolor": "white"}
         for number, (x, y) in enumerate(points, 1):

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.calibration.conformal import Doubles
-from agriuq.field.cells import Cells
-from agriuq.field.map_reader import Maps
+from agriuq.field.cells import CellGrid
+from agriuq.field.map_reader import MapReader
 from agriuq.uncertainty import Floats
 
 _LIKENESS_COST = 0.5
@@ -17,29 +17,33 @@ _WORTH_A_MENTION = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Candidates:
+class ScoutCandidates:
     """Sums over the pixels of each."""
 
     counts: Floats
     """`(candidates, classes)`."""
-    doubts: Floats
+    expected_errors: Floats
     """Of 1 − confidence, by the class that was predicted: the wrong pixels that are expected."""
     novel: Floats
 
     @classmethod
-    def read(cls, maps: Maps, cells: Cells, classes: int, title: str | None = None) -> "Candidates":
-        counts, doubts, novel = cells.zeros(classes), cells.zeros(classes), cells.zeros()
+    def read(
+        cls, maps: MapReader, cells: CellGrid, classes: int, title: str | None = None
+    ) -> "ScoutCandidates":
+        counts, expected_errors, novel = cells.zeros(classes), cells.zeros(classes), cells.zeros()
         for block in maps.blocks(title):
             labels, doubt = maps.classes(block), 1 - maps.band("confidence", block)
             cells.add(novel, block, maps.novel(block))
             for label in range(classes):
                 if (here := labels == label).any():
                     cells.add(counts[label], block, here)
-                    cells.add(doubts[label], block, doubt * here)
-        return cls(counts.reshape(classes, -1).T, doubts.reshape(classes, -1).T, novel.ravel())
+                    cells.add(expected_errors[label], block, doubt * here)
+        return cls(
+            counts.reshape(classes, -1).T, expected_errors.reshape(classes, -1).T, novel.ravel()
+        )
 
     @classmethod
-    def join(cls, parts: Sequence["Candidates"]) -> "Candidates":
+    def join(cls, parts: Sequence["ScoutCandidates"]) -> "ScoutCandidates":
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     @property
@@ -49,13 +53,13 @@ class Candidates:
     def shares(self, index: int) -> tuple[float, float]:
         """That may be wrong, and that is novel."""
         pixels = self.counts[index].sum()
-        return float(self.doubts[index].sum() / pixels), float(self.novel[index] / pixels)
+        return float(self.expected_errors[index].sum() / pixels), float(self.novel[index] / pixels)
 
     def reason(self, index: int, names: Sequence[str]) -> str:
         wrong, novel = self.shares(index)
         # The background borders on everything, so naming it says little.
-        doubted = names[1 + int(self.doubts[index, 1:].argmax())]
-        about = f", mostly near {doubted}" if self.doubts[index, 1:].any() else ""
+        doubted = names[1 + int(self.expected_errors[index, 1:].argmax())]
+        about = f", mostly near {doubted}" if self.expected_errors[index, 1:].any() else ""
         unsure = f"Uncertain: about {wrong:.1%} of it may be wrong{about}."
         if novel < _WORTH_A_MENTION:
             return unsure
@@ -68,9 +72,12 @@ class Candidates:
         (left,) = np.nonzero(self.pixels)
         if not len(left):
             return []
-        wrong, novel = self.doubts[left].sum(1) / areas[left], self.novel[left] / areas[left]
+        wrong, novel = (
+            self.expected_errors[left].sum(1) / areas[left],
+            self.novel[left] / areas[left],
+        )
         worth = wrong / max(wrong.max(), 1e-12) + novel + 1e-12
-        looks = np.column_stack([self.counts[left], self.doubts[left], self.novel[left]])
+        looks = np.column_stack([self.counts[left], self.expected_errors[left], self.novel[left]])
         looks = np.sqrt(looks / self.pixels[left, None])
         looks /= np.maximum(looks.std(0), 1e-3)
         # Spread evenly, each would have a square of twice this side.

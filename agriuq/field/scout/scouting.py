@@ -8,48 +8,52 @@ import shapely
 from PIL import Image
 
 from agriuq.errors import UserError
-from agriuq.field.cells import Cells
+from agriuq.field.cells import CellGrid
 from agriuq.field.map_reader import open_maps
-from agriuq.field.orthomosaic import Field, Surveyor
+from agriuq.field.orthomosaic import MapCache, Orthomosaic
 from agriuq.field.outputs import publishing
-from agriuq.field.page import Page
+from agriuq.field.page import FieldPage
 from agriuq.field.scout.drafts import write_draft
 from agriuq.field.scout.page import picture_of, write_scout_page
-from agriuq.field.scout.ranking import Candidates
+from agriuq.field.scout.ranking import ScoutCandidates
 from agriuq.field.scout.route import short_walk
 from agriuq.files import replacing, write_csv
-from agriuq.geo.grid import WGS84, Ground
+from agriuq.geo.grid import WGS84, GeoGrid
 from agriuq.geo.images import open_image
 from agriuq.geo.vector_writing import Column, as_column, as_rows, write_gpx, write_layer
 from agriuq.geo.windows import Window
 from agriuq.mapping.inputs import find_inputs
-from agriuq.progress import counted
+from agriuq.progress import track
 from agriuq.reporting.html import embed_file, embed_photo
 
 DRAFTS = "to_label"
-_SIDE, _MOST_PLACES = 64, 1_000_000
+_SIDE, _MAX_PLACES = 64, 1_000_000
 
 
-def scout_mosaic(field: Field, count: int, metres: float | None) -> list[str]:
+def scout_mosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> list[str]:
     """Returns the findings in words."""
-    ground, name = field.require_ground("a walk"), f"{field.stem}_scout"
-    cells, run = _places(ground, metres), field.predictor.run
+    grid, name = orthomosaic.require_grid("a walk"), f"{orthomosaic.stem}_scout"
+    cells, run = _places(grid, metres), orthomosaic.predictor.run
     ends = ".geojson", ".gpx", "_[0-9]*.jpg"
-    with publishing(field.out, name, ends) as folder, field.maps() as (maps, summary):
-        found = Candidates.read(maps, cells, len(run.class_names), "Looking for places")
+    with publishing(orthomosaic.out, name, ends) as folder, orthomosaic.maps() as (maps, summary):
+        found = ScoutCandidates.read(maps, cells, len(run.class_names), "Looking for places")
         spots = np.indices(cells.shape).reshape(2, -1).T
         # A sliver at the border is weighed as a whole place, so that a few pixels cannot win.
         chosen = np.array(found.choose(count, np.full(cells.count, np.prod(cells.size)), spots))
         if not len(chosen):
-            raise UserError(f"Every pixel of {field.path} is nodata. Export the mosaic again.")
+            raise UserError(
+                f"Every pixel of {orthomosaic.path} is nodata. Export the mosaic again."
+            )
         if len(chosen) < count:
-            field.note(f"The mosaic has only {len(chosen)} places. Give a smaller --size for more.")
+            orthomosaic.note(
+                f"The mosaic has only {len(chosen)} places. Give a smaller --size for more."
+            )
         boxes = shapely.clip_by_rect(cells.boxes(*spots[chosen].T), 0, 0, *maps.shape[::-1])
-        at = shapely.get_coordinates(ground.place(shapely.centroid(boxes), ground.metres))
+        at = shapely.get_coordinates(grid.place(shapely.centroid(boxes), grid.metres))
         order = short_walk(at)
         chosen, boxes, at = chosen[order], boxes[order], at[order]
         pictures = [f"{name}_{number:02}.jpg" for number in range(1, len(chosen) + 1)]
-        with open_image(field.path, summary.bands, field.predictor.spectrum) as source:
+        with open_image(orthomosaic.path, summary.bands, orthomosaic.predictor.spectrum) as source:
             for box, file in zip(boxes, pictures, strict=True):
                 left, top, right, bottom = (round(edge) for edge in box.bounds)
                 picture = picture_of(source, maps, Window(top, left, bottom, right), run)
@@ -57,11 +61,11 @@ def scout_mosaic(field: Field, count: int, metres: float | None) -> list[str]:
         columns = {"order": as_column(range(1, len(chosen) + 1)), "rank": as_column(order + 1)}
         columns |= _describe(found, chosen.tolist(), run.class_names)
         columns["picture"] = as_column(pictures, object)
-        points = ground.place(centres := shapely.centroid(boxes), WGS84)
+        points = grid.place(centres := shapely.centroid(boxes), WGS84)
         write_layer(folder / f"{name}.geojson", points, WGS84, columns, "Point")
         write_gpx(folder / f"{name}.gpx", points, columns["reason"].tolist())
         length = np.linalg.norm(np.diff(at, axis=0), axis=1).sum()
-        side = float(cells.size[0] * ground.pixel[0])
+        side = float(cells.size[0] * grid.pixel[0])
         findings = [f"{len(chosen)} places of {side:.2g} m, on a walk of {length:,.0f} m."]
         stops = [
             (
@@ -71,24 +75,26 @@ def scout_mosaic(field: Field, count: int, metres: float | None) -> list[str]:
             )
             for row, point, file in zip(as_rows(columns), points, pictures, strict=True)
         ]
-        page = field.page(folder / f"{name}.html", findings)
+        page = orthomosaic.page(folder / f"{name}.html", findings)
         write_scout_page(page, stops, (maps, shapely.get_coordinates(centres)))
     return findings
 
 
-def scout_photos(surveyor: Surveyor, source: Path, count: int) -> list[str]:
+def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
     """Ranks them all. The best get a draft, unless they have one, which may hold corrections."""
-    predictor, out = surveyor.mapper.predictor, surveyor.mapper.out
+    predictor, out = map_cache.mapper.predictor, map_cache.mapper.out
     names, drafts = predictor.class_names, out / DRAFTS
     photos = [p for p in find_inputs([source]) if drafts.resolve() not in p.resolve().parents]
     if not photos:
         raise UserError(f"{source} holds only drafts. Give the folder of unlabelled photos.")
     with publishing(out, "scout", [".csv"]) as folder:
-        summaries, parts = surveyor.summaries(photos), []
-        for stem in counted("Ranking", stems := list(summaries)):
+        summaries, parts = map_cache.summaries(photos), []
+        for stem in track("Ranking", stems := list(summaries)):
             with open_maps(out, stem) as maps:
-                parts.append(Candidates.read(maps, Cells(maps.shape, maps.shape), len(names)))
-        found = Candidates.join(parts)
+                parts.append(
+                    ScoutCandidates.read(maps, CellGrid(maps.shape, maps.shape), len(names))
+                )
+        found = ScoutCandidates.join(parts)
         if not (ranked := found.choose(len(photos), found.pixels)):
             raise UserError(f"Every pixel in {source} is nodata. Export the photos again.")
         files = as_column([photos[index].as_posix() for index in ranked], object)
@@ -114,24 +120,26 @@ def scout_photos(surveyor: Surveyor, source: Path, count: int) -> list[str]:
             f"The best {len(stops)} of {len(ranked)} photos are in {drafts}, for LabelMe. "
             "Their shapes are model-labelled: correct them before you train on them."
         ]
-        page = Page(folder / "scout.html", source.resolve().name, predictor.run, notes, findings)
+        page = FieldPage(
+            folder / "scout.html", source.resolve().name, predictor.run, notes, findings
+        )
         write_scout_page(page, stops)
     return [*notes, *findings]
 
 
-def _places(ground: Ground, metres: float | None) -> Cells:
-    raster = ground.height, ground.width
-    usual = max(_SIDE, 2 * np.sqrt(np.prod(raster, dtype=float) / _MOST_PLACES).round())
-    cells = Cells.of(raster, metres / ground.pixel if metres else np.full(2, usual))
-    if min(cells.size) < 4 or cells.count > _MOST_PLACES:
+def _places(grid: GeoGrid, metres: float | None) -> CellGrid:
+    raster = grid.height, grid.width
+    usual = max(_SIDE, 2 * np.sqrt(np.prod(raster, dtype=float) / _MAX_PLACES).round())
+    cells = CellGrid.of(raster, metres / grid.pixel if metres else np.full(2, usual))
+    if min(cells.size) < 4 or cells.count > _MAX_PLACES:
         raise UserError(
-            f"--size {metres:g} gives places of under 4 pixels, or over {_MOST_PLACES:,} of them. "
+            f"--size {metres:g} gives places of under 4 pixels, or over {_MAX_PLACES:,} of them. "
             "Give a larger one."
         )
     return cells
 
 
-def _describe(found: Candidates, chosen: list[int], names: list[str]) -> dict[str, Column]:
+def _describe(found: ScoutCandidates, chosen: list[int], names: list[str]) -> dict[str, Column]:
     wrong, novel = np.array([found.shares(index) for index in chosen]).T.round(4)
     return {
         "reason": as_column([found.reason(index, names) for index in chosen], object),

@@ -7,10 +7,10 @@ from matplotlib.ticker import PercentFormatter
 
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
-from agriuq.field.map_reader import Maps
-from agriuq.field.page import Page, _backdrop, _show
+from agriuq.field.map_reader import MapReader
+from agriuq.field.page import FieldPage, class_backdrop, show_backdrop
 from agriuq.field.spray.prescription import DECISIONS, Prescription
-from agriuq.reporting.figures import ACCENT, WARNING, add_legend, aspect, drawing, paint_classes
+from agriuq.reporting.figures import ACCENT, WARNING, add_legend, aspect, new_figure, paint_classes
 from agriuq.reporting.html import embed
 from agriuq.run.saved_run import Run
 
@@ -18,24 +18,24 @@ _NOVEL = Class("novel", (0, 114, 178))
 
 
 def write_spray_page(
-    page: Page, maps: Maps, plan: Prescription, savings: Mapping[float, float]
+    page: FieldPage, maps: MapReader, plan: Prescription, savings: Mapping[float, float]
 ) -> None:
     page.write(
         "spray", map=_spray_map(maps, page.run, plan), curve=_saving_curve(savings, plan.miss)
     )
 
 
-def _spray_map(maps: Maps, run: Run, plan: Prescription) -> str:
+def _spray_map(maps: MapReader, run: Run, plan: Prescription) -> str:
     found, kinds, legend = plan.findings, plan.decisions(), [*DECISIONS]
-    cells, behind = found.rule.cells, _backdrop(maps, run)
+    cells, behind = found.rule.cells, class_backdrop(maps, run)
     if (novel := cells.with_slivers(found.novel & ~found.targeted(plan.miss))).any():
         kinds[novel & (kinds != IGNORE)] = len(legend)
         fate = "spray, only for being novel" if plan.sprays_novel else "leave, though novel"
         legend.append(Class(fate, _NOVEL.colour))
     bottom, right = np.multiply(cells.shape, cells.size).tolist()
-    with drawing(10.5, 5 * aspect(*maps.shape) + 0.9) as figure:
+    with new_figure(10.5, 5 * aspect(*maps.shape) + 0.9) as figure:
         for axes, title in zip(figure.subplots(1, 2), ("Classes", "Prescription"), strict=True):
-            _show(axes, maps, behind, 1, title)
+            show_backdrop(axes, maps, behind, 1, title)
         axes.imshow(paint_classes(kinds, legend), extent=(0, right, bottom, 0))
         add_legend(figure, run.manifest.classes, "outside lower left", 4)
         add_legend(figure, legend, "outside lower right", 4)
@@ -43,7 +43,7 @@ def _spray_map(maps: Maps, run: Run, plan: Prescription) -> str:
 
 
 def _saving_curve(savings: Mapping[float, float], miss: float) -> str:
-    with drawing(6.5, 3.4) as figure:
+    with new_figure(6.5, 3.4) as figure:
         axes = figure.subplots()
         axes.plot(list(savings), list(savings.values()), color=ACCENT)
         axes.plot(miss, savings[miss], "o", color=WARNING, label="this map", clip_on=False)

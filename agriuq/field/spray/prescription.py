@@ -9,66 +9,66 @@ import rasterio
 from numpy.typing import NDArray
 
 from agriuq.calibration.conformal import PROBABILITY
-from agriuq.calibration.guarantee import Promise
+from agriuq.calibration.guarantee import ConformalGuarantee
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
 from agriuq.errors import UserError
-from agriuq.field.cells import Cells
-from agriuq.field.map_reader import Maps
-from agriuq.geo.grid import WGS84, Ground
+from agriuq.field.cells import CellGrid
+from agriuq.field.map_reader import MapReader
+from agriuq.geo.grid import WGS84, GeoGrid
 from agriuq.geo.qgis_styles import write_class_style
 from agriuq.geo.vector_writing import as_column, write_layer
 from agriuq.uncertainty import Floats
 
-MOST_CELLS = 4_000_000
+MAX_CELLS = 4_000_000
 DECISIONS = Class("leave", (171, 214, 196)), Class("spray", (213, 94, 0))
 _CELLS_AT_ONCE = 50_000
 
 
-def lay_cells(ground: Ground, metres: float) -> Cells:
-    cells = Cells.of((ground.height, ground.width), metres / ground.pixel)
+def lay_cells(grid: GeoGrid, metres: float) -> CellGrid:
+    cells = CellGrid.of((grid.height, grid.width), metres / grid.pixel)
     if min(cells.size) < 1:
         raise UserError(
-            f"--cell {metres:g} is less than a pixel of {ground.pixel.max():.3g} m. Give more."
+            f"--cell {metres:g} is less than a pixel of {grid.pixel.max():.3g} m. Give more."
         )
-    if cells.count > MOST_CELLS:
+    if cells.count > MAX_CELLS:
         raise UserError(
-            f"--cell {metres:g} gives {cells.count:,} cells, and the limit is {MOST_CELLS:,}. "
+            f"--cell {metres:g} gives {cells.count:,} cells, and the limit is {MAX_CELLS:,}. "
             "Give larger ones, or cut the mosaic up."
         )
     return cells
 
 
 @dataclass(frozen=True)
-class Rule:
-    promise: Promise
-    cells: Cells
+class SprayRule:
+    guarantee: ConformalGuarantee
+    cells: CellGrid
     targets: Mapping[int, str]
 
     @property
     def side(self) -> float:
         """A cell's, in the validation images' pixels."""
-        return float(np.sqrt(np.prod(self.cells.size))) * self.promise.zoom
+        return float(np.sqrt(np.prod(self.cells.size))) * self.guarantee.zoom
 
     def thresholds(self, miss: float) -> NDArray[np.float64]:
         """For each target, of a cell's sum of probabilities."""
-        record = self.promise.record
-        found = [record.threshold(*target, self.side, miss) for target in self.targets.items()]
-        return np.divide(found, self.promise.zoom**2)
+        conformal = self.guarantee.conformal
+        found = [conformal.threshold(*target, self.side, miss) for target in self.targets.items()]
+        return np.divide(found, self.guarantee.zoom**2)
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
+class CellSums:
     """By cell."""
 
-    rule: Rule
+    rule: SprayRule
     pixels: Floats
     expected: Floats
     """Each target's sum of probabilities."""
     novel: NDArray[np.bool_]
 
     @classmethod
-    def read(cls, maps: Maps, rule: Rule) -> "Findings":
+    def read(cls, maps: MapReader, rule: SprayRule) -> "CellSums":
         cells = rule.cells
         pixels, novel, expected = cells.zeros(), cells.zeros(), cells.zeros(len(rule.targets))
         for block in maps.blocks("Summing cells"):
@@ -77,7 +77,9 @@ class Findings:
             cells.add(novel, block, maps.novel(block))
             for sums, label in zip(expected, rule.targets, strict=True):
                 cells.add(sums, block, PROBABILITY[evidence[label]])
-        return cls(rule, pixels, expected, novel > (rule.promise.most_novel or 0) * pixels)
+        return cls(
+            rule, pixels, expected, novel > (rule.guarantee.max_novel_fraction or 0) * pixels
+        )
 
     def targeted(self, miss: float) -> NDArray[np.bool_]:
         reached = self.expected >= self.rule.thresholds(miss)[:, None, None]
@@ -90,7 +92,7 @@ class Findings:
 
 @dataclass(frozen=True, eq=False)
 class Prescription:
-    findings: Findings
+    findings: CellSums
     miss: float
     sprays_novel: bool
     rate: float
@@ -101,7 +103,7 @@ class Prescription:
     def savings(self) -> dict[float, float]:
         """By the miss rate, from the lowest that the validation images allow."""
         rule = self.findings.rule
-        lowest = 1 / (rule.promise.record.showing[list(rule.targets)].min() + 1)
+        lowest = 1 / (rule.guarantee.conformal.showing[list(rule.targets)].min() + 1)
         misses = np.union1d(np.linspace(lowest, max(0.3, self.miss), 30), [self.miss])
         return {miss: 1 - self.findings.share(self.sprayed(miss)) for miss in misses.tolist()}
 
@@ -109,13 +111,13 @@ class Prescription:
         found = np.where(self.findings.pixels > 0, self.sprayed(self.miss), np.uint8(IGNORE))
         return self.findings.rule.cells.with_slivers(found)
 
-    def write(self, folder: Path, name: str, ground: Ground, merge: bool) -> None:
+    def write(self, folder: Path, name: str, grid: GeoGrid, merge: bool) -> None:
         cells, decisions = self.findings.rule.cells, self.decisions()
-        place = ground.transform @ rasterio.Affine.scale(*cells.size[::-1])
+        place = grid.transform @ rasterio.Affine.scale(*cells.size[::-1])
         with rasterio.MemoryFile() as file:
             layout = {"nodata": IGNORE, "compress": "deflate", "resampling": "nearest"}
             size = *cells.shape[::-1], 1
-            with file.open("COG", *size, ground.crs, place, "uint8", **layout) as raster:
+            with file.open("COG", *size, grid.crs, place, "uint8", **layout) as raster:
                 raster.write(decisions[None])
                 raster.descriptions = ("spray",)
                 raster.write_colormap(1, {i: (*d.colour, 255) for i, d in enumerate(DECISIONS)})
@@ -128,10 +130,8 @@ class Prescription:
             rates = {"rate": as_column(spray * self.rate, dtype=float)}
             marks = {"spray": spray, "novel": novel[rows, columns]}
             fields = rates | {key: as_column(v, dtype=np.int32) for key, v in marks.items()}
-            write_layer(
-                folder / f"{name}.gpkg", ground.place(boxes, ground.crs), ground.crs, fields
-            )
-            write_layer(folder / f"{name}.shp", ground.place(boxes, WGS84), WGS84, rates)
+            write_layer(folder / f"{name}.gpkg", grid.place(boxes, grid.crs), grid.crs, fields)
+            write_layer(folder / f"{name}.shp", grid.place(boxes, WGS84), WGS84, rates)
 
 
 def _stretches(kinds: NDArray[np.uint8], merge: bool) -> Iterator[NDArray[np.int64]]:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from agriuq.calibration.conformal import CONDITION
 from agriuq.errors import UserError, match_name, suggest
-from agriuq.field.orthomosaic import Field
+from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import publishing
 from agriuq.field.spray.page import write_spray_page
-from agriuq.field.spray.prescription import Findings, Prescription, Rule, lay_cells
+from agriuq.field.spray.prescription import CellSums, Prescription, SprayRule, lay_cells
 from agriuq.files import write_json
 
 _ENDS = ".tif", ".tif.aux.xml", ".qml", ".json", ".gpkg", ".sh[px]", ".dbf", ".prj", ".cpg", ".qix"
 
 
-def study_spray(
-    field: Field,
+def write_spray_map(
+    orthomosaic: Orthomosaic,
     classes: Sequence[str],
     miss: float,
     metres: float,
@@ -23,22 +23,24 @@ def study_spray(
     merge: bool,
 ) -> list[str]:
     """Returns the findings in words."""
-    targets, ground = _targets(field, classes), field.require_ground("spray")
-    rule = Rule(field.promise(), lay_cells(ground, metres), targets)
+    targets, grid = _targets(orthomosaic, classes), orthomosaic.require_grid("spray")
+    rule = SprayRule(orthomosaic.guarantee(), lay_cells(grid, metres), targets)
     rule.thresholds(miss)  # A refusal comes before the long work.
-    if too_large := rule.side > rule.promise.record.widest_cell * 1.001:
-        field.note(
+    if too_large := rule.side > rule.guarantee.conformal.widest_cell * 1.001:
+        orthomosaic.note(
             "These cells are larger than the validation images, so their size was never tried. "
             "They are held to a smaller cell's threshold, which sprays more than is needed."
         )
-    name = f"{field.stem}_spray"
-    with publishing(field.out, name, _ENDS) as folder, field.maps() as (maps, summary):
+    name = f"{orthomosaic.stem}_spray"
+    with publishing(orthomosaic.out, name, _ENDS) as folder, orthomosaic.maps() as (maps, summary):
         if not summary.valid_pixels:
-            raise UserError(f"Every pixel of {field.path} is nodata. Export the mosaic again.")
-        found = Findings.read(maps, rule)
+            raise UserError(
+                f"Every pixel of {orthomosaic.path} is nodata. Export the mosaic again."
+            )
+        found = CellSums.read(maps, rule)
         plan = Prescription(found, miss, sprays_novel, rate)
-        plan.write(folder, name, ground, merge)
-        area = summary.valid_pixels * float(ground.pixel.prod())
+        plan.write(folder, name, grid, merge)
+        area = summary.valid_pixels * float(grid.pixel.prod())
         sprayed, novel = found.share(plan.sprayed(miss)), found.share(found.novel)
         savings, names = plan.savings(), list(targets.values())
         figures = {
@@ -54,7 +56,7 @@ def study_spray(
             "flags": ["novel"] * (novel > 0) + ["size"] * too_large,
             "savings": [{"miss": key, "saved_fraction": saved} for key, saved in savings.items()],
             "condition": CONDITION,
-            "notes": field.notes,
+            "notes": orthomosaic.notes,
         }
         write_json(folder / f"{name}.json", figures)
         findings = [
@@ -66,12 +68,12 @@ def study_spray(
         if novel:
             fate = "all sprayed" if sprays_novel else "outside the guarantee"
             findings.append(f"Novel cells make up {novel:.1%} of the area, and are {fate}.")
-        write_spray_page(field.page(folder / f"{name}.html", findings), maps, plan, savings)
+        write_spray_page(orthomosaic.page(folder / f"{name}.html", findings), maps, plan, savings)
     return findings
 
 
-def _targets(field: Field, asked: Sequence[str]) -> dict[int, str]:
-    names = field.predictor.class_names
+def _targets(orthomosaic: Orthomosaic, asked: Sequence[str]) -> dict[int, str]:
+    names = orthomosaic.predictor.class_names
     targets = {}
     for word in asked:
         if not (name := match_name(word, names)):

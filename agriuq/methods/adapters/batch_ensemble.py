@@ -8,7 +8,7 @@ from agriuq.methods.adapters.core import Adapter, Layer, count_inputs, scale_inp
 class RankOneScales(Adapter):
     """W_m = W ∘ (r_m·s_mᵀ), with r and s starting at 1 + σε."""
 
-    quick = ("r", "s")
+    head_lr_parameters = ("r", "s")
 
     def __init__(self, base: Layer, sets: int, sigma: float) -> None:
         super().__init__(base, sets)

@@ -42,7 +42,7 @@ class SingularBNN(LowRank):
     `sigma` is the entries' first spread, as a share of the size at which the factors start.
     """
 
-    quick = ("A_rho", "B_rho")
+    head_lr_parameters = ("A_rho", "B_rho")
     A_eps: Tensor | None
     B_eps: Tensor | None
 
@@ -80,7 +80,7 @@ class MeanField(Adapter):
     `sigma` is the entries' first spread, as a share of the layer's typical weight.
     """
 
-    quick = ("rho",)
+    head_lr_parameters = ("rho",)
     eps: Tensor | None
 
     def __init__(self, base: Layer, sigma: float, from_scratch: bool) -> None:

@@ -27,7 +27,7 @@ class Adapter(nn.Module, ABC):
 
     replaces: tuple[str, ...] = ()
     """The wrapped layer's tensors that the adapter never reads, so that nothing must keep them."""
-    quick: tuple[str, ...] = ()
+    head_lr_parameters: tuple[str, ...] = ()
     """Parameters of order 1, such as gains, which the rate of pretrained weights would not move."""
 
     def __init__(self, base: Layer, sets: int = 1) -> None:

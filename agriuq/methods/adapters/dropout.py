@@ -7,7 +7,7 @@ from agriuq.methods.adapters.core import Adapter, Layer, count_inputs, scale_inp
 from agriuq.methods.adapters.noise import Noise
 
 # A layer with fewer reads the data itself, and dropping one of three colours is no small noise.
-_FEWEST_INPUTS = 8
+_MIN_INPUTS = 8
 
 
 class ChannelDropout(Adapter):
@@ -23,7 +23,7 @@ class ChannelDropout(Adapter):
     def __init__(self, base: Layer, p: float) -> None:
         super().__init__(base)
         self.channels = count_inputs(base)
-        self.register_buffer("p", base.weight.new_tensor(p * (self.channels >= _FEWEST_INPUTS)))
+        self.register_buffer("p", base.weight.new_tensor(p * (self.channels >= _MIN_INPUTS)))
         self.register_buffer("z", None, persistent=False)
 
     def draw(self, noise: Noise | None) -> None:

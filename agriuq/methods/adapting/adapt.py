@@ -13,8 +13,8 @@ from agriuq.errors import UserError
 from agriuq.methods.adapters.core import Adapter, Layer
 from agriuq.methods.adapters.heads import OwnWeights
 from agriuq.methods.adapting.ensemble import AdaptedEnsemble
-from agriuq.methods.adapting.layers import Layers, Matrix, Pattern
-from agriuq.methods.adapting.network import Network
+from agriuq.methods.adapting.layers import BareWeight, LinearLayers, Pattern
+from agriuq.methods.adapting.network import AdaptedNetwork
 from agriuq.methods.members import wrap
 from agriuq.methods.schedules import independent_runs
 from agriuq.methods.table import count_sets, find_method
@@ -47,15 +47,17 @@ def adapt(
     if any(getattr(part, "gradient_checkpointing", False) for part in module.modules()):
         raise UserError("Gradient checkpointing would recompute the wrong member. Turn it off.")
     row, sets = find_method(config.name), count_sets(config)
-    network = Network(copy.deepcopy(module).requires_grad_(row.trains_all or config.from_scratch))
-    layers = Layers(network.module)
+    network = AdaptedNetwork(
+        copy.deepcopy(module).requires_grad_(row.trains_all or config.from_scratch)
+    )
+    layers = LinearLayers(network.module)
     sites = layers.targets(_listed(targets), config)
     heads = layers.head(_listed(head))
     if head is None and targets is not None:
         heads = [layer for layer in heads if layer not in sites]
     adapters: dict[Layer, Adapter] = {}
     for layer in dict.fromkeys(layers.by_name.values()):  # A layer may have several names.
-        if layer in heads and (sets > 1 or isinstance(layer, Matrix)):
+        if layer in heads and (sets > 1 or isinstance(layer, BareWeight)):
             adapters[layer] = OwnWeights(layer, sets, fresh=False)
         elif layer in heads:
             layer.requires_grad_()

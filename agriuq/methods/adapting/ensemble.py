@@ -17,7 +17,7 @@ from agriuq.errors import UserError, first_line
 from agriuq.files import replacing
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.methods.adapters.noise import Noise
-from agriuq.methods.adapting.network import Network
+from agriuq.methods.adapting.network import AdaptedNetwork
 from agriuq.methods.objective import draw, penalty
 from agriuq.methods.schedules import snapshots
 from agriuq.methods.table import count_sets, find_method, kl_weight
@@ -33,7 +33,7 @@ class AdaptedEnsemble(nn.Module):
     kept: Tensor
 
     def __init__(
-        self, network: Network, config: MethodConfig, output: Callable[[Any], Tensor]
+        self, network: AdaptedNetwork, config: MethodConfig, output: Callable[[Any], Tensor]
     ) -> None:
         super().__init__()
         self.network, self._config, self._output = network, config, output

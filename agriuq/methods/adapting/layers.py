@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from torch import nn
 
 from agriuq.config.schema import MethodConfig
-from agriuq.errors import UserError, some
+from agriuq.errors import UserError, abbreviate
 from agriuq.methods.adapters.core import Layer
-from agriuq.methods.table import Site
+from agriuq.methods.table import LayerSite
 from agriuq.methods.targets import choose_roles, find_sites
 from agriuq.models.roles import Roles, encoder_roles
 
@@ -18,7 +18,7 @@ Pattern = str | re.Pattern[str]
 _HOLDERS = {"RNNBase", "RNNCellBase", "MultiheadAttention", "Conv1d", "Conv3d", "Conv1D"}
 
 
-class Matrix(nn.Linear):
+class BareWeight(nn.Linear):
     """Stands for a bare weight, so that it can be adapted like a layer. It is never called."""
 
     def __init__(self, weight: nn.Parameter) -> None:
@@ -35,7 +35,7 @@ def _known_bodies(module: nn.Module) -> Iterator[nn.Module]:
             yield from _known_bodies(child)
 
 
-class Layers:
+class LinearLayers:
     """Every linear map of a module by its name: layers, and the matrices inside an LSTM or such."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -47,7 +47,7 @@ class Layers:
             elif _HOLDERS & {cls.__name__ for cls in type(child).__mro__}:
                 for name, weight in child.named_parameters(path, recurse=False):
                     if weight.ndim > 1 and "weight" in name.rpartition(".")[2]:
-                        self.by_name[name] = Matrix(weight)
+                        self.by_name[name] = BareWeight(weight)
         if not self.by_name:
             raise UserError(f"The {type(module).__name__} has no linear or convolution layer.")
 
@@ -66,7 +66,7 @@ class Layers:
 
     def targets(
         self, patterns: Sequence[Pattern] | None, config: MethodConfig
-    ) -> dict[nn.Module, Site]:
+    ) -> dict[nn.Module, LayerSite]:
         roles = self._roles(config.blocks)
         present = [role for role, blocks in roles.items() if any(blocks)]
         if patterns is None and present:
@@ -81,7 +81,7 @@ class Layers:
                 in_role = [layer for layer, site in known.items() if site.role == pattern]
                 chosen += in_role or self._match(pattern, "targets")
         # The groups of known layers count up from 0.
-        return {layer: known.get(layer, Site(group=-1 - i)) for i, layer in enumerate(chosen)}
+        return {layer: known.get(layer, LayerSite(group=-1 - i)) for i, layer in enumerate(chosen)}
 
     def _roles(self, blocks: int | None) -> Roles:
         roles: Roles = {}
@@ -101,6 +101,6 @@ class Layers:
         if not names:
             raise UserError(
                 f"{option}: no linear or convolution layer matches {pattern!r}. "
-                f"The module has {some(self.by_name, 12)}."
+                f"The module has {abbreviate(self.by_name, 12)}."
             )
         return [self.by_name[name] for name in names]

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from agriuq.methods.adapters.core import Adapter, adapters_in
-from agriuq.methods.adapting.layers import Matrix
+from agriuq.methods.adapting.layers import BareWeight
 from agriuq.models.base import STATISTICS
 
 
-class Network(nn.Module):
+class AdaptedNetwork(nn.Module):
     """The adapted copy. Its bare matrices are computed once a pass, so a sequence has one draw."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -20,7 +20,7 @@ class Network(nn.Module):
         self._matrix_names: list[str] = []
 
     def insert(self, name: str, adapter: Adapter) -> None:
-        if isinstance(adapter.base, Matrix):
+        if isinstance(adapter.base, BareWeight):
             self.module.get_parameter(name).requires_grad_(False)
             self.matrices.append(adapter)
             self._matrix_names.append(name)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from agriuq.config.parsing import Settings, assign, overlay, validate
+from agriuq.config.parsing import RawConfig, assign, overlay, validate
 from agriuq.config.schema import Config
 from agriuq.errors import UserError
 from agriuq.inference.predictor import Predictor
 from agriuq.methods.defaults import resolve
 from agriuq.run.data import reconfigure
 from agriuq.run.saved_run import Run
-from agriuq.training.distillation.soft_labels import Lessons
+from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.train import train
 
 _SMALL_UNET = {"options": {"encoder_depth": 4, "decoder_channels": [64, 32, 16, 16]}}
@@ -19,20 +19,20 @@ _TEACHERS_OWN = ("task", "method", *(f"train.{key}" for key in _ON_LABELS))
 
 
 def distill(
-    lessons: Lessons,
+    soft_labels: DistillationDataset,
     out: Path,
     assignments: Sequence[str],
     resume: bool,
     device: str,
     weights: str | None,
 ) -> Run:
-    teacher = lessons.teacher
+    teacher = soft_labels.teacher
     if len(teacher.ensemble.members) == 1:
         raise UserError(
             f"{teacher.run.path} has one member, so there is no disagreement to learn. "
             "Distil an ensemble."
         )
-    return train(student_config(teacher, assignments, weights), out, resume, device, lessons)
+    return train(student_config(teacher, assignments, weights), out, resume, device, soft_labels)
 
 
 def student_config(teacher: Predictor, assignments: Sequence[str], weights: str | None) -> Config:
@@ -46,7 +46,7 @@ def student_config(teacher: Predictor, assignments: Sequence[str], weights: str 
     data = config.data.model_dump(mode="json")
     if config.data.split_seed is None:
         data["split_seed"] = config.seed
-    settings: Settings = {"task": config.task, "seed": config.seed, "data": data}
+    settings: RawConfig = {"task": config.task, "seed": config.seed, "data": data}
     settings["train"] = {"dice": 0, "exposure": 0}
     family = validate(assign(settings, assignments), "--set").model.family
     steps = 3 * teacher.run.manifest.members[-1].step
@@ -66,7 +66,7 @@ def student_config(teacher: Predictor, assignments: Sequence[str], weights: str 
     return student
 
 
-def _coarse_vit(teacher: Config, steps: int, weights: str | None) -> Settings:
+def _coarse_vit(teacher: Config, steps: int, weights: str | None) -> RawConfig:
     """It keeps all its depth and sees fewer patches: cut short, it mistakes weed for crop."""
     lora = teacher.method.model_dump(include={"rank", "alpha", "targets", "blocks"})
     model = {"weights": weights or teacher.model.weights, "shrink": 1.5}
@@ -84,8 +84,8 @@ def _coarse_vit(teacher: Config, steps: int, weights: str | None) -> Settings:
     }
 
 
-def _small_network(teacher: Config, steps: int) -> Settings:
-    model: Settings = {"family": "smp" if teacher.task == "segmentation" else "timm"}
+def _small_network(teacher: Config, steps: int) -> RawConfig:
+    model: RawConfig = {"family": "smp" if teacher.task == "segmentation" else "timm"}
     if teacher.model.weights is None:  # What needed no download needs none now.
         model["weights"] = None
     return {"model": model, "method": {"name": "single"}, "train": {"steps": min(steps, 2000)}}

@@ -13,19 +13,19 @@ from torch import Tensor
 
 from agriuq.config.schema import Config
 from agriuq.datasets.base import Sample
-from agriuq.datasets.check.checks import Survey
+from agriuq.datasets.check.checks import DatasetReport
 from agriuq.errors import UserError
 from agriuq.files import replacing
 from agriuq.geo.images import image_size, open_image
-from agriuq.geo.resampling import squeeze
-from agriuq.geo.source import HeldSource
+from agriuq.geo.resampling import resize_square
+from agriuq.geo.source import MemorySource
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import ImagePredictor, Predictor
-from agriuq.models.student import DOUBTS, FLOOR
+from agriuq.models.student import FLOOR, UNCERTAINTY_OUTPUTS
 from agriuq.progress import progress, say
-from agriuq.run.manifest import Backbone, Teacher
-from agriuq.seeds import Use, derive_seed
-from agriuq.training.batches import Views
+from agriuq.run.manifest import BackboneIdentity, Teacher
+from agriuq.seeds import SeedUse, derive_seed
+from agriuq.training.batches import StepBatches
 
 _LONGEST_SIDE = 1024
 _ZOOM = 0.8
@@ -43,11 +43,11 @@ class _Part:
         return sample.window is None or self.window.meets(sample.window)
 
 
-class Lessons:
+class DistillationDataset:
     """Parts of the training images and of unlabelled ones, in turns, up to a number of pixels."""
 
     labels = 1
-    has_head_start = False
+    starts_from_teacher = False
 
     def __init__(
         self,
@@ -62,9 +62,9 @@ class Lessons:
         self.areas: list[int] = []
         self._parts: list[_Part] = []
 
-    def plan(self, found: Survey, seed: int) -> Teacher:
+    def plan(self, found: DatasetReport, seed: int) -> Teacher:
         """Val and test images are left out, even where they are given as unlabelled."""
-        run, random = self.teacher.run, np.random.default_rng(derive_seed(seed, Use.LESSON, 0))
+        run, random = self.teacher.run, np.random.default_rng(derive_seed(seed, SeedUse.LESSON, 0))
         if (list(found.dataset.classes), found.spectrum) != (
             run.manifest.classes,
             run.manifest.spectrum,
@@ -93,20 +93,22 @@ class Lessons:
         )
 
     @torch.no_grad()
-    def head_start(self, tensors: Mapping[str, Tensor], family: str, backbone: Backbone) -> None:
+    def init_from_teacher(
+        self, tensors: Mapping[str, Tensor], family: str, backbone: BackboneIdentity
+    ) -> None:
         """On its teacher's backbone, a student begins with all that fits of the last member."""
         run, known = self.teacher.run, {}
         manifest = run.manifest
         kin = manifest.config.model.family, manifest.backbone.fingerprint
-        self.has_head_start = (family, backbone.fingerprint) == kin
-        if self.has_head_start:
+        self.starts_from_teacher = (family, backbone.fingerprint) == kin
+        if self.starts_from_teacher:
             known = run.tensors(manifest.shared) | run.tensors(manifest.members[-1])
         for key, tensor in tensors.items():
-            part = tensor[:-DOUBTS] if key.startswith("head.") else tensor
+            part = tensor[:-UNCERTAINTY_OUTPUTS] if key.startswith("head.") else tensor
             if key in known and known[key].shape == part.shape:
                 part.copy_(known[key])
             if key.startswith("head.") and key.endswith(".bias"):
-                tensor[-DOUBTS:] = _USUAL_SHARE
+                tensor[-UNCERTAINTY_OUTPUTS:] = _USUAL_SHARE
 
     def prepare(self, folder: Path) -> None:
         """Lessons that are already in the folder stand."""
@@ -115,7 +117,9 @@ class Lessons:
             for number, part in enumerate(self._parts):
                 if (left := total - sum(self.areas)) <= 0:
                     break
-                if (file := folder / f"{number}.npy").exists() or self._teach(part, file):
+                if (file := folder / f"{number}.npy").exists() or self._write_soft_labels(
+                    part, file
+                ):
                     self.files.append(file)
                     self.areas.append(self._area(part))
                     advance(min(self._area(part), left))
@@ -123,8 +127,8 @@ class Lessons:
     def __len__(self) -> int:
         return len(self.files)
 
-    def batches(self, config: Config, policy: str, crop: int) -> Views:
-        return _Views(self, config, crop)
+    def batches(self, config: Config, policy: str, crop: int) -> StepBatches:
+        return _SoftLabelBatches(self, config, crop)
 
     def _area(self, part: _Part) -> int:
         classifies = isinstance(self.teacher, ImagePredictor)
@@ -146,12 +150,12 @@ class Lessons:
         for (top, bottom), (left, right) in product(*spans):
             yield _Part(image, Window(top, left, bottom, right), bands)
 
-    def _teach(self, part: _Part, file: Path) -> bool:
+    def _write_soft_labels(self, part: _Part, file: Path) -> bool:
         with open_image(part.image, part.bands, self.teacher.spectrum) as source:
             pixels, valid = source.read_bytes(part.window)
         if not valid.any():
             return False
-        held = HeldSource(pixels, valid)
+        held = MemorySource(pixels, valid)
         said = self.teacher.whole(held)
         if isinstance(self.teacher, ImagePredictor):
             pixels = self.teacher.square(held)
@@ -164,25 +168,25 @@ class Lessons:
         return True
 
 
-class _Views(Views):
+class _SoftLabelBatches(StepBatches):
     """Crops and, for a student that has all to learn, flips and quarter turns.
 
     A teacher's epistemic map changes when the image is turned, so turns blur what is taught.
     """
 
-    def __init__(self, lessons: Lessons, config: Config, crop: int) -> None:
+    def __init__(self, soft_labels: DistillationDataset, config: Config, crop: int) -> None:
         super().__init__(config, crop)
-        self.files, self.turned = lessons.files, not lessons.has_head_start
-        self.chances = np.divide(lessons.areas, sum(lessons.areas))
+        self.files, self.turned = soft_labels.files, not soft_labels.starts_from_teacher
+        self.chances = np.divide(soft_labels.areas, sum(soft_labels.areas))
 
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
-        random = np.random.default_rng(derive_seed(self.seed, Use.CROP, draw))
+        random = np.random.default_rng(derive_seed(self.seed, SeedUse.CROP, draw))
         lesson = np.load(self.files[random.choice(len(self.files), p=self.chances)], "r")
         pixels, taught = lesson["pixels"][0], lesson["taught"][0]
         turns, step = int(random.integers(4)), int(random.choice([-1, 1]))
         turns, step = (turns, step) if self.turned else (0, 1)
         if taught.ndim == 1:
-            pixels = np.rot90(squeeze(pixels, self.crop)[::step], turns)
+            pixels = np.rot90(resize_square(pixels, self.crop)[::step], turns)
             return pixels / np.float32(255), taught.astype(np.float32)
         # A corner may be drawn outside and moved in, or the borders would hardly ever be seen.
         reach = np.maximum(np.subtract(pixels.shape[:2], self.crop), 0)

@@ -9,7 +9,7 @@ from torch import nn
 
 from agriuq.config.schema import MethodConfig
 from agriuq.methods.adapters.noise import Noise
-from agriuq.methods.table import METHODS, Site
+from agriuq.methods.table import METHODS, LayerSite
 
 LAYERS = {
     "linear": (lambda: nn.Linear(12, 10), (2, 5, 12)),
@@ -31,7 +31,7 @@ def test_stacked_alone_and_merged_agree(name, kind):
     base, axis = make(), int(kind == "sequence first")
     frozen, before = base.weight, base.weight.detach().clone()
     config = MethodConfig(members=3, adapters=3, rank=4, gain=1, dropout=0.5, spectral_bound=1)
-    layer = METHODS[name].adapter(base, config, Site()).eval()
+    layer = METHODS[name].adapter(base, config, LayerSite()).eval()
     layer.batch_axis = axis
     with torch.no_grad():
         for parameter in layer.parameters(recurse=False):
