@@ -1,39 +1,64 @@
-"""Writing files so that an interruption leaves nothing that looks finished."""
+"""Publishing files atomically, so that an interruption leaves nothing that looks finished."""
 
 import csv
 import io
 import json
 import os
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 
 @contextmanager
-def replacing(path: Path, partial: Path | None = None) -> Iterator[Path]:
-    """Yield another name to write to, which becomes `path` only if the block ends well."""
-    if partial is None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
+def publishing(
+    out: Path,
+    staging: Path,
+    *,
+    prefix: str = "",
+    outdated: Iterable[Path] = (),
+    first: str | None = None,
+    last: str | None = None,
+) -> Iterator[Path]:
+    """Yield the empty folder `staging`, and move its content into `out` if the block ends well.
+
+    Every output of agriuq gets its final name here. The `outdated` files are deleted just before
+    the move, and each name gains the `prefix`. A file that marks the others as begun or as
+    complete is named by `first` or `last`. The parent of `staging` must exist.
+    """
+    shutil.rmtree(staging, ignore_errors=True)
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        staging.mkdir()
+        yield staging
+        for path in filter(Path.is_file, staging.rglob("*")):
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        for path in outdated:
+            path.unlink(missing_ok=True)
+        names = [path.name for path in staging.iterdir()]
+        for name in sorted(names, key=lambda name: (name != first, name == last, name)):
+            (staging / name).replace(out / f"{prefix}{name}")
     finally:
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def publishing_path(path: Path) -> Iterator[Path]:
+    """Yield a place to write one file or folder, which becomes `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with publishing(path.parent, path.with_name(f".{path.name}.staging")) as staging:
+        yield staging / path.name
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    """Into a folder that exists. Several machines may write the same file at once."""
-    with replacing(path, path.with_name(f".{uuid.uuid4().hex}.partial")) as partial:
-        partial.write_bytes(content)
+    """Write a file whole or not at all."""
+    with publishing_path(path) as draft:
+        draft.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="\n")
+    """Write a UTF-8 text file whole or not at all."""
+    write_bytes(path, text.encode())
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:

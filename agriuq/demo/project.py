@@ -11,7 +11,7 @@ from rasterio.transform import from_origin
 
 from agriuq.demo.field import CLASSES, draw_field
 from agriuq.errors import UserError
-from agriuq.files import replacing, write_json, write_text
+from agriuq.files import publishing_path, write_json, write_text
 
 _METRES = 0.005
 _CRS, _PLACE = "EPSG:32632", from_origin(500_000, 5_600_000, _METRES, _METRES)
@@ -50,8 +50,8 @@ def write_project(out: Path) -> tuple[Path, Path, Path]:
     photos = [split for split, count in _PHOTOS for _ in range(count)]
     for seed, split in enumerate(photos, start=1):
         for folder, pixels in zip(("images", "masks"), draw_field(224, 224, seed), strict=True):
-            with replacing(data / folder / split / f"{seed:03}.png") as partial:
-                Image.fromarray(pixels).save(partial, "PNG")
+            with publishing_path(data / folder / split / f"{seed:03}.png") as draft:
+                Image.fromarray(pixels).save(draft, "PNG")
     _write_mosaic(field, height=800, width=1100)
     _write_plots(plots)
     return config, field, plots
@@ -83,7 +83,7 @@ def _write_mosaic(path: Path, height: int, width: int) -> None:
         "compress": "deflate",
     }
     with (
-        replacing(path) as partial,
-        rasterio.open(partial, "w", "GTiff", width, height, **place, **kind) as dataset,
+        publishing_path(path) as draft,
+        rasterio.open(draft, "w", "GTiff", width, height, **place, **kind) as dataset,
     ):
         dataset.write(np.moveaxis(bands, -1, 0))

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from agriuq.config.schema import Config
 from agriuq.datasets.splits import SplitSelection
 from agriuq.errors import UserError, first_line
-from agriuq.files import replacing, write_json
+from agriuq.files import publishing_path, write_json
 from agriuq.metrics.tallies import Tallies, label_counts
 from agriuq.run.manifest import Calibration, NoveltyFit
 from agriuq.run.saved_run import MANIFEST, Run
@@ -83,7 +83,7 @@ class SavedEvaluation:
         """The tallies' file is whole in itself, so it cannot be paired with another's metrics."""
         write_json(folder / METRICS, self.metrics)
         texts = self.provenance.model_dump_json(), json.dumps(self.metrics)
-        with replacing(folder / TALLIES) as partial, partial.open("wb") as file:
+        with publishing_path(folder / TALLIES) as draft, draft.open("wb") as file:
             np.savez_compressed(file, provenance=texts[0], metrics=texts[1], tallies=self.tallies)
 
     def has_same_images(self, other: "SavedEvaluation") -> bool:

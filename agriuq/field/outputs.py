@@ -1,36 +1,30 @@
 """Publishing the files of `plots`, `spray` or `scout` together."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from pathlib import Path
 
 from agriuq.errors import UserError
+from agriuq.files import publishing
 
 
 @contextmanager
-def publishing(out: Path, name: str, ends: Sequence[str]) -> Iterator[Path]:
-    """Yields a folder for the files `name` + an end, which is a pattern, and `name`.html.
+def publishing_outputs(out: Path, name: str, endings: Sequence[str]) -> Iterator[Path]:
+    """Yield a folder for the page `name`.html and the files `name` + one of the `endings`.
 
-    The page marks such files as ours: they are replaced only where it lies beside them.
+    The endings are glob patterns. The page marks such files as ours, so earlier ones are replaced
+    only where it lies beside them.
     """
-    page, folder = out / f"{name}.html", out / f".{name}.partial"
-    files = sorted(out.iterdir()) if out.is_dir() else []
+    page = out / f"{name}.html"
+    out.mkdir(parents=True, exist_ok=True)
     earlier = [
         file
-        for file in files
+        for file in sorted(out.iterdir())
         if file.name.startswith(name)
-        and any(Path(f"_{file.name.removeprefix(name)}").match(f"_{end}") for end in ends)
+        and any(fnmatch(file.name.removeprefix(name), ending) for ending in endings)
     ]
     if earlier and not page.exists():
         raise UserError(f"{earlier[0]} would be written over. Move it, or give another --out.")
-    shutil.rmtree(folder, ignore_errors=True)
-    try:
-        folder.mkdir(parents=True)
-        yield folder
-        for file in earlier:
-            file.unlink()
-        for file in sorted(folder.iterdir(), key=lambda file: file.name != page.name):
-            file.replace(out / file.name)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with publishing(out, out / f".{name}.partial", outdated=earlier, first=page.name) as staging:
+        yield staging

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 import agriuq
 from agriuq.errors import UserError, first_line
-from agriuq.files import replacing
+from agriuq.files import write_bytes
 from agriuq.geo.source import MemorySource, Pixels
 from agriuq.inference.predictor import PixelPredictor, Predictor
 from agriuq.uncertainty import UNCERTAINTY_BANDS
@@ -112,8 +112,7 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
     program.model.metadata_props.update(_metadata(predictor))
     content = program.model_proto.SerializeToString()
     _verify(content, frame, image)
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+    write_bytes(path, content)
     return frame
 
 

@@ -1,7 +1,7 @@
 """The block job: one window of an input into pieces of its maps, alone and repeatably."""
 
-import io
 import json
+import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ import numpy as np
 
 from agriuq.calibration.conformal import Doubles, as_evidence, cover_sums
 from agriuq.config.schema import IGNORE
-from agriuq.files import write_bytes
+from agriuq.files import publishing
 from agriuq.geo.raster_writing import encode_piece
 from agriuq.geo.source import ImageSource, Pixels
 from agriuq.geo.thumbnails import Thumbnails
@@ -104,11 +104,14 @@ class BlockStore:
         if "evidence" in self.rasters and strip.uncalibrated is not None:
             rasters["evidence"] = list(evidence := as_evidence(strip.uncalibrated))
             sums["evidence"] = cover_sums(evidence.reshape(len(evidence), -1))
-        for name in self.rasters:
-            write_bytes(self.piece(window, f"{name}.tif"), encode_piece(rasters[name]))
         levels.update(found)
         counts = np.bincount(found.classes.ravel(), minlength=IGNORE)[: len(found.probabilities)]
         totals = Thumbnails(source, _PREVIEW_SIDE).thin(window, shown | bands)
         totals |= {"counts": counts, "sums": np.array(json.dumps(levels.sums)), **sums}
-        np.savez(content := io.BytesIO(), allow_pickle=False, **totals)
-        write_bytes(self.piece(window, "totals.npz"), content.getvalue())
+        totals_name = self.piece(window, "totals.npz").name
+        # The staging folder has a name of its own, since two workers may save one strip at once.
+        with publishing(self.folder, self.folder / uuid.uuid4().hex, last=totals_name) as staging:
+            for name in self.rasters:
+                piece = self.piece(window, f"{name}.tif")
+                (staging / piece.name).write_bytes(encode_piece(rasters[name]))
+            np.savez(staging / totals_name, allow_pickle=False, **totals)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agriuq.errors import ClusterError, UserError
-from agriuq.files import write_text
+from agriuq.files import publishing, write_text
 from agriuq.mapping.inputs import RASTERS, SUMMARY
 from agriuq.progress import say
 
@@ -25,27 +25,26 @@ def staging(
     folder, text = out / f".{stem}.partial", json.dumps(job, default=str)
     blocks, maps = folder / "blocks", folder / "maps"
     same = (blocks / JOB).is_file() and (blocks / JOB).read_bytes() == text.encode()
-    shutil.rmtree(maps if same else folder, ignore_errors=True)
+    if not same:
+        shutil.rmtree(folder, ignore_errors=True)
     try:
-        maps.mkdir(parents=True)
         write_text(blocks / JOB, text)
-        yield blocks, maps
-        _publish(maps, out, stem)
+        outdated = _earlier_maps(out, stem)
+        with publishing(out, maps, prefix=f"{stem}_", outdated=outdated, last=SUMMARY):
+            yield blocks, maps
     except BaseException as error:
         bad_input = isinstance(error, UserError) and not isinstance(error, ClusterError)
-        keep = worth_keeping and not bad_input and any(blocks.glob("*.npz"))
-        shutil.rmtree(maps if keep else folder, ignore_errors=True)
-        if keep:
+        if worth_keeping and not bad_input and any(blocks.glob("*.npz")):
             say(f"The finished blocks stay in {folder}. Repeat the command to go on.")
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
         raise
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _publish(maps: Path, out: Path, stem: str) -> None:
-    # What an earlier prediction of this input left must not pass for part of this one.
-    stale = [f"{kind}.{end}" for kind in RASTERS for end in ("tif", "qml", "tif.aux.xml")]
-    if (out / f"{stem}_{SUMMARY}").exists():
-        for name in (SUMMARY, *stale):
-            (out / f"{stem}_{name}").unlink(missing_ok=True)
-    for file in sorted(maps.iterdir(), key=lambda file: file.name == SUMMARY):
-        file.replace(out / f"{stem}_{file.name}")
+def _earlier_maps(out: Path, stem: str) -> list[Path]:
+    """List what an earlier prediction of this input left, which must not pass for the new one's."""
+    if not (out / f"{stem}_{SUMMARY}").exists():
+        return []
+    rasters = [f"{kind}.{end}" for kind in RASTERS for end in ("tif", "qml", "tif.aux.xml")]
+    return [out / f"{stem}_{name}" for name in (SUMMARY, *rasters)]

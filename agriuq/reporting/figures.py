@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
-from agriuq.files import replacing
+from agriuq.files import publishing_path
 
 ACCENT, MUTED, WARNING = "#1b7a5a", "#77808a", "#d55e00"
 # Okabe and Ito's, which colour-blind readers tell apart.
@@ -48,8 +48,8 @@ def aspect(height: int, width: int) -> float:
 
 
 def save_png(figure: Figure, path: Path) -> None:
-    with replacing(path) as partial:
-        figure.savefig(partial, format="png")
+    with publishing_path(path) as draft:
+        figure.savefig(draft, format="png")
 
 
 def show_picture(axes: Axes, pixels: NDArray[np.uint8], title: str) -> None:

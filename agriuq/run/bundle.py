@@ -1,8 +1,8 @@
 """Copying a run's pretrained weights into it."""
 
-import tempfile
 from pathlib import Path
 
+from agriuq.files import publishing_path
 from agriuq.models.families import copy_checkpoint
 from agriuq.run.saved_run import BACKBONE, Run
 
@@ -12,11 +12,10 @@ def bundle(run: Run, weights: str | None) -> Path:
     if (folder := run.path / BACKBONE).exists():
         run.load_backbone()
         return folder
-    config = run.manifest.config.model
-    with tempfile.TemporaryDirectory(prefix=f".{BACKBONE}.", dir=run.path) as name:
-        (draft := Path(name).resolve() / BACKBONE).mkdir()
-        run.load_backbone(weights)
-        copy_checkpoint(config.model_copy(update={"weights": weights or run.checkpoint}), draft)
+    config = run.manifest.config.model.model_copy(update={"weights": weights or run.checkpoint})
+    run.load_backbone(weights)
+    with publishing_path(folder.resolve()) as draft:
+        draft.mkdir()
+        copy_checkpoint(config, draft)
         run.load_backbone(str(draft))
-        draft.rename(folder)
     return folder

@@ -7,15 +7,14 @@ from pathlib import Path
 from safetensors.torch import save
 from torch import Tensor
 
-from agriuq.files import replacing
+from agriuq.files import write_bytes
 from agriuq.models.base import Model
 from agriuq.run.manifest import Weights
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     plain = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-    with replacing(path) as partial:
-        partial.write_bytes(save(plain))
+    write_bytes(path, save(plain))
 
 
 def describe_weights(run: Path, file: str) -> Weights:

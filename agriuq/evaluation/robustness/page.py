@@ -16,7 +16,7 @@ from agriuq.evaluation.results import SCORE_TITLES
 from agriuq.evaluation.robustness.findings import BREAKS, RobustnessResults
 from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS
 from agriuq.evaluation.saved import SavedEvaluation
-from agriuq.files import replacing
+from agriuq.files import publishing_path
 from agriuq.reporting.figures import (
     ACCENT,
     LINE_COLOURS,
@@ -48,8 +48,8 @@ def save_example(folder: Path, case: Case, classes: Sequence[Class]) -> None:
         ]
     picture = Image.fromarray(np.vstack(parts))
     picture.thumbnail(_EXAMPLE_BOX)
-    with replacing(folder / EXAMPLE) as partial:
-        picture.save(partial, "jpeg", quality=85)
+    with publishing_path(folder / EXAMPLE) as draft:
+        picture.save(draft, "jpeg", quality=85)
 
 
 def write_report(

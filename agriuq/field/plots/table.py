@@ -8,7 +8,7 @@ import shapely
 from agriuq.calibration.conformal import CONDITION
 from agriuq.errors import UserError
 from agriuq.field.orthomosaic import Orthomosaic
-from agriuq.field.outputs import publishing
+from agriuq.field.outputs import publishing_outputs
 from agriuq.field.plots.canopy_cover import FLAGS, join, tabulate
 from agriuq.field.plots.outlines import Plots, grid_plots, read_plots
 from agriuq.field.plots.page import write_plots_page
@@ -39,7 +39,10 @@ def write_plot_table(
     if buffer:
         plots = plots.shrunk(buffer, orthomosaic.require_grid("--buffer"))
     orthomosaic.note(*plots.notes)
-    with publishing(orthomosaic.out, name, _ENDS) as folder, orthomosaic.maps() as (maps, _):
+    with (
+        publishing_outputs(orthomosaic.out, name, _ENDS) as folder,
+        orthomosaic.maps() as (maps, _),
+    ):
         ours = tabulate(plots, maps, orthomosaic.predictor.class_names, guarantee, level)
         columns, renamed = join(plots.columns, ours)
         orthomosaic.note(*renamed)

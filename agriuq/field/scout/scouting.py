@@ -1,6 +1,5 @@
 """A walk through a mosaic's most telling places, or the photos to label next."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +10,13 @@ from agriuq.errors import UserError
 from agriuq.field.cells import CellGrid
 from agriuq.field.map_reader import open_maps
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
-from agriuq.field.outputs import publishing
+from agriuq.field.outputs import publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.scout.drafts import write_draft
 from agriuq.field.scout.page import picture_of, write_scout_page
 from agriuq.field.scout.ranking import ScoutCandidates
 from agriuq.field.scout.route import short_walk
-from agriuq.files import replacing, write_csv
+from agriuq.files import write_bytes, write_csv
 from agriuq.geo.grid import WGS84, GeoGrid
 from agriuq.geo.images import open_image
 from agriuq.geo.vector_writing import Column, as_column, as_rows, write_gpx, write_layer
@@ -35,7 +34,10 @@ def scout_mosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> 
     grid, name = orthomosaic.require_grid("a walk"), f"{orthomosaic.stem}_scout"
     cells, run = _places(grid, metres), orthomosaic.predictor.run
     ends = ".geojson", ".gpx", "_[0-9]*.jpg"
-    with publishing(orthomosaic.out, name, ends) as folder, orthomosaic.maps() as (maps, summary):
+    with (
+        publishing_outputs(orthomosaic.out, name, ends) as folder,
+        orthomosaic.maps() as (maps, summary),
+    ):
         found = ScoutCandidates.read(maps, cells, len(run.class_names), "Looking for places")
         spots = np.indices(cells.shape).reshape(2, -1).T
         # A sliver at the border is weighed as a whole place, so that a few pixels cannot win.
@@ -87,7 +89,7 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
     photos = [p for p in find_inputs([source]) if drafts.resolve() not in p.resolve().parents]
     if not photos:
         raise UserError(f"{source} holds only drafts. Give the folder of unlabelled photos.")
-    with publishing(out, "scout", [".csv"]) as folder:
+    with publishing_outputs(out, "scout", [".csv"]) as folder:
         summaries, parts = map_cache.summaries(photos), []
         for stem in track("Ranking", stems := list(summaries)):
             with open_maps(out, stem) as maps:
@@ -113,8 +115,8 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
                 if (draft := drafts / f"{stem}.json").exists():
                     notes.append(f"{draft} was there already, and is left as it is.")
                     continue
-                with replacing(copy := drafts / f"{stem}{photo.suffix}") as partial:
-                    shutil.copyfile(photo, partial)
+                copy = drafts / f"{stem}{photo.suffix}"
+                write_bytes(copy, photo.read_bytes())
                 write_draft(draft, copy.name, maps.classes(image.whole), names)
         findings = [
             f"The best {len(stops)} of {len(ranked)} photos are in {drafts}, for LabelMe. "

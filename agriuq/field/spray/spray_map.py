@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agriuq.calibration.conformal import CONDITION
 from agriuq.errors import UserError, match_name, suggest
 from agriuq.field.orthomosaic import Orthomosaic
-from agriuq.field.outputs import publishing
+from agriuq.field.outputs import publishing_outputs
 from agriuq.field.spray.page import write_spray_page
 from agriuq.field.spray.prescription import CellSums, Prescription, SprayRule, lay_cells
 from agriuq.files import write_json
@@ -32,7 +32,10 @@ def write_spray_map(
             "They are held to a smaller cell's threshold, which sprays more than is needed."
         )
     name = f"{orthomosaic.stem}_spray"
-    with publishing(orthomosaic.out, name, _ENDS) as folder, orthomosaic.maps() as (maps, summary):
+    with (
+        publishing_outputs(orthomosaic.out, name, _ENDS) as folder,
+        orthomosaic.maps() as (maps, summary),
+    ):
         if not summary.valid_pixels:
             raise UserError(
                 f"Every pixel of {orthomosaic.path} is nodata. Export the mosaic again."

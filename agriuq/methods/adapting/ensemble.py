@@ -14,7 +14,7 @@ from torch.func import functional_call
 
 from agriuq.config.schema import MethodConfig
 from agriuq.errors import UserError, first_line
-from agriuq.files import replacing
+from agriuq.files import write_bytes
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.methods.adapters.noise import Noise
 from agriuq.methods.adapting.network import AdaptedNetwork
@@ -85,8 +85,7 @@ class AdaptedEnsemble(nn.Module):
     def save(self, path: str | PathLike[str]) -> None:
         """Write what training changed, without the frozen weights, as safetensors."""
         tensors = {name: t.detach().cpu().contiguous() for name, t in self._saved().items()}
-        with replacing(Path(path)) as partial:
-            partial.write_bytes(save(tensors, self._description()))
+        write_bytes(Path(path), save(tensors, self._description()))
 
     @torch.no_grad()
     def load(self, path: str | PathLike[str]) -> None:

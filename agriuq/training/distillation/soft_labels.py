@@ -15,7 +15,7 @@ from agriuq.config.schema import Config
 from agriuq.datasets.base import Sample
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.errors import UserError
-from agriuq.files import replacing
+from agriuq.files import publishing_path
 from agriuq.geo.images import image_size, open_image
 from agriuq.geo.resampling import resize_square
 from agriuq.geo.source import MemorySource
@@ -163,7 +163,7 @@ class DistillationDataset:
             pixels = np.where(valid[..., None], pixels, pixels[valid].mean(0).astype(np.uint8))
         taught = np.log(np.stack([*said.probabilities, said.epistemic, said.variance]) + FLOOR)
         layout = [("pixels", np.uint8, pixels.shape), ("taught", np.float16, taught.shape)]
-        with replacing(file) as partial, partial.open("wb") as content:
+        with publishing_path(file) as draft, draft.open("wb") as content:
             np.save(content, np.array([(pixels, taught)], layout))
         return True
 
