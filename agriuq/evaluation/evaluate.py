@@ -73,13 +73,15 @@ class _Scorers:
 
     def update(self, outcome: DetailedPrediction, labels: Labels) -> Tallies:
         found, counted = outcome.prediction, labels != IGNORE
-        self.ensemble.update(found.probabilities, labels)
+        part = Scorer(len(found.probabilities))
+        part.update(found.probabilities, labels)
+        self.ensemble.merge(part)
         for scorer, p in zip(self.members, outcome.members, strict=True):
             scorer.update(p, labels)
         if outcome.uncalibrated is not None and found.review is not None:
             self.uncalibrated.update(outcome.uncalibrated, labels)
             self.review.update(found.review[counted], found.classes[counted] == labels[counted])
-        return tally(found.probabilities, outcome.members, labels)
+        return tally(part, outcome.members, labels)
 
 
 def evaluate(

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from agriuq.metrics.confusion import ratio
 
 BINS = 10
+_LOWER_EDGES = np.arange(BINS) / BINS
 
 # Fine bins, from which both kinds of coarse bins are summed: even ones, and ones that narrow
 # towards 1, where most pixels of a field lie.
@@ -50,10 +53,14 @@ class ConfidenceHistogram:
         self.right += other.right
         self.confidence += other.confidence
 
+    def gaps(self) -> NDArray[np.float64]:
+        """Return each equal-width bin's correct pixels, less its summed confidence."""
+        return _equal_width(self.right) - _equal_width(self.confidence)
+
     def compute(self) -> CalibrationErrors:
+        """Return the calibration errors of all pixels so far."""
         fine = np.stack([self.counts, self.confidence, self.right])
-        lows = np.arange(BINS) / BINS
-        even = np.add.reduceat(fine, np.searchsorted(_EDGES, lows), axis=1)
+        even = _equal_width(fine)
         # A fine bin that straddles two equal-mass bins is shared between them in proportion.
         running = np.pad(fine[:, self.counts > 0].cumsum(1), ((0, 0), (1, 0)))
         total = running[0, -1]
@@ -61,14 +68,27 @@ class ConfidenceHistogram:
         equal_mass = np.diff([np.interp(cuts, running[0], row) for row in running])
         bins = [
             ReliabilityBin(low, count / total, confidence / count, right / count)
-            for low, count, confidence, right in zip(lows.tolist(), *even.tolist(), strict=True)
+            for low, count, confidence, right in zip(
+                _LOWER_EDGES.tolist(), *even.tolist(), strict=True
+            )
             if count
         ]
-        return CalibrationErrors(*_gaps(even), *_gaps(equal_mass), bins)
+        return CalibrationErrors(*_errors(even), *_errors(equal_mass), bins)
 
 
-def _gaps(bins: NDArray[np.float64]) -> tuple[float, float]:
-    """The weighted mean and the maximum of |accuracy − confidence|."""
+def expected_calibration_error(gaps: NDArray[np.float64], pixels: ArrayLike) -> NDArray[np.float64]:
+    """Return the ECE, from each bin's correct pixels less its summed confidence `(..., bins)`."""
+    return ratio(np.abs(gaps).sum(-1), pixels)
+
+
+def _equal_width(fine: NDArray[np.number]) -> NDArray[np.float64]:
+    starts = np.searchsorted(_EDGES, _LOWER_EDGES)
+    return np.asarray(np.add.reduceat(fine, starts, axis=-1), np.float64)
+
+
+def _errors(bins: NDArray[np.float64]) -> tuple[float, float]:
+    """Return the weighted mean and the maximum of |accuracy − confidence| over the bins."""
     counts, confidence, right = bins[:, bins[0] > 0]
-    gaps = np.abs(right - confidence) / counts
-    return float(np.average(gaps, weights=counts)), float(gaps.max())
+    gaps = right - confidence
+    mean = expected_calibration_error(gaps, counts.sum())
+    return float(mean), float(np.abs(gaps / counts).max())

@@ -1,24 +1,75 @@
-"""The confusion matrix, and what follows from it."""
+"""The confusion matrix, and the scores that follow from it: IoU, F1, precision and recall."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torchmetrics.functional.classification import multiclass_confusion_matrix
+
+
+@dataclass(frozen=True, eq=False)
+class ClassCounts:
+    """Each class's labelled, predicted and correct pixels, as `(..., classes)`.
+
+    Leading axes are kept, so that one call scores every resample of a bootstrap. A score is NaN
+    where it cannot be measured, and a mean over the classes leaves those out.
+    """
+
+    labelled: NDArray[np.number]
+    predicted: NDArray[np.number]
+    correct: NDArray[np.number]
+
+    @property
+    def iou(self) -> NDArray[np.float64]:
+        """Each class's intersection over union."""
+        return ratio(self.correct, self.labelled + self.predicted - self.correct)
+
+    @property
+    def f1(self) -> NDArray[np.float64]:
+        """Each class's F1 score, which is also its Dice coefficient."""
+        return 2 * self.iou / (1 + self.iou)
+
+    @property
+    def precision(self) -> NDArray[np.float64]:
+        """The share of each class's predictions that is correct."""
+        return ratio(self.correct, self.predicted)
+
+    @property
+    def recall(self) -> NDArray[np.float64]:
+        """The share of each class's labels that is found."""
+        return ratio(self.correct, self.labelled)
+
+    @property
+    def miou(self) -> NDArray[np.float64]:
+        """The mean IoU over the classes."""
+        return _mean_over_classes(self.iou)
+
+    @property
+    def macro_f1(self) -> NDArray[np.float64]:
+        """The mean F1 score over the classes."""
+        return _mean_over_classes(self.f1)
+
+    @property
+    def accuracy(self) -> NDArray[np.float64]:
+        """The share of all labels that is predicted correctly."""
+        return ratio(self.correct.sum(-1), self.labelled.sum(-1))
 
 
 @dataclass(frozen=True)
 class SegmentationMetrics:
+    """The scores of the predicted classes. A class's score is None where it cannot be measured."""
+
     miou: float
     iou: list[float | None]
-    """None for a class that is neither labelled nor predicted; the mean leaves it out."""
     macro_f1: float
     f1: list[float | None]
+    precision: list[float | None]
+    recall: list[float | None]
     accuracy: float
     matrix: list[list[int]]
-    """Pixels, by label and then by prediction."""
+    """The number of pixels, by label and then by prediction."""
 
 
 class ConfusionMatrix:
@@ -33,14 +84,34 @@ class ConfusionMatrix:
     def merge(self, other: Self) -> None:
         self.matrix += other.matrix
 
+    def class_counts(self) -> ClassCounts:
+        """Return the matrix's row sums, column sums and diagonal."""
+        return ClassCounts(self.matrix.sum(1), self.matrix.sum(0), self.matrix.diagonal())
+
     def compute(self) -> SegmentationMetrics:
-        hits = self.matrix.diagonal()
-        unions = self.matrix.sum(0) + self.matrix.sum(1) - hits
-        iou = [
-            float(hit / union) if union else None for hit, union in zip(hits, unions, strict=True)
-        ]
-        miou = float(np.mean([value for value in iou if value is not None]))
-        f1 = [None if value is None else 2 * value / (1 + value) for value in iou]
-        macro_f1 = float(np.mean([value for value in f1 if value is not None]))
-        accuracy = float(hits.sum() / self.matrix.sum())
-        return SegmentationMetrics(miou, iou, macro_f1, f1, accuracy, self.matrix.tolist())
+        """Return the scores of all pixels so far."""
+        counts = self.class_counts()
+        return SegmentationMetrics(
+            miou=float(counts.miou),
+            iou=_with_none(counts.iou),
+            macro_f1=float(counts.macro_f1),
+            f1=_with_none(counts.f1),
+            precision=_with_none(counts.precision),
+            recall=_with_none(counts.recall),
+            accuracy=float(counts.accuracy),
+            matrix=self.matrix.tolist(),
+        )
+
+
+def ratio(part: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
+    """Divide, with NaN and no warning where there is nothing to measure."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.divide(part, whole), np.float64)
+
+
+def _mean_over_classes(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    return ratio(np.nansum(scores, -1), np.isfinite(scores).sum(-1))
+
+
+def _with_none(scores: NDArray[np.float64]) -> list[float | None]:
+    return [None if np.isnan(score) else score for score in scores.tolist()]

@@ -5,25 +5,18 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from agriuq.metrics.confusion import ratio
+
 # Uncertainties span many decades near 0, so the bins are even in the logarithm.
 _LOWEST, _HIGHEST, _BINS = -12, 1, 13 * 1024
 COVERAGES = np.arange(1, 101) / 100
-
-
-def histograms(
-    scores: NDArray[np.floating], positive: NDArray[np.bool_], bins: int
-) -> NDArray[np.int64]:
-    """`(2, bins)`: of the negatives' scores, and of the positives'."""
-    place = (np.log10(np.maximum(scores, 10.0**_LOWEST)) - _LOWEST) / (_HIGHEST - _LOWEST)
-    index = (place * bins).astype(np.int64).clip(0, bins - 1)
-    return np.bincount(index + bins * positive, minlength=2 * bins).reshape(2, -1)
 
 
 def auroc(counts: NDArray[np.number]) -> NDArray[np.float64]:
     """From histograms `(..., 2, bins)`. Scores in one bin count as ties."""
     negative, positive = np.moveaxis(counts.astype(np.float64), -2, 0)
     won = (positive * (negative.cumsum(-1) - negative / 2)).sum(-1)
-    return np.asarray(won / (negative.sum(-1) * positive.sum(-1)))
+    return ratio(won, negative.sum(-1) * positive.sum(-1))
 
 
 class RankingHistogram:
@@ -31,7 +24,9 @@ class RankingHistogram:
         self.counts = np.zeros((2, _BINS), np.int64)
 
     def update(self, scores: NDArray[np.floating], positive: NDArray[np.bool_]) -> None:
-        self.counts += histograms(scores, positive, _BINS)
+        place = (np.log10(np.maximum(scores, 10.0**_LOWEST)) - _LOWEST) / (_HIGHEST - _LOWEST)
+        index = (place * _BINS).astype(np.int64).clip(0, _BINS - 1)
+        self.counts += np.bincount(index + _BINS * positive, minlength=2 * _BINS).reshape(2, -1)
 
     def merge(self, other: Self) -> None:
         self.counts += other.counts

@@ -1,5 +1,6 @@
 """Every score of one predictor, over all pixels, the foreground and each predicted class."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Self
 
@@ -47,7 +48,9 @@ def summed_losses(p: Floats, labels: NDArray[np.integer]) -> tuple[float, float]
     return nll, (np.square(p, dtype=np.float64).sum(0) - 2 * p_true + 1).sum()
 
 
-class _Subset:
+class SubsetScorer:
+    """Accumulates the probabilistic scores of one subset of the pixels."""
+
     def __init__(self) -> None:
         self.calibration, self.ranking = ConfidenceHistogram(), RankingHistogram()
         self.nll = self.brier = 0.0
@@ -79,7 +82,8 @@ class _Subset:
 class Scorer:
     def __init__(self, classes: int) -> None:
         self.confusion = ConfusionMatrix(classes)
-        self.subsets = [_Subset() for _ in range(classes)]
+        self.subsets: defaultdict[int, SubsetScorer] = defaultdict(SubsetScorer)
+        """The pixels that were predicted as each class."""
 
     def update(self, probabilities: Floats, labels: NDArray[np.integer]) -> None:
         """`(classes, ...)` and `(...)`, with any number of axes. The label 255 is left out."""
@@ -87,23 +91,32 @@ class Scorer:
         p, labels = probabilities[:, counted], labels[counted]
         predicted = p.argmax(0)
         self.confusion.update(predicted, labels)
-        for index in np.unique(predicted):
+        for index in np.unique(predicted).tolist():
             here = predicted == index
             self.subsets[index].update(p[:, here], labels[here], labels[here] == index)
 
     def merge(self, other: Self) -> None:
         self.confusion.merge(other.confusion)
-        for mine, theirs in zip(self.subsets, other.subsets, strict=True):
-            mine.merge(theirs)
+        for index, subset in other.subsets.items():
+            self.subsets[index].merge(subset)
+
+    def foreground(self) -> SubsetScorer:
+        """Pool the pixels that were predicted as any class but the first."""
+        pooled = SubsetScorer()
+        for index in sorted(self.subsets.keys() - {0}):
+            pooled.merge(self.subsets[index])
+        return pooled
+
+    def everything(self) -> SubsetScorer:
+        """Pool all pixels."""
+        pooled = self.foreground()
+        pooled.merge(self.subsets[0])
+        return pooled
 
     def compute(self) -> Scores | None:
-        """None if no pixel was labelled."""
-        pooled = _Subset()
-        for subset in self.subsets[1:]:
-            pooled.merge(subset)
-        foreground = pooled.compute()
-        pooled.merge(self.subsets[0])
-        if not (everything := pooled.compute()):
+        """Return the scores of all pixels so far, or None if none was labelled."""
+        everything = self.everything().compute()
+        if everything is None:
             return None
-        by_class = [subset.compute() for subset in self.subsets]
-        return Scores(self.confusion.compute(), everything, foreground, by_class)
+        by_class = [self.subsets[index].compute() for index in range(len(self.confusion.matrix))]
+        return Scores(self.confusion.compute(), everything, self.foreground().compute(), by_class)

@@ -5,16 +5,19 @@ narrow. An image's tally is a short row of sums; the rows of any choice of image
 from which the scores of that choice follow.
 """
 
+import math
 from collections.abc import Mapping
+from dataclasses import astuple, dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
-from agriuq.metrics.calibration_error import BINS
-from agriuq.metrics.ranking import auroc, histograms
-from agriuq.metrics.scores import summed_losses
-from agriuq.uncertainty import Floats, entropy
+from agriuq.metrics.calibration_error import BINS, expected_calibration_error
+from agriuq.metrics.confusion import ClassCounts, ratio
+from agriuq.metrics.ranking import auroc
+from agriuq.metrics.scores import Scorer
+from agriuq.uncertainty import Floats
 
 Tallies = NDArray[np.float64]
 RESAMPLES = 2000
@@ -22,47 +25,78 @@ _RANKING_BINS = 13 * 32
 _RESAMPLES_AT_ONCE = 100
 
 
-def tally(probabilities: Floats, members: Floats, labels: NDArray[np.integer]) -> Tallies:
-    """From `(classes, ...)`, `(members, classes, ...)` and `(...)`. The label 255 is left out."""
-    counted, classes = labels != IGNORE, len(probabilities)
-    p, labels, votes = probabilities[:, counted], labels[counted], members.argmax(1)[:, counted]
-    predicted, confidence = p.argmax(0), p.max(0).astype(np.float64)
-    right = predicted == labels
-    bins = (confidence * BINS).astype(np.int64).clip(max=BINS - 1)
-    gaps, foreground = right - confidence, predicted > 0
-    pairs = len(votes) * (len(votes) - 1) / 2
-    differing = sum((votes[m + 1 :] != vote).sum() for m, vote in enumerate(votes))
-    parts: list[ArrayLike] = [
-        [*summed_losses(p, labels), differing / max(pairs, 1)],
-        np.bincount(bins, gaps, BINS),
-        np.bincount(bins[foreground], gaps[foreground], BINS),
-        histograms(entropy(p), ~right, _RANKING_BINS).ravel(),
-        *(np.bincount(which, minlength=classes) for which in (labels, predicted, labels[right])),
-    ]
-    return np.concatenate(parts, dtype=np.float64)
+@dataclass(frozen=True, eq=False)
+class _Columns:
+    """The parts of a tally, in the order that `tallies.npz` holds them."""
+
+    nll: Tallies
+    brier: Tallies
+    disagreement: Tallies
+    gaps: Tallies
+    foreground_gaps: Tallies
+    entropies: Tallies
+    """A coarse histogram of the correct pixels' entropy, and then one of the wrong pixels'."""
+    labelled: Tallies
+    predicted: Tallies
+    correct: Tallies
+
+    @classmethod
+    def split(cls, tallies: Tallies) -> "_Columns":
+        widths = [1, 1, 1, BINS, BINS, 2 * _RANKING_BINS]
+        *fixed, by_class = np.split(tallies, np.cumsum(widths), axis=-1)
+        return cls(*fixed, *np.split(by_class, 3, axis=-1))
+
+    def join(self) -> Tallies:
+        return np.hstack(astuple(self), dtype=np.float64)
+
+
+def tally(scorer: Scorer, members: Floats, labels: NDArray[np.integer]) -> Tallies:
+    """Condense a scorer into one row of sums.
+
+    The members' probabilities `(members, classes, ...)` and the labels `(...)` are those of the
+    pixels that the scorer has seen. They give the disagreement.
+    """
+    everything, counts = scorer.everything(), scorer.confusion.class_counts()
+    return _Columns(
+        nll=np.array([everything.nll]),
+        brier=np.array([everything.brier]),
+        disagreement=np.array([_summed_disagreement(members.argmax(1)[:, labels != IGNORE])]),
+        gaps=everything.calibration.gaps(),
+        foreground_gaps=scorer.foreground().calibration.gaps(),
+        entropies=everything.ranking.counts.reshape(2 * _RANKING_BINS, -1).sum(1),
+        labelled=counts.labelled.astype(np.float64),
+        predicted=counts.predicted.astype(np.float64),
+        correct=counts.correct.astype(np.float64),
+    ).join()
+
+
+def _summed_disagreement(classes: NDArray[np.integer]) -> float:
+    """Sum, over `(members, pixels)`, the share of member pairs that choose different classes."""
+    differing = sum(int((classes[m + 1 :] != chosen).sum()) for m, chosen in enumerate(classes))
+    return differing / max(math.comb(len(classes), 2), 1)
 
 
 def label_counts(tallies: Tallies) -> Tallies:
-    return _parts(tallies)[4]
+    """Return the number of labelled pixels of each class, for each row."""
+    return _Columns.split(tallies).labelled
 
 
 def tally_scores(tallies: Tallies) -> dict[str, Tallies]:
-    """The scores of each row; NaN where one cannot be measured."""
-    sums, gaps, foreground_gaps, ranks, labelled, predicted, hits = _parts(tallies)
-    total, present = labelled.sum(-1), labelled + predicted > 0
-    with np.errstate(invalid="ignore", divide="ignore"):
-        nll, brier, disagreement = np.moveaxis(sums, -1, 0) / total
-        return {
-            "miou": np.nansum(hits / (labelled + predicted - hits), -1) / present.sum(-1),
-            "macro_f1": np.nansum(2 * hits / (labelled + predicted), -1) / present.sum(-1),
-            "accuracy": hits.sum(-1) / total,
-            "nll": nll,
-            "brier": brier,
-            "ece": np.abs(gaps).sum(-1) / total,
-            "foreground_ece": np.abs(foreground_gaps).sum(-1) / predicted[..., 1:].sum(-1),
-            "error_auroc": auroc(ranks.reshape(*ranks.shape[:-1], 2, -1)),
-            "disagreement": disagreement,
-        }
+    """Return the scores of each row, with NaN where one cannot be measured."""
+    sums = _Columns.split(tallies)
+    counts = ClassCounts(sums.labelled, sums.predicted, sums.correct)
+    pixels, foreground = sums.labelled.sum(-1), sums.predicted[..., 1:].sum(-1)
+    return {
+        "miou": counts.miou,
+        "macro_f1": counts.macro_f1,
+        "accuracy": counts.accuracy,
+        "nll": ratio(sums.nll[..., 0], pixels),
+        "brier": ratio(sums.brier[..., 0], pixels),
+        "ece": expected_calibration_error(sums.gaps, pixels),
+        "foreground_ece": expected_calibration_error(sums.foreground_gaps, foreground),
+        "error_auroc": auroc(sums.entropies.reshape(*tallies.shape[:-1], 2, -1)),
+        "disagreement": ratio(sums.disagreement[..., 0], pixels),
+    }
 
 
 def bootstrap(tallies: Tallies) -> Mapping[str, Tallies]:
@@ -88,8 +122,3 @@ def bootstrap_interval(estimate: float, resampled: Tallies) -> tuple[float, floa
         return None
     low, median, high = np.quantile(known, [0.025, 0.5, 0.975])
     return float(min(low, estimate + (low - median))), float(max(high, estimate + (high - median)))
-
-
-def _parts(tallies: Tallies) -> list[Tallies]:
-    *fixed, by_class = np.split(tallies, np.cumsum([3, BINS, BINS, 2 * _RANKING_BINS]), axis=-1)
-    return [*fixed, *np.split(by_class, 3, axis=-1)]
