@@ -11,7 +11,7 @@ from agriuq.datasets.splits import seeded_subset
 from agriuq.errors import UserError
 from agriuq.geo.bands import RGB
 from agriuq.geo.images import holds_colour, open_raster
-from agriuq.geo.input_spec import BandSpec, colours_first, measure_range
+from agriuq.geo.input_spec import RGB_INPUT, BandSpec, InputSpec, colours_first, measure_range
 from agriuq.geo.raster_reading import RasterSource
 from agriuq.geo.source import Pixels
 
@@ -20,23 +20,23 @@ _Kind = tuple[int, str] | None
 """A file's number of bands and their type; None for 8-bit RGB."""
 
 
-def measure_bands(train: Sequence[Sample], asked: Sequence[int] | None) -> BandSpec | None:
-    """Of the kind of file that most are. None for 8-bit RGB, which is read as it is."""
+def measure_bands(train: Sequence[Sample], asked: Sequence[int] | None) -> InputSpec:
+    """Return the `InputSpec` for the kind of file that most training images are."""
     kinds: dict[Sample, _Kind] = {}
     for sample in seeded_subset(train, _IMAGES):
-        # A file that cannot be read is named by the survey, along with every other problem.
+        # A file that cannot be read is named by the check, along with every other problem.
         with suppress(UserError), open_raster(sample.image) as mosaic:
             plain = holds_colour(mosaic) and not asked
             kinds[sample] = None if plain else (len(mosaic.bands), mosaic.dtype)
     if not kinds or not (usual := Counter(kinds.values()).most_common(1)[0][0]):
-        return None
+        return RGB_INPUT
     samples = [sample for sample, kind in kinds.items() if kind == usual]
     with open_raster(samples[0].image) as mosaic:
         mosaic.use(bands := _choose_bands(mosaic, asked))
         descriptions = [mosaic.descriptions[band] for band in bands]
         tags = [mosaic.tags[band] for band in bands]
     black, white = measure_range(samples[0].image, _values(samples, bands))
-    return BandSpec(
+    spec = BandSpec(
         numbers=[band + 1 for band in bands],
         descriptions=descriptions,
         black=black,
@@ -45,6 +45,7 @@ def measure_bands(train: Sequence[Sample], asked: Sequence[int] | None) -> BandS
         count=usual[0],
         dtype=usual[1],
     )
+    return InputSpec.measured(spec)
 
 
 def _choose_bands(mosaic: RasterSource, asked: Sequence[int] | None) -> list[int]:

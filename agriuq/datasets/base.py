@@ -12,7 +12,7 @@ from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import open_image
-from agriuq.geo.input_spec import BandSpec
+from agriuq.geo.input_spec import RGB_INPUT, InputSpec
 from agriuq.geo.photos import MAX_MEGAPIXELS
 from agriuq.geo.source import MemorySource, Pixels
 from agriuq.geo.windows import Window
@@ -75,7 +75,7 @@ class Example:
         return Example(self.pixels[cut], self.labels[cut], self.valid[cut], self.ground_resolution)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     name: str
     """Unique in its dataset, and the same wherever the dataset lies."""
@@ -86,12 +86,12 @@ class Sample:
     """Where the classes of `data.held_out` are."""
     window: Window | None = None
     """Its part of a mosaic."""
-    spectrum: BandSpec | None = None
+    input_spec: InputSpec = RGB_INPUT
     group: str | None = None
     """Samples that share one stay in one split."""
 
     def load(self) -> Example:
-        with open_image(self.image, spectrum=self.spectrum) as source:
+        with open_image(self.image, input_spec=self.input_spec) as source:
             window = self.window or source.whole
             require_size(self.image, *window.shape)
             pixels, valid = source.read(window)
@@ -146,13 +146,13 @@ class Dataset:
             problems = [*problems, f"{outside} is in no split, while others are. {fix}"]
         return cls(classes, splits, problems=problems, notes=notes)
 
-    def read_as(self, spectrum: BandSpec | None) -> "Dataset":
-        splits = {name: read_as(samples, spectrum) for name, samples in self.splits.items()}
-        return replace(self, splits=splits, held_out=read_as(self.held_out, spectrum))
+    def read_as(self, input_spec: InputSpec) -> "Dataset":
+        splits = {name: read_as(samples, input_spec) for name, samples in self.splits.items()}
+        return replace(self, splits=splits, held_out=read_as(self.held_out, input_spec))
 
 
-def read_as(samples: Iterable[Sample], spectrum: BandSpec | None) -> list[Sample]:
-    return [replace(sample, spectrum=spectrum) for sample in samples]
+def read_as(samples: Iterable[Sample], input_spec: InputSpec) -> list[Sample]:
+    return [replace(sample, input_spec=input_spec) for sample in samples]
 
 
 def require_size(path: Path, height: int, width: int) -> None:

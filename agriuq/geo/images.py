@@ -10,7 +10,7 @@ import rasterio
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from agriuq.errors import UserError
-from agriuq.geo.input_spec import BandSpec, StretchedSource
+from agriuq.geo.input_spec import RGB_INPUT, InputSpec, StretchedSource
 from agriuq.geo.photos import orientation, read_photo
 from agriuq.geo.raster_reading import RasterSource, gdal_settings, unreadable
 from agriuq.geo.source import ImageSource
@@ -49,63 +49,72 @@ def open_raster(path: Path) -> Iterator[RasterSource]:
             dataset = rasterio.open(path.absolute())
         except RasterioError as error:
             raise unreadable(path, error) from error
-        with dataset, closing(RasterSource(path, dataset)) as mosaic:
-            yield mosaic
+        with dataset, closing(RasterSource(path, dataset)) as raster:
+            yield raster
 
 
-def is_photo(mosaic: RasterSource) -> bool:
-    return mosaic.path.suffix.lower() in PHOTO_SUFFIXES and not mosaic.georeference
+def is_photo(raster: RasterSource) -> bool:
+    return raster.path.suffix.lower() in PHOTO_SUFFIXES and not raster.georeference
 
 
-def holds_colour(mosaic: RasterSource) -> bool:
+def holds_colour(raster: RasterSource) -> bool:
     """Whether it is 8-bit RGB, or a photo that is decoded to that."""
-    return mosaic.is_plain or (is_photo(mosaic) and mosaic.tags[0] != "gray")
+    return raster.is_plain or (is_photo(raster) and raster.tags[0] != "gray")
 
 
 @contextmanager
 def open_image(
-    path: Path, bands: Sequence[int] | None = None, spectrum: BandSpec | None = None
+    path: Path, bands: Sequence[int] | None = None, input_spec: InputSpec = RGB_INPUT
 ) -> Iterator[ImageSource]:
-    """As red, green and blue, or as the bands of a run's spectrum. `bands` count from 1."""
-    with open_raster(path) as mosaic:
-        source = _stretch(mosaic, bands, spectrum) if spectrum else None
-        if source is None:
-            source = read_photo(path) if is_photo(mosaic) and not bands else mosaic
-            if source is mosaic:
-                mosaic.use_colours(bands)
-            if spectrum:
-                source.warnings.append(
-                    f"The model learnt from other files ({spectrum.count} bands of "
-                    f"{spectrum.dtype}), so brightness and colour may differ here."
-                )
+    """Open a photo or a raster as the bands that a run takes.
+
+    `bands` says which of the file's bands those are, counted from 1.
+    """
+    with open_raster(path) as raster:
+        source = _stretch(raster, bands, input_spec) or _as_rgb(raster, bands)
+        if not (input_spec.is_rgb or isinstance(source, StretchedSource)):
+            source.warnings.append(
+                f"The model learnt from other files ({input_spec.bands.count} bands of "
+                f"{input_spec.bands.dtype}), so brightness and colour may differ here."
+            )
         yield source
 
 
+def _as_rgb(raster: RasterSource, asked: Sequence[int] | None) -> ImageSource:
+    if is_photo(raster) and not asked:
+        return read_photo(raster.path)
+    raster.use_colours(asked)
+    return raster
+
+
 def _stretch(
-    mosaic: RasterSource, asked: Sequence[int] | None, spectrum: BandSpec
+    raster: RasterSource, asked: Sequence[int] | None, input_spec: InputSpec
 ) -> ImageSource | None:
-    """None where a model of red, green and blue meets another kind of file than it learnt from."""
-    count, same_type = len(mosaic.bands), mosaic.dtype == spectrum.dtype
-    if spectrum.is_colour and holds_colour(mosaic) and (count != spectrum.count or not same_type):
+    """Stretch the file as the training files were, or return None if it is to be read as RGB."""
+    if input_spec.is_rgb:
         return None
-    mosaic.use(spectrum.find(mosaic.path, mosaic.descriptions, count, asked))
-    if misfit := spectrum.misfit(mosaic.values()):
+    band_spec, count = input_spec.bands, len(raster.bands)
+    same_type = raster.dtype == band_spec.dtype
+    if holds_colour(raster) and input_spec.takes_as_photo(raster.dtype, count):
+        return None
+    raster.use(band_spec.find(raster.path, raster.descriptions, count, asked))
+    if misfit := band_spec.misfit(raster.values()):
         if same_type:
-            mosaic.warnings.append(misfit)
-        elif spectrum.is_colour:
+            raster.warnings.append(misfit)
+        elif band_spec.is_colour:
             return None
         else:
-            raise UserError(f"{mosaic.path} does not suit the model. {misfit}")
-    if is_photo(mosaic) and orientation(mosaic.path) != 1:
+            raise UserError(f"{raster.path} does not suit the model. {misfit}")
+    if is_photo(raster) and orientation(raster.path) != 1:
         raise UserError(
-            f"{mosaic.path} is to be shown turned (EXIF), which only RGB photos can be. "
+            f"{raster.path} is to be shown turned (EXIF), which only RGB photos can be. "
             "Save it upright."
         )
-    return StretchedSource(mosaic, spectrum)
+    return StretchedSource(raster, band_spec)
 
 
 def image_size(path: Path) -> tuple[int, int]:
     """Height and width, as it is read."""
-    with open_raster(path) as mosaic:
-        turned = is_photo(mosaic) and orientation(path) >= 5
-        return (mosaic.width, mosaic.height) if turned else (mosaic.height, mosaic.width)
+    with open_raster(path) as raster:
+        turned = is_photo(raster) and orientation(path) >= 5
+        return (raster.width, raster.height) if turned else (raster.height, raster.width)

@@ -1,6 +1,7 @@
-"""How a run reads images that are not 8-bit RGB: which bands, and between which values."""
+"""What a run takes as input: which bands, between which values, and at which GSD."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.bands import RGB
-from agriuq.geo.source import ImageSource, MemorySource, Pixels, Valid
+from agriuq.geo.source import ImageSource, MemorySource, Pixels, RgbArraySource, Valid
 from agriuq.geo.windows import Window
 
 _HEADROOM = 1.25
@@ -38,6 +39,11 @@ class BandSpec(BaseModel, frozen=True):
         return [description or f"band {number}" for description, number in pairs]
 
     @property
+    def indices(self) -> list[int]:
+        """The bands' places in the training images, counted from 0."""
+        return [number - 1 for number in self.numbers]
+
+    @property
     def is_colour(self) -> bool:
         return len(self.numbers) == 3
 
@@ -60,7 +66,7 @@ class BandSpec(BaseModel, frozen=True):
                 raise UserError(
                     f"{path}: band {number} is {found}, but was {name} in training. {advice}"
                 )
-        return [number - 1 for number in self.numbers]
+        return self.indices
 
     def misfit(self, values: Pixels) -> str | None:
         """What is wrong with a sample `(pixels, bands)` that is on another scale than training."""
@@ -80,25 +86,75 @@ class BandSpec(BaseModel, frozen=True):
         share = np.nan_to_num((pixels.clip(black, white) - black) / (white - black))
         return np.asarray(np.rint(255 * share), np.uint8)[..., self.order]
 
+
+RGB_BANDS = BandSpec(
+    numbers=[1, 2, 3],
+    descriptions=list(RGB),
+    black=[0, 0, 0],
+    white=[255, 255, 255],
+    order=[0, 1, 2],
+    count=3,
+    dtype="uint8",
+)
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """How a run reads every input, in training, evaluation, prediction and export alike.
+
+    `InputSpec()` is that of ordinary 8-bit RGB images.
+    """
+
+    bands: BandSpec = RGB_BANDS
+    is_rgb: bool = True
+    """Whether the bands are an ordinary photo's, and were not measured on the training files."""
+    ground_resolution: float | None = None
+    """The training images' ground sampling distance (GSD) in metres a pixel, if it is known."""
+
+    @classmethod
+    def measured(cls, bands: BandSpec) -> "InputSpec":
+        """Return the spec of training files that are not 8-bit RGB, such as multispectral ones."""
+        return cls(bands, is_rgb=False)
+
+    @property
+    def channels(self) -> int:
+        """The number of bands that the model takes."""
+        return len(self.bands.numbers)
+
+    def takes_as_photo(self, dtype: str, count: int) -> bool:
+        """Tell whether an 8-bit colour image with `count` bands of `dtype` is read unstretched.
+
+        A model that learnt three bands from other files still takes an ordinary photo.
+        """
+        like_training = (dtype, count) == (self.bands.dtype, self.bands.count)
+        return self.is_rgb or (self.bands.is_colour and not like_training)
+
     def read_array(self, image: Any) -> ImageSource:
-        """`(height, width, bands)` as the training files held them; NaN or masked is nodata."""
-        pixels = np.atleast_3d(np.asarray(image))
-        if pixels.ndim != 3 or pixels.shape[2] != self.count or not pixels.size:
+        """Wrap an array `(height, width, bands)` in which NaN and masked pixels are nodata."""
+        bands, pixels = self.bands, np.atleast_3d(np.asarray(image))
+        could_be_photo = self.is_rgb or pixels.dtype == np.uint8
+        if could_be_photo and self.takes_as_photo(str(pixels.dtype), pixels.shape[-1]):
+            return RgbArraySource(image)
+        if pixels.ndim != 3 or pixels.shape[2] != bands.count or not pixels.size:
             raise UserError(
-                f"The image has the shape {pixels.shape}. Give height × width × {self.count}, "
+                f"The image has the shape {pixels.shape}. Give height × width × {bands.count}, "
                 "with the bands and the values of the training images."
             )
-        pixels = pixels[..., np.subtract(self.numbers, 1)]
+        pixels = pixels[..., bands.indices]
         valid = np.isfinite(pixels).all(2) & ~np.atleast_3d(np.ma.getmaskarray(image)).all(2)
-        if np.dtype(self.dtype).kind != pixels.dtype.kind and (why := self.misfit(pixels[valid])):
-            raise UserError(f"The image does not suit the model. {why}")
-        return MemorySource(self.stretch(pixels), valid)
+        other_type = np.dtype(bands.dtype).kind != pixels.dtype.kind
+        if other_type and (misfit := bands.misfit(pixels[valid])):
+            raise UserError(f"The image does not suit the model. {misfit}")
+        return MemorySource(bands.stretch(pixels), valid)
+
+
+RGB_INPUT = InputSpec()
 
 
 class StretchedSource(ImageSource):
-    """A source of a spectrum's bands, as the model takes them."""
+    """A source of a `BandSpec`'s bands, as the model takes them."""
 
-    def __init__(self, source: ImageSource, spectrum: BandSpec) -> None:
+    def __init__(self, source: ImageSource, band_spec: BandSpec) -> None:
         super().__init__(
             height=source.height,
             width=source.width,
@@ -107,11 +163,11 @@ class StretchedSource(ImageSource):
             ground_resolution=source.ground_resolution,
             warnings=source.warnings,
         )
-        self.source, self.spectrum = source, spectrum
+        self.source, self.band_spec = source, band_spec
 
     def read(self, window: Window) -> tuple[Pixels, Valid]:
         pixels, valid = self.source.read(window)
-        return self.spectrum.stretch(pixels), valid
+        return self.band_spec.stretch(pixels), valid
 
 
 def colours_first(*namings: Sequence[str]) -> list[int]:

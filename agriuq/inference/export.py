@@ -14,7 +14,7 @@ from torch import Tensor, nn
 import agriuq
 from agriuq.errors import UserError, first_line
 from agriuq.files import write_bytes
-from agriuq.geo.source import MemorySource, Pixels
+from agriuq.geo.source import Pixels
 from agriuq.inference.predictor import PixelPredictor, Predictor
 from agriuq.uncertainty import UNCERTAINTY_BANDS
 
@@ -51,12 +51,13 @@ class FrameGraph(nn.Module):
         return p.argmax(1).to(torch.uint8), p, *bands, *scores, *review
 
     def _scaled(self, image: Tensor) -> Tensor:
-        if (spectrum := self.predictor.spectrum) is None:
+        if self.predictor.input_spec.is_rgb:
             return image.float() / 255
-        black, white = torch.tensor([spectrum.black, spectrum.white])
-        values = image[..., [number - 1 for number in spectrum.numbers]]
+        bands = self.predictor.input_spec.bands
+        black, white = torch.tensor([bands.black, bands.white])
+        values = image[..., bands.indices]
         share = ((values - black) / (white - black)).clamp(0, 1)
-        return torch.round(255 * share)[..., spectrum.order] / 255
+        return torch.round(255 * share)[..., bands.order] / 255
 
     def _blended(self, layers: Tensor) -> Tensor:
         if len(self.tiles) == 1 or not isinstance(self.predictor, PixelPredictor):
@@ -117,13 +118,13 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
 
 
 def _example(frame: FrameGraph) -> Pixels:
-    random, spectrum = np.random.default_rng(0), frame.predictor.spectrum
-    if spectrum is None:
+    random, bands = np.random.default_rng(0), frame.predictor.input_spec.bands
+    if frame.predictor.input_spec.is_rgb:
         return random.integers(0, 256, (1, *frame.size, 3), np.uint8)
-    image = np.zeros((1, *frame.size, spectrum.count), np.float32)
-    levels = random.integers(0, 256, (*frame.size, len(spectrum.numbers))) / 255
-    span = np.subtract(spectrum.white, spectrum.black)
-    image[0][..., np.subtract(spectrum.numbers, 1)] = spectrum.black + levels * span
+    image = np.zeros((1, *frame.size, bands.count), np.float32)
+    levels = random.integers(0, 256, (*frame.size, len(bands.numbers))) / 255
+    span = np.subtract(bands.white, bands.black)
+    image[0][..., bands.indices] = bands.black + levels * span
     return image
 
 
@@ -150,11 +151,7 @@ def _verify(content: bytes, frame: FrameGraph, image: Pixels) -> None:
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     (found,) = session.run(["probabilities"], {INPUT: image})
-    spectrum = frame.predictor.spectrum
-    pixels = image[0]
-    if spectrum:
-        pixels = spectrum.stretch(pixels[..., np.subtract(spectrum.numbers, 1)])
-    expected = frame.predictor.whole(MemorySource(pixels, np.ones(frame.size, bool))).probabilities
+    expected = frame.predictor.predict(image[0]).probabilities
     if not (error := np.abs(found[0] - expected).mean()) < _TOLERANCE:
         raise UserError(
             f"In ONNX Runtime, the model of {frame.predictor.run.path} is off by {error:.2g}, so "

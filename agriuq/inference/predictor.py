@@ -18,10 +18,10 @@ from agriuq.calibration.conformal import ConformalCalibration
 from agriuq.config.parsing import validate
 from agriuq.config.schema import PredictConfig, widest_overlap
 from agriuq.errors import UserError
-from agriuq.geo.input_spec import BandSpec
+from agriuq.geo.input_spec import InputSpec
 from agriuq.geo.photos import MAX_MEGAPIXELS
 from agriuq.geo.resampling import resize_square
-from agriuq.geo.source import ImageSource, RgbArraySource
+from agriuq.geo.source import ImageSource
 from agriuq.geo.windows import Window
 from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.ensemble import DetailedPrediction, Ensemble
@@ -65,8 +65,8 @@ class Predictor(ABC):
         return self.run.class_names
 
     @property
-    def spectrum(self) -> BandSpec | None:
-        return self.run.manifest.spectrum
+    def input_spec(self) -> InputSpec:
+        return self.run.manifest.input_spec
 
     @cached_property
     def conformal(self) -> ConformalCalibration | None:
@@ -83,7 +83,11 @@ class Predictor(ABC):
     def signature(self) -> str:
         """Changes with anything in the run that changes a prediction."""
         state = self.run.files, self.fit, self.ensemble.calibration, len(self.ensemble.members)
-        scaling = self.run.manifest.scaling, self.spectrum, self.run.manifest.config.method
+        scaling = (
+            self.run.manifest.scaling,
+            self.run.manifest.spectrum,
+            self.run.manifest.config.method,
+        )
         return hashlib.sha256(repr((state, scaling)).encode()).hexdigest()
 
     def predict(self, image: Any) -> Prediction:
@@ -92,11 +96,7 @@ class Predictor(ABC):
         A run that was trained on other bands or values takes them as its training files held them.
         Pixels that are transparent, masked or NaN are nodata.
         """
-        spectrum, pixels = self.spectrum, np.asarray(image)
-        if spectrum and spectrum.is_colour and pixels.dtype == np.uint8:
-            as_trained = spectrum.dtype == "uint8" and pixels.shape[2:] == (spectrum.count,)
-            spectrum = spectrum if as_trained else None
-        return self.whole(spectrum.read_array(image) if spectrum else RgbArraySource(image))
+        return self.whole(self.input_spec.read_array(image))
 
     @abstractmethod
     def whole(self, source: ImageSource) -> Prediction: ...

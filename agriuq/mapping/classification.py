@@ -26,7 +26,7 @@ def classify_inputs(
             batch, squares = inputs[start : start + predictor.batch_size], {}
             for path in batch:
                 try:
-                    with open_image(path, bands, predictor.spectrum) as source:
+                    with open_image(path, bands, predictor.input_spec) as source:
                         squares[path] = predictor.square(source, path)
                         for warning in source.warnings:
                             say(f"{path}: {warning}")

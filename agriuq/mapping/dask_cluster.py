@@ -123,7 +123,7 @@ def _do_block(
             )
     with _loading:
         predictor = _load(model)
-    with open_image(path, bands, predictor.spectrum) as source:
+    with open_image(path, bands, predictor.input_spec) as source:
         for _ in blocks.fill(predictor, source, window):
             pass
     return window

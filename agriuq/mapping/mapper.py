@@ -103,7 +103,7 @@ class Mapper:
 
     def write(self, path: Path, stem: str, advance: Advance) -> MapSummary:
         """`advance` is told the share of the image that each block is."""
-        with open_image(path, self.bands, self.predictor.spectrum) as source:
+        with open_image(path, self.bands, self.predictor.input_spec) as source:
             area = source.whole.area
             job = self._describe(origin := self._origin(path), source)
             with staging(self.out, stem, job, area >= _SMALLEST_TO_KEEP) as (folder, maps):

@@ -46,7 +46,7 @@ def open_data(run: Run, config: Config) -> Dataset:
         if data.block not in (None, block):
             raise UserError(f"data.block must stay {block}, or blocks of training could be scored.")
         data = data.model_copy(update={"block": block})
-    dataset = open_dataset(data).read_as(run.manifest.spectrum)
+    dataset = open_dataset(data).read_as(run.manifest.input_spec)
     if (names := [entry.name for entry in dataset.classes]) != run.class_names:
         raise UserError(
             f"data.classes are {', '.join(names)}, but {run.path} knows "

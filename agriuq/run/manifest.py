@@ -1,6 +1,7 @@
 """What a run's `agriuq.json` holds. `docs/runs.md` describes its keys."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
@@ -9,7 +10,7 @@ from agriuq.classes import Class
 from agriuq.config.schema import Config
 from agriuq.errors import UserError, first_line
 from agriuq.files import write_json
-from agriuq.geo.input_spec import BandSpec
+from agriuq.geo.input_spec import RGB_INPUT, BandSpec, InputSpec
 
 FORMAT_VERSION = 1
 
@@ -122,6 +123,12 @@ class Manifest(BaseModel):
     splits: dict[str, list[str]]
     block: int | None = None
     """The side of the blocks that `splits` names in a mosaic."""
+
+    @property
+    def input_spec(self) -> InputSpec:
+        """How the run reads its inputs."""
+        spec = InputSpec.measured(self.spectrum) if self.spectrum else RGB_INPUT
+        return replace(spec, ground_resolution=self.ground_resolution)
 
 
 def read_manifest(path: Path) -> Manifest:

@@ -21,9 +21,9 @@ _CLOSEST_ZOOM = 0.7
 class TrainingImages:
     """The training split, with as much of it decoded as fits in a gigabyte."""
 
-    def __init__(self, survey: DatasetReport, crop: int) -> None:
-        self.samples, self.counts = survey.splits["train"], survey.counts["train"]
-        self.bands = survey.bands
+    def __init__(self, report: DatasetReport, crop: int) -> None:
+        self.samples, self.counts = report.splits["train"], report.counts["train"]
+        self.bands = report.input_spec.channels
         self.labels = int(self.counts.sum())
         self._largest_side = round(crop / _CLOSEST_ZOOM)
         self._decoded: dict[int, Example] = {}

@@ -11,11 +11,11 @@ from agriuq.errors import UserError, suggest
 _WIDEST_RATIO = 50
 
 
-def class_weights(config: TrainConfig, survey: DatasetReport) -> Tensor | None:
+def class_weights(config: TrainConfig, report: DatasetReport) -> Tensor | None:
     """The training labels' mean weight is 1, so that the learning rates still suit."""
     if config.class_weights is None:
         return None
-    names, counts = [entry.name for entry in survey.dataset.classes], survey.counts["train"].sum(0)
+    names, counts = [entry.name for entry in report.dataset.classes], report.counts["train"].sum(0)
     if config.class_weights == "balanced":
         weights = 1 / np.maximum(counts, counts.max() / _WIDEST_RATIO)
     else:

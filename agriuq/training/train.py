@@ -15,7 +15,6 @@ from agriuq.config.schema import Config
 from agriuq.datasets.check.checks import DatasetReport, check_dataset
 from agriuq.datasets.loading import list_problems
 from agriuq.errors import UserError
-from agriuq.geo.bands import RGB
 from agriuq.hardware import choose_hardware
 from agriuq.methods.members import member_tensors, prepare, replaced_keys
 from agriuq.methods.schedules import Cycle
@@ -71,7 +70,7 @@ def train(
         raise UserError(list_problems(found.errors))
     if remarks := [*found.notes, *found.warnings]:
         say(list_problems(remarks))
-    dataset, splits, spectrum = found.dataset, found.splits, found.spectrum
+    dataset, splits, input_spec = found.dataset, found.splits, found.input_spec
     steps = config.train.steps or math.ceil(
         config.train.epochs * len(splits["train"]) / config.train.batch_size
     )
@@ -90,10 +89,10 @@ def train(
         config=config,
         started_in=str(Path.cwd()),
         classes=list(dataset.classes),
-        bands=spectrum.names if spectrum else list(RGB),
-        spectrum=spectrum,
+        bands=input_spec.bands.names,
+        spectrum=None if input_spec.is_rgb else input_spec.bands,
         scaling=Scaling(mean=model.mean.flatten().tolist(), std=model.std.flatten().tolist()),
-        ground_resolution=config.data.ground_resolution or found.ground_resolution,
+        ground_resolution=input_spec.ground_resolution,
         backbone=backbone,
         trained_parameters=sum(p.numel() for p in model.parameters() if p.requires_grad),
         total_parameters=total,
@@ -163,7 +162,7 @@ def _build(config: Config, found: DatasetReport, run_index: int, student: bool =
     torch.manual_seed(derive_seed(config.seed, SeedUse.WEIGHTS, run_index))
     weights = class_weights(config.train, found)
     classes = len(found.dataset.classes)
-    model = build_model(config.model, classes, config.task, found.bands, student)
+    model = build_model(config.model, classes, config.task, found.input_spec.channels, student)
     model.dice = config.train.dice
     if weights is not None:
         model.weigh_classes(weights)

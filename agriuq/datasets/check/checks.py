@@ -1,7 +1,7 @@
 """Reading every labelled image once, to count the classes and find all that is wrong."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 import numpy as np
@@ -16,7 +16,7 @@ from agriuq.datasets.splits import training_splits
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.bands import RGB
 from agriuq.geo.images import is_photo, open_raster
-from agriuq.geo.input_spec import BandSpec
+from agriuq.geo.input_spec import InputSpec
 from agriuq.geo.resampling import resize_square
 from agriuq.geo.source import visible
 from agriuq.progress import progress
@@ -31,17 +31,12 @@ class DatasetReport:
     """The samples that can be read, as training would divide them."""
     counts: Mapping[str, NDArray[np.int64]]
     """In each split, `(samples, classes)`: pixels or, in classification, photos."""
-    spectrum: BandSpec | None
-    ground_resolution: float | None
+    input_spec: InputSpec
     errors: Sequence[str]
     """What stops training."""
     warnings: Sequence[str]
     """What would let it run, and mislead."""
     notes: Sequence[str]
-
-    @property
-    def bands(self) -> int:
-        return len(self.spectrum.numbers) if self.spectrum else 3
 
 
 def check_dataset(config: Config) -> DatasetReport:
@@ -56,14 +51,14 @@ def check_dataset(config: Config) -> DatasetReport:
     except UserError as error:
         errors.append(str(error))
         splits = dict(dataset.splits)
-    spectrum = measure_bands(splits.get("train") or splits.get(UNSPLIT, []), data.bands)
+    input_spec = measure_bands(splits.get("train") or splits.get(UNSPLIT, []), data.bands)
     size = len(dataset.classes)
     read: dict[str, list[Sample]] = {name: [] for name in (*SPLITS, UNSPLIT) if name in splits}
     counts: dict[str, list[NDArray[np.int64]]] = {name: [] for name in read}
     looks, resolutions = [], []
     with progress("Checking images", sum(map(len, splits.values()))) as advance:
         for name in read:
-            for sample in read_as(splits[name], spectrum):
+            for sample in read_as(splits[name], input_spec):
                 try:
                     example = sample.load()
                 except UserError as error:
@@ -78,15 +73,15 @@ def check_dataset(config: Config) -> DatasetReport:
     if read.get("train") and not tables["train"].any():
         errors.append("Every pixel of the training masks is ignored. Check data.ignore.")
     known = [metres for metres in resolutions if metres]
+    measured = median(known) if known and len(known) == len(resolutions) else None
     return DatasetReport(
         dataset,
         read,
         tables,
-        spectrum,
-        median(known) if known and len(known) == len(resolutions) else None,
+        replace(input_spec, ground_resolution=data.ground_resolution or measured),
         list(dict.fromkeys(errors)),
         [*_missing_classes(tables, dataset.classes), *_data_leakage(read, np.array(looks))],
-        [*dataset.notes, *_band_notes(read.get("train", []), spectrum, bool(data.bands))],
+        [*dataset.notes, *_band_notes(read.get("train", []), input_spec, bool(data.bands))],
     )
 
 
@@ -129,10 +124,11 @@ def _data_leakage(
         first += len(samples)
 
 
-def _band_notes(train: Sequence[Sample], spectrum: BandSpec | None, chosen: bool) -> Iterator[str]:
-    if spectrum:
-        names = [spectrum.names[index] for index in spectrum.order]
-        note = f"The model takes {len(names)} bands of {spectrum.dtype}."
+def _band_notes(train: Sequence[Sample], input_spec: InputSpec, chosen: bool) -> Iterator[str]:
+    if not input_spec.is_rgb:
+        bands = input_spec.bands
+        names = [bands.names[index] for index in bands.order]
+        note = f"The model takes {len(names)} bands of {bands.dtype}."
         if len(names) > 3 and not chosen and tuple(names[:3]) != RGB:
             note += (
                 f" Its pretrained weights start with {abbreviate(names[:3])} as red, green and blue; if "

@@ -12,7 +12,7 @@ from agriuq.datasets.formats.masks import read_mask
 from agriuq.datasets.formats.pairing import find_pairs
 from agriuq.errors import UserError
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
-from agriuq.geo.input_spec import BandSpec
+from agriuq.geo.input_spec import RGB_INPUT, InputSpec
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class OodImages:
     """With the label 1 on plants. Empty without masks."""
 
 
-def read_ood_images(root: Path, config: DataConfig, spectrum: BandSpec | None = None) -> OodImages:
+def read_ood_images(root: Path, config: DataConfig, input_spec: InputSpec = RGB_INPUT) -> OodImages:
     if not root.is_dir():
         raise UserError(f"--foreign: there is no folder {root}. Check the path.")
     pairs = find_pairs(root)
@@ -35,7 +35,7 @@ def read_ood_images(root: Path, config: DataConfig, spectrum: BandSpec | None = 
                 pair.image,
                 partial(_plants, pair.mask, pair.image, config),
                 pair.mask,
-                spectrum=spectrum,
+                input_spec=input_spec,
             )
             for pair in pairs.found
         ]

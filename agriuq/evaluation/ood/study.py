@@ -45,7 +45,9 @@ def study_ood(
             "Give --foreign FOLDER, with images of another crop or place."
         )
     foreign = (
-        read_ood_images(folder, config.data, run.manifest.spectrum) if folder else OodImages([], [])
+        read_ood_images(folder, config.data, run.manifest.input_spec)
+        if folder
+        else OodImages([], [])
     )
     paths, masked = seeded_subset(foreign.images, images), seeded_subset(foreign.masked, images)
     maps = config.task == "segmentation"
@@ -120,7 +122,7 @@ class _Study:
             if isinstance(image, Sample):
                 found.append(self.predictor.levels(image.load().source))
                 continue
-            with open_image(image, spectrum=self.predictor.spectrum) as source:
+            with open_image(image, input_spec=self.predictor.input_spec) as source:
                 if isinstance(self.predictor, ImagePredictor):
                     square = self.predictor.square(source, image)
                     source = MemorySource(square, np.ones(square.shape[:2], bool))

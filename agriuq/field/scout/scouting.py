@@ -55,7 +55,9 @@ def scout_mosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> 
         order = short_walk(at)
         chosen, boxes, at = chosen[order], boxes[order], at[order]
         pictures = [f"{name}_{number:02}.jpg" for number in range(1, len(chosen) + 1)]
-        with open_image(orthomosaic.path, summary.bands, orthomosaic.predictor.spectrum) as source:
+        with open_image(
+            orthomosaic.path, summary.bands, orthomosaic.predictor.input_spec
+        ) as source:
             for box, file in zip(boxes, pictures, strict=True):
                 left, top, right, bottom = (round(edge) for edge in box.bounds)
                 picture = picture_of(source, maps, Window(top, left, bottom, right), run)
@@ -108,7 +110,7 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
             photo, stem = photos[index], stems[index]
             with (
                 open_maps(out, stem) as maps,
-                open_image(photo, summaries[stem].bands, predictor.spectrum) as image,
+                open_image(photo, summaries[stem].bands, predictor.input_spec) as image,
             ):
                 shown = embed_photo(picture_of(image, maps, image.whole, predictor.run))
                 stops.append((f"{row['rank']}. {photo.name}", row["reason"], shown))

@@ -65,10 +65,8 @@ class DistillationDataset:
     def plan(self, found: DatasetReport, seed: int) -> Teacher:
         """Val and test images are left out, even where they are given as unlabelled."""
         run, random = self.teacher.run, np.random.default_rng(derive_seed(seed, SeedUse.LESSON, 0))
-        if (list(found.dataset.classes), found.spectrum) != (
-            run.manifest.classes,
-            run.manifest.spectrum,
-        ):
+        same_classes = list(found.dataset.classes) == run.manifest.classes
+        if not same_classes or found.input_spec.bands != run.manifest.input_spec.bands:
             raise UserError(
                 f"The data has other classes or bands than {run.path} was trained on. "
                 "Give its training data with --set data.root=FOLDER."
@@ -151,7 +149,7 @@ class DistillationDataset:
             yield _Part(image, Window(top, left, bottom, right), bands)
 
     def _write_soft_labels(self, part: _Part, file: Path) -> bool:
-        with open_image(part.image, part.bands, self.teacher.spectrum) as source:
+        with open_image(part.image, part.bands, self.teacher.input_spec) as source:
             pixels, valid = source.read_bytes(part.window)
         if not valid.any():
             return False
