@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from agriuq.errors import UserError
 
 if TYPE_CHECKING:
-    from agriuq.inference.predictor import load
+    from agriuq.inference.loading import load
     from agriuq.methods.adapting.adapt import adapt
     from agriuq.uncertainty import Prediction
 
@@ -21,7 +21,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # Imported on first use, so that `agriuq --help` does not wait for torch.
 _HOMES = {
     "adapt": "agriuq.methods.adapting.adapt",
-    "load": "agriuq.inference.predictor",
+    "load": "agriuq.inference.loading",
     "Prediction": "agriuq.uncertainty",
 }
 

@@ -1,5 +1,7 @@
 """Which device to use, and in which precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -54,3 +56,16 @@ def has_bf16(device: torch.device) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     found = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(found.get("avx512_bf16") or found.get("amx_bf16"))
+
+
+@contextmanager
+def keeping_random_state(device: torch.device | None = None) -> Iterator[None]:
+    """Leave torch's generators as they were: the CPU's, and those of the device's kind.
+
+    Building a model draws random numbers, and training sets seeds. Neither may disturb a program
+    that calls agriuq.
+    """
+    kind = "cpu" if device is None else device.type
+    count = 0 if kind == "cpu" else torch.get_device_module(kind).device_count()
+    with torch.random.fork_rng(range(count), device_type=kind):
+        yield

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from torch import Tensor
 from agriuq.config.schema import IGNORE
 
 UNCERTAINTY_BANDS = ("confidence", "total", "aleatoric", "epistemic", "variance")
+OOD_BANDS = ("ddu", "novelty")
+"""The out-of-distribution scores, which not every run has."""
 Floats = NDArray[np.float32]
 
 
@@ -19,27 +22,31 @@ def apply_temperature(log_p: Tensor, temperature: float) -> Tensor:
     return (log_p / temperature).log_softmax(2)
 
 
-def summarise(
-    log_p: Tensor, keep_members: bool = False, doubts: Tensor | None = None
-) -> list[Tensor]:
-    """The layers that may be blended across tiles: p̄, epistemic, variance and, if asked, each p_m.
+class EnsembleSummary(NamedTuple):
+    """What is kept of the members' predictions, and may be blended across tiles.
 
-    `(members, batch, classes, ...)` to parts of `(batch, classes + 2 [+ members × classes], ...)`.
-    The entropies are not among them: blended, they would count disagreement between tiles as
-    disagreement between members. A student brings its own `doubts`, the two in the middle.
+    The entropies are not kept. Blended, they would count disagreement between tiles as
+    disagreement between members.
     """
+
+    probabilities: Tensor
+    """The members' mean p̄, `(batch, classes, ...)`."""
+    epistemic: Tensor
+    """The mutual information, `(batch, ...)`."""
+    variance: Tensor
+    """The members' variance summed over the classes, `(batch, ...)`."""
+
+
+def summarise(log_p: Tensor) -> EnsembleSummary:
+    """Turn the members' log-probabilities `(members, batch, classes, ...)` into uncertainty."""
     p = log_p.exp()
-    mean = p.mean(0) if len(p) > 1 else p[0]
-    if doubts is None:
-        doubts = _disagreement(log_p, p, mean) if len(p) > 1 else torch.zeros_like(mean[:, :2])
-    return [mean, doubts, *(p if keep_members else [])]
-
-
-def _disagreement(log_p: Tensor, p: Tensor, mean: Tensor) -> Tensor:
+    if len(p) == 1:
+        return EnsembleSummary(p[0], torch.zeros_like(p[0, :, 0]), torch.zeros_like(p[0, :, 0]))
+    mean = p.mean(0)
     log_mean = mean.clamp(min=1e-30).log()
     # H(p̄) − mean H(p_m), written as mean KL(p_m ‖ p̄), which keeps its digits near zero.
     epistemic = (p * (log_p - log_mean)).sum(2).mean(0).clamp(min=0)
-    return torch.stack([epistemic, (p - mean).square().sum(2).mean(0)], 1)
+    return EnsembleSummary(mean, epistemic, variance=(p - mean).square().sum(2).mean(0))
 
 
 def entropy(p: Floats) -> Floats:
@@ -69,7 +76,7 @@ class Prediction:
 
     def bands(self) -> dict[str, Floats]:
         """The uncertainties, by the names that they have in every output."""
-        bands = {name: getattr(self, name) for name in (*UNCERTAINTY_BANDS, "ddu", "novelty")}
+        bands = {name: getattr(self, name) for name in (*UNCERTAINTY_BANDS, *OOD_BANDS)}
         return {name: values for name, values in bands.items() if values is not None}
 
     @property
@@ -104,10 +111,3 @@ class Prediction:
     def aleatoric(self) -> Floats:
         """The part of the total on which the members agree."""
         return self.total - self.epistemic
-
-
-def unpack(layers: Floats, classes: int) -> tuple[Prediction, Floats]:
-    """One image's layers from `summarise`, as a prediction and `(members, classes, ...)`."""
-    mean, (epistemic, variance), members = np.split(layers, [classes, classes + 2])
-    members = members.reshape(len(members) // classes, *mean.shape)
-    return Prediction(mean.clip(0, 1), epistemic, variance), members

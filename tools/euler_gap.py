@@ -11,7 +11,7 @@ import torch
 
 from agriuq.geo.images import list_images
 from agriuq.geo.photos import read_photo
-from agriuq.inference.predictor import ImagePredictor, load
+from agriuq.inference.loading import load
 from agriuq.methods.adapters.noise import Noise
 from agriuq.methods.objective import draw
 
@@ -26,7 +26,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     predictor = load(arguments.run, device="cpu")
-    assert isinstance(predictor, ImagePredictor), "give a classification run"
+    assert predictor.task == "classification", "give a classification run"
     paths = list_images(arguments.photos)[:: arguments.every]
     squares = np.stack([predictor.square(read_photo(path)) for path in paths])
     images = torch.from_numpy(squares).permute(0, 3, 1, 2) / 255

@@ -28,8 +28,10 @@ from agriuq.datasets.base import Labels
 from agriuq.evaluation.robustness.shifts import apply_shift
 from agriuq.field.cells import CellGrid
 from agriuq.field.scout.ranking import ScoutCandidates
+from agriuq.field.spray.threshold import spray_threshold
 from agriuq.geo.windows import Window
-from agriuq.inference.predictor import Predictor, load
+from agriuq.inference.loading import load
+from agriuq.inference.predictor import Predictor
 from agriuq.progress import track
 from agriuq.run.data import choose_images, reconfigure
 from agriuq.seeds import named_generator
@@ -64,8 +66,11 @@ class Photo:
 
 def main(run: Path, target: str = "weed") -> None:
     predictor = load(run, calibrated=False)
-    assert predictor.fit, "give a run with a novelty score"
-    label, max_novel_fraction = predictor.class_names.index(target), predictor.fit.warning_fraction
+    assert predictor.novelty_fit, "give a run with a novelty score"
+    label, max_novel_fraction = (
+        predictor.class_names.index(target),
+        predictor.novelty_fit.warning_fraction,
+    )
     val, test = (predict(predictor, split) for split in ("val", "test"))
     print_table(
         "interval | holds the truth | median width | interval score", intervals(val + test, label)
@@ -135,7 +140,7 @@ def spraying(photos: Sequence[Photo], label: int, max_novel_fraction: float) -> 
         missed, areas = [], []
         for known, new in _divisions(photos):
             record = reduce(add, (photo.record for photo in known))
-            threshold = record.threshold(label, "the target", CELL, MISS)
+            threshold = spray_threshold(record, label, "the target", CELL, MISS)
             for expected, true, novel, pixels in map(sums.__getitem__, new):
                 sprayed = (expected >= threshold) | (
                     sprays_novel & (novel > max_novel_fraction * pixels)

@@ -11,7 +11,6 @@ import numpy as np
 from photo_mosaic import lay_mosaic
 
 import agriuq
-from agriuq.inference.predictor import PixelPredictor
 from agriuq.reporting.figures import new_figure, save_png, show_uncertainty
 
 
@@ -25,8 +24,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     predictor = agriuq.load(arguments.run, overlap=arguments.overlap)
-    assert isinstance(predictor, PixelPredictor), "give a segmentation run"
-    tiling = predictor.tiling
+    assert predictor.task == "segmentation", "give a segmentation run"
+    tiling = predictor.settings.tiling
     stride = tiling.tile - tiling.overlap
     side, shift = tiling.tile + arguments.side // stride * stride, stride // 2
     mosaic = lay_mosaic(arguments.photos, side)
@@ -39,7 +38,7 @@ def main() -> None:
         "where tiles overlap": np.sum([(start <= at) & (at < stop) for start, stop in spans], 0)
         > 1,
     }
-    bands = ["total", "epistemic"] if predictor.ensemble.has_epistemic else ["total"]
+    bands = ["total", "epistemic"] if predictor.backend.has_epistemic else ["total"]
     maps = {band: (getattr(usual, band)[inner, inner], getattr(shifted, band)) for band in bands}
     pixels = {name: line[:, None] | line for name, line in lines.items()}
     pixels["all, as a control"] = np.ones((len(at), len(at)), bool)

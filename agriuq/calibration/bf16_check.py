@@ -1,19 +1,20 @@
 """Trying a run in bf16, so that prediction takes it only where it changes nothing that counts."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.stats import spearmanr
 
-from agriuq.datasets.base import Example, Sample
+from agriuq.datasets.base import Sample
 from agriuq.datasets.splits import seeded_subset
 from agriuq.hardware import Hardware, has_bf16
-from agriuq.inference.predictor import open_predictor
+from agriuq.inference.loading import open_predictor
 from agriuq.metrics.scores import Scorer
 from agriuq.progress import track
 from agriuq.run.manifest import Bf16Check
 from agriuq.run.saved_run import Run
+from agriuq.uncertainty import Floats
 
 MIN_PARAMETERS = 1_000_000
 """A smaller model would spend more on converting than it saves."""
@@ -22,37 +23,48 @@ _PIXELS, _MIN_VIEWS, _MAX_PHOTOS = 24 * 224**2, 4, 128
 
 def check_bf16(
     run: Run, val: Sequence[Sample], hardware: Hardware, weights: str | None = None
-) -> None:
-    """Where the device has it, enters the trial in the manifest, which the caller saves."""
-    manifest, results = run.manifest, []
-    if not (val and has_bf16(hardware.device) and manifest.total_parameters >= MIN_PARAMETERS):
-        return
-    settings = manifest.config.predict.model_copy(update={"calibrated": False})
-    maps = manifest.config.task == "segmentation"
-    for precision in ("fp32", "bf16"):
-        predictor = open_predictor(run, settings, replace(hardware, precision=precision), weights)
-        count = max(_MIN_VIEWS, _PIXELS // predictor.side**2) if maps else _MAX_PHOTOS
-        scorer, doubts = Scorer(len(manifest.classes)), []
-        for view in _views(track(f"Trying {precision}", seeded_subset(val, count)), predictor.side):
-            found = predictor.whole(view.source)
-            scorer.update(found.probabilities, view.labels)
-            doubt = found.epistemic if predictor.ensemble.has_epistemic else found.total
-            doubts.append(np.asarray(doubt)[found.valid][::7])
-        if (scores := scorer.compute()) is None:
-            return
-        score = scores.segmentation.miou if maps else scores.everything.accuracy
-        results.append((score, scores.everything.calibration.ece, np.concatenate(doubts)))
-    exact, rough = results
-    varies = all(np.ptp(result[2]) > 0 for result in results)
-    manifest.bf16 = Bf16Check(
-        score_change=rough[0] - exact[0],
-        ece_change=rough[1] - exact[1],
-        rank_correlation=spearmanr(exact[2], rough[2]).statistic if varies else 0,
+) -> Bf16Check | None:
+    """Measure what bf16 changes on validation images, or return None where it is of no use."""
+    large_enough = run.manifest.total_parameters >= MIN_PARAMETERS
+    if not (val and has_bf16(hardware.device) and large_enough):
+        return None
+    exact = _measure(run, val, replace(hardware, precision="fp32"), weights)
+    rough = exact and _measure(run, val, replace(hardware, precision="bf16"), weights)
+    if not (exact and rough):
+        return None
+    varies = np.ptp(exact.uncertainty) > 0 and np.ptp(rough.uncertainty) > 0
+    return Bf16Check(
+        score_change=rough.score - exact.score,
+        ece_change=rough.ece - exact.ece,
+        rank_correlation=spearmanr(exact.uncertainty, rough.uncertainty).statistic if varies else 0,
     )
 
 
-def _views(samples: Iterator[Sample], side: int) -> Iterator[Example]:
-    random = np.random.default_rng(0)
-    for example in (sample.load() for sample in samples):
-        maps = example.labels.ndim
-        yield example.crop_around(example.random_label(random), side) if maps else example
+@dataclass(frozen=True, eq=False)
+class _Measurement:
+    score: float
+    ece: float
+    uncertainty: Floats
+
+
+def _measure(
+    run: Run, val: Sequence[Sample], hardware: Hardware, weights: str | None
+) -> _Measurement | None:
+    config = run.manifest.config.predict.model_copy(update={"calibrated": False})
+    predictor = open_predictor(run, config, hardware, weights)
+    tile, segments = predictor.settings.tile, run.task == "segmentation"
+    count = max(_MIN_VIEWS, _PIXELS // tile**2) if segments else _MAX_PHOTOS
+    scorer, uncertainties, random = Scorer(len(run.class_names)), [], np.random.default_rng(0)
+    for sample in track(f"Checking {hardware.precision}", seeded_subset(val, count)):
+        view = sample.load()
+        if segments:
+            view = view.crop_around(view.random_label(random), tile)
+        prediction = predictor.whole(view.source)
+        scorer.update(prediction.probabilities, view.labels)
+        band = prediction.epistemic if predictor.backend.has_epistemic else prediction.total
+        uncertainties.append(np.asarray(band)[prediction.valid][::7])
+    scores = scorer.compute()
+    if scores is None:
+        return None
+    score = scores.segmentation.miou if segments else scores.everything.accuracy
+    return _Measurement(score, scores.everything.calibration.ece, np.concatenate(uncertainties))

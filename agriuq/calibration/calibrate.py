@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from safetensors.numpy import save
@@ -15,55 +16,67 @@ from agriuq.calibration.validation import MemberLogProbs, predict_validation
 from agriuq.config.schema import Config
 from agriuq.datasets.splits import SplitSelection, select
 from agriuq.errors import UserError
-from agriuq.evaluation.options import EvaluationOptions
 from agriuq.files import write_bytes
 from agriuq.hardware import Hardware, choose_hardware
+from agriuq.inference.loading import load_with_config
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.progress import say
 from agriuq.run.data import open_data, reconfigure
-from agriuq.run.manifest import Calibration, Weights, write_manifest
-from agriuq.run.saved_run import MANIFEST, Run
+from agriuq.run.manifest import Calibration, Weights
+from agriuq.run.saved_run import Run
 from agriuq.uncertainty import entropy
+
+
+@dataclass(frozen=True)
+class CalibrationResult:
+    """What was stored in the run, with the validation scores before and after it."""
+
+    calibration: Calibration
+    before: Scores
+    after: Scores
 
 
 def calibrate(
     run: Run, accuracy: float, assignments: Sequence[str], precision: str, device: str
-) -> tuple[Calibration, list[Scores]]:
-    """Also returns the validation scores before and after. The weights are never touched."""
+) -> CalibrationResult:
+    """Fit the temperature, the review threshold and the conformal guarantee, and store them.
+
+    A run that lacks its bf16 check or its novelty score gets those too. The members' weights are
+    never touched.
+    """
     config = reconfigure(run, [*assignments, "predict.calibrated=false"])
     selection = _validation(run, config)
     if run.manifest.bf16 is None:
-        check_bf16(run, selection.samples, choose_hardware(device), config.model.weights)
-        if run.manifest.bf16:
-            write_manifest(run.path / MANIFEST, run.manifest)
-    predictor = EvaluationOptions("val", (), precision, device).predictor(run, config)
+        hardware = choose_hardware(device)
+        run = run.updated(bf16=check_bf16(run, selection.samples, hardware, config.model.weights))
+    predictor = load_with_config(run, config, precision, device)
     log_probs = predict_validation(predictor, selection)
     temperature = fit_temperature(log_probs)
     p = log_probs.mean(temperature)
     threshold, share, rest = choose_threshold(entropy(p), p.argmax(0) == log_probs.labels, accuracy)
-    run.manifest.calibration = Calibration(
+    calibration = Calibration(
         temperature=temperature,
         review_threshold=threshold,
         review_fraction=share,
         accuracy_of_rest=rest,
         target_accuracy=accuracy,
         images=len(selection.samples),
-        deterministic=config.predict.deterministic,
-        conformal=_write_record(run, log_probs.conformal) if log_probs.conformal else None,
+        deterministic=predictor.settings.deterministic,
+        conformal=_write_conformal(run, log_probs.conformal) if log_probs.conformal else None,
     )
     if run.manifest.novelty is None:
-        _add_novelty(run, config, selection, predictor.ensemble.hardware)
-    _store(run)
-    return run.manifest.calibration, [s for t in (1, temperature) if (s := _score(log_probs, t))]
+        run = _add_novelty(run, config, selection, predictor.ensemble.hardware)
+    _store(run.updated(calibration=calibration))
+    return CalibrationResult(calibration, _score(log_probs, 1), _score(log_probs, temperature))
 
 
 def uncalibrate(run: Run) -> None:
+    """Take the calibration out of a run."""
     if run.manifest.calibration:
-        run.manifest.calibration = None
-        _store(run)
+        _store(run.updated(calibration=None))
 
 
-def _write_record(run: Run, conformal: ConformalCalibration) -> Weights:
+def _write_conformal(run: Run, conformal: ConformalCalibration) -> Weights:
     """Under a name of its own, so that the run stays whole until the manifest names it."""
     content = save({key: np.ascontiguousarray(array) for key, array in conformal.arrays().items()})
     digest = hashlib.sha256(content).hexdigest()
@@ -72,7 +85,7 @@ def _write_record(run: Run, conformal: ConformalCalibration) -> Weights:
 
 
 def _store(run: Run) -> None:
-    write_manifest(run.path / MANIFEST, run.manifest)
+    run.save()
     named = run.manifest.calibration and run.manifest.calibration.conformal
     for file in run.path.glob("conformal_????????.safetensors"):
         if not named or file.name != named.file:
@@ -92,17 +105,20 @@ def _validation(run: Run, config: Config) -> SplitSelection:
     return selection
 
 
-def _add_novelty(run: Run, config: Config, val: SplitSelection, hardware: Hardware) -> None:
+def _add_novelty(run: Run, config: Config, val: SplitSelection, hardware: Hardware) -> Run:
     """To a run from before there was a novelty score, if its training images are at hand."""
     names = set(run.manifest.splits["train"])
     splits = open_data(run, config).splits.values()
     train = [sample for samples in splits for sample in samples if sample.name in names]
-    if len(train) == len(names):
-        fit_novelty(run, train, val.samples, hardware, config.model.weights)
+    if len(train) != len(names):
+        return run
+    return fit_novelty(run, train, val.samples, hardware, config.model.weights)
 
 
-def _score(log_probs: MemberLogProbs, temperature: float) -> Scores | None:
+def _score(log_probs: MemberLogProbs, temperature: float) -> Scores:
     p = log_probs.mean(temperature)
     scorer = Scorer(len(p))
     scorer.update(p, log_probs.labels)
-    return scorer.compute()
+    scores = scorer.compute()
+    assert scores is not None
+    return scores

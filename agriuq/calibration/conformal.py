@@ -22,12 +22,12 @@ CONDITION = "This holds only for ground like the validation images, in units of 
 PROBABILITY = np.append(1 / (1 + np.exp((127 - np.arange(IGNORE)) / 10)), 0)
 """By the byte of evidence, which is 127 + 10 × the log odds. Nodata has none."""
 _SIDES = np.unique(np.rint(2 ** np.arange(0, 12, 1 / 6))).astype(np.int64)
-_EDGES = np.append(0, np.geomspace(1e-6, 1, 255))
+CELL_BIN_EDGES = np.append(0, np.geomspace(1e-6, 1, 255))
 """Of the bins of a cell's mean probability."""
 _MIN_SPREAD = 1e-4
 _SMALLER, _LARGER = 2, 4
 """How far a unit's area may be from the validation images', and still be similar."""
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 
 
 def as_evidence(p: Floats) -> Evidence:
@@ -71,7 +71,7 @@ class ConformalCalibration:
         counts = np.bincount(labels.ravel(), minlength=IGNORE)[: len(evidence)]
         centre, scale = _centre_and_scale(sums)
         errors = np.abs(counts / counts.sum() - centre) / scale
-        shares = np.zeros((len(evidence), len(_SIDES), len(_EDGES)), np.float32)
+        shares = np.zeros((len(evidence), len(_SIDES), len(CELL_BIN_EDGES)), np.float32)
         for label in np.flatnonzero(counts):
             shares[label] = _shares(PROBABILITY[evidence[label]], labels == label)
         shape = np.array([[*labels.shape, counts.sum()]], np.int64)
@@ -102,38 +102,19 @@ class ConformalCalibration:
         return bool(least / _SMALLER <= pixels <= most * _LARGER)
 
     def reaches(self, level: float) -> bool:
-        return len(self.errors) >= _fewest_images(1 - level)
+        return len(self.errors) >= images_needed(1 - level)
 
     def quantiles(self, level: float) -> Doubles:
         """Split conformal prediction: each class's ⌈(n + 1) × level⌉-th smallest error."""
         count = len(self.errors)
         if not self.reaches(level):
             raise UserError(
-                f"--level {level:g} needs {_fewest_images(1 - level)} validation images, and the "
+                f"--level {level:g} needs {images_needed(1 - level)} validation images, and the "
                 f"run was calibrated on {count}. Label more and calibrate again, or give --level "
                 f"{math.floor(100 * count / (count + 1)) / 100:g} or less."
             )
-        rank = math.ceil((count + 1) * level - _ROUNDING)
+        rank = math.ceil((count + 1) * level - ROUNDING)
         return np.asarray(np.sort(self.errors, axis=0)[max(rank, 1) - 1])
-
-    def threshold(self, label: int, name: str, side: float, miss: float) -> float:
-        """Conformal risk control: the sum of probabilities from which a cell is sprayed.
-
-        A cell is held to the sum of the next smaller one that was tried, which errs on the safe
-        side. `side` and the sum are in the validation images' pixels.
-        """
-        if (count := int(self.showing[label])) < _fewest_images(miss):
-            lowest = math.ceil(100 / (count + 1)) / 100
-            raise UserError(
-                f"--miss {miss:g} needs {_fewest_images(miss)} validation images with {name} in "
-                f"them, and the run was calibrated on {count}. Label more and calibrate again"
-                + (f", or give --miss {lowest:g} or more." if count else ".")
-            )
-        side = min(side, self.widest_cell) * (1 + _ROUNDING)
-        tried = max(int(np.searchsorted(self.sides, side, "right")) - 1, 0)
-        risks = (self.shares[label, tried].cumsum(dtype=float) + 1) / (count + 1)
-        left_out = min(int((risks <= miss + _ROUNDING).sum()), len(_EDGES) - 1)
-        return float(_EDGES[left_out] * min(self.sides[tried], side) ** 2)
 
 
 def cover_interval(sums: Doubles, quantiles: Doubles, cover: Doubles) -> tuple[Doubles, Doubles]:
@@ -143,8 +124,8 @@ def cover_interval(sums: Doubles, quantiles: Doubles, cover: Doubles) -> tuple[D
     return np.minimum(low, cover), np.maximum(high, cover)
 
 
-def _fewest_images(risk: float) -> int:
-    return max(math.ceil(1 / risk - 1 - _ROUNDING), 1)
+def images_needed(risk: float) -> int:
+    return max(math.ceil(1 / risk - 1 - ROUNDING), 1)
 
 
 def _shares(p: Doubles, target: NDArray[np.bool_]) -> Doubles:
@@ -154,6 +135,6 @@ def _shares(p: Doubles, target: NDArray[np.bool_]) -> Doubles:
     for side in _SIDES:
         rows, columns = (np.append(np.arange(0, length, side), length) for length in p.shape)
         sums, found = np.diff(np.diff(tables[:, rows[:, None], columns], axis=1), axis=2)
-        bins = np.searchsorted(_EDGES, sums[found > 0].clip(0) / side**2, "right") - 1
-        shares.append(np.bincount(bins, found[found > 0], len(_EDGES)))
+        bins = np.searchsorted(CELL_BIN_EDGES, sums[found > 0].clip(0) / side**2, "right") - 1
+        shares.append(np.bincount(bins, found[found > 0], len(CELL_BIN_EDGES)))
     return np.asarray(np.stack(shares) / target.sum())

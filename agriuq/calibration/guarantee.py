@@ -16,10 +16,11 @@ class ConformalGuarantee:
     """The share of a unit that may be novel, if the run has a novelty score."""
 
     @classmethod
-    def of(cls, predictor: Predictor, resolution: float | None) -> "ConformalGuarantee | None":
-        if not (conformal := predictor.conformal):
-            return None
-        trained, fit = predictor.run.manifest.ground_resolution, predictor.fit
+    def of(
+        cls, conformal: ConformalCalibration, predictor: Predictor, resolution: float | None
+    ) -> "ConformalGuarantee":
+        """Return the guarantee for an input with a GSD of `resolution` metres, if that is known."""
+        trained, fit = predictor.input_spec.ground_resolution, predictor.novelty_fit
         zoom = resolution / trained if resolution and trained else 1
         return cls(conformal, zoom, fit.warning_fraction if fit else None)
 
@@ -32,15 +33,24 @@ class ConformalGuarantee:
         return ["novel"] * bool(novel) + ["size"] * (not similar)
 
 
+def load_conformal(predictor: Predictor) -> ConformalCalibration | None:
+    """Read what `calibrate` stored for cover intervals and spray thresholds, if it is in use."""
+    if not (predictor.calibration and predictor.calibration.conformal):
+        return None
+    tensors = predictor.run.tensors(predictor.calibration.conformal)
+    return ConformalCalibration(**{key: tensor.numpy() for key, tensor in tensors.items()})
+
+
 def require_conformal(predictor: Predictor) -> ConformalCalibration:
     run = predictor.run
-    if run.manifest.config.task != "segmentation":
+    if run.task == "classification":
         raise UserError(
             f"{run.path} classifies whole photos, so it has no cover. Give another run."
         )
-    if not predictor.conformal:
+    conformal = load_conformal(predictor)
+    if conformal is None:
         raise UserError(
             f"A guarantee needs the errors on validation images, and {run.path} has none in use. "
             f"First run: agriuq calibrate {run.path}"
         )
-    return predictor.conformal
+    return conformal

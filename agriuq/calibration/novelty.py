@@ -13,7 +13,8 @@ from agriuq.datasets.base import Example, Sample
 from agriuq.datasets.splits import seeded_subset
 from agriuq.hardware import Hardware
 from agriuq.inference.ensemble import Ensemble
-from agriuq.inference.predictor import ImagePredictor, Predictor, assemble
+from agriuq.inference.loading import resolve_settings
+from agriuq.inference.predictor import Predictor
 from agriuq.models.base import Model
 from agriuq.models.density import Density, GaussianStatistics, labelled_rows, last_features
 from agriuq.models.novelty import NOVEL_SHARE, Novelty, descriptors, pack_densities
@@ -35,20 +36,24 @@ def fit_novelty(
     val: Sequence[Sample],
     hardware: Hardware,
     weights: str | None = None,
-) -> None:
-    """Writes the files, and enters them in the manifest, which is left to the caller to save."""
+) -> Run:
+    """Fit the novelty score, write its files, and return the run with them in its manifest."""
     if not val:
-        train, val = [s for n, s in enumerate(train) if n % 5] or train, train[::5]
-    drawn, steady = (run.load_members(weights, True, mode)[0] for mode in (False, True))
-    differ = _look_differs(drawn, steady)
-    run.manifest.novelty = _fit(run, drawn, train, val, hardware, "novelty.safetensors")
+        # Every fifth training image stands in for the validation split.
+        val = train[::5]
+        train = [sample for number, sample in enumerate(train) if number % 5] or train
+    drawn = run.load_members(weights)[0]
+    steady = run.load_members(weights, deterministic=True)[0]
+    differ = _features_differ(drawn, steady)
+    run = run.updated(novelty=_fit(run, drawn, train, val, hardware, "novelty.safetensors"))
     if differ:
         file = "novelty_deterministic.safetensors"
-        run.manifest.deterministic_novelty = _fit(run, steady, train, val, hardware, file)
+        run = run.updated(deterministic_novelty=_fit(run, steady, train, val, hardware, file))
+    return run
 
 
 @torch.no_grad()
-def _look_differs(one: Model, other: Model) -> bool:
+def _features_differ(one: Model, other: Model) -> bool:
     side = one.fit_side(64)
     image = torch.rand(1, one.bands, side, side, generator=torch.Generator().manual_seed(0))
     looks = [descriptors(model, model.features(image)) for model in (one, other)]
@@ -65,8 +70,10 @@ def _fit(
 ) -> NoveltyFit:
     # Prediction's precision, and not training's: the features must be the ones that it will see.
     ensemble = Ensemble([model], replace(hardware, precision="fp32"))
-    predictor = assemble(run, ensemble, run.manifest.config.predict)
-    count = max(_MIN_VIEWS, min(len(train), _VIEWED_PIXELS // predictor.side**2))
+    predictor = Predictor(
+        run, ensemble, resolve_settings(run, run.manifest.config.predict, ensemble)
+    )
+    count = max(_MIN_VIEWS, min(len(train), _VIEWED_PIXELS // predictor.settings.tile**2))
     val = seeded_subset(val, _MAX_CHECKS)
     with progress("Fitting novelty", count + len(val)) as advance:
         densities = _fit_gaussians(model, _views(predictor, train, count), advance)
@@ -75,13 +82,15 @@ def _fit(
         distances, longest = [], 0
         for example in (sample.load() for sample in val):
             distances.append(_distances(predictor, example))
-            longest = max(longest, *example.labels.shape or [predictor.side])
+            whole_photo = predictor.task == "classification"
+            side = predictor.settings.tile if whole_photo else max(example.valid.shape)
+            longest = max(longest, side)
             advance()
     threshold, fraction = _thresholds([found for found in distances if found.size])
     return NoveltyFit(
         **describe_weights(run.path, file).model_dump(),
-        tile=predictor.side,
-        longest_side=longest if longest < predictor.side else None,
+        tile=predictor.settings.tile,
+        longest_side=longest if longest < predictor.settings.tile else None,
         threshold=threshold,
         warning_fraction=fraction,
     )
@@ -96,14 +105,16 @@ def _views(
     for number, sample in enumerate(samples):
         whole = sample.load()
         for _ in range(number, count, len(samples)):
-            if isinstance(predictor, ImagePredictor):
+            if predictor.task == "classification":
                 pixels, labels = predictor.square(whole.source), whole.labels
             else:
-                part = whole.crop_around(whole.random_label(random), predictor.side)
+                part = whole.crop_around(whole.random_label(random), predictor.settings.tile)
                 pixels, labels = part.pixels, part.labels
                 pixels = np.where(part.valid[..., None], pixels, _mean_colour(part))
             turns, step = int(random.integers(4)), int(random.choice([-1, 1]))
-            pixels, labels = (np.rot90(x[::step], turns) if x.ndim else x for x in (pixels, labels))
+            pixels = np.rot90(pixels[::step], turns)
+            if predictor.task == "segmentation":
+                labels = np.rot90(labels[::step], turns)
             image = torch.from_numpy(np.divide(pixels, 255, dtype=np.float32, order="C"))
             yield image.permute(2, 0, 1)[None], torch.from_numpy(labels.astype(np.int64))[None]
 
@@ -133,9 +144,9 @@ def _fit_gaussians(
 
 def _distances(predictor: Predictor, example: Example) -> Floats:
     """Of a thinned set of the labelled pixels, or of the photo."""
-    if example.labels.ndim:
+    if example.task == "segmentation":
         centre = example.random_label(np.random.default_rng(0))
-        example = example.crop_around(centre, max(_CHECKED_SIDE, predictor.side))
+        example = example.crop_around(centre, max(_CHECKED_SIDE, predictor.settings.tile))
     novelty = predictor.whole(example.source).novelty
     found: Floats = np.asarray(novelty)[example.labels != IGNORE]
     return found[:: 1 + found.size // 20_000]

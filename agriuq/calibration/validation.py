@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from agriuq.calibration.conformal import ConformalCalibration, as_evidence
 from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Labels
+from agriuq.datasets.base import Example, Labels
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
 from agriuq.inference.predictor import Predictor
-from agriuq.progress import progress
+from agriuq.progress import track
 from agriuq.seeds import named_generator
 from agriuq.uncertainty import Floats, apply_temperature
 
@@ -41,41 +42,71 @@ class MemberLogProbs:
 
 
 def predict_validation(predictor: Predictor, selection: SplitSelection) -> MemberLogProbs:
-    """Of every labelled pixel or, where those are too many to hold, of a seeded sample."""
+    """Predict on every labelled pixel or, where those are too many to hold, a seeded sample."""
     labelled = sum(int((s.read_labels() != IGNORE).sum()) for s in selection.samples)
-    size = labelled * len(predictor.ensemble.members) * len(predictor.class_names)
+    size = labelled * predictor.backend.member_count * len(predictor.class_names)
     share = _MAX_PROBABILITIES / max(size, 1)
-    p, pixels, weights, labels, count = [], [], [], [], 0
+    views: list[_View] = []
+    labels: list[Labels] = []
     conformal: ConformalCalibration | None = None
-    with progress("Calibrating", len(selection.samples)) as advance:
-        for sample in selection.samples:
-            example = sample.load()
-            draws = named_generator(0, sample.name).random(example.labels.shape, np.float32)
-            chosen = np.asarray((example.labels != IGNORE) & (draws < share))
-            numbers = np.full(chosen.shape, -1, np.int32)
-            numbers[chosen] = count + np.arange(chosen.sum())
-            labels.append(example.labels[chosen])
-            count += len(labels[-1])
-            sums = np.zeros((len(predictor.class_names), *chosen.shape), np.float32)
-            for tile in predictor.tiles(example.source):
-                here = tile.cut(chosen)
-                p.append(tile.members[:, :, here])
-                pixels.append(tile.cut(numbers)[here])
-                weights.append(np.asarray(1 if tile.weights is None else tile.weights)[here])
-                if tile.weights is not None:
-                    sums[:, *tile.window.slices] += np.nan_to_num(
-                        tile.members.mean(0) * tile.weights
-                    )
-            if chosen.ndim and (example.labels != IGNORE).any():
-                sums /= np.where(example.valid, sums.sum(0), np.nan)
-                found = ConformalCalibration.of(as_evidence(sums), example.labels)
-                conformal = conformal + found if conformal else found
-            advance()
+    count = 0
+    for sample in track("Calibrating", selection.samples):
+        example = sample.load()
+        draws = named_generator(0, sample.name).random(example.labels.shape, np.float32)
+        chosen = np.asarray((example.labels != IGNORE) & (draws < share))
+        if predictor.task == "classification":
+            views += _photo_view(predictor, example, count) if chosen else []
+        else:
+            tile_views, errors = _tile_views(predictor, example, chosen, count)
+            views += tile_views
+            if errors:
+                conformal = conformal + errors if conformal else errors
+        labels.append(example.labels[chosen])
+        count += len(labels[-1])
     if not count:
         raise NothingLabelledError(selection.split)
-    log_p = _joined(p).clamp_(min=torch.finfo(torch.float32).tiny).log_()
-    where = _joined(pixels).long(), _joined(weights).float()
-    return MemberLogProbs(log_p[:, None], *where, np.concatenate(labels), conformal)
+    p = _joined([view.probabilities for view in views])
+    return MemberLogProbs(
+        log_p=p.clamp_(min=torch.finfo(torch.float32).tiny).log_()[:, None],
+        pixels=_joined([view.pixels for view in views]).long(),
+        weights=_joined([view.weights for view in views]).float(),
+        labels=np.concatenate(labels),
+        conformal=conformal,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    """The members' probabilities `(members, classes, n)` for the chosen pixels of one tile."""
+
+    probabilities: Floats
+    pixels: NDArray[np.int32]
+    weights: Floats
+
+
+def _photo_view(predictor: Predictor, example: Example, number: int) -> list[_View]:
+    (photo,) = predictor.stream(example.source)
+    assert photo.members is not None
+    return [_View(photo.members[..., None], np.array([number], np.int32), np.ones(1, np.float32))]
+
+
+def _tile_views(
+    predictor: Predictor, example: Example, chosen: NDArray[np.bool_], first_number: int
+) -> tuple[list[_View], ConformalCalibration | None]:
+    """Return a view for each tile, and the errors of the blended map on all labelled pixels."""
+    numbers = np.full(chosen.shape, -1, np.int32)
+    numbers[chosen] = first_number + np.arange(chosen.sum())
+    sums = np.zeros((len(predictor.class_names), *chosen.shape), np.float32)
+    views = []
+    for tile in predictor.tiles(example.source):
+        members, part = tile.outputs["members"], tile.window.slices
+        here = chosen[part]
+        views.append(_View(members[:, :, here], numbers[part][here], tile.weights[here]))
+        sums[:, *part] += np.nan_to_num(members.mean(0) * tile.weights)
+    if (example.labels == IGNORE).all():
+        return views, None
+    sums /= np.where(example.valid, sums.sum(0), np.nan)
+    return views, ConformalCalibration.of(as_evidence(sums), example.labels)
 
 
 def _joined(parts: Sequence[np.ndarray]) -> Tensor:

@@ -29,8 +29,9 @@ def calibrate(
         study.uncalibrate(saved)
         print(f"{run} is uncalibrated.")
         return
-    found, (before, after) = study.calibrate(saved, accuracy, assignments or [], precision, device)
-    maps = saved.manifest.config.task == "segmentation"
+    result = study.calibrate(saved, accuracy, assignments or [], precision, device)
+    found, before, after = result.calibration, result.before, result.after
+    maps = saved.task == "segmentation"
     unit = "pixels" if maps else "photos"
     print(f"The temperature is {found.temperature:.2f}, from {found.images} images. On those:")
     print(f"  NLL {before.everything.nll:.4f} becomes {after.everything.nll:.4f}")

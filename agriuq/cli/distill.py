@@ -36,7 +36,7 @@ def distill(
 
     files = find_inputs(unlabelled or [])
 
-    from agriuq.inference.predictor import load
+    from agriuq.inference.loading import load
     from agriuq.training.distillation.distill import distill
     from agriuq.training.distillation.soft_labels import DistillationDataset
 

@@ -26,7 +26,7 @@ def evaluate(
         .score(Run.open(run), out)
         .metrics
     )
-    if "miou" in scores:
+    if Run.open(run).task == "segmentation":
         foreground = format_figure(scores["foreground"]["ece"], ".4f")
         found = f"mIoU {scores['miou']:.3f}, ECE {scores['ece']:.4f}, foreground ECE {foreground}"
     else:

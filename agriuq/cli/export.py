@@ -39,7 +39,7 @@ def export(
     require_extra("onnx", "export", "onnx", "onnxscript", "onnxruntime")
 
     from agriuq.inference.export import export
-    from agriuq.inference.predictor import load
+    from agriuq.inference.loading import load
     from agriuq.progress import say
 
     predictor = load(

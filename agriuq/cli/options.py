@@ -97,8 +97,9 @@ def open_map_cache(
     scheduler: str | None,
 ) -> "MapCache":
     from agriuq.field.orthomosaic import MapCache
+    from agriuq.inference.loading import LoadOptions
     from agriuq.run.saved_run import Run
 
     order = band_numbers(bands, Run.open(run).manifest.bands)
-    options = {"precision": precision, "device": device, "weights": weights}
-    return MapCache.open(run, out, order, scheduler, **options)
+    options = LoadOptions(device, precision, weights=weights)
+    return MapCache.open(run, out, order, scheduler, options)

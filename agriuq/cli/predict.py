@@ -1,6 +1,6 @@
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -55,27 +55,19 @@ def predict(
     files = find_inputs(inputs)
 
     from agriuq.calibration.guarantee import require_conformal
-    from agriuq.inference.predictor import ImagePredictor, PixelPredictor, load
+    from agriuq.inference.loading import LoadOptions
     from agriuq.mapping.batch import map_inputs, on_cluster
     from agriuq.mapping.classification import TABLE, classify_inputs
     from agriuq.mapping.mapper import Mapper
 
-    options: dict[str, Any] = {
-        "device": device,
-        "precision": precision,
-        "tile": tile,
-        "overlap": overlap,
-        "weights": weights,
-        "deterministic": deterministic,
-        "calibrated": calibrated,
-    }
-    predictor = load(run, **options)
+    options = LoadOptions(device, precision, tile, overlap, weights, deterministic, calibrated)
+    predictor = options.load(run)
     order = band_numbers(bands, predictor.run.manifest.bands)
     for note in predictor.notes:
         say(note)
     if level is not None:
         require_conformal(predictor).quantiles(level)
-    if isinstance(predictor, ImagePredictor):
+    if predictor.task == "classification":
         if scheduler is not None:
             raise UserError(
                 f"{run} classifies whole photos, which have no blocks. Drop --scheduler."
@@ -83,7 +75,6 @@ def predict(
         counts = Counter(classify_inputs(predictor, files, out, order, probabilities))
         print(f"{out / TABLE}: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")
         return
-    assert isinstance(predictor, PixelPredictor)
     local = Mapper(predictor, out, probabilities, order, level=level or Mapper.level)
     with on_cluster(local, scheduler, options) as mapper:
         summaries = map_inputs(mapper, files)

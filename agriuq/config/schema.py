@@ -98,6 +98,11 @@ class DataConfig(Section):
     block: int | None = Field(default=None, ge=16, le=4096)
     train_images: int | None = Field(default=None, ge=1)
 
+    @property
+    def task(self) -> Task:
+        """The task that this format holds labels for."""
+        return "classification" if self.format == "class_folders" else "segmentation"
+
     @field_validator("classes", mode="before")
     @classmethod
     def _number_a_list_of_names(cls, value: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.classes import Class
-from agriuq.config.schema import IGNORE
+from agriuq.config.schema import IGNORE, Task
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import open_image
 from agriuq.geo.input_spec import RGB_INPUT, InputSpec
@@ -52,6 +52,7 @@ class Example:
     """
     valid: NDArray[np.bool_]
     ground_resolution: float | None
+    task: Task = "segmentation"
 
     @property
     def source(self) -> MemorySource:
@@ -89,6 +90,7 @@ class Sample:
     input_spec: InputSpec = RGB_INPUT
     group: str | None = None
     """Samples that share one stay in one split."""
+    task: Task = "segmentation"
 
     def load(self) -> Example:
         with open_image(self.image, input_spec=self.input_spec) as source:
@@ -101,17 +103,18 @@ class Sample:
                 "Export all labelled images in one way."
             )
         labels = self.read_labels()
-        if labels.ndim and labels.shape != valid.shape:
+        if self.task == "segmentation" and labels.shape != valid.shape:
             raise UserError(
                 f"{self.image} is {source.width}×{source.height}, but its labels in "
                 f"{self.label_file} are {labels.shape[1]}×{labels.shape[0]}. "
                 "Export the labels at the image's size."
             )
-        if labels.ndim:
+        if self.task == "segmentation":
             labels = np.where(valid, labels, np.uint8(IGNORE))
         elif not valid.any():
             raise UserError(f"{self.image} is all transparent or nodata. Move it away.")
-        return Example(pixels * valid[..., None], labels, valid, source.ground_resolution)
+        pixels = pixels * valid[..., None]
+        return Example(pixels, labels, valid, source.ground_resolution, self.task)
 
 
 @dataclass(frozen=True)

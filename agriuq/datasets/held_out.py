@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from agriuq.config.schema import IGNORE
+from agriuq.config.schema import IGNORE, Task
 from agriuq.datasets.base import Dataset, Labels, Sample
 from agriuq.errors import UserError, suggest
 from agriuq.geo.source import Pixels
 
 
-def hold_out(dataset: Dataset, names: Sequence[str], whole_photos: bool) -> Dataset:
+def hold_out(dataset: Dataset, names: Sequence[str], task: Task) -> Dataset:
     """Their pixels become ignored or, in classification, their photos are set aside."""
     known = [entry.name for entry in dataset.classes]
     for name in names:
@@ -33,7 +33,7 @@ def hold_out(dataset: Dataset, names: Sequence[str], whole_photos: bool) -> Data
     aside: list[Sample] = []
     for split, samples in dataset.splits.items():
         for sample in samples:
-            if whole_photos and held[sample.read_labels()]:
+            if task == "classification" and held[sample.read_labels()]:
                 aside.append(sample)
             else:
                 splits.setdefault(split, []).append(without(sample))

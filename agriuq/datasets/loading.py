@@ -53,7 +53,7 @@ def list_dataset(config: DataConfig) -> Dataset:
             f"data.root: there is no folder {root} (relative paths start at {Path.cwd()}). "
             "Put the dataset there, or give its place with --set data.root=FOLDER."
         )
-    if config.format == "class_folders" and config.ignore:
+    if config.task == "classification" and config.ignore:
         raise UserError("data.ignore is for masks. Remove it, and move unwanted folders away.")
     dataset: Dataset = import_module(f"agriuq.datasets.formats.{config.format}").read(root, config)
     if config.format in ("growliflower", "bup20") and (config.classes or config.ignore):
@@ -65,7 +65,7 @@ def list_dataset(config: DataConfig) -> Dataset:
     if config.group:
         dataset = group(dataset, config.group)
     if config.held_out:
-        return hold_out(dataset, config.held_out, whole_photos=config.format == "class_folders")
+        return hold_out(dataset, config.held_out, config.task)
     return dataset
 
 

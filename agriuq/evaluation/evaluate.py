@@ -13,8 +13,7 @@ from agriuq.datasets.base import Example, Labels, Sample
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
 from agriuq.geo.source import visible
 from agriuq.geo.thumbnails import Thumbnails
-from agriuq.inference.ensemble import DetailedPrediction
-from agriuq.inference.predictor import ImagePredictor, Predictor
+from agriuq.inference.predictor import Predictor, WindowPrediction
 from agriuq.metrics.mean_uncertainty import MeanUncertainty
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.metrics.tallies import Tallies, tally
@@ -71,7 +70,8 @@ class _Scorers:
         )
         self.review = ReviewCounter()
 
-    def update(self, outcome: DetailedPrediction, labels: Labels) -> Tallies:
+    def update(self, outcome: WindowPrediction, labels: Labels) -> Tallies:
+        assert outcome.members is not None
         found, counted = outcome.prediction, labels != IGNORE
         part = Scorer(len(found.probabilities))
         part.update(found.probabilities, labels)
@@ -92,9 +92,9 @@ def evaluate(
 ) -> Evaluation:
     """With `advance`, the images count towards the caller's progress."""
     samples = selection.samples
-    scorers = _Scorers(len(predictor.class_names), len(predictor.ensemble.members))
+    scorers = _Scorers(len(predictor.class_names), predictor.backend.member_count)
     scored: Iterator[_Found]
-    if isinstance(predictor, ImagePredictor):
+    if predictor.task == "classification":
         scored, most = _score_photos(predictor, samples, load, scorers), _WORST_PHOTOS
     else:
         scored = (_score_map(predictor, s.name, load(s), scorers) for s in samples)
@@ -112,7 +112,7 @@ def evaluate(
             advance()
     if not (first and (ensemble := scorers.ensemble.compute())):
         raise NothingLabelledError(selection.split)
-    warnings = {"warned_fraction": warned / len(samples)} if predictor.fit else {}
+    warnings = {"warned_fraction": warned / len(samples)} if predictor.novelty_fit else {}
     return Evaluation(
         selection,
         ensemble,
@@ -144,7 +144,7 @@ def _score_map(predictor: Predictor, name: str, example: Example, scorers: _Scor
 
 
 def _score_photos(
-    predictor: ImagePredictor, samples: Sequence[Sample], load: Load, scorers: _Scorers
+    predictor: Predictor, samples: Sequence[Sample], load: Load, scorers: _Scorers
 ) -> Iterator[_Found]:
     for start in range(0, len(samples), predictor.batch_size):
         batch = samples[start : start + predictor.batch_size]

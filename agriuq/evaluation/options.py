@@ -12,7 +12,8 @@ from agriuq.evaluation.evaluate import evaluate
 from agriuq.evaluation.page import write_report
 from agriuq.evaluation.results import metrics
 from agriuq.evaluation.saved import Provenance, SavedEvaluation
-from agriuq.inference.predictor import Predictor, load
+from agriuq.inference.loading import load_with_config
+from agriuq.inference.predictor import Predictor
 from agriuq.progress import say
 from agriuq.run.data import choose_images, reconfigure
 from agriuq.run.saved_run import Run
@@ -37,7 +38,7 @@ class EvaluationOptions:
         predictor = self.predictor(run, config)
         out.mkdir(parents=True, exist_ok=True)
         evaluation = evaluate(predictor, selection)
-        scores = metrics(predictor, evaluation, config.predict.deterministic)
+        scores = metrics(predictor, evaluation)
         write_report(out / "report.html", run, evaluation, scores)
         scored = SavedEvaluation(provenance, scores, evaluation.tallies)
         scored.write(out)
@@ -51,10 +52,4 @@ class EvaluationOptions:
         return config, selection
 
     def predictor(self, run: Run, config: Config) -> Predictor:
-        return load(
-            run.path,
-            device=self.device,
-            precision=self.precision,
-            weights=config.model.weights,
-            **config.predict.model_dump(),
-        )
+        return load_with_config(run, config, self.precision, self.device)

@@ -31,7 +31,7 @@ Subsets = dict[str, ProbabilisticMetrics | None]
 
 
 def write_report(path: Path, run: Run, evaluation: Evaluation, metrics: dict[str, Any]) -> None:
-    maps = run.manifest.config.task == "segmentation"
+    maps = run.task == "segmentation"
     now, before = (_subsets(s, maps) for s in (evaluation.ensemble, evaluation.uncalibrated))
     write_page(
         path,

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from statistics import mean
 from typing import Any
 
+from agriuq.config.schema import Task
 from agriuq.evaluation.evaluate import Evaluation
 from agriuq.inference.predictor import Predictor
 from agriuq.metrics.scores import ProbabilisticMetrics, Scores
@@ -13,53 +14,54 @@ _OF_PIXELS = ("accuracy", "nll", "brier", "error_auroc")
 _OF_BINS = ("ece", "mce", "ace", "mace")
 
 
-def metrics(predictor: Predictor, evaluation: Evaluation, deterministic: bool) -> dict[str, Any]:
-    run, calibration = predictor.run, predictor.ensemble.calibration
+def metrics(predictor: Predictor, evaluation: Evaluation) -> dict[str, Any]:
+    run, calibration = predictor.run, predictor.calibration
     names, ensemble, selection = run.class_names, evaluation.ensemble, evaluation.selection
     notes = [*selection.notes, *predictor.notes]
     if len(evaluation.members) < len(run.manifest.members):
         notes.append("Prediction is deterministic: the random layers are at their means.")
-    if not predictor.ensemble.has_epistemic:
+    if not predictor.backend.has_epistemic:
         notes.append("There is one member, and none to disagree with: epistemic is 0.")
-    unit = "images" if run.manifest.config.task == "classification" else "pixels"
+    task = run.task
     by_class = zip(names, ensemble.by_class, strict=True)
-    members = zip(run.members(deterministic), evaluation.members, strict=True)
+    members = zip(run.members(predictor.settings.deterministic), evaluation.members, strict=True)
     before, reviewed = evaluation.uncalibrated, evaluation.reviewed
     return {
         "split": selection.split,
         "images": len(selection.samples),
-        **_scores(ensemble, names, unit),
+        **_scores(ensemble, names, task),
         "disagreement": float(tally_scores(evaluation.tallies.sum(0))["disagreement"]),
-        "by_predicted_class": {name: _probabilistic(subset, unit) for name, subset in by_class},
+        "by_predicted_class": {name: _probabilistic(subset, task) for name, subset in by_class},
         "confusion": ensemble.segmentation.matrix,
-        "members": [{"policy": m.policy, **_scores(scores, names, unit)} for m, scores in members],
+        "members": [{"policy": m.policy, **_scores(scores, names, task)} for m, scores in members],
         "uncertainty": evaluation.levels,
         "calibration": calibration and calibration.model_dump(),
         "review": reviewed and asdict(reviewed),
-        "uncalibrated": before and _scores(before, names, unit),
+        "uncalibrated": before and _scores(before, names, task),
         "notes": notes,
     }
 
 
-def _scores(scores: Scores, names: list[str], unit: str) -> dict[str, Any]:
+def _scores(scores: Scores, names: list[str], task: Task) -> dict[str, Any]:
     overlap = scores.segmentation
     found = {
         "macro_f1": overlap.macro_f1,
         "f1": dict(zip(names, overlap.f1, strict=True)),
-        **_probabilistic(scores.everything, unit),
+        **_probabilistic(scores.everything, task),
     }
-    if unit == "images":
+    if task == "classification":
         return found
     iou = dict(zip(names, overlap.iou, strict=True))
     return {
         "miou": overlap.miou,
         "iou": iou,
         **found,
-        "foreground": _probabilistic(scores.foreground, unit),
+        "foreground": _probabilistic(scores.foreground, task),
     }
 
 
-def _probabilistic(subset: ProbabilisticMetrics | None, unit: str) -> dict[str, float | None]:
+def _probabilistic(subset: ProbabilisticMetrics | None, task: Task) -> dict[str, float | None]:
+    unit = "images" if task == "classification" else "pixels"
     if subset is None:
         return {unit: 0} | dict.fromkeys([*_OF_PIXELS, *_OF_BINS, "aurc"])
     of_pixels = {key: getattr(subset, key) for key in _OF_PIXELS}

@@ -1,10 +1,9 @@
 """What `plots`, `spray` and `scout` share: a run, a mosaic, and the maps of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from agriuq.calibration.guarantee import ConformalGuarantee, require_conformal
 from agriuq.errors import UserError, require_extra
@@ -12,7 +11,7 @@ from agriuq.field.map_reader import MapReader, open_maps
 from agriuq.field.page import FieldPage
 from agriuq.geo.grid import GeoGrid
 from agriuq.geo.images import open_raster
-from agriuq.inference.predictor import PixelPredictor, load
+from agriuq.inference.loading import LoadOptions
 from agriuq.mapping.batch import map_inputs, on_cluster
 from agriuq.mapping.inputs import choose_stems
 from agriuq.mapping.mapper import Mapper, MapSummary
@@ -25,7 +24,7 @@ class MapCache:
 
     mapper: Mapper
     scheduler: str | None
-    options: Mapping[str, Any]
+    options: LoadOptions
 
     @classmethod
     def open(
@@ -34,11 +33,12 @@ class MapCache:
         out: Path,
         bands: Sequence[int] | None,
         scheduler: str | None,
-        **options: Any,
+        options: LoadOptions,
     ) -> "MapCache":
         if scheduler is not None:
             require_extra("dask", "--scheduler", "distributed")
-        if not isinstance(predictor := load(run, **options), PixelPredictor):
+        predictor = options.load(run)
+        if predictor.task == "classification":
             raise UserError(f"{run} classifies whole photos. Give a segmentation run.")
         for note in predictor.notes:
             say(note)
@@ -76,16 +76,14 @@ class Orthomosaic:
         return self.grid
 
     def guarantee(self) -> ConformalGuarantee:
-        require_conformal(self.predictor)
-        if not self.predictor.run.manifest.ground_resolution:
+        conformal = require_conformal(self.predictor)
+        if not self.predictor.input_spec.ground_resolution:
             size = f" of {100 * self.resolution:.3g} cm a pixel" if self.resolution else ""
             self.note(
                 "The training photos' ground resolution is unknown, and is assumed to be the "
                 f"mosaic's{size}."
             )
-        guarantee = ConformalGuarantee.of(self.predictor, self.resolution)
-        assert guarantee
-        return guarantee
+        return ConformalGuarantee.of(conformal, self.predictor, self.resolution)
 
     def note(self, *notes: str) -> None:
         """For the terminal now, and for the page later."""

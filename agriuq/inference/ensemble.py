@@ -1,8 +1,8 @@
-"""Running the members on a batch."""
+"""The torch back end, which runs an ensemble's members, or a student, on a batch."""
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,29 +11,38 @@ from torch import Tensor, nn
 
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware
+from agriuq.inference.backend import Backend, Output, Outputs
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.models.base import Model, own_tensors
 from agriuq.models.density import Density, last_features
 from agriuq.models.novelty import Novelty
 from agriuq.models.student import UNCERTAINTY_OUTPUTS, uncertainty_outputs
-from agriuq.run.manifest import Calibration
-from agriuq.uncertainty import Floats, Prediction, apply_temperature, summarise, unpack
+from agriuq.uncertainty import Floats, apply_temperature, summarise
+
+# A CPU is busy with one large tile, and slower once a batch outgrows its cache.
+_PIXELS_PER_BATCH = {"cpu": 512**2, "mps": 4 * 512**2, "cuda": 8 * 512**2}
 
 
-@dataclass(frozen=True, eq=False)
-class DetailedPrediction:
-    prediction: Prediction
-    members: Floats
-    """Each member's probabilities `(members, classes, ...)`; empty unless asked for."""
-    uncalibrated: Floats | None
-    """Of a calibrated ensemble, the mean as it was before."""
+@dataclass(frozen=True)
+class _ForwardPass:
+    log_p: Tensor
+    """Each member's log-probabilities, `(members, batch, classes, ...)`."""
+    log_shares: Tensor
+    """A student's two uncertainty outputs. It is empty for any other model."""
+    features: list[Any]
+    """The first member's features after each stage of its encoder."""
+    last_features: Tensor
+    """The first member's features before its class layer."""
 
 
-class Ensemble:
-    """Members with merged weights, of which the leading stages that they share run only once.
+class Ensemble(Backend):
+    """Runs members with merged weights in torch, and the leading stages that they share only once.
 
-    The density and the novelty score read the features of the first member's own pass.
+    A student is an ensemble of one that predicts its own uncertainty. The density and the novelty
+    score read the features of the first member's own pass.
     """
+
+    name = "torch"
 
     def __init__(
         self,
@@ -41,41 +50,43 @@ class Ensemble:
         hardware: Hardware,
         density: Density | None = None,
         novelty: Novelty | None = None,
-        calibration: Calibration | None = None,
+        temperature: float | None = None,
     ) -> None:
         self.shared_stages = count_shared_stages(members)
         self.members = [member.to(hardware.device) for member in members]
-        self.hardware, self.density = hardware, density
-        self.novelty, self.calibration = novelty, calibration
+        self.hardware, self.temperature = hardware, temperature
+        self.density, self.novelty = density, novelty
+        self.member_count = len(members)
+        self.has_epistemic = len(members) > 1 or members[0].is_student
+        self.pixels_per_batch = _PIXELS_PER_BATCH[hardware.device.type]
         self.largest_batch = sys.maxsize
 
     @property
-    def scores(self) -> list[str]:
-        """The bands that come from features, and not from probabilities."""
-        return [name for name, has in (("ddu", self.density), ("novelty", self.novelty)) if has]
-
-    @property
-    def has_epistemic(self) -> bool:
-        """Whether epistemic and variance can be above 0."""
-        return len(self.members) > 1 or self.members[0].is_student
+    def optional_outputs(self) -> list[Output]:
+        """The outputs that its temperature, its density and its novelty score add."""
+        sources: dict[Output, object] = {
+            "uncalibrated": self.temperature,
+            "ddu": self.density,
+            "novelty": self.novelty,
+        }
+        return [name for name, source in sources.items() if source is not None]
 
     @torch.inference_mode()
     def __call__(self, images: Tensor) -> Tensor:
-        """Images in 0–1 to the members' own log p `(members, batch, classes, ...)`."""
-        return self._run(self.hardware.receive(images))[0]
+        """Return the members' own log p `(members, batch, classes, ...)` for images in 0–1."""
+        return self._forward(self.hardware.receive(images)).log_p
 
     @torch.inference_mode()
-    def layers(self, pixels: Floats, members: bool) -> Floats:
-        """`(batch, height, width, bands)` in 0–1 to each image's layers for `unpack`.
+    def run(self, tiles: Floats, members: bool = False) -> Outputs:
+        """Predict on a batch of tiles, as `Backend.run` describes.
 
         If a GPU's memory runs out, this batch and all later ones are taken in smaller parts.
         """
-        images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
+        images = torch.from_numpy(tiles).permute(0, 3, 1, 2)
         while True:
             size = min(len(images), self.largest_batch)
             try:
                 parts = [self.trace(self.hardware.receive(x), members) for x in images.split(size)]
-                return (parts[0] if len(parts) == 1 else torch.cat(parts)).cpu().numpy()
             except torch.OutOfMemoryError as error:
                 if size == 1:
                     raise UserError(
@@ -83,46 +94,44 @@ class Ensemble:
                         "Give a smaller --tile, or --device cpu."
                     ) from error
                 self.largest_batch = size // 2
+            else:
+                return {name: _to_numpy([part[name] for part in parts]) for name in parts[0]}
 
-    def trace(self, images: Tensor, members: bool = False) -> Tensor:
-        """`layers` in tensors alone, so that it can be exported."""
-        first, more = self.members[0], []
-        log_p, log_shares, features, last = self._run(images)
-        if self.calibration:
-            more.append(log_p.exp().mean(0))
-            log_p = apply_temperature(log_p, self.calibration.temperature)
+    def trace(self, images: Tensor, members: bool = False) -> dict[Output, Tensor]:
+        """Compute `run`'s outputs from `(batch, bands, height, width)` in tensors, for export."""
+        first, forward = self.members[0], self._forward(images)
+        log_p = forward.log_p
+        outputs: dict[Output, Tensor] = {}
+        if self.temperature is not None:
+            outputs["uncalibrated"] = log_p.exp().mean(0)
+            log_p = apply_temperature(log_p, self.temperature)
+        outputs["probabilities"], epistemic, variance = summarise(log_p)
+        if first.is_student:
+            epistemic, variance = uncertainty_outputs(log_p[0], forward.log_shares).unbind(1)
+        outputs["epistemic"], outputs["variance"] = epistemic, variance
+        if members:
+            outputs["members"] = log_p.exp().transpose(0, 1)
         if self.density:
-            more.append(first.align(self.density.score(last), images))
+            outputs["ddu"] = first.align(self.density.score(forward.last_features), images)[:, 0]
         if self.novelty:
-            more.append(self.novelty.score(first, features, images, maps=log_p.ndim > 3))
-        guessed = uncertainty_outputs(log_p[0], log_shares) if first.is_student else None
-        return torch.cat([*summarise(log_p, members, guessed), *more], dim=1)
+            outputs["novelty"] = self.novelty.score(first, forward.features, images)[:, 0]
+        return outputs
 
-    def count_layers(self, classes: int, members: bool) -> int:
-        means = 1 + (self.calibration is not None)
-        return classes * (means + members * len(self.members)) + 2 + len(self.scores)
-
-    def unpack(self, layers: Floats, classes: int) -> DetailedPrediction:
-        layers, scores = np.split(layers, [len(layers) - len(self.scores)])
-        found, details = unpack(layers, classes)
-        threshold = self.calibration.review_threshold if self.calibration else None
-        named = dict(zip(self.scores, scores, strict=True))
-        members, uncalibrated = (details[:-1], details[-1]) if self.calibration else (details, None)
-        return DetailedPrediction(
-            replace(found, review_threshold=threshold, **named), members, uncalibrated
-        )
-
-    def _run(self, images: Tensor) -> tuple[Tensor, Tensor, list[Any], Tensor]:
-        """Also returns a student's shares, and the first member's features: all, and its last."""
+    def _forward(self, images: Tensor) -> _ForwardPass:
         first, *others = self.members
         with self.hardware.autocast():
             shared = first.features(images, self.shared_stages)
             features = first.all_features(images, shared)
             with last_features(first) as seen:
                 output = first(images, features)
-            classes = output.shape[1] - UNCERTAINTY_OUTPUTS * first.is_student
+            classes = output.shape[1] - (UNCERTAINTY_OUTPUTS if first.is_student else 0)
             log_p = [output[:, :classes], *(member(images, shared) for member in others)]
-        return torch.stack(log_p), output[:, classes:], features, seen[0]
+        return _ForwardPass(torch.stack(log_p), output[:, classes:], features, seen[0])
+
+
+def _to_numpy(parts: Sequence[Tensor]) -> Floats:
+    arrays = [part.cpu().numpy() for part in parts]
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def identities(part: nn.Module) -> list[int]:

@@ -15,8 +15,9 @@ import agriuq
 from agriuq.errors import UserError, first_line
 from agriuq.files import write_bytes
 from agriuq.geo.source import Pixels
-from agriuq.inference.predictor import PixelPredictor, Predictor
-from agriuq.uncertainty import UNCERTAINTY_BANDS
+from agriuq.inference.backend import Output
+from agriuq.inference.predictor import Predictor
+from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS
 
 INPUT = "image"
 MAX_TILES, MAX_BYTES = 256, 2**31
@@ -31,24 +32,35 @@ class FrameGraph(nn.Module):
         self.predictor, self.size = predictor, (height, width)
         self.members = nn.ModuleList(predictor.ensemble.members)
         self.tiles = [((0, height), (0, width))]
-        if isinstance(predictor, PixelPredictor):
-            rows, columns = (predictor.tiling.spans(side, 0, side) for side in self.size)
+        if predictor.task == "segmentation":
+            rows, columns = (predictor.settings.tiling.spans(side, 0, side) for side in self.size)
             self.tiles = list(product(rows, columns))
-        ensemble = predictor.ensemble
-        review = ["review"] if ensemble.calibration else []
-        self.outputs = ["classes", "probabilities", *UNCERTAINTY_BANDS, *ensemble.scores, *review]
+        optional = predictor.backend.optional_outputs
+        self.ood_scores = [name for name in optional if name in OOD_BANDS]
+        review = ["review"] if predictor.calibration else []
+        self.outputs = ["classes", "probabilities", *UNCERTAINTY_BANDS, *self.ood_scores, *review]
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        ensemble, count = self.predictor.ensemble, len(self.predictor.class_names)
+        """Return the tensors that `outputs` names, in that order."""
         pixels = self._scaled(image).permute(0, 3, 1, 2)
         tiles = torch.cat([pixels[..., a:b, c:d] for (a, b), (c, d) in self.tiles])
-        layers = self._blended(ensemble.trace(tiles))
-        p, (epistemic, variance, *rest) = layers[:, :count].clamp(0, 1), layers[:, count:].unbind(1)
-        scores = rest[len(rest) - len(ensemble.scores) :]
+        blended = self._blended(self.predictor.ensemble.trace(tiles))
+        p, epistemic = blended["probabilities"].clamp(0, 1), blended["epistemic"]
         total = torch.maximum(-(p * p.clamp(min=1e-30).log()).sum(1), epistemic)
-        bands = p.amax(1), total, total - epistemic, epistemic, variance
-        review = [total > ensemble.calibration.review_threshold] if ensemble.calibration else []
-        return p.argmax(1).to(torch.uint8), p, *bands, *scores, *review
+        results = {
+            "classes": p.argmax(1).to(torch.uint8),
+            "probabilities": p,
+            "confidence": p.amax(1),
+            "total": total,
+            "aleatoric": total - epistemic,
+            "epistemic": epistemic,
+            "variance": blended["variance"],
+        }
+        for name in self.ood_scores:
+            results[name] = blended[name]
+        if self.predictor.calibration:
+            results["review"] = total > self.predictor.calibration.review_threshold
+        return tuple(results[name] for name in self.outputs)
 
     def _scaled(self, image: Tensor) -> Tensor:
         if self.predictor.input_spec.is_rgb:
@@ -59,26 +71,34 @@ class FrameGraph(nn.Module):
         share = ((values - black) / (white - black)).clamp(0, 1)
         return torch.round(255 * share)[..., bands.order] / 255
 
-    def _blended(self, layers: Tensor) -> Tensor:
-        if len(self.tiles) == 1 or not isinstance(self.predictor, PixelPredictor):
-            return layers
-        fade = self.predictor.tiling.weights(*layers.shape[2:])
+    def _blended(self, outputs: dict[Output, Tensor]) -> dict[Output, Tensor]:
+        """Blend all the outputs as one stack, which keeps the graph at one sum for each tile."""
+        if len(self.tiles) == 1:
+            return outputs
+        names: list[Output] = ["epistemic", "variance", *self.ood_scores]
+        stack = torch.cat([outputs["probabilities"], *(outputs[n][:, None] for n in names)], 1)
+        fade = self.predictor.settings.tiling.weights(*stack.shape[2:])
         weights, (height, width) = np.zeros(self.size, np.float32), self.size
         total: Tensor | float = 0
-        for tile, ((a, b), (c, d)) in zip(layers * torch.tensor(fade), self.tiles, strict=True):
+        for tile, ((a, b), (c, d)) in zip(stack * torch.tensor(fade), self.tiles, strict=True):
             weights[a:b, c:d] += fade
             total = total + F.pad(tile, (c, width - d, a, height - b))
-        return (total / torch.tensor(weights))[None]
+        mean = (total / torch.tensor(weights))[None]
+        blended = dict(zip(names, mean[:, -len(names) :].unbind(1), strict=True))
+        blended["probabilities"] = mean[:, : -len(names)]
+        return blended
 
 
 def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None) -> FrameGraph:
     """The file gets its name only after ONNX Runtime has given `predict`'s result with it."""
-    if size and not isinstance(predictor, PixelPredictor):
+    if size and predictor.task == "classification":
         raise UserError(
-            f"{predictor.run.path} classifies squares of {predictor.side} pixels. "
+            f"{predictor.run.path} classifies squares of {predictor.settings.tile} pixels. "
             "Drop --size, and resize each photo to that."
         )
-    frame = FrameGraph(predictor, *size or (predictor.side, predictor.side)).eval()
+    frame = FrameGraph(
+        predictor, *size or (predictor.settings.tile, predictor.settings.tile)
+    ).eval()
     if len(frame.tiles) > MAX_TILES:
         raise UserError(
             f"--size would put {len(frame.tiles)} tiles in one graph, where {MAX_TILES} is the "
@@ -131,8 +151,8 @@ def _example(frame: FrameGraph) -> Pixels:
 def _metadata(predictor: Predictor) -> dict[str, str]:
     manifest, fit, calibration = (
         predictor.run.manifest,
-        predictor.fit,
-        predictor.ensemble.calibration,
+        predictor.novelty_fit,
+        predictor.calibration,
     )
     facts = {
         "agriuq_version": agriuq.__version__,

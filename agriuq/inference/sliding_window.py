@@ -1,32 +1,77 @@
-"""Running a function over overlapping tiles, and blending what it returns."""
+"""Sliding-window inference: running a back end over overlapping tiles, and blending them."""
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise, zip_longest
 
 import numpy as np
-from numpy.typing import NDArray
 
 from agriuq.geo.source import ImageSource, Pixels, Valid
 from agriuq.geo.windows import BLOCK, Window
+from agriuq.inference.backend import Output, Outputs
 from agriuq.inference.tiling import Tiling
+from agriuq.uncertainty import Floats
 
-Floats = NDArray[np.float32]
 Span = tuple[int, int]
-Tile = tuple[Window, Floats, Floats]
+
 PANEL = 20 * BLOCK
 
 
 @dataclass(frozen=True, eq=False)
-class TileJob:
-    run: Callable[[Floats], Floats]
-    """`(batch, height, width, bands)` in 0–1 to `(batch, layers, height, width)`."""
-    layers: int
+class SlidingWindow:
+    """What to run on the tiles of an image, and how to lay them out."""
+
+    run: Callable[[Floats], Outputs]
+    """Turns `(batch, height, width, bands)` in 0–1 into arrays `(batch, *shape, height, width)`."""
+    shapes: Mapping[Output, tuple[int, ...]]
+    """The shape of each output for one pixel."""
     tiling: Tiling
     batch_size: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """The outputs for one tile, before any blending."""
+
+    window: Window
+    outputs: Outputs
+    weights: Floats
+    """How much each pixel counts in the blend, `(height, width)`. It is 0 on nodata."""
+
+
+class _RunningSums:
+    """The weighted sums of each output, over the rows of tiles that are still open."""
+
+    def __init__(self, shapes: Mapping[Output, tuple[int, ...]], window: Window) -> None:
+        self.window = window
+        self.weights = np.zeros(window.shape, np.float32)
+        self.sums = {
+            name: np.zeros((*shape, *window.shape), np.float32) for name, shape in shapes.items()
+        }
+
+    def add(self, tile: Tile) -> None:
+        rows, columns = tile.window.within(self.window)
+        self.weights[rows, columns] += tile.weights
+        for name, sums in self.sums.items():
+            sums[..., rows, columns] += tile.outputs[name] * tile.weights
+
+    def mean(self, strip: Window) -> Outputs:
+        rows, columns = strip.within(self.window)
+        weights = self.weights[rows, columns]
+        weights = np.where(weights > 0, weights, np.float32(np.nan))
+        return {name: sums[..., rows, columns] / weights for name, sums in self.sums.items()}
+
+    def move_down(self, rows: int) -> None:
+        for sums in (self.weights, *self.sums.values()):
+            # One plane at a time, since NumPy copies what overlaps.
+            for plane in sums.reshape(-1, *self.window.shape):
+                plane[:-rows] = plane[rows:]
+                plane[-rows:] = 0
+        window = self.window
+        self.window = replace(window, top=window.top + rows, bottom=window.bottom + rows)
 
 
 def panels(source: ImageSource) -> list[Window]:
@@ -46,42 +91,40 @@ def strips(block: Window) -> list[Window]:
     return [replace(block, top=top, bottom=bottom) for top, bottom in pairwise(cuts)]
 
 
-def blend(job: TileJob, source: ImageSource, block: Window) -> Iterator[tuple[Window, Floats]]:
-    """The block's layers `(layers, height, width)`, NaN on nodata, in strips from the top.
+def blend(
+    job: SlidingWindow, source: ImageSource, block: Window
+) -> Iterator[tuple[Window, Outputs]]:
+    """Yield the blended outputs of one block in strips from the top, with NaN on nodata.
 
     Tiles lie on the whole image's grid, so a pixel's result does not depend on the block that it
-    was asked for in: blocks can be done alone, in any order, and again.
+    was asked for in. Blocks can therefore be done alone, in any order, and again.
     """
     rows = job.tiling.spans(source.height, block.top, block.bottom)
     columns = job.tiling.spans(source.width, block.left, block.right)
+    top, left, right = rows[0][0], columns[0][0], columns[-1][1]
+    bottom = min(top + job.tiling.tile + BLOCK, rows[-1][1])
+    sums = _RunningSums(job.shapes, Window(top, left, bottom, right))
     waiting = deque(strips(block))
-    # Weighted sums, and the weights as the last layer, for the rows that are still open.
-    height = min(job.tiling.tile + BLOCK, rows[-1][1] - rows[0][0])
-    held = Window(rows[0][0], columns[0][0], rows[0][0] + height, columns[-1][1])
-    sums = np.zeros((job.layers + 1, *held.shape), np.float32)
-    next_tops = [*(top for top, _ in rows[1:]), source.height]
+    next_tops = [*(start for start, _ in rows[1:]), source.height]
     for tiles, next_top in zip(_run_rows(job, source, rows, columns), next_tops, strict=True):
-        for tile, layers, weight in tiles:
-            sums[:-1, *tile.within(held)] += layers * weight
-            sums[-1, *tile.within(held)] += weight
+        for tile in tiles:
+            sums.add(tile)
         while waiting and waiting[0].bottom <= next_top:
-            finished = sums[:, *(strip := waiting.popleft()).within(held)]
-            weights: Floats = np.where(finished[-1] > 0, finished[-1], np.nan)
-            yield strip, (finished[:-1] / weights).astype(np.float32, copy=False)
-        if waiting and (passed := min(waiting[0].top, next_top) - held.top):
-            for layer in sums:
-                layer[:-passed], layer[-passed:] = layer[passed:], 0
-            held = replace(held, top=held.top + passed, bottom=held.bottom + passed)
+            strip = waiting.popleft()
+            yield strip, sums.mean(strip)
+        finished_rows = min(waiting[0].top, next_top) - sums.window.top if waiting else 0
+        if finished_rows:
+            sums.move_down(finished_rows)
 
 
-def unblended(job: TileJob, source: ImageSource) -> Iterator[Tile]:
-    """Each tile with its layers, and the weights `(height, width)` that `blend` would give them."""
+def unblended(job: SlidingWindow, source: ImageSource) -> Iterator[Tile]:
+    """Yield every tile of the image that holds data, with the weights that `blend` gives it."""
     rows, columns = (job.tiling.spans(side, 0, side) for side in source.whole.shape)
     return chain.from_iterable(_run_rows(job, source, rows, columns))
 
 
 def _run_rows(
-    job: TileJob, source: ImageSource, rows: list[Span], columns: list[Span]
+    job: SlidingWindow, source: ImageSource, rows: list[Span], columns: list[Span]
 ) -> Iterator[Iterator[Tile]]:
     """A row is read while the model has the one before.
 
@@ -97,7 +140,7 @@ def _run_rows(
 
 
 def _run_row(
-    job: TileJob,
+    job: SlidingWindow,
     source: ImageSource,
     row: Window,
     columns: list[Span],
@@ -114,8 +157,10 @@ def _run_row(
         images = np.empty((len(cuts), *fade.shape, pixels.shape[2]), np.float32)
         for image, cut in zip(images, cuts, strict=True):
             image[:] = _filled(source.scaled(pixels[cut]), valid[cut])
-        for tile, cut, layers in zip(batch, cuts, job.run(images), strict=True):
-            yield tile, layers, fade * valid[cut]
+        outputs = job.run(images)
+        for index, (tile, cut) in enumerate(zip(batch, cuts, strict=True)):
+            own = {name: values[index] for name, values in outputs.items()}
+            yield Tile(tile, own, fade * valid[cut])
 
 
 def _filled(image: Floats, valid: Valid) -> Floats:

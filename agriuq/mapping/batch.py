@@ -1,20 +1,23 @@
 """Predicting on many inputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from agriuq.errors import ClusterError, UserError
+from agriuq.inference.loading import LoadOptions
 from agriuq.mapping.inputs import choose_stems
 from agriuq.mapping.mapper import Mapper, MapSummary
 from agriuq.progress import progress, say
 
 
 @contextmanager
-def on_cluster(mapper: Mapper, address: str | None, options: Mapping[str, Any]) -> Iterator[Mapper]:
-    """If there is one. `options` are those that the mapper's predictor was loaded with."""
+def on_cluster(mapper: Mapper, address: str | None, options: LoadOptions) -> Iterator[Mapper]:
+    """Yield the mapper, working on the Dask scheduler at `address` if there is one.
+
+    `options` are those that the mapper's predictor was loaded with.
+    """
     if address is None:
         yield mapper
         return

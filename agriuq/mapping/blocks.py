@@ -17,7 +17,7 @@ from agriuq.geo.raster_writing import encode_piece
 from agriuq.geo.source import ImageSource, Pixels
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.geo.windows import Window
-from agriuq.inference.predictor import PixelPredictor, WindowPrediction
+from agriuq.inference.predictor import Predictor, WindowPrediction
 from agriuq.inference.sliding_window import panels, strips
 from agriuq.metrics.mean_uncertainty import MeanUncertainty
 
@@ -55,9 +55,7 @@ class BlockStore:
                 stretch = list(group)
                 yield replace(stretch[0], bottom=stretch[-1].bottom)
 
-    def fill(
-        self, predictor: PixelPredictor, source: ImageSource, window: Window
-    ) -> Iterator[Window]:
+    def fill(self, predictor: Predictor, source: ImageSource, window: Window) -> Iterator[Window]:
         """Yields each strip that it has predicted. One is saved while the model has the next."""
         with ThreadPoolExecutor(1) as writer:
             saving: Future[None] | None = None

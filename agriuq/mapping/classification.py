@@ -6,14 +6,14 @@ from pathlib import Path
 from agriuq.errors import UserError, abbreviate
 from agriuq.files import write_csv
 from agriuq.geo.images import open_image
-from agriuq.inference.predictor import ImagePredictor
+from agriuq.inference.predictor import Predictor
 from agriuq.progress import progress, say
 
 TABLE = "predictions.csv"
 
 
 def classify_inputs(
-    predictor: ImagePredictor,
+    predictor: Predictor,
     inputs: Sequence[Path],
     out: Path,
     bands: Sequence[int] | None = None,

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,7 +16,8 @@ import agriuq
 from agriuq.errors import ClusterError, UserError, first_line
 from agriuq.geo.images import open_image
 from agriuq.geo.windows import BLOCK, Window
-from agriuq.inference.predictor import PixelPredictor
+from agriuq.inference.loading import LoadOptions
+from agriuq.inference.predictor import Predictor
 from agriuq.mapping.blocks import BlockStore
 from agriuq.mapping.staging import JOB
 from agriuq.progress import say
@@ -31,7 +32,7 @@ class _Model:
     """How a worker comes by the predictor."""
 
     run: Path
-    options: tuple[tuple[str, Any], ...]
+    options: LoadOptions
     signature: str
     version: str
 
@@ -83,9 +84,7 @@ class Cluster:
 
 
 @contextmanager
-def connect(
-    address: str, predictor: PixelPredictor, options: Mapping[str, Any]
-) -> Iterator[Cluster]:
+def connect(address: str, predictor: Predictor, options: LoadOptions) -> Iterator[Cluster]:
     """`options` are those that `predictor` was loaded with."""
     try:
         client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
@@ -94,14 +93,12 @@ def connect(
             f"--scheduler {address} does not answer ({first_line(error)}). "
             "Give the address that dask scheduler printed, such as tcp://127.0.0.1:8786."
         ) from error
-    run, weights = predictor.run, options["weights"]
+    run, weights = predictor.run, options.weights
     if weights and Path(weights).exists():
-        options = {**options, "weights": str(Path(weights).absolute())}
-    model = _Model(
-        run.path.absolute(), tuple(options.items()), predictor.signature, agriuq.__version__
-    )
+        options = replace(options, weights=str(Path(weights).absolute()))
+    model = _Model(run.path.absolute(), options, predictor.signature, agriuq.__version__)
     with client:
-        yield Cluster(client, model, predictor.side)
+        yield Cluster(client, model, predictor.settings.tile)
 
 
 def _try_block(*job: Any) -> Window | UserError:
@@ -130,14 +127,13 @@ def _do_block(
 
 
 @lru_cache(1)
-def _load(model: _Model) -> PixelPredictor:
+def _load(model: _Model) -> Predictor:
     try:
-        predictor = agriuq.load(model.run, **dict(model.options))
+        predictor = model.options.load(model.run)
     except UserError as error:
         raise ClusterError(f"On a worker: {error}") from error
     if (predictor.signature, agriuq.__version__) != (model.signature, model.version):
         raise ClusterError(
             f"A worker has another agriuq, or another run in {model.run}. Make them the same."
         )
-    assert isinstance(predictor, PixelPredictor)
     return predictor

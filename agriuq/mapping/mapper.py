@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,8 +13,8 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 import agriuq
-from agriuq.calibration.conformal import CONDITION, cover_interval
-from agriuq.calibration.guarantee import ConformalGuarantee
+from agriuq.calibration.conformal import CONDITION, ConformalCalibration, cover_interval
+from agriuq.calibration.guarantee import ConformalGuarantee, load_conformal
 from agriuq.classes import Class
 from agriuq.files import write_json
 from agriuq.geo.images import open_image, open_raster
@@ -21,7 +22,7 @@ from agriuq.geo.qgis_styles import write_class_style, write_ramp_style
 from agriuq.geo.raster_writing import join_pieces
 from agriuq.geo.source import ImageSource
 from agriuq.geo.windows import Window
-from agriuq.inference.predictor import PixelPredictor
+from agriuq.inference.predictor import Predictor
 from agriuq.inference.sliding_window import panels
 from agriuq.mapping.blocks import BlockStore, MapTotals
 from agriuq.mapping.inputs import SUMMARY
@@ -30,7 +31,7 @@ from agriuq.mapping.staging import staging
 from agriuq.models.novelty import NOVEL_SHARE
 from agriuq.progress import Advance, say
 from agriuq.run.manifest import Manifest
-from agriuq.uncertainty import UNCERTAINTY_BANDS
+from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS
 
 if TYPE_CHECKING:
     from agriuq.mapping.dask_cluster import Cluster
@@ -71,7 +72,7 @@ class MapSummary:
 
 @dataclass(frozen=True)
 class Mapper:
-    predictor: PixelPredictor
+    predictor: Predictor
     out: Path
     probabilities: bool = False
     bands: Sequence[int] | None = None
@@ -84,9 +85,19 @@ class Mapper:
 
     @property
     def rasters(self) -> list[str]:
-        calibrated = self.predictor.ensemble.calibration is not None
-        optional = ["probabilities"] * self.probabilities + ["review"] * calibrated
-        return ["classes", "uncertainty", *optional, *["evidence"] * bool(self.predictor.conformal)]
+        wanted = {
+            "classes": True,
+            "uncertainty": True,
+            "probabilities": self.probabilities,
+            "review": self.predictor.calibration is not None,
+            "evidence": self.conformal is not None,
+        }
+        return [name for name, written in wanted.items() if written]
+
+    @cached_property
+    def conformal(self) -> ConformalCalibration | None:
+        """The run's errors on its validation images, from which cover intervals follow."""
+        return load_conformal(self.predictor)
 
     def earlier(self, path: Path, stem: str) -> MapSummary | None:
         """Of maps in `out` that this run and calibration made of the input as it is now."""
@@ -130,8 +141,8 @@ class Mapper:
         return {
             "version": agriuq.__version__,
             "origin": origin,
-            "precision": self.predictor.ensemble.hardware.precision,
-            "layout": [self.predictor.tiling, panels(source)],
+            "settings": asdict(self.predictor.settings),
+            "panels": panels(source),
             "bands": self.bands,
             "rasters": self.rasters,
         }
@@ -148,10 +159,11 @@ class Mapper:
             colours = [entry.colour for entry in classes]
             join_pieces(folder / name, blocks.pieces(source, name), source, bands, colours)
 
-        classes, ensemble = self.manifest.classes, self.predictor.ensemble
+        classes, optional = self.manifest.classes, self.predictor.backend.optional_outputs
         join("classes.tif", ["class"], classes)
         write_class_style(folder / "classes.qml", classes)
-        join("uncertainty.tif", [*UNCERTAINTY_BANDS, *ensemble.scores])
+        ood_scores = [name for name in OOD_BANDS if name in optional]
+        join("uncertainty.tif", [*UNCERTAINTY_BANDS, *ood_scores])
         most = math.log(len(classes))
         write_ramp_style(
             folder / "uncertainty.qml", UNCERTAINTY_BANDS.index("total") + 1, most, "nats"
@@ -159,10 +171,10 @@ class Mapper:
         if self.probabilities:
             join("probabilities.tif", self.predictor.class_names)
             write_ramp_style(folder / "probabilities.qml", band=2, top=1)
-        if ensemble.calibration:
+        if self.predictor.calibration:
             join("review.tif", ["review"], _REVIEW)
             write_class_style(folder / "review.qml", _REVIEW, clear=0)
-        if self.predictor.conformal:
+        if self.conformal:
             join("evidence.tif", self.predictor.class_names)
 
     def _summarise(
@@ -180,13 +192,11 @@ class Mapper:
         return summary
 
     def _intervals(self, totals: MapTotals, source: ImageSource) -> dict[str, Any]:
-        guarantee, valid = (
-            ConformalGuarantee.of(self.predictor, source.ground_resolution),
-            sum(totals.counts),
-        )
-        if not (guarantee and valid and guarantee.conformal.reaches(self.level)):
+        conformal, valid = self.conformal, sum(totals.counts)
+        if not (conformal and valid and conformal.reaches(self.level)):
             return {}
-        quantiles, names = guarantee.conformal.quantiles(self.level), self.predictor.class_names
+        guarantee = ConformalGuarantee.of(conformal, self.predictor, source.ground_resolution)
+        quantiles, names = conformal.quantiles(self.level), self.predictor.class_names
         ends = cover_interval(totals.evidence, quantiles, np.divide(totals.counts, valid))
         low, high = (dict(zip(names, end.tolist(), strict=True)) for end in ends)
         flags = guarantee.flags(valid, totals.levels.get("novel_fraction"))
@@ -195,7 +205,7 @@ class Mapper:
 
     def _warnings(self, source: ImageSource, levels: dict[str, float]) -> list[str]:
         warnings = list(source.warnings)
-        here, trained = source.ground_resolution, self.manifest.ground_resolution
+        here, trained = source.ground_resolution, self.predictor.input_spec.ground_resolution
         if here and trained and max(here / trained, trained / here) > _RESOLUTION_TOLERANCE:
             warnings.append(
                 f"A pixel is {100 * here:.3g} cm here and was {100 * trained:.3g} cm in training, "
@@ -207,14 +217,14 @@ class Mapper:
                 f"where {NOVEL_SHARE:.0%} is usual. The classes may be wrong even where the model "
                 "is sure. Look at the novelty band, and label some images like this one."
             )
-            seen = self.predictor.fit and self.predictor.fit.longest_side
-            if seen and min(self.predictor.side, max(source.whole.shape)) > 1.5 * seen:
+            seen = self.predictor.novelty_fit and self.predictor.novelty_fit.longest_side
+            if seen and min(self.predictor.settings.tile, max(source.whole.shape)) > 1.5 * seen:
                 warnings[-1] += (
                     f" But first try --tile {max(seen, 32)}: the labelled images were no larger, "
                     "and a wider view alone can look novel."
                 )
         if not levels:
             warnings.append("Every pixel is nodata.")
-        if not self.predictor.ensemble.has_epistemic:
+        if not self.predictor.backend.has_epistemic:
             warnings.append("There is one member, so epistemic and variance are 0.")
         return warnings

@@ -60,7 +60,7 @@ def _defaults(typed: Config) -> RawConfig:
 
 def _task(typed: Config) -> Task:
     """As stated, or else as the format of the labels implies."""
-    implied: Task = "classification" if typed.data.format == _CLASS_FOLDERS else "segmentation"
+    implied = typed.data.task
     if "task" not in typed.model_fields_set:
         return implied
     if "format" in typed.data.model_fields_set and typed.task != implied:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from agriuq.config.schema import IGNORE
+from agriuq.config.schema import IGNORE, Task
 from agriuq.models.dice import dice_loss
 from agriuq.models.student import activate, distillation_loss
 
@@ -38,6 +38,7 @@ class Model(nn.Module, ABC):
     channels of any other number of bands.
     """
 
+    task: Task = "segmentation"
     mean: Tensor
     std: Tensor
     class_weights: Tensor | None
@@ -166,7 +167,7 @@ class Model(nn.Module, ABC):
             log_p, labels, self.class_weights, ignore_index=IGNORE, reduction="none"
         )
         loss = losses.sum() / (labels != IGNORE).sum().clamp(min=1)
-        if self.dice and labels.ndim > 1:
+        if self.dice and self.task == "segmentation":
             loss = loss + self.dice * dice_loss(log_p, labels, sets)
         return loss
 

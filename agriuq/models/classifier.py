@@ -27,6 +27,8 @@ class EncoderOnlyModel(Model):
 class Classifier(Model):
     """Images to log-probabilities `(batch, classes)`."""
 
+    task = "classification"
+
     def __init__(self, trunk: Model, classes: int) -> None:
         side = trunk.largest_side or 224  # Patches of 14, 16 and 32 pixels all fit.
         try:

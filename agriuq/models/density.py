@@ -86,7 +86,7 @@ class GaussianStatistics:
 
 def labelled_rows(model: Model, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Rows for `GaussianStatistics`: a feature map has the label at the middle of each of its cells."""
-    if labels.ndim > 1:
+    if model.task == "segmentation":
         height, width = model.padded_size(*labels.shape[1:])
         padding = (0, width - labels.shape[2], 0, height - labels.shape[1])
         padded = F.pad(labels, padding, value=IGNORE)[:, None].float()

@@ -34,13 +34,16 @@ class Novelty:
     """One for each of the descriptors."""
     threshold: float = 1
 
-    def score(self, model: Model, features: list[Any], images: Tensor, maps: bool) -> Tensor:
+    def score(self, model: Model, features: list[Any], images: Tensor) -> Tensor:
         """The mean Mahalanobis distance per dimension, in thresholds: `(batch, 1, ...)`."""
         scores = []
         for gaussian, z in zip(self.gaussians, descriptors(model, features), strict=True):
             distance = (gaussian.squared_distances(z).movedim(-1, 1) / z.shape[1]).sqrt()
             distance = distance.view(len(z), 1, *z.shape[2:] or (1, 1))
-            scores.append(model.align(distance, images) if maps else distance.mean((2, 3)))
+            if model.task == "classification":
+                scores.append(distance.mean((2, 3)))
+            else:
+                scores.append(model.align(distance, images))
         return torch.stack(scores).mean(0) / self.threshold
 
 

@@ -35,7 +35,7 @@ def choose_images(run: Run, config: Config, split: str) -> SplitSelection:
 
 def open_data(run: Run, config: Config) -> Dataset:
     data = config.data
-    if (data.format == "class_folders") != (config.task == "classification"):
+    if data.task != config.task:
         raise UserError(f"data.format: {data.format} holds no labels for {config.task}. Change it.")
     if data.classes is None and data.format in ("class_folders", *NAMING_FORMATS):
         # Other photos need not show every class.

@@ -15,12 +15,12 @@ from agriuq.geo.input_spec import RGB_INPUT, BandSpec, InputSpec
 FORMAT_VERSION = 1
 
 
-class Weights(BaseModel):
+class Weights(BaseModel, frozen=True):
     file: str
     sha256: str
 
 
-class Member(Weights):
+class Member(Weights, frozen=True):
     step: int
     policy: str
     place: int = 0
@@ -29,7 +29,7 @@ class Member(Weights):
     """For a method that draws its members."""
 
 
-class NoveltyFit(Weights):
+class NoveltyFit(Weights, frozen=True):
     """Its file holds DDU's Gaussians, and then one for each of the model's descriptors."""
 
     tile: int
@@ -41,7 +41,7 @@ class NoveltyFit(Weights):
     """An input is unlike the training data if more than this share of it is novel."""
 
 
-class Calibration(BaseModel):
+class Calibration(BaseModel, frozen=True):
     """What `calibrate` found on the validation images."""
 
     temperature: float = Field(gt=0)
@@ -54,10 +54,10 @@ class Calibration(BaseModel):
     deterministic: bool
     """The mode of prediction that it was fitted in."""
     conformal: Weights | None = None
-    """In segmentation, the arrays of a `Record`."""
+    """In segmentation, the arrays of a `ConformalCalibration`."""
 
 
-class Bf16Check(BaseModel):
+class Bf16Check(BaseModel, frozen=True):
     """What predicting in bf16 changed on validation images, against float32."""
 
     score_change: float
@@ -72,7 +72,7 @@ class Bf16Check(BaseModel):
         return max(changes) <= 0.003 and self.rank_correlation > 0.95
 
 
-class Teacher(BaseModel):
+class Teacher(BaseModel, frozen=True):
     """The ensemble that a student imitates."""
 
     method: str
@@ -81,12 +81,12 @@ class Teacher(BaseModel):
     """Of its weights, its calibration and the images that it was shown."""
 
 
-class BackboneIdentity(BaseModel):
+class BackboneIdentity(BaseModel, frozen=True):
     name: str | None
     fingerprint: str
 
 
-class Scaling(BaseModel):
+class Scaling(BaseModel, frozen=True):
     """A model sees `(value / white - mean) / std`."""
 
     white: float = 255
@@ -94,7 +94,7 @@ class Scaling(BaseModel):
     std: list[float]
 
 
-class Manifest(BaseModel):
+class Manifest(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
     config: Config
     started_in: str

@@ -3,18 +3,29 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load
 from torch import Tensor
 
+from agriuq.config.schema import Task
 from agriuq.errors import UserError, abbreviate
+from agriuq.hardware import keeping_random_state
 from agriuq.methods.members import restore, select
 from agriuq.models.base import Model
 from agriuq.models.density import Density
 from agriuq.models.families import build_model
 from agriuq.models.novelty import Novelty, unpack_densities
-from agriuq.run.manifest import Calibration, Manifest, Member, NoveltyFit, Weights, read_manifest
+from agriuq.run.manifest import (
+    Calibration,
+    Manifest,
+    Member,
+    NoveltyFit,
+    Weights,
+    read_manifest,
+    write_manifest,
+)
 from agriuq.run.weights import fingerprint, new_tensors
 
 MANIFEST = "agriuq.json"
@@ -36,6 +47,24 @@ class Run:
         if (path / UNFINISHED).is_dir():
             raise UserError(f"{path} is not finished. Repeat its train command with --resume.")
         raise UserError(f"{path} is no run: it has no {MANIFEST}. Give the --out folder of train.")
+
+    def updated(self, **changes: Any) -> "Run":
+        """Return the run with those keys of its manifest changed. Nothing is written."""
+        return Run(self.path, self.manifest.model_copy(update=changes))
+
+    def save(self) -> None:
+        """Write the manifest, which is what makes the folder a finished run."""
+        write_manifest(self.path / MANIFEST, self.manifest)
+
+    @property
+    def task(self) -> Task:
+        """Whether the run does segmentation or classification."""
+        return self.manifest.config.task
+
+    @property
+    def bf16_validated(self) -> bool | None:
+        """Whether the run predicts well enough in bf16, or None if that was never checked."""
+        return self.manifest.bf16.passed if self.manifest.bf16 else None
 
     @property
     def class_names(self) -> list[str]:
@@ -73,6 +102,7 @@ class Run:
         found, draws = self.manifest.calibration, self.members(True) != self.members()
         return None if found and draws and found.deterministic != deterministic else found
 
+    @keeping_random_state()
     def load_backbone(self, weights: str | None = None) -> Model:
         """The model before training, from the checkpoint that the run was trained on."""
         manifest = self.manifest
@@ -91,6 +121,7 @@ class Run:
         backbone.std.copy_(backbone.std.new_tensor(manifest.scaling.std).view(-1, 1, 1))
         return backbone
 
+    @keeping_random_state()
     def load_members(
         self, weights: str | None = None, merge: bool = True, deterministic: bool = False
     ) -> list[Model]:

@@ -46,7 +46,7 @@ class TrainingImages:
     def _load(self, sample: Sample) -> Example:
         """A photo to be classified is kept no larger than the closest view of it needs."""
         example = sample.load()
-        if example.labels.ndim or example.valid.size <= self._largest_side**2:
+        if example.task == "segmentation" or example.valid.size <= self._largest_side**2:
             return example
         pixels = resize_square(example.pixels, self._largest_side)
         return replace(example, pixels=pixels, valid=np.ones(pixels.shape[:2], bool))
@@ -83,7 +83,7 @@ class LabelledBatches(StepBatches):
         random = np.random.default_rng(derive_seed(self.seed, SeedUse.CROP, draw))
         cut = (
             self._crop(example, label, random)
-            if example.labels.ndim
+            if example.task == "segmentation"
             else self._zoom(example, random)
         )
         self.policy.set_random_seed(int(random.integers(2**31)))

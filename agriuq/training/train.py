@@ -7,9 +7,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 import agriuq
 from agriuq.calibration.bf16_check import check_bf16
+from agriuq.calibration.density import fit_density
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.config.schema import Config
 from agriuq.datasets.check.checks import DatasetReport, check_dataset
@@ -21,22 +23,22 @@ from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import count_sets, find_method
 from agriuq.models.base import Model
 from agriuq.models.families import build_model
-from agriuq.progress import progress, say
+from agriuq.progress import progress, say, track
 from agriuq.run.manifest import BackboneIdentity, Manifest, Member, Scaling, write_manifest
-from agriuq.run.saved_run import DENSITY, MANIFEST, SHARED, UNFINISHED, Run
+from agriuq.run.saved_run import MANIFEST, SHARED, UNFINISHED, Run
 from agriuq.run.weights import describe_weights, fingerprint, new_tensors, write_tensors
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.augmentation import build_policy
 from agriuq.training.batches import TrainingImages
 from agriuq.training.checkpoint import TrainingCheckpoint
 from agriuq.training.class_weights import class_weights
-from agriuq.training.density import fit_density
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import SINGLE_PROCESS, Processes
 from agriuq.training.history import draw_curves, write_log
 from agriuq.training.loop import TrainingLoop, member_file
 from agriuq.training.resuming import earlier_attempt, require_same_inputs
 
+_MIN_DENSITY_VIEWS, _MAX_DENSITY_VIEWS = 64, 10_000
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
 
 
@@ -108,7 +110,6 @@ def train(
         write_manifest(out / UNFINISHED / MANIFEST, manifest)
     if shared and processes.is_main_process:
         write_tensors(out / SHARED, shared)
-        manifest.shared = describe_weights(out, SHARED)
     images = (
         TrainingImages(found, model.fit_side(config.train.crop))
         if soft_labels is None
@@ -135,16 +136,27 @@ def train(
 
     write_log(out / "log.csv", history, cycles)
     draw_curves(out / "curves.png", history, cycles)
-    manifest.training_seconds = round(history[-1].seconds, 1)
-    manifest.members = [m for cycle in cycles for m in _members(out, cycle, config)]
+    run = Run(out, manifest).updated(
+        shared=describe_weights(out, SHARED) if shared else None,
+        members=[member for cycle in cycles for member in _members(out, cycle, config)],
+        training_seconds=round(history[-1].seconds, 1),
+    )
     if method.density and isinstance(images, TrainingImages):
-        fit_density(Run(out, manifest), images, hardware)
-        manifest.density = describe_weights(out, DENSITY)
-    fit_novelty(Run(out, manifest), splits["train"], splits.get("val", []), hardware)
-    check_bf16(Run(out, manifest), splits.get("val", []), hardware)
-    write_manifest(out / MANIFEST, manifest)
+        run = fit_density(run, _density_batches(images, config, model), hardware)
+    run = fit_novelty(run, splits["train"], splits.get("val", []), hardware)
+    run = run.updated(bf16=check_bf16(run, splits.get("val", []), hardware))
+    run.save()
     shutil.rmtree(out / UNFINISHED)
-    return Run(out, manifest)
+    return run
+
+
+def _density_batches(
+    images: TrainingImages, config: Config, model: Model
+) -> Iterator[tuple[Tensor, Tensor]]:
+    batches = images.batches(config, "basic", model.fit_side(config.train.crop))
+    views = min(max(len(images), _MIN_DENSITY_VIEWS), _MAX_DENSITY_VIEWS)
+    for step in track("Fitting the density", range(math.ceil(views / config.train.batch_size))):
+        yield batches[step]
 
 
 def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:

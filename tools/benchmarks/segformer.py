@@ -43,7 +43,7 @@ def segformer(repeats: int = 5) -> None:
         }
         run = train(resolve(settings), Path(name, "run"))
         predictors = {p: agriuq.load(run.path, precision=p) for p in precisions()}
-        chosen = agriuq.load(run.path).ensemble.hardware.precision
+        chosen = agriuq.load(run.path).settings.precision
     jobs = {"a loop over peft adapters, fp32": partial(_loop, _with_adapters(network), image)}
     jobs |= {f"agriuq, {p}": partial(one.predict, image) for p, one in predictors.items()}
     print_speeds(in_turns(jobs, repeats))

@@ -13,7 +13,8 @@ from scipy.stats import spearmanr
 
 from agriuq.inference.ensemble import Ensemble
 from agriuq.inference.export import INPUT, export
-from agriuq.inference.predictor import PixelPredictor, Predictor, load
+from agriuq.inference.loading import load
+from agriuq.inference.predictor import Predictor
 from agriuq.metrics.scores import Scorer
 from agriuq.progress import track
 from agriuq.run.data import choose_images, reconfigure
@@ -28,7 +29,7 @@ def members(run: Path, photos: Path, side: int = 504, repeats: int = 5) -> None:
     for precision, predictor in fast.items():
         jobs[f"the ensemble, {precision}"] = partial(predictor.predict, image)
         alone = load(run, precision=precision)
-        alone.ensemble = Ensemble(
+        alone.backend = Ensemble(
             alone.ensemble.members[-1:], alone.ensemble.hardware, novelty=alone.ensemble.novelty
         )
         jobs[f"one member, {precision}"] = partial(alone.predict, image)
@@ -85,8 +86,8 @@ def student(teacher: Path, student: Path, split: str = "test", repeats: int = 2)
 
 def _plain(fast: Predictor) -> Predictor:
     """Each member in full and in turn, with its adapters unmerged."""
-    assert isinstance(fast, PixelPredictor), "give a segmentation run"
+    assert fast.task == "segmentation", "give a segmentation run"
     members, like = fast.run.load_members(merge=False), fast.ensemble
-    plain = Ensemble(members, like.hardware, calibration=like.calibration)
+    plain = Ensemble(members, like.hardware, temperature=like.temperature)
     plain.shared_stages = 0
-    return PixelPredictor(fast.run, plain, fast.tiling)
+    return Predictor(fast.run, plain, fast.settings, fast.calibration)

@@ -58,7 +58,9 @@ def training(config: Path, steps: int = 12) -> None:
 
 
 def _model(settings: Config, found: DatasetReport, example: torch.Tensor, precision: str) -> Model:
-    model = build_model(settings.model, len(found.dataset.classes), settings.task, found.input_spec.channels)
+    model = build_model(
+        settings.model, len(found.dataset.classes), settings.task, found.input_spec.channels
+    )
     model.dice, device = settings.train.dice, choose_hardware().device
     prepare(model, settings.method, example)
     if device.type == "cpu" and precision == "bf16":

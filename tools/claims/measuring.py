@@ -59,7 +59,7 @@ def _measure(setting: Setting, seed: int, out: Path, more: Sequence[str]) -> dic
     comparison, _ = sweep(settings, config, [SweepCell({"seed": str(seed)})], folder, options)
     scored = comparison.rows[0].entry.scored
     trained = Run.open(scored.provenance.run)
-    images = None if "miou" in scored.metrics else _SHIFTED_PHOTOS
+    images = None if trained.task == "segmentation" else _SHIFTED_PHOTOS
     suite = ShiftSuite.from_options([], images, 0, quick=True)
     figures = _clean(scored) | _shifted(
         study_robustness(trained, suite, folder / "shifts", options)

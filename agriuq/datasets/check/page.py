@@ -57,7 +57,7 @@ def _figure(sample: Sample, classes: list[Class]) -> dict[str, object]:
     scale = _SIDE / max(photo.size)
     photo = photo.resize((max(1, round(scale * photo.width)), max(1, round(scale * photo.height))))
     figure: dict[str, object] = {"name": sample.name, "photo": embed_photo(np.asarray(photo))}
-    if not example.labels.ndim:
+    if example.task == "classification":
         return figure | {"label": classes[int(example.labels)]}
     return figure | {"overlay": embed_photo(_overlay(photo, example, classes))}
 

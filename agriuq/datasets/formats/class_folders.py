@@ -45,7 +45,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
     samples = defaultdict(list)
     for path, (split, folder) in places.items():
         label = partial(np.array, indices[normalise_name(folder)], np.uint8)
-        samples[split].append(Sample(path.relative_to(root).as_posix(), path, label, path.parent))
+        name = path.relative_to(root).as_posix()
+        samples[split].append(Sample(name, path, label, path.parent, task="classification"))
     return Dataset([Class(name, default_colour(i)) for i, name in enumerate(names)], dict(samples))
 
 

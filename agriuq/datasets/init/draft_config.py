@@ -70,7 +70,7 @@ def _lines(
     data: dict[str, Any], config: DataConfig, dataset: Dataset, masks: MaskClasses | None
 ) -> Iterator[str]:
     yield "# Written by agriuq init. Next: agriuq check, then agriuq train."
-    yield f"task: {'classification' if config.format == 'class_folders' else 'segmentation'}"
+    yield f"task: {config.task}"
     yield "data:"
     yield f"  format: {config.format}"
     for key, value in data.items():
@@ -89,7 +89,7 @@ def _lines(
             usual = int(entry.name) if numbered else entry.colour
             code = (config.classes or {}).get(entry.name, usual)
             yield f"    {_yaml(entry.name)}: {_yaml(code)}"
-    elif config.format == "class_folders" and not config.held_out:
+    elif config.task == "classification" and not config.held_out:
         yield f"  classes: {_yaml([entry.name for entry in dataset.classes])}"
     if "ignore" in data:
         yield f"  ignore: {_yaml(data['ignore'])}  # Counts for nothing."
@@ -98,7 +98,7 @@ def _lines(
         yield "  bands: [1, 2, 3, 4]  # Red, green and blue first. The fourth is not alpha."
     yield f"  # {describe_splits(dataset)}."
     if not config.group and not dataset.block and dataset.splits.keys() <= {UNSPLIT, "train"}:
-        for rule in ("date", "folder") if config.format != "class_folders" else ("date",):
+        for rule in ("date", "folder") if config.task == "segmentation" else ("date",):
             groups = {find_group(sample.name, rule) for sample in samples}
             if None not in groups and 3 <= len(groups) < len(samples):
                 yield f"  # group: {rule}  # Keeps each of the {len(groups)} {rule}s in one split."

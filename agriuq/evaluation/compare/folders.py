@@ -15,8 +15,7 @@ from agriuq.evaluation.compare.cost import measure_cost
 from agriuq.evaluation.compare.intruder_dimensions import mean_intruders
 from agriuq.evaluation.compare.page import write_report
 from agriuq.evaluation.options import EvaluationOptions
-from agriuq.evaluation.robustness.findings import ROBUSTNESS, RobustnessResults
-from agriuq.evaluation.robustness.study import cell_folder
+from agriuq.evaluation.robustness.findings import ROBUSTNESS, RobustnessResults, cell_folder
 from agriuq.evaluation.robustness.suite import CLEAN
 from agriuq.evaluation.saved import METRICS, SavedEvaluation
 from agriuq.files import write_csv

@@ -20,7 +20,7 @@ from agriuq.evaluation.options import EvaluationOptions
 from agriuq.files import write_json
 from agriuq.geo.images import open_image
 from agriuq.geo.source import MemorySource
-from agriuq.inference.predictor import ImagePredictor, Predictor
+from agriuq.inference.predictor import Predictor
 from agriuq.progress import track
 from agriuq.run.data import choose_images, open_data
 from agriuq.run.saved_run import Run
@@ -108,7 +108,7 @@ class _Study:
         known = self.levels("Known images", self.samples)
         if foreign:
             experiments["image"] = detect_ood_images(known, new)
-        if foreign and self.predictor.fit:
+        if foreign and self.predictor.novelty_fit:
             warned = {"known": self.warned(known), "foreign": self.warned(new)}
         if held_out:
             held = self.levels("Held-out images", held_out)
@@ -120,13 +120,13 @@ class _Study:
         found = []
         for image in track(title, images):
             if isinstance(image, Sample):
-                found.append(self.predictor.levels(image.load().source))
+                found.append(self.predictor.mean_uncertainty(image.load().source))
                 continue
             with open_image(image, input_spec=self.predictor.input_spec) as source:
-                if isinstance(self.predictor, ImagePredictor):
+                if self.predictor.task == "classification":
                     square = self.predictor.square(source, image)
                     source = MemorySource(square, np.ones(square.shape[:2], bool))
-                found.append(self.predictor.levels(source))
+                found.append(self.predictor.mean_uncertainty(source))
         return list(filter(None, found))
 
     def warned(self, images: Sequence[dict[str, float]]) -> float | None:
@@ -161,10 +161,12 @@ def _tuning(run: Run, config: Config, scored: SplitSelection) -> Sequence[Sample
 def _add_density(predictor: Predictor) -> list[str]:
     """Gives every run DDU's score. Returns what the reader should know about the scores."""
     ensemble, notes = predictor.ensemble, []
-    if predictor.fit is None:
+    if predictor.novelty_fit is None:
         notes.append("The run has no novelty score. agriuq calibrate adds it.")
     elif ensemble.density is None:
-        ensemble.density = predictor.run.load_novelty(predictor.fit, ensemble.hardware.device)[1]
+        ensemble.density = predictor.run.load_novelty(
+            predictor.novelty_fit, ensemble.hardware.device
+        )[1]
         notes.append(
             "ddu is DDU's density on this run's last features, which were trained without its "
             "spectral norm. For the whole method, train with method.name: ddu."

@@ -1,11 +1,13 @@
 """A run's scores under each shift, and what follows from them in plain words."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from agriuq.config.schema import Task
 from agriuq.errors import UserError, first_line
 from agriuq.evaluation.robustness.shifts import SHIFTS
 from agriuq.evaluation.robustness.suite import CLEAN
@@ -17,12 +19,13 @@ RobustnessRow = dict[str, Any]
 _SCORES = ("accuracy", "macro_f1", "nll", "brier", "error_auroc", "aurc")
 
 
-def as_row(shift: str, severity: int, metrics: Mapping[str, Any]) -> RobustnessRow:
+def as_row(task: Task, shift: str, severity: int, metrics: Mapping[str, Any]) -> RobustnessRow:
     """Of `robustness.csv`, from the shape of `metrics.json`."""
     row: RobustnessRow = {"shift": shift, "severity": severity}
-    row |= {"miou": metrics["miou"]} if "miou" in metrics else {}
+    if task == "segmentation":
+        row["miou"] = metrics["miou"]
     row["ece"] = metrics["ece"]
-    if "foreground" in metrics:
+    if task == "segmentation":
         row["foreground_ece"] = metrics["foreground"]["ece"]
     row |= {name: metrics[name] for name in _SCORES} | metrics["uncertainty"]
     row |= {f"iou_{name}": value for name, value in metrics.get("iou", {}).items()}
@@ -31,6 +34,8 @@ def as_row(shift: str, severity: int, metrics: Mapping[str, Any]) -> RobustnessR
 
 
 class RobustnessResults(BaseModel):
+    task: Task = Field(exclude=True)
+    """The run's task. The file does not hold it, so `read` takes it from the columns."""
     cells: str
     """The folder of each row's full scores, from the study's own."""
     seed: int
@@ -41,8 +46,10 @@ class RobustnessResults(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> "RobustnessResults":
         try:
-            return cls.model_validate_json((folder / ROBUSTNESS).read_bytes())
-        except ValueError as error:
+            content = json.loads((folder / ROBUSTNESS).read_bytes())
+            task = "segmentation" if "miou" in content["rows"][0] else "classification"
+            return cls.model_validate(content | {"task": task})
+        except (ValueError, LookupError, TypeError) as error:
             raise UserError(
                 f"{folder / ROBUSTNESS} cannot be read ({first_line(error)}). "
                 "Repeat its robustness command."
@@ -50,7 +57,7 @@ class RobustnessResults(BaseModel):
 
     @property
     def quality(self) -> str:
-        return "miou" if "miou" in self.rows[0] else "accuracy"
+        return "miou" if self.task == "segmentation" else "accuracy"
 
     @property
     def shifts(self) -> dict[str, list[RobustnessRow]]:
@@ -128,3 +135,7 @@ def _named(row: RobustnessRow) -> str:
 
 def _listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def cell_folder(cells: Path, shift: str, severity: int) -> Path:
+    return cells / f"{shift}_{severity}"

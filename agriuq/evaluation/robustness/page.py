@@ -105,7 +105,7 @@ def _curves(found: RobustnessResults, shift: str) -> str:
     panels = {
         f"{title}, and confidence": {
             found.quality: ACCENT,
-            "accuracy": _BLUE if found.quality == "miou" else ACCENT,
+            "accuracy": _BLUE if found.task == "segmentation" else ACCENT,
             "confidence": WARNING,
         },
         "ECE": {"ece": ACCENT, "foreground_ece": _BLUE},

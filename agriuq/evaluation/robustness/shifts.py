@@ -164,7 +164,7 @@ def _apply(example: Example, shift: Shift, severity: int, random: Random) -> Exa
 
     valid = move(example.valid.astype(np.uint8), 0) > 0
     moved = cv2.warpAffine(image, matrix, new_size.tolist(), borderMode=cv2.BORDER_REPLICATE)
-    labels = move(example.labels, IGNORE) if example.labels.ndim else example.labels
+    labels = move(example.labels, IGNORE) if example.task == "segmentation" else example.labels
     return replace(example, pixels=_bytes(moved) * valid[..., None], labels=labels, valid=valid)
 
 

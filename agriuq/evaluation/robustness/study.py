@@ -8,7 +8,7 @@ from agriuq.errors import UserError
 from agriuq.evaluation.evaluate import evaluate
 from agriuq.evaluation.options import EvaluationOptions
 from agriuq.evaluation.results import metrics
-from agriuq.evaluation.robustness.findings import ROBUSTNESS, RobustnessResults, as_row
+from agriuq.evaluation.robustness.findings import ROBUSTNESS, RobustnessResults, as_row, cell_folder
 from agriuq.evaluation.robustness.page import EXAMPLE, save_example, write_report
 from agriuq.evaluation.robustness.suite import ShiftSuite
 from agriuq.evaluation.saved import Provenance, SavedEvaluation
@@ -38,21 +38,17 @@ def study_robustness(
                 load = partial(suite.load, shift=shift, severity=severity)
                 step = partial(advance, note=f"{shift} {severity}")
                 evaluation = evaluate(predictor, selection, load, step)
-                scores = metrics(predictor, evaluation, config.predict.deterministic)
+                scores = metrics(predictor, evaluation)
                 save_example(folders[shift, severity], evaluation.first, run.manifest.classes)
                 done[shift, severity] = SavedEvaluation(provenance, scores, evaluation.tallies)
                 done[shift, severity].write(folders[shift, severity])
-    rows = [as_row(*cell, done[cell].metrics) for cell in folders]
+    rows = [as_row(run.task, *cell, done[cell].metrics) for cell in folders]
     side = suite.side if config.task == "segmentation" else None
-    found = RobustnessResults(cells=cells, seed=suite.seed, side=side, rows=rows)
+    found = RobustnessResults(task=run.task, cells=cells, seed=suite.seed, side=side, rows=rows)
     write_csv(out / "robustness.csv", rows)
     write_json(out / ROBUSTNESS, found.model_dump())
     write_report(out / "report.html", run, found, done[suite.cells[0]], folders)
     return found
-
-
-def cell_folder(cells: Path, shift: str, severity: int) -> Path:
-    return cells / f"{shift}_{severity}"
 
 
 def _finished(folder: Path) -> SavedEvaluation | None:

@@ -58,7 +58,7 @@ class ShiftSuite:
 
     def load(self, sample: Sample, shift: str, severity: int) -> Example:
         example = sample.load()
-        if self.side and example.labels.ndim:
+        if self.side and example.task == "segmentation":
             centre = _on_a_plant(example, named_generator(self.seed, sample.name))
             example = example.crop_around(centre, self.side)
         if shift == CLEAN:

@@ -15,6 +15,7 @@ from agriuq.config.schema import IGNORE
 from agriuq.errors import UserError
 from agriuq.field.cells import CellGrid
 from agriuq.field.map_reader import MapReader
+from agriuq.field.spray.threshold import spray_threshold
 from agriuq.geo.grid import WGS84, GeoGrid
 from agriuq.geo.qgis_styles import write_class_style
 from agriuq.geo.vector_writing import as_column, write_layer
@@ -53,7 +54,9 @@ class SprayRule:
     def thresholds(self, miss: float) -> NDArray[np.float64]:
         """For each target, of a cell's sum of probabilities."""
         conformal = self.guarantee.conformal
-        found = [conformal.threshold(*target, self.side, miss) for target in self.targets.items()]
+        found = [
+            spray_threshold(conformal, *target, self.side, miss) for target in self.targets.items()
+        ]
         return np.divide(found, self.guarantee.zoom**2)
 
 

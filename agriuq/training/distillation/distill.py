@@ -27,7 +27,7 @@ def distill(
     weights: str | None,
 ) -> Run:
     teacher = soft_labels.teacher
-    if len(teacher.ensemble.members) == 1:
+    if teacher.backend.member_count == 1:
         raise UserError(
             f"{teacher.run.path} has one member, so there is no disagreement to learn. "
             "Distil an ensemble."
@@ -53,7 +53,7 @@ def student_config(teacher: Predictor, assignments: Sequence[str], weights: str 
     keeps_vit = config.model.family == family == "vit"
     start = _coarse_vit(config, steps, weights) if keeps_vit else _small_network(config, steps)
     if config.task == "classification":
-        start["train"]["crop"] = teacher.side
+        start["train"]["crop"] = teacher.settings.tile
     settings = assign(overlay(settings, start), assignments)
     student = resolve(settings, "--set")
     if student.model.family == "mask2former" and student.task == "segmentation":

@@ -20,7 +20,7 @@ from agriuq.geo.images import image_size, open_image
 from agriuq.geo.resampling import resize_square
 from agriuq.geo.source import MemorySource
 from agriuq.geo.windows import Window
-from agriuq.inference.predictor import ImagePredictor, Predictor
+from agriuq.inference.predictor import Predictor
 from agriuq.models.student import FLOOR, UNCERTAINTY_OUTPUTS
 from agriuq.progress import progress, say
 from agriuq.run.manifest import BackboneIdentity, Teacher
@@ -83,10 +83,10 @@ class DistillationDataset:
             say("Unlabelled images that belong to val or test are left out.")
         piles = ([parts[i] for i in random.permutation(len(parts))] for parts in (known, allowed))
         self._parts = [part for pair in zip_longest(*piles) for part in pair if part]
-        state = run.files, self.teacher.ensemble.calibration, self.room, self._parts
+        state = run.files, self.teacher.calibration, self.room, self._parts
         return Teacher(
             method=run.manifest.config.method.name,
-            members=len(self.teacher.ensemble.members),
+            members=self.teacher.backend.member_count,
             digest=hashlib.sha256(repr(state).encode()).hexdigest(),
         )
 
@@ -129,8 +129,8 @@ class DistillationDataset:
         return _SoftLabelBatches(self, config, crop)
 
     def _area(self, part: _Part) -> int:
-        classifies = isinstance(self.teacher, ImagePredictor)
-        return self.teacher.side**2 if classifies else part.window.area
+        classifies = self.teacher.task == "classification"
+        return self.teacher.settings.tile**2 if classifies else part.window.area
 
     def _cut(
         self, image: Path, window: Window | None, bands: Sequence[int] | None
@@ -139,7 +139,7 @@ class DistillationDataset:
         window = window or Window(0, 0, *image_size(image))
         ends = (window.top, window.bottom), (window.left, window.right)
         spans: list[Sequence[tuple[int, int]]]
-        if isinstance(self.teacher, ImagePredictor):
+        if self.teacher.task == "classification":
             yield _Part(image, window, bands)
             spans = [[(0, math.ceil(_ZOOM * n)), (n - math.ceil(_ZOOM * n), n)] for _, n in ends]
         else:
@@ -155,7 +155,7 @@ class DistillationDataset:
             return False
         held = MemorySource(pixels, valid)
         said = self.teacher.whole(held)
-        if isinstance(self.teacher, ImagePredictor):
+        if self.teacher.task == "classification":
             pixels = self.teacher.square(held)
         else:
             pixels = np.where(valid[..., None], pixels, pixels[valid].mean(0).astype(np.uint8))
@@ -175,6 +175,7 @@ class _SoftLabelBatches(StepBatches):
     def __init__(self, soft_labels: DistillationDataset, config: Config, crop: int) -> None:
         super().__init__(config, crop)
         self.files, self.turned = soft_labels.files, not soft_labels.starts_from_teacher
+        self.task = config.task
         self.chances = np.divide(soft_labels.areas, sum(soft_labels.areas))
 
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
@@ -183,7 +184,7 @@ class _SoftLabelBatches(StepBatches):
         pixels, taught = lesson["pixels"][0], lesson["taught"][0]
         turns, step = int(random.integers(4)), int(random.choice([-1, 1]))
         turns, step = (turns, step) if self.turned else (0, 1)
-        if taught.ndim == 1:
+        if self.task == "classification":
             pixels = np.rot90(resize_square(pixels, self.crop)[::step], turns)
             return pixels / np.float32(255), taught.astype(np.float32)
         # A corner may be drawn outside and moved in, or the borders would hardly ever be seen.

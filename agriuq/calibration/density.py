@@ -1,0 +1,27 @@
+"""Fitting the Gaussians of a DDU run to its features."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from agriuq.hardware import Hardware
+from agriuq.models.density import GaussianStatistics, labelled_rows, last_features
+from agriuq.run.saved_run import DENSITY, Run
+from agriuq.run.weights import describe_weights, write_tensors
+
+
+@torch.no_grad()
+def fit_density(run: Run, batches: Iterable[tuple[Tensor, Tensor]], hardware: Hardware) -> Run:
+    """Fit a Gaussian to each class, write the file, and return the run with it in its manifest.
+
+    `batches` are training images with their labels. The features are the saved member's, so a
+    resumed run gets the same density.
+    """
+    model, statistics = run.load_members()[0].to(hardware.device), GaussianStatistics()
+    for images, labels in batches:
+        with last_features(model) as seen:
+            model(images.to(hardware.device))
+        statistics.update(*labelled_rows(model, seen[0], labels.to(hardware.device)))
+    write_tensors(run.path / DENSITY, vars(statistics.compute()))
+    return run.updated(density=describe_weights(run.path, DENSITY))

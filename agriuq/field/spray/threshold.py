@@ -1,0 +1,37 @@
+"""The spray threshold, by conformal risk control (Angelopoulos et al., 2022)."""
+
+import math
+
+import numpy as np
+
+from agriuq.calibration.conformal import (
+    CELL_BIN_EDGES,
+    ROUNDING,
+    ConformalCalibration,
+    images_needed,
+)
+from agriuq.errors import UserError
+
+
+def spray_threshold(
+    conformal: ConformalCalibration, label: int, name: str, side: float, miss: float
+) -> float:
+    """Return the sum of probabilities from which a cell is sprayed, to miss at most `miss`.
+
+    `label` and `name` are the target class's. A cell is held to the sum of the next smaller one
+    that `calibrate` tried, which errs on the safe side. `side` and the sum are in the validation
+    images' pixels.
+    """
+    count = int(conformal.showing[label])
+    if count < images_needed(miss):
+        lowest = math.ceil(100 / (count + 1)) / 100
+        raise UserError(
+            f"--miss {miss:g} needs {images_needed(miss)} validation images with {name} in "
+            f"them, and the run was calibrated on {count}. Label more and calibrate again"
+            + (f", or give --miss {lowest:g} or more." if count else ".")
+        )
+    side = min(side, conformal.widest_cell) * (1 + ROUNDING)
+    tried = max(int(np.searchsorted(conformal.sides, side, "right")) - 1, 0)
+    risks = (conformal.shares[label, tried].cumsum(dtype=float) + 1) / (count + 1)
+    bins_left_out = min(int((risks <= miss + ROUNDING).sum()), len(CELL_BIN_EDGES) - 1)
+    return float(CELL_BIN_EDGES[bins_left_out] * min(conformal.sides[tried], side) ** 2)
