@@ -16,11 +16,11 @@ def train(
     validate(settings, source)  # A typo is reported before the seconds that torch takes to load.
 
     from agriuq.methods.defaults import resolve
-    from agriuq.training.distributed import join_processes
+    from agriuq.training.distributed import join_processes, leave_processes
     from agriuq.training.train import train
 
     with join_processes(device) as (processes, device):
         run = train(resolve(settings, source), out, resume, device, processes=processes)
-    if processes.is_main_process:
+    if leave_processes():
         minutes = run.manifest.training_seconds / 60
         print(f"Trained in {minutes:.1f} minutes. The run is in {out}, with its curves.png.")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from agriuq.config.schema import IGNORE, Config
 from agriuq.errors import UserError
@@ -38,6 +38,23 @@ def member_file(cycle: Cycle) -> str:
     return f"members/member_{cycle.members[0] + 1:02}.safetensors"
 
 
+class _Objective(nn.Module):
+    """A model's loss as a module, since DDP averages gradients only through a `forward`."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(
+        self, images: Tensor, labels: Tensor, hardware: Hardware, beta: float
+    ) -> tuple[Tensor, Tensor]:
+        """Return the data loss, and the objective, which adds the KL term weighted by `beta`."""
+        draw(self.model, Noise())
+        with hardware.autocast():
+            loss = data_loss(self.model, images, labels)
+        return loss.detach(), loss + beta * penalty(self.model)
+
+
 @dataclass(frozen=True)
 class TrainingLoop:
     config: Config
@@ -49,7 +66,7 @@ class TrainingLoop:
     processes: Processes
 
     def run(self, model: Model, run_index: int, advance: Advance) -> None:
-        """Take a prepared model through the steps of its lineage that are not done yet."""
+        """Take a prepared model through the steps of its independent run that are not done yet."""
         cycles = [cycle for cycle in self.cycles if cycle.run_index == run_index]
         history = self.checkpoint.history
         model.to(self.hardware.device)
@@ -58,13 +75,14 @@ class TrainingLoop:
         tensors, optimizer = member_tensors(model), self._optimizer(model)
         if len(history) > cycles[0].steps.start:
             self.checkpoint.restore(tensors, optimizer)
+        objective = self.processes.prepare(_Objective(model))
         saved = time.monotonic()
         began = saved - (history[-1].seconds if history else 0)
         for cycle in cycles:
             steps = range(max(cycle.steps.start, len(history)), cycle.steps.stop)
             for step, batch in zip(steps, self._loader(model, cycle, steps), strict=True):
                 rates = [cycle.rate(step) * group["peak"] for group in optimizer.param_groups]
-                loss = self._step(model, optimizer, step, rates, batch)
+                loss = self._step(objective, optimizer, step, rates, batch)
                 history.append(StepLog(loss, rates[0], rates[1], time.monotonic() - began))
                 if not self.processes.is_main_process:
                     continue
@@ -80,7 +98,7 @@ class TrainingLoop:
 
     def _step(
         self,
-        model: Model,
+        objective: nn.Module,
         optimizer: torch.optim.Optimizer,
         step: int,
         rates: Sequence[float],
@@ -89,21 +107,19 @@ class TrainingLoop:
         # Dropout and draws then depend on the step alone, and no generator's state has to be saved.
         torch.manual_seed(derive_seed(self.config.seed, SeedUse.STEP, step))
         images, labels = (self.hardware.receive(tensor) for tensor in batch)
-        draw(model, Noise())
-        with self.hardware.autocast():
-            loss = data_loss(model, images, labels)
+        labelled = labels[:, 0].isfinite() if labels.is_floating_point() else labels != IGNORE
+        weight = self.processes.loss_weight(labelled.sum())
         done = (step + 1) / self.cycles[-1].steps.stop
-        objective = loss + kl_weight(self.config.method, self.images.labels, done) * penalty(model)
+        beta = kl_weight(self.config.method, self.images.labels, done)
+        loss, total = objective(images, labels, self.hardware, beta)
         optimizer.zero_grad()
-        objective.backward()
+        (weight * total).backward()
+        loss, total = self.processes.mean(weight * torch.stack([loss, total.detach()]))
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        counted = labels[:, 0].isfinite() if labels.is_floating_point() else labels != IGNORE
-        losses = torch.stack([loss, objective]).detach()
-        loss, objective = self.processes.average(parameters, losses, counted.sum().item())
         norm = torch.nn.utils.clip_grad_norm_(parameters, self.config.train.clip)
-        if not math.isfinite(objective.item() + norm.item()):
+        if not math.isfinite(total.item() + norm.item()):
             raise UserError(
-                f"The loss stopped being a number at step {step + 1}. Lower train.lr and "
+                f"The loss is NaN or Inf at step {step + 1}. Lower train.lr and "
                 "train.head_lr, or set train.precision=fp32, and train into a new folder. "
                 f"Finished members stay in {self.out / 'members'}."
             )

@@ -55,7 +55,9 @@ def train(
     With `lessons` it trains a student on them, in place of the labels.
     """
     earlier = earlier_attempt(config, out, resume)
-    if (out / MANIFEST).exists():
+    finished = (out / MANIFEST).exists()
+    processes.wait_for_everyone()  # All must have seen the folder before the main one writes.
+    if finished:
         say(f"{out} is already finished.")
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)
         return Run.open(out)
