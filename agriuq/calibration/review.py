@@ -1,7 +1,6 @@
 """Checking the most uncertain pixels by eye: how many, and how right the rest is."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +22,6 @@ class ReviewCounter:
 
     def update(self, flagged: NDArray[np.bool_], right: NDArray[np.bool_]) -> None:
         self.counts += flagged.size, flagged.sum(), (right & ~flagged).sum()
-
-    def merge(self, other: Self) -> None:
-        self.counts += other.counts
 
     def compute(self) -> ReviewMetrics | None:
         total, flagged, right = self.counts.tolist()

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import _CACHED_NO_EXIST, scan_cache_dir, try_to_load_from_cache
 from transformers.utils.hub import cached_file
 
 from agriuq.config.schema import ModelConfig
@@ -106,21 +107,34 @@ class PretrainedCheckpoint:
         return Path(_cache_first(cached_file, self.name, filename="config.json")).parent
 
     def _hub_lacks(self, file: str) -> bool:
-        """As its cache remembers."""
-        main = self._folder
-        return (main.parent.parent / ".no_exist" / main.name / file).exists()
+        """Tell whether the hub's cache remembers that the repository has no such file."""
+        if Path(self.name).is_dir():
+            return False
+        return try_to_load_from_cache(self.name, file) is _CACHED_NO_EXIST
 
     def _cached_weights(self) -> Path | None:
-        """Their folder. Left to look for itself, transformers asks the hub's converter on a miss.
+        """Find the folder of weights that are already on this machine.
 
-        For a repository that has only a pickle, it takes the converter's pull request, which it
-        cannot find again without a network.
+        Left to look for itself, transformers asks the hub's converter on a miss. For a repository
+        that has only a pickle, it takes the converter's pull request, which it cannot find again
+        without a network.
         """
-        folders = [main := self._folder]
+        folders = [self._folder]
         if self._hub_lacks(_WEIGHTS):
-            requests = sorted(main.parent.parent.glob("refs/refs/pr/*"))
-            folders += [main.with_name(ref.read_text()) for ref in requests]
+            folders += _cached_pull_requests(self.name)
         return next((folder for folder in folders if (folder / _WEIGHTS).exists()), None)
+
+
+def _cached_pull_requests(name: str) -> list[Path]:
+    folders = {
+        ref: revision.snapshot_path
+        for repository in scan_cache_dir().repos
+        if (repository.repo_type, repository.repo_id) == ("model", name)
+        for revision in repository.revisions
+        for ref in revision.refs
+        if Path(ref).match("refs/pr/*")
+    }
+    return [folders[ref] for ref in sorted(folders)]
 
 
 def with_options(config: Any, options: Mapping[str, Any]) -> Any:

@@ -1,7 +1,5 @@
 """Whether flagged regions are the unknown plants, counted as objects and not as pixels."""
 
-from typing import Self
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
@@ -29,10 +27,6 @@ class ComponentF1:
         if near.any():
             pairs = sparse.csr_array((shared[near], (a[near], b[near])))
             self.matches += int((maximum_bipartite_matching(pairs) >= 0).sum())
-
-    def merge(self, other: Self) -> None:
-        self.matches += other.matches
-        self.regions += other.regions
 
     def compute(self) -> float | None:
         """The F1 score, or None without any region."""

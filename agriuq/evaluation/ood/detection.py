@@ -1,7 +1,6 @@
 """How well a score finds what is unknown: AUROC, AUPR and FPR95."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -33,9 +32,6 @@ class DetectionHistogram:
         bits = (scores.astype(np.float32) + np.float32(0)).view(np.uint32)  # −0 becomes 0.
         bins = np.where(bits & _SIGN, ~bits, bits | _SIGN) >> _DROPPED_BITS
         np.add.at(self.counts.ravel(), bins + unknown * self.counts.shape[1], 1)
-
-    def merge(self, other: Self) -> None:
-        self.counts += other.counts
 
     def compute(self) -> DetectionMetrics | None:
         """None without both kinds."""
