@@ -98,7 +98,7 @@ def main(run: Path, target: str = "weed") -> None:
 
 def predict(predictor: Predictor, split: str, shift: str = "", severity: int = 0) -> list[Photo]:
     """Under a shift, every third."""
-    samples = choose_images(predictor.run, reconfigure(predictor.run, []), split).samples
+    samples = choose_images(predictor.run, reconfigure(predictor.run), split).samples
     photos = []
     for sample in track(f"Predicting {split} {shift}", samples[:: 3 if shift else 1]):
         example = sample.load()

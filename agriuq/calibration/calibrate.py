@@ -1,7 +1,6 @@
 """Storing a calibration in a run, and taking it out again."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from agriuq.calibration.novelty import fit_novelty
 from agriuq.calibration.review import choose_threshold
 from agriuq.calibration.temperature import fit_temperature
 from agriuq.calibration.validation import MemberLogProbs, predict_validation
+from agriuq.config.parsing import Overrides
 from agriuq.config.schema import Config
 from agriuq.datasets.splits import SplitSelection, select
 from agriuq.errors import UserError
@@ -37,14 +37,14 @@ class CalibrationResult:
 
 
 def calibrate(
-    run: Run, accuracy: float, assignments: Sequence[str], precision: str, device: str
+    run: Run, accuracy: float, overrides: Overrides, precision: str, device: str
 ) -> CalibrationResult:
     """Fit the temperature, the review threshold and the conformal guarantee, and store them.
 
     A run that lacks its bf16 check or its novelty score gets those too. The members' weights are
     never touched.
     """
-    config = reconfigure(run, [*assignments, "predict.calibrated=false"])
+    config = reconfigure(run, [*overrides, ("predict.calibrated", False)])
     selection = _validation(run, config)
     if run.manifest.bf16 is None:
         hardware = choose_hardware(device)

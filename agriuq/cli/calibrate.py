@@ -22,6 +22,7 @@ def calibrate(
 
     from agriuq.calibration import calibrate as study
     from agriuq.calibration.review import MAX_REVIEWED
+    from agriuq.config.parsing import parse_assignments
     from agriuq.run.saved_run import Run
 
     saved = Run.open(run)
@@ -29,7 +30,7 @@ def calibrate(
         study.uncalibrate(saved)
         print(f"{run} is uncalibrated.")
         return
-    result = study.calibrate(saved, accuracy, assignments or [], precision, device)
+    result = study.calibrate(saved, accuracy, parse_assignments(assignments), precision, device)
     found, before, after = result.calibration, result.before, result.after
     maps = saved.task == "segmentation"
     unit = "pixels" if maps else "photos"

@@ -19,7 +19,7 @@ def check(
     """List every problem with the labelled images, and write a page that shows them."""
     from agriuq.config.parsing import assign, read_config, validate
 
-    settings = assign(read_config(config), assignments or [])
+    settings = assign(read_config(config), assignments)
     source = f"{config} with --set" if assignments else config
     validate(settings, source)
 

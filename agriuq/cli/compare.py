@@ -18,10 +18,11 @@ def compare(
     device: DeviceOption = "auto",
 ) -> None:
     """Put runs side by side, into comparison.csv and report.html."""
+    from agriuq.config.parsing import parse_assignments
     from agriuq.evaluation.compare.folders import compare_folders
     from agriuq.evaluation.compare.page import print_comparison
     from agriuq.evaluation.options import EvaluationOptions
 
-    options = EvaluationOptions(split, assignments or [], precision, device)
+    options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
     print_comparison(compare_folders(runs, out, options))
     print(f"The report is {out / 'report.html'}")

@@ -32,6 +32,7 @@ def distill(
     weights: WeightsOption = None,
 ) -> None:
     """Train one small network to give an ensemble's probabilities and uncertainty."""
+    from agriuq.config.parsing import parse_assignments
     from agriuq.mapping.inputs import find_inputs
 
     files = find_inputs(unlabelled or [])
@@ -44,5 +45,5 @@ def distill(
     soft_labels = DistillationDataset(
         teacher, files, band_numbers(bands, teacher.run.manifest.bands), megapixels
     )
-    distill(soft_labels, out, assignments or [], resume, device, weights)
+    distill(soft_labels, out, parse_assignments(assignments), resume, device, weights)
     print(f"The student is in {out}. For a review mask, run agriuq calibrate on it.")

@@ -17,12 +17,13 @@ def evaluate(
     device: DeviceOption = "auto",
 ) -> None:
     """Score a run on labelled images, into metrics.json and report.html."""
+    from agriuq.config.parsing import parse_assignments
     from agriuq.evaluation.options import EvaluationOptions
     from agriuq.reporting.html import format_figure
     from agriuq.run.saved_run import Run
 
     scores = (
-        EvaluationOptions(split, assignments or [], precision, device)
+        EvaluationOptions(split, parse_assignments(assignments), precision, device)
         .score(Run.open(run), out)
         .metrics
     )

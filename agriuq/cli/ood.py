@@ -32,12 +32,13 @@ def ood(
     device: DeviceOption = "auto",
 ) -> None:
     """Score how well a run notices foreign images and unknown plants, into ood.json."""
+    from agriuq.config.parsing import parse_assignments
     from agriuq.evaluation.ood.study import study_ood
     from agriuq.evaluation.options import EvaluationOptions
     from agriuq.reporting.html import format_figure
     from agriuq.run.saved_run import Run
 
-    options = EvaluationOptions(split, assignments or [], precision, device)
+    options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
     results = study_ood(Run.open(run), foreign, out, options, images, seed)
     for key, title in _TITLES.items():
         if scores := [f"{name} {row['auroc']:.3f}" for name, row in results[key].items()]:

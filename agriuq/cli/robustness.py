@@ -31,12 +31,13 @@ def robustness(
     device: DeviceOption = "auto",
 ) -> None:
     """Score a run in other light, blur and more. Repeated, it goes on where it stopped."""
+    from agriuq.config.parsing import parse_assignments
     from agriuq.evaluation.options import EvaluationOptions
     from agriuq.evaluation.robustness.study import study_robustness
     from agriuq.evaluation.robustness.suite import ShiftSuite
     from agriuq.run.saved_run import Run
 
     suite = ShiftSuite.from_options(shifts or [], images, seed, quick)
-    options = EvaluationOptions(split, assignments or [], precision, device)
+    options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
     print(*study_robustness(Run.open(run), suite, out, options).findings(), sep="\n")
     print(f"The report is {out / 'report.html'}")

@@ -21,7 +21,7 @@ def sweep(
     from agriuq.config.parsing import assign, read_config
     from agriuq.evaluation.compare.sweep_grid import read_grid
 
-    settings = assign(read_config(config), assignments or [])
+    settings = assign(read_config(config), assignments)
     cells = read_grid([*vary, *(more or [])])  # One --vary may be followed by several keys.
 
     from agriuq.evaluation.compare.page import print_comparison

@@ -9,9 +9,9 @@ def train(
     device: DeviceOption = "auto",
 ) -> None:
     """Train an ensemble on labelled images."""
-    from agriuq.config.parsing import assign, read_config, validate
+    from agriuq.config.parsing import assign, flatten, read_config, validate
 
-    settings = assign(read_config(config), assignments or [])
+    settings = assign(read_config(config), assignments)
     source = f"{config} with --set" if assignments else config
     validate(settings, source)  # A typo is reported before the seconds that torch takes to load.
 
@@ -20,7 +20,14 @@ def train(
     from agriuq.training.train import train
 
     with join_processes(device) as (processes, device):
-        run = train(resolve(settings, source), out, resume, device, processes=processes)
+        run = train(
+            resolve(settings, source),
+            out,
+            resume,
+            device,
+            processes=processes,
+            user_keys=flatten(settings),
+        )
     if leave_processes():
         minutes = run.manifest.training_seconds / 60
         print(f"Trained in {minutes:.1f} minutes. The run is in {out}, with its curves.png.")

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ from agriuq.config.schema import Config, Section
 from agriuq.errors import UserError, first_line, suggest
 
 RawConfig = dict[str, Any]
+"""A config as nested mappings, before it is validated."""
+Overrides = Sequence[tuple[str, Any]]
+"""Dotted keys with their new values, in the order in which they are applied."""
 LARGEST_CONFIG, DEEPEST_CONFIG = 2**20, 20
 
 
@@ -89,18 +92,47 @@ def read_config(path: Path) -> RawConfig:
     return settings
 
 
-def assign(settings: Mapping[str, Any], assignments: Iterable[str]) -> RawConfig:
-    """Apply `KEY=VALUE` assignments in turn."""
-    result = dict(settings)
-    for assignment in assignments:
+def parse_assignments(assignments: Iterable[str] | None) -> Overrides:
+    """Read the `KEY=VALUE` texts that follow `--set`."""
+    overrides = []
+    for assignment in assignments or []:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise UserError(f"--set {assignment} has no value. Write --set train.steps=500.")
-        value = parse_yaml(text, f"--set {assignment}")
-        for part in reversed(key.strip().split(".")[1:]):
+        overrides.append((key.strip(), parse_yaml(text, f"--set {assignment}")))
+    return overrides
+
+
+def apply_overrides(settings: Mapping[str, Any], overrides: Overrides) -> RawConfig:
+    """Return the settings with each dotted key set to its value, in turn."""
+    result = dict(settings)
+    for key, value in overrides:
+        section, *inner = key.split(".")
+        for part in reversed(inner):
             value = {part: value}
-        result = overlay(result, {key.strip().split(".")[0]: value}, depth=key.count(".") or 1)
+        result = overlay(result, {section: value}, depth=max(len(inner), 1))
     return result
+
+
+def assign(settings: Mapping[str, Any], assignments: Iterable[str] | None) -> RawConfig:
+    """Return the settings with the `KEY=VALUE` texts of `--set` applied in turn."""
+    return apply_overrides(settings, parse_assignments(assignments))
+
+
+def is_within(key: str, sections: Iterable[str]) -> bool:
+    """Tell whether a dotted key is one of the `sections`, or lies below one."""
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
+def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a config's values by their dotted keys, such as `train.steps`."""
+    flat = {}
+    for name, section in settings.items():
+        if isinstance(section, Mapping):
+            flat |= {f"{name}.{key}": value for key, value in section.items()}
+        else:
+            flat[name] = section
+    return flat
 
 
 def overlay(below: Mapping[str, Any], above: Mapping[str, Any], depth: int = 1) -> RawConfig:

@@ -1,10 +1,10 @@
 """Scoring one run into a folder."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from agriuq.config.parsing import Overrides
 from agriuq.config.schema import Config
 from agriuq.datasets.splits import SplitSelection
 from agriuq.errors import UserError
@@ -24,7 +24,7 @@ class EvaluationOptions:
     """The options of `evaluate`."""
 
     split: str
-    assignments: Sequence[str] = ()
+    overrides: Overrides = ()
     precision: str = "auto"
     device: str = "auto"
 
@@ -45,7 +45,7 @@ class EvaluationOptions:
         return scored
 
     def choose(self, run: Run) -> tuple[Config, SplitSelection]:
-        config = reconfigure(run, self.assignments)
+        config = reconfigure(run, self.overrides)
         selection = choose_images(run, config, self.split.lower())
         for note in selection.notes:
             say(note)

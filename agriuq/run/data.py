@@ -1,9 +1,7 @@
 """Which images a run is scored on, and with which settings."""
 
-from collections.abc import Sequence
-
 from agriuq.classes import Class
-from agriuq.config.parsing import assign, validate
+from agriuq.config.parsing import Overrides, apply_overrides, is_within, validate
 from agriuq.config.schema import NAMING_FORMATS, Config
 from agriuq.datasets.base import Dataset
 from agriuq.datasets.loading import open_dataset
@@ -14,11 +12,10 @@ from agriuq.run.saved_run import Run
 _SETTABLE = ("data", "predict", "model.weights")
 
 
-def reconfigure(run: Run, assignments: Sequence[str]) -> Config:
+def reconfigure(run: Run, overrides: Overrides = ()) -> Config:
     """The run's config, with its paths found again and `--set` applied."""
-    for assignment in assignments:
-        key = assignment.partition("=")[0].strip()
-        if not any(f"{key}.".startswith(f"{allowed}.") for allowed in _SETTABLE):
+    for key, _ in overrides:
+        if not is_within(key, _SETTABLE):
             raise UserError(
                 f"--set {key} cannot change a trained run. "
                 "Set data.*, predict.* or model.weights, or train again."
@@ -26,7 +23,7 @@ def reconfigure(run: Run, assignments: Sequence[str]) -> Config:
     settings = run.manifest.config.model_dump(mode="json")
     settings["data"]["root"] = run.locate(settings["data"]["root"])
     settings["model"]["weights"] = run.checkpoint
-    return validate(assign(settings, assignments), "--set")
+    return validate(apply_overrides(settings, overrides), "--set")
 
 
 def choose_images(run: Run, config: Config, split: str) -> SplitSelection:

@@ -1,19 +1,24 @@
 """Whether a command may write to a folder that already holds a run."""
 
+from collections.abc import Collection
 from pathlib import Path
 
+from agriuq.config.parsing import flatten
 from agriuq.config.schema import Config
-from agriuq.errors import UserError, abbreviate
+from agriuq.errors import UserError
 from agriuq.progress import say
 from agriuq.run.manifest import Manifest, read_manifest
 from agriuq.run.saved_run import MANIFEST, UNFINISHED
 
-_NEW_DEFAULTS = {"train.dice": (0, 1), "train.exposure": (0, 1.5), "method.blocks": (6, 4)}
-"""Of `vit`, as they were and as they are. The command that began a run must still go on with it."""
 
+def earlier_attempt(
+    config: Config, out: Path, resume: bool, user_keys: Collection[str] | None
+) -> Manifest | None:
+    """Return the manifest of what `out` already holds, if this command may go on with it.
 
-def earlier_attempt(config: Config, out: Path, resume: bool) -> Manifest | None:
-    """What `out` already holds, if this command may go on with it, under that run's config."""
+    Training goes on under that manifest's config, so a default that has changed since does not
+    matter. A difference in one of the `user_keys` is refused; None stands for all keys.
+    """
     finished, unfinished = out / MANIFEST, out / UNFINISHED / MANIFEST
     if not finished.exists() and not unfinished.exists():
         return None
@@ -23,19 +28,18 @@ def earlier_attempt(config: Config, out: Path, resume: bool) -> Manifest | None:
         )
         raise UserError(f"{out} holds {state}. To train anew, change --out or delete that folder.")
     earlier = read_manifest(finished if finished.exists() else unfinished)
-    then, now = _flat(earlier.config), _flat(config)
-    changes = {key: (then[key], now[key]) for key in now if str(then[key]) != str(now[key])}
-    if {"train.dice", "train.exposure"} <= changes.keys() and all(
-        _NEW_DEFAULTS.get(key) == change for key, change in changes.items()
-    ):
-        kept = abbreviate(f"{key}={then[key]}" for key in changes)
+    then, now = (flatten(c.model_dump(mode="json")) for c in (earlier.config, config))
+    # As text, because the order of data.classes matters and equal mappings may differ in it.
+    changed = [key for key in now if str(then[key]) != str(now[key])]
+    for key in changed:
+        if user_keys is None or key in user_keys:
+            raise UserError(
+                f"{out} was started with {key}={then[key]}, not {now[key]}. "
+                "Resume with the same settings, or change --out."
+            )
+    if changed:
+        kept = ", ".join(f"{key}={then[key]}" for key in changed)
         say(f"{out} keeps the settings that it began with: {kept}.")
-    elif changes:
-        key = next(iter(changes))
-        raise UserError(
-            f"{out} was started with {key}={then[key]}, not {now[key]}. "
-            "Resume with the same settings, or change --out."
-        )
     return earlier
 
 
@@ -49,11 +53,3 @@ def require_same_inputs(earlier: Manifest, now: Manifest, out: Path) -> None:
             f"{out} was started with another teacher or other unlabelled images. "
             "Repeat its command with --resume, or change --out."
         )
-
-
-def _flat(config: Config) -> dict[str, object]:
-    flat: dict[str, object] = {}
-    for name, section in config.model_dump(mode="json").items():
-        keys = section.items() if isinstance(section, dict) else [("", section)]
-        flat |= {f"{name}.{key}".rstrip("."): value for key, value in keys}
-    return flat

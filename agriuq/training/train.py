@@ -2,7 +2,8 @@
 
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from agriuq.config.schema import Config
 from agriuq.datasets.check.checks import DatasetReport, check_dataset
 from agriuq.datasets.loading import list_problems
 from agriuq.errors import UserError
-from agriuq.hardware import choose_hardware
+from agriuq.hardware import Hardware, choose_hardware
 from agriuq.methods.members import member_tensors, prepare, replaced_keys
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import count_sets, find_method
@@ -34,7 +35,7 @@ from agriuq.training.checkpoint import TrainingCheckpoint
 from agriuq.training.class_weights import class_weights
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import SINGLE_PROCESS, Processes
-from agriuq.training.history import draw_curves, write_log
+from agriuq.training.history import StepLog, draw_curves, write_log
 from agriuq.training.loop import TrainingLoop, member_file
 from agriuq.training.resuming import earlier_attempt, require_same_inputs
 
@@ -49,12 +50,14 @@ def train(
     device: str = "auto",
     soft_labels: DistillationDataset | None = None,
     processes: Processes = SINGLE_PROCESS,
+    user_keys: Collection[str] | None = None,
 ) -> Run:
-    """The manifest is written last, so a folder that has one holds a whole run.
+    """Train a run into `out`, or go on with the one that was begun there.
 
-    With `lessons` it trains a student on them, in place of the labels.
+    With `soft_labels` it trains a student on those, in place of the dataset's labels. `user_keys`
+    are the dotted keys that the user set, which `resume` holds to their saved values.
     """
-    earlier = earlier_attempt(config, out, resume)
+    earlier = earlier_attempt(config, out, resume, user_keys)
     finished = (out / MANIFEST).exists()
     processes.wait_for_everyone()  # All must have seen the folder before the main one writes.
     if finished:
@@ -64,92 +67,128 @@ def train(
 
     config = earlier.config if earlier else config
     hardware = choose_hardware(device, config.train.precision)
+    # What is quick to refuse comes before the pass over the data.
     processes.slots(config.train.batch_size)
-    if hardware.device.type == "cuda":
-        torch.use_deterministic_algorithms(True, warn_only=True)
     for policy in config.method.policies:
         build_policy(policy)
-    found = check_dataset(config)
-    if found.errors:
-        raise UserError(list_problems(found.errors))
-    if remarks := [*found.notes, *found.warnings]:
+    report = check_dataset(config)
+    if report.errors:
+        raise UserError(list_problems(report.errors))
+    if remarks := [*report.notes, *report.warnings]:
         say(list_problems(remarks))
-    dataset, splits, input_spec = found.dataset, found.splits, found.input_spec
-    steps = config.train.steps or math.ceil(
-        config.train.epochs * len(splits["train"]) / config.train.batch_size
-    )
-    method = find_method(config.method.name)
-    cycles = method.cycles(config.method, steps)
+    return _Training(config, report, out, hardware, processes, soft_labels).run(earlier)
 
-    model = _build(config, found, run_index=0, student=soft_labels is not None)
-    backbone = BackboneIdentity(name=config.model.weights, fingerprint=fingerprint(model))
-    total, new = sum(p.numel() for p in model.parameters()), new_tensors(model)
-    _prepare(model, config)
-    if soft_labels is not None:
-        soft_labels.init_from_teacher(new | member_tensors(model), config.model.family, backbone)
-    frozen = new.keys() - member_tensors(model).keys() - replaced_keys(model)
-    shared = {key: new[key] for key in frozen}
-    manifest = Manifest(
-        config=config,
-        started_in=str(Path.cwd()),
-        classes=list(dataset.classes),
-        bands=input_spec.bands.names,
-        spectrum=None if input_spec.is_rgb else input_spec.bands,
-        scaling=Scaling(mean=model.mean.flatten().tolist(), std=model.std.flatten().tolist()),
-        ground_resolution=input_spec.ground_resolution,
-        backbone=backbone,
-        trained_parameters=sum(p.numel() for p in model.parameters() if p.requires_grad),
-        total_parameters=total,
-        hardware=f"{processes.size} × {hardware}" if processes.size > 1 else str(hardware),
-        teacher=None if soft_labels is None else soft_labels.plan(found, config.seed),
-        versions={"agriuq": agriuq.__version__} | {name: version(name) for name in _LIBRARIES},
-        splits={name: [sample.name for sample in samples] for name, samples in splits.items()},
-        block=dataset.block,
-    )
-    if earlier:
-        require_same_inputs(earlier, manifest, out)
-    if processes.is_main_process:
-        write_manifest(out / UNFINISHED / MANIFEST, manifest)
-    if shared and processes.is_main_process:
-        write_tensors(out / SHARED, shared)
-    images = (
-        TrainingImages(found, model.fit_side(config.train.crop))
-        if soft_labels is None
-        else soft_labels
-    )
-    if soft_labels is not None:
-        soft_labels.prepare(out / UNFINISHED / "lessons")
 
-    checkpoint = TrainingCheckpoint.open(out / UNFINISHED / "checkpoint.safetensors")
-    history = checkpoint.history
-    say(
-        f"{config.method.name} on {config.model.family}: {len(images)} images, {steps} steps, "
-        f"{manifest.trained_parameters:,} trained parameters, on {hardware}."
-        + (f" Resuming after step {len(history)}." if history else "")
-    )
-    loop = TrainingLoop(config, images, cycles, hardware, checkpoint, out, processes)
-    with progress("Training", steps, len(history)) as advance:
-        for run_index in sorted({c.run_index for c in cycles if c.steps.stop > len(history)}):
-            if run_index:
-                model = _prepare(_build(config, found, run_index), config)
-            loop.run(model, run_index, advance)
-    if not processes.is_main_process:
-        return Run(out, manifest)
+@dataclass(frozen=True)
+class _Training:
+    """One training, from a checked dataset to a finished run."""
 
-    write_log(out / "log.csv", history, cycles)
-    draw_curves(out / "curves.png", history, cycles)
-    run = Run(out, manifest).updated(
-        shared=describe_weights(out, SHARED) if shared else None,
-        members=[member for cycle in cycles for member in _members(out, cycle, config)],
-        training_seconds=round(history[-1].seconds, 1),
-    )
-    if method.density and isinstance(images, TrainingImages):
-        run = fit_density(run, _density_batches(images, config, model), hardware)
-    run = fit_novelty(run, splits["train"], splits.get("val", []), hardware)
-    run = run.updated(bf16=check_bf16(run, splits.get("val", []), hardware))
-    run.save()
-    shutil.rmtree(out / UNFINISHED)
-    return run
+    config: Config
+    report: DatasetReport
+    out: Path
+    hardware: Hardware
+    processes: Processes
+    soft_labels: DistillationDataset | None
+
+    def run(self, earlier: Manifest | None) -> Run:
+        config, out = self.config, self.out
+        cycles = find_method(config.method.name).cycles(config.method, self._count_steps())
+        model, manifest, shared = self._first_model()
+        if earlier:
+            require_same_inputs(earlier, manifest, out)
+        if self.processes.is_main_process:
+            write_manifest(out / UNFINISHED / MANIFEST, manifest)
+            if shared:
+                write_tensors(out / SHARED, shared)
+
+        images: TrainingImages | DistillationDataset
+        if self.soft_labels is None:
+            images = TrainingImages(self.report, model.fit_side(config.train.crop))
+        else:
+            images = self.soft_labels
+            images.prepare(out / UNFINISHED / "lessons")
+        history = self._optimise(model, manifest, images, cycles)
+        if not self.processes.is_main_process:
+            return Run(out, manifest)
+
+        write_log(out / "log.csv", history, cycles)
+        draw_curves(out / "curves.png", history, cycles)
+        run = Run(out, manifest).updated(
+            shared=describe_weights(out, SHARED) if shared else None,
+            members=[member for cycle in cycles for member in _members(out, cycle, config)],
+            training_seconds=round(history[-1].seconds, 1),
+        )
+        if find_method(config.method.name).density and isinstance(images, TrainingImages):
+            run = fit_density(run, _density_batches(images, config, model), self.hardware)
+        val = self.report.splits.get("val", [])
+        run = fit_novelty(run, self.report.splits["train"], val, self.hardware)
+        run = run.updated(bf16=check_bf16(run, val, self.hardware))
+        run.save()  # The manifest comes last, so a folder that has one holds a whole run.
+        shutil.rmtree(out / UNFINISHED)
+        return run
+
+    def _count_steps(self) -> int:
+        train, images = self.config.train, len(self.report.splits["train"])
+        return train.steps or math.ceil(train.epochs * images / train.batch_size)
+
+    def _first_model(self) -> tuple[Model, Manifest, dict[str, Tensor]]:
+        """Return the model with its adapters, its manifest, and its frozen random tensors."""
+        config, report, soft_labels = self.config, self.report, self.soft_labels
+        model = _build(config, report, run_index=0, student=soft_labels is not None)
+        backbone = BackboneIdentity(name=config.model.weights, fingerprint=fingerprint(model))
+        total_parameters, new = sum(p.numel() for p in model.parameters()), new_tensors(model)
+        _prepare(model, config)
+        teacher = None
+        if soft_labels is not None:
+            tensors = new | member_tensors(model)
+            soft_labels.init_from_teacher(tensors, config.model.family, backbone)
+            teacher = soft_labels.plan(report, config.seed)
+        frozen = new.keys() - member_tensors(model).keys() - replaced_keys(model)
+        input_spec, count = report.input_spec, self.processes.size
+        manifest = Manifest(
+            config=config,
+            started_in=str(Path.cwd()),
+            classes=list(report.dataset.classes),
+            bands=input_spec.bands.names,
+            spectrum=None if input_spec.is_rgb else input_spec.bands,
+            scaling=Scaling(mean=model.mean.flatten().tolist(), std=model.std.flatten().tolist()),
+            ground_resolution=input_spec.ground_resolution,
+            backbone=backbone,
+            trained_parameters=sum(p.numel() for p in model.parameters() if p.requires_grad),
+            total_parameters=total_parameters,
+            hardware=f"{count} × {self.hardware}" if count > 1 else str(self.hardware),
+            teacher=teacher,
+            versions={"agriuq": agriuq.__version__} | {name: version(name) for name in _LIBRARIES},
+            splits={name: [s.name for s in samples] for name, samples in report.splits.items()},
+            block=report.dataset.block,
+        )
+        return model, manifest, {key: new[key] for key in frozen}
+
+    def _optimise(
+        self,
+        model: Model,
+        manifest: Manifest,
+        images: TrainingImages | DistillationDataset,
+        cycles: Sequence[Cycle],
+    ) -> list[StepLog]:
+        """Take every step that the checkpoint has not, and return the log of all steps."""
+        config, steps = self.config, cycles[-1].steps.stop
+        checkpoint = TrainingCheckpoint.open(self.out / UNFINISHED / "checkpoint.safetensors")
+        done = len(checkpoint.history)
+        say(
+            f"{config.method.name} on {config.model.family}: {len(images)} images, {steps} steps, "
+            f"{manifest.trained_parameters:,} trained parameters, on {self.hardware}."
+            + (f" Resuming after step {done}." if done else "")
+        )
+        loop = TrainingLoop(
+            config, images, cycles, self.hardware, checkpoint, self.out, self.processes
+        )
+        with progress("Training", steps, done) as advance:
+            for run_index in sorted({c.run_index for c in cycles if c.steps.stop > done}):
+                if run_index:
+                    model = _prepare(_build(config, self.report, run_index), config)
+                loop.run(model, run_index, advance)
+        return checkpoint.history
 
 
 def _density_batches(
@@ -172,11 +211,11 @@ def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:
         )
 
 
-def _build(config: Config, found: DatasetReport, run_index: int, student: bool = False) -> Model:
+def _build(config: Config, report: DatasetReport, run_index: int, student: bool = False) -> Model:
     torch.manual_seed(derive_seed(config.seed, SeedUse.WEIGHTS, run_index))
-    weights = class_weights(config.train, found)
-    classes = len(found.dataset.classes)
-    model = build_model(config.model, classes, config.task, found.input_spec.channels, student)
+    weights = class_weights(config.train, report)
+    classes = len(report.dataset.classes)
+    model = build_model(config.model, classes, config.task, report.input_spec.channels, student)
     model.dice = config.train.dice
     if weights is not None:
         model.weigh_classes(weights)

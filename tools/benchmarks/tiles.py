@@ -60,7 +60,7 @@ def student(teacher: Path, student: Path, split: str = "test", repeats: int = 2)
         for precision in precisions()
     }
     run = predictors["teacher, fp32"].run
-    samples = choose_images(run, reconfigure(run, []), split).samples
+    samples = choose_images(run, reconfigure(run), split).samples
     examples = [sample.load() for sample in samples]
     scorers = {name: Scorer(len(run.class_names)) for name in predictors}
     maps: Mapping[str, list[np.ndarray]] = {name: [] for name in predictors}

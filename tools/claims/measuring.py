@@ -74,7 +74,7 @@ def _measure(setting: Setting, seed: int, out: Path, more: Sequence[str]) -> dic
             figures[f"{level}_auroc"] = Figure(found[level][own]["auroc"])
     rows = {(setting.name, seed, score): figure for score, figure in figures.items()}
     if setting.deterministic_too:
-        steady = EvaluationOptions("test", ["predict.deterministic=true"]).score(
+        steady = EvaluationOptions("test", [("predict.deterministic", True)]).score(
             trained, folder / "steady"
         )
         rows |= {(f"{setting.name}_steady", seed, s): f for s, f in _clean(steady).items()}

@@ -31,7 +31,7 @@ def paper(
             settings = read_config(config)
             if METHODS[method].trains_all:  # The config's are LoRA's.
                 del settings["train"]["lr"], settings["method"]["targets"]
-            settings, cell = assign(settings, assignments or []), SweepCell({"method.name": method})
+            settings, cell = assign(settings, assignments), SweepCell({"method.name": method})
             comparison, _ = sweep(
                 settings, config, [cell], folder / method, EvaluationOptions("test")
             )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from agriuq.config.parsing import RawConfig, assign, validate
+from agriuq.config.parsing import RawConfig, assign, flatten, validate
 from agriuq.config.schema import Config
 from agriuq.errors import UserError, first_line
 from agriuq.evaluation.compare.comparison import Comparison
@@ -35,7 +35,8 @@ def sweep(
     for number, (cell, config) in enumerate(configs, start=1):
         say(f"[{number}/{len(configs)}] {cell.name}")
         with _isolated(cell, failures):
-            run = train(config, out / RUNS / cell.folder, resume=True, device=options.device)
+            folder, keys = out / RUNS / cell.folder, flatten(assign(settings, cell.assignments))
+            run = train(config, folder, resume=True, device=options.device, user_keys=keys)
             scored = options.score(run, out / EVALUATIONS / cell.folder, reuse=True)
             entries.append(measure(cell.name, scored, options, cell.values))
     if not entries:

@@ -1,9 +1,16 @@
 """Training one small network to say what an ensemble says."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from agriuq.config.parsing import RawConfig, assign, overlay, validate
+from agriuq.config.parsing import (
+    Overrides,
+    RawConfig,
+    apply_overrides,
+    flatten,
+    is_within,
+    overlay,
+    validate,
+)
 from agriuq.config.schema import Config
 from agriuq.errors import UserError
 from agriuq.inference.predictor import Predictor
@@ -21,7 +28,7 @@ _TEACHERS_OWN = ("task", "method", *(f"train.{key}" for key in _ON_LABELS))
 def distill(
     soft_labels: DistillationDataset,
     out: Path,
-    assignments: Sequence[str],
+    overrides: Overrides,
     resume: bool,
     device: str,
     weights: str | None,
@@ -32,29 +39,32 @@ def distill(
             f"{teacher.run.path} has one member, so there is no disagreement to learn. "
             "Distil an ensemble."
         )
-    return train(student_config(teacher, assignments, weights), out, resume, device, soft_labels)
+    config = student_config(teacher, overrides, weights)
+    # The data is the teacher's, so it counts as the user's choice too.
+    chosen = apply_overrides(config.model_dump(include={"task", "seed", "data"}), overrides)
+    return train(config, out, resume, device, soft_labels, user_keys=flatten(chosen))
 
 
-def student_config(teacher: Predictor, assignments: Sequence[str], weights: str | None) -> Config:
-    for key in (assignment.partition("=")[0].strip() for assignment in assignments):
-        if any(f"{key}.".startswith(f"{own}.") for own in _TEACHERS_OWN):
+def student_config(teacher: Predictor, overrides: Overrides, weights: str | None) -> Config:
+    for key, _ in overrides:
+        if is_within(key, _TEACHERS_OWN):
             raise UserError(
                 f"--set {key} does not apply to a student, which is one network that learns from "
                 "its teacher. Set model.*, train.*, predict.*, data.root or seed."
             )
-    config = reconfigure(teacher.run, [])
+    config = reconfigure(teacher.run)
     data = config.data.model_dump(mode="json")
     if config.data.split_seed is None:
         data["split_seed"] = config.seed
     settings: RawConfig = {"task": config.task, "seed": config.seed, "data": data}
     settings["train"] = {"dice": 0, "exposure": 0}
-    family = validate(assign(settings, assignments), "--set").model.family
+    family = validate(apply_overrides(settings, overrides), "--set").model.family
     steps = 3 * teacher.run.manifest.members[-1].step
     keeps_vit = config.model.family == family == "vit"
     start = _coarse_vit(config, steps, weights) if keeps_vit else _small_network(config, steps)
     if config.task == "classification":
         start["train"]["crop"] = teacher.settings.tile
-    settings = assign(overlay(settings, start), assignments)
+    settings = apply_overrides(overlay(settings, start), overrides)
     student = resolve(settings, "--set")
     if student.model.family == "mask2former" and student.task == "segmentation":
         raise UserError(
