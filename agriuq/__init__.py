@@ -14,10 +14,6 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["Prediction", "UserError", "__version__", "adapt", "load"]
 
-# Or albumentations asks for its newest version, and ONNX Runtime reports its use to Microsoft.
-os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
 # Imported on first use, so that `agriuq --help` does not wait for torch.
 _HOMES = {
     "adapt": "agriuq.methods.adapting.adapt",

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
 from numpy.typing import NDArray
 from rasterio.errors import RasterioError
 
 from agriuq.calibration.conformal import Evidence
 from agriuq.errors import UserError
-from agriuq.geo.raster_reading import gdal_settings
+from agriuq.geo.raster_reading import gdal_settings, open_gdal
 from agriuq.geo.windows import Window
 from agriuq.progress import track
 from agriuq.uncertainty import Floats
@@ -74,7 +73,7 @@ def open_maps(out: Path, stem: str) -> Iterator[MapReader]:
         for name in ("classes", "uncertainty", "evidence"):
             if (path := out / f"{stem}_{name}.tif").exists():
                 with _reading(path):
-                    datasets[name] = stack.enter_context(rasterio.open(path.absolute()))
+                    datasets[name] = stack.enter_context(open_gdal(path.absolute()))
         yield MapReader(datasets)
 
 

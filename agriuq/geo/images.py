@@ -1,25 +1,20 @@
 """Finding and opening images. Training, evaluation and prediction all decode them here."""
 
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import rasterio
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import RasterioError
 
 from agriuq.errors import UserError
 from agriuq.geo.input_spec import RGB_INPUT, InputSpec, StretchedSource
 from agriuq.geo.photos import orientation, read_photo
-from agriuq.geo.raster_reading import RasterSource, gdal_settings, unreadable
+from agriuq.geo.raster_reading import RasterSource, gdal_settings, open_gdal, unreadable
 from agriuq.geo.source import ImageSource
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 IMAGE_SUFFIXES = (*PHOTO_SUFFIXES, ".tif", ".tiff", ".jp2", ".vrt")
-
-# A photo has no georeference, and that is fine.
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
 
 def list_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
@@ -46,7 +41,7 @@ def open_raster(path: Path) -> Iterator[RasterSource]:
         raise UserError(f"{path} is missing. Restore it, or correct the path.")
     with gdal_settings():
         try:
-            dataset = rasterio.open(path.absolute())
+            dataset = open_gdal(path.absolute())
         except RasterioError as error:
             raise unreadable(path, error) from error
         with dataset, closing(RasterSource(path, dataset)) as raster:

@@ -1,5 +1,6 @@
 """Photos and masks, decoded by Pillow, which refuses a truncated file and keeps a palette."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,13 +11,27 @@ from agriuq.errors import UserError, first_line
 from agriuq.geo.source import RgbArraySource
 
 MAX_MEGAPIXELS = 250
-Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below what phones now take.
+_pixel_limit_lock = threading.RLock()
+
+
+@contextmanager
+def without_pixel_limit() -> Iterator[None]:
+    """Lift Pillow's limit on an image's size inside the block, where ours applies instead.
+
+    Pillow's is below what phones now take, and it can only be set for the whole process.
+    """
+    with _pixel_limit_lock:
+        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = before
 
 
 @contextmanager
 def open_picture(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as picture:
+        with without_pixel_limit(), Image.open(path) as picture:
             if picture.width * picture.height > MAX_MEGAPIXELS * 1e6:
                 raise UserError(
                     f"{path} has over {MAX_MEGAPIXELS} megapixels, too many to hold in memory. "

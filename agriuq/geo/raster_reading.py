@@ -2,6 +2,7 @@
 
 import math
 import threading
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 import rasterio.warp
 from rasterio._err import CPLE_BaseError
 from rasterio.enums import MaskFlags
-from rasterio.errors import RasterioError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from agriuq.config.schema import MAX_BANDS
 from agriuq.errors import UserError, abbreviate, first_line
@@ -22,6 +23,7 @@ from agriuq.geo.windows import Window
 _SAMPLE_SIDE = 1024
 _CACHE_BYTES = 64 * 2**20
 _EARTH_CENTRED_METRES = "EPSG:4978"
+_warning_filters_lock = threading.Lock()
 _last_sample: dict[object, tuple[Pixels, Valid | bool]] = {}
 
 
@@ -131,6 +133,13 @@ class RasterSource(ImageSource):
         if self.nodata is not None:
             valid &= (data != self.nodata).any(0)
         return valid
+
+
+def open_gdal(path: Path, mode: str = "r") -> Any:
+    """Call `rasterio.open`, without its warning of a missing georeference, which no photo has."""
+    ignoring = warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
+    with _warning_filters_lock, ignoring:
+        return rasterio.open(path, mode)
 
 
 def gdal_settings() -> Any:

@@ -13,6 +13,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
 from agriuq.config.schema import IGNORE, Colour
+from agriuq.geo.raster_reading import open_gdal
 from agriuq.geo.source import ImageSource, Pixels
 from agriuq.geo.windows import BLOCK, Window
 
@@ -25,6 +26,7 @@ def encode_piece(bands: Sequence[Pixels]) -> bytes:
     nodata = IGNORE if dtype == np.uint8 else np.nan
     layout = {"interleave": "band", "sparse_ok": True, "nodata": nodata, **_TILES}
     layout["photometric"] = "minisblack"  # Or a fourth band of bytes is taken for alpha.
+    layout["transform"] = rasterio.Affine.scale(2)  # Nothing reads it, but rasterio warns without.
     with rasterio.MemoryFile() as file:
         with file.open("GTiff", width, height, len(bands), dtype=dtype, **layout) as dataset:
             for number, band in enumerate(bands, 1):
@@ -41,7 +43,7 @@ def join_pieces(
 ) -> None:
     """On the source's grid, as a COG if that has a georeference. With `colours`, of classes."""
     first = next(iter(pieces.values()))
-    with _as_os_error(path), rasterio.open(first) as piece:
+    with _as_os_error(path), open_gdal(first) as piece:
         nodata, floats = piece.nodata, piece.dtypes[0] == "float32"
     index = first.with_name(f"{path.stem}.vrt")
     _write_index(index, pieces, source, len(bands), "Float32" if floats else "Byte")
@@ -51,7 +53,7 @@ def join_pieces(
     # GDAL would spend half of its time on compressing a draft of the overviews. The option is in
     # its source but not its manual; without it, only the speed would change.
     settings = rasterio.Env(COG_TMP_COMPRESSION="NONE")
-    with settings, _as_os_error(path), rasterio.open(index, "r+") as whole:
+    with settings, _as_os_error(path), open_gdal(index, "r+") as whole:
         whole.descriptions, whole.nodata = tuple(bands), nodata
         if colours:
             whole.write_colormap(1, {index: (*rgb, 255) for index, rgb in enumerate(colours)})
@@ -94,7 +96,7 @@ def _place(dataset: rasterio.io.DatasetWriter, source: ImageSource) -> None:
 
 def _require_every_block(path: Path) -> None:
     """GDAL only logs a write that fails in its threads or on closing, as on a full disk."""
-    with _as_os_error(path), rasterio.open(path) as dataset:
+    with _as_os_error(path), open_gdal(path) as dataset:
         for (row, column), window in dataset.block_windows(1):
             dataset.block_size(1, row, column)  # A block that is missing would read as nodata.
             dataset.read(1, window=window)

@@ -1,7 +1,6 @@
 """A whole prediction as one ONNX graph, for frames of one size."""
 
 import json
-import logging
 import warnings
 from itertools import product
 from pathlib import Path
@@ -12,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import agriuq
+from agriuq.environment import default_variable, quiet_logging
 from agriuq.errors import UserError, first_line
 from agriuq.files import write_bytes
 from agriuq.geo.source import Pixels
@@ -89,6 +89,8 @@ class FrameGraph(nn.Module):
         return blended
 
 
+# Or ONNX Runtime reports its use to Microsoft.
+@default_variable("ORT_DISABLE_TELEMETRY", "1")
 def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None) -> FrameGraph:
     """The file gets its name only after ONNX Runtime has given `predict`'s result with it."""
     if size and predictor.task == "classification":
@@ -110,9 +112,7 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
             "Export a student from agriuq distill."
         )
     image = _example(frame)
-    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with quiet_logging(), warnings.catch_warnings(action="ignore"), torch.no_grad():
         try:
             program = torch.onnx.export(
                 frame,

@@ -1,6 +1,5 @@
 """The table of model families. Each one keeps the contract in `base.Model`."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import transformers
 
 from agriuq.config.parsing import RawConfig, overlay
 from agriuq.config.schema import ModelConfig, Task
+from agriuq.environment import quiet_logging
 from agriuq.errors import UserError, suggest
 from agriuq.models.base import Model
 from agriuq.models.classifier import Classifier
@@ -141,14 +141,12 @@ def copy_checkpoint(config: ModelConfig, folder: Path) -> None:
 @contextmanager
 def _quiet_libraries() -> Iterator[None]:
     """Their load reports and retry notices would bury our own message about the same thing."""
-    before = logging.root.manager.disable
     # Only the bar for reading weights goes; a download keeps its own.
     hook = transformers.logging.set_tqdm_hook(
         lambda bar, args, options: bar(*args, **options | {"disable": True})
     )
-    logging.disable(logging.WARNING)
     try:
-        yield
+        with quiet_logging():
+            yield
     finally:
-        logging.disable(before)
         transformers.logging.set_tqdm_hook(hook)

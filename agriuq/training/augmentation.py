@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-import albumentations as A
 import cv2
 
 from agriuq.config.schema import IGNORE
+from agriuq.environment import default_variable
 from agriuq.errors import UserError, suggest
+
+# Or importing it asks the internet for its newest version.
+with default_variable("NO_ALBUMENTATIONS_UPDATE", "1"):
+    import albumentations as A
 
 POLICIES: dict[str, Callable[[], list[Any]]] = {
     "basic": list,

@@ -3,6 +3,7 @@
 import math
 import shutil
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -18,7 +19,7 @@ from agriuq.config.schema import Config
 from agriuq.datasets.check.checks import DatasetReport, check_dataset
 from agriuq.datasets.loading import list_problems
 from agriuq.errors import UserError
-from agriuq.hardware import Hardware, choose_hardware
+from agriuq.hardware import Hardware, choose_hardware, keeping_random_state
 from agriuq.methods.members import member_tensors, prepare, replaced_keys
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import count_sets, find_method
@@ -76,7 +77,23 @@ def train(
         raise UserError(list_problems(report.errors))
     if remarks := [*report.notes, *report.warnings]:
         say(list_problems(remarks))
-    return _Training(config, report, out, hardware, processes, soft_labels).run(earlier)
+    with _training_state(hardware.device):
+        return _Training(config, report, out, hardware, processes, soft_labels).run(earlier)
+
+
+@contextmanager
+def _training_state(device: torch.device) -> Iterator[None]:
+    """Set torch's flags for training, and leave them and its generators as they were."""
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    if device.type == "cuda":
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with keeping_random_state(device), torch.enable_grad():
+            yield
+    finally:
+        if device.type == "cuda":
+            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
 
 
 @dataclass(frozen=True)

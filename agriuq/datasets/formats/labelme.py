@@ -16,6 +16,7 @@ from agriuq.datasets.formats.class_names import normalise_name
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
 from agriuq.datasets.formats.shapes import Bitmap, Circle, Polygon, Shape, as_points
 from agriuq.errors import UserError, abbreviate
+from agriuq.geo.photos import without_pixel_limit
 
 LAYOUT = """\
   [train|val|test/]NAME.json
@@ -79,7 +80,8 @@ def _shape(entry: Any, file: Path) -> Shape:
             return Circle(points[0], math.dist(*points))
         case "mask":
             try:
-                picture = Image.open(io.BytesIO(base64.b64decode(entry["mask"])))
+                with without_pixel_limit():
+                    picture = Image.open(io.BytesIO(base64.b64decode(entry["mask"])))
                 require_size(file, picture.height, picture.width)
                 inside = np.asarray(picture.convert("L")) > 0
             except OSError as error:

@@ -1,0 +1,29 @@
+"""Changing a setting of the whole process for one block, and putting it back afterwards."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def default_variable(name: str, value: str) -> Iterator[None]:
+    """Set an environment variable inside the block, unless the user has set it."""
+    was_set = name in os.environ
+    os.environ.setdefault(name, value)
+    try:
+        yield
+    finally:
+        if not was_set:
+            os.environ.pop(name, None)
+
+
+@contextmanager
+def quiet_logging() -> Iterator[None]:
+    """Drop the libraries' warnings and notices inside the block. Their errors still show."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(before)
