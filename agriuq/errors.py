@@ -1,6 +1,7 @@
 """The one error that means "your input", as opposed to "our bug"."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 
@@ -44,3 +45,25 @@ def abbreviate(items: Iterable[object], most: int = 5) -> str:
 def first_line(error: BaseException) -> str:
     """A library's own reason, short enough to stand inside one of our messages."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def require_share(option: str, value: float) -> None:
+    if not 0 < value < 1:
+        percent = value if 1 < value < 100 else 5
+        raise UserError(
+            f"{option} {value:g} is no share between 0 and 1. "
+            f"For {percent:g}%, write {percent / 100:g}."
+        )
+
+
+@contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    """Turn an `OSError`, such as a full disk's, into a `UserError` that names the file."""
+    try:
+        yield
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        cause = error.strerror or first_line(error.__cause__ or error)
+        raise UserError(
+            f"{place}{cause}. Check the path, its permissions and the free disk space."
+        ) from error

@@ -1,5 +1,6 @@
 """Progress and remarks, on stderr."""
 
+import logging
 import math
 import sys
 import time
@@ -11,6 +12,7 @@ from typing import Protocol, TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+LOGGER = logging.getLogger("agriuq")
 SECONDS_BETWEEN_LINES = 20
 T = TypeVar("T")
 
@@ -20,7 +22,13 @@ class Advance(Protocol):
         """Work that was done `earlier` says nothing about the time left."""
 
 
+def warn(text: str) -> None:
+    """Tell the user of something that may affect a result, through the logger `agriuq`."""
+    LOGGER.warning(text)
+
+
 def say(text: str) -> None:
+    """Print one line of progress."""
     print(text, file=sys.stderr, flush=True)
 
 

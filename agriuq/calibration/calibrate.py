@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import save
@@ -20,7 +21,7 @@ from agriuq.files import write_bytes
 from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.loading import load_with_config
 from agriuq.metrics.scores import Scorer, Scores
-from agriuq.progress import say
+from agriuq.progress import warn
 from agriuq.run.data import open_data, reconfigure
 from agriuq.run.manifest import Calibration, Weights
 from agriuq.run.saved_run import Run
@@ -34,6 +35,20 @@ class CalibrationResult:
     calibration: Calibration
     before: Scores
     after: Scores
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the manifest's `calibration`, with the main scores `before` and `after` it."""
+        scores = {"before": _main_scores(self.before), "after": _main_scores(self.after)}
+        return self.calibration.model_dump() | scores
+
+
+def _main_scores(scores: Scores) -> dict[str, float | None]:
+    everything, foreground = scores.everything, scores.foreground
+    return {
+        "nll": everything.nll,
+        "ece": everything.calibration.ece,
+        "foreground_ece": foreground.calibration.ece if foreground else None,
+    }
 
 
 def calibrate(
@@ -101,7 +116,7 @@ def _validation(run: Run, config: Config) -> SplitSelection:
         )
     selection = select(dataset, "val", run.manifest.splits)
     for note in selection.notes:
-        say(note)
+        warn(note)
     return selection
 
 

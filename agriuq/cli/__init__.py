@@ -1,8 +1,11 @@
 """The `agriuq` command. Each command imports its work when it runs, so `--help` is instant."""
 
 import io
+import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -28,7 +31,8 @@ from agriuq.cli import (
     sweep,
     train,
 )
-from agriuq.errors import UserError, first_line
+from agriuq.errors import UserError, explaining_os_errors, first_line
+from agriuq.progress import LOGGER, say
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -76,15 +80,27 @@ def main(arguments: list[str] | None = None) -> None:
         # A class name that the console's encoding lacks must not fail a finished command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="agriuq")
+        with _printing_warnings(), explaining_os_errors():
+            app(arguments, prog_name="agriuq")
     except UserError as error:
-        _fail(str(error))
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        cause = error.strerror or first_line(error.__cause__ or error)
-        _fail(f"{place}{cause}. Check the path, its permissions and the free disk space.")
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
 
 
-def _fail(message: str) -> None:
-    print(f"Error: {message}", file=sys.stderr)
-    sys.exit(2)
+class _StderrHandler(logging.Handler):
+    """Prints each record where progress goes, so that it appears above a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def _printing_warnings() -> Iterator[None]:
+    handler, propagated = _StderrHandler(), LOGGER.propagate
+    LOGGER.addHandler(handler)
+    LOGGER.propagate = False
+    try:
+        yield
+    finally:
+        LOGGER.removeHandler(handler)
+        LOGGER.propagate = propagated

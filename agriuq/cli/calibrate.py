@@ -1,9 +1,10 @@
-from typing import Annotated
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from agriuq.cli.options import DeviceOption, PrecisionOption, RunArgument, SetOption
-from agriuq.errors import UserError
 
 
 def calibrate(
@@ -17,38 +18,46 @@ def calibrate(
     device: DeviceOption = "auto",
 ) -> None:
     """Fit a temperature and a review threshold on val, and store them in the run."""
-    if not 0 < accuracy <= 1:
-        raise UserError(f"--accuracy {accuracy:g} is no share in 0–1. For 99%, write 0.99.")
-
-    from agriuq.calibration import calibrate as study
-    from agriuq.calibration.review import MAX_REVIEWED
+    from agriuq import api
     from agriuq.config.parsing import parse_assignments
+
+    if undo:
+        _undo(run)
+        return
+    overrides = parse_assignments(assignments)
+    result = api.calibrate(
+        run, accuracy=accuracy, overrides=overrides, precision=precision, device=device
+    )
+    _print_result(run, result)
+
+
+def _undo(run: Path) -> None:
+    from agriuq.calibration.calibrate import uncalibrate
     from agriuq.run.saved_run import Run
 
-    saved = Run.open(run)
-    if undo:
-        study.uncalibrate(saved)
-        print(f"{run} is uncalibrated.")
-        return
-    result = study.calibrate(saved, accuracy, parse_assignments(assignments), precision, device)
-    found, before, after = result.calibration, result.before, result.after
-    maps = saved.task == "segmentation"
-    unit = "pixels" if maps else "photos"
-    print(f"The temperature is {found.temperature:.2f}, from {found.images} images. On those:")
-    print(f"  NLL {before.everything.nll:.4f} becomes {after.everything.nll:.4f}")
-    subsets = [
-        ("ECE", before.everything, after.everything),
-        ("foreground ECE", before.foreground, after.foreground),
-    ]
-    for title, old, new in subsets[: 1 + maps]:
-        if old and new:
-            print(f"  {title} {old.calibration.ece:.4f} becomes {new.calibration.ece:.4f}")
+    uncalibrate(Run.open(run))
+    print(f"{run} is uncalibrated.")
+
+
+def _print_result(run: Path, result: Mapping[str, Any]) -> None:
+    from agriuq.calibration.review import MAX_REVIEWED
+    from agriuq.run.saved_run import Run
+
+    titles, unit = {"nll": "NLL", "ece": "ECE"}, "photos"
+    if Run.open(run).task == "segmentation":
+        titles["foreground_ece"], unit = "foreground ECE", "pixels"
+    temperature, images = result["temperature"], result["images"]
+    print(f"The temperature is {temperature:.2f}, from {images} images. On those:")
+    for key, title in titles.items():
+        before, after = result["before"][key], result["after"][key]
+        if before is not None and after is not None:
+            print(f"  {title} {before:.4f} becomes {after:.4f}")
     print(
-        f"Check the {found.review_fraction:.1%} of {unit} that predict now marks for review, "
-        f"and the rest is {found.accuracy_of_rest:.2%} right."
+        f"Check the {result['review_fraction']:.1%} of {unit} that predict now marks for review, "
+        f"and the rest is {result['accuracy_of_rest']:.2%} right."
     )
-    if found.accuracy_of_rest < accuracy:
+    if result["accuracy_of_rest"] < result["target_accuracy"]:
         print(
-            f"Checking {MAX_REVIEWED:.0%} does not reach {accuracy:.2%}. "
+            f"Checking {MAX_REVIEWED:.0%} does not reach {result['target_accuracy']:.2%}. "
             "Lower --accuracy, or train on more labels."
         )

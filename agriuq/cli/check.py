@@ -5,7 +5,7 @@ import typer
 
 from agriuq.cli.options import ConfigArgument, SetOption
 from agriuq.errors import UserError
-from agriuq.progress import say
+from agriuq.progress import warn
 
 
 def check(
@@ -32,7 +32,7 @@ def check(
     page = out / "report.html" if out else config.with_name(f"{config.stem}_check.html")
     write_report(page, resolved, found)
     for note in found.notes:
-        say(note)
+        warn(note)
     if problems := [*found.errors, *found.warnings]:
         count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
         raise UserError("\n".join([f"{count}, also on {page}.", *(f"- {p}" for p in problems)]))

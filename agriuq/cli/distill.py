@@ -11,7 +11,7 @@ from agriuq.cli.options import (
     RunArgument,
     SetOption,
     WeightsOption,
-    band_numbers,
+    parse_bands,
 )
 
 
@@ -42,8 +42,7 @@ def distill(
     from agriuq.training.distillation.soft_labels import DistillationDataset
 
     teacher = load(run, device=device, weights=weights)
-    soft_labels = DistillationDataset(
-        teacher, files, band_numbers(bands, teacher.run.manifest.bands), megapixels
-    )
+    order = teacher.input_spec.check_band_numbers(parse_bands(bands))
+    soft_labels = DistillationDataset(teacher, files, order, megapixels)
     distill(soft_labels, out, parse_assignments(assignments), resume, device, weights)
     print(f"The student is in {out}. For a review mask, run agriuq calibrate on it.")

@@ -17,15 +17,14 @@ def evaluate(
     device: DeviceOption = "auto",
 ) -> None:
     """Score a run on labelled images, into metrics.json and report.html."""
+    from agriuq import api
     from agriuq.config.parsing import parse_assignments
-    from agriuq.evaluation.options import EvaluationOptions
     from agriuq.reporting.html import format_figure
     from agriuq.run.saved_run import Run
 
-    scores = (
-        EvaluationOptions(split, parse_assignments(assignments), precision, device)
-        .score(Run.open(run), out)
-        .metrics
+    overrides = parse_assignments(assignments)
+    scores = api.evaluate(
+        run, out, split=split, overrides=overrides, precision=precision, device=device
     )
     if Run.open(run).task == "segmentation":
         foreground = format_figure(scores["foreground"]["ece"], ".4f")

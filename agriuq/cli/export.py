@@ -40,7 +40,7 @@ def export(
 
     from agriuq.inference.export import export
     from agriuq.inference.loading import load
-    from agriuq.progress import say
+    from agriuq.progress import say, warn
 
     predictor = load(
         run,
@@ -53,7 +53,7 @@ def export(
         calibrated=calibrated,
     )
     for note in predictor.notes:
-        say(note)
+        warn(note)
     say("Exporting. An ensemble takes about a minute.")
     frame = export(predictor, out, (int(sides[2]), int(sides[1])) if sides else None)
     height, width = frame.size

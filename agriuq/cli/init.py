@@ -6,7 +6,7 @@ import typer
 from agriuq.cli.options import SetOption
 from agriuq.errors import UserError, abbreviate
 from agriuq.files import write_text
-from agriuq.progress import say
+from agriuq.progress import warn
 
 
 def init(
@@ -24,7 +24,7 @@ def init(
         raise UserError(f"{out} exists. Change --out, or add --force to replace it.")
     write_text(out, text)
     if remarks := [*dataset.problems, *dataset.notes]:
-        say(list_problems(remarks))
+        warn(list_problems(remarks))
     print(
         f"Found {describe_splits(dataset)}, with {abbreviate((c.name for c in dataset.classes), 10)}."
     )

@@ -1,13 +1,12 @@
 """Arguments that several commands take."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agriuq.errors import UserError, abbreviate
+from agriuq.errors import UserError
 
 if TYPE_CHECKING:
     from agriuq.field.orthomosaic import MapCache
@@ -59,32 +58,18 @@ SchedulerOption = Annotated[
 MosaicArgument = Annotated[Path, typer.Argument(metavar="MOSAIC", help="A georeferenced raster.")]
 
 
-def require_share(option: str, value: float) -> None:
-    if not 0 < value < 1:
-        percent = value if 1 < value < 100 else 5
-        raise UserError(
-            f"{option} {value:g} is no share between 0 and 1. "
-            f"For {percent:g}%, write {percent / 100:g}."
-        )
-
-
 def require_positive(option: str, value: float) -> None:
     if not 1e-6 <= value <= 1e6:
         raise UserError(f"{option} {value:g} is out of range. Give a number above 0.")
 
 
-def band_numbers(bands: str | None, names: Sequence[str]) -> list[int] | None:
-    """`--bands`, for a model that takes the bands of these names."""
+def parse_bands(bands: str | None) -> list[int] | None:
+    """Read the band numbers that follow `--bands`."""
     if bands is None:
         return None
     if not re.fullmatch(r"[1-9]\d{0,3}(, ?[1-9]\d{0,3})*", bands):
         raise UserError(f"--bands {bands} is not band numbers from 1. Write --bands 3,2,1.")
-    if len(order := [int(band) for band in bands.split(",")]) != len(names):
-        raise UserError(
-            f"--bands {bands} names {len(order)} bands, but the model takes {len(names)}: "
-            f"{abbreviate(names, 12)}. Give the number of each, in that order."
-        )
-    return order
+    return [int(band) for band in bands.split(",")]
 
 
 def open_map_cache(
@@ -100,6 +85,6 @@ def open_map_cache(
     from agriuq.inference.loading import LoadOptions
     from agriuq.run.saved_run import Run
 
-    order = band_numbers(bands, Run.open(run).manifest.bands)
+    order = Run.open(run).manifest.input_spec.check_band_numbers(parse_bands(bands))
     options = LoadOptions(device, precision, weights=weights)
     return MapCache.open(run, out, order, scheduler, options)

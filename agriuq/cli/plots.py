@@ -15,9 +15,8 @@ from agriuq.cli.options import (
     WeightsOption,
     open_map_cache,
     require_positive,
-    require_share,
 )
-from agriuq.errors import UserError
+from agriuq.errors import UserError, require_share
 
 
 def plots(

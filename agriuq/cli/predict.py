@@ -1,6 +1,7 @@
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,11 +17,7 @@ from agriuq.cli.options import (
     SchedulerOption,
     TileOption,
     WeightsOption,
-    band_numbers,
-    require_share,
 )
-from agriuq.errors import UserError, require_extra
-from agriuq.progress import say
 
 
 def predict(
@@ -46,39 +43,49 @@ def predict(
     ] = None,
 ) -> None:
     """Write class and uncertainty maps or, with a classifier, predictions.csv."""
-    from agriuq.mapping.inputs import find_inputs
+    from agriuq import api
+    from agriuq.mapping.inputs import choose_stems, find_inputs
 
-    if scheduler is not None:
-        require_extra("dask", "--scheduler", "distributed")
-    if level is not None:
-        require_share("--level", level)
     files = find_inputs(inputs)
+    stems = choose_stems(files, out)
+    results = api.predict(
+        run,
+        files,
+        out,
+        probabilities=probabilities,
+        bands=parse_bands(bands),
+        level=level,
+        tile=tile,
+        overlap=overlap,
+        deterministic=deterministic,
+        calibrated=calibrated,
+        weights=weights,
+        precision=precision,
+        device=device,
+        scheduler=scheduler,
+    )
 
-    from agriuq.calibration.guarantee import require_conformal
-    from agriuq.inference.loading import LoadOptions
-    from agriuq.mapping.batch import map_inputs, on_cluster
-    from agriuq.mapping.classification import TABLE, classify_inputs
-    from agriuq.mapping.mapper import Mapper
+    from agriuq.mapping.classification import TABLE
+    from agriuq.run.saved_run import Run
 
-    options = LoadOptions(device, precision, tile, overlap, weights, deterministic, calibrated)
-    predictor = options.load(run)
-    order = band_numbers(bands, predictor.run.manifest.bands)
-    for note in predictor.notes:
-        say(note)
-    if level is not None:
-        require_conformal(predictor).quantiles(level)
-    if predictor.task == "classification":
-        if scheduler is not None:
-            raise UserError(
-                f"{run} classifies whole photos, which have no blocks. Drop --scheduler."
-            )
-        counts = Counter(classify_inputs(predictor, files, out, order, probabilities))
+    if Run.open(run).task == "classification":
+        counts = Counter(row["class"] for row in results)
         print(f"{out / TABLE}: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")
         return
-    local = Mapper(predictor, out, probabilities, order, level=level or Mapper.level)
-    with on_cluster(local, scheduler, options) as mapper:
-        summaries = map_inputs(mapper, files)
-    for stem, summary in summaries.items():
-        print(f"{out / stem}_*: {summary.describe()}")
-    if condition := next((s.condition for s in summaries.values() if s.condition), None):
-        print(f"{mapper.level:.0%} of such intervals hold the true cover. {condition}")
+    for stem, summary in zip(stems, results, strict=True):
+        print(f"{out / stem}_*: {_describe(summary)}")
+    guaranteed = next((summary for summary in results if summary["condition"]), None)
+    if guaranteed:
+        share, condition = guaranteed["level"], guaranteed["condition"]
+        print(f"{share:.0%} of such intervals hold the true cover. {condition}")
+
+
+def _describe(summary: Mapping[str, Any]) -> str:
+    """Put an image's cover by class, its intervals and its flags into one line."""
+    low, high, parts = summary["cover_low"], summary["cover_high"], []
+    for name, share in summary["cover"].items():
+        if share is not None:
+            interval = f" ({low[name]:.1%} to {high[name]:.1%})" if low else ""
+            parts.append(f"{name} {share:.1%}{interval}")
+    flagged = f"; flagged: {', '.join(summary['flags'])}" if summary["flags"] else ""
+    return (", ".join(parts) or "no data") + flagged

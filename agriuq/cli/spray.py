@@ -13,8 +13,8 @@ from agriuq.cli.options import (
     WeightsOption,
     open_map_cache,
     require_positive,
-    require_share,
 )
+from agriuq.errors import require_share
 
 
 def spray(

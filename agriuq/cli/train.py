@@ -9,25 +9,14 @@ def train(
     device: DeviceOption = "auto",
 ) -> None:
     """Train an ensemble on labelled images."""
-    from agriuq.config.parsing import assign, flatten, read_config, validate
+    from agriuq import api
+    from agriuq.config.parsing import parse_assignments
 
-    settings = assign(read_config(config), assignments)
-    source = f"{config} with --set" if assignments else config
-    validate(settings, source)  # A typo is reported before the seconds that torch takes to load.
+    api.train(config, out, overrides=parse_assignments(assignments), resume=resume, device=device)
 
-    from agriuq.methods.defaults import resolve
-    from agriuq.training.distributed import join_processes, leave_processes
-    from agriuq.training.train import train
+    from agriuq.run.saved_run import Run
+    from agriuq.training.distributed import leave_processes
 
-    with join_processes(device) as (processes, device):
-        run = train(
-            resolve(settings, source),
-            out,
-            resume,
-            device,
-            processes=processes,
-            user_keys=flatten(settings),
-        )
     if leave_processes():
-        minutes = run.manifest.training_seconds / 60
+        minutes = Run.open(out).manifest.training_seconds / 60
         print(f"Trained in {minutes:.1f} minutes. The run is in {out}, with its curves.png.")

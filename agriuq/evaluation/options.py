@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from agriuq.config.parsing import Overrides
 from agriuq.config.schema import Config
@@ -14,7 +15,7 @@ from agriuq.evaluation.results import metrics
 from agriuq.evaluation.saved import Provenance, SavedEvaluation
 from agriuq.inference.loading import load_with_config
 from agriuq.inference.predictor import Predictor
-from agriuq.progress import say
+from agriuq.progress import warn
 from agriuq.run.data import choose_images, reconfigure
 from agriuq.run.saved_run import Run
 
@@ -44,11 +45,17 @@ class EvaluationOptions:
         scored.write(out)
         return scored
 
+    def metrics(self, run: Run) -> dict[str, Any]:
+        """Score the run, and return the content of `metrics.json` without writing anything."""
+        config, selection = self.choose(run)
+        predictor = self.predictor(run, config)
+        return metrics(predictor, evaluate(predictor, selection))
+
     def choose(self, run: Run) -> tuple[Config, SplitSelection]:
         config = reconfigure(run, self.overrides)
         selection = choose_images(run, config, self.split.lower())
         for note in selection.notes:
-            say(note)
+            warn(note)
         return config, selection
 
     def predictor(self, run: Run, config: Config) -> Predictor:

@@ -15,7 +15,7 @@ from agriuq.inference.loading import LoadOptions
 from agriuq.mapping.batch import map_inputs, on_cluster
 from agriuq.mapping.inputs import choose_stems
 from agriuq.mapping.mapper import Mapper, MapSummary
-from agriuq.progress import say
+from agriuq.progress import warn
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class MapCache:
         if predictor.task == "classification":
             raise UserError(f"{run} classifies whole photos. Give a segmentation run.")
         for note in predictor.notes:
-            say(note)
+            warn(note)
         return cls(Mapper(predictor, out, bands=bands), scheduler, options)
 
     def summaries(self, inputs: Sequence[Path]) -> dict[str, MapSummary]:
@@ -88,7 +88,7 @@ class Orthomosaic:
     def note(self, *notes: str) -> None:
         """For the terminal now, and for the page later."""
         for note in notes:
-            say(note)
+            warn(note)
         self.notes += notes
 
     def page(self, path: Path, findings: Sequence[str]) -> FieldPage:

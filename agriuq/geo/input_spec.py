@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +121,20 @@ class InputSpec:
     def channels(self) -> int:
         """The number of bands that the model takes."""
         return len(self.bands.numbers)
+
+    def check_band_numbers(self, numbers: Sequence[int] | None) -> list[int] | None:
+        """Return a user's choice of a file's bands, refusing one that the model cannot take."""
+        if numbers is None:
+            return None
+        if not all(isinstance(number, Integral) and number >= 1 for number in numbers):
+            raise UserError(f"bands={numbers!r} is not band numbers from 1. Write [3, 2, 1].")
+        if len(numbers) != self.channels:
+            raise UserError(
+                f"--bands {','.join(map(str, numbers))} names {len(numbers)} bands, but the model "
+                f"takes {self.channels}: {abbreviate(self.bands.names, 12)}. "
+                "Give the number of each, in that order."
+            )
+        return [int(number) for number in numbers]
 
     def takes_as_photo(self, dtype: str, count: int) -> bool:
         """Tell whether an 8-bit colour image with `count` bands of `dtype` is read unstretched.

@@ -9,7 +9,7 @@ from agriuq.errors import ClusterError, UserError
 from agriuq.inference.loading import LoadOptions
 from agriuq.mapping.inputs import choose_stems
 from agriuq.mapping.mapper import Mapper, MapSummary
-from agriuq.progress import progress, say
+from agriuq.progress import progress, say, warn
 
 
 @contextmanager
@@ -45,9 +45,9 @@ def map_inputs(
                 failures.append(str(error))
                 continue
             if stem != path.stem:
-                say(f"{path} shares its name with another input: its maps are {stem}_*.")
+                warn(f"{path} shares its name with another input: its maps are {stem}_*.")
             for warning in summaries[stem].warnings:
-                say(f"{path}: {warning}")
+                warn(f"{path}: {warning}")
     if reused:
         say(f"Reusing the maps in {mapper.out}" + f" of {reused} photos" * (len(inputs) > 1) + ".")
     if failures:

@@ -7,7 +7,7 @@ from agriuq.errors import UserError, abbreviate
 from agriuq.files import write_csv
 from agriuq.geo.images import open_image
 from agriuq.inference.predictor import Predictor
-from agriuq.progress import progress, say
+from agriuq.progress import progress, warn
 
 TABLE = "predictions.csv"
 
@@ -18,8 +18,11 @@ def classify_inputs(
     out: Path,
     bands: Sequence[int] | None = None,
     probabilities: bool = False,
-) -> list[str]:
-    """Returns each photo's class. A bad file stops no other, and is named at the end."""
+) -> list[dict[str, object]]:
+    """Classify photos, and return the rows of the table that is written.
+
+    A bad file stops no other, and is named at the end.
+    """
     names, rows, failures = predictor.class_names, [], []
     with progress("Predicting", len(inputs)) as advance:
         for start in range(0, len(inputs), predictor.batch_size):
@@ -29,7 +32,7 @@ def classify_inputs(
                     with open_image(path, bands, predictor.input_spec) as source:
                         squares[path] = predictor.square(source, path)
                         for warning in source.warnings:
-                            say(f"{path}: {warning}")
+                            warn(f"{path}: {warning}")
                 except UserError as error:
                     failures.append(str(error))
             results = predictor.classify(list(squares.values())) if squares else []
@@ -50,11 +53,11 @@ def classify_inputs(
     if rows:
         write_csv(out / TABLE, rows)
     if novel := [row["file"] for row in rows if row.get("novel")]:
-        say(
+        warn(
             f"{len(novel)} of {len(rows)} photos are unlike the training data, and their classes "
             f"may be wrong even where the model is sure: {abbreviate(novel, 3)}. See the column novel."
         )
     if failures:
         done = [f"The other {len(rows)} are in {out / TABLE}."] if rows else []
         raise UserError("\n".join(failures + done))
-    return [str(row["class"]) for row in rows]
+    return rows

@@ -60,15 +60,6 @@ class MapSummary:
     flags: Sequence[str] = ()
     condition: str | None = None
 
-    def describe(self) -> str:
-        parts = []
-        for name, share in self.cover.items():
-            ends = [f"{end[name]:.1%}" for end in (self.cover_low, self.cover_high) if end]
-            if share is not None:
-                parts.append(f"{name} {share:.1%}" + f" ({' to '.join(ends)})" * bool(ends))
-        flagged = f"; flagged: {', '.join(self.flags)}" * bool(self.flags)
-        return (", ".join(parts) or "no data") + flagged
-
 
 @dataclass(frozen=True)
 class Mapper:

@@ -6,7 +6,7 @@ from pathlib import Path
 from agriuq.config.parsing import flatten
 from agriuq.config.schema import Config
 from agriuq.errors import UserError
-from agriuq.progress import say
+from agriuq.progress import warn
 from agriuq.run.manifest import Manifest, read_manifest
 from agriuq.run.saved_run import MANIFEST, UNFINISHED
 
@@ -39,7 +39,7 @@ def earlier_attempt(
             )
     if changed:
         kept = ", ".join(f"{key}={then[key]}" for key in changed)
-        say(f"{out} keeps the settings that it began with: {kept}.")
+        warn(f"{out} keeps the settings that it began with: {kept}.")
     return earlier
 
 

@@ -25,7 +25,7 @@ from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import count_sets, find_method
 from agriuq.models.base import Model
 from agriuq.models.families import build_model
-from agriuq.progress import progress, say, track
+from agriuq.progress import progress, say, track, warn
 from agriuq.run.manifest import BackboneIdentity, Manifest, Member, Scaling, write_manifest
 from agriuq.run.saved_run import MANIFEST, SHARED, UNFINISHED, Run
 from agriuq.run.weights import describe_weights, fingerprint, new_tensors, write_tensors
@@ -76,7 +76,7 @@ def train(
     if report.errors:
         raise UserError(list_problems(report.errors))
     if remarks := [*report.notes, *report.warnings]:
-        say(list_problems(remarks))
+        warn(list_problems(remarks))
     with _training_state(hardware.device):
         return _Training(config, report, out, hardware, processes, soft_labels).run(earlier)
 

@@ -22,7 +22,7 @@ from agriuq.geo.source import MemorySource
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor
 from agriuq.models.student import FLOOR, UNCERTAINTY_OUTPUTS
-from agriuq.progress import progress, say
+from agriuq.progress import progress, warn
 from agriuq.run.manifest import BackboneIdentity, Teacher
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.batches import StepBatches
@@ -77,10 +77,10 @@ class DistillationDataset:
         for sample in chain(found.splits.get("val", []), found.splits.get("test", [])):
             unseen.setdefault(sample.image.resolve(), []).append(sample)
         if {s.name for group in unseen.values() for s in group} & {*run.manifest.splits["train"]}:
-            say("The teacher trained on images that are now in val or test: scores will flatter.")
+            warn("The teacher trained on images that are now in val or test: scores will flatter.")
         allowed = [p for p in new if not any(map(p.touches, unseen.get(p.image.resolve(), [])))]
         if len(allowed) < len(new):
-            say("Unlabelled images that belong to val or test are left out.")
+            warn("Unlabelled images that belong to val or test are left out.")
         piles = ([parts[i] for i in random.permutation(len(parts))] for parts in (known, allowed))
         self._parts = [part for pair in zip_longest(*piles) for part in pair if part]
         state = run.files, self.teacher.calibration, self.room, self._parts

@@ -1,0 +1,252 @@
+"""Training, calibrating, evaluating and predicting from Python. The commands call these too.
+
+Each function imports its work when it runs, after its quick checks, so a mistake is reported
+before the seconds that torch takes to load.
+"""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from agriuq.config.parsing import Overrides, apply_overrides, flatten, read_config, validate
+from agriuq.errors import UserError, explaining_os_errors, require_extra, require_share
+
+StrPath = str | PathLike[str]
+GivenOverrides = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
+
+
+@contextmanager
+def _public_call() -> Iterator[None]:
+    """Raise `UserError` for a file's faults, and undo the warning filters that libraries add."""
+    with warnings.catch_warnings(), explaining_os_errors():
+        yield
+
+
+@_public_call()
+def train(
+    config: StrPath | Mapping[str, Any],
+    out: StrPath,
+    *,
+    overrides: GivenOverrides = None,
+    resume: bool = False,
+    device: str = "auto",
+) -> Path:
+    """Train an ensemble on labelled images, and save it as a run.
+
+    Args:
+        config: A YAML file, or a dict with the same keys. The dict is not changed.
+        out: The folder for the run. A run that is already there is never overwritten.
+        overrides: Values for dotted config keys, as `--set` gives them.
+        resume: Whether to go on with an interrupted run in `out`. A finished one is left as it is.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+
+    Returns:
+        The run's folder, which the other functions and `load` take.
+
+    Raises:
+        UserError: If the config or the data has a mistake, or `out` holds another run.
+
+    Example:
+        >>> run = agriuq.train("field.yaml", "runs/field", overrides={"train.steps": 200})
+    """
+    if isinstance(config, Mapping):
+        settings, source = _plain(dict(config)), "the config"
+    else:
+        settings, source = read_config(Path(config)), str(Path(config))
+    if changes := _as_overrides(overrides):
+        settings, source = apply_overrides(settings, changes), f"{source} with --set"
+    validate(settings, source)
+
+    from agriuq.methods.defaults import resolve
+    from agriuq.training.distributed import join_processes
+    from agriuq.training.train import train
+
+    resolved, keys = resolve(settings, source), flatten(settings)
+    with join_processes(device) as (processes, device):
+        return train(resolved, Path(out), resume, device, processes=processes, user_keys=keys).path
+
+
+@_public_call()
+def calibrate(
+    run: StrPath,
+    *,
+    accuracy: float = 0.99,
+    overrides: GivenOverrides = None,
+    precision: str = "auto",
+    device: str = "auto",
+) -> dict[str, Any]:
+    """Calibrate a run on its validation images, and store the result in the run.
+
+    It fits temperature scaling, the threshold above which a pixel is marked for review, and the
+    conformal guarantees of cover intervals and spray maps. The weights stay as they are.
+
+    Args:
+        run: The folder that `train` wrote.
+        accuracy: The accuracy wanted of the pixels that are not marked for review, in 0–1.
+        overrides: Values for `data.*`, `predict.*` and `model.weights`.
+        precision: `auto`, `fp32` or `bf16`.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+
+    Returns:
+        The `calibration` of the run's `agriuq.json`, such as `temperature` and `review_fraction`.
+        Its `before` and `after` hold the validation `nll`, `ece` and `foreground_ece`.
+
+    Raises:
+        UserError: If the run or its validation images are missing or damaged.
+
+    Example:
+        >>> agriuq.calibrate("runs/field")["temperature"]
+    """
+    if not 0 < accuracy <= 1:
+        raise UserError(f"--accuracy {accuracy:g} is no share in 0–1. For 99%, write 0.99.")
+
+    from agriuq.calibration.calibrate import calibrate
+    from agriuq.run.saved_run import Run
+
+    saved = Run.open(Path(run))
+    return calibrate(saved, accuracy, _as_overrides(overrides), precision, device).as_dict()
+
+
+@_public_call()
+def evaluate(
+    run: StrPath,
+    out: StrPath | None = None,
+    *,
+    split: str = "test",
+    overrides: GivenOverrides = None,
+    precision: str = "auto",
+    device: str = "auto",
+) -> dict[str, Any]:
+    """Score a run on labelled images.
+
+    Args:
+        run: The folder that `train` wrote.
+        out: A folder for `metrics.json` and `report.html`. Without it, nothing is written.
+        split: `train`, `val` or `test`. Data without a test split is scored on `val`.
+        overrides: Values for `data.*`, `predict.*` and `model.weights`.
+        precision: `auto`, `fp32` or `bf16`.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+
+    Returns:
+        The content of `metrics.json`.
+
+    Raises:
+        UserError: If the run or the images are missing or damaged, or have other classes.
+
+    Example:
+        >>> agriuq.evaluate("runs/field", overrides={"data.root": "other_field"})["miou"]
+    """
+    from agriuq.evaluation.options import EvaluationOptions
+    from agriuq.run.saved_run import Run
+
+    options = EvaluationOptions(split, _as_overrides(overrides), precision, device)
+    saved = Run.open(Path(run))
+    metrics = options.metrics(saved) if out is None else options.score(saved, Path(out)).metrics
+    return dict(_plain(metrics))
+
+
+@_public_call()
+def predict(
+    run: StrPath,
+    inputs: StrPath | Iterable[StrPath],
+    out: StrPath,
+    *,
+    probabilities: bool = False,
+    bands: Sequence[int] | None = None,
+    level: float | None = None,
+    tile: int | None = None,
+    overlap: int | None = None,
+    deterministic: bool | None = None,
+    calibrated: bool | None = None,
+    weights: StrPath | None = None,
+    precision: str = "auto",
+    device: str = "auto",
+    scheduler: str | None = None,
+) -> list[dict[str, Any]]:
+    """Write class and uncertainty maps for photos and orthomosaics of any size.
+
+    A classification run writes one `predictions.csv` instead.
+
+    Args:
+        run: The folder that `train` wrote.
+        inputs: Photos, GeoTIFFs or folders of them, or just one of those.
+        out: The folder for the maps. Other files in it stay.
+        probabilities: Whether to write each class's probability too.
+        bands: The files' red, green and blue bands, counted from 1. For a multispectral run, each
+            of its own bands.
+        level: How often a calibrated run's cover intervals hold the truth. The default is 0.9.
+        tile: The side of the sliding window in pixels, in place of the run's own.
+        overlap: The pixels that neighbouring tiles share, in place of the run's own.
+        deterministic: Whether to hold random layers at their means.
+        calibrated: Whether to use what `calibrate` stored in the run.
+        weights: The backbone's folder, if it is no longer where it was at training.
+        precision: `auto`, `fp32` or `bf16`.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        scheduler: The address of a Dask scheduler, whose workers then share the blocks.
+
+    Returns:
+        The content of each image's `_summary.json` or, for a classifier, its row of the table.
+        They are in the order of the inputs, with a folder's images sorted by path. An image that
+        is given twice is predicted and listed once.
+
+    Raises:
+        UserError: If an input cannot be read. The other inputs are finished first.
+
+    Example:
+        >>> (summary,) = agriuq.predict("runs/field", ["field.tif"], "out/maps")
+        >>> summary["cover"]["weed"], summary["warnings"]
+    """
+    from agriuq.mapping.inputs import find_inputs
+
+    if scheduler is not None:
+        require_extra("dask", "--scheduler", "distributed")
+    if level is not None:
+        require_share("--level", level)
+    paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
+    if not paths:
+        raise UserError("There are no inputs to predict on. Give photos, GeoTIFFs or folders.")
+    files = find_inputs([Path(path) for path in paths])
+
+    from agriuq.inference.loading import LoadOptions
+    from agriuq.mapping.predict import predict_files
+
+    folder = str(weights) if weights else None
+    results = predict_files(
+        Path(run),
+        files,
+        Path(out),
+        LoadOptions(device, precision, tile, overlap, folder, deterministic, calibrated),
+        probabilities=probabilities,
+        bands=bands,
+        level=level,
+        scheduler=scheduler,
+    )
+    return list(_plain(results))
+
+
+def _as_overrides(overrides: GivenOverrides) -> Overrides:
+    if isinstance(overrides, Mapping):
+        overrides = overrides.items()
+    pairs = list(overrides or [])
+    if not all(isinstance(pair, tuple) and isinstance(pair[0], str) for pair in pairs):
+        raise UserError(
+            f"overrides={overrides!r} has no dotted keys with values. "
+            'Write overrides={"train.steps": 200}.'
+        )
+    return [(key, _plain(value)) for key, value in pairs]
+
+
+def _plain(value: Any) -> Any:
+    """Return a copy in the types of JSON, so that paths, tuples and NumPy's numbers all serve."""
+
+    def from_numpy(item: Any) -> Any:
+        if not hasattr(item, "tolist"):
+            raise UserError(f"{item!r} cannot be a config's value. Give text, numbers or lists.")
+        return item.tolist()
+
+    return to_jsonable_python(value, fallback=from_numpy)

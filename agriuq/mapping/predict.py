@@ -1,0 +1,43 @@
+"""The work of `predict`: from a run and a list of files to their maps, or to a table."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from agriuq.calibration.guarantee import require_conformal
+from agriuq.errors import UserError
+from agriuq.inference.loading import LoadOptions
+from agriuq.mapping.batch import map_inputs, on_cluster
+from agriuq.mapping.classification import classify_inputs
+from agriuq.mapping.mapper import Mapper
+from agriuq.progress import warn
+
+
+def predict_files(
+    run: Path,
+    files: Sequence[Path],
+    out: Path,
+    options: LoadOptions,
+    *,
+    probabilities: bool,
+    bands: Sequence[int] | None,
+    level: float | None,
+    scheduler: str | None,
+) -> list[dict[str, Any]]:
+    """Write the outputs for each file, and return its summary or, for a classifier, its row."""
+    predictor = options.load(run)
+    bands = predictor.input_spec.check_band_numbers(bands)
+    for note in predictor.notes:
+        warn(note)
+    if level is not None:
+        require_conformal(predictor).quantiles(level)  # A refusal comes before the long work.
+    if predictor.task == "classification":
+        if scheduler is not None:
+            raise UserError(
+                f"{run} classifies whole photos, which have no blocks. Drop --scheduler."
+            )
+        return classify_inputs(predictor, files, out, bands, probabilities)
+    local = Mapper(predictor, out, probabilities, bands, level=level or Mapper.level)
+    with on_cluster(local, scheduler, options) as mapper:
+        return [asdict(summary) for summary in map_inputs(mapper, files).values()]
