@@ -4,11 +4,13 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import agriuq
 from agriuq.cli import (
@@ -34,27 +36,41 @@ from agriuq.cli import (
 from agriuq.errors import UserError, explaining_os_errors, first_line
 from agriuq.progress import LOGGER, say
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    demo.demo,
-    init.init,
-    check.check,
-    train.train,
-    evaluate.evaluate,
-    calibrate.calibrate,
-    predict.predict,
-    plots.plots,
-    spray.spray,
-    scout.scout,
-    robustness.robustness,
-    ood.ood,
-    compare.compare,
-    sweep.sweep,
-    distill.distill,
-    export.export,
-    bundle.bundle,
-    info.info,
-):
+_GROUPS: dict[str, list[Callable[..., None]]] = {
+    "Start here": [demo.demo, init.init, check.check],
+    "Train a model": [train.train, calibrate.calibrate, distill.distill],
+    "Map a field": [predict.predict, plots.plots, spray.spray, scout.scout],
+    "Evaluate and compare": [
+        evaluate.evaluate,
+        robustness.robustness,
+        ood.ood,
+        compare.compare,
+        sweep.sweep,
+    ],
+    "Inspect and share a run": [info.info, export.export, bundle.bundle],
+}
+
+
+class _GroupedCommands(TyperGroup):
+    """Lists the commands by job, each with its whole first paragraph."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, functions in _GROUPS.items():
+            rows = [
+                (f.__name__.ljust(width), (f.__doc__ or "").split("\n\n")[0]) for f in functions
+            ]
+            with formatter.section(title):
+                formatter.write_dl([(name, " ".join(text.split())) for name, text in rows])
+
+
+app = typer.Typer(
+    cls=_GroupedCommands,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in chain.from_iterable(_GROUPS.values()):
     app.command(no_args_is_help=command is not demo.demo)(command)
 
 

@@ -40,6 +40,7 @@ def write_report(path: Path, run: Run, evaluation: Evaluation, metrics: dict[str
         manifest=run.manifest,
         metrics=metrics,
         maps=maps,
+        scores_by_class=evaluation.ensemble.segmentation,
         reliability=_reliability(now, before),
         risks=_risks(now, before, evaluation.reviewed),
         worst=[(case, _case(case, run.manifest.classes)) for case in evaluation.worst],
