@@ -33,7 +33,7 @@ from agriuq.cli import (
     sweep,
     train,
 )
-from agriuq.errors import UserError, explaining_os_errors, first_line
+from agriuq.errors import UserError, explaining_os_errors
 from agriuq.progress import LOGGER, say
 
 _GROUPS: dict[str, list[Callable[..., None]]] = {

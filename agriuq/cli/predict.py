@@ -17,6 +17,7 @@ from agriuq.cli.options import (
     SchedulerOption,
     TileOption,
     WeightsOption,
+    parse_bands,
 )
 
 

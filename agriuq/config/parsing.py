@@ -126,7 +126,7 @@ def is_within(key: str, sections: Iterable[str]) -> bool:
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return a config's values by their dotted keys, such as `train.steps`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, section in settings.items():
         if isinstance(section, Mapping):
             flat |= {f"{name}.{key}": value for key, value in section.items()}

@@ -35,7 +35,8 @@ def sweep(
     for number, (cell, config) in enumerate(configs, start=1):
         say(f"[{number}/{len(configs)}] {cell.name}")
         with _isolated(cell, failures):
-            folder, keys = out / RUNS / cell.folder, flatten(assign(settings, cell.assignments))
+            folder = out / RUNS / cell.folder
+            keys = {*flatten(assign(settings, cell.assignments)), "data.split_seed"}
             run = train(config, folder, resume=True, device=options.device, user_keys=keys)
             scored = options.score(run, out / EVALUATIONS / cell.folder, reuse=True)
             entries.append(measure(cell.name, scored, options, cell.values))
