@@ -1,4 +1,4 @@
-"""From what a user typed, in a YAML file or after `--set`, to a checked config."""
+"""Parsing and validation of a config, from a YAML file or from `--set` overrides."""
 
 import re
 import textwrap
@@ -17,14 +17,18 @@ RawConfig = dict[str, Any]
 """A config as nested mappings, before it is validated."""
 Overrides = Sequence[tuple[str, Any]]
 """Dotted keys with their new values, in the order in which they are applied."""
-LARGEST_CONFIG, DEEPEST_CONFIG = 2**20, 20
+LARGEST_CONFIG = 2**20
+"""The largest config file that is read, in bytes."""
+DEEPEST_CONFIG = 20
+"""The deepest nesting that a YAML file may have."""
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML without the guesses that misread a config.
+    """A YAML loader without the implicit conversions that misread a config.
 
     Keys are text, so a class can be called `no`. A key given twice is an error, not a silent
-    replacement. `064` is 64, not octal. Aliases are refused: they can blow a small file up.
+    replacement. `064` is 64, not octal. Aliases are refused, because they let a small file expand
+    to a huge value.
     """
 
     depth = 0
@@ -33,9 +37,10 @@ class _Loader(yaml.SafeLoader):
         mapping = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode) or key.value in mapping:
-                problem = (
-                    f"{key.value} is given twice" if key.id == "scalar" else "a key is no name"
-                )
+                if key.id == "scalar":
+                    problem = f"{key.value} is given twice"
+                else:
+                    problem = "a key is no name"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             mapping[key.value] = self.construct_object(value, deep=True)
         return mapping
@@ -53,6 +58,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+# Only these four types are inferred from unquoted text. Everything else stays a string.
 _Loader.yaml_implicit_resolvers = {}
 for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
@@ -65,6 +71,7 @@ _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value)
 
 
 def parse_yaml(text: str | bytes, source: object) -> Any:
+    """Parse YAML with the strict loader, or raise a `UserError` that names `source`."""
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -80,6 +87,7 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
 
 
 def read_config(path: Path) -> RawConfig:
+    """Read a YAML config file into nested dictionaries, without validating its keys."""
     if not path.is_file():
         raise UserError(
             f"There is no config file {path}. Check the path, or write one with agriuq init."
@@ -136,7 +144,10 @@ def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def overlay(below: Mapping[str, Any], above: Mapping[str, Any], depth: int = 1) -> RawConfig:
-    """`above` laid over `below`. Mappings down to `depth` are merged; deeper ones are replaced."""
+    """Return a copy of `below` in which the values of `above` take precedence.
+
+    Nested mappings are merged down to `depth` levels, and deeper ones are replaced whole.
+    """
     result = dict(below)
     for key, value in above.items():
         if depth and isinstance(result.get(key), Mapping) and isinstance(value, Mapping):
@@ -147,6 +158,10 @@ def overlay(below: Mapping[str, Any], above: Mapping[str, Any], depth: int = 1) 
 
 
 def validate(settings: Mapping[str, Any], source: object) -> Config:
+    """Return the settings as a `Config`, or raise a `UserError` with up to ten problems.
+
+    `source` says where the settings came from, and starts each line of the error.
+    """
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
@@ -155,6 +170,7 @@ def validate(settings: Mapping[str, Any], source: object) -> Config:
 
 
 def _explain(problem: ErrorDetails) -> str:
+    """Reword one of pydantic's errors as a message that names the dotted key."""
     given = textwrap.shorten(repr(problem["input"]), 80, placeholder=" …")
     key = ".".join(part for part in problem["loc"] if isinstance(part, str))
     match problem["type"]:
@@ -170,6 +186,7 @@ def _explain(problem: ErrorDetails) -> str:
 
 
 def _nearest_key(key: str) -> str:
+    """Return a hint for an unknown key: the same name in another section, or a similar one."""
     sections = {"": list(Config.model_fields)}
     for name, field in Config.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
@@ -177,5 +194,6 @@ def _nearest_key(key: str) -> str:
     section, _, name = key.rpartition(".")
     for home, names in sections.items():
         if name in names:
-            return f"Did you mean {f'{home}.{name}'.lstrip('.')}?"
+            full_key = f"{home}.{name}".lstrip(".")
+            return f"Did you mean {full_key}?"
     return suggest(name, sections.get(section, sections[""]))

@@ -1,6 +1,7 @@
 """The keys of a config, their types and their limits.
 
-A model family and a method each lay their own defaults over these; `methods.recipe` does that.
+`docs/config.md` explains each key. A model family and a method each override these defaults with
+their own, in `agriuq.methods.defaults`.
 """
 
 import re
@@ -9,17 +10,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 IGNORE = 255
-"""The label of a pixel that counts for nothing, and the nodata value of a class map."""
+"""The ignore index, which losses and metrics skip. It is also a class map's nodata value."""
 
 MAX_BANDS = 512
 NAMING_FORMATS = ("coco", "labelme", "yolo", "voc", "geo")
-"""Their files call classes by name, so a config need not list them."""
+"""The label formats whose files name their classes, so that a config need not list them."""
 
 Colour = tuple[int, int, int]
 
 
 def _mask_code(value: Any) -> int | Colour:
-    """A mask value such as 1, or a colour such as [0, 255, 0], (0, 255, 0) or "#00ff00"."""
+    """Parse a mask value such as 1, or a colour such as [0, 255, 0], (0, 255, 0) or "#00ff00"."""
     if isinstance(value, str) and re.fullmatch(r"#[0-9a-fA-F]{6}", value):
         value = list(bytes.fromhex(value[1:]))
     elif isinstance(value, str) and re.fullmatch(r"\(?\d+([ ,;]+\d+){2}\)?", value):
@@ -36,37 +37,42 @@ def _mask_code(value: Any) -> int | Colour:
 
 
 def _code_or_label(value: Any) -> int | Colour | str:
+    """Parse an entry of `data.ignore`: a label's name, a mask value or a colour."""
     is_label = isinstance(value, str) and not re.fullmatch(r"#\w*|[\d\W]*", value)
     return value if is_label else _mask_code(value)
 
 
-def _numbers(value: Any) -> Any:
+def _as_number_list(value: Any) -> Any:
+    """Turn `"3,2,1"` or a single integer into a list, for pydantic to validate."""
     if isinstance(value, str):
         return re.split(r"[\s,;]+", value.strip())
     return [value] if isinstance(value, int) else value
 
 
-def _name(value: Any) -> Any:
+def _normalise_name(value: Any) -> Any:
     return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
 
 
-def _names(value: Any) -> Any:
+def _normalise_names(value: Any) -> Any:
+    """Normalise a list of names, which may also be given as comma-separated text."""
     items = value.split(",") if isinstance(value, str) else value
-    return [_name(item) for item in items] if isinstance(items, list | tuple) else items
+    return [_normalise_name(item) for item in items] if isinstance(items, list | tuple) else items
 
 
 MaskCode = Annotated[int | Colour, BeforeValidator(_mask_code)]
 BandNumbers = Annotated[
     list[Annotated[int, Field(ge=1)]],
     Field(min_length=1, max_length=MAX_BANDS),
-    BeforeValidator(_numbers),
+    BeforeValidator(_as_number_list),
 ]
-Name = Annotated[str, BeforeValidator(_name)]
+Name = Annotated[str, BeforeValidator(_normalise_name)]
 Role = Literal["mlp", "attention", "attention_out", "decoder"]
 Task = Literal["segmentation", "classification"]
 
 
 class Section(BaseModel):
+    """The base of the config and its sections, which are immutable and refuse unknown keys."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
@@ -78,6 +84,8 @@ class Section(BaseModel):
 
 
 class DataConfig(Section):
+    """The `data` section: where the labelled images are, and how to read and split them."""
+
     format: Name = "folder"
     root: str
     images: str | None = None
@@ -86,12 +94,14 @@ class DataConfig(Section):
     column: str | None = None
     classes: dict[str, MaskCode] | None = Field(default=None, min_length=2, max_length=IGNORE)
     ignore: list[Annotated[int | Colour | str, BeforeValidator(_code_or_label)]] = []
-    undrawn: Annotated[Literal["auto", "background", "ignore"], BeforeValidator(_name)] = "auto"
+    undrawn: Annotated[
+        Literal["auto", "background", "ignore"], BeforeValidator(_normalise_name)
+    ] = "auto"
     bands: BandNumbers | None = None
     held_out: list[str] = []
-    mask_orientation: Annotated[Literal["auto", "upright", "stored"], BeforeValidator(_name)] = (
-        "auto"
-    )
+    mask_orientation: Annotated[
+        Literal["auto", "upright", "stored"], BeforeValidator(_normalise_name)
+    ] = "auto"
     ground_resolution: float | None = Field(default=None, gt=0)
     split_seed: int | None = Field(default=None, ge=0, lt=2**32)
     group: str | None = Field(default=None, min_length=1, max_length=200)
@@ -117,19 +127,22 @@ class DataConfig(Section):
     def _one_or_several(cls, value: Any) -> Any:
         if value is None:
             return []
+        # A list of three integers is one colour, not three mask values.
         several = isinstance(value, list) and [type(item) for item in value] != [int] * 3
         return value if several else [value]
 
     @field_validator("held_out", mode="before")
     @classmethod
     def _one_name_or_several(cls, value: Any) -> Any:
-        return [] if value is None else value if isinstance(value, list) else [value]
+        if value is None:
+            return []
+        return value if isinstance(value, list) else [value]
 
     @model_validator(mode="after")
     def _codes_are_distinct(self) -> Self:
         if self.format not in NAMING_FORMATS:
             for code in self.ignore:
-                _mask_code(code)
+                _mask_code(code)  # Raises for a label name, which these formats do not have.
         owners: dict[int | Colour | str, str] = {}
         ignored = [("data.ignore", code) for code in self.ignore]
         for name, code in [*(self.classes or {}).items(), *ignored]:
@@ -139,6 +152,8 @@ class DataConfig(Section):
 
 
 class ModelConfig(Section):
+    """The `model` section: the model family, its architecture and its pretrained weights."""
+
     family: Name = "vit"
     weights: str | None = None
     architecture: Name | None = None
@@ -147,15 +162,22 @@ class ModelConfig(Section):
 
 
 class MethodConfig(Section):
+    """The `method` section: the uncertainty method and its hyperparameters.
+
+    A method ignores the keys that it has no use for.
+    """
+
     name: Name = "st_lora"
     members: int = Field(default=4, ge=1, le=128)
     rank: int = Field(default=8, ge=1)
     alpha: float | None = Field(default=None, gt=0)
     dropout: float = Field(default=0.1, ge=0, lt=1)
-    targets: Annotated[list[Role], BeforeValidator(_names)] = ["mlp", "decoder"]
+    targets: Annotated[list[Role], BeforeValidator(_normalise_names)] = ["mlp", "decoder"]
     blocks: int | None = Field(default=None, ge=1)
     dropped_cycles: int = Field(default=1, ge=0, le=64)
-    policies: Annotated[list[str], BeforeValidator(_names), Field(min_length=1)] = ["basic"]
+    policies: Annotated[list[str], BeforeValidator(_normalise_names), Field(min_length=1)] = [
+        "basic"
+    ]
     gain: float = Field(default=10.0, gt=0)
     sigma: float = Field(default=0.1, ge=0, le=10)
     adapters: int = Field(default=1, ge=1, le=64)
@@ -167,14 +189,19 @@ class MethodConfig(Section):
 
 
 def _class_weights(value: Any) -> Any:
-    if value is None or _name(value) in ("none", "balanced"):
-        return None if _name(value) == "none" else _name(value)
+    """Parse `train.class_weights`: none, `balanced`, or a positive weight for each class."""
+    if value is None or _normalise_name(value) == "none":
+        return None
+    if _normalise_name(value) == "balanced":
+        return "balanced"
     if isinstance(value, dict) and all(type(w) in (int, float) and w > 0 for w in value.values()):
         return value
     raise ValueError("write balanced, or lines `class: weight` with weights above 0")
 
 
 class TrainConfig(Section):
+    """The `train` section: the training length, batches, optimiser and loss."""
+
     steps: int | None = Field(default=None, ge=1, le=10_000_000)
     epochs: int = Field(default=100, ge=1, le=100_000)
     batch_size: int = Field(default=4, ge=1, le=1024)
@@ -189,14 +216,17 @@ class TrainConfig(Section):
     rare_sampling: float = Field(default=0.0, ge=0, le=1)
     dice: float = Field(default=0.0, ge=0)
     exposure: float = Field(default=0.0, ge=0, le=8)
-    precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(_name)] = "auto"
+    precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(_normalise_name)] = "auto"
 
 
 def widest_overlap(tile: int) -> int:
+    """Return the largest overlap, in pixels, allowed between sliding-window tiles of this side."""
     return tile * 3 // 4
 
 
 class PredictConfig(Section):
+    """The `predict` section: the sliding window, sampling, and whether calibration is used."""
+
     tile: int = Field(default=512, ge=32, le=4096)
     overlap: int | None = Field(default=None, ge=0)
     deterministic: bool = False
@@ -213,7 +243,9 @@ class PredictConfig(Section):
 
 
 class Config(Section):
-    task: Annotated[Task, BeforeValidator(_name)] = "segmentation"
+    """A whole validated config: the task, the seed and the five sections."""
+
+    task: Annotated[Task, BeforeValidator(_normalise_name)] = "segmentation"
     seed: int = Field(default=0, ge=0, lt=2**32)
     data: DataConfig
     model: ModelConfig = ModelConfig()
