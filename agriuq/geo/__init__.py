@@ -1,4 +1,1 @@
-"""Reading, tiling, blending and writing images of any size.
-
-Only `reading`, `mosaics` and `writing` need GDAL.
-"""
+"""Raster and vector reading and writing, with bands, windows and coordinate systems."""

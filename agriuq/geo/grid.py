@@ -1,4 +1,4 @@
-"""Where a raster's pixels lie on the globe, and how large they truly are."""
+"""Reprojection of geometries, and the position and true size of a raster's pixels."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,34 +13,40 @@ from rasterio.crs import CRS
 
 WGS84 = CRS.from_epsg(4326)
 Shapes = NDArray[Any]
+"""An array of shapely geometries."""
 _GRID_TOLERANCE = 0.005
 
 
 def reproject(shapes: Shapes, source: CRS | None, target: CRS | None) -> Shapes:
-    """Where either has no CRS, they are taken to be the same. What the target lacks is empty."""
+    """Reproject geometries from the `source` CRS to the `target` CRS.
+
+    If either CRS is missing, the two are taken to be the same. A geometry that cannot be expressed
+    in the target becomes an empty polygon.
+    """
     if not (source and target) or source == target:
         return shapes
 
     def move(points: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.asarray_chkfinite(
-            rasterio.warp.transform(source, target, *points.T), np.float64
-        ).T
+        moved = rasterio.warp.transform(source, target, *points.T)
+        return np.asarray_chkfinite(moved, np.float64).T
 
     try:
         return np.asarray(shapely.transform(shapes, move))
     except (CPLE_BaseError, ValueError):
         if len(shapes) == 1:
             return np.array([shapely.Polygon()])
+        # Retry one by one, so that only the geometries that fail become empty.
         return np.concatenate([reproject(part, source, target) for part in shapes[:, None]])
 
 
 def apply_affine(transform: rasterio.Affine, shapes: Shapes) -> Shapes:
+    """Return the geometries with an affine transform applied to their coordinates."""
     return np.asarray(shapely.transform(shapes, lambda at: np.column_stack(transform @ at.T)))
 
 
 @dataclass(frozen=True)
 class GeoGrid:
-    """Of a raster that has a ground resolution. Its shapes are in columns and rows."""
+    """The pixel grid of a georeferenced raster with a known ground sampling distance (GSD)."""
 
     crs: CRS
     transform: rasterio.Affine
@@ -48,26 +54,34 @@ class GeoGrid:
     width: int
 
     def place(self, shapes: Shapes, crs: CRS) -> Shapes:
+        """Convert geometries from pixel coordinates (column, row) to coordinates in `crs`."""
         return reproject(apply_affine(self.transform, shapes), self.crs, crs)
 
     @cached_property
     def metres(self) -> CRS:
-        """Areas are true in it everywhere, and lengths near the raster."""
+        """An equal-area CRS in metres, centred on the raster.
+
+        Areas are true in it everywhere, and lengths are true near the raster.
+        """
         (centre,) = self.place(shapely.points([[self.width / 2, self.height / 2]]), WGS84)
         return CRS.from_dict(proj="laea", lon_0=centre.x, lat_0=centre.y, datum="WGS84", units="m")
 
     @cached_property
     def pixel(self) -> NDArray[np.float64]:
-        """A pixel's height and width in metres.
+        """A pixel's height and width on the ground, in metres.
 
-        A CRS such as UTM is true to a few parts in 10,000. Its own metres are kept, so that a cell
-        of 1 m is a whole number of pixels where a GIS says so.
+        A CRS such as UTM is true to a few parts in 10,000. Its nominal metres are then kept, so
+        that a cell of 1 m is a whole number of pixels where a GIS says so.
         """
         x, y = self.width / 2, self.height / 2
         steps = shapely.linestrings([[(x, y), (x, y + 1)], [(x, y), (x + 1, y)]])
-        true = np.asarray(shapely.length(self.place(steps, self.metres)))
+        true_size = np.asarray(shapely.length(self.place(steps, self.metres)))
         if not self.crs.is_projected:
-            return true
+            return true_size
         linear = self.transform
-        own = np.hypot([linear.b, linear.a], [linear.e, linear.d]) * self.crs.linear_units_factor[1]
-        return np.asarray(own if np.allclose(own, true, _GRID_TOLERANCE, 0) else true)
+        nominal_size = (
+            np.hypot([linear.b, linear.a], [linear.e, linear.d]) * self.crs.linear_units_factor[1]
+        )
+        return np.asarray(
+            nominal_size if np.allclose(nominal_size, true_size, _GRID_TOLERANCE, 0) else true_size
+        )

@@ -18,25 +18,31 @@ IMAGE_SUFFIXES = (*PHOTO_SUFFIXES, ".tif", ".tiff", ".jp2", ".vrt")
 
 
 def list_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
-    """In and below a folder, through links, without hidden files such as macOS's `._0001.jpg`."""
-    found, seen = [], set()
+    """List the files in and below a folder that have one of the suffixes, in sorted order.
+
+    Symbolic links are followed. Hidden files, such as macOS's `._0001.jpg`, are skipped.
+    """
+    paths, visited = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
-        seen.add(Path(parent).resolve())
+        visited.add(Path(parent).resolve())
         folders[:] = [
             name
             for name in sorted(folders)
-            if not name.startswith((".", "__MACOSX")) and Path(parent, name).resolve() not in seen
+            if not name.startswith((".", "__MACOSX"))
+            and Path(parent, name).resolve() not in visited
         ]
-        found += [Path(parent, name) for name in files if not name.startswith(".")]
-    return sorted(path for path in found if path.suffix.lower() in suffixes)
+        paths += [Path(parent, name) for name in files if not name.startswith(".")]
+    return sorted(path for path in paths if path.suffix.lower() in suffixes)
 
 
 def list_images(folder: Path) -> list[Path]:
+    """List the photos and rasters in and below a folder, in sorted order."""
     return list_files(folder, IMAGE_SUFFIXES)
 
 
 @contextmanager
 def open_raster(path: Path) -> Iterator[RasterSource]:
+    """Open an image file through GDAL, with its bands and values as they are stored."""
     if not path.is_file():
         raise UserError(f"{path} is missing. Restore it, or correct the path.")
     with gdal_settings():
@@ -49,11 +55,12 @@ def open_raster(path: Path) -> Iterator[RasterSource]:
 
 
 def is_photo(raster: RasterSource) -> bool:
+    """Tell whether the file is an ordinary photo, such as a JPEG, without a georeference."""
     return raster.path.suffix.lower() in PHOTO_SUFFIXES and not raster.georeference
 
 
 def holds_colour(raster: RasterSource) -> bool:
-    """Whether it is 8-bit RGB, or a photo that is decoded to that."""
+    """Tell whether the file is 8-bit RGB, or a photo that is decoded to that."""
     return raster.is_plain or (is_photo(raster) and raster.tags[0] != "gray")
 
 
@@ -67,7 +74,7 @@ def open_image(
     """
     with open_raster(path) as raster:
         source = _stretch(raster, bands, input_spec) or _as_rgb(raster, bands)
-        if not (input_spec.is_rgb or isinstance(source, StretchedSource)):
+        if not input_spec.is_rgb and not isinstance(source, StretchedSource):
             source.warnings.append(
                 f"The model learnt from other files ({input_spec.bands.count} bands of "
                 f"{input_spec.bands.dtype}), so brightness and colour may differ here."
@@ -75,24 +82,26 @@ def open_image(
         yield source
 
 
-def _as_rgb(raster: RasterSource, asked: Sequence[int] | None) -> ImageSource:
-    if is_photo(raster) and not asked:
+def _as_rgb(raster: RasterSource, band_numbers: Sequence[int] | None) -> ImageSource:
+    """Return the file as an RGB source: a photo through Pillow, anything else through GDAL."""
+    if is_photo(raster) and not band_numbers:
         return read_photo(raster.path)
-    raster.use_colours(asked)
+    raster.use_colours(band_numbers)
     return raster
 
 
 def _stretch(
-    raster: RasterSource, asked: Sequence[int] | None, input_spec: InputSpec
+    raster: RasterSource, band_numbers: Sequence[int] | None, input_spec: InputSpec
 ) -> ImageSource | None:
     """Stretch the file as the training files were, or return None if it is to be read as RGB."""
     if input_spec.is_rgb:
         return None
-    band_spec, count = input_spec.bands, len(raster.bands)
+    band_spec = input_spec.bands
+    count = len(raster.bands)
     same_type = raster.dtype == band_spec.dtype
     if holds_colour(raster) and input_spec.takes_as_photo(raster.dtype, count):
         return None
-    raster.use(band_spec.find(raster.path, raster.descriptions, count, asked))
+    raster.use(band_spec.find(raster.path, raster.descriptions, count, band_numbers))
     if misfit := band_spec.misfit(raster.values()):
         if same_type:
             raster.warnings.append(misfit)
@@ -109,7 +118,7 @@ def _stretch(
 
 
 def image_size(path: Path) -> tuple[int, int]:
-    """Height and width, as it is read."""
+    """Return an image's height and width, after any EXIF rotation."""
     with open_raster(path) as raster:
-        turned = is_photo(raster) and orientation(path) >= 5
-        return (raster.width, raster.height) if turned else (raster.height, raster.width)
+        sides_swapped = is_photo(raster) and orientation(path) >= 5
+        return (raster.width, raster.height) if sides_swapped else (raster.height, raster.width)

@@ -16,26 +16,34 @@ from agriuq.geo.source import ImageSource, MemorySource, Pixels, RgbArraySource,
 from agriuq.geo.windows import Window
 
 _HEADROOM = 1.25
+"""The factor by which a band's measured range is widened, so that brighter images still fit."""
 _SCALE_TOLERANCE = 8
+"""The factor by which an image's values may differ from training before it is reported."""
 
 
 class BandSpec(BaseModel, frozen=True):
-    """Each band is stretched to 8 bits on its own, so that dark red is not lost beside infrared."""
+    """The bands that a model takes, and the range over which each is stretched to 8 bits.
+
+    Each band is stretched on its own, so that a dark red band is not lost beside near infrared.
+    """
 
     numbers: list[int]
-    """Of the bands in the training images, from 1. The next three lists are in this order."""
+    """The bands' numbers in the training images, from 1. The next three lists are in this order."""
     descriptions: list[str]
-    """As the files gave them, in lower case; empty where they gave none."""
+    """The bands' descriptions in lower case, each empty if the files gave none."""
     black: list[float]
+    """The value of each band that is stretched to 0."""
     white: list[float]
+    """The value of each band that is stretched to 255."""
     order: list[int]
-    """In which the model takes them: those that stand for red, green and blue come first."""
+    """The order in which the model takes the bands, with red, green and blue first."""
     count: int
-    """How many bands the training images had, without alpha."""
+    """The number of bands that the training images had, without alpha."""
     dtype: str
 
     @property
     def names(self) -> list[str]:
+        """Each band's description, or `band N` if it has none."""
         pairs = zip(self.descriptions, self.numbers, strict=True)
         return [description or f"band {number}" for description, number in pairs]
 
@@ -46,12 +54,17 @@ class BandSpec(BaseModel, frozen=True):
 
     @property
     def is_colour(self) -> bool:
+        """Whether there are exactly three bands, which can stand for red, green and blue."""
         return len(self.numbers) == 3
 
     def find(
         self, path: object, descriptions: Sequence[str], count: int, asked: Sequence[int] | None
     ) -> list[int]:
-        """The indices of these bands in a file that has `count` of them beside its alpha."""
+        """Return the indices of these bands in a file that has `count` bands besides alpha.
+
+        The band numbers in `asked`, counted from 1, take precedence. Otherwise the bands are
+        matched by their descriptions or, failing that, by their positions in the training images.
+        """
         if asked:
             return [number - 1 for number in asked]
         if all(name and descriptions.count(name) == 1 for name in self.descriptions):
@@ -62,15 +75,15 @@ class BandSpec(BaseModel, frozen=True):
                 f"{path} has {count} bands where the training images had {self.count}. {advice}"
             )
         for number, name in zip(self.numbers, self.descriptions, strict=True):
-            found = descriptions[number - 1] if number <= len(descriptions) else ""
-            if name and found != name and found in filter(None, self.descriptions):
+            description = descriptions[number - 1] if number <= len(descriptions) else ""
+            if name and description != name and description in filter(None, self.descriptions):
                 raise UserError(
-                    f"{path}: band {number} is {found}, but was {name} in training. {advice}"
+                    f"{path}: band {number} is {description}, but was {name} in training. {advice}"
                 )
         return self.indices
 
     def misfit(self, values: Pixels) -> str | None:
-        """What is wrong with a sample `(pixels, bands)` that is on another scale than training."""
+        """Return a message if a sample `(pixels, bands)` is not on the training images' scale."""
         if not values.size:
             return None
         bright = np.percentile(values, 99.9, axis=0)
@@ -83,6 +96,7 @@ class BandSpec(BaseModel, frozen=True):
         )
 
     def stretch(self, pixels: Pixels) -> NDArray[np.uint8]:
+        """Stretch pixels `(..., bands)` linearly to 8 bits, and put the bands in model order."""
         black, white = np.array([self.black, self.white], np.float32)
         share = np.nan_to_num((pixels.clip(black, white) - black) / (white - black))
         return np.asarray(np.rint(255 * share), np.uint8)[..., self.order]
@@ -146,7 +160,8 @@ class InputSpec:
 
     def read_array(self, image: Any) -> ImageSource:
         """Wrap an array `(height, width, bands)` in which NaN and masked pixels are nodata."""
-        bands, pixels = self.bands, np.atleast_3d(np.asarray(image))
+        bands = self.bands
+        pixels = np.atleast_3d(np.asarray(image))
         could_be_photo = self.is_rgb or pixels.dtype == np.uint8
         if could_be_photo and self.takes_as_photo(str(pixels.dtype), pixels.shape[-1]):
             return RgbArraySource(image)
@@ -158,7 +173,8 @@ class InputSpec:
         pixels = pixels[..., bands.indices]
         valid = np.isfinite(pixels).all(2) & ~np.atleast_3d(np.ma.getmaskarray(image)).all(2)
         other_type = np.dtype(bands.dtype).kind != pixels.dtype.kind
-        if other_type and (misfit := bands.misfit(pixels[valid])):
+        misfit = bands.misfit(pixels[valid]) if other_type else None
+        if misfit:
             raise UserError(f"The image does not suit the model. {misfit}")
         return MemorySource(bands.stretch(pixels), valid)
 
@@ -167,7 +183,7 @@ RGB_INPUT = InputSpec()
 
 
 class StretchedSource(ImageSource):
-    """A source of a `BandSpec`'s bands, as the model takes them."""
+    """An image source that stretches another's bands to 8 bits, as a `BandSpec` says."""
 
     def __init__(self, source: ImageSource, band_spec: BandSpec) -> None:
         super().__init__(
@@ -181,19 +197,24 @@ class StretchedSource(ImageSource):
         self.source, self.band_spec = source, band_spec
 
     def read(self, window: Window) -> tuple[Pixels, Valid]:
+        """Return a window's stretched pixels `(height, width, bands)` and its valid-data mask."""
         pixels, valid = self.source.read(window)
         return self.band_spec.stretch(pixels), valid
 
 
 def colours_first(*namings: Sequence[str]) -> list[int]:
-    """An order of the bands, by the first of the namings that has red, green and blue."""
+    """Return an order of the bands that starts with red, green and blue.
+
+    Each naming has a name for each band. The first naming that has all three colours decides; if
+    none has, the order is unchanged.
+    """
     named = next((names for names in namings if set(RGB) <= set(names)), None)
     first = [named.index(colour) for colour in RGB] if named else []
     return first + [index for index in range(len(namings[0])) if index not in first]
 
 
 def measure_range(path: Path, values: Pixels) -> tuple[list[float], list[float]]:
-    """Each band's black and white, from a sample `(pixels, bands)`."""
+    """Return each band's black level and white level, from a sample `(pixels, bands)`."""
     if not values.size:
         raise UserError(f"{path} and the other training images hold only nodata. Check data.root.")
     if values.dtype == np.uint8:

@@ -1,4 +1,4 @@
-"""Photos and masks, decoded by Pillow, which refuses a truncated file and keeps a palette."""
+"""Decoding of photos and masks by Pillow, which refuses truncated files and keeps palettes."""
 
 import threading
 from collections.abc import Iterator
@@ -30,6 +30,7 @@ def without_pixel_limit() -> Iterator[None]:
 
 @contextmanager
 def open_picture(path: Path) -> Iterator[Image.Image]:
+    """Open an image with Pillow, raising `UserError` if it is missing, damaged or too large."""
     try:
         with without_pixel_limit(), Image.open(path) as picture:
             if picture.width * picture.height > MAX_MEGAPIXELS * 1e6:
@@ -47,14 +48,14 @@ def open_picture(path: Path) -> Iterator[Image.Image]:
 
 
 def orientation(path: Path) -> int:
-    """By EXIF: 1 is upright, and 5 to 8 swap the sides."""
+    """Return a photo's EXIF orientation: 1 is upright, and 5 to 8 swap height and width."""
     with open_picture(path) as picture:
-        found = picture.getexif().get(ExifTags.Base.Orientation, 1)
-    return int(found) if found in range(2, 9) else 1
+        tag = picture.getexif().get(ExifTags.Base.Orientation, 1)
+    return int(tag) if tag in range(2, 9) else 1
 
 
 def read_photo(path: Path) -> RgbArraySource:
-    """Upright, as a viewer shows it."""
+    """Decode a colour photo and turn it upright by its EXIF orientation, as a viewer does."""
     with open_picture(path) as picture:
         if Image.getmodebase(picture.mode) == "L":
             raise UserError(f"{path} is a grey image, but red, green and blue are needed. Use RGB.")

@@ -1,4 +1,4 @@
-"""Styles that QGIS applies by itself to a raster of the same name."""
+"""QGIS style files (`.qml`), which QGIS applies to a raster of the same name."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,17 +14,17 @@ _STOPS = 9
 
 
 def write_class_style(path: Path, classes: Sequence[Class], clear: int | None = None) -> None:
-    """The class `clear` lets the layers below show."""
+    """Write a paletted style for a class map, in which the class `clear` is transparent."""
     renderer = Element("rasterrenderer", type="paletted", band="1", opacity="1")
     palette = SubElement(renderer, "colorPalette")
     for index, entry in enumerate(classes):
-        look = {"value": str(index), "color": entry.hex, "label": entry.name}
-        SubElement(palette, "paletteEntry", look, alpha="0" if index == clear else "255")
+        attributes = {"value": str(index), "color": entry.hex, "label": entry.name}
+        SubElement(palette, "paletteEntry", attributes, alpha="0" if index == clear else "255")
     _write(path, renderer)
 
 
 def write_ramp_style(path: Path, band: int, top: float, unit: str = "") -> None:
-    """One band, counted from 1, dark at 0 and bright at `top`."""
+    """Write a colour ramp for one band, counted from 1, that is dark at 0 and bright at `top`."""
     limits = {"classificationMin": "0", "classificationMax": f"{top:.4f}"}
     renderer = Element(
         "rasterrenderer", limits, type="singlebandpseudocolor", band=str(band), opacity="1"

@@ -1,4 +1,4 @@
-"""GeoTIFFs and whatever else GDAL reads, window by window."""
+"""Windowed reading of GeoTIFFs and other GDAL rasters, such as orthomosaics."""
 
 import math
 import threading
@@ -28,7 +28,10 @@ _last_sample: dict[object, tuple[Pixels, Valid | bool]] = {}
 
 
 class RasterSource(ImageSource):
-    """It reads every band but alpha, until it is told to `use` others."""
+    """An image source that reads a raster through GDAL, window by window.
+
+    It reads every band but alpha, until `use` or `use_colours` selects others.
+    """
 
     def __init__(self, path: Path, dataset: Any) -> None:
         super().__init__(
@@ -38,11 +41,14 @@ class RasterSource(ImageSource):
             georeference=georeference(dataset),
             ground_resolution=_ground_resolution(dataset),
         )
-        self.path, self.dataset, self._reading = path, dataset, threading.Lock()
+        self.path = path
+        self.dataset = dataset
+        self._read_lock = threading.Lock()
         self.nodata = dataset.nodata
         if not 0 < dataset.count <= MAX_BANDS or "complex" in dataset.dtypes[0]:
+            dtypes = abbreviate(set(dataset.dtypes)) or "nothing"
             raise UserError(
-                f"{path} has {dataset.count} bands of {abbreviate(set(dataset.dtypes)) or 'nothing'}. "
+                f"{path} has {dataset.count} bands of {dtypes}. "
                 f"Export it with 1 to {MAX_BANDS} bands of real numbers."
             )
         self.dtype: str = dataset.dtypes[0]
@@ -51,28 +57,35 @@ class RasterSource(ImageSource):
 
     @cached_property
     def alpha(self) -> int | None:
+        """The index of the alpha band, or None if there is none."""
         return None if len(self.tags) in (1, 3) else find_alpha(self._sample[0], self.tags)
 
     @cached_property
     def bands(self) -> list[int]:
+        """The indices of the bands that `read` returns, counted from 0."""
         return [index for index in range(len(self.tags)) if index != self.alpha]
 
     @property
     def is_plain(self) -> bool:
-        """8-bit RGB, with or without a fourth band."""
+        """Whether the raster is 8-bit RGB, with or without a fourth band."""
         return self.dtype == "uint8" and self.dataset.count in (3, 4)
 
     def use(self, bands: Sequence[int]) -> None:
+        """Select the bands to read, counted from 0. A selected band no longer serves as alpha."""
         if max(bands) >= len(self.tags):
             raise UserError(
                 f"{self.path} has {len(self.tags)} bands, so no band {max(bands) + 1}. "
                 "Mend --bands or data.bands."
             )
         self.bands = list(bands)
-        self.alpha = None if self.alpha in bands else self.alpha
+        if self.alpha in bands:
+            self.alpha = None
 
     def use_colours(self, asked: Sequence[int] | None) -> None:
-        """Red, green and blue for a model of 8-bit photos. `asked` counts from 1, as a GIS does."""
+        """Select red, green and blue, and find the white level, for a model of 8-bit photos.
+
+        `asked` holds the user's band numbers, counted from 1 as in a GIS.
+        """
         if asked:
             self.use([band - 1 for band in asked])
         else:
@@ -90,42 +103,51 @@ class RasterSource(ImageSource):
             )
 
     def values(self) -> Pixels:
-        """A sample `(pixels, bands)` of the valid pixels."""
+        """Return a sample `(pixels, bands)` of the valid pixels, in the selected bands."""
         data, mask = self._sample
         return data[self.bands][:, self._valid(data, mask)].T
 
     @property
     def _sample(self) -> tuple[Pixels, Valid | bool]:
-        """The last one is kept: it can take a pass over the file, and each block reopens that."""
+        """A downsampled copy `(bands, height, width)` of the whole raster, and its mask.
+
+        The last file's sample is cached, because making one can take a pass over the file, and the
+        file is reopened for each block.
+        """
         stat = self.path.stat()
         key = self.path.absolute(), stat.st_size, stat.st_mtime_ns, self.dataset.shape
-        if (found := _last_sample.get(key)) is None:
+        sample = _last_sample.get(key)
+        if sample is None:
             side = _SAMPLE_SIDE // math.ceil((len(self.tags) / 8) ** 0.5)
-            found = self._read(out_shape=(min(self.height, side), min(self.width, side)))
+            sample = self._read(out_shape=(min(self.height, side), min(self.width, side)))
             _last_sample.clear()
-            _last_sample[key] = found
-        return found
+            _last_sample[key] = sample
+        return sample
 
     def read(self, window: Window) -> tuple[Pixels, Valid]:
+        """Return a window's pixels `(height, width, bands)` and its valid-data mask."""
         data, mask = self._read(window=((window.top, window.bottom), (window.left, window.right)))
         return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask)
 
     def close(self) -> None:
-        """After any read that another thread has begun."""
-        with self._reading:
+        """Close the file, after any read that another thread has begun."""
+        with self._read_lock:
             self.dataset.close()
 
     def _read(self, **where: Any) -> tuple[Pixels, Valid | bool]:
+        """Return all bands `(bands, height, width)`, and the file's mask or True if it has none."""
         # GDAL's own mask is used only where it is a true mask: it misreads alpha and NaN.
         try:
-            with self._reading, gdal_settings():
-                masked = self.dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+            with self._read_lock, gdal_settings():
+                has_mask = self.dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
                 data = self.dataset.read(**where)
-                return data, not masked or self.dataset.read_masks(1, **where) > 0
+                mask = self.dataset.read_masks(1, **where) > 0 if has_mask else True
+                return data, mask
         except (RasterioError, ValueError) as error:
             raise unreadable(self.path, error) from error
 
     def _valid(self, data: Pixels, mask: Valid | bool) -> Valid:
+        """Return which pixels are finite, unmasked, not transparent and not nodata."""
         valid = np.asarray(np.isfinite(data[self.bands]).all(0) & mask)
         if self.alpha is not None:
             valid &= data[self.alpha] > 0
@@ -143,7 +165,7 @@ def open_gdal(path: Path, mode: str = "r") -> Any:
 
 
 def gdal_settings() -> Any:
-    """They hold for the thread that enters them."""
+    """Return a context with agriuq's GDAL options, which hold in the thread that enters it."""
     return rasterio.Env(
         GDAL_CACHEMAX=_CACHE_BYTES,  # Or it grows to 5% of the machine's memory.
         GDAL_PNG_WHOLE_IMAGE_OPTIM=False,  # That path reads a truncated file without an error.
@@ -151,11 +173,16 @@ def gdal_settings() -> Any:
 
 
 def unreadable(path: Path, error: Exception) -> UserError:
+    """Return the `UserError` for a raster that GDAL failed to read."""
     cause = first_line(error.__cause__ or error)
     return UserError(f"{path} cannot be read as a raster ({cause}). Copy or export it again.")
 
 
 def georeference(dataset: Any) -> dict[str, Any]:
+    """Return a dataset's georeference as rasterio's keywords, or an empty dictionary.
+
+    It is a CRS with a transform, a CRS with ground control points (GCPs), or RPCs.
+    """
     points, points_crs = dataset.gcps
     if dataset.crs or not dataset.transform.is_identity:
         return {"crs": dataset.crs, "transform": dataset.transform}
@@ -165,7 +192,11 @@ def georeference(dataset: Any) -> dict[str, Any]:
 
 
 def _ground_resolution(dataset: Any) -> float | None:
-    """Measured on the globe at the centre, so that it is true in degrees and in Web Mercator."""
+    """Return the ground sampling distance (GSD) in metres, or None if it is unknown.
+
+    It is measured on the globe at the raster's centre, so that it is also true for a CRS in degrees
+    and for Web Mercator.
+    """
     if not dataset.crs or not (dataset.crs.is_projected or dataset.crs.is_geographic):
         return None
     row, column = dataset.height // 2, dataset.width // 2

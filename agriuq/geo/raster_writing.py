@@ -21,8 +21,12 @@ _TILES = {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK}
 
 
 def encode_piece(bands: Sequence[Pixels]) -> bytes:
-    """As a TIFF. It is soon thrown away, so it is not compressed."""
-    (height, width), dtype = bands[0].shape, bands[0].dtype
+    """Encode bands, each `(height, width)`, as the bytes of a tiled TIFF.
+
+    The piece is temporary, so it is not compressed.
+    """
+    height, width = bands[0].shape
+    dtype = bands[0].dtype
     nodata = IGNORE if dtype == np.uint8 else np.nan
     layout = {"interleave": "band", "sparse_ok": True, "nodata": nodata, **_TILES}
     layout["photometric"] = "minisblack"  # Or a fourth band of bytes is taken for alpha.
@@ -41,37 +45,49 @@ def join_pieces(
     bands: Sequence[str],
     colours: Sequence[Colour] | None = None,
 ) -> None:
-    """On the source's grid, as a COG if that has a georeference. With `colours`, of classes."""
+    """Join the pieces into one compressed raster on the source's grid.
+
+    The result is a Cloud Optimized GeoTIFF (COG) if the source has a georeference, and a tiled TIFF
+    otherwise. `bands` holds the band descriptions. With `colours`, the raster is a class map with
+    that palette.
+    """
     first = next(iter(pieces.values()))
     with _as_os_error(path), open_gdal(first) as piece:
-        nodata, floats = piece.nodata, piece.dtypes[0] == "float32"
-    index = first.with_name(f"{path.stem}.vrt")
-    _write_index(index, pieces, source, len(bands), "Float32" if floats else "Byte")
+        nodata = piece.nodata
+        is_float = piece.dtypes[0] == "float32"
+    vrt = first.with_name(f"{path.stem}.vrt")
+    _write_vrt(vrt, pieces, source, len(bands), "Float32" if is_float else "Byte")
     options = {"compress": "deflate", "bigtiff": "if_safer", "num_threads": "all_cpus"}
-    # Noisy floats come out hardly smaller for more effort.
-    level, predictor = (6, 1) if colours else (1, 3 if floats else 2)
+    if colours:
+        level, predictor = 6, 1
+    else:
+        level = 1  # Noisy floats come out hardly smaller at a higher compression level.
+        predictor = 3 if is_float else 2
     # GDAL would spend half of its time on compressing a draft of the overviews. The option is in
     # its source but not its manual; without it, only the speed would change.
     settings = rasterio.Env(COG_TMP_COMPRESSION="NONE")
-    with settings, _as_os_error(path), open_gdal(index, "r+") as whole:
-        whole.descriptions, whole.nodata = tuple(bands), nodata
+    with settings, _as_os_error(path), open_gdal(vrt, "r+") as whole:
+        whole.descriptions = tuple(bands)
+        whole.nodata = nodata
         if colours:
             whole.write_colormap(1, {index: (*rgb, 255) for index, rgb in enumerate(colours)})
         if source.georeference:
-            _place(whole, source)
-            kind = {"resampling": "mode"} if colours else {"resampling": "average"}
-            kind["predictor"] = "no" if colours else "yes"
-            rasterio.shutil.copy(whole, path, driver="COG", level=level, **kind, **options)
+            _copy_georeference(whole, source)
+            cog_options = {
+                "resampling": "mode" if colours else "average",
+                "predictor": "no" if colours else "yes",
+            }
+            rasterio.shutil.copy(whole, path, driver="COG", level=level, **cog_options, **options)
         else:
-            effort = {"zlevel": level, "predictor": predictor}
-            rasterio.shutil.copy(whole, path, driver="GTiff", **_TILES, **effort, **options)
+            tiff_options = {"zlevel": level, "predictor": predictor}
+            rasterio.shutil.copy(whole, path, driver="GTiff", **_TILES, **tiff_options, **options)
     _require_every_block(path)
 
 
-def _write_index(
+def _write_vrt(
     path: Path, pieces: Mapping[Window, Path], source: ImageSource, count: int, dtype: str
 ) -> None:
-    """A VRT, beside the pieces."""
+    """Write a VRT that puts each piece in its window. It must lie in the pieces' folder."""
     root = Element("VRTDataset", rasterXSize=str(source.width), rasterYSize=str(source.height))
     for number in map(str, range(1, count + 1)):
         band = SubElement(root, "VRTRasterBand", dataType=dtype, band=number)
@@ -85,17 +101,20 @@ def _write_index(
     ElementTree(root).write(path)
 
 
-def _place(dataset: rasterio.io.DatasetWriter, source: ImageSource) -> None:
-    place = dict(source.georeference)
-    if "gcps" in place:
-        place["gcps"] = place["gcps"], place.pop("crs") or rasterio.CRS()
-    for name, value in place.items():
+def _copy_georeference(dataset: rasterio.io.DatasetWriter, source: ImageSource) -> None:
+    georeference = dict(source.georeference)
+    if "gcps" in georeference:
+        georeference["gcps"] = georeference["gcps"], georeference.pop("crs") or rasterio.CRS()
+    for name, value in georeference.items():
         if value is not None:
             setattr(dataset, name, value)
 
 
 def _require_every_block(path: Path) -> None:
-    """GDAL only logs a write that fails in its threads or on closing, as on a full disk."""
+    """Read the file back, and raise `OSError` if a block is missing or damaged.
+
+    GDAL only logs a write that fails in its threads or on closing, as on a full disk.
+    """
     with _as_os_error(path), open_gdal(path) as dataset:
         for (row, column), window in dataset.block_windows(1):
             dataset.block_size(1, row, column)  # A block that is missing would read as nodata.

@@ -1,4 +1,4 @@
-"""An image that can be read window by window, wherever it is kept."""
+"""The interface for reading an image window by window, and its in-memory implementations."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -13,65 +13,76 @@ from agriuq.geo.windows import Window
 
 Pixels = NDArray[Any]
 Valid = NDArray[np.bool_]
+"""A valid-data mask `(height, width)`, which is False where a pixel is nodata or transparent."""
 
 
 @dataclass(eq=False, kw_only=True)
 class ImageSource(ABC):
+    """An image that can be read window by window, from a file or from memory."""
+
     height: int
     width: int
     white: float = 255
     """The value of full brightness."""
     files: list[Path] = field(default_factory=list)
-    """All that a mosaic is read from, such as the parts of a VRT."""
+    """Every file that the raster is read from, such as the parts of a VRT."""
     georeference: dict[str, Any] = field(default_factory=dict)
-    """What places the image on the ground, as rasterio takes it; empty for a photo."""
+    """The georeference as rasterio's keywords, such as `crs` and `transform`; empty for a photo."""
     ground_resolution: float | None = None
-    """Metres a pixel."""
+    """The ground sampling distance (GSD) in metres per pixel, if it is known."""
     warnings: list[str] = field(default_factory=list)
 
     @property
     def whole(self) -> Window:
+        """The window that covers the whole image."""
         return Window(0, 0, self.height, self.width)
 
     @abstractmethod
     def read(self, window: Window) -> tuple[Pixels, Valid]:
-        """`(height, width, bands)` with red, green and blue first, and which pixels hold data."""
+        """Return a window's pixels `(height, width, bands)` and its valid-data mask.
+
+        Red, green and blue come first. The mask is `(height, width)`.
+        """
 
     def scaled(self, pixels: Pixels) -> NDArray[np.float32]:
-        """In 0–1."""
+        """Return the pixels as float32 from 0 to 1, clipped at the white level."""
         return np.asarray(pixels.clip(0, self.white) / np.float32(self.white), np.float32)
 
     def read_bytes(self, window: Window) -> tuple[NDArray[np.uint8], Valid]:
+        """Return a window as `read` does, with its pixels converted to 8 bits."""
         pixels, valid = self.read(window)
         if pixels.dtype != np.uint8:
             pixels = np.rint(np.nan_to_num(self.scaled(pixels)) * 255).astype(np.uint8)
         return pixels, valid
 
     def picture(self, window: Window) -> NDArray[np.uint8]:
-        """The window as 8-bit RGBA, to look at."""
+        """Return a window as 8-bit RGBA `(height, width, 4)`, for display."""
         pixels, valid = self.read_bytes(window)
         return np.dstack([visible(pixels), valid * np.uint8(255)])
 
 
 def visible(pixels: Pixels) -> Pixels:
-    """Three bands to show, of any number."""
+    """Return the first three bands of `(..., bands)` for display, repeating them if fewer."""
     return pixels[..., np.arange(3) % pixels.shape[-1]]
 
 
 class MemorySource(ImageSource):
-    """Any number of bands in memory."""
+    """An image source over an array `(height, width, bands)` with any number of bands."""
 
     def __init__(self, pixels: Pixels, valid: Valid, white: float = 255) -> None:
         super().__init__(height=len(pixels), width=pixels.shape[1], white=white)
         self.pixels, self.valid = pixels, valid
 
     def read(self, window: Window) -> tuple[Pixels, Valid]:
+        """Return views of a window's pixels and of its valid-data mask."""
         return self.pixels[window.slices], self.valid[window.slices]
 
 
 class RgbArraySource(MemorySource):
+    """An image source over an RGB or RGBA array, whose shape and value range are checked."""
+
     def __init__(self, image: Any) -> None:
-        """RGB or RGBA `(height, width, 3 or 4)`: 8-bit, 16-bit, or floats in 0–1."""
+        """Wrap an image `(height, width, 3 or 4)` that is 8-bit, 16-bit, or floats in 0–1."""
         pixels = np.asarray(image)
         if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or not pixels.size:
             raise UserError(
@@ -83,7 +94,12 @@ class RgbArraySource(MemorySource):
             valid &= ~image.mask.all(2)
         if pixels.shape[2] == 4:
             valid &= pixels[..., 3] > 0
-        white = 1 if pixels.dtype.kind == "f" else 65535 if pixels.dtype == np.uint16 else 255
+        if pixels.dtype.kind == "f":
+            white = 1
+        elif pixels.dtype == np.uint16:
+            white = 65535
+        else:
+            white = 255
         if pixels.dtype != np.uint8:
             values = pixels[valid, :3]
             low, high = values.min(initial=0), values.max(initial=0)

@@ -1,4 +1,4 @@
-"""A small copy of a large map, gathered as its strips go by."""
+"""Thumbnails of large maps, built strip by strip so that no whole map is held in memory."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from agriuq.geo.windows import Window
 
 
 class Thumbnails:
-    """Every n-th pixel of several maps of one image, by name."""
+    """Named thumbnails of several maps of one image, each keeping every n-th row and column."""
 
     def __init__(self, source: ImageSource, longest_side: int) -> None:
         self._step = math.ceil(max(source.height, source.width) / longest_side)
@@ -18,15 +18,17 @@ class Thumbnails:
         self._maps: dict[str, Pixels] = {}
 
     def add(self, window: Window, **maps: Pixels) -> None:
-        """Each map is `(height, width, ...)` over the window."""
+        """Subsample maps `(height, width, ...)` that cover `window`, and store the result."""
         self.place(window, self.thin(window, maps))
 
     def thin(self, window: Window, maps: Mapping[str, Pixels]) -> dict[str, Pixels]:
+        """Return the pixels that the thumbnails keep, from maps that cover `window`."""
         step = self._step
         cut = slice(-window.top % step, None, step), slice(-window.left % step, None, step)
         return {name: values[cut] for name, values in maps.items()}
 
     def place(self, window: Window, thinned: Mapping[str, Pixels]) -> None:
+        """Store what `thin` returned for `window` at its position in the thumbnails."""
         top, left = math.ceil(window.top / self._step), math.ceil(window.left / self._step)
         for name, part in thinned.items():
             if name not in self._maps:

@@ -1,4 +1,4 @@
-"""Polygons from a GIS: GeoPackage, Shapefile or GeoJSON."""
+"""Reading of vector layers from a GeoPackage, a Shapefile or GeoJSON."""
 
 import warnings
 from collections.abc import Iterator
@@ -24,6 +24,8 @@ _POLYGONS = shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON
 
 @dataclass(frozen=True)
 class VectorLayer:
+    """A named layer in a vector file."""
+
     file: Path
     name: str
 
@@ -33,48 +35,60 @@ class VectorLayer:
 
 @dataclass(frozen=True, eq=False)
 class VectorTable:
+    """A layer's features: their geometries, CRS, feature ids and attribute columns."""
+
     shapes: Shapes
     crs: CRS | None
     ids: NDArray[np.int64]
     columns: dict[str, NDArray[Any]]
     dtypes: dict[str, str]
-    """Of the columns in the file."""
+    """Each column's data type as the file declares it."""
 
 
 @dataclass(frozen=True, eq=False)
 class PolygonFeatures:
+    """A layer's polygons on a raster's grid, with their attribute columns."""
+
     polygons: NDArray[Any]
-    """In the raster's columns and rows."""
+    """The polygons in the raster's pixel coordinates (column, row)."""
     columns: dict[str, NDArray[Any]]
     others: int
-    """How many features are no polygons."""
+    """The number of other geometries, such as points and lines, that were left out."""
 
 
 def list_layers(file: Path) -> list[VectorLayer]:
-    """Those with geometries: QGIS keeps its styles in a table beside them."""
+    """List a file's layers that have geometries, which leaves out QGIS's table of styles."""
     if file.stat().st_size > MAX_MEGABYTES * 1e6:
         raise UserError(f"{file} is over {MAX_MEGABYTES} MB. Export the polygons alone.")
     with _reading(file):
         return [
-            VectorLayer(file, name) for name, kind in pyogrio.list_layers(file.absolute()) if kind
+            VectorLayer(file, name)
+            for name, geometry_type in pyogrio.list_layers(file.absolute())
+            if geometry_type
         ]
 
 
 def read_layer(layer: VectorLayer, **options: Any) -> VectorTable:
+    """Read a layer's features in two dimensions, passing `options` to `pyogrio.raw.read`."""
     with _reading(layer.file):
-        meta, ids, binary, values = pyogrio.raw.read(
+        meta, ids, wkb, values = pyogrio.raw.read(
             layer.file.absolute(), layer.name, force_2d=True, return_fids=True, **options
         )
-        shapes = shapely.from_wkb(binary, on_invalid="fix")
+        shapes = shapely.from_wkb(wkb, on_invalid="fix")
     crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
     if crs and crs.is_geographic and np.abs(shapely.get_coordinates(shapes)).max(initial=0) > 360:
         crs = None  # A GeoJSON file without a CRS passes for degrees, whatever it holds.
-    columns, dtypes = (dict(zip(meta["fields"], x, strict=True)) for x in (values, meta["dtypes"]))
-    return VectorTable(shapes, crs, ids, columns, dtypes)
+    return VectorTable(
+        shapes=shapes,
+        crs=crs,
+        ids=ids,
+        columns=dict(zip(meta["fields"], values, strict=True)),
+        dtypes=dict(zip(meta["fields"], meta["dtypes"], strict=True)),
+    )
 
 
 def read_polygons(layer: VectorLayer, raster: Any) -> PolygonFeatures:
-    """On the grid of a rasterio dataset."""
+    """Read a layer's polygons into the pixel coordinates of a rasterio dataset."""
     table = read_layer(layer)
     shapes = table.shapes
     kept = np.isin(shapely.get_type_id(shapes), _POLYGONS) & ~shapely.is_empty(shapes)
@@ -82,7 +96,8 @@ def read_polygons(layer: VectorLayer, raster: Any) -> PolygonFeatures:
         raise UserError(f"{layer} holds no polygons. Draw some, and save the layer's edits.")
     columns = {name: column[kept] for name, column in table.columns.items()}
     others = ~kept & ~shapely.is_missing(shapes)
-    if shapely.is_empty(polygons := on_grid(layer, shapes[kept], table.crs, raster)).any():
+    polygons = on_grid(layer, shapes[kept], table.crs, raster)
+    if shapely.is_empty(polygons).any():
         raise UserError(
             f"A polygon of {layer} lies beyond the CRS of {raster.name}. Move or delete it."
         )
@@ -90,11 +105,13 @@ def read_polygons(layer: VectorLayer, raster: Any) -> PolygonFeatures:
 
 
 def on_grid(layer: VectorLayer, shapes: Shapes, crs: CRS | None, raster: Any) -> Shapes:
-    """In the columns and rows of a rasterio dataset, which one of them at least must touch."""
+    """Convert geometries from `crs` to the pixel coordinates of a rasterio dataset.
+
+    The bounding box of at least one of them must touch the raster.
+    """
     placed = apply_affine(~raster.transform, reproject(shapes, crs, raster.crs))
-    if not shapely.intersects(
-        shapely.envelope(placed), shapely.box(0, 0, *raster.shape[::-1])
-    ).any():
+    extent = shapely.box(0, 0, *raster.shape[::-1])
+    if not shapely.intersects(shapely.envelope(placed), extent).any():
         raise UserError(
             f"No polygon of {layer} ({crs or 'no CRS'}) lies on {raster.name} "
             f"({raster.crs or 'no CRS'}). Check the layer's CRS, and that it is of this field."
@@ -104,6 +121,7 @@ def on_grid(layer: VectorLayer, shapes: Shapes, crs: CRS | None, raster: Any) ->
 
 @contextmanager
 def _reading(file: Path) -> Iterator[None]:
+    """Silence warnings in the block, and turn a failure to read `file` into a `UserError`."""
     errors = pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeDecodeError
     try:
         with warnings.catch_warnings(action="ignore"):

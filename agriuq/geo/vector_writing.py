@@ -1,4 +1,4 @@
-"""Tables and vector files, which take their names together when all are whole."""
+"""Writing of vector layers and GPX files, and the attribute columns that go into them."""
 
 import errno
 import warnings
@@ -22,22 +22,30 @@ _DRIVERS = {".gpkg": "GPKG", ".shp": "ESRI Shapefile", ".geojson": "GeoJSON"}
 
 
 def as_column(values: Any, dtype: Any = None, empty: Any = False) -> Column:
-    """Text has the type `object`."""
+    """Return the values as an attribute column, masked where `empty` is true.
+
+    A column of text needs the dtype `object`.
+    """
     return np.ma.MaskedArray(np.asarray(values, dtype), empty)
 
 
 def write_layer(
     path: Path, shapes: Shapes, crs: CRS | None, columns: Columns, kind: str = "Polygon"
 ) -> None:
-    """Or add to it."""
+    """Write geometries and their attributes to a vector file, appending if it exists.
+
+    The suffix chooses the format: `.gpkg`, `.shp` or `.geojson`. `kind` is the geometry type.
+    """
     options = {"COORDINATE_PRECISION": "8", "RFC7946": "YES"} if path.suffix == ".geojson" else {}
     if path.suffix == ".gpkg":
+        # GeoPackage's own two columns must not take the name of an attribute.
         for option, name in (("FID", "fid"), ("GEOMETRY_NAME", "geom")):
             while name in map(str.lower, columns):
                 name += "_"
             options[option] = name
     try:
-        with warnings.catch_warnings(action="ignore"):  # Of a missing CRS, the notes have told.
+        # pyogrio warns of a missing CRS, which the command's notes have already reported.
+        with warnings.catch_warnings(action="ignore"):
             pyogrio.raw.write(
                 str(path.absolute()),
                 shapely.to_wkb(shapes),
@@ -56,13 +64,13 @@ def write_layer(
 
 
 def as_rows(columns: Columns) -> list[dict[str, object]]:
-    """Empty cells are None."""
+    """Return the columns as a dictionary for each row, with None in the empty cells."""
     lists = [column.tolist() for column in columns.values()]
     return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
 
 
 def with_all_digits(column: Column) -> Column:
-    """So that `write_csv` does not round a user's numbers."""
+    """Convert a column of floats to decimals, so that `write_csv` does not round them."""
     if column.dtype.kind != "f":
         return column
     exact = [Decimal(str(value)) for value in np.ma.getdata(column)]
@@ -70,7 +78,7 @@ def with_all_digits(column: Column) -> Column:
 
 
 def write_gpx(path: Path, points: Shapes, reasons: Sequence[str]) -> None:
-    """In WGS 84: as numbered waypoints, and again as a route through them."""
+    """Write WGS 84 points to a GPX file, as numbered waypoints and as a route through them."""
     root = Element("gpx", version="1.1", creator="agriuq")
     root.set("xmlns", "http://www.topografix.com/GPX/1/1")
     route = Element("rte")

@@ -1,10 +1,12 @@
-"""Where the tiles lie on an image, and how much each of their pixels counts."""
+"""Rectangular windows on a raster's pixel grid."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Window:
+    """A rectangle of pixels, which includes `top` and `left` but not `bottom` and `right`."""
+
     top: int
     left: int
     bottom: int
@@ -12,25 +14,29 @@ class Window:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The height and width in pixels."""
         return self.bottom - self.top, self.right - self.left
 
     @property
     def area(self) -> int:
+        """The number of pixels."""
         return (self.bottom - self.top) * (self.right - self.left)
 
     @property
     def slices(self) -> tuple[slice, slice]:
+        """The row and column slices that cut this window from the whole image."""
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
     def meets(self, other: "Window") -> bool:
-        down = self.top < other.bottom and other.top < self.bottom
-        return down and self.left < other.right and other.left < self.right
+        """Tell whether the two windows share a pixel."""
+        rows_overlap = self.top < other.bottom and other.top < self.bottom
+        return rows_overlap and self.left < other.right and other.left < self.right
 
     def within(self, outer: "Window") -> tuple[slice, slice]:
-        """This window as slices of an array that covers `outer`."""
+        """Return this window as slices of an array that covers `outer`."""
         rows = slice(self.top - outer.top, self.bottom - outer.top)
         return rows, slice(self.left - outer.left, self.right - outer.left)
 
 
 BLOCK = 256
-"""Strips have this height, and panels begin on its multiples."""
+"""The side of an output TIFF's tiles. The sliding window's strips and panels align with it."""
