@@ -1,4 +1,4 @@
-"""Finding out which bands the training images have, and their range."""
+"""Measurement of which bands the training images have, and of each band's range."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +15,8 @@ from agriuq.geo.input_spec import RGB_INPUT, BandSpec, InputSpec, colours_first,
 from agriuq.geo.raster_reading import RasterSource
 from agriuq.geo.source import Pixels
 
-_IMAGES, _VALUES = 32, 200_000
+_MAX_IMAGES = 32
+_MAX_VALUES_PER_IMAGE = 200_000
 _Kind = tuple[int, str] | None
 """A file's number of bands and their type; None for 8-bit RGB."""
 
@@ -23,50 +24,58 @@ _Kind = tuple[int, str] | None
 def measure_bands(train: Sequence[Sample], asked: Sequence[int] | None) -> InputSpec:
     """Return the `InputSpec` for the kind of file that most training images are."""
     kinds: dict[Sample, _Kind] = {}
-    for sample in seeded_subset(train, _IMAGES):
+    for sample in seeded_subset(train, _MAX_IMAGES):
         # A file that cannot be read is named by the check, along with every other problem.
-        with suppress(UserError), open_raster(sample.image) as mosaic:
-            plain = holds_colour(mosaic) and not asked
-            kinds[sample] = None if plain else (len(mosaic.bands), mosaic.dtype)
-    if not kinds or not (usual := Counter(kinds.values()).most_common(1)[0][0]):
+        with suppress(UserError), open_raster(sample.image) as raster:
+            is_rgb = holds_colour(raster) and not asked
+            kinds[sample] = None if is_rgb else (len(raster.bands), raster.dtype)
+    commonest = Counter(kinds.values()).most_common(1)[0][0] if kinds else None
+    if commonest is None:
         return RGB_INPUT
-    samples = [sample for sample, kind in kinds.items() if kind == usual]
-    with open_raster(samples[0].image) as mosaic:
-        mosaic.use(bands := _choose_bands(mosaic, asked))
-        descriptions = [mosaic.descriptions[band] for band in bands]
-        tags = [mosaic.tags[band] for band in bands]
-    black, white = measure_range(samples[0].image, _values(samples, bands))
+    band_count, dtype = commonest
+    samples = [sample for sample, kind in kinds.items() if kind == commonest]
+    with open_raster(samples[0].image) as raster:
+        bands = _choose_bands(raster, asked)
+        raster.use(bands)
+        descriptions = [raster.descriptions[band] for band in bands]
+        tags = [raster.tags[band] for band in bands]
+    black, white = measure_range(samples[0].image, _sample_values(samples, bands))
     spec = BandSpec(
         numbers=[band + 1 for band in bands],
         descriptions=descriptions,
         black=black,
         white=white,
         order=list(range(len(bands))) if asked else colours_first(descriptions, tags),
-        count=usual[0],
-        dtype=usual[1],
+        count=band_count,
+        dtype=dtype,
     )
     return InputSpec.measured(spec)
 
 
-def _choose_bands(mosaic: RasterSource, asked: Sequence[int] | None) -> list[int]:
-    """Three bands are put in the order that --bands means."""
+def _choose_bands(raster: RasterSource, asked: Sequence[int] | None) -> list[int]:
+    """Return the indices of the bands to train on: those asked for, or all but alpha.
+
+    Exactly three bands are ordered as red, green and blue, which is the order that `--bands` means.
+    """
     if asked:
         return [number - 1 for number in asked]
-    namings = (
-        [names[band] for band in mosaic.bands] for names in (mosaic.descriptions, mosaic.tags)
-    )
-    if len(mosaic.bands) == len(RGB):
-        return [mosaic.bands[index] for index in colours_first(*namings)]
-    return mosaic.bands
+    if len(raster.bands) == len(RGB):
+        descriptions = [raster.descriptions[band] for band in raster.bands]
+        tags = [raster.tags[band] for band in raster.bands]
+        return [raster.bands[index] for index in colours_first(descriptions, tags)]
+    return raster.bands
 
 
-def _values(samples: Sequence[Sample], bands: Sequence[int]) -> Pixels:
-    found = [np.zeros((0, len(bands)), np.uint8)]
+def _sample_values(samples: Sequence[Sample], bands: Sequence[int]) -> Pixels:
+    """Return a subsample `(pixels, bands)` of the samples' valid pixels."""
+    parts = [np.zeros((0, len(bands)), np.uint8)]
     for sample in samples:
-        with suppress(UserError), open_raster(sample.image) as mosaic:
-            mosaic.use(bands)
+        with suppress(UserError), open_raster(sample.image) as raster:
+            raster.use(bands)
             if sample.window:
-                pixels, valid = mosaic.read(sample.window)
-            values = pixels[valid] if sample.window else mosaic.values()
-            found.append(values[:: 1 + values.size // _VALUES].copy())
-    return np.concatenate(found)
+                pixels, valid = raster.read(sample.window)
+                values = pixels[valid]
+            else:
+                values = raster.values()
+            parts.append(values[:: 1 + values.size // _MAX_VALUES_PER_IMAGE].copy())
+    return np.concatenate(parts)

@@ -1,4 +1,4 @@
-"""What every label format is read into."""
+"""The types that every label format is read into, and helpers for a dataset's folders."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,6 +20,7 @@ from agriuq.geo.windows import Window
 Labels = NDArray[np.uint8]
 SPLITS = ("train", "val", "test")
 UNSPLIT = "all"
+"""The split name of samples that the files do not assign to train, val or test."""
 SPLIT_NAMES = {split: split for split in SPLITS} | {
     "training": "train",
     "valid": "val",
@@ -29,39 +30,47 @@ SPLIT_NAMES = {split: split for split in SPLITS} | {
 
 
 def split_named(name: str) -> str | None:
-    """In the name of a label file or a folder, such as `instances_val2017`."""
-    found = {SPLIT_NAMES.get(word) for word in re.findall(r"[a-z]+", name.lower())} - {None}
-    return found.pop() if len(found) == 1 else None
+    """Return the split that a name such as `instances_val2017` mentions, if exactly one."""
+    splits = {SPLIT_NAMES.get(word) for word in re.findall(r"[a-z]+", name.lower())} - {None}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def split_above(path: Path, root: Path) -> str:
-    """By the folders that a file lies in."""
-    inner = path.relative_to(root) if path.is_relative_to(root) else Path(*path.parts[-2:])
-    folders = (re.sub(r"\d{4}$", "", name.lower()) for name in inner.parts[:-1])
+    """Return the split that one of a file's parent folders names, or `UNSPLIT`."""
+    relative = path.relative_to(root) if path.is_relative_to(root) else Path(*path.parts[-2:])
+    folders = (re.sub(r"\d{4}$", "", name.lower()) for name in relative.parts[:-1])
     return next((SPLIT_NAMES[name] for name in folders if name in SPLIT_NAMES), UNSPLIT)
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    pixels: Pixels
-    """uint8 `(height, width, bands)`."""
-    labels: Labels
-    """Class indices `(height, width)`; 255 where ignored, and where the image has no data.
+    """A labelled image in memory, as `Sample.load` returns it."""
 
-    In classification, one index with no axes.
+    pixels: Pixels
+    """The image as uint8 `(height, width, bands)`."""
+    labels: Labels
+    """The class indices `(height, width)`, with 255 where a pixel is ignored or nodata.
+
+    In classification, it is one index with no axes.
     """
     valid: NDArray[np.bool_]
+    """The valid-data mask `(height, width)`."""
     ground_resolution: float | None
+    """The ground sampling distance (GSD) in metres per pixel, if it is known."""
     task: Task = "segmentation"
 
     @property
     def source(self) -> MemorySource:
+        """The image as a source that a predictor can read."""
         return MemorySource(self.pixels, self.valid)
 
     def random_label(
         self, random: np.random.Generator, label: int | None = None
     ) -> tuple[int, int]:
-        """The row and column of a pixel with that label, or with any, if there is one."""
+        """Return the row and column of a random pixel with `label`, or with any label if None.
+
+        If there is no such pixel, the result is `(0, 0)`.
+        """
         labelled = self.labels != IGNORE if label is None else self.labels == label
         if not labelled.any():
             return 0, 0
@@ -69,30 +78,38 @@ class Example:
         return int(row), int(random.choice(np.flatnonzero(labelled[row])))
 
     def crop_around(self, centre: tuple[int, int], side: int) -> "Example":
-        """A square, moved inside the image and cut down to it."""
-        ends = zip(centre, self.valid.shape, strict=True)
-        top, left = (max(0, min(at - side // 2, length - side)) for at, length in ends)
+        """Return a square crop around a row and column, shifted to lie inside the image.
+
+        The crop is smaller than `side` where the image is.
+        """
+        row, column = centre
+        height, width = self.valid.shape
+        top = max(0, min(row - side // 2, height - side))
+        left = max(0, min(column - side // 2, width - side))
         cut = slice(top, top + side), slice(left, left + side)
         return Example(self.pixels[cut], self.labels[cut], self.valid[cut], self.ground_resolution)
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """A labelled image, or a block of an orthomosaic, that is not read until `load`."""
+
     name: str
-    """Unique in its dataset, and the same wherever the dataset lies."""
+    """A name that is unique in the dataset, and does not change when the dataset is moved."""
     image: Path
     read_labels: Callable[[], Labels]
     label_file: Path
     read_held_out: Callable[[], NDArray[np.bool_]] | None = None
-    """Where the classes of `data.held_out` are."""
+    """A reader of the mask `(height, width)` of the pixels whose class is in `data.held_out`."""
     window: Window | None = None
-    """Its part of a mosaic."""
+    """The sample's block of an orthomosaic, or None if it is the whole image."""
     input_spec: InputSpec = RGB_INPUT
     group: str | None = None
-    """Samples that share one stay in one split."""
+    """A group such as a date. Its samples stay in one split, which prevents data leakage."""
     task: Task = "segmentation"
 
     def load(self) -> Example:
+        """Read the image and its labels, with nodata pixels set to black and ignored."""
         with open_image(self.image, input_spec=self.input_spec) as source:
             window = self.window or source.whole
             require_size(self.image, *window.shape)
@@ -114,22 +131,30 @@ class Sample:
         elif not valid.any():
             raise UserError(f"{self.image} is all transparent or nodata. Move it away.")
         pixels = pixels * valid[..., None]
-        return Example(pixels, labels, valid, source.ground_resolution, self.task)
+        return Example(
+            pixels=pixels,
+            labels=labels,
+            valid=valid,
+            ground_resolution=source.ground_resolution,
+            task=self.task,
+        )
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A dataset's classes and its samples by split, with what was noticed while listing it."""
+
     classes: Sequence[Class]
     splits: Mapping[str, Sequence[Sample]]
     """The splits that the files have, or everything under `UNSPLIT`."""
     held_out: Sequence[Sample] = ()
     """In classification, the photos of the classes in `data.held_out`."""
     problems: Sequence[str] = ()
-    """With files that could not be listed. There is no training until they are mended."""
+    """The errors met while listing the files. Training is refused until they are fixed."""
     notes: Sequence[str] = ()
-    """What was left out or assumed."""
+    """Remarks on what was left out or assumed."""
     block: int | None = None
-    """The side of the blocks that a mosaic was cut into."""
+    """The side, in pixels, of the blocks that an orthomosaic was cut into."""
 
     @classmethod
     def of(
@@ -139,7 +164,10 @@ class Dataset:
         problems: Sequence[str] = (),
         notes: Sequence[str] = (),
     ) -> "Dataset":
-        """From each sample with its split."""
+        """Build a dataset from `(split, sample)` pairs.
+
+        A mix of samples with and without a split is recorded as a problem.
+        """
         splits: dict[str, list[Sample]] = {}
         for split, sample in placed:
             splits.setdefault(split, []).append(sample)
@@ -150,45 +178,52 @@ class Dataset:
         return cls(classes, splits, problems=problems, notes=notes)
 
     def read_as(self, input_spec: InputSpec) -> "Dataset":
+        """Return a copy whose samples are all read with `input_spec`."""
         splits = {name: read_as(samples, input_spec) for name, samples in self.splits.items()}
         return replace(self, splits=splits, held_out=read_as(self.held_out, input_spec))
 
 
 def read_as(samples: Iterable[Sample], input_spec: InputSpec) -> list[Sample]:
+    """Return copies of the samples that are read with `input_spec`."""
     return [replace(sample, input_spec=input_spec) for sample in samples]
 
 
 def require_size(path: Path, height: int, width: int) -> None:
+    """Raise `UserError` if an image of this size is too large to hold in memory."""
     if height * width > MAX_MEGAPIXELS * 1e6:
         raise UserError(
-            f"{path} has an image of over {MAX_MEGAPIXELS} megapixels. Cut it up or, for a "
-            "mosaic, use data.format: geo."
+            f"{path} has an image of over {MAX_MEGAPIXELS} megapixels. Cut it up or, for an "
+            "orthomosaic, use data.format: geo."
         )
 
 
 def named_path(root: Path, name: str, key: str) -> Path:
-    """What `data.images` or the like names: from the root, or else from the current folder."""
+    """Resolve the path in `data.<key>` against the root, or else against the current folder."""
     typed = Path(name.replace("\\", "/")).expanduser()
-    if not (found := next((path for path in (root / typed, typed) if path.exists()), None)):
-        raise UserError(f"data.{key}: there is no {root / typed}. Give its path from data.root.")
-    return found
+    for path in (root / typed, typed):
+        if path.exists():
+            return path
+    raise UserError(f"data.{key}: there is no {root / typed}. Give its path from data.root.")
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
-    """By their names in lower case."""
+    """Return a folder's subfolders by their names in lower case."""
     children = sorted(folder.iterdir()) if folder.is_dir() else []
     return {child.name.lower(): child for child in children if child.is_dir()}
 
 
 def layout_error(root: Path, expected: str, problem: str) -> UserError:
+    """Return an error that shows the expected folder layout beside what `root` holds."""
+
     def entries(folder: Path) -> list[Path]:
         return [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
 
-    found = [
-        f"  {path.name}/  {abbreviate((inner.name for inner in entries(path)), 4)}"
-        if path.is_dir()
-        else f"  {path.name}"
-        for path in entries(root)[:6]
-    ]
-    lines = [f"{root}: {problem}. Expected:", expected, "Found:", *(found or ["  nothing"])]
+    listing = []
+    for path in entries(root)[:6]:
+        if path.is_dir():
+            contents = abbreviate((inner.name for inner in entries(path)), 4)
+            listing.append(f"  {path.name}/  {contents}")
+        else:
+            listing.append(f"  {path.name}")
+    lines = [f"{root}: {problem}. Expected:", expected, "Found:", *(listing or ["  nothing"])]
     return UserError("\n".join([*lines, "Arrange the files so, or mend data.root or data.format."]))

@@ -1,4 +1,4 @@
-"""Which photos belong together, such as those of one date or field."""
+"""Grouping of photos by date, folder or pattern, to prevent data leakage between splits."""
 
 import re
 from dataclasses import replace
@@ -17,10 +17,16 @@ _DATES = (
 
 
 def find_group(name: str, rule: str) -> str | None:
-    """`rule` is `date`, `folder`, or a regular expression whose match or first bracket counts."""
+    """Return the group that a sample's name belongs to, or None if the rule finds none.
+
+    `rule` is `date`, `folder` or a regular expression. An expression gives its first capture group,
+    or its whole match if it has none.
+    """
     if rule.lower() == "date":
-        date = next((match for pattern in _DATES if (match := re.search(pattern, name))), None)
-        return date and f"{date['year']}-{int(date['month']):02}-{int(date['day']):02}"
+        for pattern in _DATES:
+            if date := re.search(pattern, name):
+                return f"{date['year']}-{int(date['month']):02}-{int(date['day']):02}"
+        return None
     if rule.lower() == "folder":
         folders = [part.lower() for part in PurePosixPath(name).parts[:-1]]
         return "/".join(part for part in folders if part not in SPLIT_NAMES) or None
@@ -31,20 +37,23 @@ def find_group(name: str, rule: str) -> str | None:
             f"data.group: {rule} is not a regular expression ({error}). "
             "Write date, folder, or a pattern such as '(field\\d+)'."
         ) from error
-    return (match and (match[min(1, match.re.groups)] or "").lower()) or None
+    if not match:
+        return None
+    text = match[1] if match.re.groups else match[0]
+    return text.lower() if text else None
 
 
 def group(dataset: Dataset, rule: str) -> Dataset:
-    """All samples in one list, with their groups, for a split to be drawn anew."""
+    """Pool all samples under `UNSPLIT` and give each its group, so that splits are redrawn."""
     samples = [
         replace(sample, group=find_group(sample.name, rule))
         for samples in dataset.splits.values()
         for sample in samples
     ]
     problems, notes = list(dataset.problems), list(dataset.notes)
-    if loose := [sample.name for sample in samples if sample.group is None]:
+    if ungrouped := [sample.name for sample in samples if sample.group is None]:
         problems.append(
-            f"data.group is {rule}, but that finds nothing in {abbreviate(loose, 3)}. "
+            f"data.group is {rule}, but that finds nothing in {abbreviate(ungrouped, 3)}. "
             "Rename the file, or write date, folder or a pattern that fits every name."
         )
     if dataset.splits.keys() - {UNSPLIT, "train"}:

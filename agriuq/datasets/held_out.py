@@ -1,4 +1,4 @@
-"""Keeping classes out of training, to learn whether a run notices plants that it does not know."""
+"""Holding classes out of training, to test out-of-distribution (OOD) detection on them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,33 +13,45 @@ from agriuq.geo.source import Pixels
 
 
 def hold_out(dataset: Dataset, names: Sequence[str], task: Task) -> Dataset:
-    """Their pixels become ignored or, in classification, their photos are set aside."""
-    known = [entry.name for entry in dataset.classes]
+    """Return the dataset without the named classes, and with the others renumbered.
+
+    In segmentation their pixels become ignored. In classification their photos move to
+    `Dataset.held_out`.
+    """
+    class_names = [entry.name for entry in dataset.classes]
     for name in names:
-        if name not in known:
-            raise UserError(f"data.held_out: there is no class {name}. {suggest(name, known)}")
-    kept = [index for index, name in enumerate(known) if name not in names]
+        if name not in class_names:
+            raise UserError(
+                f"data.held_out: there is no class {name}. {suggest(name, class_names)}"
+            )
+    kept = [index for index, name in enumerate(class_names) if name not in names]
     if len(kept) < 2:
         raise UserError("data.held_out leaves fewer than two classes to learn. Hold out fewer.")
-    table, held = np.full(IGNORE + 1, IGNORE, np.uint8), np.zeros(IGNORE + 1, bool)
-    table[kept] = range(len(kept))
-    held[[known.index(name) for name in names]] = True
+    # Both lookup tables are indexed by the original label.
+    new_labels = np.full(IGNORE + 1, IGNORE, np.uint8)
+    new_labels[kept] = range(len(kept))
+    is_held_out = np.zeros(IGNORE + 1, bool)
+    is_held_out[[class_names.index(name) for name in names]] = True
 
-    def without(sample: Sample) -> Sample:
-        labels, unknown = (partial(_look_up, t, sample.read_labels) for t in (table, held))
-        return replace(sample, read_labels=labels, read_held_out=unknown)
+    def relabel(sample: Sample) -> Sample:
+        return replace(
+            sample,
+            read_labels=partial(_look_up, new_labels, sample.read_labels),
+            read_held_out=partial(_look_up, is_held_out, sample.read_labels),
+        )
 
     splits: dict[str, list[Sample]] = {}
-    aside: list[Sample] = []
+    set_aside: list[Sample] = []
     for split, samples in dataset.splits.items():
         for sample in samples:
-            if task == "classification" and held[sample.read_labels()]:
-                aside.append(sample)
+            if task == "classification" and is_held_out[sample.read_labels()]:
+                set_aside.append(sample)
             else:
-                splits.setdefault(split, []).append(without(sample))
+                splits.setdefault(split, []).append(relabel(sample))
     classes = [dataset.classes[index] for index in kept]
-    return replace(dataset, classes=classes, splits=splits, held_out=aside)
+    return replace(dataset, classes=classes, splits=splits, held_out=set_aside)
 
 
 def _look_up(table: Pixels, read: Callable[[], Labels]) -> Pixels:
+    """Read labels and map each through a lookup table."""
     return np.asarray(table[read()])

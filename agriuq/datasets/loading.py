@@ -1,4 +1,7 @@
-"""The table of label formats. Each is a module with `read(root, config) -> Dataset`."""
+"""Opening a dataset by its label format.
+
+Each format is a module in `agriuq.datasets.formats` with `read(root, config) -> Dataset`.
+"""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -21,7 +24,7 @@ FORMATS = (
     "growliflower",
     "bup20",
 )
-_USERS = {
+_FORMATS_BY_KEY = {
     "images": ("folder", "coco", "labelme", "voc", "geo"),
     "labels": ("folder", "coco", "labelme", "voc", "geo"),
     "outline": ("geo",),
@@ -29,11 +32,11 @@ _USERS = {
     "block": ("geo",),
     "group": tuple(name for name in FORMATS if name != "geo"),
 }
-"""The formats that take each key."""
+"""The formats that accept each of these `data` keys."""
 
 
 def open_dataset(config: DataConfig) -> Dataset:
-    """Refuses one with problems."""
+    """List the dataset that a config describes, raising `UserError` if it has problems."""
     dataset = list_dataset(config)
     if dataset.problems:
         raise UserError(list_problems(dataset.problems))
@@ -41,10 +44,14 @@ def open_dataset(config: DataConfig) -> Dataset:
 
 
 def list_dataset(config: DataConfig) -> Dataset:
+    """List a dataset's samples, with `data.group` and `data.held_out` applied.
+
+    Problems with single files are collected in `Dataset.problems`, and are not raised.
+    """
     if config.format not in FORMATS:
         hint = suggest(config.format, FORMATS)
         raise UserError(f"data.format: there is no format {config.format}. {hint}")
-    for key, formats in _USERS.items():
+    for key, formats in _FORMATS_BY_KEY.items():
         if getattr(config, key) and config.format not in formats:
             raise UserError(f"data.{key} means nothing in the format {config.format}. Remove it.")
     root = Path(config.root).expanduser()
@@ -70,7 +77,8 @@ def list_dataset(config: DataConfig) -> Dataset:
 
 
 def list_problems(problems: Sequence[str], most: int = 10) -> str:
-    more = (
-        [f"{len(problems) - most} more: agriuq check lists them."] if len(problems) > most else []
-    )
-    return "\n".join([*problems[:most], *more])
+    """Join the first `most` problems into one message, and say how many more there are."""
+    lines = list(problems[:most])
+    if len(problems) > most:
+        lines.append(f"{len(problems) - most} more: agriuq check lists them.")
+    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Which images train a model, and which judge it."""
+"""Splitting a dataset into train, val and test, and selecting a split to evaluate."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,32 +14,43 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class SplitSelection:
+    """The samples chosen for evaluation, with their split's name and notes on the choice."""
+
     split: str
     samples: Sequence[Sample]
     notes: Sequence[str] = ()
 
     def at_most(self, count: int | None) -> "SplitSelection":
+        """Return the selection cut to a reproducible subset of `count` samples, or all if None."""
         return replace(self, samples=seeded_subset(self.samples, count))
 
 
 def seeded_subset(items: Sequence[T], count: int | None) -> list[T]:
-    """A seeded choice, in the items' own order. A larger one holds each smaller one."""
-    return [items[i] for i in sorted(np.random.default_rng(0).permutation(len(items))[:count])]
+    """Return a reproducible random subset of `count` items, or all if None, in their order.
+
+    A larger subset contains every smaller one.
+    """
+    chosen = np.random.default_rng(0).permutation(len(items))[:count]
+    return [items[index] for index in sorted(chosen)]
 
 
 def training_splits(
     dataset: Dataset, seed: int, train_images: int | None = None
 ) -> dict[str, Sequence[Sample]]:
-    """The splits on disk or, if they hold nothing back, a seeded 60/20/20 split."""
-    samples = _undivided(dataset)
-    splits = dict(dataset.splits) if samples is None else _draw(samples, seed)
+    """Return the splits on disk or, if there is no val or test, a seeded 60/20/20 split.
+
+    `train_images` limits the number of training samples.
+    """
+    samples = _unsplit_samples(dataset)
+    splits = dict(dataset.splits) if samples is None else _draw_splits(samples, seed)
     if "train" not in splits:
-        found = ", ".join(dataset.splits) or "none"
-        raise UserError(f"data.root has no train split (found: {found}). Add one.")
+        present = ", ".join(dataset.splits) or "none"
+        raise UserError(f"data.root has no train split (found: {present}). Add one.")
     return splits | {"train": seeded_subset(splits["train"], train_images)}
 
 
-def _draw(samples: Sequence[Sample], seed: int) -> dict[str, Sequence[Sample]]:
+def _draw_splits(samples: Sequence[Sample], seed: int) -> dict[str, Sequence[Sample]]:
+    """Split the samples about 60/20/20 at random, keeping each group within one split."""
     groups: dict[object, list[int]] = {}
     for index, sample in enumerate(samples):
         groups.setdefault(sample.group or index, []).append(index)
@@ -49,53 +60,72 @@ def _draw(samples: Sequence[Sample], seed: int) -> dict[str, Sequence[Sample]]:
                 f"data.group finds only {abbreviate(groups)}, where a split needs three."
             )
         raise UserError(f"data.root holds {len(samples)} images, too few to split. Label more.")
-    members, held = list(groups.values()), max(1, round(len(samples) / 5))
-    waiting = [members[n] for n in np.random.default_rng(seed).permutation(len(members))]
+    members = list(groups.values())
+    target_size = max(1, round(len(samples) / 5))
+    remaining = [members[n] for n in np.random.default_rng(seed).permutation(len(members))]
     parts: dict[str, list[int]] = {}
-    for split, spare in (("test", 2), ("val", 1)):
+    for split, groups_to_leave in (("test", 2), ("val", 1)):
         taken: list[int] = []
-        for place in reversed(range(len(waiting))):
+        for position in reversed(range(len(remaining))):
             # A group is taken if it brings the split nearer to its size.
-            if len(waiting) > spare and len(taken) + len(waiting[place]) / 2 < held:
-                taken += waiting.pop(place)
-        parts[split] = taken or waiting.pop(waiting.index(min(waiting, key=len)))
-    parts["train"] = [index for group in waiting for index in group]
+            if (
+                len(remaining) > groups_to_leave
+                and len(taken) + len(remaining[position]) / 2 < target_size
+            ):
+                taken += remaining.pop(position)
+        if not taken:
+            smallest = min(remaining, key=len)
+            taken = remaining.pop(remaining.index(smallest))
+        parts[split] = taken
+    parts["train"] = [index for group in remaining for index in group]
     return {split: [samples[index] for index in sorted(parts[split])] for split in SPLITS}
 
 
 def select(dataset: Dataset, split: str, saved: Mapping[str, Sequence[str]]) -> SplitSelection:
-    """A split to score a run on. `saved` holds the names in the splits that it was trained with."""
+    """Return the samples of a split on which to evaluate a run.
+
+    `saved` holds the sample names of each split that the run was trained with, and restores those
+    splits where the files have none. If none of the names is in such a dataset, all its samples are
+    selected. Val stands in for a missing test split.
+    """
     if split not in SPLITS:
         raise UserError(f"--split: there is no split {split}. {suggest(split, SPLITS)}")
-    splits, notes = dataset.splits, []
-    if (samples := _undivided(dataset)) is not None:
+    splits = dataset.splits
+    notes = []
+    samples = _unsplit_samples(dataset)
+    if samples is not None:
         by_name = {sample.name: sample for sample in samples}
         if not any(name in by_name for names in saved.values() for name in names):
             return SplitSelection(
                 UNSPLIT, samples, ["These images are new to the run: all are scored."]
             )
         splits = {
-            k: [by_name[name] for name in names if name in by_name] for k, names in saved.items()
+            saved_split: [by_name[name] for name in names if name in by_name]
+            for saved_split, names in saved.items()
         }
-        if gone := [name for name in saved.get(split, []) if name not in by_name]:
+        if missing := [name for name in saved.get(split, []) if name not in by_name]:
             raise UserError(
-                f"data.root lacks {abbreviate(gone, 3)} of the run's {split} split. Restore them or, to "
-                f"score other images, put those in images/{split}/ and masks/{split}/."
+                f"data.root lacks {abbreviate(missing, 3)} of the run's {split} split. "
+                "Restore them or, to score other images, "
+                f"put those in images/{split}/ and masks/{split}/."
             )
     if split == "test" and not splits.get("test") and splits.get("val"):
         split = "val"
         notes.append("The data has no test split, so val is scored.")
     if not splits.get(split):
-        found = ", ".join(name for name in splits if splits[name])
-        raise UserError(f"--split: the data has no {split} split. Choose from: {found}.")
+        present = ", ".join(name for name in splits if splits[name])
+        raise UserError(f"--split: the data has no {split} split. Choose from: {present}.")
     return SplitSelection(split, splits[split], notes)
 
 
-def _undivided(dataset: Dataset) -> Sequence[Sample] | None:
+def _unsplit_samples(dataset: Dataset) -> Sequence[Sample] | None:
+    """Return all samples if the files have no val or test split, and None otherwise."""
     only = next(iter(dataset.splits)) if len(dataset.splits) == 1 else None
     return dataset.splits[only] if only in (UNSPLIT, "train") else None
 
 
 class NothingLabelledError(UserError):
+    """The error for a split in which every pixel is ignored."""
+
     def __init__(self, split: str) -> None:
         super().__init__(f"Every pixel of the {split} split is ignored. Check data.ignore.")

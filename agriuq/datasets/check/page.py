@@ -1,4 +1,4 @@
-"""The page of `check`: the classes' shares, and labels laid over their images."""
+"""The report page of `agriuq check`: class shares, and labels overlaid on their images."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,34 +17,37 @@ from agriuq.geo.source import visible
 from agriuq.reporting.figures import paint_classes
 from agriuq.reporting.html import embed_photo, write_page
 
-_EXAMPLES, _SIDE = 6, 480
-"""Of each split."""
+_EXAMPLES = 6
+"""The number of images shown from each split."""
+_SIDE = 480
+"""The longer side of each image shown, in pixels."""
 
 
-def write_report(path: Path, config: Config, found: DatasetReport) -> None:
-    classes = list(found.dataset.classes)
+def write_report(path: Path, config: Config, report: DatasetReport) -> None:
+    """Write the HTML page for a dataset's report."""
+    classes = list(report.dataset.classes)
     shares = {
         split: (table.sum(0) / max(table.sum(), 1)).tolist()
-        for split, table in found.counts.items()
+        for split, table in report.counts.items()
     }
     examples = {
-        split: [_figure(sample, classes) for sample in _choose(found, split)]
-        for split in found.splits
+        split: [_figure(sample, classes) for sample in _choose_examples(report, split)]
+        for split in report.splits
     }
     write_page(
         path,
         "datasets/check/page.html",
         config=config,
-        found=found,
+        report=report,
         shares=shares,
-        images={split: (table > 0).sum(0).tolist() for split, table in found.counts.items()},
+        images={split: (table > 0).sum(0).tolist() for split, table in report.counts.items()},
         examples=examples,
     )
 
 
-def _choose(found: DatasetReport, split: str) -> Iterator[Sample]:
-    """The images with most of the rarest classes, and then some at random."""
-    table, samples = found.counts[split], found.splits[split]
+def _choose_examples(report: DatasetReport, split: str) -> Iterator[Sample]:
+    """Return the samples with the most of each of the rarest classes, then some at random."""
+    table, samples = report.counts[split], report.splits[split]
     rarest = [label for label in np.argsort(table.sum(0)) if table[:, label].any()]
     richest = [int(table[:, label].argmax()) for label in rarest[: _EXAMPLES // 2]]
     chosen = dict.fromkeys([*richest, *seeded_subset(range(len(samples)), _EXAMPLES)])
@@ -52,10 +55,13 @@ def _choose(found: DatasetReport, split: str) -> Iterator[Sample]:
 
 
 def _figure(sample: Sample, classes: list[Class]) -> dict[str, object]:
+    """Return what the template shows for a sample: its name, photo, and overlay or class."""
     example = sample.load()
     photo = Image.fromarray(np.ascontiguousarray(visible(example.pixels)))
     scale = _SIDE / max(photo.size)
-    photo = photo.resize((max(1, round(scale * photo.width)), max(1, round(scale * photo.height))))
+    width = max(1, round(scale * photo.width))
+    height = max(1, round(scale * photo.height))
+    photo = photo.resize((width, height))
     figure: dict[str, object] = {"name": sample.name, "photo": embed_photo(np.asarray(photo))}
     if example.task == "classification":
         return figure | {"label": classes[int(example.labels)]}
@@ -63,7 +69,10 @@ def _figure(sample: Sample, classes: list[Class]) -> dict[str, object]:
 
 
 def _overlay(photo: Image.Image, example: Example, classes: list[Class]) -> NDArray[np.uint8]:
-    """Borders are solid, so that a mask that lies a little off shows."""
+    """Return the photo `(height, width, 3)` with its labels blended over it.
+
+    Class borders are opaque, so that a slightly misaligned mask is visible.
+    """
     labels = np.asarray(
         Image.fromarray(example.labels).resize(photo.size, Image.Resampling.NEAREST)
     )

@@ -1,4 +1,4 @@
-"""What COCO, labelme and YOLO have in common: named shapes on photos."""
+"""The code that the COCO, labelme and YOLO readers share, for named shapes drawn on photos."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -22,18 +22,24 @@ from agriuq.geo.images import image_size, list_images
 
 @dataclass(frozen=True)
 class ImageAnnotation:
+    """The shapes that a label file draws on one image."""
+
     image: Path
     file: Path
     split: str
     size: tuple[int, int] | None
-    """The height and width that it was drawn at, if the file says."""
+    """The height and width at which the shapes were drawn, if the label file gives them."""
     shapes: list[tuple[Shape, str]] = field(default_factory=list)
+    """Each shape with its class name, in painting order."""
     boxes: list[Shape] = field(default_factory=list)
-    """Around things without an outline. What they hold is not known, so it is ignored."""
+    """The bounding boxes of objects without an outline. Their pixels are ignored."""
 
 
 class ImageFinder:
-    """Finds an image by the path that a label file gives, which is often another computer's."""
+    """An index of a dataset's images, for resolving the paths that label files give.
+
+    Those paths often come from another computer, so images are matched by their stems.
+    """
 
     def __init__(self, root: Path, config: DataConfig) -> None:
         self.folder = named_path(root, config.images, "images") if config.images else root
@@ -43,35 +49,52 @@ class ImageFinder:
             self._by_stem[normalise_name(path.stem)].append(path)
 
     def find(self, written: str, file: Path, split: str = "") -> Path | None:
+        """Return the image that best matches the path `written` in the label `file`, or None.
+
+        A tie between two images raises `UserError`.
+        """
         for text in (written, unquote(written)):
             path = Path(text.replace("\\", "/"))
-            likeness = partial(_likeness, written=path, file=file, split=split)
-            found = sorted(
-                self._by_stem.get(normalise_name(path.stem), []), key=likeness, reverse=True
+            score = partial(_match_score, written=path, file=file, split=split)
+            candidates = sorted(
+                self._by_stem.get(normalise_name(path.stem), []), key=score, reverse=True
             )
-            if len(found) > 1 and likeness(found[0]) == likeness(found[1]):
+            if len(candidates) > 1 and score(candidates[0]) == score(candidates[1]):
                 raise UserError(
-                    f"{file} names {written}, which could be {found[0]} or {found[1]}. "
+                    f"{file} names {written}, which could be {candidates[0]} or {candidates[1]}. "
                     "Move one away, or set data.images to the right folder."
                 )
-            if found:
-                return found[0]
+            if candidates:
+                return candidates[0]
         return None
 
-    def unused(self, drawings: Iterable[ImageAnnotation]) -> list[str]:
-        used = {drawing.image for drawing in drawings}
-        left = [path for path in self.all if path not in used]
-        return [f"No label file names {abbreviate(left, 3)}, so that is left out."] if left else []
+    def unused(self, annotations: Iterable[ImageAnnotation]) -> list[str]:
+        """Return a note on the images that have no annotation, or no note if all have one."""
+        used = {annotation.image for annotation in annotations}
+        unlabelled = [path for path in self.all if path not in used]
+        return (
+            [f"No label file names {abbreviate(unlabelled, 3)}, so that is left out."]
+            if unlabelled
+            else []
+        )
 
 
-def _likeness(path: Path, written: Path, file: Path, split: str) -> tuple[int, ...]:
-    def shared(one: Sequence[str], other: Sequence[str]) -> int:
-        pairs = enumerate(zip(one, other, strict=False))
-        return next((n for n, (a, b) in pairs if a.lower() != b.lower()), min(len(one), len(other)))
+def _match_score(path: Path, written: Path, file: Path, split: str) -> tuple[int, ...]:
+    """Score how well an image fits the path that a label file gives. Higher is better.
+
+    The criteria are, in order: the length of the paths' common ending, nearness to the label file,
+    a folder named for the split, and the exact file name.
+    """
+
+    def common_prefix_length(one: Sequence[str], other: Sequence[str]) -> int:
+        for index, (a, b) in enumerate(zip(one, other, strict=False)):
+            if a.lower() != b.lower():
+                return index
+        return min(len(one), len(other))
 
     return (
-        shared(path.parts[::-1], written.parts[::-1]),
-        shared(path.parent.parts, file.parent.parts),
+        common_prefix_length(path.parts[::-1], written.parts[::-1]),
+        common_prefix_length(path.parent.parts, file.parent.parts),
         any(split_named(folder) == split for folder in path.parent.parts[-2:]),
         path.name == written.name,
     )
@@ -80,51 +103,63 @@ def _likeness(path: Path, written: Path, file: Path, split: str) -> tuple[int, .
 def build_dataset(
     root: Path,
     config: DataConfig,
-    drawings: Sequence[ImageAnnotation],
+    annotations: Sequence[ImageAnnotation],
     names: Iterable[str],
     problems: Sequence[str],
     notes: Sequence[str],
 ) -> Dataset:
-    """`names` are in the order that the classes should have; those never drawn are left out."""
-    drawn = {name for drawing in drawings for _, name in drawing.shapes}
-    boxed = [drawing.file for drawing in drawings if drawing.boxes]
-    if not drawn and not config.classes:
-        cause = "boxes but no outlines" if boxed else "no shapes"
+    """Build a dataset from annotations, whose shapes are rasterised when a sample is read.
+
+    `names` gives the order of the classes. Names that no shape has are left out.
+    """
+    used_names = {name for annotation in annotations for _, name in annotation.shapes}
+    files_with_boxes = [annotation.file for annotation in annotations if annotation.boxes]
+    if not used_names and not config.classes:
+        cause = "boxes but no outlines" if files_with_boxes else "no shapes"
         advice = f"The labels in {root} hold {cause}. Export them for segmentation, with polygons."
         raise UserError("\n".join(problems or [advice]))
-    if boxed:
-        where = abbreviate(dict.fromkeys(boxed), 3)
+    if files_with_boxes:
+        where = abbreviate(dict.fromkeys(files_with_boxes), 3)
         notes = [*notes, f"{where} has boxes without an outline. The rest of each is ignored."]
-    source = drawings[0].file if len({drawing.file for drawing in drawings}) == 1 else root
-    legend = map_classes([name for name in names if name in drawn], config, source)
-    placed = [
-        (d.split, Sample(_name(d.image, root), d.image, partial(_draw, d, legend, config), d.file))
-        for d in drawings
-    ]
+    source = (
+        annotations[0].file if len({annotation.file for annotation in annotations}) == 1 else root
+    )
+    mapping = map_classes([name for name in names if name in used_names], config, source)
+    placed = []
+    for annotation in annotations:
+        sample = Sample(
+            name=_sample_name(annotation.image, root),
+            image=annotation.image,
+            read_labels=partial(_rasterise, annotation, mapping, config),
+            label_file=annotation.file,
+        )
+        placed.append((annotation.split, sample))
     counts = Counter((split, sample.image) for split, sample in placed)
-    if twice := [image for (_, image), count in counts.items() if count > 1]:
+    if duplicates := [image for (_, image), count in counts.items() if count > 1]:
         problems = [
             *problems,
-            f"{abbreviate(twice, 3)} is labelled twice. Remove one set of labels, or choose one with "
-            "data.labels.",
+            f"{abbreviate(duplicates, 3)} is labelled twice. "
+            "Remove one set of labels, or choose one with data.labels.",
         ]
-    return Dataset.of(legend.classes, placed, [*problems, *legend.problems], notes)
+    return Dataset.of(mapping.classes, placed, [*problems, *mapping.problems], notes)
 
 
-def _name(image: Path, root: Path) -> str:
+def _sample_name(image: Path, root: Path) -> str:
     return image.relative_to(root).as_posix() if image.is_relative_to(root) else image.name
 
 
-def _draw(drawing: ImageAnnotation, legend: ClassMapping, config: DataConfig) -> Labels:
-    shapes = [(box, IGNORE) for box in drawing.boxes]
-    shapes += [(shape, legend.labels[name]) for shape, name in drawing.shapes]
-    height, width = drawing.size or image_size(drawing.image)
-    require_size(drawing.file, height, width)
-    with expecting(config.format, drawing.file):
-        labels = paint(shapes, height, width, legend.undrawn)
-    if drawing.size is None:
+def _rasterise(annotation: ImageAnnotation, mapping: ClassMapping, config: DataConfig) -> Labels:
+    """Return an annotation's labels `(height, width)`, aligned with the upright photo."""
+    shapes = [(box, IGNORE) for box in annotation.boxes]
+    shapes += [(shape, mapping.labels[name]) for shape, name in annotation.shapes]
+    height, width = annotation.size or image_size(annotation.image)
+    require_size(annotation.file, height, width)
+    with expecting(config.format, annotation.file):
+        labels = paint(shapes, height, width, mapping.undrawn)
+    if annotation.size is None:
         return labels
     # labelme shows photos upright. COCO files come from tools of both kinds.
-    turn = config.mask_orientation
-    turn = "upright" if turn == "auto" and config.format == "labelme" else turn
-    return np.asarray(upright(Image.fromarray(labels), drawing.image, turn))
+    orientation = config.mask_orientation
+    if orientation == "auto" and config.format == "labelme":
+        orientation = "upright"
+    return np.asarray(upright(Image.fromarray(labels), annotation.image, orientation))

@@ -1,4 +1,4 @@
-"""BUP20: sweet pepper from a glasshouse robot, as the background and seven categories."""
+"""The BUP20 dataset: sweet pepper from a glasshouse robot, with seven foreground classes."""
 
 from collections import defaultdict
 from functools import partial
@@ -33,13 +33,15 @@ _CATEGORIES = {
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
+    """List BUP20's samples in the splits that its YAML file gives."""
     root = root / NAME if (root / NAME).is_dir() else root
-    labels, sets = root / f"{NAME}.json", root / f"{NAME}.yaml"
-    if not labels.is_file() or not sets.is_file():
+    labels_file = root / f"{NAME}.json"
+    splits_file = root / f"{NAME}.yaml"
+    if not labels_file.is_file() or not splits_file.is_file():
         raise layout_error(root, LAYOUT, "the JSON or the YAML file is missing")
     try:
-        samples = _samples(root, labels)
-        image_sets = parse_yaml(sets.read_bytes(), sets)["image_sets"]
+        samples = _samples(root, labels_file)
+        image_sets = parse_yaml(splits_file.read_bytes(), splits_file)["image_sets"]
         # An empty split is written [null].
         splits = {
             split: [samples[image] for image in image_sets.get(name) or [] if image is not None]
@@ -48,16 +50,21 @@ def read(root: Path, config: DataConfig) -> Dataset:
     except (KeyError, TypeError, ValueError) as error:
         cause = f"{error} is not in them" if isinstance(error, KeyError) else first_line(error)
         raise layout_error(root, LAYOUT, f"the JSON and YAML files do not fit: {cause}") from error
-    return Dataset([_BACKGROUND, *_CATEGORIES.values()], {k: v for k, v in splits.items() if v})
+    non_empty = {split: members for split, members in splits.items() if members}
+    return Dataset([_BACKGROUND, *_CATEGORIES.values()], non_empty)
 
 
 def _samples(root: Path, file: Path) -> dict[int, Sample]:
-    """By image id. They are listed from the JSON: few of the frames on disk are labelled."""
+    """Return the samples by COCO image id.
+
+    They are listed from the JSON file, because few of the frames on disk are labelled.
+    """
     content = read_json(file)
     indices = {category: index for index, category in enumerate(_CATEGORIES, start=1)}
     shapes = defaultdict(list)
     for annotation in content["annotations"]:
-        if (category := annotation["category_id"]) not in indices:
+        category = annotation["category_id"]
+        if category not in indices:
             raise UserError(
                 f"{file} uses the category id {category}, but BUP20's are {list(indices)}. "
                 "Use the published file."
@@ -67,12 +74,17 @@ def _samples(root: Path, file: Path) -> dict[int, Sample]:
     for image in content["images"]:
         # `path` starts at the authors' own /datasets folder.
         name = image["path"].partition(f"{NAME}/")[2] or image["path"].lstrip("/")
-        labels = partial(_draw, file, shapes[image["id"]], image["height"], image["width"])
+        labels = partial(_rasterise, file, shapes[image["id"]], image["height"], image["width"])
         samples[image["id"]] = Sample(name, root / name, labels, file)
     return samples
 
 
-def _draw(file: Path, drawn: list[tuple[int, Any]], height: int, width: int) -> Labels:
+def _rasterise(file: Path, segmentations: list[tuple[int, Any]], height: int, width: int) -> Labels:
+    """Paint pairs of a class index and a COCO segmentation into labels `(height, width)`."""
     with expecting("COCO", file):
-        shapes = [(shape, index) for index, outline in drawn for shape in read_shapes(outline)]
+        shapes = [
+            (shape, index)
+            for index, segmentation in segmentations
+            for shape in read_shapes(segmentation)
+        ]
         return paint(shapes, height, width, 0)

@@ -1,4 +1,4 @@
-"""A folder of photos for each class, with or without a folder for each split above them."""
+"""The `class_folders` format: a folder of photos for each class, optionally within splits."""
 
 import unicodedata
 from collections import defaultdict
@@ -18,7 +18,8 @@ LAYOUT = "  [train|val|test/]CLASS/NAME.jpg"
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
-    places = {path: _place(root, path) for path in list_images(root)}
+    """List a classification dataset, in which each photo's folder gives its class."""
+    places = {path: _split_and_class(root, path) for path in list_images(root)}
     splits = {split for split, _ in places.values()}
     if UNSPLIT in splits and len(splits) > 1:
         outside = next(path for path, (split, _) in places.items() if split == UNSPLIT)
@@ -39,8 +40,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
         raise UserError("data.classes spells one class in two ways. List each class once.")
     if unknown := [folder for key, folder in folders.items() if key not in indices]:
         raise UserError(
-            f"{root} has the class folder {abbreviate(unknown)}, but the classes are {abbreviate(names, 10)}. "
-            "Rename the folder, or move it away."
+            f"{root} has the class folder {abbreviate(unknown)}, "
+            f"but the classes are {abbreviate(names, 10)}. Rename the folder, or move it away."
         )
     samples = defaultdict(list)
     for path, (split, folder) in places.items():
@@ -50,8 +51,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
     return Dataset([Class(name, default_colour(i)) for i, name in enumerate(names)], dict(samples))
 
 
-def _place(root: Path, image: Path) -> tuple[str, str]:
-    """Its split and its class folder. Folders within a class's folder belong to that class."""
+def _split_and_class(root: Path, image: Path) -> tuple[str, str]:
+    """Return an image's split and class folder. Subfolders of a class belong to that class."""
     folders = list(image.relative_to(root).parts[:-1])
     split = UNSPLIT
     if folders and folders[0].lower() in SPLIT_NAMES:

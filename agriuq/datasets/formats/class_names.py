@@ -1,4 +1,4 @@
-"""From the names in label files to classes."""
+"""Mapping of the names in label files to class indices."""
 
 import re
 import unicodedata
@@ -15,12 +15,13 @@ _IGNORED = ("__ignore__", "_ignore_", "ignore", "void")
 
 
 def normalise_name(name: str) -> str:
-    """What `Bean Rust`, `bean-rust` and `bean_rust` have in common."""
+    """Return the spelling by which names are compared: `Bean Rust` becomes `bean_rust`."""
     plain = unicodedata.normalize("NFC", name).strip().casefold()
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", plain)
 
 
 def listed_classes(config: DataConfig) -> list[Class]:
+    """Return the classes in `data.classes`, each with its mask colour or a default one."""
     return [
         Class(name, code if isinstance(code, tuple) else default_colour(index))
         for index, (name, code) in enumerate((config.classes or {}).items())
@@ -29,35 +30,26 @@ def listed_classes(config: DataConfig) -> list[Class]:
 
 @dataclass(frozen=True)
 class ClassMapping:
+    """A dataset's classes, and the label that each name in its files stands for."""
+
     classes: list[Class]
     labels: dict[str, int]
-    """For each name as the files spell it."""
+    """The class index, or `IGNORE`, for each name as the files spell it."""
     undrawn: int
     """The label of a pixel that no shape covers."""
     problems: list[str]
 
 
 def map_classes(names: Iterable[str], config: DataConfig, source: Path) -> ClassMapping:
-    """The classes of the config or, without any, a background and then the names in their order."""
-    found = {name: normalise_name(name) for name in names}
+    """Map the names in label files to class indices.
+
+    The classes are those of `data.classes`. Without that key, they are a background followed by the
+    names in their order. `source` is the file or folder that messages name.
+    """
+    normalised = {name: normalise_name(name) for name in names}
     undrawn = IGNORE if config.undrawn == "ignore" else 0
     ignored = {normalise_name(str(code)) for code in config.ignore}
-    if not (classes := listed_classes(config)):
-        grounds = [
-            name for name, key in found.items() if is_background(name) and key not in ignored
-        ]
-        first = min(grounds, key=lambda name: found[name] not in BACKGROUNDS, default="background")
-        first = "background" if normalise_name(first) in BACKGROUNDS else first.strip()
-        kept = {normalise_name(first): first} if grounds or undrawn == 0 else {}
-        for name, key in found.items():
-            if key not in (*ignored, *_IGNORED, *BACKGROUNDS):
-                kept.setdefault(key, name.strip())
-        if not 2 <= len(kept) <= IGNORE:
-            raise UserError(
-                f"{source} gives {len(kept)} classes ({abbreviate(kept.values())}), where 2 to {IGNORE} "
-                "are needed. Export the labels with their shapes and class names."
-            )
-        classes = [Class(name, default_colour(i)) for i, name in enumerate(kept.values())]
+    classes = listed_classes(config) or _infer_classes(normalised, ignored, undrawn, source)
     indices = {normalise_name(entry.name): index for index, entry in enumerate(classes)}
     if len(indices) < len(classes):
         raise UserError("data.classes spells one class in two ways. List each class once.")
@@ -67,21 +59,52 @@ def map_classes(names: Iterable[str], config: DataConfig, source: Path) -> Class
     known = dict.fromkeys(BACKGROUNDS, 0) | dict.fromkeys(_IGNORED, IGNORE) | codes | indices
     known |= dict.fromkeys(ignored, IGNORE)
     problems = []
-    if unknown := [name for name, key in found.items() if key not in known]:
+    if unknown := [name for name, key in normalised.items() if key not in known]:
         problems.append(
             f"{source} has the label {abbreviate(unknown)}, but the classes are "
-            f"{abbreviate((entry.name for entry in classes), 10)}. Add it to data.classes or data.ignore."
+            f"{abbreviate((entry.name for entry in classes), 10)}. "
+            "Add it to data.classes or data.ignore."
         )
-    labels = {name: known.get(key, IGNORE) for name, key in found.items()}
-    drawn = [name for name, label in labels.items() if label == 0 and not is_background(name)]
-    if config.undrawn == "auto" and drawn and not is_background(classes[0].name):
+    labels = {name: known.get(key, IGNORE) for name, key in normalised.items()}
+    drawn_as_first = [
+        name for name, label in labels.items() if label == 0 and not is_background(name)
+    ]
+    if config.undrawn == "auto" and drawn_as_first and not is_background(classes[0].name):
         problems.append(
             f"data.classes starts with {classes[0].name}, which is drawn in {source}, so all that "
             "is not drawn would be that class too. Put a background first. If this is meant, set "
             "data.undrawn to background; if only what is drawn counts, to ignore."
         )
-    return ClassMapping(classes, labels, undrawn, problems)
+    return ClassMapping(classes=classes, labels=labels, undrawn=undrawn, problems=problems)
+
+
+def _infer_classes(
+    normalised: dict[str, str], ignored: set[str], undrawn: int, source: Path
+) -> list[Class]:
+    """Return a class for each name that is not ignored, after a background if one is needed.
+
+    `normalised` maps each name in the label files to its normalised form.
+    """
+    backgrounds = [
+        name for name, key in normalised.items() if is_background(name) and key not in ignored
+    ]
+    # A name such as `background` is preferred to one such as `soil`.
+    first = min(
+        backgrounds, key=lambda name: normalised[name] not in BACKGROUNDS, default="background"
+    )
+    first = "background" if normalise_name(first) in BACKGROUNDS else first.strip()
+    kept = {normalise_name(first): first} if backgrounds or undrawn == 0 else {}
+    for name, key in normalised.items():
+        if key not in (*ignored, *_IGNORED, *BACKGROUNDS):
+            kept.setdefault(key, name.strip())
+    if not 2 <= len(kept) <= IGNORE:
+        raise UserError(
+            f"{source} gives {len(kept)} classes ({abbreviate(kept.values())}), where 2 to "
+            f"{IGNORE} are needed. Export the labels with their shapes and class names."
+        )
+    return [Class(name, default_colour(i)) for i, name in enumerate(kept.values())]
 
 
 def is_background(name: str) -> bool:
+    """Tell whether a class name means the background or bare soil."""
     return normalise_name(name) in (*BACKGROUNDS, "soil", "bare_soil", "ground")

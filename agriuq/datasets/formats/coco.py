@@ -1,4 +1,4 @@
-"""COCO, as CVAT, Roboflow and Label Studio export it."""
+"""The `coco` format, as CVAT, Roboflow and Label Studio export it."""
 
 from pathlib import Path
 from typing import Any
@@ -17,53 +17,61 @@ _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "image_info_")
 
 
 def is_coco(content: Any) -> bool:
+    """Tell whether parsed JSON has the keys of a COCO file."""
     return isinstance(content, dict) and {"images", "annotations"} <= content.keys()
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
-    photos, names, problems = ImageFinder(root, config), list[str](), list[str]()
-    drawings: list[ImageAnnotation] = []
+    """List a COCO dataset, taking each JSON file's split from its name or its folder."""
+    finder = ImageFinder(root, config)
+    names: list[str] = []
+    problems: list[str] = []
+    annotations: list[ImageAnnotation] = []
     for file in label_files(root, config, ".json"):
+        if file.name.startswith(_OTHER_TASKS):
+            continue
         try:
-            if not file.name.startswith(_OTHER_TASKS) and is_coco(content := read_json(file)):
-                with expecting("COCO", file):
-                    kinds = sorted(content["categories"], key=lambda kind: int(kind["id"]))
-                    by_id = {int(kind["id"]): str(kind["name"]) for kind in kinds}
-                    drawings += _drawings(
-                        content, by_id, file, _split(file, root), photos, problems
-                    )
-                names += by_id.values()
+            content = read_json(file)
+            if not is_coco(content):
+                continue
+            with expecting("COCO", file):
+                categories = sorted(content["categories"], key=lambda entry: int(entry["id"]))
+                by_id = {int(entry["id"]): str(entry["name"]) for entry in categories}
+                split = split_named(file.stem) or split_above(file, root)
+                annotations += _read_annotations(content, by_id, file, split, finder, problems)
+            names += by_id.values()
         except UserError as error:
             problems.append(str(error))
-    if not drawings and not problems:
+    if not annotations and not problems:
         raise layout_error(root, LAYOUT, "no JSON file there lists images and annotations")
-    if not drawings:
+    if not annotations:
         raise UserError("\n".join(problems))
     # A file of everything often stays beside the files that it was split into.
-    placed = {drawing.image for drawing in drawings if drawing.split != UNSPLIT}
-    drawings = [d for d in drawings if d.split != UNSPLIT or d.image not in placed]
-    return build_dataset(root, config, drawings, names, problems, photos.unused(drawings))
+    in_a_split = {annotation.image for annotation in annotations if annotation.split != UNSPLIT}
+    annotations = [
+        annotation
+        for annotation in annotations
+        if annotation.split != UNSPLIT or annotation.image not in in_a_split
+    ]
+    return build_dataset(root, config, annotations, names, problems, finder.unused(annotations))
 
 
-def _split(file: Path, root: Path) -> str:
-    return split_named(file.stem) or split_above(file, root)
-
-
-def _drawings(
+def _read_annotations(
     content: Any,
     names: dict[int, str],
     file: Path,
     split: str,
-    photos: ImageFinder,
+    finder: ImageFinder,
     problems: list[str],
 ) -> list[ImageAnnotation]:
+    """Return an annotation for each image of a COCO file, adding missing ones to `problems`."""
     by_id: dict[str, ImageAnnotation | None] = {}
     missing = []
     for entry in content["images"]:
         if str(entry["id"]) in by_id:
             raise ValueError(f"two images have the id {entry['id']}")
         by_id[str(entry["id"])] = None
-        if image := photos.find(entry["file_name"], file, split):
+        if image := finder.find(entry["file_name"], file, split):
             size = int(entry.get("height") or 0), int(entry.get("width") or 0)
             by_id[str(entry["id"])] = ImageAnnotation(
                 image, file, split, size if all(size) else None
@@ -72,25 +80,27 @@ def _drawings(
             missing.append(entry["file_name"])
     if missing:
         problems.append(
-            f"{file} names {abbreviate(missing, 3)}, which is nowhere below {photos.folder}. "
+            f"{file} names {abbreviate(missing, 3)}, which is nowhere below {finder.folder}. "
             "Export the images too, or set data.images to their folder."
         )
     for entry in content["annotations"]:
         image_id, category = str(entry["image_id"]), int(entry["category_id"])
         if image_id not in by_id or category not in names:
-            lost = f"category {category}" if image_id in by_id else f"image {image_id}"
-            raise ValueError(f"an annotation is of the {lost}, which it does not list")
-        if not (drawing := by_id[image_id]):
+            unlisted = f"category {category}" if image_id in by_id else f"image {image_id}"
+            raise ValueError(f"an annotation is of the {unlisted}, which it does not list")
+        annotation = by_id[image_id]
+        if not annotation:
             continue
         if shapes := read_shapes(entry.get("segmentation")):
-            drawing.shapes.extend((shape, names[category]) for shape in shapes)
+            annotation.shapes.extend((shape, names[category]) for shape in shapes)
         elif entry.get("bbox"):
-            drawing.boxes.append(Polygon.box(as_points(entry["bbox"]).cumsum(0)))
-    return [drawing for drawing in by_id.values() if drawing]
+            corners = as_points(entry["bbox"]).cumsum(0)  # A bbox is x, y, width and height.
+            annotation.boxes.append(Polygon.box(corners))
+    return [annotation for annotation in by_id.values() if annotation]
 
 
 def read_shapes(segmentation: Any) -> list[Shape]:
-    """Of one annotation: polygons, or RLE of either kind."""
+    """Return the shapes of a COCO `segmentation`: polygons, or plain or compressed RLE."""
     if isinstance(segmentation, dict):
         return [RleMask(segmentation["counts"], segmentation["size"])]
     if segmentation and not isinstance(segmentation[0], list):

@@ -1,4 +1,4 @@
-"""Images and their masks, in folders."""
+"""The `folder` format: images and their masks, in folders."""
 
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ LAYOUT = """\
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
+    """List a dataset of images and masks, whose values or colours `data.classes` gives."""
     pairs = find_pairs(root, config.images, config.labels)
     if not pairs.found:
         if pairs.problems:
@@ -28,13 +29,10 @@ def read(root: Path, config: DataConfig) -> Dataset:
             "data.classes is missing. Give each class a line `name: mask value or colour`, the "
             f"background first. {first.mask} holds {abbreviate(mask.codes(by_colour=False), 8)}."
         )
-    known: dict[object, int] = dict.fromkeys(config.ignore, IGNORE)
-    known.update((code, index) for index, code in enumerate(config.classes.values()))
-    placed = [
-        (
-            p.split,
-            Sample(p.name, p.image, partial(read_labels, p.mask, p.image, known, config), p.mask),
-        )
-        for p in pairs.found
-    ]
+    lookup: dict[object, int] = dict.fromkeys(config.ignore, IGNORE)
+    lookup.update((code, index) for index, code in enumerate(config.classes.values()))
+    placed = []
+    for pair in pairs.found:
+        labels = partial(read_labels, pair.mask, pair.image, lookup, config)
+        placed.append((pair.split, Sample(pair.name, pair.image, labels, pair.mask)))
     return Dataset.of(listed_classes(config), placed, pairs.problems, pairs.notes)

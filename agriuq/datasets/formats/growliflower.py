@@ -1,4 +1,4 @@
-"""GrowliFlower-L: cauliflower from a drone, as background and plant."""
+"""The GrowliFlower-L dataset: cauliflower from a drone, labelled as background and plant."""
 
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ LAYOUT = """\
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
+    """List GrowliFlower-L's samples in its published splits."""
     folders = subfolders(root)
     if "images" not in folders or "labels" not in folders:
         raise layout_error(root, LAYOUT, "images/ or labels/ is missing")
@@ -34,21 +35,22 @@ def read(root: Path, config: DataConfig) -> Dataset:
         for path in list_images(folders["labels"])
     }
 
-    def find(split: str, image: Path, kind: str) -> Path | None:
+    def find_mask(split: str, image: Path, kind: str) -> Path | None:
         names = (f"{split}/{kind}/{image.stem}_Label_{n}{kind}.png" for n in ("", "NoPlants_"))
         return next((masks[name.lower()] for name in names if name.lower() in masks), None)
 
     def sample(split: str, image: Path) -> Sample:
-        if not (plants := find(split, image, "maskPlants")):
+        plants = find_mask(split, image, "maskPlants")
+        if not plants:
             raise layout_error(root, LAYOUT, f"{image.relative_to(root)} has no plant mask")
-        labels = partial(_labels, plants, find(split, image, "maskVoid"))
+        labels = partial(_labels, plants, find_mask(split, image, "maskVoid"))
         return Sample(f"{split}/{image.name}", image, labels, plants)
 
-    splits = {
-        split: [sample(split, image) for image in images]
-        for split, folder in subfolders(folders["images"]).items()
-        if split in SPLITS and (images := list_images(folder))
-    }
+    splits = {}
+    for split, folder in subfolders(folders["images"]).items():
+        images = list_images(folder) if split in SPLITS else []
+        if images:
+            splits[split] = [sample(split, image) for image in images]
     if not splits:
         raise layout_error(root, LAYOUT, "no split holds an image")
     names = ("background", "plant")
@@ -56,6 +58,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
 
 
 def _labels(plants: Path, void: Path | None) -> Labels:
+    """Return labels `(height, width)` that are 1 on plants and ignored in the void mask."""
     labels = _instances(plants).astype(np.uint8)
     if void:
         ignored = _instances(void)
@@ -66,7 +69,10 @@ def _labels(plants: Path, void: Path | None) -> Labels:
 
 
 def _instances(path: Path) -> np.typing.NDArray[np.bool_]:
-    """An index above 0 is an instance. Colours will not do: the background's is not black."""
+    """Return the mask `(height, width)` of pixels that belong to any instance.
+
+    Those have a palette index above 0. Colours cannot be used, because the background is not black.
+    """
     with open_picture(path) as mask:
         if len(mask.getbands()) > 1:
             raise UserError(f"{path} is {mask.mode}, not a palette PNG. Use the published file.")

@@ -1,4 +1,4 @@
-"""Reading label files, within limits."""
+"""Finding and reading label files, with size limits and errors that name the file."""
 
 import json
 from collections.abc import Iterator
@@ -15,13 +15,13 @@ MAX_MEGABYTES = 200
 
 
 def label_files(root: Path, config: DataConfig, *suffixes: str) -> list[Path]:
-    """The file or folder that `data.labels` names, or all below the root."""
+    """List the label files at `data.labels`, which is a file or a folder, or below the root."""
     place = named_path(root, config.labels, "labels") if config.labels else root
     return list_files(place, suffixes) if place.is_dir() else [place]
 
 
 def read_text(path: Path, megabytes: int = MAX_MEGABYTES) -> str:
-    """UTF-8 or UTF-16, as Windows saves them."""
+    """Read a text file of limited size, in UTF-8 or in the UTF-16 that Windows tools save."""
     if path.stat().st_size > megabytes * 1e6:
         raise UserError(f"{path} is over {megabytes} MB, too large for its kind. Split it up.")
     content = path.read_bytes()
@@ -32,6 +32,7 @@ def read_text(path: Path, megabytes: int = MAX_MEGABYTES) -> str:
 
 
 def read_json(path: Path) -> Any:
+    """Parse a JSON file, raising `UserError` if it is too large or invalid."""
     try:
         return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
@@ -41,7 +42,10 @@ def read_json(path: Path) -> Any:
 
 @contextmanager
 def expecting(kind: str, path: Path) -> Iterator[None]:
-    """Around code that takes a file's structure on trust."""
+    """Report an error in the block as a `UserError` that `path` is not a valid `kind` file.
+
+    It wraps code that uses a file's structure without checking it first.
+    """
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:

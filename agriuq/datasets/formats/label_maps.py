@@ -1,4 +1,4 @@
-"""Files that say which colour or value in a mask is which class."""
+"""Parsing of label maps, the files that say which mask colour or value is which class."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from agriuq.config.schema import Colour
 from agriuq.datasets.formats.label_files import read_text
 from agriuq.errors import UserError
 
-_FORM = "Write a line `name:red,green,blue` for each class."
+_FORMAT_ADVICE = "Write a line `name:red,green,blue` for each class."
 _LONGEST_LINE = 200
 _FILE = re.compile(
     r"_?(label_?map|labels|classes|class_?(names|dict)|obj)\.(txt|csv|tsv|names)", re.IGNORECASE
@@ -25,72 +25,96 @@ _HEADINGS = (
 
 @dataclass(frozen=True)
 class LabelMapEntry:
+    """One class of a label map: its name, its mask value and any colour."""
+
     name: str
     value: int
-    """As given, or else its place in the file."""
+    """The mask value that the file gives, or else the entry's position in it, from 0."""
     colour: Colour | None
 
 
 def find_label_map(root: Path) -> Path | None:
-    found = [path for path in sorted(root.glob("*")) if _FILE.fullmatch(path.name)]
-    found += [path for path in sorted(root.glob("*/*")) if _FILE.fullmatch(path.name)]
-    return found[0] if found else None
+    """Return the first file named like a label map, in the root or one folder below it."""
+    candidates = [path for path in sorted(root.glob("*")) if _FILE.fullmatch(path.name)]
+    candidates += [path for path in sorted(root.glob("*/*")) if _FILE.fullmatch(path.name)]
+    return candidates[0] if candidates else None
 
 
 def read_label_map(path: Path) -> list[LabelMapEntry]:
-    """Each line holds a name, and may hold a value and a colour, in any order and separators."""
+    """Parse a label map into one entry for each class.
+
+    Each line holds a name, and may hold a value and a colour, in any order and with any usual
+    separator.
+    """
     lines = [line.strip().lstrip('"') for line in read_text(path, 1).splitlines()]
+    # Drop comments, but not hex colours, and Excel's `sep=` line.
     lines = [line for line in lines if not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=", line)]
-    rows = [_pieces(cells) for cells in _below_header([_cells(line) for line in lines])]
+    rows = [
+        _split_colours(cells) for cells in _below_header([_split_cells(line) for line in lines])
+    ]
     rows = [row for row in rows if row and row[0] != "__ignore__"]
-    if rows[1:] and len(rows[0]) == 1 and all(len(row) > 1 for row in rows[1:]):
-        rows = rows[1:]  # A title.
-    entries = [_entry(row, place, path) for place, row in enumerate(_split_values(rows))]
+    if len(rows) > 1 and len(rows[0]) == 1 and all(len(row) > 1 for row in rows[1:]):
+        rows = rows[1:]  # The first line is a title.
+    entries = [
+        _parse_entry(row, position, path) for position, row in enumerate(_split_values(rows))
+    ]
     colours = [entry.colour for entry in entries if entry.colour]
     if not entries or len(colours) not in (0, len(entries)):
-        raise UserError(f"{path} lacks a class or a colour. {_FORM}")
+        raise UserError(f"{path} lacks a class or a colour. {_FORMAT_ADVICE}")
     if len(set(colours)) < len(colours) or len({entry.value for entry in entries}) < len(entries):
         raise UserError(f"{path} gives two classes one colour or value. Give each its own.")
     return entries
 
 
-def _cells(line: str) -> list[str]:
+def _split_cells(line: str) -> list[str]:
     return [cell.strip(" \"'()[]\xa0") for cell in re.split(r"[:;,\t|]", line[:_LONGEST_LINE])]
 
 
 def _below_header(rows: list[list[str]]) -> list[list[str]]:
-    """With a header, its known columns alone, and red, green and blue in that order."""
+    """Return the rows below a header, or all rows if there is no header.
+
+    Only the columns that `_HEADINGS` knows are kept, in its order.
+    """
     for number, header in enumerate(rows[:10]):
         columns = [
             next((n for n, cell in enumerate(header) if re.fullmatch(heading, cell, re.I)), None)
             for heading in _HEADINGS
         ]
         known = [column for column in columns if column is not None]
-        if columns[0] is not None and known[1:]:
+        if columns[0] is not None and len(known) > 1:
             below = rows[number + 1 :]
             return [[row[n] for n in known] if len(row) == len(header) else row for row in below]
     return rows
 
 
-def _pieces(cells: list[str]) -> list[str]:
+def _split_colours(cells: list[str]) -> list[str]:
+    """Split cells such as `crop 0 255 0` into a name and three numbers, and drop empty ones."""
     # Spaces separate only a colour at either end: a name may hold them, and end in a number.
     spaced = r"(.*?) *\b(\d+) +(\d+) +(\d+)|(\d+) +(\d+) +(\d+) +(\D.*)"
-    parts = (match.groups() if (match := re.fullmatch(spaced, cell)) else [cell] for cell in cells)
-    return [cell for part in parts for cell in part if cell]
+    pieces: list[str] = []
+    for cell in cells:
+        match = re.fullmatch(spaced, cell)
+        pieces += match.groups() if match else [cell]
+    return [piece for piece in pieces if piece]
 
 
 def _split_values(rows: list[list[str]]) -> list[list[str]]:
-    """`1 crop` or `crop 1` is a name and a value only where every line is so."""
+    """Split first cells such as `1 crop` or `crop 1` into a name and a value.
+
+    This is done only if every row has that form and the names then differ.
+    """
     for pattern in (r"(?P<value>\d+) +(?P<name>\D.*)", r"(?P<name>.*\S) +(?P<value>\d+)"):
-        found = [match for row in rows if (match := re.fullmatch(pattern, row[0]))]
-        if len({match["name"] for match in found}) == len(rows):
-            return [[m["name"], m["value"], *row[1:]] for m, row in zip(found, rows, strict=True)]
+        matches = [match for row in rows if (match := re.fullmatch(pattern, row[0]))]
+        if len({match["name"] for match in matches}) == len(rows):
+            return [[m["name"], m["value"], *row[1:]] for m, row in zip(matches, rows, strict=True)]
     return rows
 
 
-def _entry(cells: list[str], place: int, path: Path) -> LabelMapEntry:
+def _parse_entry(cells: list[str], position: int, path: Path) -> LabelMapEntry:
+    """Parse one row's cells into a name, a value and a colour."""
     numbers: list[int] = []
-    names, colour = [], []
+    names = []
+    colour = []
     for cell in cells:
         if re.fullmatch(r"\d{1,5}(\.0+)?", cell):
             numbers.append(int(float(cell)))
@@ -103,6 +127,8 @@ def _entry(cells: list[str], place: int, path: Path) -> LabelMapEntry:
     if len(numbers) >= 3 and not colour:
         numbers, colour = numbers[:-3], numbers[-3:]
     if not names or len(numbers) > 1 or max(colour, default=0) > 255:
-        raise UserError(f"{path}: the line with {' '.join(cells)[:60]} is unclear. {_FORM}")
+        raise UserError(
+            f"{path}: the line with {' '.join(cells)[:60]} is unclear. {_FORMAT_ADVICE}"
+        )
     rgb = (colour[0], colour[1], colour[2]) if colour else None
-    return LabelMapEntry(names[0], numbers[0] if numbers else place, rgb)
+    return LabelMapEntry(names[0], numbers[0] if numbers else position, rgb)

@@ -1,4 +1,4 @@
-"""labelme, and the tools that write its files: a JSON file for each photo."""
+"""The `labelme` format, which has a JSON file for each photo. Other tools write it too."""
 
 import base64
 import io
@@ -25,51 +25,71 @@ _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
 def is_labelme(content: Any) -> bool:
+    """Tell whether parsed JSON is a labelme file."""
     return isinstance(content, dict) and "shapes" in content
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
-    photos, drawings, problems, thin = ImageFinder(root, config), [], [], []
+    """List a labelme dataset, leaving out points and lines with a note."""
+    finder = ImageFinder(root, config)
+    annotations = []
+    problems = []
+    files_with_lines = []
     for file in label_files(root, config, ".json"):
         try:
-            if is_labelme(content := read_json(file)):
-                with expecting("labelme", file):
-                    drawings.append(drawing := _drawing(content, file, root, photos))
-                thin += [file] if len(drawing.shapes) < len(content["shapes"]) else []
+            content = read_json(file)
+            if not is_labelme(content):
+                continue
+            with expecting("labelme", file):
+                annotation = _read_annotation(content, file, root, finder)
+            annotations.append(annotation)
+            if len(annotation.shapes) < len(content["shapes"]):
+                files_with_lines.append(file)
         except UserError as error:
             problems.append(str(error))
-    if not drawings and not problems:
+    if not annotations and not problems:
         raise layout_error(root, LAYOUT, "no JSON file there has shapes")
-    if not drawings:
+    if not annotations:
         raise UserError("\n".join(problems[:5]))
-    notes = photos.unused(drawings)
-    if thin:
+    notes = finder.unused(annotations)
+    if files_with_lines:
         notes.append(
-            f"{abbreviate(thin, 3)} has points or lines, which cover nothing and are left out."
+            f"{abbreviate(files_with_lines, 3)} has points or lines, "
+            "which cover nothing and are left out."
         )
-    names = sorted({name for drawing in drawings for _, name in drawing.shapes})
-    return build_dataset(root, config, drawings, sorted(names, key=normalise_name), problems, notes)
+    names = sorted({name for annotation in annotations for _, name in annotation.shapes})
+    return build_dataset(
+        root, config, annotations, sorted(names, key=normalise_name), problems, notes
+    )
 
 
-def _drawing(content: Any, file: Path, root: Path, photos: ImageFinder) -> ImageAnnotation:
-    """labelme itself pairs by name, and photos are often renamed with their files."""
+def _read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) -> ImageAnnotation:
+    """Return the annotation in one labelme file.
+
+    The image is looked for by the file's own stem before its `imagePath`, because labelme itself
+    pairs by name, and photos are often renamed along with their label files.
+    """
     written = str(content.get("imagePath") or file.stem)
     folder, _, name = written.replace("\\", "/").rpartition("/")
     renamed = f"{folder}/{file.stem}{Path(name).suffix or '.jpg'}".lstrip("/")
-    if not (image := photos.find(renamed, file) or photos.find(written, file)):
+    image = finder.find(renamed, file) or finder.find(written, file)
+    if not image:
         raise UserError(
-            f"{file} names {written}, which is nowhere below {photos.folder}. "
+            f"{file} names {written}, which is nowhere below {finder.folder}. "
             "Put the image there, or set data.images to its folder."
         )
     size = int(content.get("imageHeight") or 0), int(content.get("imageWidth") or 0)
     split = split_above(file, root)
-    split = split_above(image, root) if split == UNSPLIT else split
-    drawn = [entry for entry in content["shapes"] if entry.get("shape_type") not in _WITHOUT_AREA]
-    shapes = [(_shape(entry, file), str(entry["label"])) for entry in drawn]
+    if split == UNSPLIT:
+        split = split_above(image, root)
+    with_area = [
+        entry for entry in content["shapes"] if entry.get("shape_type") not in _WITHOUT_AREA
+    ]
+    shapes = [(_read_shape(entry, file), str(entry["label"])) for entry in with_area]
     return ImageAnnotation(image, file, split, size if all(size) else None, shapes)
 
 
-def _shape(entry: Any, file: Path) -> Shape:
+def _read_shape(entry: Any, file: Path) -> Shape:
     points = as_points(entry["points"])
     match entry.get("shape_type") or "polygon":
         case "rectangle" if len(points) == 2:

@@ -1,4 +1,4 @@
-"""From a mask file's values or colours to class indices."""
+"""Reading mask files, and converting their values or colours to class indices."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from agriuq.geo.images import PHOTO_SUFFIXES
 from agriuq.geo.photos import open_picture
 
 Code = int | Colour
+"""A mask value or colour that stands for a class."""
 LabelLookup = Mapping[object, int]
 """The label of each value or colour."""
 _ORIENTATION = ExifTags.Base.Orientation
@@ -22,33 +23,48 @@ _ORIENTATION = ExifTags.Base.Orientation
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """A mask's distinct entries, each with the ways in which a config could name it."""
+    """A decoded mask, as its distinct entries and each pixel's index into them.
+
+    A config can name an entry by its value or by its colour, so both are kept.
+    """
 
     entries: NDArray[np.integer]
-    """For each pixel, its entry."""
+    """Each pixel's index into `values` and `colours`, as `(height, width)`."""
     values: Sequence[int | None]
+    """Each entry's grey value or palette index, or None for a true colour that is not grey."""
     colours: Sequence[Colour | None]
+    """Each entry's colour, or None for a value above 255."""
     is_palette: bool = False
 
     def codes(self, by_colour: bool) -> list[Code]:
-        pairs = zip(self.values, self.colours, strict=True)
-        return [c if c and (by_colour or v is None) else v or 0 for v, c in pairs]
+        """Return each entry's value or, with `by_colour`, its colour.
+
+        An entry that lacks the one gives the other.
+        """
+        codes: list[Code] = []
+        for value, colour in zip(self.values, self.colours, strict=True):
+            if colour and (by_colour or value is None):
+                codes.append(colour)
+            else:
+                codes.append(value or 0)
+        return codes
 
 
 def read_mask(path: Path, image: Path, config: DataConfig) -> Mask:
+    """Decode a grey, palette or colour mask, and turn it to match its upright `image`."""
     with open_picture(path) as stored:
         picture = upright(stored, image, config.mask_orientation)
         if Image.getmodebase(picture.mode) == "RGB":
             rgba = np.asarray(picture.convert("RGBA"))
             # What is transparent shows no colour, whatever is stored beneath.
             packed = np.where(rgba[..., 3] > 0, rgba.view("<u4")[..., 0] & 0xFFFFFF, 0)
-            found, entries = _distinct(packed)
-            colours = [(int(x) & 255, int(x) >> 8 & 255, int(x) >> 16) for x in found]
+            distinct, entries = _distinct(packed)
+            colours = [(int(x) & 255, int(x) >> 8 & 255, int(x) >> 16) for x in distinct]
             return Mask(entries, [_grey(colour) for colour in colours], colours)
-        found, entries = _distinct(np.asarray(picture.split()[0]))
-        if (found != found.astype(int)).any():
+        distinct, entries = _distinct(np.asarray(picture.split()[0]))
+        if (distinct != distinct.astype(int)).any():
             raise UserError(f"{path} holds fractions, not classes. Export it with whole numbers.")
-        values = [int(value) for value in found]
+        values = [int(value) for value in distinct]
         if picture.mode in ("P", "PA"):
             rgb = (picture.getpalette() or []) + [0] * 768
             colours = [(rgb[3 * v], rgb[3 * v + 1], rgb[3 * v + 2]) for v in values]
@@ -58,17 +74,19 @@ def read_mask(path: Path, image: Path, config: DataConfig) -> Mask:
 
 
 def read_labels(path: Path, image: Path, known: LabelLookup, config: DataConfig) -> Labels:
+    """Read a mask as class indices `(height, width)`, refusing codes that are not `known`."""
     mask = read_mask(path, image, config)
     ignore = [code for code, label in known.items() if label == IGNORE]
     by_colour = any(isinstance(code, tuple) and code not in ignore for code in known)
-    greys = [colour and _grey(colour) for colour in mask.colours]
+    greys = [_grey(colour) if colour else None for colour in mask.colours]
 
     def look_up(*readings: Sequence[Code | None]) -> list[int | None]:
-        """For each entry, the label of its first reading that the config knows."""
+        """Return, for each entry, the label of its first reading that the config knows."""
         entries = zip(*readings, strict=True)
         return [next((known[code] for code in codes if code in known), None) for codes in entries]
 
-    table, by_grey = look_up(mask.values, mask.colours), look_up(greys)
+    table = look_up(mask.values, mask.colours)
+    by_grey = look_up(greys)
     if by_colour:
         # A palette's index says nothing about a class that is given by its colour.
         indices = [v if v in ignore or not mask.is_palette else None for v in mask.values]
@@ -79,11 +97,14 @@ def read_labels(path: Path, image: Path, known: LabelLookup, config: DataConfig)
         # PNG optimisers turn a grey mask into a palette of greys, in an order of their own.
         if IGNORE in by_grey and by_grey != table and None not in look_up(mask.values):
             raise UserError(
-                f"{path} has the palette indices {abbreviate(mask.values)} for the greys {abbreviate(greys)}, "
-                "and either could be the labels. Save it as a grey image of the class values."
+                f"{path} has the palette indices {abbreviate(mask.values)} for the greys "
+                f"{abbreviate(greys)}, and either could be the labels. "
+                "Save it as a grey image of the class values."
             )
         table = by_grey
-    if unknown := [c for c, t in zip(mask.codes(by_colour), table, strict=True) if t is None]:
+    labelled_codes = zip(mask.codes(by_colour), table, strict=True)
+    unknown = [code for code, label in labelled_codes if label is None]
+    if unknown:
         kind = "colour" if isinstance(unknown[0], tuple) else "value"
         blurred = " So many come from JPEG or smooth resizing: export masks as PNG, unsmoothed."
         raise UserError(
@@ -94,27 +115,35 @@ def read_labels(path: Path, image: Path, known: LabelLookup, config: DataConfig)
 
 
 def _grey(colour: Colour) -> int | None:
+    """Return a colour's grey level, or None if it is not grey."""
     return colour[0] if len(set(colour)) == 1 else None
 
 
 def _distinct(values: NDArray[np.generic]) -> tuple[NDArray[np.generic], NDArray[np.integer]]:
-    """`np.unique` with its inverse, but it sorts only the first pixel of each run."""
+    """Return the distinct values, and each pixel's index into them.
+
+    This equals `np.unique` with its inverse, but sorts only the first pixel of each run.
+    """
     flat = values.ravel()
     starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
-    found, inverse = np.unique(flat[starts], return_inverse=True)
+    distinct, inverse = np.unique(flat[starts], return_inverse=True)
     entries = np.repeat(inverse.astype(np.int32), np.diff(starts, append=flat.size))
-    return found, entries.reshape(values.shape)
+    return distinct, entries.reshape(values.shape)
 
 
-def upright(mask: Image.Image, image: Path, drawn: str) -> Image.Image:
-    """Photos are read upright. Labelling tools differ on whether they turn them first."""
+def upright(mask: Image.Image, image: Path, mask_orientation: str) -> Image.Image:
+    """Return the mask turned to match its photo, which is read upright by its EXIF orientation.
+
+    Labelling tools differ on whether they turn a photo before it is drawn on. `mask_orientation`
+    says which was done: `upright`, `stored`, or `auto` to tell from the mask's size.
+    """
     if image.suffix.lower() not in PHOTO_SUFFIXES or mask.getexif().get(_ORIENTATION, 1) != 1:
         return ImageOps.exif_transpose(mask)
     with open_picture(image) as photo:
         orientation, stored_size = photo.getexif().get(_ORIENTATION, 1), photo.size
-    if orientation not in range(2, 9) or mask.size != stored_size or drawn == "upright":
+    if orientation not in range(2, 9) or mask.size != stored_size or mask_orientation == "upright":
         return mask
-    if drawn == "auto" and (orientation < 5 or mask.width == mask.height):
+    if mask_orientation == "auto" and (orientation < 5 or mask.width == mask.height):
         raise UserError(
             f"{image} is to be shown turned (EXIF orientation {orientation}), and its mask's size "
             "does not tell whether that was drawn before or after turning. If the mask matches the "

@@ -1,4 +1,4 @@
-"""Which mask belongs to which image."""
+"""Pairing of each image with its mask, by their folders and names."""
 
 import re
 import unicodedata
@@ -21,6 +21,8 @@ Words = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Pair:
+    """An image and its mask, with the sample's name and split."""
+
     name: str
     split: str
     image: Path
@@ -29,6 +31,8 @@ class Pair:
 
 @dataclass
 class Pairs:
+    """The pairs of images and masks that were found, with problems and notes on the rest."""
+
     found: list[Pair] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -37,53 +41,83 @@ class Pairs:
 def find_pairs(
     root: Path, images: str | None = None, masks: str | None = None, spare: bool = False
 ) -> Pairs:
-    """In the root, or else in each of its folders. With `spare`, an image needs no mask."""
+    """Pair the images with their masks, in the root or else in each of its subfolders.
+
+    `images` and `masks` name their folders, which are otherwise found by their usual names. With
+    `spare`, an image without a mask gives a note, not a problem.
+    """
     pairs = Pairs()
-    sides = [found] if (found := _sides(root, images, masks)) else []
-    inner = [] if sides else [p for p in subfolders(root).values() if not p.name.startswith(".")]
-    sides += [found for folder in inner if (found := _sides(folder, images, masks))]
-    if not sides and masks:
-        named_path(root, masks, "labels")
-    for site, photos, labels in sides or [(root, *_by_word(root))]:
+    locations = []
+    inner_folders = []
+    if in_root := _find_images_and_masks(root, images, masks):
+        locations.append(in_root)
+    else:
+        inner_folders = [
+            path for path in subfolders(root).values() if not path.name.startswith(".")
+        ]
+        for folder in inner_folders:
+            if in_folder := _find_images_and_masks(folder, images, masks):
+                locations.append(in_folder)
+    if not locations and masks:
+        named_path(root, masks, "labels")  # Raises if the path does not exist.
+    for site, photos, labels in locations or [(root, *_separate_by_last_word(root))]:
         matched = _match(photos, labels, pairs.problems)
         for image, mask in matched.items():
-            outer, below = site.relative_to(root), image.relative_to(photos.folder)
-            tops = (SPLIT_NAMES.get(top.lower()) for top in (*outer.parts, *below.parts[:-1][:1]))
-            split = next(filter(None, tops), UNSPLIT)
+            outer = site.relative_to(root)
+            below = image.relative_to(photos.folder)
+            top_folders = [name.lower() for name in (*outer.parts, *below.parts[:-1][:1])]
+            split = next(
+                (SPLIT_NAMES[name] for name in top_folders if name in SPLIT_NAMES), UNSPLIT
+            )
             pairs.found.append(Pair((outer / below).as_posix(), split, image, mask))
-        if labels.files and (alone := [path for path in photos.files if path not in matched]):
-            fix = f"Put one of the same name in {labels.folder}, or move the image away."
-            report = pairs.notes if spare else pairs.problems
-            report.append(
-                f"No mask for {abbreviate(alone, 20)}. {'That is left out.' if spare else fix}"
-            )
+        without_mask = [path for path in photos.files if path not in matched]
+        if labels.files and without_mask:
+            message = f"No mask for {abbreviate(without_mask, 20)}."
+            if spare:
+                pairs.notes.append(f"{message} That is left out.")
+            else:
+                fix = f"Put one of the same name in {labels.folder}, or move the image away."
+                pairs.problems.append(f"{message} {fix}")
         used = set(matched.values())
-        if alone := [path for path in labels.files if path not in used]:
+        if without_image := [path for path in labels.files if path not in used]:
             pairs.problems.append(
-                f"No image for {abbreviate(alone, 20)}. Put one of the same name in {photos.folder}, "
-                "or move the mask away."
+                f"No image for {abbreviate(without_image, 20)}. "
+                f"Put one of the same name in {photos.folder}, or move the mask away."
             )
-    if left := [f for f in inner if sides and f not in [s[0] for s in sides] and list_images(f)]:
-        pairs.notes.append(f"{abbreviate(left)} holds images but no masks, so that is left out.")
+    if locations:
+        sites = [site for site, _, _ in locations]
+        skipped = [
+            folder for folder in inner_folders if folder not in sites and list_images(folder)
+        ]
+        if skipped:
+            pairs.notes.append(
+                f"{abbreviate(skipped)} holds images but no masks, so that is left out."
+            )
     return pairs
 
 
 @dataclass(frozen=True)
-class _Side:
+class _FileSet:
+    """The images, or the masks, that lie below one folder."""
+
     folder: Path
     files: list[Path]
 
     def key(self, path: Path) -> Words:
-        """Its path, less extension and letter case."""
+        """Return a file's relative path in lower case, without its extension, as its parts."""
         text = path.relative_to(self.folder).with_suffix("").as_posix()
         *folders, stem = unicodedata.normalize("NFC", text).lower().split("/")
         return *(SPLIT_NAMES.get(folder, folder) for folder in folders), stem
 
     def loose_keys(self, files: Sequence[Path]) -> dict[Words, list[Path]]:
-        """Also less words such as `mask`, and less any ending that all the files share."""
+        """Group files by looser keys, of which a file may have several.
+
+        These keys also drop words such as `mask`, and any ending that all the files share.
+        """
         words = [_words(path.stem)[::-1] for path in self.files]
         ends = zip(*words, strict=False) if len(words) > 1 else ()
-        shared = len(list(takewhile(lambda end: len(set(end)) == 1 and end[0].isalpha(), ends)))
+        shared_ending = takewhile(lambda end: len(set(end)) == 1 and end[0].isalpha(), ends)
+        shared = len(list(shared_ending))
         keys = defaultdict(list)
         for path in files:
             *folders, stem = self.key(path)
@@ -95,59 +129,71 @@ class _Side:
 
 
 def _words(text: str) -> list[str]:
+    """Split a name into its runs of letters and of digits, in lower case."""
     return re.findall(r"\d+|[^\W\d_]+", unicodedata.normalize("NFC", text).lower())
 
 
-def _sides(site: Path, images: str | None, masks: str | None) -> tuple[Path, _Side, _Side] | None:
+def _find_images_and_masks(
+    site: Path, images: str | None, masks: str | None
+) -> tuple[Path, _FileSet, _FileSet] | None:
+    """Return the folder `site` with its images and its masks, or None if it has no masks."""
     folders = subfolders(site)
 
-    def first(named: str | None, usual: Sequence[str]) -> _Side | None:
+    def first(named: str | None, usual: Sequence[str]) -> _FileSet | None:
         places = [site / named.replace("\\", "/")] if named else map(folders.get, usual)
-        sides = (_Side(place, list_images(place)) for place in places if place)
-        return next((side for side in sides if side.files), None)
+        file_sets = (_FileSet(place, list_images(place)) for place in places if place)
+        return next((file_set for file_set in file_sets if file_set.files), None)
 
-    if not (labels := first(masks, MASK_FOLDERS)):
+    labels = first(masks, MASK_FOLDERS)
+    if not labels:
         return None
-    if not (photos := first(images, _IMAGE_FOLDERS)):
+    photos = first(images, _IMAGE_FOLDERS)
+    if not photos:
         if images:
-            named_path(site, images, "images")
+            named_path(site, images, "images")  # Raises if the path does not exist.
         rest = [path for path in list_images(site) if labels.folder not in path.parents]
         tops = {path.relative_to(site).parts[:-1][:1] for path in rest}
         top = tops.pop() if len(tops) == 1 else ()
-        photos = _Side(site if not top or top[0].lower() in SPLIT_NAMES else site / top[0], rest)
+        folder = site if not top or top[0].lower() in SPLIT_NAMES else site / top[0]
+        photos = _FileSet(folder, rest)
     return site, photos, labels
 
 
-def _by_word(root: Path) -> tuple[_Side, _Side]:
-    """Where masks lie among the images, as NAME_mask.png."""
+def _separate_by_last_word(root: Path) -> tuple[_FileSet, _FileSet]:
+    """Separate images from masks that lie among them under names such as `NAME_mask.png`."""
     files = list_images(root)
     masks = {path for path in files if _MASK_WORDS & set(_words(path.stem)[-1:])}
-    return _Side(root, [path for path in files if path not in masks]), _Side(root, sorted(masks))
+    return _FileSet(root, [path for path in files if path not in masks]), _FileSet(
+        root, sorted(masks)
+    )
 
 
-def _match(images: _Side, masks: _Side, problems: list[str]) -> dict[Path, Path]:
-    """By the same name, and then by a like one that no other file has."""
-    here, there = _by_key(images, problems), _by_key(masks, problems)
-    matched = {image: there[key] for key, image in here.items() if key in there}
+def _match(images: _FileSet, masks: _FileSet, problems: list[str]) -> dict[Path, Path]:
+    """Return each image's mask, matched by the same name or else by a unique similar one."""
+    images_by_key = _by_key(images, problems)
+    masks_by_key = _by_key(masks, problems)
+    matched = {
+        image: masks_by_key[key] for key, image in images_by_key.items() if key in masks_by_key
+    }
     taken = set(matched.values())
-    left = images.loose_keys([path for path in here.values() if path not in matched])
-    right = masks.loose_keys([path for path in there.values() if path not in taken])
-    for key, (image, *others) in sorted(left.items()):
-        candidates = right.get(key, [])
-        if (
-            not others
-            and len(candidates) == 1
-            and image not in matched
-            and candidates[0] not in taken
-        ):
+    loose_images = images.loose_keys(
+        [path for path in images_by_key.values() if path not in matched]
+    )
+    loose_masks = masks.loose_keys([path for path in masks_by_key.values() if path not in taken])
+    for key, (image, *others) in sorted(loose_images.items()):
+        candidates = loose_masks.get(key, [])
+        is_unique = not others and len(candidates) == 1
+        if is_unique and image not in matched and candidates[0] not in taken:
             matched[image] = candidates[0]
             taken.add(candidates[0])
     return dict(sorted(matched.items()))
 
 
-def _by_key(side: _Side, problems: list[str]) -> dict[Words, Path]:
+def _by_key(file_set: _FileSet, problems: list[str]) -> dict[Words, Path]:
+    """Index the files by their keys, adding to `problems` where two share one."""
     files: dict[Words, Path] = {}
-    for path in side.files:
-        if (first := files.setdefault(side.key(path), path)) != path:
+    for path in file_set.files:
+        first = files.setdefault(file_set.key(path), path)
+        if first != path:
             problems.append(f"{first} and {path} have the same name. Rename or remove one.")
     return files

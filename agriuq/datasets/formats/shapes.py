@@ -1,4 +1,4 @@
-"""Shapes as labelling tools save them, and painting them into labels.
+"""Shapes as labelling tools save them, and their rasterisation into labels.
 
 Coordinates are x and y from the image's top left corner, so the first pixel's centre is (0.5, 0.5).
 """
@@ -17,11 +17,18 @@ Points = NDArray[np.float64]
 
 
 class Shape(Protocol):
-    def paint(self, labels: Labels, label: int) -> None: ...
+    """A region of an image that can paint itself into a label array."""
+
+    def paint(self, labels: Labels, label: int) -> None:
+        """Set the pixels of `labels` `(height, width)` inside the shape to `label`, in place."""
 
 
 def paint(shapes: Iterable[tuple[Shape, int]], height: int, width: int, undrawn: int) -> Labels:
-    """Later shapes cover earlier ones."""
+    """Rasterise `(shape, label)` pairs into labels `(height, width)`.
+
+    Later shapes cover earlier ones, and pixels outside all shapes get the label `undrawn`.
+    """
+    # Column-major order lets `RleMask` write its runs through a flat view.
     labels = np.full((height, width), undrawn, np.uint8, order="F")
     for shape, label in shapes:
         shape.paint(labels, label)
@@ -29,6 +36,7 @@ def paint(shapes: Iterable[tuple[Shape, int]], height: int, width: int, undrawn:
 
 
 def as_points(numbers: Any) -> Points:
+    """Return x and y coordinates as an array `(points, 2)`, refusing NaN and infinity."""
     points = np.array(numbers, float).reshape(-1, 2)
     if not np.isfinite(points).all():
         raise ValueError("a point is not a number")
@@ -37,19 +45,26 @@ def as_points(numbers: Any) -> Points:
 
 @dataclass(frozen=True, eq=False)
 class Polygon:
+    """A polygon, given by its vertices `(points, 2)`."""
+
     points: Points
 
     @classmethod
     def box(cls, corners: Points) -> "Polygon":
+        """Return the axis-aligned rectangle with these two opposite corners."""
         (left, top), (right, bottom) = corners
         return cls(as_points([left, top, right, top, right, bottom, left, bottom]))
 
     def paint(self, labels: Labels, label: int) -> None:
-        """By COCO's own rule, within the polygon's bounds, so that many small ones cost little."""
+        """Set the pixels inside the polygon to `label`, by COCO's own rasterisation rule.
+
+        Only the polygon's bounding box is rasterised, so that many small polygons cost little.
+        """
         if len(self.points) < 3:
             return
         rows, columns = _bounds(self.points, labels)
-        if (part := labels[rows, columns]).size:
+        part = labels[rows, columns]
+        if part.size:
             local = self.points - (columns.start, rows.start)
             inside = coco.decode(coco.frPyObjects([local.ravel().tolist()], *part.shape))
             part[inside[..., 0] > 0] = label
@@ -57,10 +72,13 @@ class Polygon:
 
 @dataclass(frozen=True, eq=False)
 class Circle:
+    """A circle, given by its centre `(x, y)` and its radius in pixels."""
+
     centre: Points
     radius: float
 
     def paint(self, labels: Labels, label: int) -> None:
+        """Set the pixels whose centres lie in the circle to `label`."""
         rows, columns = _bounds(self.centre + np.array([[-self.radius], [self.radius]]), labels)
         y, x = np.ogrid[rows, columns]
         inside = np.hypot(x + 0.5 - self.centre[0], y + 0.5 - self.centre[1]) <= self.radius
@@ -69,26 +87,33 @@ class Circle:
 
 @dataclass(frozen=True, eq=False)
 class Bitmap:
+    """A binary mask `(height, width)`, with the position of its top left corner in the image."""
+
     left: int
     top: int
     inside: NDArray[np.bool_]
 
     def paint(self, labels: Labels, label: int) -> None:
+        """Set the mask's pixels to `label`, skipping those outside the image."""
         y, x = np.nonzero(self.inside) + np.array([[self.top], [self.left]])
-        seen = (y >= 0) & (x >= 0) & (y < labels.shape[0]) & (x < labels.shape[1])
-        labels[y[seen], x[seen]] = label
+        in_image = (y >= 0) & (x >= 0) & (y < labels.shape[0]) & (x < labels.shape[1])
+        labels[y[in_image], x[in_image]] = label
 
 
 @dataclass(frozen=True, eq=False)
 class RleMask:
-    """COCO's RLE: lengths down the columns, outside and inside by turns."""
+    """A mask in COCO's run-length encoding (RLE).
+
+    The runs go down the columns, and alternate between outside and inside.
+    """
 
     counts: str | Sequence[int]
     size: Sequence[int]
 
     def paint(self, labels: Labels, label: int) -> None:
+        """Set the pixels of the inside runs to `label`. `labels` must be column-major."""
         counts = np.array(
-            _expand(self.counts) if isinstance(self.counts, str) else self.counts, int
+            _decode_rle_counts(self.counts) if isinstance(self.counts, str) else self.counts, int
         )
         if tuple(self.size) != labels.shape or counts.sum() != labels.size or (counts < 0).any():
             raise ValueError(f"an RLE mask does not fit its image of {labels.shape[::-1]}")
@@ -97,24 +122,32 @@ class RleMask:
         labels.T.reshape(-1)[counts[0] : counts[0] + len(inside)][inside] = label
 
 
-def _expand(text: str) -> list[int]:
-    """Signed numbers in groups of five bits, most as a difference from the last of their kind."""
+def _decode_rle_counts(text: str) -> list[int]:
+    """Decode COCO's compressed RLE text into run lengths.
+
+    Each is a signed number in groups of five bits. From the fourth on, it is stored as the
+    difference from the run two before it.
+    """
     counts: list[int] = []
     value = shift = 0
     for code in text.encode("ascii"):
         bits = code - 48
-        value, shift = value | (bits & 31) << shift, shift + 5
+        value |= (bits & 31) << shift
+        shift += 5
         if shift > 60:
             raise ValueError("an RLE mask is garbled")
-        if not bits & 32:
-            value -= 1 << shift if bits & 16 else 0
-            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
+        if not bits & 32:  # This is the number's last character.
+            if bits & 16:  # The number is negative.
+                value -= 1 << shift
+            if len(counts) > 2:
+                value += counts[-2]
+            counts.append(value)
             value = shift = 0
     return counts
 
 
 def _bounds(points: Points, labels: Labels) -> tuple[slice, slice]:
-    """The rows and columns of the image that a shape may touch."""
+    """Return the rows and columns of the image that a shape with these points may touch."""
     size = labels.shape[::-1]
     if np.abs(points).max() > 10 * max(size):
         raise ValueError(f"a shape lies far outside its image of {size}")

@@ -1,4 +1,4 @@
-"""Pascal VOC's masks with their label map, as CVAT and labelme2voc write them."""
+"""The `voc` format: Pascal VOC masks and a label map, as CVAT and labelme2voc write them."""
 
 from functools import partial
 from pathlib import Path
@@ -23,31 +23,39 @@ _VOID: LabelLookup = {255: IGNORE, (224, 224, 192): IGNORE}
 
 
 def masks_folder(root: Path) -> str | None:
+    """Return the name of the root's VOC mask folder, or None if it has none."""
     folders = subfolders(root)
-    found = folders.get("segmentationclasspng") or folders.get("segmentationclass")
-    return found.name if found else None
+    folder = folders.get("segmentationclasspng") or folders.get("segmentationclass")
+    return folder.name if folder else None
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
-    if not (masks := config.labels or masks_folder(root)):
+    """List a VOC dataset, in the splits of `ImageSets` if it has that folder."""
+    masks = config.labels or masks_folder(root)
+    if not masks:
         raise layout_error(root, LAYOUT, "SegmentationClass/ is missing")
     pairs = find_pairs(root, config.images, masks, spare=True)
-    classes, known, problems = _classes(root, config)
-    listed, notes, placed = _image_sets(root), [*pairs.notes], []
+    classes, lookup, problems = _classes(root, config)
+    listed = _image_sets(root)
+    notes = list(pairs.notes)
+    placed = []
     for pair in pairs.found:
-        if split := listed.get(_key(pair.name)) if listed else pair.split:
-            labels = partial(read_labels, pair.mask, pair.image, known, config)
+        split = listed.get(_key(pair.name)) if listed else pair.split
+        if split:
+            labels = partial(read_labels, pair.mask, pair.image, lookup, config)
             placed.append((split, Sample(pair.name, pair.image, labels, pair.mask)))
-    if left := [pair.image for pair in pairs.found if listed and _key(pair.name) not in listed]:
-        notes.append(f"No list in ImageSets names {abbreviate(left, 3)}, so that is left out.")
-    if lost := sorted(listed.keys() - {_key(pair.name) for pair in pairs.found}):
-        notes.append(f"ImageSets names {abbreviate(lost, 3)}, which has no image with a mask.")
+    if unlisted := [pair.image for pair in pairs.found if listed and _key(pair.name) not in listed]:
+        notes.append(f"No list in ImageSets names {abbreviate(unlisted, 3)}, so that is left out.")
+    if missing := sorted(listed.keys() - {_key(pair.name) for pair in pairs.found}):
+        notes.append(f"ImageSets names {abbreviate(missing, 3)}, which has no image with a mask.")
     return Dataset.of(classes, placed, [*pairs.problems, *problems], notes)
 
 
 def _classes(root: Path, config: DataConfig) -> tuple[list[Class], LabelLookup, list[str]]:
+    """Return the classes, the label of each mask value or colour, and any problems."""
     ignored: dict[object, int] = dict.fromkeys(config.ignore, IGNORE)
-    if not (file := find_label_map(root)):
+    file = find_label_map(root)
+    if not file:
         if not config.classes:
             raise layout_error(root, LAYOUT, "neither labelmap.txt nor data.classes is there")
         codes: LabelLookup = {code: index for index, code in enumerate(config.classes.values())}
@@ -55,25 +63,25 @@ def _classes(root: Path, config: DataConfig) -> tuple[list[Class], LabelLookup, 
     entries = read_label_map(file)
     # Every pixel has a label, so there is no background to add.
     settings = config.model_copy(update={"undrawn": "ignore"})
-    legend = map_classes((entry.name for entry in entries), settings, file)
-    known: dict[object, int] = {**_VOID}
+    mapping = map_classes((entry.name for entry in entries), settings, file)
+    lookup: dict[object, int] = {**_VOID}
     for entry in entries:
-        known |= dict.fromkeys(
-            [entry.value, entry.colour or entry.value], legend.labels[entry.name]
+        lookup |= dict.fromkeys(
+            [entry.value, entry.colour or entry.value], mapping.labels[entry.name]
         )
-    own = {legend.labels[entry.name]: entry.colour for entry in entries}
-    chosen = [isinstance(code, tuple) for code in (config.classes or {}).values()]
+    map_colours = {mapping.labels[entry.name]: entry.colour for entry in entries}
+    config_has_colours = any(isinstance(code, tuple) for code in (config.classes or {}).values())
     classes = [
-        entry if any(chosen) else Class(entry.name, own.get(index) or entry.colour)
-        for index, entry in enumerate(legend.classes)
+        entry if config_has_colours else Class(entry.name, map_colours.get(index) or entry.colour)
+        for index, entry in enumerate(mapping.classes)
     ]
-    return classes, known | ignored, legend.problems
+    return classes, lookup | ignored, mapping.problems
 
 
 def _image_sets(root: Path) -> dict[str, str]:
-    """Each name's split. Lists such as trainval and default name none."""
+    """Return the split of each name in `ImageSets`, skipping lists such as `trainval`."""
     sets = subfolders(root).get("imagesets")
-    folder = sets and subfolders(sets).get("segmentation")
+    folder = subfolders(sets).get("segmentation") if sets else None
     listed: dict[str, str] = {}
     for file in sorted(folder.iterdir()) if folder else []:
         if split := SPLIT_NAMES.get(file.stem.lower()):
@@ -86,6 +94,7 @@ def _image_sets(root: Path) -> dict[str, str]:
 
 
 def _key(name: str) -> str:
+    """Return an image's name in lower case and without its extension, for comparison."""
     path = Path(name.strip().strip('"').replace("\\", "/"))
     bare = path.with_suffix("") if path.suffix.lower() in IMAGE_SUFFIXES else path
     return bare.as_posix().lower() if bare.name else ""

@@ -1,4 +1,4 @@
-"""YOLO segmentation: a text file for each photo, with a line for each polygon."""
+"""The `yolo` segmentation format: a text file for each photo, with a line for each polygon."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,62 +21,91 @@ LAYOUT = """\
 
 
 @dataclass(frozen=True)
-class _Relative:
-    """A polygon in shares of the image's sides."""
+class _NormalisedPolygon:
+    """A polygon whose coordinates run from 0 to 1 across the image's width and height."""
 
     polygon: Polygon
 
     def paint(self, labels: Labels, label: int) -> None:
+        """Scale the polygon to the size of `labels`, and set the pixels inside it to `label`."""
         Polygon(self.polygon.points * labels.shape[::-1]).paint(labels, label)
 
 
 def find_texts(root: Path, images: list[Path]) -> dict[Path, Path]:
-    """The label file of each image that has one: in `labels` for its `images`, or beside it."""
+    """Return the label file of each image that has one.
+
+    It lies in a `labels` folder that mirrors the `images` folder, or beside the image.
+    """
     texts = {path.with_suffix("").as_posix().lower(): path for path in list_files(root, [".txt"])}
-    found = {}
+    by_image = {}
     for image in images:
         name = f"/{image.with_suffix('').as_posix().lower()}"
-        places = "/labels/".join(name.rsplit("/images/", 1))[1:], name[1:]
-        if text := texts.get(places[0]) or texts.get(places[1]):
-            found[image] = text
-    return found
+        in_labels = "/labels/".join(name.rsplit("/images/", 1))[1:]
+        beside_image = name[1:]
+        if text := texts.get(in_labels) or texts.get(beside_image):
+            by_image[image] = text
+    return by_image
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
+    """List a YOLO dataset, in the splits that its YAML file or its folders give."""
     images = ImageFinder(root, config).all
-    if not (texts := find_texts(root, images)):
+    texts = find_texts(root, images)
+    if not texts:
         raise layout_error(root, LAYOUT, "no image has a label file")
-    card, settings = _card(root)
-    with expecting("YOLO", card):
-        names, listed = _names(root, settings, config), _listed_splits(root, settings, images)
-    drawings, problems, notes = [], [], []
+    yaml_file, settings = _find_data_yaml(root)
+    with expecting("YOLO", yaml_file):
+        names = _class_names(root, settings, config)
+        listed = _listed_splits(root, settings, images)
+    annotations = []
+    problems = []
+    notes = []
     for image in images:
         split = listed.get(image) if listed else split_above(image, root)
         if split:
-            drawings.append(drawing := ImageAnnotation(image, texts.get(image, image), split, None))
+            annotation = ImageAnnotation(image, texts.get(image, image), split, size=None)
+            annotations.append(annotation)
             try:
-                _add_shapes(drawing, read_text(texts[image]) if image in texts else "", names)
+                _add_shapes(annotation, read_text(texts[image]) if image in texts else "", names)
             except UserError as error:
                 problems.append(str(error))
-    if left := [image for image in images if listed and image not in listed]:
-        notes.append(f"{card} puts {abbreviate(left, 3)} in no split, so that is left out.")
-    if bare := [drawing.image for drawing in drawings if drawing.image not in texts]:
+    if unlisted := [image for image in images if listed and image not in listed]:
         notes.append(
-            f"{abbreviate(bare, 3)} has no label file, which in YOLO means all background."
+            f"{yaml_file} puts {abbreviate(unlisted, 3)} in no split, so that is left out."
         )
-    folders, used = {text.parent for text in texts.values()}, set(texts.values())
-    everything = (path for folder in sorted(folders) for path in sorted(folder.glob("[!.]*.txt")))
-    alone = [p for p in everything if p not in used and "labels" in p.parent.as_posix().lower()]
-    if alone := [path for path in alone if path.stem.lower() != "classes"]:
+    if unlabelled := [
+        annotation.image for annotation in annotations if annotation.image not in texts
+    ]:
+        notes.append(
+            f"{abbreviate(unlabelled, 3)} has no label file, which in YOLO means all background."
+        )
+    if orphans := _orphan_label_files(texts):
         problems.append(
-            f"No image for {abbreviate(alone, 3)}. Restore it, or move the labels away."
+            f"No image for {abbreviate(orphans, 3)}. Restore it, or move the labels away."
         )
-    drawn = {name for drawing in drawings for _, name in drawing.shapes}
-    return build_dataset(root, config, drawings, names.values() or sorted(drawn), problems, notes)
+    used_names = {name for annotation in annotations for _, name in annotation.shapes}
+    return build_dataset(
+        root, config, annotations, names.values() or sorted(used_names), problems, notes
+    )
 
 
-def _card(root: Path) -> tuple[Path, dict[str, Any]]:
-    """The dataset's YAML file. A config of ours may lie beside it."""
+def _orphan_label_files(texts: dict[Path, Path]) -> list[Path]:
+    """List the text files in the `labels` folders that belong to no image."""
+    used = set(texts.values())
+    orphans = []
+    for folder in sorted({text.parent for text in used}):
+        if "labels" in folder.as_posix().lower():
+            for path in sorted(folder.glob("[!.]*.txt")):
+                if path not in used and path.stem.lower() != "classes":
+                    orphans.append(path)
+    return orphans
+
+
+def _find_data_yaml(root: Path) -> tuple[Path, dict[str, Any]]:
+    """Return the dataset's YAML file and its content, or the root and nothing.
+
+    It is told by its `names` key, because an agriuq config may lie beside it.
+    """
     files = sorted(p for p in root.glob("[!.]*") if p.suffix.lower() in (".yaml", ".yml"))
     for file in files:
         settings = parse_yaml(read_text(file, 1), file)
@@ -85,55 +114,70 @@ def _card(root: Path) -> tuple[Path, dict[str, Any]]:
     return root, {}
 
 
-def _names(root: Path, settings: dict[str, Any], config: DataConfig) -> dict[int, str]:
+def _class_names(root: Path, settings: dict[str, Any], config: DataConfig) -> dict[int, str]:
+    """Return the class names by YOLO id, from the YAML file, a label map or the config."""
     if names := settings.get("names"):
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         return dict(sorted((int(number), str(name)) for number, name in pairs))
     if label_map := find_label_map(root):
         return {entry.value: entry.name for entry in read_label_map(label_map)}
     if config.classes:  # YOLO has no number for the background.
-        return dict(enumerate(list(config.classes)[config.undrawn != "ignore" :]))
+        first = 0 if config.undrawn == "ignore" else 1
+        return dict(enumerate(list(config.classes)[first:]))
     return {}
 
 
 def _listed_splits(root: Path, settings: dict[str, Any], images: list[Path]) -> dict[Path, str]:
-    """By the ends of the YAML file's paths, since they often start on another computer."""
+    """Return the split that the YAML file gives each image.
 
-    def ending(text: str) -> tuple[str, ...]:
+    Its paths are matched by their endings, since they often start on another computer. The result
+    is empty if it lacks a split that the folders have.
+    """
+
+    def path_parts(text: str) -> tuple[str, ...]:
         parts = text.strip().lower().replace("\\", "/").split("/")
         return tuple(part for part in parts if part not in ("", ".", ".."))
 
-    below: dict[tuple[str, ...], list[Path]] = {}
+    images_below: dict[tuple[str, ...], list[Path]] = {}
     for image in images:
-        parts = ending(image.relative_to(root).as_posix() if root in image.parents else image.name)
+        parts = path_parts(
+            image.relative_to(root).as_posix() if root in image.parents else image.name
+        )
         for length in range(1, len(parts) + 1):
-            below.setdefault(parts[:length], []).append(image)
+            images_below.setdefault(parts[:length], []).append(image)
     listed: dict[Path, str] = {}
     for key, split in SPLIT_NAMES.items():
         value = settings.get(key) or []
-        for entry in [value] if isinstance(value, str) else value:
+        entries = [value] if isinstance(value, str) else value
+        for entry in entries:
+            # An entry is a folder of images, or a text file that lists them.
             lists = (root / part for part in (entry, entry.replace("\\", "/").rpartition("/")[2]))
             file = next((path for path in lists if path.is_file()), None)
-            for parts in map(ending, read_text(file).splitlines() if file else [entry]):
+            for parts in map(path_parts, read_text(file).splitlines() if file else [entry]):
                 ends = (parts[start:] for start in range(len(parts)))
-                for image in next((below[end] for end in ends if end in below), []):
+                for image in next((images_below[end] for end in ends if end in images_below), []):
                     listed.setdefault(image, split)
     by_folder = {split_above(image, root) for image in images} - {UNSPLIT}
     return listed if set(listed.values()) >= by_folder else {}
 
 
-def _add_shapes(drawing: ImageAnnotation, text: str, names: dict[int, str]) -> None:
+def _add_shapes(annotation: ImageAnnotation, text: str, names: dict[int, str]) -> None:
+    """Parse a label file's text, and add its polygons and boxes to the annotation."""
     for number, line in enumerate(text.splitlines(), start=1):
-        if not (words := line.split()):
+        words = line.split()
+        if not words:
             continue
-        with expecting("YOLO", Path(f"{drawing.file}, line {number},")):
-            kind, points = int(float(words[0])), as_points([w.replace(",", ".") for w in words[1:]])
+        with expecting("YOLO", Path(f"{annotation.file}, line {number},")):
+            class_id = int(float(words[0]))
+            points = as_points([word.replace(",", ".") for word in words[1:]])
             if len(points) < 2 or abs(points - 0.5).max() > 1:
                 raise ValueError("a class and points from 0 to 1 are expected")
-            if names and kind not in names:
-                raise ValueError(f"the class {kind} has no name")
-        if len(points) == 2:
+            if names and class_id not in names:
+                raise ValueError(f"the class {class_id} has no name")
+        if len(points) == 2:  # A detection box, as its centre and its size.
             corners = points[0] + [[-0.5], [0.5]] * points[1]
-            drawing.boxes.append(_Relative(Polygon.box(corners)))
+            annotation.boxes.append(_NormalisedPolygon(Polygon.box(corners)))
         else:
-            drawing.shapes.append((_Relative(Polygon(points)), names.get(kind, f"class {kind}")))
+            annotation.shapes.append(
+                (_NormalisedPolygon(Polygon(points)), names.get(class_id, f"class {class_id}"))
+            )

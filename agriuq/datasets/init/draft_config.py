@@ -1,4 +1,4 @@
-"""From a folder of labelled images to a short config."""
+"""Drafting a short config from a folder of labelled images."""
 
 import json
 import os
@@ -21,54 +21,76 @@ from agriuq.geo.images import is_photo, open_raster
 
 
 def draft_config(root: Path, assignments: Sequence[str]) -> tuple[str, Dataset]:
-    """The config's text, and the dataset as it reads it."""
+    """Return the YAML text of a config for the dataset in `root`, and that dataset.
+
+    `assignments` are the `KEY=VALUE` texts of `--set`, which take precedence over guesses.
+    """
     if not root.is_dir():
         raise UserError(f"There is no folder {root}. Give the one that holds images and labels.")
     settings = assign({"data": {"root": str(root.absolute())}}, assignments)
     if others := sorted(settings.keys() - {"data"}):
         raise UserError(f"init sets only data.* keys. Add {others[0]} to the config afterwards.")
     validate(settings, "--set")
-    data, masks = settings["data"], None
+    data = settings["data"]
+    masks = None
     if "format" not in data:
         has_folders = "labels" in data and (root / str(data["labels"])).is_dir()
         data["format"] = "folder" if has_folders and "images" in data else guess_format(root)
     config = validate(settings, "--set").data
     if config.format == "folder":
-        if labels := config.labels or voc.masks_folder(root):
-            data["labels"] = labels
-        if not config.classes and (pairs := find_pairs(root, config.images, labels).found):
-            masks = guess_classes(root, pairs, config)
-            ignored = data.get("ignore") and config.ignore
-            codes = {n: c for n, c in masks.codes.items() if c not in config.ignore}
-            data["classes"] = json.loads(json.dumps(codes))
-            if masks.ignore and not ignored:
-                data["ignore"] = masks.ignore
+        masks = _add_mask_keys(data, root, config)
     elif config.format == "geo":
-        # Named, so that maps and layers which are saved there later change nothing.
-        files = geo.find_files(root, config)
-        data.setdefault("images", os.path.relpath(files.mosaic, root))
-        for key, layer in (("labels", files.labels), ("outline", files.outline)):
-            if layer:
-                alone = layer.name == layer.file.stem
-                data.setdefault(key, os.path.relpath(layer.file, root) if alone else layer.name)
+        _add_geo_keys(data, root, config)
     config = validate(settings, "--set").data
     dataset = list_dataset(config)
-    return "\n".join(_lines(data, config, dataset, masks)) + "\n", dataset
+    return "\n".join(_config_lines(data, config, dataset, masks)) + "\n", dataset
+
+
+def _add_mask_keys(data: dict[str, Any], root: Path, config: DataConfig) -> MaskClasses | None:
+    """Add the `folder` format's keys to `data`, and return the classes if they were guessed."""
+    labels = config.labels or voc.masks_folder(root)
+    if labels:
+        data["labels"] = labels
+    if config.classes:
+        return None
+    pairs = find_pairs(root, config.images, labels).found
+    if not pairs:
+        return None
+    masks = guess_classes(root, pairs, config)
+    user_set_ignore = data.get("ignore") and config.ignore
+    codes = {name: code for name, code in masks.codes.items() if code not in config.ignore}
+    data["classes"] = json.loads(json.dumps(codes))  # Colours become lists, as YAML gives them.
+    if masks.ignore and not user_set_ignore:
+        data["ignore"] = masks.ignore
+    return masks
+
+
+def _add_geo_keys(data: dict[str, Any], root: Path, config: DataConfig) -> None:
+    """Name the orthomosaic and its layers in `data`, so that files added later change nothing."""
+    files = geo.find_files(root, config)
+    data.setdefault("images", os.path.relpath(files.orthomosaic, root))
+    for key, layer in (("labels", files.labels), ("outline", files.outline)):
+        if layer:
+            named_as_file = layer.name == layer.file.stem
+            data.setdefault(key, os.path.relpath(layer.file, root) if named_as_file else layer.name)
 
 
 def describe_splits(dataset: Dataset) -> str:
+    """Return a phrase that gives the number of samples and says how they are split."""
     counts = {split: len(samples) for split, samples in dataset.splits.items()}
     if dataset.block:
         return f"{counts[UNSPLIT]} blocks of about {dataset.block} pixels, split 60/20/20 at random"
     if counts.keys() <= {UNSPLIT, "train"}:
         return f"{sum(counts.values())} images, split 60/20/20 at random"
     order = sorted(counts, key=lambda split: (split != "train", split != "val"))
-    return f"{', '.join(f'{counts[split]} {split}' for split in order)} images"
+    sizes = ", ".join(f"{counts[split]} {split}" for split in order)
+    return f"{sizes} images"
 
 
-def _lines(
+def _config_lines(
     data: dict[str, Any], config: DataConfig, dataset: Dataset, masks: MaskClasses | None
 ) -> Iterator[str]:
+    """Yield the lines of the config file, with comments that guide the user."""
     yield "# Written by agriuq init. Next: agriuq check, then agriuq train."
     yield f"task: {config.task}"
     yield "data:"
@@ -84,10 +106,11 @@ def _lines(
             yield f"    {_yaml(name)}: {_yaml(code)}{share}"
     elif config.format in NAMING_FORMATS:
         yield "  classes:  # The name in the labels, and its colour in the maps. Background first."
-        for entry in dataset.classes if not config.held_out else ():
+        classes = () if config.held_out else dataset.classes
+        for entry in classes:
             numbered = config.format == "geo" and entry.name.isdecimal() and len(entry.name) < 5
-            usual = int(entry.name) if numbered else entry.colour
-            code = (config.classes or {}).get(entry.name, usual)
+            default = int(entry.name) if numbered else entry.colour
+            code = (config.classes or {}).get(entry.name, default)
             yield f"    {_yaml(entry.name)}: {_yaml(code)}"
     elif config.task == "classification" and not config.held_out:
         yield f"  classes: {_yaml([entry.name for entry in dataset.classes])}"
@@ -98,20 +121,21 @@ def _lines(
         yield "  bands: [1, 2, 3, 4]  # Red, green and blue first. The fourth is not alpha."
     yield f"  # {describe_splits(dataset)}."
     if not config.group and not dataset.block and dataset.splits.keys() <= {UNSPLIT, "train"}:
-        for rule in ("date", "folder") if config.task == "segmentation" else ("date",):
+        rules = ("date", "folder") if config.task == "segmentation" else ("date",)
+        for rule in rules:
             groups = {find_group(sample.name, rule) for sample in samples}
             if None not in groups and 3 <= len(groups) < len(samples):
                 yield f"  # group: {rule}  # Keeps each of the {len(groups)} {rule}s in one split."
 
 
 def _has_fourth_band(image: Path) -> bool:
-    with suppress(UserError), open_raster(image) as mosaic:
-        return mosaic.is_plain and not is_photo(mosaic) and len(mosaic.bands) == 4
+    with suppress(UserError), open_raster(image) as raster:
+        return raster.is_plain and not is_photo(raster) and len(raster.bands) == 4
     return False
 
 
 def _yaml(value: Any) -> str:
-    """Quoted unless it is plainly a word."""
+    """Format a value as inline YAML, quoting text unless it is plainly a word or a path."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_yaml, value))}]"
     is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z/][\w/.-]*", value)

@@ -1,4 +1,4 @@
-"""Telling from a folder's files how they are to be read."""
+"""Guessing a dataset's label format and classes from its files."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -27,43 +27,53 @@ _EXPECTED = """\
   images/ beside masks/, labels/, annotations/ or gt/    data.format: folder
   a folder of photos for each class                      class_folders
   an export of a labelling tool, with its images         coco, labelme, yolo or voc
-  a mosaic with polygons from a GIS                      geo"""
+  an orthomosaic with polygons from a GIS                geo"""
 _COLOUR_NAMES = "black white grey red green lime blue yellow cyan magenta orange purple brown pink"
-_SPECK = 1e-3
+_RARE_SHARE = 1e-3
+"""The share of all pixels below which a mask value or colour counts as rare."""
 
 
 @dataclass
 class MaskClasses:
+    """The classes that were guessed from a dataset's masks."""
+
     codes: dict[str, Code] = field(default_factory=dict)
+    """Each class's mask value or colour, by its name, with the background first."""
     shares: dict[str, float] = field(default_factory=dict)
+    """Each class's share of all pixels."""
     ignore: list[Code] = field(default_factory=list)
     label_map: Path | None = None
 
 
 def guess_format(root: Path) -> str:
+    """Return the `data.format` that the files in `root` have, or raise `UserError`."""
     if any(root.rglob(f"{bup20.NAME}.json")):
         return "bup20"
-    if (labels := subfolders(root).get("labels")) and any(labels.glob("*/maskPlants")):
+    labels = subfolders(root).get("labels")
+    if labels and any(labels.glob("*/maskPlants")):
         return "growliflower"
     if voc.masks_folder(root) and find_label_map(root):
         return "voc"
-    pairs, images = find_pairs(root, masks=voc.masks_folder(root)), list_images(root)
+    pairs = find_pairs(root, masks=voc.masks_folder(root))
+    images = list_images(root)
     if pairs.found:
         return "folder"
-    unread = []
+    json_errors = []
     for file in list_files(root, [".json"]):
         try:
             content = read_json(file)
         except UserError as error:
-            unread.append(str(error))
+            json_errors.append(str(error))
             continue
-        if is_coco(content) or is_labelme(content):
-            return "coco" if is_coco(content) else "labelme"
+        if is_coco(content):
+            return "coco"
+        if is_labelme(content):
+            return "labelme"
     if find_texts(root, images):
         return "yolo"
     if list_files(root, VECTOR_SUFFIXES):
         return "geo"
-    if problems := pairs.problems or unread:
+    if problems := pairs.problems or json_errors:
         raise UserError("\n".join(problems[:5]))
     folders = Counter(image.parent for image in images)
     stems = Counter(image.stem for image in images)
@@ -81,47 +91,62 @@ def guess_format(root: Path) -> str:
 
 
 def guess_classes(root: Path, pairs: list[Pair], config: DataConfig) -> MaskClasses:
-    """From all the masks, and their label map if there is one."""
+    """Guess the classes from all the masks, naming them by the label map if there is one."""
     pixels = _count_codes(pairs, config)
-    total, found = pixels.total(), MaskClasses(label_map=find_label_map(root))
-    specks = [code for code, count in pixels.items() if count < _SPECK * total]
+    total = pixels.total()
+    guess = MaskClasses(label_map=find_label_map(root))
+    rare_codes = [code for code, count in pixels.items() if count < _RARE_SHARE * total]
     is_jpeg = pairs[0].mask.suffix.lower() in (".jpg", ".jpeg")
-    blurred = len(specks) > 20 and (is_jpeg or len(specks) > 0.8 * len(pixels))
-    if len(pixels) > IGNORE or (blurred and not found.label_map):
+    blurred = len(rare_codes) > 20 and (is_jpeg or len(rare_codes) > 0.8 * len(pixels))
+    if len(pixels) > IGNORE or (blurred and not guess.label_map):
         raise UserError(
             f"The masks, such as {pairs[0].mask}, hold {len(pixels)} values or colours, most of "
             "them rare. JPEG and smooth resizing do that: export masks as PNG, unsmoothed. "
             f"If they are all classes, list them in data.classes (at most {IGNORE})."
         )
     names: dict[Code, str] = {}
-    for entry in read_label_map(found.label_map) if found.label_map else []:
-        names |= dict.fromkeys([entry.value, entry.colour or entry.value], entry.name)
+    if guess.label_map:
+        for entry in read_label_map(guess.label_map):
+            names |= dict.fromkeys([entry.value, entry.colour or entry.value], entry.name)
     values = [code for code in pixels if isinstance(code, int) and code != 255]
-    # Beside 0, 1 and 2 it marks what to ignore; beside 0 alone, or 0 and 128, it is a class.
+    # Beside 0, 1 and 2, 255 is the ignore index. Beside 0 alone, or 0 and 128, it is a class.
     if 255 in pixels and 255 not in names and len(values) > 1 and max(values) < 64:
-        found.ignore.append(255)
-    codes = [code for code in pixels if code not in found.ignore]
-    ground = max(
+        guess.ignore.append(255)
+    codes = [code for code in pixels if code not in guess.ignore]
+    # The background is the code named as one, or else 0 or black, or else the commonest.
+    background = max(
         codes, key=lambda c: (is_background(names.get(c, "")), c in (0, (0, 0, 0)), pixels[c])
     )
-    rest = sorted(
-        set(codes) - {ground}, key=lambda c: (0, c) if isinstance(c, int) else (1, -pixels[c])
+    # Values follow in ascending order, and colours from the commonest down.
+    foreground = sorted(
+        set(codes) - {background}, key=lambda c: (0, c) if isinstance(c, int) else (1, -pixels[c])
     )
-    if not rest:
+    if not foreground:
         raise UserError(
-            f"The masks, such as {pairs[0].mask}, hold only {ground}. Export them again."
+            f"The masks, such as {pairs[0].mask}, hold only {background}. Export them again."
         )
-    for code in [ground, *rest]:
-        name = names.get(code) or ("background" if code == ground else _describe(code))
-        name = f"{name}_{len(found.codes)}" if name in found.codes else name
-        found.codes[name], found.shares[name] = code, pixels[code] / total
-    return found
+    for code in [background, *foreground]:
+        name = names.get(code) or (
+            "background" if code == background else _default_class_name(code)
+        )
+        if name in guess.codes:
+            name = f"{name}_{len(guess.codes)}"
+        guess.codes[name] = code
+        guess.shares[name] = pixels[code] / total
+    return guess
 
 
 def _count_codes(pairs: list[Pair], config: DataConfig) -> Counter[Code]:
-    """By colour if any mask has colours, and palettes by index where they agree on it."""
-    by_value, by_colour, errors = Counter[Code](), Counter[Code](), []
-    coloured, palette = False, set[tuple[Code, Code]]()
+    """Count the pixels of each mask value or colour, over all the masks.
+
+    They are counted by colour if any mask has true colours, or if the masks' palettes do not map
+    indices to colours one to one. Otherwise they are counted by value.
+    """
+    by_value: Counter[Code] = Counter()
+    by_colour: Counter[Code] = Counter()
+    errors = []
+    has_colours = False
+    palette: set[tuple[Code, Code]] = set()
     for pair in track("Reading masks", pairs):
         try:
             mask = read_mask(pair.mask, pair.image, config)
@@ -133,17 +158,20 @@ def _count_codes(pairs: list[Pair], config: DataConfig) -> Counter[Code]:
         for value, colour, count in zip(values, colours, counts, strict=True):
             by_value[value] += count
             by_colour[colour] += count
-        coloured |= None in mask.values
-        palette |= set(zip(values, colours, strict=True)) if mask.is_palette else set()
+        if None in mask.values:
+            has_colours = True
+        if mask.is_palette:
+            palette.update(zip(values, colours, strict=True))
         if len(by_value) > 100 * IGNORE:
             break
     if not by_value:
         raise errors[0]
-    agreed = len(palette) == len(dict(palette)) == len({colour for _, colour in palette})
-    return by_colour if coloured or not agreed else by_value
+    palettes_agree = len(palette) == len(dict(palette)) == len({colour for _, colour in palette})
+    return by_colour if has_colours or not palettes_agree else by_value
 
 
-def _describe(code: Code) -> str:
+def _default_class_name(code: Code) -> str:
+    """Return `class_N` for a mask value, or the nearest colour's name for a colour."""
     if isinstance(code, int):
         return f"class_{code}"
 
