@@ -1,4 +1,5 @@
-"""Accumulators with `update`, `merge` and `compute`, whose state has a fixed size.
+"""Segmentation, calibration and uncertainty metrics, accumulated in constant memory.
 
-Counts are int64 and sums float64, so they stay right over billions of pixels.
+Each accumulator has `update`, `merge` and `compute`. Counts are int64 and sums float64, so they
+stay accurate over billions of pixels.
 """

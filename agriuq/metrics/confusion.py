@@ -33,12 +33,12 @@ class ClassCounts:
 
     @property
     def precision(self) -> NDArray[np.float64]:
-        """The share of each class's predictions that is correct."""
+        """Each class's precision: the share of its predictions that is correct."""
         return ratio(self.correct, self.predicted)
 
     @property
     def recall(self) -> NDArray[np.float64]:
-        """The share of each class's labels that is found."""
+        """Each class's recall: the share of its labelled pixels that is predicted correctly."""
         return ratio(self.correct, self.labelled)
 
     @property
@@ -73,15 +73,23 @@ class SegmentationMetrics:
 
 
 class ConfusionMatrix:
+    """An accumulator of pixel counts, with labels in rows and predictions in columns."""
+
     def __init__(self, classes: int) -> None:
         self.matrix = np.zeros((classes, classes), np.int64)
 
     def update(self, predicted: NDArray[np.integer], labels: NDArray[np.integer]) -> None:
-        guess, truth = torch.tensor(predicted).long(), torch.tensor(labels).long()
-        counts = multiclass_confusion_matrix(guess, truth, len(self.matrix), validate_args=False)
+        """Add pixels, given their predicted and their labelled class indices, both `(n)`."""
+        counts = multiclass_confusion_matrix(
+            torch.tensor(predicted).long(),
+            torch.tensor(labels).long(),
+            len(self.matrix),
+            validate_args=False,
+        )
         self.matrix += counts.numpy()
 
     def merge(self, other: Self) -> None:
+        """Add the pixels of another matrix to this one."""
         self.matrix += other.matrix
 
     def class_counts(self) -> ClassCounts:
@@ -93,18 +101,18 @@ class ConfusionMatrix:
         counts = self.class_counts()
         return SegmentationMetrics(
             miou=float(counts.miou),
-            iou=_with_none(counts.iou),
+            iou=_nan_to_none(counts.iou),
             macro_f1=float(counts.macro_f1),
-            f1=_with_none(counts.f1),
-            precision=_with_none(counts.precision),
-            recall=_with_none(counts.recall),
+            f1=_nan_to_none(counts.f1),
+            precision=_nan_to_none(counts.precision),
+            recall=_nan_to_none(counts.recall),
             accuracy=float(counts.accuracy),
             matrix=self.matrix.tolist(),
         )
 
 
 def ratio(part: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
-    """Divide, with NaN and no warning where there is nothing to measure."""
+    """Return `part / whole`, where 0 / 0 gives NaN without a warning."""
     with np.errstate(invalid="ignore"):
         return np.asarray(np.divide(part, whole), np.float64)
 
@@ -113,5 +121,5 @@ def _mean_over_classes(scores: NDArray[np.float64]) -> NDArray[np.float64]:
     return ratio(np.nansum(scores, -1), np.isfinite(scores).sum(-1))
 
 
-def _with_none(scores: NDArray[np.float64]) -> list[float | None]:
+def _nan_to_none(scores: NDArray[np.float64]) -> list[float | None]:
     return [None if np.isnan(score) else score for score in scores.tolist()]

@@ -1,4 +1,4 @@
-"""How uncertain and how novel an image is as a whole. No labels are needed."""
+"""The mean uncertainty and out-of-distribution scores of whole images, which need no labels."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,22 +10,32 @@ from agriuq.uncertainty import Prediction
 
 
 class MeanUncertainty:
+    """An accumulator of each uncertainty band's sum over the valid pixels."""
+
     def __init__(self, pixels: int = 0, sums: Mapping[str, float] | None = None) -> None:
         self.pixels = pixels
         self.sums: dict[str, float] = defaultdict(float, sums or {})
 
-    def update(self, found: Prediction) -> None:
-        self.pixels += int(found.valid.sum())
-        marks = {"novel_fraction": found.novel, "review_fraction": found.review}
-        for name, values in (found.bands() | marks).items():
+    def update(self, prediction: Prediction) -> None:
+        """Add the valid pixels of a prediction."""
+        self.pixels += int(prediction.valid.sum())
+        masks = {"novel_fraction": prediction.novel, "review_fraction": prediction.review}
+        for name, values in (prediction.bands() | masks).items():
             if values is not None:
-                self.sums[name] += float(np.sum(values, dtype=np.float64, where=found.valid))
+                self.sums[name] += float(np.sum(values, dtype=np.float64, where=prediction.valid))
 
     def merge(self, other: Self) -> None:
+        """Add the pixels of another accumulator to this one."""
         self.pixels += other.pixels
         for name, value in other.sums.items():
             self.sums[name] += value
 
     def compute(self) -> dict[str, float]:
-        """Each band's mean, and the shares that are novel and to review, where the run has them."""
-        return {name: value / self.pixels for name, value in self.sums.items() if self.pixels}
+        """Return each band's mean by its name, or an empty dict if no pixel was valid.
+
+        Where the run has them, `novel_fraction` is the share of pixels that is out-of-distribution,
+        and `review_fraction` the share that is marked for review.
+        """
+        if not self.pixels:
+            return {}
+        return {name: value / self.pixels for name, value in self.sums.items()}

@@ -18,22 +18,27 @@ _SMALLEST_PROBABILITY = 1e-12
 
 @dataclass(frozen=True)
 class ProbabilisticMetrics:
-    """How far the probabilities of a set of pixels can be believed."""
+    """The scores that judge the predicted probabilities of a set of pixels."""
 
     pixels: int
     accuracy: float
     nll: float
+    """The mean negative log-likelihood of the labels."""
     brier: float
     calibration: CalibrationErrors
     error_auroc: float | None
-    """How well the total uncertainty ranks wrong pixels above right ones."""
+    """The AUROC of the total uncertainty as a detector of wrong pixels."""
     risks: list[float]
-    """The error rate among the most certain 1%, 2%, … 100% of the pixels."""
+    """The risk–coverage curve: the error rate among the most certain 1%, 2%, … 100% of pixels."""
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Subsets go by the *predicted* class: chosen by label, a perfect model would look wrong."""
+    """The segmentation scores, and the probabilistic scores of all pixels and of subsets.
+
+    The subsets `foreground` and `by_class` go by the *predicted* class, and are None if empty. If
+    they went by the label, a perfectly calibrated model would look miscalibrated.
+    """
 
     segmentation: SegmentationMetrics
     everything: ProbabilisticMetrics
@@ -42,20 +47,24 @@ class Scores:
 
 
 def summed_losses(p: Floats, labels: NDArray[np.integer]) -> tuple[float, float]:
-    """The NLL and the Brier score, summed over `(classes, n)`."""
+    """Return the summed NLL and Brier score of probabilities `(classes, n)` and labels `(n)`."""
     p_true = p[labels, np.arange(len(labels))].astype(np.float64)
     nll = -np.log(np.maximum(p_true, _SMALLEST_PROBABILITY)).sum()
-    return nll, (np.square(p, dtype=np.float64).sum(0) - 2 * p_true + 1).sum()
+    brier = (np.square(p, dtype=np.float64).sum(0) - 2 * p_true + 1).sum()
+    return nll, brier
 
 
 class SubsetScorer:
-    """Accumulates the probabilistic scores of one subset of the pixels."""
+    """An accumulator of the probabilistic scores of one subset of the pixels."""
 
     def __init__(self) -> None:
-        self.calibration, self.ranking = ConfidenceHistogram(), RankingHistogram()
-        self.nll = self.brier = 0.0
+        self.calibration = ConfidenceHistogram()
+        self.ranking = RankingHistogram()
+        self.nll = 0.0
+        self.brier = 0.0
 
     def update(self, p: Floats, labels: NDArray[np.integer], right: NDArray[np.bool_]) -> None:
+        """Add pixels, given probabilities `(classes, n)`, labels `(n)` and correctness `(n)`."""
         nll, brier = summed_losses(p, labels)
         self.nll += nll
         self.brier += brier
@@ -63,52 +72,65 @@ class SubsetScorer:
         self.ranking.update(entropy(p), ~right)
 
     def merge(self, other: Self) -> None:
+        """Add the pixels of another scorer to this one."""
         self.nll += other.nll
         self.brier += other.brier
         self.calibration.merge(other.calibration)
         self.ranking.merge(other.ranking)
 
     def compute(self) -> ProbabilisticMetrics | None:
-        if not (pixels := int(self.calibration.counts.sum())):
+        """Return the scores of all pixels so far, or None if there are none."""
+        pixels = int(self.calibration.counts.sum())
+        if not pixels:
             return None
-        sums = self.calibration.right.sum(), self.nll, self.brier
-        accuracy, nll, brier = (float(value / pixels) for value in sums)
-        calibration, ranking = self.calibration.compute(), self.ranking
         return ProbabilisticMetrics(
-            pixels, accuracy, nll, brier, calibration, ranking.compute(), ranking.risks()
+            pixels=pixels,
+            accuracy=float(self.calibration.right.sum() / pixels),
+            nll=float(self.nll / pixels),
+            brier=float(self.brier / pixels),
+            calibration=self.calibration.compute(),
+            error_auroc=self.ranking.compute(),
+            risks=self.ranking.risks(),
         )
 
 
 class Scorer:
+    """An accumulator of all the scores of one predictor."""
+
     def __init__(self, classes: int) -> None:
         self.confusion = ConfusionMatrix(classes)
         self.subsets: defaultdict[int, SubsetScorer] = defaultdict(SubsetScorer)
-        """The pixels that were predicted as each class."""
+        """For each class, the scorer of the pixels that were predicted as that class."""
 
     def update(self, probabilities: Floats, labels: NDArray[np.integer]) -> None:
-        """`(classes, ...)` and `(...)`, with any number of axes. The label 255 is left out."""
-        counted = labels != IGNORE
-        p, labels = probabilities[:, counted], labels[counted]
+        """Add pixels, given their probabilities `(classes, ...)` and their labels `(...)`.
+
+        There may be any number of axes. Pixels with the ignore label 255 are left out.
+        """
+        labelled = labels != IGNORE
+        p = probabilities[:, labelled]
+        labels = labels[labelled]
         predicted = p.argmax(0)
         self.confusion.update(predicted, labels)
         for index in np.unique(predicted).tolist():
-            here = predicted == index
-            self.subsets[index].update(p[:, here], labels[here], labels[here] == index)
+            in_class = predicted == index
+            self.subsets[index].update(p[:, in_class], labels[in_class], labels[in_class] == index)
 
     def merge(self, other: Self) -> None:
+        """Add the pixels of another scorer to this one."""
         self.confusion.merge(other.confusion)
         for index, subset in other.subsets.items():
             self.subsets[index].merge(subset)
 
     def foreground(self) -> SubsetScorer:
-        """Pool the pixels that were predicted as any class but the first."""
+        """Return a scorer of the pixels that were predicted as any class but the first."""
         pooled = SubsetScorer()
         for index in sorted(self.subsets.keys() - {0}):
             pooled.merge(self.subsets[index])
         return pooled
 
     def everything(self) -> SubsetScorer:
-        """Pool all pixels."""
+        """Return a scorer of all pixels."""
         pooled = self.foreground()
         pooled.merge(self.subsets[0])
         return pooled
@@ -119,4 +141,9 @@ class Scorer:
         if everything is None:
             return None
         by_class = [self.subsets[index].compute() for index in range(len(self.confusion.matrix))]
-        return Scores(self.confusion.compute(), everything, self.foreground().compute(), by_class)
+        return Scores(
+            segmentation=self.confusion.compute(),
+            everything=everything,
+            foreground=self.foreground().compute(),
+            by_class=by_class,
+        )

@@ -1,8 +1,8 @@
-"""What each image adds to the scores, so that images can be resampled.
+"""Sums for each image, and the bootstrap confidence intervals that come from resampling them.
 
-Pixels of one image are not independent, and an interval that took them to be would be far too
-narrow. An image's tally is a short row of sums; the rows of any choice of images add up to a row
-from which the scores of that choice follow.
+The pixels of one image are not independent, and an interval that treated them as such would be far
+too narrow. So whole images are resampled. An image's *tally* is a short row of sums. The rows of
+any sample of images add up to one row, from which the scores of that sample follow.
 """
 
 import math
@@ -33,6 +33,7 @@ class _Columns:
     brier: Tallies
     disagreement: Tallies
     gaps: Tallies
+    """Each confidence bin's number of correct pixels minus its summed confidence."""
     foreground_gaps: Tallies
     entropies: Tallies
     """A coarse histogram of the correct pixels' entropy, and then one of the wrong pixels'."""
@@ -42,11 +43,25 @@ class _Columns:
 
     @classmethod
     def split(cls, tallies: Tallies) -> "_Columns":
+        """Split tallies `(..., columns)` into their parts."""
         widths = [1, 1, 1, BINS, BINS, 2 * _RANKING_BINS]
-        *fixed, by_class = np.split(tallies, np.cumsum(widths), axis=-1)
-        return cls(*fixed, *np.split(by_class, 3, axis=-1))
+        parts = np.split(tallies, np.cumsum(widths), axis=-1)
+        nll, brier, disagreement, gaps, foreground_gaps, entropies, by_class = parts
+        labelled, predicted, correct = np.split(by_class, 3, axis=-1)
+        return cls(
+            nll=nll,
+            brier=brier,
+            disagreement=disagreement,
+            gaps=gaps,
+            foreground_gaps=foreground_gaps,
+            entropies=entropies,
+            labelled=labelled,
+            predicted=predicted,
+            correct=correct,
+        )
 
     def join(self) -> Tallies:
+        """Concatenate the parts into one tally `(columns)`."""
         return np.hstack(astuple(self), dtype=np.float64)
 
 
@@ -56,11 +71,13 @@ def tally(scorer: Scorer, members: Floats, labels: NDArray[np.integer]) -> Talli
     The members' probabilities `(members, classes, ...)` and the labels `(...)` are those of the
     pixels that the scorer has seen. They give the disagreement.
     """
-    everything, counts = scorer.everything(), scorer.confusion.class_counts()
+    everything = scorer.everything()
+    counts = scorer.confusion.class_counts()
+    member_classes = members.argmax(1)[:, labels != IGNORE]
     return _Columns(
         nll=np.array([everything.nll]),
         brier=np.array([everything.brier]),
-        disagreement=np.array([_summed_disagreement(members.argmax(1)[:, labels != IGNORE])]),
+        disagreement=np.array([_summed_disagreement(member_classes)]),
         gaps=everything.calibration.gaps(),
         foreground_gaps=scorer.foreground().calibration.gaps(),
         entropies=everything.ranking.counts.reshape(2 * _RANKING_BINS, -1).sum(1),
@@ -71,7 +88,10 @@ def tally(scorer: Scorer, members: Floats, labels: NDArray[np.integer]) -> Talli
 
 
 def _summed_disagreement(classes: NDArray[np.integer]) -> float:
-    """Sum, over `(members, pixels)`, the share of member pairs that choose different classes."""
+    """Return the share of member pairs that predict different classes, summed over the pixels.
+
+    `classes` is each member's predicted class, `(members, pixels)`.
+    """
     differing = sum(int((classes[m + 1 :] != chosen).sum()) for m, chosen in enumerate(classes))
     return differing / max(math.comb(len(classes), 2), 1)
 
@@ -85,7 +105,8 @@ def tally_scores(tallies: Tallies) -> dict[str, Tallies]:
     """Return the scores of each row, with NaN where one cannot be measured."""
     sums = _Columns.split(tallies)
     counts = ClassCounts(sums.labelled, sums.predicted, sums.correct)
-    pixels, foreground = sums.labelled.sum(-1), sums.predicted[..., 1:].sum(-1)
+    pixels = sums.labelled.sum(-1)
+    foreground = sums.predicted[..., 1:].sum(-1)
     return {
         "miou": counts.miou,
         "macro_f1": counts.macro_f1,
@@ -100,11 +121,13 @@ def tally_scores(tallies: Tallies) -> dict[str, Tallies]:
 
 
 def bootstrap(tallies: Tallies) -> Mapping[str, Tallies]:
-    """Each score on images drawn with replacement.
+    """Return each score's bootstrap distribution `(resamples)`, from tallies `(images, columns)`.
 
-    The draws depend on the number of images alone, so two runs on the same images are paired.
+    Images are drawn with replacement. The draws depend only on the number of images, so the
+    resamples of two runs on the same images are paired.
     """
-    random, images = np.random.default_rng(0), len(tallies)
+    random = np.random.default_rng(0)
+    images = len(tallies)
     shares = np.full(images, 1 / images)
     batches = [
         tally_scores(random.multinomial(images, shares, _RESAMPLES_AT_ONCE) @ tallies)
@@ -114,11 +137,16 @@ def bootstrap(tallies: Tallies) -> Mapping[str, Tallies]:
 
 
 def bootstrap_interval(estimate: float, resampled: Tallies) -> tuple[float, float] | None:
-    """The middle 95% of the resamples, widened by as much as their median misses the estimate.
+    """Return a score's 95% confidence interval, or None if no resample has a finite score.
 
-    Resampling adds noise to every bin, which raises an ECE, so its plain interval can miss it.
+    It is the middle 95% of the resamples, widened by as much as their median misses the estimate.
+    Resampling adds noise to every bin, which raises an ECE, so the plain percentile interval can
+    miss the estimate.
     """
-    if not (known := resampled[np.isfinite(resampled)]).size:
+    finite = resampled[np.isfinite(resampled)]
+    if not finite.size:
         return None
-    low, median, high = np.quantile(known, [0.025, 0.5, 0.975])
-    return float(min(low, estimate + (low - median))), float(max(high, estimate + (high - median)))
+    low, median, high = np.quantile(finite, [0.025, 0.5, 0.975])
+    lower = min(low, estimate + (low - median))
+    upper = max(high, estimate + (high - median))
+    return float(lower), float(upper)
