@@ -1,1 +1,1 @@
-"""The model families, and the contract that all of them keep."""
+"""The model families, and the base class that all of them implement."""

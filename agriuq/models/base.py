@@ -1,4 +1,4 @@
-"""The contract that every model family keeps."""
+"""The base class of every model family: an encoder, a decoder and a head."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -16,13 +16,18 @@ from agriuq.models.dice import dice_loss
 from agriuq.models.student import activate, distillation_loss
 
 PARTS = ("encoder", "decoder", "head", "mixer")
+"""The submodules of a model, whose names start the keys of its layers."""
 STATISTICS = ("running_mean", "running_var")
+"""The names of BatchNorm's running statistics."""
 _KINDS = {nn.Linear: "linear", nn.Conv2d: "conv", nn.BatchNorm2d: "norm", nn.LayerNorm: "norm"}
 
 
 @dataclass(frozen=True)
 class PretrainedInfo:
-    """What a checkpoint brought: which parts, and the scaling that they were trained with."""
+    """What a checkpoint provided: the pretrained parts, and their input normalisation.
+
+    The default is a model with random weights and ImageNet's mean and standard deviation.
+    """
 
     parts: tuple[str, ...] = ()
     mean: Sequence[float] = (0.485, 0.456, 0.406)
@@ -30,12 +35,15 @@ class PretrainedInfo:
 
 
 class Model(nn.Module, ABC):
-    """Images in 0–1 `(batch, bands, ...)` to log-probabilities `(batch, classes, ...)`.
+    """A network from images in 0–1 `(batch, bands, ...)` to log-probabilities.
 
-    The encoder is a chain of stages, so that members can share the ones in which they agree.
-    *Features* are the padded, scaled images followed by the output of each stage so far.
-    The head is the class layer, and is always new. So is the mixer, which makes the encoder's three
-    channels of any other number of bands.
+    The result is `(batch, classes, height, width)`, or `(batch, classes)` in classification.
+
+    The encoder is a chain of *stages*, so that members can share the stages in which they agree.
+    *Features* are a list: the padded, normalised images, followed by the output of each stage so
+    far. The *head* is the class layer, and is never pretrained. Nor is the *mixer*, which maps any
+    other number of bands to the encoder's three channels. Images are padded so that their sides are
+    multiples of `multiple`.
     """
 
     task: Task = "segmentation"
@@ -43,13 +51,16 @@ class Model(nn.Module, ABC):
     std: Tensor
     class_weights: Tensor | None
     dice = 0.0
-    """The weight of the Dice loss, beside cross-entropy."""
+    """The weight of the Dice loss, which is added to the cross-entropy."""
     largest_side: int | None = None
-    """Set where the network takes one size only; crops and tiles are then kept within it."""
+    """The input size of a network that takes only one size. Crops and tiles stay within it."""
     overlap = 128
-    """Of large tiles. Uncertainty is raised near a tile's edge, and that rim must fade out."""
+    """The default overlap of large sliding-window tiles, in pixels.
+
+    Uncertainty is raised near a tile's edge, and blending must fade that rim out.
+    """
     is_student = False
-    """If so, two more outputs follow the classes: see `models.student`."""
+    """Whether this is a distilled student, with two more outputs: see `models.student`."""
 
     def __init__(
         self,
@@ -60,7 +71,9 @@ class Model(nn.Module, ABC):
         multiple: int,
     ) -> None:
         super().__init__()
-        self.encoder, self.decoder, self.head = encoder, decoder, head
+        self.encoder = encoder
+        self.decoder = decoder
+        self.head = head
         self.mixer: nn.Module = nn.Identity()
         self.pretrained = origin.parts
         self.multiple = multiple
@@ -71,42 +84,56 @@ class Model(nn.Module, ABC):
 
     @property
     def bands(self) -> int:
+        """The number of input bands."""
         return len(self.mean)
 
     def take_bands(self, count: int) -> None:
-        """The mixer starts by passing the first three on, so pretrained weights meet a photo."""
-        self.mixer = mixer = nn.Conv2d(count, 3, 1, bias=False)
+        """Make the model take `count` bands, by a 1 × 1 convolution before the encoder.
+
+        This mixer starts by passing on the first three bands, so that the pretrained weights see
+        something like a photo. With fewer than three bands, they are repeated.
+        """
+        mixer = nn.Conv2d(count, 3, 1, bias=False)
+        self.mixer = mixer
         with torch.no_grad():
             mixer.weight.copy_(torch.eye(count)[torch.arange(3) % count, :, None, None])
-        like = torch.arange(count) % 3
-        self.mean, self.std = self.mean[like], self.std[like]
+        rgb_index = torch.arange(count) % 3
+        self.mean = self.mean[rgb_index]
+        self.std = self.std[rgb_index]
         self._paths = self._name_layers()
 
     def weigh_classes(self, weights: Tensor) -> None:
+        """Set each class's weight in the loss, `(classes)`."""
         self.class_weights = weights
 
     def stages(self) -> list[nn.Module]:
+        """Return the encoder's stages, in the order in which they run."""
         return [self.encoder]
 
     def run_stage(self, stage: nn.Module, x: Any) -> Any:
+        """Run one stage on the previous stage's output or, for the first, on the pixels."""
         return stage(x)
 
     @abstractmethod
     def decode(self, features: list[Any]) -> Tensor:
-        """Class scores from all the features: a map over the padded images, or one for each."""
+        """Return the class logits, from the features of all stages.
+
+        They are `(batch, classes, rows, columns)` over the padded images at any resolution, or
+        `(batch, classes)` in classification.
+        """
 
     def pool(self, features: list[Any]) -> Tensor:
-        """`(batch, width)` for a classifier: the mean of the encoder's last map."""
+        """Return a classifier's input `(batch, width)`: the mean of the encoder's last map."""
         last: Any = features
         while not isinstance(last, Tensor):
             last = last[-1]
         return last.reshape(*last.shape[:2], -1).mean(2)
 
     def novelty_features(self, features: list[Any]) -> list[Tensor]:
-        """`(batch, width, ...)`: the features by which an image is told from the training data.
+        """Return the features for out-of-distribution detection, each `(batch, width, ...)`.
 
-        They are the encoder's maps at strides of 4 to 16. Later ones say what a thing is, and to
-        those one green crop is much like another.
+        They are the encoder's maps at strides of 4 to 16, or the pooled features if it has none.
+        Later maps are semantic, and to those one green crop is much like another.
         """
         side = features[0].shape[-1]
         maps = [x for x in tree_leaves(features[1:]) if isinstance(x, Tensor) and x.ndim == 4]
@@ -114,43 +141,57 @@ class Model(nn.Module, ABC):
         return maps or [self.pool(features)]
 
     def last_layer(self) -> nn.Module:
-        """Its input is the features of each pixel, or of each image, before they are classified."""
+        """Return the layer whose input is the final features of each pixel or image."""
         return self.head
 
     def decoder_targets(self) -> list[nn.Module]:
-        """The layers that the role `decoder` means in a pretrained decoder."""
+        """Return the layers that the role `decoder` means in a pretrained decoder."""
         return [m for m in self.decoder.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
 
     def fold(self) -> None:
-        """Rearrange merged layers into a cheaper equal. It can then predict, and nothing else."""
+        """Replace layers by cheaper equivalents, in place. This default changes nothing.
+
+        Adapters must be merged first. Afterwards, the model is fit only for inference.
+        """
 
     def fit_side(self, side: int) -> int:
-        """The side of a crop or a tile, kept within what the network takes."""
+        """Return the side of a crop or a tile, limited to what the network takes."""
         return min(side, self.largest_side or side)
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
+        """Return the height and width to which images of this size are padded."""
         return height + -height % self.multiple, width + -width % self.multiple
 
     def features(self, images: Tensor, stages: int | None = None) -> list[Any]:
-        """The features after the first `stages` stages, or after all."""
+        """Normalise and pad the images, and return the features of the first `stages` stages.
+
+        With None, all stages run.
+        """
         height, width = images.shape[-2:]
         bottom, right = self.padded_size(height, width)
         pixels = (images - self.mean) / self.std
         pixels = F.pad(pixels, (0, right - width, 0, bottom - height), mode="replicate")
-        return self._advance([pixels], stages)
+        return self._run_stages([pixels], stages)
 
     def forward(self, images: Tensor, shared: list[Any] | None = None) -> Tensor:
-        """`shared` are early features of the same images, which are then not computed again."""
+        """Return the log-probabilities of images `(batch, bands, height, width)`.
+
+        `shared` holds early features of the same images, which are then not computed again.
+        """
         # Across a handful of classes, torch is several times faster with the pixels innermost.
         scores = self.decode(self.all_features(images, shared)).float().contiguous()
         scores = self.align(scores, images)
         return activate(scores) if self.is_student else scores.log_softmax(1)
 
     def all_features(self, images: Tensor, shared: list[Any] | None) -> list[Any]:
-        return self.features(images) if shared is None else self._advance(shared)
+        """Return the features of all stages, continuing from `shared` if it is given."""
+        return self.features(images) if shared is None else self._run_stages(shared)
 
     def align(self, maps: Tensor, images: Tensor) -> Tensor:
-        """Maps over the padded images, brought onto the images' own pixels."""
+        """Resize maps to the padded images, and crop them to `(batch, channels, height, width)`.
+
+        Values for whole images, `(batch, channels)`, are returned as they are.
+        """
         if maps.ndim < images.ndim:
             return maps
         height, width = images.shape[-2:]
@@ -159,7 +200,12 @@ class Model(nn.Module, ABC):
     def loss(
         self, images: Tensor, labels: Tensor, shared: list[Any] | None = None, sets: int = 1
     ) -> Tensor:
-        """Over the labelled pixels; 0 if there are none. `sets` members' batches are stacked."""
+        """Return the training loss over the labelled pixels, or 0 if there are none.
+
+        It is cross-entropy plus the weighted Dice loss, for `labels` of `(batch, height, width)` or
+        `(batch)`. A student takes soft labels instead, and has the distillation loss. `sets` is the
+        number of members whose batches are stacked.
+        """
         log_p = self(images, shared)
         if self.is_student:
             return distillation_loss(log_p, labels)
@@ -172,32 +218,36 @@ class Model(nn.Module, ABC):
         return loss
 
     def layers(self) -> dict[str, nn.Module]:
-        """Every module that holds tensors, by keys such as `encoder.linear12`.
+        """Return every module that holds tensors, by keys such as `encoder.linear12`.
 
-        Keys count layers of a kind and use no name from the library, which renames its modules
-        between versions. An adapter takes over the key of the layer that it wraps.
+        Keys count the layers of each kind and use no name from the library, which renames its
+        modules between versions. An adapter takes over the key of the layer that it wraps.
         """
         return {key: self.get_submodule(path) for key, path in self._paths.items()}
 
     def replace_layer(self, key: str, layer: nn.Module) -> None:
+        """Put a module in the place of the layer with this key."""
         self.set_submodule(self._paths[key], layer)
 
     def tensors(self) -> dict[str, Tensor]:
-        """Parameters and BatchNorm statistics, by keys such as `encoder.linear12.weight`."""
+        """Return parameters and BatchNorm statistics, by keys like `encoder.linear12.weight`."""
         return {
             f"{key}.{name}": tensor
             for key, layer in self.layers().items()
             for name, tensor in own_tensors(layer).items()
         }
 
-    def _advance(self, features: list[Any], stages: int | None = None) -> list[Any]:
+    def _run_stages(self, features: list[Any], stages: int | None = None) -> list[Any]:
+        """Extend the features by the stages that have not run yet, up to `stages` in all."""
         for stage in self.stages()[len(features) - 1 : stages]:
             x = features[-1] if len(features) > 1 else self.mixer(features[0])
             features = [*features, self.run_stage(stage, x)]
         return features
 
     def _name_layers(self) -> dict[str, str]:
-        paths, counts = {}, Counter[str]()
+        """Return the module path of each layer, by its key."""
+        paths = {}
+        counts = Counter[str]()
         for part in PARTS:
             for path, module in self.get_submodule(part).named_modules(prefix=part):
                 if own_tensors(module):
@@ -209,11 +259,13 @@ class Model(nn.Module, ABC):
 
 
 def own_tensors(layer: nn.Module) -> dict[str, Tensor]:
+    """Return a layer's parameters and BatchNorm statistics, without those of its children."""
     statistics = {n: b for n, b in layer.named_buffers(recurse=False) if n in STATISTICS}
     return dict(layer.named_parameters(recurse=False)) | statistics
 
 
 def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Resize maps `(batch, channels, rows, columns)` bilinearly to `size`."""
     if maps.shape[-2:] == tuple(size):
         return maps
     return F.interpolate(maps, size=tuple(size), mode="bilinear", align_corners=False)

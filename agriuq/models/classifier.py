@@ -1,4 +1,4 @@
-"""Classification: any family's encoder, pooled, under a class layer."""
+"""Image classification: a linear head on the pooled features of any family's encoder."""
 
 from typing import Any
 
@@ -11,21 +11,23 @@ from agriuq.models.base import Model, PretrainedInfo
 
 
 class EncoderOnlyModel(Model):
-    """A network without a decoder, for a `Classifier` to go on."""
+    """A network without a decoder or a head, to serve as the trunk of a `Classifier`."""
 
     def __init__(self, encoder: nn.Module, origin: PretrainedInfo, fixed_side: int | None) -> None:
         super().__init__(encoder, nn.Identity(), nn.Identity(), origin, multiple=1)
         self.largest_side = fixed_side
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
+        """Return the network's fixed input size if it has one, or else the size as it is."""
         return self.largest_side or height, self.largest_side or width
 
     def decode(self, features: list[Any]) -> Tensor:
+        """Return the pooled features, `(batch, width)`."""
         return self.pool(features)
 
 
 class Classifier(Model):
-    """Images to log-probabilities `(batch, classes)`."""
+    """An image classifier on another model's encoder, with outputs `(batch, classes)`."""
 
     task = "classification"
 
@@ -39,30 +41,40 @@ class Classifier(Model):
                 f"model.weights: this network does not turn an image into features "
                 f"({first_line(error)}). Choose an image backbone."
             ) from error
-        parts = tuple(part for part in trunk.pretrained if part == "encoder")
-        origin = PretrainedInfo(parts, trunk.mean.flatten().tolist(), trunk.std.flatten().tolist())
-        super().__init__(trunk.encoder, nn.Identity(), nn.Linear(width, classes), origin, 1)
+        origin = PretrainedInfo(
+            parts=("encoder",) if "encoder" in trunk.pretrained else (),
+            mean=trunk.mean.flatten().tolist(),
+            std=trunk.std.flatten().tolist(),
+        )
+        head = nn.Linear(width, classes)
+        super().__init__(trunk.encoder, nn.Identity(), head, origin, multiple=1)
         trunk.decoder = trunk.head = nn.Identity()
-        self.trunk, self.largest_side = trunk, trunk.largest_side
+        self.trunk = trunk
+        self.largest_side = trunk.largest_side
 
     def stages(self) -> list[nn.Module]:
+        """Return the stages of the trunk's encoder."""
         return self.trunk.stages()
 
     def run_stage(self, stage: nn.Module, x: Any) -> Any:
+        """Run one stage as the trunk does."""
         return self.trunk.run_stage(stage, x)
 
     def fit_side(self, side: int) -> int:
-        """Photos are resized anyway, so they get a size that needs no padding."""
+        """Return a side that needs no padding, since photos are resized anyway."""
         return self.padded_size(side, side)[0]
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
+        """Return the size to which the trunk pads images."""
         return self.trunk.padded_size(height, width)
 
     def novelty_features(self, features: list[Any]) -> list[Tensor]:
+        """Return the trunk's features for out-of-distribution detection."""
         return self.trunk.novelty_features(features)
 
     def decode(self, features: list[Any]) -> Tensor:
+        """Return the class logits `(batch, classes)`, from the normalised pooled features."""
         pooled = self.trunk.pool(features)
-        # Backbones differ tenfold in the size of their features; normalised, one rate suits all.
+        # Backbones differ tenfold in feature magnitude. Normalised, one learning rate suits all.
         scores: Tensor = self.head(F.layer_norm(pooled, pooled.shape[1:]))
         return scores

@@ -1,4 +1,8 @@
-"""DDU's score (Mukhoti et al., 2021): a Gaussian for each class on the last features."""
+"""The feature density of Deep Deterministic Uncertainty (DDU; Mukhoti et al., 2021).
+
+A Gaussian for each class is fitted to the features before the class layer. A low density marks an
+out-of-distribution input. The novelty score reuses these Gaussians on the encoder's features.
+"""
 
 import math
 import threading
@@ -16,76 +20,104 @@ from agriuq.models.base import Model
 
 @contextmanager
 def last_features(model: Model) -> Iterator[list[Tensor]]:
-    """A list that gains the features before the classifier, each time that the model runs."""
-    seen: list[Tensor] = []
+    """Yield a list to which each forward pass appends the input of `model.last_layer()`."""
+    captured: list[Tensor] = []
     caller = threading.get_ident()
 
-    def note(_: object, inputs: tuple[Tensor, ...]) -> None:
+    def capture(_: object, inputs: tuple[Tensor, ...]) -> None:
         if threading.get_ident() == caller:  # The threads of a Dask worker share one model.
-            seen.append(inputs[0])
+            captured.append(inputs[0])
 
-    with model.last_layer().register_forward_pre_hook(note):
-        yield seen
+    with model.last_layer().register_forward_pre_hook(capture):
+        yield captured
 
 
 @dataclass(frozen=True)
 class Density:
+    """A Gaussian mixture over features, with one component for each class."""
+
     means: Tensor
-    """`(classes, width)`, of the classes that training had."""
+    """The mean of each class that occurred in training, `(classes, width)`."""
     whiteners: Tensor
-    """The inverse Cholesky factor of each covariance."""
+    """The inverse Cholesky factor of each covariance, `(classes, width, width)`."""
     log_weights: Tensor
-    """Each class's share, times its Gaussian's normalising constant."""
+    """The logarithm of each class's share times its normalising constant, `(classes)`."""
 
     def to(self, device: torch.device) -> "Density":
-        return Density(*(tensor.to(device) for tensor in vars(self).values()))
+        """Return this density with its tensors on a device."""
+        return Density(
+            means=self.means.to(device),
+            whiteners=self.whiteners.to(device),
+            log_weights=self.log_weights.to(device),
+        )
 
     def score(self, features: Tensor) -> Tensor:
-        """−log Σ_c π_c·N(z; μ_c, Σ_c), from `(batch, width, ...)` to `(batch, 1, ...)`."""
+        """Return the negative log density −log Σ_c π_c·N(z; μ_c, Σ_c) of each feature vector.
+
+        The features are `(batch, width, ...)`, and the result is `(batch, 1, ...)`.
+        """
         terms = self.log_weights - self.squared_distances(features) / 2
         return -terms.logsumexp(-1)[:, None]
 
     def squared_distances(self, features: Tensor) -> Tensor:
-        """Mahalanobis's, from `(batch, width, ...)` to `(batch, ..., classes)`."""
-        z, gaussians = features.float().movedim(1, -1), zip(self.means, self.whiteners, strict=True)
+        """Return the squared Mahalanobis distance to each class's mean.
+
+        The features are `(batch, width, ...)`, and the result is `(batch, ..., classes)`.
+        """
+        z = features.float().movedim(1, -1)
+        gaussians = zip(self.means, self.whiteners, strict=True)
         return torch.stack([F.linear(z - mean, W).square().sum(-1) for mean, W in gaussians], -1)
 
 
 class GaussianStatistics:
-    """Gathers what a `Density` is fitted from."""
+    """An accumulator of each class's feature moments, from which a `Density` is fitted."""
 
     def __init__(self) -> None:
         self.moments: dict[int, Tensor] = {}
 
     def update(self, features: Tensor, labels: Tensor) -> None:
-        """`(n, width)` and `(n)`. The label 255 is left out."""
+        """Add features `(n, width)` with labels `(n)`. The ignore label 255 is left out."""
         # With a 1 in front, one product holds the count, the sums and the second moments.
         rows = F.pad(features.cpu().double(), (1, 0), value=1)
         for label in labels[labels != IGNORE].unique().tolist():
-            here = rows[labels.cpu() == label]
-            self.moments[label] = self.moments.get(label, 0) + here.T @ here
+            class_rows = rows[labels.cpu() == label]
+            self.moments[label] = self.moments.get(label, 0) + class_rows.T @ class_rows
 
     def compute(self) -> Density:
-        """A class of n examples has its covariance shrunk towards a sphere by width / (n + width).
+        """Fit a Gaussian to each class, and return their mixture.
 
-        A few hundred photos cannot fill a matrix of that width.
+        The covariance of a class with n examples is shrunk towards an isotropic one by width / (n +
+        width), since a few hundred photos cannot determine a matrix of that width.
         """
         pooled = torch.stack(list(self.moments.values())).sum(0)
-        width, total = len(pooled) - 1, pooled[0, 0]
+        width = len(pooled) - 1
+        total = pooled[0, 0]
         identity = torch.eye(width, dtype=torch.float64)
-        sphere = _mean_and_covariance(pooled)[1].diagonal().mean().clamp(min=1e-6) * identity
-        fitted = []
+        _, pooled_covariance = _mean_and_covariance(pooled)
+        isotropic = pooled_covariance.diagonal().mean().clamp(min=1e-6) * identity
+        means, whiteners, log_weights = [], [], []
         for _, moment in sorted(self.moments.items()):
-            n, (mean, covariance) = moment[0, 0], _mean_and_covariance(moment)
-            factor = torch.linalg.cholesky(covariance.lerp(sphere, width / (n + width)))
+            n = moment[0, 0]
+            mean, covariance = _mean_and_covariance(moment)
+            factor = torch.linalg.cholesky(covariance.lerp(isotropic, width / (n + width)))
             whitener = torch.linalg.solve_triangular(factor, identity, upper=False)
             log_volume = factor.diagonal().log().sum() + width / 2 * math.log(2 * math.pi)
-            fitted.append((mean, whitener, (n / total).log() - log_volume))
-        return Density(*(torch.stack(parts).float() for parts in zip(*fitted, strict=True)))
+            means.append(mean)
+            whiteners.append(whitener)
+            log_weights.append((n / total).log() - log_volume)
+        return Density(
+            means=torch.stack(means).float(),
+            whiteners=torch.stack(whiteners).float(),
+            log_weights=torch.stack(log_weights).float(),
+        )
 
 
 def labelled_rows(model: Model, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows for `GaussianStatistics`: a feature map has the label at the middle of each of its cells."""
+    """Flatten features `(batch, width, ...)` to rows `(n, width)`, and return their labels too.
+
+    The labels are `(n)`, as `GaussianStatistics.update` takes them. In segmentation, each cell of a
+    feature map gets the label at its centre. In classification, it gets its image's label.
+    """
     if model.task == "segmentation":
         height, width = model.padded_size(*labels.shape[1:])
         padding = (0, width - labels.shape[2], 0, height - labels.shape[1])

@@ -6,20 +6,29 @@ from torch import Tensor
 from agriuq.config.schema import IGNORE
 
 _SMOOTHING = 100
-"""In pixels. A class that is neither in a batch nor predicted there costs nothing."""
+"""The smoothing term in pixels, so that a class that is absent and not predicted costs nothing."""
 
 
 def dice_loss(log_p: Tensor, labels: Tensor, sets: int = 1) -> Tensor:
-    """The mean over the classes, and over the `sets` members whose batches are stacked.
+    """Return the soft Dice loss, averaged over the classes and the `sets` stacked members.
 
-    The probabilities are squared below the line. Without that the loss is least at 0 or 1, and
-    the model learns to be too sure.
+    `log_p` is `(sets × batch, classes, height, width)`, and `labels` has no class axis. The
+    probabilities are squared in the denominator. Without that the loss is least at 0 or 1, and the
+    model learns to be overconfident.
     """
     classes = torch.arange(log_p.shape[1], device=labels.device).view(-1, 1, 1)
     truth = (labels[:, None] == classes).to(log_p.dtype)
     p = log_p.exp() * (labels != IGNORE)[:, None].to(log_p.dtype)
-    both, predicted, labelled = (
-        x.sum((2, 3)).unflatten(0, (sets, -1)).sum(1) for x in (p * truth, p.square(), truth)
-    )
-    scores: Tensor = (2 * both + _SMOOTHING) / (predicted + labelled + _SMOOTHING)
+    product = p * truth
+    squared = p.square()
+    intersection = _sum_per_member(product, sets)
+    predicted = _sum_per_member(squared, sets)
+    labelled = _sum_per_member(truth, sets)
+    scores: Tensor = (2 * intersection + _SMOOTHING) / (predicted + labelled + _SMOOTHING)
     return 1 - scores.mean()
+
+
+def _sum_per_member(maps: Tensor, sets: int) -> Tensor:
+    """Sum maps `(sets × batch, classes, height, width)` to `(sets, classes)`."""
+    sums: Tensor = maps.sum((2, 3)).unflatten(0, (sets, -1)).sum(1)
+    return sums

@@ -1,4 +1,7 @@
-"""The table of model families. Each one keeps the contract in `base.Model`."""
+"""The table of model families, and building a model from a config.
+
+Each family is a module of this package, whose `build` returns a `base.Model`.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,17 +25,21 @@ from agriuq.models.vit import VIT_TYPES
 
 @dataclass(frozen=True)
 class Family:
+    """The default checkpoint and the default settings of one model family."""
+
     weights: str
+    """The default checkpoint."""
     lr: float
-    """The peak rate for LoRA factors. Other adapters take a multiple of it."""
+    """The peak learning rate for LoRA factors. Other adapters take a multiple of it."""
     full_lr: float
-    """The peak rate for pretrained weights when a method trains them all."""
+    """The peak learning rate for pretrained weights in full fine-tuning."""
     segmentation: Mapping[str, Any] | None
-    """Defaults for the task; None in a family without a decoder."""
+    """The config defaults for segmentation, or None for a family without a decoder."""
     classification: Mapping[str, Any] = field(default_factory=dict)
+    """The config defaults for classification, where they differ from the common ones."""
 
     def defaults(self, task: Task) -> RawConfig:
-        """Laid under the user's config."""
+        """Return the family's config defaults for a task, which the user's config overrides."""
         common = {"model": {"weights": self.weights}, "train": {"lr": self.lr}}
         if task == "classification":
             return overlay(overlay(common, _CLASSIFICATION), self.classification)
@@ -83,6 +90,7 @@ FAMILIES = {
 
 
 def find_family(name: str, task: Task) -> Family:
+    """Return the family with this name, or raise `UserError` if there is none for the task."""
     if name not in FAMILIES:
         raise UserError(f"model.family: there is no family {name}. {suggest(name, FAMILIES)}")
     if task == "segmentation" and FAMILIES[name].segmentation is None:
@@ -94,15 +102,17 @@ def find_family(name: str, task: Task) -> Family:
 
 
 def classifier_family(weights: str) -> str:
-    """The family that takes a checkpoint, for a config that names none."""
+    """Return the name of the family that loads a checkpoint, for a config that names none."""
     if weights.startswith("tu-"):
         return "smp"
     if weights.startswith("timm/") or not ("/" in weights or Path(weights).is_dir()):
         return "timm"
     with _quiet_libraries():
-        kind = PretrainedCheckpoint.open(weights).config.model_type
-    special = {"timm_wrapper": "timm", "segformer": "segformer", "mask2former": "mask2former"}
-    return "vit" if kind in VIT_TYPES else special.get(kind, "hf")
+        model_type = PretrainedCheckpoint.open(weights).config.model_type
+    if model_type in VIT_TYPES:
+        return "vit"
+    families = {"timm_wrapper": "timm", "segformer": "segformer", "mask2former": "mask2former"}
+    return families.get(model_type, "hf")
 
 
 def build_model(
@@ -112,36 +122,42 @@ def build_model(
     bands: int = 3,
     student: bool = False,
 ) -> Model:
-    """Only the family in use is imported, so the others' libraries need not be there."""
+    """Build the model that a config describes, with its pretrained weights and a new head.
+
+    A `student` has the extra uncertainty outputs of knowledge distillation. A family's module is
+    imported only when it is needed, so the libraries of other families need not be installed.
+    """
     find_family(config.family, task)
     family = import_module(f"agriuq.models.{config.family}")
-    classes += UNCERTAINTY_OUTPUTS * student
+    outputs = classes + UNCERTAINTY_OUTPUTS if student else classes
     with _quiet_libraries():
-        model: Model = family.build(config, classes)
+        model: Model = family.build(config, outputs)
     if task == "classification":
-        model = Classifier(model, classes)
+        model = Classifier(model, outputs)
     if bands != 3:
         model.take_bands(bands)
     if student:
-        # It learnt blended maps, so its uncertainty hardly rises at a tile's edge.
-        model.is_student, model.overlap = True, min(model.overlap, 42)
+        model.is_student = True
+        # A student learns from blended maps, so its uncertainty hardly rises at a tile's edge.
+        model.overlap = min(model.overlap, 42)
     return model
 
 
 def copy_checkpoint(config: ModelConfig, folder: Path) -> None:
-    """Into a folder that `model.weights` can name."""
+    """Copy the pretrained checkpoint into a folder, which `model.weights` can then name."""
     assert config.weights
     with _quiet_libraries():
-        if save := getattr(import_module(f"agriuq.models.{config.family}"), "save", None):
-            save(config, folder)
+        family = import_module(f"agriuq.models.{config.family}")
+        if hasattr(family, "save"):
+            family.save(config, folder)
         else:
             PretrainedCheckpoint.open(config.weights).copy(folder)
 
 
 @contextmanager
 def _quiet_libraries() -> Iterator[None]:
-    """Their load reports and retry notices would bury our own message about the same thing."""
-    # Only the bar for reading weights goes; a download keeps its own.
+    """Silence the libraries' load reports and retry notices, which would bury our own message."""
+    # This hides only the progress bar for reading weights. A download still shows its own.
     hook = transformers.logging.set_tqdm_hook(
         lambda bar, args, options: bar(*args, **options | {"disable": True})
     )

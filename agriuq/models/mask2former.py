@@ -13,14 +13,20 @@ from agriuq.models.base import Model, PretrainedInfo, resize
 from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
 from agriuq.models.roles import linears
 
-_SURELY_OUTSIDE = -12.0
+_EMPTY_MASK_LOGIT = -12.0
 
 
 class Mask2Former(Model):
+    """Mask2Former for semantic segmentation, where each query predicts a mask and a class.
+
+    The head classifies the queries, and has one more output for "no object".
+    """
+
     decoder: Any
 
     def __init__(self, network: Any, classes: int, origin: PretrainedInfo) -> None:
-        config, pixel_level = network.config, network.model.pixel_level_module
+        config = network.config
+        pixel_level = network.model.pixel_level_module
         config.num_labels = classes
         decoder = nn.ModuleDict(
             {"pixels": pixel_level.decoder, "queries": network.model.transformer_module}
@@ -32,24 +38,34 @@ class Mask2Former(Model):
         self.has_thin_groups = config.feature_size == 32
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
-        """GroupNorm needs two values, which one channel of a 1 × 1 map does not have."""
+        """Return the padded size, widened where GroupNorm would get a single value.
+
+        GroupNorm needs two values, which a group of one channel on a 1 × 1 map does not have.
+        """
         size = super().padded_size(height, width)
         return (32, 64) if self.has_thin_groups and size == (32, 32) else size
 
     def weigh_classes(self, weights: Tensor) -> None:
-        """In the queries' class loss. The masks' losses already count each class alike."""
+        """Set the class weights `(classes)` of the queries' classification loss.
+
+        The mask losses already count each class alike.
+        """
         self.criterion.get_buffer("empty_weight")[:-1] = weights / weights.mean()
 
     def run_stage(self, stage: nn.Module, x: Tensor) -> Any:
+        """Run the backbone, and return its feature map at each stride."""
         return stage(x).feature_maps
 
     def last_layer(self) -> nn.Module:
-        """The head classifies queries. Pixels are told apart by what this layer makes of them."""
+        """Return the mask projection, whose input is the final features of each pixel.
+
+        The head does not serve here, because it classifies queries and not pixels.
+        """
         layer: nn.Module = self.decoder.pixels.mask_projection
         return layer
 
     def decoder_targets(self) -> list[nn.Module]:
-        """Each query layer's self-attention q, k and v, and its feed-forward pair."""
+        """Return each query layer's self-attention q, k and v, and its two feed-forward layers."""
         targets = []
         for layer in self.decoder.queries.decoder.layers:
             targets += linears(layer.self_attn)[:-1]
@@ -57,9 +73,9 @@ class Mask2Former(Model):
         return targets
 
     def queries(self, features: list[Any]) -> list[tuple[Tensor, Tensor]]:
-        """After each decoder layer, mask logits and class logits.
+        """Return the mask logits and the class logits after each decoder layer.
 
-        `(batch, queries, height / 4, width / 4)` and `(batch, queries, classes + 1)`.
+        They are `(batch, queries, height / 4, width / 4)` and `(batch, queries, classes + 1)`.
         """
         pixels = self.decoder.pixels(features[1])
         output = self.decoder.queries(pixels.multi_scale_features, pixels.mask_features)
@@ -69,23 +85,24 @@ class Mask2Former(Model):
         ]
 
     def decode(self, features: list[Any]) -> Tensor:
-        """log Σ_queries softmax(class)·sigmoid(mask), without the no-object class."""
+        """Return log Σ_queries softmax(class)·sigmoid(mask), without the no-object class.
+
+        The result is `(batch, classes, height, width)`, at the size of the padded images.
+        """
         masks, classes = self.queries(features)[-1]
         size = features[0].shape[-2:]
         with torch.autocast(masks.device.type, enabled=False):
-            # Image by image: a hundred masks at full size are large.
+            # One image at a time, since a hundred masks at full size take much memory.
             scores = [
-                torch.einsum(
-                    "qc,qhw->chw", c.softmax(-1)[:, :-1], resize(m[None], size)[0].sigmoid()
-                )
-                for m, c in zip(masks, classes, strict=True)
+                _semantic_map(mask_logits, class_logits, size)
+                for mask_logits, class_logits in zip(masks, classes, strict=True)
             ]
         return torch.stack(scores).clamp(min=1e-30).log()
 
     def loss(
         self, images: Tensor, labels: Tensor, shared: list[Any] | None = None, sets: int = 1
     ) -> Tensor:
-        """The set loss, with one target mask for each class that an image holds."""
+        """Return the set prediction loss, with one target mask for each class in an image."""
         features = self.all_features(images, shared)
         *earlier, last = self.queries(features)
         layers = [last, *earlier] if self.supervise_every_layer else [last]
@@ -94,28 +111,40 @@ class Mask2Former(Model):
         labels = F.pad(labels, padding, value=IGNORE)
         labelled = (labels != IGNORE).flatten(1).any(1)
         if not labelled.any():
+            # This zero depends on every output, so that each parameter still gets a gradient.
             return sum((0 * m.sum() + 0 * c.sum() for m, c in layers), images.new_zeros(()))
         labels = labels[labelled]
         present = [label[label != IGNORE].unique() for label in labels]
-        targets = [(a == b[:, None, None]).float() for a, b in zip(labels, present, strict=True)]
-        # The set loss knows no ignored pixels. There the targets are empty, so a prediction that
+        targets = [
+            (label == class_ids[:, None, None]).float()
+            for label, class_ids in zip(labels, present, strict=True)
+        ]
+        # The set loss has no ignore label. The targets are empty there, so a prediction that
         # is forced to be empty too costs nothing and gets no gradient.
         ignored = resize((labels == IGNORE)[:, None].float(), last[0].shape[-2:]) > 0.5
         total = images.new_zeros(())
         with torch.autocast(images.device.type, enabled=False):
             for masks, classes in layers:
-                masks = masks[labelled].masked_fill(ignored, _SURELY_OUTSIDE)
+                masks = masks[labelled].masked_fill(ignored, _EMPTY_MASK_LOGIT)
                 terms = self.criterion(masks, classes[labelled], targets, present)
                 total = total + sum(self.criterion.weight_dict[k] * v for k, v in terms.items())
         return total
 
 
+def _semantic_map(mask_logits: Tensor, class_logits: Tensor, size: torch.Size) -> Tensor:
+    """Combine the queries of one image into class scores `(classes, height, width)`."""
+    class_probabilities = class_logits.softmax(-1)[:, :-1]
+    mask_probabilities = resize(mask_logits[None], size)[0].sigmoid()
+    return torch.einsum("qc,qhw->chw", class_probabilities, mask_probabilities)
+
+
 def build(config: ModelConfig, classes: int) -> Model:
+    """Build Mask2Former from a whole checkpoint, on a pretrained backbone, or at random."""
     cls = transformers.Mask2FormerForUniversalSegmentation
     if config.weights is None:
         with loading(None):
-            shape = with_options(transformers.Mask2FormerConfig(), config.options)
-            return Mask2Former(cls(shape), classes, PretrainedInfo())
+            architecture = with_options(transformers.Mask2FormerConfig(), config.options)
+            return Mask2Former(cls(architecture), classes, PretrainedInfo())
     checkpoint = PretrainedCheckpoint.open(config.weights)
     checkpoint.require(config, "mask2former", "swin", "resnet")
     if checkpoint.config.model_type == "mask2former":
@@ -128,7 +157,7 @@ def build(config: ModelConfig, classes: int) -> Model:
     # A Swin classifier has no norms on its stages' outputs; they start as the identity.
     backbone, _ = checkpoint.load(backbone_cls, optional=("hidden_states_norms.",))
     with loading(None):
-        shape = transformers.Mask2FormerConfig(backbone_config=checkpoint.config)
-        network = cls(with_options(shape, config.options))
+        architecture = transformers.Mask2FormerConfig(backbone_config=checkpoint.config)
+        network = cls(with_options(architecture, config.options))
     network.model.pixel_level_module.encoder = backbone
     return Mask2Former(network, classes, checkpoint.origin("encoder"))

@@ -1,4 +1,7 @@
-"""Novelty: how far the encoder's features lie from those of the training images."""
+"""The `novelty` band: an out-of-distribution (OOD) score on the encoder's features.
+
+It is the Mahalanobis distance of the features from those of the training images.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,33 +16,43 @@ from agriuq.models.base import Model
 from agriuq.models.density import Density
 
 NOVEL_SHARE = 0.01
-"""Of the validation pixels, the share that lies beyond the threshold."""
-_WIDEST = 512
+"""The share of in-distribution validation pixels that lies above the threshold."""
+_MAX_CHANNELS = 512
 
 
 def descriptors(model: Model, features: list[Any]) -> list[Tensor]:
-    """The model's `appearance`, normalised at each position.
+    """Return the model's `novelty_features`, normalised at each position.
 
-    Unnormalised, dull ground lies near the middle of anything, and passes for familiar.
+    Each is `(batch, width, ...)`, with its channels subsampled to at most 512. Without the
+    normalisation, featureless ground lies near the mean of any data, and passes as in-distribution.
     """
-    maps = [
-        x[:, :: math.ceil(x.shape[1] / _WIDEST)].float() for x in model.novelty_features(features)
-    ]
+    maps = []
+    for x in model.novelty_features(features):
+        channel_step = math.ceil(x.shape[1] / _MAX_CHANNELS)
+        maps.append(x[:, ::channel_step].float())
     return [F.layer_norm(x.movedim(1, -1), x.shape[1:2]).movedim(-1, 1) for x in maps]
 
 
 @dataclass(frozen=True)
 class Novelty:
+    """A fitted out-of-distribution detector."""
+
     gaussians: Sequence[Density]
-    """One for each of the descriptors."""
+    """A single Gaussian for each of the maps that `descriptors` returns."""
     threshold: float = 1
+    """The distance above which a pixel is out-of-distribution."""
 
     def score(self, model: Model, features: list[Any], images: Tensor) -> Tensor:
-        """The mean Mahalanobis distance per dimension, in thresholds: `(batch, 1, ...)`."""
+        """Return the out-of-distribution score `(batch, 1, ...)`, on which the threshold is 1.
+
+        It is the Mahalanobis distance per dimension, averaged over the descriptors and divided by
+        the threshold.
+        """
         scores = []
         for gaussian, z in zip(self.gaussians, descriptors(model, features), strict=True):
             distance = (gaussian.squared_distances(z).movedim(-1, 1) / z.shape[1]).sqrt()
-            distance = distance.view(len(z), 1, *z.shape[2:] or (1, 1))
+            cells = z.shape[2:] or (1, 1)
+            distance = distance.view(len(z), 1, *cells)
             if model.task == "classification":
                 scores.append(distance.mean((2, 3)))
             else:
@@ -48,10 +61,16 @@ class Novelty:
 
 
 def pack_densities(densities: Sequence[Density]) -> dict[str, Tensor]:
-    return {f"{n}.{key}": t for n, one in enumerate(densities) for key, t in vars(one).items()}
+    """Return the tensors of several densities for saving, by keys such as `0.means`."""
+    return {
+        f"{index}.{key}": tensor
+        for index, density in enumerate(densities)
+        for key, tensor in vars(density).items()
+    }
 
 
 def unpack_densities(tensors: Mapping[str, Tensor]) -> list[Density]:
+    """Rebuild the densities from the tensors that `pack_densities` returned."""
     keys = [field.name for field in fields(Density)]
     count = len(tensors) // len(keys)
     return [Density(*(tensors[f"{n}.{key}"] for key in keys)) for n in range(count)]

@@ -1,4 +1,7 @@
-"""Loading a transformers checkpoint, from a folder or the hub, whole or not at all."""
+"""Loading a transformers checkpoint from a folder or the Hugging Face Hub.
+
+A checkpoint that lacks a needed weight is refused, so that none is silently left random.
+"""
 
 import json
 import shutil
@@ -17,12 +20,17 @@ from agriuq.config.schema import ModelConfig
 from agriuq.errors import UserError, abbreviate, first_line, suggest
 from agriuq.models.base import PretrainedInfo
 
-_WEIGHTS, _SCALING = "model.safetensors", "preprocessor_config.json"
+_WEIGHTS_FILE = "model.safetensors"
+_PREPROCESSOR_FILE = "preprocessor_config.json"
 
 
 @contextmanager
 def loading(weights: str | None) -> Iterator[None]:
-    """Hubs, HTTP clients and file readers each have errors of their own; the fix is the same."""
+    """Turn any error while a model is built or loaded into a `UserError`.
+
+    Hubs, HTTP clients and file readers each have errors of their own, but the fix is the same. With
+    None for `weights`, the message blames `model.options`.
+    """
     try:
         yield
     except UserError:
@@ -41,11 +49,14 @@ def loading(weights: str | None) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class PretrainedCheckpoint:
+    """A transformers checkpoint: its hub name or folder, and its config."""
+
     name: str
     config: Any
 
     @classmethod
     def open(cls, name: str) -> "PretrainedCheckpoint":
+        """Read a checkpoint's config, without loading its weights."""
         with loading(name):
             name = str(Path(name).expanduser()) if name.startswith("~") else name
             if name.startswith((".", "/")) and not Path(name).is_dir():
@@ -53,6 +64,7 @@ class PretrainedCheckpoint:
             return cls(name, _cache_first(transformers.AutoConfig.from_pretrained, name))
 
     def require(self, config: ModelConfig, *model_types: str) -> None:
+        """Raise `UserError` unless the checkpoint is of one of these model types."""
         if self.config.model_type not in model_types:
             raise UserError(
                 f"model.weights: {self.name} is a {self.config.model_type} checkpoint, but the "
@@ -60,7 +72,10 @@ class PretrainedCheckpoint:
             )
 
     def load(self, cls: Any, optional: tuple[str, ...] = ()) -> tuple[Any, bool]:
-        """The model, and whether the checkpoint also held every `optional` weight."""
+        """Load the weights into `cls`, and return the model and whether no weight was missing.
+
+        Only weights whose names contain one of the `optional` strings may be missing.
+        """
         with loading(self.name):
             model, report = cls.from_pretrained(
                 self._cached_weights() or self.name,
@@ -70,36 +85,47 @@ class PretrainedCheckpoint:
                 output_loading_info=True,
             )
         missing = sorted(report["missing_keys"])
-        if needed := [key for key in missing if not any(part in key for part in optional)]:
+        needed = [key for key in missing if not any(part in key for part in optional)]
+        if needed:
             raise UserError(
-                f"model.weights: {self.name} lacks {abbreviate(needed, 3)}, which would be left random. "
-                "Use a complete checkpoint."
+                f"model.weights: {self.name} lacks {abbreviate(needed, 3)}, "
+                "which would be left random. Use a complete checkpoint."
             )
         return model, not missing
 
     def copy(self, folder: Path) -> None:
-        """Of a checkpoint that has been loaded, so that its files are all there."""
-        main = self._folder
-        weights = (self._cached_weights() or main).glob("model*.safetensors*")
-        for file in (main / "config.json", *main.glob(_SCALING), *weights):
+        """Copy the checkpoint's files into a folder.
+
+        The checkpoint must have been loaded before, so that all of its files are on this machine.
+        """
+        source = self._folder
+        weights = (self._cached_weights() or source).glob("model*.safetensors*")
+        for file in (source / "config.json", *source.glob(_PREPROCESSOR_FILE), *weights):
             shutil.copyfile(file, folder / file.name)
 
     def origin(self, *parts: str) -> PretrainedInfo:
-        """With the checkpoint's own scaling where it states one, else ImageNet's."""
+        """Return the `PretrainedInfo` for a model whose `parts` come from this checkpoint.
+
+        The input normalisation is the checkpoint's own where it states one, or else ImageNet's.
+        """
         with loading(self.name):
-            path = not self._hub_lacks(_SCALING) and _cache_first(
-                cached_file,
-                self.name,
-                filename=_SCALING,
-                _raise_exceptions_for_missing_entries=False,
-            )
-            stated = json.loads(Path(path).read_bytes()) if path else {}
+            path = None
+            if not self._hub_lacks(_PREPROCESSOR_FILE):
+                path = _cache_first(
+                    cached_file,
+                    self.name,
+                    filename=_PREPROCESSOR_FILE,
+                    _raise_exceptions_for_missing_entries=False,
+                )
+            preprocessor = json.loads(Path(path).read_bytes()) if path else {}
         # With both switched off, the images were normalised before they reached the processor.
-        if stated.get("do_rescale", True) and stated.get("do_normalize") is False:
+        if preprocessor.get("do_rescale", True) and preprocessor.get("do_normalize") is False:
             return PretrainedInfo(parts, (0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
         default = PretrainedInfo()
         return PretrainedInfo(
-            parts, stated.get("image_mean", default.mean), stated.get("image_std", default.std)
+            parts,
+            mean=preprocessor.get("image_mean", default.mean),
+            std=preprocessor.get("image_std", default.std),
         )
 
     @property
@@ -120,12 +146,13 @@ class PretrainedCheckpoint:
         without a network.
         """
         folders = [self._folder]
-        if self._hub_lacks(_WEIGHTS):
+        if self._hub_lacks(_WEIGHTS_FILE):
             folders += _cached_pull_requests(self.name)
-        return next((folder for folder in folders if (folder / _WEIGHTS).exists()), None)
+        return next((folder for folder in folders if (folder / _WEIGHTS_FILE).exists()), None)
 
 
 def _cached_pull_requests(name: str) -> list[Path]:
+    """Return the cached snapshot folders of a hub repository's pull requests."""
     folders = {
         ref: revision.snapshot_path
         for repository in scan_cache_dir().repos
@@ -151,8 +178,12 @@ def with_options(config: Any, options: Mapping[str, Any]) -> Any:
 
 
 def _cache_first(fetch: Callable[..., Any], name: str, **arguments: Any) -> Any:
-    """A cached checkpoint needs no network, and does not change under a run when the hub's does."""
+    """Call `fetch` on the local cache, and go to the network only if that fails.
+
+    A cached checkpoint then needs no network, and does not change under a run when the hub's does.
+    """
     with suppress(OSError):
-        if (cached := fetch(name, local_files_only=True, **arguments)) is not None:
+        cached = fetch(name, local_files_only=True, **arguments)
+        if cached is not None:
             return cached
     return fetch(name, **arguments)

@@ -1,4 +1,7 @@
-"""Finding a model's layers by what they do, whatever their library calls them."""
+"""Finding a model's layers by their role, whatever their library calls them.
+
+The roles are `mlp`, `attention` (q, k and v), `attention_out` and `decoder`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +19,7 @@ Roles = dict[Role, list[list[nn.Module]]]
 
 
 def encoder_roles(encoder: nn.Module, blocks: int | None = None) -> Roles:
-    """In the last `blocks` blocks, or in all.
+    """Return an encoder's layers by role, in its last `blocks` blocks or in all of them.
 
     In an encoder without attention, `mlp` means every convolution and linear layer, and each of
     them counts as a block.
@@ -36,16 +39,23 @@ def encoder_roles(encoder: nn.Module, blocks: int | None = None) -> Roles:
 
 
 def model_roles(model: Model, blocks: int | None = None) -> Roles:
+    """Return the roles of a model's encoder, and its decoder's layers as one block."""
     return encoder_roles(model.encoder, blocks) | {"decoder": [model.decoder_targets()]}
 
 
 def linears(module: nn.Module) -> list[nn.Module]:
-    """In the order of their definition, which puts an attention's output projection last."""
+    """Return a module's linear layers in the order of their definition.
+
+    That order puts an attention's output projection last.
+    """
     return [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
 
 
 def _outermost(module: nn.Module, pattern: re.Pattern[str]) -> Iterator[nn.Module]:
-    """The modules of a kind that hold linear layers, without looking into any attention."""
+    """Yield the outermost modules that hold linear layers and whose class name fits the pattern.
+
+    The search does not descend into attention modules.
+    """
     for child in module.children():
         name = type(child).__name__
         is_block = name.endswith(("Block", "Layer"))

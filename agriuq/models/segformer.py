@@ -11,12 +11,14 @@ from agriuq.models.base import Model, PretrainedInfo, resize
 from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
 
 _AT_ONCE = 128
+"""The number of channels that the folded decoder upsamples at a time."""
 
 
 class FoldedDecoder(nn.Module):
-    """Projecting, fusing and BatchNorm are linear, and commute with upsampling.
+    """SegFormer's decoder, folded into one small matrix for each stage, for fast inference.
 
-    So they become one small matrix for each stage, which is applied at that stage's own size.
+    The projections, the fusing convolution and BatchNorm are linear, and commute with upsampling.
+    So their product can be applied at each stage's own resolution.
     """
 
     def __init__(self, decoder: nn.Module) -> None:
@@ -32,24 +34,31 @@ class FoldedDecoder(nn.Module):
         blocks = (gain[:, None] * fuse.weight.flatten(1)).chunk(len(projections), 1)[::-1]
         self.stages = nn.ModuleList()
         for block, projection in zip(blocks, projections, strict=True):
-            self.stages.append(layer := nn.Linear(projection.in_features, len(gain), bias=False))
+            layer = nn.Linear(projection.in_features, len(gain), bias=False)
+            self.stages.append(layer)
             layer.weight.data = (block @ projection.weight.double()).float()
             bias = bias + block @ projection.bias.double()
         self.stages[0].bias = nn.Parameter(bias.float())
         self.requires_grad_(False)
 
     def forward(self, maps: list[Tensor]) -> Tensor:
+        """Fuse the stages' maps into one, `(batch, channels, height / 4, width / 4)`."""
         pairs = zip(self.stages, maps, strict=True)
-        total, *rest = (layer(x.movedim(1, -1)).movedim(-1, 1) for layer, x in pairs)
-        for part in rest:
+        projected = [layer(x.movedim(1, -1)).movedim(-1, 1) for layer, x in pairs]
+        total = projected[0]
+        for coarse in projected[1:]:
             # A few channels at a time stay in the CPU's cache.
-            for into, some in zip(total.split(_AT_ONCE, 1), part.split(_AT_ONCE, 1), strict=True):
-                into += resize(some.contiguous(memory_format=torch.channels_last), into.shape[-2:])
+            chunks = zip(total.split(_AT_ONCE, 1), coarse.split(_AT_ONCE, 1), strict=True)
+            for target, chunk in chunks:
+                channels_last = chunk.contiguous(memory_format=torch.channels_last)
+                target += resize(channels_last, target.shape[-2:])
         fused: Tensor = total.relu_()
         return fused
 
 
 class SegFormer(Model):
+    """A hierarchical MiT encoder under an all-MLP decoder."""
+
     encoder: Any
 
     def __init__(self, network: Any, classes: int, origin: PretrainedInfo) -> None:
@@ -59,22 +68,26 @@ class SegFormer(Model):
         super().__init__(network.segformer, decoder, head, origin, multiple=32)
 
     def stages(self) -> list[nn.Module]:
+        """Return the encoder's stages, one for each resolution."""
         return list(self.encoder.stages)
 
     def fold(self) -> None:
+        """Replace the decoder by a `FoldedDecoder`."""
         self.decoder = FoldedDecoder(self.decoder)
 
     def decode(self, features: list[Tensor]) -> Tensor:
+        """Return the class logits, `(batch, classes, height / 4, width / 4)`."""
         scores: Tensor = self.head(self.decoder(features[1:]))
         return scores
 
 
 def build(config: ModelConfig, classes: int) -> Model:
+    """Build SegFormer from a checkpoint, with or without a decoder, or with random weights."""
     cls = transformers.SegformerForSemanticSegmentation
     if config.weights is None:
         with loading(None):
-            shape = with_options(transformers.SegformerConfig(), config.options)
-            return SegFormer(cls(shape), classes, PretrainedInfo())
+            architecture = with_options(transformers.SegformerConfig(), config.options)
+            return SegFormer(cls(architecture), classes, PretrainedInfo())
     checkpoint = PretrainedCheckpoint.open(config.weights)
     checkpoint.require(config, "segformer")
     with_options(checkpoint.config, {"reshape_last_stage": True, **config.options})

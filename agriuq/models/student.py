@@ -1,7 +1,8 @@
-"""What a distilled student predicts beside its classes, and the loss that teaches it.
+"""The uncertainty outputs of a student, and the loss for knowledge distillation.
 
-Epistemic cannot exceed the entropy of p̄, nor the variance 1 − Σp̄². The student gives each as a
-share of that bound, so its bands fit together as an ensemble's do, at any temperature.
+The epistemic uncertainty cannot exceed the entropy of the mean probabilities p̄, and the variance
+cannot exceed 1 − Σp̄². The student predicts each as a share of that bound, so its bands are
+consistent with each other as an ensemble's are, at any temperature.
 """
 
 import math
@@ -11,14 +12,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 UNCERTAINTY_OUTPUTS = 2
-"""Its outputs beyond the classes: epistemic and variance."""
+"""The number of a student's outputs after the classes: epistemic uncertainty and variance."""
 FLOOR = 1e-7
-"""Below this, a teacher's values are rounding."""
-_EPISTEMIC_WEIGHT, _VARIANCE_WEIGHT = 0.1, 0.01
+"""The offset that is added before a logarithm. Below it, a teacher's values are rounding error."""
+_EPISTEMIC_WEIGHT = 0.1
+_VARIANCE_WEIGHT = 0.01
 
 
 def activate(scores: Tensor) -> Tensor:
-    """To log p, followed by the logarithms of the two shares."""
+    """Turn logits `(batch, classes + 2, ...)` into log p and the logarithms of the two shares."""
     return torch.cat(
         [
             scores[:, :-UNCERTAINTY_OUTPUTS].log_softmax(1),
@@ -29,20 +31,31 @@ def activate(scores: Tensor) -> Tensor:
 
 
 def uncertainty_outputs(log_p: Tensor, log_shares: Tensor) -> Tensor:
-    """Epistemic and variance, `(batch, 2, ...)`."""
-    p = log_p.exp()
-    return torch.stack([-(p * log_p).sum(1), (p * (1 - p)).sum(1)], 1) * log_shares.exp()
+    """Return the epistemic uncertainty and the variance, `(batch, 2, ...)`.
 
-
-def distillation_loss(output: Tensor, taught: Tensor) -> Tensor:
-    """`taught` is the logarithm of the teacher's p̄, epistemic and variance, and NaN on nodata.
-
-    The last two span many decades, so they are compared as logarithms.
+    `log_p` is `(batch, classes, ...)`, and `log_shares` is `(batch, 2, ...)`.
     """
-    valid, taught = ~taught[:, 0].isnan(), taught.nan_to_num(math.log(FLOOR))
-    log_p, log_teacher = output[:, :-UNCERTAINTY_OUTPUTS], taught[:, :-UNCERTAINTY_OUTPUTS]
+    p = log_p.exp()
+    entropy = -(p * log_p).sum(1)
+    variance_bound = (p * (1 - p)).sum(1)
+    return torch.stack([entropy, variance_bound], 1) * log_shares.exp()
+
+
+def distillation_loss(output: Tensor, soft_labels: Tensor) -> Tensor:
+    """Return the KL divergence from the teacher, plus the errors of the two uncertainties.
+
+    Both tensors are `(batch, classes + 2, ...)`. The soft labels hold the logarithms of the
+    teacher's p̄, epistemic uncertainty and variance, and NaN on nodata, which the mean leaves out.
+    The uncertainties span many decades, so they are compared as logarithms.
+    """
+    valid = ~soft_labels[:, 0].isnan()
+    soft_labels = soft_labels.nan_to_num(math.log(FLOOR))
+    log_p = output[:, :-UNCERTAINTY_OUTPUTS]
+    log_teacher = soft_labels[:, :-UNCERTAINTY_OUTPUTS]
     losses = F.kl_div(log_p, log_teacher.log_softmax(1), reduction="none", log_target=True).sum(1)
-    guessed = (uncertainty_outputs(log_p, output[:, -UNCERTAINTY_OUTPUTS:]) + FLOOR).log()
-    misses = F.smooth_l1_loss(guessed, taught[:, -UNCERTAINTY_OUTPUTS:], reduction="none")
-    losses = losses + _EPISTEMIC_WEIGHT * misses[:, 0] + _VARIANCE_WEIGHT * misses[:, 1]
+    log_uncertainty = (uncertainty_outputs(log_p, output[:, -UNCERTAINTY_OUTPUTS:]) + FLOOR).log()
+    errors = F.smooth_l1_loss(
+        log_uncertainty, soft_labels[:, -UNCERTAINTY_OUTPUTS:], reduction="none"
+    )
+    losses = losses + _EPISTEMIC_WEIGHT * errors[:, 0] + _VARIANCE_WEIGHT * errors[:, 1]
     return (losses * valid).sum() / valid.sum().clamp(min=1)

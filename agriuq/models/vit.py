@@ -15,6 +15,7 @@ VIT_TYPES = ("dinov2", "dinov2_with_registers", "vit")
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    """Return a block of convolution, BatchNorm and ReLU."""
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
         nn.BatchNorm2d(outputs),
@@ -23,10 +24,10 @@ def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Seq
 
 
 class DetailDecoder(nn.Module):
-    """Patches say what a thing is; a convolutional stem on the pixels says where it ends.
+    """A light decoder that fuses the ViT's patch tokens with a convolutional stem on the pixels.
 
-    BatchNorm, unlike GroupNorm, takes no statistics from the tile at prediction, so it leaves no
-    seams.
+    The tokens give the semantics, and the stem gives sharp boundaries. BatchNorm, unlike GroupNorm,
+    takes no statistics from the tile at inference, so it leaves no seams between tiles.
     """
 
     width = 32
@@ -40,7 +41,11 @@ class DetailDecoder(nn.Module):
         self.fuse_half = _conv(32, self.width)
 
     def forward(self, pixels: Tensor, patches: Tensor) -> Tensor:
-        """`(batch, 32, height / 2, width / 2)`."""
+        """Return the fused features, `(batch, 32, height / 2, width / 2)`.
+
+        `pixels` is `(batch, bands, height, width)`, and `patches` is
+        `(batch, token_width, rows, columns)`.
+        """
         half = self.stem_half(pixels.contiguous(memory_format=torch.channels_last))
         quarter = self.stem_quarter(half)
         x = self.fuse_quarter(quarter + resize(self.patches(patches), quarter.shape[-2:]))
@@ -49,6 +54,8 @@ class DetailDecoder(nn.Module):
 
 
 class ViT(Model):
+    """A vision transformer under a `DetailDecoder`."""
+
     encoder: Any
 
     def __init__(
@@ -59,21 +66,23 @@ class ViT(Model):
         # The decoder reads the block at the end of each quarter of the encoder.
         self.taps = sorted({math.ceil(depth * quarter / 4) for quarter in (1, 2, 3, 4)})
         self.patch = round(config.patch_size * shrink)
-        """In the image's pixels. The encoder sees the image resized to its own patches."""
+        """A patch's side in image pixels. Images are resized to the encoder's own patch size."""
         decoder = DetailDecoder(config.hidden_size * len(self.taps))
         head = nn.Conv2d(decoder.width, classes, 1)
         super().__init__(encoder, decoder, head, origin, multiple=self.patch)
 
     def take_bands(self, count: int) -> None:
-        """The decoder's stem sees every band, unmixed."""
+        """Make the model take `count` bands. The decoder's stem sees all of them, unmixed."""
         self.decoder.set_submodule("stem_half.0", _conv(count, 16, stride=2))
         super().take_bands(count)
 
     def stages(self) -> list[nn.Module]:
+        """Return the patch embedding, followed by each transformer block."""
         blocks = next(m for m in self.encoder.modules() if isinstance(m, nn.ModuleList))
         return [self.encoder.embeddings, *blocks]
 
     def run_stage(self, stage: nn.Module, x: Tensor) -> Any:
+        """Run one stage, and return its tokens `(batch, tokens, width)`."""
         if stage is not self.encoder.embeddings:
             return stage(x)
         config = self.encoder.config
@@ -81,30 +90,36 @@ class ViT(Model):
         return stage(x, interpolate_pos_encoding=True) if config.model_type == "vit" else stage(x)
 
     def decode(self, features: list[Tensor]) -> Tensor:
+        """Return the class logits, `(batch, classes, height / 2, width / 2)`."""
         taps = [self.encoder.layernorm(self._patches(features, tap)) for tap in self.taps]
         patches = torch.cat(taps, dim=-1).permute(0, 3, 1, 2)
         scores: Tensor = self.head(self.decoder(features[0], patches))
         return scores
 
     def novelty_features(self, features: list[Tensor]) -> list[Tensor]:
-        """The patches after each of the encoder's first three sixths."""
+        """Return the patch tokens at 1/6, 2/6 and 3/6 of the encoder's depth.
+
+        Each map is `(batch, width, rows, columns)`.
+        """
         blocks = sorted({math.ceil(self.taps[-1] * sixth / 6) for sixth in (1, 2, 3)})
         return [self._patches(features, block).permute(0, 3, 1, 2) for block in blocks]
 
     def pool(self, features: list[Tensor]) -> Tensor:
-        """The class token beside the mean patch."""
+        """Return the class token concatenated with the mean patch token, `(batch, 2 × width)`."""
         patches = math.prod(side // self.patch for side in features[0].shape[-2:])
         tokens = self.encoder.layernorm(features[-1])
         return torch.cat([tokens[:, 0], tokens[:, -patches:].mean(1)], dim=1)
 
     def _patches(self, features: list[Tensor], block: int) -> Tensor:
-        """`(batch, rows, columns, width)` after that many blocks."""
-        rows, columns = (side // self.patch for side in features[0].shape[-2:])
+        """Return the patch tokens after that many blocks, `(batch, rows, columns, width)`."""
+        rows = features[0].shape[-2] // self.patch
+        columns = features[0].shape[-1] // self.patch
         # Class and register tokens come first.
         return torch.unflatten(features[1 + block][:, -rows * columns :], 1, (rows, columns))
 
 
 def build(config: ModelConfig, classes: int) -> Model:
+    """Build the model from a ViT or DINOv2 checkpoint, or as a random DINOv2-small."""
     if config.weights is None:
         small = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6)
         with loading(None):
