@@ -14,10 +14,18 @@ _SCRATCH_LR = 1e-3
 
 
 def resolve(settings: Mapping[str, Any], source: object = "the config") -> Config:
-    typed = validate(settings, source)
-    method = find_method(typed.method.name)
-    resolved = overlay(_defaults(typed), typed.model_dump(mode="json", exclude_unset=True))
-    fixed = {**method.fixed} if method.bayesian else {**method.fixed, "from_scratch": False}
+    """Validate a user's settings, and return the full config with every default filled in.
+
+    From lowest to highest, the precedence is: the model family's defaults, the method's defaults,
+    the user's settings, and the keys that the method fixes. `source` names the settings in errors.
+    """
+    user_config = validate(settings, source)
+    method = find_method(user_config.method.name)
+    user_keys = user_config.model_dump(mode="json", exclude_unset=True)
+    resolved = overlay(_defaults(user_config), user_keys)
+    fixed = dict(method.fixed)
+    if not method.bayesian:
+        fixed["from_scratch"] = False
     config = validate(overlay(resolved, {"method": fixed}), source)
     if config.method.from_scratch and config.model.weights:
         raise UserError(
@@ -28,28 +36,33 @@ def resolve(settings: Mapping[str, Any], source: object = "the config") -> Confi
         raise UserError(
             f"model.shrink is for the family vit, not {config.model.family}. Remove it."
         )
-    count_sets(config.method)
+    count_sets(config.method)  # Raises if the members do not divide among the adapters.
     return config
 
 
-def _defaults(typed: Config) -> RawConfig:
-    task, model, method = _task(typed), typed.model, find_method(typed.method.name)
-    name = model.family
+def _defaults(user_config: Config) -> RawConfig:
+    """Return the defaults of the config's task, model family and method."""
+    task = _task(user_config)
+    model = user_config.model
+    method = find_method(user_config.method.name)
+    family_name = model.family
     if task == "classification" and "family" not in model.model_fields_set and model.weights:
-        name = classifier_family(model.weights)
-    family = find_family(name, task)
+        family_name = classifier_family(model.weights)
+    family = find_family(family_name, task)
     defaults = overlay(family.defaults(task), method.defaults)
     train = defaults["train"]
-    lr = min(method.lr * (family.full_lr if method.trains_all else train["lr"]), method.highest_lr)
+    family_lr = family.full_lr if method.trains_all else train["lr"]
+    lr = min(method.lr * family_lr, method.highest_lr)
     if "weights" in model.model_fields_set and model.weights is None:
-        lr = _SCRATCH_LR if method.trains_all or method.bayesian else lr
+        if method.trains_all or method.bayesian:
+            lr = _SCRATCH_LR
         if method.bayesian:
             defaults = overlay(defaults, {"method": {"from_scratch": True, "blocks": None}})
-    by_epochs = "epochs" in typed.train.model_fields_set
+    by_epochs = "epochs" in user_config.train.model_fields_set
     derived = {
         "task": task,
         "data": {"format": _CLASS_FOLDERS} if task == "classification" else {},
-        "model": {"family": name},
+        "model": {"family": family_name},
         "train": {
             "lr": float(f"{lr:.2g}"),
             "steps": None if by_epochs else round(method.steps * train["steps"]),
@@ -58,14 +71,15 @@ def _defaults(typed: Config) -> RawConfig:
     return overlay(defaults, derived)
 
 
-def _task(typed: Config) -> Task:
-    """As stated, or else as the format of the labels implies."""
-    implied = typed.data.task
-    if "task" not in typed.model_fields_set:
+def _task(user_config: Config) -> Task:
+    """Return the task that the config states, or else the one that its label format implies."""
+    implied = user_config.data.task
+    if "task" not in user_config.model_fields_set:
         return implied
-    if "format" in typed.data.model_fields_set and typed.task != implied:
+    if "format" in user_config.data.model_fields_set and user_config.task != implied:
         raise UserError(
-            f"task is {typed.task}, but the data.format {typed.data.format} holds labels for "
-            f"{implied}. Change one of the two; classification takes {_CLASS_FOLDERS}."
+            f"task is {user_config.task}, but the data.format {user_config.data.format} "
+            f"holds labels for {implied}. "
+            f"Change one of the two; classification takes {_CLASS_FOLDERS}."
         )
-    return typed.task
+    return user_config.task

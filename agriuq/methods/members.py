@@ -1,4 +1,4 @@
-"""Applying a method to a model: which tensors make a member, and a model from those tensors."""
+"""Applying a method to a model: inserting adapters, and saving and restoring members."""
 
 import copy
 from collections.abc import Mapping
@@ -19,10 +19,11 @@ from agriuq.models.roles import model_roles
 
 
 def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
-    """Put the method's adapters in, and leave trainable just what a member is made of.
+    """Insert the method's adapters, and freeze every tensor that is no part of a member.
 
     The class layer and a decoder without pretrained weights are trained in full, since frozen
-    random weights there would only be in the way.
+    random weights there would only be in the way. `example` is a batch of images
+    `(batch, bands, height, width)` for trial passes.
     """
     method = find_method(config.name)
     unused = unused_parameters(model, example)
@@ -33,72 +34,88 @@ def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
         parameter.requires_grad_(False)
     if method.adapter is not None:
         _insert_adapters(model, config, example, unused)
-    # What has nothing to learn stays in evaluation mode: its BatchNorm statistics then stay as
-    # they were, and all members can share it.
+    # A frozen part stays in evaluation mode. Its BatchNorm statistics then do not change, so all
+    # members can share it.
     model.train()
     for part in [*model.stages(), model.decoder]:
         part.train(any(parameter.requires_grad for parameter in part.parameters()))
 
 
 def wrap(layer: Layer, config: MethodConfig, site: LayerSite) -> Adapter:
-    """The method's adapter on a layer. Those of its tensors that were to train still do."""
+    """Wrap a layer in the method's adapter. The layer's trainable tensors stay trainable.
+
+    Tensors that the adapter replaces are the exception: they are frozen.
+    """
     trained = {name for name, p in layer.named_parameters() if p.requires_grad}
-    make = find_method(config.name).adapter
-    assert make is not None
-    adapter = make(layer, config, site)
+    make_adapter = find_method(config.name).adapter
+    assert make_adapter is not None
+    adapter = make_adapter(layer, config, site)
     for name in trained - set(adapter.replaces):
         layer.get_parameter(name).requires_grad_()
     return adapter
 
 
 def member_tensors(model: Model) -> dict[str, Tensor]:
-    """Of a prepared model, all that training changes, and the adapters' own state."""
-    found = {}
+    """Return the tensors that make up a member of a prepared model, by their saved keys.
+
+    They are all that training changes, and the adapters' own state.
+    """
+    tensors = {}
     for key, layer in model.layers().items():
         if isinstance(layer, Adapter):
             for name, tensor in layer.state_dict(keep_vars=True).items():
                 if tensor.requires_grad or not name.startswith("base."):
-                    found[f"{key}.{name.removeprefix('base.')}"] = tensor
+                    tensors[f"{key}.{name.removeprefix('base.')}"] = tensor
         else:
             for name, tensor in own_tensors(layer).items():
                 if tensor.requires_grad or (name in STATISTICS and layer.training):
-                    found[f"{key}.{name}"] = tensor
-    return found
+                    tensors[f"{key}.{name}"] = tensor
+    return tensors
 
 
 def replaced_keys(model: Model) -> set[str]:
-    """Of the tensors that adapters stand in for entirely."""
+    """Return the keys of the tensors that adapters replace entirely, and so never read."""
     adapters = {key: layer for key, layer in model.layers().items() if isinstance(layer, Adapter)}
     return {f"{key}.{name}" for key, layer in adapters.items() for name in layer.replaces}
 
 
 def restore(backbone: Model, config: MethodConfig, tensors: Mapping[str, Tensor]) -> Model:
-    """A model with these tensors, which shares the memory of all others with `backbone`.
+    """Return a frozen model with a member's tensors, which shares all others with `backbone`.
 
-    The keys say which layers were adapted, so a saved run does not depend on how roles are found.
+    The keys say which layers were adapted, so a saved run does not depend on how roles are found. A
+    tensor that does not fit raises `KeyError`.
     """
-    model = _twin(backbone)
+    model = _copy_sharing_tensors(backbone)
     layers = model.layers()
-    for key, _, name in (key.rpartition(".") for key in tensors):
-        if isinstance(layer := layers[key], Layer) and name not in own_tensors(layer):
+    # A tensor that the plain layer does not have belongs to an adapter, which must be inserted.
+    for full_key in tensors:
+        key, _, name = full_key.rpartition(".")
+        layer = layers[key]
+        if isinstance(layer, Layer) and name not in own_tensors(layer):
             if find_method(config.name).adapter is None:
                 raise KeyError(f"{key}.{name}")
-            layers[key] = _adapter(key, layer, config, LayerSite())
+            layers[key] = _make_adapter(key, layer, config, LayerSite())
             model.replace_layer(key, layers[key])
     for full_key, tensor in tensors.items():
         key, _, name = full_key.rpartition(".")
         layer = layers[key]
         if isinstance(layer, Adapter) and name in ("weight", "bias"):
             layer = layer.base
-        if (old := getattr(layer, name)).shape != tensor.shape:
+        old = getattr(layer, name)
+        if old.shape != tensor.shape:
             raise KeyError(f"{full_key} is {tuple(tensor.shape)}, not {tuple(old.shape)}")
         setattr(layer, name, nn.Parameter(tensor) if isinstance(old, nn.Parameter) else tensor)
     return model.eval().requires_grad_(False)
 
 
 def select(model: Model, place: int = 0, seed: int | None = None, merge: bool = True) -> Model:
-    """One member of a model: its set of tensors and, with a seed, that draw of its noise."""
-    member, noise = _twin(model), None if seed is None else Noise(seed)
+    """Return one member of a model, as a new model that shares the unchanged tensors.
+
+    `place` is the index of the member's set of tensors. A seed fixes one draw of the random layers,
+    and None takes their means. With `merge`, each adapter is merged into a plain layer.
+    """
+    member = _copy_sharing_tensors(model)
+    noise = None if seed is None else Noise(seed)
     for key, layer in member.layers().items():
         if isinstance(layer, Adapter):
             layer.place = place
@@ -110,6 +127,7 @@ def select(model: Model, place: int = 0, seed: int | None = None, merge: bool = 
 def _insert_adapters(
     model: Model, config: MethodConfig, example: Tensor, unused: set[Tensor]
 ) -> None:
+    """Wrap each target layer in an adapter, and the head too if members train together."""
     roles = model_roles(model, config.blocks)
     sites = find_sites(roles, choose_roles(roles, config))
     if not (find_method(config.name).trains_all or "decoder" in model.pretrained):
@@ -129,19 +147,22 @@ def _insert_adapters(
                 f"of its {site.role} layers without calling them. Take that role out of "
                 "method.targets, or choose a method with one set of tensors, such as st_lora."
             )
-        # What does not see the batch, such as a table of position biases, cannot differ along it.
-        if (axis := axes[layer]) is not None:
-            adapter = _adapter(keys[layer], layer, config, site)
+        # A layer whose input has no batch axis, such as one for position biases, stays shared.
+        axis = axes[layer]
+        if axis is not None:
+            adapter = _make_adapter(keys[layer], layer, config, site)
             adapter.batch_axis = axis
             model.replace_layer(keys[layer], adapter)
 
 
-def _adapter(key: str, layer: Layer, config: MethodConfig, site: LayerSite) -> Adapter:
+def _make_adapter(key: str, layer: Layer, config: MethodConfig, site: LayerSite) -> Adapter:
+    """Return separate weights for each member of a head layer, or else the method's adapter."""
     if key.startswith("head."):
         return OwnWeights(layer, count_sets(config), fresh=True)
     return wrap(layer, config, site)
 
 
-def _twin(model: Model) -> Model:
-    """New modules around the same tensors."""
-    return copy.deepcopy(model, {id(t): t for t in chain(model.parameters(), model.buffers())})
+def _copy_sharing_tensors(model: Model) -> Model:
+    """Return a copy of the model's modules that shares its parameters and buffers."""
+    shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+    return copy.deepcopy(model, shared)

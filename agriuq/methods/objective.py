@@ -1,4 +1,4 @@
-"""The loss of a prepared model, whatever its method."""
+"""The training loss of a prepared model, whatever its method."""
 
 from typing import Any
 
@@ -11,16 +11,18 @@ from agriuq.models.base import Model
 
 
 def draw(module: nn.Module, noise: Noise | None) -> None:
+    """Sample every random adapter in a module, or with None set each to its mean."""
     for adapter in adapters_in(module):
         adapter.draw(noise)
 
 
 def penalty(module: nn.Module) -> Tensor | float:
+    """Return the sum of the adapters' KL terms, which is 0 unless the method is Bayesian."""
     return sum(adapter.penalty() for adapter in adapters_in(module))
 
 
 def data_loss(model: Model, images: Tensor, labels: Tensor) -> Tensor:
-    """The mean of the members' losses, from one pass with a copy of the batch for each."""
+    """Return the mean of the members' losses, from one pass with a copy of the batch for each."""
     sets = max((adapter.sets for adapter in adapters_in(model)), default=1)
     if sets == 1:
         return model.loss(images, labels)
@@ -29,12 +31,17 @@ def data_loss(model: Model, images: Tensor, labels: Tensor) -> Tensor:
 
 
 def stack_inputs(model: Model, images: Tensor, sets: int) -> tuple[Tensor, list[Any]]:
-    """The images and their early features, repeated. Stages before any adapter run only once."""
+    """Return the images and their early features, repeated `sets` times along the batch axis.
+
+    The stages before the first adapter are the same for all members, so they run only once.
+    """
     adapted = (index for index, stage in enumerate(model.stages()) if adapters_in(stage))
-    return _repeat(images, sets), _repeat(model.features(images, next(adapted, None)), sets)
+    first_adapted = next(adapted, None)
+    return _repeat(images, sets), _repeat(model.features(images, first_adapted), sets)
 
 
 def _repeat(value: Any, times: int) -> Any:
+    """Repeat a tensor along its first axis, or each tensor in nested lists and tuples."""
     if isinstance(value, list | tuple):
         return type(value)(_repeat(item, times) for item in value)
     return torch.cat(times * [value]) if isinstance(value, Tensor) else value

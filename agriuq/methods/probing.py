@@ -1,4 +1,4 @@
-"""What only a trial pass can tell about a network."""
+"""Trial passes that find a network's unused parameters and the batch axis of its layers."""
 
 import copy
 from collections.abc import Iterable
@@ -12,7 +12,12 @@ from agriuq.models.base import Model
 
 
 def unused_parameters(model: Model, example: Tensor) -> set[Tensor]:
-    """Networks carry layers that a task never reaches, such as a classifier's last norm."""
+    """Return the parameters on which the model's output for `example` does not depend.
+
+    Networks carry layers that a task never reaches, such as a classifier's last norm. As a side
+    effect, every parameter of the model is made trainable.
+    """
+    # The copy shares the parameters but not the buffers, so BatchNorm's statistics stay unchanged.
     trial = copy.deepcopy(model, {id(p): p for p in model.parameters()}).train()
     parameters = list(model.requires_grad_().parameters())
     try:
@@ -30,22 +35,23 @@ def unused_parameters(model: Model, example: Tensor) -> set[Tensor]:
 def batch_axes(
     model: Model, layers: Iterable[nn.Module], example: Tensor
 ) -> dict[nn.Module, int | None]:
-    """The axis of each layer's input that grows with the batch, or None if none does.
+    """Return the axis of each layer's input that grows with the batch, or None if none does.
 
     A layer that is never called, because its parent reads its weight, is left out.
     """
     shapes: dict[nn.Module, list[torch.Size]] = {}
 
-    def note(layer: nn.Module, inputs: Any) -> None:
+    def record_shape(layer: nn.Module, inputs: Any) -> None:
         shapes.setdefault(layer, []).append(inputs[0].shape)
 
-    hooks = [layer.register_forward_pre_hook(note) for layer in layers]
+    hooks = [layer.register_forward_pre_hook(record_shape) for layer in layers]
     for size in (2, 3):
         model.eval()(example[:1].expand(size, -1, -1, -1))
     for hook in hooks:
         hook.remove()
     axes = {}
-    for layer, seen in shapes.items():
-        pairs = enumerate(zip(seen[0], seen[len(seen) // 2], strict=True))
+    for layer, calls in shapes.items():
+        # The first half of a layer's calls had a batch of two, and the second a batch of three.
+        pairs = enumerate(zip(calls[0], calls[len(calls) // 2], strict=True))
         axes[layer] = next((axis for axis, (two, three) in pairs if two != three), None)
     return axes

@@ -25,67 +25,79 @@ from agriuq.methods.schedules import Cycle, independent_runs, one_run, snapshots
 
 @dataclass(frozen=True)
 class LayerSite:
-    """Where a layer stands in its network."""
+    """The position of a layer in its network: its role and its group."""
 
     role: Role = "mlp"
     group: int = 0
-    """The q, k and v of one attention have the same; every other layer has its own."""
+    """An index that the q, k and v of one attention share. Every other layer has its own."""
 
 
 @dataclass(frozen=True)
 class Method:
+    """One row of the table of methods."""
+
     adapter: Callable[[Layer, MethodConfig, LayerSite], Adapter] | None
-    """Wraps each target layer."""
+    """The function that wraps each target layer, or None for a method without adapters."""
     cycles: Callable[[MethodConfig, int], list[Cycle]]
-    """Divides the steps, and says where members are kept."""
+    """The schedule, which divides the steps into cycles and says where members are saved."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Sections of the config, laid over the family's and under the user's."""
+    """Config sections that override the family's defaults, and that the user's override."""
     fixed: Mapping[str, Any] = field(default_factory=dict)
-    """Keys of `method`, laid over the user's, so that one config serves every method."""
+    """Keys of `method` that override the user's, so that one config serves every method."""
     sets: Callable[[MethodConfig], int] = lambda _: 1
-    """How many sets of tensors train together, each with its own head. Members beyond are draws."""
+    """The number of sets of tensors that train together, each with its own head.
+
+    Any members beyond that number are random draws from those sets.
+    """
     trains_all: bool = False
     """Whether the network's own weights train too."""
     bayesian: bool = False
-    """Whether it has a form without W₀, which it takes where no weights are pretrained."""
+    """Whether the weights are Gaussian, so that it can train from scratch, without a frozen W₀."""
     density: bool = False
     """Whether a Gaussian for each class is fitted on the features before the classifier."""
     lr: float = 1
-    """The default rate, as a multiple of the family's."""
+    """The default learning rate, as a multiple of the family's."""
     highest_lr: float = math.inf
-    """What that default is cut to, for a method that is known to diverge not far above."""
+    """The cap on that default, for a method that is known to diverge not far above it."""
     steps: float = 1
-    """The default steps, as a multiple of the family's."""
+    """The default number of steps, as a multiple of the family's."""
 
 
-def _lora(layer: Layer, c: MethodConfig, _: LayerSite) -> Adapter:
-    return LoRA(layer, c.rank, c.alpha or c.rank, c.dropout)
+def _lora(layer: Layer, config: MethodConfig, _: LayerSite) -> Adapter:
+    return LoRA(layer, config.rank, alpha=config.alpha or config.rank, dropout=config.dropout)
 
 
-def _euler(layer: Layer, c: MethodConfig, site: LayerSite) -> Adapter:
-    steps = c.euler_steps if site.role == "attention_out" else 0
-    return EulerLoRA(layer, c.rank, c.adapters, c.gain, c.sigma, site.group, steps)
+def _euler(layer: Layer, config: MethodConfig, site: LayerSite) -> Adapter:
+    return EulerLoRA(
+        layer,
+        rank=config.rank,
+        sets=config.adapters,
+        gain=config.gain,
+        sigma=config.sigma,
+        group=site.group,
+        steps=config.euler_steps if site.role == "attention_out" else 0,
+    )
 
 
 _OWN_POLICIES = {"method": {"policies": ["geometric", "photometric", "blur_noise", "occlusion"]}}
 _ONE_MEMBER = {"members": 1}
 _ATTENTION = {"targets": ["attention", "attention_out", "decoder"]}
 _EVERYWHERE = {"targets": ["mlp", "attention", "attention_out", "decoder"]}
-# A step of four stacked members costs about three plain ones. With a third of the steps, and so the
-# same time, a new decoder did not learn the rare class.
+# Joint training takes half of the steps. A step of four stacked members costs about three plain
+# ones, but a third of the steps is too few for a new decoder to learn a rare class.
 _JOINT: dict[str, Any] = {"cycles": one_run, "sets": attrgetter("members"), "steps": 1 / 2}
 
 METHODS = {
-    "st_lora": Method(_lora, snapshots, _OWN_POLICIES),
+    "st_lora": Method(_lora, snapshots, defaults=_OWN_POLICIES),
     "lora_ensemble": Method(
-        lambda layer, c, _: LoRAEnsemble(layer, c.rank, c.members, c.gain),
+        lambda layer, config, _: LoRAEnsemble(layer, config.rank, config.members, config.gain),
         defaults={"method": _ATTENTION},
         lr=1 / 10,
         highest_lr=3e-4,
         **_JOINT,
     ),
     "sve": Method(
-        lambda layer, c, _: SingularValues(layer, c.members, c.sigma),
+        lambda layer, config, _: SingularValues(layer, config.members, config.sigma),
         defaults={"method": _EVERYWHERE | {"sigma": 0.01}, "train": {"weight_decay": 0.05}},
         lr=10 / 3,
         highest_lr=3e-3,
@@ -94,45 +106,45 @@ METHODS = {
     "euler_lora": Method(
         _euler,
         one_run,
-        {"method": _ATTENTION | {"rank": 20, "sigma": 1}},
+        defaults={"method": _ATTENTION | {"rank": 20, "sigma": 1}},
         sets=attrgetter("adapters"),
         lr=1 / 10,
         highest_lr=1e-4,
     ),
     "singular_bnn": Method(
-        lambda layer, c, _: SingularBNN(layer, c.rank, c.sigma, c.from_scratch),
+        lambda layer, config, _: SingularBNN(layer, config.rank, config.sigma, config.from_scratch),
         one_run,
-        {"method": _EVERYWHERE},
+        defaults={"method": _EVERYWHERE},
         bayesian=True,
         lr=2,
         highest_lr=3e-3,
     ),
     "single": Method(None, one_run, fixed=_ONE_MEMBER, trains_all=True),
     "lora": Method(_lora, one_run, fixed=_ONE_MEMBER),
-    "full_rank": Method(None, snapshots, _OWN_POLICIES, trains_all=True),
+    "full_rank": Method(None, snapshots, defaults=_OWN_POLICIES, trains_all=True),
     "snapshot": Method(None, snapshots, trains_all=True),
     "deep_ensemble": Method(None, independent_runs, trains_all=True, steps=2),
     "mc_dropout": Method(
-        lambda layer, c, _: ChannelDropout(layer, c.dropout), one_run, trains_all=True
+        lambda layer, config, _: ChannelDropout(layer, config.dropout), one_run, trains_all=True
     ),
     "ddu": Method(
-        lambda layer, c, _: SpectralBound(layer, c.spectral_bound),
+        lambda layer, config, _: SpectralBound(layer, config.spectral_bound),
         one_run,
-        {"method": _EVERYWHERE | {"blocks": None}},
-        _ONE_MEMBER,
+        defaults={"method": _EVERYWHERE | {"blocks": None}},
+        fixed=_ONE_MEMBER,
         trains_all=True,
         density=True,
     ),
     "batch_ensemble": Method(
-        lambda layer, c, _: RankOneScales(layer, c.members, c.sigma),
+        lambda layer, config, _: RankOneScales(layer, config.members, config.sigma),
         defaults={"method": _EVERYWHERE | {"sigma": 0.05}},
         trains_all=True,
         **_JOINT,
     ),
     "mean_field": Method(
-        lambda layer, c, _: MeanField(layer, c.sigma, c.from_scratch),
+        lambda layer, config, _: MeanField(layer, config.sigma, config.from_scratch),
         one_run,
-        {"method": _EVERYWHERE | {"sigma": 0.05}},
+        defaults={"method": _EVERYWHERE | {"sigma": 0.05}},
         bayesian=True,
         lr=1 / 10,
         highest_lr=1e-4,
@@ -141,12 +153,17 @@ METHODS = {
 
 
 def find_method(name: str) -> Method:
+    """Return the method with this name, or raise `UserError` if there is none."""
     if name not in METHODS:
         raise UserError(f"method.name: there is no method {name}. {suggest(name, METHODS)}")
     return METHODS[name]
 
 
 def count_sets(config: MethodConfig) -> int:
+    """Return the number of sets of tensors that train together.
+
+    It raises `UserError` if the members cannot be divided evenly among the sets.
+    """
     sets = find_method(config.name).sets(config)
     if config.members % sets:
         raise UserError(
@@ -157,6 +174,9 @@ def count_sets(config: MethodConfig) -> int:
 
 
 def kl_weight(config: MethodConfig, labels: int, done: float) -> float:
-    """β/N for N training labels, raised from 0 over the first part of a run. `done` is in 0–1."""
-    warmth = min(1, done / config.kl_warmup) if config.kl_warmup else 1
-    return warmth * config.kl_weight / labels
+    """Return the weight β/N of the KL term, for N training labels.
+
+    It rises linearly from 0 during the warm-up. `done` is the share of training that is over.
+    """
+    warmup = min(1, done / config.kl_warmup) if config.kl_warmup else 1
+    return warmup * config.kl_weight / labels

@@ -1,4 +1,4 @@
-"""Which layers a method wraps."""
+"""Choosing the layers that a method wraps in adapters."""
 
 from itertools import count
 
@@ -11,7 +11,11 @@ from agriuq.models.roles import Roles
 
 
 def choose_roles(roles: Roles, config: MethodConfig) -> list[Role]:
-    """A method's own default bends to the model; a role that the user named must be there."""
+    """Return the roles whose layers are to be adapted.
+
+    A method's default is cut to the roles that the model has, and gains `mlp` in a model without
+    attention. Any other choice of roles raises `UserError` if the model lacks one of them.
+    """
     present = [role for role, blocks in roles.items() if any(blocks)]
     defaults = find_method(config.name).defaults.get("method", {})
     if config.targets == MethodConfig(**defaults).targets:
@@ -27,10 +31,15 @@ def choose_roles(roles: Roles, config: MethodConfig) -> list[Role]:
 
 
 def find_sites(roles: Roles, wanted: list[Role]) -> dict[nn.Module, LayerSite]:
-    sites, groups = {}, count()
+    """Return the role and the group of each layer in the wanted roles."""
+    sites = {}
+    groups = count()
     for role, blocks in roles.items():
-        for block in blocks if role in wanted else []:
-            together = next(groups)
+        if role not in wanted:
+            continue
+        for block in blocks:
+            block_group = next(groups)
             for layer in block:
-                sites[layer] = LayerSite(role, together if role == "attention" else next(groups))
+                group = block_group if role == "attention" else next(groups)
+                sites[layer] = LayerSite(role, group)
     return sites

@@ -1,1 +1,4 @@
-"""Layers that give a frozen weight something small to learn. They know only torch."""
+"""Adapters: layers that wrap a weight and give each member something small to learn.
+
+They depend on torch alone.
+"""

@@ -6,7 +6,7 @@ from agriuq.methods.adapters.core import Adapter, Layer, count_inputs, scale_inp
 
 
 class RankOneScales(Adapter):
-    """W_m = W ∘ (r_m·s_mᵀ), with r and s starting at 1 + σε."""
+    """The BatchEnsemble layer W_m = W ∘ (r_m·s_mᵀ), with r and s starting at 1 + σε."""
 
     head_lr_parameters = ("r", "s")
 
@@ -16,9 +16,11 @@ class RankOneScales(Adapter):
         self.s = nn.Parameter(base.weight.new_empty(sets, count_inputs(base)).normal_(1, sigma))
 
     def adapt(self, W0: Tensor) -> Tensor:
+        """Return the weight with its rows scaled by r_m and its input channels by s_m."""
         return self.own(self.r)[:, None] * scale_inputs(self.base, W0, self.own(self.s))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return r ∘ (W·(s ∘ x)) + b, without building each member's weight where possible."""
         if not self.factorable:
             return super().forward(x)
         y = self.down(x * self.spread(self.own(self.s), x), self.base.weight)

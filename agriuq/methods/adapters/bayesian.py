@@ -1,4 +1,4 @@
-"""Gaussian weights: the Singular BNN's low-rank factors, and mean-field (Blundell et al., 2015)."""
+"""Variational Gaussian weights: the Singular BNN, and mean-field (Blundell et al., 2015)."""
 
 import math
 
@@ -11,35 +11,41 @@ from agriuq.methods.adapters.lora import LowRank
 from agriuq.methods.adapters.noise import Noise
 
 _LOG_NARROW = -6.0
+"""The logarithm of the standard deviation of the prior's narrow component."""
 
 
 def sample(mu: Tensor, rho: Tensor, eps: Tensor | None) -> Tensor:
+    """Return μ + softplus(ρ)·ε, or the mean μ if there is no ε."""
     return mu if eps is None else mu + F.softplus(rho) * eps
 
 
 def kl_estimate(mu: Tensor, rho: Tensor, eps: Tensor | None) -> Tensor:
-    """log q(w) − log p(w) at one draw, with the prior ½N(0, 1) + ½N(0, e⁻¹²), in float32.
+    """Return log q(w) − log p(w) at one draw: a Monte Carlo estimate of the KL divergence.
 
-    Both densities leave out their ½·log 2π, which cancels.
+    The prior is ½N(0, 1) + ½N(0, e⁻¹²), and the sum is in float32. Both densities leave out their
+    ½·log 2π, which cancels. Without `eps`, a new draw is made.
     """
-    mu, sigma = mu.float(), F.softplus(rho.float())
+    mu = mu.float()
+    sigma = F.softplus(rho.float())
     eps = torch.randn_like(mu) if eps is None else eps.float()
     half_square = (mu + sigma * eps).square() / 2
     narrow = -half_square * math.exp(-2 * _LOG_NARROW) - _LOG_NARROW
-    # Far from 0 the narrow part is nothing; bounded, it underflows into no slow subnormal numbers.
+    # Far from 0 the narrow component is negligible. The clamp avoids slow subnormal numbers there.
     log_p = math.log(0.5) - half_square + F.softplus((narrow + half_square).clamp(min=-30))
     log_q = -sigma.log() - eps.square() / 2
     return (log_q - log_p).sum()
 
 
 def _rho(like: Tensor, sigma: float) -> nn.Parameter:
+    """Return a parameter ρ with the shape of `like`, for which softplus(ρ) is `sigma`."""
     return nn.Parameter(torch.full_like(like, math.log(math.expm1(max(sigma, 1e-8)))))
 
 
 class SingularBNN(LowRank):
-    """W = W₀ + A·Bᵀ, or from scratch W = A·Bᵀ, where each entry of A and B is μ + softplus(ρ)·ε.
+    """A layer with Gaussian low-rank factors: W = W₀ + A·Bᵀ, or from scratch W = A·Bᵀ.
 
-    `sigma` is the entries' first spread, as a share of the size at which the factors start.
+    Each entry of A and B is μ + softplus(ρ)·ε. `sigma` is the entries' initial standard deviation,
+    as a share of the scale at which the factors start.
     """
 
     head_lr_parameters = ("A_rho", "B_rho")
@@ -48,36 +54,44 @@ class SingularBNN(LowRank):
 
     def __init__(self, base: Layer, rank: int, sigma: float, from_scratch: bool) -> None:
         super().__init__(base, rank)
-        size = self.inputs**-0.5
+        scale = self.inputs**-0.5
         A = base.weight.new_zeros(self.outputs, self.rank)
         if from_scratch:
             self.replaces = ("weight",)
-            size = (2 / (self.inputs + self.outputs) / self.rank) ** 0.25  # Glorot's variance in W.
-            A.normal_(0, size)
-        B = base.weight.new_empty(self.inputs, self.rank).normal_(0, size)
-        self.A_mu, self.A_rho = nn.Parameter(A), _rho(A, sigma * size)
-        self.B_mu, self.B_rho = nn.Parameter(B), _rho(B, sigma * size)
+            # This gives W the variance of Glorot's initialisation.
+            scale = (2 / (self.inputs + self.outputs) / self.rank) ** 0.25
+            A.normal_(0, scale)
+        B = base.weight.new_empty(self.inputs, self.rank).normal_(0, scale)
+        self.A_mu = nn.Parameter(A)
+        self.A_rho = _rho(A, sigma * scale)
+        self.B_mu = nn.Parameter(B)
+        self.B_rho = _rho(B, sigma * scale)
         self.register_buffer("A_eps", None, persistent=False)
         self.register_buffer("B_eps", None, persistent=False)
 
     def draw(self, noise: Noise | None) -> None:
+        """Sample ε for both factors, or with None use their means."""
         self.A_eps = noise.normal(self.A_mu) if noise else None
         self.B_eps = noise.normal(self.B_mu) if noise else None
 
     def factors(self) -> tuple[Tensor, Tensor]:
+        """Return the current draw of A `(outputs, r)` and of Bᵀ `(r, inputs)`."""
         A = sample(self.A_mu, self.A_rho, self.A_eps)
         B = sample(self.B_mu, self.B_rho, self.B_eps)
         return A, B.T
 
     def penalty(self) -> Tensor:
-        of_A = kl_estimate(self.A_mu, self.A_rho, self.A_eps)
-        return of_A + kl_estimate(self.B_mu, self.B_rho, self.B_eps)
+        """Return the KL estimate of both factors at the current draw."""
+        kl_A = kl_estimate(self.A_mu, self.A_rho, self.A_eps)
+        kl_B = kl_estimate(self.B_mu, self.B_rho, self.B_eps)
+        return kl_A + kl_B
 
 
 class MeanField(Adapter):
-    """W = W₀ + Δ, or from scratch W = Δ, where each entry of Δ is μ + softplus(ρ)·ε.
+    """A layer with independent Gaussian weights: W = W₀ + Δ, or from scratch W = Δ.
 
-    `sigma` is the entries' first spread, as a share of the layer's typical weight.
+    Each entry of Δ is μ + softplus(ρ)·ε. `sigma` is the entries' initial standard deviation, as a
+    share of the root mean square of the layer's weight.
     """
 
     head_lr_parameters = ("rho",)
@@ -92,11 +106,14 @@ class MeanField(Adapter):
         self.register_buffer("eps", None, persistent=False)
 
     def draw(self, noise: Noise | None) -> None:
+        """Sample ε, or with None use the mean."""
         self.eps = noise.normal(self.mu) if noise else None
 
     def adapt(self, W0: Tensor) -> Tensor:
+        """Return W₀ + Δ at the current draw, or from scratch Δ alone."""
         delta = sample(self.mu, self.rho, self.eps)
         return delta if self.replaces else W0 + delta
 
     def penalty(self) -> Tensor:
+        """Return the KL estimate of Δ at the current draw."""
         return kl_estimate(self.mu, self.rho, self.eps)

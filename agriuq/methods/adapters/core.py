@@ -1,4 +1,4 @@
-"""What every adapter shares: standing in for a layer, and merging back into it."""
+"""The base class of all adapters, which stands in for a layer and can merge back into it."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -11,7 +11,7 @@ from torch.func import functional_call
 from agriuq.methods.adapters.noise import Noise
 
 Layer = nn.Linear | nn.Conv2d
-_SHAPE = {*nn.Linear.__constants__, *nn.Conv2d.__constants__}
+_LAYER_ATTRIBUTES = {*nn.Linear.__constants__, *nn.Conv2d.__constants__}
 
 
 class Adapter(nn.Module, ABC):
@@ -28,24 +28,32 @@ class Adapter(nn.Module, ABC):
     replaces: tuple[str, ...] = ()
     """The wrapped layer's tensors that the adapter never reads, so that nothing must keep them."""
     head_lr_parameters: tuple[str, ...] = ()
-    """Parameters of order 1, such as gains, which the rate of pretrained weights would not move."""
+    """The parameters that train at `train.head_lr`.
+
+    They are of order 1, as gains are, so the learning rate of pretrained weights would not move
+    them.
+    """
 
     def __init__(self, base: Layer, sets: int = 1) -> None:
         super().__init__()
         self.base = base.requires_grad_(False)
         self.sets = sets
         self.place = None if sets > 1 else 0
+        """The index of the active member's set of tensors, or None while members are stacked."""
         self.batch_axis = 0
 
     @abstractmethod
     def adapt(self, W0: Tensor) -> Tensor:
-        """The member's weight from the frozen one, both `(outputs, inputs × kernel)`."""
+        """Return the member's weight from the frozen one, both `(outputs, inputs × kernel)`."""
 
     def draw(self, noise: Noise | None) -> None:
-        """A random layer takes the values that hold until the next draw, or with None its mean."""
+        """Sample the layer's random values, which hold until the next draw.
+
+        With None, the layer takes its mean. A deterministic adapter does nothing.
+        """
 
     def penalty(self) -> Tensor | float:
-        """The KL term, which the training loss takes with a weight."""
+        """Return the KL term, which is weighted and added to the training loss."""
         return 0.0
 
     @property
@@ -55,9 +63,11 @@ class Adapter(nn.Module, ABC):
 
     @property
     def bias(self) -> Tensor | None:
+        """The member's bias, which by default is the wrapped layer's."""
         return self.base.bias
 
     def forward(self, x: Tensor) -> Tensor:
+        """Apply the active member's layer, or each stacked member's to its part of the batch."""
         if self.place is not None:
             y: Tensor = functional_call(self.base, self._weight_and_bias(), (x,))
             return y
@@ -69,64 +79,84 @@ class Adapter(nn.Module, ABC):
         return torch.cat(outputs, self.batch_axis)
 
     def merged(self) -> Layer:
-        """The wrapped layer with the member's weight. The frozen tensor itself is not written."""
+        """Give the wrapped layer the member's weight and bias, and return that layer.
+
+        It gets new parameters, so the frozen tensors that other members share are not overwritten.
+        """
         for name, tensor in self._weight_and_bias().items():
             if tensor is not getattr(self.base, name):
                 setattr(self.base, name, nn.Parameter(tensor.detach(), requires_grad=False))
         return self.base
 
     def own(self, tensor: Tensor) -> Tensor:
-        """The member's part of a tensor `(sets, ...)`, or all of it while members are stacked."""
+        """Return the member's slice of a tensor `(sets, ...)`, or all of it while stacked."""
         return tensor if self.place is None else tensor[self.place]
 
     @property
     def factorable(self) -> bool:
-        """Groups do not factor, and a subclass may pad or rescale: those go through the weight."""
+        """Whether the layer can be applied as a product of factors, with `down` and `up`.
+
+        Grouped convolutions do not factor, and a subclass may pad or rescale. Those layers are
+        applied through the whole adapted weight.
+        """
         base = self.base
         return type(base) is nn.Linear or (type(base) is nn.Conv2d and base.groups == 1)
 
     def down(self, x: Tensor, A: Tensor) -> Tensor:
-        """The layer with the rows of `A` for its weight, and no bias."""
+        """Apply the layer with `A` `(rows, inputs × kernel)` as its weight, and without a bias."""
         if not isinstance(self.base, nn.Conv2d):
             return F.linear(x, A)
         y: Tensor = self.base._conv_forward(x, A.reshape(-1, *self.base.weight.shape[1:]), None)
         return y
 
     def up(self, x: Tensor, B: Tensor) -> Tensor:
-        """`B` times the channels at each position."""
+        """Multiply the channels at each position by `B` `(outputs, channels)`."""
         linear = isinstance(self.base, nn.Linear)
         return F.linear(x, B) if linear else F.conv2d(x, B[..., None, None])
 
     def spread(self, values: Tensor, x: Tensor) -> Tensor:
-        """`(channels)`, or `(n, channels)` for n equal parts of the batch, to broadcast with x."""
+        """Reshape values for each channel so that they broadcast with `x`.
+
+        `values` is `(channels)`, or `(n, channels)` for n equal parts of the batch.
+        """
         shape = [1] * x.ndim
         if values.ndim == 2:
             shape[self.batch_axis] = x.shape[self.batch_axis]
             values = values.repeat_interleave(x.shape[self.batch_axis] // len(values), 0)
-        shape[-1 if isinstance(self.base, nn.Linear) else -3] = values.shape[-1]
+        channel_axis = -1 if isinstance(self.base, nn.Linear) else -3
+        shape[channel_axis] = values.shape[-1]
         return values.view(shape)
 
     def add_bias(self, y: Tensor) -> Tensor:
+        """Add the member's bias, if it has one, to the layer's output."""
         return y if self.bias is None else y + self.spread(self.bias, y)
 
     def _weight_and_bias(self) -> dict[str, Tensor]:
-        return {"weight": self.weight} | ({} if self.bias is None else {"bias": self.bias})
+        tensors = {"weight": self.weight}
+        if self.bias is not None:
+            tensors["bias"] = self.bias
+        return tensors
 
     def __getattr__(self, name: str) -> Any:
         # Models ask their layers for `stride`, `in_features` and the like.
-        return getattr(self.base, name) if name in _SHAPE else super().__getattr__(name)
+        return getattr(self.base, name) if name in _LAYER_ATTRIBUTES else super().__getattr__(name)
 
 
 def adapters_in(module: nn.Module) -> list[Adapter]:
+    """Return every adapter in a module, at any depth."""
     return [layer for layer in module.modules() if isinstance(layer, Adapter)]
 
 
 def count_inputs(layer: Layer) -> int:
+    """Return the number of a layer's input features or channels."""
     return layer.in_features if isinstance(layer, nn.Linear) else layer.in_channels
 
 
 def scale_inputs(layer: Layer, W: Tensor, gains: Tensor) -> Tensor:
-    """The matrix that multiplies each input channel by its gain before it applies W."""
+    """Return the matrix that multiplies each input channel by its gain before it applies W.
+
+    `W` and the result are `(outputs, inputs × kernel)`, and `gains` is `(input channels)`.
+    """
     groups = getattr(layer, "groups", 1)
     blocks = W.reshape(groups, len(W) // groups, len(gains) // groups, -1)
     return (blocks * gains.view(groups, 1, -1, 1)).reshape(W.shape)

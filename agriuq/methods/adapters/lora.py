@@ -9,7 +9,10 @@ from agriuq.methods.adapters.core import Adapter, Layer
 
 
 class _Dropout(nn.Dropout):
-    """For large tensors on a CPU, where torch draws 64 random bits for each value. 16 do."""
+    """Dropout that is faster for large tensors on a CPU.
+
+    It draws 16 random bits for each value, where torch draws 64.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.p and x.is_cpu and x.numel() > 2**16):
@@ -21,7 +24,10 @@ class _Dropout(nn.Dropout):
 
 
 class LowRank(Adapter):
-    """W = W₀ + B·A, where a subclass gives the two factors. A rank above the layer's is clipped."""
+    """The base of low-rank adapters, W = W₀ + B·A, where a subclass gives the two factors.
+
+    A rank above the layer's own is clipped.
+    """
 
     def __init__(self, base: Layer, rank: int, sets: int = 1, dropout: float = 0.0) -> None:
         super().__init__(base, sets)
@@ -31,13 +37,18 @@ class LowRank(Adapter):
 
     @abstractmethod
     def factors(self) -> tuple[Tensor, Tensor]:
-        """`(outputs, r)` and `(r, inputs)`, with the sets in front while members are stacked."""
+        """Return the left factor `(outputs, r)` and the right factor `(r, inputs)`.
+
+        While members are stacked, both have a leading axis of `sets`.
+        """
 
     def adapt(self, W0: Tensor) -> Tensor:
+        """Return W₀ + B·A, or B·A alone if the adapter replaces the weight."""
         B, A = self.factors()
         return B @ A if "weight" in self.replaces else W0 + B @ A
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return W₀x + B·(A·dropout(x)), without building the whole weight where possible."""
         if not self.factorable or (self.place is None and isinstance(self.base, nn.Conv2d)):
             return super().forward(x)
         B, A = self.factors()
@@ -52,7 +63,10 @@ class LowRank(Adapter):
 
 
 class LoRA(LowRank):
-    """y = W₀x + (α/r)·B·A·dropout(x), with B starting at 0. Clipping r leaves α/r as asked."""
+    """The LoRA layer y = W₀x + (α/r)·B·A·dropout(x), with B starting at 0.
+
+    The scale α/r uses the rank that was asked for, even if the layer clips it.
+    """
 
     def __init__(self, base: Layer, rank: int, alpha: float, dropout: float = 0.0) -> None:
         super().__init__(base, rank, dropout=dropout)
@@ -62,11 +76,15 @@ class LoRA(LowRank):
         self.scale = alpha / rank
 
     def factors(self) -> tuple[Tensor, Tensor]:
+        """Return (α/r)·B and A."""
         return self.scale * self.B, self.A
 
 
 class LoRAEnsemble(LowRank):
-    """W_m = W₀ + B_m·A_m, without scaling. A starts Xavier-uniform with a gain, and B at 0."""
+    """The LoRA-Ensemble layer W_m = W₀ + B_m·A_m, without scaling.
+
+    A starts Xavier-uniform with a gain, and B starts at 0.
+    """
 
     def __init__(self, base: Layer, rank: int, sets: int, gain: float) -> None:
         super().__init__(base, rank, sets)
@@ -75,4 +93,5 @@ class LoRAEnsemble(LowRank):
         self.B = nn.Parameter(base.weight.new_zeros(sets, self.outputs, self.rank))
 
     def factors(self) -> tuple[Tensor, Tensor]:
+        """Return the member's B_m and A_m, or those of all members while they are stacked."""
         return self.own(self.B), self.own(self.A)

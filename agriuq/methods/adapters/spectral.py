@@ -1,4 +1,4 @@
-"""A bound on a layer's spectral norm, which DDU needs to keep distant inputs apart."""
+"""Spectral normalisation, which DDU needs to keep distant inputs apart in feature space."""
 
 import torch
 import torch.nn.functional as F
@@ -8,10 +8,11 @@ from agriuq.methods.adapters.core import Adapter, Layer
 
 
 class SpectralBound(Adapter):
-    """W·min(1, bound/‖W‖₂), with the norm from one power iteration each step.
+    """A layer with a bounded spectral norm: W·min(1, bound/‖W‖₂).
 
-    A pretrained layer that starts above the bound is held to its own norm: shrunk at once, it
-    would lose what it has learnt.
+    The norm comes from one power iteration in each training step. A pretrained layer that starts
+    above the bound is held to its own norm, since shrinking it at once would lose what it has
+    learnt.
     """
 
     bound: Tensor
@@ -24,10 +25,11 @@ class SpectralBound(Adapter):
         self.register_buffer("u", U[:, 0].clone())
 
     def adapt(self, W0: Tensor) -> Tensor:
+        """Return the weight scaled to within the bound, after a power iteration in training."""
         with torch.autocast(W0.device.type, enabled=False):
             if self.training:
                 with torch.no_grad():
-                    # The trace of the old u keeps it from dying where W is all zeros.
+                    # Adding a little of the old u keeps it from becoming 0 where W is all zeros.
                     self.u.copy_(F.normalize(W0 @ (self.u @ W0) + 1e-6 * self.u, dim=0))
             norm = (self.u.clone() @ W0).norm()
         bounded: Tensor = W0 / (norm / self.bound).clamp(min=1)

@@ -1,4 +1,4 @@
-"""From a module and a method's name to an ensemble."""
+"""`adapt`, which turns any torch module into an ensemble."""
 
 import copy
 import re
@@ -17,11 +17,11 @@ from agriuq.methods.adapting.layers import BareWeight, LinearLayers, Pattern
 from agriuq.methods.adapting.network import AdaptedNetwork
 from agriuq.methods.members import wrap
 from agriuq.methods.schedules import independent_runs
-from agriuq.methods.table import count_sets, find_method
+from agriuq.methods.table import LayerSite, count_sets, find_method
 
 
 def first_output(output: Any) -> Tensor:
-    """A module's logits, or else the first tensor that it returns."""
+    """Return the `logits` in a module's output, or else the first tensor in it."""
     if isinstance(output, Mapping):
         output = output["logits"] if "logits" in output else next(iter(output.values()))
     return output if isinstance(output, Tensor) else first_output(output[0])
@@ -37,45 +37,83 @@ def adapt(
     output: Callable[[Any], Tensor] = first_output,
     **settings: Any,
 ) -> AdaptedEnsemble:
-    """An ensemble made from a copy of any torch module, which itself stays as it is.
+    """Make an ensemble from a copy of any torch module, for a training loop of your own.
 
-    `targets` are the layers to adapt, as roles, names, wildcards or compiled regular expressions.
-    `head` names those that train in full. `output` picks a tensor from what the module returns.
-    `settings` are keys of a config's `method` section, such as `rank`.
+    Args:
+        module: The module, which stays as it is.
+        method: A method's name. `deep_ensemble` and `ddu` are not available here.
+        members: The number of members. `single` and `lora` always have one.
+        targets: The layers to adapt, as roles, names, wildcards or compiled regular expressions.
+            By default, a model of transformers or timm gets the method's own roles. Any other
+            module gets every linear layer, or its convolutions if it has none.
+        head: The layers that train in full, as names, wildcards or compiled regular expressions.
+            By default, they are those that were added to a model of transformers or timm for its
+            task.
+        output: A function that picks one tensor from what the module returns.
+        **settings: Keys of a config's `method` section, such as `rank`.
+
+    Returns:
+        A torch module that takes the same arguments, and returns `(members, batch, ...)`. Train it
+        on the mean of the members' losses. It also has `extra_loss`, `snapshot`, `save` and `load`.
+
+    Raises:
+        UserError: If the method or a setting is not valid here, a pattern matches no layer, the
+            module has no linear or convolution layer, or gradient checkpointing is on.
+
+    Example:
+        >>> mlp = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 3))
+        >>> ensemble = agriuq.adapt(mlp, "lora_ensemble", members=4, rank=2)
+        >>> ensemble(torch.randn(16, 8)).shape
+        torch.Size([4, 16, 3])
     """
     config = _configure(method, members, settings)
     if any(getattr(part, "gradient_checkpointing", False) for part in module.modules()):
         raise UserError("Gradient checkpointing would recompute the wrong member. Turn it off.")
-    row, sets = find_method(config.name), count_sets(config)
-    network = AdaptedNetwork(
-        copy.deepcopy(module).requires_grad_(row.trains_all or config.from_scratch)
-    )
+    trains_all = find_method(config.name).trains_all or config.from_scratch
+    sets = count_sets(config)
+    network = AdaptedNetwork(copy.deepcopy(module).requires_grad_(trains_all))
     layers = LinearLayers(network.module)
-    sites = layers.targets(_listed(targets), config)
-    heads = layers.head(_listed(head))
+    sites = layers.targets(_as_sequence(targets), config)
+    heads = layers.head(_as_sequence(head))
     if head is None and targets is not None:
         heads = [layer for layer in heads if layer not in sites]
-    adapters: dict[Layer, Adapter] = {}
-    for layer in dict.fromkeys(layers.by_name.values()):  # A layer may have several names.
-        if layer in heads and (sets > 1 or isinstance(layer, BareWeight)):
-            adapters[layer] = OwnWeights(layer, sets, fresh=False)
-        elif layer in heads:
-            layer.requires_grad_()
-        elif layer in sites and row.adapter:
-            if config.from_scratch:  # Or an embedding that is tied to it would be frozen with it.
-                layer.weight = nn.Parameter(layer.weight.detach())
-            adapters[layer] = wrap(layer, config, sites[layer])
+    adapters = _make_adapters(layers, sites, heads, config, sets)
     for name, layer in layers.by_name.items():
         if layer in adapters:
             network.insert(name, adapters[layer])
     return AdaptedEnsemble(network, config, output).train(module.training)
 
 
+def _make_adapters(
+    layers: LinearLayers,
+    sites: Mapping[nn.Module, LayerSite],
+    heads: Sequence[Layer],
+    config: MethodConfig,
+    sets: int,
+) -> dict[Layer, Adapter]:
+    """Return the adapter of each layer that needs one, and make the other heads trainable."""
+    method = find_method(config.name)
+    adapters: dict[Layer, Adapter] = {}
+    for layer in dict.fromkeys(layers.by_name.values()):  # A layer may have several names.
+        if layer in heads and (sets > 1 or isinstance(layer, BareWeight)):
+            adapters[layer] = OwnWeights(layer, sets, fresh=False)
+        elif layer in heads:
+            layer.requires_grad_()
+        elif layer in sites and method.adapter:
+            if config.from_scratch:
+                # Untie the weight, so that freezing it does not freeze an embedding that shares it.
+                layer.weight = nn.Parameter(layer.weight.detach())
+            adapters[layer] = wrap(layer, config, sites[layer])
+    return adapters
+
+
 def _configure(name: str, members: int, settings: Mapping[str, Any]) -> MethodConfig:
-    def checked(keys: Mapping[str, Any]) -> MethodConfig:
+    """Return the validated method config, with the method's defaults and fixed keys applied."""
+
+    def validate_method(keys: Mapping[str, Any]) -> MethodConfig:
         return validate({"data": {"root": ""}, "method": keys}, "adapt").method
 
-    name = checked({"name": name}).name
+    name = validate_method({"name": name}).name
     method = find_method(name)
     if method.cycles is independent_runs:
         raise UserError(f"{name} shares nothing between members. Train copies of the module.")
@@ -84,8 +122,10 @@ def _configure(name: str, members: int, settings: Mapping[str, Any]) -> MethodCo
     if settings.get("from_scratch") and not method.bayesian:
         raise UserError(f"{name} has no form from scratch. Use singular_bnn or mean_field.")
     defaults = method.defaults.get("method", {})
-    return checked({**defaults, **settings, "name": name, "members": members, **method.fixed})
+    return validate_method(
+        {**defaults, **settings, "name": name, "members": members, **method.fixed}
+    )
 
 
-def _listed(patterns: Pattern | Sequence[Pattern] | None) -> Sequence[Pattern] | None:
+def _as_sequence(patterns: Pattern | Sequence[Pattern] | None) -> Sequence[Pattern] | None:
     return [patterns] if isinstance(patterns, str | re.Pattern) else patterns

@@ -1,4 +1,4 @@
-"""A module of the user's, as an ensemble."""
+"""The ensemble that `adapt` makes of a user's module."""
 
 import json
 from collections.abc import Callable
@@ -27,36 +27,52 @@ _SETTINGS_OF_WEIGHTS = {"name", "rank", "alpha", "sigma", "adapters", "from_scra
 
 
 class AdaptedEnsemble(nn.Module):
-    """What `adapt` returns. It takes the module's arguments, and gives `(members, batch, ...)`."""
+    """The ensemble that `adapt` returns.
+
+    It takes the module's arguments, and returns the members' outputs as `(members, batch, ...)`.
+    """
 
     seed: Tensor
+    """The seed of the first member's draw in evaluation mode. Later members count up from it."""
     kept: Tensor
+    """The number of snapshots that have been taken."""
 
     def __init__(
         self, network: AdaptedNetwork, config: MethodConfig, output: Callable[[Any], Tensor]
     ) -> None:
         super().__init__()
-        self.network, self._config, self._output = network, config, output
-        self._sets, self._fingerprint = count_sets(config), network.fingerprint()
-        self._names = list(network.member_tensors())
+        self.network = network
+        self._config = config
+        self._output = output
+        self._sets = count_sets(config)
+        self._fingerprint = network.fingerprint()
+        self._member_names = list(network.member_tensors())
         self._takes_snapshots = find_method(config.name).cycles is snapshots
         self.register_buffer("seed", torch.randint(2**31, ()))
         self.register_buffer("kept", torch.tensor(0))
         self.snapshots = nn.Module()
-        for index, tensor in enumerate(self._tensors() if self._takes_snapshots else []):
-            slots = torch.stack(config.members * [tensor.detach()])
-            self.snapshots.register_buffer(str(index), slots)
+        if self._takes_snapshots:
+            for index, tensor in enumerate(self._member_tensors()):
+                slots = torch.stack(config.members * [tensor.detach()])
+                self.snapshots.register_buffer(str(index), slots)
 
     def forward(self, *args: Any, draws: int | None = None, **kwargs: Any) -> Tensor:
-        """`draws` replaces the number of members, for a method whose members are random draws.
+        """Run each member on the arguments, and return their outputs as `(members, batch, ...)`.
 
-        Draws are new in training mode, and repeat in evaluation mode. 0 gives the mean of each
-        adapter, without noise. Members run in turn, as any axis of a module may be its batch.
+        For a method whose members are random draws, `draws` replaces the number of members, and 0
+        gives the mean of each adapter, without noise. Draws are new in training mode, and repeat in
+        evaluation mode. Members run in turn, since any axis of a module may be its batch.
         """
         if self._takes_snapshots:
             return self._run_snapshots(args, kwargs)
+        if draws is None:
+            passes = self._config.members
+        elif draws == 0:
+            passes = self._sets
+        else:
+            passes = draws
         outputs = []
-        for member in range(self._config.members if draws is None else draws or self._sets):
+        for member in range(passes):
             for adapter in adapters_in(self.network):
                 adapter.place = member % self._sets
             seed = None if self.training else int(self.seed) + member
@@ -65,78 +81,89 @@ class AdaptedEnsemble(nn.Module):
         return torch.stack(outputs)
 
     def extra_loss(self, examples: int, done: float = 1.0) -> Tensor:
-        """The weighted KL of the last draw, to add to a mean loss; 0 for a method without one.
+        """Return the weighted KL term of the last draw, to add to a mean loss.
 
-        `examples` is the size of the training set. `done` is the share of training that is over,
-        from which the weight warms up.
+        It is 0 for a method without one. `examples` is the size of the training set. `done` is the
+        share of training that is over, from which the weight warms up.
         """
         zero = next(self.parameters()).new_zeros((), dtype=torch.float32)
         return zero + kl_weight(self._config, examples, done) * penalty(self.network)
 
     @torch.no_grad()
     def snapshot(self) -> None:
-        """Keep the present weights as a member. Past the last, the oldest is replaced."""
+        """Keep the current weights as a member. Once all are kept, the oldest is replaced."""
         if not self._takes_snapshots:
             raise UserError(f"{self._config.name} takes no snapshots. Use st_lora for that.")
-        for slots, tensor in zip(self.snapshots.buffers(), self._tensors(), strict=True):
+        for slots, tensor in zip(self.snapshots.buffers(), self._member_tensors(), strict=True):
             slots[int(self.kept) % len(slots)] = tensor
         self.kept += 1
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write what training changed, without the frozen weights, as safetensors."""
-        tensors = {name: t.detach().cpu().contiguous() for name, t in self._saved().items()}
-        write_bytes(Path(path), save(tensors, self._description()))
+        tensors = {name: t.detach().cpu().contiguous() for name, t in self._saved_tensors().items()}
+        write_bytes(Path(path), save(tensors, self._metadata()))
 
     @torch.no_grad()
     def load(self, path: str | PathLike[str]) -> None:
-        """Read what `save` wrote from the same module, method and settings."""
+        """Load a file that `save` wrote for the same module, method and settings."""
         try:
             with safe_open(Path(path), "pt") as file:
                 names = file.keys()
-                theirs, tensors = file.metadata() or {}, {n: file.get_tensor(n) for n in names}
+                metadata = file.metadata() or {}
+                tensors = {name: file.get_tensor(name) for name in names}
         except (OSError, SafetensorError) as error:
             raise UserError(
                 f"{path} cannot be read ({first_line(error)}). Copy it again."
             ) from error
-        mine = self._saved()
-        for key, value in self._description().items():
-            if theirs.get(key) != value:
+        state = self._saved_tensors()
+        for key, value in self._metadata().items():
+            if metadata.get(key) != value:
                 raise UserError(
-                    f"{path} was saved with the {key} {theirs.get(key)}, not {value}. "
+                    f"{path} was saved with the {key} {metadata.get(key)}, not {value}. "
                     "Adapt the same module in the same way before you load it."
                 )
-        for name in sorted(mine.keys() | tensors.keys()):
-            if name not in mine or name not in tensors or mine[name].shape != tensors[name].shape:
+        for name in sorted(state.keys() | tensors.keys()):
+            in_both = name in state and name in tensors
+            if not in_both or state[name].shape != tensors[name].shape:
                 raise UserError(
                     f"{path} does not fit this ensemble at {name}. "
                     "Give adapt the same members, targets and head as when it was saved."
                 )
-        for name, tensor in mine.items():
+        for name, tensor in state.items():
             tensor.copy_(tensors[name])
 
     def _run_snapshots(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
-        """The present weights stand for all members in training, and later for those not kept."""
-        members, outputs = self._config.members, []
-        for place in range(0 if self.training else min(int(self.kept), members)):
-            slots = zip(self._names, self.snapshots.buffers(), strict=True)
+        """Run each snapshot, and return the outputs as `(members, batch, ...)`.
+
+        The current weights stand in for all members in training mode, and otherwise for those that
+        have no snapshot yet.
+        """
+        members = self._config.members
+        available = 0 if self.training else min(int(self.kept), members)
+        outputs = []
+        for place in range(available):
+            slots = zip(self._member_names, self.snapshots.buffers(), strict=True)
             tensors = {name: slot[place] for name, slot in slots}
             outputs.append(self._output(functional_call(self.network, tensors, args, kwargs)))
-        if missing := members - len(outputs):
+        missing = members - len(outputs)
+        if missing:
             outputs += missing * [self._output(self.network(*args, **kwargs))]
         return torch.stack(outputs)
 
-    def _tensors(self) -> list[Tensor]:
+    def _member_tensors(self) -> list[Tensor]:
         state = self.network.state_dict(keep_vars=True)
-        return [state[name] for name in self._names]
+        return [state[name] for name in self._member_names]
 
-    def _saved(self) -> dict[str, Tensor]:
+    def _saved_tensors(self) -> dict[str, Tensor]:
+        """Return the tensors that `save` writes and `load` fills, by their names in the file."""
         own = {
             "seed": self.seed,
             "kept": self.kept,
             **dict(self.snapshots.named_buffers("snapshots")),
         }
-        return dict(zip(self._names, self._tensors(), strict=True)) | own
+        return dict(zip(self._member_names, self._member_tensors(), strict=True)) | own
 
-    def _description(self) -> dict[str, str]:
+    def _metadata(self) -> dict[str, str]:
+        """Return the file's metadata, which must match for `load` to accept the file."""
         settings = json.dumps(self._config.model_dump(include=_SETTINGS_OF_WEIGHTS))
         return {"format": _FORMAT, "settings": settings, "frozen weights": self._fingerprint}

@@ -12,14 +12,19 @@ from agriuq.models.base import STATISTICS
 
 
 class AdaptedNetwork(nn.Module):
-    """The adapted copy. Its bare matrices are computed once a pass, so a sequence has one draw."""
+    """The user's module with its adapters, which runs one member at a time.
+
+    Adapted bare weights are computed once in each pass, so all steps of a sequence see one draw.
+    """
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.module, self.matrices = module, nn.ModuleList()
+        self.module = module
+        self.matrices = nn.ModuleList()
         self._matrix_names: list[str] = []
 
     def insert(self, name: str, adapter: Adapter) -> None:
+        """Put an adapter in the place of the layer or the bare weight with this name."""
         if isinstance(adapter.base, BareWeight):
             self.module.get_parameter(name).requires_grad_(False)
             self.matrices.append(adapter)
@@ -28,23 +33,32 @@ class AdaptedNetwork(nn.Module):
             self.set_submodule(f"module.{name}".rstrip("."), adapter)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the module, with the adapted matrices in place of its bare weights."""
         named = zip(self._matrix_names, adapters_in(self.matrices), strict=True)
-        weights = {name: a.weight.view_as(self.module.get_parameter(name)) for name, a in named}
+        weights = {
+            name: adapter.weight.view_as(self.module.get_parameter(name)) for name, adapter in named
+        }
         return functional_call(self.module, weights, args, kwargs, tie_weights=False)
 
     def member_tensors(self) -> dict[str, Tensor]:
-        """Trainable parameters, BatchNorm statistics, and the adapters' own state."""
-        own = {b for adapter in adapters_in(self) for b in adapter.buffers(recurse=False)}
+        """Return the trainable parameters, BatchNorm statistics and adapter buffers, by name.
+
+        A tensor with several names is listed once.
+        """
+        adapter_buffers = {
+            buffer for adapter in adapters_in(self) for buffer in adapter.buffers(recurse=False)
+        }
         names = {
             tensor: name
             for name, tensor in self.state_dict(keep_vars=True).items()
-            if tensor.requires_grad or tensor in own or name.endswith(STATISTICS)
+            if tensor.requires_grad or tensor in adapter_buffers or name.endswith(STATISTICS)
         }
         return {name: tensor for tensor, name in names.items()}
 
     def fingerprint(self) -> str:
-        """Of the frozen weights that the adapters build on."""
-        adapters, digest = adapters_in(self), hashlib.sha256()
+        """Return the SHA-256 of the frozen weights, except those that adapters replace."""
+        adapters = adapters_in(self)
+        digest = hashlib.sha256()
         replaced = (getattr(layer.base, name) for layer in adapters for name in layer.replaces)
         unread = {tensor.data_ptr() for tensor in replaced if tensor is not None}
         for weight in self.parameters():
