@@ -1,1 +1,1 @@
-"""Scoring a run on labelled images."""
+"""Scoring runs: on labelled images, under distribution shift, on OOD input and side by side."""

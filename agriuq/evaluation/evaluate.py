@@ -1,4 +1,4 @@
-"""Every labelled pixel or photo, through the same path as `predict`."""
+"""Scoring every labelled pixel or photo of a split, through the same code as `predict`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -26,62 +26,78 @@ _THUMBNAIL_SIDE = 512
 
 @dataclass(frozen=True)
 class MapCase:
+    """One image's segmentation result, kept as an example for a report."""
+
     name: str
     error: float
-    """The share of its pixels that are wrong."""
+    """The share of its labelled pixels that are wrong."""
     maps: Thumbnails
 
 
 @dataclass(frozen=True)
 class PhotoCase:
+    """One photo's classification result, kept as an example for a report."""
+
     name: str
     error: float
-    """The probability that went to other classes than its label."""
+    """The probability that went to classes other than its label."""
     label: int
     prediction: Prediction
     picture: NDArray[np.uint8]
+    """The photo as the model sees it, resized to a square."""
 
 
 Case = MapCase | PhotoCase
 Load = Callable[[Sample], Example]
-_Found = tuple[Case, Tallies, MeanUncertainty]
+_ImageResult = tuple[Case, Tallies, MeanUncertainty]
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The scores of one run on one split, with example images for the report."""
+
     selection: SplitSelection
     ensemble: Scores
     members: Sequence[Scores]
     uncalibrated: Scores | None
+    """The ensemble's scores before temperature scaling, or None if the run is not calibrated."""
     reviewed: ReviewMetrics | None
-    """This and `uncalibrated` are of a calibrated run."""
+    """The selective prediction scores at the review threshold, or None without calibration."""
     tallies: Tallies
-    """A row for each image."""
+    """The sums from which the scores can be bootstrapped: `(images, columns)`."""
     levels: dict[str, float]
-    """Over all images, with the share of them that gets the warning."""
+    """The mean uncertainty over all images, and the share that gets the novelty warning."""
     first: Case
+    """The split's first image."""
     worst: Sequence[Case]
+    """The images with the highest error, the worst first."""
 
 
 class _Scorers:
+    """The running scores of the ensemble, before and after calibration, and of each member."""
+
     def __init__(self, classes: int, members: int) -> None:
-        self.ensemble, self.uncalibrated, *self.members = (
-            Scorer(classes) for _ in range(2 + members)
-        )
+        self.ensemble = Scorer(classes)
+        self.uncalibrated = Scorer(classes)
+        self.members = [Scorer(classes) for _ in range(members)]
         self.review = ReviewCounter()
 
     def update(self, outcome: WindowPrediction, labels: Labels) -> Tallies:
+        """Add the prediction of one window or photo to all scorers, and return its tally."""
         assert outcome.members is not None
-        found, counted = outcome.prediction, labels != IGNORE
-        part = Scorer(len(found.probabilities))
-        part.update(found.probabilities, labels)
-        self.ensemble.merge(part)
-        for scorer, p in zip(self.members, outcome.members, strict=True):
-            scorer.update(p, labels)
-        if outcome.uncalibrated is not None and found.review is not None:
+        prediction = outcome.prediction
+        counted = labels != IGNORE
+        window_scorer = Scorer(len(prediction.probabilities))
+        window_scorer.update(prediction.probabilities, labels)
+        self.ensemble.merge(window_scorer)
+        for scorer, probabilities in zip(self.members, outcome.members, strict=True):
+            scorer.update(probabilities, labels)
+        if outcome.uncalibrated is not None and prediction.review is not None:
             self.uncalibrated.update(outcome.uncalibrated, labels)
-            self.review.update(found.review[counted], found.classes[counted] == labels[counted])
-        return tally(part, outcome.members, labels)
+            self.review.update(
+                prediction.review[counted], prediction.classes[counted] == labels[counted]
+            )
+        return tally(window_scorer, outcome.members, labels)
 
 
 def evaluate(
@@ -90,70 +106,95 @@ def evaluate(
     load: Load = Sample.load,
     advance: Advance | None = None,
 ) -> Evaluation:
-    """With `advance`, the images count towards the caller's progress."""
+    """Predict and score every image of a selection.
+
+    `load` reads a sample, and may alter it, as `robustness` does. With `advance`, the images count
+    towards the caller's progress bar instead of a new one. A selection without any label raises
+    `NothingLabelledError`.
+    """
     samples = selection.samples
     scorers = _Scorers(len(predictor.class_names), predictor.backend.member_count)
-    scored: Iterator[_Found]
+    scored: Iterator[_ImageResult]
     if predictor.task == "classification":
-        scored, most = _score_photos(predictor, samples, load, scorers), _WORST_PHOTOS
+        scored = _score_photos(predictor, samples, load, scorers)
+        worst_count = _WORST_PHOTOS
     else:
         scored = (_score_map(predictor, s.name, load(s), scorers) for s in samples)
-        most = _WORST_MAPS
+        worst_count = _WORST_MAPS
     first: Case | None = None
     worst: list[Case] = []
-    tallies, pooled, warned = [], MeanUncertainty(), 0
+    tallies = []
+    pooled = MeanUncertainty()
+    warned = 0
     with nullcontext(advance) if advance else progress("Evaluating", len(samples)) as advance:
-        for case, row, levels in scored:
+        for case, row, uncertainty in scored:
             first = first or case
-            worst = sorted([*worst, case], key=lambda case: -case.error)[:most]
+            worst = sorted([*worst, case], key=lambda case: -case.error)[:worst_count]
             tallies.append(row)
-            pooled.merge(levels)
-            warned += predictor.is_out_of_distribution(levels.compute())
+            pooled.merge(uncertainty)
+            warned += predictor.is_out_of_distribution(uncertainty.compute())
             advance()
-    if not (first and (ensemble := scorers.ensemble.compute())):
+    ensemble = scorers.ensemble.compute()
+    if not first or not ensemble:
         raise NothingLabelledError(selection.split)
+    member_scores = [scorer.compute() for scorer in scorers.members]
     warnings = {"warned_fraction": warned / len(samples)} if predictor.novelty_fit else {}
     return Evaluation(
-        selection,
-        ensemble,
-        [scores for scorer in scorers.members if (scores := scorer.compute())],
-        scorers.uncalibrated.compute(),
-        scorers.review.compute(),
-        np.stack(tallies),
-        pooled.compute() | warnings,
-        first,
-        worst,
+        selection=selection,
+        ensemble=ensemble,
+        members=[scores for scores in member_scores if scores],
+        uncalibrated=scorers.uncalibrated.compute(),
+        reviewed=scorers.review.compute(),
+        tallies=np.stack(tallies),
+        levels=pooled.compute() | warnings,
+        first=first,
+        worst=worst,
     )
 
 
-def _score_map(predictor: Predictor, name: str, example: Example, scorers: _Scorers) -> _Found:
+def _score_map(
+    predictor: Predictor, name: str, example: Example, scorers: _Scorers
+) -> _ImageResult:
+    """Segment and score one image by strips, and return its case, tally and mean uncertainty."""
     source = example.source
-    maps, levels = Thumbnails(source, _THUMBNAIL_SIDE), MeanUncertainty()
-    errors, rows = 0, []
+    maps = Thumbnails(source, _THUMBNAIL_SIDE)
+    uncertainty = MeanUncertainty()
+    errors = 0
+    rows = []
     for strip in predictor.stream(source, members=True):
-        found, labels = strip.prediction, strip.cut(example.labels)
+        prediction = strip.prediction
+        labels = strip.cut(example.labels)
         rows.append(scorers.update(strip, labels))
-        levels.update(found)
-        wrong = (found.classes != labels) & (labels != IGNORE)
+        uncertainty.update(prediction)
+        wrong = (prediction.classes != labels) & (labels != IGNORE)
         errors += int(wrong.sum())
         image = source.picture(strip.window)
-        maps.add(strip.window, image=image, labels=labels, classes=found.classes)
-        maps.add(strip.window, wrong=wrong, total=found.total, epistemic=found.epistemic)
+        maps.add(strip.window, image=image, labels=labels, classes=prediction.classes)
+        maps.add(strip.window, wrong=wrong, total=prediction.total, epistemic=prediction.epistemic)
     error = errors / max(1, int((example.labels != IGNORE).sum()))
-    return MapCase(name, error, maps), np.sum(rows, axis=0), levels
+    return MapCase(name, error, maps), np.sum(rows, axis=0), uncertainty
 
 
 def _score_photos(
     predictor: Predictor, samples: Sequence[Sample], load: Load, scorers: _Scorers
-) -> Iterator[_Found]:
+) -> Iterator[_ImageResult]:
+    """Classify and score photos in batches, and yield each one's case, tally and uncertainty."""
     for start in range(0, len(samples), predictor.batch_size):
         batch = samples[start : start + predictor.batch_size]
         squares = [predictor.square(load(sample).source, sample.image) for sample in batch]
         for sample, square, outcome in zip(
             batch, squares, predictor.classify(squares), strict=True
         ):
-            found, label, levels = outcome.prediction, sample.read_labels(), MeanUncertainty()
-            levels.update(found)
-            error = 1 - float(found.probabilities[label])
-            case = PhotoCase(sample.name, error, int(label), found, visible(square))
-            yield case, scorers.update(outcome, label), levels
+            prediction = outcome.prediction
+            label = sample.read_labels()
+            uncertainty = MeanUncertainty()
+            uncertainty.update(prediction)
+            error = 1 - float(prediction.probabilities[label])
+            case = PhotoCase(
+                name=sample.name,
+                error=error,
+                label=int(label),
+                prediction=prediction,
+                picture=visible(square),
+            )
+            yield case, scorers.update(outcome, label), uncertainty

@@ -1,4 +1,4 @@
-"""Scoring one run into a folder."""
+"""The options that all scoring commands share, and scoring one run with them."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from agriuq.run.saved_run import Run
 
 @dataclass(frozen=True)
 class EvaluationOptions:
-    """The options of `evaluate`."""
+    """The split, config overrides, precision and device with which a run is scored."""
 
     split: str
     overrides: Overrides = ()
@@ -30,12 +30,18 @@ class EvaluationOptions:
     device: str = "auto"
 
     def score(self, run: Run, out: Path, reuse: bool = False) -> SavedEvaluation:
-        """With `reuse`, scores in `out` stand if run, settings and files are what they were."""
+        """Score the run, and write `metrics.json`, `tallies.npz` and `report.html` to `out`.
+
+        With `reuse`, an evaluation in `out` is returned as it is if the run, the settings and the
+        data files have not changed since.
+        """
         config, selection = self.choose(run)
         provenance = Provenance.of(run, config, self.precision, selection)
-        with suppress(UserError):
-            if reuse and (earlier := SavedEvaluation.read(out)).provenance == provenance:
-                return earlier
+        if reuse:
+            with suppress(UserError):
+                earlier = SavedEvaluation.read(out)
+                if earlier.provenance == provenance:
+                    return earlier
         predictor = self.predictor(run, config)
         out.mkdir(parents=True, exist_ok=True)
         evaluation = evaluate(predictor, selection)
@@ -52,6 +58,10 @@ class EvaluationOptions:
         return metrics(predictor, evaluate(predictor, selection))
 
     def choose(self, run: Run) -> tuple[Config, SplitSelection]:
+        """Return the run's config with the overrides applied, and the images to score.
+
+        Any notes on the choice of images are printed as warnings.
+        """
         config = reconfigure(run, self.overrides)
         selection = choose_images(run, config, self.split.lower())
         for note in selection.notes:
@@ -59,4 +69,5 @@ class EvaluationOptions:
         return config, selection
 
     def predictor(self, run: Run, config: Config) -> Predictor:
+        """Load the run for prediction with `config`, at these options' precision and device."""
         return load_with_config(run, config, self.precision, self.device)

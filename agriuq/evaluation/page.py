@@ -28,29 +28,33 @@ from agriuq.reporting.html import embed, embed_photo, write_page
 from agriuq.run.saved_run import Run
 
 Subsets = dict[str, ProbabilisticMetrics | None]
+"""The scores of each subset of the pixels or images, by the title of its panel."""
 
 
 def write_report(path: Path, run: Run, evaluation: Evaluation, metrics: dict[str, Any]) -> None:
-    maps = run.task == "segmentation"
-    now, before = (_subsets(s, maps) for s in (evaluation.ensemble, evaluation.uncalibrated))
+    """Write the evaluation's HTML report, given the content of its `metrics.json`."""
+    is_segmentation = run.task == "segmentation"
+    now = _subsets(evaluation.ensemble, is_segmentation)
+    before = _subsets(evaluation.uncalibrated, is_segmentation)
     write_page(
         path,
         "evaluation/page.html",
         name=run.path.resolve().name,
         manifest=run.manifest,
         metrics=metrics,
-        maps=maps,
+        maps=is_segmentation,
         scores_by_class=evaluation.ensemble.segmentation,
         reliability=_reliability(now, before),
-        risks=_risks(now, before, evaluation.reviewed),
-        worst=[(case, _case(case, run.manifest.classes)) for case in evaluation.worst],
+        risks=_risk_coverage(now, before, evaluation.reviewed),
+        worst=[(case, _case_picture(case, run.manifest.classes)) for case in evaluation.worst],
     )
 
 
-def _subsets(scores: Scores | None, maps: bool) -> Subsets:
+def _subsets(scores: Scores | None, is_segmentation: bool) -> Subsets:
+    """Return the subsets that get a panel: everything and, in segmentation, the foreground."""
     if scores is None:
         return {}
-    if maps:
+    if is_segmentation:
         return {"All pixels": scores.everything, "Predicted as foreground": scores.foreground}
     return {"All images": scores.everything}
 
@@ -58,6 +62,7 @@ def _subsets(scores: Scores | None, maps: bool) -> Subsets:
 def _lines(
     now: ProbabilisticMetrics | None, before: ProbabilisticMetrics | None
 ) -> Iterator[tuple[ProbabilisticMetrics, dict[str, Any]]]:
+    """Yield the scores and the line style of each curve, before and after calibration."""
     if before:
         yield before, {"color": WARNING, "linestyle": "--", "label": "before calibration"}
     if now:
@@ -65,6 +70,7 @@ def _lines(
 
 
 def _reliability(subsets: Subsets, before: Subsets) -> str:
+    """Return a data URI of each subset's reliability diagram and confidence histogram."""
     with new_figure(4.2 * len(subsets), 4.6) as figure:
         grid = figure.subplots(2, len(subsets), sharex=True, squeeze=False, height_ratios=[3, 1])
         for (above, below), (title, subset) in zip(grid.T, subsets.items(), strict=True):
@@ -84,7 +90,8 @@ def _reliability(subsets: Subsets, before: Subsets) -> str:
         return embed(figure)
 
 
-def _risks(subsets: Subsets, before: Subsets, reviewed: ReviewMetrics | None) -> str:
+def _risk_coverage(subsets: Subsets, before: Subsets, reviewed: ReviewMetrics | None) -> str:
+    """Return a data URI of each subset's risk-coverage curve, with the review threshold."""
     with new_figure(4.2 * len(subsets), 3.2) as figure:
         grid = figure.subplots(1, len(subsets), squeeze=False)[0]
         if reviewed and reviewed.accuracy_of_rest is not None:
@@ -103,7 +110,8 @@ def _risks(subsets: Subsets, before: Subsets, reviewed: ReviewMetrics | None) ->
         return embed(figure)
 
 
-def _case(case: Case, classes: Sequence[Class]) -> str:
+def _case_picture(case: Case, classes: Sequence[Class]) -> str:
+    """Return a data URI of a photo, or of an image's labels, prediction and uncertainty."""
     if isinstance(case, PhotoCase):
         return embed_photo(case.picture)
     maps = case.maps

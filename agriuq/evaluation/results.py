@@ -1,4 +1,4 @@
-"""An evaluation in the shape of `metrics.json`."""
+"""Turning an evaluation into the content of `metrics.json`."""
 
 from dataclasses import asdict
 from statistics import mean
@@ -10,13 +10,17 @@ from agriuq.inference.predictor import Predictor
 from agriuq.metrics.scores import ProbabilisticMetrics, Scores
 from agriuq.metrics.tallies import tally_scores
 
-_OF_PIXELS = ("accuracy", "nll", "brier", "error_auroc")
-_OF_BINS = ("ece", "mce", "ace", "mace")
+_DIRECT_METRICS = ("accuracy", "nll", "brier", "error_auroc")
+_BINNED_METRICS = ("ece", "mce", "ace", "mace")
 
 
 def metrics(predictor: Predictor, evaluation: Evaluation) -> dict[str, Any]:
-    run, calibration = predictor.run, predictor.calibration
-    names, ensemble, selection = run.class_names, evaluation.ensemble, evaluation.selection
+    """Return the content of `metrics.json` for an evaluation that `predictor` made."""
+    run = predictor.run
+    calibration = predictor.calibration
+    names = run.class_names
+    ensemble = evaluation.ensemble
+    selection = evaluation.selection
     notes = [*selection.notes, *predictor.notes]
     if len(evaluation.members) < len(run.manifest.members):
         notes.append("Prediction is deterministic: the random layers are at their means.")
@@ -25,7 +29,8 @@ def metrics(predictor: Predictor, evaluation: Evaluation) -> dict[str, Any]:
     task = run.task
     by_class = zip(names, ensemble.by_class, strict=True)
     members = zip(run.members(predictor.settings.deterministic), evaluation.members, strict=True)
-    before, reviewed = evaluation.uncalibrated, evaluation.reviewed
+    uncalibrated = evaluation.uncalibrated
+    reviewed = evaluation.reviewed
     return {
         "split": selection.split,
         "images": len(selection.samples),
@@ -35,38 +40,40 @@ def metrics(predictor: Predictor, evaluation: Evaluation) -> dict[str, Any]:
         "confusion": ensemble.segmentation.matrix,
         "members": [{"policy": m.policy, **_scores(scores, names, task)} for m, scores in members],
         "uncertainty": evaluation.levels,
-        "calibration": calibration and calibration.model_dump(),
-        "review": reviewed and asdict(reviewed),
-        "uncalibrated": before and _scores(before, names, task),
+        "calibration": calibration.model_dump() if calibration else None,
+        "review": asdict(reviewed) if reviewed else None,
+        "uncalibrated": _scores(uncalibrated, names, task) if uncalibrated else None,
         "notes": notes,
     }
 
 
 def _scores(scores: Scores, names: list[str], task: Task) -> dict[str, Any]:
-    overlap = scores.segmentation
-    found = {
-        "macro_f1": overlap.macro_f1,
-        "f1": dict(zip(names, overlap.f1, strict=True)),
+    """Return the JSON entries of one set of scores, with IoU and foreground in segmentation."""
+    segmentation = scores.segmentation
+    common = {
+        "macro_f1": segmentation.macro_f1,
+        "f1": dict(zip(names, segmentation.f1, strict=True)),
         **_probabilistic(scores.everything, task),
     }
     if task == "classification":
-        return found
-    iou = dict(zip(names, overlap.iou, strict=True))
+        return common
+    iou = dict(zip(names, segmentation.iou, strict=True))
     return {
-        "miou": overlap.miou,
+        "miou": segmentation.miou,
         "iou": iou,
-        **found,
+        **common,
         "foreground": _probabilistic(scores.foreground, task),
     }
 
 
 def _probabilistic(subset: ProbabilisticMetrics | None, task: Task) -> dict[str, float | None]:
+    """Return the JSON entries of a subset's probabilistic metrics, as None if it is empty."""
     unit = "images" if task == "classification" else "pixels"
     if subset is None:
-        return {unit: 0} | dict.fromkeys([*_OF_PIXELS, *_OF_BINS, "aurc"])
-    of_pixels = {key: getattr(subset, key) for key in _OF_PIXELS}
-    of_bins = {key: getattr(subset.calibration, key) for key in _OF_BINS}
-    return {unit: subset.pixels} | of_pixels | of_bins | {"aurc": mean(subset.risks)}
+        return {unit: 0} | dict.fromkeys([*_DIRECT_METRICS, *_BINNED_METRICS, "aurc"])
+    direct = {key: getattr(subset, key) for key in _DIRECT_METRICS}
+    binned = {key: getattr(subset.calibration, key) for key in _BINNED_METRICS}
+    return {unit: subset.pixels} | direct | binned | {"aurc": mean(subset.risks)}
 
 
 SCORE_TITLES = {
@@ -79,3 +86,4 @@ SCORE_TITLES = {
     "error_auroc": "error AUROC",
     "total": "total uncertainty",
 }
+"""Each score's title in tables and figures, by its key."""

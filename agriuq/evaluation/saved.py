@@ -1,4 +1,4 @@
-"""The folder that `evaluate` writes, as `compare` reads it back."""
+"""Saving an evaluation to a folder, and reading it back for `compare` or for reuse."""
 
 import hashlib
 import json
@@ -22,18 +22,18 @@ METRICS, TALLIES = "metrics.json", "tallies.npz"
 
 
 class Provenance(BaseModel):
-    """What was scored."""
+    """A record of the run, settings and images that an evaluation depends on."""
 
     run: Path
     weights: list[str]
     """The SHA-256 of each of the run's files."""
     config: Config
-    """With `--set` applied."""
+    """The run's config, with `--set` applied."""
     precision: str
     classes: list[str]
     images: list[str]
     stamp: str
-    """Changes when an image or a label file does."""
+    """A digest of the sizes and modification times of the image and label files."""
     calibration: Calibration | None = None
     novelty: NoveltyFit | None = None
 
@@ -41,6 +41,7 @@ class Provenance(BaseModel):
     def of(
         cls, run: Run, config: Config, precision: str, selection: SplitSelection
     ) -> "Provenance":
+        """Return the provenance of scoring `run` on `selection` with these settings."""
         files = [path for s in selection.samples for path in (s.image, s.label_file)]
         times = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
         return cls(
@@ -56,19 +57,24 @@ class Provenance(BaseModel):
         )
 
     def find_run(self) -> Run | None:
-        """The run, if it is still where it was."""
-        run = Run.open(self.run) if (self.run / MANIFEST).is_file() else None
-        return run if run and [file.sha256 for file in run.files] == self.weights else None
+        """Return the run that was scored, or None if it has moved or its weights have changed."""
+        if not (self.run / MANIFEST).is_file():
+            return None
+        run = Run.open(self.run)
+        return run if [file.sha256 for file in run.files] == self.weights else None
 
 
 @dataclass(frozen=True, eq=False)
 class SavedEvaluation:
+    """An evaluation as it is stored: its provenance, its metrics and each image's tally."""
+
     provenance: Provenance
     metrics: dict[str, Any]
     tallies: Tallies
 
     @classmethod
     def read(cls, folder: Path) -> "SavedEvaluation":
+        """Read an evaluation from its folder, or raise a `UserError` if that is impossible."""
         try:
             with np.load(folder / TALLIES, allow_pickle=False) as content:
                 provenance = Provenance.model_validate_json(content["provenance"].item())
@@ -80,14 +86,23 @@ class SavedEvaluation:
             ) from error
 
     def write(self, folder: Path) -> None:
-        """The tallies' file is whole in itself, so it cannot be paired with another's metrics."""
+        """Write `metrics.json` and `tallies.npz` to a folder.
+
+        `tallies.npz` holds the provenance and the metrics too, so that its tallies can never be
+        paired with another evaluation's metrics.
+        """
         write_json(folder / METRICS, self.metrics)
-        texts = self.provenance.model_dump_json(), json.dumps(self.metrics)
+        provenance = self.provenance.model_dump_json()
+        metrics = json.dumps(self.metrics)
         with publishing_path(folder / TALLIES) as draft, draft.open("wb") as file:
-            np.savez_compressed(file, provenance=texts[0], metrics=texts[1], tallies=self.tallies)
+            np.savez_compressed(file, provenance=provenance, metrics=metrics, tallies=self.tallies)
 
     def has_same_images(self, other: "SavedEvaluation") -> bool:
-        """By their labels too, since two datasets can both have a 001.png."""
+        """Return whether both evaluations scored the same images.
+
+        The label counts are compared as well as the names, since two datasets can both have a
+        `001.png`.
+        """
         return self.provenance.images == other.provenance.images and np.array_equal(
             label_counts(self.tallies), label_counts(other.tallies)
         )

@@ -1,9 +1,9 @@
-"""Runs side by side: each score with its interval, and its difference from the first run's."""
+"""Comparing runs: each score's bootstrap interval, and its paired difference from the first run."""
 
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from agriuq.errors import UserError, abbreviate
@@ -18,70 +18,92 @@ SCORES = {
     "classification": ("accuracy", "macro_f1", *_PROBABILISTIC),
 }
 SHIFTED = {task: (scores[0], "ece", "total") for task, scores in SCORES.items()}
+"""The scores that are compared under distribution shift, by task."""
 _HIGHEST = {"nll": math.inf, "brier": 2}
+"""The upper bounds of the scores that can exceed 1."""
 
 
 @dataclass(frozen=True)
 class ComparedRun:
+    """One run in a comparison: its evaluation, and whatever else was measured for it."""
+
     name: str
     scored: SavedEvaluation
     varied: Mapping[str, str] = field(default_factory=dict)
-    """Of a sweep's cell, its value for each key."""
+    """The value of each varied config key, if the run is a cell of a sweep."""
     cost: Cost | None = None
     intruders: float | None = None
+    """The mean number of intruder dimensions in a layer, for low-rank methods."""
     robustness: RobustnessResults | None = None
 
     def score(self, name: str) -> float | None:
+        """Return the score called `name`, or None if it could not be measured."""
         metrics = self.scored.metrics
-        found: float | None = (
+        value: float | None = (
             metrics["foreground"]["ece"] if name == "foreground_ece" else metrics[name]
         )
-        return found
+        return value
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its 95% bootstrap interval, whose ends are None if there is none."""
+
     value: float
     low: float | None = None
     high: float | None = None
 
     @property
     def excludes_zero(self) -> bool:
+        """Whether there is an interval, and 0 lies outside it."""
         return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
 
 
 @dataclass(frozen=True)
 class ComparisonRow:
+    """One run's scores, and their differences from the first run's, by score name."""
+
     entry: ComparedRun
     scores: Mapping[str, Estimate]
     differences: Mapping[str, Estimate]
-    """From the first run, image by image. Empty for it, and for a run on other images."""
+    """The paired differences, which are empty for the first run and for one on other images."""
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Several runs of one task side by side, with the first as the baseline."""
+
     task: str
     rows: Sequence[ComparisonRow]
     notes: Sequence[str]
 
     @property
     def studies(self) -> dict[str, RobustnessResults]:
+        """The robustness results of the runs that have them, by run name."""
         return {row.entry.name: row.entry.robustness for row in self.rows if row.entry.robustness}
 
     def shifted(self, entry: ComparedRun, score: str) -> float | None:
-        """The mean over the shifts and severities that every study has."""
-        cells = [{(r["shift"], r["severity"]) for r in s.rows[1:]} for s in self.studies.values()]
+        """Return a run's mean score over the shifts and severities that every study has."""
+        cells_by_study = [
+            {(row["shift"], row["severity"]) for row in study.rows[1:]}
+            for study in self.studies.values()
+        ]
         rows = entry.robustness.rows if entry.robustness else []
-        shared = [r[score] for r in rows if all((r["shift"], r["severity"]) in c for c in cells)]
+        shared = []
+        for row in rows:
+            cell = (row["shift"], row["severity"])
+            if all(cell in cells for cells in cells_by_study):
+                shared.append(row[score])
         return statistics.mean(shared) if shared else None
 
     def records(self) -> list[dict[str, Any]]:
-        """The rows of `comparison.csv`."""
+        """Return the rows of `comparison.csv`."""
         return [self._record(row) for row in self.rows]
 
     def _record(self, row: ComparisonRow) -> dict[str, Any]:
         entry = row.entry
-        config, metrics = entry.scored.provenance.config, entry.scored.metrics
+        config = entry.scored.provenance.config
+        metrics = entry.scored.metrics
         record: dict[str, Any] = {
             "run": entry.name,
             **entry.varied,
@@ -94,9 +116,10 @@ class Comparison:
         }
         for estimates, suffix in ((row.scores, ""), (row.differences, "_diff")):
             for name in SCORES[self.task]:
-                found = asdict(estimates[name]) if name in estimates else {}
-                for end, part in (("", "value"), ("_low", "low"), ("_high", "high")):
-                    record[f"{name}{suffix}{end}"] = found.get(part)
+                estimate = estimates.get(name)
+                record[f"{name}{suffix}"] = estimate.value if estimate else None
+                record[f"{name}{suffix}_low"] = estimate.low if estimate else None
+                record[f"{name}{suffix}_high"] = estimate.high if estimate else None
         cost = {f.name: getattr(entry.cost, f.name, None) for f in fields(Cost)}
         record |= cost | {"intruder_dimensions": entry.intruders}
         shifted = SHIFTED[self.task] if self.studies else ()
@@ -104,7 +127,10 @@ class Comparison:
 
 
 def require_comparable(kinds: Mapping[str, tuple[str, Sequence[str]]]) -> None:
-    """`kinds` has each run's task and classes."""
+    """Raise a `UserError` unless all runs have the same task and classes.
+
+    `kinds` holds each run's task and class names, by run name.
+    """
     (first, (task, classes)), *others = kinds.items()
     for name, (other_task, other_classes) in others:
         if (other_task, other_classes) != (task, classes):
@@ -115,18 +141,23 @@ def require_comparable(kinds: Mapping[str, tuple[str, Sequence[str]]]) -> None:
 
 
 def compare(entries: Sequence[ComparedRun], notes: Sequence[str] = ()) -> Comparison:
-    first, rows = entries[0], []
-    task, reference = first.scored.provenance.config.task, bootstrap(first.scored.tallies)
+    """Bootstrap each run's scores over images, and pair them with the first run's."""
+    first = entries[0]
+    task = first.scored.provenance.config.task
+    reference = bootstrap(first.scored.tallies)
+    rows = []
     remarks = list(notes)
     for entry in entries:
         resampled = bootstrap(entry.scored.tallies)
         paired = entry is not first and entry.scored.has_same_images(first.scored)
         scores, differences = {}, {}
         for name in SCORES[task]:
-            if (value := entry.score(name)) is None:
+            value = entry.score(name)
+            if value is None:
                 continue
             scores[name] = _estimate(entry, value, resampled[name], 0, _HIGHEST.get(name, 1))
-            if paired and (base := first.score(name)) is not None:
+            base = first.score(name) if paired else None
+            if base is not None:
                 gaps = resampled[name] - reference[name]
                 differences[name] = _estimate(entry, value - base, gaps, -math.inf, math.inf)
         rows.append(ComparisonRow(entry, scores, differences))
@@ -137,13 +168,22 @@ def compare(entries: Sequence[ComparedRun], notes: Sequence[str] = ()) -> Compar
             )
         if entry.cost is None:
             remarks.append(f"The run behind {entry.name} has moved or changed, so it has no costs.")
-    if len({(e.robustness.seed, e.robustness.side) for e in entries if e.robustness}) > 1:
+    studies = [entry.robustness for entry in entries if entry.robustness]
+    if len({(study.seed, study.side) for study in studies}) > 1:
         remarks.append("The curves are of other images: their --seed or --quick differs.")
     return Comparison(task, rows, remarks)
 
 
 def _estimate(
-    entry: ComparedRun, value: float, resampled: Tallies, least: float, most: float
+    entry: ComparedRun, value: float, resampled: Tallies, lower_bound: float, upper_bound: float
 ) -> Estimate:
+    """Return `value` with its bootstrap interval, clipped to the range that it can take.
+
+    A run that was scored on a single image gets no interval.
+    """
     ends = bootstrap_interval(value, resampled) if len(entry.scored.tallies) > 1 else None
-    return Estimate(value, max(ends[0], least), min(ends[1], most)) if ends else Estimate(value)
+    return (
+        Estimate(value, max(ends[0], lower_bound), min(ends[1], upper_bound))
+        if ends
+        else Estimate(value)
+    )

@@ -1,4 +1,4 @@
-"""What a run costs to keep, to train and to use."""
+"""Measuring a run's cost: parameters, disk space, FLOPs, training time, latency and memory."""
 
 import math
 import statistics
@@ -22,28 +22,35 @@ from agriuq.models.base import STATISTICS, Model
 from agriuq.run.saved_run import Run
 
 SIDE = 224
-"""Of the one image on which every run is measured."""
+"""The side in pixels of the one random image on which every run is measured."""
 _TIMINGS = 5
 
 
 @dataclass(frozen=True)
 class Cost:
+    """A run's size and training time, and the cost of predicting one `SIDE` × `SIDE` image."""
+
     trained_parameters: int
-    """Of all members together."""
+    """The number of trained parameters of all members together."""
     total_parameters: int
-    """Those, and the frozen ones that the members share."""
+    """The number of trained parameters, plus the frozen ones that the members share."""
     disk_bytes: int
-    """Without the pretrained checkpoint."""
+    """The size of the run's weight files, without the pretrained checkpoint."""
     flops: int
     training_seconds: float
     latency_seconds: float
     peak_memory_bytes: int
-    """Of the tensors alive at once during prediction, weights included."""
+    """The largest total size of the tensors alive during prediction, weights included."""
 
 
 def measure_cost(predictor: Predictor, backbone: Model) -> Cost:
+    """Measure a run's cost on this machine.
+
+    `backbone` is the run's model without adapters, from which the frozen parameters are counted.
+    """
     pixels = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, backbone.bands), np.uint8)
-    run, image = predictor.run, MemorySource(pixels, np.ones((SIDE, SIDE), bool))
+    run = predictor.run
+    image = MemorySource(pixels, np.ones((SIDE, SIDE), bool))
     with FlopCounterMode(display=False, custom_mapping=_CPU_KERNELS) as counter:
         predictor.whole(image)
     with _PeakMemory(predictor.ensemble.members) as memory:
@@ -66,6 +73,7 @@ def measure_cost(predictor: Predictor, backbone: Model) -> Cost:
 
 
 def _count_frozen(run: Run, backbone: Model) -> int:
+    """Count the parameters that the members share, without normalisation statistics."""
     trained = run.tensors(run.manifest.members[0])
     pretrained = {
         key: tensor
@@ -79,10 +87,12 @@ def _count_frozen(run: Run, backbone: Model) -> int:
 def _attention_flops(
     q: Sequence[int], k: Sequence[int], v: Sequence[int], *_: Any, **__: Any
 ) -> int:
+    """Return the FLOPs of attention, from the shapes of its queries, keys and values."""
     return 2 * math.prod(q[:-1]) * k[-2] * (q[-1] + v[-1])
 
 
 def _product_flops(x: Sequence[int], weight: Sequence[int], *_: Any, **__: Any) -> int:
+    """Return the FLOPs of a linear layer run as a 1×1 convolution, from its operands' shapes."""
     return 2 * math.prod(x) * weight[0]
 
 
@@ -94,7 +104,10 @@ _CPU_KERNELS = {
 
 
 class _PeakMemory(TorchDispatchMode):
-    """Follows every tensor's storage. A process's own peak would mix the runs that it has seen."""
+    """A torch dispatch mode that tracks the peak total size of the live tensor storages.
+
+    The process's own peak memory would not do, since it mixes all the runs that were measured.
+    """
 
     def __init__(self, models: Sequence[Model]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -102,16 +115,16 @@ class _PeakMemory(TorchDispatchMode):
         self._bytes = self.peak = 0
         for model in models:
             for tensor in chain(model.parameters(), model.buffers()):
-                self._follow(tensor)
+                self._track(tensor)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
+        result = func(*args, **(kwargs or {}))
         for leaf in tree_leaves(result):
             if isinstance(leaf, Tensor):
-                self._follow(leaf)
+                self._track(leaf)
         return result
 
-    def _follow(self, tensor: Tensor) -> None:
+    def _track(self, tensor: Tensor) -> None:
         storage = tensor.untyped_storage()
         if id(storage) not in self._alive:
             self._alive.add(id(storage))

@@ -1,4 +1,4 @@
-"""From runs and evaluations to `comparison.csv` and its report."""
+"""The body of `agriuq compare`: from runs and evaluations to `comparison.csv` and its report."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -26,20 +26,27 @@ EVALUATIONS = "evaluations"
 
 
 def compare_folders(folders: Sequence[Path], out: Path, options: EvaluationOptions) -> Comparison:
-    """Each folder is a run, which is scored here, or what `evaluate` or `robustness` wrote."""
+    """Compare the runs in `folders`, and write `comparison.csv` and `report.html` to `out`.
+
+    Each folder is either a run, which is scored here, or the output of `evaluate` or `robustness`.
+    """
     reported = any((out / name).exists() for name in (METRICS, ROBUSTNESS))
     if reported and any(out.resolve() == folder.resolve() for folder in folders):
         raise UserError(f"{out} is being compared, and its report would be lost. Change --out.")
-    named = dict(zip(_names(folders), folders, strict=True))
-    studies = {n: RobustnessResults.read(f) for n, f in named.items() if (f / ROBUSTNESS).is_file()}
+    named = dict(zip(_unique_names(folders), folders, strict=True))
+    studies = {
+        name: RobustnessResults.read(folder)
+        for name, folder in named.items()
+        if (folder / ROBUSTNESS).is_file()
+    }
     opened = {name: _open(folder, studies.get(name)) for name, folder in named.items()}
-    require_comparable({name: _kind(found) for name, found in opened.items()})
+    require_comparable({name: _task_and_classes(source) for name, source in opened.items()})
     entries = []
-    for number, (name, found) in enumerate(opened.items(), start=1):
+    for number, (name, source) in enumerate(opened.items(), start=1):
         say(f"[{number}/{len(opened)}] {name}")
-        if isinstance(found, Run):
-            found = options.score(found, out / EVALUATIONS / name, reuse=True)
-        entries.append(replace(measure(name, found, options), robustness=studies.get(name)))
+        if isinstance(source, Run):
+            source = options.score(source, out / EVALUATIONS / name, reuse=True)
+        entries.append(replace(measure(name, source, options), robustness=studies.get(name)))
     return write_comparison(entries, out)
 
 
@@ -49,11 +56,17 @@ def measure(
     options: EvaluationOptions,
     varied: Mapping[str, str] | None = None,
 ) -> ComparedRun:
-    """Costs are measured anew each time, so that all of a table's come from one machine."""
-    entry, config = ComparedRun(name, scored, varied or {}), scored.provenance.config
-    if (run := scored.provenance.find_run()) is None:
+    """Return a comparison entry, with its cost and intruder dimensions if the run still exists.
+
+    Costs are measured anew each time, so that all of those in a table come from one machine.
+    """
+    entry = ComparedRun(name, scored, varied or {})
+    config = scored.provenance.config
+    run = scored.provenance.find_run()
+    if run is None:
         return entry
-    weights, deterministic = config.model.weights, config.predict.deterministic
+    weights = config.model.weights
+    deterministic = config.predict.deterministic
     predictor = replace(options, precision=scored.provenance.precision).predictor(run, config)
     cost = measure_cost(predictor, run.load_backbone(weights))
     intruders = mean_intruders(run.load_members(weights, False, deterministic))
@@ -63,7 +76,8 @@ def measure(
 def write_comparison(
     entries: Sequence[ComparedRun], out: Path, notes: Sequence[str] = ()
 ) -> Comparison:
-    require_comparable({entry.name: _kind(entry.scored) for entry in entries})
+    """Compare the entries, write `comparison.csv` and `report.html`, and return the comparison."""
+    require_comparable({entry.name: _task_and_classes(entry.scored) for entry in entries})
     comparison = compare(entries, notes)
     write_csv(out / "comparison.csv", comparison.records())
     write_report(out / "report.html", comparison)
@@ -71,6 +85,7 @@ def write_comparison(
 
 
 def _open(folder: Path, study: RobustnessResults | None) -> Run | SavedEvaluation:
+    """Open a folder as a run, as an evaluation, or as a robustness study's clean evaluation."""
     if not (folder / MANIFEST).is_file():
         if (folder / METRICS).is_file():
             return SavedEvaluation.read(folder)
@@ -79,14 +94,18 @@ def _open(folder: Path, study: RobustnessResults | None) -> Run | SavedEvaluatio
     return Run.open(folder)
 
 
-def _kind(found: Run | SavedEvaluation) -> tuple[str, list[str]]:
-    if isinstance(found, Run):
-        return found.manifest.config.task, found.class_names
-    return found.provenance.config.task, found.provenance.classes
+def _task_and_classes(source: Run | SavedEvaluation) -> tuple[str, list[str]]:
+    if isinstance(source, Run):
+        return source.manifest.config.task, source.class_names
+    return source.provenance.config.task, source.provenance.classes
 
 
-def _names(folders: Sequence[Path]) -> list[str]:
-    """The folders' own names or, where those are not enough, their parents' too, or a number."""
+def _unique_names(folders: Sequence[Path]) -> list[str]:
+    """Return a distinct name for each folder.
+
+    These are the folders' own names. If two are alike, all get their parent's name as a prefix or,
+    failing that, a number.
+    """
     paths = [folder.resolve() for folder in folders]
     choices = (
         [path.name for path in paths],

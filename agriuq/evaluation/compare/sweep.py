@@ -25,10 +25,15 @@ def sweep(
     out: Path,
     options: EvaluationOptions,
 ) -> tuple[Comparison, list[str]]:
-    """Returns the comparison of the cells that worked, and a line for each that did not."""
+    """Train, score and compare a run for each cell of a grid.
+
+    `settings` is the base config, and `source` names it in error messages. A cell that fails does
+    not stop the others. The result is the comparison of the cells that worked, and a message for
+    each that did not. If all fail, this raises a `UserError`.
+    """
     failures: list[str] = []
     configs: list[tuple[SweepCell, Config]] = []
-    for cell in cells:  # All before any training, so that a typo shows at once.
+    for cell in cells:  # Validate all before any training, so that a typo shows at once.
         with _isolated(cell, failures):
             configs.append((cell, _configure(settings, source, cell)))
     entries = []
@@ -48,7 +53,11 @@ def sweep(
 
 
 def _configure(settings: RawConfig, source: object, cell: SweepCell) -> Config:
-    """The seed of a drawn split is the config's own, so that every seed meets the same images."""
+    """Return the full config of one cell.
+
+    Unless it is set, `data.split_seed` becomes the base config's seed, so that cells with different
+    seeds are scored on the same images.
+    """
     varied = assign(settings, cell.assignments)
     if validate(varied, source).data.split_seed is None:
         varied = assign(varied, [f"data.split_seed={settings.get('seed', 0)}"])
@@ -57,11 +66,11 @@ def _configure(settings: RawConfig, source: object, cell: SweepCell) -> Config:
 
 @contextmanager
 def _isolated(cell: SweepCell, failures: list[str]) -> Iterator[None]:
-    """Whatever stops one cell, from a bad value to a full GPU, must not cost the others."""
+    """Record any error of one cell in `failures`, and let the sweep go on with the others."""
     try:
         yield
     except Exception as error:
-        known = isinstance(error, UserError)
-        reason = str(error) if known else f"{type(error).__name__}: {first_line(error)}."
+        is_user_error = isinstance(error, UserError)
+        reason = str(error) if is_user_error else f"{type(error).__name__}: {first_line(error)}."
         failures.append(f"{cell.name} failed: {reason}")
         say(failures[-1])

@@ -16,28 +16,37 @@ _TOKEN = re.compile(r"""  "[^"]*" | '[^']*' | .  """, re.VERBOSE | re.DOTALL)
 
 @dataclass(frozen=True)
 class SweepCell:
+    """One combination of the varied config values, which becomes one run."""
+
     values: Mapping[str, str]
-    """As typed, by key."""
+    """The value of each varied key, as the user typed it."""
 
     @property
     def assignments(self) -> list[str]:
+        """The values as `key=value` overrides."""
         return [f"{key}={value}" for key, value in self.values.items()]
 
     @property
     def name(self) -> str:
-        """Such as `name=sve,seed=1`. It does not depend on the rest of the grid."""
+        """The cell's name, such as `name=sve,seed=1`, which does not depend on the other cells."""
         return ",".join(re.sub(r"^[^.=]+\.", "", text) for text in self.assignments)
 
     @property
     def folder(self) -> str:
-        """The name, or where that is unsafe on some system, what is safe of it and a digest."""
+        """The name of the cell's folder, which is safe on every file system.
+
+        It is the cell's name if that is safe, and otherwise a sanitised form of it with a digest.
+        """
         safe = re.sub(r"[^a-z0-9_=,+.-]+", "_", self.name.lower())[:_LONGEST_NAME].rstrip(".")
         digest = hashlib.sha256(self.name.encode()).hexdigest()[:8]
         return safe if safe == self.name else f"{safe}_{digest}"
 
 
 def read_grid(options: Sequence[str]) -> list[SweepCell]:
-    """The first key changes slowest. A key given twice has the values of both."""
+    """Return every combination of the `--vary key=a,b` options.
+
+    The first key changes slowest. A key that is given twice has the values of both.
+    """
     axes: dict[str, list[str]] = {}
     for option in options:
         key, _, text = option.partition("=")
@@ -45,16 +54,21 @@ def read_grid(options: Sequence[str]) -> list[SweepCell]:
         if not key.strip() or not all(values):
             raise UserError(f"--vary {option} lacks a value. Write --vary method.name=st_lora,sve.")
         axes[key.strip()] = list(dict.fromkeys([*axes.get(key.strip(), []), *values]))
-    if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
+    count = math.prod(len(values) for values in axes.values())
+    if count > MAX_CELLS:
         raise UserError(f"--vary gives {count:,} runs, over the limit of {MAX_CELLS}. Vary less.")
     return [SweepCell(dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
 
 
 def _split(text: str) -> list[str]:
-    """At the commas outside brackets and quotes, so that `[mlp],[mlp,decoder]` is two values."""
-    values, depth = [""], 0
+    """Split at commas outside brackets and quotes, so that `[mlp],[mlp,decoder]` is two values."""
+    values = [""]
+    depth = 0
     for token in _TOKEN.findall(text):
-        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if token in ("[", "{"):
+            depth += 1
+        elif token in ("]", "}"):
+            depth -= 1
         if token == "," and not depth:
             values.append("")
         else:

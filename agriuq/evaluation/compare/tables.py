@@ -20,14 +20,18 @@ HIGHER_IS_BETTER = ("miou", "accuracy", "macro_f1", "error_auroc")
 
 @dataclass(frozen=True)
 class TableCell:
+    """One cell of a table: its text, and a smaller second line such as an interval."""
+
     text: str
     detail: str = ""
     verdict: str = ""
-    """`better` or `worse`, where an interval says so."""
+    """Either `better` or `worse` if a difference's interval excludes 0, and otherwise empty."""
 
 
 @dataclass(frozen=True)
 class TextTable:
+    """A table of formatted text, in which each row is a name and its cells."""
+
     title: str
     caption: str
     header: Sequence[str]
@@ -35,50 +39,60 @@ class TextTable:
 
 
 def tables(comparison: Comparison) -> list[TextTable]:
-    """Those that have rows."""
+    """Return all tables of a comparison that have at least one row."""
     builders = _scores, _differences, _over_seeds, _costs, _diversity
     built = [build(comparison.rows, SHOWN[comparison.task]) for build in builders]
     return [table for table in [*built, _shifted(comparison)] if table.rows]
 
 
 def _scores(rows: Sequence[ComparisonRow], names: Sequence[str]) -> TextTable:
+    """Build the table of each run's scores, with their intervals."""
     return TextTable(
         "Quality and calibration",
         "With 95% intervals from resampling images. Lower is better for NLL and ECE.",
         [SCORE_TITLES[name] for name in names],
-        [(row.entry.name, [_cell(row.scores.get(n), _digits(n)) for n in names]) for row in rows],
+        [
+            (row.entry.name, [_cell(row.scores.get(n), _format_spec(n)) for n in names])
+            for row in rows
+        ],
     )
 
 
 def _differences(rows: Sequence[ComparisonRow], names: Sequence[str]) -> TextTable:
+    """Build the table of paired differences from the first run."""
+
     def cell(name: str, gap: Estimate | None) -> TableCell:
         if gap is None or not gap.excludes_zero:
-            return _cell(gap, f"+{_digits(name)}")
+            return _cell(gap, f"+{_format_spec(name)}")
         better = (gap.value > 0) == (name in HIGHER_IS_BETTER)
-        return _cell(gap, f"+{_digits(name)}", "better" if better else "worse")
+        return _cell(gap, f"+{_format_spec(name)}", "better" if better else "worse")
 
     paired = [row for row in rows if row.differences]
     return TextTable(
         f"Against {rows[0].entry.name}",
         "Paired differences, marked where the 95% interval leaves out 0. The intervals cover the "
-        "choice of images, not the luck of a seed.",
+        "choice of images, not the variation between seeds.",
         [SCORE_TITLES[name] for name in names],
         [(row.entry.name, [cell(n, row.differences.get(n)) for n in names]) for row in paired],
     )
 
 
 def _over_seeds(rows: Sequence[ComparisonRow], names: Sequence[str]) -> TextTable:
+    """Build the table of means and standard deviations over a sweep's seeds."""
+
     def cell(name: str, group: Sequence[ComparisonRow]) -> TableCell:
         values = [row.scores[name].value for row in group if name in row.scores]
         if len(values) < 2:
             return TableCell("–")
         mean, spread = statistics.mean(values), statistics.stdev(values)
-        return TableCell(format(mean, _digits(name)), f"± {spread:{_digits(name)}}")
+        return TableCell(format(mean, _format_spec(name)), f"± {spread:{_format_spec(name)}}")
 
     groups = defaultdict(list)
     for row in rows:
-        if "seed" in (varied := row.entry.varied):
-            groups[", ".join(v for key, v in varied.items() if key != "seed") or "all"].append(row)
+        varied = row.entry.varied
+        if "seed" in varied:
+            other_values = [value for key, value in varied.items() if key != "seed"]
+            groups[", ".join(other_values) or "all"].append(row)
     return TextTable(
         "Over seeds",
         "The mean and the standard deviation of runs that differ in their seed alone.",
@@ -91,14 +105,15 @@ def _over_seeds(rows: Sequence[ComparisonRow], names: Sequence[str]) -> TextTabl
 
 
 def _costs(rows: Sequence[ComparisonRow], _: Sequence[str]) -> TextTable:
+    """Build the table of each run's cost."""
     columns: dict[str, Callable[[Cost], str]] = {
-        "trained": lambda cost: _scaled(cost.trained_parameters),
-        "total": lambda cost: _scaled(cost.total_parameters),
-        "on disk": lambda cost: _scaled(cost.disk_bytes, "B"),
-        "FLOPs": lambda cost: _scaled(cost.flops),
+        "trained": lambda cost: _with_si_prefix(cost.trained_parameters),
+        "total": lambda cost: _with_si_prefix(cost.total_parameters),
+        "on disk": lambda cost: _with_si_prefix(cost.disk_bytes, "B"),
+        "FLOPs": lambda cost: _with_si_prefix(cost.flops),
         "training": lambda cost: f"{cost.training_seconds / 60:.1f} min",
         "latency": lambda cost: f"{1000 * cost.latency_seconds:.0f} ms",
-        "memory": lambda cost: _scaled(cost.peak_memory_bytes, "B"),
+        "memory": lambda cost: _with_si_prefix(cost.peak_memory_bytes, "B"),
     }
     costs = [(row.entry.name, row.entry.cost) for row in rows if row.entry.cost]
     return TextTable(
@@ -111,6 +126,8 @@ def _costs(rows: Sequence[ComparisonRow], _: Sequence[str]) -> TextTable:
 
 
 def _diversity(rows: Sequence[ComparisonRow], _: Sequence[str]) -> TextTable:
+    """Build the table of how much each run's members differ."""
+
     def cells(row: ComparisonRow) -> list[TableCell]:
         members = len(row.entry.scored.metrics["members"])
         disagreement = _cell(row.scores["disagreement"] if members > 1 else None, ".2%")
@@ -131,10 +148,12 @@ def _diversity(rows: Sequence[ComparisonRow], _: Sequence[str]) -> TextTable:
 
 
 def _shifted(comparison: Comparison) -> TextTable:
-    names, entries = SHIFTED[comparison.task], [row.entry for row in comparison.rows]
+    """Build the table of mean scores under distribution shift."""
+    names = SHIFTED[comparison.task]
+    entries = [row.entry for row in comparison.rows]
     return TextTable(
         "Under shift",
-        "Means over the shifts and severities that all of these runs were scored on.",
+        "Means over the distribution shifts and severities that all of these runs were scored on.",
         [SCORE_TITLES[name] for name in names],
         [
             (entry.name, [TableCell(format_figure(comparison.shifted(entry, n))) for n in names])
@@ -144,7 +163,7 @@ def _shifted(comparison: Comparison) -> TextTable:
     )
 
 
-def _digits(name: str) -> str:
+def _format_spec(name: str) -> str:
     return ".3f" if name in HIGHER_IS_BETTER else ".4f"
 
 
@@ -155,6 +174,7 @@ def _cell(estimate: Estimate | None, spec: str, verdict: str = "") -> TableCell:
     return TableCell(format(estimate.value, spec), ends, verdict)
 
 
-def _scaled(value: int, unit: str = "") -> str:
+def _with_si_prefix(value: int, unit: str = "") -> str:
+    """Format a number with an SI prefix, such as `1.5 MB`."""
     power = min((len(str(value)) - 1) // 3, 4)
     return f"{value / 1000**power:.4g} {['', 'k', 'M', 'G', 'T'][power]}{unit}".rstrip()

@@ -1,4 +1,4 @@
-"""Whether flagged regions are the unknown plants, counted as objects and not as pixels."""
+"""Component F1: scoring out-of-distribution (OOD) detection by regions instead of pixels."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,24 +10,42 @@ BinaryMask = NDArray[np.bool_]
 
 
 class ComponentF1:
-    """Connected regions of at least 32 pixels, matched one to one at an IoU of at least 0.25."""
+    """The F1 score of flagged connected components against the true OOD ones.
+
+    Components of at least 32 pixels count, and are matched one to one at an IoU of at least 0.25.
+    """
 
     def __init__(self) -> None:
         self.matches = self.regions = 0
 
     def update(self, flagged: BinaryMask, unknown: BinaryMask, counted: BinaryMask) -> None:
-        # Regions are found before the ignored pixels go: a ring of those must not cut one apart.
-        found, true = (ndimage.label(m, np.ones((3, 3)))[0][counted] for m in (flagged, unknown))
-        sizes = [np.bincount(labels) for labels in (found, true)]
-        real = [(size >= MIN_PIXELS) & (np.arange(len(size)) > 0) for size in sizes]
-        self.regions += int(real[0].sum() + real[1].sum())
-        both = real[0][found] & real[1][true]
-        (a, b), shared = np.unique([found[both], true[both]], axis=1, return_counts=True)
-        near = shared >= MIN_IOU * (sizes[0][a] + sizes[1][b] - shared)
-        if near.any():
-            pairs = sparse.csr_array((shared[near], (a[near], b[near])))
+        """Add one image's masks `(height, width)` of flagged, truly OOD and scored pixels."""
+        predicted_ids, predicted_sizes, predicted_kept = _components(flagged, counted)
+        true_ids, true_sizes, true_kept = _components(unknown, counted)
+        self.regions += int(predicted_kept.sum() + true_kept.sum())
+        in_both = predicted_kept[predicted_ids] & true_kept[true_ids]
+        (predicted, true), intersection = np.unique(
+            [predicted_ids[in_both], true_ids[in_both]], axis=1, return_counts=True
+        )
+        union = predicted_sizes[predicted] + true_sizes[true] - intersection
+        matching = intersection >= MIN_IOU * union
+        if matching.any():
+            pairs = sparse.csr_array(
+                (intersection[matching], (predicted[matching], true[matching]))
+            )
             self.matches += int((maximum_bipartite_matching(pairs) >= 0).sum())
 
     def compute(self) -> float | None:
-        """The F1 score, or None without any region."""
+        """Return the F1 score, or None if there was no component at all."""
         return 2 * self.matches / self.regions if self.regions else None
+
+
+def _components(
+    mask: BinaryMask, counted: BinaryMask
+) -> tuple[NDArray[np.integer], NDArray[np.integer], BinaryMask]:
+    """Return each counted pixel's component id, and by id the size and whether it is scored."""
+    # Label before dropping the ignored pixels, so that a ring of them cannot cut a component apart.
+    ids = ndimage.label(mask, np.ones((3, 3)))[0][counted]
+    sizes = np.bincount(ids)
+    is_foreground = np.arange(len(sizes)) > 0
+    return ids, sizes, (sizes >= MIN_PIXELS) & is_foreground

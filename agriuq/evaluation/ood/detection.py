@@ -1,4 +1,4 @@
-"""How well a score finds what is unknown: AUROC, AUPR and FPR95."""
+"""The metrics of out-of-distribution (OOD) detection: AUROC, AUPR and FPR95."""
 
 from dataclasses import dataclass
 
@@ -15,55 +15,78 @@ _SIGN = np.uint32(2**31)
 
 @dataclass(frozen=True)
 class DetectionMetrics:
+    """The quality of one score as an OOD detector, with OOD as the positive class."""
+
     auroc: float
     aupr: float
-    """Average precision. Chance gives the share of unknowns."""
+    """The average precision. Chance gives the share of OOD samples."""
     fpr95: float
-    """The share of the known that is flagged when 95% of the unknown is."""
+    """The false positive rate at a true positive rate of 95%."""
 
 
 class DetectionHistogram:
-    """Histograms of the known's scores and the unknown's. Scores in one bin count as ties."""
+    """Running histograms of one score, over in-distribution and over OOD pixels.
+
+    Scores that fall into the same bin count as ties.
+    """
 
     def __init__(self) -> None:
         self.counts = np.zeros((2, 2 ** (32 - _DROPPED_BITS)), np.int64)
 
     def update(self, scores: NDArray[np.floating], unknown: NDArray[np.bool_]) -> None:
+        """Add `scores` `(pixels,)`, of which those in the mask `unknown` are truly OOD."""
         bits = (scores.astype(np.float32) + np.float32(0)).view(np.uint32)  # −0 becomes 0.
+        # Map the bits to unsigned integers that sort as the floats do.
         bins = np.where(bits & _SIGN, ~bits, bits | _SIGN) >> _DROPPED_BITS
         np.add.at(self.counts.ravel(), bins + unknown * self.counts.shape[1], 1)
 
     def compute(self) -> DetectionMetrics | None:
-        """None without both kinds."""
-        return _detected(self.histograms()[1])
+        """Return the metrics, or None unless both in-distribution and OOD pixels were seen."""
+        return _metrics_from_counts(self.histograms()[1])
 
     def histograms(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Of the bins in use, the lower edges in rising order, and the counts `(2, bins)`."""
+        """Return the non-empty bins' rising lower edges `(bins,)` and their counts `(2, bins)`.
+
+        Row 0 counts in-distribution pixels, and row 1 OOD pixels.
+        """
         used = np.flatnonzero(self.counts.any(0))
         keys = used.astype(np.uint32) << _DROPPED_BITS
         return np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float32), self.counts[:, used]
 
     def best_threshold(self) -> float | None:
-        """The score from which on pixels should be flagged for the highest F1."""
+        """Return the threshold that gives the highest pixel F1, or None without OOD pixels.
+
+        Pixels whose score is at or above it are flagged.
+        """
         edges, counts = self.histograms()
         if not counts[1].any():
             return None
-        false, true = counts[:, ::-1].cumsum(1)
-        return float(edges[::-1][np.argmax(true / (true + false + true[-1]))])
+        false_positives, true_positives = counts[:, ::-1].cumsum(1)
+        half_f1 = true_positives / (true_positives + false_positives + true_positives[-1])
+        return float(edges[::-1][np.argmax(half_f1)])
 
 
 def detect(known: ArrayLike, unknown: ArrayLike) -> DetectionMetrics | None:
-    """Exactly, for as few scores as there are images."""
+    """Return the exact metrics of in-distribution (`known`) against OOD (`unknown`) scores.
+
+    Nothing is binned, which suits one score for each image. The result is None if either is empty.
+    """
     values, bins = np.unique(np.concatenate([known, unknown]), return_inverse=True)
     parts = np.split(bins, [np.size(known)])
-    return _detected(np.stack([np.bincount(part, minlength=len(values)) for part in parts]))
+    return _metrics_from_counts(
+        np.stack([np.bincount(part, minlength=len(values)) for part in parts])
+    )
 
 
-def _detected(counts: NDArray[np.int64]) -> DetectionMetrics | None:
-    """From histograms without empty bins."""
+def _metrics_from_counts(counts: NDArray[np.int64]) -> DetectionMetrics | None:
+    """Return the metrics of histograms `(2, bins)` without empty bins, or None for an empty row."""
     if not counts.any(axis=1).all():
         return None
-    false, true = counts[:, ::-1].cumsum(1)
-    aupr = (counts[1, ::-1] * (true / (true + false))).sum() / true[-1]
-    fpr95 = false[np.searchsorted(true, 0.95 * true[-1])] / false[-1]
+    false_positives, true_positives = counts[:, ::-1].cumsum(1)
+    precision = true_positives / (true_positives + false_positives)
+    aupr = (counts[1, ::-1] * precision).sum() / true_positives[-1]
+    fpr95 = (
+        false_positives[np.searchsorted(true_positives, 0.95 * true_positives[-1])]
+        / false_positives[-1]
+    )
     return DetectionMetrics(float(auroc(counts)), float(aupr), float(fpr95))

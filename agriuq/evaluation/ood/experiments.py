@@ -1,4 +1,4 @@
-"""How well each score finds what a run has never seen: whole images, and single pixels."""
+"""Measuring how well each score detects out-of-distribution (OOD) images and pixels."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,68 +19,116 @@ from agriuq.inference.predictor import Predictor
 SCORES = ("novelty", "ddu", "epistemic", "variance", "total", "aleatoric", "confidence")
 _EXAMPLES, _THUMBNAIL_SIDE = 3, 480
 Histogram = tuple[NDArray[Any], NDArray[Any]]
-"""Values, and how often each is among the known and among the unknown: `(2, values)`."""
+"""A score's values `(values,)`, and their in-distribution and OOD counts `(2, values)`."""
 
 
 @dataclass(frozen=True)
 class OodExperiment:
-    """Each mapping is by score, and is empty unless there were both known and unknown."""
+    """The results of one OOD detection experiment.
+
+    Each mapping is by score name, and is empty unless there were both in-distribution and OOD
+    samples.
+    """
 
     detected: Mapping[str, DetectionMetrics]
     histograms: Mapping[str, Histogram]
     counts: tuple[int, int]
+    """The numbers of in-distribution and of OOD images or pixels."""
     extras: Mapping[str, Mapping[str, float | None]]
+    """The component F1, its threshold and the AUROC against decoys, in pixel experiments."""
     examples: Sequence[Thumbnails] = ()
 
     def records(self) -> dict[str, dict[str, float | None]]:
-        return {n: vars(found) | dict(self.extras[n]) for n, found in self.detected.items()}
+        """Return each score's metrics, as `ood.json` holds them."""
+        return {
+            name: vars(metrics) | dict(self.extras[name]) for name, metrics in self.detected.items()
+        }
 
 
 def oriented(bands: Mapping[str, Any]) -> dict[str, Any]:
-    """So that higher is less known in all."""
-    return {n: 1 - bands[n] if n == "confidence" else bands[n] for n in SCORES if n in bands}
+    """Return the OOD scores among `bands`, with confidence flipped so that higher means OOD."""
+    scores = {name: bands[name] for name in SCORES if name in bands}
+    if "confidence" in scores:
+        scores["confidence"] = 1 - scores["confidence"]
+    return scores
 
 
 def detect_ood_images(
     known: Sequence[Mapping[str, float]], unknown: Sequence[Mapping[str, float]]
 ) -> OodExperiment:
-    """From each image's `Levels`."""
+    """Score image-level detection, from each image's mean uncertainty by band name.
+
+    `known` holds the in-distribution images, and `unknown` the OOD ones.
+    """
     rows = [oriented(levels) for levels in (*known, *unknown)]
-    new = np.arange(len(rows)) >= len(known)
+    is_ood = np.arange(len(rows)) >= len(known)
     detected, histograms = {}, {}
-    for name in rows[0] if rows else ():
+    names = rows[0] if rows else {}
+    for name in names:
         values = np.array([row[name] for row in rows])
-        if found := detect(values[~new], values[new]):
-            detected[name], histograms[name] = found, (values, np.stack([~new, new]))
-    return OodExperiment(detected, histograms, (len(known), len(unknown)), defaultdict(dict))
+        if metrics := detect(values[~is_ood], values[is_ood]):
+            detected[name] = metrics
+            histograms[name] = (values, np.stack([~is_ood, is_ood]))
+    return OodExperiment(
+        detected=detected,
+        histograms=histograms,
+        counts=(len(known), len(unknown)),
+        extras=defaultdict(dict),
+    )
 
 
 def detect_ood_pixels(
     predictor: Predictor, scenes: Iterable[Example], tuning: Iterable[Example]
 ) -> OodExperiment:
-    """Their labels are kinds of pixel. `tuning` sets the thresholds at which regions are cut."""
-    tuned = _Pixels({})
+    """Score pixel-level detection on `scenes`.
+
+    A scene's labels are `IN_DISTRIBUTION`, `OUT_OF_DISTRIBUTION`, `DECOY` or `IGNORE`. The `tuning`
+    scenes set the thresholds at which pixels are flagged for the component F1.
+    """
+    tuned = _PixelScorer({})
     for scene in tuning:
         tuned.update(predictor, scene)
-    best = {name: detection.best_threshold() for name, detection in tuned.everything.items()}
-    pixels = _Pixels({name: value for name, value in best.items() if value is not None})
+    best_thresholds = {
+        name: detection.best_threshold() for name, detection in tuned.everything.items()
+    }
+    pixels = _PixelScorer(
+        {name: value for name, value in best_thresholds.items() if value is not None}
+    )
     for scene in scenes:
         pixels.update(predictor, scene)
-    detected = {n: found for n, one in pixels.everything.items() if (found := one.compute())}
+    detected = {}
+    for name, histogram in pixels.everything.items():
+        if metrics := histogram.compute():
+            detected[name] = metrics
     histograms = {name: pixels.everything[name].histograms() for name in detected}
     extras = {}
     for name in detected:
         decoys = pixels.decoys[name].compute()
         extras[name] = {
             "component_f1": pixels.components[name].compute(),
-            "threshold": best.get(name),
+            "threshold": best_thresholds.get(name),
             "decoy_auroc": decoys.auroc if decoys else None,
         }
-    known, unknown = next(iter(histograms.values()))[1].sum(1).tolist() if detected else (0, 0)
-    return OodExperiment(detected, histograms, (known, unknown), extras, pixels.examples)
+    known = unknown = 0
+    if detected:
+        _, counts = next(iter(histograms.values()))  # Every score saw the same pixels.
+        known, unknown = counts.sum(1).tolist()
+    return OodExperiment(
+        detected=detected,
+        histograms=histograms,
+        counts=(known, unknown),
+        extras=extras,
+        examples=pixels.examples,
+    )
 
 
-class _Pixels:
+class _PixelScorer:
+    """The running pixel-level detection statistics of every score, and a few example images.
+
+    `everything` sets OOD pixels against all other scored pixels, and `decoys` against the decoys
+    alone.
+    """
+
     def __init__(self, thresholds: Mapping[str, float]) -> None:
         self.thresholds = thresholds
         self.everything: dict[str, DetectionHistogram] = defaultdict(DetectionHistogram)
@@ -89,20 +137,24 @@ class _Pixels:
         self.examples: list[Thumbnails] = []
 
     def update(self, predictor: Predictor, scene: Example) -> None:
-        source, unknown = scene.source, scene.labels == OUT_OF_DISTRIBUTION
-        flagged = {name: np.zeros_like(unknown) for name in self.thresholds}
+        """Predict one scene, and add its pixels to the statistics."""
+        source = scene.source
+        ood_mask = scene.labels == OUT_OF_DISTRIBUTION
+        flagged = {name: np.zeros_like(ood_mask) for name in self.thresholds}
         maps = Thumbnails(source, _THUMBNAIL_SIDE)
         for strip in predictor.stream(source):
-            kinds, new = strip.cut(scene.labels), strip.cut(unknown)
-            counted, pasted = kinds != IGNORE, new | (kinds == DECOY)
+            kinds = strip.cut(scene.labels)
+            is_ood = strip.cut(ood_mask)
+            counted = kinds != IGNORE
+            pasted = is_ood | (kinds == DECOY)
             scores = oriented(strip.prediction.bands())
             for name, values in scores.items():
-                self.everything[name].update(values[counted], new[counted])
-                self.decoys[name].update(values[pasted], new[pasted])
+                self.everything[name].update(values[counted], is_ood[counted])
+                self.decoys[name].update(values[pasted], is_ood[pasted])
                 if name in flagged:
                     flagged[name][strip.window.slices] = values >= self.thresholds[name]
             maps.add(strip.window, image=source.picture(strip.window), kinds=kinds, **scores)
         for name, marks in flagged.items():
-            self.components[name].update(marks, unknown, scene.labels != IGNORE)
-        if unknown.any() and len(self.examples) < _EXAMPLES:
+            self.components[name].update(marks, ood_mask, scene.labels != IGNORE)
+        if ood_mask.any() and len(self.examples) < _EXAMPLES:
             self.examples.append(maps)

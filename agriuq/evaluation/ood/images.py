@@ -1,4 +1,4 @@
-"""A folder of images that are unlike a run's: plain photos, or `images/` beside `masks/`."""
+"""Reading a folder of out-of-distribution (OOD) images, with or without plant masks."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -17,12 +17,15 @@ from agriuq.geo.input_spec import RGB_INPUT, InputSpec
 
 @dataclass(frozen=True)
 class OodImages:
+    """The images in the folder that `--foreign` names."""
+
     images: list[Path]
     masked: list[Sample]
-    """With the label 1 on plants. Empty without masks."""
+    """The same images as samples with the label 1 on plants. It is empty without masks."""
 
 
 def read_ood_images(root: Path, config: DataConfig, input_spec: InputSpec = RGB_INPUT) -> OodImages:
+    """List the OOD images in a folder of plain photos, or of `images/` beside `masks/`."""
     if not root.is_dir():
         raise UserError(f"--foreign: there is no folder {root}. Check the path.")
     pairs = find_pairs(root)
@@ -33,25 +36,29 @@ def read_ood_images(root: Path, config: DataConfig, input_spec: InputSpec = RGB_
             Sample(
                 pair.image.relative_to(root).as_posix(),
                 pair.image,
-                partial(_plants, pair.mask, pair.image, config),
+                partial(_read_plant_mask, pair.mask, pair.image, config),
                 pair.mask,
                 input_spec=input_spec,
             )
             for pair in pairs.found
         ]
         return OodImages([pair.image for pair in pairs.found], masked)
-    if not (photos := list_images(root)):
+    photos = list_images(root)
+    if not photos:
         raise UserError(
             f"--foreign: {root} holds no images. Give {', '.join(IMAGE_SUFFIXES)} files."
         )
     return OodImages(photos, [])
 
 
-def _plants(path: Path, image: Path, config: DataConfig) -> Labels:
-    """Whatever is neither 0 nor black."""
+def _read_plant_mask(path: Path, image: Path, config: DataConfig) -> Labels:
+    """Read a mask as labels `(height, width)` that are 1 on plants and 0 on the background.
+
+    The background is black or, if the mask has no black, the value 0.
+    """
     mask = read_mask(path, image, config)
     if path.suffix.lower() in (".jpg", ".jpeg") or len(mask.values) > IGNORE:
         raise UserError(f"{path} is blurred by JPEG or smoothing. Export masks as PNG, unsmoothed.")
     blacks = [colour == (0, 0, 0) for colour in mask.colours]
-    ground = blacks if any(blacks) else [value == 0 for value in mask.values]
-    return np.logical_not(ground).astype(np.uint8).take(mask.entries)
+    is_background = blacks if any(blacks) else [value == 0 for value in mask.values]
+    return np.logical_not(is_background).astype(np.uint8).take(mask.entries)

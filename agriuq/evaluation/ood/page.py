@@ -27,7 +27,7 @@ from agriuq.reporting.figures import (
 from agriuq.reporting.html import embed, write_page
 from agriuq.run.saved_run import Run
 
-_AXES = {
+_AXIS_LABELS = {
     "novelty": "novelty",
     "ddu": "−log density",
     "epistemic": "log₁₀ nats",
@@ -46,11 +46,18 @@ def write_report(
     experiments: Mapping[str, OodExperiment],
     results: dict[str, Any],
 ) -> None:
+    """Write the HTML report of the experiments that have metrics, given `ood.json`'s content."""
     experiments = {
         name: experiment for name, experiment in experiments.items() if experiment.detected
     }
-    maps, most = config.task == "segmentation", math.log(len(run.class_names))
-    units = {name: "pixels" if maps and name != "image" else "images" for name in experiments}
+    is_segmentation = config.task == "segmentation"
+    max_entropy = math.log(len(run.class_names))
+    units = {
+        name: "pixels" if is_segmentation and name != "image" else "images" for name in experiments
+    }
+    examples = {}
+    for name, experiment in experiments.items():
+        examples[name] = [_example(maps, max_entropy) for maps in experiment.examples]
     write_page(
         path,
         "evaluation/ood/page.html",
@@ -61,17 +68,19 @@ def write_report(
         histograms={
             name: _histograms(experiment, units[name]) for name, experiment in experiments.items()
         },
-        examples={name: [_example(m, most) for m in t.examples] for name, t in experiments.items()},
+        examples=examples,
     )
 
 
 def _histograms(experiment: OodExperiment, unit: str) -> str:
+    """Return a data URI of a figure with a panel of histograms for each score."""
     with new_figure(10.5, 4.4) as figure:
         grid = figure.subplots(2, _COLUMNS).flatten()
         for axes, (name, histogram) in zip(grid, experiment.histograms.items(), strict=False):
-            _histogram(axes, histogram, _AXES[name].startswith("log"))
+            _histogram(axes, histogram, _AXIS_LABELS[name].startswith("log"))
             axes.set(
-                title=f"{name}: AUROC {experiment.detected[name].auroc:.3f}", xlabel=_AXES[name]
+                title=f"{name}: AUROC {experiment.detected[name].auroc:.3f}",
+                xlabel=_AXIS_LABELS[name],
             )
         for axes in grid[::_COLUMNS]:
             axes.set_ylabel(f"share of {unit}")
@@ -82,27 +91,31 @@ def _histograms(experiment: OodExperiment, unit: str) -> str:
 
 
 def _histogram(axes: Axes, histogram: Histogram, logarithmic: bool) -> None:
+    """Draw one score's in-distribution and OOD histograms, each normalised to a sum of 1."""
     values, counts = histogram
     values = np.log10(np.maximum(values, _SMALLEST), dtype=float) if logarithmic else values
     shares = counts / counts.sum(1, keepdims=True)
     # The outermost half percent joins the end bins, so that a few outliers do not set the scale.
     ends = np.quantile(values, [0.005, 0.995], weights=shares.sum(0), method="inverted_cdf")
     edges = np.histogram_bin_edges(ends.astype(float), _BINS)
-    for share, label, colour in zip(shares, ("known", "unknown"), (ACCENT, WARNING), strict=True):
+    labels = ("in-distribution", "OOD")
+    for share, label, colour in zip(shares, labels, (ACCENT, WARNING), strict=True):
         heights = np.histogram(values.clip(*ends), edges, weights=share)[0]
         axes.stairs(heights, edges, fill=True, color=colour, alpha=0.6, label=label)
 
 
-def _example(maps: Thumbnails, most: float) -> str:
+def _example(maps: Thumbnails, max_entropy: float) -> str:
+    """Return a data URI of one test image beside its true OOD pixels and its score maps."""
     kinds = maps["kinds"]
     with new_figure(10, 6.1 * aspect(*kinds.shape) + 0.6) as figure:
         (image, truth, novelty), (total, epistemic, density) = figure.subplots(2, 3)
         show_picture(image, maps["image"], "Image")
-        show_marks(truth, maps["image"], kinds == OUT_OF_DISTRIBUTION, "Unknown")
-        if (decoys := kinds == DECOY).any():
+        show_marks(truth, maps["image"], kinds == OUT_OF_DISTRIBUTION, "Out-of-distribution (OOD)")
+        decoys = kinds == DECOY
+        if decoys.any():
             truth.imshow(np.where(decoys[..., None], [*to_rgb(ACCENT), 1], 0))
-            truth.set_title("Unknown (orange) and decoys (green)")
-        show_uncertainty(total, maps["total"], "Total uncertainty", most)
+            truth.set_title("OOD (orange) and decoys (green)")
+        show_uncertainty(total, maps["total"], "Total uncertainty", max_entropy)
         show_uncertainty(epistemic, maps["epistemic"], "Epistemic uncertainty")
         for axes in (novelty, density):
             axes.set_axis_off()

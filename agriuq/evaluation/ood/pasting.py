@@ -1,8 +1,8 @@
-"""Synthetic test images: foreign plants pasted into labelled photos.
+"""Synthetic test images: out-of-distribution (OOD) plants pasted into labelled photos.
 
-A detector could find a paste by its seam instead of by its plant. Four things prevent that: the
-cut stays inside the plant and is feathered, its light is matched to the photo's, the seam counts
-for nothing, and known plants are pasted in the same way and count as known.
+A detector could find a paste by its seam instead of by its plant. Four things prevent that: the cut
+stays inside the plant and is feathered, its brightness is matched to the photo's, the seam is not
+scored, and in-distribution plants are pasted in the same way, as decoys.
 """
 
 from collections.abc import Sequence
@@ -17,14 +17,14 @@ from agriuq.datasets.base import Example, Labels
 
 IN_DISTRIBUTION, OUT_OF_DISTRIBUTION, DECOY = 0, 1, 2
 PIECES = 2
-"""Of each kind, in each photo."""
+"""The number of OOD pieces, and of decoys, that are pasted into each photo."""
 _FEATHER = 0.7
 _LARGEST_RADIUS = 128
 
 
 @dataclass(frozen=True, eq=False)
 class PlantPhoto:
-    """A photo to cut from."""
+    """A photo `(height, width, bands)` to cut plants from, with their mask `(height, width)`."""
 
     pixels: NDArray[np.uint8]
     mask: NDArray[np.bool_]
@@ -36,24 +36,28 @@ def paste(
     known: Sequence[PlantPhoto],
     random: np.random.Generator,
 ) -> tuple[NDArray[np.uint8], Labels]:
-    """The photo with a piece of each of the plants, and what each of its pixels is."""
-    image, labelled = host.pixels.astype(np.float32), host.labels != IGNORE
+    """Paste one piece of each OOD (`foreign`) and each decoy (`known`) photo into `host`.
+
+    The result is the new image `(height, width, bands)` and its labels `(height, width)`, which are
+    `IN_DISTRIBUTION`, `OUT_OF_DISTRIBUTION`, `DECOY` or `IGNORE`.
+    """
+    image = host.pixels.astype(np.float32)
+    labelled = host.labels != IGNORE
     kinds = np.where(labelled, IN_DISTRIBUTION, IGNORE).astype(np.uint8)
-    light = float(image[host.valid].mean()) if host.valid.any() else 0
+    brightness = float(image[host.valid].mean()) if host.valid.any() else 0
     radius = min(min(labelled.shape) / 5, _LARGEST_RADIUS)
-    for kind, plants in [
-        *((DECOY, p) for p in known),
-        *((OUT_OF_DISTRIBUTION, p) for p in foreign),
-    ]:
+    donors = [(DECOY, photo) for photo in known]
+    donors += [(OUT_OF_DISTRIBUTION, photo) for photo in foreign]
+    for kind, plants in donors:
         if not plants.mask.any():
             continue
         piece, alpha = _cut(plants, radius * random.uniform(0.6, 1), random)
-        gain = np.clip(light / max(float(plants.pixels.mean()), 1), 0.5, 2)
+        gain = np.clip(brightness / max(float(plants.pixels.mean()), 1), 0.5, 2)
         top, left = random.integers(np.subtract(labelled.shape, alpha.shape) + 1)
-        place = slice(top, top + alpha.shape[0]), slice(left, left + alpha.shape[1])
-        image[place] += alpha[..., None] * ((gain * piece).clip(0, 255) - image[place])
-        kinds[place][alpha > 0.05] = IGNORE
-        kinds[place][alpha > 0.8] = kind
+        region = slice(top, top + alpha.shape[0]), slice(left, left + alpha.shape[1])
+        image[region] += alpha[..., None] * ((gain * piece).clip(0, 255) - image[region])
+        kinds[region][alpha > 0.05] = IGNORE
+        kinds[region][alpha > 0.8] = kind
     kinds[~host.valid] = IGNORE
     return np.rint(image).astype(np.uint8), kinds
 
@@ -61,7 +65,10 @@ def paste(
 def _cut(
     plants: PlantPhoto, radius: float, random: np.random.Generator
 ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    """The plants within a ragged outline around one of their pixels, and how opaque each is."""
+    """Cut out the plants within a ragged outline around a random plant pixel.
+
+    The result is the piece `(height, width, bands)` and its opacity `(height, width)`.
+    """
     centre = np.unravel_index(random.choice(np.flatnonzero(plants.mask)), plants.mask.shape)
     rows, columns = (
         np.arange(max(0, at - int(radius)), min(side, at + int(radius) + 1))
@@ -71,5 +78,5 @@ def _cut(
     waves = sum(np.sin(n * np.arctan2(y, x) + random.uniform(0, 7)) for n in (2, 3, 5, 7))
     inside = plants.mask[np.ix_(rows, columns)] & (np.hypot(y, x) < radius * (0.8 + waves / 20))
     soft = cv2.GaussianBlur(inside.astype(np.float32), (0, 0), _FEATHER)
-    # Opaque only well inside the plant, so that none of its own ground comes along.
+    # Opaque only well inside the plant, so that none of the donor's soil comes along.
     return plants.pixels[np.ix_(rows, columns)], (inside * (2 * soft - 1)).clip(0, 1)

@@ -1,4 +1,4 @@
-"""Labelled images with unknown plants in them. Their labels are the kinds of `pasting`."""
+"""Test images with out-of-distribution (OOD) plants, labelled by the constants of `pasting`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,13 +22,21 @@ _TRIES = 20
 def pasted_scene(
     host: Sample, foreign: Sequence[Sample], known: Sequence[Sample], seed: int
 ) -> Example:
-    random, example = named_generator(seed, host.name), host.load()
+    """Return `host` with OOD plants from `foreign`, and decoys from `known`, pasted into it.
+
+    The random choices depend on `seed` and on the host's name.
+    """
+    random = named_generator(seed, host.name)
+    example = host.load()
     others = [sample for sample in known if sample is not host] or known
-    pixels, kinds = paste(example, _draw(foreign, random), _draw(others, random), random)
+    ood_donors = _choose_donors(foreign, random)
+    decoy_donors = _choose_donors(others, random)
+    pixels, kinds = paste(example, ood_donors, decoy_donors, random)
     return replace(example, pixels=pixels, labels=kinds)
 
 
 def held_out_scene(sample: Sample) -> Example:
+    """Return a sample with the pixels of its held-out classes labelled as OOD."""
     assert sample.read_held_out
     example = sample.load()
     kinds = np.where(example.labels == IGNORE, IGNORE, IN_DISTRIBUTION).astype(np.uint8)
@@ -36,13 +44,14 @@ def held_out_scene(sample: Sample) -> Example:
     return replace(example, labels=kinds)
 
 
-def _draw(samples: Sequence[Sample], random: np.random.Generator) -> list[PlantPhoto]:
-    """Some photos show bare soil, and are passed over."""
-    found: list[PlantPhoto] = []
+def _choose_donors(samples: Sequence[Sample], random: np.random.Generator) -> list[PlantPhoto]:
+    """Choose up to `PIECES` random photos to cut plants from, skipping those of bare soil."""
+    donors: list[PlantPhoto] = []
     for index in np.resize(random.permutation(len(samples)), _TRIES).tolist():
         example = samples[index].load()
-        if (mask := (example.labels > 0) & (example.labels != IGNORE)).any():
-            found.append(PlantPhoto(example.pixels, mask))
-        if len(found) == PIECES:
+        mask = (example.labels > 0) & (example.labels != IGNORE)
+        if mask.any():
+            donors.append(PlantPhoto(example.pixels, mask))
+        if len(donors) == PIECES:
             break
-    return found
+    return donors

@@ -1,4 +1,4 @@
-"""From a run and some foreign images to `ood.json` and its report."""
+"""The body of `agriuq ood`: running the experiments, and writing `ood.json` and its report."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,47 +38,62 @@ def study_ood(
     images: int | None,
     seed: int,
 ) -> dict[str, Any]:
+    """Score a run's out-of-distribution (OOD) detection, and return the content of `ood.json`.
+
+    Up to three experiments run: `image` on the whole images in `folder`, `pixel` on plants that are
+    cut from those and pasted into the run's own images, and `held_out` on the classes that training
+    left out. `images` limits the size of each set of images, and `seed` drives the pasting.
+    `ood.json` and `report.html` are written to `out`.
+    """
     config, selection = options.choose(run)
     if folder is None and not config.data.held_out:
         raise UserError(
-            f"{run.path} holds no class out, so nothing is unknown to it. "
+            f"{run.path} holds no class out, so it has no out-of-distribution data. "
             "Give --foreign FOLDER, with images of another crop or place."
         )
-    foreign = (
-        read_ood_images(folder, config.data, run.manifest.input_spec)
-        if folder
-        else OodImages([], [])
-    )
-    paths, masked = seeded_subset(foreign.images, images), seeded_subset(foreign.masked, images)
-    maps = config.task == "segmentation"
-    for sample in masked if maps else []:  # Now, and not after minutes of work.
-        sample.load()
-    selection, predictor = selection.at_most(images), options.predictor(run, config)
+    ood_images = OodImages([], [])
+    if folder:
+        ood_images = read_ood_images(folder, config.data, run.manifest.input_spec)
+    paths = seeded_subset(ood_images.images, images)
+    masked = seeded_subset(ood_images.masked, images)
+    is_segmentation = config.task == "segmentation"
+    if is_segmentation:
+        for sample in masked:  # Fail on a bad mask now, and not after minutes of work.
+            sample.load()
+    selection = selection.at_most(images)
+    predictor = options.predictor(run, config)
     out.mkdir(parents=True, exist_ok=True)
     notes = [*selection.notes, *predictor.notes, *_add_density(predictor)]
-    tuning = _tuning(run, config, selection)[: images or None] if maps else []
+    tuning = _tuning_samples(run, config, selection)[: images or None] if is_segmentation else []
     study = _Study(predictor, selection.samples, tuning)
-    aside = [] if maps else seeded_subset(open_data(run, config).held_out, images)
-    experiments, warned = study.whole_images(paths, aside) if paths or aside else ({}, {})
-    if maps and masked:
+    held_out_photos = (
+        [] if is_segmentation else seeded_subset(open_data(run, config).held_out, images)
+    )
+    experiments, warned = (
+        study.whole_images(paths, held_out_photos) if paths or held_out_photos else ({}, {})
+    )
+    if is_segmentation and masked:
         experiments["pixel"] = study.pasted(masked, seed)
-    elif maps and paths:
+    elif is_segmentation and paths:
         notes.append(f"{folder} has no images/ beside masks/, so no plants were pasted.")
-    if maps and config.data.held_out:
+    if is_segmentation and config.data.held_out:
         experiments["held_out"] = study.pixels("Held-out class", held_out_scene, held_out_scene)
-    if maps and not tuning and experiments.keys() - {"image"}:
+    if is_segmentation and not tuning and experiments.keys() - {"image"}:
         notes.append("Component F1 needs a val split beside the scored one, for its thresholds.")
-    notes += [_EMPTY[name] for name, experiment in experiments.items() if not experiment.detected]
-    results = {
+    notes += [
+        _EMPTY_NOTES[name] for name, experiment in experiments.items() if not experiment.detected
+    ]
+    results: dict[str, Any] = {
         name: experiments[name].records() if name in experiments else {} for name in EXPERIMENTS
-    } | {
+    }
+    results |= {
         "warned": warned,
         "counts": {
-            name: dict(zip(("known", "unknown"), t.counts, strict=True))
-            for name, t in experiments.items()
+            name: {"known": experiment.counts[0], "unknown": experiment.counts[1]}
+            for name, experiment in experiments.items()
         },
         "split": selection.split,
-        "foreign": folder and str(folder),
+        "foreign": str(folder) if folder else None,
         "seed": seed,
         "notes": notes,
     }
@@ -87,57 +102,72 @@ def study_ood(
     return results
 
 
-_EMPTY = {
+_EMPTY_NOTES = {
     "image": "The foreign images hold no data.",
     "pixel": "The foreign masks show no plants: those are whatever is neither 0 nor black.",
     "held_out": "The scored images do not show both a held-out class and a known one.",
 }
+"""The note for each experiment that ran but gave no metrics."""
 
 
 @dataclass(frozen=True)
 class _Study:
+    """The OOD experiments on one predictor."""
+
     predictor: Predictor
     samples: Sequence[Sample]
+    """The in-distribution images that are scored."""
     tuning: Sequence[Sample]
+    """The validation images that set the thresholds of the component F1."""
 
     def whole_images(
         self, foreign: Sequence[Path], held_out: Sequence[Sample]
     ) -> tuple[dict[str, OodExperiment], dict[str, float | None]]:
-        """Also returns the shares of the known and of the foreign that get the warning."""
-        experiments, warned, new = {}, {}, self.levels("Foreign images", foreign)
-        known = self.levels("Known images", self.samples)
+        """Run the image-level experiments on OOD images and on photos of held-out classes.
+
+        The result also holds the shares of the in-distribution and of the OOD images that get the
+        novelty warning.
+        """
+        experiments, warned = {}, {}
+        ood = self.mean_uncertainties("OOD images", foreign)
+        in_distribution = self.mean_uncertainties("In-distribution images", self.samples)
         if foreign:
-            experiments["image"] = detect_ood_images(known, new)
+            experiments["image"] = detect_ood_images(in_distribution, ood)
         if foreign and self.predictor.novelty_fit:
-            warned = {"known": self.warned(known), "foreign": self.warned(new)}
+            warned = {"known": self.warned(in_distribution), "foreign": self.warned(ood)}
         if held_out:
-            held = self.levels("Held-out images", held_out)
-            experiments["held_out"] = detect_ood_images(known, held)
+            held = self.mean_uncertainties("Held-out images", held_out)
+            experiments["held_out"] = detect_ood_images(in_distribution, held)
         return experiments, warned
 
-    def levels(self, title: str, images: Sequence[Path | Sample]) -> list[dict[str, float]]:
-        """Of the images that hold data."""
-        found = []
+    def mean_uncertainties(
+        self, title: str, images: Sequence[Path | Sample]
+    ) -> list[dict[str, float]]:
+        """Return each image's mean uncertainty by band name, leaving out those without data."""
+        uncertainties = []
         for image in track(title, images):
             if isinstance(image, Sample):
-                found.append(self.predictor.mean_uncertainty(image.load().source))
+                uncertainties.append(self.predictor.mean_uncertainty(image.load().source))
                 continue
             with open_image(image, input_spec=self.predictor.input_spec) as source:
                 if self.predictor.task == "classification":
                     square = self.predictor.square(source, image)
                     source = MemorySource(square, np.ones(square.shape[:2], bool))
-                found.append(self.predictor.mean_uncertainty(source))
-        return list(filter(None, found))
+                uncertainties.append(self.predictor.mean_uncertainty(source))
+        return [means for means in uncertainties if means]
 
     def warned(self, images: Sequence[dict[str, float]]) -> float | None:
-        return (
-            sum(map(self.predictor.is_out_of_distribution, images)) / len(images)
-            if images
-            else None
-        )
+        """Return the share of the images that get the novelty warning, or None without images."""
+        if not images:
+            return None
+        return sum(map(self.predictor.is_out_of_distribution, images)) / len(images)
 
     def pasted(self, foreign: Sequence[Sample], seed: int) -> OodExperiment:
-        """Thresholds are set with other foreign plants than are scored."""
+        """Run the pixel-level experiment on pasted plants.
+
+        Every fourth OOD photo sets the thresholds, and the others are scored. A single photo has to
+        serve for both.
+        """
         scored = [sample for number, sample in enumerate(foreign) if number % 4] or foreign
         return self.pixels(
             "Pasted plants",
@@ -146,11 +176,13 @@ class _Study:
         )
 
     def pixels(self, title: str, scene: Scene, tuning_scene: Scene) -> OodExperiment:
+        """Run a pixel-level experiment on the scenes that the two functions make of the samples."""
         tuning = map(tuning_scene, track(f"{title}, thresholds", self.tuning))
         return detect_ood_pixels(self.predictor, map(scene, track(title, self.samples)), tuning)
 
 
-def _tuning(run: Run, config: Config, scored: SplitSelection) -> Sequence[Sample]:
+def _tuning_samples(run: Run, config: Config, scored: SplitSelection) -> Sequence[Sample]:
+    """Return validation images for setting thresholds, or none if they are missing or scored."""
     try:
         val = choose_images(run, config, "val")
     except UserError:
@@ -159,14 +191,14 @@ def _tuning(run: Run, config: Config, scored: SplitSelection) -> Sequence[Sample
 
 
 def _add_density(predictor: Predictor) -> list[str]:
-    """Gives every run DDU's score. Returns what the reader should know about the scores."""
-    ensemble, notes = predictor.ensemble, []
+    """Give the predictor DDU's density score if it can have one, and return notes on the scores."""
+    ensemble = predictor.ensemble
+    notes = []
     if predictor.novelty_fit is None:
         notes.append("The run has no novelty score. agriuq calibrate adds it.")
     elif ensemble.density is None:
-        ensemble.density = predictor.run.load_novelty(
-            predictor.novelty_fit, ensemble.hardware.device
-        )[1]
+        _, density = predictor.run.load_novelty(predictor.novelty_fit, ensemble.hardware.device)
+        ensemble.density = density
         notes.append(
             "ddu is DDU's density on this run's last features, which were trained without its "
             "spectral norm. For the whole method, train with method.name: ddu."

@@ -1,4 +1,4 @@
-"""A run's scores under each shift, and what follows from them in plain words."""
+"""A run's scores under each distribution shift, and the findings from them in plain words."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -14,13 +14,13 @@ from agriuq.evaluation.robustness.suite import CLEAN
 
 ROBUSTNESS = "robustness.json"
 BREAKS = 0.1
-"""The share of its clean score that a run may lose."""
+"""The share of its clean score that a run may lose before it counts as broken."""
 RobustnessRow = dict[str, Any]
 _SCORES = ("accuracy", "macro_f1", "nll", "brier", "error_auroc", "aurc")
 
 
 def as_row(task: Task, shift: str, severity: int, metrics: Mapping[str, Any]) -> RobustnessRow:
-    """Of `robustness.csv`, from the shape of `metrics.json`."""
+    """Return the row of `robustness.csv` for one shift and severity, from its `metrics.json`."""
     row: RobustnessRow = {"shift": shift, "severity": severity}
     if task == "segmentation":
         row["miou"] = metrics["miou"]
@@ -34,17 +34,21 @@ def as_row(task: Task, shift: str, severity: int, metrics: Mapping[str, Any]) ->
 
 
 class RobustnessResults(BaseModel):
+    """The content of `robustness.json`: a run's scores at each shift and severity."""
+
     task: Task = Field(exclude=True)
     """The run's task. The file does not hold it, so `read` takes it from the columns."""
     cells: str
-    """The folder of each row's full scores, from the study's own."""
+    """The folder of each row's full evaluation, relative to the study's folder."""
     seed: int
     side: int | None
+    """The side in pixels to which each image was cropped, or None for whole images."""
     rows: list[RobustnessRow]
-    """The clean one is first."""
+    """The rows of `robustness.csv`, with that of the clean images first."""
 
     @classmethod
     def read(cls, folder: Path) -> "RobustnessResults":
+        """Read `robustness.json` from a study's folder, or raise a `UserError`."""
         try:
             content = json.loads((folder / ROBUSTNESS).read_bytes())
             task = "segmentation" if "miou" in content["rows"][0] else "classification"
@@ -57,85 +61,103 @@ class RobustnessResults(BaseModel):
 
     @property
     def quality(self) -> str:
+        """The key of the main score: `miou` for segmentation, and otherwise `accuracy`."""
         return "miou" if self.task == "segmentation" else "accuracy"
 
     @property
     def shifts(self) -> dict[str, list[RobustnessRow]]:
+        """The rows of each shift by its name, without the clean row."""
         names = dict.fromkeys(row["shift"] for row in self.rows[1:])
         return {name: [row for row in self.rows if row["shift"] == name] for name in names}
 
     def is_broken(self, row: RobustnessRow) -> bool:
+        """Return whether the main score has lost more than `BREAKS` of its clean value."""
         return bool(row[self.quality] < (1 - BREAKS) * self.rows[0][self.quality])
 
     def is_silent(self, row: RobustnessRow) -> bool:
-        """Broken, with a confidence that has fallen by less than half of what the accuracy has."""
-        fall, loss = (self.rows[0][key] - row[key] for key in ("confidence", "accuracy"))
-        return self.is_broken(row) and fall < loss / 2
+        """Return whether the model is broken but stays confident.
+
+        That is so if its confidence has fallen by less than half as much as its accuracy.
+        """
+        clean = self.rows[0]
+        confidence_drop = clean["confidence"] - row["confidence"]
+        accuracy_drop = clean["accuracy"] - row["accuracy"]
+        return self.is_broken(row) and confidence_drop < accuracy_drop / 2
 
     def is_warned(self, row: RobustnessRow) -> bool:
+        """Return whether most images get the novelty warning."""
         return bool(row.get("warned_fraction", 0) > 0.5)
 
     def findings(self) -> list[str]:
+        """Return sentences on what the model survives, where it breaks, and whether that shows."""
         title = {"miou": "mIoU", "accuracy": "accuracy"}[self.quality]
-        clean, broken = self.rows[0][self.quality], self._where(self.is_broken)
-        held = [SHIFTS[name].title for name in self.shifts if name not in broken]
-        found = [
+        clean = self.rows[0][self.quality]
+        broken = self._rows_where(self.is_broken)
+        survived = [SHIFTS[name].title for name in self.shifts if name not in broken]
+        sentences = [
             f"On the clean images {title} is {clean:.3f}. The model counts as broken where it "
             f"loses more than {BREAKS:.0%} of that.",
-            f"It survives {_listed(held)} at every severity tried."
-            if held
+            f"It survives {_join_with_and(survived)} at every severity tried."
+            if survived
             else "It survives none of the shifts at every severity.",
         ]
         if not broken:
-            return [*found, "Nothing that was tried breaks it."]
+            return [*sentences, "Nothing that was tried breaks it."]
         worst = min(self.rows, key=lambda row: row[self.quality])
-        found.append(
-            f"It breaks under {self._spans(broken)}. The worst is {_named(worst)}, where {title} "
-            f"is {worst[self.quality]:.3f}."
+        sentences.append(
+            f"It breaks under {self._describe_shifts(broken)}. "
+            f"The worst is {_describe_row(worst)}, where {title} is {worst[self.quality]:.3f}."
         )
-        if not (silent := self._where(self.is_silent)):
-            return [*found, "Wherever it breaks, its confidence falls too."]
+        silent = self._rows_where(self.is_silent)
+        if not silent:
+            return [*sentences, "Wherever it breaks, its confidence falls too."]
         worst = max(
             filter(self.is_silent, self.rows), key=lambda r: r["confidence"] - r["accuracy"]
         )
-        found.append(
-            f"It breaks while staying confident under {self._spans(silent)}. Under {_named(worst)} "
-            f"it is {worst['confidence']:.0%} sure and {worst['accuracy']:.0%} right."
+        sentences.append(
+            f"It breaks while staying confident under {self._describe_shifts(silent)}. "
+            f"Under {_describe_row(worst)} it is {worst['confidence']:.0%} sure and "
+            f"{worst['accuracy']:.0%} right."
         )
         if "warned_fraction" in worst:
-            unseen = self._where(lambda row: self.is_silent(row) and not self.is_warned(row))
-            found.append(
-                f"Most images get no novelty warning either under {self._spans(unseen)}."
-                if unseen
+            unwarned = self._rows_where(lambda row: self.is_silent(row) and not self.is_warned(row))
+            sentences.append(
+                "Most images get no novelty warning either under "
+                f"{self._describe_shifts(unwarned)}."
+                if unwarned
                 else "In each of these cases, most images get the novelty warning."
             )
-        return found
+        return sentences
 
-    def _where(self, test: Callable[[RobustnessRow], bool]) -> dict[str, list[RobustnessRow]]:
-        found = {name: list(filter(test, rows)) for name, rows in self.shifts.items()}
-        return {name: rows for name, rows in found.items() if rows}
+    def _rows_where(self, test: Callable[[RobustnessRow], bool]) -> dict[str, list[RobustnessRow]]:
+        """Return the rows that pass `test` by shift, leaving out shifts that have none."""
+        matching = {name: list(filter(test, rows)) for name, rows in self.shifts.items()}
+        return {name: rows for name, rows in matching.items() if rows}
 
-    def _spans(self, found: Mapping[str, Sequence[RobustnessRow]]) -> str:
-        """The shifts that give way first come first."""
+    def _describe_shifts(self, rows_by_shift: Mapping[str, Sequence[RobustnessRow]]) -> str:
+        """List shifts with their rows' levels in words, starting with the lowest severity."""
 
         def span(name: str) -> str:
-            rows, levels = found[name], [row["level"] for row in found[name]]
+            rows = rows_by_shift[name]
+            levels = [row["level"] for row in rows]
             if len(rows) > 1 and rows == self.shifts[name][-len(rows) :]:
                 return f"{SHIFTS[name].title} (from {levels[0]})"
             return f"{SHIFTS[name].title} ({', '.join(levels)})"
 
-        return _listed(
-            [span(name) for name in sorted(found, key=lambda n: found[n][0]["severity"])]
-        )
+        names = sorted(rows_by_shift, key=lambda name: rows_by_shift[name][0]["severity"])
+        return _join_with_and([span(name) for name in names])
 
 
-def _named(row: RobustnessRow) -> str:
+def _describe_row(row: RobustnessRow) -> str:
+    """Return a row's shift and level in words, such as `blur (σ 3 px)`."""
     return f"{SHIFTS[row['shift']].title} ({row['level']})"
 
 
-def _listed(items: Sequence[str]) -> str:
+def _join_with_and(items: Sequence[str]) -> str:
+    """Join items as `a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def cell_folder(cells: Path, shift: str, severity: int) -> Path:
+    """Return the folder that holds the evaluation at one shift and severity."""
     return cells / f"{shift}_{severity}"

@@ -36,7 +36,10 @@ _BLUE = LINE_COLOURS[2]
 
 
 def save_example(folder: Path, case: Case, classes: Sequence[Class]) -> None:
-    """The photo or, one above the other, the image, its classes and its total uncertainty."""
+    """Save a small JPEG of one case in `folder`, for the report.
+
+    It shows the photo or, one above the other, the image, its classes and its total uncertainty.
+    """
     if isinstance(case, PhotoCase):
         parts = [case.picture]
     else:
@@ -55,10 +58,15 @@ def save_example(folder: Path, case: Case, classes: Sequence[Class]) -> None:
 def write_report(
     path: Path,
     run: Run,
-    found: RobustnessResults,
+    results: RobustnessResults,
     clean: SavedEvaluation,
     folders: Mapping[tuple[str, int], Path],
 ) -> None:
+    """Write the robustness study's HTML report.
+
+    `clean` is the evaluation without a shift, and `folders` has the folder of each shift and
+    severity.
+    """
     write_page(
         path,
         "evaluation/robustness/page.html",
@@ -66,17 +74,17 @@ def write_report(
         manifest=run.manifest,
         metrics=clean.metrics,
         example=clean.provenance.images[0],
-        found=found,
-        title=SCORE_TITLES[found.quality],
-        severities=sorted({row["severity"] for row in found.rows[1:]}),
+        results=results,
+        title=SCORE_TITLES[results.quality],
+        severities=sorted({row["severity"] for row in results.rows[1:]}),
         shifts=SHIFTS,
         pictures={cell: embed_file(folder / EXAMPLE) for cell, folder in folders.items()},
-        curves={shift: _curves(found, shift) for shift in found.shifts},
+        curves={shift: _curves(results, shift) for shift in results.shifts},
     )
 
 
 def overlay(studies: Mapping[str, RobustnessResults], score: str) -> str:
-    """A panel for each shift, with a line for each run."""
+    """Return a data URI of `score` against severity, with a panel a shift and a line a run."""
     shifts = [name for name in SHIFTS if any(name in study.shifts for study in studies.values())]
     columns = min(len(shifts), _COLUMNS)
     rows = math.ceil(len(shifts) / columns)
@@ -99,18 +107,22 @@ def overlay(studies: Mapping[str, RobustnessResults], score: str) -> str:
         return embed(figure)
 
 
-def _curves(found: RobustnessResults, shift: str) -> str:
-    """Every shift has the same scales, so that a harmless one looks harmless."""
-    clean, title = found.rows[0], SCORE_TITLES[found.quality]
+def _curves(results: RobustnessResults, shift: str) -> str:
+    """Return a data URI of the scores and the uncertainty against one shift's severity.
+
+    Every shift is drawn on the same scales, so that a harmless one looks harmless.
+    """
+    clean = results.rows[0]
+    title = SCORE_TITLES[results.quality]
     panels = {
         f"{title}, and confidence": {
-            found.quality: ACCENT,
-            "accuracy": _BLUE if found.task == "segmentation" else ACCENT,
+            results.quality: ACCENT,
+            "accuracy": _BLUE if results.task == "segmentation" else ACCENT,
             "confidence": WARNING,
         },
         "ECE": {"ece": ACCENT, "foreground_ece": _BLUE},
         "mean uncertainty (nats)": {"total": ACCENT, "epistemic": _BLUE},
-        "share that is novel": {"novel_fraction": ACCENT},
+        "out-of-distribution share": {"novel_fraction": ACCENT},
     }
     panels = {label: lines for label, lines in panels.items() if lines.keys() & clean.keys()}
     with new_figure(10.5, 2.3) as figure:
@@ -120,21 +132,22 @@ def _curves(found: RobustnessResults, shift: str) -> str:
             for score in scores:
                 _plot(
                     axes,
-                    found,
+                    results,
                     shift,
                     score,
                     color=lines[score],
                     label=SCORE_TITLES.get(score, score),
                 )
-            top = max(row[score] or 0 for row in found.rows for score in scores)
+            top = max(row[score] or 0 for row in results.rows for score in scores)
             axes.set(ylabel=label, ylim=(0, 1.05 * max(top, 0.01)))
             if len(scores) > 1:
                 axes.legend(fontsize=8)
-        grid[0].axhline((1 - BREAKS) * clean[found.quality], color=MUTED, linestyle=":")
+        grid[0].axhline((1 - BREAKS) * clean[results.quality], color=MUTED, linestyle=":")
         return embed(figure)
 
 
 def _plot(axes: Axes, study: RobustnessResults, shift: str, score: str, **style: Any) -> Any:
+    """Plot one score against one shift's severity, from the clean value on, and return the line."""
     rows = [study.rows[0], *study.shifts[shift]]
     values = np.array([row.get(score) for row in rows], float)
     axes.set(xlabel="severity", xticks=[0, *SEVERITIES])

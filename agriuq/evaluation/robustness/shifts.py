@@ -1,7 +1,7 @@
-"""The table of shifts: ways in which a later flight differs from the labelled photos.
+"""The synthetic distribution shifts: ways in which a later flight differs from the training set.
 
-Each takes an image in 0–1 `(height, width, 3)`, its level, and a generator whose draws are the same
-at every severity, so that a shadow deepens where it lies.
+Each shift's function takes an image `(height, width, 3)` in 0–1, a level, and a random generator.
+The generator's draws are the same at every severity, so that a shadow deepens in place.
 """
 
 import copy
@@ -26,15 +26,23 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 @dataclass(frozen=True)
 class Shift:
+    """One kind of distribution shift, with its strength at each of the five severities."""
+
     title: str
     change: Callable[[Array, Any, Random], Array]
+    """The function that applies the shift to an image at a level."""
     levels: Sequence[Any]
+    """The parameter of `change` at each severity."""
     wording: str
-    """A level in words, as a format."""
+    """A format string that puts a level into words."""
     moves: bool = False
-    """Whether `change` gives an affine map about the image's centre, which moves the mask too."""
+    """Whether `change` returns an affine matrix `(2, 3)` instead of an image.
+
+    The matrix acts about the image's centre, and moves the labels too.
+    """
 
     def describe(self, severity: int) -> str:
+        """Return the level at a severity from 1 to 5 in words, such as `σ 3 px`."""
         return self.wording.format(self.levels[severity - 1])
 
 
@@ -59,7 +67,7 @@ def _saturation(image: Array, factor: float, _: Random) -> Array:
 
 
 def _shadows(image: Array, light: float, random: Random) -> Array:
-    """Two fifths of the ground lie in soft-edged shade, where the sky's blue light remains."""
+    """Cast soft-edged shadows on two fifths of the image, dimming blue the least."""
     height, width = image.shape[:2]
     coarse = random.standard_normal((height // 80 + 3, width // 80 + 3), np.float32)
     field = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
@@ -70,24 +78,27 @@ def _shadows(image: Array, light: float, random: Random) -> Array:
 def _motion_blur(image: Array, length: int, random: Random) -> Array:
     line = np.zeros((length, length), np.float32)
     line[length // 2] = 1
-    turn = cv2.getRotationMatrix2D((length // 2, length // 2), random.uniform(0, 180), 1)
-    kernel = cv2.warpAffine(line, turn, line.shape)
+    rotation = cv2.getRotationMatrix2D((length // 2, length // 2), random.uniform(0, 180), 1)
+    kernel = cv2.warpAffine(line, rotation, line.shape)
     return cv2.filter2D(image, -1, kernel / kernel.sum())
 
 
 def _white_balance(image: Array, gain: float, random: Random) -> Array:
-    """Too warm in some photos, and too cool in the others."""
+    """Make the image too warm or too cool at random, by opposite gains on red and blue."""
     return np.asarray(image * gain ** (random.choice([-1, 1]) * np.array([1, 0, -1])))
 
 
 def _jpeg(image: Array, quality: int, _: Random) -> Array:
     file = io.BytesIO()
-    Image.fromarray(_bytes(image)).save(file, "jpeg", quality=quality)
+    Image.fromarray(_to_uint8(image)).save(file, "jpeg", quality=quality)
     return np.asarray(np.asarray(Image.open(file)) / 255)
 
 
 def _resolution(image: Array, factor: float, _: Random) -> Array:
-    """A higher flight, on the labels' grid: detail is lost, and plants keep their size."""
+    """Simulate a coarser ground sampling distance (GSD) by downsampling and upsampling again.
+
+    Detail is lost, but the image stays on the labels' grid and plants keep their size.
+    """
     height, width = image.shape[:2]
     size = max(1, round(width / factor)), max(1, round(height / factor))
     return cv2.resize(cv2.resize(image, size, interpolation=cv2.INTER_AREA), (width, height))
@@ -122,11 +133,13 @@ SHIFTS = {
     "brighter": Shift("more light", _brightness, (1.2, 1.4, 1.6, 1.8, 2), "× {}"),
     "saturation": Shift("faded colour", _saturation, (0.8, 0.6, 0.4, 0.15, 0), "× {}"),
     "translation": Shift(
-        "translation", _translation, (0.2, 0.3, 0.4, 0.5, 0.6), "{:.0%} of the side", True
+        "translation", _translation, (0.2, 0.3, 0.4, 0.5, 0.6), "{:.0%} of the side", moves=True
     ),
-    "zoom": Shift("zoom", _zoom, (1.1, 1.2, 1.3, 1.4, 1.5), "× {}", True),
-    "rotation": Shift("rotation", _rotation, (9, 18, 27, 36, 45), "{}°", True),
-    "flips": Shift("flips", lambda _, name, __: np.array(_FLIPS[name]), list(_FLIPS), "{}", True),
+    "zoom": Shift("zoom", _zoom, (1.1, 1.2, 1.3, 1.4, 1.5), "× {}", moves=True),
+    "rotation": Shift("rotation", _rotation, (9, 18, 27, 36, 45), "{}°", moves=True),
+    "flips": Shift(
+        "flips", lambda _, name, __: np.array(_FLIPS[name]), list(_FLIPS), "{}", moves=True
+    ),
     "shadows": Shift("cast shadows", _shadows, (0.7, 0.55, 0.4, 0.28, 0.18), "light × {}"),
     "motion_blur": Shift("motion blur", _motion_blur, (5, 9, 15, 21, 31), "{} px"),
     "white_balance": Shift(
@@ -138,7 +151,11 @@ SHIFTS = {
 
 
 def apply_shift(example: Example, name: str, severity: int, random: Random) -> Example:
-    """Other bands than red, green and blue are changed like those, three at a time."""
+    """Return the example under the shift called `name`, at a severity from 1 to 5.
+
+    A multispectral image is shifted three bands at a time, as if they were red, green and blue, and
+    with the same random draws for each three.
+    """
     count = example.pixels.shape[2]
     triples = (np.arange(first, first + 3) % count for first in range(0, count, 3))
     parts = [replace(example, pixels=example.pixels.take(bands, 2)) for bands in triples]
@@ -147,26 +164,34 @@ def apply_shift(example: Example, name: str, severity: int, random: Random) -> E
 
 
 def _apply(example: Example, shift: Shift, severity: int, random: Random) -> Example:
+    """Apply a shift to an example with three bands, and keep its nodata pixels black."""
     image = example.pixels / np.float32(255)
     # Black nodata would bleed into a blur, and darken the mean.
     image[~example.valid] = image[example.valid].mean(0) if example.valid.any() else 0
     changed = shift.change(image, shift.levels[severity - 1], random)
     if not shift.moves:
-        return replace(example, pixels=_bytes(changed) * example.valid[..., None])
+        return replace(example, pixels=_to_uint8(changed) * example.valid[..., None])
     size = np.array(example.valid.shape[::-1])
     new_size = size if changed[0, 0] else size[::-1]  # A diagonal flip swaps the sides.
     matrix = changed.astype(np.float64)
     matrix[:, 2] += (new_size - 1) / 2 - matrix[:, :2] @ (size - 1) / 2
 
     def move(values: Array, outside: int) -> Array:
-        nearest = cv2.INTER_NEAREST
-        return cv2.warpAffine(values, matrix, new_size.tolist(), None, nearest, 0, (outside,))
+        """Warp a mask by nearest neighbour, with `outside` where the image does not reach."""
+        return cv2.warpAffine(
+            values,
+            matrix,
+            new_size.tolist(),
+            flags=cv2.INTER_NEAREST,
+            borderMode=cv2.BORDER_CONSTANT,
+            borderValue=(outside,),
+        )
 
     valid = move(example.valid.astype(np.uint8), 0) > 0
     moved = cv2.warpAffine(image, matrix, new_size.tolist(), borderMode=cv2.BORDER_REPLICATE)
     labels = move(example.labels, IGNORE) if example.task == "segmentation" else example.labels
-    return replace(example, pixels=_bytes(moved) * valid[..., None], labels=labels, valid=valid)
+    return replace(example, pixels=_to_uint8(moved) * valid[..., None], labels=labels, valid=valid)
 
 
-def _bytes(image: Array) -> NDArray[np.uint8]:
+def _to_uint8(image: Array) -> NDArray[np.uint8]:
     return np.asarray(np.rint(255 * image.clip(0, 1)), np.uint8)

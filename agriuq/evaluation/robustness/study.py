@@ -1,4 +1,4 @@
-"""Scoring a run under every shift, one finished cell after another."""
+"""The body of `agriuq robustness`: scoring a run under every distribution shift, resumably."""
 
 import hashlib
 from functools import partial
@@ -20,18 +20,28 @@ from agriuq.run.saved_run import Run
 def study_robustness(
     run: Run, suite: ShiftSuite, out: Path, options: EvaluationOptions
 ) -> RobustnessResults:
-    """Cells lie in a folder named for what they depend on, so none is reused wrongly or lost."""
+    """Score a run at each shift and severity, and write the CSV, the JSON and the report.
+
+    A cell is one shift at one severity. Each is saved when it is done, so a repeated command
+    resumes. The cells' folder is named by a digest of all that they depend on, so none is reused
+    wrongly or overwritten.
+    """
     config, selection = options.choose(run)
     selection = suite.choose(selection)
     provenance = Provenance.of(run, config, options.precision, selection)
     inputs = f"{provenance.model_dump_json()} {suite.seed} {suite.side}"
     cells = f"cells/{hashlib.sha256(inputs.encode()).hexdigest()[:12]}"
     folders = {cell: cell_folder(out / cells, *cell) for cell in suite.cells}
-    done = {cell: scored for cell, folder in folders.items() if (scored := _finished(folder))}
+    done = {}
+    for cell, folder in folders.items():
+        if scored := _read_finished(folder):
+            done[cell] = scored
     if done:
         say(f"{len(done)} of {len(folders)} cells are already scored.")
-    if waiting := [cell for cell in folders if cell not in done]:
-        predictor, count = options.predictor(run, config), len(selection.samples)
+    waiting = [cell for cell in folders if cell not in done]
+    if waiting:
+        predictor = options.predictor(run, config)
+        count = len(selection.samples)
         (out / cells).mkdir(parents=True, exist_ok=True)
         with progress("Shifting", count * len(folders), count * len(done)) as advance:
             for shift, severity in waiting:
@@ -44,14 +54,15 @@ def study_robustness(
                 done[shift, severity].write(folders[shift, severity])
     rows = [as_row(run.task, *cell, done[cell].metrics) for cell in folders]
     side = suite.side if config.task == "segmentation" else None
-    found = RobustnessResults(task=run.task, cells=cells, seed=suite.seed, side=side, rows=rows)
+    results = RobustnessResults(task=run.task, cells=cells, seed=suite.seed, side=side, rows=rows)
     write_csv(out / "robustness.csv", rows)
-    write_json(out / ROBUSTNESS, found.model_dump())
-    write_report(out / "report.html", run, found, done[suite.cells[0]], folders)
-    return found
+    write_json(out / ROBUSTNESS, results.model_dump())
+    write_report(out / "report.html", run, results, done[suite.cells[0]], folders)
+    return results
 
 
-def _finished(folder: Path) -> SavedEvaluation | None:
+def _read_finished(folder: Path) -> SavedEvaluation | None:
+    """Return a cell's saved evaluation, or None if it is missing or incomplete."""
     try:
         return SavedEvaluation.read(folder) if (folder / EXAMPLE).is_file() else None
     except UserError:

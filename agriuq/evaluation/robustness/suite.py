@@ -1,7 +1,8 @@
-"""The images of one robustness study: which, how they are cut, and under which shifts."""
+"""The plan of one robustness study: its images, their crops, and the shifts to apply."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -19,17 +20,25 @@ _CANDIDATES = 24
 
 @dataclass(frozen=True)
 class ShiftSuite:
+    """The shifts, severities and images of one robustness study."""
+
     shifts: Sequence[str]
     severities: Sequence[int] = SEVERITIES
     images: int | None = None
+    """The largest number of images to score, or None for all."""
     side: int | None = None
-    """Of the one crop that stands for each image."""
+    """The side in pixels of the one crop that stands for each image, or None for whole images."""
     seed: int = 0
 
     @classmethod
     def from_options(
         cls, shifts: Sequence[str], images: int | None, seed: int, quick: bool
     ) -> "ShiftSuite":
+        """Return the suite that the command's options ask for.
+
+        Each entry of `shifts` may hold several names between commas, and no name at all means every
+        shift. `quick` takes three severities, and crops of a few images.
+        """
         typed = (name.strip() for text in shifts for name in text.lower().split(","))
         names = [name.replace("-", "_").replace(" ", "_") for name in typed if name]
         for name in names:
@@ -37,15 +46,25 @@ class ShiftSuite:
                 raise UserError(f"--shifts: there is no shift {name}. {suggest(name, SHIFTS)}")
         chosen = [name for name in SHIFTS if name in names or not names]
         if quick:
-            return cls(chosen, _QUICK_SEVERITIES, images or _QUICK_IMAGES, _QUICK_SIDE, seed)
+            return cls(
+                chosen,
+                severities=_QUICK_SEVERITIES,
+                images=images or _QUICK_IMAGES,
+                side=_QUICK_SIDE,
+                seed=seed,
+            )
         return cls(chosen, images=images, seed=seed)
 
     @property
     def cells(self) -> list[tuple[str, int]]:
-        return [(CLEAN, 0), *((shift, s) for shift in self.shifts for s in self.severities)]
+        """The pairs of shift and severity to score, with the clean images first."""
+        return [(CLEAN, 0), *product(self.shifts, self.severities)]
 
     def choose(self, selection: SplitSelection) -> SplitSelection:
-        """The first is the report's example, so it is one with much of its rarest class."""
+        """Return the images to score, with the report's example first.
+
+        The example is an image with many classes, and with many pixels of its rarest class.
+        """
 
         def variety(sample: Sample) -> tuple[int, int]:
             labels = self.load(sample, CLEAN, 0).labels
@@ -54,20 +73,22 @@ class ShiftSuite:
 
         samples = selection.at_most(self.images).samples
         example = max(samples[:_CANDIDATES], key=variety)
-        return replace(selection, samples=[example, *(s for s in samples if s is not example)])
+        others = [sample for sample in samples if sample is not example]
+        return replace(selection, samples=[example, *others])
 
     def load(self, sample: Sample, shift: str, severity: int) -> Example:
+        """Load a sample, crop it if the suite has a `side`, and apply a shift at a severity."""
         example = sample.load()
         if self.side and example.task == "segmentation":
-            centre = _on_a_plant(example, named_generator(self.seed, sample.name))
+            centre = _rarest_class_pixel(example, named_generator(self.seed, sample.name))
             example = example.crop_around(centre, self.side)
         if shift == CLEAN:
             return example
         return apply_shift(example, shift, severity, named_generator(self.seed, sample.name, shift))
 
 
-def _on_a_plant(example: Example, random: np.random.Generator) -> tuple[int, int]:
-    """A pixel of the image's rarest class. A few crops at random would miss the weeds."""
+def _rarest_class_pixel(example: Example, random: np.random.Generator) -> tuple[int, int]:
+    """Return a random pixel of the image's rarest class, as random crops would miss the weeds."""
     labels = example.labels
     classes, counts = np.unique(labels[labels != IGNORE], return_counts=True)
     if len(classes):
