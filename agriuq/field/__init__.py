@@ -1,1 +1,1 @@
-"""From a mosaic's maps to decisions: cover by plot, cells to spray and places to visit."""
+"""From an orthomosaic's maps to canopy cover by plot, cells to spray and places to visit."""

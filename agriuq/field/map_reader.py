@@ -1,4 +1,4 @@
-"""Reading back what `predict` wrote, block by block."""
+"""Reading the GeoTIFF maps that `predict` wrote, block by block."""
 
 import math
 from collections.abc import Iterator
@@ -20,31 +20,45 @@ from agriuq.progress import track
 from agriuq.uncertainty import Floats
 
 SIDE = 1024
+"""The side of the blocks in which the maps are read, in pixels."""
 
 
 @dataclass(frozen=True)
 class MapReader:
+    """A reader for one input's maps of classes, uncertainty and evidence."""
+
     datasets: dict[str, Any]
+    """The open rasterio datasets, under the keys `classes`, `uncertainty` and `evidence`."""
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The maps' height and width in pixels."""
         height, width = self.datasets["classes"].shape
         return height, width
 
     def blocks(self, title: str | None = None) -> Iterator[Window]:
+        """Iterate over windows that tile the maps, with a progress bar if a `title` is given."""
         height, width = self.shape
         corners = product(range(0, height, SIDE), range(0, width, SIDE))
         blocks = [Window(y, x, min(y + SIDE, height), min(x + SIDE, width)) for y, x in corners]
         return track(title, blocks) if title else iter(blocks)
 
     def classes(self, window: Window) -> NDArray[np.uint8]:
+        """Read a window's predicted classes `(height, width)`, with `IGNORE` on nodata."""
         return self._read("classes", 1, window)
 
     def evidence(self, window: Window) -> Evidence:
+        """Read a window's evidence `(classes, height, width)`.
+
+        Evidence is the mean probability before temperature scaling, coded in one byte.
+        """
         return self._read("evidence", None, window)
 
     def band(self, name: str, window: Window) -> Floats:
-        """0 on nodata, and where the run has no such band."""
+        """Read a window `(height, width)` of the uncertainty band called `name`.
+
+        The result is 0 on nodata, and everywhere if the run has no such band.
+        """
         names = self.datasets["uncertainty"].descriptions
         if name not in names:
             return np.zeros(window.shape, np.float32)
@@ -52,22 +66,24 @@ class MapReader:
         return np.asarray(np.nan_to_num(values, copy=False))
 
     def novel(self, window: Window) -> NDArray[np.bool_]:
+        """Return a mask `(height, width)` of a window's out-of-distribution pixels."""
         return self.band("novelty", window) > 1
 
     def overview(self, longest_side: int) -> NDArray[np.uint8]:
-        """Of the classes."""
+        """Read the whole class map, downsampled to at most `longest_side` pixels a side."""
         step = math.ceil(max(self.shape) / longest_side)
         shape = tuple(math.ceil(length / step) for length in self.shape)
         return self._read("classes", 1, Window(0, 0, *self.shape), out_shape=shape)
 
-    def _read(self, name: str, band: int | None, window: Window, **how: Any) -> NDArray[Any]:
+    def _read(self, name: str, band: int | None, window: Window, **options: Any) -> NDArray[Any]:
         spans = (window.top, window.bottom), (window.left, window.right)
         with _reading(self.datasets[name].name):
-            return np.asarray(self.datasets[name].read(band, window=spans, **how))
+            return np.asarray(self.datasets[name].read(band, window=spans, **options))
 
 
 @contextmanager
 def open_maps(out: Path, stem: str) -> Iterator[MapReader]:
+    """Open those of the maps `<stem>_*.tif` that exist in the folder `out`."""
     with gdal_settings(), ExitStack() as stack:
         datasets = {}
         for name in ("classes", "uncertainty", "evidence"):
@@ -79,6 +95,7 @@ def open_maps(out: Path, stem: str) -> Iterator[MapReader]:
 
 @contextmanager
 def _reading(path: object) -> Iterator[None]:
+    """Turn a rasterio error inside the block into a `UserError` that names the file."""
     try:
         yield
     except RasterioError as error:

@@ -1,4 +1,4 @@
-"""What `plots`, `spray` and `scout` share: a run, a mosaic, and the maps of it."""
+"""What `plots`, `spray` and `scout` share: a run, an orthomosaic, and its predicted maps."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,10 +20,11 @@ from agriuq.progress import warn
 
 @dataclass(frozen=True)
 class MapCache:
-    """Predicts on what has no maps yet."""
+    """The maps in an output folder, which are predicted only where they cannot be reused."""
 
     mapper: Mapper
     scheduler: str | None
+    """The value of `--scheduler`, or None to predict without Dask."""
     options: LoadOptions
 
     @classmethod
@@ -35,6 +36,7 @@ class MapCache:
         scheduler: str | None,
         options: LoadOptions,
     ) -> "MapCache":
+        """Load a segmentation run, and return a cache of its maps in the folder `out`."""
         if scheduler is not None:
             require_extra("dask", "--scheduler", "distributed")
         predictor = options.load(run)
@@ -45,37 +47,53 @@ class MapCache:
         return cls(Mapper(predictor, out, bands=bands), scheduler, options)
 
     def summaries(self, inputs: Sequence[Path]) -> dict[str, MapSummary]:
+        """Predict the inputs that lack reusable maps, and return all summaries by file stem."""
         with on_cluster(self.mapper, self.scheduler, self.options) as mapper:
             return map_inputs(mapper, inputs, reuse=True)
 
 
 class Orthomosaic:
+    """One input orthomosaic, with its georeferencing, its maps and the notes for its report.
+
+    `resolution` is its ground sampling distance (GSD) in metres, and `grid` its place on the globe.
+    Both are None if it is not georeferenced.
+    """
+
     def __init__(self, map_cache: MapCache, path: Path) -> None:
-        self.map_cache, self.path, self.out = map_cache, path, map_cache.mapper.out
+        self.map_cache = map_cache
+        self.path = path
+        self.out = map_cache.mapper.out
         self.predictor = map_cache.mapper.predictor
         self.notes: list[str] = []
         if path.is_dir():
-            raise UserError(f"{path} is a folder. Give one mosaic, or use predict for photos.")
-        with open_raster(path) as mosaic:
-            if mosaic.georeference and "transform" not in mosaic.georeference:
+            raise UserError(f"{path} is a folder. Give one orthomosaic, or use predict for photos.")
+        with open_raster(path) as source:
+            if source.georeference and "transform" not in source.georeference:
                 raise UserError(
                     f"{path} is placed by control points, and has no grid on the ground. "
                     "Give it one with gdalwarp, or in QGIS with Raster > Projections > Warp."
                 )
-            raster, self.resolution = mosaic.dataset, mosaic.ground_resolution
-            place = raster.crs, raster.transform, *raster.shape
-        self.grid = GeoGrid(*place) if self.resolution else None
+            self.resolution = source.ground_resolution
+            dataset = source.dataset
+            crs, transform = dataset.crs, dataset.transform
+            height, width = dataset.shape
+        self.grid = GeoGrid(crs, transform, height, width) if self.resolution else None
         (self.stem,) = choose_stems([path], self.out)
 
     def require_grid(self, purpose: str) -> GeoGrid:
+        """Return the georeferenced grid, or raise a `UserError` that says `purpose` needs one."""
         if not self.grid:
             raise UserError(
                 f"{self.path} has no CRS on the globe, which {purpose} needs. Give a georeferenced "
-                "mosaic, or assign its CRS in QGIS."
+                "orthomosaic, or assign its CRS in QGIS."
             )
         return self.grid
 
     def guarantee(self) -> ConformalGuarantee:
+        """Return the run's conformal guarantee at this orthomosaic's GSD.
+
+        If the GSD of the training photos is unknown, a note says that it is assumed to be the same.
+        """
         conformal = require_conformal(self.predictor)
         if not self.predictor.input_spec.ground_resolution:
             size = f" of {100 * self.resolution:.3g} cm a pixel" if self.resolution else ""
@@ -86,16 +104,18 @@ class Orthomosaic:
         return ConformalGuarantee.of(conformal, self.predictor, self.resolution)
 
     def note(self, *notes: str) -> None:
-        """For the terminal now, and for the page later."""
+        """Print warnings now, and keep them for the report page."""
         for note in notes:
             warn(note)
         self.notes += notes
 
     def page(self, path: Path, findings: Sequence[str]) -> FieldPage:
+        """Return the report page to write at `path`, with this orthomosaic's name and notes."""
         return FieldPage(path, self.path.name, self.predictor.run, self.notes, findings)
 
     @contextmanager
     def maps(self) -> Iterator[tuple[MapReader, MapSummary]]:
+        """Yield a reader of the maps and their summary, after predicting them if necessary."""
         summary = self.map_cache.summaries([self.path])[self.stem]
         self.notes += summary.warnings
         with open_maps(self.out, self.stem) as maps:

@@ -11,10 +11,11 @@ from agriuq.files import publishing
 
 @contextmanager
 def publishing_outputs(out: Path, name: str, endings: Sequence[str]) -> Iterator[Path]:
-    """Yield a folder for the page `name`.html and the files `name` + one of the `endings`.
+    """Yield a staging folder whose files move into `out` together when the block ends.
 
-    The endings are glob patterns. The page marks such files as ours, so earlier ones are replaced
-    only where it lies beside them.
+    The files are the page `<name>.html`, and `name` followed by one of the `endings`, which are
+    glob patterns. The page marks such files as agriuq's own, so earlier ones are replaced only if
+    it lies beside them. Otherwise this raises a `UserError`.
     """
     page = out / f"{name}.html"
     out.mkdir(parents=True, exist_ok=True)

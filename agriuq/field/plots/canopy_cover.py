@@ -1,4 +1,4 @@
-"""Each plot's cover by class, with its interval and the reasons to doubt that."""
+"""Zonal statistics: each plot's canopy cover by class, with a conformal interval and flags."""
 
 from dataclasses import dataclass
 
@@ -18,33 +18,48 @@ from agriuq.geo.vector_writing import Column, Columns, as_column
 from agriuq.geo.windows import Window
 
 FLAGS = {
-    "no_geometry": "with no shape in the mosaic's CRS, or none inside the buffer",
-    "outside": "not on the mosaic, and left empty",
+    "no_geometry": "with no shape in the orthomosaic's CRS, or none inside the buffer",
+    "outside": "not on the orthomosaic, and left empty",
     "nodata": "on pixels without data, and left empty",
-    "partial": "less than 90% seen, and the cover is that part's",
-    "novel": "unlike the training data, so the interval may not hold",
+    "partial": "with data on less than 90% of the area, so the cover is of that part alone",
+    "novel": "out-of-distribution (unlike the training data), so the interval may not hold",
     "size": "unlike the validation images in size, so the interval may not hold",
 }
-_WHOLE = 0.9
+"""What each value in the column `flags` means, as the report words it."""
+_MIN_VALID_FRACTION = 0.9
+"""A plot with data on less of its area than this is flagged `partial`."""
 _MIN_PIXELS = 1e-3
-"""A plot that only touches the data gets a sliver of it from rounding."""
+"""The area up to which a plot counts as empty, since rounding gives a sliver to one that abuts."""
 
 
 @dataclass(frozen=True, eq=False)
 class ZonalSums:
-    """By plot, over its valid pixels, each weighed by its overlap."""
+    """Sums over each plot's valid pixels, each pixel weighted by its overlap with the plot."""
 
     counts: Doubles
+    """The pixels predicted as each class: `(plots, classes)`."""
     novel: Doubles
+    """The out-of-distribution pixels: `(plots,)`."""
     evidence: Doubles
+    """Each class's sums of the probability p and of p(1 − p): `(plots, 2, classes)`."""
 
 
 def zonal_sums(maps: MapReader, outlines: Shapes, classes: int) -> ZonalSums:
-    count, tree = len(outlines), shapely.STRtree(outlines)
-    sums = ZonalSums(np.zeros((count, classes)), np.zeros(count), np.zeros((count, 2, classes)))
+    """Sum the maps inside each outline, block by block.
+
+    The outlines are in pixel coordinates, and `classes` is the number of classes.
+    """
+    count = len(outlines)
+    tree = shapely.STRtree(outlines)
+    sums = ZonalSums(
+        counts=np.zeros((count, classes)),
+        novel=np.zeros(count),
+        evidence=np.zeros((count, 2, classes)),
+    )
     for block in maps.blocks("Measuring plots"):
         box = shapely.box(block.left, block.top, block.right, block.bottom)
-        if not len(plots := tree.query(box, "intersects")):
+        plots = tree.query(box, "intersects")
+        if not len(plots):
             continue
         labels, novel = maps.classes(block).ravel(), maps.novel(block).ravel()
         evidence = maps.evidence(block).reshape(classes, -1)
@@ -59,41 +74,51 @@ def zonal_sums(maps: MapReader, outlines: Shapes, classes: int) -> ZonalSums:
 def tabulate(
     plots: Plots, maps: MapReader, names: list[str], guarantee: ConformalGuarantee, level: float
 ) -> dict[str, Column]:
-    """The columns that follow the plots' own."""
-    sums, quantiles = (
-        zonal_sums(maps, plots.outlines, len(names)),
-        guarantee.conformal.quantiles(level),
-    )
-    valid, areas = sums.counts.sum(1), shapely.area(plots.outlines)
-    seen = valid > _MIN_PIXELS
-    shares = np.full((3, *sums.counts.shape), np.nan)
-    novel, flags = np.full(len(valid), np.nan), []
+    """Return the plot table's computed columns, which follow the plots' own attributes.
+
+    They hold the valid fraction, the area, each class's canopy cover with its conformal interval at
+    the coverage `level`, the out-of-distribution fraction and the flags.
+    """
+    sums = zonal_sums(maps, plots.outlines, len(names))
+    quantiles = guarantee.conformal.quantiles(level)
+    valid = sums.counts.sum(1)
+    areas = shapely.area(plots.outlines)
+    has_data = valid > _MIN_PIXELS
+    covers = np.full((3, *sums.counts.shape), np.nan)  # The cover, and its interval's two ends.
+    novel = np.full(len(valid), np.nan)
+    flags = []
     height, width = maps.shape
     inside = shapely.area(shapely.intersection(plots.outlines, shapely.box(0, 0, width, height)))
     for plot, pixels in enumerate(valid):
-        if not seen[plot]:
+        if not has_data[plot]:
             absent = "nodata" if inside[plot] > _MIN_PIXELS else "outside"
             flags.append([absent if areas[plot] else "no_geometry"])
             continue
-        cover, novel[plot] = sums.counts[plot] / pixels, sums.novel[plot] / pixels
-        shares[:, plot] = cover, *cover_interval(sums.evidence[plot], quantiles, cover)
-        partial = ["partial"] * bool(pixels < _WHOLE * areas[plot])
+        cover = sums.counts[plot] / pixels
+        novel[plot] = sums.novel[plot] / pixels
+        covers[:, plot] = cover, *cover_interval(sums.evidence[plot], quantiles, cover)
+        partial = ["partial"] if pixels < _MIN_VALID_FRACTION * areas[plot] else []
         flags.append([*partial, *guarantee.flags(pixels, novel[plot])])
-    fractions = np.divide(valid, areas, out=np.zeros_like(valid), where=seen).clip(0, 1)
+    fractions = np.divide(valid, areas, out=np.zeros_like(valid), where=has_data).clip(0, 1)
     numbers = {"valid_fraction": fractions.round(6), "area_m2": plots.areas}
     for label, name in enumerate(names):
-        for end, values in zip(("", "_low", "_high"), shares[..., label], strict=True):
-            numbers[f"{name}_cover{end}"] = values
+        for suffix, values in zip(("", "_low", "_high"), covers[..., label], strict=True):
+            numbers[f"{name}_cover{suffix}"] = values
     numbers["novel_fraction"] = (
         novel if guarantee.max_novel_fraction is not None else novel * np.nan
     )
     columns = {name: np.ma.masked_invalid(values) for name, values in numbers.items()}
-    return columns | {"flags": as_column([" ".join(found) for found in flags], object)}
+    return columns | {"flags": as_column([" ".join(plot_flags) for plot_flags in flags], object)}
 
 
-def join(own: Columns, ours: Columns) -> tuple[Columns, list[str]]:
-    """Also says which own columns had to give way. A GeoPackage ignores letter case."""
-    taken, columns, notes = {name.casefold() for name in ours}, {}, []
+def join(own: Columns, computed: Columns) -> tuple[Columns, list[str]]:
+    """Join the plots' `own` columns and the `computed` ones, and return them with notes.
+
+    An own column whose name is taken gets the suffix `_own`, and a note says so. Names are compared
+    without letter case, as in a GeoPackage.
+    """
+    taken = {name.casefold() for name in computed}
+    columns, notes = {}, []
     for name, values in own.items():
         free = name
         while free.casefold() in taken:
@@ -102,15 +127,16 @@ def join(own: Columns, ours: Columns) -> tuple[Columns, list[str]]:
             notes.append(f"The plots' column {name} is now {free}, since its name was taken.")
         taken.add(free.casefold())
         columns[free] = values
-    return {**columns, **ours}, notes
+    return {**columns, **computed}, notes
 
 
 def _overlaps(outline: shapely.Geometry, block: Window) -> tuple[NDArray[np.int64], Doubles]:
-    """The block's pixels that it touches, by their flat index, and how much of each it covers."""
+    """Return the flat indices of the block's pixels under an outline, and their overlap in 0–1."""
     grid = np.broadcast_to(np.uint8(0), block.shape)
     raster = NumPyRasterSource(grid, block.left, -block.bottom, block.right, -block.top)
+    # exactextract's y axis points up and pixel rows count down, so y is negated.
     upright = shapely.transform(outline, lambda points: points * [1, -1])
     feature = {"type": "Feature", "geometry": upright.__geo_interface__}
-    (found,) = exact_extract(raster, feature, ["cell_id", "coverage"])
-    pixels, weights = (found["properties"][key] for key in ("cell_id", "coverage"))
-    return np.asarray(pixels, np.int64), np.asarray(weights, float)
+    (result,) = exact_extract(raster, feature, ["cell_id", "coverage"])
+    properties = result["properties"]
+    return np.asarray(properties["cell_id"], np.int64), np.asarray(properties["coverage"], float)

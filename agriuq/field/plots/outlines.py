@@ -24,54 +24,73 @@ _AS_WRITTEN = {"datetime_as_string": True, "DATE_AS_STRING": "YES"}
 
 @dataclass(frozen=True, eq=False)
 class Plots:
+    """The plots of a trial: their geometries, their attributes and the areas that are measured."""
+
     shapes: Shapes
-    """As the user drew them, in `crs`."""
+    """The geometries as the user drew them, in `crs`."""
     crs: CRS | None
     columns: Columns
+    """The plots' own attributes, which are copied to the output."""
     outlines: Shapes
-    """What is measured, in the mosaic's columns and rows. Some may be empty."""
+    """The polygons that are measured, in the orthomosaic's pixel coordinates. Some may be empty."""
     areas: NDArray[np.float64]
-    """Of the outlines in square metres; NaN where the mosaic has no CRS."""
+    """The outlines' areas in square metres, or NaN if the orthomosaic has no CRS."""
     notes: Sequence[str] = ()
 
     def shrunk(self, metres: float, grid: GeoGrid) -> "Plots":
+        """Return the plots with their outlines buffered inwards by `metres`."""
         inner = shapely.buffer(grid.place(self.outlines, grid.metres), -metres)
         outlines = apply_affine(~grid.transform, reproject(inner, grid.metres, grid.crs))
         return replace(self, outlines=outlines, areas=shapely.area(inner))
 
 
 def read_plots(file: Path, name: str | None, raster: Any, grid: GeoGrid | None) -> Plots:
+    """Read the plots from a vector file, and project them onto the rasterio dataset `raster`.
+
+    `name` chooses the layer if the file has several. Invalid polygons are repaired. Points, lines
+    or an empty layer raise a `UserError`.
+    """
     layer = _choose_layer(file, name)
     table = read_layer(layer, max_features=MAX_PLOTS + 1, **_AS_WRITTEN)
     if len(table.shapes) > MAX_PLOTS:
         raise UserError(f"{layer} has over {MAX_PLOTS:,} plots. Divide it.")
     absent = shapely.is_missing(table.shapes) | shapely.is_empty(table.shapes)
-    if (thin := ~absent & (shapely.get_dimensions(table.shapes) < 2)).any():
+    not_polygons = ~absent & (shapely.get_dimensions(table.shapes) < 2)
+    if not_polygons.any():
         raise UserError(
             f"{layer} has points or lines, which have no cover: feature "
-            f"{abbreviate(np.flatnonzero(thin) + 1)}. Give each plot as a polygon, such as by a buffer "
-            "in QGIS."
+            f"{abbreviate(np.flatnonzero(not_polygons) + 1)}. Give each plot as a polygon, "
+            "such as by a buffer in QGIS."
         )
     if absent.all():
         raise UserError(f"{layer} holds no plots. Draw some, and save the layer's edits.")
-    drawn = on_grid(layer, np.where(absent, shapely.Polygon(), table.shapes), table.crs, raster)
-    outlines = np.array([_mended(shape) for shape in drawn], object)
+    in_pixels = on_grid(layer, np.where(absent, shapely.Polygon(), table.shapes), table.crs, raster)
+    outlines = np.array([_repaired(shape) for shape in in_pixels], object)
     columns = {key: _column(values, table.dtypes[key]) for key, values in table.columns.items()}
-    numbered = np.ptp(table.ids - np.arange(len(absent))) == 0 and table.ids[0] in (0, 1)
-    if not columns or not (numbered or {"id", "fid"} & {key.lower() for key in columns}):
+    # Keep the feature ids if nothing else names the plots, or if they are more than row numbers.
+    ids_are_row_numbers = np.ptp(table.ids - np.arange(len(absent))) == 0 and table.ids[0] in (0, 1)
+    has_id_column = any(key.lower() in ("id", "fid") for key in columns)
+    if not columns or not (ids_are_row_numbers or has_id_column):
         columns = {"fid": as_column(table.ids)} | columns
     notes = []
     if bool(table.crs) != bool(raster.crs):
-        notes.append(f"Of {layer} and the mosaic, only one has a CRS. Both are taken to be in it.")
+        notes.append(
+            f"Of {layer} and the orthomosaic, only one has a CRS. Both are taken to be in it."
+        )
     if not grid:
-        notes.append("The mosaic has no CRS, so the plots' areas are unknown.")
+        notes.append("The orthomosaic has no CRS, so the plots' areas are unknown.")
     return Plots(
-        table.shapes, table.crs or raster.crs, columns, outlines, _areas(outlines, grid), notes
+        shapes=table.shapes,
+        crs=table.crs or raster.crs,
+        columns=columns,
+        outlines=outlines,
+        areas=_areas(outlines, grid),
+        notes=notes,
     )
 
 
 def grid_plots(width: float, height: float, grid: GeoGrid) -> Plots:
-    """Of that many metres, from the mosaic's corner."""
+    """Return a regular grid of plots of `width` × `height` metres, from the raster's corner."""
     cells = CellGrid.of((grid.height, grid.width), np.array([height, width]) / grid.pixel)
     if cells.count > MAX_PLOTS:
         raise UserError(
@@ -82,19 +101,27 @@ def grid_plots(width: float, height: float, grid: GeoGrid) -> Plots:
     boxes = cells.boxes(rows, columns)
     numbers = {"plot": np.arange(cells.count), "row": rows, "column": columns}
     own = {name: as_column(values + 1) for name, values in numbers.items()}
-    return Plots(grid.place(boxes, grid.crs), grid.crs, own, boxes, _areas(boxes, grid))
+    return Plots(
+        shapes=grid.place(boxes, grid.crs),
+        crs=grid.crs,
+        columns=own,
+        outlines=boxes,
+        areas=_areas(boxes, grid),
+    )
 
 
 def _choose_layer(file: Path, name: str | None) -> VectorLayer:
+    """Return the layer called `name` or, without a name, the file's only layer."""
     if not file.is_file():
         raise UserError(f"There is no file {file}. Check the path.")
     if file.suffix.lower() not in _SUFFIXES:
         raise UserError(f"{file} is no GeoPackage, GeoJSON or Shapefile (.shp). Export it as one.")
     layers = {layer.name: layer for layer in list_layers(file)}
     if name is not None:
-        if not (found := match_name(name, layers)):
+        matched = match_name(name, layers)
+        if not matched:
             raise UserError(f"{file} has no layer {name}. {suggest(name, layers)}")
-        return layers[found]
+        return layers[matched]
     if not layers:
         raise UserError(f"{file} holds no plots. Draw some, and save the layer's edits.")
     if len(layers) > 1:
@@ -104,8 +131,8 @@ def _choose_layer(file: Path, name: str | None) -> VectorLayer:
     return next(iter(layers.values()))
 
 
-def _mended(shape: Any) -> Any:
-    """Valid polygons alone. Parts that overlap count once."""
+def _repaired(shape: Any) -> Any:
+    """Return the polygonal part of a geometry, made valid. Parts that overlap count once."""
     if shape.geom_type != "GeometryCollection" and shape.is_valid:
         return shape
     parts = shapely.get_parts(shapely.make_valid(shape, method="structure", keep_collapsed=False))
@@ -113,13 +140,17 @@ def _mended(shape: Any) -> Any:
 
 
 def _areas(outlines: Shapes, grid: GeoGrid | None) -> NDArray[np.float64]:
+    """Return the outlines' areas in square metres, or NaN without a georeferenced grid."""
     if not grid:
         return np.full(len(outlines), np.nan)
     return np.asarray(shapely.area(grid.place(outlines, grid.metres)))
 
 
 def _column(values: NDArray[Any], dtype: str) -> Column:
-    """With its own type again: whole numbers with a gap are read as floats."""
+    """Return an attribute as a column of its original type, with missing values masked.
+
+    The type must be restored because integers with missing values are read as floats.
+    """
     if values.dtype.kind == "f":
         return as_column(np.nan_to_num(values), dtype, np.isnan(values))
     if values.dtype.kind == "M":
@@ -130,6 +161,7 @@ def _column(values: NDArray[Any], dtype: str) -> Column:
 
 
 def _text(value: object) -> str:
+    """Return an attribute's value as text, with lists as JSON and bytes as hexadecimal."""
     if isinstance(value, np.ndarray):
         return json.dumps(value.tolist(), ensure_ascii=False)
     return value.hex() if isinstance(value, bytes) else str(value)

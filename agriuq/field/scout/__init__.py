@@ -1,1 +1,1 @@
-"""`agriuq scout`: choosing the places to visit, or the photos to label next."""
+"""`agriuq scout`: active learning, which chooses places to visit or photos to label next."""

@@ -13,15 +13,18 @@ from agriuq.files import write_json
 
 MARK = "model-labelled"
 _SMALLEST_AREA, _TOLERANCE = 12, 0.9
-"""In pixels. Nobody wants to move a vertex for each one."""
+"""The smallest region kept and the simplification tolerance, in pixels, to keep drafts editable."""
 
 
 def write_draft(path: Path, image: str, labels: NDArray[np.uint8], names: Sequence[str]) -> None:
-    """LabelMe has no holes. Smaller shapes come later and cover larger ones, so a hole is a shape
-    of its own, which is the only kind that the background gets."""
+    """Write a class map `(height, width)` as LabelMe polygons for the image file `image`.
+
+    LabelMe polygons have no holes. Smaller shapes come later and cover larger ones, so a hole is a
+    shape of its own. The background is written only for such holes.
+    """
     traced = rasterio.features.shapes(labels, labels != IGNORE)
     regions = [(shapely.Polygon(shape["coordinates"][0]), int(label)) for shape, label in traced]
-    regions = [region for region in regions if region[0].area >= _SMALLEST_AREA]
+    regions = [(outline, label) for outline, label in regions if outline.area >= _SMALLEST_AREA]
     regions.sort(key=lambda region: -region[0].area)
     plants = shapely.STRtree([outline for outline, label in regions if label])
     shapes = [

@@ -1,4 +1,4 @@
-"""A walk through a mosaic's most telling places, or the photos to label next."""
+"""The body of `agriuq scout`: a walk through an orthomosaic, or the photos to label next."""
 
 from pathlib import Path
 
@@ -30,30 +30,37 @@ _SIDE, _MAX_PLACES = 64, 1_000_000
 
 
 def scout_mosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> list[str]:
-    """Returns the findings in words."""
-    grid, name = orthomosaic.require_grid("a walk"), f"{orthomosaic.stem}_scout"
-    cells, run = _places(grid, metres), orthomosaic.predictor.run
-    ends = ".geojson", ".gpx", "_[0-9]*.jpg"
+    """Plan a walk through the `count` most informative places, and return the findings.
+
+    Places are squares of `metres` a side, or of a default size in pixels. This writes
+    `<stem>_scout` as GeoJSON, GPX and HTML, and a picture of each place.
+    """
+    grid = orthomosaic.require_grid("a walk")
+    name = f"{orthomosaic.stem}_scout"
+    cells = _places(grid, metres)
+    run = orthomosaic.predictor.run
+    endings = ".geojson", ".gpx", "_[0-9]*.jpg"
     with (
-        publishing_outputs(orthomosaic.out, name, ends) as folder,
+        publishing_outputs(orthomosaic.out, name, endings) as folder,
         orthomosaic.maps() as (maps, summary),
     ):
-        found = ScoutCandidates.read(maps, cells, len(run.class_names), "Looking for places")
+        candidates = ScoutCandidates.read(maps, cells, len(run.class_names), "Looking for places")
         spots = np.indices(cells.shape).reshape(2, -1).T
         # A sliver at the border is weighed as a whole place, so that a few pixels cannot win.
-        chosen = np.array(found.choose(count, np.full(cells.count, np.prod(cells.size)), spots))
+        areas = np.full(cells.count, np.prod(cells.size))
+        chosen = np.array(candidates.choose(count, areas, spots))
         if not len(chosen):
             raise UserError(
-                f"Every pixel of {orthomosaic.path} is nodata. Export the mosaic again."
+                f"Every pixel of {orthomosaic.path} is nodata. Export the orthomosaic again."
             )
         if len(chosen) < count:
             orthomosaic.note(
-                f"The mosaic has only {len(chosen)} places. Give a smaller --size for more."
+                f"The orthomosaic has only {len(chosen)} places. Give a smaller --size for more."
             )
         boxes = shapely.clip_by_rect(cells.boxes(*spots[chosen].T), 0, 0, *maps.shape[::-1])
-        at = shapely.get_coordinates(grid.place(shapely.centroid(boxes), grid.metres))
-        order = short_walk(at)
-        chosen, boxes, at = chosen[order], boxes[order], at[order]
+        positions = shapely.get_coordinates(grid.place(shapely.centroid(boxes), grid.metres))
+        order = short_walk(positions)
+        chosen, boxes, positions = chosen[order], boxes[order], positions[order]
         pictures = [f"{name}_{number:02}.jpg" for number in range(1, len(chosen) + 1)]
         with open_image(
             orthomosaic.path, summary.bands, orthomosaic.predictor.input_spec
@@ -63,12 +70,13 @@ def scout_mosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> 
                 picture = picture_of(source, maps, Window(top, left, bottom, right), run)
                 Image.fromarray(picture).save(folder / file, quality=90)
         columns = {"order": as_column(range(1, len(chosen) + 1)), "rank": as_column(order + 1)}
-        columns |= _describe(found, chosen.tolist(), run.class_names)
+        columns |= _describe(candidates, chosen.tolist(), run.class_names)
         columns["picture"] = as_column(pictures, object)
-        points = grid.place(centres := shapely.centroid(boxes), WGS84)
+        centres = shapely.centroid(boxes)
+        points = grid.place(centres, WGS84)
         write_layer(folder / f"{name}.geojson", points, WGS84, columns, "Point")
         write_gpx(folder / f"{name}.gpx", points, columns["reason"].tolist())
-        length = np.linalg.norm(np.diff(at, axis=0), axis=1).sum()
+        length = np.linalg.norm(np.diff(positions, axis=0), axis=1).sum()
         side = float(cells.size[0] * grid.pixel[0])
         findings = [f"{len(chosen)} places of {side:.2g} m, on a walk of {length:,.0f} m."]
         stops = [
@@ -85,25 +93,33 @@ def scout_mosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> 
 
 
 def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
-    """Ranks them all. The best get a draft, unless they have one, which may hold corrections."""
-    predictor, out = map_cache.mapper.predictor, map_cache.mapper.out
-    names, drafts = predictor.class_names, out / DRAFTS
+    """Rank a folder's photos for labelling, and return the notes and findings as sentences.
+
+    `scout.csv` ranks them all. The best `count` are copied to `to_label/`, each with a LabelMe
+    draft. An existing draft is kept, because it may hold corrections.
+    """
+    predictor = map_cache.mapper.predictor
+    out = map_cache.mapper.out
+    names = predictor.class_names
+    drafts = out / DRAFTS
     photos = [p for p in find_inputs([source]) if drafts.resolve() not in p.resolve().parents]
     if not photos:
         raise UserError(f"{source} holds only drafts. Give the folder of unlabelled photos.")
     with publishing_outputs(out, "scout", [".csv"]) as folder:
-        summaries, parts = map_cache.summaries(photos), []
-        for stem in track("Ranking", stems := list(summaries)):
+        summaries = map_cache.summaries(photos)
+        stems = list(summaries)
+        parts = []
+        for stem in track("Ranking", stems):
             with open_maps(out, stem) as maps:
-                parts.append(
-                    ScoutCandidates.read(maps, CellGrid(maps.shape, maps.shape), len(names))
-                )
-        found = ScoutCandidates.join(parts)
-        if not (ranked := found.choose(len(photos), found.pixels)):
+                whole_photo = CellGrid(maps.shape, maps.shape)
+                parts.append(ScoutCandidates.read(maps, whole_photo, len(names)))
+        candidates = ScoutCandidates.join(parts)
+        ranked = candidates.choose(len(photos), candidates.pixels)
+        if not ranked:
             raise UserError(f"Every pixel in {source} is nodata. Export the photos again.")
         files = as_column([photos[index].as_posix() for index in ranked], object)
         columns = {"rank": as_column(range(1, len(ranked) + 1)), "file": files}
-        rows = as_rows(columns | _describe(found, ranked, names))
+        rows = as_rows(columns | _describe(candidates, ranked, names))
         write_csv(folder / "scout.csv", rows)
         stops, notes = [], []
         for index, row in zip(ranked[:count], rows, strict=False):
@@ -112,9 +128,10 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
                 open_maps(out, stem) as maps,
                 open_image(photo, summaries[stem].bands, predictor.input_spec) as image,
             ):
-                shown = embed_photo(picture_of(image, maps, image.whole, predictor.run))
-                stops.append((f"{row['rank']}. {photo.name}", row["reason"], shown))
-                if (draft := drafts / f"{stem}.json").exists():
+                picture_uri = embed_photo(picture_of(image, maps, image.whole, predictor.run))
+                stops.append((f"{row['rank']}. {photo.name}", row["reason"], picture_uri))
+                draft = drafts / f"{stem}.json"
+                if draft.exists():
                     notes.append(f"{draft} was there already, and is left as it is.")
                     continue
                 copy = drafts / f"{stem}{photo.suffix}"
@@ -132,9 +149,10 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
 
 
 def _places(grid: GeoGrid, metres: float | None) -> CellGrid:
+    """Return the grid of candidate places, of `metres` a side or else of a default size."""
     raster = grid.height, grid.width
-    usual = max(_SIDE, 2 * np.sqrt(np.prod(raster, dtype=float) / _MAX_PLACES).round())
-    cells = CellGrid.of(raster, metres / grid.pixel if metres else np.full(2, usual))
+    default_side = max(_SIDE, 2 * np.sqrt(np.prod(raster, dtype=float) / _MAX_PLACES).round())
+    cells = CellGrid.of(raster, metres / grid.pixel if metres else np.full(2, default_side))
     if min(cells.size) < 4 or cells.count > _MAX_PLACES:
         raise UserError(
             f"--size {metres:g} gives places of under 4 pixels, or over {_MAX_PLACES:,} of them. "
@@ -143,10 +161,13 @@ def _places(grid: GeoGrid, metres: float | None) -> CellGrid:
     return cells
 
 
-def _describe(found: ScoutCandidates, chosen: list[int], names: list[str]) -> dict[str, Column]:
-    wrong, novel = np.array([found.shares(index) for index in chosen]).T.round(4)
+def _describe(
+    candidates: ScoutCandidates, chosen: list[int], names: list[str]
+) -> dict[str, Column]:
+    """Return the columns that say why each of the chosen candidates was chosen."""
+    wrong, novel = np.array([candidates.shares(index) for index in chosen]).T.round(4)
     return {
-        "reason": as_column([found.reason(index, names) for index in chosen], object),
+        "reason": as_column([candidates.reason(index, names) for index in chosen], object),
         "expected_error": as_column(wrong),
         "novel_fraction": as_column(novel),
     }

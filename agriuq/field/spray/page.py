@@ -20,22 +20,33 @@ _NOVEL = Class("novel", (0, 114, 178))
 def write_spray_page(
     page: FieldPage, maps: MapReader, plan: Prescription, savings: Mapping[float, float]
 ) -> None:
+    """Write the report: the prescription map, and the area saved against the miss rate."""
     page.write(
         "spray", map=_spray_map(maps, page.run, plan), curve=_saving_curve(savings, plan.miss)
     )
 
 
 def _spray_map(maps: MapReader, run: Run, plan: Prescription) -> str:
-    found, kinds, legend = plan.findings, plan.decisions(), [*DECISIONS]
-    cells, behind = found.rule.cells, class_backdrop(maps, run)
-    if (novel := cells.with_slivers(found.novel & ~found.targeted(plan.miss))).any():
+    """Return a data URI of the class map beside the cells to spray.
+
+    Out-of-distribution cells that do not reach the spray threshold get a colour of their own.
+    """
+    sums = plan.cell_sums
+    cells = sums.rule.cells
+    kinds = plan.decisions()
+    legend = list(DECISIONS)
+    backdrop = class_backdrop(maps, run)
+    novel = cells.with_slivers(sums.novel & ~sums.targeted(plan.miss))
+    if novel.any():
         kinds[novel & (kinds != IGNORE)] = len(legend)
-        fate = "spray, only for being novel" if plan.sprays_novel else "leave, though novel"
-        legend.append(Class(fate, _NOVEL.colour))
+        label = (
+            "spray (out-of-distribution)" if plan.sprays_novel else "leave (out-of-distribution)"
+        )
+        legend.append(Class(label, _NOVEL.colour))
     bottom, right = np.multiply(cells.shape, cells.size).tolist()
     with new_figure(10.5, 5 * aspect(*maps.shape) + 0.9) as figure:
         for axes, title in zip(figure.subplots(1, 2), ("Classes", "Prescription"), strict=True):
-            show_backdrop(axes, maps, behind, 1, title)
+            show_backdrop(axes, maps, backdrop, 1, title)
         axes.imshow(paint_classes(kinds, legend), extent=(0, right, bottom, 0))
         add_legend(figure, run.manifest.classes, "outside lower left", 4)
         add_legend(figure, legend, "outside lower right", 4)
@@ -43,6 +54,7 @@ def _spray_map(maps: MapReader, run: Run, plan: Prescription) -> str:
 
 
 def _saving_curve(savings: Mapping[float, float], miss: float) -> str:
+    """Return a data URI of the area saved at each miss rate, with the chosen one marked."""
     with new_figure(6.5, 3.4) as figure:
         axes = figure.subplots()
         axes.plot(list(savings), list(savings.values()), color=ACCENT)

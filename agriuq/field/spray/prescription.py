@@ -1,4 +1,4 @@
-"""Which cells to spray, so that little of the target is missed."""
+"""The prescription map: which cells to spray, so that the target's miss rate stays bounded."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -27,6 +27,7 @@ _CELLS_AT_ONCE = 50_000
 
 
 def lay_cells(grid: GeoGrid, metres: float) -> CellGrid:
+    """Return a grid of square cells of `metres` a side, unless they are too small or too many."""
     cells = CellGrid.of((grid.height, grid.width), metres / grid.pixel)
     if min(cells.size) < 1:
         raise UserError(
@@ -42,94 +43,136 @@ def lay_cells(grid: GeoGrid, metres: float) -> CellGrid:
 
 @dataclass(frozen=True)
 class SprayRule:
+    """The conformal rule that decides which cells of a grid are sprayed."""
+
     guarantee: ConformalGuarantee
     cells: CellGrid
     targets: Mapping[int, str]
+    """The names of the classes to spray, by class index."""
 
     @property
     def side(self) -> float:
-        """A cell's, in the validation images' pixels."""
+        """A cell's side, measured in pixels of the validation images."""
         return float(np.sqrt(np.prod(self.cells.size))) * self.guarantee.zoom
 
     def thresholds(self, miss: float) -> NDArray[np.float64]:
-        """For each target, of a cell's sum of probabilities."""
+        """Return the sum of probabilities from which a cell is sprayed: `(targets,)`.
+
+        The sums are over the orthomosaic's pixels, and `miss` is the highest miss rate allowed.
+        """
         conformal = self.guarantee.conformal
-        found = [
-            spray_threshold(conformal, *target, self.side, miss) for target in self.targets.items()
+        thresholds = [
+            spray_threshold(conformal, label, name, self.side, miss)
+            for label, name in self.targets.items()
         ]
-        return np.divide(found, self.guarantee.zoom**2)
+        return np.divide(thresholds, self.guarantee.zoom**2)
 
 
 @dataclass(frozen=True, eq=False)
 class CellSums:
-    """By cell."""
+    """The maps summed over each cell of a spray rule's grid."""
 
     rule: SprayRule
     pixels: Floats
+    """The number of valid pixels: `(rows, columns)`."""
     expected: Floats
-    """Each target's sum of probabilities."""
+    """Each target's sum of probabilities, or its expected pixels: `(targets, rows, columns)`."""
     novel: NDArray[np.bool_]
+    """Whether the cell is out-of-distribution: `(rows, columns)`."""
 
     @classmethod
     def read(cls, maps: MapReader, rule: SprayRule) -> "CellSums":
+        """Sum the maps over the rule's cells, block by block."""
         cells = rule.cells
-        pixels, novel, expected = cells.zeros(), cells.zeros(), cells.zeros(len(rule.targets))
+        pixels = cells.zeros()
+        novel = cells.zeros()
+        expected = cells.zeros(len(rule.targets))
         for block in maps.blocks("Summing cells"):
             evidence = maps.evidence(block)
             cells.add(pixels, block, evidence[0] != IGNORE)
             cells.add(novel, block, maps.novel(block))
             for sums, label in zip(expected, rule.targets, strict=True):
                 cells.add(sums, block, PROBABILITY[evidence[label]])
-        return cls(
-            rule, pixels, expected, novel > (rule.guarantee.max_novel_fraction or 0) * pixels
-        )
+        max_novel_pixels = (rule.guarantee.max_novel_fraction or 0) * pixels
+        return cls(rule=rule, pixels=pixels, expected=expected, novel=novel > max_novel_pixels)
 
     def targeted(self, miss: float) -> NDArray[np.bool_]:
+        """Return a mask `(rows, columns)` of the cells where any target reaches its threshold."""
         reached = self.expected >= self.rule.thresholds(miss)[:, None, None]
         return np.asarray(reached.any(0) & (self.pixels > 0))
 
     def share(self, cells: NDArray[np.bool_]) -> float:
-        """Of the valid area."""
+        """Return the share of the valid area that lies in a mask `(rows, columns)` of cells."""
         return float(self.pixels.sum(dtype=float, where=cells) / self.pixels.sum(dtype=float))
 
 
 @dataclass(frozen=True, eq=False)
 class Prescription:
-    findings: CellSums
+    """The decision to spray or leave each cell, at one miss rate."""
+
+    cell_sums: CellSums
     miss: float
+    """The highest share of a target's pixels that may be missed, on average."""
     sprays_novel: bool
+    """Whether out-of-distribution cells are sprayed too."""
     rate: float
+    """The application rate that is written for sprayed cells."""
 
     def sprayed(self, miss: float) -> NDArray[np.bool_]:
-        return self.findings.targeted(miss) | (self.findings.novel & self.sprays_novel)
+        """Return a mask `(rows, columns)` of the cells to spray at the miss rate `miss`."""
+        return self.cell_sums.targeted(miss) | (self.cell_sums.novel & self.sprays_novel)
 
     def savings(self) -> dict[float, float]:
-        """By the miss rate, from the lowest that the validation images allow."""
-        rule = self.findings.rule
+        """Return the share of the area that is left unsprayed, by miss rate.
+
+        The rates start at the lowest that the number of validation images allows.
+        """
+        rule = self.cell_sums.rule
         lowest = 1 / (rule.guarantee.conformal.showing[list(rule.targets)].min() + 1)
         misses = np.union1d(np.linspace(lowest, max(0.3, self.miss), 30), [self.miss])
-        return {miss: 1 - self.findings.share(self.sprayed(miss)) for miss in misses.tolist()}
+        return {miss: 1 - self.cell_sums.share(self.sprayed(miss)) for miss in misses.tolist()}
 
     def decisions(self) -> NDArray[np.uint8]:
-        found = np.where(self.findings.pixels > 0, self.sprayed(self.miss), np.uint8(IGNORE))
-        return self.findings.rule.cells.with_slivers(found)
+        """Return each cell's decision `(rows, columns)`: 1 to spray, 0 to leave, or `IGNORE`."""
+        decisions = np.where(self.cell_sums.pixels > 0, self.sprayed(self.miss), np.uint8(IGNORE))
+        return self.cell_sums.rule.cells.with_slivers(decisions)
 
     def write(self, folder: Path, name: str, grid: GeoGrid, merge: bool) -> None:
-        cells, decisions = self.findings.rule.cells, self.decisions()
-        place = grid.transform @ rasterio.Affine.scale(*cells.size[::-1])
+        """Write the map as a GeoTIFF with a QGIS style, a GeoPackage and a WGS 84 Shapefile.
+
+        With `merge`, equal neighbours in a row of cells become one polygon.
+        """
+        decisions = self.decisions()
+        self._write_raster(folder, name, grid, decisions)
+        self._write_polygons(folder, name, grid, decisions, merge)
+
+    def _write_raster(
+        self, folder: Path, name: str, grid: GeoGrid, decisions: NDArray[np.uint8]
+    ) -> None:
+        cells = self.cell_sums.rule.cells
+        transform = grid.transform @ rasterio.Affine.scale(*cells.size[::-1])
         with rasterio.MemoryFile() as file:
             layout = {"nodata": IGNORE, "compress": "deflate", "resampling": "nearest"}
-            size = *cells.shape[::-1], 1
-            with file.open("COG", *size, grid.crs, place, "uint8", **layout) as raster:
+            height, width = cells.shape
+            with file.open(
+                "COG", width, height, 1, grid.crs, transform, "uint8", **layout
+            ) as raster:
                 raster.write(decisions[None])
                 raster.descriptions = ("spray",)
                 raster.write_colormap(1, {i: (*d.colour, 255) for i, d in enumerate(DECISIONS)})
             (folder / f"{name}.tif").write_bytes(file.read())
         write_class_style(folder / f"{name}.qml", DECISIONS)
-        novel = cells.with_slivers(self.findings.novel)
+
+    def _write_polygons(
+        self, folder: Path, name: str, grid: GeoGrid, decisions: NDArray[np.uint8], merge: bool
+    ) -> None:
+        cells = self.cell_sums.rule.cells
+        novel = cells.with_slivers(self.cell_sums.novel)
+        # Cells merge only if they agree both in the decision and in being out-of-distribution.
         kinds = np.where(decisions == IGNORE, decisions, decisions + np.uint8(2) * novel)
-        for rows, columns, lengths in _stretches(kinds, merge):
-            boxes, spray = cells.boxes(rows, columns, lengths), decisions[rows, columns]
+        for rows, columns, lengths in _cell_runs(kinds, merge):
+            boxes = cells.boxes(rows, columns, lengths)
+            spray = decisions[rows, columns]
             rates = {"rate": as_column(spray * self.rate, dtype=float)}
             marks = {"spray": spray, "novel": novel[rows, columns]}
             fields = rates | {key: as_column(v, dtype=np.int32) for key, v in marks.items()}
@@ -137,8 +180,11 @@ class Prescription:
             write_layer(folder / f"{name}.shp", grid.place(boxes, WGS84), WGS84, rates)
 
 
-def _stretches(kinds: NDArray[np.uint8], merge: bool) -> Iterator[NDArray[np.int64]]:
-    """The row, column and length of each cell with data or, merged, of each run of equal ones."""
+def _cell_runs(kinds: NDArray[np.uint8], merge: bool) -> Iterator[NDArray[np.int64]]:
+    """Yield the row, column and length of each run of cells with data, in batches `(3, runs)`.
+
+    With `merge`, a run is a stretch of equal cells in a row. Otherwise each cell is its own run.
+    """
     width = kinds.shape[1]
     step = max(_CELLS_AT_ONCE // width, 1)
     for top in range(0, len(kinds), step):
@@ -147,6 +193,7 @@ def _stretches(kinds: NDArray[np.uint8], merge: bool) -> Iterator[NDArray[np.int
         if merge:
             begins[:, 1:] = part[:, 1:] != part[:, :-1]
         starts = np.flatnonzero(begins)
-        found = np.stack([top + starts // width, starts % width, np.diff(starts, append=part.size)])
-        if (kept := part.ravel()[starts] != IGNORE).any():
-            yield found[:, kept]
+        runs = np.stack([top + starts // width, starts % width, np.diff(starts, append=part.size)])
+        kept = part.ravel()[starts] != IGNORE
+        if kept.any():
+            yield runs[:, kept]

@@ -1,4 +1,4 @@
-"""The prescription map, its figures and its page."""
+"""The body of `agriuq spray`: writing the prescription map, its JSON summary and its page."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,18 @@ from agriuq.field.spray.page import write_spray_page
 from agriuq.field.spray.prescription import CellSums, Prescription, SprayRule, lay_cells
 from agriuq.files import write_json
 
-_ENDS = ".tif", ".tif.aux.xml", ".qml", ".json", ".gpkg", ".sh[px]", ".dbf", ".prj", ".cpg", ".qix"
+_ENDINGS = (
+    ".tif",
+    ".tif.aux.xml",
+    ".qml",
+    ".json",
+    ".gpkg",
+    ".sh[px]",
+    ".dbf",
+    ".prj",
+    ".cpg",
+    ".qix",
+)
 
 
 def write_spray_map(
@@ -22,31 +33,43 @@ def write_spray_map(
     sprays_novel: bool,
     merge: bool,
 ) -> list[str]:
-    """Returns the findings in words."""
-    targets, grid = _targets(orthomosaic, classes), orthomosaic.require_grid("spray")
+    """Write the files `<stem>_spray.*`, and return the findings as sentences.
+
+    `classes` names the targets, of whose pixels at most the share `miss` is missed on average.
+    Cells are `metres` a side, and sprayed ones get the application rate `rate`. `sprays_novel`
+    sprays out-of-distribution cells too, and `merge` joins equal neighbours into one polygon.
+    """
+    targets = _targets(orthomosaic, classes)
+    grid = orthomosaic.require_grid("spray")
     rule = SprayRule(orthomosaic.guarantee(), lay_cells(grid, metres), targets)
-    rule.thresholds(miss)  # A refusal comes before the long work.
-    if too_large := rule.side > rule.guarantee.conformal.widest_cell * 1.001:
+    rule.thresholds(miss)  # Reject an unreachable miss rate before predicting.
+    too_large = rule.side > rule.guarantee.conformal.widest_cell * 1.001
+    if too_large:
         orthomosaic.note(
             "These cells are larger than the validation images, so their size was never tried. "
             "They are held to a smaller cell's threshold, which sprays more than is needed."
         )
     name = f"{orthomosaic.stem}_spray"
     with (
-        publishing_outputs(orthomosaic.out, name, _ENDS) as folder,
+        publishing_outputs(orthomosaic.out, name, _ENDINGS) as folder,
         orthomosaic.maps() as (maps, summary),
     ):
         if not summary.valid_pixels:
             raise UserError(
-                f"Every pixel of {orthomosaic.path} is nodata. Export the mosaic again."
+                f"Every pixel of {orthomosaic.path} is nodata. Export the orthomosaic again."
             )
-        found = CellSums.read(maps, rule)
-        plan = Prescription(found, miss, sprays_novel, rate)
+        sums = CellSums.read(maps, rule)
+        plan = Prescription(sums, miss, sprays_novel, rate)
         plan.write(folder, name, grid, merge)
         area = summary.valid_pixels * float(grid.pixel.prod())
-        sprayed, novel = found.share(plan.sprayed(miss)), found.share(found.novel)
-        savings, names = plan.savings(), list(targets.values())
-        figures = {
+        sprayed = sums.share(plan.sprayed(miss))
+        novel = sums.share(sums.novel)
+        savings = plan.savings()
+        names = list(targets.values())
+        flags = ["novel"] if novel > 0 else []
+        if too_large:
+            flags.append("size")
+        results = {
             "classes": names,
             "miss": miss,
             "cell": metres,
@@ -56,34 +79,40 @@ def write_spray_map(
             "saved_fraction": 1 - sprayed,
             "saved_m2": area * (1 - sprayed),
             "novel_fraction": novel,
-            "flags": ["novel"] * (novel > 0) + ["size"] * too_large,
+            "flags": flags,
             "savings": [{"miss": key, "saved_fraction": saved} for key, saved in savings.items()],
             "condition": CONDITION,
             "notes": orthomosaic.notes,
         }
-        write_json(folder / f"{name}.json", figures)
+        write_json(folder / f"{name}.json", results)
         findings = [
-            f"Spray {sprayed:.1%} of {_area(area)}, in cells of {metres:g} m. "
-            f"That saves {_area(area * (1 - sprayed))}, or {1 - sprayed:.1%}.",
+            f"Spray {sprayed:.1%} of {_format_area(area)}, in cells of {metres:g} m. "
+            f"That saves {_format_area(area * (1 - sprayed))}, or {1 - sprayed:.1%}.",
             f"On average, at most {100 * miss:g}% of the pixels of {', and of '.join(names)} in an "
             f"image are missed. {CONDITION}",
         ]
         if novel:
             fate = "all sprayed" if sprays_novel else "outside the guarantee"
-            findings.append(f"Novel cells make up {novel:.1%} of the area, and are {fate}.")
+            findings.append(
+                f"Novel (out-of-distribution) cells make up {novel:.1%} of the area, "
+                f"and are {fate}."
+            )
         write_spray_page(orthomosaic.page(folder / f"{name}.html", findings), maps, plan, savings)
     return findings
 
 
 def _targets(orthomosaic: Orthomosaic, asked: Sequence[str]) -> dict[int, str]:
+    """Return the run's classes that the user named, as names by class index."""
     names = orthomosaic.predictor.class_names
     targets = {}
     for word in asked:
-        if not (name := match_name(word, names)):
+        name = match_name(word, names)
+        if not name:
             raise UserError(f"--class {word} is no class of the run. {suggest(word, names)}")
         targets[names.index(name)] = name
     return targets
 
 
-def _area(square_metres: float) -> str:
+def _format_area(square_metres: float) -> str:
+    """Format an area in square metres or, from one hectare up, in hectares."""
     return f"{square_metres / 1e4:,.2f} ha" if square_metres >= 1e4 else f"{square_metres:.4g} m²"
