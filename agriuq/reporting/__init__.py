@@ -1,1 +1,1 @@
-"""Self-contained HTML pages."""
+"""Helpers for the self-contained HTML reports and their figures."""

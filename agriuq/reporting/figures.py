@@ -1,4 +1,4 @@
-"""The one look of every figure, and the ways in which maps are drawn."""
+"""The matplotlib style of every figure, and helpers that draw images, classes and uncertainty."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,15 +19,18 @@ from agriuq.config.schema import IGNORE
 from agriuq.files import publishing_path
 
 ACCENT, MUTED, WARNING = "#1b7a5a", "#77808a", "#d55e00"
-# Okabe and Ito's, which colour-blind readers tell apart.
+# After the first, these are from the Okabe-Ito palette, which colour-blind readers tell apart.
 LINE_COLOURS = (ACCENT, WARNING, "#0072b2", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 UNCERTAINTY_COLOURS = "magma"
-_NODATA = 225
+_NODATA_GREY = 225
 
 
 @contextmanager
 def new_figure(width: float, height: float) -> Iterator[Figure]:
-    """A figure of that many inches. Save it inside the block, where the style holds."""
+    """Yield a figure of `width` × `height` inches in the reports' style.
+
+    Save it inside the `with` block, because the style applies only there.
+    """
     style = {
         "font.size": 9,
         "axes.spines.top": False,
@@ -43,16 +46,18 @@ def new_figure(width: float, height: float) -> Iterator[Figure]:
 
 
 def aspect(height: int, width: int) -> float:
-    """Height over width, kept to what a page can hold."""
+    """Return height over width, clamped to a range that fits on a page."""
     return min(max(height / width, 0.3), 1.4)
 
 
 def save_png(figure: Figure, path: Path) -> None:
+    """Write a figure to a PNG file atomically."""
     with publishing_path(path) as draft:
         figure.savefig(draft, format="png")
 
 
 def show_picture(axes: Axes, pixels: NDArray[np.uint8], title: str) -> None:
+    """Draw an image `(height, width, channels)` with a title and no axes."""
     axes.imshow(pixels)
     axes.set_title(title)
     axes.set_axis_off()
@@ -61,57 +66,72 @@ def show_picture(axes: Axes, pixels: NDArray[np.uint8], title: str) -> None:
 def show_classes(
     axes: Axes, labels: NDArray[np.uint8], classes: Sequence[Class], title: str
 ) -> None:
+    """Draw a class map `(height, width)` in the classes' colours."""
     show_picture(axes, paint_classes(labels, classes), title)
 
 
 def add_legend(figure: Any, classes: Sequence[Class], place: str, columns: int) -> None:
+    """Add a legend of the classes' colours to a figure, at the matplotlib location `place`."""
     patches = [Patch(facecolor=entry.hex, edgecolor=MUTED) for entry in classes]
     figure.legend(patches, [entry.name for entry in classes], loc=place, ncols=columns)
 
 
 def paint_classes(labels: NDArray[np.uint8], classes: Sequence[Class]) -> NDArray[np.uint8]:
-    table = np.full((IGNORE + 1, 3), _NODATA, np.uint8)
+    """Colour a class map `(height, width)` as RGB `(height, width, 3)`, with nodata in grey."""
+    table = np.full((IGNORE + 1, 3), _NODATA_GREY, np.uint8)
     table[: len(classes)] = [entry.colour for entry in classes]
     return table[labels]
 
 
 def paint_uncertainty(share: NDArray[np.floating]) -> NDArray[np.uint8]:
-    """From 0–1."""
-    return np.asarray(_ramp(UNCERTAINTY_COLOURS)(share, bytes=True))[..., :3]
+    """Colour an uncertainty map `(height, width)`, scaled to 0–1, as RGB `(height, width, 3)`."""
+    return np.asarray(_colormap(UNCERTAINTY_COLOURS)(share, bytes=True))[..., :3]
 
 
 def show_uncertainty(
     axes: Axes, nats: NDArray[np.float32], title: str, top: float | None = None
 ) -> None:
-    """Without a `top`, the map sets its own scale: epistemic is too faint on the total's."""
+    """Draw an uncertainty map `(height, width)` with a colour bar from 0 to `top` nats.
+
+    Without `top`, the scale ends at the map's 99.5th percentile. Epistemic uncertainty needs that,
+    because it is too faint on the scale of total uncertainty.
+    """
     if top is None:
-        known = nats[~np.isnan(nats)]
-        top = max(float(np.percentile(known, 99.5)) if known.size else 0, 0.01)
-    _show_scale(axes, nats, _ramp(UNCERTAINTY_COLOURS), 0, top, f"{title} (nats)")
+        valid = nats[~np.isnan(nats)]
+        top = max(float(np.percentile(valid, 99.5)) if valid.size else 0, 0.01)
+    _show_with_colorbar(axes, nats, _colormap(UNCERTAINTY_COLOURS), 0, top, f"{title} (nats)")
 
 
 def show_novelty(axes: Axes, novelty: NDArray[np.float32]) -> None:
-    """Blue where it is familiar, white at the threshold and red beyond."""
-    _show_scale(axes, novelty, _ramp("RdBu_r"), 0.75, 1.25, "Novelty: above 1 is unlike training")
+    """Draw a map `(height, width)` of the novelty score.
+
+    It is blue where the input is in-distribution, white at the threshold of 1, and red where it is
+    out-of-distribution.
+    """
+    _show_with_colorbar(
+        axes, novelty, _colormap("RdBu_r"), 0.75, 1.25, "Novelty: above 1 is unlike training"
+    )
 
 
 def show_score(axes: Axes, values: NDArray[np.float32], title: str) -> None:
-    """Of a score that has no natural ends."""
+    """Draw a map `(height, width)` of an unbounded score, scaled to its central 99% of values."""
     low, top = np.nanpercentile(values, [0.5, 99.5])
-    _show_scale(axes, values, _ramp(UNCERTAINTY_COLOURS), low, top, title)
+    _show_with_colorbar(axes, values, _colormap(UNCERTAINTY_COLOURS), low, top, title)
 
 
 def show_marks(axes: Axes, image: NDArray[np.uint8], marks: NDArray[np.bool_], title: str) -> None:
+    """Draw a faded grey copy of an image, with the mask `marks` `(height, width)` in orange."""
     faded = 150 + 0.4 * image[..., :3].mean(2, keepdims=True)
     marked = np.where(marks[..., None], 255 * np.array(to_rgb(WARNING)), faded)
     show_picture(axes, marked.astype(np.uint8), title)
 
 
-def _ramp(name: str) -> Colormap:
-    return matplotlib.colormaps[name].with_extremes(bad=str(_NODATA / 255))
+def _colormap(name: str) -> Colormap:
+    """Return a matplotlib colour map that draws NaN in the grey of nodata."""
+    return matplotlib.colormaps[name].with_extremes(bad=str(_NODATA_GREY / 255))
 
 
-def _show_scale(
+def _show_with_colorbar(
     axes: Axes, values: NDArray[np.float32], colours: Colormap, low: float, top: float, title: str
 ) -> None:
     shown = axes.imshow(values, cmap=colours, vmin=low, vmax=top)

@@ -1,4 +1,4 @@
-"""Filling a template. Everything is escaped, and pictures go inside the page."""
+"""Rendering HTML reports from Jinja templates, with all images embedded in the page."""
 
 import base64
 import io
@@ -15,6 +15,10 @@ from agriuq.files import write_text
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    """Render a template with `values`, which are HTML-escaped, and write the page to `path`.
+
+    `template` is a path inside the package, such as `evaluation/page.html`.
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("agriuq", "."),
         autoescape=True,
@@ -27,25 +31,31 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 
 def format_figure(value: float | None, spec: str = ".3f") -> str:
+    """Format a number for a table, with a dash for None.
+
+    Templates call this as the filter `figure`.
+    """
     return "–" if value is None else format(value, spec)
 
 
 def embed(figure: Figure, kind: str = "png") -> str:
-    """The figure as an address for `<img src>`."""
+    """Return a figure as a data URI for `<img src>`, in the image format `kind`."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind)
-    return _address(buffer.getvalue(), kind)
+    return _data_uri(buffer.getvalue(), kind)
 
 
 def embed_photo(pixels: NDArray[np.uint8]) -> str:
+    """Return an RGB image `(height, width, 3)` as a JPEG data URI."""
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "jpeg", quality=90)
-    return _address(buffer.getvalue(), "jpeg")
+    return _data_uri(buffer.getvalue(), "jpeg")
 
 
 def embed_file(jpeg: Path) -> str:
-    return _address(jpeg.read_bytes(), "jpeg")
+    """Return a JPEG file as a data URI."""
+    return _data_uri(jpeg.read_bytes(), "jpeg")
 
 
-def _address(content: bytes, kind: str) -> str:
+def _data_uri(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
