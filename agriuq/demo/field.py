@@ -12,6 +12,8 @@ _ROW_SPACING, _PLANT_SPACING = 96, 58
 
 @dataclass(frozen=True)
 class _Species:
+    """The class and the look of one kind of plant, with the size of its leaves in pixels."""
+
     label: int
     colour: tuple[int, int, int]
     leaves: int
@@ -27,19 +29,27 @@ _YELLOWED = _Species(1, (150, 160, 72), leaves=7, length=23, width=12)
 def draw_field(
     height: int, width: int, seed: int, yellowed: int = 0
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """An RGB image and its labels. Strangers are yellowed crop plants, as something new."""
+    """Draw a field, and return its RGB image `(height, width, 3)` and labels `(height, width)`.
+
+    `yellowed` adds a patch of that many yellowed crop plants. The demo's training photos have none,
+    so they are out-of-distribution.
+    """
     random = np.random.default_rng(seed)
 
     def noise(grain: int) -> NDArray[np.float32]:
+        """Return smooth noise `(height, width, 1)` with blobs of about `grain` pixels."""
         coarse = random.standard_normal((height // grain + 2, width // grain + 2), np.float32)
         smooth = cv2.resize(coarse, None, fx=grain, fy=grain, interpolation=cv2.INTER_CUBIC)
         return np.asarray(smooth[:height, :width, None], np.float32)
 
     soil = np.array([128, 102, 76]) * (1 + 0.09 * noise(3) + 0.07 * noise(12))
-    image, labels = soil.clip(0, 255).astype(np.uint8), np.zeros((height, width), np.uint8)
+    image = soil.clip(0, 255).astype(np.uint8)
+    labels = np.zeros((height, width), np.uint8)
 
     def plant(species: _Species, x: float, y: float) -> None:
-        size, tint = random.uniform(0.7, 1.25), random.normal(0, 9, 3)
+        """Draw one plant around `(x, y)` into both the image and the labels."""
+        size = random.uniform(0.7, 1.25)
+        tint = random.normal(0, 9, 3)
         for leaf in range(species.leaves):
             angle = 2 * np.pi * (leaf + random.uniform(-0.4, 0.4)) / species.leaves
             length = size * species.length * random.uniform(0.75, 1.15)
@@ -49,7 +59,8 @@ def draw_field(
             cv2.ellipse(image, shape, colour.tolist(), -1, cv2.LINE_AA)
             cv2.ellipse(labels, shape, (species.label,), -1)
 
-    for x, y in random.uniform(0, (width, height), (max(1, height * width // 5000), 2)):
+    weed_count = max(1, height * width // 5000)
+    for x, y in random.uniform(0, (width, height), (weed_count, 2)):
         plant(_WEED, x, y)
     for y in range(random.integers(min(_ROW_SPACING, height)), height + 20, _ROW_SPACING):
         for x in range(random.integers(min(_PLANT_SPACING, width)), width + 20, _PLANT_SPACING):
