@@ -25,7 +25,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `agriuq --help` does not wait for torch.
-_HOMES = {
+_LAZY_IMPORTS = {
     "Prediction": "agriuq.uncertainty",
     "adapt": "agriuq.methods.adapting.adapt",
     "calibrate": "agriuq.api",
@@ -37,9 +37,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import a public name from its module when it is first used."""
+    if name not in _LAZY_IMPORTS:
         raise AttributeError(f"module 'agriuq' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_LAZY_IMPORTS[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,7 @@
 """Training, calibrating, evaluating and predicting from Python. The commands call these too.
 
-Each function imports its work when it runs, after its quick checks, so a mistake is reported
-before the seconds that torch takes to load.
+Each function imports the heavy modules when it runs, after its quick checks, so a mistake is
+reported before the seconds that torch takes to load.
 """
 
 import warnings
@@ -22,7 +22,7 @@ GivenOverrides = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
 
 @contextmanager
 def _public_call() -> Iterator[None]:
-    """Raise `UserError` for a file's faults, and undo the warning filters that libraries add."""
+    """Turn `OSError` into `UserError`, and undo the warning filters that libraries add."""
     with warnings.catch_warnings(), explaining_os_errors():
         yield
 
@@ -42,7 +42,7 @@ def train(
         config: A YAML file, or a dict with the same keys. The dict is not changed.
         out: The folder for the run. A run that is already there is never overwritten.
         overrides: Values for dotted config keys, as `--set` gives them.
-        resume: Whether to go on with an interrupted run in `out`. A finished one is left as it is.
+        resume: Whether to continue an interrupted run in `out`. A finished one is left as it is.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
 
     Returns:
@@ -55,20 +55,24 @@ def train(
         >>> run = agriuq.train("field.yaml", "runs/field", overrides={"train.steps": 200})
     """
     if isinstance(config, Mapping):
-        settings, source = _plain(dict(config)), "the config"
+        settings, source = _to_json_types(dict(config)), "the config"
     else:
         settings, source = read_config(Path(config)), str(Path(config))
-    if changes := _as_overrides(overrides):
-        settings, source = apply_overrides(settings, changes), f"{source} with --set"
+    changes = _as_overrides(overrides)
+    if changes:
+        settings = apply_overrides(settings, changes)
+        source = f"{source} with --set"
     validate(settings, source)
 
     from agriuq.methods.defaults import resolve
     from agriuq.training.distributed import join_processes
     from agriuq.training.train import train
 
-    resolved, keys = resolve(settings, source), flatten(settings)
+    resolved = resolve(settings, source)
+    user_keys = flatten(settings)
     with join_processes(device) as (processes, device):
-        return train(resolved, Path(out), resume, device, processes=processes, user_keys=keys).path
+        run = train(resolved, Path(out), resume, device, processes=processes, user_keys=user_keys)
+        return run.path
 
 
 @_public_call()
@@ -83,7 +87,7 @@ def calibrate(
     """Calibrate a run on its validation images, and store the result in the run.
 
     It fits temperature scaling, the threshold above which a pixel is marked for review, and the
-    conformal guarantees of cover intervals and spray maps. The weights stay as they are.
+    conformal guarantees of canopy cover intervals and spray maps. The weights stay as they are.
 
     Args:
         run: The folder that `train` wrote.
@@ -103,7 +107,7 @@ def calibrate(
         >>> agriuq.calibrate("runs/field")["temperature"]
     """
     if not 0 < accuracy <= 1:
-        raise UserError(f"--accuracy {accuracy:g} is no share in 0–1. For 99%, write 0.99.")
+        raise UserError(f"--accuracy {accuracy:g} is not a fraction in 0–1. For 99%, write 0.99.")
 
     from agriuq.calibration.calibrate import calibrate
     from agriuq.run.saved_run import Run
@@ -147,7 +151,7 @@ def evaluate(
     options = EvaluationOptions(split, _as_overrides(overrides), precision, device)
     saved = Run.open(Path(run))
     metrics = options.metrics(saved) if out is None else options.score(saved, Path(out)).metrics
-    return dict(_plain(metrics))
+    return dict(_to_json_types(metrics))
 
 
 @_public_call()
@@ -179,10 +183,11 @@ def predict(
         probabilities: Whether to write each class's probability too.
         bands: The files' red, green and blue bands, counted from 1. For a multispectral run, each
             of its own bands.
-        level: How often a calibrated run's cover intervals hold the truth. The default is 0.9.
+        level: How often a calibrated run's conformal intervals should contain the true canopy
+            cover. The default is 0.9.
         tile: The side of the sliding window in pixels, in place of the run's own.
         overlap: The pixels that neighbouring tiles share, in place of the run's own.
-        deterministic: Whether to hold random layers at their means.
+        deterministic: Whether stochastic layers use their mean weights, and are not sampled.
         calibrated: Whether to use what `calibrate` stored in the run.
         weights: The backbone's folder, if it is no longer where it was at training.
         precision: `auto`, `fp32` or `bf16`.
@@ -215,21 +220,30 @@ def predict(
     from agriuq.inference.loading import LoadOptions
     from agriuq.mapping.predict import predict_files
 
-    folder = str(weights) if weights else None
+    options = LoadOptions(
+        device=device,
+        precision=precision,
+        tile=tile,
+        overlap=overlap,
+        weights=str(weights) if weights else None,
+        deterministic=deterministic,
+        calibrated=calibrated,
+    )
     results = predict_files(
         Path(run),
         files,
         Path(out),
-        LoadOptions(device, precision, tile, overlap, folder, deterministic, calibrated),
+        options,
         probabilities=probabilities,
         bands=bands,
         level=level,
         scheduler=scheduler,
     )
-    return list(_plain(results))
+    return list(_to_json_types(results))
 
 
 def _as_overrides(overrides: GivenOverrides) -> Overrides:
+    """Return the caller's overrides as a list of dotted keys with JSON values."""
     if isinstance(overrides, Mapping):
         overrides = overrides.items()
     pairs = list(overrides or [])
@@ -238,11 +252,11 @@ def _as_overrides(overrides: GivenOverrides) -> Overrides:
             f"overrides={overrides!r} has no dotted keys with values. "
             'Write overrides={"train.steps": 200}.'
         )
-    return [(key, _plain(value)) for key, value in pairs]
+    return [(key, _to_json_types(value)) for key, value in pairs]
 
 
-def _plain(value: Any) -> Any:
-    """Return a copy in the types of JSON, so that paths, tuples and NumPy's numbers all serve."""
+def _to_json_types(value: Any) -> Any:
+    """Return a copy in JSON's types, converting paths, tuples and NumPy values."""
 
     def from_numpy(item: Any) -> Any:
         if not hasattr(item, "tolist"):

@@ -1,4 +1,4 @@
-"""The one error that means "your input", as opposed to "our bug"."""
+"""The error for a mistake in the user's input, and helpers that word its messages."""
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,24 +11,35 @@ class UserError(Exception):
 
 
 class ClusterError(UserError):
-    """The fault is with Dask's scheduler or workers, and not with the file that they worked on."""
+    """A failure of Dask's scheduler or workers, rather than of the file that they worked on."""
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
+    """Raise `UserError` unless the modules of an optional extra are installed.
+
+    `purpose` names the command or option that needs them, for the message.
+    """
+    missing = [module for module in modules if find_spec(module) is None]
+    if missing:
         raise UserError(
             f'{purpose} needs {abbreviate(missing)}. Run: pip install "agriuq[{extra}]"'
         )
 
 
 def match_name(word: str, names: Collection[str]) -> str | None:
-    """The name that was typed or, failing that, the only one that differs in letter case alone."""
-    alike = [name for name in names if name.casefold() == word.strip().casefold()]
-    return word if word in names else alike[0] if len(alike) == 1 else None
+    """Return `word` if it is one of the names, or else the only name that matches it loosely.
+
+    A loose match ignores letter case and the spaces around `word`. With no such match, or with
+    several, the result is None.
+    """
+    if word in names:
+        return word
+    matches = [name for name in names if name.casefold() == word.strip().casefold()]
+    return matches[0] if len(matches) == 1 else None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or else all of them."""
+    """Return a sentence that suggests the closest choice, or lists all if none is close."""
     choices = list(choices)
     if near := get_close_matches(word.lower(), choices, n=1, cutoff=0.7):
         return f"Did you mean {near[0]}?"
@@ -36,22 +47,23 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def abbreviate(items: Iterable[object], most: int = 5) -> str:
-    """The first few items, and how many more there are."""
+    """Join the first `most` items with commas, and say how many more there are."""
     names = [str(item) for item in items]
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
 
 def first_line(error: BaseException) -> str:
-    """A library's own reason, short enough to stand inside one of our messages."""
+    """Return the first line of an exception's message, to quote inside one of our messages."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
 
 
 def require_share(option: str, value: float) -> None:
+    """Raise `UserError` unless the option's value lies strictly between 0 and 1."""
     if not 0 < value < 1:
         percent = value if 1 < value < 100 else 5
         raise UserError(
-            f"{option} {value:g} is no share between 0 and 1. "
+            f"{option} {value:g} is not a fraction between 0 and 1. "
             f"For {percent:g}%, write {percent / 100:g}."
         )
 

@@ -20,7 +20,7 @@ def publishing(
     first: str | None = None,
     last: str | None = None,
 ) -> Iterator[Path]:
-    """Yield the empty folder `staging`, and move its content into `out` if the block ends well.
+    """Yield the empty folder `staging`, and move its content into `out` if the block succeeds.
 
     Every output of agriuq gets its final name here. The `outdated` files are deleted just before
     the move, and each name gains the `prefix`. A file that marks the others as begun or as
@@ -44,39 +44,44 @@ def publishing(
 
 @contextmanager
 def publishing_path(path: Path) -> Iterator[Path]:
-    """Yield a place to write one file or folder, which becomes `path` if the block ends well."""
+    """Yield a place to write one file or folder, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with publishing(path.parent, path.with_name(f".{path.name}.staging")) as staging:
         yield staging / path.name
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    """Write a file whole or not at all."""
-    with publishing_path(path) as draft:
-        draft.write_bytes(content)
+    """Write a file atomically: whole or not at all."""
+    with publishing_path(path) as staged:
+        staged.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
-    """Write a UTF-8 text file whole or not at all."""
+    """Write a UTF-8 text file atomically."""
     write_bytes(path, text.encode())
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """Write rows as a CSV file atomically, with a column for each key that any row has.
 
-    def cell(value: object) -> object:
-        if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n")):
-            return f"'{value}"
-        return f"{value:.8g}" if isinstance(value, float) else value
-
-    columns, text = list({column: None for row in rows for column in row}), io.StringIO()
-    lines: list[Sequence[object]] = [
-        columns,
-        *([row.get(column) for column in columns] for row in rows),
-    ]
-    csv.writer(text).writerows([cell(value) for value in line] for line in lines)
+    Text that a spreadsheet would run as a formula gets an apostrophe in front.
+    """
+    columns = list({column: None for row in rows for column in row})
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow([_csv_cell(column) for column in columns])
+    for row in rows:
+        writer.writerow([_csv_cell(row.get(column)) for column in columns])
     write_text(path, text.getvalue())
 
 
+def _csv_cell(value: object) -> object:
+    """Escape text that a spreadsheet would run as a formula, and round floats to 8 digits."""
+    if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n")):
+        return f"'{value}"
+    return f"{value:.8g}" if isinstance(value, float) else value
+
+
 def write_json(path: Path, value: object) -> None:
+    """Write indented JSON atomically. NaN and infinity raise `ValueError`."""
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")

@@ -1,4 +1,4 @@
-"""Progress and remarks, on stderr."""
+"""Progress bars, progress lines and warnings, all on stderr."""
 
 import logging
 import math
@@ -18,8 +18,13 @@ T = TypeVar("T")
 
 
 class Advance(Protocol):
+    """The callback that `progress` yields, through which a job reports finished work."""
+
     def __call__(self, amount: float = 1, note: str = "", earlier: bool = False) -> None:
-        """Work that was done `earlier` says nothing about the time left."""
+        """Add `amount` to the work that is done, and show `note` beside the time left.
+
+        Work that was done `earlier`, before a resume, does not count towards the time estimate.
+        """
 
 
 def warn(text: str) -> None:
@@ -34,7 +39,11 @@ def say(text: str) -> None:
 
 @contextmanager
 def progress(title: str, total: int, done: float = 0) -> Iterator[Advance]:
-    """A terminal gets a bar with the time left; a log gets a line now and then."""
+    """Show a job's progress towards `total`, and yield the callback that advances it.
+
+    A terminal gets a bar with the time left, and a log file gets a line now and then. `done` is the
+    work that a resumed job has already finished.
+    """
     console = Console(stderr=True)
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -45,29 +54,30 @@ def progress(title: str, total: int, done: float = 0) -> Iterator[Advance]:
         disable=not console.is_terminal,
     )
     task = bar.add_task(title, total=total, completed=int(done), status="")
-    began = spoke = time.monotonic()
-    first = done
+    started_at = printed_at = time.monotonic()
+    done_earlier = done
 
     def advance(amount: float = 1, note: str = "", earlier: bool = False) -> None:
-        nonlocal done, first, spoke
+        nonlocal done, done_earlier, printed_at
         done += amount
         if earlier:
-            first += amount
+            done_earlier += amount
             return
         now = time.monotonic()
-        left = timedelta(seconds=round((now - began) / (done - first) * (total - done)))
-        status = f"{left} left  {note}".rstrip()
+        seconds_per_unit = (now - started_at) / (done - done_earlier)
+        time_left = timedelta(seconds=round(seconds_per_unit * (total - done)))
+        status = f"{time_left} left  {note}".rstrip()
         bar.update(task, completed=done, status=status)
-        if bar.disable and (now - spoke > SECONDS_BETWEEN_LINES or math.isclose(done, total)):
+        if bar.disable and (now - printed_at > SECONDS_BETWEEN_LINES or math.isclose(done, total)):
             say(f"{title} {done / total:4.0%}  {status}")
-            spoke = now
+            printed_at = now
 
     with bar:
         yield advance
 
 
 def track(title: str, items: Sequence[T]) -> Iterator[T]:
-    """The items, with their progress."""
+    """Yield the items, and show the progress through them."""
     if items:
         with progress(title, len(items)) as advance:
             for item in items:
