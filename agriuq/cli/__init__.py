@@ -1,4 +1,7 @@
-"""The `agriuq` command. Each command imports its work when it runs, so `--help` is instant."""
+"""The `agriuq` command line, with one module for each command.
+
+Each command imports the heavy modules only when it runs, so that `--help` is instant.
+"""
 
 import io
 import logging
@@ -52,16 +55,18 @@ _GROUPS: dict[str, list[Callable[..., None]]] = {
 
 
 class _GroupedCommands(TyperGroup):
-    """Lists the commands by job, each with its whole first paragraph."""
+    """A command group whose help lists the commands by job, with uncut descriptions."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Write a section for each job, with the first paragraph of each command's docstring."""
         width = max(map(len, self.commands))
         for title, functions in _GROUPS.items():
-            rows = [
-                (f.__name__.ljust(width), (f.__doc__ or "").split("\n\n")[0]) for f in functions
-            ]
+            rows = []
+            for function in functions:
+                first_paragraph = (function.__doc__ or "").split("\n\n")[0]
+                rows.append((function.__name__.ljust(width), " ".join(first_paragraph.split())))
             with formatter.section(title):
-                formatter.write_dl([(name, " ".join(text.split())) for name, text in rows])
+                formatter.write_dl(rows)
 
 
 app = typer.Typer(
@@ -74,8 +79,8 @@ for command in chain.from_iterable(_GROUPS.values()):
     app.command(no_args_is_help=command is not demo.demo)(command)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"agriuq {agriuq.__version__}")
         raise typer.Exit
 
@@ -90,7 +95,11 @@ def _agriuq(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # With small pages, a quarter of the time on a large tile goes to page faults.
+    """Run the command line on `arguments`, or on `sys.argv`.
+
+    A `UserError` is printed without a traceback, and gives the exit code 2.
+    """
+    # Ask torch for huge pages. Without them, page faults take a quarter of a large tile's time.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A class name that the console's encoding lacks must not fail a finished command.
@@ -104,15 +113,18 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 class _StderrHandler(logging.Handler):
-    """Prints each record where progress goes, so that it appears above a progress bar."""
+    """A log handler that prints records where progress goes, so they appear above the bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print the record's message on stderr."""
         say(record.getMessage())
 
 
 @contextmanager
 def _printing_warnings() -> Iterator[None]:
-    handler, propagated = _StderrHandler(), LOGGER.propagate
+    """Print the `agriuq` logger's records as plain lines on stderr inside the block."""
+    handler = _StderrHandler()
+    propagated = LOGGER.propagate
     LOGGER.addHandler(handler)
     LOGGER.propagate = False
     try:

@@ -1,14 +1,16 @@
+"""The `agriuq bundle` command."""
+
 from agriuq.cli.options import RunArgument, WeightsOption
 
 
 def bundle(run: RunArgument, weights: WeightsOption = None) -> None:
-    """Copy the pretrained backbone into the run, for a machine that has no network."""
+    """Copy the pretrained backbone into the run, so that it works without a network."""
     from agriuq.run.bundle import bundle
     from agriuq.run.saved_run import Run
 
     saved = Run.open(run)
     if saved.manifest.config.model.weights is None:
-        print(f"{run} has no pretrained weights, so it is whole as it is.")
+        print(f"{run} has no pretrained weights, so there is nothing to bundle.")
         return
     folder = bundle(saved, weights)
     size = sum(file.stat().st_size for file in folder.iterdir())

@@ -1,3 +1,5 @@
+"""The `agriuq calibrate` command."""
+
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,14 +12,24 @@ from agriuq.cli.options import DeviceOption, PrecisionOption, RunArgument, SetOp
 def calibrate(
     run: RunArgument,
     accuracy: Annotated[
-        float, typer.Option(help="How right the pixels that are not checked should be, in 0–1.")
+        float,
+        typer.Option(
+            help="Aim for this accuracy, from 0 to 1, on the pixels that are not marked for review."
+        ),
     ] = 0.99,
-    undo: Annotated[bool, typer.Option("--undo", help="Take the calibration out again.")] = False,
+    undo: Annotated[
+        bool, typer.Option("--undo", help="Remove the calibration from the run.")
+    ] = False,
     assignments: SetOption = None,
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
 ) -> None:
-    """Fit a temperature and a review threshold on val, and store them in the run."""
+    """Fit temperature scaling, a review threshold and conformal guarantees on validation images.
+
+    They are stored in the run, and the weights do not change. Afterwards, predict marks the
+    uncertain pixels for review (selective prediction), and plots and spray can use conformal
+    prediction.
+    """
     from agriuq import api
     from agriuq.config.parsing import parse_assignments
 
@@ -32,6 +44,7 @@ def calibrate(
 
 
 def _undo(run: Path) -> None:
+    """Remove the run's calibration, and say so."""
     from agriuq.calibration.calibrate import uncalibrate
     from agriuq.run.saved_run import Run
 
@@ -40,12 +53,15 @@ def _undo(run: Path) -> None:
 
 
 def _print_result(run: Path, result: Mapping[str, Any]) -> None:
+    """Print the temperature, the scores before and after it, and the share marked for review."""
     from agriuq.calibration.review import MAX_REVIEWED
     from agriuq.run.saved_run import Run
 
-    titles, unit = {"nll": "NLL", "ece": "ECE"}, "photos"
+    titles = {"nll": "NLL", "ece": "ECE"}
+    unit = "photos"
     if Run.open(run).task == "segmentation":
-        titles["foreground_ece"], unit = "foreground ECE", "pixels"
+        titles["foreground_ece"] = "foreground ECE"
+        unit = "pixels"
     temperature, images = result["temperature"], result["images"]
     print(f"The temperature is {temperature:.2f}, from {images} images. On those:")
     for key, title in titles.items():
@@ -54,10 +70,11 @@ def _print_result(run: Path, result: Mapping[str, Any]) -> None:
             print(f"  {title} {before:.4f} becomes {after:.4f}")
     print(
         f"Check the {result['review_fraction']:.1%} of {unit} that predict now marks for review, "
-        f"and the rest is {result['accuracy_of_rest']:.2%} right."
+        f"and the rest is {result['accuracy_of_rest']:.2%} correct."
     )
     if result["accuracy_of_rest"] < result["target_accuracy"]:
         print(
-            f"Checking {MAX_REVIEWED:.0%} does not reach {result['target_accuracy']:.2%}. "
+            f"Reviewing {MAX_REVIEWED:.0%} does not reach an accuracy of "
+            f"{result['target_accuracy']:.2%}. "
             "Lower --accuracy, or train on more labels."
         )

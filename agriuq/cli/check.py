@@ -1,3 +1,5 @@
+"""The `agriuq check` command."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -12,11 +14,18 @@ def check(
     config: ConfigArgument,
     out: Annotated[
         Path | None,
-        typer.Option(file_okay=False, help="A folder for the page, else it is beside the config."),
+        typer.Option(
+            file_okay=False,
+            help="Write report.html to this folder. By default, the report goes beside the config.",
+        ),
     ] = None,
     assignments: SetOption = None,
 ) -> None:
-    """List every problem with the labelled images, and write a page that shows them."""
+    """Check the labelled images for problems, such as unreadable files and data leakage.
+
+    It lists every problem, and writes an HTML report with the labels drawn over the images. The
+    exit code is 2 if there is any problem.
+    """
     from agriuq.config.parsing import assign, read_config, validate
 
     settings = assign(read_config(config), assignments)
@@ -28,13 +37,15 @@ def check(
     from agriuq.methods.defaults import resolve
 
     resolved = resolve(settings, source)
-    found = check_dataset(resolved)
+    report = check_dataset(resolved)
     page = out / "report.html" if out else config.with_name(f"{config.stem}_check.html")
-    write_report(page, resolved, found)
-    for note in found.notes:
+    write_report(page, resolved, report)
+    for note in report.notes:
         warn(note)
-    if problems := [*found.errors, *found.warnings]:
-        count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
-        raise UserError("\n".join([f"{count}, also on {page}.", *(f"- {p}" for p in problems)]))
-    images = ", ".join(f"{len(samples)} {split}" for split, samples in found.splits.items())
-    print(f"No problems in {images} images. See that the labels lie right in {page}.")
+    problems = [*report.errors, *report.warnings]
+    if problems:
+        noun = "problems" if len(problems) > 1 else "problem"
+        heading = f"{len(problems)} {noun}, also listed in {page}."
+        raise UserError("\n".join([heading, *(f"- {problem}" for problem in problems)]))
+    images = ", ".join(f"{len(samples)} {split}" for split, samples in report.splits.items())
+    print(f"No problems in {images} images. Check in {page} that the labels line up with them.")

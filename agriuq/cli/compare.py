@@ -1,3 +1,5 @@
+"""The `agriuq compare` command."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +11,10 @@ from agriuq.cli.options import DeviceOption, OutOption, PrecisionOption, SetOpti
 def compare(
     runs: Annotated[
         list[Path],
-        typer.Argument(metavar="RUN...", help="Runs, or what evaluate or robustness wrote."),
+        typer.Argument(
+            metavar="RUN...",
+            help="The folders to compare: runs, or the output of agriuq evaluate or robustness.",
+        ),
     ],
     out: OutOption,
     split: SplitOption = "test",
@@ -17,7 +22,10 @@ def compare(
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
 ) -> None:
-    """Put runs side by side, into comparison.csv and report.html."""
+    """Compare the accuracy, calibration and cost of several runs side by side.
+
+    It writes comparison.csv and report.html.
+    """
     from agriuq.config.parsing import parse_assignments
     from agriuq.evaluation.compare.folders import compare_folders
     from agriuq.evaluation.compare.page import print_comparison

@@ -1,3 +1,5 @@
+"""The `agriuq demo` command."""
+
 from pathlib import Path
 
 from agriuq.cli.calibrate import calibrate
@@ -8,11 +10,15 @@ from agriuq.cli.predict import predict
 from agriuq.cli.spray import spray
 from agriuq.cli.train import train
 
-_ACCURACY, _CELL = 0.999, 0.2
+_ACCURACY = 0.999
+_CELL_METRES = 0.2
 
 
 def demo(out: OutOption = Path("out/demo")) -> None:
-    """Draw a synthetic field, and go from training to a plot table and a spray map. No download."""
+    """Try agriuq on a synthetic field, from training to a plot table and a spray map.
+
+    It generates its own labelled photos and orthomosaic, and downloads nothing.
+    """
     from agriuq.demo.project import write_project
     from agriuq.progress import say
 
@@ -29,16 +35,16 @@ def demo(out: OutOption = Path("out/demo")) -> None:
     evaluate(run, scores)
     say(f"\n$ agriuq plots {run} {field} {outlines} --out {maps}")
     plots(run, field, maps, outlines)
-    say(f"\n$ agriuq spray {run} {field} --class weed --cell {_CELL} --out {maps}")
-    spray(run, field, maps, ["weed"], _CELL)
+    say(f"\n$ agriuq spray {run} {field} --class weed --cell {_CELL_METRES} --out {maps}")
+    spray(run, field, maps, ["weed"], _CELL_METRES)
     print(
         "\nAll of this is synthetic. No training photo has yellowed plants like the field's:"
-        "\nthe model calls them weed, and doubts only some. Novelty needs a pretrained backbone,"
-        "\nwhich the demo does not download."
+        "\nthe model classifies them as weed, and is uncertain about only some. Out-of-distribution"
+        "\ndetection needs a pretrained backbone, which the demo does not download."
         f"\nOpen:\n  {maps / 'field_preview.png'}      the field beside its maps"
         f"\n  {scores / 'report.html'}          the scores and the worst photos"
         f"\n  {maps / 'field_classes.tif'}      in QGIS, over {field}"
         f"\n  {maps / 'field_uncertainty.tif'}  in QGIS"
-        f"\n  {maps / 'field_plots.html'}       each plot's cover, with its interval"
+        f"\n  {maps / 'field_plots.html'}       each plot's canopy cover, with its interval"
         f"\n  {maps / 'field_spray.html'}       where to spray, and what that saves"
     )

@@ -1,3 +1,5 @@
+"""The `agriuq distill` command."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -20,18 +22,25 @@ def distill(
     out: OutOption,
     unlabelled: Annotated[
         list[Path] | None,
-        typer.Option(metavar="INPUT", help="More photos or mosaics to learn on. Can be repeated."),
+        typer.Option(
+            metavar="INPUT",
+            help="Also train on these unlabelled photos or orthomosaics. Can be repeated.",
+        ),
     ] = None,
     bands: BandsOption = None,
     megapixels: Annotated[
-        float, typer.Option(min=0.01, help="The most that the teacher is asked to predict.")
+        float, typer.Option(min=0.01, help="Generate soft labels for at most this many megapixels.")
     ] = 64,
     assignments: SetOption = None,
     resume: ResumeOption = False,
     device: DeviceOption = "auto",
     weights: WeightsOption = None,
 ) -> None:
-    """Train one small network to give an ensemble's probabilities and uncertainty."""
+    """Compress an ensemble into one small, fast network by knowledge distillation.
+
+    The student learns from the soft labels of the ensemble in RUN, its teacher: the class
+    probabilities and the uncertainty. It is written to --out as a run like any other.
+    """
     from agriuq.config.parsing import parse_assignments
     from agriuq.mapping.inputs import find_inputs
 
@@ -42,7 +51,7 @@ def distill(
     from agriuq.training.distillation.soft_labels import DistillationDataset
 
     teacher = load(run, device=device, weights=weights)
-    order = teacher.input_spec.check_band_numbers(parse_bands(bands))
-    soft_labels = DistillationDataset(teacher, files, order, megapixels)
+    band_numbers = teacher.input_spec.check_band_numbers(parse_bands(bands))
+    soft_labels = DistillationDataset(teacher, files, band_numbers, megapixels)
     distill(soft_labels, out, parse_assignments(assignments), resume, device, weights)
     print(f"The student is in {out}. For a review mask, run agriuq calibrate on it.")

@@ -1,3 +1,5 @@
+"""The `agriuq evaluate` command."""
+
 from agriuq.cli.options import (
     DeviceOption,
     OutOption,
@@ -16,7 +18,10 @@ def evaluate(
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
 ) -> None:
-    """Score a run on labelled images, into metrics.json and report.html."""
+    """Evaluate a run's accuracy, calibration and uncertainty on labelled images.
+
+    It writes metrics.json and report.html.
+    """
     from agriuq import api
     from agriuq.config.parsing import parse_assignments
     from agriuq.reporting.html import format_figure
@@ -28,11 +33,11 @@ def evaluate(
     )
     if Run.open(run).task == "segmentation":
         foreground = format_figure(scores["foreground"]["ece"], ".4f")
-        found = f"mIoU {scores['miou']:.3f}, ECE {scores['ece']:.4f}, foreground ECE {foreground}"
+        summary = f"mIoU {scores['miou']:.3f}, ECE {scores['ece']:.4f}, foreground ECE {foreground}"
     else:
-        found = (
+        summary = (
             f"accuracy {scores['accuracy']:.1%}, macro-F1 {scores['macro_f1']:.3f}, "
             f"ECE {scores['ece']:.4f}"
         )
-    print(f"{scores['split']}, {scores['images']} images: {found}.")
+    print(f"{scores['split']}, {scores['images']} images: {summary}.")
     print(f"The report is {out / 'report.html'}")

@@ -1,3 +1,5 @@
+"""The `agriuq export` command."""
+
 import re
 from pathlib import Path
 from typing import Annotated
@@ -18,11 +20,18 @@ from agriuq.errors import UserError, require_extra
 def export(
     run: RunArgument,
     out: Annotated[
-        Path, typer.Option(dir_okay=False, metavar="FILE.onnx", help="The file to write.")
+        Path,
+        typer.Option(
+            dir_okay=False, metavar="FILE.onnx", help="Write the ONNX model to this file."
+        ),
     ],
     size: Annotated[
         str | None,
-        typer.Option(metavar="WIDTHxHEIGHT", help="Of the camera's frames; by default, one tile."),
+        typer.Option(
+            metavar="WIDTHxHEIGHT",
+            help="Export for input images of this size in pixels, such as 640x480. The default is "
+            "one tile of the sliding window.",
+        ),
     ] = None,
     tile: TileOption = None,
     overlap: OverlapOption = None,
@@ -30,10 +39,8 @@ def export(
     deterministic: DeterministicOption = None,
     calibrated: CalibratedOption = None,
 ) -> None:
-    """Write one ONNX file that turns an image into classes and uncertainty."""
-    sides = re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX×*,]\s*([1-9]\d{0,4})\s*", size or "")
-    if size is not None and not sides:
-        raise UserError(f"--size {size} is not a width and a height. Write --size 640x480.")
+    """Export a run as one ONNX file that computes classes and uncertainty from an image."""
+    frame_size = _parse_size(size)
     if out.suffix.lower() != ".onnx":
         raise UserError(f"--out {out} does not end in .onnx. Write --out model.onnx.")
     require_extra("onnx", "export", "onnx", "onnxscript", "onnxruntime")
@@ -55,8 +62,18 @@ def export(
     for note in predictor.notes:
         warn(note)
     say("Exporting. An ensemble takes about a minute.")
-    frame = export(predictor, out, (int(sides[2]), int(sides[1])) if sides else None)
+    frame = export(predictor, out, frame_size)
     height, width = frame.size
     print(
         f"{out} takes frames {width} wide and {height} high, and gives {', '.join(frame.outputs)}."
     )
+
+
+def _parse_size(size: str | None) -> tuple[int, int] | None:
+    """Parse the value of `--size`, which is width by height, into `(height, width)`."""
+    if size is None:
+        return None
+    match = re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX×*,]\s*([1-9]\d{0,4})\s*", size)
+    if not match:
+        raise UserError(f"--size {size} is not a width and a height. Write --size 640x480.")
+    return int(match[2]), int(match[1])

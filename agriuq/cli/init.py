@@ -1,3 +1,5 @@
+"""The `agriuq init` command."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -10,12 +12,18 @@ from agriuq.progress import warn
 
 
 def init(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A folder of labelled images.")],
-    out: Annotated[Path, typer.Option(dir_okay=False, metavar="CONFIG", help="The file to write.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="The folder of labelled images.")],
+    out: Annotated[
+        Path,
+        typer.Option(dir_okay=False, metavar="CONFIG", help="Write the YAML config to this file."),
+    ],
     assignments: SetOption = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing config.")] = False,
 ) -> None:
-    """Look at labelled images, and write a config for them."""
+    """Write a training config for a folder of labelled images.
+
+    It detects the label format, the classes and the splits.
+    """
     from agriuq.datasets.init.draft_config import describe_splits, draft_config
     from agriuq.datasets.loading import list_problems
 
@@ -23,9 +31,9 @@ def init(
     if out.exists() and not force and out.read_bytes() != text.encode():
         raise UserError(f"{out} exists. Change --out, or add --force to replace it.")
     write_text(out, text)
-    if remarks := [*dataset.problems, *dataset.notes]:
+    remarks = [*dataset.problems, *dataset.notes]
+    if remarks:
         warn(list_problems(remarks))
-    print(
-        f"Found {describe_splits(dataset)}, with {abbreviate((c.name for c in dataset.classes), 10)}."
-    )
+    class_names = abbreviate((class_.name for class_ in dataset.classes), 10)
+    print(f"Found {describe_splits(dataset)}, with {class_names}.")
     print(f"Read {out}, then run agriuq check on it.")

@@ -1,3 +1,5 @@
+"""The `agriuq ood` command."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +16,11 @@ from agriuq.cli.options import (
     SplitOption,
 )
 
-_TITLES = {"image": "Foreign images", "pixel": "Pasted plants (synthetic)", "held_out": "Held out"}
+_TITLES = {
+    "image": "OOD images",
+    "pixel": "Pasted OOD plants (synthetic)",
+    "held_out": "Held-out class",
+}
 
 
 def ood(
@@ -22,7 +28,11 @@ def ood(
     out: OutOption,
     foreign: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="Photos of something else, or images/ and masks/."),
+        typer.Option(
+            metavar="FOLDER",
+            help="Use the photos in this folder as OOD images. If it holds images/ and masks/, "
+            "their plants are also pasted into in-distribution images, to score OOD pixels.",
+        ),
     ] = None,
     images: ImagesOption = None,
     seed: SeedOption = 0,
@@ -31,7 +41,11 @@ def ood(
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
 ) -> None:
-    """Score how well a run notices foreign images and unknown plants, into ood.json."""
+    """Evaluate how well a run detects out-of-distribution (OOD) images and plants.
+
+    It needs OOD images from --foreign, or a run that was trained with data.held_out. It writes
+    ood.json and report.html.
+    """
     from agriuq.config.parsing import parse_assignments
     from agriuq.evaluation.ood.study import study_ood
     from agriuq.evaluation.options import EvaluationOptions
@@ -41,12 +55,13 @@ def ood(
     options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
     results = study_ood(Run.open(run), foreign, out, options, images, seed)
     for key, title in _TITLES.items():
-        if scores := [f"{name} {row['auroc']:.3f}" for name, row in results[key].items()]:
-            print(f"{title}, AUROC: {', '.join(scores)}")
-    if warned := {kind: format_figure(share, ".0%") for kind, share in results["warned"].items()}:
+        aurocs = [f"{name} {row['auroc']:.3f}" for name, row in results[key].items()]
+        if aurocs:
+            print(f"{title}, AUROC: {', '.join(aurocs)}")
+    warned = {kind: format_figure(share, ".0%") for kind, share in results["warned"].items()}
+    if warned:
         print(
-            "{foreign} of the foreign images get the warning, and {known} of the known.".format(
-                **warned
-            )
+            f"{warned['foreign']} of the OOD images get the OOD warning, "
+            f"and {warned['known']} of the in-distribution images."
         )
     print(*results["notes"], f"The report is {out / 'report.html'}", sep="\n")

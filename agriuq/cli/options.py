@@ -1,4 +1,4 @@
-"""Arguments that several commands take."""
+"""The arguments and options that several commands share, and their parsing."""
 
 import re
 from pathlib import Path
@@ -11,60 +11,106 @@ from agriuq.errors import UserError
 if TYPE_CHECKING:
     from agriuq.field.orthomosaic import MapCache
 
-RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that train wrote.")]
+RunArgument = Annotated[
+    Path, typer.Argument(metavar="RUN", help="The run's folder, as written by agriuq train.")
+]
 OutOption = Annotated[
-    Path, typer.Option(file_okay=False, help="The folder to write to. Other files in it stay.")
+    Path,
+    typer.Option(
+        file_okay=False, help="Write the output to this folder. Other files in it are kept."
+    ),
 ]
 SetOption = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a config key. Can be repeated."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override a config key, given by its dotted name. Can be repeated.",
+    ),
 ]
 ConfigArgument = Annotated[
-    Path, typer.Argument(metavar="CONFIG", help="A YAML file; see configs/.")
+    Path,
+    typer.Argument(metavar="CONFIG", help="The YAML config file, as written by agriuq init."),
 ]
-SplitOption = Annotated[str, typer.Option(help="train, val or test.")]
-DeviceOption = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
-PrecisionOption = Annotated[str, typer.Option(help="auto, fp32 or bf16.")]
+SplitOption = Annotated[
+    str, typer.Option(help="Evaluate on this split of the data: train, val or test.")
+]
+DeviceOption = Annotated[
+    str, typer.Option(help="Run on this device: auto, cpu, mps, cuda or cuda:N.")
+]
+PrecisionOption = Annotated[
+    str, typer.Option(help="Compute in this floating-point precision: auto, fp32 or bf16.")
+]
 ImagesOption = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Use at most so many, always the same ones.")
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="Use at most N images. The subset is the same every time."
+    ),
 ]
-SeedOption = Annotated[int, typer.Option(min=0, help="Of the changes that are made to the images.")]
+SeedOption = Annotated[
+    int, typer.Option(min=0, help="Seed the random alterations of the images with this number.")
+]
 ResumeOption = Annotated[
-    bool, typer.Option("--resume", help="Go on with an interrupted run in --out.")
+    bool, typer.Option("--resume", help="Continue the interrupted training run in --out.")
 ]
 WeightsOption = Annotated[
-    str | None, typer.Option(metavar="FOLDER", help="Where the run's backbone is, if it moved.")
+    str | None,
+    typer.Option(
+        metavar="FOLDER",
+        help="Load the pretrained backbone from this folder, if it has moved since training.",
+    ),
 ]
 BandsOption = Annotated[
     str | None,
     typer.Option(
         metavar="R,G,B",
-        help="The red, green and blue bands, from 1; for a multispectral run, each of its own.",
+        help="Read these bands of the input, counted from 1, as red, green and blue. For a "
+        "multispectral run, give a number for each band that it was trained on.",
     ),
 ]
 DeterministicOption = Annotated[
     bool | None,
-    typer.Option("--deterministic/--stochastic", help="Hold random layers at their means."),
+    typer.Option(
+        "--deterministic/--stochastic",
+        help="Use the mean weights of stochastic layers, or sample them. By default, the run's "
+        "config decides.",
+    ),
 ]
 CalibratedOption = Annotated[
     bool | None,
-    typer.Option("--calibrated/--uncalibrated", help="Use what calibrate stored in the run."),
+    typer.Option(
+        "--calibrated/--uncalibrated",
+        help="Apply or ignore the calibration that agriuq calibrate stored in the run.",
+    ),
 ]
-TileOption = Annotated[int | None, typer.Option(help="A tile's side in pixels.")]
-OverlapOption = Annotated[int | None, typer.Option(help="Pixels that neighbouring tiles share.")]
+TileOption = Annotated[
+    int | None,
+    typer.Option(help="Use a sliding window with this side in pixels, in place of the run's own."),
+]
+OverlapOption = Annotated[
+    int | None,
+    typer.Option(help="Overlap neighbouring tiles of the sliding window by this many pixels."),
+]
 SchedulerOption = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Share the blocks out on a Dask cluster.")
+    str | None,
+    typer.Option(
+        metavar="ADDRESS",
+        help="Distribute the prediction over the Dask cluster whose scheduler has this address.",
+    ),
 ]
-MosaicArgument = Annotated[Path, typer.Argument(metavar="MOSAIC", help="A georeferenced raster.")]
+MosaicArgument = Annotated[
+    Path, typer.Argument(metavar="MOSAIC", help="The georeferenced orthomosaic, such as a GeoTIFF.")
+]
 
 
 def require_positive(option: str, value: float) -> None:
+    """Raise `UserError` unless the option's value lies between 1e-6 and 1e6."""
     if not 1e-6 <= value <= 1e6:
         raise UserError(f"{option} {value:g} is out of range. Give a number above 0.")
 
 
 def parse_bands(bands: str | None) -> list[int] | None:
-    """Read the band numbers that follow `--bands`."""
+    """Parse the value of `--bands`, such as `3,2,1`, into band numbers counted from 1."""
     if bands is None:
         return None
     if not re.fullmatch(r"[1-9]\d{0,3}(, ?[1-9]\d{0,3})*", bands):
@@ -81,10 +127,11 @@ def open_map_cache(
     weights: str | None,
     scheduler: str | None,
 ) -> "MapCache":
+    """Load a run for `plots`, `spray` or `scout`, which predict only the maps that `out` lacks."""
     from agriuq.field.orthomosaic import MapCache
     from agriuq.inference.loading import LoadOptions
     from agriuq.run.saved_run import Run
 
-    order = Run.open(run).manifest.input_spec.check_band_numbers(parse_bands(bands))
+    band_numbers = Run.open(run).manifest.input_spec.check_band_numbers(parse_bands(bands))
     options = LoadOptions(device, precision, weights=weights)
-    return MapCache.open(run, out, order, scheduler, options)
+    return MapCache.open(run, out, band_numbers, scheduler, options)

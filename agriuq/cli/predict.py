@@ -1,3 +1,5 @@
+"""The `agriuq predict` command."""
+
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +26,10 @@ from agriuq.cli.options import (
 def predict(
     run: RunArgument,
     inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", help="Photos, GeoTIFFs or folders of them.")
+        list[Path],
+        typer.Argument(
+            metavar="INPUT...", help="The photos, GeoTIFFs or folders of them to predict on."
+        ),
     ],
     out: OutOption,
     probabilities: Annotated[
@@ -40,10 +45,18 @@ def predict(
     calibrated: CalibratedOption = None,
     scheduler: SchedulerOption = None,
     level: Annotated[
-        float | None, typer.Option(help="Of a calibrated run's cover intervals.  [default: 0.9]")
+        float | None,
+        typer.Option(
+            help="Set how often a calibrated run's conformal intervals should contain the true "
+            "canopy cover, from 0 to 1.  [default: 0.9]"
+        ),
     ] = None,
 ) -> None:
-    """Write class and uncertainty maps or, with a classifier, predictions.csv."""
+    """Write class and uncertainty maps for photos and orthomosaics of any size.
+
+    Large images are predicted with a sliding window. A classification run writes predictions.csv
+    instead of maps.
+    """
     from agriuq import api
     from agriuq.mapping.inputs import choose_stems, find_inputs
 
@@ -71,19 +84,21 @@ def predict(
 
     if Run.open(run).task == "classification":
         counts = Counter(row["class"] for row in results)
-        print(f"{out / TABLE}: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")
+        totals = ", ".join(f"{count} {name}" for name, count in counts.most_common())
+        print(f"{out / TABLE}: {totals}")
         return
     for stem, summary in zip(stems, results, strict=True):
         print(f"{out / stem}_*: {_describe(summary)}")
     guaranteed = next((summary for summary in results if summary["condition"]), None)
     if guaranteed:
-        share, condition = guaranteed["level"], guaranteed["condition"]
-        print(f"{share:.0%} of such intervals hold the true cover. {condition}")
+        coverage, condition = guaranteed["level"], guaranteed["condition"]
+        print(f"{coverage:.0%} of such intervals contain the true cover. {condition}")
 
 
 def _describe(summary: Mapping[str, Any]) -> str:
-    """Put an image's cover by class, its intervals and its flags into one line."""
-    low, high, parts = summary["cover_low"], summary["cover_high"], []
+    """Describe an image's canopy cover by class, its intervals and its flags in one line."""
+    low, high = summary["cover_low"], summary["cover_high"]
+    parts = []
     for name, share in summary["cover"].items():
         if share is not None:
             interval = f" ({low[name]:.1%} to {high[name]:.1%})" if low else ""

@@ -1,3 +1,5 @@
+"""The `agriuq robustness` command."""
+
 from typing import Annotated
 
 import typer
@@ -18,10 +20,11 @@ def robustness(
     run: RunArgument,
     out: OutOption,
     quick: Annotated[
-        bool, typer.Option("--quick", help="Three severities, on crops of a few images.")
+        bool, typer.Option("--quick", help="Test only three severities, on crops of a few images.")
     ] = False,
     shifts: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Only these, such as blur,shadows.")
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Test only these shifts, such as blur,shadows."),
     ] = None,
     images: ImagesOption = None,
     seed: SeedOption = 0,
@@ -30,7 +33,11 @@ def robustness(
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
 ) -> None:
-    """Score a run in other light, blur and more. Repeated, it goes on where it stopped."""
+    """Evaluate a run under distribution shift, such as other light, blur and noise.
+
+    Each shift is applied to labelled images at five severities. It writes robustness.csv and
+    report.html. After an interruption, repeat the command to continue.
+    """
     from agriuq.config.parsing import parse_assignments
     from agriuq.evaluation.options import EvaluationOptions
     from agriuq.evaluation.robustness.study import study_robustness
@@ -39,5 +46,6 @@ def robustness(
 
     suite = ShiftSuite.from_options(shifts or [], images, seed, quick)
     options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
-    print(*study_robustness(Run.open(run), suite, out, options).findings(), sep="\n")
+    results = study_robustness(Run.open(run), suite, out, options)
+    print(*results.findings(), sep="\n")
     print(f"The report is {out / 'report.html'}")

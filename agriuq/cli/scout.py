@@ -1,3 +1,5 @@
+"""The `agriuq scout` command."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -21,12 +23,20 @@ def scout(
     run: RunArgument,
     source: Annotated[
         Path,
-        typer.Argument(metavar="MOSAIC", help="A georeferenced raster, or a folder of photos."),
+        typer.Argument(
+            metavar="MOSAIC", help="The georeferenced orthomosaic, or a folder of photos."
+        ),
     ],
     out: OutOption,
-    points: Annotated[int, typer.Option(min=1, max=500, help="How many places or photos.")] = 20,
+    points: Annotated[
+        int, typer.Option(min=1, max=500, help="Choose this many locations or photos.")
+    ] = 20,
     size: Annotated[
-        float | None, typer.Option(metavar="METRES", help="A place's side.  [default: 64 pixels]")
+        float | None,
+        typer.Option(
+            metavar="METRES",
+            help="Cut the orthomosaic into square locations with this side.  [default: 64 pixels]",
+        ),
     ] = None,
     bands: BandsOption = None,
     precision: PrecisionOption = "auto",
@@ -34,7 +44,11 @@ def scout(
     weights: WeightsOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
-    """Plan a walk to the most telling places, or choose the photos to label next."""
+    """Choose the locations to inspect in a field, or the photos to label next (active learning).
+
+    It prefers what is uncertain or out of distribution. For an orthomosaic it writes a walking
+    route as GPX and GeoJSON, and for a folder of photos it writes a ranking, scout.csv.
+    """
     if size is not None:
         require_positive("--size", size)
         if source.is_dir():
@@ -46,8 +60,10 @@ def scout(
 
     if source.is_dir():
         print(*scout_photos(map_cache, source, points), sep="\n")
-        print(f"The ranking is {out / 'scout.csv'}, beside a page, .html")
+        print(f"The ranking is {out / 'scout.csv'}, beside an .html report.")
         return
     orthomosaic = Orthomosaic(map_cache, source)
     print(*scout_mosaic(orthomosaic, points, size), sep="\n")
-    print(f"The walk is {out / orthomosaic.stem}_scout.gpx, beside a .geojson and a page, .html")
+    print(
+        f"The route is {out / orthomosaic.stem}_scout.gpx, beside a .geojson and an .html report."
+    )

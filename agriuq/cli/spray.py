@@ -1,3 +1,5 @@
+"""The `agriuq spray` command."""
+
 from typing import Annotated
 
 import typer
@@ -22,16 +24,39 @@ def spray(
     mosaic: MosaicArgument,
     out: OutOption,
     classes: Annotated[
-        list[str], typer.Option("--class", metavar="NAME", help="The target. Can be repeated.")
+        list[str],
+        typer.Option(
+            "--class",
+            metavar="NAME",
+            help="Spray this target class, such as weed. Can be repeated.",
+        ),
     ],
-    cell: Annotated[float, typer.Option(metavar="METRES", help="The side of a cell.")],
-    miss: Annotated[float, typer.Option(help="The share of the target that may be missed.")] = 0.05,
-    rate: Annotated[float, typer.Option(help="Of a sprayed cell, in the terminal's unit.")] = 1,
+    cell: Annotated[
+        float,
+        typer.Option(metavar="METRES", help="Divide the field into square cells with this side."),
+    ],
+    miss: Annotated[
+        float,
+        typer.Option(
+            help="Allow this fraction of the target's pixels to stay unsprayed, on average (1 - "
+            "recall)."
+        ),
+    ] = 0.05,
+    rate: Annotated[
+        float,
+        typer.Option(
+            help="Give sprayed cells this application rate, in the unit of the sprayer's terminal."
+        ),
+    ] = 1,
     novel: Annotated[
-        bool, typer.Option("--spray-novel/--ignore-novel", help="Spray what is unlike training.")
+        bool,
+        typer.Option(
+            "--spray-novel/--ignore-novel",
+            help="Spray every out-of-distribution cell, or treat such cells like the others.",
+        ),
     ] = True,
     merge: Annotated[
-        bool, typer.Option("--merge", help="Join equal cells along rows, for fewer polygons.")
+        bool, typer.Option("--merge", help="Merge equal cells along rows, to write fewer polygons.")
     ] = False,
     bands: BandsOption = None,
     precision: PrecisionOption = "auto",
@@ -39,7 +64,11 @@ def spray(
     weights: WeightsOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
-    """Write a prescription map that misses a known share of the target."""
+    """Write a prescription map for spot spraying, with a controlled miss rate.
+
+    It writes a Shapefile, a GeoTIFF, a GeoPackage and an HTML report. The run must be calibrated
+    with agriuq calibrate, because the miss rate is a conformal guarantee from validation images.
+    """
     require_share("--miss", miss)
     require_positive("--cell", cell)
     require_positive("--rate", rate)
@@ -51,5 +80,6 @@ def spray(
     orthomosaic = Orthomosaic(map_cache, mosaic)
     print(*write_spray_map(orthomosaic, classes, miss, cell, rate, novel, merge), sep="\n")
     print(
-        f"The map is {out / orthomosaic.stem}_spray.shp, beside a .tif, a .gpkg and a page, .html"
+        f"The map is {out / orthomosaic.stem}_spray.shp, "
+        "beside a .tif, a .gpkg and an .html report."
     )

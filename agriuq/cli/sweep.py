@@ -1,3 +1,5 @@
+"""The `agriuq sweep` command."""
+
 from typing import Annotated
 
 import typer
@@ -9,7 +11,10 @@ from agriuq.errors import UserError
 def sweep(
     config: ConfigArgument,
     vary: Annotated[
-        list[str], typer.Option(metavar="KEY=A,B", help="A key and its values. Can be repeated.")
+        list[str],
+        typer.Option(
+            metavar="KEY=A,B", help="Try each of these values for a config key. Can be repeated."
+        ),
     ],
     out: OutOption,
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
@@ -17,7 +22,10 @@ def sweep(
     split: SplitOption = "val",
     device: DeviceOption = "auto",
 ) -> None:
-    """Train every combination of the varied keys, and compare the runs. Repeat it to go on."""
+    """Train a run for every combination of config values (grid search), and compare the runs.
+
+    After an interruption, repeat the command to continue. Finished runs are kept.
+    """
     from agriuq.config.parsing import assign, read_config
     from agriuq.evaluation.compare.sweep_grid import read_grid
 
@@ -28,13 +36,12 @@ def sweep(
     from agriuq.evaluation.compare.sweep import sweep
     from agriuq.evaluation.options import EvaluationOptions
 
-    comparison, failures = sweep(
-        settings, config, cells, out, EvaluationOptions(split, device=device)
-    )
+    options = EvaluationOptions(split, device=device)
+    comparison, failures = sweep(settings, config, cells, out, options)
     print_comparison(comparison)
     print(f"The report is {out / 'report.html'}")
     if failures:
         raise UserError(
             f"{len(failures)} of {len(cells)} runs failed, for the reasons above. The others are "
-            "compared. Mend the cause and repeat the command; finished runs are kept."
+            "compared. Fix the cause and repeat the command; finished runs are kept."
         )

@@ -1,3 +1,5 @@
+"""The `agriuq train` command."""
+
 from agriuq.cli.options import ConfigArgument, DeviceOption, OutOption, ResumeOption, SetOption
 
 
@@ -8,7 +10,10 @@ def train(
     resume: ResumeOption = False,
     device: DeviceOption = "auto",
 ) -> None:
-    """Train an ensemble on labelled images."""
+    """Train an ensemble on labelled images, and save it as a run.
+
+    The run is the folder that the other commands take. An existing run is never overwritten.
+    """
     from agriuq import api
     from agriuq.config.parsing import parse_assignments
 
@@ -17,6 +22,7 @@ def train(
     from agriuq.run.saved_run import Run
     from agriuq.training.distributed import leave_processes
 
-    if leave_processes():
+    is_main_process = leave_processes()
+    if is_main_process:
         minutes = Run.open(out).manifest.training_seconds / 60
         print(f"Trained in {minutes:.1f} minutes. The run is in {out}, with its curves.png.")
