@@ -1,4 +1,4 @@
-"""Speed and memory, each against its baselines in the same run. Run it on an idle machine.
+"""Measure speed and memory, each against baselines in the same run. Use an idle machine.
 
 python tools/benchmark.py segformer
 python tools/benchmark.py members runs/peanut data/peanut/images/test

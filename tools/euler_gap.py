@@ -1,4 +1,4 @@
-"""How far EulerLoRA's deterministic logits lie from the mean of its stochastic passes.
+"""Measure how far EulerLoRA's deterministic logits lie from the mean of its stochastic passes.
 
 python tools/euler_gap.py runs/euler data/beans/test
 """
@@ -18,11 +18,12 @@ from agriuq.methods.objective import draw
 
 @torch.no_grad()
 def main() -> None:
+    """Print the distance between the two modes' logits, relative to the passes' spread."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--passes", type=int, default=100)
-    parser.add_argument("--every", type=int, default=4, help="take every n-th photo")
+    parser.add_argument("--every", type=int, default=4, help="Use only every n-th photo.")
     arguments = parser.parse_args()
 
     predictor = load(arguments.run, device="cpu")

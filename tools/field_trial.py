@@ -1,9 +1,11 @@
-"""Do the field commands keep their promises? Each labelled photo of val and test is one plot.
+"""Measure whether the conformal guarantees of plots and spray hold, and what scout finds.
+
+Each labelled photo of val and test stands for one plot.
 
 python tools/field_trial.py runs/peanut
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import product
@@ -37,70 +39,89 @@ from agriuq.run.data import choose_images, reconfigure
 from agriuq.seeds import named_generator
 from agriuq.uncertainty import Prediction
 
-LEVEL, MISS, CELL, PLACE, PLACES, DIVISIONS = 0.9, 0.05, 40, 64, 20, 200
+LEVEL = 0.9
+"""How often an interval should contain the true canopy cover."""
+MISS = 0.05
+"""The share of the target's pixels that a spray map may miss."""
+SPRAY_CELL_PIXELS = 40
+SCOUT_CELL_PIXELS = 64
+SCOUT_POINTS = 20
+RANDOM_SPLITS = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Photo:
-    found: Prediction
+    """A photo's prediction and true labels, with the statistics for conformal prediction."""
+
+    prediction: Prediction
     labels: Labels
 
     @cached_property
     def evidence(self) -> NDArray[np.uint8]:
-        return as_evidence(self.found.probabilities)
+        """The probabilities in one byte each, `(classes, height, width)`, as saved by predict."""
+        return as_evidence(self.prediction.probabilities)
 
     @cached_property
-    def record(self) -> ConformalCalibration:
+    def calibration(self) -> ConformalCalibration:
+        """The conformal calibration from this photo alone."""
         return ConformalCalibration.of(self.evidence, self.labels)
 
     @cached_property
     def sums(self) -> Doubles:
+        """Each class's sums of p and of p(1 − p) over the pixels, `(2, classes)`."""
         return cover_sums(self.evidence.reshape(len(self.evidence), -1))
 
     @cached_property
-    def covers(self) -> Doubles:
-        """Predicted and true, by class."""
-        maps, count = (self.found.classes, self.labels), len(self.evidence)
-        return np.array([np.bincount(m.ravel(), minlength=count)[:count] / m.size for m in maps])
+    def predicted_cover(self) -> Doubles:
+        """Each class's predicted canopy cover, `(classes,)`."""
+        return self._cover(self.prediction.classes)
+
+    @cached_property
+    def true_cover(self) -> Doubles:
+        """Each class's labelled canopy cover, `(classes,)`."""
+        return self._cover(self.labels)
+
+    def _cover(self, class_map: Labels) -> Doubles:
+        """Return each class's share of a map's pixels."""
+        classes = len(self.evidence)
+        return np.bincount(class_map.ravel(), minlength=classes)[:classes] / class_map.size
 
 
 def main(run: Path, target: str = "weed") -> None:
+    """Print tables on the target class's cover intervals and spray maps, and on scouting."""
     predictor = load(run, calibrated=False)
     assert predictor.novelty_fit, "give a run with a novelty score"
-    label, max_novel_fraction = (
-        predictor.class_names.index(target),
-        predictor.novelty_fit.warning_fraction,
-    )
-    val, test = (predict(predictor, split) for split in ("val", "test"))
+    label = predictor.class_names.index(target)
+    max_novel_fraction = predictor.novelty_fit.warning_fraction
+    val = predict(predictor, "val")
+    test = predict(predictor, "test")
     print_table(
-        "interval | holds the truth | median width | interval score", intervals(val + test, label)
+        "interval | contains the true cover | median width | interval score",
+        interval_rows(val + test, label),
     )
-    print_table("| missed | sprayed", spraying(val + test, label, max_novel_fraction))
-    print_table("places in the test photos | wrong pixels", scouting(test))
-    record, rows = reduce(add, (photo.record for photo in val)), []
-    parts = {"none, halves of photos": 1, "none, quarters of photos": 2}
-    trials = {"none": test} | {n: [*_cut(test, rows)] for n, rows in parts.items()}
-    trials |= {
-        f"{name}, severity {severity}": predict(predictor, "test", name, severity)
-        for name in ("darker", "blur")
-        for severity in (1, 3)
+    print_table("| missed | sprayed", spray_rows(val + test, label, max_novel_fraction))
+    print_table("locations in the test photos | wrong pixels", scout_rows(test))
+
+    trials = {
+        "none": test,
+        "none, halves of photos": list(_cut(test, rows=1)),
+        "none, quarters of photos": list(_cut(test, rows=2)),
     }
-    for name, photos in trials.items():
-        low, high, truth = _intervals(record, photos, label)
-        held = (low <= truth) & (truth <= high)
-        flagged = np.array(
-            [np.mean(np.asarray(p.found.novel)) > max_novel_fraction for p in photos]
-        )
-        shares = held, flagged, ~held & ~flagged
-        rows.append(" | ".join([name, str(len(held)), *(f"{s.mean():.0%}" for s in shares)]))
-    print_table("shift | photos | holds the truth | flagged novel | neither", rows)
+    for shift, severity in product(("darker", "blur"), (1, 3)):
+        trials[f"{shift}, severity {severity}"] = predict(predictor, "test", shift, severity)
+    print_table(
+        "shift | photos | contains the true cover | flagged as OOD | neither",
+        shift_rows(_calibrate(val), trials, label, max_novel_fraction),
+    )
 
 
 def predict(predictor: Predictor, split: str, shift: str = "", severity: int = 0) -> list[Photo]:
-    """Under a shift, every third."""
+    """Predict a split's photos or, under a distribution shift, every third of them."""
     samples = choose_images(predictor.run, reconfigure(predictor.run), split).samples
+    if shift:
+        samples = samples[::3]
     photos = []
-    for sample in track(f"Predicting {split} {shift}", samples[:: 3 if shift else 1]):
+    for sample in track(f"Predicting {split} {shift}", samples):
         example = sample.load()
         if shift:
             example = apply_shift(example, shift, severity, named_generator(0, sample.name, shift))
@@ -108,94 +129,149 @@ def predict(predictor: Predictor, split: str, shift: str = "", severity: int = 0
     return photos
 
 
-def intervals(photos: Sequence[Photo], label: int) -> Iterator[str]:
+def interval_rows(photos: Sequence[Photo], label: int) -> Iterator[str]:
+    """Yield the coverage, width and interval score of three kinds of cover interval.
+
+    They are agriuq's, conformal prediction with a constant width, and one fixed interval that
+    needs no model. Each figure is a mean over the random splits.
+    """
     results: dict[str, list[Doubles]] = {}
-    for known, new in _divisions(photos):
-        record = reduce(add, (photo.record for photo in known))
-        low, high, truth = _intervals(record, new, label)
-        said, true = np.transpose([photo.covers[:, label] for photo in known])
-        rank = int(np.ceil((len(known) + 1) * LEVEL)) - 1
-        reach, cover = np.sort(abs(said - true))[rank], np.array([p.covers[0, label] for p in new])
-        ends = {
+    for calibrating, scored in _random_splits(photos):
+        low, high, truth = _intervals(_calibrate(calibrating), scored, label)
+        predicted = np.array([photo.predicted_cover[label] for photo in calibrating])
+        labelled = np.array([photo.true_cover[label] for photo in calibrating])
+        rank = int(np.ceil((len(calibrating) + 1) * LEVEL)) - 1
+        half_width = np.sort(abs(predicted - labelled))[rank]
+        cover = np.array([photo.predicted_cover[label] for photo in scored])
+        bounds = {
             "scaled by uncertainty": (low, high),
-            "constant width": ((cover - reach).clip(0), cover + reach),
-            "fixed, with no model": (0 * cover, 0 * cover + np.sort(true)[rank]),
+            "constant width": ((cover - half_width).clip(0), cover + half_width),
+            "fixed, with no model": (
+                np.zeros_like(cover),
+                np.full_like(cover, np.sort(labelled)[rank]),
+            ),
         }
-        for name, (low, high) in ends.items():
+        for name, (low, high) in bounds.items():
             outside = np.maximum(low - truth, 0) + np.maximum(truth - high, 0)
             score = high - low + 2 / (1 - LEVEL) * outside
             figures = np.mean(outside == 0), np.median(high - low), score.mean()
             results.setdefault(name, []).append(100 * np.array(figures))
-    for name, found in results.items():
-        yield "{} | {:.1f}% | {:.2f} | {:.2f}".format(name, *np.mean(found, 0))
+    for name, per_split in results.items():
+        coverage, width, interval_score = np.mean(per_split, 0)
+        yield f"{name} | {coverage:.1f}% | {width:.2f} | {interval_score:.2f}"
 
 
-def spraying(photos: Sequence[Photo], label: int, max_novel_fraction: float) -> Iterator[str]:
-    def by_cell(photo: Photo) -> Any:
-        layers = PROBABILITY[photo.evidence[label]], photo.labels == label, photo.found.novel
-        return _cell_sums([*layers, photo.found.valid], CELL)
+def spray_rows(photos: Sequence[Photo], label: int, max_novel_fraction: float) -> Iterator[str]:
+    """Yield the share of the target that is missed, and of the area that is sprayed.
 
-    sums = {photo: by_cell(photo) for photo in photos}
+    One row sprays all out-of-distribution cells, and one does not. Each figure is a mean over the
+    random splits.
+    """
+    cell_sums = {}
+    for photo in photos:
+        layers = [
+            PROBABILITY[photo.evidence[label]],
+            photo.labels == label,
+            photo.prediction.novel,
+            photo.prediction.valid,
+        ]
+        cell_sums[photo] = _cell_sums(layers, SPRAY_CELL_PIXELS)
     for title, sprays_novel in (("the default", True), ("--ignore-novel", False)):
         missed, areas = [], []
-        for known, new in _divisions(photos):
-            record = reduce(add, (photo.record for photo in known))
-            threshold = spray_threshold(record, label, "the target", CELL, MISS)
-            for expected, true, novel, pixels in map(sums.__getitem__, new):
-                sprayed = (expected >= threshold) | (
-                    sprays_novel & (novel > max_novel_fraction * pixels)
-                )
-                missed += [true[~sprayed].sum() / true.sum()] if true.any() else []
+        for calibrating, scored in _random_splits(photos):
+            calibration = _calibrate(calibrating)
+            threshold = spray_threshold(calibration, label, "the target", SPRAY_CELL_PIXELS, MISS)
+            for photo in scored:
+                expected, target, novel, pixels = cell_sums[photo]
+                sprayed = expected >= threshold
+                if sprays_novel:
+                    sprayed |= novel > max_novel_fraction * pixels
+                if target.any():
+                    missed.append(target[~sprayed].sum() / target.sum())
                 areas.append(pixels[sprayed].sum() / pixels.sum())
         yield f"{title} | {np.mean(missed):.1%} | {np.mean(areas):.1%}"
 
 
-def scouting(photos: Sequence[Photo]) -> Iterator[str]:
-    """On the photos' maps, laid side by side in rows of six."""
+def scout_rows(photos: Sequence[Photo]) -> Iterator[str]:
+    """Yield the wrong pixels in the locations that `scout` chooses, and in random ones.
+
+    The field is made of the photos' maps, laid side by side in rows of six.
+    """
 
     def lay(maps: Sequence[Any]) -> Any:
         return np.block([list(maps[start : start + 6]) for start in range(0, len(maps) - 5, 6)])
 
-    classes, labels = lay([p.found.classes for p in photos]), lay([p.labels for p in photos])
-    doubt, novel = (
-        lay([1 - p.found.confidence for p in photos]),
-        lay([p.found.novel for p in photos]),
-    )
+    classes = lay([photo.prediction.classes for photo in photos])
+    labels = lay([photo.labels for photo in photos])
+    error_probability = lay([1 - photo.prediction.confidence for photo in photos])
+    novel = lay([photo.prediction.novel for photo in photos])
+
+    side = SCOUT_CELL_PIXELS
     masks = [classes == label for label in range(len(photos[0].evidence))]
-    counts, doubts = (_cell_sums([m * w for m in masks], PLACE).T for w in (1, doubt))
-    novels, wrong, plants = _cell_sums([novel, classes != labels, labels > 0], PLACE)
-    spots = np.indices(CellGrid(labels.shape, (PLACE, PLACE)).shape).reshape(2, -1).T
-    areas = np.full(len(spots), float(PLACE**2))
-    chosen = ScoutCandidates(counts, doubts, novels).choose(PLACES, areas, spots)
-    yield f"{PLACES} scouted | {wrong[chosen].sum():,.0f}"
-    yield f"{PLACES} random ones with plants, on average | {PLACES * wrong[plants > 0].mean():,.0f}"
+    counts = _cell_sums([mask.astype(int) for mask in masks], side).T
+    expected_errors = _cell_sums([mask * error_probability for mask in masks], side).T
+    novel_pixels, wrong, plants = _cell_sums([novel, classes != labels, labels > 0], side)
+    positions = np.indices(CellGrid(labels.shape, (side, side)).shape).reshape(2, -1).T
+    areas = np.full(len(positions), float(side**2))
+    candidates = ScoutCandidates(counts, expected_errors, novel_pixels)
+    chosen = candidates.choose(SCOUT_POINTS, areas, positions)
+    wrong_at_random = SCOUT_POINTS * wrong[plants > 0].mean()
+    yield f"{SCOUT_POINTS} scouted | {wrong[chosen].sum():,.0f}"
+    yield f"{SCOUT_POINTS} random ones with plants, on average | {wrong_at_random:,.0f}"
+
+
+def shift_rows(
+    calibration: ConformalCalibration,
+    trials: Mapping[str, Sequence[Photo]],
+    label: int,
+    max_novel_fraction: float,
+) -> Iterator[str]:
+    """Yield each trial's shares of photos with a correct interval, an OOD warning, or neither."""
+    for name, photos in trials.items():
+        low, high, truth = _intervals(calibration, photos, label)
+        covered = (low <= truth) & (truth <= high)
+        novel_fractions = [np.mean(np.asarray(photo.prediction.novel)) for photo in photos]
+        flagged = np.array(novel_fractions) > max_novel_fraction
+        shares = [f"{mask.mean():.0%}" for mask in (covered, flagged, ~covered & ~flagged)]
+        yield " | ".join([name, str(len(covered)), *shares])
+
+
+def _calibrate(photos: Sequence[Photo]) -> ConformalCalibration:
+    """Return the conformal calibration from all of these photos."""
+    return reduce(add, (photo.calibration for photo in photos))
 
 
 def _cut(photos: Sequence[Photo], rows: int) -> Iterator[Photo]:
-    """Into two columns, and so many rows."""
+    """Cut each photo's maps into two columns and so many rows, and yield the parts."""
     for photo, row, column in product(photos, range(rows), range(2)):
         height, width = np.floor_divide(photo.labels.shape, [rows, 2])
         part = np.s_[..., row * height : (row + 1) * height, column * width : (column + 1) * width]
         names = "probabilities", "epistemic", "variance", "novelty"
-        maps = {name: getattr(photo.found, name)[part] for name in names}
+        maps = {name: getattr(photo.prediction, name)[part] for name in names}
         yield Photo(Prediction(**maps), photo.labels[part])
 
 
-def _divisions(photos: Sequence[Photo]) -> Iterator[tuple[list[Photo], list[Photo]]]:
-    random, half = np.random.default_rng(0), len(photos) // 2
-    for _ in range(DIVISIONS):
+def _random_splits(photos: Sequence[Photo]) -> Iterator[tuple[list[Photo], list[Photo]]]:
+    """Yield seeded random splits of the photos into a half to calibrate and a half to score."""
+    random = np.random.default_rng(0)
+    half = len(photos) // 2
+    for _ in range(RANDOM_SPLITS):
         shuffled = [photos[index] for index in random.permutation(len(photos))]
         yield shuffled[:half], shuffled[half:]
 
 
-def _intervals(record: ConformalCalibration, photos: Sequence[Photo], label: int) -> Doubles:
-    """Low, high and the truth."""
-    quantiles = record.quantiles(LEVEL)
-    rows = [[*cover_interval(p.sums, quantiles, p.covers[0]), p.covers[1]] for p in photos]
+def _intervals(calibration: ConformalCalibration, photos: Sequence[Photo], label: int) -> Doubles:
+    """Return one class's lower bounds, upper bounds and true covers, `(3, photos)`."""
+    quantiles = calibration.quantiles(LEVEL)
+    rows = []
+    for photo in photos:
+        low, high = cover_interval(photo.sums, quantiles, photo.predicted_cover)
+        rows.append([low, high, photo.true_cover])
     return np.array(rows)[..., label].T
 
 
 def _cell_sums(layers: Sequence[Any], side: int) -> Any:
+    """Sum each `(height, width)` layer over square cells, giving `(layers, cells)`."""
     cells = CellGrid(layers[0].shape, (side, side))
     sums = cells.zeros(len(layers))
     for into, values in zip(sums, layers, strict=True):

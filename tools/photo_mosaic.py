@@ -1,4 +1,4 @@
-"""A mosaic laid from photos, for the tools that measure `predict`."""
+"""Photos laid side by side as a stand-in orthomosaic, for the tools that measure `predict`."""
 
 from collections.abc import Iterator
 from itertools import cycle
@@ -13,22 +13,29 @@ from agriuq.geo.photos import read_photo
 
 
 def lay_mosaic(folder: Path, side: int) -> NDArray[np.uint8]:
-    """`(side, side, 3)`, from photos of one size."""
+    """Tile a folder's photos, which must have one size, into an image `(side, side, 3)`."""
     return np.vstack(list(_rows(folder, side)))
 
 
 def write_mosaic(path: Path, folder: Path, megapixels: float) -> Path:
-    """The same as a tiled GeoTIFF, without holding it in memory."""
-    side, top = round(1000 * megapixels**0.5), 0
-    place = {"crs": "EPSG:32632", "transform": rasterio.Affine(0.01, 0, 5e5, 0, -0.01, 5e6)}
-    kind = {"dtype": "uint8", "tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "yes"}
-    with rasterio.open(path, "w", "GTiff", side, side, 3, **place, **kind) as dataset:
+    """Write such a mosaic as a square GeoTIFF with a GSD of 1 cm, and return its path.
+
+    It is written one row of photos at a time, so it need not fit in memory.
+    """
+    side = round(1000 * megapixels**0.5)
+    georeference = {"crs": "EPSG:32632", "transform": rasterio.Affine(0.01, 0, 5e5, 0, -0.01, 5e6)}
+    layout = {"dtype": "uint8", "tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "yes"}
+    with rasterio.open(path, "w", "GTiff", side, side, 3, **georeference, **layout) as dataset:
+        top = 0
         for row in _rows(folder, side):
-            dataset.write(np.moveaxis(row, -1, 0), window=((top, top := top + len(row)), (0, side)))
+            bottom = top + len(row)
+            dataset.write(np.moveaxis(row, -1, 0), window=((top, bottom), (0, side)))
+            top = bottom
     return path
 
 
 def _rows(folder: Path, side: int) -> Iterator[NDArray[np.uint8]]:
+    """Yield the mosaic as strips `(height, side, 3)`, repeating the photos as needed."""
     photos = cycle(read_photo(path).pixels for path in list_images(folder))
     height, width, _ = read_photo(list_images(folder)[0]).pixels.shape
     for top in range(0, side, height):

@@ -3,7 +3,7 @@
     python tools/stand_ins.py segformer --out runs/stand_ins      B0, first trained in full on wheat
     python tools/stand_ins.py mask2former --out runs/stand_ins    a small one over a ResNet-50
 
-Run it where configs/ and data/ are. A second call goes on where the first stopped.
+Run it where configs/ and data/ are. A second call continues where the first stopped.
 """
 
 import argparse
@@ -24,7 +24,7 @@ SMALL_MASK2FORMER = (
 
 
 def pretrain_segformer(out: Path) -> Path:
-    """A SegFormer-B0 trained from scratch on wheat, as a transformers checkpoint."""
+    """Train a SegFormer-B0 from scratch on wheat, and return its transformers checkpoint."""
     settings = ["model.family=segformer", "model.weights=null", "method.name=single"]
     settings += ["train.steps=400", "train.crop=160", "train.lr=1e-3"]
     train(Path("configs/wheat.yaml"), out / "wheat_b0", settings, resume=True)
@@ -38,6 +38,7 @@ def pretrain_segformer(out: Path) -> Path:
 
 
 def main() -> None:
+    """Train ST-LoRA on peanut over the chosen family's stand-in, and evaluate it."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("family", choices=["segformer", "mask2former"])
     parser.add_argument("--out", type=Path, required=True)
@@ -51,7 +52,8 @@ def main() -> None:
     else:
         settings = ["model.weights=microsoft/resnet-50", f"model.options={SMALL_MASK2FORMER}"]
         settings += ["train.steps=400", "train.crop=192"]
-    train(Path("configs/peanut.yaml"), out / family, [f"model.family={family}", *settings], True)
+    settings = [f"model.family={family}", *settings]
+    train(Path("configs/peanut.yaml"), out / family, settings, resume=True)
     evaluate(out / family, out / f"{family}_{arguments.split}", arguments.split)
 
 

@@ -1,12 +1,12 @@
-"""The papers' claims, tried on peanut and beans. Run it where configs/ and data/ are.
+"""Test the papers' claims on peanut and beans. Run it where configs/ and data/ are.
 
 python tools/study.py run                  train and score every cell that the table lacks
-python tools/study.py run 'beans/*'        only some; two such commands can run side by side
-python tools/study.py claims               the verdicts, from the table
-python tools/study.py methods              each method's scores, from the table
-python tools/study.py counts               parameters at the papers' sizes
-python tools/study.py loading              from loading a run to its first prediction
-python tools/study.py paper growliflower   the ST-LoRA paper's own comparison; or bup20
+python tools/study.py run 'beans/*'        run only some cells; two commands can run at once
+python tools/study.py claims               print the verdicts, from the table
+python tools/study.py methods              print each method's scores, from the table
+python tools/study.py counts               count parameters at the papers' sizes
+python tools/study.py loading              time a run from loading to its first prediction
+python tools/study.py paper growliflower   repeat the ST-LoRA paper's comparison; or bup20
 """
 
 import typer

@@ -1,1 +1,1 @@
-"""The parts of benchmark.py."""
+"""The benchmarks that `tools/benchmark.py` runs."""

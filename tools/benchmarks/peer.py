@@ -1,4 +1,6 @@
-"""One peer on one mosaic, as its own manual would have it. This runs in the peers' environment.
+"""Segment an orthomosaic with another library, in the way that its manual recommends.
+
+This script runs in the environment that has geoai-py and MONAI, which need not have agriuq.
 
 python peer.py geoai|monai WEIGHTS MOSAIC OUT TILE OVERLAP
 """
@@ -14,6 +16,7 @@ BATCH = 4
 
 
 def main(peer: str, weights: str, mosaic: str, out: str, tile: int, overlap: int) -> None:
+    """Run the U-Net through the peer's sliding-window inference, and write the class raster."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     tensors = load_file(weights, str(device))
     mean, std = tensors.pop("mean"), tensors.pop("std")
@@ -31,7 +34,8 @@ def main(peer: str, weights: str, mosaic: str, out: str, tile: int, overlap: int
     from monai.inferers import sliding_window_inference
 
     with rasterio.open(mosaic) as source, torch.no_grad():
-        image, profile = torch.from_numpy(source.read())[None] / 255, source.profile
+        image = torch.from_numpy(source.read())[None] / 255
+        profile = source.profile
         scores = sliding_window_inference(
             image, tile, BATCH, model, overlap / tile, mode="gaussian", sw_device=device
         )

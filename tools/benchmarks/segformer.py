@@ -1,4 +1,4 @@
-"""SegFormer-B2 through `agriuq.load`, against the loop that one would write with peft."""
+"""A benchmark of SegFormer-B2 through `agriuq.load`, against a plain loop over peft adapters."""
 
 import tempfile
 from functools import partial
@@ -21,20 +21,22 @@ from benchmarks.timing import in_turns, precisions, print_speeds
 
 B2 = {"hidden_sizes": [64, 128, 320, 512], "depths": [3, 4, 6, 3], "decoder_hidden_size": 768}
 TARGETS = r".*(fc1|fc2|linear_projections\.\d\.proj|linear_fuse)"
-"""The roles mlp and decoder."""
+"""The layers that agriuq's roles `mlp` and `decoder` adapt, as a pattern for peft."""
 MEMBERS, SIDE = 4, 512
 
 
 def segformer(repeats: int = 5) -> None:
-    """Four B2 members on one tile of 512. The weights are random, which costs the same."""
+    """Time four SegFormer-B2 members on a 512-pixel tile, against a loop over peft adapters.
+
+    The weights are random, which does not change the cost.
+    """
     torch.manual_seed(0)
-    shape = transformers.SegformerConfig.from_dict(B2 | {"num_labels": 3})
-    network, image = (
-        transformers.SegformerForSemanticSegmentation(shape),
-        draw_field(SIDE, SIDE, 0)[0],
-    )
+    b2_config = transformers.SegformerConfig.from_dict(B2 | {"num_labels": 3})
+    network = transformers.SegformerForSemanticSegmentation(b2_config)
+    image, _ = draw_field(SIDE, SIDE, 0)
     with tempfile.TemporaryDirectory() as name:
-        network.save_pretrained(checkpoint := Path(name, "b2"))
+        checkpoint = Path(name, "b2")
+        network.save_pretrained(checkpoint)
         settings = {
             "data": read_config(write_project(Path(name))[0])["data"],
             "model": {"family": "segformer", "weights": str(checkpoint)},
@@ -42,15 +44,19 @@ def segformer(repeats: int = 5) -> None:
             "train": {"steps": 40, "crop": 128},
         }
         run = train(resolve(settings), Path(name, "run"))
-        predictors = {p: agriuq.load(run.path, precision=p) for p in precisions()}
+        predictors = {
+            precision: agriuq.load(run.path, precision=precision) for precision in precisions()
+        }
         chosen = agriuq.load(run.path).settings.precision
-    jobs = {"a loop over peft adapters, fp32": partial(_loop, _with_adapters(network), image)}
-    jobs |= {f"agriuq, {p}": partial(one.predict, image) for p, one in predictors.items()}
+    jobs = {"a loop over peft adapters, fp32": partial(_peft_loop, _with_adapters(network), image)}
+    for precision, predictor in predictors.items():
+        jobs[f"agriuq, {precision}"] = partial(predictor.predict, image)
     print_speeds(in_turns(jobs, repeats))
-    print(f"\nPrecision auto takes {chosen} for this run. Its trial: {run.manifest.bf16}")
+    print(f"\nPrecision auto takes {chosen} for this run. Its bf16 check: {run.manifest.bf16}")
 
 
 def _with_adapters(network: Any) -> Any:
+    """Return the network as a peft model with one random LoRA adapter for each member."""
     config = peft.LoraConfig(
         r=8, target_modules=TARGETS, modules_to_save=["classifier"], init_lora_weights=False
     )
@@ -61,12 +67,15 @@ def _with_adapters(network: Any) -> Any:
 
 
 @torch.no_grad()
-def _loop(model: Any, image: Any) -> Any:
-    pixels, members = torch.tensor(image, device=model.device).permute(2, 0, 1)[None] / 255, []
+def _peft_loop(model: Any, image: Any) -> Any:
+    """Run each adapter in turn, and return the mean probabilities and the mutual information."""
+    pixels = torch.tensor(image, device=model.device).permute(2, 0, 1)[None] / 255
+    members = []
     for member in range(MEMBERS):
         model.set_adapter(str(member))
         logits = model(pixel_values=pixels.contiguous()).logits
         members.append(F.interpolate(logits, (SIDE, SIDE), mode="bilinear").softmax(1))
     p = torch.stack(members)
     total = torch.special.entr(p.mean(0)).sum(1)
-    return p.mean(0).cpu(), (total - torch.special.entr(p).sum(2).mean(0)).cpu()
+    aleatoric = torch.special.entr(p).sum(2).mean(0)
+    return p.mean(0).cpu(), (total - aleatoric).cpu()

@@ -1,4 +1,4 @@
-"""Where a training step's time goes."""
+"""A benchmark of the phases of a training step."""
 
 import time
 from collections import Counter
@@ -23,21 +23,28 @@ PHASES = "data", "forward", "backward", "optimiser"
 
 
 def training(config: Path, steps: int = 12) -> None:
-    """Milliseconds a step, in each precision. The steps go through the config's policies."""
+    """Time each phase of a training step in milliseconds, in each precision.
+
+    The steps cycle through the config's augmentation policies.
+    """
     settings = resolve(read_config(config))
-    found, crop = check_dataset(settings), settings.train.crop
-    images = TrainingImages(found, crop)
-    policies = [images.batches(settings, policy, crop) for policy in settings.method.policies]
-    models = {
-        precision: _model(settings, found, policies[0][0][0], precision)
-        for precision in precisions()
-    }
+    report = check_dataset(settings)
+    crop = settings.train.crop
+    images = TrainingImages(report, crop)
+    policy_batches = [images.batches(settings, policy, crop) for policy in settings.method.policies]
+    models = {}
+    for precision in precisions():
+        example = policy_batches[0][0][0]  # The pixels of the first policy's first batch.
+        models[precision] = _model(settings, report, example, precision)
     trained = [p for model in models.values() for p in model.parameters() if p.requires_grad]
-    optimizer, spent = torch.optim.AdamW(trained, 1e-4), Counter[tuple[str, str]]()
-    for step in range(-1, steps):
+    optimizer = torch.optim.AdamW(trained, 1e-4)
+    nanoseconds = Counter[tuple[str, str]]()
+    for step in range(-1, steps):  # Step -1 is a warm-up, and is not counted.
+        batches = policy_batches[step % len(policy_batches)]
         for precision, model in models.items():
-            hardware, marks = choose_hardware(precision=precision), [_now()]
-            pixels, labels = map(hardware.receive, policies[step % len(policies)][step + 1])
+            hardware = choose_hardware(precision=precision)
+            marks = [_now()]
+            pixels, labels = map(hardware.receive, batches[step + 1])
             marks.append(_now())
             with hardware.autocast():
                 loss = data_loss(model, pixels, labels)
@@ -48,20 +55,23 @@ def training(config: Path, steps: int = 12) -> None:
             torch.nn.utils.clip_grad_norm_(trained, settings.train.clip)
             optimizer.step()
             marks.append(_now())
-            for phase, began, ended in zip(PHASES, marks, marks[1:], strict=False):
-                spent[precision, phase] += (ended - began) * (step >= 0)
-    rows = (
-        " | ".join([p, *(f"{spent[p, phase] / steps / 1e6:.0f}" for phase in PHASES)])
-        for p in precisions()
-    )
+            if step >= 0:
+                for phase, began, ended in zip(PHASES, marks, marks[1:], strict=False):
+                    nanoseconds[precision, phase] += ended - began
+    rows = []
+    for precision in precisions():
+        milliseconds = [f"{nanoseconds[precision, phase] / steps / 1e6:.0f}" for phase in PHASES]
+        rows.append(" | ".join([precision, *milliseconds]))
     print_table(" | ".join(["ms a step", *PHASES]), rows)
 
 
-def _model(settings: Config, found: DatasetReport, example: torch.Tensor, precision: str) -> Model:
+def _model(settings: Config, report: DatasetReport, example: torch.Tensor, precision: str) -> Model:
+    """Build the config's model with its adapters, as training in this precision would."""
     model = build_model(
-        settings.model, len(found.dataset.classes), settings.task, found.input_spec.channels
+        settings.model, len(report.dataset.classes), settings.task, report.input_spec.channels
     )
-    model.dice, device = settings.train.dice, choose_hardware().device
+    model.dice = settings.train.dice
+    device = choose_hardware().device
     prepare(model, settings.method, example)
     if device.type == "cpu" and precision == "bf16":
         swap_attention(model)
@@ -69,6 +79,7 @@ def _model(settings: Config, found: DatasetReport, example: torch.Tensor, precis
 
 
 def _now() -> int:
+    """Return the clock in nanoseconds, once the GPU has finished its queued work."""
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter_ns()

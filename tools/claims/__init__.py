@@ -1,1 +1,1 @@
-"""The parts of `tools/study.py`."""
+"""The study that tests the papers' claims, which `tools/study.py` runs."""

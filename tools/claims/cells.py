@@ -1,43 +1,55 @@
-"""What the study trains."""
+"""The settings that the study trains. A cell is one setting with one seed."""
 
 from dataclasses import dataclass
 
 STAND_IN = "model.weights={stand_in}"
-"""A SegFormer trained on wheat. The default model's decoder is new, so it cannot be frozen."""
+"""A placeholder for a SegFormer pretrained on wheat, whose decoder can be frozen.
+
+The default model's decoder starts from random weights, so it cannot serve in that ablation.
+"""
 
 
 @dataclass(frozen=True)
 class Setting:
+    """One training configuration of the study, and what is measured on it."""
+
     name: str
-    """The dataset's config, a slash, and what is tried on it."""
+    """The name of the dataset's config, a slash, and the variant, such as `peanut/rank_2`."""
     assignments: tuple[str, ...]
+    """The config overrides, as `--set` takes them."""
     seeds: int = 1
+    """The number of seeds to train."""
     ood: bool = False
+    """Whether to evaluate out-of-distribution detection too, on the first seed."""
     deterministic_too: bool = False
+    """Whether to score the deterministic mode too, as the setting `<name>_steady`."""
 
     @property
     def dataset(self) -> str:
+        """The dataset's name, which is also that of its file in `configs/`."""
         return self.name.partition("/")[0]
 
 
 def _peanut(name: str, *assignments: str, seeds: int = 1, ood: bool = False) -> Setting:
-    return Setting(f"peanut/{name}", ("train.steps=500", *assignments), seeds, ood)
+    """Return a segmentation setting on peanut, with 500 training steps."""
+    return Setting(f"peanut/{name}", ("train.steps=500", *assignments), seeds=seeds, ood=ood)
 
 
 def _beans(name: str, method: str, *more: str, seeds: int = 2, **options: bool) -> Setting:
+    """Return a classification setting on beans, with the given method."""
     return Setting(f"beans/{name}", (f"method.name={method}", *more), seeds, **options)
 
 
 _SEGFORMER = "model.family=segformer", STAND_IN, "train.crop=192"
 _EULER = "method.adapters=2", "method.members=8"
-_OTHERS = "snapshot", "mc_dropout", "lora_ensemble", "sve", "euler_lora", "singular_bnn"
+_OTHER_METHODS = "snapshot", "mc_dropout", "lora_ensemble", "sve", "euler_lora", "singular_bnn"
 _UNETS = "model.family=smp", "method.name=deep_ensemble", "method.members=5", "train.steps=2500"
 
 SETTINGS = [
     _peanut("st_lora", seeds=3, ood=True),
     _peanut("full_rank", "method.name=full_rank", seeds=3),
     _peanut("ddu", "method.name=ddu", ood=True),
-    *(_peanut(method, f"method.name={method}") for method in _OTHERS),
+    *(_peanut(method, f"method.name={method}") for method in _OTHER_METHODS),
     _peanut("attention", "method.targets=[attention, decoder]"),
     _peanut("rank_2", "method.rank=2"),
     _peanut("alpha_32", "method.alpha=32"),
@@ -60,4 +72,4 @@ SEEN_SHIFTS = {
     *("blur", "noise", "darker", "contrast", "brighter", "saturation"),
     *("translation", "zoom", "rotation", "flips"),
 }
-"""Those of a kind that some policy, or the cropping, applies in training."""
+"""The distribution shifts that resemble an augmentation policy or the cropping in training."""

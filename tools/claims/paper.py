@@ -17,24 +17,33 @@ _METHODS = "st_lora", "full_rank", "snapshot", "mc_dropout", "ddu"
 
 
 def paper(
-    dataset: Annotated[str, typer.Argument(help="growliflower or bup20.")],
-    family: Annotated[list[str] | None, typer.Option(help="By default, both.")] = None,
+    dataset: Annotated[str, typer.Argument(help="The dataset: growliflower or bup20.")],
+    family: Annotated[
+        list[str] | None, typer.Option(help="Train segformer or mask2former. The default is both.")
+    ] = None,
     out: Path = Path("out/paper"),
     shifts: list[str] | None = None,
     assignments: Annotated[list[str] | None, typer.Option("--set")] = None,
 ) -> None:
-    """Five methods on SegFormer and Mask2Former, clean and shifted. Repeat it to go on."""
+    """Compare five methods on SegFormer and Mask2Former, clean and under distribution shift.
+
+    After an interruption, repeat the command to continue.
+    """
     studies = []
     for name in family or ["segformer", "mask2former"]:
-        config, folder = Path(f"configs/{dataset}_{name}.yaml"), out / dataset / name
+        config = Path(f"configs/{dataset}_{name}.yaml")
+        folder = out / dataset / name
         for method in _METHODS:
             settings = read_config(config)
-            if METHODS[method].trains_all:  # The config's are LoRA's.
+            if METHODS[method].trains_all:
+                # The config's learning rate and targets are meant for LoRA.
                 del settings["train"]["lr"], settings["method"]["targets"]
-            settings, cell = assign(settings, assignments), SweepCell({"method.name": method})
-            comparison, _ = sweep(
-                settings, config, [cell], folder / method, EvaluationOptions("test")
-            )
-            studies.append(out / dataset / "shifts" / f"{name}_{method}")
-            robustness(comparison.rows[0].entry.scored.provenance.run, studies[-1], shifts=shifts)
+            settings = assign(settings, assignments)
+            cell = SweepCell({"method.name": method})
+            options = EvaluationOptions("test")
+            comparison, _ = sweep(settings, config, [cell], folder / method, options)
+            run = comparison.rows[0].entry.scored.provenance.run
+            study = out / dataset / "shifts" / f"{name}_{method}"
+            robustness(run, study, shifts=shifts)
+            studies.append(study)
     compare(studies, out / dataset)

@@ -1,4 +1,4 @@
-"""The methods side by side, from the table."""
+"""The Markdown tables that compare the methods, made from the study's results."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,17 +13,20 @@ SHOWN = {
     "peanut": "miou nll foreground_ece error_auroc disagreement shifted_miou shifted_ece",
     "beans": "accuracy nll ece error_auroc disagreement shifted_accuracy shifted_ece",
 }
+"""The scores in each dataset's table, separated by spaces."""
 
 
 def methods(table: Path = TABLE) -> None:
-    """Print each method's scores, as means over its seeds, as Markdown."""
+    """Print a Markdown table of each method's scores, averaged over its seeds."""
     for dataset in SHOWN:
         print(*method_lines(read_table(table), dataset), "", sep="\n")
 
 
 def method_lines(table: Table, dataset: str) -> Iterator[str]:
+    """Yield the lines of one dataset's Markdown table, with a row for each measured method."""
     scores = SHOWN[dataset].split()
-    yield f"| {dataset} | seeds | {' | '.join(f'`{score}`' for score in scores)} |"
+    headings = " | ".join(f"`{score}`" for score in scores)
+    yield f"| {dataset} | seeds | {headings} |"
     yield "|---" * (len(scores) + 2) + "|"
     for setting in SETTINGS:
         method = setting.name.removeprefix(f"{dataset}/")

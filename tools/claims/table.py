@@ -1,4 +1,4 @@
-"""The study's results: a row for each setting, seed and score."""
+"""Reading and writing the study's results, with a row for each setting, seed and score."""
 
 import csv
 from collections.abc import Mapping, Sequence
@@ -9,23 +9,31 @@ from agriuq.files import write_csv
 
 TABLE = Path("docs/study.csv")
 Key = tuple[str, int, str]
+"""The setting, the seed and the score's name."""
 
 
 @dataclass(frozen=True)
 class Figure:
+    """One measured score, with the jackknife values that give its confidence interval."""
+
     value: float
     jackknife: Sequence[float] = ()
-    """The value without each group of images, or without each shift. The same in every run."""
+    """The score with each group of images, or each shift, left out in turn.
+
+    The groups are the same in every run, so that two runs can be compared in pairs.
+    """
 
 
 Table = Mapping[Key, Figure]
 
 
 def seeds_of(table: Table, setting: str, score: str) -> list[Figure]:
+    """Return one setting's figures for a score, one for each seed."""
     return [figure for (name, _, kind), figure in table.items() if (name, kind) == (setting, score)]
 
 
 def read_table(path: Path) -> dict[Key, Figure]:
+    """Read the results from a CSV file. A missing file gives an empty table."""
     rows = csv.DictReader(path.read_text("utf-8").splitlines() if path.exists() else [])
     return {
         (row["setting"], int(row["seed"]), row["score"]): Figure(
@@ -36,10 +44,16 @@ def read_table(path: Path) -> dict[Key, Figure]:
 
 
 def extend_table(path: Path, figures: Table) -> None:
+    """Add figures to the CSV file, replacing any with the same keys, and keep it sorted."""
+    merged = {**read_table(path), **figures}
     rows = [
-        dict(zip(("setting", "seed", "score"), key, strict=True))
-        | {"value": f"{figure.value:.5g}"}
-        | {"jackknife": " ".join(f"{value:.5g}" for value in figure.jackknife)}
-        for key, figure in sorted({**read_table(path), **figures}.items())
+        {
+            "setting": setting,
+            "seed": seed,
+            "score": score,
+            "value": f"{figure.value:.5g}",
+            "jackknife": " ".join(f"{value:.5g}" for value in figure.jackknife),
+        }
+        for (setting, seed, score), figure in sorted(merged.items())
     ]
     write_csv(path, rows)

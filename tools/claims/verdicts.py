@@ -1,27 +1,28 @@
-"""What the table says of each claim."""
+"""Judging each claim by the study's results, with confidence intervals."""
 
 import math
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import t as student
+from scipy.stats import t as student_t
 
 from claims.statements import CLAIMS, Claim
 from claims.table import TABLE, Figure, Table, read_table, seeds_of
 
 MARGINS = {"miou": 0.01, "accuracy": 0.03, "ece": 0.01}
-"""By how much a setting may be worse, and still match."""
-_AUROC_DOUBT = 0.1
-"""Stands in for the interval that an OOD score is stored without."""
+"""The margin by which a setting may be worse in each score, and still count as a match."""
+_AUROC_HALF_WIDTH = 0.1
+"""The assumed half-width of an OOD AUROC's interval, since it has no jackknife values."""
 
 
 def claims(table: Path = TABLE) -> None:
-    """Print the verdicts as Markdown."""
+    """Print the verdict on each claim, as a Markdown table."""
     print(*lines(read_table(table)), sep="\n")
 
 
 def lines(table: Table) -> Iterator[str]:
+    """Yield the lines of the Markdown table, with a row for each claim and score."""
     yield "| claim | paper | score | ours | difference | verdict |\n|---|---|---|---|---|---|"
     for claim in CLAIMS:
         head = f"{claim.text} | {claim.paper}"
@@ -31,31 +32,59 @@ def lines(table: Table) -> Iterator[str]:
 
 
 def judge(table: Table, claim: Claim, score: str) -> tuple[str, str, str]:
-    first, second = (seeds_of(table, name, score) for name in (claim.first, claim.second))
+    """Return the cells for one score: both means, their difference, and the verdict.
+
+    The claim holds or fails only if the difference's whole 95% confidence interval says so.
+    """
+    first = seeds_of(table, claim.first, score)
+    second = seeds_of(table, claim.second, score)
     if not (first and second):
         return "", "", "not run"
-    ours, theirs = (float(np.mean([f.value for f in seeds])) for seeds in (first, second))
-    luck = _seed_doubt(table, claim.first, score) * math.sqrt(1 / len(first) + 1 / len(second))
-    gap, reach = ours - theirs, math.hypot(_sampling_doubt(first, second), luck)
-    gain = -gap if score.endswith(("ece", "nll")) else gap
+    first_mean = float(np.mean([figure.value for figure in first]))
+    second_mean = float(np.mean([figure.value for figure in second]))
+    difference = first_mean - second_mean
+
+    per_seed = _seed_half_width(table, claim.first, score)
+    from_seeds = per_seed * math.sqrt(1 / len(first) + 1 / len(second))
+    half_width = math.hypot(_sampling_half_width(first, second), from_seeds)
+
+    lower_is_better = score.endswith(("ece", "nll"))
+    gain = -difference if lower_is_better else difference
     needed = -MARGINS[score.rpartition("_")[2]] if claim.matches else 0
-    verdict = "holds" if gain - reach > needed else "fails" if gain + reach < needed else "unclear"
-    return f"{ours:.3f} against {theirs:.3f}", f"{gap:+.3f} ± {reach:.3f}", f"*{verdict}*"
+    if gain - half_width > needed:
+        verdict = "holds"
+    elif gain + half_width < needed:
+        verdict = "fails"
+    else:
+        verdict = "unclear"
+    return (
+        f"{first_mean:.3f} against {second_mean:.3f}",
+        f"{difference:+.3f} ± {half_width:.3f}",
+        f"*{verdict}*",
+    )
 
 
-def _sampling_doubt(first: list[Figure], second: list[Figure]) -> float:
-    """Half the 95% interval of a paired jackknife."""
-    gaps = np.mean([f.jackknife for f in first], 0) - np.mean([f.jackknife for f in second], 0)
-    if not (count := len(gaps)):
-        return _AUROC_DOUBT
-    return float(student.ppf(0.975, count - 1) * math.sqrt((count - 1) * gaps.var()))
+def _sampling_half_width(first: list[Figure], second: list[Figure]) -> float:
+    """Return the half-width of the difference's 95% interval, from a paired jackknife."""
+    first_values = np.mean([figure.jackknife for figure in first], 0)
+    second_values = np.mean([figure.jackknife for figure in second], 0)
+    differences = first_values - second_values
+    count = len(differences)
+    if not count:
+        return _AUROC_HALF_WIDTH
+    return float(student_t.ppf(0.975, count - 1) * math.sqrt((count - 1) * differences.var()))
 
 
-def _seed_doubt(table: Table, setting: str, score: str) -> float:
-    """The same for one run's seed, pooled over the dataset's settings that have several."""
-    names = {name for name, *_ in table if name.split("/")[0] == setting.split("/")[0]}
+def _seed_half_width(table: Table, setting: str, score: str) -> float:
+    """Return the half-width of the 95% interval that the choice of seed gives one run's score.
+
+    The variance is pooled over the dataset's settings that have several seeds.
+    """
+    dataset = setting.split("/")[0]
+    names = {name for name, *_ in table if name.split("/")[0] == dataset}
     runs = [[figure.value for figure in seeds_of(table, name, score)] for name in sorted(names)]
-    if not (freedom := sum(len(values) - 1 for values in runs if values)):
+    degrees_of_freedom = sum(len(values) - 1 for values in runs if values)
+    if not degrees_of_freedom:
         return 0
     squares = sum(len(values) * np.var(values) for values in runs if values)
-    return float(student.ppf(0.975, freedom) * math.sqrt(squares / freedom))
+    return float(student_t.ppf(0.975, degrees_of_freedom) * math.sqrt(squares / degrees_of_freedom))
