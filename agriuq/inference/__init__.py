@@ -1,1 +1,1 @@
-"""From a saved run to predictions."""
+"""Inference: loading a saved run, predicting with a sliding window, and exporting to ONNX."""

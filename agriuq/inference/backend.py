@@ -24,8 +24,9 @@ class InferenceSettings:
     overlap: int
     """The pixels that neighbouring tiles share."""
     precision: str
-    """`fp32` or `bf16`, and never `auto`."""
+    """The numeric precision: `fp32` or `bf16`, and never `auto`."""
     backend: str
+    """The `name` of the back end that runs the network."""
     deterministic: bool
     """Whether random layers are held at their means."""
 
@@ -36,7 +37,7 @@ class InferenceSettings:
 
 
 class Backend(ABC):
-    """Turns a batch of tiles into named arrays.
+    """A runner of networks, which turns a batch of tiles into named arrays.
 
     The sliding window, the maps and the scores know a network through this class alone, so an
     ensemble, a student and a compiled graph are interchangeable.
@@ -51,7 +52,7 @@ class Backend(ABC):
 
     @property
     def optional_outputs(self) -> Sequence[Output]:
-        """Those of `uncalibrated`, `ddu` and `novelty` that it gives."""
+        """The outputs among `uncalibrated`, `ddu` and `novelty` that this back end gives."""
         return ()
 
     @abstractmethod

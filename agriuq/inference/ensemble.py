@@ -25,10 +25,12 @@ _PIXELS_PER_BATCH = {"cpu": 512**2, "mps": 4 * 512**2, "cuda": 8 * 512**2}
 
 @dataclass(frozen=True)
 class _ForwardPass:
+    """The raw results of running every member on one batch."""
+
     log_p: Tensor
     """Each member's log-probabilities, `(members, batch, classes, ...)`."""
     log_shares: Tensor
-    """A student's two uncertainty outputs. It is empty for any other model."""
+    """A student's two uncertainty outputs, `(batch, 2, ...)`. It is empty for other models."""
     features: list[Any]
     """The first member's features after each stage of its encoder."""
     last_features: Tensor
@@ -36,10 +38,11 @@ class _ForwardPass:
 
 
 class Ensemble(Backend):
-    """Runs members with merged weights in torch, and the leading stages that they share only once.
+    """The torch back end, which runs members whose adapters are merged into their weights.
 
-    A student is an ensemble of one that predicts its own uncertainty. The density and the novelty
-    score read the features of the first member's own pass.
+    The leading stages that all members share run only once. A student is an ensemble of one that
+    predicts its own uncertainty. The DDU density and the novelty score read the features of the
+    first member's pass.
     """
 
     name = "torch"
@@ -54,8 +57,10 @@ class Ensemble(Backend):
     ) -> None:
         self.shared_stages = count_shared_stages(members)
         self.members = [member.to(hardware.device) for member in members]
-        self.hardware, self.temperature = hardware, temperature
-        self.density, self.novelty = density, novelty
+        self.hardware = hardware
+        self.temperature = temperature
+        self.density = density
+        self.novelty = novelty
         self.member_count = len(members)
         self.has_epistemic = len(members) > 1 or members[0].is_student
         self.pixels_per_batch = _PIXELS_PER_BATCH[hardware.device.type]
@@ -99,7 +104,8 @@ class Ensemble(Backend):
 
     def trace(self, images: Tensor, members: bool = False) -> dict[Output, Tensor]:
         """Compute `run`'s outputs from `(batch, bands, height, width)` in tensors, for export."""
-        first, forward = self.members[0], self._forward(images)
+        first = self.members[0]
+        forward = self._forward(images)
         log_p = forward.log_p
         outputs: dict[Output, Tensor] = {}
         if self.temperature is not None:
@@ -118,15 +124,16 @@ class Ensemble(Backend):
         return outputs
 
     def _forward(self, images: Tensor) -> _ForwardPass:
+        """Run every member on `(batch, bands, height, width)`, reusing the shared features."""
         first, *others = self.members
         with self.hardware.autocast():
             shared = first.features(images, self.shared_stages)
             features = first.all_features(images, shared)
-            with last_features(first) as seen:
+            with last_features(first) as captured:
                 output = first(images, features)
             classes = output.shape[1] - (UNCERTAINTY_OUTPUTS if first.is_student else 0)
             log_p = [output[:, :classes], *(member(images, shared) for member in others)]
-        return _ForwardPass(torch.stack(log_p), output[:, classes:], features, seen[0])
+        return _ForwardPass(torch.stack(log_p), output[:, classes:], features, captured[0])
 
 
 def _to_numpy(parts: Sequence[Tensor]) -> Floats:
@@ -135,13 +142,18 @@ def _to_numpy(parts: Sequence[Tensor]) -> Floats:
 
 
 def identities(part: nn.Module) -> list[int]:
-    """Equal for two members' parts if those are one and the same function."""
+    """Return the ids of a module's tensors and adapters.
+
+    Two members' modules have equal lists if they hold the very same objects, and so compute the
+    same function.
+    """
     tensors = [tensor for layer in part.modules() for tensor in own_tensors(layer).values()]
     # Unmerged adapters can hold the same tensors and still be different members.
     return [id(item) for item in [*tensors, *adapters_in(part)]]
 
 
 def count_shared_stages(members: Sequence[Model]) -> int:
+    """Return how many leading encoder stages are the same in all members."""
     if any(identities(member.mixer) != identities(members[0].mixer) for member in members):
         return 0
     count = 0

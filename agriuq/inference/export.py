@@ -1,4 +1,4 @@
-"""A whole prediction as one ONNX graph, for frames of one size."""
+"""Exporting a whole prediction as one ONNX graph, for frames of one size."""
 
 import json
 import warnings
@@ -25,11 +25,16 @@ _OPSET, _TOLERANCE = 18, 1e-3
 
 
 class FrameGraph(nn.Module):
-    """`(1, height, width, bands)` to what `predict` gives, tiles and blending included."""
+    """A module that gives `predict`'s outputs for one frame, tiling and blending included.
+
+    Its input is `(1, height, width, bands)`: uint8 for an RGB run, and otherwise float32 with the
+    values that the training files held.
+    """
 
     def __init__(self, predictor: Predictor, height: int, width: int) -> None:
         super().__init__()
-        self.predictor, self.size = predictor, (height, width)
+        self.predictor = predictor
+        self.size = (height, width)
         self.members = nn.ModuleList(predictor.ensemble.members)
         self.tiles = [((0, height), (0, width))]
         if predictor.task == "segmentation":
@@ -43,9 +48,12 @@ class FrameGraph(nn.Module):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         """Return the tensors that `outputs` names, in that order."""
         pixels = self._scaled(image).permute(0, 3, 1, 2)
-        tiles = torch.cat([pixels[..., a:b, c:d] for (a, b), (c, d) in self.tiles])
+        tiles = torch.cat(
+            [pixels[..., top:bottom, left:right] for (top, bottom), (left, right) in self.tiles]
+        )
         blended = self._blended(self.predictor.ensemble.trace(tiles))
-        p, epistemic = blended["probabilities"].clamp(0, 1), blended["epistemic"]
+        p = blended["probabilities"].clamp(0, 1)
+        epistemic = blended["epistemic"]
         total = torch.maximum(-(p * p.clamp(min=1e-30).log()).sum(1), epistemic)
         results = {
             "classes": p.argmax(1).to(torch.uint8),
@@ -63,6 +71,7 @@ class FrameGraph(nn.Module):
         return tuple(results[name] for name in self.outputs)
 
     def _scaled(self, image: Tensor) -> Tensor:
+        """Select the run's bands and scale them to 0–1, as reading a file does."""
         if self.predictor.input_spec.is_rgb:
             return image.float() / 255
         bands = self.predictor.input_spec.bands
@@ -78,29 +87,34 @@ class FrameGraph(nn.Module):
         names: list[Output] = ["epistemic", "variance", *self.ood_scores]
         stack = torch.cat([outputs["probabilities"], *(outputs[n][:, None] for n in names)], 1)
         fade = self.predictor.settings.tiling.weights(*stack.shape[2:])
-        weights, (height, width) = np.zeros(self.size, np.float32), self.size
+        height, width = self.size
+        weights = np.zeros(self.size, np.float32)
         total: Tensor | float = 0
-        for tile, ((a, b), (c, d)) in zip(stack * torch.tensor(fade), self.tiles, strict=True):
-            weights[a:b, c:d] += fade
-            total = total + F.pad(tile, (c, width - d, a, height - b))
+        weighted = stack * torch.tensor(fade)
+        for tile, ((top, bottom), (left, right)) in zip(weighted, self.tiles, strict=True):
+            weights[top:bottom, left:right] += fade
+            total = total + F.pad(tile, (left, width - right, top, height - bottom))
         mean = (total / torch.tensor(weights))[None]
         blended = dict(zip(names, mean[:, -len(names) :].unbind(1), strict=True))
         blended["probabilities"] = mean[:, : -len(names)]
         return blended
 
 
-# Or ONNX Runtime reports its use to Microsoft.
+# Without this variable, ONNX Runtime reports its use to Microsoft.
 @default_variable("ORT_DISABLE_TELEMETRY", "1")
 def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None) -> FrameGraph:
-    """The file gets its name only after ONNX Runtime has given `predict`'s result with it."""
+    """Write the predictor as an ONNX file for frames of `size`, and return the traced module.
+
+    `size` is `(height, width)`, and one tile by default. The file is written only after ONNX
+    Runtime has reproduced `predict`'s probabilities with the graph.
+    """
     if size and predictor.task == "classification":
         raise UserError(
             f"{predictor.run.path} classifies squares of {predictor.settings.tile} pixels. "
             "Drop --size, and resize each photo to that."
         )
-    frame = FrameGraph(
-        predictor, *size or (predictor.settings.tile, predictor.settings.tile)
-    ).eval()
+    height, width = size or (predictor.settings.tile, predictor.settings.tile)
+    frame = FrameGraph(predictor, height, width).eval()
     if len(frame.tiles) > MAX_TILES:
         raise UserError(
             f"--size would put {len(frame.tiles)} tiles in one graph, where {MAX_TILES} is the "
@@ -111,7 +125,7 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
             f"The members of {predictor.run.path} exceed the 2 GB that one ONNX file can hold. "
             "Export a student from agriuq distill."
         )
-    image = _example(frame)
+    image = _example_input(frame)
     with quiet_logging(), warnings.catch_warnings(action="ignore"), torch.no_grad():
         try:
             program = torch.onnx.export(
@@ -129,7 +143,7 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
             ) from error
     assert program is not None
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+        node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
     program.model.metadata_props.update(_metadata(predictor))
     content = program.model_proto.SerializeToString()
     _verify(content, frame, image)
@@ -137,8 +151,10 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
     return frame
 
 
-def _example(frame: FrameGraph) -> Pixels:
-    random, bands = np.random.default_rng(0), frame.predictor.input_spec.bands
+def _example_input(frame: FrameGraph) -> Pixels:
+    """Return a seeded random frame `(1, height, width, bands)` to trace and verify with."""
+    random = np.random.default_rng(0)
+    bands = frame.predictor.input_spec.bands
     if frame.predictor.input_spec.is_rgb:
         return random.integers(0, 256, (1, *frame.size, 3), np.uint8)
     image = np.zeros((1, *frame.size, bands.count), np.float32)
@@ -149,30 +165,31 @@ def _example(frame: FrameGraph) -> Pixels:
 
 
 def _metadata(predictor: Predictor) -> dict[str, str]:
-    manifest, fit, calibration = (
-        predictor.run.manifest,
-        predictor.novelty_fit,
-        predictor.calibration,
-    )
-    facts = {
+    """Return the ONNX model's metadata properties, each encoded as JSON."""
+    manifest = predictor.run.manifest
+    novelty_fit = predictor.novelty_fit
+    calibration = predictor.calibration
+    metadata = {
         "agriuq_version": agriuq.__version__,
         "class_names": predictor.class_names,
         "class_colours": [entry.colour for entry in manifest.classes],
         "bands": manifest.bands,
         "ground_resolution": manifest.ground_resolution,
-        "temperature": calibration and calibration.temperature,
-        "warning_fraction": fit and fit.warning_fraction,
+        "temperature": calibration.temperature if calibration else None,
+        "warning_fraction": novelty_fit.warning_fraction if novelty_fit else None,
     }
-    return {key: json.dumps(value) for key, value in facts.items()}
+    return {key: json.dumps(value) for key, value in metadata.items()}
 
 
 def _verify(content: bytes, frame: FrameGraph, image: Pixels) -> None:
+    """Raise `UserError` unless ONNX Runtime gives the same probabilities as the predictor."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    (found,) = session.run(["probabilities"], {INPUT: image})
+    (actual,) = session.run(["probabilities"], {INPUT: image})
     expected = frame.predictor.predict(image[0]).probabilities
-    if not (error := np.abs(found[0] - expected).mean()) < _TOLERANCE:
+    error = np.abs(actual[0] - expected).mean()
+    if not error < _TOLERANCE:  # Written this way so that NaN fails too.
         raise UserError(
             f"In ONNX Runtime, the model of {frame.predictor.run.path} is off by {error:.2g}, so "
             "nothing was written. Export a student from agriuq distill."

@@ -1,4 +1,4 @@
-"""Two of torch's CPU kernels, swapped for equal ones that run over twice as fast on AMD's."""
+"""Replacements for torch's linear and attention kernels, over twice as fast on AMD CPUs."""
 
 import math
 from typing import Any
@@ -14,7 +14,11 @@ _UNMASKED = ("dinov2", "dinov2_with_registers", "vit", "segformer")
 
 
 def swap_kernels(model: Model, precision: str) -> None:
-    """Of a merged model. Adapters know their layer by its class, so training keeps nn.Linear."""
+    """Give a merged model the faster CPU kernel for its precision, in place.
+
+    In bf16 that is the attention, and in fp32 the linear layers. Adapters recognise their layer by
+    its class, so a model in training must keep `nn.Linear`.
+    """
     if precision == "bf16":
         swap_attention(model)
     elif _has_onednn():
@@ -24,7 +28,10 @@ def swap_kernels(model: Model, precision: str) -> None:
 
 
 def swap_attention(model: Model) -> None:
-    """For bf16, in prediction and in training."""
+    """Give a transformer encoder the faster bf16 attention, where the CPU gains from it.
+
+    This serves both prediction and training.
+    """
     config: Any = getattr(model.encoder, "config", None)
     unmasked = getattr(config, "model_type", None) in _UNMASKED
     if unmasked and _has_onednn() and not torch.cpu.get_capabilities().get("amx_bf16"):
@@ -37,7 +44,11 @@ def _has_onednn() -> bool:
 
 
 class _Linear(nn.Linear):
-    """As a 1×1 convolution it goes to oneDNN, where MKL would leave AVX-512 unused."""
+    """A linear layer that computes large products as a 1×1 convolution.
+
+    A convolution goes to oneDNN, whereas a matrix product goes to MKL, which would leave AVX-512
+    unused.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         if torch.compiler.is_exporting() or x.numel() * self.out_features < _SMALLEST_PRODUCT:
@@ -51,7 +62,11 @@ class _Linear(nn.Linear):
 def _attend(
     module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any
 ) -> Any:
-    """Without AMX, the fused kernel gains nothing from bf16. Two plain products do."""
+    """Compute attention on `(batch, heads, tokens, width)` as two plain matrix products.
+
+    Without AMX, torch's fused kernel gains nothing from bf16, and plain products do. Masks, dropout
+    and very large score matrices still go to the fused kernel.
+    """
     too_large = math.prod(q.shape[:-1]) * k.shape[-2] > _MAX_SCORES
     if too_large or mask is not None or options.get("dropout"):
         return transformers.AttentionInterface()["sdpa"](module, q, k, v, mask, **options)

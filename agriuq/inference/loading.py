@@ -75,7 +75,15 @@ def load(
         >>> predictor.predict(np.asarray(Image.open("photo.jpg"))).classes
     """
     folder = str(weights) if weights else None
-    options = LoadOptions(device, precision, tile, overlap, folder, deterministic, calibrated)
+    options = LoadOptions(
+        device=device,
+        precision=precision,
+        tile=tile,
+        overlap=overlap,
+        weights=folder,
+        deterministic=deterministic,
+        calibrated=calibrated,
+    )
     return options.load(Path(run))
 
 
@@ -117,10 +125,11 @@ def open_predictor(
 
 
 def resolve_settings(run: Run, config: PredictConfig, ensemble: Ensemble) -> InferenceSettings:
-    """Fit the config's tile and overlap to what the network takes."""
+    """Return the settings to predict with, with a tile and overlap that the network takes."""
     model = ensemble.members[0]
     if run.task == "classification":
-        tile, overlap = model.fit_side(run.manifest.config.train.crop), 0
+        tile = model.fit_side(run.manifest.config.train.crop)
+        overlap = 0
     else:
         tile = model.fit_side(config.tile)
         overlap = min(model.overlap, tile * 3 // 8) if config.overlap is None else config.overlap

@@ -1,4 +1,4 @@
-"""The fast path: merged members, rearranged to give the same results with less work."""
+"""Optimising merged members for inference, so that they give the same results with less work."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -19,24 +19,31 @@ _RESNETS = ("timm.models.resnet", "torchvision.models.resnet")
 
 @torch.no_grad()
 def optimize_for_inference(members: Sequence[Model], hardware: Hardware) -> None:
-    """In place. A tensor that members share stays one object."""
-    _fold_norms(members)
+    """Rewrite merged members in place so that they predict faster on this hardware.
+
+    Batch norms are folded into convolutions, weights get the fastest memory layout and dtype, and a
+    CPU gets faster kernels. A tensor that members share stays one object.
+    """
+    _fold_batch_norms(members)
     for member in members:
         member.fold()
-    for layer in (layer for member in members for layer in member.modules()):
-        if type(layer) in _CONVOLUTIONS:
-            layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
-        # Autocast would convert a frozen weight again at every call.
-        if type(layer) in (*_CONVOLUTIONS, nn.Linear) and hardware.precision == "bf16":
-            layer.weight.data = layer.weight.data.bfloat16()
-    if isinstance(members[0], ViT):  # Its blocks change no result in place.
+    for member in members:
+        for layer in member.modules():
+            if type(layer) in _CONVOLUTIONS:
+                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+            # Autocast would convert a frozen weight again at every call.
+            if type(layer) in (*_CONVOLUTIONS, nn.Linear) and hardware.precision == "bf16":
+                layer.weight.data = layer.weight.data.bfloat16()
+    # A ViT's blocks modify no tensor in place, so a cached output is safe to reuse.
+    if isinstance(members[0], ViT):
         _share_attention(members)
-    for member in members if hardware.device.type == "cpu" else []:
-        swap_kernels(member, hardware.precision)
+    if hardware.device.type == "cpu":
+        for member in members:
+            swap_kernels(member, hardware.precision)
 
 
-class _Once(nn.Module):
-    """A layer of all members, which runs once while they give it the very same tensor."""
+class _CachedLayer(nn.Module):
+    """A layer shared by all members, which reuses its output when given the very same tensor."""
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
@@ -44,34 +51,43 @@ class _Once(nn.Module):
         self.last: tuple[object, object] = None, None
 
     def forward(self, x: Tensor, *more: object, **options: object) -> object:
+        """Return the layer's output, computing it only if `x` is not the previous input."""
         if torch.compiler.is_exporting():
             return self.layer(x, *more, **options)
-        seen, result = self.last
-        if seen is not x:
-            self.last = x, (result := self.layer(x, *more, **options))
+        last_input, result = self.last
+        if last_input is not x:
+            result = self.layer(x, *more, **options)
+            self.last = x, result
         return result
 
 
 def _share_attention(members: Sequence[Model]) -> None:
-    """The first block with adapters may have them in its second half alone."""
+    """Cache the layers that members still share in the first block in which they differ.
+
+    That block may have adapters only in its MLP. Its attention then runs once for all members.
+    """
     stage = count_shared_stages(members)
     if len(members) == 1 or not 0 < stage < len(members[0].stages()):
         return
     blocks = [member.stages()[stage] for member in members]
     for name, layer in list(blocks[0].named_children()):
         if all(identities(block.get_submodule(name)) == identities(layer) for block in blocks):
-            once = _Once(layer)
+            cached = _CachedLayer(layer)
             for block in blocks:
-                block.set_submodule(name, once)
+                block.set_submodule(name, cached)
 
 
-def _fold_norms(members: Sequence[Model]) -> None:
-    pairs = [pair for member in members for pair in _normed_convolutions(member)]
-    # The old tensors are held, so that their identities last.
-    sources = [[*own_tensors(c).values(), *own_tensors(n).values()] for c, n, *_ in pairs]
+def _fold_batch_norms(members: Sequence[Model]) -> None:
+    """Fold each batch norm into the convolution before it, once for weights that are shared."""
+    pairs = [pair for member in members for pair in _conv_norm_pairs(member)]
+    # This list keeps the old tensors alive, so that no new tensor can take the id of one.
+    sources = [
+        [*own_tensors(conv).values(), *own_tensors(norm).values()] for conv, norm, _, _ in pairs
+    ]
     folded: dict[tuple[int, ...], tuple[nn.Parameter, nn.Parameter]] = {}
     for (conv, norm, parent, name), tensors in zip(pairs, sources, strict=True):
-        if (key := tuple(map(id, tensors))) not in folded:
+        key = tuple(map(id, tensors))
+        if key not in folded:
             mean, variance = norm.running_mean, norm.running_var
             assert mean is not None and variance is not None
             folded[key] = fuse_conv_bn_weights(
@@ -81,10 +97,14 @@ def _fold_norms(members: Sequence[Model]) -> None:
         setattr(parent, name, nn.Identity())
 
 
-def _normed_convolutions(
+def _conv_norm_pairs(
     model: Model,
 ) -> Iterator[tuple[nn.Conv2d, nn.BatchNorm2d, nn.Module, str]]:
-    """With the norm's parent and name. Only where nothing else can read the convolution."""
+    """Yield each convolution and the batch norm after it, with the norm's parent and name.
+
+    Only sequential containers and ResNets are searched, since there nothing but the norm reads the
+    convolution's output.
+    """
     for parent in model.modules():
         kind = type(parent)
         if kind.forward is nn.Sequential.forward or kind.__module__ in _RESNETS:

@@ -34,7 +34,7 @@ class WindowPrediction:
     members: Floats | None
     """Each member's probabilities `(members, classes, ...)`, if they were asked for."""
     uncalibrated: Floats | None
-    """The mean probabilities before temperature scaling, if the run is calibrated."""
+    """The mean probabilities `(classes, ...)` before temperature scaling, in a calibrated run."""
 
     def cut(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return this window's part of a map over the whole image."""
@@ -54,7 +54,7 @@ class Predictor:
     calibration: Calibration | None = None
     novelty_fit: NoveltyFit | None = None
     notes: Sequence[str] = ()
-    """What the run cannot give as it was loaded."""
+    """Warnings about what the run cannot give with the options that it was loaded with."""
 
     @property
     def class_names(self) -> list[str]:
@@ -104,11 +104,13 @@ class Predictor:
             return self.classify([self.square(source)])[0].prediction
         job = self._sliding_window(members=False)
         strips = [outputs for _, outputs in blend(job, source, source.whole)]
-        joined = {name: np.concatenate([s[name] for s in strips], axis=-2) for name in job.shapes}
-        return self._wrap(source.whole, joined).prediction
+        joined = {
+            name: np.concatenate([strip[name] for strip in strips], axis=-2) for name in job.shapes
+        }
+        return self._window_prediction(source.whole, joined).prediction
 
     def stream(self, source: ImageSource, members: bool = False) -> Iterator[WindowPrediction]:
-        """Yield the same prediction in strips, in memory that does not grow with the image."""
+        """Yield an image's prediction in strips, in memory that does not grow with the image."""
         if self.task == "classification":
             yield from self.classify([self.square(source)])
             return
@@ -120,14 +122,17 @@ class Predictor:
     ) -> Iterator[WindowPrediction]:
         """Yield the strips of one block of a segmentation, exactly as they are in the whole."""
         for window, outputs in blend(self._sliding_window(members), source, block):
-            yield self._wrap(window, outputs)
+            yield self._window_prediction(window, outputs)
 
     def tiles(self, source: ImageSource) -> Iterator[Tile]:
         """Yield the tiles of a segmentation with each member's output, before any blending."""
         return unblended(self._sliding_window(members=True), source)
 
     def square(self, source: ImageSource, name: object = "The image") -> NDArray[np.uint8]:
-        """Resize a whole image to what a classifier sees, black where it has no data."""
+        """Resize a whole image to a classifier's input `(tile, tile, bands)`, black on nodata.
+
+        `name` stands for the image in error messages.
+        """
         if source.height * source.width > MAX_MEGAPIXELS * 1e6:
             raise UserError(f"{name} has over {MAX_MEGAPIXELS} megapixels. Cut it up.")
         pixels, valid = source.read_bytes(source.whole)
@@ -143,7 +148,9 @@ class Predictor:
         outputs = self.backend.run(pixels, members=True)
         window = Window(0, 0, *pixels.shape[1:3])
         return [
-            self._wrap(window, {name: values[index] for name, values in outputs.items()})
+            self._window_prediction(
+                window, {name: values[index] for name, values in outputs.items()}
+            )
             for index in range(len(squares))
         ]
 
@@ -155,7 +162,7 @@ class Predictor:
         return means.compute()
 
     def is_out_of_distribution(self, means: Mapping[str, float]) -> bool:
-        """Tell whether an image with that `mean_uncertainty` gets the warning."""
+        """Tell whether an image with that `mean_uncertainty` is out-of-distribution (OOD)."""
         fit = self.novelty_fit
         return fit is not None and means.get("novel_fraction", 0) > fit.warning_fraction
 
@@ -164,7 +171,7 @@ class Predictor:
         run = partial(self.backend.run, members=members)
         return SlidingWindow(run, shapes, self.settings.tiling, self.batch_size)
 
-    def _wrap(self, window: Window, outputs: Outputs) -> WindowPrediction:
+    def _window_prediction(self, window: Window, outputs: Outputs) -> WindowPrediction:
         prediction = Prediction(
             probabilities=outputs["probabilities"].clip(0, 1),
             epistemic=outputs["epistemic"],
@@ -173,5 +180,9 @@ class Predictor:
             novelty=outputs.get("novelty"),
             review_threshold=self.calibration.review_threshold if self.calibration else None,
         )
-        members, uncalibrated = outputs.get("members"), outputs.get("uncalibrated")
-        return WindowPrediction(window, prediction, members, uncalibrated)
+        return WindowPrediction(
+            window=window,
+            prediction=prediction,
+            members=outputs.get("members"),
+            uncalibrated=outputs.get("uncalibrated"),
+        )

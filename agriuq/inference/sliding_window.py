@@ -18,14 +18,18 @@ from agriuq.uncertainty import Floats
 Span = tuple[int, int]
 
 PANEL = 20 * BLOCK
+"""The greatest width, in pixels, of the part of an image that is blended in one pass."""
 
 
 @dataclass(frozen=True, eq=False)
 class SlidingWindow:
-    """What to run on the tiles of an image, and how to lay them out."""
+    """A sliding-window job: what to run on the tiles of an image, and how to lay them out."""
 
     run: Callable[[Floats], Outputs]
-    """Turns `(batch, height, width, bands)` in 0–1 into arrays `(batch, *shape, height, width)`."""
+    """The function from tiles to named outputs.
+
+    It takes `(batch, height, width, bands)` in 0–1, and gives `(batch, *shape, height, width)`.
+    """
     shapes: Mapping[Output, tuple[int, ...]]
     """The shape of each output for one pixel."""
     tiling: Tiling
@@ -53,20 +57,23 @@ class _RunningSums:
         }
 
     def add(self, tile: Tile) -> None:
+        """Add a tile's weighted outputs and its weights to the sums."""
         rows, columns = tile.window.within(self.window)
         self.weights[rows, columns] += tile.weights
         for name, sums in self.sums.items():
             sums[..., rows, columns] += tile.outputs[name] * tile.weights
 
     def mean(self, strip: Window) -> Outputs:
+        """Return the weighted mean of each output over a strip, with NaN where no weight fell."""
         rows, columns = strip.within(self.window)
         weights = self.weights[rows, columns]
         weights = np.where(weights > 0, weights, np.float32(np.nan))
         return {name: sums[..., rows, columns] / weights for name, sums in self.sums.items()}
 
     def move_down(self, rows: int) -> None:
+        """Drop the top `rows` rows of the sums, and open as many empty rows at the bottom."""
         for sums in (self.weights, *self.sums.values()):
-            # One plane at a time, since NumPy copies what overlaps.
+            # Shift one plane at a time, since NumPy makes a temporary copy of overlapping slices.
             for plane in sums.reshape(-1, *self.window.shape):
                 plane[:-rows] = plane[rows:]
                 plane[-rows:] = 0
@@ -75,14 +82,17 @@ class _RunningSums:
 
 
 def panels(source: ImageSource) -> list[Window]:
-    """Columns of a bounded width, so that memory does not grow with the image."""
+    """Split an image into full-height panels no wider than `PANEL`.
+
+    Blending one panel at a time keeps memory from growing with the image's width.
+    """
     width = math.ceil(source.width / math.ceil(source.width / PANEL) / BLOCK) * BLOCK
     lefts = range(0, source.width, width)
     return [Window(0, left, source.height, min(left + width, source.width)) for left in lefts]
 
 
 def strips(block: Window) -> list[Window]:
-    """As `blend` yields them."""
+    """Split a block into the strips that `blend` yields, cut at multiples of `BLOCK` rows."""
     cuts = [
         block.top,
         *range(block.top // BLOCK * BLOCK + BLOCK, block.bottom, BLOCK),
@@ -101,7 +111,8 @@ def blend(
     """
     rows = job.tiling.spans(source.height, block.top, block.bottom)
     columns = job.tiling.spans(source.width, block.left, block.right)
-    top, left, right = rows[0][0], columns[0][0], columns[-1][1]
+    top = rows[0][0]
+    left, right = columns[0][0], columns[-1][1]
     bottom = min(top + job.tiling.tile + BLOCK, rows[-1][1])
     sums = _RunningSums(job.shapes, Window(top, left, bottom, right))
     waiting = deque(strips(block))
@@ -126,17 +137,19 @@ def unblended(job: SlidingWindow, source: ImageSource) -> Iterator[Tile]:
 def _run_rows(
     job: SlidingWindow, source: ImageSource, rows: list[Span], columns: list[Span]
 ) -> Iterator[Iterator[Tile]]:
-    """A row is read while the model has the one before.
+    """Yield the predicted tiles row by row, reading the next row while the model runs.
 
-    It is one read: a striped TIFF would decode its whole width again for each tile.
+    Each row is read in one call, since a striped TIFF would decode its whole width again for each
+    tile.
     """
     windows = [Window(top, columns[0][0], bottom, columns[-1][1]) for top, bottom in rows]
     with ThreadPoolExecutor(1) as reader:
-        read = source.read(windows[0])
-        for row, following in zip_longest(windows, windows[1:]):
-            ahead = reader.submit(source.read, following) if following else None
-            yield _run_row(job, source, row, columns, *read)
-            read = ahead.result() if ahead else read
+        pixels, valid = source.read(windows[0])
+        for row, next_row in zip_longest(windows, windows[1:]):
+            prefetch = reader.submit(source.read, next_row) if next_row else None
+            yield _run_row(job, source, row, columns, pixels, valid)
+            if prefetch:
+                pixels, valid = prefetch.result()
 
 
 def _run_row(
@@ -147,24 +160,28 @@ def _run_row(
     pixels: Pixels,
     valid: Valid,
 ) -> Iterator[Tile]:
+    """Yield the predicted tiles of one row in batches, skipping those that are all nodata."""
     tiles = [replace(row, left=left, right=right) for left, right in columns]
     fade = job.tiling.weights(*tiles[0].shape)
     tiles = [tile for tile in tiles if valid[tile.within(row)].any()]
     for first in range(0, len(tiles), job.batch_size):
         batch = tiles[first : first + job.batch_size]
         cuts = [tile.within(row) for tile in batch]
-        # Convolutions are fastest with the bands innermost, which a mosaic's rows are not.
+        # Convolutions are fastest with the bands innermost, and a raster is read band by band.
         images = np.empty((len(cuts), *fade.shape, pixels.shape[2]), np.float32)
         for image, cut in zip(images, cuts, strict=True):
-            image[:] = _filled(source.scaled(pixels[cut]), valid[cut])
+            image[:] = _fill_nodata(source.scaled(pixels[cut]), valid[cut])
         outputs = job.run(images)
         for index, (tile, cut) in enumerate(zip(batch, cuts, strict=True)):
-            own = {name: values[index] for name, values in outputs.items()}
-            yield Tile(tile, own, fade * valid[cut])
+            tile_outputs = {name: values[index] for name, values in outputs.items()}
+            yield Tile(tile, tile_outputs, fade * valid[cut])
 
 
-def _filled(image: Floats, valid: Valid) -> Floats:
-    """With nodata in the tile's mean colour: one NaN would poison the whole tile."""
+def _fill_nodata(image: Floats, valid: Valid) -> Floats:
+    """Fill a tile's nodata pixels with its mean colour, in place, and return the tile.
+
+    A single NaN in the input would spread over the whole tile's output.
+    """
     if not valid.all():
         image[~valid] = image[valid].mean(0, dtype=np.float64)
     return image

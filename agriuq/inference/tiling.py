@@ -8,20 +8,28 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Tiling:
+    """The layout of a sliding window: the side of its tiles and their overlap, in pixels."""
+
     tile: int
     overlap: int
 
     def spans(self, length: int, start: int, stop: int) -> list[tuple[int, int]]:
-        """Along an axis of the whole image, the tiles that touch `start:stop`.
+        """Return the start and stop of each tile that touches `start:stop` along one axis.
 
-        The last tile is moved back inside the image, so none needs padding.
+        `length` is the whole image's size along that axis. The last tile is moved back inside the
+        image, so none needs padding.
         """
         size = min(self.tile, length)
         starts = [*range(0, length - size, self.tile - self.overlap), length - size]
-        return [(at, at + size) for at in starts if at < stop and at + size > start]
+        spans = [(first, first + size) for first in starts]
+        return [(first, end) for first, end in spans if first < stop and end > start]
 
     def weights(self, height: int, width: int) -> NDArray[np.float32]:
-        """1 inside, fading over the overlap to almost 0 at the edge, where a model sees least."""
+        """Return the blending weight of each pixel of a tile, `(height, width)`.
+
+        It is 1 inside, and fades over the overlap to almost 0 at the edge, where a model has the
+        least context.
+        """
         return np.outer(self._fade(height), self._fade(width)).astype(np.float32)
 
     def _fade(self, size: int) -> NDArray[np.float64]:
