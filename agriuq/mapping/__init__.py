@@ -1,1 +1,1 @@
-"""From photos and mosaics to map files."""
+"""Predicting on photos and orthomosaics, and writing the results as map files."""

@@ -30,12 +30,19 @@ def on_cluster(mapper: Mapper, address: str | None, options: LoadOptions) -> Ite
 def map_inputs(
     mapper: Mapper, inputs: Sequence[Path], reuse: bool = False
 ) -> dict[str, MapSummary]:
-    """Summaries by the outputs' stems. A bad file stops no other, and is named at the end."""
-    summaries, failures, reused = {}, [], 0
+    """Write the maps of every input, and return the summaries by the stems of their files.
+
+    With `reuse`, maps that are already up to date are kept. A bad file stops no other: one
+    `UserError` names all failures at the end.
+    """
+    summaries: dict[str, MapSummary] = {}
+    failures = []
+    reused = 0
     with progress("Predicting", len(inputs)) as advance:
         for path, stem in zip(inputs, choose_stems(inputs, mapper.out), strict=True):
             try:
-                if earlier := mapper.earlier(path, stem) if reuse else None:
+                earlier = mapper.earlier(path, stem) if reuse else None
+                if earlier:
                     reused += 1
                     advance(earlier=True)
                 summaries[stem] = earlier or mapper.write(path, stem, advance)
@@ -49,7 +56,8 @@ def map_inputs(
             for warning in summaries[stem].warnings:
                 warn(f"{path}: {warning}")
     if reused:
-        say(f"Reusing the maps in {mapper.out}" + f" of {reused} photos" * (len(inputs) > 1) + ".")
+        of_photos = f" of {reused} photos" if len(inputs) > 1 else ""
+        say(f"Reusing the maps in {mapper.out}{of_photos}.")
     if failures:
         done = [f"The other {len(summaries)} are in {mapper.out}."] if summaries else []
         raise UserError("\n".join(failures + done))

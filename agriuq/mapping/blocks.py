@@ -1,4 +1,4 @@
-"""The block job: one window of an input into pieces of its maps, alone and repeatably."""
+"""Predicting an input block by block, into pieces of its maps that survive an interruption."""
 
 import json
 import uuid
@@ -26,37 +26,50 @@ _PREVIEW_SIDE = 800
 
 @dataclass(frozen=True, eq=False)
 class MapTotals:
+    """The statistics and thumbnails of a whole input, gathered from its strips."""
+
     counts: list[int]
-    """Of each class's pixels."""
-    levels: dict[str, float]
+    """The number of pixels of each class."""
+    means: dict[str, float]
+    """The mean of each uncertainty band, and the shares that are novel and marked for review."""
     thumbnails: Thumbnails
     evidence: Doubles
-    """Its `cover_sums`, where it is written."""
+    """The `cover_sums` `(2, classes)` of the evidence raster, or one zero if none is written."""
 
 
 @dataclass(frozen=True)
 class BlockStore:
-    """A folder with a piece of each raster for every strip that is done, and the strip's totals."""
+    """A folder that holds, for each finished strip, a piece of every raster and its totals."""
 
     folder: Path
     rasters: Sequence[str]
-    """Which of `RASTERS` are written."""
+    """The names of the rasters to write, out of `inputs.RASTERS`."""
 
     def piece(self, strip: Window, name: str) -> Path:
+        """Return the path of one strip's piece of the file `name`, such as `classes.tif`."""
         return self.folder / f"{strip.top}_{strip.left}_{name}"
 
     def pieces(self, source: ImageSource, name: str) -> dict[Window, Path]:
-        return {s: self.piece(s, name) for panel in panels(source) for s in strips(panel)}
+        """Return the path of every strip's piece of the file `name`, by the strip's window."""
+        return {
+            strip: self.piece(strip, name) for panel in panels(source) for strip in strips(panel)
+        }
 
     def missing(self, window: Window) -> Iterator[Window]:
-        """The stretches of a panel, or of some of its strips, that are still to do."""
+        """Yield each stretch of consecutive strips in `window` that is not saved yet.
+
+        `window` is a panel, or some of a panel's strips.
+        """
         for done, group in groupby(strips(window), self._is_done):
             if not done:
                 stretch = list(group)
                 yield replace(stretch[0], bottom=stretch[-1].bottom)
 
     def fill(self, predictor: Predictor, source: ImageSource, window: Window) -> Iterator[Window]:
-        """Yields each strip that it has predicted. One is saved while the model has the next."""
+        """Predict and save the missing strips of `window`, and yield each once it is predicted.
+
+        A thread saves one strip while the model works on the next.
+        """
         with ThreadPoolExecutor(1) as writer:
             saving: Future[None] | None = None
             for stretch in list(self.missing(window)):
@@ -69,43 +82,59 @@ class BlockStore:
                 saving.result()
 
     def totals(self, source: ImageSource) -> MapTotals:
-        counts, levels, thumbnails = [], MeanUncertainty(), Thumbnails(source, _PREVIEW_SIDE)
+        """Add up the saved totals of all strips, which must all be finished."""
+        counts = []
+        means = MeanUncertainty()
+        thumbnails = Thumbnails(source, _PREVIEW_SIDE)
         evidence = np.zeros(1)
         for strip, file in self.pieces(source, "totals.npz").items():
             with np.load(file) as content:
                 saved = dict(content)
             counts.append(saved.pop("counts"))
             evidence = evidence + saved.pop("evidence", 0)
-            levels.merge(
-                MeanUncertainty(int(counts[-1].sum()), json.loads(saved.pop("sums").item()))
-            )
+            valid_pixels = int(counts[-1].sum())
+            band_sums = json.loads(saved.pop("sums").item())
+            means.merge(MeanUncertainty(valid_pixels, band_sums))
             thumbnails.place(strip, saved)
-        return MapTotals(np.sum(counts, 0).tolist(), levels.compute(), thumbnails, evidence)
+        return MapTotals(
+            counts=np.sum(counts, 0).tolist(),
+            means=means.compute(),
+            thumbnails=thumbnails,
+            evidence=evidence,
+        )
 
     def _is_done(self, strip: Window) -> bool:
         names = ["totals.npz", *(f"{raster}.tif" for raster in self.rasters)]
         return all(self.piece(strip, name).exists() for name in names)
 
     def _save(self, source: ImageSource, strip: WindowPrediction) -> None:
-        window, found = strip.window, strip.prediction
-        bands, levels = found.bands(), MeanUncertainty()
+        """Write one strip's raster pieces, and last its totals, which mark it as finished."""
+        window, prediction = strip.window, strip.prediction
+        bands = prediction.bands()
         rasters: dict[str, Sequence[Pixels]] = {
-            "classes": [found.classes],
+            "classes": [prediction.classes],
             "uncertainty": list(bands.values()),
-            "probabilities": list(found.probabilities),
+            "probabilities": list(prediction.probabilities),
         }
-        shown: dict[str, Pixels] = {"image": source.picture(window), "classes": found.classes}
-        if (review := found.review) is not None:
-            rasters["review"] = [np.where(found.valid, review, np.uint8(IGNORE))]
-            shown["review"] = review
+        previews: dict[str, Pixels] = {
+            "image": source.picture(window),
+            "classes": prediction.classes,
+        }
+        review = prediction.review
+        if review is not None:
+            rasters["review"] = [np.where(prediction.valid, review, np.uint8(IGNORE))]
+            previews["review"] = review
         sums = {}
         if "evidence" in self.rasters and strip.uncalibrated is not None:
-            rasters["evidence"] = list(evidence := as_evidence(strip.uncalibrated))
+            evidence = as_evidence(strip.uncalibrated)
+            rasters["evidence"] = list(evidence)
             sums["evidence"] = cover_sums(evidence.reshape(len(evidence), -1))
-        levels.update(found)
-        counts = np.bincount(found.classes.ravel(), minlength=IGNORE)[: len(found.probabilities)]
-        totals = Thumbnails(source, _PREVIEW_SIDE).thin(window, shown | bands)
-        totals |= {"counts": counts, "sums": np.array(json.dumps(levels.sums)), **sums}
+        means = MeanUncertainty()
+        means.update(prediction)
+        class_count = len(prediction.probabilities)
+        counts = np.bincount(prediction.classes.ravel(), minlength=IGNORE)[:class_count]
+        totals = Thumbnails(source, _PREVIEW_SIDE).thin(window, previews | bands)
+        totals |= {"counts": counts, "sums": np.array(json.dumps(means.sums)), **sums}
         totals_name = self.piece(window, "totals.npz").name
         # The staging folder has a name of its own, since two workers may save one strip at once.
         with publishing(self.folder, self.folder / uuid.uuid4().hex, last=totals_name) as staging:

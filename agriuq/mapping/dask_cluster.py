@@ -1,4 +1,4 @@
-"""The same block jobs, on the workers of a Dask cluster that share this machine's files."""
+"""Predicting blocks on the workers of a Dask cluster that share this machine's files."""
 
 import math
 import threading
@@ -23,13 +23,13 @@ from agriuq.mapping.staging import JOB
 from agriuq.progress import say
 
 SECONDS_TO_CONNECT = 10
-_JOBS_FOR_A_THREAD, _MAX_STRIPS = 3, 20
+_JOBS_PER_THREAD, _MAX_STRIPS = 3, 20
 _loading = threading.Lock()
 
 
 @dataclass(frozen=True)
-class _Model:
-    """How a worker comes by the predictor."""
+class _PredictorSpec:
+    """What a worker needs to load the predictor, and to check that it equals the client's."""
 
     run: Path
     options: LoadOptions
@@ -39,15 +39,21 @@ class _Model:
 
 @dataclass(frozen=True)
 class Cluster:
+    """A connection to a Dask scheduler whose workers predict blocks with one run."""
+
     client: Client
-    model: _Model
+    model: _PredictorSpec
     tile: int
 
     def fill(
         self, blocks: BlockStore, path: Path, bands: Sequence[int] | None, missing: Sequence[Window]
     ) -> Iterator[Window]:
-        """Yields each window that is done. Dask gives a lost worker's job to another."""
-        if not (threads := sum(self.client.nthreads().values())):
+        """Have the workers predict the `missing` windows, and yield each part as it finishes.
+
+        Dask gives a lost worker's job to another.
+        """
+        threads = sum(self.client.nthreads().values())
+        if not threads:
             say("Waiting for a worker. Start one with: dask worker ADDRESS")
         shared = (
             self.model,
@@ -61,12 +67,13 @@ class Cluster:
         ]
         try:
             for future in as_completed(futures, loop=self.client.loop):
-                if isinstance(result := future.result(), UserError):
+                result = future.result()
+                if isinstance(result, UserError):
                     raise result
                 yield result
         except KilledWorker as error:
             raise ClusterError(
-                f"A block of {path} ended several workers in turn. Give them more memory or fewer "
+                f"A block of {path} killed several workers in turn. Give them more memory or fewer "
                 "threads, and repeat the command."
             ) from error
         except CancelledError as error:
@@ -75,9 +82,15 @@ class Cluster:
             ) from error
 
     def _divide(self, missing: Sequence[Window], threads: int) -> Iterator[Window]:
-        """Neighbouring jobs both predict the tiles on their border, so none is made very low."""
-        wanted = sum(window.shape[0] for window in missing) // (_JOBS_FOR_A_THREAD * threads)
-        height = math.ceil(max(min(wanted, _MAX_STRIPS * BLOCK), 2 * self.tile) / BLOCK) * BLOCK
+        """Split the missing windows into jobs of whole strips, a few for each worker thread.
+
+        Neighbouring jobs both predict the tiles on their border, so the cuts are at least two tiles
+        apart.
+        """
+        total_rows = sum(window.shape[0] for window in missing)
+        even_share = total_rows // (_JOBS_PER_THREAD * threads)
+        bounded = max(min(even_share, _MAX_STRIPS * BLOCK), 2 * self.tile)
+        height = math.ceil(bounded / BLOCK) * BLOCK
         for window in missing:
             for top in range(window.top, window.bottom, height):
                 yield replace(window, top=top, bottom=min(top + height, window.bottom))
@@ -85,7 +98,10 @@ class Cluster:
 
 @contextmanager
 def connect(address: str, predictor: Predictor, options: LoadOptions) -> Iterator[Cluster]:
-    """`options` are those that `predictor` was loaded with."""
+    """Connect to the Dask scheduler at `address`, and yield the cluster.
+
+    `options` are those that `predictor` was loaded with, so that workers can load the same.
+    """
     try:
         client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -93,16 +109,24 @@ def connect(address: str, predictor: Predictor, options: LoadOptions) -> Iterato
             f"--scheduler {address} does not answer ({first_line(error)}). "
             "Give the address that dask scheduler printed, such as tcp://127.0.0.1:8786."
         ) from error
-    run, weights = predictor.run, options.weights
+    weights = options.weights
     if weights and Path(weights).exists():
         options = replace(options, weights=str(Path(weights).absolute()))
-    model = _Model(run.path.absolute(), options, predictor.signature, agriuq.__version__)
+    model = _PredictorSpec(
+        run=predictor.run.path.absolute(),
+        options=options,
+        signature=predictor.signature,
+        version=agriuq.__version__,
+    )
     with client:
         yield Cluster(client, model, predictor.settings.tile)
 
 
 def _try_block(*job: Any) -> Window | UserError:
-    """An error comes back bare, since Dask cannot carry the one from GDAL that caused it."""
+    """Run `_do_block` on a worker, and return a `UserError` instead of raising it.
+
+    The error is rebuilt without its cause, since Dask cannot serialise an exception from GDAL.
+    """
     try:
         return _do_block(*job)
     except UserError as error:
@@ -110,8 +134,13 @@ def _try_block(*job: Any) -> Window | UserError:
 
 
 def _do_block(
-    model: _Model, blocks: BlockStore, path: Path, bands: Sequence[int] | None, window: Window
+    model: _PredictorSpec,
+    blocks: BlockStore,
+    path: Path,
+    bands: Sequence[int] | None,
+    window: Window,
 ) -> Window:
+    """Predict and save one window of an input on a worker, and return the window."""
     for needed in (model.run, path, blocks.folder / JOB):
         if not needed.exists():
             raise ClusterError(
@@ -127,7 +156,8 @@ def _do_block(
 
 
 @lru_cache(1)
-def _load(model: _Model) -> Predictor:
+def _load(model: _PredictorSpec) -> Predictor:
+    """Load the predictor once in each worker process, and check that it equals the client's."""
     try:
         predictor = model.options.load(model.run)
     except UserError as error:

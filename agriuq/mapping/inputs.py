@@ -1,4 +1,4 @@
-"""Which files to predict on, and a name for each one's outputs that no other input has."""
+"""Finding the files to predict on, and naming each one's outputs so that none collide."""
 
 import json
 import re
@@ -16,40 +16,49 @@ _OUTPUT = re.compile(rf"(.+)_(({'|'.join(RASTERS)})\.tif|preview\.png|spray\.tif
 
 
 def find_inputs(paths: Sequence[Path]) -> list[Path]:
-    """Files as given, and the images in and below folders, less maps that were written there."""
-    found: dict[Path, Path] = {}
+    """Return the given files and the images in and below the given folders, each once.
+
+    Maps that an earlier command wrote into those folders are left out.
+    """
+    by_real_path: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise UserError(f"There is no file or folder {path}. Check the path.")
-        images = [p for p in list_images(path) if not _is_output(p)] if path.is_dir() else [path]
+        if path.is_dir():
+            images = [image for image in list_images(path) if not _is_output(image)]
+        else:
+            images = [path]
         if not images:
             raise UserError(f"{path} holds no images. Give {', '.join(IMAGE_SUFFIXES)} files.")
         for image in images:
-            found.setdefault(image.resolve(), image)
-    return list(found.values())
+            by_real_path.setdefault(image.resolve(), image)
+    return list(by_real_path.values())
 
 
 def choose_stems(inputs: Sequence[Path], out: Path) -> list[str]:
-    """The file's own stem, or a longer one where another input has it, now or already in `out`.
+    """Return a unique stem for the names of each input's output files.
 
-    Letter case does not count, as it does not on Windows and macOS.
+    It is the input's own stem, or a longer one if another input has that, either now or already in
+    `out`. Letter case is ignored, as it is on Windows and macOS.
     """
     owners = {
-        path.name.removesuffix(f"_{SUMMARY}").casefold(): _source(path)
+        path.name.removesuffix(f"_{SUMMARY}").casefold(): _summary_source(path)
         for path in out.glob(f"*_{SUMMARY}")
     }
     for path in inputs:
         # An input that is named like a map must not be written over.
-        if (match := _OUTPUT.fullmatch(path.name)) and path.resolve().parent == out.resolve():
+        match = _OUTPUT.fullmatch(path.name)
+        if match and path.resolve().parent == out.resolve():
             owners[match[1].casefold()] = None
-    wanted = Counter(name.casefold() for path in inputs for name in set(_plain_names(path)))
+    wanted = Counter(name.casefold() for path in inputs for name in set(_preferred_stems(path)))
     stems = []
     for path in inputs:
         source = str(path.resolve())
-        own = Counter(name.casefold() for name in set(_plain_names(path)))
+        own = Counter(name.casefold() for name in set(_preferred_stems(path)))
+        # Take the first name that no other input could take, and that no other source has in `out`.
         stem = next(
             name
-            for name in _names(path)
+            for name in _candidate_stems(path)
             if wanted[name.casefold()] == own[name.casefold()]
             and owners.get(name.casefold(), source) == source
         )
@@ -58,18 +67,23 @@ def choose_stems(inputs: Sequence[Path], out: Path) -> list[str]:
     return stems
 
 
-def _plain_names(path: Path) -> list[str]:
+def _preferred_stems(path: Path) -> list[str]:
+    """Return the file's stem alone, with its folder's name, and with its extension."""
     in_folder = f"{path.absolute().parent.name}_{path.stem}"
     return [path.stem, in_folder, f"{path.stem}_{path.suffix[1:]}"]
 
 
-def _names(path: Path) -> Iterator[str]:
-    yield from _plain_names(path)
+def _candidate_stems(path: Path) -> Iterator[str]:
+    """Yield the preferred stems, and then numbered ones without end."""
+    yield from _preferred_stems(path)
     yield from (f"{path.stem}_{number}" for number in count(1))
 
 
-def _source(summary: Path) -> str | None:
-    """The input that a summary is of. A file that is not ours belongs to no input, and stays."""
+def _summary_source(summary: Path) -> str | None:
+    """Return the input path that a summary file records, or None if it is not one of ours.
+
+    Such a file then belongs to no input, so it is never overwritten.
+    """
     try:
         return str(json.loads(summary.read_bytes())["source"])
     except (ValueError, KeyError, TypeError):
@@ -77,5 +91,6 @@ def _source(summary: Path) -> str | None:
 
 
 def _is_output(path: Path) -> bool:
+    """Tell whether a file is named like a map and has that map's summary beside it."""
     match = _OUTPUT.fullmatch(path.name)
     return bool(match and path.with_name(f"{match[1]}_{SUMMARY}").exists())

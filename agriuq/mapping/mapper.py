@@ -1,4 +1,4 @@
-"""Writing all the files for one input."""
+"""Writing the maps, the preview and the summary of one photo or orthomosaic."""
 
 import hashlib
 import math
@@ -37,45 +37,59 @@ if TYPE_CHECKING:
     from agriuq.mapping.dask_cluster import Cluster
 
 _SMALLEST_TO_KEEP = 2**20
-"""Pixels. Of a smaller input, a fault or Ctrl-C leaves no blocks lying about."""
-_RESOLUTION_TOLERANCE = 1.5
+"""The fewest pixels that an input needs for its finished blocks to outlast a fault or Ctrl-C."""
+_MAX_GSD_RATIO = 1.5
+"""A ground sampling distance (GSD) further than this factor from training's draws a warning."""
 _REVIEW = Class("accept", (255, 255, 255)), Class("check", (213, 94, 0))
 
 
 @dataclass(frozen=True)
 class MapSummary:
+    """The content of an input's `<stem>_summary.json`."""
+
     source: str
+    """The input's resolved path."""
     cover: dict[str, float | None]
-    """Each class's share of the valid pixels; None where there are none."""
+    """Each class's share of the valid pixels (canopy cover, for plants), or None without any."""
     valid_pixels: int
     novel_fraction: float | None
+    """The share of valid pixels that are out-of-distribution, if the run has a novelty score."""
     review_fraction: float | None
+    """The share of valid pixels that are marked for review, if the run is calibrated."""
     warnings: list[str]
     bands: Sequence[int] | None
     origin: str
     """A digest of the input's files and of the run."""
     level: float | None = None
+    """How often the conformal interval from `cover_low` to `cover_high` holds the true cover."""
     cover_low: dict[str, float] | None = None
     cover_high: dict[str, float] | None = None
     flags: Sequence[str] = ()
+    """The reasons why that guarantee may not hold here, from `ConformalGuarantee.flags`."""
     condition: str | None = None
 
 
 @dataclass(frozen=True)
 class Mapper:
+    """A writer of one predictor's maps into the folder `out`, locally or on a Dask cluster."""
+
     predictor: Predictor
     out: Path
     probabilities: bool = False
     bands: Sequence[int] | None = None
+    """The band numbers to read from each input, counted from 1, or None for the default."""
     cluster: "Cluster | None" = None
     level: float = 0.9
+    """How often a calibrated run's cover intervals must hold the truth."""
 
     @property
     def manifest(self) -> Manifest:
+        """The manifest of the predictor's run."""
         return self.predictor.run.manifest
 
     @property
     def rasters(self) -> list[str]:
+        """The names of the rasters that are written for each input."""
         wanted = {
             "classes": True,
             "uncertainty": True,
@@ -91,27 +105,36 @@ class Mapper:
         return load_conformal(self.predictor)
 
     def earlier(self, path: Path, stem: str) -> MapSummary | None:
-        """Of maps in `out` that this run and calibration made of the input as it is now."""
+        """Return the summary of an input's maps in `out` if they are up to date, or else None.
+
+        They are up to date if this run and calibration made them from the input as it is now.
+        """
         files = [self.out / f"{stem}_{name}.tif" for name in self.rasters]
         summary = self.out / f"{stem}_{SUMMARY}"
         if not all(file.exists() for file in [*files, summary]):
             return None
         try:
-            found = TypeAdapter(MapSummary).validate_json(summary.read_bytes())
+            saved = TypeAdapter(MapSummary).validate_json(summary.read_bytes())
         except ValidationError:
             return None
-        same = found.origin == self._origin(path) and self.bands in (None, found.bands)
-        return found if same else None
+        up_to_date = saved.origin == self._origin(path) and self.bands in (None, saved.bands)
+        return saved if up_to_date else None
 
     def write(self, path: Path, stem: str, advance: Advance) -> MapSummary:
-        """`advance` is told the share of the image that each block is."""
+        """Predict on one input, write its files as `<stem>_*`, and return its summary.
+
+        An interrupted prediction resumes from its finished blocks. `advance` is called with each
+        block's share of the image.
+        """
         with open_image(path, self.bands, self.predictor.input_spec) as source:
             area = source.whole.area
-            job = self._describe(origin := self._origin(path), source)
+            origin = self._origin(path)
+            job = self._describe_job(origin, source)
             with staging(self.out, stem, job, area >= _SMALLEST_TO_KEEP) as (folder, maps):
                 blocks = BlockStore(folder, self.rasters)
                 missing = [window for panel in panels(source) for window in blocks.missing(panel)]
-                if done := 1 - sum(window.area for window in missing) / area:
+                done = 1 - sum(window.area for window in missing) / area
+                if done:
                     say(f"{path}: going on from the {done:.0%} that is done.")
                     advance(done, earlier=True)
                 for window in self._fill(blocks, path, source, missing):
@@ -122,13 +145,14 @@ class Mapper:
                 return self._summarise(maps, blocks.totals(source), path, source, origin)
 
     def _origin(self, path: Path) -> str:
-        with open_raster(path) as mosaic:
-            files = [file.resolve() for file in (path, *mosaic.files) if file.exists()]
+        """Return a digest of the run, and of the paths, sizes and times of the input's files."""
+        with open_raster(path) as raster:
+            files = [file.resolve() for file in (path, *raster.files) if file.exists()]
         states = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         return hashlib.sha256(ascii((states, self.predictor.signature)).encode()).hexdigest()
 
-    def _describe(self, origin: str, source: ImageSource) -> dict[str, object]:
-        """All that a block depends on."""
+    def _describe_job(self, origin: str, source: ImageSource) -> dict[str, object]:
+        """Return all that a block depends on, which must be the same for it to be reused."""
         return {
             "version": agriuq.__version__,
             "origin": origin,
@@ -146,19 +170,21 @@ class Mapper:
         return chain.from_iterable(blocks.fill(self.predictor, source, w) for w in missing)
 
     def _write_rasters(self, folder: Path, blocks: BlockStore, source: ImageSource) -> None:
+        """Join the pieces of each raster into one GeoTIFF, and write the QGIS styles."""
+
         def join(name: str, bands: Sequence[str], classes: Sequence[Class] = ()) -> None:
             colours = [entry.colour for entry in classes]
             join_pieces(folder / name, blocks.pieces(source, name), source, bands, colours)
 
-        classes, optional = self.manifest.classes, self.predictor.backend.optional_outputs
+        classes = self.manifest.classes
+        optional = self.predictor.backend.optional_outputs
         join("classes.tif", ["class"], classes)
         write_class_style(folder / "classes.qml", classes)
         ood_scores = [name for name in OOD_BANDS if name in optional]
         join("uncertainty.tif", [*UNCERTAINTY_BANDS, *ood_scores])
-        most = math.log(len(classes))
-        write_ramp_style(
-            folder / "uncertainty.qml", UNCERTAINTY_BANDS.index("total") + 1, most, "nats"
-        )
+        total_band = UNCERTAINTY_BANDS.index("total") + 1
+        max_entropy = math.log(len(classes))
+        write_ramp_style(folder / "uncertainty.qml", total_band, max_entropy, "nats")
         if self.probabilities:
             join("probabilities.tif", self.predictor.class_names)
             write_ramp_style(folder / "probabilities.qml", band=2, top=1)
@@ -171,50 +197,71 @@ class Mapper:
     def _summarise(
         self, folder: Path, totals: MapTotals, path: Path, source: ImageSource, origin: str
     ) -> MapSummary:
-        classes, valid = self.manifest.classes, sum(totals.counts)
+        """Write the preview and the summary into `folder`, and return the summary."""
+        classes = self.manifest.classes
+        valid = sum(totals.counts)
         shares = [count / max(valid, 1) for count in totals.counts]
         draw_preview(folder / "preview.png", path.name, totals.thumbnails, classes, shares)
-        cover = {c.name: s if valid else None for c, s in zip(classes, shares, strict=True)}
-        marked = totals.levels.get("novel_fraction"), totals.levels.get("review_fraction")
-        warnings = self._warnings(source, totals.levels)
-        found = str(path.resolve()), cover, valid, *marked, warnings, self.bands, origin
-        summary = MapSummary(*found, **self._intervals(totals, source))
+        cover = {
+            entry.name: share if valid else None
+            for entry, share in zip(classes, shares, strict=True)
+        }
+        summary = MapSummary(
+            source=str(path.resolve()),
+            cover=cover,
+            valid_pixels=valid,
+            novel_fraction=totals.means.get("novel_fraction"),
+            review_fraction=totals.means.get("review_fraction"),
+            warnings=self._warnings(source, totals.means),
+            bands=self.bands,
+            origin=origin,
+            **self._intervals(totals, source),
+        )
         write_json(folder / SUMMARY, asdict(summary))
         return summary
 
     def _intervals(self, totals: MapTotals, source: ImageSource) -> dict[str, Any]:
-        conformal, valid = self.conformal, sum(totals.counts)
+        """Return the summary's fields for conformal cover intervals, if the run can give them."""
+        conformal = self.conformal
+        valid = sum(totals.counts)
         if not (conformal and valid and conformal.reaches(self.level)):
             return {}
         guarantee = ConformalGuarantee.of(conformal, self.predictor, source.ground_resolution)
-        quantiles, names = conformal.quantiles(self.level), self.predictor.class_names
-        ends = cover_interval(totals.evidence, quantiles, np.divide(totals.counts, valid))
-        low, high = (dict(zip(names, end.tolist(), strict=True)) for end in ends)
-        flags = guarantee.flags(valid, totals.levels.get("novel_fraction"))
-        promised = {"level": self.level, "flags": flags, "condition": CONDITION}
-        return {"cover_low": low, "cover_high": high, **promised}
+        quantiles = conformal.quantiles(self.level)
+        low, high = cover_interval(totals.evidence, quantiles, np.divide(totals.counts, valid))
+        names = self.predictor.class_names
+        return {
+            "cover_low": dict(zip(names, low.tolist(), strict=True)),
+            "cover_high": dict(zip(names, high.tolist(), strict=True)),
+            "level": self.level,
+            "flags": guarantee.flags(valid, totals.means.get("novel_fraction")),
+            "condition": CONDITION,
+        }
 
-    def _warnings(self, source: ImageSource, levels: dict[str, float]) -> list[str]:
+    def _warnings(self, source: ImageSource, means: dict[str, float]) -> list[str]:
         warnings = list(source.warnings)
-        here, trained = source.ground_resolution, self.predictor.input_spec.ground_resolution
-        if here and trained and max(here / trained, trained / here) > _RESOLUTION_TOLERANCE:
+        gsd = source.ground_resolution
+        trained_gsd = self.predictor.input_spec.ground_resolution
+        if gsd and trained_gsd and max(gsd / trained_gsd, trained_gsd / gsd) > _MAX_GSD_RATIO:
             warnings.append(
-                f"A pixel is {100 * here:.3g} cm here and was {100 * trained:.3g} cm in training, "
-                "so plants have another size than the model knows. Resample the mosaic."
+                f"A pixel is {100 * gsd:.3g} cm here and was {100 * trained_gsd:.3g} cm in "
+                "training, so plants have another size than the model knows. Resample the mosaic."
             )
-        if self.predictor.is_out_of_distribution(levels):
+        if self.predictor.is_out_of_distribution(means):
             warnings.append(
-                f"This is unlike the training data: {levels['novel_fraction']:.0%} of it is novel, "
+                f"This is unlike the training data: {means['novel_fraction']:.0%} of it is novel, "
                 f"where {NOVEL_SHARE:.0%} is usual. The classes may be wrong even where the model "
                 "is sure. Look at the novelty band, and label some images like this one."
             )
-            seen = self.predictor.novelty_fit and self.predictor.novelty_fit.longest_side
-            if seen and min(self.predictor.settings.tile, max(source.whole.shape)) > 1.5 * seen:
+            novelty_fit = self.predictor.novelty_fit
+            labelled_side = novelty_fit.longest_side if novelty_fit else None
+            tile_side = min(self.predictor.settings.tile, max(source.whole.shape))
+            if labelled_side and tile_side > 1.5 * labelled_side:
                 warnings[-1] += (
-                    f" But first try --tile {max(seen, 32)}: the labelled images were no larger, "
-                    "and a wider view alone can look novel."
+                    f" But first try --tile {max(labelled_side, 32)}: the labelled images were no "
+                    "larger, and a wider view alone can look novel."
                 )
-        if not levels:
+        if not means:
             warnings.append("Every pixel is nodata.")
         if not self.predictor.backend.has_epistemic:
             warnings.append("There is one member, so epistemic and variance are 0.")

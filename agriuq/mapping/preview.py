@@ -1,4 +1,4 @@
-"""A picture of an image beside its maps."""
+"""Drawing `<stem>_preview.png`, which shows an image beside its maps."""
 
 import math
 from collections.abc import Sequence
@@ -22,9 +22,12 @@ from agriuq.reporting.figures import (
 def draw_preview(
     path: Path, title: str, maps: Thumbnails, classes: Sequence[Class], cover: Sequence[float]
 ) -> None:
+    """Save a PNG of the image, its classes and its uncertainty, with cover in the legend.
+
+    The review and novelty maps get a third column where the run has them.
+    """
     height, width = maps["classes"].shape
-    panels = 4 + ("novelty" in maps) + ("review" in maps)
-    columns = 2 if panels == 4 else 3
+    columns = 3 if "novelty" in maps or "review" in maps else 2
     with new_figure(2 + 4 * columns, 8.4 * aspect(height, width) + 1.4) as figure:
         grid = figure.subplots(2, columns)
         (image, labels), (total, epistemic) = grid[:, :2]

@@ -1,4 +1,4 @@
-"""The hidden folder in which an input's maps grow, and from which `predict` goes on."""
+"""The hidden folder in which an input's maps are built, and from which `predict` resumes."""
 
 import json
 import shutil
@@ -18,14 +18,17 @@ JOB = "job.json"
 def staging(
     out: Path, stem: str, job: Mapping[str, object], worth_keeping: bool
 ) -> Iterator[tuple[Path, Path]]:
-    """A folder for blocks, and one whose files become `<stem>_<name>` together, the summary last.
+    """Yield a folder for blocks and a folder for maps, and publish the maps on success.
 
-    Blocks that an interrupted command left stand, if it had the same `job`.
+    Each file in the second folder becomes `<stem>_<name>` in `out`, the summary last. Blocks that
+    an interrupted command left are reused if it had the same `job`. After a failure, finished
+    blocks stay if they are `worth_keeping` and the input was not at fault.
     """
-    folder, text = out / f".{stem}.partial", json.dumps(job, default=str)
+    folder = out / f".{stem}.partial"
+    text = json.dumps(job, default=str)
     blocks, maps = folder / "blocks", folder / "maps"
-    same = (blocks / JOB).is_file() and (blocks / JOB).read_bytes() == text.encode()
-    if not same:
+    same_job = (blocks / JOB).is_file() and (blocks / JOB).read_bytes() == text.encode()
+    if not same_job:
         shutil.rmtree(folder, ignore_errors=True)
     try:
         write_text(blocks / JOB, text)
@@ -43,7 +46,7 @@ def staging(
 
 
 def _earlier_maps(out: Path, stem: str) -> list[Path]:
-    """List what an earlier prediction of this input left, which must not pass for the new one's."""
+    """List the files of an earlier prediction of this input, which the new one replaces."""
     if not (out / f"{stem}_{SUMMARY}").exists():
         return []
     rasters = [f"{kind}.{end}" for kind in RASTERS for end in ("tif", "qml", "tif.aux.xml")]
