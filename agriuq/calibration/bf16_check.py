@@ -1,4 +1,4 @@
-"""Trying a run in bf16, so that prediction takes it only where it changes nothing that counts."""
+"""Comparing a run in bf16 and fp32, so that prediction chooses bf16 only where it is harmless."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from agriuq.run.saved_run import Run
 from agriuq.uncertainty import Floats
 
 MIN_PARAMETERS = 1_000_000
-"""A smaller model would spend more on converting than it saves."""
+"""The smallest model worth checking: a smaller one spends more on converting than bf16 saves."""
 _PIXELS, _MIN_VIEWS, _MAX_PHOTOS = 24 * 224**2, 4, 128
 
 
@@ -28,36 +28,46 @@ def check_bf16(
     large_enough = run.manifest.total_parameters >= MIN_PARAMETERS
     if not (val and has_bf16(hardware.device) and large_enough):
         return None
-    exact = _measure(run, val, replace(hardware, precision="fp32"), weights)
-    rough = exact and _measure(run, val, replace(hardware, precision="bf16"), weights)
-    if not (exact and rough):
+    fp32 = _measure(run, val, replace(hardware, precision="fp32"), weights)
+    if fp32 is None:
         return None
-    varies = np.ptp(exact.uncertainty) > 0 and np.ptp(rough.uncertainty) > 0
+    bf16 = _measure(run, val, replace(hardware, precision="bf16"), weights)
+    if bf16 is None:
+        return None
+    varies = np.ptp(fp32.uncertainty) > 0 and np.ptp(bf16.uncertainty) > 0
     return Bf16Check(
-        score_change=rough.score - exact.score,
-        ece_change=rough.ece - exact.ece,
-        rank_correlation=spearmanr(exact.uncertainty, rough.uncertainty).statistic if varies else 0,
+        score_change=bf16.score - fp32.score,
+        ece_change=bf16.ece - fp32.ece,
+        rank_correlation=spearmanr(fp32.uncertainty, bf16.uncertainty).statistic if varies else 0,
     )
 
 
 @dataclass(frozen=True, eq=False)
 class _Measurement:
+    """A run's results on validation images in one precision."""
+
     score: float
+    """The mIoU or, in classification, the accuracy."""
     ece: float
     uncertainty: Floats
+    """Every seventh valid pixel's epistemic uncertainty or, without that, its total."""
 
 
 def _measure(
     run: Run, val: Sequence[Sample], hardware: Hardware, weights: str | None
 ) -> _Measurement | None:
+    """Score the uncalibrated run on seeded validation crops, or return None without labels."""
     config = run.manifest.config.predict.model_copy(update={"calibrated": False})
     predictor = open_predictor(run, config, hardware, weights)
-    tile, segments = predictor.settings.tile, run.task == "segmentation"
-    count = max(_MIN_VIEWS, _PIXELS // tile**2) if segments else _MAX_PHOTOS
-    scorer, uncertainties, random = Scorer(len(run.class_names)), [], np.random.default_rng(0)
+    tile = predictor.settings.tile
+    is_segmentation = run.task == "segmentation"
+    count = max(_MIN_VIEWS, _PIXELS // tile**2) if is_segmentation else _MAX_PHOTOS
+    scorer = Scorer(len(run.class_names))
+    uncertainties = []
+    random = np.random.default_rng(0)
     for sample in track(f"Checking {hardware.precision}", seeded_subset(val, count)):
         view = sample.load()
-        if segments:
+        if is_segmentation:
             view = view.crop_around(view.random_label(random), tile)
         prediction = predictor.whole(view.source)
         scorer.update(prediction.probabilities, view.labels)
@@ -66,5 +76,5 @@ def _measure(
     scores = scorer.compute()
     if scores is None:
         return None
-    score = scores.segmentation.miou if segments else scores.everything.accuracy
+    score = scores.segmentation.miou if is_segmentation else scores.everything.accuracy
     return _Measurement(score, scores.everything.calibration.ece, np.concatenate(uncertainties))

@@ -1,4 +1,4 @@
-"""Storing a calibration in a run, and taking it out again."""
+"""Calibrating a run on its validation images, and removing the calibration again."""
 
 import hashlib
 from dataclasses import dataclass
@@ -60,7 +60,7 @@ def calibrate(
     never touched.
     """
     config = reconfigure(run, [*overrides, ("predict.calibrated", False)])
-    selection = _validation(run, config)
+    selection = _select_validation(run, config)
     if run.manifest.bf16 is None:
         hardware = choose_hardware(device)
         run = run.updated(bf16=check_bf16(run, selection.samples, hardware, config.model.weights))
@@ -68,12 +68,13 @@ def calibrate(
     log_probs = predict_validation(predictor, selection)
     temperature = fit_temperature(log_probs)
     p = log_probs.mean(temperature)
-    threshold, share, rest = choose_threshold(entropy(p), p.argmax(0) == log_probs.labels, accuracy)
+    correct = p.argmax(0) == log_probs.labels
+    threshold, review_fraction, accuracy_of_rest = choose_threshold(entropy(p), correct, accuracy)
     calibration = Calibration(
         temperature=temperature,
         review_threshold=threshold,
-        review_fraction=share,
-        accuracy_of_rest=rest,
+        review_fraction=review_fraction,
+        accuracy_of_rest=accuracy_of_rest,
         target_accuracy=accuracy,
         images=len(selection.samples),
         deterministic=predictor.settings.deterministic,
@@ -92,22 +93,29 @@ def uncalibrate(run: Run) -> None:
 
 
 def _write_conformal(run: Run, conformal: ConformalCalibration) -> Weights:
-    """Under a name of its own, so that the run stays whole until the manifest names it."""
+    """Write the conformal calibration's arrays, and return the manifest's entry for the file.
+
+    The file is named after its content, so the previous one stays valid until the manifest is
+    replaced.
+    """
     content = save({key: np.ascontiguousarray(array) for key, array in conformal.arrays().items()})
     digest = hashlib.sha256(content).hexdigest()
-    write_bytes(run.path / (name := f"conformal_{digest[:8]}.safetensors"), content)
+    name = f"conformal_{digest[:8]}.safetensors"
+    write_bytes(run.path / name, content)
     return Weights(file=name, sha256=digest)
 
 
 def _store(run: Run) -> None:
+    """Save the manifest, and delete the conformal files that it no longer names."""
     run.save()
-    named = run.manifest.calibration and run.manifest.calibration.conformal
+    calibration = run.manifest.calibration
+    in_use = calibration.conformal if calibration else None
     for file in run.path.glob("conformal_????????.safetensors"):
-        if not named or file.name != named.file:
+        if in_use is None or file.name != in_use.file:
             file.unlink()
 
 
-def _validation(run: Run, config: Config) -> SplitSelection:
+def _select_validation(run: Run, config: Config) -> SplitSelection:
     dataset = open_data(run, config)
     if not dataset.splits.get("val") and dataset.splits.get("test"):
         raise UserError(
@@ -121,7 +129,7 @@ def _validation(run: Run, config: Config) -> SplitSelection:
 
 
 def _add_novelty(run: Run, config: Config, val: SplitSelection, hardware: Hardware) -> Run:
-    """To a run from before there was a novelty score, if its training images are at hand."""
+    """Fit a novelty score for a run that has none, if all its training images are at hand."""
     names = set(run.manifest.splits["train"])
     splits = open_data(run, config).splits.values()
     train = [sample for samples in splits for sample in samples if sample.name in names]
@@ -131,6 +139,7 @@ def _add_novelty(run: Run, config: Config, val: SplitSelection, hardware: Hardwa
 
 
 def _score(log_probs: MemberLogProbs, temperature: float) -> Scores:
+    """Return the scores of the validation pixels at one temperature."""
     p = log_probs.mean(temperature)
     scorer = Scorer(len(p))
     scorer.update(p, log_probs.labels)

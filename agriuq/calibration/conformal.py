@@ -1,7 +1,8 @@
-"""Cover intervals and spray thresholds with a guarantee, from the errors on validation images.
+"""Split conformal prediction for cover intervals and spray thresholds.
 
-All of it reads *evidence*: the members' mean probabilities before any temperature, in one byte.
-So the images that fit the temperature have no part in the scores, and can all be used here.
+All of it reads *evidence*: the members' mean probabilities before temperature scaling, each stored
+in one byte. The conformal scores therefore do not depend on the fitted temperature, so the
+validation images that fitted it can all be used here too.
 """
 
 import math
@@ -20,92 +21,122 @@ Doubles = NDArray[np.float64]
 CONDITION = "This holds only for ground like the validation images, in units of a similar size."
 
 PROBABILITY = np.append(1 / (1 + np.exp((127 - np.arange(IGNORE)) / 10)), 0)
-"""By the byte of evidence, which is 127 + 10 × the log odds. Nodata has none."""
-_SIDES = np.unique(np.rint(2 ** np.arange(0, 12, 1 / 6))).astype(np.int64)
+"""The probability for each byte of evidence, which is 127 + 10 × the log odds. Nodata has 0."""
+_CELL_SIDES = np.unique(np.rint(2 ** np.arange(0, 12, 1 / 6))).astype(np.int64)
 CELL_BIN_EDGES = np.append(0, np.geomspace(1e-6, 1, 255))
-"""Of the bins of a cell's mean probability."""
+"""The lower edges of the histogram bins for a spray cell's mean probability."""
 _MIN_SPREAD = 1e-4
 _SMALLER, _LARGER = 2, 4
-"""How far a unit's area may be from the validation images', and still be similar."""
+"""The factors by which an area may be below or above the validation images' and stay similar."""
 ROUNDING = 1e-9
+"""A margin that keeps floating-point error from tipping a rank or a comparison."""
 
 
 def as_evidence(p: Floats) -> Evidence:
+    """Encode probabilities as bytes of 127 + 10 × the log odds, with `IGNORE` for NaN."""
     p = p.clip(1e-7, 1 - 1e-7)
     codes = np.rint(127 + 10 * np.log(p / (1 - p))).clip(0, IGNORE - 1)
     return np.asarray(np.nan_to_num(codes, nan=IGNORE), np.uint8)
 
 
 def cover_sums(evidence: Evidence, weights: Doubles | None = None) -> Doubles:
-    """From `(classes, pixels)`, each class's sums of p and of p(1 − p)."""
+    """Return each class's sums of p and of p(1 − p) as `(2, classes)`.
+
+    `evidence` is `(classes, pixels)`, and `weights`, if given, is `(pixels,)`.
+    """
     counts = np.stack([np.bincount(codes, weights, IGNORE + 1) for codes in evidence])
     return np.stack([counts @ PROBABILITY, counts @ (PROBABILITY * (1 - PROBABILITY))])
 
 
 def _centre_and_scale(sums: Doubles) -> tuple[Doubles, Doubles]:
-    """The mean of p is nearer to the truth than a count of classes, which drops faint plants."""
+    """Return each class's estimated cover and the scale of its error, from `cover_sums`.
+
+    The estimate is the mean of p. That is nearer to the truth than a count of predicted classes,
+    which drops faint plants. The scale is the mean of p(1 − p), plus a small floor.
+    """
     mean, spread = sums / sums[0].sum()
     return mean, spread + _MIN_SPREAD
 
 
 @dataclass(frozen=True, eq=False)
 class ConformalCalibration:
-    """How the model erred on some labelled images."""
+    """The model's errors on labelled images, from which the conformal guarantees follow.
+
+    Adding two of them pools their images. The fields' names are the saved tensors' names.
+    """
 
     errors: Doubles
-    """`(images, classes)`: the error of the cover, in units of the image's own uncertainty."""
+    """The nonconformity scores `(images, classes)`: each cover's error over its scale."""
     shapes: NDArray[np.int64]
-    """`(images, 3)`: height, width and labelled pixels."""
+    """Each image's height, width and number of labelled pixels, `(images, 3)`."""
     showing: NDArray[np.int64]
-    """How many images hold each class."""
+    """The number of images that hold each class, `(classes,)`."""
     sides: NDArray[np.int64]
-    """Of the cells that were tried, in pixels."""
+    """The sides of the spray cells that were tried, in pixels."""
     shares: Floats
-    """`(classes, sides, bins)`: the share of an image's target pixels that lies in cells of each
-    mean probability, summed over the images."""
+    """Histograms `(classes, sides, bins)` of target pixels by their cell's mean probability.
+
+    Each image's histogram is in shares of its pixels of that class, and the images are summed.
+    """
 
     @classmethod
     def of(cls, evidence: Evidence, labels: NDArray[np.uint8]) -> "ConformalCalibration":
-        """One image, with at least one label."""
+        """Measure the errors on one image that has at least one labelled pixel.
+
+        `evidence` is `(classes, height, width)` and `labels` is `(height, width)`.
+        """
         sums = cover_sums(evidence[:, labels != IGNORE])
         counts = np.bincount(labels.ravel(), minlength=IGNORE)[: len(evidence)]
         centre, scale = _centre_and_scale(sums)
         errors = np.abs(counts / counts.sum() - centre) / scale
-        shares = np.zeros((len(evidence), len(_SIDES), len(CELL_BIN_EDGES)), np.float32)
+        shares = np.zeros((len(evidence), len(_CELL_SIDES), len(CELL_BIN_EDGES)), np.float32)
         for label in np.flatnonzero(counts):
-            shares[label] = _shares(PROBABILITY[evidence[label]], labels == label)
+            shares[label] = _target_shares(PROBABILITY[evidence[label]], labels == label)
         shape = np.array([[*labels.shape, counts.sum()]], np.int64)
-        return cls(errors[None], shape, np.sign(counts), _SIDES, shares)
+        return cls(
+            errors=errors[None],
+            shapes=shape,
+            showing=np.sign(counts),
+            sides=_CELL_SIDES,
+            shares=shares,
+        )
 
     def __add__(self, other: "ConformalCalibration") -> "ConformalCalibration":
         return ConformalCalibration(
-            np.vstack([self.errors, other.errors]),
-            np.vstack([self.shapes, other.shapes]),
-            self.showing + other.showing,
-            self.sides,
-            self.shares + other.shares,
+            errors=np.vstack([self.errors, other.errors]),
+            shapes=np.vstack([self.shapes, other.shapes]),
+            showing=self.showing + other.showing,
+            sides=self.sides,
+            shares=self.shares + other.shares,
         )
 
     @property
     def widest_cell(self) -> int:
-        """That fits into the usual image."""
+        """The side in pixels of the widest cell that fits into the median image."""
         return int(np.median(self.shapes[:, :2].min(1)))
 
     def arrays(self) -> Mapping[str, NDArray[np.generic]]:
-        """What is worth saving. `ConformalCalibration(**arrays)` gives the same answers."""
+        """Return the arrays to save, without the cells that are wider than `widest_cell`.
+
+        `ConformalCalibration(**arrays)` gives the same answers.
+        """
         kept = self.sides <= self.widest_cell
         return vars(self) | {"sides": self.sides[kept], "shares": self.shares[:, kept]}
 
     def is_similar(self, pixels: float) -> bool:
-        """Whether a unit of that area is like the images in size."""
+        """Tell whether an area of that many pixels is similar in size to the images."""
         least, most = np.quantile(self.shapes[:, 2], [0.1, 0.9])
         return bool(least / _SMALLER <= pixels <= most * _LARGER)
 
     def reaches(self, level: float) -> bool:
+        """Tell whether there are enough images for a guarantee at that coverage level."""
         return len(self.errors) >= images_needed(1 - level)
 
     def quantiles(self, level: float) -> Doubles:
-        """Split conformal prediction: each class's ⌈(n + 1) × level⌉-th smallest error."""
+        """Return each class's conformal quantile: its ⌈(n + 1) × level⌉-th smallest error.
+
+        It raises `UserError` if the n images are too few for that level.
+        """
         count = len(self.errors)
         if not self.reaches(level):
             raise UserError(
@@ -118,23 +149,38 @@ class ConformalCalibration:
 
 
 def cover_interval(sums: Doubles, quantiles: Doubles, cover: Doubles) -> tuple[Doubles, Doubles]:
-    """From `cover_sums`. It is widened to hold `cover`, the count that is shown beside it."""
+    """Return the low and high ends of each class's conformal cover interval.
+
+    `sums` comes from `cover_sums`. The interval is widened to hold `cover`, the share of predicted
+    pixels that is reported beside it.
+    """
     centre, scale = _centre_and_scale(sums)
-    low, high = (centre - quantiles * scale).clip(0), (centre + quantiles * scale).clip(None, 1)
+    low = (centre - quantiles * scale).clip(0)
+    high = (centre + quantiles * scale).clip(None, 1)
     return np.minimum(low, cover), np.maximum(high, cover)
 
 
 def images_needed(risk: float) -> int:
+    """Return the fewest calibration images with which conformal prediction can bound that risk."""
     return max(math.ceil(1 / risk - 1 - ROUNDING), 1)
 
 
-def _shares(p: Doubles, target: NDArray[np.bool_]) -> Doubles:
-    """`(sides, bins)`, with cells that start at the image's corner, as those of `spray` do."""
+def _target_shares(p: Doubles, target: NDArray[np.bool_]) -> Doubles:
+    """Return the shares `(sides, bins)` of target pixels by their cell's mean probability.
+
+    `p` and `target` are `(height, width)`. Cells start at the image's corner, as in `spray`.
+    """
+    height, width = p.shape
+    # Summed-area tables give the sum over any cell from its four corners.
     tables = np.pad(np.stack([p, target]).cumsum(1).cumsum(2), [(0, 0), (1, 0), (1, 0)])
     shares = []
-    for side in _SIDES:
-        rows, columns = (np.append(np.arange(0, length, side), length) for length in p.shape)
-        sums, found = np.diff(np.diff(tables[:, rows[:, None], columns], axis=1), axis=2)
-        bins = np.searchsorted(CELL_BIN_EDGES, sums[found > 0].clip(0) / side**2, "right") - 1
-        shares.append(np.bincount(bins, found[found > 0], len(CELL_BIN_EDGES)))
+    for side in _CELL_SIDES:
+        rows = np.append(np.arange(0, height, side), height)
+        columns = np.append(np.arange(0, width, side), width)
+        corners = tables[:, rows[:, None], columns]
+        p_sums, target_counts = np.diff(np.diff(corners, axis=1), axis=2)
+        has_target = target_counts > 0
+        mean_p = p_sums[has_target].clip(0) / side**2
+        bins = np.searchsorted(CELL_BIN_EDGES, mean_p, "right") - 1
+        shares.append(np.bincount(bins, target_counts[has_target], len(CELL_BIN_EDGES)))
     return np.asarray(np.stack(shares) / target.sum())

@@ -1,4 +1,4 @@
-"""Fitting the Gaussians of a DDU run to its features."""
+"""Fitting the feature density of a deep deterministic uncertainty (DDU) run."""
 
 from collections.abc import Iterable
 
@@ -18,10 +18,11 @@ def fit_density(run: Run, batches: Iterable[tuple[Tensor, Tensor]], hardware: Ha
     `batches` are training images with their labels. The features are the saved member's, so a
     resumed run gets the same density.
     """
-    model, statistics = run.load_members()[0].to(hardware.device), GaussianStatistics()
+    model = run.load_members()[0].to(hardware.device)
+    statistics = GaussianStatistics()
     for images, labels in batches:
-        with last_features(model) as seen:
+        with last_features(model) as captured:
             model(images.to(hardware.device))
-        statistics.update(*labelled_rows(model, seen[0], labels.to(hardware.device)))
+        statistics.update(*labelled_rows(model, captured[0], labels.to(hardware.device)))
     write_tensors(run.path / DENSITY, vars(statistics.compute()))
     return run.updated(density=describe_weights(run.path, DENSITY))

@@ -1,4 +1,4 @@
-"""What a calibrated run can promise on one input, and where it cannot."""
+"""The conformal guarantee of a calibrated run on one input, and where it may not hold."""
 
 from dataclasses import dataclass
 
@@ -9,28 +9,36 @@ from agriuq.inference.predictor import Predictor
 
 @dataclass(frozen=True)
 class ConformalGuarantee:
+    """A run's conformal calibration, with what decides whether it applies to one input."""
+
     conformal: ConformalCalibration
     zoom: float
-    """The side of the input's pixel over that of the validation images'; 1 where it is unknown."""
+    """The input's ground sampling distance (GSD) over the run's, or 1 if either is unknown."""
     max_novel_fraction: float | None
-    """The share of a unit that may be novel, if the run has a novelty score."""
+    """The share of an area that may be out-of-distribution, if the run has a novelty score."""
 
     @classmethod
     def of(
         cls, conformal: ConformalCalibration, predictor: Predictor, resolution: float | None
     ) -> "ConformalGuarantee":
         """Return the guarantee for an input with a GSD of `resolution` metres, if that is known."""
-        trained, fit = predictor.input_spec.ground_resolution, predictor.novelty_fit
-        zoom = resolution / trained if resolution and trained else 1
+        trained_gsd = predictor.input_spec.ground_resolution
+        zoom = resolution / trained_gsd if resolution and trained_gsd else 1
+        fit = predictor.novelty_fit
         return cls(conformal, zoom, fit.warning_fraction if fit else None)
 
     def flags(self, pixels: float, novel_fraction: float | None) -> list[str]:
-        """Why a unit of that many valid pixels may fall outside the guarantee."""
-        novel = (
-            self.max_novel_fraction is not None and (novel_fraction or 0) > self.max_novel_fraction
-        )
-        similar = self.conformal.is_similar(pixels * self.zoom**2)
-        return ["novel"] * bool(novel) + ["size"] * (not similar)
+        """Return the reasons why the guarantee may not hold on an area of that many valid pixels.
+
+        `novel` means that too much of it is out-of-distribution, and `size` that it is much smaller
+        or larger than the validation images.
+        """
+        flags = []
+        if self.max_novel_fraction is not None and (novel_fraction or 0) > self.max_novel_fraction:
+            flags.append("novel")
+        if not self.conformal.is_similar(pixels * self.zoom**2):
+            flags.append("size")
+        return flags
 
 
 def load_conformal(predictor: Predictor) -> ConformalCalibration | None:
@@ -42,6 +50,7 @@ def load_conformal(predictor: Predictor) -> ConformalCalibration | None:
 
 
 def require_conformal(predictor: Predictor) -> ConformalCalibration:
+    """Return the run's conformal calibration, or raise a `UserError` that says why it has none."""
     run = predictor.run
     if run.task == "classification":
         raise UserError(

@@ -1,4 +1,4 @@
-"""The last step of every run: fitting its novelty score, and setting the thresholds."""
+"""Fitting a run's out-of-distribution (OOD) score, `novelty`, and setting its thresholds."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -37,27 +37,34 @@ def fit_novelty(
     hardware: Hardware,
     weights: str | None = None,
 ) -> Run:
-    """Fit the novelty score, write its files, and return the run with them in its manifest."""
+    """Fit the novelty score, write its files, and return the run with them in its manifest.
+
+    The Gaussians are fitted on `train` and the thresholds on `val`. A model whose features change
+    when its random layers are held at their means gets a second fit for that mode.
+    """
     if not val:
         # Every fifth training image stands in for the validation split.
         val = train[::5]
         train = [sample for number, sample in enumerate(train) if number % 5] or train
-    drawn = run.load_members(weights)[0]
-    steady = run.load_members(weights, deterministic=True)[0]
-    differ = _features_differ(drawn, steady)
-    run = run.updated(novelty=_fit(run, drawn, train, val, hardware, "novelty.safetensors"))
+    sampled = run.load_members(weights)[0]
+    deterministic = run.load_members(weights, deterministic=True)[0]
+    differ = _features_differ(sampled, deterministic)
+    run = run.updated(novelty=_fit(run, sampled, train, val, hardware, "novelty.safetensors"))
     if differ:
         file = "novelty_deterministic.safetensors"
-        run = run.updated(deterministic_novelty=_fit(run, steady, train, val, hardware, file))
+        fit = _fit(run, deterministic, train, val, hardware, file)
+        run = run.updated(deterministic_novelty=fit)
     return run
 
 
 @torch.no_grad()
 def _features_differ(one: Model, other: Model) -> bool:
+    """Tell whether two models give different descriptors for one seeded random image."""
     side = one.fit_side(64)
     image = torch.rand(1, one.bands, side, side, generator=torch.Generator().manual_seed(0))
-    looks = [descriptors(model, model.features(image)) for model in (one, other)]
-    return not all(map(torch.equal, *looks))
+    one_maps = descriptors(one, one.features(image))
+    other_maps = descriptors(other, other.features(image))
+    return not all(map(torch.equal, one_maps, other_maps))
 
 
 def _fit(
@@ -68,7 +75,8 @@ def _fit(
     hardware: Hardware,
     file: str,
 ) -> NoveltyFit:
-    # Prediction's precision, and not training's: the features must be the ones that it will see.
+    """Fit one model's Gaussians and thresholds, write `file`, and return its manifest entry."""
+    # Fit in fp32, whatever training used: the features must be those that prediction will see.
     ensemble = Ensemble([model], replace(hardware, precision="fp32"))
     predictor = Predictor(
         run, ensemble, resolve_settings(run, run.manifest.config.predict, ensemble)
@@ -79,14 +87,16 @@ def _fit(
         densities = _fit_gaussians(model, _views(predictor, train, count), advance)
         write_tensors(run.path / file, pack_densities(densities))
         ensemble.novelty = Novelty([density.to(hardware.device) for density in densities[1:]])
-        distances, longest = [], 0
-        for example in (sample.load() for sample in val):
+        distances = []
+        longest = 0
+        for sample in val:
+            example = sample.load()
             distances.append(_distances(predictor, example))
             whole_photo = predictor.task == "classification"
             side = predictor.settings.tile if whole_photo else max(example.valid.shape)
             longest = max(longest, side)
             advance()
-    threshold, fraction = _thresholds([found for found in distances if found.size])
+    threshold, fraction = _thresholds([scores for scores in distances if scores.size])
     return NoveltyFit(
         **describe_weights(run.path, file).model_dump(),
         tile=predictor.settings.tile,
@@ -99,22 +109,28 @@ def _fit(
 def _views(
     predictor: Predictor, samples: Sequence[Sample], count: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Images in 0–1 with their labels, as large as prediction's tiles, turned and flipped."""
+    """Yield `count` training views of the size of a tile, randomly flipped and turned.
+
+    Each is an image `(1, bands, height, width)` in 0–1 with its labels: `(1, height, width)`, or
+    `(1,)` in classification.
+    """
     random = np.random.default_rng(derive_seed(predictor.run.manifest.config.seed, SeedUse.VIEW, 0))
     samples = seeded_subset(samples, count)
     for number, sample in enumerate(samples):
         whole = sample.load()
         for _ in range(number, count, len(samples)):
             if predictor.task == "classification":
-                pixels, labels = predictor.square(whole.source), whole.labels
+                pixels = predictor.square(whole.source)
+                labels = whole.labels
             else:
                 part = whole.crop_around(whole.random_label(random), predictor.settings.tile)
-                pixels, labels = part.pixels, part.labels
-                pixels = np.where(part.valid[..., None], pixels, _mean_colour(part))
-            turns, step = int(random.integers(4)), int(random.choice([-1, 1]))
-            pixels = np.rot90(pixels[::step], turns)
+                pixels = np.where(part.valid[..., None], part.pixels, _mean_colour(part))
+                labels = part.labels
+            turns = int(random.integers(4))
+            flip = int(random.choice([-1, 1]))
+            pixels = np.rot90(pixels[::flip], turns)
             if predictor.task == "segmentation":
-                labels = np.rot90(labels[::step], turns)
+                labels = np.rot90(labels[::flip], turns)
             image = torch.from_numpy(np.divide(pixels, 255, dtype=np.float32, order="C"))
             yield image.permute(2, 0, 1)[None], torch.from_numpy(labels.astype(np.int64))[None]
 
@@ -127,43 +143,57 @@ def _mean_colour(example: Example) -> Floats:
 def _fit_gaussians(
     model: Model, views: Iterator[tuple[Tensor, Tensor]], advance: Advance
 ) -> list[Density]:
-    """On labelled pixels alone, so that what training ignored stays unknown."""
-    gathered: list[GaussianStatistics] = []
+    """Return DDU's class-wise density, followed by one Gaussian for each descriptor.
+
+    Only labelled pixels count, so that what training ignored stays out-of-distribution.
+    """
+    statistics: list[GaussianStatistics] = []
     for images, labels in views:
-        features = model.features(images := images.to(model.mean.device))
-        with last_features(model) as seen:
+        images = images.to(model.mean.device)
+        features = model.features(images)
+        with last_features(model) as captured:
             model(images, features)
         maps = descriptors(model, features)
-        gathered = gathered or [GaussianStatistics() for _ in range(1 + len(maps))]
-        gathered[0].update(*labelled_rows(model, seen[0], labels))
-        for gaussians, z in zip(gathered[1:], maps, strict=True):
-            gaussians.update(*labelled_rows(model, z, labels * (labels == IGNORE)))
+        if not statistics:
+            statistics = [GaussianStatistics() for _ in range(1 + len(maps))]
+        statistics[0].update(*labelled_rows(model, captured[0], labels))
+        # Every labelled pixel becomes class 0, so each descriptor gets a single Gaussian.
+        one_class = torch.where(labels == IGNORE, labels, 0)
+        for gaussians, z in zip(statistics[1:], maps, strict=True):
+            gaussians.update(*labelled_rows(model, z, one_class))
         advance()
-    return [gaussians.compute() for gaussians in gathered]
+    return [gaussians.compute() for gaussians in statistics]
 
 
 def _distances(predictor: Predictor, example: Example) -> Floats:
-    """Of a thinned set of the labelled pixels, or of the photo."""
+    """Return the novelty distances of up to 20,000 labelled pixels, or the one of a photo."""
     if example.task == "segmentation":
         centre = example.random_label(np.random.default_rng(0))
         example = example.crop_around(centre, max(_CHECKED_SIDE, predictor.settings.tile))
     novelty = predictor.whole(example.source).novelty
-    found: Floats = np.asarray(novelty)[example.labels != IGNORE]
-    return found[:: 1 + found.size // 20_000]
+    scores: Floats = np.asarray(novelty)[example.labels != IGNORE]
+    return scores[:: 1 + scores.size // 20_000]
 
 
 def _thresholds(distances: Sequence[Floats]) -> tuple[float, float]:
-    """The distance from which on a pixel is novel, and the novel share that draws the warning."""
+    """Return the distance above which a pixel is OOD, and the OOD share that draws a warning.
+
+    `distances` holds an array for each validation image. Where each has a single value, as in
+    classification, the share is 0.
+    """
     if not distances:
         return 1, MIN_WARNING_FRACTION
-    if all(found.size == 1 for found in distances):
-        return max(_rarely_exceeded(np.concatenate(distances)), 1e-6), 0
+    if all(scores.size == 1 for scores in distances):
+        return max(_conformal_quantile(np.concatenate(distances)), 1e-6), 0
     threshold = max(float(np.quantile(np.concatenate(distances), 1 - NOVEL_SHARE)), 1e-6)
-    fractions = np.array([(found > threshold).mean() for found in distances])
-    return threshold, max(_rarely_exceeded(fractions), MIN_WARNING_FRACTION)
+    fractions = np.array([(scores > threshold).mean() for scores in distances])
+    return threshold, max(_conformal_quantile(fractions), MIN_WARNING_FRACTION)
 
 
-def _rarely_exceeded(values: Floats) -> float:
-    """The conformal quantile, or with too few images for it, the highest value."""
+def _conformal_quantile(values: Floats) -> float:
+    """Return the value that a new in-distribution image exceeds at the rate `FALSE_ALARMS`.
+
+    With too few images for that quantile, it is the highest value.
+    """
     rank = math.ceil((len(values) + 1) * (1 - FALSE_ALARMS))
     return float(np.sort(values)[min(rank, len(values)) - 1])

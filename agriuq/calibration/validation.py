@@ -22,19 +22,28 @@ _MAX_PROBABILITIES = 24_000_000
 
 @dataclass(frozen=True, eq=False)
 class MemberLogProbs:
-    """What each member said of some labelled pixels, in each tile that holds them."""
+    """Each member's log-probabilities for some labelled pixels, before tiles are blended.
+
+    Tiles overlap, so a pixel has one entry for each tile that holds it.
+    """
 
     log_p: Tensor
-    """`(members, 1, classes, votes)`."""
+    """The log-probabilities, `(members, 1, classes, entries)`."""
     pixels: Tensor
-    """Which of the labels each vote is on."""
+    """Each entry's index into `labels`, `(entries,)`."""
     weights: Tensor
+    """Each entry's blending weight, `(entries,)`."""
     labels: Labels
+    """The true class of each pixel, `(pixels,)`."""
     conformal: ConformalCalibration | None = None
-    """In segmentation, of all their pixels."""
+    """In segmentation, the conformal errors, measured on all labelled pixels of the images."""
 
     def mean(self, temperature: float) -> Floats:
-        """`(classes, pixels)`, as `predict` would give them: tempered, averaged, then blended."""
+        """Return the probabilities `(classes, pixels)` that `predict` gives at a temperature.
+
+        Each member is temperature-scaled, then the members are averaged, then the tiles are
+        blended.
+        """
         p = sum(apply_temperature(member[None], temperature)[0, 0].exp() for member in self.log_p)
         sums = torch.zeros(self.log_p.shape[2], len(self.labels))
         sums.index_add_(1, self.pixels, p * self.weights)
@@ -43,7 +52,7 @@ class MemberLogProbs:
 
 def predict_validation(predictor: Predictor, selection: SplitSelection) -> MemberLogProbs:
     """Predict on every labelled pixel or, where those are too many to hold, a seeded sample."""
-    labelled = sum(int((s.read_labels() != IGNORE).sum()) for s in selection.samples)
+    labelled = sum(int((sample.read_labels() != IGNORE).sum()) for sample in selection.samples)
     size = labelled * predictor.backend.member_count * len(predictor.class_names)
     share = _MAX_PROBABILITIES / max(size, 1)
     views: list[_View] = []
@@ -55,7 +64,8 @@ def predict_validation(predictor: Predictor, selection: SplitSelection) -> Membe
         draws = named_generator(0, sample.name).random(example.labels.shape, np.float32)
         chosen = np.asarray((example.labels != IGNORE) & (draws < share))
         if predictor.task == "classification":
-            views += _photo_view(predictor, example, count) if chosen else []
+            if chosen:
+                views.append(_photo_view(predictor, example, count))
         else:
             tile_views, errors = _tile_views(predictor, example, chosen, count)
             views += tile_views
@@ -84,10 +94,15 @@ class _View:
     weights: Floats
 
 
-def _photo_view(predictor: Predictor, example: Example, number: int) -> list[_View]:
+def _photo_view(predictor: Predictor, example: Example, number: int) -> _View:
+    """Return the view of a classified photo, which counts as the one pixel `number`."""
     (photo,) = predictor.stream(example.source)
     assert photo.members is not None
-    return [_View(photo.members[..., None], np.array([number], np.int32), np.ones(1, np.float32))]
+    return _View(
+        probabilities=photo.members[..., None],
+        pixels=np.array([number], np.int32),
+        weights=np.ones(1, np.float32),
+    )
 
 
 def _tile_views(
@@ -99,9 +114,10 @@ def _tile_views(
     sums = np.zeros((len(predictor.class_names), *chosen.shape), np.float32)
     views = []
     for tile in predictor.tiles(example.source):
-        members, part = tile.outputs["members"], tile.window.slices
-        here = chosen[part]
-        views.append(_View(members[:, :, here], numbers[part][here], tile.weights[here]))
+        members = tile.outputs["members"]
+        part = tile.window.slices
+        in_tile = chosen[part]
+        views.append(_View(members[:, :, in_tile], numbers[part][in_tile], tile.weights[in_tile]))
         sums[:, *part] += np.nan_to_num(members.mean(0) * tile.weights)
     if (example.labels == IGNORE).all():
         return views, None
