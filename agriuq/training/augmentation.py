@@ -9,7 +9,7 @@ from agriuq.config.schema import IGNORE
 from agriuq.environment import default_variable
 from agriuq.errors import UserError, suggest
 
-# Or importing it asks the internet for its newest version.
+# Without this variable, importing albumentations asks the internet for its newest version.
 with default_variable("NO_ALBUMENTATIONS_UPDATE", "1"):
     import albumentations as A
 
@@ -41,17 +41,23 @@ POLICIES: dict[str, Callable[[], list[Any]]] = {
 
 
 def _band_jitter() -> list[Any]:
-    """Photometric for other bands than red, green and blue, which have no hue."""
+    """Return the `photometric` policy for images without three bands, which have no hue."""
     return [A.RandomBrightnessContrast(0.05, 0.3, p=0.7), A.RandomGamma((75, 135), p=0.3)]
 
 
 def build_policy(name: str, bands: int = 3) -> Any:
-    """A policy, or several joined by `+`, on top of flips and quarter turns. It takes 0–1."""
+    """Return the albumentations pipeline of a policy, or of several joined by `+`.
+
+    Every pipeline begins with random flips and quarter turns, and takes images in 0–1.
+    """
     transforms = [A.SquareSymmetry()]
     for part in (part.strip() for part in name.split("+")):
         if part not in POLICIES:
             raise UserError(
                 f"method.policies: there is no policy {part}. {suggest(part, POLICIES)}"
             )
-        transforms += _band_jitter() if part == "photometric" and bands != 3 else POLICIES[part]()
+        if part == "photometric" and bands != 3:
+            transforms += _band_jitter()
+        else:
+            transforms += POLICIES[part]()
     return A.Compose(transforms)

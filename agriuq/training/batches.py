@@ -22,15 +22,20 @@ class TrainingImages:
     """The training split, with as much of it decoded as fits in a gigabyte."""
 
     def __init__(self, report: DatasetReport, crop: int) -> None:
-        self.samples, self.counts = report.splits["train"], report.counts["train"]
+        self.samples = report.splits["train"]
+        self.counts = report.counts["train"]
+        """The number of labels of each class in each image, `(images, classes)`."""
         self.bands = report.input_spec.channels
         self.labels = int(self.counts.sum())
+        """The number of labelled pixels or photos, by which the KL term is divided."""
         self._largest_side = round(crop / _CLOSEST_ZOOM)
         self._decoded: dict[int, Example] = {}
-        room = _CACHE_BYTES
+        free_bytes = _CACHE_BYTES
         for index, sample in enumerate(self.samples):
             example = self._load(sample)
-            if (room := room - (self.bands + 2) * example.valid.size) < 0:
+            # A pixel takes a byte for each band, one for its label and one for its validity.
+            free_bytes -= (self.bands + 2) * example.valid.size
+            if free_bytes < 0:
                 break
             self._decoded[index] = example
 
@@ -41,10 +46,11 @@ class TrainingImages:
         return self._decoded.get(index) or self._load(self.samples[index])
 
     def batches(self, config: Config, policy: str, crop: int) -> "LabelledBatches":
+        """Return the batches of `crop` × `crop` views under one augmentation policy."""
         return LabelledBatches(self, config, policy, crop)
 
     def _load(self, sample: Sample) -> Example:
-        """A photo to be classified is kept no larger than the closest view of it needs."""
+        """Decode a sample, and shrink a photo for classification to what its closest zoom needs."""
         example = sample.load()
         if example.task == "segmentation" or example.valid.size <= self._largest_side**2:
             return example
@@ -53,49 +59,59 @@ class TrainingImages:
 
 
 class StepBatches(torch.utils.data.Dataset[tuple[Tensor, Tensor]], ABC):
-    """By step: images in 0–1 `(batch, bands, crop, crop)`, and what is to be learnt of them."""
+    """A dataset whose item at each training step is that step's whole batch.
+
+    A batch holds images `(batch, bands, crop, crop)` in 0–1, and their labels or soft labels.
+    """
 
     def __init__(self, config: Config, crop: int) -> None:
-        self.seed, self.size, self.crop = config.seed, config.train.batch_size, crop
+        self.seed = config.seed
+        self.size = config.train.batch_size
+        self.crop = crop
         self.slots = range(self.size)
         """This process's part of each batch."""
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         views = [self._view(step * self.size + slot) for slot in self.slots]
-        images, labels = (torch.from_numpy(np.stack(part)) for part in zip(*views, strict=True))
-        return images.permute(0, 3, 1, 2), labels if labels.is_floating_point() else labels.long()
+        images = torch.from_numpy(np.stack([image for image, _ in views]))
+        labels = torch.from_numpy(np.stack([label for _, label in views]))
+        if not labels.is_floating_point():
+            labels = labels.long()
+        return images.permute(0, 3, 1, 2), labels
 
     @abstractmethod
-    def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]: ...
+    def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return training's sample number `draw`: an image `(crop, crop, bands)` and its target."""
 
 
 class LabelledBatches(StepBatches):
-    """With labels `(batch[, crop, crop])`."""
+    """Augmented batches with labels `(batch, crop, crop)` or, in classification, `(batch,)`."""
 
     def __init__(self, images: TrainingImages, config: Config, policy: str, crop: int) -> None:
         super().__init__(config, crop)
-        self.images, self.policy = images, build_policy(policy, images.bands)
-        self.rare_sampling, self.exposure = config.train.rare_sampling, config.train.exposure
+        self.images = images
+        self.policy = build_policy(policy, images.bands)
+        self.rare_sampling = config.train.rare_sampling
+        self.exposure = config.train.exposure
 
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
         index, label = self._choose(draw)
         example = self.images[index]
         random = np.random.default_rng(derive_seed(self.seed, SeedUse.CROP, draw))
-        cut = (
-            self._crop(example, label, random)
-            if example.task == "segmentation"
-            else self._zoom(example, random)
-        )
+        if example.task == "segmentation":
+            view = self._crop(example, label, random)
+        else:
+            view = self._zoom(example, random)
         self.policy.set_random_seed(int(random.integers(2**31)))
         if self.exposure and random.random() < 0.5:
-            # Only half as far up, since glare clips what the labels show.
+            # Brighten by only half as many stops, since clipping hides what the labels mark.
             gain = 2 ** random.uniform(-self.exposure, self.exposure / 2)
-            cut["image"] = np.minimum(cut["image"] * np.float32(gain), 1)
-        augmented = self.policy(**cut)
+            view["image"] = np.minimum(view["image"] * np.float32(gain), 1)
+        augmented = self.policy(**view)
         return np.atleast_3d(augmented["image"]), augmented.get("mask", example.labels)
 
     def _choose(self, draw: int) -> tuple[int, int | None]:
-        """An image and, in a draw for rare classes, the class that the view must show."""
+        """Return an image's index and, for rare-class sampling, the class its view must show."""
         random = np.random.default_rng(derive_seed(self.seed, SeedUse.RARE, draw))
         if random.random() < self.rare_sampling:
             label = int(random.choice(np.flatnonzero(self.images.counts.any(0))))
@@ -108,20 +124,27 @@ class LabelledBatches(StepBatches):
     def _crop(
         self, example: Example, label: int | None, random: np.random.Generator
     ) -> dict[str, np.ndarray]:
-        top, left = (int(random.integers(max(n - self.crop, 0) + 1)) for n in example.labels.shape)
+        """Return a random crop and its mask, moved onto a label if it has none or needs `label`."""
+        height, width = example.labels.shape
+        top = int(random.integers(max(height - self.crop, 0) + 1))
+        left = int(random.integers(max(width - self.crop, 0) + 1))
         part = example.crop_around((top + self.crop // 2, left + self.crop // 2), self.crop)
         if label is not None or (part.labels == IGNORE).all():
             row, column = example.random_label(random, label)
             down, across = random.integers(1 - self.crop // 2, self.crop // 2, 2)
             part = example.crop_around((row + down, column + across), self.crop)
-        image, labels = part.pixels / np.float32(255), part.labels
+        image = part.pixels / np.float32(255)
+        labels = part.labels
         padding = [(0, self.crop - side) for side in labels.shape]
         # Mirrored rather than blank: blank padding would skew BatchNorm's statistics.
         image = np.pad(image, [*padding, (0, 0)], mode="symmetric")
         return {"image": image, "mask": np.pad(labels, padding, mode="symmetric")}
 
     def _zoom(self, example: Example, random: np.random.Generator) -> dict[str, np.ndarray]:
-        """Most of the photo, since a small crop could miss what gives it its class."""
+        """Return a random part of a photo, resized to the crop.
+
+        The part is most of the photo, since a small one could miss what gives it its class.
+        """
         whole = np.array(example.valid.shape)
         size = np.ceil(whole * random.uniform(_CLOSEST_ZOOM, 1)).astype(int)
         top, left = random.integers(whole - size + 1)

@@ -1,4 +1,4 @@
-"""All that a run needs to go on after a kill, in one file that is replaced whole."""
+"""The checkpoint from which interrupted training resumes: one file, replaced atomically."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +15,8 @@ from agriuq.training.history import StepLog
 
 @dataclass
 class TrainingCheckpoint:
+    """The trained tensors, the optimiser's state and the log of an unfinished training."""
+
     path: Path
     history: list[StepLog] = field(default_factory=list)
     """A record for each step that is done."""
@@ -22,15 +24,18 @@ class TrainingCheckpoint:
 
     @classmethod
     def open(cls, path: Path) -> "TrainingCheckpoint":
+        """Read the checkpoint at `path`, or return an empty one if there is no such file."""
         if not path.is_file():
             return cls(path)
         try:
             state = load(path.read_bytes())
         except SafetensorError as error:
             raise UserError(f"{path} is damaged. Delete it, and --resume starts over.") from error
-        return cls(path, [StepLog(*row) for row in state.pop("history").tolist()], state)
+        history = [StepLog(*row) for row in state.pop("history").tolist()]
+        return cls(path, history, state)
 
     def save(self, tensors: dict[str, Tensor], optimizer: torch.optim.Optimizer) -> None:
+        """Write the tensors, the optimiser's state and the history to the file."""
         moments = {
             f"optimizer/{index}/{name}": value
             for index, state in optimizer.state_dict()["state"].items()
@@ -41,6 +46,10 @@ class TrainingCheckpoint:
 
     @torch.no_grad()
     def restore(self, tensors: dict[str, Tensor], optimizer: torch.optim.Optimizer) -> None:
+        """Copy the state that `open` read into the tensors and the optimiser.
+
+        This uses the state up, so it works only once.
+        """
         for key, tensor in tensors.items():
             tensor.copy_(self._state.pop(key))
         moments: dict[int, dict[str, Tensor]] = {}

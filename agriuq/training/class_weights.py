@@ -12,10 +12,15 @@ _WIDEST_RATIO = 50
 
 
 def class_weights(config: TrainConfig, report: DatasetReport) -> Tensor | None:
-    """The training labels' mean weight is 1, so that the learning rates still suit."""
+    """Return each class's weight in the loss, `(classes,)`, or None if the config sets none.
+
+    They are scaled so that the training labels' mean weight is 1, and the learning rates still
+    suit.
+    """
     if config.class_weights is None:
         return None
-    names, counts = [entry.name for entry in report.dataset.classes], report.counts["train"].sum(0)
+    names = [entry.name for entry in report.dataset.classes]
+    counts = report.counts["train"].sum(0)
     if config.class_weights == "balanced":
         weights = 1 / np.maximum(counts, counts.max() / _WIDEST_RATIO)
     else:

@@ -13,6 +13,8 @@ from agriuq.reporting.figures import ACCENT, MUTED, new_figure, save_png
 
 
 class StepLog(NamedTuple):
+    """One step's loss and learning rates, with the seconds of training up to its end."""
+
     loss: float
     lr: float
     head_lr: float
@@ -20,6 +22,7 @@ class StepLog(NamedTuple):
 
 
 def write_log(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle]) -> None:
+    """Write `log.csv`, with a row for each step that is done."""
     lines = [",".join(["step", "cycle", "policy", *StepLog._fields])]
     for number, cycle in enumerate(cycles, start=1):
         for step, record in zip(cycle.steps, history[cycle.steps.start :], strict=False):
@@ -29,6 +32,7 @@ def write_log(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle]) -
 
 
 def draw_curves(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle]) -> None:
+    """Save a PNG of the loss and the learning rates by step, with the cycles marked."""
     loss, lr, head_lr, _ = np.array(history).T
     steps = np.arange(1, len(loss) + 1)
     window = np.ones(max(1, len(loss) // 40))
@@ -51,9 +55,16 @@ def draw_curves(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle])
                 for axes in (above, below):
                     axes.axvline(cycle.steps.stop, color=MUTED, linestyle=":")
             if len(cycles) <= 8:
-                first, count = cycle.members.start + 1, len(cycle.members)
-                role = {0: "warm-up", 1: f"member {first}"}.get(count, f"{count} members")
+                role = _describe_cycle(cycle)
                 middle = (cycle.steps.start + cycle.steps.stop) / 2
                 place = above.get_xaxis_transform()
                 above.text(middle, 1.02, f"{role}\n{cycle.policy}", ha="center", transform=place)
         save_png(figure, path)
+
+
+def _describe_cycle(cycle: Cycle) -> str:
+    if not cycle.members:
+        return "warm-up"
+    if len(cycle.members) == 1:
+        return f"member {cycle.members.start + 1}"
+    return f"{len(cycle.members)} members"

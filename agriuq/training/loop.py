@@ -35,6 +35,7 @@ SECONDS_BETWEEN_CHECKPOINTS = 20
 
 
 def member_file(cycle: Cycle) -> str:
+    """Return the path, within the run, of the file for the members that a cycle produces."""
     return f"members/member_{cycle.members[0] + 1:02}.safetensors"
 
 
@@ -57,6 +58,8 @@ class _Objective(nn.Module):
 
 @dataclass(frozen=True)
 class TrainingLoop:
+    """The optimisation of a model through a method's cycles, with checkpoints and member files."""
+
     config: Config
     images: TrainingImages | DistillationDataset
     cycles: Sequence[Cycle]
@@ -72,27 +75,29 @@ class TrainingLoop:
         model.to(self.hardware.device)
         if self.hardware.device.type == "cpu" and self.hardware.precision == "bf16":
             swap_attention(model)
-        tensors, optimizer = member_tensors(model), self._optimizer(model)
+        tensors = member_tensors(model)
+        optimizer = self._optimizer(model)
         if len(history) > cycles[0].steps.start:
             self.checkpoint.restore(tensors, optimizer)
         objective = self.processes.prepare(_Objective(model))
-        saved = time.monotonic()
-        began = saved - (history[-1].seconds if history else 0)
+        last_save = time.monotonic()
+        began = last_save - (history[-1].seconds if history else 0)
         for cycle in cycles:
             steps = range(max(cycle.steps.start, len(history)), cycle.steps.stop)
             for step, batch in zip(steps, self._loader(model, cycle, steps), strict=True):
                 rates = [cycle.rate(step) * group["peak"] for group in optimizer.param_groups]
                 loss = self._step(objective, optimizer, step, rates, batch)
-                history.append(StepLog(loss, rates[0], rates[1], time.monotonic() - began))
+                seconds = time.monotonic() - began
+                history.append(StepLog(loss=loss, lr=rates[0], head_lr=rates[1], seconds=seconds))
                 if not self.processes.is_main_process:
                     continue
                 ends_cycle = step == steps[-1]
                 if ends_cycle and cycle.members:
                     write_tensors(self.out / member_file(cycle), tensors)
-                if ends_cycle or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
+                if ends_cycle or time.monotonic() - last_save > SECONDS_BETWEEN_CHECKPOINTS:
                     self.checkpoint.save(tensors, optimizer)
                     write_log(self.out / "log.csv", history, self.cycles)
-                    saved = time.monotonic()
+                    last_save = time.monotonic()
                 recent = np.mean([record.loss for record in history[-20:]])
                 advance(note=f"step {step + 1}  loss {recent:.3f}  {cycle.policy}")
 
@@ -104,6 +109,7 @@ class TrainingLoop:
         rates: Sequence[float],
         batch: Sequence[Tensor],
     ) -> float:
+        """Take one optimiser step at those learning rates, and return the batch's data loss."""
         # Dropout and draws then depend on the step alone, and no generator's state has to be saved.
         torch.manual_seed(derive_seed(self.config.seed, SeedUse.STEP, step))
         images, labels = (self.hardware.receive(tensor) for tensor in batch)
@@ -129,8 +135,13 @@ class TrainingLoop:
         return float(loss)
 
     def _optimizer(self, model: Model) -> torch.optim.Optimizer:
-        """One rate for the encoder and a pretrained decoder, and one for the new layers."""
-        groups: dict[bool, list[Tensor]] = {False: [], True: []}
+        """Return AdamW with two parameter groups, each with its `peak` learning rate.
+
+        The encoder and a pretrained decoder get `train.lr`. New layers, and the adapter parameters
+        that ask for it, get `train.head_lr`.
+        """
+        base_group: list[Tensor] = []
+        head_group: list[Tensor] = []
         head_lr_parameters = {
             getattr(layer, name)
             for layer in adapters_in(model)
@@ -138,13 +149,16 @@ class TrainingLoop:
         }
         for key, tensor in member_tensors(model).items():
             if tensor.requires_grad:
-                new = key.partition(".")[0] not in ("encoder", *model.pretrained)
-                groups[new or tensor in head_lr_parameters].append(tensor)
+                is_new = key.partition(".")[0] not in ("encoder", *model.pretrained)
+                if is_new or tensor in head_lr_parameters:
+                    head_group.append(tensor)
+                else:
+                    base_group.append(tensor)
         train = self.config.train
         return torch.optim.AdamW(
             [
-                {"params": groups[False], "peak": train.lr},
-                {"params": groups[True], "peak": train.head_lr},
+                {"params": base_group, "peak": train.lr},
+                {"params": head_group, "peak": train.head_lr},
             ],
             weight_decay=train.weight_decay,
         )
@@ -155,7 +169,10 @@ class TrainingLoop:
         crop = model.fit_side(self.config.train.crop)
         batches = self.images.batches(self.config, cycle.policy, crop)
         batches.slots = self.processes.slots(batches.size)
-        # On a CPU the model needs every core. Workers elsewhere would each copy the decoded images.
+        # Workers are for CUDA with fork alone. On a CPU the model needs every core, and without
+        # fork each worker would copy the decoded images.
         forks = self.hardware.device.type == "cuda" and os.name == "posix"
         workers = min(8, ((os.cpu_count() or 1) - 1) // self.processes.size) if forks else 0
-        return torch.utils.data.DataLoader(batches, None, sampler=steps, num_workers=workers)
+        return torch.utils.data.DataLoader(
+            batches, batch_size=None, sampler=steps, num_workers=workers
+        )

@@ -1,4 +1,4 @@
-"""Whether a command may write to a folder that already holds a run."""
+"""Checking whether training may resume in a folder that already holds a run."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -28,8 +28,9 @@ def earlier_attempt(
         )
         raise UserError(f"{out} holds {state}. To train anew, change --out or delete that folder.")
     earlier = read_manifest(finished if finished.exists() else unfinished)
-    then, now = (flatten(c.model_dump(mode="json")) for c in (earlier.config, config))
-    # As text, because the order of data.classes matters and equal mappings may differ in it.
+    then = flatten(earlier.config.model_dump(mode="json"))
+    now = flatten(config.model_dump(mode="json"))
+    # Compare as text, because the order of data.classes matters and == on dicts ignores it.
     changed = [key for key in now if str(then[key]) != str(now[key])]
     for key in changed:
         if user_keys is None or key in user_keys:
@@ -44,9 +45,11 @@ def earlier_attempt(
 
 
 def require_same_inputs(earlier: Manifest, now: Manifest, out: Path) -> None:
-    then, given = ((m.splits, m.classes, m.spectrum) for m in (earlier, now))
-    if then != given or earlier.backbone != now.backbone:
-        changed = "images" if then != given else "pretrained weights"
+    """Raise `UserError` if the data, the backbone or the teacher changed since training began."""
+    earlier_data = earlier.splits, earlier.classes, earlier.spectrum
+    current_data = now.splits, now.classes, now.spectrum
+    if earlier_data != current_data or earlier.backbone != now.backbone:
+        changed = "images" if earlier_data != current_data else "pretrained weights"
         raise UserError(f"{out} was started on other {changed}. Restore them, or change --out.")
     if earlier.teacher != now.teacher:
         raise UserError(

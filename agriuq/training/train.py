@@ -1,4 +1,4 @@
-"""From a config to a finished run."""
+"""Training a run, from its config to its finished folder."""
 
 import math
 import shutil
@@ -75,10 +75,19 @@ def train(
     report = check_dataset(config)
     if report.errors:
         raise UserError(list_problems(report.errors))
-    if remarks := [*report.notes, *report.warnings]:
+    remarks = [*report.notes, *report.warnings]
+    if remarks:
         warn(list_problems(remarks))
     with _training_state(hardware.device):
-        return _Training(config, report, out, hardware, processes, soft_labels).run(earlier)
+        training = _Training(
+            config=config,
+            report=report,
+            out=out,
+            hardware=hardware,
+            processes=processes,
+            soft_labels=soft_labels,
+        )
+        return training.run(earlier)
 
 
 @contextmanager
@@ -108,6 +117,10 @@ class _Training:
     soft_labels: DistillationDataset | None
 
     def run(self, earlier: Manifest | None) -> Run:
+        """Train the members, fit what follows training, and save the run.
+
+        `earlier` is the manifest of the interrupted attempt that is being resumed, if any.
+        """
         config, out = self.config, self.out
         cycles = find_method(config.method.name).cycles(config.method, self._count_steps())
         model, manifest, shared = self._first_model()
@@ -145,7 +158,8 @@ class _Training:
         return run
 
     def _count_steps(self) -> int:
-        train, images = self.config.train, len(self.report.splits["train"])
+        train = self.config.train
+        images = len(self.report.splits["train"])
         return train.steps or math.ceil(train.epochs * images / train.batch_size)
 
     def _first_model(self) -> tuple[Model, Manifest, dict[str, Tensor]]:
@@ -153,7 +167,8 @@ class _Training:
         config, report, soft_labels = self.config, self.report, self.soft_labels
         model = _build(config, report, run_index=0, student=soft_labels is not None)
         backbone = BackboneIdentity(name=config.model.weights, fingerprint=fingerprint(model))
-        total_parameters, new = sum(p.numel() for p in model.parameters()), new_tensors(model)
+        total_parameters = sum(p.numel() for p in model.parameters())
+        new = new_tensors(model)
         _prepare(model, config)
         teacher = None
         if soft_labels is not None:
@@ -161,7 +176,8 @@ class _Training:
             soft_labels.init_from_teacher(tensors, config.model.family, backbone)
             teacher = soft_labels.plan(report, config.seed)
         frozen = new.keys() - member_tensors(model).keys() - replaced_keys(model)
-        input_spec, count = report.input_spec, self.processes.size
+        input_spec = report.input_spec
+        count = self.processes.size
         manifest = Manifest(
             config=config,
             started_in=str(Path.cwd()),
@@ -189,7 +205,8 @@ class _Training:
         cycles: Sequence[Cycle],
     ) -> list[StepLog]:
         """Take every step that the checkpoint has not, and return the log of all steps."""
-        config, steps = self.config, cycles[-1].steps.stop
+        config = self.config
+        steps = cycles[-1].steps.stop
         checkpoint = TrainingCheckpoint.open(self.out / UNFINISHED / "checkpoint.safetensors")
         done = len(checkpoint.history)
         say(
@@ -198,10 +215,17 @@ class _Training:
             + (f" Resuming after step {done}." if done else "")
         )
         loop = TrainingLoop(
-            config, images, cycles, self.hardware, checkpoint, self.out, self.processes
+            config=config,
+            images=images,
+            cycles=cycles,
+            hardware=self.hardware,
+            checkpoint=checkpoint,
+            out=self.out,
+            processes=self.processes,
         )
         with progress("Training", steps, done) as advance:
-            for run_index in sorted({c.run_index for c in cycles if c.steps.stop > done}):
+            unfinished = {cycle.run_index for cycle in cycles if cycle.steps.stop > done}
+            for run_index in sorted(unfinished):
                 if run_index:
                     model = _prepare(_build(config, self.report, run_index), config)
                 loop.run(model, run_index, advance)
@@ -211,6 +235,7 @@ class _Training:
 def _density_batches(
     images: TrainingImages, config: Config, model: Model
 ) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the training batches, with basic augmentation, on which DDU's density is fitted."""
     batches = images.batches(config, "basic", model.fit_side(config.train.crop))
     views = min(max(len(images), _MIN_DENSITY_VIEWS), _MAX_DENSITY_VIEWS)
     for step in track("Fitting the density", range(math.ceil(views / config.train.batch_size))):
@@ -218,6 +243,7 @@ def _density_batches(
 
 
 def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:
+    """Yield the manifest's entry for each member that a cycle produced."""
     for place, number in enumerate(cycle.members):
         yield Member(
             **describe_weights(out, member_file(cycle)).model_dump(),
@@ -229,6 +255,7 @@ def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:
 
 
 def _build(config: Config, report: DatasetReport, run_index: int, student: bool = False) -> Model:
+    """Build the seeded model of one independent run, with its loss settings and no adapters."""
     torch.manual_seed(derive_seed(config.seed, SeedUse.WEIGHTS, run_index))
     weights = class_weights(config.train, report)
     classes = len(report.dataset.classes)
@@ -240,6 +267,7 @@ def _build(config: Config, report: DatasetReport, run_index: int, student: bool 
 
 
 def _prepare(model: Model, config: Config) -> Model:
+    """Apply the method to a model in place, which adds its adapters, and return the model."""
     crop = model.fit_side(config.train.crop)
     example = torch.rand(min(2, config.train.batch_size), model.bands, crop, crop)
     prepare(model, config.method, example)

@@ -1,4 +1,4 @@
-"""Training one small network to say what an ensemble says."""
+"""Knowledge distillation: choosing a student's config, and training it on soft labels."""
 
 from pathlib import Path
 
@@ -21,8 +21,8 @@ from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.train import train
 
 _SMALL_UNET = {"options": {"encoder_depth": 4, "decoder_channels": [64, 32, 16, 16]}}
-_ON_LABELS = "class_weights", "rare_sampling", "dice", "exposure"
-_TEACHERS_OWN = ("task", "method", *(f"train.{key}" for key in _ON_LABELS))
+_HARD_LABEL_KEYS = "class_weights", "rare_sampling", "dice", "exposure"
+_NOT_FOR_STUDENTS = ("task", "method", *(f"train.{key}" for key in _HARD_LABEL_KEYS))
 
 
 def distill(
@@ -33,6 +33,7 @@ def distill(
     device: str,
     weights: str | None,
 ) -> Run:
+    """Train a student into `out` on an ensemble teacher's soft labels, and return its run."""
     teacher = soft_labels.teacher
     if teacher.backend.member_count == 1:
         raise UserError(
@@ -46,8 +47,12 @@ def distill(
 
 
 def student_config(teacher: Predictor, overrides: Overrides, weights: str | None) -> Config:
+    """Return the student's config: the teacher's data, a small model, and the overrides.
+
+    `weights` is the folder of the teacher's backbone, if it has moved since training.
+    """
     for key, _ in overrides:
-        if is_within(key, _TEACHERS_OWN):
+        if is_within(key, _NOT_FOR_STUDENTS):
             raise UserError(
                 f"--set {key} does not apply to a student, which is one network that learns from "
                 "its teacher. Set model.*, train.*, predict.*, data.root or seed."
@@ -61,10 +66,10 @@ def student_config(teacher: Predictor, overrides: Overrides, weights: str | None
     family = validate(apply_overrides(settings, overrides), "--set").model.family
     steps = 3 * teacher.run.manifest.members[-1].step
     keeps_vit = config.model.family == family == "vit"
-    start = _coarse_vit(config, steps, weights) if keeps_vit else _small_network(config, steps)
+    defaults = _coarse_vit(config, steps, weights) if keeps_vit else _small_network(config, steps)
     if config.task == "classification":
-        start["train"]["crop"] = teacher.settings.tile
-    settings = apply_overrides(overlay(settings, start), overrides)
+        defaults["train"]["crop"] = teacher.settings.tile
+    settings = apply_overrides(overlay(settings, defaults), overrides)
     student = resolve(settings, "--set")
     if student.model.family == "mask2former" and student.task == "segmentation":
         raise UserError(
@@ -77,11 +82,16 @@ def student_config(teacher: Predictor, overrides: Overrides, weights: str | None
 
 
 def _coarse_vit(teacher: Config, steps: int, weights: str | None) -> RawConfig:
-    """It keeps all its depth and sees fewer patches: cut short, it mistakes weed for crop."""
+    """Return the settings of a ViT student with the teacher's backbone and larger patches.
+
+    It saves time by seeing fewer patches and keeps all its blocks, since a truncated ViT mistakes
+    weed for crop.
+    """
     lora = teacher.method.model_dump(include={"rank", "alpha", "targets", "blocks"})
     model = {"weights": weights or teacher.model.weights, "shrink": 1.5}
     # A view of 224 pixels becomes 252, or 12 of the larger patches.
-    crop, tile = (min(side * 9 // 8, 4096) for side in (teacher.train.crop, teacher.predict.tile))
+    crop = min(teacher.train.crop * 9 // 8, 4096)
+    tile = min(teacher.predict.tile * 9 // 8, 4096)
     return {
         "model": teacher.model.model_dump() | model,
         "method": {
@@ -95,7 +105,8 @@ def _coarse_vit(teacher: Config, steps: int, weights: str | None) -> RawConfig:
 
 
 def _small_network(teacher: Config, steps: int) -> RawConfig:
+    """Return the settings of a single small network: `smp` for segmentation, or else `timm`."""
     model: RawConfig = {"family": "smp" if teacher.task == "segmentation" else "timm"}
-    if teacher.model.weights is None:  # What needed no download needs none now.
+    if teacher.model.weights is None:  # The teacher needed no download, so neither does this.
         model["weights"] = None
     return {"model": model, "method": {"name": "single"}, "train": {"steps": min(steps, 2000)}}

@@ -1,10 +1,10 @@
-"""What a student learns from: its teacher's predictions, made once and kept on disk."""
+"""The soft labels that a student learns from: its teacher's predictions, cached on disk."""
 
 import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise, product, zip_longest
+from itertools import pairwise, product, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -29,25 +29,47 @@ from agriuq.training.batches import StepBatches
 
 _LONGEST_SIDE = 1024
 _ZOOM = 0.8
-_USUAL_SHARE = -3.5
-"""The logit of 3%, about the part of the total that is epistemic."""
+_INITIAL_SHARE_LOGIT = -3.5
+"""The logit of 3%, which is about the share of total uncertainty that is epistemic."""
 
 
 @dataclass(frozen=True)
 class _Part:
+    """A window of an image for which the teacher makes one file of soft labels."""
+
     image: Path
     window: Window
     bands: Sequence[int] | None
 
     def touches(self, sample: Sample) -> bool:
+        """Tell whether this part overlaps a sample of the same image."""
         return sample.window is None or self.window.meets(sample.window)
 
 
+def _without_overlap(parts: Sequence[_Part], samples: Sequence[Sample]) -> list[_Part]:
+    """Return the parts that share no pixel with any of the samples."""
+    by_image: dict[Path, list[Sample]] = {}
+    for sample in samples:
+        by_image.setdefault(sample.image.resolve(), []).append(sample)
+    kept = []
+    for part in parts:
+        same_image = by_image.get(part.image.resolve(), [])
+        if not any(part.touches(sample) for sample in same_image):
+            kept.append(part)
+    return kept
+
+
 class DistillationDataset:
-    """Parts of the training images and of unlabelled ones, in turns, up to a number of pixels."""
+    """The images and soft labels that a student trains on, up to a budget of pixels.
+
+    Parts of the training images alternate with parts of unlabelled ones. `plan` chooses the parts,
+    and `prepare` generates their soft labels.
+    """
 
     labels = 1
+    """The divisor of the KL term, which stands in for the number of training labels."""
     starts_from_teacher = False
+    """Whether the student has its teacher's backbone, and so begins with its weights."""
 
     def __init__(
         self,
@@ -56,34 +78,49 @@ class DistillationDataset:
         bands: Sequence[int] | None,
         megapixels: float,
     ) -> None:
-        self.teacher, self.unlabelled, self.bands = teacher, unlabelled, bands
-        self.room = megapixels * 1e6
+        self.teacher = teacher
+        self.unlabelled = unlabelled
+        self.bands = bands
+        self.max_pixels = megapixels * 1e6
         self.files: list[Path] = []
         self.areas: list[int] = []
         self._parts: list[_Part] = []
 
-    def plan(self, found: DatasetReport, seed: int) -> Teacher:
-        """Val and test images are left out, even where they are given as unlabelled."""
-        run, random = self.teacher.run, np.random.default_rng(derive_seed(seed, SeedUse.LESSON, 0))
-        same_classes = list(found.dataset.classes) == run.manifest.classes
-        if not same_classes or found.input_spec.bands != run.manifest.input_spec.bands:
+    def plan(self, report: DatasetReport, seed: int) -> Teacher:
+        """Choose and shuffle the parts to label, and return the manifest's entry for the teacher.
+
+        To prevent data leakage, val and test images are left out even where they are given as
+        unlabelled.
+        """
+        run = self.teacher.run
+        random = np.random.default_rng(derive_seed(seed, SeedUse.LESSON, 0))
+        same_classes = list(report.dataset.classes) == run.manifest.classes
+        if not same_classes or report.input_spec.bands != run.manifest.input_spec.bands:
             raise UserError(
                 f"The data has other classes or bands than {run.path} was trained on. "
                 "Give its training data with --set data.root=FOLDER."
             )
-        known = [p for s in found.splits["train"] for p in self._cut(s.image, s.window, None)]
-        new = [p for path in self.unlabelled for p in self._cut(path, None, self.bands)]
-        unseen: dict[Path, list[Sample]] = {}
-        for sample in chain(found.splits.get("val", []), found.splits.get("test", [])):
-            unseen.setdefault(sample.image.resolve(), []).append(sample)
-        if {s.name for group in unseen.values() for s in group} & {*run.manifest.splits["train"]}:
-            warn("The teacher trained on images that are now in val or test: scores will flatter.")
-        allowed = [p for p in new if not any(map(p.touches, unseen.get(p.image.resolve(), [])))]
-        if len(allowed) < len(new):
+        training: list[_Part] = []
+        for sample in report.splits["train"]:
+            training.extend(self._cut(sample.image, sample.window, None))
+        unlabelled: list[_Part] = []
+        for path in self.unlabelled:
+            unlabelled.extend(self._cut(path, None, self.bands))
+
+        held_out = [*report.splits.get("val", []), *report.splits.get("test", [])]
+        if {sample.name for sample in held_out} & set(run.manifest.splits["train"]):
+            warn(
+                "The teacher trained on images that are now in val or test (data leakage), so "
+                "the student's scores will be too high."
+            )
+        allowed = _without_overlap(unlabelled, held_out)
+        if len(allowed) < len(unlabelled):
             warn("Unlabelled images that belong to val or test are left out.")
-        piles = ([parts[i] for i in random.permutation(len(parts))] for parts in (known, allowed))
-        self._parts = [part for pair in zip_longest(*piles) for part in pair if part]
-        state = run.files, self.teacher.calibration, self.room, self._parts
+
+        training = [training[i] for i in random.permutation(len(training))]
+        allowed = [allowed[i] for i in random.permutation(len(allowed))]
+        self._parts = [part for pair in zip_longest(training, allowed) for part in pair if part]
+        state = run.files, self.teacher.calibration, self.max_pixels, self._parts
         return Teacher(
             method=run.manifest.config.method.name,
             members=self.teacher.backend.member_count,
@@ -94,38 +131,49 @@ class DistillationDataset:
     def init_from_teacher(
         self, tensors: Mapping[str, Tensor], family: str, backbone: BackboneIdentity
     ) -> None:
-        """On its teacher's backbone, a student begins with all that fits of the last member."""
-        run, known = self.teacher.run, {}
+        """Initialise a student's tensors in place, from its teacher where they share a backbone.
+
+        Such a student gets every tensor of the teacher's last member that fits its own. The
+        uncertainty outputs of any student begin at a typical share.
+        """
+        run = self.teacher.run
         manifest = run.manifest
-        kin = manifest.config.model.family, manifest.backbone.fingerprint
-        self.starts_from_teacher = (family, backbone.fingerprint) == kin
+        self.starts_from_teacher = (
+            family == manifest.config.model.family
+            and backbone.fingerprint == manifest.backbone.fingerprint
+        )
+        teacher_tensors = {}
         if self.starts_from_teacher:
-            known = run.tensors(manifest.shared) | run.tensors(manifest.members[-1])
+            teacher_tensors = run.tensors(manifest.shared) | run.tensors(manifest.members[-1])
         for key, tensor in tensors.items():
             part = tensor[:-UNCERTAINTY_OUTPUTS] if key.startswith("head.") else tensor
-            if key in known and known[key].shape == part.shape:
-                part.copy_(known[key])
+            if key in teacher_tensors and teacher_tensors[key].shape == part.shape:
+                part.copy_(teacher_tensors[key])
             if key.startswith("head.") and key.endswith(".bias"):
-                tensor[-UNCERTAINTY_OUTPUTS:] = _USUAL_SHARE
+                tensor[-UNCERTAINTY_OUTPUTS:] = _INITIAL_SHARE_LOGIT
 
     def prepare(self, folder: Path) -> None:
-        """Lessons that are already in the folder stand."""
-        total = math.ceil(min(self.room, sum(map(self._area, self._parts))))
-        with progress("Asking the teacher", total) as advance:
+        """Write the soft labels of the planned parts into `folder`, until the budget is spent.
+
+        Files that an interrupted training left there are reused.
+        """
+        total = math.ceil(min(self.max_pixels, sum(map(self._area, self._parts))))
+        with progress("Generating soft labels", total) as advance:
             for number, part in enumerate(self._parts):
-                if (left := total - sum(self.areas)) <= 0:
+                remaining = total - sum(self.areas)
+                if remaining <= 0:
                     break
-                if (file := folder / f"{number}.npy").exists() or self._write_soft_labels(
-                    part, file
-                ):
+                file = folder / f"{number}.npy"
+                if file.exists() or self._write_soft_labels(part, file):
                     self.files.append(file)
                     self.areas.append(self._area(part))
-                    advance(min(self._area(part), left))
+                    advance(min(self._area(part), remaining))
 
     def __len__(self) -> int:
         return len(self.files)
 
     def batches(self, config: Config, policy: str, crop: int) -> StepBatches:
+        """Return the batches of `crop` × `crop` views with soft labels. `policy` is not used."""
         return _SoftLabelBatches(self, config, crop)
 
     def _area(self, part: _Part) -> int:
@@ -135,64 +183,81 @@ class DistillationDataset:
     def _cut(
         self, image: Path, window: Window | None, bands: Sequence[int] | None
     ) -> Iterator[_Part]:
-        """Into equal parts or, for a classifier, into the whole and four closer views."""
+        """Yield an image's parts: an even grid or, for a classifier, the whole and four corners."""
         window = window or Window(0, 0, *image_size(image))
         ends = (window.top, window.bottom), (window.left, window.right)
-        spans: list[Sequence[tuple[int, int]]]
+        spans: list[list[tuple[int, int]]] = []
         if self.teacher.task == "classification":
             yield _Part(image, window, bands)
-            spans = [[(0, math.ceil(_ZOOM * n)), (n - math.ceil(_ZOOM * n), n)] for _, n in ends]
+            for _, length in ends:
+                side = math.ceil(_ZOOM * length)
+                spans.append([(0, side), (length - side, length)])
         else:
-            cuts = (np.linspace(a, b, math.ceil((b - a) / _LONGEST_SIDE) + 1) for a, b in ends)
-            spans = [list(pairwise(map(int, along))) for along in cuts]
+            for start, stop in ends:
+                count = math.ceil((stop - start) / _LONGEST_SIDE)
+                cuts = [int(cut) for cut in np.linspace(start, stop, count + 1)]
+                spans.append(list(pairwise(cuts)))
         for (top, bottom), (left, right) in product(*spans):
             yield _Part(image, Window(top, left, bottom, right), bands)
 
     def _write_soft_labels(self, part: _Part, file: Path) -> bool:
+        """Save a part's pixels with its soft labels, or return False if it is all nodata.
+
+        The soft labels `(classes + 2, ...)` are the logarithms of the teacher's probabilities, its
+        epistemic uncertainty and its variance.
+        """
         with open_image(part.image, part.bands, self.teacher.input_spec) as source:
             pixels, valid = source.read_bytes(part.window)
         if not valid.any():
             return False
-        held = MemorySource(pixels, valid)
-        said = self.teacher.whole(held)
+        in_memory = MemorySource(pixels, valid)
+        prediction = self.teacher.whole(in_memory)
         if self.teacher.task == "classification":
-            pixels = self.teacher.square(held)
+            pixels = self.teacher.square(in_memory)
         else:
             pixels = np.where(valid[..., None], pixels, pixels[valid].mean(0).astype(np.uint8))
-        taught = np.log(np.stack([*said.probabilities, said.epistemic, said.variance]) + FLOOR)
-        layout = [("pixels", np.uint8, pixels.shape), ("taught", np.float16, taught.shape)]
+        outputs = np.stack([*prediction.probabilities, prediction.epistemic, prediction.variance])
+        targets = np.log(outputs + FLOOR)
+        layout = [("pixels", np.uint8, pixels.shape), ("taught", np.float16, targets.shape)]
         with publishing_path(file) as draft, draft.open("wb") as content:
-            np.save(content, np.array([(pixels, taught)], layout))
+            np.save(content, np.array([(pixels, targets)], layout))
         return True
 
 
 class _SoftLabelBatches(StepBatches):
-    """Crops and, for a student that has all to learn, flips and quarter turns.
+    """Batches of random crops with their soft labels `(batch, classes + 2, ...)`.
 
-    A teacher's epistemic map changes when the image is turned, so turns blur what is taught.
+    Only a student that does not begin from its teacher also gets flips and quarter turns. A
+    teacher's epistemic map changes when the image is turned, so turning blurs the soft labels.
     """
 
     def __init__(self, soft_labels: DistillationDataset, config: Config, crop: int) -> None:
         super().__init__(config, crop)
-        self.files, self.turned = soft_labels.files, not soft_labels.starts_from_teacher
+        self.files = soft_labels.files
+        self.augments = not soft_labels.starts_from_teacher
         self.task = config.task
         self.chances = np.divide(soft_labels.areas, sum(soft_labels.areas))
 
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(derive_seed(self.seed, SeedUse.CROP, draw))
-        lesson = np.load(self.files[random.choice(len(self.files), p=self.chances)], "r")
-        pixels, taught = lesson["pixels"][0], lesson["taught"][0]
-        turns, step = int(random.integers(4)), int(random.choice([-1, 1]))
-        turns, step = (turns, step) if self.turned else (0, 1)
+        file = self.files[random.choice(len(self.files), p=self.chances)]
+        record = np.load(file, mmap_mode="r")
+        pixels, targets = record["pixels"][0], record["taught"][0]
+        turns = int(random.integers(4))
+        flip = int(random.choice([-1, 1]))
+        if not self.augments:
+            turns, flip = 0, 1
         if self.task == "classification":
-            pixels = np.rot90(resize_square(pixels, self.crop)[::step], turns)
-            return pixels / np.float32(255), taught.astype(np.float32)
+            pixels = np.rot90(resize_square(pixels, self.crop)[::flip], turns)
+            return pixels / np.float32(255), targets.astype(np.float32)
         # A corner may be drawn outside and moved in, or the borders would hardly ever be seen.
         reach = np.maximum(np.subtract(pixels.shape[:2], self.crop), 0)
         top, left = random.integers(-self.crop // 4, reach + self.crop // 4).clip(0, reach)
         views = []
-        for values in (pixels, np.moveaxis(taught, 0, -1)):
+        for values in (pixels, np.moveaxis(targets, 0, -1)):
             part = values[top : top + self.crop, left : left + self.crop]
             padding = [(0, self.crop - side) for side in part.shape[:2]]
-            views.append(np.rot90(np.pad(part, [*padding, (0, 0)], "symmetric")[::step], turns))
-        return views[0] / np.float32(255), np.moveaxis(views[1], -1, 0).astype(np.float32, "C")
+            padded = np.pad(part, [*padding, (0, 0)], "symmetric")
+            views.append(np.rot90(padded[::flip], turns))
+        image, targets = views
+        return image / np.float32(255), np.moveaxis(targets, -1, 0).astype(np.float32, "C")
