@@ -8,8 +8,13 @@ from agriuq.run.saved_run import BACKBONE, Run
 
 
 def bundle(run: Run, weights: str | None) -> Path:
-    """The copy gets its name only once the run has been seen to load from it."""
-    if (folder := run.path / BACKBONE).exists():
+    """Copy the pretrained backbone into the run, unless it is there, and return its folder.
+
+    `weights` is where the backbone lies, if it has moved since training. The copy gets its final
+    name only after the run has loaded from it.
+    """
+    folder = run.path / BACKBONE
+    if folder.exists():
         run.load_backbone()
         return folder
     config = run.manifest.config.model.model_copy(update={"weights": weights or run.checkpoint})

@@ -1,4 +1,4 @@
-"""What a run's `agriuq.json` holds. `docs/runs.md` describes its keys."""
+"""The manifest of a run, `agriuq.json`, whose keys `docs/runs.md` describes."""
 
 import json
 from dataclasses import replace
@@ -16,78 +16,89 @@ FORMAT_VERSION = 1
 
 
 class Weights(BaseModel, frozen=True):
+    """A file of tensors, with its path within the run and the digest of its content."""
+
     file: str
     sha256: str
 
 
 class Member(Weights, frozen=True):
+    """One ensemble member: its weight file, and the step and augmentation policy it ended on."""
+
     step: int
     policy: str
     place: int = 0
-    """Which of the sets of tensors in its file it is."""
+    """The index of this member's set of tensors, in a file that holds several."""
     seed: int = 0
-    """For a method that draws its members."""
+    """The seed of this member's noise, for a method that samples its members."""
 
 
 class NoveltyFit(Weights, frozen=True):
-    """Its file holds DDU's Gaussians, and then one for each of the model's descriptors."""
+    """The fitted out-of-distribution (OOD) score: its file and its thresholds.
+
+    The file holds DDU's Gaussians, and then one Gaussian for each of the model's descriptors.
+    """
 
     tile: int
+    """The side of the tiles that it was fitted on, in pixels."""
     longest_side: int | None = None
-    """Of the validation images, where that is less than the tile."""
+    """The longest side of any validation image, where that is less than the tile."""
     threshold: float = Field(gt=0)
     """The distance that 1% of the validation pixels exceed."""
     warning_fraction: float
-    """An input is unlike the training data if more than this share of it is novel."""
+    """The share of OOD pixels above which a whole input counts as out-of-distribution."""
 
 
 class Calibration(BaseModel, frozen=True):
-    """What `calibrate` found on the validation images."""
+    """The temperature, review threshold and conformal errors that `calibrate` fitted."""
 
     temperature: float = Field(gt=0)
     review_threshold: float
-    """Of the total uncertainty."""
+    """The total uncertainty, in nats, above which a pixel is marked for review."""
     review_fraction: float
     accuracy_of_rest: float
     target_accuracy: float
     images: int
     deterministic: bool
-    """The mode of prediction that it was fitted in."""
+    """Whether random layers were held at their means during the fit."""
     conformal: Weights | None = None
-    """In segmentation, the arrays of a `ConformalCalibration`."""
+    """In segmentation, the file with the arrays of a `ConformalCalibration`."""
 
 
 class Bf16Check(BaseModel, frozen=True):
     """What predicting in bf16 changed on validation images, against float32."""
 
     score_change: float
-    """Of mIoU or, in classification, accuracy."""
+    """The change in mIoU or, in classification, in accuracy."""
     ece_change: float
     rank_correlation: float
-    """Of the epistemic maps or, with one member, the total."""
+    """Spearman's correlation of the epistemic uncertainty or, with one member, of the total."""
 
     @property
     def passed(self) -> bool:
+        """Whether the changes are small enough for `--precision auto` to choose bf16."""
         changes = abs(self.score_change), abs(self.ece_change)
         return max(changes) <= 0.003 and self.rank_correlation > 0.95
 
 
 class Teacher(BaseModel, frozen=True):
-    """The ensemble that a student imitates."""
+    """The ensemble that a student was distilled from."""
 
     method: str
     members: int
     digest: str
-    """Of its weights, its calibration and the images that it was shown."""
+    """A digest of its weights, its calibration and the image parts chosen for soft labels."""
 
 
 class BackboneIdentity(BaseModel, frozen=True):
+    """The name of a run's pretrained weights, and a digest by which to recognise them."""
+
     name: str | None
     fingerprint: str
 
 
 class Scaling(BaseModel, frozen=True):
-    """A model sees `(value / white - mean) / std`."""
+    """The normalisation of the input: a model sees `(value / white - mean) / std`."""
 
     white: float = 255
     mean: list[float]
@@ -95,24 +106,28 @@ class Scaling(BaseModel, frozen=True):
 
 
 class Manifest(BaseModel, frozen=True):
+    """The content of `agriuq.json`: a run's config, classes, files, fits and provenance."""
+
     format_version: int = FORMAT_VERSION
     config: Config
     started_in: str
-    """The folder at which the config's relative paths started."""
+    """The working directory at training, against which the config's relative paths resolve."""
     classes: list[Class]
     bands: list[str] = ["red", "green", "blue"]
     spectrum: BandSpec | None = None
-    """Where the training images were not 8-bit RGB."""
+    """The bands and their scaling, if the training images were not 8-bit RGB."""
     scaling: Scaling
     ground_resolution: float | None
+    """The ground sampling distance (GSD) of the training images in metres, if it is known."""
     calibration: Calibration | None = None
     backbone: BackboneIdentity
     members: list[Member] = []
     shared: Weights | None = None
+    """The file of frozen tensors that all members share and no pretrained checkpoint holds."""
     density: Weights | None = None
     novelty: NoveltyFit | None = None
     deterministic_novelty: NoveltyFit | None = None
-    """Where the features differ with the random layers at their means."""
+    """A second fit for deterministic prediction, if the features differ in that mode."""
     bf16: Bf16Check | None = None
     teacher: Teacher | None = None
     trained_parameters: int
@@ -122,7 +137,7 @@ class Manifest(BaseModel, frozen=True):
     versions: dict[str, str]
     splits: dict[str, list[str]]
     block: int | None = None
-    """The side of the blocks that `splits` names in a mosaic."""
+    """The side in pixels of the orthomosaic blocks that `splits` names."""
 
     @property
     def input_spec(self) -> InputSpec:
@@ -132,9 +147,11 @@ class Manifest(BaseModel, frozen=True):
 
 
 def read_manifest(path: Path) -> Manifest:
+    """Read a manifest, and raise `UserError` if it is damaged or has a newer format."""
     try:
         content = json.loads(path.read_bytes())
-        if (version := content["format_version"]) > FORMAT_VERSION:
+        version = content["format_version"]
+        if version > FORMAT_VERSION:
             raise UserError(
                 f"{path} has format {version}, from a newer agriuq; this one reads up to "
                 f"{FORMAT_VERSION}. Upgrade agriuq."
@@ -147,4 +164,5 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
+    """Write a manifest as JSON."""
     write_json(path, manifest.model_dump(mode="json"))

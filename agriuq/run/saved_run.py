@@ -37,11 +37,14 @@ UNFINISHED = ".unfinished"
 
 @dataclass(frozen=True)
 class Run:
+    """A trained run: its folder and its manifest, from which its models are loaded."""
+
     path: Path
     manifest: Manifest
 
     @classmethod
     def open(cls, path: Path) -> "Run":
+        """Read the finished run in a folder, or raise a `UserError` that says why there is none."""
         if (path / MANIFEST).is_file():
             return cls(path, read_manifest(path / MANIFEST))
         if (path / UNFINISHED).is_dir():
@@ -68,43 +71,63 @@ class Run:
 
     @property
     def class_names(self) -> list[str]:
+        """The names of the classes, in the order of their indices."""
         return [entry.name for entry in self.manifest.classes]
 
     def locate(self, name: str) -> str:
-        """A path from the config: where it was at training or, if that is gone, from here."""
-        then = Path(self.manifest.started_in) / Path(name).expanduser()
-        return str(then) if then.exists() else name
+        """Return a config's path as it resolved at training or, if that is gone, unchanged."""
+        at_training = Path(self.manifest.started_in) / Path(name).expanduser()
+        return str(at_training) if at_training.exists() else name
 
     @property
     def checkpoint(self) -> str | None:
-        """The pretrained weights, if any: the run's own copy, or else those of its config."""
-        name, copy = self.manifest.config.model.weights, self.path.resolve() / BACKBONE
-        return name and (str(copy) if copy.is_dir() else self.locate(name))
+        """The pretrained weights, if any: the run's bundled copy, or else those of its config."""
+        name = self.manifest.config.model.weights
+        if not name:
+            return name
+        bundled = self.path.resolve() / BACKBONE
+        return str(bundled) if bundled.is_dir() else self.locate(name)
 
     @property
     def files(self) -> list[Weights]:
-        """Each file of the method's own tensors, once."""
+        """The files of the members, the shared tensors and the density, each listed once."""
         manifest = self.manifest
         listed = [*manifest.members, manifest.shared, manifest.density]
         return list({entry.file: entry for entry in listed if entry}.values())
 
     def members(self, deterministic: bool = False) -> list[Member]:
-        """Without their noise, all draws from one set of tensors are one member."""
+        """Return the manifest's entries for the members to predict with.
+
+        In deterministic mode, all samples from one set of tensors are the same member, so only one
+        is listed.
+        """
         distinct = {(member.file, member.place): member for member in self.manifest.members}
         return list(distinct.values()) if deterministic else self.manifest.members
 
     def novelty(self, deterministic: bool) -> NoveltyFit | None:
+        """Return the out-of-distribution fit for that mode of prediction, if the run has one."""
         manifest = self.manifest
-        return (manifest.deterministic_novelty if deterministic else None) or manifest.novelty
+        if deterministic and manifest.deterministic_novelty:
+            return manifest.deterministic_novelty
+        return manifest.novelty
 
     def calibration(self, deterministic: bool) -> Calibration | None:
-        """One that was fitted on draws does not hold for their mean, nor the reverse."""
-        found, draws = self.manifest.calibration, self.members(True) != self.members()
-        return None if found and draws and found.deterministic != deterministic else found
+        """Return the calibration, if the run has one that holds for that mode of prediction.
+
+        One that was fitted on sampled members does not hold for their mean, nor the reverse.
+        """
+        calibration = self.manifest.calibration
+        samples_members = self.members(deterministic=True) != self.members()
+        if calibration and samples_members and calibration.deterministic != deterministic:
+            return None
+        return calibration
 
     @keeping_random_state()
     def load_backbone(self, weights: str | None = None) -> Model:
-        """The model before training, from the checkpoint that the run was trained on."""
+        """Build the model without the run's own tensors, and check its pretrained weights.
+
+        `weights` is the backbone's folder, if it has moved since training.
+        """
         manifest = self.manifest
         config = manifest.config
         weights = weights or self.checkpoint
@@ -125,15 +148,21 @@ class Run:
     def load_members(
         self, weights: str | None = None, merge: bool = True, deterministic: bool = False
     ) -> list[Model]:
-        """The members as models. A tensor in which they agree is one object in all of them."""
-        method, members = self.manifest.config.method, self.members(deterministic)
+        """Load the members as models, with their adapters merged unless `merge` is false.
+
+        A tensor that the members share is one object in all of them.
+        """
+        method = self.manifest.config.method
+        members = self.members(deterministic)
         shared = self.tensors(self.manifest.shared)
-        files = {file: self.tensors(m) for file, m in {m.file: m for m in members}.items()}
+        one_per_file = {member.file: member for member in members}
+        files = {file: self.tensors(member) for file, member in one_per_file.items()}
         backbone = self.load_backbone(weights)
         stored = {key.rpartition(".")[0] for key in [*shared, *files[members[0].file]]}
         try:
-            if lost := [k for k in new_tensors(backbone) if k.rpartition(".")[0] not in stored]:
-                raise KeyError(abbreviate(lost, 3))
+            missing = [key for key in new_tensors(backbone) if key.rpartition(".")[0] not in stored]
+            if missing:
+                raise KeyError(abbreviate(missing, 3))
             backbone = restore(backbone, method, shared)
             models = {file: restore(backbone, method, tensors) for file, tensors in files.items()}
             return [
@@ -147,18 +176,21 @@ class Run:
             ) from error
 
     def load_density(self, device: torch.device) -> Density | None:
+        """Load a DDU run's feature density onto a device, or return None for any other run."""
         tensors = self.tensors(self.manifest.density)
         return Density(**tensors).to(device) if tensors else None
 
     def load_novelty(self, fit: NoveltyFit, device: torch.device) -> tuple[Novelty, Density]:
-        """With DDU's density, which the same pass gave."""
-        density, *rest = (one.to(device) for one in unpack_densities(self.tensors(fit)))
-        return Novelty(rest, fit.threshold), density
+        """Load the novelty score onto a device, with the DDU density that was fitted with it."""
+        densities = [density.to(device) for density in unpack_densities(self.tensors(fit))]
+        return Novelty(densities[1:], fit.threshold), densities[0]
 
     def tensors(self, weights: Weights | None) -> dict[str, Tensor]:
+        """Read the tensors of one of the run's files, or return none if `weights` is None."""
         return load(self.read(weights)) if weights else {}
 
     def read(self, weights: Weights) -> bytes:
+        """Return the bytes of one of the run's files, after checking its digest."""
         path = self.path / weights.file
         content = path.read_bytes() if path.is_file() else None
         if content is None or hashlib.sha256(content).hexdigest() != weights.sha256:

@@ -13,23 +13,29 @@ from agriuq.run.manifest import Weights
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Write tensors from any device to a safetensors file, atomically."""
     plain = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
     write_bytes(path, save(plain))
 
 
 def describe_weights(run: Path, file: str) -> Weights:
+    """Return the manifest's entry for a file in the run's folder, with its digest."""
     with (run / file).open("rb") as content:
         return Weights(file=file, sha256=hashlib.file_digest(content, "sha256").hexdigest())
 
 
 def new_tensors(model: Model) -> dict[str, Tensor]:
-    """Those that no checkpoint brings, and that a run must therefore hold."""
+    """Return the tensors that no pretrained checkpoint provides, which a run must store."""
     tensors = model.tensors()
-    return {k: t for k, t in tensors.items() if k.partition(".")[0] not in model.pretrained}
+    return {
+        key: tensor
+        for key, tensor in tensors.items()
+        if key.partition(".")[0] not in model.pretrained
+    }
 
 
 def fingerprint(model: Model) -> str:
-    """Of the pretrained tensors under their keys, which catches a change of order too."""
+    """Return a digest of the pretrained tensors and their layers' keys, in their order."""
     digest = hashlib.sha256()
     for key, tensor in model.tensors().items():
         if key.partition(".")[0] in model.pretrained:
