@@ -14,7 +14,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from agriuq.config.parsing import Overrides, apply_overrides, flatten, read_config, validate
-from agriuq.errors import UserError, explaining_os_errors, require_extra, require_share
+from agriuq.errors import UserError, explaining_os_errors, require_extra, require_fraction
 
 StrPath = str | PathLike[str]
 GivenOverrides = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
@@ -211,7 +211,7 @@ def predict(
     if scheduler is not None:
         require_extra("dask", "--scheduler", "distributed")
     if level is not None:
-        require_share("--level", level)
+        require_fraction("--level", level)
     paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
     if not paths:
         raise UserError("There are no inputs to predict on. Give photos, GeoTIFFs or folders.")

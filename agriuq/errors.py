@@ -58,7 +58,7 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
 
 
-def require_share(option: str, value: float) -> None:
+def require_fraction(option: str, value: float) -> None:
     """Raise `UserError` unless the option's value lies strictly between 0 and 1."""
     if not 0 < value < 1:
         percent = value if 1 < value < 100 else 5

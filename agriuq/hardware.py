@@ -22,7 +22,7 @@ class Hardware:
         """Return a context that runs operations in bf16, or has no effect in fp32."""
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
-    def receive(self, tensor: torch.Tensor) -> torch.Tensor:
+    def to_device(self, tensor: torch.Tensor) -> torch.Tensor:
         """Move a CPU tensor to the device.
 
         A copy to a CUDA device goes through pinned memory, so that it does not block the CPU.

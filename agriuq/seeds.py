@@ -23,7 +23,7 @@ class SeedUse(IntEnum):
     """The views of the images that the out-of-distribution score is fitted on."""
     RARE = 6
     """The oversampling of rare classes, for one training crop."""
-    LESSON = 7
+    SOFT_LABELS = 7
     """The choice of the image parts that get soft labels in knowledge distillation."""
 
 

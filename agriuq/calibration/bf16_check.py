@@ -68,7 +68,7 @@ def _measure(
     for sample in track(f"Checking {hardware.precision}", seeded_subset(val, count)):
         view = sample.load()
         if is_segmentation:
-            view = view.crop_around(view.random_label(random), tile)
+            view = view.crop_around(view.random_labelled_pixel(random), tile)
         prediction = predictor.whole(view.source)
         scorer.update(prediction.probabilities, view.labels)
         band = prediction.epistemic if predictor.backend.has_epistemic else prediction.total

@@ -123,7 +123,9 @@ def _views(
                 pixels = predictor.square(whole.source)
                 labels = whole.labels
             else:
-                part = whole.crop_around(whole.random_label(random), predictor.settings.tile)
+                part = whole.crop_around(
+                    whole.random_labelled_pixel(random), predictor.settings.tile
+                )
                 pixels = np.where(part.valid[..., None], part.pixels, _mean_colour(part))
                 labels = part.labels
             turns = int(random.integers(4))
@@ -168,7 +170,7 @@ def _fit_gaussians(
 def _distances(predictor: Predictor, example: Example) -> Floats:
     """Return the novelty distances of up to 20,000 labelled pixels, or the one of a photo."""
     if example.task == "segmentation":
-        centre = example.random_label(np.random.default_rng(0))
+        centre = example.random_labelled_pixel(np.random.default_rng(0))
         example = example.crop_around(centre, max(_CHECKED_SIDE, predictor.settings.tile))
     novelty = predictor.whole(example.source).novelty
     scores: Floats = np.asarray(novelty)[example.labels != IGNORE]

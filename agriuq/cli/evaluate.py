@@ -24,7 +24,7 @@ def evaluate(
     """
     from agriuq import api
     from agriuq.config.parsing import parse_assignments
-    from agriuq.reporting.html import format_figure
+    from agriuq.reporting.html import format_number
     from agriuq.run.saved_run import Run
 
     overrides = parse_assignments(assignments)
@@ -32,7 +32,7 @@ def evaluate(
         run, out, split=split, overrides=overrides, precision=precision, device=device
     )
     if Run.open(run).task == "segmentation":
-        foreground = format_figure(scores["foreground"]["ece"], ".4f")
+        foreground = format_number(scores["foreground"]["ece"], ".4f")
         summary = f"mIoU {scores['miou']:.3f}, ECE {scores['ece']:.4f}, foreground ECE {foreground}"
     else:
         summary = (

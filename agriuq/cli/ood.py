@@ -49,7 +49,7 @@ def ood(
     from agriuq.config.parsing import parse_assignments
     from agriuq.evaluation.ood.study import study_ood
     from agriuq.evaluation.options import EvaluationOptions
-    from agriuq.reporting.html import format_figure
+    from agriuq.reporting.html import format_number
     from agriuq.run.saved_run import Run
 
     options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
@@ -58,7 +58,7 @@ def ood(
         aurocs = [f"{name} {row['auroc']:.3f}" for name, row in results[key].items()]
         if aurocs:
             print(f"{title}, AUROC: {', '.join(aurocs)}")
-    warned = {kind: format_figure(share, ".0%") for kind, share in results["warned"].items()}
+    warned = {kind: format_number(share, ".0%") for kind, share in results["warned"].items()}
     if warned:
         print(
             f"{warned['foreign']} of the OOD images get the OOD warning, "

@@ -18,7 +18,7 @@ from agriuq.cli.options import (
     open_map_cache,
     require_positive,
 )
-from agriuq.errors import UserError, require_share
+from agriuq.errors import UserError, require_fraction
 
 
 def plots(
@@ -60,7 +60,7 @@ def plots(
     It predicts the orthomosaic unless --out already holds its maps, and writes a CSV table, a
     GeoPackage and an HTML report. The run must be calibrated with agriuq calibrate.
     """
-    require_share("--level", level)
+    require_fraction("--level", level)
     if buffer:
         require_positive("--buffer", buffer)
     if (file is None) == (grid is None):

@@ -16,7 +16,7 @@ from agriuq.cli.options import (
     open_map_cache,
     require_positive,
 )
-from agriuq.errors import require_share
+from agriuq.errors import require_fraction
 
 
 def spray(
@@ -69,7 +69,7 @@ def spray(
     It writes a Shapefile, a GeoTIFF, a GeoPackage and an HTML report. The run must be calibrated
     with agriuq calibrate, because the miss rate is a conformal guarantee from validation images.
     """
-    require_share("--miss", miss)
+    require_fraction("--miss", miss)
     require_positive("--cell", cell)
     require_positive("--rate", rate)
     map_cache = open_map_cache(run, out, bands, precision, device, weights, scheduler)

@@ -29,13 +29,13 @@ SPLIT_NAMES = {split: split for split in SPLITS} | {
 }
 
 
-def split_named(name: str) -> str | None:
+def split_in_name(name: str) -> str | None:
     """Return the split that a name such as `instances_val2017` mentions, if exactly one."""
     splits = {SPLIT_NAMES.get(word) for word in re.findall(r"[a-z]+", name.lower())} - {None}
     return splits.pop() if len(splits) == 1 else None
 
 
-def split_above(path: Path, root: Path) -> str:
+def split_from_folders(path: Path, root: Path) -> str:
     """Return the split that one of a file's parent folders names, or `UNSPLIT`."""
     relative = path.relative_to(root) if path.is_relative_to(root) else Path(*path.parts[-2:])
     folders = (re.sub(r"\d{4}$", "", name.lower()) for name in relative.parts[:-1])
@@ -64,7 +64,7 @@ class Example:
         """The image as a source that a predictor can read."""
         return MemorySource(self.pixels, self.valid)
 
-    def random_label(
+    def random_labelled_pixel(
         self, random: np.random.Generator, label: int | None = None
     ) -> tuple[int, int]:
         """Return the row and column of a random pixel with `label`, or with any label if None.

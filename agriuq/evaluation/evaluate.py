@@ -65,7 +65,7 @@ class Evaluation:
     """The selective prediction scores at the review threshold, or None without calibration."""
     tallies: Tallies
     """The sums from which the scores can be bootstrapped: `(images, columns)`."""
-    levels: dict[str, float]
+    mean_uncertainty: dict[str, float]
     """The mean uncertainty over all images, and the share that gets the novelty warning."""
     first: Case
     """The split's first image."""
@@ -146,7 +146,7 @@ def evaluate(
         uncalibrated=scorers.uncalibrated.compute(),
         reviewed=scorers.review.compute(),
         tallies=np.stack(tallies),
-        levels=pooled.compute() | warnings,
+        mean_uncertainty=pooled.compute() | warnings,
         first=first,
         worst=worst,
     )

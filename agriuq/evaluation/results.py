@@ -39,7 +39,7 @@ def metrics(predictor: Predictor, evaluation: Evaluation) -> dict[str, Any]:
         "by_predicted_class": {name: _probabilistic(subset, task) for name, subset in by_class},
         "confusion": ensemble.segmentation.matrix,
         "members": [{"policy": m.policy, **_scores(scores, names, task)} for m, scores in members],
-        "uncertainty": evaluation.levels,
+        "uncertainty": evaluation.mean_uncertainty,
         "calibration": calibration.model_dump() if calibration else None,
         "review": asdict(reviewed) if reviewed else None,
         "uncalibrated": _scores(uncalibrated, names, task) if uncalibrated else None,

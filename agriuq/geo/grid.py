@@ -53,21 +53,21 @@ class GeoGrid:
     height: int
     width: int
 
-    def place(self, shapes: Shapes, crs: CRS) -> Shapes:
+    def to_crs(self, shapes: Shapes, crs: CRS) -> Shapes:
         """Convert geometries from pixel coordinates (column, row) to coordinates in `crs`."""
         return reproject(apply_affine(self.transform, shapes), self.crs, crs)
 
     @cached_property
-    def metres(self) -> CRS:
+    def metric_crs(self) -> CRS:
         """An equal-area CRS in metres, centred on the raster.
 
         Areas are true in it everywhere, and lengths are true near the raster.
         """
-        (centre,) = self.place(shapely.points([[self.width / 2, self.height / 2]]), WGS84)
+        (centre,) = self.to_crs(shapely.points([[self.width / 2, self.height / 2]]), WGS84)
         return CRS.from_dict(proj="laea", lon_0=centre.x, lat_0=centre.y, datum="WGS84", units="m")
 
     @cached_property
-    def pixel(self) -> NDArray[np.float64]:
+    def pixel_size(self) -> NDArray[np.float64]:
         """A pixel's height and width on the ground, in metres.
 
         A CRS such as UTM is true to a few parts in 10,000. Its nominal metres are then kept, so
@@ -75,7 +75,7 @@ class GeoGrid:
         """
         x, y = self.width / 2, self.height / 2
         steps = shapely.linestrings([[(x, y), (x, y + 1)], [(x, y), (x + 1, y)]])
-        true_size = np.asarray(shapely.length(self.place(steps, self.metres)))
+        true_size = np.asarray(shapely.length(self.to_crs(steps, self.metric_crs)))
         if not self.crs.is_projected:
             return true_size
         linear = self.transform

@@ -102,13 +102,13 @@ def _stretch(
     if holds_colour(raster) and input_spec.takes_as_photo(raster.dtype, count):
         return None
     raster.use(band_spec.find(raster.path, raster.descriptions, count, band_numbers))
-    if misfit := band_spec.misfit(raster.values()):
+    if scale_mismatch := band_spec.scale_mismatch(raster.values()):
         if same_type:
-            raster.warnings.append(misfit)
+            raster.warnings.append(scale_mismatch)
         elif band_spec.is_colour:
             return None
         else:
-            raise UserError(f"{raster.path} does not suit the model. {misfit}")
+            raise UserError(f"{raster.path} does not suit the model. {scale_mismatch}")
     if is_photo(raster) and orientation(raster.path) != 1:
         raise UserError(
             f"{raster.path} is to be shown turned (EXIF), which only RGB photos can be. "

@@ -82,7 +82,7 @@ class BandSpec(BaseModel, frozen=True):
                 )
         return self.indices
 
-    def misfit(self, values: Pixels) -> str | None:
+    def scale_mismatch(self, values: Pixels) -> str | None:
         """Return a message if a sample `(pixels, bands)` is not on the training images' scale."""
         if not values.size:
             return None
@@ -173,9 +173,9 @@ class InputSpec:
         pixels = pixels[..., bands.indices]
         valid = np.isfinite(pixels).all(2) & ~np.atleast_3d(np.ma.getmaskarray(image)).all(2)
         other_type = np.dtype(bands.dtype).kind != pixels.dtype.kind
-        misfit = bands.misfit(pixels[valid]) if other_type else None
-        if misfit:
-            raise UserError(f"The image does not suit the model. {misfit}")
+        scale_mismatch = bands.scale_mismatch(pixels[valid]) if other_type else None
+        if scale_mismatch:
+            raise UserError(f"The image does not suit the model. {scale_mismatch}")
         return MemorySource(bands.stretch(pixels), valid)
 
 

@@ -48,7 +48,7 @@ class ImageSource(ABC):
         """Return the pixels as float32 from 0 to 1, clipped at the white level."""
         return np.asarray(pixels.clip(0, self.white) / np.float32(self.white), np.float32)
 
-    def read_bytes(self, window: Window) -> tuple[NDArray[np.uint8], Valid]:
+    def read_uint8(self, window: Window) -> tuple[NDArray[np.uint8], Valid]:
         """Return a window as `read` does, with its pixels converted to 8 bits."""
         pixels, valid = self.read(window)
         if pixels.dtype != np.uint8:
@@ -57,7 +57,7 @@ class ImageSource(ABC):
 
     def picture(self, window: Window) -> NDArray[np.uint8]:
         """Return a window as 8-bit RGBA `(height, width, 4)`, for display."""
-        pixels, valid = self.read_bytes(window)
+        pixels, valid = self.read_uint8(window)
         return np.dstack([visible(pixels), valid * np.uint8(255)])
 
 

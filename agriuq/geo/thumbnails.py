@@ -19,9 +19,9 @@ class Thumbnails:
 
     def add(self, window: Window, **maps: Pixels) -> None:
         """Subsample maps `(height, width, ...)` that cover `window`, and store the result."""
-        self.place(window, self.thin(window, maps))
+        self.place(window, self.subsample(window, maps))
 
-    def thin(self, window: Window, maps: Mapping[str, Pixels]) -> dict[str, Pixels]:
+    def subsample(self, window: Window, maps: Mapping[str, Pixels]) -> dict[str, Pixels]:
         """Return the pixels that the thumbnails keep, from maps that cover `window`."""
         step = self._step
         cut = slice(-window.top % step, None, step), slice(-window.left % step, None, step)

@@ -27,7 +27,7 @@ class Window:
         """The row and column slices that cut this window from the whole image."""
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
-    def meets(self, other: "Window") -> bool:
+    def intersects(self, other: "Window") -> bool:
         """Tell whether the two windows share a pixel."""
         rows_overlap = self.top < other.bottom and other.top < self.bottom
         return rows_overlap and self.left < other.right and other.left < self.right

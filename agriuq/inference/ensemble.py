@@ -79,7 +79,7 @@ class Ensemble(Backend):
     @torch.inference_mode()
     def __call__(self, images: Tensor) -> Tensor:
         """Return the members' own log p `(members, batch, classes, ...)` for images in 0–1."""
-        return self._forward(self.hardware.receive(images)).log_p
+        return self._forward(self.hardware.to_device(images)).log_p
 
     @torch.inference_mode()
     def run(self, tiles: Floats, members: bool = False) -> Outputs:
@@ -91,7 +91,9 @@ class Ensemble(Backend):
         while True:
             size = min(len(images), self.largest_batch)
             try:
-                parts = [self.trace(self.hardware.receive(x), members) for x in images.split(size)]
+                parts = [
+                    self.trace(self.hardware.to_device(x), members) for x in images.split(size)
+                ]
             except torch.OutOfMemoryError as error:
                 if size == 1:
                     raise UserError(

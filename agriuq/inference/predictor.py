@@ -135,7 +135,7 @@ class Predictor:
         """
         if source.height * source.width > MAX_MEGAPIXELS * 1e6:
             raise UserError(f"{name} has over {MAX_MEGAPIXELS} megapixels. Cut it up.")
-        pixels, valid = source.read_bytes(source.whole)
+        pixels, valid = source.read_uint8(source.whole)
         if not valid.any():
             raise UserError(
                 f"{name} is all transparent or nodata, so it has no class. Leave it out."

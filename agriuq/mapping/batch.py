@@ -41,7 +41,7 @@ def map_inputs(
     with progress("Predicting", len(inputs)) as advance:
         for path, stem in zip(inputs, choose_stems(inputs, mapper.out), strict=True):
             try:
-                earlier = mapper.earlier(path, stem) if reuse else None
+                earlier = mapper.cached_summary(path, stem) if reuse else None
                 if earlier:
                     reused += 1
                     advance(earlier=True)

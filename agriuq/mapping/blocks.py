@@ -133,7 +133,7 @@ class BlockStore:
         means.update(prediction)
         class_count = len(prediction.probabilities)
         counts = np.bincount(prediction.classes.ravel(), minlength=IGNORE)[:class_count]
-        totals = Thumbnails(source, _PREVIEW_SIDE).thin(window, previews | bands)
+        totals = Thumbnails(source, _PREVIEW_SIDE).subsample(window, previews | bands)
         totals |= {"counts": counts, "sums": np.array(json.dumps(means.sums)), **sums}
         totals_name = self.piece(window, "totals.npz").name
         # The staging folder has a name of its own, since two workers may save one strip at once.

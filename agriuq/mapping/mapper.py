@@ -104,7 +104,7 @@ class Mapper:
         """The run's errors on its validation images, from which cover intervals follow."""
         return load_conformal(self.predictor)
 
-    def earlier(self, path: Path, stem: str) -> MapSummary | None:
+    def cached_summary(self, path: Path, stem: str) -> MapSummary | None:
         """Return the summary of an input's maps in `out` if they are up to date, or else None.
 
         They are up to date if this run and calibration made them from the input as it is now.

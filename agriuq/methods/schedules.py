@@ -10,7 +10,7 @@ from itertools import chain, combinations, cycle, islice, pairwise
 from agriuq.config.schema import MethodConfig
 from agriuq.errors import UserError
 
-FLOOR = 0.01
+MIN_LR_SHARE = 0.01
 """The learning rate at the end of a cycle, as a share of its peak."""
 
 
@@ -28,7 +28,7 @@ class Cycle:
     def rate(self, step: int) -> float:
         """Return the learning rate as a share of its peak: a cosine from 1 down to 1%."""
         angle = math.pi * (step - self.steps.start) / len(self.steps)
-        return FLOOR + (1 - FLOOR) * (1 + math.cos(angle)) / 2
+        return MIN_LR_SHARE + (1 - MIN_LR_SHARE) * (1 + math.cos(angle)) / 2
 
 
 def snapshots(config: MethodConfig, steps: int) -> list[Cycle]:

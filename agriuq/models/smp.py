@@ -15,7 +15,7 @@ from agriuq.errors import UserError, first_line, suggest
 from agriuq.files import write_bytes, write_json
 from agriuq.models.base import Model, PretrainedInfo
 from agriuq.models.pretrained import loading
-from agriuq.models.timm import NO_PICKLE, fixed_side, open_branches
+from agriuq.models.timm import NO_PICKLE, fixed_side, reset_batch_norms
 from agriuq.models.unet_folding import fold_blocks
 
 # The smallest input side, in pixels, that the architectures with a pooling pyramid take.
@@ -114,6 +114,6 @@ def _create(config: ModelConfig, classes: int, origin: PretrainedInfo | None = N
             "Check the encoder's name (tu-resnet18, for one), model.options and the network."
         ) from error
     if not weights:
-        open_branches(network.encoder)
+        reset_batch_norms(network.encoder)
     side = fixed_side(vars(card) if card else {}, options)
     return Smp(network, encoder, origin or PretrainedInfo(), side)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 UNCERTAINTY_OUTPUTS = 2
 """The number of a student's outputs after the classes: epistemic uncertainty and variance."""
-FLOOR = 1e-7
+LOG_OFFSET = 1e-7
 """The offset that is added before a logarithm. Below it, a teacher's values are rounding error."""
 _EPISTEMIC_WEIGHT = 0.1
 _VARIANCE_WEIGHT = 0.01
@@ -49,11 +49,13 @@ def distillation_loss(output: Tensor, soft_labels: Tensor) -> Tensor:
     The uncertainties span many decades, so they are compared as logarithms.
     """
     valid = ~soft_labels[:, 0].isnan()
-    soft_labels = soft_labels.nan_to_num(math.log(FLOOR))
+    soft_labels = soft_labels.nan_to_num(math.log(LOG_OFFSET))
     log_p = output[:, :-UNCERTAINTY_OUTPUTS]
     log_teacher = soft_labels[:, :-UNCERTAINTY_OUTPUTS]
     losses = F.kl_div(log_p, log_teacher.log_softmax(1), reduction="none", log_target=True).sum(1)
-    log_uncertainty = (uncertainty_outputs(log_p, output[:, -UNCERTAINTY_OUTPUTS:]) + FLOOR).log()
+    log_uncertainty = (
+        uncertainty_outputs(log_p, output[:, -UNCERTAINTY_OUTPUTS:]) + LOG_OFFSET
+    ).log()
     errors = F.smooth_l1_loss(
         log_uncertainty, soft_labels[:, -UNCERTAINTY_OUTPUTS:], reduction="none"
     )

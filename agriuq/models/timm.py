@@ -16,7 +16,7 @@ NO_PICKLE = {"hf_hub_filename": "model.safetensors", "url": ""}
 """Overrides for a timm model's `pretrained_cfg`, without which it could fall back on a pickle."""
 
 
-def open_branches(encoder: nn.Module) -> None:
+def reset_batch_norms(encoder: nn.Module) -> None:
     """Reset every BatchNorm of a randomly initialised encoder, so that its gain is 1.
 
     A random ResNet starts with a gain of 0 on each residual branch, and adapters could not learn
@@ -53,7 +53,7 @@ def build(config: ModelConfig, classes: int) -> Model:
     if pretrained:
         origin = PretrainedInfo(("encoder",), card["mean"], card["std"])
     else:
-        open_branches(encoder)
+        reset_batch_norms(encoder)
         origin = PretrainedInfo()
     return EncoderOnlyModel(encoder, origin, fixed_side(card, config.options))
 

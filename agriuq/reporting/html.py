@@ -26,11 +26,11 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["figure"] = format_figure
+    environment.filters["number"] = format_number
     write_text(path, environment.get_template(template).render(values))
 
 
-def format_figure(value: float | None, spec: str = ".3f") -> str:
+def format_number(value: float | None, spec: str = ".3f") -> str:
     """Format a number for a table, with a dash for None.
 
     Templates call this as the filter `figure`.

@@ -17,7 +17,9 @@ def bundle(run: Run, weights: str | None) -> Path:
     if folder.exists():
         run.load_backbone()
         return folder
-    config = run.manifest.config.model.model_copy(update={"weights": weights or run.checkpoint})
+    config = run.manifest.config.model.model_copy(
+        update={"weights": weights or run.backbone_weights}
+    )
     run.load_backbone(weights)
     with publishing_path(folder.resolve()) as draft:
         draft.mkdir()

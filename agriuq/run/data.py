@@ -22,7 +22,7 @@ def reconfigure(run: Run, overrides: Overrides = ()) -> Config:
             )
     settings = run.manifest.config.model_dump(mode="json")
     settings["data"]["root"] = run.locate(settings["data"]["root"])
-    settings["model"]["weights"] = run.checkpoint
+    settings["model"]["weights"] = run.backbone_weights
     return validate(apply_overrides(settings, overrides), "--set")
 
 

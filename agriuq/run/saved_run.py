@@ -80,7 +80,7 @@ class Run:
         return str(at_training) if at_training.exists() else name
 
     @property
-    def checkpoint(self) -> str | None:
+    def backbone_weights(self) -> str | None:
         """The pretrained weights, if any: the run's bundled copy, or else those of its config."""
         name = self.manifest.config.model.weights
         if not name:
@@ -130,7 +130,7 @@ class Run:
         """
         manifest = self.manifest
         config = manifest.config
-        weights = weights or self.checkpoint
+        weights = weights or self.backbone_weights
         model = config.model.model_copy(update={"weights": weights})
         classes, bands = len(manifest.classes), len(manifest.bands)
         backbone = build_model(model, classes, config.task, bands, manifest.teacher is not None)

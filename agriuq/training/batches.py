@@ -130,7 +130,7 @@ class LabelledBatches(StepBatches):
         left = int(random.integers(max(width - self.crop, 0) + 1))
         part = example.crop_around((top + self.crop // 2, left + self.crop // 2), self.crop)
         if label is not None or (part.labels == IGNORE).all():
-            row, column = example.random_label(random, label)
+            row, column = example.random_labelled_pixel(random, label)
             down, across = random.integers(1 - self.crop // 2, self.crop // 2, 2)
             part = example.crop_around((row + down, column + across), self.crop)
         image = part.pixels / np.float32(255)

@@ -112,7 +112,7 @@ class TrainingLoop:
         """Take one optimiser step at those learning rates, and return the batch's data loss."""
         # Dropout and draws then depend on the step alone, and no generator's state has to be saved.
         torch.manual_seed(derive_seed(self.config.seed, SeedUse.STEP, step))
-        images, labels = (self.hardware.receive(tensor) for tensor in batch)
+        images, labels = (self.hardware.to_device(tensor) for tensor in batch)
         labelled = labels[:, 0].isfinite() if labels.is_floating_point() else labels != IGNORE
         weight = self.processes.loss_weight(labelled.sum())
         done = (step + 1) / self.cycles[-1].steps.stop

@@ -44,7 +44,7 @@ def training(config: Path, steps: int = 12) -> None:
         for precision, model in models.items():
             hardware = choose_hardware(precision=precision)
             marks = [_now()]
-            pixels, labels = map(hardware.receive, batches[step + 1])
+            pixels, labels = map(hardware.to_device, batches[step + 1])
             marks.append(_now())
             with hardware.autocast():
                 loss = data_loss(model, pixels, labels)

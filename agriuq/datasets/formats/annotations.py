@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from agriuq.config.schema import IGNORE, DataConfig
-from agriuq.datasets.base import Dataset, Labels, Sample, named_path, require_size, split_named
+from agriuq.datasets.base import Dataset, Labels, Sample, named_path, require_size, split_in_name
 from agriuq.datasets.formats.class_names import ClassMapping, map_classes, normalise_name
 from agriuq.datasets.formats.label_files import expecting
 from agriuq.datasets.formats.masks import upright
@@ -95,7 +95,7 @@ def _match_score(path: Path, written: Path, file: Path, split: str) -> tuple[int
     return (
         common_prefix_length(path.parts[::-1], written.parts[::-1]),
         common_prefix_length(path.parent.parts, file.parent.parts),
-        any(split_named(folder) == split for folder in path.parent.parts[-2:]),
+        any(split_in_name(folder) == split for folder in path.parent.parts[-2:]),
         path.name == written.name,
     )
 

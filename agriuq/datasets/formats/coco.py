@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import UNSPLIT, Dataset, layout_error, split_above, split_named
+from agriuq.datasets.base import UNSPLIT, Dataset, layout_error, split_from_folders, split_in_name
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
 from agriuq.datasets.formats.shapes import Polygon, RleMask, Shape, as_points
@@ -37,7 +37,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
             with expecting("COCO", file):
                 categories = sorted(content["categories"], key=lambda entry: int(entry["id"]))
                 by_id = {int(entry["id"]): str(entry["name"]) for entry in categories}
-                split = split_named(file.stem) or split_above(file, root)
+                split = split_in_name(file.stem) or split_from_folders(file, root)
                 annotations += _read_annotations(content, by_id, file, split, finder, problems)
             names += by_id.values()
         except UserError as error:

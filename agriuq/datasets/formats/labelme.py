@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import UNSPLIT, Dataset, layout_error, require_size, split_above
+from agriuq.datasets.base import UNSPLIT, Dataset, layout_error, require_size, split_from_folders
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.class_names import normalise_name
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
@@ -79,9 +79,9 @@ def _read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) 
             "Put the image there, or set data.images to its folder."
         )
     size = int(content.get("imageHeight") or 0), int(content.get("imageWidth") or 0)
-    split = split_above(file, root)
+    split = split_from_folders(file, root)
     if split == UNSPLIT:
-        split = split_above(image, root)
+        split = split_from_folders(image, root)
     with_area = [
         entry for entry in content["shapes"] if entry.get("shape_type") not in _WITHOUT_AREA
     ]

@@ -6,7 +6,14 @@ from typing import Any
 
 from agriuq.config.parsing import parse_yaml
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset, Labels, layout_error, split_above
+from agriuq.datasets.base import (
+    SPLIT_NAMES,
+    UNSPLIT,
+    Dataset,
+    Labels,
+    layout_error,
+    split_from_folders,
+)
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.label_files import expecting, read_text
 from agriuq.datasets.formats.label_maps import find_label_map, read_label_map
@@ -61,7 +68,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
     problems = []
     notes = []
     for image in images:
-        split = listed.get(image) if listed else split_above(image, root)
+        split = listed.get(image) if listed else split_from_folders(image, root)
         if split:
             annotation = ImageAnnotation(image, texts.get(image, image), split, size=None)
             annotations.append(annotation)
@@ -157,7 +164,7 @@ def _listed_splits(root: Path, settings: dict[str, Any], images: list[Path]) -> 
                 ends = (parts[start:] for start in range(len(parts)))
                 for image in next((images_below[end] for end in ends if end in images_below), []):
                     listed.setdefault(image, split)
-    by_folder = {split_above(image, root) for image in images} - {UNSPLIT}
+    by_folder = {split_from_folders(image, root) for image in images} - {UNSPLIT}
     return listed if set(listed.values()) >= by_folder else {}
 
 

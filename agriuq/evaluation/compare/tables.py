@@ -9,7 +9,7 @@ from agriuq.evaluation.compare.comparison import SHIFTED, Comparison, Comparison
 from agriuq.evaluation.compare.cost import SIDE, Cost
 from agriuq.evaluation.compare.intruder_dimensions import COSINE, LEADING
 from agriuq.evaluation.results import SCORE_TITLES
-from agriuq.reporting.html import format_figure
+from agriuq.reporting.html import format_number
 
 SHOWN = {
     "segmentation": ("miou", "nll", "ece", "foreground_ece", "error_auroc"),
@@ -134,7 +134,7 @@ def _diversity(rows: Sequence[ComparisonRow], _: Sequence[str]) -> TextTable:
         return [
             TableCell(str(members)),
             disagreement,
-            TableCell(format_figure(row.entry.intruders, ".2f")),
+            TableCell(format_number(row.entry.intruders, ".2f")),
         ]
 
     return TextTable(
@@ -156,7 +156,7 @@ def _shifted(comparison: Comparison) -> TextTable:
         "Means over the distribution shifts and severities that all of these runs were scored on.",
         [SCORE_TITLES[name] for name in names],
         [
-            (entry.name, [TableCell(format_figure(comparison.shifted(entry, n))) for n in names])
+            (entry.name, [TableCell(format_number(comparison.shifted(entry, n))) for n in names])
             for entry in entries
             if entry.robustness
         ],

@@ -13,7 +13,7 @@ from agriuq.evaluation.robustness.shifts import SHIFTS
 from agriuq.evaluation.robustness.suite import CLEAN
 
 ROBUSTNESS = "robustness.json"
-BREAKS = 0.1
+MAX_RELATIVE_LOSS = 0.1
 """The share of its clean score that a run may lose before it counts as broken."""
 RobustnessRow = dict[str, Any]
 _SCORES = ("accuracy", "macro_f1", "nll", "brier", "error_auroc", "aurc")
@@ -71,8 +71,8 @@ class RobustnessResults(BaseModel):
         return {name: [row for row in self.rows if row["shift"] == name] for name in names}
 
     def is_broken(self, row: RobustnessRow) -> bool:
-        """Return whether the main score has lost more than `BREAKS` of its clean value."""
-        return bool(row[self.quality] < (1 - BREAKS) * self.rows[0][self.quality])
+        """Return whether the main score has lost more than `MAX_RELATIVE_LOSS` of its clean value."""
+        return bool(row[self.quality] < (1 - MAX_RELATIVE_LOSS) * self.rows[0][self.quality])
 
     def is_silent(self, row: RobustnessRow) -> bool:
         """Return whether the model is broken but stays confident.
@@ -96,7 +96,7 @@ class RobustnessResults(BaseModel):
         survived = [SHIFTS[name].title for name in self.shifts if name not in broken]
         sentences = [
             f"On the clean images {title} is {clean:.3f}. The model counts as broken where it "
-            f"loses more than {BREAKS:.0%} of that.",
+            f"loses more than {MAX_RELATIVE_LOSS:.0%} of that.",
             f"It survives {_join_with_and(survived)} at every severity tried."
             if survived
             else "It survives none of the shifts at every severity.",

@@ -13,7 +13,7 @@ from PIL import Image
 from agriuq.classes import Class
 from agriuq.evaluation.evaluate import Case, PhotoCase
 from agriuq.evaluation.results import SCORE_TITLES
-from agriuq.evaluation.robustness.findings import BREAKS, RobustnessResults
+from agriuq.evaluation.robustness.findings import MAX_RELATIVE_LOSS, RobustnessResults
 from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS
 from agriuq.evaluation.saved import SavedEvaluation
 from agriuq.files import publishing_path
@@ -142,7 +142,9 @@ def _curves(results: RobustnessResults, shift: str) -> str:
             axes.set(ylabel=label, ylim=(0, 1.05 * max(top, 0.01)))
             if len(scores) > 1:
                 axes.legend(fontsize=8)
-        grid[0].axhline((1 - BREAKS) * clean[results.quality], color=MUTED, linestyle=":")
+        grid[0].axhline(
+            (1 - MAX_RELATIVE_LOSS) * clean[results.quality], color=MUTED, linestyle=":"
+        )
         return embed(figure)
 
 

@@ -93,4 +93,4 @@ def _rarest_class_pixel(example: Example, random: np.random.Generator) -> tuple[
     classes, counts = np.unique(labels[labels != IGNORE], return_counts=True)
     if len(classes):
         labels = np.where(labels == classes[counts.argmin()], labels, np.uint8(IGNORE))
-    return replace(example, labels=labels).random_label(random)
+    return replace(example, labels=labels).random_labelled_pixel(random)

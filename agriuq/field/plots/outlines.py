@@ -39,8 +39,8 @@ class Plots:
 
     def shrunk(self, metres: float, grid: GeoGrid) -> "Plots":
         """Return the plots with their outlines buffered inwards by `metres`."""
-        inner = shapely.buffer(grid.place(self.outlines, grid.metres), -metres)
-        outlines = apply_affine(~grid.transform, reproject(inner, grid.metres, grid.crs))
+        inner = shapely.buffer(grid.to_crs(self.outlines, grid.metric_crs), -metres)
+        outlines = apply_affine(~grid.transform, reproject(inner, grid.metric_crs, grid.crs))
         return replace(self, outlines=outlines, areas=shapely.area(inner))
 
 
@@ -91,7 +91,7 @@ def read_plots(file: Path, name: str | None, raster: Any, grid: GeoGrid | None) 
 
 def grid_plots(width: float, height: float, grid: GeoGrid) -> Plots:
     """Return a regular grid of plots of `width` × `height` metres, from the raster's corner."""
-    cells = CellGrid.of((grid.height, grid.width), np.array([height, width]) / grid.pixel)
+    cells = CellGrid.of((grid.height, grid.width), np.array([height, width]) / grid.pixel_size)
     if cells.count > MAX_PLOTS:
         raise UserError(
             f"--grid {width:g}x{height:g} gives {cells.count:,} plots, and the limit is "
@@ -102,7 +102,7 @@ def grid_plots(width: float, height: float, grid: GeoGrid) -> Plots:
     numbers = {"plot": np.arange(cells.count), "row": rows, "column": columns}
     own = {name: as_column(values + 1) for name, values in numbers.items()}
     return Plots(
-        shapes=grid.place(boxes, grid.crs),
+        shapes=grid.to_crs(boxes, grid.crs),
         crs=grid.crs,
         columns=own,
         outlines=boxes,
@@ -143,7 +143,7 @@ def _areas(outlines: Shapes, grid: GeoGrid | None) -> NDArray[np.float64]:
     """Return the outlines' areas in square metres, or NaN without a georeferenced grid."""
     if not grid:
         return np.full(len(outlines), np.nan)
-    return np.asarray(shapely.area(grid.place(outlines, grid.metres)))
+    return np.asarray(shapely.area(grid.to_crs(outlines, grid.metric_crs)))
 
 
 def _column(values: NDArray[Any], dtype: str) -> Column:

@@ -29,7 +29,7 @@ DRAFTS = "to_label"
 _SIDE, _MAX_PLACES = 64, 1_000_000
 
 
-def scout_mosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> list[str]:
+def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> list[str]:
     """Plan a walk through the `count` most informative places, and return the findings.
 
     Places are squares of `metres` a side, or of a default size in pixels. This writes
@@ -58,7 +58,7 @@ def scout_mosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> 
                 f"The orthomosaic has only {len(chosen)} places. Give a smaller --size for more."
             )
         boxes = shapely.clip_by_rect(cells.boxes(*spots[chosen].T), 0, 0, *maps.shape[::-1])
-        positions = shapely.get_coordinates(grid.place(shapely.centroid(boxes), grid.metres))
+        positions = shapely.get_coordinates(grid.to_crs(shapely.centroid(boxes), grid.metric_crs))
         order = short_walk(positions)
         chosen, boxes, positions = chosen[order], boxes[order], positions[order]
         pictures = [f"{name}_{number:02}.jpg" for number in range(1, len(chosen) + 1)]
@@ -73,11 +73,11 @@ def scout_mosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> 
         columns |= _describe(candidates, chosen.tolist(), run.class_names)
         columns["picture"] = as_column(pictures, object)
         centres = shapely.centroid(boxes)
-        points = grid.place(centres, WGS84)
+        points = grid.to_crs(centres, WGS84)
         write_layer(folder / f"{name}.geojson", points, WGS84, columns, "Point")
         write_gpx(folder / f"{name}.gpx", points, columns["reason"].tolist())
         length = np.linalg.norm(np.diff(positions, axis=0), axis=1).sum()
-        side = float(cells.size[0] * grid.pixel[0])
+        side = float(cells.size[0] * grid.pixel_size[0])
         findings = [f"{len(chosen)} places of {side:.2g} m, on a walk of {length:,.0f} m."]
         stops = [
             (
@@ -152,7 +152,7 @@ def _places(grid: GeoGrid, metres: float | None) -> CellGrid:
     """Return the grid of candidate places, of `metres` a side or else of a default size."""
     raster = grid.height, grid.width
     default_side = max(_SIDE, 2 * np.sqrt(np.prod(raster, dtype=float) / _MAX_PLACES).round())
-    cells = CellGrid.of(raster, metres / grid.pixel if metres else np.full(2, default_side))
+    cells = CellGrid.of(raster, metres / grid.pixel_size if metres else np.full(2, default_side))
     if min(cells.size) < 4 or cells.count > _MAX_PLACES:
         raise UserError(
             f"--size {metres:g} gives places of under 4 pixels, or over {_MAX_PLACES:,} of them. "

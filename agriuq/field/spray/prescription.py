@@ -28,10 +28,10 @@ _CELLS_AT_ONCE = 50_000
 
 def lay_cells(grid: GeoGrid, metres: float) -> CellGrid:
     """Return a grid of square cells of `metres` a side, unless they are too small or too many."""
-    cells = CellGrid.of((grid.height, grid.width), metres / grid.pixel)
+    cells = CellGrid.of((grid.height, grid.width), metres / grid.pixel_size)
     if min(cells.size) < 1:
         raise UserError(
-            f"--cell {metres:g} is less than a pixel of {grid.pixel.max():.3g} m. Give more."
+            f"--cell {metres:g} is less than a pixel of {grid.pixel_size.max():.3g} m. Give more."
         )
     if cells.count > MAX_CELLS:
         raise UserError(
@@ -176,8 +176,8 @@ class Prescription:
             rates = {"rate": as_column(spray * self.rate, dtype=float)}
             marks = {"spray": spray, "novel": novel[rows, columns]}
             fields = rates | {key: as_column(v, dtype=np.int32) for key, v in marks.items()}
-            write_layer(folder / f"{name}.gpkg", grid.place(boxes, grid.crs), grid.crs, fields)
-            write_layer(folder / f"{name}.shp", grid.place(boxes, WGS84), WGS84, rates)
+            write_layer(folder / f"{name}.gpkg", grid.to_crs(boxes, grid.crs), grid.crs, fields)
+            write_layer(folder / f"{name}.shp", grid.to_crs(boxes, WGS84), WGS84, rates)
 
 
 def _cell_runs(kinds: NDArray[np.uint8], merge: bool) -> Iterator[NDArray[np.int64]]:

@@ -61,7 +61,7 @@ def write_spray_map(
         sums = CellSums.read(maps, rule)
         plan = Prescription(sums, miss, sprays_novel, rate)
         plan.write(folder, name, grid, merge)
-        area = summary.valid_pixels * float(grid.pixel.prod())
+        area = summary.valid_pixels * float(grid.pixel_size.prod())
         sprayed = sums.share(plan.sprayed(miss))
         novel = sums.share(sums.novel)
         savings = plan.savings()

@@ -21,7 +21,7 @@ from agriuq.geo.resampling import resize_square
 from agriuq.geo.source import MemorySource
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor
-from agriuq.models.student import FLOOR, UNCERTAINTY_OUTPUTS
+from agriuq.models.student import LOG_OFFSET, UNCERTAINTY_OUTPUTS
 from agriuq.progress import progress, warn
 from agriuq.run.manifest import BackboneIdentity, Teacher
 from agriuq.seeds import SeedUse, derive_seed
@@ -43,7 +43,7 @@ class _Part:
 
     def touches(self, sample: Sample) -> bool:
         """Tell whether this part overlaps a sample of the same image."""
-        return sample.window is None or self.window.meets(sample.window)
+        return sample.window is None or self.window.intersects(sample.window)
 
 
 def _without_overlap(parts: Sequence[_Part], samples: Sequence[Sample]) -> list[_Part]:
@@ -93,7 +93,7 @@ class DistillationDataset:
         unlabelled.
         """
         run = self.teacher.run
-        random = np.random.default_rng(derive_seed(seed, SeedUse.LESSON, 0))
+        random = np.random.default_rng(derive_seed(seed, SeedUse.SOFT_LABELS, 0))
         same_classes = list(report.dataset.classes) == run.manifest.classes
         if not same_classes or report.input_spec.bands != run.manifest.input_spec.bands:
             raise UserError(
@@ -207,7 +207,7 @@ class DistillationDataset:
         epistemic uncertainty and its variance.
         """
         with open_image(part.image, part.bands, self.teacher.input_spec) as source:
-            pixels, valid = source.read_bytes(part.window)
+            pixels, valid = source.read_uint8(part.window)
         if not valid.any():
             return False
         in_memory = MemorySource(pixels, valid)
@@ -217,7 +217,7 @@ class DistillationDataset:
         else:
             pixels = np.where(valid[..., None], pixels, pixels[valid].mean(0).astype(np.uint8))
         outputs = np.stack([*prediction.probabilities, prediction.epistemic, prediction.variance])
-        targets = np.log(outputs + FLOOR)
+        targets = np.log(outputs + LOG_OFFSET)
         layout = [("pixels", np.uint8, pixels.shape), ("taught", np.float16, targets.shape)]
         with publishing_path(file) as draft, draft.open("wb") as content:
             np.save(content, np.array([(pixels, targets)], layout))
