@@ -19,6 +19,8 @@ PATIENCE = 120
 
 @contextmanager
 def start(profile):
+    if os.name != "posix":
+        pytest.skip("Chromium's pipes are opened through a POSIX shell")
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not on the PATH")
     command = [program, *(f"--{flag}" for flag in FLAGS.split()), f"--user-data-dir={profile}"]

@@ -6,8 +6,11 @@ import os
 gc.set_threshold(50_000, 10, 10)
 # Transformers would start a pool of threads for each tiny checkpoint.
 os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
+# Some tests run ONNX Runtime themselves, which would report its use to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import pytest
+import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -64,6 +67,12 @@ def shortcuts(request, monkeypatch):
         monkeypatch.setattr(training, "draw_curves", lambda *_: None)
     if "real_novelty" not in request.fixturenames:
         monkeypatch.setattr(novelty, "_MIN_VIEWS", 1)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """So that a test's random tensors do not depend on which tests ran before it."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

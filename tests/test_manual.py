@@ -1,5 +1,6 @@
 """What the manual tells its reader to type, or to follow."""
 
+import inspect
 import json
 import re
 import shlex
@@ -8,6 +9,7 @@ import pytest
 import typer
 import yaml
 
+import agriuq
 from agriuq.cli import app
 from agriuq.config.parsing import assign, read_config
 from agriuq.config.schema import Config
@@ -81,6 +83,30 @@ def test_the_python_example(data, models, tmp_path, monkeypatch, capsys):
     assert (
         0 < cover == pytest.approx(tiny.read_json(tmp_path / "photo_summary.json")["cover"]["weed"])
     )
+
+
+@pytest.mark.parametrize("path", ["README.md", "docs/python.md"])
+def test_the_python_way_from_labels_to_maps(path, data, models, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    small = "train.steps=60", "train.crop=32", "train.head_lr=0.01", "method.blocks=1"
+    tiny.write_config(tmp_path / "field.yaml", data, models["vit"], *small)
+    image, labels = draw_field(120, 130, 502)
+    tiny.write_raster(tmp_path / "field.tif", image)
+    exec(re.findall(r"```python\n(.*?)```", PAGES[tiny.ROOT / path], re.S)[0], names := {})
+    assert names["metrics"]["iou"]["soil"] > 0.9
+    summary = tiny.read_json(tmp_path / "out/maps/field_summary.json")
+    assert names.get("summaries", [names.get("summary")]) == [summary]
+    assert summary["cover"]["soil"] == pytest.approx((labels == 0).mean(), abs=0.04)
+    assert summary["review_fraction"] is not None
+
+
+def test_the_python_page_names_every_function_with_its_arguments():
+    assert all(f"{name}" in page("python") for name in agriuq.__all__)
+    for function in (agriuq.train, agriuq.calibrate, agriuq.evaluate, agriuq.predict, agriuq.load):
+        (listed,) = re.findall(rf"^\| `{function.__name__}\((.*?)\)`", page("python"), re.M)
+        parameters = list(inspect.signature(function).parameters)
+        assert re.findall(r"(\w+)(?:=None)?", listed) == parameters
+        assert all(f" {name}: " in function.__doc__ for name in parameters)
 
 
 @pytest.mark.slow

@@ -61,11 +61,3 @@ def test_the_wheel_runs_the_demo_offline_and_names_missing_extras(site, tmp_path
     assert "agriuq[onnx]" in command("export", run, "--out", "a.onnx", expect=2)
     cluster = "--scheduler", "tcp://127.0.0.1:1"
     assert "agriuq[dask]" in command("predict", run, field, "--out", "a", *cluster, expect=2)
-
-
-def test_importing_it_stops_its_libraries_from_calling_home():
-    names = "NO_ALBUMENTATIONS_UPDATE", "ORT_DISABLE_TELEMETRY"
-    env = {name: value for name, value in os.environ.items() if name not in names}
-    code = f"import agriuq, os, sys; print(*map(os.getenv, {names}), 'onnxruntime' in sys.modules)"
-    said = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
-    assert said.split() == ["1", "1", "False"]

@@ -8,7 +8,9 @@ from safetensors.torch import load_file
 
 import agriuq
 from agriuq import UserError
+from agriuq.calibration.guarantee import load_conformal
 from agriuq.demo.field import draw_field
+from agriuq.field.spray.threshold import spray_threshold
 from agriuq.training.train import train
 from tests import tiny
 
@@ -96,6 +98,6 @@ def test_info_shows_the_run(run):
 
 def test_a_released_calibration_keeps_its_guarantees(monkeypatch):
     monkeypatch.chdir(SAVED / "format_1/conformal")
-    record = agriuq.load(".").record
-    np.testing.assert_allclose(record.quantiles(0.9), [1.57675113, 1.24128357, 1.17491246])
-    assert record.threshold(1, "crop", 8, 0.3) == pytest.approx(26.805704)
+    conformal = load_conformal(agriuq.load("."))
+    np.testing.assert_allclose(conformal.quantiles(0.9), [1.57675113, 1.24128357, 1.17491246])
+    assert spray_threshold(conformal, 1, "crop", 8, 0.3) == pytest.approx(26.805704)

@@ -48,7 +48,8 @@ def python():
     methods = [
         getattr(AdaptedEnsemble, name) for name in ("extra_loss", "snapshot", "save", "load")
     ]
-    for function in (agriuq.load, agriuq.adapt, Predictor.predict, *methods):
+    commands = agriuq.train, agriuq.calibrate, agriuq.evaluate, agriuq.predict
+    for function in (agriuq.load, agriuq.adapt, Predictor.predict, *methods, *commands):
         for place, p in enumerate(inspect.signature(function).parameters.values(), start=1):
             where = f"{place}: " * (p.kind == p.POSITIONAL_OR_KEYWORD)
             default = (

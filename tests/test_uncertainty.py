@@ -3,11 +3,11 @@ import pytest
 import torch
 from scipy.stats import entropy
 
-from agriuq.uncertainty import summarise, unpack
+from agriuq.uncertainty import Prediction, summarise
 
 
 def predict(log_p):
-    return unpack(torch.cat(summarise(log_p, keep_members=True), 1)[0].numpy(), log_p.shape[2])
+    return Prediction(**{name: v[0].numpy() for name, v in summarise(log_p)._asdict().items()})
 
 
 @pytest.mark.parametrize("axes", [(), (7,), (5, 6)])
@@ -15,7 +15,7 @@ def predict(log_p):
 def test_each_band_is_its_definition_with_any_number_of_axes(axes, sharpness):
     torch.manual_seed(0)
     log_p = (sharpness * torch.randn(4, 1, 3, *axes)).log_softmax(2)
-    found, members = predict(log_p)
+    found = predict(log_p)
     p = log_p[:, 0].double().exp().numpy()
     total, aleatoric = entropy(p.mean(0)), entropy(p, axis=1).mean(0)
     expected = {
@@ -29,9 +29,8 @@ def test_each_band_is_its_definition_with_any_number_of_axes(axes, sharpness):
     for band, values in expected.items():
         np.testing.assert_allclose(getattr(found, band), values, atol=2e-6, err_msg=band)
         assert (getattr(found, band) >= 0).all()
-    np.testing.assert_allclose(members, p, atol=1e-6)
 
 
 def test_one_member_has_no_epistemic_uncertainty():
-    found, _ = predict(torch.randn(1, 1, 3, 9, 9).log_softmax(2))
+    found = predict(torch.randn(1, 1, 3, 9, 9).log_softmax(2))
     assert not found.epistemic.any() and not found.variance.any()

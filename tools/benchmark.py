@@ -9,6 +9,8 @@ python tools/benchmark.py decisions runs/unet data/peanut/images/test
 python tools/benchmark.py training configs/peanut.yaml
 """
 
+import os
+
 import typer
 from benchmarks.fields import decisions, peers, scale
 from benchmarks.segformer import segformer
@@ -20,4 +22,5 @@ for command in (segformer, members, student, peers, scale, decisions, training):
     app.command()(command)
 
 if __name__ == "__main__":
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports its use to Microsoft.
     app()

@@ -18,6 +18,7 @@ BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 
 
 def run(program: str, *arguments: str, cwd: Path | None = ROOT) -> None:
+    """Run a program of `.venv`, and exit with its code if it fails."""
     if code := subprocess.run([BIN / program, *arguments], cwd=cwd, check=False).returncode:
         sys.exit(code)
 
@@ -43,10 +44,12 @@ def setup() -> None:
 
 
 def demo(*arguments: str) -> None:
+    """Run `agriuq demo` in the current folder."""
     run("agriuq", "demo", *arguments, cwd=None)
 
 
 def test(*arguments: str) -> None:
+    """Run the linters and pytest, with the slow tests only if `--slow` is given."""
     run("ruff", "check")
     run("ruff", "format", "--check")
     run("mypy")
@@ -60,6 +63,7 @@ def test(*arguments: str) -> None:
 
 
 def main() -> None:
+    """Set up `.venv`, and run the command that was given."""
     command, *arguments = sys.argv[1:] or ["--help"]
     if command not in ("setup", "demo", "test"):
         print(__doc__)

@@ -28,7 +28,7 @@ class Thumbnails:
         return {name: values[cut] for name, values in maps.items()}
 
     def place(self, window: Window, thinned: Mapping[str, Pixels]) -> None:
-        """Store what `thin` returned for `window` at its position in the thumbnails."""
+        """Store what `subsample` returned for `window` at its position in the thumbnails."""
         top, left = math.ceil(window.top / self._step), math.ceil(window.left / self._step)
         for name, part in thinned.items():
             if name not in self._maps:

@@ -2,8 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,8 +22,7 @@ from agriuq.uncertainty import Floats, apply_temperature, summarise
 _PIXELS_PER_BATCH = {"cpu": 512**2, "mps": 4 * 512**2, "cuda": 8 * 512**2}
 
 
-@dataclass(frozen=True)
-class _ForwardPass:
+class _ForwardPass(NamedTuple):
     """The raw results of running every member on one batch."""
 
     log_p: Tensor
@@ -107,22 +105,21 @@ class Ensemble(Backend):
     def trace(self, images: Tensor, members: bool = False) -> dict[Output, Tensor]:
         """Compute `run`'s outputs from `(batch, bands, height, width)` in tensors, for export."""
         first = self.members[0]
-        forward = self._forward(images)
-        log_p = forward.log_p
+        log_p, log_shares, features, last = self._forward(images)
         outputs: dict[Output, Tensor] = {}
         if self.temperature is not None:
             outputs["uncalibrated"] = log_p.exp().mean(0)
             log_p = apply_temperature(log_p, self.temperature)
         outputs["probabilities"], epistemic, variance = summarise(log_p)
         if first.is_student:
-            epistemic, variance = uncertainty_outputs(log_p[0], forward.log_shares).unbind(1)
+            epistemic, variance = uncertainty_outputs(log_p[0], log_shares).unbind(1)
         outputs["epistemic"], outputs["variance"] = epistemic, variance
         if members:
             outputs["members"] = log_p.exp().transpose(0, 1)
         if self.density:
-            outputs["ddu"] = first.align(self.density.score(forward.last_features), images)[:, 0]
+            outputs["ddu"] = first.align(self.density.score(last), images)[:, 0]
         if self.novelty:
-            outputs["novelty"] = self.novelty.score(first, forward.features, images)[:, 0]
+            outputs["novelty"] = self.novelty.score(first, features, images)[:, 0]
         return outputs
 
     def _forward(self, images: Tensor) -> _ForwardPass:

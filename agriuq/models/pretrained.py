@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import _CACHED_NO_EXIST, scan_cache_dir, try_to_load_from_cache
+from huggingface_hub import _CACHED_NO_EXIST, constants, scan_cache_dir, try_to_load_from_cache
 from transformers.utils.hub import cached_file
 
 from agriuq.config.schema import ModelConfig
@@ -155,7 +155,7 @@ def _cached_pull_requests(name: str) -> list[Path]:
     """Return the cached snapshot folders of a hub repository's pull requests."""
     folders = {
         ref: revision.snapshot_path
-        for repository in scan_cache_dir().repos
+        for repository in scan_cache_dir(constants.HF_HUB_CACHE).repos
         if (repository.repo_type, repository.repo_id) == ("model", name)
         for revision in repository.revisions
         for ref in revision.refs

@@ -33,7 +33,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 def format_number(value: float | None, spec: str = ".3f") -> str:
     """Format a number for a table, with a dash for None.
 
-    Templates call this as the filter `figure`.
+    Templates call this as the filter `number`.
     """
     return "–" if value is None else format(value, spec)
 

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 import agriuq
-from agriuq.calibration import temperature as calibrating
+from agriuq.calibration import validation
 from agriuq.calibration.temperature import fit_temperature
 from agriuq.calibration.validation import MemberLogProbs
 from agriuq.demo.field import draw_field
@@ -92,7 +92,7 @@ def test_twice_gives_the_same_and_the_uncalibrated_run_stays_reachable(calibrate
 
 
 def test_a_sample_of_the_pixels_gives_nearly_the_same(calibrated, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(calibrating, "_MAX_PROBABILITIES", 70_000)
+    monkeypatch.setattr(validation, "_MAX_PROBABILITIES", 70_000)
     tiny.cli("calibrate", shutil.copytree(run, tmp_path / "run"))
     found, whole = (stored(folder)["temperature"] for folder in (tmp_path / "run", calibrated))
     assert found != whole and found == pytest.approx(whole, rel=0.1)

@@ -14,6 +14,7 @@ from agriuq.calibration.conformal import (
     cover_sums,
 )
 from agriuq.errors import UserError
+from agriuq.field.spray.threshold import spray_threshold
 
 SIDE = 36
 
@@ -81,7 +82,7 @@ def test_a_sure_image_gets_a_narrow_interval_that_holds_the_count(images):
 @pytest.mark.parametrize("side", [2, 5, 9])
 def test_the_threshold_is_the_highest_that_controls_the_risk(images, side):
     shown = [image for image in images if (image[1] == 2).any()]
-    threshold = record_of(images).threshold(2, "weed", side, 0.1)
+    threshold = spray_threshold(record_of(images), 2, "weed", side, 0.1)
 
     def bound(at):
         return (sum(missed(e, labels, side, at) for e, labels, _ in shown) + 1) / (len(shown) + 1)
@@ -93,7 +94,7 @@ def test_the_threshold_is_the_highest_that_controls_the_risk(images, side):
 def test_new_images_miss_no_more_than_was_asked(images, side):
     shown, losses = [image for image in images if (image[1] == 2).any()], []
     for out, (evidence, labels, _) in enumerate(shown):
-        threshold = record_of(shown[:out] + shown[out + 1 :]).threshold(2, "weed", side, 0.1)
+        threshold = spray_threshold(record_of(shown[:out] + shown[out + 1 :]), 2, "weed", side, 0.1)
         losses.append(missed(evidence, labels, side, threshold))
     assert 0.04 < np.mean(losses) <= 0.1
 
@@ -109,8 +110,8 @@ def test_ignored_pixels_count_for_neither_side(images):
 def test_too_few_images_are_refused_with_the_number_that_is_needed(images):
     shown = [image for image in images if (image[1] == 2).any()]
     assert (record_of(shown[:9]).quantiles(0.9) == record_of(shown[:9]).errors.max(0)).all()
-    assert record_of(shown[:19]).threshold(2, "weed", 4, 0.05) > 0
+    assert spray_threshold(record_of(shown[:19]), 2, "weed", 4, 0.05) > 0
     with pytest.raises(UserError, match=r"needs 9 validation images.* on 8\..*--level 0\.88 "):
         record_of(shown[:8]).quantiles(0.9)
     with pytest.raises(UserError, match=r"needs 19 validation images with weed.*--miss 0\.06 "):
-        record_of(shown[:18]).threshold(2, "weed", 4, 0.05)
+        spray_threshold(record_of(shown[:18]), 2, "weed", 4, 0.05)

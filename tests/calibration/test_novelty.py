@@ -16,6 +16,8 @@ pytestmark = pytest.mark.usefixtures("real_novelty")
 
 def test_the_score_is_the_mahalanobis_distance_of_normalised_features():
     class Plain:
+        task = "classification"
+
         def novelty_features(self, features):
             return features
 
@@ -26,7 +28,7 @@ def test_the_score_is_the_mahalanobis_distance_of_normalised_features():
     mixing, gaussians = torch.randn(6, 6), GaussianStatistics()
     seen, new = (torch.randn(count, 6) @ mixing + mixing[0] for count in (100_000, 9))
     gaussians.update(normalised(seen), torch.zeros(len(seen), dtype=torch.long))
-    found = Novelty([gaussians.compute()], threshold=2).score(Plain(), [new], None, maps=False)
+    found = Novelty([gaussians.compute()], threshold=2).score(Plain(), [new], None)
     inverse = np.linalg.pinv(np.cov(normalised(seen).T), rcond=1e-6)
     mean = normalised(seen).mean(0, keepdim=True)
     expected = cdist(normalised(new), mean, "mahalanobis", VI=inverse) / np.sqrt(6) / 2

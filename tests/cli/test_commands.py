@@ -6,9 +6,11 @@ import sys
 
 import numpy as np
 import pytest
+import typer
 from PIL import Image
 
 import agriuq
+from agriuq.cli import app
 from tests import tiny
 from tests.datasets.layouts import write_bup20, write_growliflower
 
@@ -19,8 +21,26 @@ def test_help_imports_no_torch():
     assert "--resume" in result.stdout and "typer" in result.stderr and "torch" not in result.stderr
 
 
+def test_help_groups_the_commands_and_cuts_no_description_short():
+    shown = tiny.cli("--help").out
+    assert shown.index("Train a model:") < shown.index("  calibrate ") < shown.index("Map a field:")
+    for name, command in typer.main.get_command(app).commands.items():
+        summary = command.help.split("\n\n")[0]
+        assert "".join([name, *summary.split()]) in "".join(shown.split())
+
+
 def test_the_public_python_surface():
-    assert agriuq.__all__ == ["Prediction", "UserError", "__version__", "adapt", "load"]
+    assert agriuq.__all__ == [
+        "Prediction",
+        "UserError",
+        "__version__",
+        "adapt",
+        "calibrate",
+        "evaluate",
+        "load",
+        "predict",
+        "train",
+    ]
     assert all(hasattr(agriuq, name) for name in agriuq.__all__)
     assert tiny.cli("--version").out == f"agriuq {agriuq.__version__}\n"
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from agriuq.evaluation import options as options
+from agriuq.evaluation import options
 from agriuq.training.train import train
 from tests import tiny
 

@@ -24,15 +24,14 @@ def oracle(scores, unknown):
 
 @pytest.mark.parametrize("share", [0.01, 0.5])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_streamed_and_merged_figures_are_scikit_learns_in_fixed_memory(shape, share):
+def test_streamed_figures_are_scikit_learns_in_fixed_memory(shape, share):
     random = np.random.default_rng(0)
     unknown = random.random(100_000) < share
     scores = SHAPES[shape](random.normal(2 * unknown)).astype(np.float32)
-    whole, other = DetectionHistogram(), DetectionHistogram()
+    whole = DetectionHistogram()
     size = whole.counts.nbytes
-    for number, part in enumerate(np.array_split(np.arange(len(scores)), 5)):
-        (whole if number % 2 else other).update(scores[part], unknown[part])
-    whole.merge(other)
+    for part in np.array_split(np.arange(len(scores)), 5):
+        whole.update(scores[part], unknown[part])
     found, expected = whole.compute(), oracle(scores, unknown)
     assert [found.auroc, found.aupr] == pytest.approx(expected[:2], abs=0.002)
     assert found.fpr95 == pytest.approx(expected[2], abs=0.01)

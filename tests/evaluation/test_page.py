@@ -5,7 +5,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.metrics import precision_recall_fscore_support
 
+import agriuq
 from agriuq.training.train import train
 from tests import tiny
 
@@ -52,7 +54,7 @@ def test_the_page_opens_in_a_browser_whole_and_with_names_as_text(out, tmp_path,
     assert "&lt;b&gt;weed&lt;/b&gt;" in page
     assert "one member" in page
     assert re.findall("<h2>(.*)</h2>", page) == [
-        "IoU by class",
+        "IoU, precision and recall by class",
         "Confusion matrix",
         "Reliability",
         "Risk against coverage",
@@ -61,3 +63,15 @@ def test_the_page_opens_in_a_browser_whole_and_with_names_as_text(out, tmp_path,
     ]
     assert f"{tiny.read_json(tmp_path / 'metrics.json')['miou']:.3f}" in page
     assert page.count("<img") == 5
+
+
+def test_the_page_gives_scikit_learns_precision_and_recall(run, data, tmp_path):
+    agriuq.evaluate(run, tmp_path)
+    predictor, images = agriuq.load(run), sorted(data.glob("images/test/*"))
+    predicted = np.ravel([predictor.predict(np.asarray(Image.open(p))).classes for p in images])
+    labels = np.ravel([np.asarray(Image.open(data / "masks/test" / p.name)) for p in images])
+    precision, recall, *_ = precision_recall_fscore_support(labels, predicted)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    table = page.partition("<th>precision</th><th>recall</th>")[2].partition("</table>")[0]
+    shown = [re.findall(r"<td>([\d.]+%)</td>", row)[:2] for row in table.split("<tr>")[1:]]
+    assert shown == [[f"{p:.1%}", f"{r:.1%}"] for p, r in zip(precision, recall, strict=True)]

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from PIL import Image
 
-from agriuq.evaluation.robustness import study as robustness
+from agriuq.evaluation.robustness import study
 from agriuq.evaluation.robustness.findings import RobustnessResults
 from agriuq.evaluation.robustness.shifts import SHIFTS
 from tests import tiny
@@ -14,7 +14,7 @@ TWO = "--shifts", "Darker, motion-blur"
 @pytest.fixture(autouse=True)
 def counted(monkeypatch):
     """The cells that are scored. The fourth is interrupted if the list starts with None."""
-    calls, evaluate = [], robustness.evaluate
+    calls, evaluate = [], study.evaluate
 
     def counting(*arguments):
         if calls[:1] == [None] and len(calls) == 4:
@@ -22,7 +22,7 @@ def counted(monkeypatch):
         calls.append(1)
         return evaluate(*arguments)
 
-    monkeypatch.setattr(robustness, "evaluate", counting)
+    monkeypatch.setattr(study, "evaluate", counting)
     return calls
 
 
@@ -105,7 +105,9 @@ def test_the_sentences_follow_from_the_figures():
 
     def findings(rows):
         rows = [dict(zip(keys, row, strict=True)) for row in rows]
-        return RobustnessResults(cells="", seed=0, side=None, rows=rows).findings()[1:]
+        return RobustnessResults(
+            task="segmentation", cells="", seed=0, side=None, rows=rows
+        ).findings()[1:]
 
     assert findings(table) == [
         "It survives blur at every severity tried.",

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from agriuq.demo.field import draw_field
-from agriuq.field import map_reader as maps
+from agriuq.field import map_reader
 from tests import tiny
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """So that plots and cells lie across their borders."""
-    monkeypatch.setattr(maps, "SIDE", 112)
+    monkeypatch.setattr(map_reader, "SIDE", 112)
 
 
 @pytest.fixture(scope="session")

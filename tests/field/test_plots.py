@@ -13,9 +13,10 @@ from rasterio.warp import transform_geom
 
 from agriuq import load
 from agriuq.calibration.conformal import ConformalCalibration, as_evidence
+from agriuq.calibration.guarantee import load_conformal
 from agriuq.demo.field import draw_field
 from agriuq.geo.photos import read_photo
-from agriuq.inference.predictor import PixelPredictor
+from agriuq.inference.predictor import Predictor
 from tests import tiny
 
 PLAIN = shapely.box(100, 60, 196, 140)
@@ -191,7 +192,7 @@ def test_calibrate_and_predict_score_a_photo_without_the_temperature(assured, va
     expected = as_evidence(plain.predict(read_photo(photos[0]).pixels).probabilities)
     assert np.mean(evidence != expected) < 1e-3
     (labels,) = tiny.read_raster(validation / "masks/val/001.png")
-    stored = load(assured).record.errors
+    stored = load_conformal(load(assured)).errors
     np.testing.assert_allclose(
         stored[0], ConformalCalibration.of(evidence, labels).errors[0], atol=0.02
     )
@@ -200,8 +201,8 @@ def test_calibrate_and_predict_score_a_photo_without_the_temperature(assured, va
 def test_maps_are_reused_until_the_mosaic_or_the_calibration_changes(
     assured, data, tmp_path, monkeypatch
 ):
-    run, block, calls = shutil.copytree(assured, tmp_path / "run"), PixelPredictor.block, []
-    monkeypatch.setattr(PixelPredictor, "block", lambda *a: calls.append(1) or block(*a))
+    run, block, calls = shutil.copytree(assured, tmp_path / "run"), Predictor.block, []
+    monkeypatch.setattr(Predictor, "block", lambda *a: calls.append(1) or block(*a))
     mosaic = tiny.write_raster(tmp_path / "f.tif", draw_field(64, 64, 1)[0])
 
     def predicts(*more):

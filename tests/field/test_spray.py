@@ -11,9 +11,11 @@ from rasterio.warp import transform_geom
 
 import agriuq
 from agriuq.calibration.conformal import PROBABILITY
+from agriuq.calibration.guarantee import load_conformal
 from agriuq.demo.field import draw_field
 from agriuq.field.cells import CellGrid
-from agriuq.field.spray import prescription as spraying
+from agriuq.field.spray import prescription
+from agriuq.field.spray.threshold import spray_threshold
 from agriuq.geo.windows import Window
 from tests import tiny
 
@@ -50,8 +52,10 @@ def test_a_cell_is_sprayed_from_the_threshold_or_if_it_is_novel(
 ):
     predictor, weed = agriuq.load(assured), tiny.read_raster(out / "f_evidence.tif")[2]
     pixels, novelty = by_cell(weed != 255), tiny.read_raster(out / "f_uncertainty.tif")[-1]
-    targeted = by_cell(PROBABILITY[weed]) >= predictor.record.threshold(2, "weed", 16, 0.2)
-    novel = by_cell(novelty > 1) > predictor.fit.warning_fraction * pixels
+    targeted = by_cell(PROBABILITY[weed]) >= spray_threshold(
+        load_conformal(predictor), 2, "weed", 16, 0.2
+    )
+    novel = by_cell(novelty > 1) > predictor.novelty_fit.warning_fraction * pixels
     assert (novel & ~targeted).any() and 0.02 < targeted.mean() < 0.9
     found = spray(assured, mosaic, out, "--miss", 0.2, "--ignore-novel")
     assert (found == np.where(pixels, targeted, 255)).all()
@@ -71,7 +75,7 @@ def test_a_cell_is_sprayed_from_the_threshold_or_if_it_is_novel(
 
 @pytest.mark.parametrize("more", [(), ("--merge",)])
 def test_the_three_files_hold_one_grid(assured, mosaic, out, more, monkeypatch):
-    monkeypatch.setattr(spraying, "_CELLS_AT_ONCE", 100)
+    monkeypatch.setattr(prescription, "_CELLS_AT_ONCE", 100)
     found = spray(assured, mosaic, out, "--rate", 150, *more)
     with rasterio.open(out / "f_spray.tif") as raster:
         grid = raster.transform
@@ -96,7 +100,9 @@ def test_a_known_resolution_scales_the_cells(assured, tmp_path):
     mosaic = tiny.write_raster(tmp_path / "f.tif", draw_field(128, 128, 3)[0])
     found = spray(run, mosaic, tmp_path, "--ignore-novel", "--miss", 0.2, cell=0.17)
     sums = by_cell(PROBABILITY[tiny.read_raster(tmp_path / "f_evidence.tif")[2]], 17)
-    assert (found == (4 * sums >= agriuq.load(run).record.threshold(2, "weed", 34, 0.2))).all()
+    assert (
+        found == (4 * sums >= spray_threshold(load_conformal(agriuq.load(run)), 2, "weed", 34, 0.2))
+    ).all()
     assert "assumed" not in (tmp_path / "f_spray.json").read_text()
 
 

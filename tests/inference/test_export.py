@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 
@@ -40,7 +41,7 @@ def test_the_manuals_loop_gives_predicts_result_on_a_frame_of_several_tiles(
     session = assert_same("model.onnx", predictor, frame)
     assert session.get_outputs()[-1].name == "review"
     facts = session.get_modelmeta().custom_metadata_map
-    assert json.loads(facts["temperature"]) == predictor.ensemble.calibration.temperature != 1
+    assert json.loads(facts["temperature"]) == predictor.calibration.temperature != 1
 
     (loop,) = re.findall(r"```python\n(.*?)```", (tiny.ROOT / "docs/speed.md").read_text(), re.S)
     sprayed = []
@@ -56,16 +57,29 @@ def test_each_kind_of_run_exports(name, tmp_path, monkeypatch):
     predictor, image = agriuq.load(".", precision="fp32"), np.load("expected.npz")["image"]
     size = "--size", f"{image.shape[1]}x{image.shape[0]}"
     if name == "ddu":
-        size, image = (), tiny.draw_photo(0, 0, (predictor.side, predictor.side))
+        size, image = (), tiny.draw_photo(0, 0, (predictor.settings.tile, predictor.settings.tile))
     tiny.cli("export", ".", "--out", tmp_path / "a.onnx", *size)
-    assert_same(tmp_path / "a.onnx", predictor, np.float32(image) if predictor.spectrum else image)
+    assert_same(
+        tmp_path / "a.onnx", predictor, image if predictor.input_spec.is_rgb else np.float32(image)
+    )
 
 
-def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
+def test_a_graph_that_disagrees_is_not_written_and_its_check_reports_to_nobody(
+    tmp_path, monkeypatch
+):
     monkeypatch.chdir(SAVED / "ddu")
     monkeypatch.setattr(export.FrameGraph, "_scaled", lambda _, image: image.float())
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    telemetry, session = [], onnxruntime.InferenceSession
+
+    def watched(*arguments, **options):
+        telemetry.append(os.getenv("ORT_DISABLE_TELEMETRY"))
+        return session(*arguments, **options)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", watched)
     assert "is off by" in tiny.cli("export", ".", "--out", tmp_path / "a.onnx", expect=2).err
     assert not list(tmp_path.iterdir())
+    assert telemetry == ["1"] and "ORT_DISABLE_TELEMETRY" not in os.environ
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from torch import nn
 
 import agriuq
 from agriuq import UserError, hardware
-from agriuq.calibration import bf16_check as precision
+from agriuq.calibration import bf16_check
 from agriuq.config.schema import ModelConfig
 from agriuq.demo.field import draw_field
 from agriuq.inference import kernels
@@ -114,9 +114,9 @@ def test_bf16_must_keep_score_calibration_and_ranks(figures, passed):
 
 @pytest.mark.parametrize("passed", [True, False])
 def test_auto_takes_bf16_only_after_a_trial_on_val(passed, data, models, tmp_path, monkeypatch):
-    for module in (hardware, precision):
+    for module in (hardware, bf16_check):
         monkeypatch.setattr(module, "has_bf16", lambda _: True)
-    monkeypatch.setattr(precision, "MIN_PARAMETERS", 0)
+    monkeypatch.setattr(bf16_check, "MIN_PARAMETERS", 0)
     monkeypatch.setattr(Bf16Check, "passed", passed)
     train(tiny.config(data, models["vit"], "predict.tile=96"), tmp_path)
     assert agriuq.load(tmp_path).ensemble.hardware.precision == ("bf16" if passed else "fp32")

@@ -4,8 +4,8 @@ import pytest
 from agriuq.geo.source import RgbArraySource
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.geo.windows import Window
-from agriuq.inference import sliding_window as blending
-from agriuq.inference.sliding_window import TileJob, blend, panels
+from agriuq.inference import sliding_window
+from agriuq.inference.sliding_window import SlidingWindow, blend, panels
 from agriuq.inference.tiling import Tiling
 
 
@@ -17,19 +17,26 @@ def tile_mean(tiles):
     return np.broadcast_to(tiles.mean((1, 2))[:, :, None, None], pixelwise(tiles).shape)
 
 
+def job_of(function, tiling, batch_size=1):
+    def run(tiles):
+        return {"probabilities": function(tiles)}
+
+    return SlidingWindow(run, {"probabilities": (3,)}, tiling, batch_size)
+
+
 def assemble(job, source, blocks):
-    result = np.full((job.layers, source.height, source.width), -1, np.float32)
+    result = np.full((3, source.height, source.width), -1, np.float32)
     for block in blocks:
-        for window, layers in blend(job, source, block):
+        for window, outputs in blend(job, source, block):
             assert (result[:, *window.slices] == -1).all(), "written twice"
-            result[:, *window.slices] = layers
+            result[:, *window.slices] = outputs["probabilities"]
     return result
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_any_size_tile_and_overlap_gives_each_pixel_once(seed, monkeypatch):
-    monkeypatch.setattr(blending, "BLOCK", 16)
-    monkeypatch.setattr(blending, "PANEL", 48)
+    monkeypatch.setattr(sliding_window, "BLOCK", 16)
+    monkeypatch.setattr(sliding_window, "PANEL", 48)
     random = np.random.default_rng(seed)
     (height, width), tile = random.integers(1, 130, 2), int(random.integers(4, 70))
     tiling = Tiling(tile, int(random.integers(tile * 3 // 4 + 1)))
@@ -37,10 +44,10 @@ def test_any_size_tile_and_overlap_gives_each_pixel_once(seed, monkeypatch):
     image[random.random((height, width)) < 0.1] = image[: height // 2, : width // 3] = np.nan
     source = RgbArraySource(image)
 
-    found = assemble(TileJob(pixelwise, 3, tiling, 1 + seed % 3), source, panels(source))
+    found = assemble(job_of(pixelwise, tiling, 1 + seed % 3), source, panels(source))
     np.testing.assert_allclose(found, pixelwise(image[None])[0], atol=1e-6)
 
-    job, middle = TileJob(tile_mean, 3, tiling), int(height) // 2
+    job, middle = job_of(tile_mean, tiling), int(height) // 2
     halves = [Window(middle, 0, height, width), Window(0, 0, middle, width)][: 1 + bool(middle)]
     whole = assemble(job, source, [source.whole])
     for blocks in (panels(source), halves):
@@ -52,7 +59,7 @@ def test_tiles_that_disagree_fade_into_each_other():
 
     def largest_step(overlap):
         source = RgbArraySource(image)
-        blended = assemble(TileJob(tile_mean, 3, Tiling(64, overlap)), source, [source.whole])
+        blended = assemble(job_of(tile_mean, Tiling(64, overlap)), source, [source.whole])
         return np.abs(np.diff(blended[0, 0])).max()
 
     assert largest_step(16) < largest_step(0) / 10
@@ -68,7 +75,7 @@ def test_empty_tiles_are_skipped_and_the_rest_come_in_batches():
         return pixelwise(tiles)
 
     source = RgbArraySource(image)
-    assemble(TileJob(run, 3, Tiling(32, 0), batch_size=3), source, [source.whole])
+    assemble(job_of(run, Tiling(32, 0), batch_size=3), source, [source.whole])
     assert batches == [3, 2]
 
 

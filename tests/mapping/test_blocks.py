@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from agriuq.demo.field import draw_field
-from agriuq.inference.predictor import PixelPredictor
-from agriuq.mapping import mapper as maps
+from agriuq.inference.predictor import Predictor
+from agriuq.mapping import mapper
 from agriuq.mapping.blocks import BlockStore
 from tests import tiny
 
@@ -47,14 +47,14 @@ def interrupt(command, monkeypatch, fault=KeyboardInterrupt, code=130):
         save(self, source, strip)
 
     with monkeypatch.context() as patch:
-        patch.setattr(maps, "_SMALLEST_TO_KEEP", 0)
+        patch.setattr(mapper, "_SMALLEST_TO_KEEP", 0)
         patch.setattr(BlockStore, "_save", failing)
         assert "Repeat the command to go on" in tiny.cli(*command, expect=code).err
 
 
 def watch_blocks(monkeypatch):
-    tops, block = [], PixelPredictor.block
-    monkeypatch.setattr(PixelPredictor, "block", lambda *a: tops.append(a[2].top) or block(*a))
+    tops, block = [], Predictor.block
+    monkeypatch.setattr(Predictor, "block", lambda *a: tops.append(a[2].top) or block(*a))
     return tops
 
 
@@ -146,9 +146,8 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_maps(field, run, tmp_path
         killer.join()
         assert left[0] > 0 and not tops
         assert_same_maps(tmp_path / "o", field)
-        probe = (
-            "tuple(__import__('agriuq.mapping.dask_cluster').mapping.cluster._load.cache_info())"
-        )
+        module = "__import__('sys').modules['agriuq.mapping.dask_cluster']"
+        probe = f"tuple({module}._load.cache_info())"
         ((hits, misses, *_),) = client.run(eval, probe).values()
         assert misses == 1 < hits
 

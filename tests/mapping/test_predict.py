@@ -8,8 +8,8 @@ from rio_cogeo import cog_validate
 
 import agriuq
 from agriuq.demo.field import draw_field
-from agriuq.inference import sliding_window as blending
-from agriuq.mapping import mapper as maps
+from agriuq.inference import sliding_window
+from agriuq.mapping import mapper
 from agriuq.mapping.inputs import choose_stems
 from tests import tiny
 
@@ -25,7 +25,7 @@ def field(run, tmp_path_factory):
     rgba = np.dstack([draw_field(530, 600, 0)[0], np.tri(530, 600, 200, np.uint8) * 255])
     tiny.write_raster(folder / "field.tif", rgba, transform=ROTATED)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blending, "PANEL", 256)
+        patch.setattr(sliding_window, "PANEL", 256)
         tiny.cli("predict", run, folder / "field.tif", "--out", folder, "--probabilities")
     return rgba, folder
 
@@ -159,6 +159,6 @@ def test_a_fault_while_writing_leaves_the_earlier_maps(fault, code, run, tmp_pat
     def fail(*_):
         raise fault
 
-    monkeypatch.setattr(maps, "draw_preview", fail)
+    monkeypatch.setattr(mapper, "draw_preview", fail)
     tiny.cli(*command, "--tile", 32, expect=code)
     assert {path.name: path.read_bytes() for path in (tmp_path / "o").iterdir()} == before

@@ -98,7 +98,8 @@ class Watcher:
     def __init__(self, monkeypatch, out, killed, steps):
         step = loop.TrainingLoop._step
 
-        def watched(loop_, model, optimizer, number, *rest):
+        def watched(loop_, objective, optimizer, number, *rest):
+            model = objective.model
             if loop_.out == out:
                 if model is not getattr(self, "model", None):
                     self.model = model
@@ -107,7 +108,7 @@ class Watcher:
                     shutil.copytree(out, killed)
             pause = -1 if number == steps - 3 else math.inf
             monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", pause)
-            return step(loop_, model, optimizer, number, *rest)
+            return step(loop_, objective, optimizer, number, *rest)
 
         monkeypatch.setattr(loop.TrainingLoop, "_step", watched)
 

@@ -71,7 +71,7 @@ def test_merging_parts_equals_scoring_the_whole_and_ignored_pixels_do_not_count(
     second.update(p[:, 1000:].reshape(3, 59, 1000), labels[1000:].reshape(59, 1000))
     first.merge(second)
     parts, whole = first.compute(), score(p, labels)
-    assert parts.overlap == whole.overlap
+    assert parts.segmentation == whole.segmentation
     assert parts.foreground.nll == pytest.approx(whole.foreground.nll)
     assert parts.everything.calibration.ace == pytest.approx(whole.everything.calibration.ace)
 

@@ -9,6 +9,12 @@ from agriuq.metrics.scores import Scorer
 from agriuq.metrics.tallies import bootstrap, bootstrap_interval, tally, tally_scores
 
 
+def tally_of(p, members, labels):
+    scorer = Scorer(len(p))
+    scorer.update(p, labels)
+    return tally(scorer, members, labels)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_summed_tallies_give_the_scores_of_all_pixels(seed):
     random = np.random.default_rng(seed)
@@ -17,7 +23,7 @@ def test_summed_tallies_give_the_scores_of_all_pixels(seed):
     labels = np.where(
         random.random((8, 500)) < 0.6, p.argmax(0), random.choice([0, 1, 2, 255], (8, 500))
     )
-    found = tally_scores(sum(tally(p[:, i], members[:, :, i], labels[i]) for i in range(8)))
+    found = tally_scores(sum(tally_of(p[:, i], members[:, :, i], labels[i]) for i in range(8)))
     scorer, counted = Scorer(4), labels != 255
     scorer.update(p, labels)
     exact, y, guess = scorer.compute(), labels[counted], p.argmax(0)[counted]
@@ -40,7 +46,7 @@ def test_summed_tallies_give_the_scores_of_all_pixels(seed):
 def test_the_interval_is_scipys_bootstrap_over_images_not_pixels():
     accuracies = np.random.default_rng(0).integers(40, 100, 50)
     p = np.float32([[0.9], [0.1]]).repeat(100, 1)
-    tallies = np.stack([tally(p, p[None], np.uint8(np.arange(100) >= n)) for n in accuracies])
+    tallies = np.stack([tally_of(p, p[None], np.uint8(np.arange(100) >= n)) for n in accuracies])
     found = bootstrap_interval(accuracies.mean() / 100, bootstrap(tallies)["accuracy"])
     theirs = stats.bootstrap([accuracies / 100], np.mean, method="percentile", random_state=0)
     assert found == pytest.approx(theirs.confidence_interval, abs=0.004)

@@ -11,7 +11,7 @@ import agriuq
 from agriuq.demo.field import draw_field
 from agriuq.models.student import activate, distillation_loss, uncertainty_outputs
 from agriuq.training import loop
-from agriuq.training.distillation import soft_labels as soft_labels
+from agriuq.training.distillation import soft_labels
 from agriuq.training.distillation.distill import student_config
 from agriuq.uncertainty import summarise
 from tests import tiny
@@ -31,7 +31,8 @@ def student(run, tmp_path_factory):
 
 def test_the_loss_is_zero_at_the_teachers_values_and_blind_to_nodata():
     log_p = torch.randn(4, 2, 3, 5, 5, generator=torch.Generator().manual_seed(0)).log_softmax(2)
-    mean, spread = summarise(log_p)
+    mean, *bands = summarise(log_p)
+    spread = torch.stack(bands, 1)
     shares = spread / uncertainty_outputs(mean.log(), torch.zeros(1))
     assert shares.min() > 0 and shares.max() < 1
     output, taught = (
@@ -89,7 +90,7 @@ def test_it_resumes_to_the_same_bytes_without_asking_again(run, tmp_path, monkey
         patch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
         patch.setattr(loop, "write_log", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         distill(run, tmp_path / "cut", expect=130)
-    monkeypatch.delattr(soft_labels.DistillationDataset, "_teach")
+    monkeypatch.delattr(soft_labels.DistillationDataset, "_write_soft_labels")
     other = distill(run, tmp_path / "cut", "--resume", "--megapixels", 1, expect=2)
     assert "another teacher or other unlabelled images" in other.err
     distill(run, tmp_path / "cut", "--resume")
@@ -129,6 +130,6 @@ def test_a_student_on_its_teachers_backbone_begins_as_the_last_member(run, tmp_p
 
 
 def test_another_family_gets_a_small_unet(run):
-    config = student_config(agriuq.load(run), ["model.family=smp"], None)
+    config = student_config(agriuq.load(run), [("model.family", "smp")], None)
     assert (config.method.name, config.model.weights) == ("single", "tu-resnet18")
     assert (config.model.options["encoder_depth"], config.data.split_seed) == (4, 0)

@@ -12,22 +12,51 @@ from agriuq.training.distributed import Processes
 from agriuq.training.train import train
 from tests import tiny
 
+UNEVEN = """
+import torch
+from agriuq.training.distributed import join_processes, leave_processes
+
+torch.manual_seed(0)
+model, pixels = torch.nn.Linear(3, 1), torch.randn(10, 3)
+(expected,) = torch.autograd.grad(model(pixels).square().mean(), model.weight)
+with join_processes("cpu") as (processes, _):
+    shared = processes.prepare(model)
+    for first in (2, 0):
+        own = pixels[:first] if processes.is_main_process else pixels[first:]
+        loss = shared(own).square().sum() / max(len(own), 1)
+        model.zero_grad()
+        (processes.loss_weight(torch.tensor(len(own))) * loss).backward()
+        torch.testing.assert_close(model.weight.grad, expected)
+if leave_processes():
+    print("equal")
+"""
+
+
+def launch(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = (
+        f"--multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port {port}"
+    )
+    command = [sys.executable, "-m", "accelerate.commands.launch", *options.split(), *arguments]
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, env=loopback)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@pytest.mark.slow
+def test_each_process_counts_by_its_labelled_pixels(tmp_path):
+    (script := tmp_path / "uneven.py").write_text(UNEVEN)
+    assert launch(script).stdout == "equal\n"
+
 
 @pytest.mark.slow
 def test_two_processes_train_the_run_that_one_does(photos, models, tmp_path):
     more = *tiny.CLASSIFY, "train.batch_size=4", "method.dropout=0", "train.lr=0.003"
     alone = train(tiny.config(photos, models["vit"], *more), tmp_path / "one", device="cpu")
     config = tiny.write_config(tmp_path / "c.yaml", photos, models["vit"], *more)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launch = (
-        "-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_ip 127.0.0.1"
-    )
-    command = [sys.executable, *launch.split(), "--main_process_port", str(port), "-m", "agriuq"]
-    command += ["train", config, "--out", tmp_path / "two", "--device", "cpu"]
-    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    said = subprocess.run(command, capture_output=True, text=True, timeout=300, env=loopback)
-    assert said.returncode == 0, said.stderr
+    said = launch("-m", "agriuq", "train", config, "--out", tmp_path / "two", "--device", "cpu")
     assert said.stdout.count("Trained in") == said.stderr.count("st_lora on vit") == 1
     both = Run.open(tmp_path / "two")
     assert both.manifest.hardware.startswith("2 × cpu")

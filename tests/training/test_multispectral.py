@@ -134,10 +134,10 @@ def test_pretrained_weights_first_meet_the_colour_bands_alone(data, models):
 
 def test_a_model_of_chosen_colour_bands_never_refuses_8_bit_rgb(tmp_path):
     root = write_dataset(tmp_path / "data")
-    spectrum = check_dataset(tiny.config(root, {}, "data.bands=3,2,1")).spectrum
+    input_spec = check_dataset(tiny.config(root, {}, "data.bands=3,2,1")).input_spec
     image = draw_field(64, 64, 0)[0]
     for path in tiny.save(tmp_path / "a.png", image), tiny.write_raster(tmp_path / "a.tif", image):
-        with open_image(path, spectrum=spectrum) as source:
+        with open_image(path, input_spec=input_spec) as source:
             np.testing.assert_array_equal(source.read(source.whole)[0], image)
             assert "learnt from other files" in source.warnings[0]
     with pytest.raises(UserError, match="no band 9"):
@@ -151,10 +151,10 @@ def test_alpha_never_stands_in_for_near_infrared(tmp_path):
         tiny.save(tmp_path / f"masks/{seed}.png", labels)
     assert "fourth band is left out" in check_dataset(tiny.config(tmp_path, {})).notes[0]
     tiny.cli("init", tmp_path, "--out", tmp_path / "c.yaml")
-    spectrum = check_dataset(resolve(read_config(tmp_path / "c.yaml"))).spectrum
+    input_spec = check_dataset(resolve(read_config(tmp_path / "c.yaml"))).input_spec
     rgba = tiny.write_raster(tmp_path / "a.tif", np.dstack([image, labels | 255]))
     with (
         pytest.raises(UserError, match=r"has 3 bands where .* had 4"),
-        open_image(rgba, None, spectrum),
+        open_image(rgba, None, input_spec),
     ):
         pass

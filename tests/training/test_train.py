@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 import agriuq
 from agriuq import UserError
 from agriuq.demo.field import draw_field
+from agriuq.run.saved_run import Run
 from agriuq.training import loop
 from agriuq.training.train import train
 from tests import tiny
@@ -127,7 +128,9 @@ def test_a_finished_run_is_never_overwritten(data, models, tmp_path):
     assert weights(tmp_path) == before and (tmp_path / "notes.txt").read_text() == "mine"
 
 
-def test_a_run_begun_under_other_defaults_goes_on_under_them(data, models, tmp_path, monkeypatch):
+def test_a_run_begun_under_other_defaults_goes_on_under_them(
+    data, models, tmp_path, monkeypatch, caplog
+):
     former = "method.blocks=6", "train.dice=0", "train.exposure=0"
     begun = tiny.config(data, models["vit"], *former)
     train(begun, tmp_path / "whole")
@@ -135,11 +138,17 @@ def test_a_run_begun_under_other_defaults_goes_on_under_them(data, models, tmp_p
         penalties = iter([0] * 3)
         patch.setattr(loop, "penalty", lambda _: next(penalties))
         train(begun, tmp_path / "run")
-    with pytest.raises(UserError, match=r"started with method\.blocks=6, not 2"):
-        train(tiny.config(data, models["vit"], "method.blocks=2"), tmp_path / "run", resume=True)
+    now = tiny.settings(data, models["vit"])
+    for changed in ({"method.blocks": 2}, {"method.blocks": 4}, {"method": {"blocks": 4}}):
+        with pytest.raises(UserError, match=r"started with method\.blocks=6, not [24]"):
+            agriuq.train(now, tmp_path / "run", overrides=changed, resume=True)
     for _ in ("unfinished", "finished"):
-        run = train(tiny.config(data, models["vit"]), tmp_path / "run", resume=True)
-        assert run.manifest.config == begun and weights(run.path) == weights(tmp_path / "whole")
+        caplog.clear()
+        run = agriuq.train(now, tmp_path / "run", resume=True)
+        assert Run.open(run).manifest.config == begun and weights(run) == weights(
+            tmp_path / "whole"
+        )
+        assert "began with: method.blocks=6, train.dice=0.0, train.exposure=0.0." in caplog.text
 
 
 def test_a_loss_that_is_no_number_stops_the_run_and_other_images_do_not_resume_it(

@@ -71,7 +71,7 @@ class RobustnessResults(BaseModel):
         return {name: [row for row in self.rows if row["shift"] == name] for name in names}
 
     def is_broken(self, row: RobustnessRow) -> bool:
-        """Return whether the main score has lost more than `MAX_RELATIVE_LOSS` of its clean value."""
+        """Return whether the main score has lost over `MAX_RELATIVE_LOSS` of its clean value."""
         return bool(row[self.quality] < (1 - MAX_RELATIVE_LOSS) * self.rows[0][self.quality])
 
     def is_silent(self, row: RobustnessRow) -> bool:
