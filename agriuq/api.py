@@ -66,12 +66,14 @@ def train(
 
     from agriuq.methods.defaults import resolve
     from agriuq.training.distributed import join_processes
-    from agriuq.training.train import train
+    from agriuq.training.train import train as train_run
 
     resolved = resolve(settings, source)
     user_keys = flatten(settings)
     with join_processes(device) as (processes, device):
-        run = train(resolved, Path(out), resume, device, processes=processes, user_keys=user_keys)
+        run = train_run(
+            resolved, Path(out), resume, device, processes=processes, user_keys=user_keys
+        )
         return run.path
 
 
@@ -109,11 +111,11 @@ def calibrate(
     if not 0 < accuracy <= 1:
         raise UserError(f"--accuracy {accuracy:g} is not a fraction in 0–1. For 99%, write 0.99.")
 
-    from agriuq.calibration.calibrate import calibrate
+    from agriuq.calibration.calibrate import calibrate as calibrate_run
     from agriuq.run.saved_run import Run
 
     saved = Run.open(Path(run))
-    return calibrate(saved, accuracy, _as_overrides(overrides), precision, device).as_dict()
+    return calibrate_run(saved, accuracy, _as_overrides(overrides), precision, device).as_dict()
 
 
 @_public_call()
@@ -187,8 +189,8 @@ def predict(
             cover. The default is 0.9.
         tile: The side of the sliding window in pixels, in place of the run's own.
         overlap: The pixels that neighbouring tiles share, in place of the run's own.
-        deterministic: Whether stochastic layers use their mean weights, and are not sampled.
-        calibrated: Whether to use what `calibrate` stored in the run.
+        deterministic: Whether to hold random layers at their means. None keeps the run's setting.
+        calibrated: Whether to use what `calibrate` stored. None keeps the run's setting.
         weights: The backbone's folder, if it is no longer where it was at training.
         precision: `auto`, `fp32` or `bf16`.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.

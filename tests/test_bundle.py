@@ -3,6 +3,7 @@ from importlib import import_module
 
 import numpy as np
 import pytest
+import torch
 import transformers as hf
 
 import agriuq
@@ -39,6 +40,7 @@ def test_a_bundled_run_needs_nothing_outside_it(family, photos, models, tmp_path
 def test_other_weights_are_not_bundled(run, tmp_path):
     run = shutil.copytree(run, tmp_path / "run")
     before = sorted(run.iterdir())
+    torch.manual_seed(1)
     hf.Dinov2Model(hf.Dinov2Config(**tiny.VIT)).save_pretrained(other := tmp_path / "other")
     assert f"{other} holds other" in tiny.cli("bundle", run, "--weights", other, expect=2).err
     assert sorted(run.iterdir()) == before

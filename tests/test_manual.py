@@ -66,9 +66,7 @@ def test_the_reference_has_every_option_and_key():
 def test_the_python_example(data, models, tmp_path, monkeypatch, capsys):
     """The shared run takes too much crop for weed, so this one trains for longer."""
     more = "train.steps=120", "train.head_lr=0.02", "train.exposure=0", "method.policies=basic"
-    run = train(
-        tiny.config(data, models["vit"], *more), tmp_path / "runs/peanut", device="cpu"
-    ).path
+    run = train(tiny.config(data, models["vit"], *more), tmp_path / "runs/field", device="cpu").path
     # With 3.6% weed and 19% crop, so that finding no weed fails, and so does finding any plant.
     image, labels = draw_field(96, 96, 502)
     tiny.save(tmp_path / "photo.jpg", image, quality=95)

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 import transformers as hf
 from safetensors.torch import load_file
 
@@ -56,6 +57,7 @@ def test_a_harmed_run_is_refused(file, harm, message, run, tmp_path):
 
 
 def test_another_backbone_is_refused_and_a_moved_one_can_be_named(run, models, tmp_path):
+    torch.manual_seed(1)
     hf.Dinov2Model(hf.Dinov2Config(**tiny.VIT)).save_pretrained(tmp_path / "other")
     with pytest.raises(UserError, match="holds other weights"):
         agriuq.load(run, weights=tmp_path / "other")

@@ -81,7 +81,9 @@ def test_the_manual_shows_what_the_table_says():
 @pytest.mark.slow
 def test_a_cell_is_measured_once(project, photos, foreign, models, monkeypatch):
     monkeypatch.setattr(measuring, "_FOREIGN", foreign)
-    monkeypatch.setattr(measuring.Suite, "cells", [("clean", 0), *((s, 1) for s in SOME_SHIFTS)])
+    monkeypatch.setattr(
+        measuring.ShiftSuite, "cells", [("clean", 0), *((s, 1) for s in SOME_SHIFTS)]
+    )
     small = [f"data.root={photos}", f"model.weights={models['vit']['weights']}", "train.steps=3"]
     measuring.run(["beans/singular_bnn/0"], assignments=small)
     table = read_table(TABLE)

@@ -19,7 +19,7 @@ from benchmarks.timing import print_table
 from numpy.typing import NDArray
 
 from agriuq.calibration.conformal import (
-    PROBABILITY,
+    PROBABILITY_OF_BYTE,
     ConformalCalibration,
     Doubles,
     as_evidence,
@@ -170,7 +170,7 @@ def spray_rows(photos: Sequence[Photo], label: int, max_novel_fraction: float) -
     cell_sums = {}
     for photo in photos:
         layers = [
-            PROBABILITY[photo.evidence[label]],
+            PROBABILITY_OF_BYTE[photo.evidence[label]],
             photo.labels == label,
             photo.prediction.novel,
             photo.prediction.valid,

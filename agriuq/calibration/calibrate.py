@@ -56,8 +56,8 @@ def calibrate(
 ) -> CalibrationResult:
     """Fit the temperature, the review threshold and the conformal guarantee, and store them.
 
-    A run that lacks its bf16 check or its novelty score gets those too. The members' weights are
-    never touched.
+    A run that lacks its bf16 check or its novelty score gets those too, the latter only if all its
+    training images are present. The members' weights are never touched.
     """
     config = reconfigure(run, [*overrides, ("predict.calibrated", False)])
     selection = _select_validation(run, config)
@@ -65,10 +65,10 @@ def calibrate(
         hardware = choose_hardware(device)
         run = run.updated(bf16=check_bf16(run, selection.samples, hardware, config.model.weights))
     predictor = load_with_config(run, config, precision, device)
-    log_probs = predict_validation(predictor, selection)
-    temperature = fit_temperature(log_probs)
-    p = log_probs.mean(temperature)
-    correct = p.argmax(0) == log_probs.labels
+    validation = predict_validation(predictor, selection)
+    temperature = fit_temperature(validation)
+    p = validation.probabilities(temperature)
+    correct = p.argmax(0) == validation.labels
     threshold, review_fraction, accuracy_of_rest = choose_threshold(entropy(p), correct, accuracy)
     calibration = Calibration(
         temperature=temperature,
@@ -78,12 +78,12 @@ def calibrate(
         target_accuracy=accuracy,
         images=len(selection.samples),
         deterministic=predictor.settings.deterministic,
-        conformal=_write_conformal(run, log_probs.conformal) if log_probs.conformal else None,
+        conformal=_write_conformal(run, validation.conformal) if validation.conformal else None,
     )
     if run.manifest.novelty is None:
         run = _add_novelty(run, config, selection, predictor.ensemble.hardware)
     _store(run.updated(calibration=calibration))
-    return CalibrationResult(calibration, _score(log_probs, 1), _score(log_probs, temperature))
+    return CalibrationResult(calibration, _score(validation, 1), _score(validation, temperature))
 
 
 def uncalibrate(run: Run) -> None:
@@ -134,15 +134,16 @@ def _add_novelty(run: Run, config: Config, val: SplitSelection, hardware: Hardwa
     splits = open_data(run, config).splits.values()
     train = [sample for samples in splits for sample in samples if sample.name in names]
     if len(train) != len(names):
+        warn("The run has no novelty score, and gets none: some training images are missing.")
         return run
     return fit_novelty(run, train, val.samples, hardware, config.model.weights)
 
 
-def _score(log_probs: MemberLogProbs, temperature: float) -> Scores:
+def _score(validation: MemberLogProbs, temperature: float) -> Scores:
     """Return the scores of the validation pixels at one temperature."""
-    p = log_probs.mean(temperature)
+    p = validation.probabilities(temperature)
     scorer = Scorer(len(p))
-    scorer.update(p, log_probs.labels)
+    scorer.update(p, validation.labels)
     scores = scorer.compute()
     assert scores is not None
     return scores

@@ -2,7 +2,8 @@
 
 All of it reads *evidence*: the members' mean probabilities before temperature scaling, each stored
 in one byte. The conformal scores therefore do not depend on the fitted temperature, so the
-validation images that fitted it can all be used here too.
+validation images that fitted it can all be used here too. The name comes from the file
+`<stem>_evidence.tif`, and has nothing to do with evidential deep learning.
 """
 
 import math
@@ -20,7 +21,8 @@ Evidence = NDArray[np.uint8]
 Doubles = NDArray[np.float64]
 CONDITION = "This holds only for ground like the validation images, in units of a similar size."
 
-PROBABILITY = np.append(1 / (1 + np.exp((127 - np.arange(IGNORE)) / 10)), 0)
+NODATA_BYTE = IGNORE
+PROBABILITY_OF_BYTE = np.append(1 / (1 + np.exp((127 - np.arange(NODATA_BYTE)) / 10)), 0)
 """The probability for each byte of evidence, which is 127 + 10 × the log odds. Nodata has 0."""
 _CELL_SIDES = np.unique(np.rint(2 ** np.arange(0, 12, 1 / 6))).astype(np.int64)
 CELL_BIN_EDGES = np.append(0, np.geomspace(1e-6, 1, 255))
@@ -33,10 +35,10 @@ ROUNDING = 1e-9
 
 
 def as_evidence(p: Floats) -> Evidence:
-    """Encode probabilities as bytes of 127 + 10 × the log odds, with `IGNORE` for NaN."""
+    """Encode probabilities as bytes of 127 + 10 × the log odds, with 255 for NaN."""
     p = p.clip(1e-7, 1 - 1e-7)
-    codes = np.rint(127 + 10 * np.log(p / (1 - p))).clip(0, IGNORE - 1)
-    return np.asarray(np.nan_to_num(codes, nan=IGNORE), np.uint8)
+    codes = np.rint(127 + 10 * np.log(p / (1 - p))).clip(0, NODATA_BYTE - 1)
+    return np.asarray(np.nan_to_num(codes, nan=NODATA_BYTE), np.uint8)
 
 
 def cover_sums(evidence: Evidence, weights: Doubles | None = None) -> Doubles:
@@ -44,8 +46,10 @@ def cover_sums(evidence: Evidence, weights: Doubles | None = None) -> Doubles:
 
     `evidence` is `(classes, pixels)`, and `weights`, if given, is `(pixels,)`.
     """
-    counts = np.stack([np.bincount(codes, weights, IGNORE + 1) for codes in evidence])
-    return np.stack([counts @ PROBABILITY, counts @ (PROBABILITY * (1 - PROBABILITY))])
+    counts = np.stack([np.bincount(codes, weights, NODATA_BYTE + 1) for codes in evidence])
+    return np.stack(
+        [counts @ PROBABILITY_OF_BYTE, counts @ (PROBABILITY_OF_BYTE * (1 - PROBABILITY_OF_BYTE))]
+    )
 
 
 def _centre_and_scale(sums: Doubles) -> tuple[Doubles, Doubles]:
@@ -54,6 +58,7 @@ def _centre_and_scale(sums: Doubles) -> tuple[Doubles, Doubles]:
     The estimate is the mean of p. That is nearer to the truth than a count of predicted classes,
     which drops faint plants. The scale is the mean of p(1 − p), plus a small floor.
     """
+    # The probabilities of each pixel sum to 1, so their total is the number of pixels.
     mean, spread = sums / sums[0].sum()
     return mean, spread + _MIN_SPREAD
 
@@ -91,7 +96,7 @@ class ConformalCalibration:
         errors = np.abs(counts / counts.sum() - centre) / scale
         shares = np.zeros((len(evidence), len(_CELL_SIDES), len(CELL_BIN_EDGES)), np.float32)
         for label in np.flatnonzero(counts):
-            shares[label] = _target_shares(PROBABILITY[evidence[label]], labels == label)
+            shares[label] = _target_shares(PROBABILITY_OF_BYTE[evidence[label]], labels == label)
         shape = np.array([[*labels.shape, counts.sum()]], np.int64)
         return cls(
             errors=errors[None],

@@ -12,20 +12,20 @@ class ConformalGuarantee:
     """A run's conformal calibration, with what decides whether it applies to one input."""
 
     conformal: ConformalCalibration
-    zoom: float
+    gsd_ratio: float
     """The input's ground sampling distance (GSD) over the run's, or 1 if either is unknown."""
     max_novel_fraction: float | None
     """The share of an area that may be out-of-distribution, if the run has a novelty score."""
 
     @classmethod
     def of(
-        cls, conformal: ConformalCalibration, predictor: Predictor, resolution: float | None
+        cls, conformal: ConformalCalibration, predictor: Predictor, ground_resolution: float | None
     ) -> "ConformalGuarantee":
-        """Return the guarantee for an input with a GSD of `resolution` metres, if that is known."""
+        """Return the guarantee for an input with a GSD of that many metres, if it is known."""
         trained_gsd = predictor.input_spec.ground_resolution
-        zoom = resolution / trained_gsd if resolution and trained_gsd else 1
+        gsd_ratio = ground_resolution / trained_gsd if ground_resolution and trained_gsd else 1
         fit = predictor.novelty_fit
-        return cls(conformal, zoom, fit.warning_fraction if fit else None)
+        return cls(conformal, gsd_ratio, fit.warning_fraction if fit else None)
 
     def flags(self, pixels: float, novel_fraction: float | None) -> list[str]:
         """Return the reasons why the guarantee may not hold on an area of that many valid pixels.
@@ -36,7 +36,7 @@ class ConformalGuarantee:
         flags = []
         if self.max_novel_fraction is not None and (novel_fraction or 0) > self.max_novel_fraction:
             flags.append("novel")
-        if not self.conformal.is_similar(pixels * self.zoom**2):
+        if not self.conformal.is_similar(pixels * self.gsd_ratio**2):
             flags.append("size")
         return flags
 

@@ -12,16 +12,18 @@ TEMPERATURES = 0.1, 10
 """The lowest and the highest temperature that the search tries."""
 
 
-def fit_temperature(log_probs: MemberLogProbs) -> float:
+def fit_temperature(validation: MemberLogProbs) -> float:
     """Return the temperature that minimises the ensemble's negative log-likelihood (NLL).
 
     If every prediction is right, the NLL has no minimum, and the result is 1.
     """
-    if (log_probs.mean(1).argmax(0) == log_probs.labels).all():
+    if (validation.probabilities(1).argmax(0) == validation.labels).all():
         return 1
 
     def nll(log_temperature: float) -> float:
-        return summed_losses(log_probs.mean(math.exp(log_temperature)), log_probs.labels)[0]
+        return summed_losses(
+            validation.probabilities(math.exp(log_temperature)), validation.labels
+        )[0]
 
     result = minimize_scalar(nll, bounds=np.log(TEMPERATURES), options={"xatol": 1e-3})
     return round(math.exp(result.x), 3)

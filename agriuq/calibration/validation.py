@@ -38,7 +38,7 @@ class MemberLogProbs:
     conformal: ConformalCalibration | None = None
     """In segmentation, the conformal errors, measured on all labelled pixels of the images."""
 
-    def mean(self, temperature: float) -> Floats:
+    def probabilities(self, temperature: float) -> Floats:
         """Return the probabilities `(classes, pixels)` that `predict` gives at a temperature.
 
         Each member is temperature-scaled, then the members are averaged, then the tiles are

@@ -25,7 +25,7 @@ def init(
     It detects the label format, the classes and the splits.
     """
     from agriuq.datasets.init.draft_config import describe_splits, draft_config
-    from agriuq.datasets.loading import list_problems
+    from agriuq.datasets.loading import join_messages
 
     text, dataset = draft_config(data, assignments or [])
     if out.exists() and not force and out.read_bytes() != text.encode():
@@ -33,7 +33,7 @@ def init(
     write_text(out, text)
     remarks = [*dataset.problems, *dataset.notes]
     if remarks:
-        warn(list_problems(remarks))
+        warn(join_messages(remarks))
     class_names = abbreviate((class_.name for class_ in dataset.classes), 10)
     print(f"Found {describe_splits(dataset)}, with {class_names}.")
     print(f"Read {out}, then run agriuq check on it.")

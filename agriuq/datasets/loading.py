@@ -36,14 +36,14 @@ _FORMATS_BY_KEY = {
 
 
 def open_dataset(config: DataConfig) -> Dataset:
-    """List the dataset that a config describes, raising `UserError` if it has problems."""
-    dataset = list_dataset(config)
+    """Return the dataset from `scan_dataset`, or raise `UserError` if it has problems."""
+    dataset = scan_dataset(config)
     if dataset.problems:
-        raise UserError(list_problems(dataset.problems))
+        raise UserError(join_messages(dataset.problems))
     return dataset
 
 
-def list_dataset(config: DataConfig) -> Dataset:
+def scan_dataset(config: DataConfig) -> Dataset:
     """List a dataset's samples, with `data.group` and `data.held_out` applied.
 
     Problems with single files are collected in `Dataset.problems`, and are not raised.
@@ -76,7 +76,7 @@ def list_dataset(config: DataConfig) -> Dataset:
     return dataset
 
 
-def list_problems(problems: Sequence[str], most: int = 10) -> str:
+def join_messages(problems: Sequence[str], most: int = 10) -> str:
     """Join the first `most` problems into one message, and say how many more there are."""
     lines = list(problems[:most])
     if len(problems) > most:

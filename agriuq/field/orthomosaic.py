@@ -73,11 +73,11 @@ class Orthomosaic:
                     f"{path} is placed by control points, and has no grid on the ground. "
                     "Give it one with gdalwarp, or in QGIS with Raster > Projections > Warp."
                 )
-            self.resolution = source.ground_resolution
+            self.ground_resolution = source.ground_resolution
             dataset = source.dataset
             crs, transform = dataset.crs, dataset.transform
             height, width = dataset.shape
-        self.grid = GeoGrid(crs, transform, height, width) if self.resolution else None
+        self.grid = GeoGrid(crs, transform, height, width) if self.ground_resolution else None
         (self.stem,) = choose_stems([path], self.out)
 
     def require_grid(self, purpose: str) -> GeoGrid:
@@ -96,12 +96,16 @@ class Orthomosaic:
         """
         conformal = require_conformal(self.predictor)
         if not self.predictor.input_spec.ground_resolution:
-            size = f" of {100 * self.resolution:.3g} cm a pixel" if self.resolution else ""
+            size = (
+                f" of {100 * self.ground_resolution:.3g} cm a pixel"
+                if self.ground_resolution
+                else ""
+            )
             self.note(
                 "The training photos' ground resolution is unknown, and is assumed to be the "
                 f"mosaic's{size}."
             )
-        return ConformalGuarantee.of(conformal, self.predictor, self.resolution)
+        return ConformalGuarantee.of(conformal, self.predictor, self.ground_resolution)
 
     def note(self, *notes: str) -> None:
         """Print warnings now, and keep them for the report page."""

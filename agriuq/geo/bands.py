@@ -15,8 +15,9 @@ def find_alpha(sample: Pixels, tags: Sequence[str]) -> int | None:
     """Return the index of the alpha band in a sample `(bands, height, width)`, or None.
 
     The colour interpretation `tags` are not enough: some writers leave alpha untagged, and others
-    tag any fourth band as alpha, even near infrared. So the values are tested too, since an alpha
-    band is nearly all transparent or opaque.
+    tag any fourth band as alpha, even near infrared. So the values are tested too. An untagged band
+    must be over 99% transparent or opaque. Of a tagged band's visible pixels, over half must be
+    opaque if its maximum is 1, 255 or 65535, and otherwise over 99%.
     """
     tagged = "alpha" in tags
     if len(sample) < 4 and not (tagged and len(sample) == 2):
@@ -24,13 +25,13 @@ def find_alpha(sample: Pixels, tags: Sequence[str]) -> int | None:
     index = tags.index("alpha") if tagged else len(sample) - 1
     band = sample[index]
     opaque = band.max()
-    extreme_share = ((band == 0) | (band == opaque)).mean()
     if tagged:
         if not opaque:
             return index
         # Leave the transparent pixels out: near infrared is 0 too where nothing was flown.
         min_opaque_share = 0.5 if opaque in (1, 255, 65535) else 0.99
         return index if (band[band != 0] == opaque).mean() > min_opaque_share else None
+    extreme_share = ((band == 0) | (band == opaque)).mean()
     return index if opaque in (255, 65535) and extreme_share > 0.99 else None
 
 

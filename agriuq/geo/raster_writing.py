@@ -15,9 +15,9 @@ from rasterio.errors import RasterioError
 from agriuq.config.schema import IGNORE, Colour
 from agriuq.geo.raster_reading import open_gdal
 from agriuq.geo.source import ImageSource, Pixels
-from agriuq.geo.windows import BLOCK, Window
+from agriuq.geo.windows import STRIP_HEIGHT, Window
 
-_TILES = {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK}
+_TILES = {"tiled": True, "blockxsize": STRIP_HEIGHT, "blockysize": STRIP_HEIGHT}
 
 
 def encode_piece(bands: Sequence[Pixels]) -> bytes:

@@ -38,5 +38,5 @@ class Window:
         return rows, slice(self.left - outer.left, self.right - outer.left)
 
 
-BLOCK = 256
-"""The side of an output TIFF's tiles. The sliding window's strips and panels align with it."""
+STRIP_HEIGHT = 256
+"""The rows in one strip of the sliding window. It is also the side of an output TIFF's tiles."""

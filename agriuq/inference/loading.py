@@ -61,8 +61,8 @@ def load(
         tile: The side of the sliding window in pixels, in place of the run's own.
         overlap: The pixels that neighbouring tiles share, in place of the run's own.
         weights: The backbone's folder, if it is no longer where it was at training.
-        deterministic: Whether to hold random layers at their means.
-        calibrated: Whether to use what `calibrate` stored in the run.
+        deterministic: Whether to hold random layers at their means. None keeps the run's setting.
+        calibrated: Whether to use what `calibrate` stored. None keeps the run's setting.
 
     Returns:
         A predictor, with `class_names` and `predict(image)`.

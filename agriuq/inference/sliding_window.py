@@ -10,14 +10,14 @@ from itertools import chain, pairwise, zip_longest
 import numpy as np
 
 from agriuq.geo.source import ImageSource, Pixels, Valid
-from agriuq.geo.windows import BLOCK, Window
+from agriuq.geo.windows import STRIP_HEIGHT, Window
 from agriuq.inference.backend import Output, Outputs
 from agriuq.inference.tiling import Tiling
 from agriuq.uncertainty import Floats
 
 Span = tuple[int, int]
 
-PANEL = 20 * BLOCK
+PANEL = 20 * STRIP_HEIGHT
 """The greatest width, in pixels, of the part of an image that is blended in one pass."""
 
 
@@ -86,16 +86,16 @@ def panels(source: ImageSource) -> list[Window]:
 
     Blending one panel at a time keeps memory from growing with the image's width.
     """
-    width = math.ceil(source.width / math.ceil(source.width / PANEL) / BLOCK) * BLOCK
+    width = math.ceil(source.width / math.ceil(source.width / PANEL) / STRIP_HEIGHT) * STRIP_HEIGHT
     lefts = range(0, source.width, width)
     return [Window(0, left, source.height, min(left + width, source.width)) for left in lefts]
 
 
 def strips(block: Window) -> list[Window]:
-    """Split a block into the strips that `blend` yields, cut at multiples of `BLOCK` rows."""
+    """Split a block into the strips that `blend` yields, at multiples of `STRIP_HEIGHT`."""
     cuts = [
         block.top,
-        *range(block.top // BLOCK * BLOCK + BLOCK, block.bottom, BLOCK),
+        *range(block.top // STRIP_HEIGHT * STRIP_HEIGHT + STRIP_HEIGHT, block.bottom, STRIP_HEIGHT),
         block.bottom,
     ]
     return [replace(block, top=top, bottom=bottom) for top, bottom in pairwise(cuts)]
@@ -113,7 +113,7 @@ def blend(
     columns = job.tiling.spans(source.width, block.left, block.right)
     top = rows[0][0]
     left, right = columns[0][0], columns[-1][1]
-    bottom = min(top + job.tiling.tile + BLOCK, rows[-1][1])
+    bottom = min(top + job.tiling.tile + STRIP_HEIGHT, rows[-1][1])
     sums = _RunningSums(job.shapes, Window(top, left, bottom, right))
     waiting = deque(strips(block))
     next_tops = [*(start for start, _ in rows[1:]), source.height]

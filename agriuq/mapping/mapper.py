@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 _SMALLEST_TO_KEEP = 2**20
 """The fewest pixels that an input needs for its finished blocks to outlast a fault or Ctrl-C."""
+_MAX_TILE_RATIO = 1.5
+"""A tile that much wider than the labelled images can look novel for its size alone."""
 _MAX_GSD_RATIO = 1.5
 """A ground sampling distance (GSD) further than this factor from training's draws a warning."""
 _REVIEW = Class("accept", (255, 255, 255)), Class("check", (213, 94, 0))
@@ -130,8 +132,9 @@ class Mapper:
             area = source.whole.area
             origin = self._origin(path)
             job = self._describe_job(origin, source)
-            with staging(self.out, stem, job, area >= _SMALLEST_TO_KEEP) as (folder, maps):
-                blocks = BlockStore(folder, self.rasters)
+            worth_keeping = area >= _SMALLEST_TO_KEEP
+            with staging(self.out, stem, job, worth_keeping) as (blocks_folder, maps_folder):
+                blocks = BlockStore(blocks_folder, self.rasters)
                 missing = [window for panel in panels(source) for window in blocks.missing(panel)]
                 done = 1 - sum(window.area for window in missing) / area
                 if done:
@@ -141,8 +144,8 @@ class Mapper:
                     advance(window.area / area)
                 if area > 100 * _SMALLEST_TO_KEEP:
                     say(f"{path}: joining the blocks, and adding overviews.")
-                self._write_rasters(maps, blocks, source)
-                return self._summarise(maps, blocks.totals(source), path, source, origin)
+                self._write_rasters(maps_folder, blocks, source)
+                return self._summarise(maps_folder, blocks.totals(source), path, source, origin)
 
     def _origin(self, path: Path) -> str:
         """Return a digest of the run, and of the paths, sizes and times of the input's files."""
@@ -256,7 +259,7 @@ class Mapper:
             novelty_fit = self.predictor.novelty_fit
             labelled_side = novelty_fit.longest_side if novelty_fit else None
             tile_side = min(self.predictor.settings.tile, max(source.whole.shape))
-            if labelled_side and tile_side > 1.5 * labelled_side:
+            if labelled_side and tile_side > _MAX_TILE_RATIO * labelled_side:
                 warnings[-1] += (
                     f" But first try --tile {max(labelled_side, 32)}: the labelled images were no "
                     "larger, and a wider view alone can look novel."

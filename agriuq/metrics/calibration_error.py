@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from agriuq.metrics.confusion import ratio
+from agriuq.metrics.confusion import divide_or_nan
 
 BINS = 10
 _LOWER_EDGES = np.arange(BINS) / BINS
@@ -102,7 +102,7 @@ class ConfidenceHistogram:
 
 def expected_calibration_error(gaps: NDArray[np.float64], pixels: ArrayLike) -> NDArray[np.float64]:
     """Return the ECE, from each bin's correct pixels minus its summed confidence `(..., bins)`."""
-    return ratio(np.abs(gaps).sum(-1), pixels)
+    return divide_or_nan(np.abs(gaps).sum(-1), pixels)
 
 
 def _equal_width(fine: NDArray[np.number]) -> NDArray[np.float64]:

@@ -24,7 +24,7 @@ class ClassCounts:
     @property
     def iou(self) -> NDArray[np.float64]:
         """Each class's intersection over union."""
-        return ratio(self.correct, self.labelled + self.predicted - self.correct)
+        return divide_or_nan(self.correct, self.labelled + self.predicted - self.correct)
 
     @property
     def f1(self) -> NDArray[np.float64]:
@@ -34,12 +34,12 @@ class ClassCounts:
     @property
     def precision(self) -> NDArray[np.float64]:
         """Each class's precision: the share of its predictions that is correct."""
-        return ratio(self.correct, self.predicted)
+        return divide_or_nan(self.correct, self.predicted)
 
     @property
     def recall(self) -> NDArray[np.float64]:
         """Each class's recall: the share of its labelled pixels that is predicted correctly."""
-        return ratio(self.correct, self.labelled)
+        return divide_or_nan(self.correct, self.labelled)
 
     @property
     def miou(self) -> NDArray[np.float64]:
@@ -54,7 +54,7 @@ class ClassCounts:
     @property
     def accuracy(self) -> NDArray[np.float64]:
         """The share of all labels that is predicted correctly."""
-        return ratio(self.correct.sum(-1), self.labelled.sum(-1))
+        return divide_or_nan(self.correct.sum(-1), self.labelled.sum(-1))
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class ConfusionMatrix:
         self.matrix = np.zeros((classes, classes), np.int64)
 
     def update(self, predicted: NDArray[np.integer], labels: NDArray[np.integer]) -> None:
-        """Add pixels, given their predicted and their labelled class indices, both `(n)`."""
+        """Add pixels, given their predicted and labelled classes, both `(n)` and without 255."""
         counts = multiclass_confusion_matrix(
             torch.tensor(predicted).long(),
             torch.tensor(labels).long(),
@@ -111,14 +111,14 @@ class ConfusionMatrix:
         )
 
 
-def ratio(part: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
+def divide_or_nan(part: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
     """Return `part / whole`, where 0 / 0 gives NaN without a warning."""
     with np.errstate(invalid="ignore"):
         return np.asarray(np.divide(part, whole), np.float64)
 
 
 def _mean_over_classes(scores: NDArray[np.float64]) -> NDArray[np.float64]:
-    return ratio(np.nansum(scores, -1), np.isfinite(scores).sum(-1))
+    return divide_or_nan(np.nansum(scores, -1), np.isfinite(scores).sum(-1))
 
 
 def _nan_to_none(scores: NDArray[np.float64]) -> list[float | None]:

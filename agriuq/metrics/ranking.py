@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from agriuq.metrics.confusion import ratio
+from agriuq.metrics.confusion import divide_or_nan
 
 # Uncertainties span many decades near 0, so the bins are evenly spaced in log10 of the score.
 _LOG_MIN = -12
@@ -22,7 +22,7 @@ def auroc(counts: NDArray[np.number]) -> NDArray[np.float64]:
     """
     negative, positive = np.moveaxis(counts.astype(np.float64), -2, 0)
     ordered_pairs = (positive * (negative.cumsum(-1) - negative / 2)).sum(-1)
-    return ratio(ordered_pairs, negative.sum(-1) * positive.sum(-1))
+    return divide_or_nan(ordered_pairs, negative.sum(-1) * positive.sum(-1))
 
 
 class RankingHistogram:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
 from agriuq.metrics.calibration_error import BINS, expected_calibration_error
-from agriuq.metrics.confusion import ClassCounts, ratio
+from agriuq.metrics.confusion import ClassCounts, divide_or_nan
 from agriuq.metrics.ranking import auroc
 from agriuq.metrics.scores import Scorer
 from agriuq.uncertainty import Floats
@@ -111,12 +111,12 @@ def tally_scores(tallies: Tallies) -> dict[str, Tallies]:
         "miou": counts.miou,
         "macro_f1": counts.macro_f1,
         "accuracy": counts.accuracy,
-        "nll": ratio(sums.nll[..., 0], pixels),
-        "brier": ratio(sums.brier[..., 0], pixels),
+        "nll": divide_or_nan(sums.nll[..., 0], pixels),
+        "brier": divide_or_nan(sums.brier[..., 0], pixels),
         "ece": expected_calibration_error(sums.gaps, pixels),
         "foreground_ece": expected_calibration_error(sums.foreground_gaps, foreground),
         "error_auroc": auroc(sums.entropies.reshape(*tallies.shape[:-1], 2, -1)),
-        "disagreement": ratio(sums.disagreement[..., 0], pixels),
+        "disagreement": divide_or_nan(sums.disagreement[..., 0], pixels),
     }
 
 

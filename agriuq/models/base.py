@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from agriuq.config.schema import IGNORE, Task
 from agriuq.models.dice import dice_loss
-from agriuq.models.student import activate, distillation_loss
+from agriuq.models.student import distillation_loss, log_outputs
 
 PARTS = ("encoder", "decoder", "head", "mixer")
 """The submodules of a model, whose names start the keys of its layers."""
@@ -176,12 +176,13 @@ class Model(nn.Module, ABC):
     def forward(self, images: Tensor, shared: list[Any] | None = None) -> Tensor:
         """Return the log-probabilities of images `(batch, bands, height, width)`.
 
-        `shared` holds early features of the same images, which are then not computed again.
+        `shared` holds early features of the same images, which are then not computed again. A
+        student's result has its two uncertainty outputs after the classes.
         """
         # Across a handful of classes, torch is several times faster with the pixels innermost.
         scores = self.decode(self.all_features(images, shared)).float().contiguous()
         scores = self.align(scores, images)
-        return activate(scores) if self.is_student else scores.log_softmax(1)
+        return log_outputs(scores) if self.is_student else scores.log_softmax(1)
 
     def all_features(self, images: Tensor, shared: list[Any] | None) -> list[Any]:
         """Return the features of all stages, continuing from `shared` if it is given."""
@@ -206,9 +207,9 @@ class Model(nn.Module, ABC):
         `(batch)`. A student takes soft labels instead, and has the distillation loss. `sets` is the
         number of members whose batches are stacked.
         """
-        log_p = self(images, shared)
         if self.is_student:
-            return distillation_loss(log_p, labels)
+            return distillation_loss(self(images, shared), labels)
+        log_p = self(images, shared)
         losses = F.nll_loss(
             log_p, labels, self.class_weights, ignore_index=IGNORE, reduction="none"
         )

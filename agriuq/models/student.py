@@ -1,7 +1,9 @@
 """The uncertainty outputs of a student, and the loss for knowledge distillation.
 
+A student is one network that is trained to imitate an ensemble, uncertainty included.
+
 The epistemic uncertainty cannot exceed the entropy of the mean probabilities p̄, and the variance
-cannot exceed 1 − Σp̄². The student predicts each as a share of that bound, so its bands are
+cannot exceed 1 − Σp̄². The student predicts each as a share of that bound, so its outputs are
 consistent with each other as an ensemble's are, at any temperature.
 """
 
@@ -19,7 +21,7 @@ _EPISTEMIC_WEIGHT = 0.1
 _VARIANCE_WEIGHT = 0.01
 
 
-def activate(scores: Tensor) -> Tensor:
+def log_outputs(scores: Tensor) -> Tensor:
     """Turn logits `(batch, classes + 2, ...)` into log p and the logarithms of the two shares."""
     return torch.cat(
         [
@@ -44,9 +46,10 @@ def uncertainty_outputs(log_p: Tensor, log_shares: Tensor) -> Tensor:
 def distillation_loss(output: Tensor, soft_labels: Tensor) -> Tensor:
     """Return the KL divergence from the teacher, plus the errors of the two uncertainties.
 
-    Both tensors are `(batch, classes + 2, ...)`. The soft labels hold the logarithms of the
-    teacher's p̄, epistemic uncertainty and variance, and NaN on nodata, which the mean leaves out.
-    The uncertainties span many decades, so they are compared as logarithms.
+    `output` comes from `log_outputs`. Both tensors are `(batch, classes + 2, ...)`. The soft labels
+    hold the logarithms of the teacher's p̄, epistemic uncertainty and variance, and NaN on nodata,
+    which the mean leaves out. The uncertainties span many decades, so they are compared as
+    logarithms.
     """
     valid = ~soft_labels[:, 0].isnan()
     soft_labels = soft_labels.nan_to_num(math.log(LOG_OFFSET))

@@ -17,7 +17,7 @@ from agriuq.calibration.density import fit_density
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.config.schema import Config
 from agriuq.datasets.check.checks import DatasetReport, check_dataset
-from agriuq.datasets.loading import list_problems
+from agriuq.datasets.loading import join_messages
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware, choose_hardware, keeping_random_state
 from agriuq.methods.members import member_tensors, prepare, replaced_keys
@@ -41,6 +41,8 @@ from agriuq.training.loop import TrainingLoop, member_file
 from agriuq.training.resuming import earlier_attempt, require_same_inputs
 
 _MIN_DENSITY_VIEWS, _MAX_DENSITY_VIEWS = 64, 10_000
+_SOFT_LABELS_FOLDER = "lessons"
+"""An interrupted distillation is resumed from it, so it keeps its name."""
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
 
 
@@ -74,10 +76,10 @@ def train(
         build_policy(policy)
     report = check_dataset(config)
     if report.errors:
-        raise UserError(list_problems(report.errors))
+        raise UserError(join_messages(report.errors))
     remarks = [*report.notes, *report.warnings]
     if remarks:
-        warn(list_problems(remarks))
+        warn(join_messages(remarks))
     with _training_state(hardware.device):
         training = _Training(
             config=config,
@@ -136,7 +138,7 @@ class _Training:
             images = TrainingImages(self.report, model.fit_side(config.train.crop))
         else:
             images = self.soft_labels
-            images.prepare(out / UNFINISHED / "lessons")
+            images.prepare(out / UNFINISHED / _SOFT_LABELS_FOLDER)
         history = self._optimise(model, manifest, images, cycles)
         if not self.processes.is_main_process:
             return Run(out, manifest)

@@ -7,7 +7,7 @@ from scipy.ndimage import zoom
 from scipy.special import softmax
 
 from agriuq.calibration.conformal import (
-    PROBABILITY,
+    PROBABILITY_OF_BYTE,
     ConformalCalibration,
     as_evidence,
     cover_interval,
@@ -44,14 +44,14 @@ def missed(evidence, labels, side, threshold):
     left = 0
     for top, start in np.ndindex(*2 * [-(-SIDE // side)]):
         cell = np.s_[top * side : (top + 1) * side, start * side : (start + 1) * side]
-        if PROBABILITY[evidence[2][cell]].sum() < threshold:
+        if PROBABILITY_OF_BYTE[evidence[2][cell]].sum() < threshold:
             left += (labels[cell] == 2).sum()
     return left / (labels == 2).sum()
 
 
 def test_evidence_keeps_the_odds_and_nodata():
     p = np.float32([1e-5, 0.02, 0.5, 0.9, 1 - 1e-5])
-    back = PROBABILITY[as_evidence(p)]
+    back = PROBABILITY_OF_BYTE[as_evidence(p)]
     np.testing.assert_allclose(back / (1 - back), p / (1 - p), rtol=0.06)
     assert as_evidence(np.float32([0, 1, np.nan])).tolist() == [0, 254, 255]
 
@@ -62,7 +62,7 @@ def test_leaving_each_image_out_covers_exactly_the_conformal_rank(images, level,
     held = 0
     for out, (evidence, labels, _) in enumerate(images[:count]):
         quantiles = record_of(images[:out] + images[out + 1 : count]).quantiles(level)
-        cover = PROBABILITY[evidence].sum((1, 2)) / PROBABILITY[evidence].sum()
+        cover = PROBABILITY_OF_BYTE[evidence].sum((1, 2)) / PROBABILITY_OF_BYTE[evidence].sum()
         low, high = cover_interval(cover_sums(evidence.reshape(3, -1)), quantiles, cover)
         held += low[0] <= np.mean(labels == 0) <= high[0]
     assert held == rank

@@ -16,7 +16,7 @@ from agriuq.datasets.formats import label_files
 from agriuq.datasets.formats.coco import read_shapes
 from agriuq.datasets.formats.label_maps import read_label_map
 from agriuq.datasets.formats.shapes import paint
-from agriuq.datasets.loading import list_dataset, open_dataset
+from agriuq.datasets.loading import open_dataset, scan_dataset
 from tests import tiny
 from tests.datasets import exports
 
@@ -259,7 +259,7 @@ def test_names_that_only_look_alike_are_not_paired(tmp_path):
     exports.folders(tmp_path, ITEMS)
     shutil.copy(tmp_path / "images/val/plot 3.v2.png", tmp_path / "images/val/plot 9 east.png")
     shutil.copy(tmp_path / "masks/val/plot 3.v2.png", tmp_path / "masks/val/plot 9 west.png")
-    problems = list_dataset(DataConfig(root=str(tmp_path), classes=exports.NAMES)).problems
+    problems = scan_dataset(DataConfig(root=str(tmp_path), classes=exports.NAMES)).problems
     assert "east" in problems[0] and "west" in problems[1]
 
 

@@ -35,7 +35,7 @@ def assemble(job, source, blocks):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_any_size_tile_and_overlap_gives_each_pixel_once(seed, monkeypatch):
-    monkeypatch.setattr(sliding_window, "BLOCK", 16)
+    monkeypatch.setattr(sliding_window, "STRIP_HEIGHT", 16)
     monkeypatch.setattr(sliding_window, "PANEL", 48)
     random = np.random.default_rng(seed)
     (height, width), tile = random.integers(1, 130, 2), int(random.integers(4, 70))

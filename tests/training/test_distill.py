@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 
 import agriuq
 from agriuq.demo.field import draw_field
-from agriuq.models.student import activate, distillation_loss, uncertainty_outputs
+from agriuq.models.student import distillation_loss, log_outputs, uncertainty_outputs
 from agriuq.training import loop
 from agriuq.training.distillation import soft_labels
 from agriuq.training.distillation.distill import student_config
@@ -36,7 +36,7 @@ def test_the_loss_is_zero_at_the_teachers_values_and_blind_to_nodata():
     shares = spread / uncertainty_outputs(mean.log(), torch.zeros(1))
     assert shares.min() > 0 and shares.max() < 1
     output, taught = (
-        activate(torch.cat([mean.log(), shares.logit()], 1)),
+        log_outputs(torch.cat([mean.log(), shares.logit()], 1)),
         torch.cat([mean, spread], 1).log(),
     )
     taught[0, :, :2] = torch.nan

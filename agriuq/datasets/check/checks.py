@@ -11,7 +11,7 @@ from agriuq.classes import Class
 from agriuq.config.schema import Config
 from agriuq.datasets.band_statistics import measure_bands
 from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Example, Sample, read_as
-from agriuq.datasets.loading import list_dataset
+from agriuq.datasets.loading import scan_dataset
 from agriuq.datasets.splits import training_splits
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.bands import RGB
@@ -51,7 +51,7 @@ def check_dataset(config: Config) -> DatasetReport:
     The report's `input_spec` holds the measured bands and the ground sampling distance (GSD).
     """
     data = config.data
-    dataset = list_dataset(data)
+    dataset = scan_dataset(data)
     errors = list(dataset.problems)
     seed = config.seed if data.split_seed is None else data.split_seed
     try:

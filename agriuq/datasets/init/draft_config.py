@@ -15,7 +15,7 @@ from agriuq.datasets.formats import geo, voc
 from agriuq.datasets.formats.pairing import find_pairs
 from agriuq.datasets.groups import find_group
 from agriuq.datasets.init.guessing import MaskClasses, guess_classes, guess_format
-from agriuq.datasets.loading import list_dataset
+from agriuq.datasets.loading import scan_dataset
 from agriuq.errors import UserError
 from agriuq.geo.images import is_photo, open_raster
 
@@ -42,7 +42,7 @@ def draft_config(root: Path, assignments: Sequence[str]) -> tuple[str, Dataset]:
     elif config.format == "geo":
         _add_geo_keys(data, root, config)
     config = validate(settings, "--set").data
-    dataset = list_dataset(config)
+    dataset = scan_dataset(config)
     return "\n".join(_config_lines(data, config, dataset, masks)) + "\n", dataset
 
 

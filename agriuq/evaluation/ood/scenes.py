@@ -1,4 +1,8 @@
-"""Test images with out-of-distribution (OOD) plants, labelled by the constants of `pasting`."""
+"""Test images with out-of-distribution (OOD) plants in them.
+
+Their labels are not classes. A pixel is in-distribution, OOD, ignored or a decoy, which is a known
+plant that was pasted in like the OOD ones.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +20,7 @@ from agriuq.evaluation.ood.pasting import (
 )
 from agriuq.seeds import named_generator
 
-_TRIES = 20
+_MAX_DONOR_DRAWS = 20
 
 
 def pasted_scene(
@@ -47,8 +51,9 @@ def held_out_scene(sample: Sample) -> Example:
 def _choose_donors(samples: Sequence[Sample], random: np.random.Generator) -> list[PlantPhoto]:
     """Choose up to `PIECES` random photos to cut plants from, skipping those of bare soil."""
     donors: list[PlantPhoto] = []
-    for index in np.resize(random.permutation(len(samples)), _TRIES).tolist():
+    for index in np.resize(random.permutation(len(samples)), _MAX_DONOR_DRAWS).tolist():
         example = samples[index].load()
+        # Class 0 is the background.
         mask = (example.labels > 0) & (example.labels != IGNORE)
         if mask.any():
             donors.append(PlantPhoto(example.pixels, mask))

@@ -22,7 +22,7 @@ def write_spray_page(
 ) -> None:
     """Write the report: the prescription map, and the area saved against the miss rate."""
     page.write(
-        "spray", map=_spray_map(maps, page.run, plan), curve=_saving_curve(savings, plan.miss)
+        "spray", map=_spray_map(maps, page.run, plan), curve=_saving_curve(savings, plan.miss_rate)
     )
 
 
@@ -36,7 +36,7 @@ def _spray_map(maps: MapReader, run: Run, plan: Prescription) -> str:
     kinds = plan.decisions()
     legend = list(DECISIONS)
     backdrop = class_backdrop(maps, run)
-    novel = cells.with_slivers(sums.novel & ~sums.targeted(plan.miss))
+    novel = cells.with_slivers(sums.novel & ~sums.targeted(plan.miss_rate))
     if novel.any():
         kinds[novel & (kinds != IGNORE)] = len(legend)
         label = (
@@ -53,12 +53,14 @@ def _spray_map(maps: MapReader, run: Run, plan: Prescription) -> str:
         return embed(figure)
 
 
-def _saving_curve(savings: Mapping[float, float], miss: float) -> str:
+def _saving_curve(savings: Mapping[float, float], miss_rate: float) -> str:
     """Return a data URI of the area saved at each miss rate, with the chosen one marked."""
     with new_figure(6.5, 3.4) as figure:
         axes = figure.subplots()
         axes.plot(list(savings), list(savings.values()), color=ACCENT)
-        axes.plot(miss, savings[miss], "o", color=WARNING, label="this map", clip_on=False)
+        axes.plot(
+            miss_rate, savings[miss_rate], "o", color=WARNING, label="this map", clip_on=False
+        )
         axes.set(xlabel="share that may be missed", ylabel="area saved", ylim=(0, 1), xlim=0)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -8,7 +8,7 @@ import numpy as np
 import rasterio
 from numpy.typing import NDArray
 
-from agriuq.calibration.conformal import PROBABILITY
+from agriuq.calibration.conformal import PROBABILITY_OF_BYTE
 from agriuq.calibration.guarantee import ConformalGuarantee
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
@@ -53,19 +53,20 @@ class SprayRule:
     @property
     def side(self) -> float:
         """A cell's side, measured in pixels of the validation images."""
-        return float(np.sqrt(np.prod(self.cells.size))) * self.guarantee.zoom
+        return float(np.sqrt(np.prod(self.cells.size))) * self.guarantee.gsd_ratio
 
-    def thresholds(self, miss: float) -> NDArray[np.float64]:
-        """Return the sum of probabilities from which a cell is sprayed: `(targets,)`.
+    def thresholds(self, miss_rate: float) -> NDArray[np.float64]:
+        """Return the sum of probabilities at or above which a cell is sprayed: `(targets,)`.
 
-        The sums are over the orthomosaic's pixels, and `miss` is the highest miss rate allowed.
+        The sums are over the orthomosaic's pixels, and `miss_rate` is the highest miss rate
+        allowed.
         """
         conformal = self.guarantee.conformal
         thresholds = [
-            spray_threshold(conformal, label, name, self.side, miss)
+            spray_threshold(conformal, label, name, self.side, miss_rate)
             for label, name in self.targets.items()
         ]
-        return np.divide(thresholds, self.guarantee.zoom**2)
+        return np.divide(thresholds, self.guarantee.gsd_ratio**2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,13 +93,13 @@ class CellSums:
             cells.add(pixels, block, evidence[0] != IGNORE)
             cells.add(novel, block, maps.novel(block))
             for sums, label in zip(expected, rule.targets, strict=True):
-                cells.add(sums, block, PROBABILITY[evidence[label]])
+                cells.add(sums, block, PROBABILITY_OF_BYTE[evidence[label]])
         max_novel_pixels = (rule.guarantee.max_novel_fraction or 0) * pixels
         return cls(rule=rule, pixels=pixels, expected=expected, novel=novel > max_novel_pixels)
 
-    def targeted(self, miss: float) -> NDArray[np.bool_]:
+    def targeted(self, miss_rate: float) -> NDArray[np.bool_]:
         """Return a mask `(rows, columns)` of the cells where any target reaches its threshold."""
-        reached = self.expected >= self.rule.thresholds(miss)[:, None, None]
+        reached = self.expected >= self.rule.thresholds(miss_rate)[:, None, None]
         return np.asarray(reached.any(0) & (self.pixels > 0))
 
     def share(self, cells: NDArray[np.bool_]) -> float:
@@ -111,30 +112,35 @@ class Prescription:
     """The decision to spray or leave each cell, at one miss rate."""
 
     cell_sums: CellSums
-    miss: float
+    miss_rate: float
     """The highest share of a target's pixels that may be missed, on average."""
     sprays_novel: bool
     """Whether out-of-distribution cells are sprayed too."""
-    rate: float
+    application_rate: float
     """The application rate that is written for sprayed cells."""
 
-    def sprayed(self, miss: float) -> NDArray[np.bool_]:
-        """Return a mask `(rows, columns)` of the cells to spray at the miss rate `miss`."""
-        return self.cell_sums.targeted(miss) | (self.cell_sums.novel & self.sprays_novel)
+    def sprayed(self, miss_rate: float) -> NDArray[np.bool_]:
+        """Return a mask `(rows, columns)` of the cells to spray at the miss rate `miss_rate`."""
+        return self.cell_sums.targeted(miss_rate) | (self.cell_sums.novel & self.sprays_novel)
 
     def savings(self) -> dict[float, float]:
         """Return the share of the area that is left unsprayed, by miss rate.
 
-        The rates start at the lowest that the number of validation images allows.
+        The miss rates start at the lowest that the number of validation images allows.
         """
         rule = self.cell_sums.rule
         lowest = 1 / (rule.guarantee.conformal.showing[list(rule.targets)].min() + 1)
-        misses = np.union1d(np.linspace(lowest, max(0.3, self.miss), 30), [self.miss])
-        return {miss: 1 - self.cell_sums.share(self.sprayed(miss)) for miss in misses.tolist()}
+        misses = np.union1d(np.linspace(lowest, max(0.3, self.miss_rate), 30), [self.miss_rate])
+        return {
+            miss_rate: 1 - self.cell_sums.share(self.sprayed(miss_rate))
+            for miss_rate in misses.tolist()
+        }
 
     def decisions(self) -> NDArray[np.uint8]:
         """Return each cell's decision `(rows, columns)`: 1 to spray, 0 to leave, or `IGNORE`."""
-        decisions = np.where(self.cell_sums.pixels > 0, self.sprayed(self.miss), np.uint8(IGNORE))
+        decisions = np.where(
+            self.cell_sums.pixels > 0, self.sprayed(self.miss_rate), np.uint8(IGNORE)
+        )
         return self.cell_sums.rule.cells.with_slivers(decisions)
 
     def write(self, folder: Path, name: str, grid: GeoGrid, merge: bool) -> None:
@@ -173,7 +179,7 @@ class Prescription:
         for rows, columns, lengths in _cell_runs(kinds, merge):
             boxes = cells.boxes(rows, columns, lengths)
             spray = decisions[rows, columns]
-            rates = {"rate": as_column(spray * self.rate, dtype=float)}
+            rates = {"rate": as_column(spray * self.application_rate, dtype=float)}
             marks = {"spray": spray, "novel": novel[rows, columns]}
             fields = rates | {key: as_column(v, dtype=np.int32) for key, v in marks.items()}
             write_layer(folder / f"{name}.gpkg", grid.to_crs(boxes, grid.crs), grid.crs, fields)

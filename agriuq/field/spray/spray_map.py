@@ -27,22 +27,23 @@ _ENDINGS = (
 def write_spray_map(
     orthomosaic: Orthomosaic,
     classes: Sequence[str],
-    miss: float,
+    miss_rate: float,
     metres: float,
-    rate: float,
+    application_rate: float,
     sprays_novel: bool,
     merge: bool,
 ) -> list[str]:
     """Write the files `<stem>_spray.*`, and return the findings as sentences.
 
-    `classes` names the targets, of whose pixels at most the share `miss` is missed on average.
-    Cells are `metres` a side, and sprayed ones get the application rate `rate`. `sprays_novel`
-    sprays out-of-distribution cells too, and `merge` joins equal neighbours into one polygon.
+    `classes` names the targets, of whose pixels at most the share `miss_rate` is missed on average.
+    Cells are `metres` a side, and sprayed ones get the application rate `application_rate`.
+    `sprays_novel` sprays out-of-distribution cells too, and `merge` joins equal neighbours into one
+    polygon.
     """
     targets = _targets(orthomosaic, classes)
     grid = orthomosaic.require_grid("spray")
     rule = SprayRule(orthomosaic.guarantee(), lay_cells(grid, metres), targets)
-    rule.thresholds(miss)  # Reject an unreachable miss rate before predicting.
+    rule.thresholds(miss_rate)  # Reject an unreachable miss rate before predicting.
     too_large = rule.side > rule.guarantee.conformal.widest_cell * 1.001
     if too_large:
         orthomosaic.note(
@@ -59,10 +60,10 @@ def write_spray_map(
                 f"Every pixel of {orthomosaic.path} is nodata. Export the orthomosaic again."
             )
         sums = CellSums.read(maps, rule)
-        plan = Prescription(sums, miss, sprays_novel, rate)
+        plan = Prescription(sums, miss_rate, sprays_novel, application_rate)
         plan.write(folder, name, grid, merge)
         area = summary.valid_pixels * float(grid.pixel_size.prod())
-        sprayed = sums.share(plan.sprayed(miss))
+        sprayed = sums.share(plan.sprayed(miss_rate))
         novel = sums.share(sums.novel)
         savings = plan.savings()
         names = list(targets.values())
@@ -71,9 +72,9 @@ def write_spray_map(
             flags.append("size")
         results = {
             "classes": names,
-            "miss": miss,
+            "miss": miss_rate,
             "cell": metres,
-            "rate": rate,
+            "rate": application_rate,
             "area_m2": area,
             "sprayed_fraction": sprayed,
             "saved_fraction": 1 - sprayed,
@@ -88,8 +89,8 @@ def write_spray_map(
         findings = [
             f"Spray {sprayed:.1%} of {_format_area(area)}, in cells of {metres:g} m. "
             f"That saves {_format_area(area * (1 - sprayed))}, or {1 - sprayed:.1%}.",
-            f"On average, at most {100 * miss:g}% of the pixels of {', and of '.join(names)} in an "
-            f"image are missed. {CONDITION}",
+            f"On average, at most {100 * miss_rate:g}% of the pixels of "
+            f"{', and of '.join(names)} in an image are missed. {CONDITION}",
         ]
         if novel:
             fate = "all sprayed" if sprays_novel else "outside the guarantee"
