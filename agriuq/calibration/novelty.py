@@ -46,8 +46,7 @@ def fit_novelty(
         # Every fifth training image stands in for the validation split.
         val = train[::5]
         train = [sample for number, sample in enumerate(train) if number % 5] or train
-    sampled = run.load_members(weights)[0]
-    deterministic = run.load_members(weights, deterministic=True)[0]
+    sampled, deterministic = run.load_first_member(weights)
     differ = _features_differ(sampled, deterministic)
     run = run.updated(novelty=_fit(run, sampled, train, val, hardware, "novelty.safetensors"))
     if differ:

@@ -1,6 +1,7 @@
 """The saved run: a folder that can be moved. `docs/runs.md` describes its files."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -144,7 +145,6 @@ class Run:
         backbone.std.copy_(backbone.std.new_tensor(manifest.scaling.std).view(-1, 1, 1))
         return backbone
 
-    @keeping_random_state()
     def load_members(
         self, weights: str | None = None, merge: bool = True, deterministic: bool = False
     ) -> list[Model]:
@@ -152,8 +152,27 @@ class Run:
 
         A tensor that the members share is one object in all of them.
         """
-        method = self.manifest.config.method
         members = self.members(deterministic)
+        return self._load(
+            members, [None if deterministic else m.seed for m in members], weights, merge
+        )
+
+    def load_first_member(self, weights: str | None = None) -> tuple[Model, Model]:
+        """Load the first member twice: as it is drawn, and with random layers at their means."""
+        first = self.manifest.members[0]
+        drawn, mean = self._load([first, first], [first.seed, None], weights, merge=True)
+        return drawn, mean
+
+    @keeping_random_state()
+    def _load(
+        self,
+        members: Sequence[Member],
+        seeds: Sequence[int | None],
+        weights: str | None,
+        merge: bool,
+    ) -> list[Model]:
+        """Load members on one backbone, each with the draw of its seed."""
+        method = self.manifest.config.method
         shared = self.tensors(self.manifest.shared)
         one_per_file = {member.file: member for member in members}
         files = {file: self.tensors(member) for file, member in one_per_file.items()}
@@ -163,11 +182,12 @@ class Run:
             missing = [key for key in new_tensors(backbone) if key.rpartition(".")[0] not in stored]
             if missing:
                 raise KeyError(abbreviate(missing, 3))
-            backbone = restore(backbone, method, shared)
+            if shared:
+                backbone = restore(backbone, method, shared)
             models = {file: restore(backbone, method, tensors) for file, tensors in files.items()}
             return [
-                select(models[m.file], m.place, None if deterministic else m.seed, merge)
-                for m in members
+                select(models[m.file], m.place, seed, merge)
+                for m, seed in zip(members, seeds, strict=True)
             ]
         except (KeyError, AttributeError, IndexError) as error:
             raise UserError(
