@@ -88,3 +88,18 @@ def keeping_random_state(device: torch.device | None = None) -> Iterator[None]:
     count = 0 if kind == "cpu" else torch.get_device_module(kind).device_count()
     with torch.random.fork_rng(range(count), device_type=kind):
         yield
+
+
+@contextmanager
+def training_state(device: torch.device, reproducible: bool) -> Iterator[None]:
+    """Set torch's flags for training, and leave them and its generators as they were."""
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    if reproducible and device.type == "cuda":
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with keeping_random_state(device), torch.enable_grad():
+            yield
+    finally:
+        if reproducible and device.type == "cuda":
+            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)

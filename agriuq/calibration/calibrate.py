@@ -78,6 +78,9 @@ def calibrate(
         target_accuracy=accuracy,
         images=len(selection.samples),
         deterministic=predictor.settings.deterministic,
+        tile=predictor.settings.tile,
+        overlap=predictor.settings.overlap,
+        precision=predictor.settings.precision,
         conformal=_write_conformal(run, validation.conformal) if validation.conformal else None,
     )
     if run.manifest.novelty is None:

@@ -216,6 +216,8 @@ class TrainConfig(Section):
     rare_sampling: float = Field(default=0.0, ge=0, le=1)
     dice: float = Field(default=0.0, ge=0)
     exposure: float = Field(default=0.0, ge=0, le=8)
+    reproducible: bool = False
+    workers: int | None = Field(default=None, ge=0, le=256)
     precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(_normalise_name)] = "auto"
 
 

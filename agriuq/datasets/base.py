@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ from agriuq.geo.source import MemorySource, Pixels
 from agriuq.geo.windows import Window
 
 Labels = NDArray[np.uint8]
+LabelKind = Literal["dense", "sparse", "draft"]
+"""Whether an image is labelled throughout, only in patches, or by a model and not corrected."""
 SPLITS = ("train", "val", "test")
 UNSPLIT = "all"
 """The split name of samples that the files do not assign to train, val or test."""
@@ -107,6 +110,8 @@ class Sample:
     group: str | None = None
     """A group such as a date. Its samples stay in one split, which prevents data leakage."""
     task: Task = "segmentation"
+    kind: LabelKind | None = None
+    """The kind of its labels where the format knows it. Otherwise the labels themselves tell."""
 
     def load(self) -> Example:
         """Read the image and its labels, with nodata pixels set to black and ignored."""

@@ -63,6 +63,13 @@ class Calibration(BaseModel, frozen=True):
     """Whether random layers were held at their means during the fit."""
     conformal: Weights | None = None
     """In segmentation, the file with the arrays of a `ConformalCalibration`."""
+    # Digests of a calibration use its repr, so keys that released runs lack stay out of that.
+    tile: int | None = Field(default=None, repr=False)
+    """The side of the sliding window that it was measured with, if that was recorded."""
+    overlap: int | None = Field(default=None, repr=False)
+    precision: str | None = Field(default=None, repr=False)
+    ground_resolution: float | None = Field(default=None, repr=False)
+    """The calibration images' ground sampling distance (GSD). None stands for the run's own."""
 
 
 class Bf16Check(BaseModel, frozen=True):

@@ -3,7 +3,6 @@
 import math
 import shutil
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -19,7 +18,7 @@ from agriuq.config.schema import Config
 from agriuq.datasets.check.checks import DatasetReport, check_dataset
 from agriuq.datasets.loading import join_messages
 from agriuq.errors import UserError
-from agriuq.hardware import Hardware, choose_hardware, keeping_random_state
+from agriuq.hardware import Hardware, choose_hardware, training_state
 from agriuq.methods.members import member_tensors, prepare, replaced_keys
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import count_sets, find_method
@@ -80,7 +79,7 @@ def train(
     remarks = [*report.notes, *report.warnings]
     if remarks:
         warn(join_messages(remarks))
-    with _training_state(hardware.device):
+    with training_state(hardware.device, config.train.reproducible):
         training = _Training(
             config=config,
             report=report,
@@ -90,21 +89,6 @@ def train(
             soft_labels=soft_labels,
         )
         return training.run(earlier)
-
-
-@contextmanager
-def _training_state(device: torch.device) -> Iterator[None]:
-    """Set torch's flags for training, and leave them and its generators as they were."""
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    if device.type == "cuda":
-        torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        with keeping_random_state(device), torch.enable_grad():
-            yield
-    finally:
-        if device.type == "cuda":
-            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
 
 
 @dataclass(frozen=True)

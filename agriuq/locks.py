@@ -1,0 +1,37 @@
+"""Keeping two commands from writing the same outputs at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from agriuq.errors import UserError
+
+
+@contextmanager
+def locked(folder: Path, name: str = ".agriuq.lock") -> Iterator[None]:
+    """Hold the lock file `name` in `folder`, or raise `UserError` if another command holds it.
+
+    The system frees the lock of a killed process. The file is removed afterwards, and so are the
+    folders that were made for it, if nothing else was written there.
+    """
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / name)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise UserError(
+            f"Another agriuq command is writing to {folder}. Wait for it to end, or change --out."
+        ) from error
+    try:
+        yield
+    finally:
+        # Removed while it is held, so that nobody who comes later can lock the old file.
+        with suppress(OSError):
+            (folder / name).unlink()
+        lock.release()
+        with suppress(OSError):
+            for path in made:
+                path.rmdir()
