@@ -36,9 +36,11 @@ def test_a_known_temperature_is_recovered(true):
     torch.manual_seed(0)
     log_p = (2 * torch.randn(3, 1, 4, 40_000)).log_softmax(2)
     labels = torch.multinomial((log_p / true).softmax(2).mean((0, 1)).T, 1)[:, 0].numpy()
-    votes = MemberLogProbs(log_p, torch.arange(len(labels)), torch.ones(len(labels)), labels)
-    assert fit_temperature(votes) == pytest.approx(true, rel=0.1)
-    faultless = MemberLogProbs(log_p, votes.pixels, votes.weights, votes.mean(1).argmax(0))
+    validation = MemberLogProbs(log_p, torch.arange(len(labels)), torch.ones(len(labels)), labels)
+    assert fit_temperature(validation) == pytest.approx(true, rel=0.1)
+    faultless = MemberLogProbs(
+        log_p, validation.pixels, validation.weights, validation.probabilities(1).argmax(0)
+    )
     assert fit_temperature(faultless) == 1
 
 
