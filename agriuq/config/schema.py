@@ -89,7 +89,7 @@ class DataConfig(Section):
     format: Name = "folder"
     root: str
     images: str | None = None
-    labels: str | None = None
+    labels: str | list[str] | None = None
     outline: str | None = None
     column: str | None = None
     classes: dict[str, MaskCode] | None = Field(default=None, min_length=2, max_length=IGNORE)
@@ -97,10 +97,13 @@ class DataConfig(Section):
     undrawn: Annotated[
         Literal["auto", "background", "ignore"], BeforeValidator(_normalise_name)
     ] = "auto"
+    unlabelled: Annotated[
+        Literal["auto", "background", "skip"], BeforeValidator(_normalise_name)
+    ] = "auto"
     bands: BandNumbers | None = None
     held_out: list[str] = []
     mask_orientation: Annotated[
-        Literal["auto", "upright", "stored"], BeforeValidator(_normalise_name)
+        Literal["auto", "upright", "stored", "label_studio"], BeforeValidator(_normalise_name)
     ] = "auto"
     ground_resolution: float | None = Field(default=None, gt=0)
     split_seed: int | None = Field(default=None, ge=0, lt=2**32)
@@ -112,6 +115,28 @@ class DataConfig(Section):
     def task(self) -> Task:
         """The task that this format holds labels for."""
         return "classification" if self.format == "class_folders" else "segmentation"
+
+    @property
+    def label_places(self) -> list[str]:
+        """The files, folders or layers that `labels` names. Only `geo` takes several."""
+        return (
+            [self.labels]
+            if self.labels and isinstance(self.labels, str)
+            else [*(self.labels or ())]
+        )
+
+    @property
+    def label_place(self) -> str | None:
+        """The one file or folder that `labels` names, or None."""
+        return next(iter(self.label_places), None)
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _one_place_or_several(cls, value: Any) -> Any:
+        places = value if isinstance(value, list) else [value]
+        if value is not None and not all(type(place) in (str, int, float) for place in places):
+            raise ValueError("write the name of a file, a folder or a layer")
+        return value
 
     @field_validator("classes", mode="before")
     @classmethod

@@ -5,11 +5,14 @@ import pytest
 import shapely
 
 from agriuq import UserError
-from agriuq.config.parsing import read_config
+from agriuq.config.parsing import parse_yaml, read_config
 from agriuq.config.schema import DataConfig
+from agriuq.datasets.formats.geo import BLOCK_SIDES
+from agriuq.datasets.init.draft_config import draft_config
 from agriuq.datasets.loading import open_dataset
 from agriuq.datasets.splits import training_splits
 from agriuq.demo.field import draw_field
+from agriuq.geo.windows import Window
 from tests import tiny
 from tests.datasets import exports
 
@@ -103,7 +106,9 @@ def test_what_cannot_be_told_is_asked(file, box, columns, message, tmp_path):
 
 
 def test_a_run_is_scored_on_its_own_test_blocks_after_more_is_labelled(tmp_path, models):
-    exports.geo(root := tmp_path / "field", IMAGE, LABELS * (np.arange(310) < 150).astype("uint8"))
+    corner = np.zeros_like(LABELS)
+    corner[2:22, 2:80], corner[24:40, 2:80] = 1, 2
+    exports.geo(root := tmp_path / "field", IMAGE, corner)
     more = "data.format=geo", "data.classes=null"
     config = tiny.write_config(tmp_path / "c.yaml", root, models["vit"], *more)
     tiny.cli("train", config, "--out", run := tmp_path / "run")
@@ -127,3 +132,102 @@ def test_init_names_the_files_so_that_later_ones_change_nothing(tmp_path):
     assert [entry.name for entry in dataset.classes] == ["background", "weed", "crop"]
     found = assembled(dataset)
     np.testing.assert_array_equal(found[found != 254], (-LABELS.astype(int) % 3)[found != 254])
+
+
+def init(root, *assignments):
+    text, dataset = draft_config(root, [f"data.{assignment}" for assignment in assignments])
+    return DataConfig(**parse_yaml(text, "init")["data"]), dataset
+
+
+def names_of(dataset):
+    return [entry.name for entry in dataset.classes]
+
+
+def squares(top, count=6):
+    return [shapely.box(50 * n + 5, top, 50 * n + 25, top + 20) for n in range(count)]
+
+
+def test_ids_that_repeat_are_asked_about(tmp_path):
+    tiny.write_raster(tmp_path / "m.tif", IMAGE)
+    exports.write_polygons(tmp_path / "drawn.shp", squares(5), id=[1, 2] * 3)
+    with pytest.raises(UserError, match=r"data.column to id. .* to \[background, drawn\]"):
+        init(tmp_path)
+    assert names_of(read(tmp_path, column="id")) == ["background", "1", "2"]
+    assert "now count as the one class" in read(tmp_path, classes=["soil", "drawn"]).notes[0]
+
+
+def test_a_column_of_measurements_is_not_taken_for_the_class(tmp_path):
+    tiny.write_raster(tmp_path / "m.tif", IMAGE)
+    exports.write_polygons(tmp_path / "a.shp", squares(5) + squares(50), size=np.arange(12) / 7)
+    with pytest.raises(UserError, match="size has 12 values for 12 polygons"):
+        read(tmp_path)
+
+
+def test_a_layer_for_each_class(tmp_path):
+    tiny.write_raster(tmp_path / "m.tif", IMAGE)
+    exports.write_polygons(tmp_path / "crop.shp", squares(5), id=range(6))
+    exports.write_polygons(tmp_path / "weed.shp", squares(30), id=range(6))
+    config, dataset = init(tmp_path, "block=100")
+    assert config.labels == ["crop.shp", "weed.shp"] and names_of(dataset) == exports.NAMES
+    assert assembled(open_dataset(config))[[10, 27, 35], 10].tolist() == [1, 0, 2]
+    assert "weed.shp is not read, so any plants" in read(tmp_path, labels="crop").notes[-1]
+    exports.write_polygons(tmp_path / "crop copy.shp", squares(5), id=range(6))
+    with pytest.raises(UserError, match="several layers"):
+        read(tmp_path)
+
+
+def test_long_class_codes_in_a_column_of_floats_stay_apart(tmp_path):
+    exports.geo(tmp_path, IMAGE, LABELS, names=[0, 1000001.0, 1000002.0])
+    assert names_of(read(tmp_path)) == ["background", "1000001", "1000002"]
+
+
+def test_blocks_keep_their_names_as_more_is_labelled(tmp_path):
+    tiny.write_raster(tmp_path / "m.tif", IMAGE)
+    seen = []
+    for count in (1, 4, 12, 24):
+        shapes = [shape for top in (5, 70, 130, 190) for shape in squares(top)][:count]
+        (tmp_path / "crop.gpkg").unlink(missing_ok=True)
+        exports.write_polygons(tmp_path / "crop.gpkg", shapes)
+        dataset = read(tmp_path)
+        assert any("Set data.block" in note for note in dataset.notes) == (count == 1)
+        seen.append({(sample.name, sample.window) for sample in dataset.splits["all"]})
+    assert seen[1] < seen[2] < seen[3]
+
+
+def test_the_grid_of_a_saved_block_stays_as_it_is(tmp_path):
+    exports.geo(tmp_path, IMAGE, np.ones_like(LABELS))
+    windows = {sample.window for sample in read(tmp_path, block=97).splits["all"]}
+    rows, columns = [(0, 111), (118, 230)], [(0, 98), (105, 204), (211, 310)]
+    assert windows == {Window(a, c, b, d) for a, b in rows for c, d in columns}
+
+
+@pytest.mark.parametrize(("extent", "needed"), [(2000, 19), (300, 9), (100, 0)])
+def test_init_writes_the_largest_block_that_leaves_enough_to_calibrate(extent, needed, tmp_path):
+    tiny.write_raster(tmp_path / "m.tif", np.zeros((extent, extent, 3), np.uint8), compress="lzw")
+    exports.write_polygons(tmp_path / "crop.gpkg", [shapely.box(0, 0, extent, extent)])
+
+    def val_blocks(side):
+        return len(training_splits(read(tmp_path, block=side), seed=0)["val"])
+
+    side = init(tmp_path)[0].block
+    if needed:
+        assert val_blocks(side) >= needed > val_blocks(BLOCK_SIDES[BLOCK_SIDES.index(side) - 1])
+    else:
+        assert side == 32
+
+
+def test_init_shrinks_the_block_until_val_has_a_rare_class(tmp_path):
+    tiny.write_raster(tmp_path / "m.tif", np.zeros((900, 900, 3), np.uint8), compress="lzw")
+    weeds = [shapely.box(n, n, n + 20, n + 20) for n in range(30, 900, 200)]
+    shapes = [shapely.box(0, 0, 900, 900), *weeds]
+    exports.write_polygons(tmp_path / "a.gpkg", shapes, label=["crop"] + ["weed"] * len(weeds))
+    for seed in range(4):
+        val = training_splits(init(tmp_path, f"split_seed={seed}")[1], seed)["val"]
+        assert len(val) >= 19 and any((sample.read_labels() == 2).any() for sample in val)
+
+
+def test_blocks_are_dense_where_what_is_not_drawn_is_background(tmp_path):
+    exports.geo(tmp_path, IMAGE, LABELS)
+    exports.write_polygons(tmp_path / "outline.gpkg", [shapely.box(20, 30, 200, 150)])
+    assert {sample.kind for sample in read(tmp_path).splits["all"]} == {"dense"}
+    assert {sample.kind for sample in read(tmp_path, undrawn="ignore").splits["all"]} == {None}

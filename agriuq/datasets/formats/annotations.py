@@ -11,13 +11,26 @@ import numpy as np
 from PIL import Image
 
 from agriuq.config.schema import IGNORE, DataConfig
-from agriuq.datasets.base import Dataset, Labels, Sample, named_path, require_size, split_in_name
+from agriuq.datasets.base import (
+    Dataset,
+    LabelKind,
+    Labels,
+    Sample,
+    named_path,
+    require_size,
+    split_in_name,
+)
 from agriuq.datasets.formats.class_names import ClassMapping, map_classes, normalise_name
 from agriuq.datasets.formats.label_files import expecting
 from agriuq.datasets.formats.masks import upright
-from agriuq.datasets.formats.shapes import Shape, paint
+from agriuq.datasets.formats.shapes import Polygon, Shape, paint, paint_nested
+from agriuq.datasets.loading import join_messages
+from agriuq.datasets.unlabelled import unlabelled_note
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import image_size, list_images
+
+_MOSTLY_BOXES, _FEWEST_BOXES = 0.9, 3
+"""The share and the number of a class's shapes that must be rectangles to pass for boxes."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,12 @@ class ImageAnnotation:
     """Each shape with its class name, in painting order."""
     boxes: list[Shape] = field(default_factory=list)
     """The bounding boxes of objects without an outline. Their pixels are ignored."""
+    kind: LabelKind | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing at all is drawn on the image."""
+        return not self.shapes and not self.boxes
 
 
 class ImageFinder:
@@ -117,7 +136,7 @@ def build_dataset(
     if not used_names and not config.classes:
         cause = "boxes but no outlines" if files_with_boxes else "no shapes"
         advice = f"The labels in {root} hold {cause}. Export them for segmentation, with polygons."
-        raise UserError("\n".join(problems or [advice]))
+        raise UserError(join_messages(problems or [advice]))
     if files_with_boxes:
         where = abbreviate(dict.fromkeys(files_with_boxes), 3)
         notes = [*notes, f"{where} has boxes without an outline. The rest of each is ignored."]
@@ -125,6 +144,14 @@ def build_dataset(
         annotations[0].file if len({annotation.file for annotation in annotations}) == 1 else root
     )
     mapping = map_classes([name for name in names if name in used_names], config, source)
+    if config.unlabelled == "skip":
+        annotations = [annotation for annotation in annotations if not annotation.is_empty]
+        if not annotations:
+            raise UserError(
+                f"data.unlabelled is skip, and {root} has no shapes. Label some photos."
+            )
+    if mapping.undrawn != IGNORE:
+        notes = [*notes, *_unlabelled_notes(annotations, config), *_box_notes(annotations, mapping)]
     placed = []
     for annotation in annotations:
         sample = Sample(
@@ -132,6 +159,7 @@ def build_dataset(
             image=annotation.image,
             read_labels=partial(_rasterise, annotation, mapping, config),
             label_file=annotation.file,
+            kind=annotation.kind,
         )
         placed.append((annotation.split, sample))
     counts = Counter((split, sample.image) for split, sample in placed)
@@ -144,18 +172,50 @@ def build_dataset(
     return Dataset.of(mapping.classes, placed, [*problems, *mapping.problems], notes)
 
 
+def _unlabelled_notes(annotations: Sequence[ImageAnnotation], config: DataConfig) -> list[str]:
+    """Return a note on the photos without any shape, unless the config says what they are."""
+    empty = [a.image for a in annotations if a.is_empty and a.kind != "draft"]
+    if empty and config.unlabelled == "auto":
+        return [unlabelled_note(empty, len(annotations), "shapes")]
+    return []
+
+
+def _box_notes(annotations: Sequence[ImageAnnotation], mapping: ClassMapping) -> list[str]:
+    """Return a note on the classes that are drawn as rectangles, as for object detection."""
+    is_box = defaultdict(list)
+    for annotation in annotations:
+        for shape, name in annotation.shapes:
+            if mapping.labels[name] not in (0, IGNORE):
+                is_box[name].append(isinstance(shape, Polygon) and shape.is_box)
+    boxed = [
+        name
+        for name, flags in is_box.items()
+        if sum(flags) >= max(_FEWEST_BOXES, _MOSTLY_BOXES * len(flags))
+    ]
+    if not boxed:
+        return []
+    return [
+        f"The shapes of {abbreviate(boxed)} are rectangles. If those are boxes and no outlines, "
+        "the soil in them is learnt as plant, and cover comes out too high. Export the labels for "
+        "segmentation, with polygons. If they are sample patches, set data.undrawn to ignore."
+    ]
+
+
 def _sample_name(image: Path, root: Path) -> str:
     return image.relative_to(root).as_posix() if image.is_relative_to(root) else image.name
 
 
 def _rasterise(annotation: ImageAnnotation, mapping: ClassMapping, config: DataConfig) -> Labels:
     """Return an annotation's labels `(height, width)`, aligned with the upright photo."""
-    shapes = [(box, IGNORE) for box in annotation.boxes]
-    shapes += [(shape, mapping.labels[name]) for shape, name in annotation.shapes]
+    shapes = [(shape, mapping.labels[name]) for shape, name in annotation.shapes]
     height, width = annotation.size or image_size(annotation.image)
     require_size(annotation.file, height, width)
     with expecting(config.format, annotation.file):
-        labels = paint(shapes, height, width, mapping.undrawn)
+        labels = paint_nested(shapes, height, width, mapping.undrawn)
+        if annotation.boxes:
+            boxes = [(box, 1) for box in annotation.boxes]
+            outlines = [(shape, 0) for shape, _ in shapes]
+            labels[paint([*boxes, *outlines], height, width, 0) > 0] = IGNORE
     if annotation.size is None:
         return labels
     # labelme shows photos upright. COCO files come from tools of both kinds.

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +59,14 @@ def map_classes(names: Iterable[str], config: DataConfig, source: Path) -> Class
     codes = {str(code): index for index, code in enumerate(numbers)}
     known = dict.fromkeys(BACKGROUNDS, 0) | dict.fromkeys(_IGNORED, IGNORE) | codes | indices
     known |= dict.fromkeys(ignored, IGNORE)
+    # A config may hold a short form, which serves as long as it stands for one name alone.
+    short_forms = {
+        key: normalise_name(_short_form(key, config.format)) for key in normalised.values()
+    }
+    uses = Counter(short_forms.values())
+    for key, short in short_forms.items():
+        if key not in known and short in known and uses[short] == 1:
+            known[key] = known[short]
     problems = []
     if unknown := [name for name, key in normalised.items() if key not in known]:
         problems.append(
@@ -76,6 +85,15 @@ def map_classes(names: Iterable[str], config: DataConfig, source: Path) -> Class
             "data.undrawn to background; if only what is drawn counts, to ignore."
         )
     return ClassMapping(classes=classes, labels=labels, undrawn=undrawn, problems=problems)
+
+
+def _short_form(name: str, label_format: str) -> str:
+    """Return a label map's name up to its first comma, or a GIS column's number in six digits."""
+    if label_format in ("voc", "yolo"):
+        return name.partition(",")[0].rstrip(" )")
+    if label_format == "geo" and name.isdecimal():
+        return f"{float(name):g}"
+    return name
 
 
 def _infer_classes(

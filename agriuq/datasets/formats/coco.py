@@ -1,5 +1,8 @@
 """The `coco` format, as CVAT, Roboflow and Label Studio export it."""
 
+import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +10,17 @@ from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import UNSPLIT, Dataset, layout_error, split_from_folders, split_in_name
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
-from agriuq.datasets.formats.shapes import Polygon, RleMask, Shape, as_points
+from agriuq.datasets.formats.shapes import NormalisedPolygon, Polygon, RleMask, Shape, as_points
+from agriuq.datasets.loading import join_messages
 from agriuq.errors import UserError, abbreviate
+from agriuq.geo.images import PHOTO_SUFFIXES, image_size
+from agriuq.geo.photos import orientation
 
 LAYOUT = """\
   a JSON file with images, annotations and categories, or one for each split
   the images, anywhere below the root"""
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "image_info_")
+_LABEL_STUDIO = re.compile(r"label.?studio|^/?data/(upload|local-files)/", re.IGNORECASE)
 
 
 def is_coco(content: Any) -> bool:
@@ -38,14 +45,17 @@ def read(root: Path, config: DataConfig) -> Dataset:
                 categories = sorted(content["categories"], key=lambda entry: int(entry["id"]))
                 by_id = {int(entry["id"]): str(entry["name"]) for entry in categories}
                 split = split_in_name(file.stem) or split_from_folders(file, root)
-                annotations += _read_annotations(content, by_id, file, split, finder, problems)
+                in_file = _read_annotations(content, by_id, file, split, finder, problems)
+                if _is_from_label_studio(content, config):
+                    in_file = [_as_shares_of_upright(annotation) for annotation in in_file]
+            annotations += in_file
             names += by_id.values()
         except UserError as error:
             problems.append(str(error))
     if not annotations and not problems:
         raise layout_error(root, LAYOUT, "no JSON file there lists images and annotations")
     if not annotations:
-        raise UserError("\n".join(problems))
+        raise UserError(join_messages(problems))
     # A file of everything often stays beside the files that it was split into.
     in_a_split = {annotation.image for annotation in annotations if annotation.split != UNSPLIT}
     annotations = [
@@ -53,7 +63,66 @@ def read(root: Path, config: DataConfig) -> Dataset:
         for annotation in annotations
         if annotation.split != UNSPLIT or annotation.image not in in_a_split
     ]
-    return build_dataset(root, config, annotations, names, problems, finder.unused(annotations))
+    notes = finder.unused(annotations)
+    if config.mask_orientation == "auto":
+        notes += _orientation_notes(annotations)
+    return build_dataset(root, config, annotations, names, problems, notes)
+
+
+def _is_from_label_studio(content: Any, config: DataConfig) -> bool:
+    """Tell whether the points are to be read as Label Studio writes them."""
+    if config.mask_orientation in ("stored", "label_studio"):
+        return config.mask_orientation == "label_studio"
+    signs = [content.get("info"), *(entry["file_name"] for entry in content["images"][:1])]
+    return any(_LABEL_STUDIO.search(str(sign)) for sign in signs)
+
+
+def _as_shares_of_upright(annotation: ImageAnnotation) -> ImageAnnotation:
+    """Return the annotation with its points as shares of the upright photo.
+
+    Label Studio shows a photo upright, and keeps points as shares of what it shows. Its export
+    multiplies them by a size, which may be that of the photo before its EXIF rotation.
+    """
+    if annotation.size is None or _orientation(annotation.image) == 1:
+        return annotation
+    height, width = annotation.size
+
+    def normalise(shape: Shape) -> Shape:
+        if isinstance(shape, Polygon):
+            return NormalisedPolygon(shape.points / (width, height))
+        return shape
+
+    shapes = [(normalise(shape), name) for shape, name in annotation.shapes]
+    return replace(
+        annotation, size=None, shapes=shapes, boxes=list(map(normalise, annotation.boxes))
+    )
+
+
+def _orientation_notes(annotations: list[ImageAnnotation]) -> list[str]:
+    """Return a note on the portrait photos whose labels have the size from before the rotation."""
+    turned = [
+        annotation.image
+        for annotation in annotations
+        if annotation.size
+        and annotation.image.suffix.lower() in (".jpg", ".jpeg")  # Others are slow to ask.
+        and _orientation(annotation.image) >= 5
+        and annotation.size != image_size(annotation.image)
+    ]
+    if not turned:
+        return []
+    return [
+        f"{abbreviate(turned, 3)} is to be shown turned (EXIF), and its labels are taken as drawn "
+        "before turning. If check shows them on the plants, set data.mask_orientation to stored. "
+        "If they were drawn in Label Studio, set it to label_studio."
+    ]
+
+
+def _orientation(image: Path) -> int:
+    """Return an image's EXIF orientation, or 1 if it is no photo or cannot be read."""
+    with suppress(UserError):
+        if image.suffix.lower() in PHOTO_SUFFIXES:
+            return orientation(image)
+    return 1
 
 
 def _read_annotations(

@@ -8,6 +8,7 @@ from agriuq.datasets.base import Dataset, Sample, layout_error
 from agriuq.datasets.formats.class_names import listed_classes
 from agriuq.datasets.formats.masks import read_labels, read_mask
 from agriuq.datasets.formats.pairing import find_pairs
+from agriuq.datasets.loading import join_messages
 from agriuq.errors import UserError, abbreviate
 
 LAYOUT = """\
@@ -17,10 +18,10 @@ LAYOUT = """\
 
 def read(root: Path, config: DataConfig) -> Dataset:
     """List a dataset of images and masks, whose values or colours `data.classes` gives."""
-    pairs = find_pairs(root, config.images, config.labels)
+    pairs = find_pairs(root, config.images, config.label_place)
     if not pairs.found:
         if pairs.problems:
-            raise UserError("\n".join(pairs.problems))
+            raise UserError(join_messages(pairs.problems))
         raise layout_error(root, LAYOUT, "there are no masks")
     if config.classes is None:
         first = pairs.found[0]
@@ -35,4 +36,11 @@ def read(root: Path, config: DataConfig) -> Dataset:
     for pair in pairs.found:
         labels = partial(read_labels, pair.mask, pair.image, lookup, config)
         placed.append((pair.split, Sample(pair.name, pair.image, labels, pair.mask)))
-    return Dataset.of(listed_classes(config), placed, pairs.problems, pairs.notes)
+    notes = list(pairs.notes)
+    if len(pairs.mask_folders) > 1:
+        used, *others = pairs.mask_folders
+        notes.append(
+            f"The masks are read from {used}, but {abbreviate(others)} holds masks too. "
+            "Set data.labels to the right folder."
+        )
+    return Dataset.of(listed_classes(config), placed, pairs.problems, notes)

@@ -16,7 +16,7 @@ MAX_MEGABYTES = 200
 
 def label_files(root: Path, config: DataConfig, *suffixes: str) -> list[Path]:
     """List the label files at `data.labels`, which is a file or a folder, or below the root."""
-    place = named_path(root, config.labels, "labels") if config.labels else root
+    place = named_path(root, config.label_place, "labels") if config.label_place else root
     return list_files(place, suffixes) if place.is_dir() else [place]
 
 

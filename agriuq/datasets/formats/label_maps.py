@@ -1,5 +1,6 @@
 """Parsing of label maps, the files that say which mask colour or value is which class."""
 
+import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from agriuq.errors import UserError
 
 _FORMAT_ADVICE = "Write a line `name:red,green,blue` for each class."
 _LONGEST_LINE = 200
+_CODE = r"\d+(\.0+)?|#[0-9a-fA-F]{6}"
 _FILE = re.compile(
     r"_?(label_?map|labels|classes|class_?(names|dict)|obj)\.(txt|csv|tsv|names)", re.IGNORECASE
 )
@@ -46,9 +48,9 @@ def read_label_map(path: Path) -> list[LabelMapEntry]:
     Each line holds a name, and may hold a value and a colour, in any order and with any usual
     separator.
     """
-    lines = [line.strip().lstrip('"') for line in read_text(path, 1).splitlines()]
+    lines = [line.strip() for line in read_text(path, 1).splitlines()]
     # Drop comments, but not hex colours, and Excel's `sep=` line.
-    lines = [line for line in lines if not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=", line)]
+    lines = [line for line in lines if not re.match(r'"*(#(?![0-9a-fA-F]{6}\b)|sep=)', line)]
     rows = [
         _split_colours(cells) for cells in _below_header([_split_cells(line) for line in lines])
     ]
@@ -56,7 +58,8 @@ def read_label_map(path: Path) -> list[LabelMapEntry]:
     if len(rows) > 1 and len(rows[0]) == 1 and all(len(row) > 1 for row in rows[1:]):
         rows = rows[1:]  # The first line is a title.
     entries = [
-        _parse_entry(row, position, path) for position, row in enumerate(_split_values(rows))
+        _parse_entry(row, position, path)
+        for position, row in enumerate(_split_values(_rejoin_names(rows)))
     ]
     colours = [entry.colour for entry in entries if entry.colour]
     if not entries or len(colours) not in (0, len(entries)):
@@ -67,7 +70,35 @@ def read_label_map(path: Path) -> list[LabelMapEntry]:
 
 
 def _split_cells(line: str) -> list[str]:
-    return [cell.strip(" \"'()[]\xa0") for cell in re.split(r"[:;,\t|]", line[:_LONGEST_LINE])]
+    """Split a line into cells. A comma stays in a name that quotes or other separators set off."""
+    line = line[:_LONGEST_LINE]
+    fields = re.split(r"[:;\t|]", line)
+    if len(fields) == 1:
+        fields = next(csv.reader([line], skipinitialspace=True), [])
+    cells = []
+    for field in fields:
+        parts = [_trim(part) for part in field.split(",")]
+        has_code = any(re.fullmatch(_CODE, part) for part in parts)
+        headings = sum(bool(re.fullmatch("|".join(_HEADINGS), part, re.I)) for part in parts)
+        cells += parts if has_code or headings > 1 or not all(parts) else [_trim(field)]
+    return cells
+
+
+def _trim(cell: str) -> str:
+    """Strip quotes and brackets, but not the bracket that ends a name such as `weed (grass)`."""
+    text = cell.strip(" \"'()[]\xa0")
+    return f"{text})" if re.search(r"\(\D[^)]*$", text) and ")" in cell else text
+
+
+def _rejoin_names(rows: list[list[str]]) -> list[list[str]]:
+    """Join each row's words into one name, if their first alone would give two rows one name."""
+    words = [[cell for cell in row if not re.fullmatch(_CODE, cell)] for row in rows]
+    if len({tuple(cells[:1]) for cells in words}) == len({tuple(cells) for cells in words}):
+        return rows
+    return [
+        [", ".join(cells), *(cell for cell in row if cell not in cells)] if cells else row
+        for row, cells in zip(rows, words, strict=True)
+    ]
 
 
 def _below_header(rows: list[list[str]]) -> list[list[str]]:

@@ -1,7 +1,9 @@
 """The `labelme` format, which has a JSON file for each photo. Other tools write it too."""
 
 import base64
+import hashlib
 import io
+import json
 import math
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, bu
 from agriuq.datasets.formats.class_names import normalise_name
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
 from agriuq.datasets.formats.shapes import Bitmap, Circle, Polygon, Shape, as_points
+from agriuq.datasets.loading import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.photos import without_pixel_limit
 
@@ -22,6 +25,10 @@ LAYOUT = """\
   [train|val|test/]NAME.json
   the images, anywhere below the root"""
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
+DRAFT_MARK = "model-labelled"
+"""The flag of a file that a model drafted, and the description of each of its shapes."""
+DRAFT_DIGEST = "draftDigest"
+"""The key of the digest of a draft's shapes. LabelMe keeps keys that it does not know."""
 
 
 def is_labelme(content: Any) -> bool:
@@ -50,7 +57,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
     if not annotations and not problems:
         raise layout_error(root, LAYOUT, "no JSON file there has shapes")
     if not annotations:
-        raise UserError("\n".join(problems[:5]))
+        raise UserError(join_messages(problems))
     notes = finder.unused(annotations)
     if files_with_lines:
         notes.append(
@@ -86,7 +93,33 @@ def _read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) 
         entry for entry in content["shapes"] if entry.get("shape_type") not in _WITHOUT_AREA
     ]
     shapes = [(_read_shape(entry, file), str(entry["label"])) for entry in with_area]
-    return ImageAnnotation(image, file, split, size if all(size) else None, shapes)
+    return ImageAnnotation(
+        image=image,
+        file=file,
+        split=split,
+        size=size if all(size) else None,
+        shapes=shapes,
+        kind="draft" if _is_draft(content) else None,
+    )
+
+
+def shapes_digest(shapes: Any) -> str:
+    """Return a digest of the shapes' labels and rounded points, which saving again leaves as is."""
+    rounded = [
+        (str(entry["label"]), np.rint(as_points(entry["points"])).astype(int).tolist())
+        for entry in shapes
+    ]
+    return hashlib.sha256(json.dumps(sorted(rounded)).encode()).hexdigest()
+
+
+def _is_draft(content: Any) -> bool:
+    """Tell whether a model wrote the file, and nobody has corrected it or unticked its flag."""
+    flags = content.get("flags")
+    if not isinstance(flags, dict) or not flags.get(DRAFT_MARK):
+        return False
+    if DRAFT_DIGEST in content:
+        return bool(content[DRAFT_DIGEST] == shapes_digest(content["shapes"]))
+    return all(entry.get("description") == DRAFT_MARK for entry in content["shapes"])
 
 
 def _read_shape(entry: Any, file: Path) -> Shape:

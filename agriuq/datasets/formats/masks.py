@@ -1,7 +1,7 @@
 """Reading mask files, and converting their values or colours to class indices."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from agriuq.config.schema import IGNORE, Colour, DataConfig
 from agriuq.datasets.base import Labels
+from agriuq.datasets.formats.mask_rasters import NO_VALUE, read_mask_raster, require_same_ground
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import PHOTO_SUFFIXES
 from agriuq.geo.photos import open_picture
@@ -35,6 +36,8 @@ class Mask:
     colours: Sequence[Colour | None]
     """Each entry's colour, or None for a value above 255."""
     is_palette: bool = False
+    nodata: int | None = None
+    """The value that the file declares as nodata, if a class could have it."""
 
     def codes(self, by_colour: bool) -> list[Code]:
         """Return each entry's value or, with `by_colour`, its colour.
@@ -51,31 +54,50 @@ class Mask:
 
 
 def read_mask(path: Path, image: Path, config: DataConfig) -> Mask:
-    """Decode a grey, palette or colour mask, and turn it to match its upright `image`."""
-    with open_picture(path) as stored:
-        picture = upright(stored, image, config.mask_orientation)
-        if Image.getmodebase(picture.mode) == "RGB":
-            rgba = np.asarray(picture.convert("RGBA"))
-            # What is transparent shows no colour, whatever is stored beneath.
-            packed = np.where(rgba[..., 3] > 0, rgba.view("<u4")[..., 0] & 0xFFFFFF, 0)
-            distinct, entries = _distinct(packed)
-            colours = [(int(x) & 255, int(x) >> 8 & 255, int(x) >> 16) for x in distinct]
-            return Mask(entries, [_grey(colour) for colour in colours], colours)
-        distinct, entries = _distinct(np.asarray(picture.split()[0]))
-        if (distinct != distinct.astype(int)).any():
-            raise UserError(f"{path} holds fractions, not classes. Export it with whole numbers.")
-        values = [int(value) for value in distinct]
-        if picture.mode in ("P", "PA"):
-            rgb = (picture.getpalette() or []) + [0] * 768
-            colours = [(rgb[3 * v], rgb[3 * v + 1], rgb[3 * v + 2]) for v in values]
-            return Mask(entries, values, colours, is_palette=True)
-        greys = [255 * value if picture.mode == "1" else value for value in values]
-        return Mask(entries, values, [(g, g, g) if g < 256 else None for g in greys])
+    """Decode a grey, palette or colour mask, and turn it to match its upright `image`.
+
+    Empty pixels that no class could stand for, such as NaN or -9999, get the value `NO_VALUE`.
+    """
+    raster = None if path.suffix.lower() in PHOTO_SUFFIXES else read_mask_raster(path)
+    if raster is None:
+        with open_picture(path) as stored:
+            return _decode(upright(stored, image, config.mask_orientation))
+    mask = _decode(upright(Image.fromarray(raster.pixels), image, config.mask_orientation))
+    if raster.palette:
+        colours = [raster.palette.get(value or 0) for value in mask.values]
+        mask = replace(mask, colours=colours, is_palette=True)
+    return replace(mask, nodata=raster.nodata)
+
+
+def _decode(picture: Image.Image) -> Mask:
+    """Return a picture's distinct values or colours, and where each is."""
+    if Image.getmodebase(picture.mode) == "RGB":
+        rgba = np.asarray(picture.convert("RGBA"))
+        # What is transparent shows no colour, whatever is stored beneath.
+        packed = np.where(rgba[..., 3] > 0, rgba.view("<u4")[..., 0] & 0xFFFFFF, 0)
+        distinct, entries = _distinct(packed)
+        colours = [(int(x) & 255, int(x) >> 8 & 255, int(x) >> 16) for x in distinct]
+        return Mask(entries, [_grey(colour) for colour in colours], colours)
+    distinct, entries = _distinct(np.asarray(picture.split()[0]))
+    values = [int(value) for value in distinct]
+    if picture.mode in ("P", "PA"):
+        rgb = (picture.getpalette() or []) + [0] * 768
+        colours = [(rgb[3 * v], rgb[3 * v + 1], rgb[3 * v + 2]) for v in values]
+        return Mask(entries, values, colours, is_palette=True)
+    greys = [255 * value if picture.mode == "1" else value for value in values]
+    return Mask(entries, values, [(g, g, g) if 0 <= g < 256 else None for g in greys])
 
 
 def read_labels(path: Path, image: Path, known: LabelLookup, config: DataConfig) -> Labels:
-    """Read a mask as class indices `(height, width)`, refusing codes that are not `known`."""
+    """Read a mask as class indices `(height, width)`, refusing codes that are not `known`.
+
+    The file's nodata value is ignored, unless it is `known` as a class: a GIS often declares the
+    background's 0 as nodata.
+    """
+    require_same_ground(path, image)
     mask = read_mask(path, image, config)
+    empty = [NO_VALUE] if mask.nodata is None else [NO_VALUE, mask.nodata]
+    known = {**dict.fromkeys(empty, IGNORE), **known}
     ignore = [code for code, label in known.items() if label == IGNORE]
     by_colour = any(isinstance(code, tuple) and code not in ignore for code in known)
     greys = [_grey(colour) if colour else None for colour in mask.colours]
@@ -141,7 +163,8 @@ def upright(mask: Image.Image, image: Path, mask_orientation: str) -> Image.Imag
         return ImageOps.exif_transpose(mask)
     with open_picture(image) as photo:
         orientation, stored_size = photo.getexif().get(_ORIENTATION, 1), photo.size
-    if orientation not in range(2, 9) or mask.size != stored_size or mask_orientation == "upright":
+    drawn_upright = mask_orientation in ("upright", "label_studio")
+    if orientation not in range(2, 9) or mask.size != stored_size or drawn_upright:
         return mask
     if mask_orientation == "auto" and (orientation < 5 or mask.width == mask.height):
         raise UserError(

@@ -13,9 +13,11 @@ from agriuq.errors import abbreviate
 from agriuq.geo.images import list_images
 
 MASK_FOLDERS = ("masks", "labels", "annotations", "gt", "mask", "label", "annotation")
-_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "photos", "rgb", "jpegimages")
+OTHER_MASK_FOLDERS = ("semantics", "semantic", "segmentation", "seg", "ground_truth", "groundtruth")
+"""Less usual names, which `init` knows and writes as `data.labels`."""
+IMAGE_FOLDERS = ("images", "image", "imgs", "img", "photos", "rgb", "jpegimages")
 _MASK_WORDS = {*MASK_FOLDERS, "seg", "segmentation", "ann"}
-_FILLERS = {*_MASK_WORDS, *_IMAGE_FOLDERS, "photo", "jpg", "jpeg", "png", "tif", "tiff"}
+_FILLERS = {*_MASK_WORDS, *IMAGE_FOLDERS, "photo", "jpg", "jpeg", "png", "tif", "tiff"}
 Words = tuple[str, ...]
 
 
@@ -36,6 +38,8 @@ class Pairs:
     found: list[Pair] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    mask_folders: list[str] = field(default_factory=list)
+    """Where none was named: the masks' folder, then any other of a usual name that pairs too."""
 
 
 def find_pairs(
@@ -70,9 +74,13 @@ def find_pairs(
                 (SPLIT_NAMES[name] for name in top_folders if name in SPLIT_NAMES), UNSPLIT
             )
             pairs.found.append(Pair((outer / below).as_posix(), split, image, mask))
+        if locations and not masks:
+            usable = _mask_folders(site, photos, labels)
+            if len(usable) > len(pairs.mask_folders):
+                pairs.mask_folders = usable
         without_mask = [path for path in photos.files if path not in matched]
         if labels.files and without_mask:
-            message = f"No mask for {abbreviate(without_mask, 20)}."
+            message = f"No mask for {abbreviate(without_mask)}."
             if spare:
                 pairs.notes.append(f"{message} That is left out.")
             else:
@@ -81,7 +89,7 @@ def find_pairs(
         used = set(matched.values())
         if without_image := [path for path in labels.files if path not in used]:
             pairs.problems.append(
-                f"No image for {abbreviate(without_image, 20)}. "
+                f"No image for {abbreviate(without_image)}. "
                 f"Put one of the same name in {photos.folder}, or move the mask away."
             )
     if locations:
@@ -147,7 +155,7 @@ def _find_images_and_masks(
     labels = first(masks, MASK_FOLDERS)
     if not labels:
         return None
-    photos = first(images, _IMAGE_FOLDERS)
+    photos = first(images, IMAGE_FOLDERS)
     if not photos:
         if images:
             named_path(site, images, "images")  # Raises if the path does not exist.
@@ -157,6 +165,18 @@ def _find_images_and_masks(
         folder = site if not top or top[0].lower() in SPLIT_NAMES else site / top[0]
         photos = _FileSet(folder, rest)
     return site, photos, labels
+
+
+def _mask_folders(site: Path, photos: _FileSet, labels: _FileSet) -> list[str]:
+    """Return the name of the folder of `labels`, and of each rival that has masks for `photos`."""
+    rivals = [
+        folder.name
+        for name, folder in subfolders(site).items()
+        if name in (*MASK_FOLDERS, *OTHER_MASK_FOLDERS)
+        and folder != labels.folder
+        and _match(photos, _FileSet(folder, list_images(folder)), [])
+    ]
+    return [labels.folder.name, *rivals]
 
 
 def _separate_by_last_word(root: Path) -> tuple[_FileSet, _FileSet]:

@@ -11,16 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco
 
+from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Labels
 
 Points = NDArray[np.float64]
+Canvas = NDArray[np.unsignedinteger]
+"""An array `(height, width)` that shapes paint their numbers into."""
+_HIDDEN_BELOW = 0.1
+"""The visible share of a shape's area below which it counts as hidden."""
+_LARGER = 1.25
+"""How many times larger a shape must be to surround another, and not to redraw it."""
 
 
 class Shape(Protocol):
     """A region of an image that can paint itself into a label array."""
 
-    def paint(self, labels: Labels, label: int) -> None:
-        """Set the pixels of `labels` `(height, width)` inside the shape to `label`, in place."""
+    def paint(self, labels: Canvas, label: int) -> int:
+        """Set the pixels of `labels` inside the shape to `label`, and return their number."""
 
 
 def paint(shapes: Iterable[tuple[Shape, int]], height: int, width: int, undrawn: int) -> Labels:
@@ -33,6 +40,31 @@ def paint(shapes: Iterable[tuple[Shape, int]], height: int, width: int, undrawn:
     for shape, label in shapes:
         shape.paint(labels, label)
     return np.ascontiguousarray(labels)
+
+
+def paint_nested(
+    shapes: Sequence[tuple[Shape, int]], height: int, width: int, undrawn: int
+) -> Labels:
+    """Rasterise like `paint`, but keep a shape that a larger, later one would hide.
+
+    A weed within a crop row thus stays, whichever was drawn first. What an ignored shape hides
+    stays hidden.
+    """
+    label_of = np.array([undrawn, *(label for _, label in shapes)], np.uint8)
+    if len(set(label_of[1:])) < 2:
+        return paint(shapes, height, width, undrawn)
+    # Each pixel holds the number of its topmost shape, counted from 1.
+    top = np.zeros((height, width), np.min_scalar_type(len(shapes)), order="F")
+    areas = np.array([0, *(shape.paint(top, n) for n, (shape, _) in enumerate(shapes, start=1))])
+    visible = np.bincount(top.ravel("K"), minlength=len(areas))
+    hidden = np.flatnonzero(visible < _HIDDEN_BELOW * areas)
+    for number in sorted(hidden, key=lambda number: -areas[number]):
+        own = np.zeros((height, width), np.uint8, order="F")
+        shapes[number - 1][0].paint(own, 1)
+        inside = own > 0
+        gives_way = (areas > _LARGER * areas[number]) & (label_of != IGNORE)
+        top[inside] = np.where(gives_way[top[inside]], number, top[inside])
+    return np.ascontiguousarray(label_of[top])
 
 
 def as_points(numbers: Any) -> Points:
@@ -55,19 +87,40 @@ class Polygon:
         (left, top), (right, bottom) = corners
         return cls(as_points([left, top, right, top, right, bottom, left, bottom]))
 
-    def paint(self, labels: Labels, label: int) -> None:
+    @property
+    def is_box(self) -> bool:
+        """Whether it is a rectangle, at any angle and however its axes were scaled."""
+        is_closed = len(self.points) == 5 and (self.points[0] == self.points[4]).all()
+        if len(self.points) != 4 and not is_closed:
+            return False
+        a, b, c, d = self.points[:4]
+        # The diagonals of a parallelogram halve each other.
+        return bool(np.abs(a + c - b - d).max() <= 0.02 * np.ptp(self.points, axis=0).max())
+
+    def paint(self, labels: Canvas, label: int) -> int:
         """Set the pixels inside the polygon to `label`, by COCO's own rasterisation rule.
 
         Only the polygon's bounding box is rasterised, so that many small polygons cost little.
         """
         if len(self.points) < 3:
-            return
+            return 0
         rows, columns = _bounds(self.points, labels)
         part = labels[rows, columns]
-        if part.size:
-            local = self.points - (columns.start, rows.start)
-            inside = coco.decode(coco.frPyObjects([local.ravel().tolist()], *part.shape))
-            part[inside[..., 0] > 0] = label
+        if not part.size:
+            return 0
+        local = self.points - (columns.start, rows.start)
+        inside = coco.decode(coco.frPyObjects([local.ravel().tolist()], *part.shape))[..., 0] > 0
+        part[inside] = label
+        return int(np.count_nonzero(inside))
+
+
+@dataclass(frozen=True, eq=False)
+class NormalisedPolygon(Polygon):
+    """A polygon whose coordinates run from 0 to 1 across the image's width and height."""
+
+    def paint(self, labels: Canvas, label: int) -> int:
+        """Scale the polygon to the size of `labels`, and set the pixels inside it to `label`."""
+        return Polygon(self.points * labels.shape[::-1]).paint(labels, label)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,12 +130,13 @@ class Circle:
     centre: Points
     radius: float
 
-    def paint(self, labels: Labels, label: int) -> None:
+    def paint(self, labels: Canvas, label: int) -> int:
         """Set the pixels whose centres lie in the circle to `label`."""
         rows, columns = _bounds(self.centre + np.array([[-self.radius], [self.radius]]), labels)
         y, x = np.ogrid[rows, columns]
         inside = np.hypot(x + 0.5 - self.centre[0], y + 0.5 - self.centre[1]) <= self.radius
         labels[rows, columns][inside] = label
+        return int(np.count_nonzero(inside))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +147,12 @@ class Bitmap:
     top: int
     inside: NDArray[np.bool_]
 
-    def paint(self, labels: Labels, label: int) -> None:
+    def paint(self, labels: Canvas, label: int) -> int:
         """Set the mask's pixels to `label`, skipping those outside the image."""
         y, x = np.nonzero(self.inside) + np.array([[self.top], [self.left]])
         in_image = (y >= 0) & (x >= 0) & (y < labels.shape[0]) & (x < labels.shape[1])
         labels[y[in_image], x[in_image]] = label
+        return int(np.count_nonzero(in_image))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +165,7 @@ class RleMask:
     counts: str | Sequence[int]
     size: Sequence[int]
 
-    def paint(self, labels: Labels, label: int) -> None:
+    def paint(self, labels: Canvas, label: int) -> int:
         """Set the pixels of the inside runs to `label`. `labels` must be column-major."""
         counts = np.array(
             _decode_rle_counts(self.counts) if isinstance(self.counts, str) else self.counts, int
@@ -120,6 +175,7 @@ class RleMask:
         inner = counts[1 : len(counts) // 2 * 2]
         inside = np.repeat(np.arange(len(inner)) % 2 == 0, inner)
         labels.T.reshape(-1)[counts[0] : counts[0] + len(inside)][inside] = label
+        return int(inner[::2].sum())
 
 
 def _decode_rle_counts(text: str) -> list[int]:
@@ -146,7 +202,7 @@ def _decode_rle_counts(text: str) -> list[int]:
     return counts
 
 
-def _bounds(points: Points, labels: Labels) -> tuple[slice, slice]:
+def _bounds(points: Points, labels: Canvas) -> tuple[slice, slice]:
     """Return the rows and columns of the image that a shape with these points may touch."""
     size = labels.shape[::-1]
     if np.abs(points).max() > 10 * max(size):

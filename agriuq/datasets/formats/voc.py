@@ -11,6 +11,7 @@ from agriuq.datasets.formats.label_files import read_text
 from agriuq.datasets.formats.label_maps import find_label_map, read_label_map
 from agriuq.datasets.formats.masks import LabelLookup, read_labels
 from agriuq.datasets.formats.pairing import find_pairs
+from agriuq.datasets.loading import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import IMAGE_SUFFIXES
 
@@ -31,10 +32,14 @@ def masks_folder(root: Path) -> str | None:
 
 def read(root: Path, config: DataConfig) -> Dataset:
     """List a VOC dataset, in the splits of `ImageSets` if it has that folder."""
-    masks = config.labels or masks_folder(root)
+    masks = config.label_place or masks_folder(root)
     if not masks:
         raise layout_error(root, LAYOUT, "SegmentationClass/ is missing")
     pairs = find_pairs(root, config.images, masks, spare=True)
+    if not pairs.found:
+        if pairs.problems:
+            raise UserError(join_messages(pairs.problems))
+        raise layout_error(root, LAYOUT, f"{masks} holds no masks")
     classes, lookup, problems = _classes(root, config)
     listed = _image_sets(root)
     notes = list(pairs.notes)
@@ -44,6 +49,11 @@ def read(root: Path, config: DataConfig) -> Dataset:
         if split:
             labels = partial(read_labels, pair.mask, pair.image, lookup, config)
             placed.append((split, Sample(pair.name, pair.image, labels, pair.mask)))
+    if not placed:
+        raise UserError(
+            f"The lists in {root / 'ImageSets'} name none of the images, such as "
+            f"{pairs.found[0].name}. Mend the lists, or remove them."
+        )
     if unlisted := [pair.image for pair in pairs.found if listed and _key(pair.name) not in listed]:
         notes.append(f"No list in ImageSets names {abbreviate(unlisted, 3)}, so that is left out.")
     if missing := sorted(listed.keys() - {_key(pair.name) for pair in pairs.found}):

@@ -1,6 +1,5 @@
 """The `yolo` segmentation format: a text file for each photo, with a line for each polygon."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +9,14 @@ from agriuq.datasets.base import (
     SPLIT_NAMES,
     UNSPLIT,
     Dataset,
-    Labels,
     layout_error,
     split_from_folders,
 )
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.label_files import expecting, read_text
 from agriuq.datasets.formats.label_maps import find_label_map, read_label_map
-from agriuq.datasets.formats.shapes import Polygon, as_points
+from agriuq.datasets.formats.shapes import NormalisedPolygon, as_points
+from agriuq.datasets.loading import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import list_files
 
@@ -25,17 +24,6 @@ LAYOUT = """\
   data.yaml with names, or classes.txt
   images/[train|val|test/]NAME.jpg     (or train/images/)
   labels/[train|val|test/]NAME.txt"""
-
-
-@dataclass(frozen=True)
-class _NormalisedPolygon:
-    """A polygon whose coordinates run from 0 to 1 across the image's width and height."""
-
-    polygon: Polygon
-
-    def paint(self, labels: Labels, label: int) -> None:
-        """Scale the polygon to the size of `labels`, and set the pixels inside it to `label`."""
-        Polygon(self.polygon.points * labels.shape[::-1]).paint(labels, label)
 
 
 def find_texts(root: Path, images: list[Path]) -> dict[Path, Path]:
@@ -61,30 +49,32 @@ def read(root: Path, config: DataConfig) -> Dataset:
     if not texts:
         raise layout_error(root, LAYOUT, "no image has a label file")
     yaml_file, settings = _find_data_yaml(root)
+    if "kpt_shape" in settings:
+        raise UserError(
+            f"{yaml_file} has kpt_shape, so its labels are boxes with keypoints and no outlines. "
+            "Export them for segmentation, with polygons."
+        )
     with expecting("YOLO", yaml_file):
         names = _class_names(root, settings, config)
         listed = _listed_splits(root, settings, images)
+    splits = _choose_splits(root, images, texts, listed)
     annotations = []
     problems = []
     notes = []
-    for image in images:
-        split = listed.get(image) if listed else split_from_folders(image, root)
-        if split:
-            annotation = ImageAnnotation(image, texts.get(image, image), split, size=None)
+    for image, split in splits.items():
+        annotation = ImageAnnotation(image, texts.get(image, image), split, size=None)
+        try:
+            _add_shapes(annotation, read_text(texts[image]) if image in texts else "", names)
+        except UserError as error:
+            problems.append(str(error))
+        else:
             annotations.append(annotation)
-            try:
-                _add_shapes(annotation, read_text(texts[image]) if image in texts else "", names)
-            except UserError as error:
-                problems.append(str(error))
-    if unlisted := [image for image in images if listed and image not in listed]:
+    if not annotations:
+        raise UserError(join_messages(problems))
+    if outside := [image for image in images if image not in splits]:
         notes.append(
-            f"{yaml_file} puts {abbreviate(unlisted, 3)} in no split, so that is left out."
-        )
-    if unlabelled := [
-        annotation.image for annotation in annotations if annotation.image not in texts
-    ]:
-        notes.append(
-            f"{abbreviate(unlabelled, 3)} has no label file, which in YOLO means all background."
+            f"{abbreviate(outside, 3)} is in no split or folder of the labelled images, "
+            "so that is left out."
         )
     if orphans := _orphan_label_files(texts):
         problems.append(
@@ -94,6 +84,27 @@ def read(root: Path, config: DataConfig) -> Dataset:
     return build_dataset(
         root, config, annotations, names.values() or sorted(used_names), problems, notes
     )
+
+
+def _choose_splits(
+    root: Path, images: list[Path], texts: dict[Path, Path], listed: dict[Path, str]
+) -> dict[Path, str]:
+    """Return the split of each image that belongs to the dataset.
+
+    The YAML file's splits, `listed`, hold unless they lack one that the folders have. By folders,
+    a picture without labels belongs only if it lies in an `images` folder or beside labelled ones.
+    That leaves out the charts that training writes to `runs/`.
+    """
+    labelled_folders = {image.parent for image in texts}
+    by_folder = {
+        image: split_from_folders(image, root)
+        for image in images
+        if image.parent in labelled_folders
+        or "images" in image.relative_to(root.parent).as_posix().lower().split("/")
+    }
+    if listed and set(listed.values()) >= set(by_folder.values()) - {UNSPLIT}:
+        return {image: listed[image] for image in images if image in listed}
+    return by_folder
 
 
 def _orphan_label_files(texts: dict[Path, Path]) -> list[Path]:
@@ -137,8 +148,7 @@ def _class_names(root: Path, settings: dict[str, Any], config: DataConfig) -> di
 def _listed_splits(root: Path, settings: dict[str, Any], images: list[Path]) -> dict[Path, str]:
     """Return the split that the YAML file gives each image.
 
-    Its paths are matched by their endings, since they often start on another computer. The result
-    is empty if it lacks a split that the folders have.
+    Its paths are matched by their endings, since they often start on another computer.
     """
 
     def path_parts(text: str) -> tuple[str, ...]:
@@ -164,8 +174,7 @@ def _listed_splits(root: Path, settings: dict[str, Any], images: list[Path]) -> 
                 ends = (parts[start:] for start in range(len(parts)))
                 for image in next((images_below[end] for end in ends if end in images_below), []):
                     listed.setdefault(image, split)
-    by_folder = {split_from_folders(image, root) for image in images} - {UNSPLIT}
-    return listed if set(listed.values()) >= by_folder else {}
+    return listed
 
 
 def _add_shapes(annotation: ImageAnnotation, text: str, names: dict[int, str]) -> None:
@@ -174,6 +183,12 @@ def _add_shapes(annotation: ImageAnnotation, text: str, names: dict[int, str]) -
         words = line.split()
         if not words:
             continue
+        if len(words) % 2 == 0 and len(words) > 4:
+            raise UserError(
+                f"{annotation.file}, line {number}, has one number too many for a class and pairs "
+                "of x and y. A model that saves its confidence writes that: save the labels "
+                "without it (save_conf=False), and correct them before you train on them."
+            )
         with expecting("YOLO", Path(f"{annotation.file}, line {number},")):
             class_id = int(float(words[0]))
             points = as_points([word.replace(",", ".") for word in words[1:]])
@@ -183,8 +198,8 @@ def _add_shapes(annotation: ImageAnnotation, text: str, names: dict[int, str]) -
                 raise ValueError(f"the class {class_id} has no name")
         if len(points) == 2:  # A detection box, as its centre and its size.
             corners = points[0] + [[-0.5], [0.5]] * points[1]
-            annotation.boxes.append(_NormalisedPolygon(Polygon.box(corners)))
+            annotation.boxes.append(NormalisedPolygon.box(corners))
         else:
             annotation.shapes.append(
-                (_NormalisedPolygon(Polygon(points)), names.get(class_id, f"class {class_id}"))
+                (NormalisedPolygon(points), names.get(class_id, f"class {class_id}"))
             )

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,18 @@ from agriuq.datasets.base import UNSPLIT, Dataset
 from agriuq.datasets.formats import geo, voc
 from agriuq.datasets.formats.pairing import find_pairs
 from agriuq.datasets.groups import find_group
-from agriuq.datasets.init.guessing import MaskClasses, guess_classes, guess_format
+from agriuq.datasets.init.block_side import choose_block_side
+from agriuq.datasets.init.guessing import guess_format, other_masks_folder, require_one_mask_folder
+from agriuq.datasets.init.mask_classes import MaskClasses, guess_classes
 from agriuq.datasets.loading import scan_dataset
+from agriuq.datasets.splits import seeded_subset
+from agriuq.datasets.unlabelled import is_blank, unlabelled_note
 from agriuq.errors import UserError
 from agriuq.geo.images import is_photo, open_raster
+from agriuq.geo.vector_reading import VectorLayer
+
+_MANY_BLANK = 0.2
+"""The share of masks without any plant from which they may be photos that nobody labelled."""
 
 
 def draft_config(root: Path, assignments: Sequence[str]) -> tuple[str, Dataset]:
@@ -30,12 +39,11 @@ def draft_config(root: Path, assignments: Sequence[str]) -> tuple[str, Dataset]:
     settings = assign({"data": {"root": str(root.absolute())}}, assignments)
     if others := sorted(settings.keys() - {"data"}):
         raise UserError(f"init sets only data.* keys. Add {others[0]} to the config afterwards.")
-    validate(settings, "--set")
     data = settings["data"]
     masks = None
+    given = validate(settings, "--set").data
     if "format" not in data:
-        has_folders = "labels" in data and (root / str(data["labels"])).is_dir()
-        data["format"] = "folder" if has_folders and "images" in data else guess_format(root)
+        data["format"] = guess_format(root, given)
     config = validate(settings, "--set").data
     if config.format == "folder":
         masks = _add_mask_keys(data, root, config)
@@ -43,36 +51,65 @@ def draft_config(root: Path, assignments: Sequence[str]) -> tuple[str, Dataset]:
         _add_geo_keys(data, root, config)
     config = validate(settings, "--set").data
     dataset = scan_dataset(config)
+    notes = [*dataset.notes, *(masks.notes if masks else ()), *_blank_mask_notes(dataset, config)]
+    dataset = replace(dataset, notes=notes)
+    if not any(dataset.splits.values()):
+        raise UserError(f"The labels in {root} lie on no image. Check that they belong together.")
     return "\n".join(_config_lines(data, config, dataset, masks)) + "\n", dataset
 
 
 def _add_mask_keys(data: dict[str, Any], root: Path, config: DataConfig) -> MaskClasses | None:
     """Add the `folder` format's keys to `data`, and return the classes if they were guessed."""
-    labels = config.labels or voc.masks_folder(root)
+    labels = config.label_place or voc.masks_folder(root)
+    pairs = find_pairs(root, config.images, labels)
+    require_one_mask_folder(root, pairs.mask_folders)
+    if not labels and not pairs.found:
+        labels = other_masks_folder(root, config)
+        pairs = find_pairs(root, config.images, labels)
     if labels:
-        data["labels"] = labels
-    if config.classes:
+        data.setdefault("labels", labels)
+    if config.classes or not pairs.found:
         return None
-    pairs = find_pairs(root, config.images, labels).found
-    if not pairs:
-        return None
-    masks = guess_classes(root, pairs, config)
-    user_set_ignore = data.get("ignore") and config.ignore
+    masks = guess_classes(root, pairs.found, config)
     codes = {name: code for name, code in masks.codes.items() if code not in config.ignore}
+    ignore = list(dict.fromkeys([*config.ignore, *masks.ignore]))
+    if len(ignore) == 3 and all(isinstance(code, int) for code in ignore):
+        ignore.append(ignore[-1])  # Three numbers would be read as one colour.
     data["classes"] = json.loads(json.dumps(codes))  # Colours become lists, as YAML gives them.
-    if masks.ignore and not user_set_ignore:
-        data["ignore"] = masks.ignore
+    if masks.ignore:
+        data["ignore"] = json.loads(json.dumps(ignore))
     return masks
 
 
+def _blank_mask_notes(dataset: Dataset, config: DataConfig) -> list[str]:
+    """Return a note if many masks are all background, as those of unlabelled photos are."""
+    if config.format not in ("folder", "voc") or config.unlabelled != "auto":
+        return []
+    samples = [sample for samples in dataset.splits.values() for sample in samples]
+    # A few masks are enough to spare most datasets a second pass.
+    if not any(map(is_blank, seeded_subset(samples, 20))):
+        return []
+    blank = [sample.image for sample in samples if is_blank(sample)]
+    if len(blank) < _MANY_BLANK * len(samples):
+        return []
+    return [unlabelled_note(blank, len(samples), "class in their masks")]
+
+
 def _add_geo_keys(data: dict[str, Any], root: Path, config: DataConfig) -> None:
-    """Name the orthomosaic and its layers in `data`, so that files added later change nothing."""
-    files = geo.find_files(root, config)
+    """Name the files and the blocks' side in `data`, so that later additions change neither."""
+    mosaic = geo.read_labelled_mosaic(root, config)
+    files = mosaic.files
+
+    def name(layer: VectorLayer) -> str:
+        return os.path.relpath(layer.file, root) if layer.name == layer.file.stem else layer.name
+
+    labels = [name(layer) for layer in files.labels]
     data.setdefault("images", os.path.relpath(files.orthomosaic, root))
-    for key, layer in (("labels", files.labels), ("outline", files.outline)):
-        if layer:
-            named_as_file = layer.name == layer.file.stem
-            data.setdefault(key, os.path.relpath(layer.file, root) if named_as_file else layer.name)
+    data.setdefault("labels", labels if len(labels) > 1 else labels[0])
+    if files.outline:
+        data.setdefault("outline", name(files.outline))
+    if "block" not in data:
+        data["block"] = choose_block_side(mosaic, config.split_seed or 0)
 
 
 def describe_splits(dataset: Dataset) -> str:
@@ -97,7 +134,10 @@ def _config_lines(
     yield f"  format: {config.format}"
     for key, value in data.items():
         if key not in ("format", "classes", "ignore"):
-            yield f"  {key}: {_yaml(value)}"
+            advice = (
+                "  # Keep it as you label more, so that the splits stay." if key == "block" else ""
+            )
+            yield f"  {key}: {_yaml(value)}{advice}"
     if config.format == "folder":
         advice = "" if masks and masks.label_map else " Rename them as you like."
         yield f"  classes:  # name: value or colour in the masks, the background first.{advice}"

@@ -8,8 +8,10 @@ import numpy as np
 
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import Labels, Sample
+from agriuq.datasets.formats.mask_rasters import NO_VALUE, require_same_ground
 from agriuq.datasets.formats.masks import read_mask
 from agriuq.datasets.formats.pairing import find_pairs
+from agriuq.datasets.loading import join_messages
 from agriuq.errors import UserError
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 from agriuq.geo.input_spec import RGB_INPUT, InputSpec
@@ -30,7 +32,7 @@ def read_ood_images(root: Path, config: DataConfig, input_spec: InputSpec = RGB_
         raise UserError(f"--foreign: there is no folder {root}. Check the path.")
     pairs = find_pairs(root)
     if pairs.problems:
-        raise UserError("\n".join(pairs.problems))
+        raise UserError(join_messages(pairs.problems))
     if pairs.found:
         masked = [
             Sample(
@@ -54,11 +56,17 @@ def read_ood_images(root: Path, config: DataConfig, input_spec: InputSpec = RGB_
 def _read_plant_mask(path: Path, image: Path, config: DataConfig) -> Labels:
     """Read a mask as labels `(height, width)` that are 1 on plants and 0 on the background.
 
-    The background is black or, if the mask has no black, the value 0.
+    The background is black or, if the mask has no black, the value 0. Nodata is ignored, unless
+    it is that background, or the only other value.
     """
+    require_same_ground(path, image)
     mask = read_mask(path, image, config)
     if path.suffix.lower() in (".jpg", ".jpeg") or len(mask.values) > IGNORE:
         raise UserError(f"{path} is blurred by JPEG or smoothing. Export masks as PNG, unsmoothed.")
     blacks = [colour == (0, 0, 0) for colour in mask.colours]
     is_background = blacks if any(blacks) else [value == 0 for value in mask.values]
-    return np.logical_not(is_background).astype(np.uint8).take(mask.entries)
+    labels = np.logical_not(is_background).astype(np.uint8)
+    if mask.nodata and len(mask.values) > 2:
+        labels[[value == mask.nodata for value in mask.values]] = IGNORE
+    labels[[value == NO_VALUE for value in mask.values]] = IGNORE
+    return labels.take(mask.entries)

@@ -9,9 +9,9 @@ import shapely
 from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
+from agriuq.datasets.formats.labelme import DRAFT_DIGEST, DRAFT_MARK, shapes_digest
 from agriuq.files import write_json
 
-MARK = "model-labelled"
 _SMALLEST_AREA, _TOLERANCE = 12, 0.9
 """The smallest region kept and the simplification tolerance, in pixels, to keep drafts editable."""
 
@@ -20,7 +20,8 @@ def write_draft(path: Path, image: str, labels: NDArray[np.uint8], names: Sequen
     """Write a class map `(height, width)` as LabelMe polygons for the image file `image`.
 
     LabelMe polygons have no holes. Smaller shapes come later and cover larger ones, so a hole is a
-    shape of its own. The background is written only for such holes.
+    shape of its own. The background is written only for such holes. A digest of the shapes tells
+    later whether anyone has corrected them.
     """
     traced = rasterio.features.shapes(labels, labels != IGNORE)
     regions = [(shapely.Polygon(shape["coordinates"][0]), int(label)) for shape, label in traced]
@@ -32,7 +33,7 @@ def write_draft(path: Path, image: str, labels: NDArray[np.uint8], names: Sequen
             "label": names[label],
             "points": outline.simplify(_TOLERANCE).exterior.coords[:-1],
             "group_id": None,
-            "description": MARK,
+            "description": DRAFT_MARK,
             "shape_type": "polygon",
             "flags": {},
         }
@@ -40,5 +41,6 @@ def write_draft(path: Path, image: str, labels: NDArray[np.uint8], names: Sequen
         if label or len(plants.query(outline, "within"))
     ]
     size = {"imageHeight": labels.shape[0], "imageWidth": labels.shape[1]}
-    content = {"version": "5.5.0", "flags": {MARK: True}, "shapes": shapes}
+    content = {"version": "5.5.0", "flags": {DRAFT_MARK: True}, "shapes": shapes}
+    content[DRAFT_DIGEST] = shapes_digest(shapes)
     write_json(path, content | {"imagePath": image, "imageData": None} | size)

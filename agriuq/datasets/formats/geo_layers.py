@@ -1,0 +1,248 @@
+"""Finding the files of a `geo` dataset, and the class of each polygon in its layers."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+import shapely
+
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.base import layout_error, named_path
+from agriuq.datasets.formats.class_names import normalise_name
+from agriuq.errors import UserError, abbreviate, suggest
+from agriuq.geo.images import list_files, list_images, open_raster
+from agriuq.geo.vector_reading import (
+    VECTOR_SUFFIXES,
+    PolygonFeatures,
+    VectorLayer,
+    list_layers,
+    read_polygons,
+)
+
+LAYOUT = """\
+  MOSAIC.tif
+  LABELS.gpkg      (or .shp, .geojson) polygons, with a column that names their class
+  [outline.gpkg]   the area that was labelled"""
+_OUTLINES = {"outline", "aoi", "roi", "area", "boundary", "extent"}
+_COLUMNS = ("class", "class_name", "classname", "label", "category", "species", "type", "name")
+_LAND = {
+    "plot",
+    "plots",
+    "field",
+    "fields",
+    "parcel",
+    "parcels",
+    "trial",
+    "grid",
+    "blocks",
+    "zones",
+}
+"""Words in the name of a layer that divides the land, and so is no class."""
+_MOST_CLASSES_UNASKED = 10
+"""The number of values above which a column of mostly different ones is not taken for classes."""
+
+
+@dataclass(frozen=True)
+class GeoFiles:
+    """The orthomosaic and the vector layers that make up a `geo` dataset."""
+
+    orthomosaic: Path
+    labels: Sequence[VectorLayer]
+    outline: VectorLayer | None
+    """The layer that bounds the labelled area, if there is one."""
+    unused: Sequence[VectorLayer]
+    """The other layers in the root."""
+
+
+def find_files(root: Path, config: DataConfig) -> GeoFiles:
+    """Find the orthomosaic, the label layers and any outline, by the config or by their names."""
+    layers = [layer for file in list_files(root, VECTOR_SUFFIXES) for layer in list_layers(file)]
+
+    def named(key: str, name: str) -> list[VectorLayer]:
+        """Return the layers that a name in `data.<key>` may mean."""
+        matches = [
+            layer for layer in layers if name.lower() in (layer.name.lower(), str(layer).lower())
+        ]
+        if matches:
+            return matches
+        in_file = list_layers(named_path(root, name, key))
+        return [layer for layer in in_file if _is_outline(layer) == (key == "outline")] or in_file
+
+    def at_most_one(key: str, candidates: list[VectorLayer]) -> list[VectorLayer]:
+        if len(candidates) > 1:
+            several = ", or to a list of all that hold classes" if key == "labels" else ""
+            raise UserError(
+                f"{root} has several layers that could be the {key}: {abbreviate(candidates, 8)}. "
+                f"Set data.{key} to the name of the right file or layer{several}."
+            )
+        return candidates
+
+    outlines = at_most_one("outline", named("outline", config.outline)) if config.outline else []
+    rest = [layer for layer in layers if layer not in outlines]
+    rasters = [named_path(root, config.images, "images")] if config.images else list_images(root)
+    if not rasters:
+        raise layout_error(root, LAYOUT, "there is no orthomosaic")
+    if len(rasters) > 1:
+        raise UserError(
+            f"{root} holds several rasters: {abbreviate(path.name for path in rasters)}. "
+            "Set data.images to the orthomosaic that was labelled."
+        )
+    if config.label_places:
+        chosen = (at_most_one("labels", named("labels", name)) for name in config.label_places)
+        labels = list(dict.fromkeys(layer for found in chosen for layer in found))
+    else:
+        labels = [layer for layer in rest if not _is_outline(layer)] or rest
+        if len(labels) > 1 and not _is_one_for_each_class(labels, rasters[0]):
+            at_most_one("labels", labels)
+    if not labels:
+        raise layout_error(root, LAYOUT, "there is no layer of labels")
+    rest = [layer for layer in rest if layer not in labels]
+    outlines = outlines or at_most_one("outline", [layer for layer in rest if _is_outline(layer)])
+    return GeoFiles(
+        orthomosaic=rasters[0],
+        labels=labels,
+        outline=outlines[0] if outlines else None,
+        unused=[layer for layer in rest if layer not in outlines],
+    )
+
+
+def _words(layer: VectorLayer) -> set[str]:
+    return set(re.findall("[a-z]+", layer.name.lower()))
+
+
+def _is_outline(layer: VectorLayer) -> bool:
+    """Tell whether a layer's name has a word such as `outline` or `aoi`."""
+    return bool(_OUTLINES & _words(layer))
+
+
+def _as_one_class(layer: VectorLayer, raster: Any) -> PolygonFeatures | None:
+    """Return a layer's polygons if they could all be of one class, which the layer is named for."""
+    if _words(layer) & (_OUTLINES | _LAND):
+        return None
+    with suppress(UserError):
+        features = read_polygons(layer, raster)
+        return None if _usual_column(features) else features
+    return None
+
+
+def _is_one_for_each_class(layers: Sequence[VectorLayer], orthomosaic: Path) -> bool:
+    """Tell whether each layer could be a class, and none lies on another as a copy or plots do."""
+    with open_raster(orthomosaic) as raster:
+        read = [_as_one_class(layer, raster.dataset) for layer in layers]
+    polygons = [features.polygons for features in read if features]
+    if len(polygons) < len(layers):
+        return False
+    for one, other in permutations(polygons, 2):
+        covered = shapely.STRtree(other).query(shapely.centroid(one), predicate="intersects")[0]
+        if len(set(covered)) > len(one) / 2:
+            return False
+    return True
+
+
+def unused_layer_notes(files: GeoFiles, names: Sequence[str], raster: Any) -> list[str]:
+    """Return a note on layers that look like further classes, where layers name the classes."""
+    if not set(names) <= {layer.name for layer in files.labels}:
+        return []
+    unused = [layer for layer in files.unused if _as_one_class(layer, raster)]
+    if not unused:
+        return []
+    both = ", ".join(layer.name for layer in (*files.labels, *unused))
+    return [
+        f"{abbreviate(unused, 3)} is not read, so any plants drawn there count as background. "
+        f"To make each layer a class, set data.labels to [{both}]."
+    ]
+
+
+def class_names(
+    features: PolygonFeatures, layer: VectorLayer, config: DataConfig, is_one_of_several: bool
+) -> tuple[list[str], list[str]]:
+    """Return each polygon's class name, and any notes.
+
+    The name is the layer's if no column gives one. In one of several layers, only `data.column` or
+    a column with a usual name does.
+    """
+    if config.column:
+        column: str | None = _asked_column(features, layer, config.column)
+    elif is_one_of_several:
+        column = _usual_column(features)
+    else:
+        column = _usual_column(features) or _only_column(features, layer)
+    names = _cells(features, column) if column else [layer.name] * len(features.polygons)
+    if empty := names.count(""):
+        raise UserError(
+            f"{layer}: {empty} polygons have nothing in the column {column}. "
+            "Give them a class, or set data.column to another."
+        )
+    if config.column:
+        return names, []
+    distinct = len(set(names))
+    if not config.classes and distinct > max(_MOST_CLASSES_UNASKED, 0.75 * len(names)):
+        raise UserError(
+            f"{layer}: the column {column} has {distinct} values for {len(names)} polygons, so it "
+            f"may not be their class. Set data.column to the one with the class, of "
+            f"{abbreviate(features.columns, 10)}. If there is none, add one called class."
+        )
+    if column or is_one_of_several:
+        return names, []
+    return names, _repeated_id_notes(features, layer, config)
+
+
+def _repeated_id_notes(
+    features: PolygonFeatures, layer: VectorLayer, config: DataConfig
+) -> list[str]:
+    """Ask whether ids that repeat are classes, or only note it if the config lists the classes."""
+    for column in features.columns:
+        ids = [text for text in _cells(features, column) if text]
+        if 2 <= len(set(ids)) < 0.75 * len(ids):
+            doubt = (
+                f"{layer}: the column {column} repeats the values {abbreviate(sorted(set(ids)))}. "
+                f"If those are classes, set data.column to {column}."
+            )
+            if config.classes:
+                return [f"{doubt} All polygons now count as the one class {layer.name}."]
+            raise UserError(
+                f"{doubt} If all are of one class, set data.classes to [background, {layer.name}]."
+            )
+    return []
+
+
+def _asked_column(features: PolygonFeatures, layer: VectorLayer, asked: str) -> str:
+    columns = {normalise_name(name): name for name in features.columns}
+    if normalise_name(asked) not in columns:
+        raise UserError(f"data.column: {layer} has no column {asked}. {suggest(asked, columns)}")
+    return columns[normalise_name(asked)]
+
+
+def _usual_column(features: PolygonFeatures) -> str | None:
+    """Return the column with a usual name for the class, such as `class`, if there is one."""
+    columns = {normalise_name(name): name for name in features.columns}
+    return next((columns[name] for name in _COLUMNS if name in columns), None)
+
+
+def _only_column(features: PolygonFeatures, layer: VectorLayer) -> str | None:
+    """Return the only text column, or else the only column, or None if there are only ids."""
+    rest = [name for name in features.columns if normalise_name(name) not in ("id", "fid")]
+    candidates = [name for name in rest if features.columns[name].dtype == object] or rest
+    if len(candidates) > 1:
+        raise UserError(
+            f"{layer} has the columns {abbreviate(rest, 10)}. "
+            "Set data.column to the one with the class."
+        )
+    return candidates[0] if candidates else None
+
+
+def _cells(features: PolygonFeatures, column: str) -> list[str]:
+    """Return a column's values as text, which is "" for an empty cell."""
+    texts = map(_cell_text, features.columns[column].tolist())
+    return ["" if text.strip() in ("", "nan") else text for text in texts]
+
+
+def _cell_text(value: object) -> str:
+    if isinstance(value, float):
+        # Seven digits are all that a float32 column holds of a fraction.
+        return str(int(value)) if value.is_integer() else f"{value:.7g}"
+    return "" if value is None else str(value)
