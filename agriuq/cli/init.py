@@ -34,6 +34,7 @@ def init(
     remarks = [*dataset.problems, *dataset.notes]
     if remarks:
         warn(join_messages(remarks))
-    class_names = abbreviate((class_.name for class_ in dataset.classes), 10)
+    names = (class_.name for class_ in dataset.classes)
+    class_names = abbreviate((f'"{name}"' if "," in name else name for name in names), 10)
     print(f"Found {describe_splits(dataset)}, with {class_names}.")
     print(f"Read {out}, then run agriuq check on it.")

@@ -240,6 +240,31 @@ def test_masks_in_a_folder_of_any_name_are_never_a_class(image, mask, tmp_path):
     assert len(init(tmp_path, "labels=drawn")[0].classes) == 3
 
 
+def test_labels_of_an_unknown_kind_do_not_make_their_days_classes(tmp_path):
+    items = exports.scenes({"May": 2, "June": 2})
+    exports.folders(tmp_path, items, "{split}/{name}.png", "{split}/{name}_drawn.png")
+    with pytest.raises(UserError, match=r"drawn.png could be the mask of"):
+        init(tmp_path)
+    for split, name, _, _ in items:
+        (tmp_path / f"{split}/{name}_drawn.png").unlink()
+        exports.write_json(tmp_path / f"{split}/objects/{name}.json", {"objects": []})
+    with pytest.raises(UserError, match="could be the images' labels"):
+        init(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [
+        ("potato/west", ["background", "potato", "weed"]),
+        ("soy", ["background", "caruru_weed", "grassy_weed", "soy_plant"]),
+        ("rust", ["background", "class_255"]),
+        pytest.param("coffee", ["background", "green", "red"], marks=pytest.mark.slow),
+    ],
+)
+def test_init_finds_the_classes_of_real_datasets(name, classes):
+    assert list(init(tiny.real_data(name))[0].classes) == classes
+
+
 def test_classes_whose_photos_have_the_same_names_stay_classes(tmp_path):
     for label, number in np.ndindex(2, 3):
         tiny.save(tmp_path / f"class {label}/{number}.png", tiny.draw_photo(label, number))

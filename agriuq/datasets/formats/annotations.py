@@ -197,7 +197,8 @@ def _box_notes(annotations: Sequence[ImageAnnotation], mapping: ClassMapping) ->
     return [
         f"The shapes of {abbreviate(boxed)} are rectangles. If those are boxes and no outlines, "
         "the soil in them is learnt as plant, and cover comes out too high. Export the labels for "
-        "segmentation, with polygons. If they are sample patches, set data.undrawn to ignore."
+        "segmentation, with polygons. If they are sample patches, draw soil too, and set "
+        "data.undrawn to ignore."
     ]
 
 

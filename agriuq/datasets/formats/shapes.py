@@ -57,7 +57,7 @@ def paint_nested(
     top = np.zeros((height, width), np.min_scalar_type(len(shapes)), order="F")
     areas = np.array([0, *(shape.paint(top, n) for n, (shape, _) in enumerate(shapes, start=1))])
     visible = np.bincount(top.ravel("K"), minlength=len(areas))
-    hidden = np.flatnonzero(visible < _HIDDEN_BELOW * areas)
+    hidden = np.flatnonzero(visible < _HIDDEN_BELOW * areas).tolist()
     for number in sorted(hidden, key=lambda number: -areas[number]):
         own = np.zeros((height, width), np.uint8, order="F")
         shapes[number - 1][0].paint(own, 1)

@@ -1,12 +1,6 @@
 """Guessing a dataset's label format from its files, and asking where that cannot be told."""
 
-from collections import defaultdict
-from contextlib import suppress
-from itertools import permutations
 from pathlib import Path
-
-import numpy as np
-from rasterio.errors import RasterioError
 
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import SPLIT_NAMES, layout_error, subfolders
@@ -15,12 +9,12 @@ from agriuq.datasets.formats.coco import is_coco
 from agriuq.datasets.formats.label_files import read_json
 from agriuq.datasets.formats.label_maps import find_label_map
 from agriuq.datasets.formats.labelme import is_labelme
-from agriuq.datasets.formats.pairing import IMAGE_FOLDERS, OTHER_MASK_FOLDERS, Pairs, find_pairs
+from agriuq.datasets.formats.pairing import OTHER_MASK_FOLDERS, Pairs, find_pairs
 from agriuq.datasets.formats.yolo import find_texts
+from agriuq.datasets.init.unknown_labels import require_no_masks
 from agriuq.datasets.loading import join_messages
-from agriuq.datasets.splits import seeded_subset
-from agriuq.errors import UserError, abbreviate
-from agriuq.geo.images import list_files, list_images, open_raster
+from agriuq.errors import UserError
+from agriuq.geo.images import list_files, list_images
 from agriuq.geo.vector_reading import VECTOR_SUFFIXES
 
 _EXPECTED = """\
@@ -28,8 +22,6 @@ _EXPECTED = """\
   a folder of photos for each class                      class_folders
   an export of a labelling tool, with its images         coco, labelme, yolo or voc
   an orthomosaic with polygons from a GIS                geo"""
-_PHOTO, _GREY, _FLAT = range(3)
-"""How much a picture looks like a mask: not at all, by having one band, or by its few values."""
 
 
 def guess_format(root: Path, config: DataConfig) -> str:
@@ -75,7 +67,11 @@ def guess_format(root: Path, config: DataConfig) -> str:
         return "folder"
     if problems := pairs.problems or json_errors:
         raise UserError(join_messages(problems, 5))
-    _require_class_folders(root, images)
+    require_no_masks(root, images)
+    folders = {image.parent for image in images}
+    sites = [root, *(path for name, path in subfolders(root).items() if name in SPLIT_NAMES)]
+    if len(folders) < 2 or root in folders or any("images" in subfolders(site) for site in sites):
+        raise layout_error(root, _EXPECTED, "it holds no labels of a known kind")
     return "class_folders"
 
 
@@ -100,56 +96,3 @@ def require_one_mask_folder(root: Path, names: list[str]) -> None:
             f"{root}: {' and '.join(f'{name}/' for name in names)} each hold masks for the images. "
             f"Set data.labels to the folder with the classes: {choices}."
         )
-
-
-def _require_class_folders(root: Path, images: list[Path]) -> None:
-    """Raise `UserError` unless the folders can only be classes, and not images and their masks."""
-    by_folder = defaultdict(list)
-    for image in images:
-        parts = [
-            name for name in image.relative_to(root).parts[:-1] if name.lower() not in SPLIT_NAMES
-        ]
-        # A class or a kind of file is named by the top folder, or else by the innermost one.
-        for name in {*parts[:1], *parts[-1:]}:
-            by_folder[name].append(image)
-    looks = {name: _look(files) for name, files in by_folder.items()}
-    stems = {name: {file.stem.lower() for file in files} for name, files in by_folder.items()}
-    suffixes = {name: {file.suffix.lower() for file in files} for name, files in by_folder.items()}
-    candidates = defaultdict(list)
-    for one, other in permutations(by_folder, 2):
-        same_names = len(stems[one] & stems[other]) > len(stems[other]) / 2
-        as_many = len(by_folder[one]) == len(by_folder[other])
-        if not (same_names or as_many) or not set(by_folder[one]).isdisjoint(by_folder[other]):
-            continue
-        other_type = len(by_folder) == 2 and suffixes[one] != suffixes[other]
-        if (
-            (looks[other] > looks[one] and (same_names or looks[other] == _FLAT))
-            or (same_names and one.lower() in IMAGE_FOLDERS)
-            or (same_names and other_type and looks[other] == looks[one])
-        ):
-            candidates[one].append(other)
-    if candidates:
-        photos = min(candidates, key=lambda name: (name.lower() not in IMAGE_FOLDERS, looks[name]))
-        masks = candidates[photos]
-        raise UserError(
-            f"{root}: {abbreviate(masks, 8)} could hold the masks of the images in {photos}, or "
-            "each folder could be a class. Set data.images and data.labels to say which is which, "
-            f"as in --set data.images={photos} --set data.labels={masks[0]}, or else "
-            "--set data.format=class_folders."
-        )
-    folders = {image.parent for image in images}
-    sites = [root, *(path for name, path in subfolders(root).items() if name in SPLIT_NAMES)]
-    if len(folders) < 2 or root in folders or any("images" in subfolders(site) for site in sites):
-        raise layout_error(root, _EXPECTED, "it holds no labels of a known kind")
-
-
-def _look(files: list[Path]) -> int:
-    """Return how much the least mask-like of a few of the files looks like a mask."""
-    looks = []
-    for file in seeded_subset(files, 3):
-        with suppress(UserError, RasterioError), open_raster(file) as raster:
-            pixels = raster.dataset.read(out_shape=(48, 48)).reshape(raster.dataset.count, -1).T
-            counts = np.sort(np.unique(pixels, axis=0, return_counts=True)[1])
-            is_flat = counts[-16:].sum() > 0.97 * len(pixels)
-            looks.append(_FLAT if is_flat else _GREY if raster.dataset.count == 1 else _PHOTO)
-    return min(looks, default=_PHOTO)
