@@ -197,6 +197,17 @@ def test_a_list_of_names_is_fitted_to_the_mask_values(names, values, classes, tm
             init(tmp_path)
 
 
+def test_a_plant_s_name_on_the_value_0_is_noted(tmp_path):
+    exports.folders(tmp_path, [("", NAME, IMAGE, np.uint8(LABELS > 0))])
+    (tmp_path / "classes.txt").write_text("crop\nweed")
+    assert "the value 0 is taken for crop" in init(tmp_path)[1]
+
+
+def test_a_spreadsheet_s_error_is_no_comment(tmp_path):
+    (file := tmp_path / "classes.csv").write_text("value,name\n#N/A,soil\n1,crop")
+    assert [entry.name for entry in read_label_map(file)] == ["soil", "crop"]
+
+
 def test_two_folders_of_masks_are_asked_about_and_black_plants_are_noted(tmp_path):
     exports.folders(tmp_path, ITEMS, mask="annotations/{name}.png")
     exports.folders(tmp_path, [(*item[:3], item[3] != 2) for item in ITEMS])

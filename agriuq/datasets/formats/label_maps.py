@@ -11,6 +11,8 @@ from agriuq.errors import UserError
 
 _FORMAT_ADVICE = "Write a line `name:red,green,blue` for each class."
 _LONGEST_LINE = 200
+_COMMENT = re.compile(r'"*(#(?![0-9a-fA-F]{6}\b|N/A|[A-Z/0]+[!?])|sep=)')
+"""A comment or Excel's `sep=` line, but neither a hex colour nor a spreadsheet's error."""
 _CODE = r"\d+(\.0+)?|#[0-9a-fA-F]{6}"
 _FILE = re.compile(
     r"_?(label_?map|labels|classes|class_?(names|dict)|obj)\.(txt|csv|tsv|names)", re.IGNORECASE
@@ -49,8 +51,7 @@ def read_label_map(path: Path) -> list[LabelMapEntry]:
     separator.
     """
     lines = [line.strip() for line in read_text(path, 1).splitlines()]
-    # Drop comments, but not hex colours, and Excel's `sep=` line.
-    lines = [line for line in lines if not re.match(r'"*(#(?![0-9a-fA-F]{6}\b)|sep=)', line)]
+    lines = [line for line in lines if not _COMMENT.match(line)]
     rows = [
         _split_colours(cells) for cells in _below_header([_split_cells(line) for line in lines])
     ]

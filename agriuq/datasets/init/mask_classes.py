@@ -1,5 +1,6 @@
 """Guessing a dataset's classes from the values or colours in its masks."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ _NEAR = 12
 """The difference in grey levels within which a value may be JPEG's noise on another."""
 _SMALL_BACKGROUND = 0.4
 """The share of all pixels below which a background that nothing names gets a note."""
+_PLANT = re.compile(r"(crop|weed|plant|leaf|vegetation)s?", re.IGNORECASE)
 _BLACK = (0, (0, 0, 0))
 
 
@@ -154,9 +156,16 @@ def _name_values(
     listed = [entry.name for entry in entries]
     count = len(listed)
     as_given: dict[Code, str] = {entry.value: entry.name for entry in entries}
-    if list(as_given) != list(range(count)) or values <= as_given.keys():
+    if list(as_given) != list(range(count)):
         return as_given
     has_background = any(map(is_background, listed))
+    if values <= as_given.keys():
+        if 0 in values and not has_background and _PLANT.fullmatch(listed[0]):
+            guess.notes.append(
+                f"{guess.label_map} names no background, so the value 0 is taken for {listed[0]}. "
+                "If 0 is the soil, add a first line background there."
+            )
+        return as_given
     if max(values) == count and (0 not in values or not has_background):
         guess.notes.append(
             f"{guess.label_map} has {count} names and the masks go up to {count}, so its names are "

@@ -57,7 +57,7 @@ def _read_plant_mask(path: Path, image: Path, config: DataConfig) -> Labels:
     """Read a mask as labels `(height, width)` that are 1 on plants and 0 on the background.
 
     The background is black or, if the mask has no black, the value 0. Nodata is ignored, unless
-    it is that background, or the only other value.
+    it is that background, or the white of a black and white mask.
     """
     require_same_ground(path, image)
     mask = read_mask(path, image, config)
@@ -66,7 +66,7 @@ def _read_plant_mask(path: Path, image: Path, config: DataConfig) -> Labels:
     blacks = [colour == (0, 0, 0) for colour in mask.colours]
     is_background = blacks if any(blacks) else [value == 0 for value in mask.values]
     labels = np.logical_not(is_background).astype(np.uint8)
-    if mask.nodata and len(mask.values) > 2:
+    if mask.nodata and set(mask.values) - {0, 255}:
         labels[[value == mask.nodata for value in mask.values]] = IGNORE
     labels[[value == NO_VALUE for value in mask.values]] = IGNORE
     return labels.take(mask.entries)
