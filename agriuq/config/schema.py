@@ -119,11 +119,9 @@ class DataConfig(Section):
     @property
     def label_places(self) -> list[str]:
         """The files, folders or layers that `labels` names. Only `geo` takes several."""
-        return (
-            [self.labels]
-            if self.labels and isinstance(self.labels, str)
-            else [*(self.labels or ())]
-        )
+        if not self.labels:
+            return []
+        return [self.labels] if isinstance(self.labels, str) else self.labels
 
     @property
     def label_place(self) -> str | None:

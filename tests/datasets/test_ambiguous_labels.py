@@ -301,6 +301,11 @@ def test_init_keeps_what_the_user_ignores_beside_255(ignore, tmp_path):
     np.testing.assert_array_equal(labels, np.where(np.isin(mask, (1, 2)), mask - 1, 255))
 
 
+def test_init_takes_a_name_to_ignore(tmp_path):
+    exports.roboflow(tmp_path, ITEMS)
+    assert list(init(tmp_path, "ignore=weed")[0].classes) == ["background", "crop"]
+
+
 @pytest.mark.parametrize("label_map", [True, False])
 def test_a_voc_folder_without_masks_is_named(label_map, tmp_path):
     exports.voc(tmp_path, ITEMS[:1])

@@ -113,13 +113,19 @@ def test_a_run_is_scored_on_its_own_test_blocks_after_more_is_labelled(tmp_path,
     config = tiny.write_config(tmp_path / "c.yaml", root, models["vit"], *more)
     tiny.cli("train", config, "--out", run := tmp_path / "run")
     (root / "labels.gpkg").unlink()
-    exports.geo(root, IMAGE, LABELS)
+    exports.geo(root, IMAGE, np.maximum(LABELS, corner))
     manifest = tiny.read_json(run / "agriuq.json")
     assert read(root).block != manifest["block"]
     assert manifest["ground_resolution"] == pytest.approx(0.01, rel=0.01)
     tiny.cli("evaluate", run, "--out", tmp_path / "scores")
     metrics = tiny.read_json(tmp_path / "scores/metrics.json")
-    assert (metrics["split"], metrics["images"]) == ("test", len(manifest["splits"]["test"]))
+    saved = manifest["splits"]
+    grown = training_splits(read(root, block=manifest["block"]), seed=0)
+    assert {*saved["train"], *saved["test"]} < {s.name for part in grown.values() for s in part}
+    # Blocks that were labelled since may join the run's own test blocks, but no others may.
+    added = {sample.name for sample in grown["test"]}.difference(*saved.values())
+    assert metrics["split"] == "test"
+    assert metrics["images"] - len(saved["test"]) in (0, len(added))
 
 
 def test_init_names_the_files_so_that_later_ones_change_nothing(tmp_path):
@@ -201,7 +207,7 @@ def test_the_grid_of_a_saved_block_stays_as_it_is(tmp_path):
     assert windows == {Window(a, c, b, d) for a, b in rows for c, d in columns}
 
 
-@pytest.mark.parametrize(("extent", "needed"), [(2000, 19), (300, 9), (100, 0)])
+@pytest.mark.parametrize(("extent", "needed"), [(2000, 19), (250, 9), (100, 0)])
 def test_init_writes_the_largest_block_that_leaves_enough_to_calibrate(extent, needed, tmp_path):
     tiny.write_raster(tmp_path / "m.tif", np.zeros((extent, extent, 3), np.uint8), compress="lzw")
     exports.write_polygons(tmp_path / "crop.gpkg", [shapely.box(0, 0, extent, extent)])

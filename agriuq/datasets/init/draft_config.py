@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agriuq.config.parsing import assign, validate
+from agriuq.config.parsing import assign, overlay, validate
 from agriuq.config.schema import NAMING_FORMATS, DataConfig
 from agriuq.datasets.base import UNSPLIT, Dataset
 from agriuq.datasets.formats import geo, voc
@@ -25,6 +25,7 @@ from agriuq.errors import UserError
 from agriuq.geo.images import is_photo, open_raster
 from agriuq.geo.vector_reading import VectorLayer
 
+_BLOCK_ADVICE = "  # Keep it as you label more, so that the splits stay."
 _MANY_BLANK = 0.2
 """The share of masks without any plant from which they may be photos that nobody labelled."""
 
@@ -41,7 +42,8 @@ def draft_config(root: Path, assignments: Sequence[str]) -> tuple[str, Dataset]:
         raise UserError(f"init sets only data.* keys. Add {others[0]} to the config afterwards.")
     data = settings["data"]
     masks = None
-    given = validate(settings, "--set").data
+    # Until the format is known, one is assumed in which `data.ignore` may hold names.
+    given = validate(overlay({"data": {"format": "coco"}}, settings), "--set").data
     if "format" not in data:
         data["format"] = guess_format(root, given)
     config = validate(settings, "--set").data
@@ -134,10 +136,7 @@ def _config_lines(
     yield f"  format: {config.format}"
     for key, value in data.items():
         if key not in ("format", "classes", "ignore"):
-            advice = (
-                "  # Keep it as you label more, so that the splits stay." if key == "block" else ""
-            )
-            yield f"  {key}: {_yaml(value)}{advice}"
+            yield f"  {key}: {_yaml(value)}{_BLOCK_ADVICE if key == 'block' else ''}"
     if config.format == "folder":
         advice = "" if masks and masks.label_map else " Rename them as you like."
         yield f"  classes:  # name: value or colour in the masks, the background first.{advice}"
