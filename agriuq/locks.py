@@ -10,11 +10,13 @@ from agriuq.errors import UserError
 
 
 @contextmanager
-def locked(folder: Path, name: str = ".agriuq.lock") -> Iterator[None]:
+def locked(
+    folder: Path, name: str = ".agriuq.lock", advice: str = "Wait for it to end, or change --out."
+) -> Iterator[None]:
     """Hold the lock file `name` in `folder`, or raise `UserError` if another command holds it.
 
-    The system frees the lock of a killed process. The file is removed afterwards, and so are the
-    folders that were made for it, if nothing else was written there.
+    That error ends with `advice`. The system frees the lock of a killed process. The file is
+    removed afterwards, and so are the folders that were made for it, if they stayed empty.
     """
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
@@ -22,9 +24,7 @@ def locked(folder: Path, name: str = ".agriuq.lock") -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except Timeout as error:
-        raise UserError(
-            f"Another agriuq command is writing to {folder}. Wait for it to end, or change --out."
-        ) from error
+        raise UserError(f"Another agriuq command is writing to {folder}. {advice}") from error
     try:
         yield
     finally:

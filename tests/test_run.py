@@ -103,3 +103,32 @@ def test_a_released_calibration_keeps_its_guarantees(monkeypatch):
     conformal = load_conformal(agriuq.load("."))
     np.testing.assert_allclose(conformal.quantiles(0.9), [1.57675113, 1.24128357, 1.17491246])
     assert spray_threshold(conformal, 1, "crop", 8, 0.3) == pytest.approx(26.805704)
+
+
+@pytest.mark.parametrize("pattern", ["novelty.safetensors", "conformal_*", "members/*"])
+def test_info_verifies_every_file(pattern, tmp_path):
+    (file,) = shutil.copytree(SAVED / "format_1/conformal", tmp_path / "run").glob(pattern)
+    tiny.cli("info", tmp_path / "run")
+    file.write_bytes(file.read_bytes()[:-1])
+    assert f"{file.name} is damaged" in tiny.cli("info", tmp_path / "run", expect=2).err
+
+
+def test_info_misses_the_index(run, tmp_path):
+    (shutil.copytree(run, tmp_path / "run") / "dataset_index.json").unlink()
+    assert "dataset_index.json is missing" in tiny.cli("info", tmp_path / "run", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"members": []}, "no members"),
+        ({"classes": []}, "fewer than two classes"),
+        ({"bands": ["red"]}, "do not fit"),
+        ({"scaling": {"mean": [0, 0, 0], "std": [1, 0, 1]}}, "not positive"),
+        ({"splits": {}}, "lack train"),
+    ],
+)
+def test_an_inconsistent_manifest_is_refused(change, message, run, tmp_path):
+    (tmp_path / "agriuq.json").write_text(json.dumps(tiny.read_json(run / "agriuq.json") | change))
+    with pytest.raises(UserError, match=f"agriuq.json is damaged .*{message}"):
+        agriuq.load(tmp_path)

@@ -77,8 +77,11 @@ def save(path, pixels, **options):
 
 
 def write_dataset(root, splits, size=(80, 96)):
-    """`splits` gives the number of photos in each folder; "" is no folder."""
-    seeds = iter(range(1, 1000))
+    """`splits` gives the number of photos in each folder; "" is no folder.
+
+    A set with nothing to train on gets other photos, so that it holds no copy of a training photo.
+    """
+    seeds = iter(range(1 if splits.keys() & {"", "train"} else 101, 1000))
     for split, count in splits.items():
         for _ in range(count):
             image, labels = draw_field(*size, seed := next(seeds))
@@ -162,6 +165,13 @@ def config(root, model, *assignments):
 def write_config(path, root, model, *assignments):
     path.write_text(json.dumps(settings(root, model, *assignments)))
     return path
+
+
+def drop_index(run):
+    """Make a run, finished or not, one that knows its images only by name."""
+    (run / "dataset_index.json").unlink()
+    (path,) = run.glob("**/agriuq.json")
+    path.write_text(json.dumps({k: v for k, v in read_json(path).items() if k != "index"}))
 
 
 def real_data(name):

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,15 @@ from agriuq.calibration.temperature import fit_temperature
 from agriuq.calibration.validation import MemberLogProbs, predict_validation
 from agriuq.config.parsing import Overrides
 from agriuq.config.schema import Config
-from agriuq.datasets.splits import SplitSelection, select
+from agriuq.datasets.selection import select
+from agriuq.datasets.splits import SplitSelection
 from agriuq.errors import UserError
 from agriuq.files import write_bytes
 from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.loading import load_with_config
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.progress import warn
-from agriuq.run.data import open_data, reconfigure
+from agriuq.run.data import open_data, reconfigure, recover_index
 from agriuq.run.manifest import Calibration, Weights
 from agriuq.run.saved_run import Run
 from agriuq.uncertainty import entropy
@@ -59,6 +61,14 @@ def calibrate(
     A run that lacks its bf16 check or its novelty score gets those too, the latter only if all its
     training images are present. The members' weights are never touched.
     """
+    with run.changing() as current:
+        return _calibrate(current, accuracy, overrides, precision, device)
+
+
+def _calibrate(
+    run: Run, accuracy: float, overrides: Overrides, precision: str, device: str
+) -> CalibrationResult:
+    opened = run
     config = reconfigure(run, [*overrides, ("predict.calibrated", False)])
     selection = _select_validation(run, config)
     if run.manifest.bf16 is None:
@@ -67,6 +77,8 @@ def calibrate(
     predictor = load_with_config(run, config, precision, device)
     validation = predict_validation(predictor, selection)
     temperature = fit_temperature(validation)
+    if Run.open(run.path) != opened:  # A lock does not keep its folder from being deleted.
+        raise UserError(f"{run.path} was replaced while it was calibrated. Calibrate it again.")
     p = validation.probabilities(temperature)
     correct = p.argmax(0) == validation.labels
     threshold, review_fraction, accuracy_of_rest = choose_threshold(entropy(p), correct, accuracy)
@@ -81,6 +93,7 @@ def calibrate(
         tile=predictor.settings.tile,
         overlap=predictor.settings.overlap,
         precision=predictor.settings.precision,
+        ground_resolution=_ground_resolution(run, config, overrides, validation.ground_resolution),
         conformal=_write_conformal(run, validation.conformal) if validation.conformal else None,
     )
     if run.manifest.novelty is None:
@@ -91,8 +104,26 @@ def calibrate(
 
 def uncalibrate(run: Run) -> None:
     """Take the calibration out of a run."""
-    if run.manifest.calibration:
-        _store(run.updated(calibration=None))
+    with run.changing() as current:
+        if current.manifest.calibration:
+            _store(current.updated(calibration=None))
+
+
+def _ground_resolution(
+    run: Run, config: Config, overrides: Overrides, measured: float | None
+) -> float | None:
+    """Return the calibration images' ground sampling distance (GSD), or None for the run's own.
+
+    What `--set` states wins over what their georeference measures, and so does what the run's
+    config states of its own data.
+    """
+    trained = reconfigure(run).data
+    stated = config.data.ground_resolution
+    is_set = "data.ground_resolution" in dict(overrides) or stated != trained.ground_resolution
+    if stated and is_set:
+        return stated
+    is_own_data = Path(config.data.root).resolve() == Path(trained.root).resolve()
+    return None if stated and is_own_data and config.data.images == trained.images else measured
 
 
 def _write_conformal(run: Run, conformal: ConformalCalibration) -> Weights:
@@ -125,7 +156,7 @@ def _select_validation(run: Run, config: Config) -> SplitSelection:
             f"{config.data.root} has no val split, and neither train nor test may stand in. Give "
             "labelled images that the run has not seen with --set data.root=FOLDER."
         )
-    selection = select(dataset, "val", run.manifest.splits)
+    selection = select(dataset, "val", recover_index(run, dataset), dense_only=True)
     for note in selection.notes:
         warn(note)
     return selection
@@ -134,8 +165,7 @@ def _select_validation(run: Run, config: Config) -> SplitSelection:
 def _add_novelty(run: Run, config: Config, val: SplitSelection, hardware: Hardware) -> Run:
     """Fit a novelty score for a run that has none, if all its training images are at hand."""
     names = set(run.manifest.splits["train"])
-    splits = open_data(run, config).splits.values()
-    train = [sample for samples in splits for sample in samples if sample.name in names]
+    train = [sample for sample in open_data(run, config).samples if sample.name in names]
     if len(train) != len(names):
         warn("The run has no novelty score, and gets none: some training images are missing.")
         return run

@@ -7,15 +7,21 @@ from scipy.optimize import minimize_scalar
 
 from agriuq.calibration.validation import MemberLogProbs
 from agriuq.metrics.scores import summed_losses
+from agriuq.progress import warn
 
 TEMPERATURES = 0.1, 10
 """The lowest and the highest temperature that the search tries."""
+_CAUSES_AT_BOUNDS = (
+    "The validation labels may be too few or too easy, or training too short.",
+    "The validation labels may be wrong, or the images unlike the training images.",
+)
 
 
 def fit_temperature(validation: MemberLogProbs) -> float:
     """Return the temperature that minimises the ensemble's negative log-likelihood (NLL).
 
-    If every prediction is right, the NLL has no minimum, and the result is 1.
+    If every prediction is right, the NLL has no minimum, and the result is 1. A result at either
+    end of `TEMPERATURES` is no minimum either, and gets a warning.
     """
     if (validation.probabilities(1).argmax(0) == validation.labels).all():
         return 1
@@ -26,4 +32,11 @@ def fit_temperature(validation: MemberLogProbs) -> float:
         )[0]
 
     result = minimize_scalar(nll, bounds=np.log(TEMPERATURES), options={"xatol": 1e-3})
-    return round(math.exp(result.x), 3)
+    temperature = round(math.exp(result.x), 3)
+    for bound, cause in zip(TEMPERATURES, _CAUSES_AT_BOUNDS, strict=True):
+        if math.isclose(temperature, bound, rel_tol=0.02):
+            warn(
+                f"The temperature is at its bound of {bound:g}, so do not rely on this "
+                f"calibration. {cause}"
+            )
+    return temperature

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from agriuq.calibration.conformal import ConformalCalibration, as_evidence
 from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Example, Labels
+from agriuq.datasets.base import Example, Labels, median_gsd
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
 from agriuq.inference.predictor import Predictor
 from agriuq.progress import track
@@ -37,6 +37,8 @@ class MemberLogProbs:
     """The true class of each pixel, `(pixels,)`."""
     conformal: ConformalCalibration | None = None
     """In segmentation, the conformal errors, measured on all labelled pixels of the images."""
+    ground_resolution: float | None = None
+    """The images' median ground sampling distance (GSD), if all are georeferenced."""
 
     def probabilities(self, temperature: float) -> Floats:
         """Return the probabilities `(classes, pixels)` that `predict` gives at a temperature.
@@ -58,9 +60,11 @@ def predict_validation(predictor: Predictor, selection: SplitSelection) -> Membe
     views: list[_View] = []
     labels: list[Labels] = []
     conformal: ConformalCalibration | None = None
+    resolutions = []
     count = 0
     for sample in track("Calibrating", selection.samples):
         example = sample.load()
+        resolutions.append(example.ground_resolution)
         draws = named_generator(0, sample.name).random(example.labels.shape, np.float32)
         chosen = np.asarray((example.labels != IGNORE) & (draws < share))
         if predictor.task == "classification":
@@ -82,6 +86,7 @@ def predict_validation(predictor: Predictor, selection: SplitSelection) -> Membe
         weights=_joined([view.weights for view in views]).float(),
         labels=np.concatenate(labels),
         conformal=conformal,
+        ground_resolution=median_gsd(resolutions),
     )
 
 

@@ -23,8 +23,8 @@ def check(
 ) -> None:
     """Check the labelled images for problems, such as unreadable files and data leakage.
 
-    It lists every problem, and writes an HTML report with the labels drawn over the images. The
-    exit code is 2 if there is any problem.
+    It lists the problems, says which guarantees the validation images will allow, and writes an
+    HTML report with the labels drawn over the images. The exit code is 2 if there is any problem.
     """
     from agriuq.config.parsing import assign, read_config, validate
 
@@ -32,20 +32,25 @@ def check(
     source = f"{config} with --set" if assignments else config
     validate(settings, source)
 
+    from agriuq.calibration.outlook import guarantee_outlook
     from agriuq.datasets.check.checks import check_dataset
+    from agriuq.datasets.check.faults import condense
     from agriuq.datasets.check.page import write_report
     from agriuq.methods.defaults import resolve
 
     resolved = resolve(settings, source)
     report = check_dataset(resolved)
     page = out / "report.html" if out else config.with_name(f"{config.stem}_check.html")
-    write_report(page, resolved, report)
-    for note in report.notes:
+    outlook = guarantee_outlook(report)
+    write_report(page, resolved, report, outlook)
+    for note in condense(report.notes):
         warn(note)
+    for line in outlook:
+        print(line)
     problems = [*report.errors, *report.warnings]
     if problems:
         noun = "problems" if len(problems) > 1 else "problem"
         heading = f"{len(problems)} {noun}, also listed in {page}."
-        raise UserError("\n".join([heading, *(f"- {problem}" for problem in problems)]))
+        raise UserError("\n".join([heading, *(f"- {problem}" for problem in condense(problems))]))
     images = ", ".join(f"{len(samples)} {split}" for split, samples in report.splits.items())
     print(f"No problems in {images} images. Check in {page} that the labels line up with them.")

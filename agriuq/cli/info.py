@@ -20,7 +20,7 @@ def info(
         bool, typer.Option("--json", help="Print the run's whole manifest as JSON.")
     ] = False,
 ) -> None:
-    """Show a run's method, model, classes, bands, calibration and ensemble members."""
+    """Show a run's method, model, classes, bands, calibration and members, and verify its files."""
     from rich.console import Console
     from rich.table import Table
 
@@ -28,7 +28,8 @@ def info(
 
     saved = Run.open(run)
     manifest = saved.manifest
-    sizes = [len(saved.read(member)) for member in manifest.members]
+    saved.verify()
+    sizes = [(run / member.file).stat().st_size for member in manifest.members]
     if as_json:
         print(json.dumps(manifest.model_dump(mode="json") | {"member_bytes": sizes}, indent=2))
         return

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 from typing import Literal
 
 import numpy as np
@@ -182,6 +183,11 @@ class Dataset:
             problems = [*problems, f"{outside} is in no split, while others are. {fix}"]
         return cls(classes, splits, problems=problems, notes=notes)
 
+    @property
+    def samples(self) -> list[Sample]:
+        """The samples of all splits."""
+        return [sample for samples in self.splits.values() for sample in samples]
+
     def read_as(self, input_spec: InputSpec) -> "Dataset":
         """Return a copy whose samples are all read with `input_spec`."""
         splits = {name: read_as(samples, input_spec) for name, samples in self.splits.items()}
@@ -191,6 +197,12 @@ class Dataset:
 def read_as(samples: Iterable[Sample], input_spec: InputSpec) -> list[Sample]:
     """Return copies of the samples that are read with `input_spec`."""
     return [replace(sample, input_spec=input_spec) for sample in samples]
+
+
+def median_gsd(resolutions: Sequence[float | None]) -> float | None:
+    """Return the median of some images' ground sampling distances, if every one is known."""
+    known = [metres for metres in resolutions if metres]
+    return median(known) if known and len(known) == len(resolutions) else None
 
 
 def require_size(path: Path, height: int, width: int) -> None:

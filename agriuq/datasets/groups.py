@@ -1,10 +1,12 @@
 """Grouping of photos by date, folder or pattern, to prevent data leakage between splits."""
 
 import re
+import unicodedata
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset
+from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset, Sample
 from agriuq.errors import UserError, abbreviate
 
 _YEAR = r"(?P<year>(19|20)\d\d)"
@@ -14,6 +16,43 @@ _DATES = (
     # A month before its day still gives each date one group.
     rf"(?<!\d)(?P<day>[0-3]?\d)[-_.](?P<month>[0-3]?\d)[-_.]{_YEAR}(?!\d)",
 )
+_ROBOFLOW_VERSION = re.compile(r"((_(jpe?g|png|tiff?|bmp|webp|heic))?\.rf\.[0-9a-z]+)+$")
+"""What Roboflow appends to a photo's name, differently for each of its augmented versions."""
+
+
+def group_of(sample: Sample) -> str:
+    """Return a sample's group: that of `data.group`, a block's position, or else its photo."""
+    if sample.group:
+        return sample.group
+    if sample.window:
+        return f"x{sample.window.left} y{sample.window.top}"
+    return photo_group(sample.name)
+
+
+def photo_group(name: str) -> str:
+    """Return what the names of all versions of a photo share, on any file system."""
+    path = PurePosixPath(unicodedata.normalize("NFC", name).lower())
+    folders = [part for part in path.parts[:-1] if part not in SPLIT_NAMES]
+    return "/".join([*folders, _ROBOFLOW_VERSION.sub("", path.stem)])
+
+
+def roboflow_notes(splits: Mapping[str, Iterable[str]]) -> list[str]:
+    """Return a note if the sample names show Roboflow's versions of a photo in several splits."""
+    first_seen: dict[str, tuple[str, str]] = {}
+    pairs = []
+    for split, names in splits.items():
+        for name in names:
+            if _ROBOFLOW_VERSION.search(PurePosixPath(name.lower()).stem):
+                first_split, first = first_seen.setdefault(photo_group(name), (split, name))
+                if first_split != split:
+                    pairs.append(f"{first} in {first_split} and {name} in {split}")
+    if not pairs:
+        return []
+    return [
+        f"By their names, {len(pairs)} images are Roboflow's versions of a photo in another split, "
+        f"such as {pairs[0]}. If so, scores are too high (data leakage). Put all images in train/, "
+        "and training keeps each photo's versions in one split."
+    ]
 
 
 def find_group(name: str, rule: str) -> str | None:

@@ -1,15 +1,23 @@
-"""Splitting a dataset into train, val and test, and selecting a split to evaluate."""
+"""Splitting a dataset into train, val and test, so that no sample moves as the data grows."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
+from agriuq.config.schema import Config
 from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Sample
-from agriuq.errors import UserError, abbreviate, suggest
+from agriuq.datasets.groups import group_of
+from agriuq.errors import UserError, abbreviate
 
 T = TypeVar("T")
+Splits = dict[str, Sequence[Sample]]
+_VAL_FROM, _TEST_FROM = 0.6, 0.8
+"""Where val and test begin, on the scale from 0 to 1 that groups are hashed to."""
+_MIN_TRAINING_GROUPS = 3
 
 
 @dataclass(frozen=True)
@@ -34,94 +42,90 @@ def seeded_subset(items: Sequence[T], count: int | None) -> list[T]:
     return [items[index] for index in sorted(chosen)]
 
 
-def training_splits(
-    dataset: Dataset, seed: int, train_images: int | None = None
-) -> dict[str, Sequence[Sample]]:
+def split_seed(config: Config) -> int:
+    """Return the seed from which a config's splits are drawn."""
+    return config.seed if config.data.split_seed is None else config.data.split_seed
+
+
+def training_splits(dataset: Dataset, seed: int, train_images: int | None = None) -> Splits:
     """Return the splits on disk or, if there is no val or test, a seeded 60/20/20 split.
 
-    `train_images` limits the number of training samples.
+    Drafts are left out. `train_images` limits the number of training samples.
     """
-    samples = _unsplit_samples(dataset)
-    splits = dict(dataset.splits) if samples is None else _draw_splits(samples, seed)
+    samples = unsplit_samples(dataset)
+    if samples is None:
+        kept = {split: without_drafts(listed) for split, listed in dataset.splits.items()}
+        splits: Splits = {split: listed for split, listed in kept.items() if listed}
+    else:
+        splits = _draw_splits(samples, seed)
     if "train" not in splits:
-        present = ", ".join(dataset.splits) or "none"
-        raise UserError(f"data.root has no train split (found: {present}). Add one.")
+        present = ", ".join(splits) or "none"
+        cause = f"data.root has no train split (found: {present}). Add one."
+        raise UserError(" ".join([cause, *draft_notes(dataset.splits.get("train", []))]))
     return splits | {"train": seeded_subset(splits["train"], train_images)}
 
 
-def _draw_splits(samples: Sequence[Sample], seed: int) -> dict[str, Sequence[Sample]]:
-    """Split the samples about 60/20/20 at random, keeping each group within one split."""
-    groups: dict[object, list[int]] = {}
-    for index, sample in enumerate(samples):
-        groups.setdefault(sample.group or index, []).append(index)
-    if len(groups) < 3:
-        if any(sample.group for sample in samples):
-            raise UserError(
-                f"data.group finds only {abbreviate(groups)}, where a split needs three."
-            )
-        raise UserError(f"data.root holds {len(samples)} images, too few to split. Label more.")
-    members = list(groups.values())
-    target_size = max(1, round(len(samples) / 5))
-    remaining = [members[n] for n in np.random.default_rng(seed).permutation(len(members))]
-    parts: dict[str, list[int]] = {}
-    for split, groups_to_leave in (("test", 2), ("val", 1)):
-        taken: list[int] = []
-        for position in reversed(range(len(remaining))):
-            # A group is taken if it brings the split nearer to its size.
-            if (
-                len(remaining) > groups_to_leave
-                and len(taken) + len(remaining[position]) / 2 < target_size
-            ):
-                taken += remaining.pop(position)
-        if not taken:
-            smallest = min(remaining, key=len)
-            taken = remaining.pop(remaining.index(smallest))
-        parts[split] = taken
-    parts["train"] = [index for group in remaining for index in group]
-    return {split: [samples[index] for index in sorted(parts[split])] for split in SPLITS}
+def hashed_split(group: str, seed: int) -> str:
+    """Return the split that a group belongs to, which depends on no other group."""
+    position = _position(group, seed)
+    if position < _VAL_FROM:
+        return "train"
+    return "val" if position < _TEST_FROM else "test"
 
 
-def select(dataset: Dataset, split: str, saved: Mapping[str, Sequence[str]]) -> SplitSelection:
-    """Return the samples of a split on which to evaluate a run.
+def _position(group: str, seed: int) -> float:
+    """Hash a seed and a group's name to a number from 0 to 1."""
+    digest = hashlib.sha256(f"{seed} {group}".encode(errors="surrogatepass")).digest()
+    return int.from_bytes(digest[:6]) / 2**48
 
-    `saved` holds the sample names of each split that the run was trained with, and restores those
-    splits where the files have none. If none of the names is in such a dataset, all its samples are
-    selected. Val stands in for a missing test split.
+
+def _draw_splits(listed: Sequence[Sample], seed: int) -> Splits:
+    """Give each sample that is no draft its group's `hashed_split`.
+
+    Only where that leaves a split too small do the groups that lie nearest to it move there.
     """
-    if split not in SPLITS:
-        raise UserError(f"--split: there is no split {split}. {suggest(split, SPLITS)}")
-    splits = dataset.splits
-    notes = []
-    samples = _unsplit_samples(dataset)
-    if samples is not None:
-        by_name = {sample.name: sample for sample in samples}
-        if not any(name in by_name for names in saved.values() for name in names):
-            return SplitSelection(
-                UNSPLIT, samples, ["These images are new to the run: all are scored."]
+    samples = without_drafts(listed)
+    groups = sorted(set(map(group_of, samples)), key=lambda group: _position(group, seed))
+    count = len(groups)
+    if count < 3:
+        if any(sample.group for sample in samples):
+            cause = (
+                f"data.group finds only {abbreviate(sorted(groups))}, where a split needs three."
             )
-        splits = {
-            saved_split: [by_name[name] for name in names if name in by_name]
-            for saved_split, names in saved.items()
-        }
-        if missing := [name for name in saved.get(split, []) if name not in by_name]:
-            raise UserError(
-                f"data.root lacks {abbreviate(missing, 3)} of the run's {split} split. "
-                "Restore them or, to score other images, "
-                f"put those in images/{split}/ and masks/{split}/."
-            )
-    if split == "test" and not splits.get("test") and splits.get("val"):
-        split = "val"
-        notes.append("The data has no test split, so val is scored.")
-    if not splits.get(split):
-        present = ", ".join(name for name in splits if splits[name])
-        raise UserError(f"--split: the data has no {split} split. Choose from: {present}.")
-    return SplitSelection(split, splits[split], notes)
+        else:
+            versions = f" in {len(samples)} versions" if len(samples) > count else ""
+            cause = f"data.root holds {count} images{versions}, too few to split. Label more."
+        raise UserError(" ".join([cause, *draft_notes(listed)]))
+    positions = [_position(group, seed) for group in groups]
+    first_val = min(max(bisect_left(positions, _VAL_FROM), _MIN_TRAINING_GROUPS), count - 2)
+    first_test = min(max(bisect_left(positions, _TEST_FROM), first_val + 1), count - 1)
+    parts = set(groups[:first_val]), set(groups[first_val:first_test]), set(groups[first_test:])
+    return {
+        split: [sample for sample in samples if group_of(sample) in part]
+        for split, part in zip(SPLITS, parts, strict=True)
+    }
 
 
-def _unsplit_samples(dataset: Dataset) -> Sequence[Sample] | None:
+def unsplit_samples(dataset: Dataset) -> Sequence[Sample] | None:
     """Return all samples if the files have no val or test split, and None otherwise."""
     only = next(iter(dataset.splits)) if len(dataset.splits) == 1 else None
     return dataset.splits[only] if only in (UNSPLIT, "train") else None
+
+
+def without_drafts(samples: Iterable[Sample]) -> list[Sample]:
+    """Return the samples whose labels a person has drawn or corrected."""
+    return [sample for sample in samples if sample.kind != "draft"]
+
+
+def draft_notes(samples: Iterable[Sample]) -> list[str]:
+    """Return a note that the drafts among these samples are left out, if there are any."""
+    names = [sample.name for sample in samples if sample.kind == "draft"]
+    if not names:
+        return []
+    return [
+        f"The labels of {len(names)} images are uncorrected drafts, so they are left out: "
+        f"{abbreviate(names, 3)}. Correct and save them."
+    ]
 
 
 class NothingLabelledError(UserError):

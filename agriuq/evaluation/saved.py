@@ -36,6 +36,8 @@ class Provenance(BaseModel):
     """A digest of the sizes and modification times of the image and label files."""
     calibration: Calibration | None = None
     novelty: NoveltyFit | None = None
+    notes: list[str] = []
+    """The notes on the choice of images, such as which were left out."""
 
     @classmethod
     def of(
@@ -54,6 +56,7 @@ class Provenance(BaseModel):
             stamp=hashlib.sha256(str(times).encode()).hexdigest(),
             calibration=run.manifest.calibration if config.predict.calibrated else None,
             novelty=run.manifest.novelty,
+            notes=list(selection.notes),
         )
 
     def find_run(self) -> Run | None:

@@ -14,15 +14,21 @@ def bundle(run: Run, weights: str | None) -> Path:
     name only after the run has loaded from it.
     """
     folder = run.path / BACKBONE
-    if folder.exists():
-        run.load_backbone()
-        return folder
+    if not folder.exists():
+        with run.changing() as current:
+            if not folder.exists():
+                _copy_backbone(current, weights)
+                return folder
+    run.load_backbone()
+    return folder
+
+
+def _copy_backbone(run: Run, weights: str | None) -> None:
     config = run.manifest.config.model.model_copy(
         update={"weights": weights or run.backbone_weights}
     )
     run.load_backbone(weights)
-    with publishing_path(folder.resolve()) as draft:
+    with publishing_path((run.path / BACKBONE).resolve()) as draft:
         draft.mkdir()
         copy_checkpoint(config, draft)
         run.load_backbone(str(draft))
-    return folder

@@ -1,12 +1,18 @@
 """Opening the labelled images that a saved run is calibrated or scored on."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 from agriuq.classes import Class
 from agriuq.config.parsing import Overrides, apply_overrides, is_within, validate
 from agriuq.config.schema import NAMING_FORMATS, Config
 from agriuq.datasets.base import Dataset
+from agriuq.datasets.index import DatasetIndex, IndexEntry, SampleContent
 from agriuq.datasets.loading import open_dataset
-from agriuq.datasets.splits import SplitSelection, select
+from agriuq.datasets.selection import select
+from agriuq.datasets.splits import SplitSelection, split_seed
 from agriuq.errors import UserError
+from agriuq.progress import track
 from agriuq.run.saved_run import Run
 
 _SETTABLE = ("data", "predict", "model.weights")
@@ -27,13 +33,60 @@ def reconfigure(run: Run, overrides: Overrides = ()) -> Config:
 
 
 def choose_images(run: Run, config: Config, split: str) -> SplitSelection:
-    """Return the labelled images of one split, using the run's splits if the data has none."""
-    return select(open_data(run, config), split, run.manifest.splits)
+    """Return the labelled images of one split that may judge the run, as `select` chooses them."""
+    dataset = open_data(run, config)
+    return select(dataset, split, recover_index(run, dataset))
+
+
+def read_index(run: Run) -> DatasetIndex:
+    """Return the index that a run has saved or, if it has none, one of the names in its splits."""
+    manifest = run.manifest
+    if manifest.index:
+        return DatasetIndex.from_json(run.read(manifest.index))
+    config = manifest.config
+    limit = config.data.train_images
+    is_complete = limit is None or len(manifest.splits["train"]) < limit
+    return DatasetIndex.of_names(manifest.splits, split_seed(config), is_complete)
+
+
+def recover_index(run: Run, dataset: Dataset | None = None) -> DatasetIndex:
+    """Return a run's index. If it saved only names, their images are read where they are at hand.
+
+    They are looked for where the run was trained, and else in `dataset` if that has all training
+    images, as the same data has after a move.
+    """
+    index = read_index(run)
+    if run.manifest.index:
+        return index
+    samples = {sample.name: sample for sample in dataset.samples} if dataset else {}
+    if not samples.keys() >= set(run.manifest.splits["train"]):
+        samples = {}
+    with suppress(UserError):
+        samples |= {sample.name: sample for sample in open_data(run, reconfigure(run)).samples}
+    entries = []
+    for entry in track("Indexing the run's images", index.entries):
+        sample = samples.get(entry.name)
+        entries.append(
+            IndexEntry.of(sample, entry.split, SampleContent.read(sample)) if sample else entry
+        )
+    return replace(index, entries=entries)
+
+
+def with_saved_block(config: Config, run: Run) -> Config:
+    """Return the config with the run's `data.block`, so that an orthomosaic is cut as it was."""
+    block = run.manifest.block
+    if config.data.format != "geo" or not block:
+        return config
+    if config.data.block not in (None, block):
+        raise UserError(
+            f"data.block must stay {block}, or training blocks could be scored (data leakage)."
+        )
+    return config.model_copy(update={"data": config.data.model_copy(update={"block": block})})
 
 
 def open_data(run: Run, config: Config) -> Dataset:
     """Open the config's dataset, read with the run's bands and checked to have its classes."""
-    data = config.data
+    data = with_saved_block(config, run).data
     if data.task != config.task:
         raise UserError(f"data.format: {data.format} holds no labels for {config.task}. Change it.")
     if data.classes is None and data.format in ("class_folders", *NAMING_FORMATS):
@@ -41,13 +94,6 @@ def open_data(run: Run, config: Config) -> Dataset:
         # by name, since a number in a label file need not be an index into that list.
         known = [*run.manifest.classes, *(Class(name, (0, 0, 0)) for name in data.held_out)]
         data = data.model_copy(update={"classes": {entry.name: entry.colour for entry in known}})
-    block = run.manifest.block
-    if data.format == "geo" and block:
-        if data.block not in (None, block):
-            raise UserError(
-                f"data.block must stay {block}, or training blocks could be scored (data leakage)."
-            )
-        data = data.model_copy(update={"block": block})
     dataset = open_dataset(data).read_as(run.manifest.input_spec)
     names = [entry.name for entry in dataset.classes]
     if names != run.class_names:

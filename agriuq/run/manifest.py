@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 
 class Weights(BaseModel, frozen=True):
-    """A file of tensors, with its path within the run and the digest of its content."""
+    """A file of a run, with its path within the run and the digest of its content."""
 
     file: str
     sha256: str
@@ -145,6 +145,8 @@ class Manifest(BaseModel, frozen=True):
     splits: dict[str, list[str]]
     block: int | None = None
     """The side in pixels of the orthomosaic blocks that `splits` names."""
+    index: Weights | None = None
+    """The file of the run's `DatasetIndex`. A run without one knows its images only by name."""
 
     @property
     def input_spec(self) -> InputSpec:
@@ -153,8 +155,11 @@ class Manifest(BaseModel, frozen=True):
         return replace(spec, ground_resolution=self.ground_resolution)
 
 
-def read_manifest(path: Path) -> Manifest:
-    """Read a manifest, and raise `UserError` if it is damaged or has a newer format."""
+def read_manifest(path: Path, finished: bool = True) -> Manifest:
+    """Read a manifest, and raise `UserError` if it is damaged or has a newer format.
+
+    The manifest of a run that is not `finished` has no members yet.
+    """
     try:
         content = json.loads(path.read_bytes())
         version = content["format_version"]
@@ -163,11 +168,29 @@ def read_manifest(path: Path) -> Manifest:
                 f"{path} has format {version}, from a newer agriuq; this one reads up to "
                 f"{FORMAT_VERSION}. Upgrade agriuq."
             )
-        return Manifest.model_validate(content)
-    except (ValidationError, ValueError, KeyError, TypeError, RecursionError) as error:
+        manifest = Manifest.model_validate(content)
+        _require_consistent(manifest, finished)
+        return manifest
+    except (ValidationError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise UserError(
             f"{path} is damaged ({first_line(error)}). Copy the whole run again, or train it anew."
         ) from error
+
+
+def _require_consistent(manifest: Manifest, finished: bool) -> None:
+    """Raise `ValueError` if a manifest lacks what every run has, or if its keys disagree."""
+    names = {entry.name for entry in manifest.classes}
+    scaling, bands = manifest.scaling, len(manifest.bands)
+    if finished and not manifest.members:
+        raise ValueError("it lists no members")
+    if len(names) < max(2, len(manifest.classes)):
+        raise ValueError("it lists fewer than two classes, or one twice")
+    if not len(scaling.mean) == len(scaling.std) == bands == manifest.input_spec.channels:
+        raise ValueError("its bands, spectrum and scaling do not fit each other")
+    if not all(deviation > 0 for deviation in scaling.std):
+        raise ValueError("its scaling has a std that is not positive")
+    if "train" not in manifest.splits:
+        raise ValueError("its splits lack train")
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:

@@ -1,7 +1,8 @@
 """The saved run: a folder that can be moved. `docs/runs.md` describes its files."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from torch import Tensor
 from agriuq.config.schema import Task
 from agriuq.errors import UserError, abbreviate
 from agriuq.hardware import keeping_random_state
+from agriuq.locks import locked
 from agriuq.methods.members import restore, select
 from agriuq.models.base import Model
 from agriuq.models.density import Density
@@ -32,6 +34,7 @@ from agriuq.run.weights import fingerprint, new_tensors
 MANIFEST = "agriuq.json"
 SHARED = "shared.safetensors"
 DENSITY = "density.safetensors"
+INDEX = "dataset_index.json"
 BACKBONE = "bundled_backbone"
 UNFINISHED = ".unfinished"
 
@@ -51,6 +54,12 @@ class Run:
         if (path / UNFINISHED).is_dir():
             raise UserError(f"{path} is not finished. Repeat its train command with --resume.")
         raise UserError(f"{path} is no run: it has no {MANIFEST}. Give the --out folder of train.")
+
+    @contextmanager
+    def changing(self) -> Iterator["Run"]:
+        """Lock the run against other commands that write to it, and yield it as it then is."""
+        with locked(self.path, advice="Wait for it to end, or work on a copy of the run."):
+            yield Run.open(self.path)
 
     def updated(self, **changes: Any) -> "Run":
         """Return the run with those keys of its manifest changed. Nothing is written."""
@@ -95,6 +104,15 @@ class Run:
         manifest = self.manifest
         listed = [*manifest.members, manifest.shared, manifest.density]
         return list({entry.file: entry for entry in listed if entry}.values())
+
+    def verify(self) -> None:
+        """Raise `UserError` if any file that the manifest names is missing or damaged."""
+        manifest = self.manifest
+        conformal = manifest.calibration.conformal if manifest.calibration else None
+        fits = [manifest.novelty, manifest.deterministic_novelty, conformal]
+        for entry in [*self.files, *fits, manifest.index]:
+            if entry:
+                self.read(entry)
 
     def members(self, deterministic: bool = False) -> list[Member]:
         """Return the manifest's entries for the members to predict with.

@@ -1,14 +1,21 @@
 """Checking whether training may resume in a folder that already holds a run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from agriuq.config.parsing import flatten
 from agriuq.config.schema import Config
-from agriuq.errors import UserError
+from agriuq.datasets.base import SPLITS
+from agriuq.datasets.check.checks import DatasetReport, check_dataset
+from agriuq.datasets.check.faults import condense
+from agriuq.datasets.index import UNUSED, DatasetIndex
+from agriuq.datasets.loading import join_messages
+from agriuq.datasets.selection import saved_splits
+from agriuq.errors import UserError, abbreviate, first_line
 from agriuq.progress import warn
+from agriuq.run.data import read_index, with_saved_block
 from agriuq.run.manifest import Manifest, read_manifest
-from agriuq.run.saved_run import MANIFEST, UNFINISHED
+from agriuq.run.saved_run import MANIFEST, UNFINISHED, Run
 
 
 def earlier_attempt(
@@ -27,7 +34,7 @@ def earlier_attempt(
             "a finished run" if finished.exists() else "an unfinished run. Add --resume to go on"
         )
         raise UserError(f"{out} holds {state}. To train anew, change --out or delete that folder.")
-    earlier = read_manifest(finished if finished.exists() else unfinished)
+    earlier = read_manifest(finished if finished.exists() else unfinished, finished.exists())
     then = flatten(earlier.config.model_dump(mode="json"))
     now = flatten(config.model_dump(mode="json"))
     # Compare as text, because the order of data.classes matters and == on dicts ignores it.
@@ -44,12 +51,78 @@ def earlier_attempt(
     return earlier
 
 
+def check_same_data(earlier: Run) -> DatasetReport:
+    """Check the data in the splits that a run began with, and raise `UserError` if it changed."""
+    report = _check_saved_splits(earlier)
+    _require_unchanged(earlier, report)
+    drafts = [s.name for samples in report.splits.values() for s in samples if s.kind == "draft"]
+    if drafts:
+        warn(f"{earlier.path} keeps the uncorrected drafts it began with: {abbreviate(drafts, 3)}.")
+    return report
+
+
+def require_still_finished(run: Run) -> None:
+    """Raise `UserError` if a finished run's data has changed, or warn if the data is gone."""
+    try:
+        report = _check_saved_splits(run)
+    except UserError as error:
+        warn(f"Whether the data of {run.path} has changed is not known: {first_line(error)}.")
+    else:
+        _require_unchanged(run, report)
+
+
+def _check_saved_splits(run: Run) -> DatasetReport:
+    manifest, index = run.manifest, read_index(run)
+    return check_dataset(
+        with_saved_block(manifest.config, run),
+        lambda dataset: saved_splits(dataset.read_as(manifest.input_spec), index),
+    )
+
+
+def _require_unchanged(run: Run, report: DatasetReport) -> None:
+    if report.errors:
+        raise UserError(join_messages(condense(report.errors)))
+    changes = list(_changes(read_index(run), report.index))
+    if list(report.dataset.classes) != run.manifest.classes:
+        changes.append("the classes have changed")
+    if changes:
+        raise UserError(
+            f"{run.path} was started on other images or labels: {'; '.join(changes)}. "
+            "Restore them or, to train on the data as it is now, change --out."
+        )
+
+
+def _changes(then: DatasetIndex, now: DatasetIndex) -> Iterator[str]:
+    """Describe how the data differs from a run's index. A renamed file is no difference."""
+    by_name = {entry.name: entry for entry in now.within(*SPLITS)}
+    earlier_names = {entry.name for entry in then.within(*SPLITS, UNUSED)}
+    renamed = {
+        (entry.content.pixels, entry.content.labels)
+        for entry in by_name.values()
+        if entry.content and entry.name not in earlier_names
+    }
+    names: dict[str, list[str]] = {"removed": [], "other pixels in": [], "other labels for": []}
+    for entry in then.within(*SPLITS):
+        old = entry.content
+        new = by_name[entry.name].content if entry.name in by_name else None
+        if not new:
+            if not old or (old.pixels, old.labels) not in renamed:
+                names["removed"].append(entry.name)
+        elif old and old.pixels != new.pixels:
+            names["other pixels in"].append(entry.name)
+        elif old and old.labels != new.labels:
+            names["other labels for"].append(entry.name)
+    if then.is_complete:
+        names["added"] = [e.name for e in now.within(UNUSED) if e.name not in earlier_names]
+    for change, changed in names.items():
+        if changed:
+            yield f"{change} {abbreviate(changed, 3)}"
+
+
 def require_same_inputs(earlier: Manifest, now: Manifest, out: Path) -> None:
-    """Raise `UserError` if the data, the backbone or the teacher changed since training began."""
-    earlier_data = earlier.splits, earlier.classes, earlier.spectrum
-    current_data = now.splits, now.classes, now.spectrum
-    if earlier_data != current_data or earlier.backbone != now.backbone:
-        changed = "images" if earlier_data != current_data else "pretrained weights"
+    """Raise `UserError` if the bands, the backbone or the teacher changed since training began."""
+    if earlier.spectrum != now.spectrum or earlier.backbone != now.backbone:
+        changed = "images" if earlier.spectrum != now.spectrum else "pretrained weights"
         raise UserError(f"{out} was started on other {changed}. Restore them, or change --out.")
     if earlier.teacher != now.teacher:
         raise UserError(

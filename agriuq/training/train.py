@@ -3,6 +3,7 @@
 import math
 import shutil
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -16,17 +17,23 @@ from agriuq.calibration.density import fit_density
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.config.schema import Config
 from agriuq.datasets.check.checks import DatasetReport, check_dataset
+from agriuq.datasets.check.faults import condense
+from agriuq.datasets.index import DatasetIndex
 from agriuq.datasets.loading import join_messages
+from agriuq.datasets.selection import student_splits
 from agriuq.errors import UserError
+from agriuq.files import write_bytes
 from agriuq.hardware import Hardware, choose_hardware, training_state
+from agriuq.locks import locked
 from agriuq.methods.members import member_tensors, prepare, replaced_keys
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import count_sets, find_method
 from agriuq.models.base import Model
 from agriuq.models.families import build_model
 from agriuq.progress import progress, say, track, warn
+from agriuq.run.data import read_index, recover_index, with_saved_block
 from agriuq.run.manifest import BackboneIdentity, Manifest, Member, Scaling, write_manifest
-from agriuq.run.saved_run import MANIFEST, SHARED, UNFINISHED, Run
+from agriuq.run.saved_run import INDEX, MANIFEST, SHARED, UNFINISHED, Run
 from agriuq.run.weights import describe_weights, fingerprint, new_tensors, write_tensors
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.augmentation import build_policy
@@ -37,7 +44,12 @@ from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import SINGLE_PROCESS, Processes
 from agriuq.training.history import StepLog, draw_curves, write_log
 from agriuq.training.loop import TrainingLoop, member_file
-from agriuq.training.resuming import earlier_attempt, require_same_inputs
+from agriuq.training.resuming import (
+    check_same_data,
+    earlier_attempt,
+    require_same_inputs,
+    require_still_finished,
+)
 
 _MIN_DENSITY_VIEWS, _MAX_DENSITY_VIEWS = 64, 10_000
 _SOFT_LABELS_FOLDER = "lessons"
@@ -59,36 +71,66 @@ def train(
     With `soft_labels` it trains a student on those, in place of the dataset's labels. `user_keys`
     are the dotted keys that the user set, which `resume` holds to their saved values.
     """
-    earlier = earlier_attempt(config, out, resume, user_keys)
-    finished = (out / MANIFEST).exists()
-    processes.wait_for_everyone()  # All must have seen the folder before the main one writes.
-    if finished:
-        say(f"{out} is already finished.")
-        shutil.rmtree(out / UNFINISHED, ignore_errors=True)
-        return Run.open(out)
+    writes = processes.is_main_process and not (out / MANIFEST).exists()
+    with locked(out) if writes else nullcontext():
+        earlier = earlier_attempt(config, out, resume, user_keys)
+        finished = (out / MANIFEST).exists()
+        processes.wait_for_everyone()  # All must have seen the folder before the main one writes.
+        if finished:
+            run = Run.open(out)
+            require_still_finished(run)
+            say(f"{out} is already finished.")
+            shutil.rmtree(out / UNFINISHED, ignore_errors=True)
+            return run
 
-    config = earlier.config if earlier else config
-    hardware = choose_hardware(device, config.train.precision)
-    # What is quick to refuse comes before the pass over the data.
-    processes.slots(config.train.batch_size)
-    for policy in config.method.policies:
-        build_policy(policy)
-    report = check_dataset(config)
-    if report.errors:
-        raise UserError(join_messages(report.errors))
-    remarks = [*report.notes, *report.warnings]
-    if remarks:
-        warn(join_messages(remarks))
-    with training_state(hardware.device, config.train.reproducible):
-        training = _Training(
-            config=config,
-            report=report,
-            out=out,
-            hardware=hardware,
-            processes=processes,
-            soft_labels=soft_labels,
+        config = earlier.config if earlier else config
+        hardware = choose_hardware(device, config.train.precision)
+        # What is quick to refuse comes before the pass over the data.
+        processes.slots(config.train.batch_size)
+        for policy in config.method.policies:
+            build_policy(policy)
+        teacher = soft_labels.teacher.run if soft_labels is not None else None
+        report, index = _check_data(config, Run(out, earlier) if earlier else None, teacher)
+        if report.errors:
+            raise UserError(join_messages(condense(report.errors)))
+        remarks = [*report.notes, *report.warnings]
+        if remarks:
+            warn(join_messages(condense(remarks)))
+        with training_state(hardware.device, config.train.reproducible):
+            training = _Training(
+                config=config,
+                report=report,
+                index=index,
+                out=out,
+                hardware=hardware,
+                processes=processes,
+                soft_labels=soft_labels,
+            )
+            return training.run(earlier)
+
+
+def _check_data(
+    config: Config, earlier: Run | None, teacher: Run | None
+) -> tuple[DatasetReport, DatasetIndex]:
+    """Check the data, and return its report with the index that the run will save.
+
+    A resumed run keeps the splits that it began with, and a student takes its teacher's.
+    """
+    if earlier:
+        report = check_same_data(earlier)
+        if earlier.manifest.index:
+            return report, read_index(earlier)
+        return report, report.index.taught_by(recover_index(teacher)) if teacher else report.index
+    if teacher:
+        taught = recover_index(teacher)
+        input_spec, limit = teacher.manifest.input_spec, config.data.train_images
+        report = check_dataset(
+            with_saved_block(config, teacher),
+            lambda dataset: student_splits(dataset.read_as(input_spec), taught, limit),
         )
-        return training.run(earlier)
+        return report, report.index.taught_by(taught)
+    report = check_dataset(config)
+    return report, report.index
 
 
 @dataclass(frozen=True)
@@ -97,6 +139,7 @@ class _Training:
 
     config: Config
     report: DatasetReport
+    index: DatasetIndex
     out: Path
     hardware: Hardware
     processes: Processes
@@ -113,6 +156,8 @@ class _Training:
         if earlier:
             require_same_inputs(earlier, manifest, out)
         if self.processes.is_main_process:
+            write_bytes(out / INDEX, self.index.to_json())
+            manifest = manifest.model_copy(update={"index": describe_weights(out, INDEX)})
             write_manifest(out / UNFINISHED / MANIFEST, manifest)
             if shared:
                 write_tensors(out / SHARED, shared)
@@ -140,7 +185,7 @@ class _Training:
         run = fit_novelty(run, self.report.splits["train"], val, self.hardware)
         run = run.updated(bf16=check_bf16(run, val, self.hardware))
         run.save()  # The manifest comes last, so a folder that has one holds a whole run.
-        shutil.rmtree(out / UNFINISHED)
+        shutil.rmtree(out / UNFINISHED, ignore_errors=True)
         return run
 
     def _count_steps(self) -> int:
@@ -178,7 +223,7 @@ class _Training:
             hardware=f"{count} × {self.hardware}" if count > 1 else str(self.hardware),
             teacher=teacher,
             versions={"agriuq": agriuq.__version__} | {name: version(name) for name in _LIBRARIES},
-            splits={name: [s.name for s in samples] for name, samples in report.splits.items()},
+            splits=self.index.names,
             block=report.dataset.block,
         )
         return model, manifest, {key: new[key] for key in frozen}

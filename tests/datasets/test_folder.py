@@ -4,8 +4,10 @@ from PIL import Image
 
 from agriuq import UserError
 from agriuq.config.schema import DataConfig
+from agriuq.datasets.index import DatasetIndex
 from agriuq.datasets.loading import open_dataset
-from agriuq.datasets.splits import select, training_splits
+from agriuq.datasets.selection import select
+from agriuq.datasets.splits import training_splits
 from agriuq.demo.field import draw_field
 from tests import tiny
 from tests.datasets.layouts import palette_image
@@ -136,19 +138,24 @@ def names(splits):
 def test_a_flat_folder_gets_a_seeded_split_that_later_photos_do_not_disturb(tmp_path):
     flat = dataset(tiny.write_dataset(tmp_path, {"": 20}, (8, 8)))
     saved = names(training_splits(flat, seed=0))
-    assert [len(saved[split]) for split in ("train", "val", "test")] == [12, 4, 4]
+    assert len(saved["train"]) > len(saved["val"]) > 0 and saved["test"]
     assert len({name for part in saved.values() for name in part}) == 20
     assert saved == names(training_splits(flat, seed=0)) != names(training_splits(flat, seed=1))
     grown = dataset(tiny.write_dataset(tmp_path, {"": 30}, (8, 8)))
-    assert [sample.name for sample in select(grown, "test", saved).samples] == saved["test"]
+    scored = [s.name for s in select(grown, "test", DatasetIndex.of_names(saved, 0)).samples]
+    assert [name for name in scored if name <= "020.png"] == saved["test"]
+    assert scored == names(training_splits(grown, seed=0))["test"]
 
 
 def test_without_a_test_split_val_is_used_and_said(tmp_path):
-    chosen = select(dataset(tiny.write_dataset(tmp_path, {"train": 1, "val": 2})), "test", {})
+    on_disk = dataset(tiny.write_dataset(tmp_path, {"train": 1, "val": 2}))
+    chosen = select(on_disk, "test", DatasetIndex([], 0))
     assert (chosen.split, len(chosen.samples)) == ("val", 2)
     assert "no test split" in chosen.notes[0]
 
 
 def test_a_flat_folder_of_new_photos_is_scored_whole(tmp_path):
     flat = dataset(tiny.write_dataset(tmp_path, {"": 4}))
-    assert len(select(flat, "test", {"train": ["other.png"]}).samples) == 4
+    assert (
+        len(select(flat, "test", DatasetIndex.of_names({"train": ["other.png"]}, 0)).samples) == 4
+    )

@@ -56,6 +56,7 @@ def test_the_log_follows_the_cycles_and_members_come_from_their_ends(run):
     assert sorted(path.name for path in run.iterdir()) == [
         "agriuq.json",
         "curves.png",
+        "dataset_index.json",
         "log.csv",
         "members",
         "novelty.safetensors",

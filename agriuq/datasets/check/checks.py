@@ -1,8 +1,7 @@
 """Validation of a dataset, which reads each image once to count classes and find problems."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,22 +9,16 @@ from numpy.typing import NDArray
 from agriuq.classes import Class
 from agriuq.config.schema import Config
 from agriuq.datasets.band_statistics import measure_bands
-from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Example, Sample, read_as
+from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Sample, median_gsd, read_as
+from agriuq.datasets.groups import roboflow_notes
+from agriuq.datasets.index import UNUSED, DatasetIndex, IndexEntry, SampleContent, find_copies
 from agriuq.datasets.loading import scan_dataset
-from agriuq.datasets.splits import training_splits
+from agriuq.datasets.splits import Splits, draft_notes, split_seed, training_splits, without_drafts
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.bands import RGB
 from agriuq.geo.images import is_photo, open_raster
 from agriuq.geo.input_spec import InputSpec
-from agriuq.geo.resampling import resize_square
-from agriuq.geo.source import visible
 from agriuq.progress import progress
-
-_SIGNATURE_SIDE = 24
-"""The side, in pixels, of the thumbnails by which images are compared."""
-_DUPLICATE_SIMILARITY = 0.98
-"""The cosine similarity of edge signatures above which two images are the same photo."""
-_COMPARED_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +30,8 @@ class DatasetReport:
     """The samples that can be read, as training would divide them."""
     counts: Mapping[str, NDArray[np.int64]]
     """Each split's class counts `(samples, classes)`, in pixels or, in classification, photos."""
+    index: DatasetIndex
+    """What those samples hold, with the names of the ones that training would leave unused."""
     input_spec: InputSpec
     errors: Sequence[str]
     """The problems that stop training."""
@@ -45,17 +40,19 @@ class DatasetReport:
     notes: Sequence[str]
 
 
-def check_dataset(config: Config) -> DatasetReport:
-    """Split the dataset as training would, read every sample, and report on them.
+def check_dataset(
+    config: Config, divide: Callable[[Dataset], Splits] | None = None
+) -> DatasetReport:
+    """Split the dataset as training would, or else by `divide`, and read and report every sample.
 
     The report's `input_spec` holds the measured bands and the ground sampling distance (GSD).
     """
     data = config.data
     dataset = scan_dataset(data)
     errors = list(dataset.problems)
-    seed = config.seed if data.split_seed is None else data.split_seed
+    seed = split_seed(config)
     try:
-        splits = training_splits(dataset, seed, data.train_images)
+        splits = divide(dataset) if divide else training_splits(dataset, seed, data.train_images)
     except UserError as error:
         errors.append(str(error))
         splits = dict(dataset.splits)
@@ -63,7 +60,7 @@ def check_dataset(config: Config) -> DatasetReport:
     class_count = len(dataset.classes)
     readable: dict[str, list[Sample]] = {name: [] for name in (*SPLITS, UNSPLIT) if name in splits}
     counts: dict[str, list[NDArray[np.int64]]] = {name: [] for name in readable}
-    signatures = []
+    contents = {}
     resolutions = []
     with progress("Checking images", sum(map(len, splits.values()))) as advance:
         for name in readable:
@@ -77,7 +74,7 @@ def check_dataset(config: Config) -> DatasetReport:
                     counts[name].append(
                         np.bincount(example.labels.ravel(), minlength=class_count)[:class_count]
                     )
-                    signatures.append(_edge_signature(example))
+                    contents[sample] = SampleContent.of(sample, example)
                     if name == "train":
                         resolutions.append(example.ground_resolution)
                 advance()
@@ -86,20 +83,24 @@ def check_dataset(config: Config) -> DatasetReport:
     }
     if readable.get("train") and not tables["train"].any():
         errors.append("Every pixel of the training masks is ignored. Check data.ignore.")
-    known_gsds = [metres for metres in resolutions if metres]
-    median_gsd = median(known_gsds) if known_gsds and len(known_gsds) == len(resolutions) else None
+    used = {sample.name for samples in splits.values() for sample in samples}
+    unused = [sample for sample in dataset.samples if sample.name not in used]
+    entries = [IndexEntry.of(s, name, contents[s]) for name in readable for s in readable[name]]
+    entries += [IndexEntry.of(sample, UNUSED) for sample in without_drafts(unused)]
+    index = DatasetIndex(entries, seed)
+    gsd = data.ground_resolution or median_gsd(resolutions)
     return DatasetReport(
         dataset=dataset,
         splits=readable,
         counts=tables,
-        input_spec=replace(input_spec, ground_resolution=data.ground_resolution or median_gsd),
+        index=index,
+        input_spec=replace(input_spec, ground_resolution=gsd),
         errors=list(dict.fromkeys(errors)),
-        warnings=[
-            *_missing_classes(tables, dataset.classes),
-            *_data_leakage(readable, np.array(signatures)),
-        ],
+        warnings=[*_missing_classes(tables, dataset.classes), *_data_leakage(readable, contents)],
         notes=[
             *dataset.notes,
+            *draft_notes(unused),
+            *roboflow_notes(index.names),
             *_band_notes(readable.get("train", []), input_spec, bool(data.bands)),
         ],
     )
@@ -120,45 +121,26 @@ def _missing_classes(
             )
 
 
-def _edge_signature(example: Example) -> NDArray[np.float32]:
-    """Return a grey thumbnail's gradients as a unit vector, or zeros for a flat image.
-
-    The signature survives resizing and recompression, so it finds near-duplicate images.
-    """
-    grey = resize_square(np.ascontiguousarray(visible(example.pixels)), _SIGNATURE_SIDE).mean(2)
-    edges = np.concatenate([np.diff(grey, axis=axis).ravel() for axis in (0, 1)])
-    length = np.linalg.norm(edges)
-    return np.asarray(edges / length if length > _SIGNATURE_SIDE else 0 * edges, np.float32)
-
-
 def _data_leakage(
-    splits: Mapping[str, Sequence[Sample]], signatures: NDArray[np.float32]
+    splits: Mapping[str, Sequence[Sample]], contents: Mapping[Sample, SampleContent]
 ) -> Iterator[str]:
     """Yield a warning for each photo that also appears in an earlier split.
 
-    `signatures` is `(samples, features)`, in the order of `splits`. Blocks of an orthomosaic are
-    not reported.
+    Blocks of an orthomosaic are not reported, since none can be removed.
     """
-    placed = [(split, sample) for split, samples in splits.items() for sample in samples]
-    first = 0
-    for samples in splits.values():
-        end = first + len(samples)
-        # Each split is compared with all the splits before it, so the first split is skipped.
-        starts = range(first, end, _COMPARED_AT_ONCE) if first else ()
-        for start in starts:
-            similarity = (
-                signatures[start : min(start + _COMPARED_AT_ONCE, end)] @ signatures[:first].T
-            )
-            for row in np.flatnonzero(similarity.max(1) > _DUPLICATE_SIMILARITY):
-                original_split, original = placed[similarity[row].argmax()]
-                copy_split, copy = placed[start + row]
-                if not original.window:
-                    yield (
-                        f"{original.image} in {original_split} and {copy.image} in {copy_split} "
-                        "are the same photo (data leakage), so scores would be too high. "
-                        "Remove one."
-                    )
-        first = end
+    earlier: list[tuple[str, Sample]] = []
+    for split, samples in splits.items():
+        photos = [sample for sample in samples if not sample.window]
+        positions = find_copies([contents[s] for s in photos], [contents[s] for _, s in earlier])
+        for copy, position in zip(photos, positions, strict=True):
+            if position is not None:
+                original_split, original = earlier[position]
+                yield (
+                    f"{original.image} in {original_split} and {copy.image} in {split} "
+                    "are the same photo (data leakage), so scores would be too high. "
+                    "Remove one."
+                )
+        earlier += [(split, sample) for sample in photos]
 
 
 def _band_notes(

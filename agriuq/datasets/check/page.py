@@ -1,6 +1,6 @@
 """The report page of `agriuq check`: class shares, and labels overlaid on their images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Example, Sample
 from agriuq.datasets.check.checks import DatasetReport
+from agriuq.datasets.check.faults import group_faults
 from agriuq.datasets.splits import seeded_subset
 from agriuq.geo.source import visible
 from agriuq.reporting.figures import paint_classes
@@ -23,8 +24,10 @@ _SIDE = 480
 """The longer side of each image shown, in pixels."""
 
 
-def write_report(path: Path, config: Config, report: DatasetReport) -> None:
-    """Write the HTML page for a dataset's report."""
+def write_report(
+    path: Path, config: Config, report: DatasetReport, outlook: Sequence[str] = ()
+) -> None:
+    """Write the HTML page for a dataset's report. `outlook` says what its val split will allow."""
     classes = list(report.dataset.classes)
     shares = {
         split: (table.sum(0) / max(table.sum(), 1)).tolist()
@@ -39,6 +42,8 @@ def write_report(path: Path, config: Config, report: DatasetReport) -> None:
         "datasets/check/page.html",
         config=config,
         report=report,
+        faults=group_faults([*report.errors, *report.warnings]),
+        remarks=[*report.notes, *outlook],
         shares=shares,
         images={split: (table > 0).sum(0).tolist() for split, table in report.counts.items()},
         examples=examples,

@@ -146,7 +146,7 @@ def compare(entries: Sequence[ComparedRun], notes: Sequence[str] = ()) -> Compar
     task = first.scored.provenance.config.task
     reference = bootstrap(first.scored.tallies)
     rows = []
-    remarks = list(notes)
+    remarks = [*notes, *_notes_on_images(entries)]
     for entry in entries:
         resampled = bootstrap(entry.scored.tallies)
         paired = entry is not first and entry.scored.has_same_images(first.scored)
@@ -172,6 +172,18 @@ def compare(entries: Sequence[ComparedRun], notes: Sequence[str] = ()) -> Compar
     if len({(study.seed, study.side) for study in studies}) > 1:
         remarks.append("The curves are of other images: their --seed or --quick differs.")
     return Comparison(task, rows, remarks)
+
+
+def _notes_on_images(entries: Sequence[ComparedRun]) -> list[str]:
+    """Return each note on the scored images once, with its runs unless it holds for all."""
+    runs: dict[str, list[str]] = {}
+    for entry in entries:
+        for note in entry.scored.provenance.notes:
+            runs.setdefault(note, []).append(entry.name)
+    return [
+        note if len(names) == len(entries) else f"{abbreviate(names)}: {note}"
+        for note, names in runs.items()
+    ]
 
 
 def _estimate(

@@ -1,0 +1,171 @@
+"""The dataset index: which images a run has used, in which split, and what they held."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from agriuq.datasets.base import SPLITS, Example, LabelKind, Sample
+from agriuq.datasets.duplicates import find_similar, is_blank, thumbnail
+from agriuq.datasets.groups import group_of, photo_group
+from agriuq.datasets.sparse_labels import label_kind
+from agriuq.errors import UserError
+from agriuq.geo.source import Pixels
+
+UNUSED = "unused"
+"""The split of a sample that was there at training, but was left out, as by `data.train_images`."""
+TEACHER = "teacher"
+"""The split of a sample that a student's teacher trained on, and the student did not."""
+
+
+@dataclass(frozen=True)
+class SampleContent:
+    """What a sample holds, by which it is recognised under any name and in any file format."""
+
+    pixels: str
+    """A digest of the decoded image."""
+    labels: str
+    """A digest of the class indices."""
+    kind: LabelKind
+    thumbnail: bytes
+
+    @classmethod
+    def of(cls, sample: Sample, example: Example) -> "SampleContent":
+        """Describe a sample, given what its `load` returned."""
+        return cls(
+            pixels=_digest(example.pixels),
+            labels=_digest(example.labels),
+            kind=label_kind(sample, example),
+            thumbnail=thumbnail(example.pixels),
+        )
+
+    @classmethod
+    def read(cls, sample: Sample) -> "SampleContent | None":
+        """Load and describe a sample, or return None if it cannot be read."""
+        with suppress(UserError):
+            return cls.of(sample, sample.load())
+        return None
+
+
+def _digest(values: Pixels) -> str:
+    digest = hashlib.sha256(str(values.shape).encode())
+    digest.update(np.ascontiguousarray(values).data)
+    return digest.hexdigest()
+
+
+def find_copies(
+    contents: Sequence[SampleContent], originals: Sequence[SampleContent]
+) -> list[int | None]:
+    """Return for each image the position of an original that is the same photo, if one is."""
+    identical = {
+        original.pixels: position
+        for position, original in enumerate(originals)
+        if not is_blank(original.thumbnail)
+    }
+    similar = find_similar([c.thumbnail for c in contents], [o.thumbnail for o in originals])
+    return [identical.get(c.pixels, other) for c, other in zip(contents, similar, strict=True)]
+
+
+@dataclass(frozen=True)
+class IndexEntry:
+    """One sample in a `DatasetIndex`."""
+
+    name: str
+    split: str
+    """`train`, `val`, `test`, `UNUSED` or `TEACHER`."""
+    group: str
+    content: SampleContent | None = None
+    """What it held, unless only its name is known."""
+
+    @classmethod
+    def of(cls, sample: Sample, split: str, content: SampleContent | None = None) -> "IndexEntry":
+        """Return the entry for a sample."""
+        return cls(sample.name, split, group_of(sample), content)
+
+
+@dataclass(frozen=True)
+class DatasetIndex:
+    """The samples of a run, by which its splits stay, and data leakage and changes are noticed."""
+
+    entries: Sequence[IndexEntry]
+    """The samples, with those of each split in the order in which the run took them."""
+    seed: int
+    """The seed from which the split of a new sample is drawn."""
+    is_complete: bool = True
+    """Whether it lists every sample that was there at training, so that any other one is new."""
+
+    @classmethod
+    def of_names(
+        cls, splits: Mapping[str, Iterable[str]], seed: int, is_complete: bool = True
+    ) -> "DatasetIndex":
+        """Return the index of a run that recorded only the names in each split."""
+        entries = [
+            IndexEntry(name, split, photo_group(name))
+            for split, names in splits.items()
+            for name in names
+        ]
+        return cls(entries, seed, is_complete)
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "DatasetIndex":
+        """Read an index from what `to_json` returned."""
+        saved = json.loads(text)
+        entries = []
+        for entry in saved["entries"]:
+            content = entry.pop("content")
+            if content:
+                content["thumbnail"] = base64.b64decode(content["thumbnail"])
+            entries.append(IndexEntry(**entry, content=content and SampleContent(**content)))
+        return cls(entries, saved["seed"], saved["is_complete"])
+
+    def to_json(self) -> bytes:
+        """Return the index as JSON, with its thumbnails in Base64."""
+        text = json.dumps(asdict(self), indent=1, default=lambda b: base64.b64encode(b).decode())
+        return f"{text}\n".encode()
+
+    def within(self, *splits: str) -> list[IndexEntry]:
+        """Return the entries of those splits."""
+        return [entry for entry in self.entries if entry.split in splits]
+
+    @property
+    def trained_on(self) -> list[IndexEntry]:
+        """The samples that the run learnt from, itself or through its teacher."""
+        return self.within("train", TEACHER)
+
+    @property
+    def names(self) -> dict[str, list[str]]:
+        """The names in each of train, val and test that has any."""
+        names = {split: [entry.name for entry in self.within(split)] for split in SPLITS}
+        return {split: listed for split, listed in names.items() if listed}
+
+    def taught_by(self, teacher: "DatasetIndex") -> "DatasetIndex":
+        """Return a student's index, with the training images that only its teacher has seen."""
+        own = self.within("train")
+        names = {entry.name for entry in own}
+        digests = {entry.content.pixels for entry in own if entry.content}
+        inherited = [
+            replace(entry, split=TEACHER)
+            for entry in teacher.trained_on
+            if (entry.content.pixels not in digests if entry.content else entry.name not in names)
+        ]
+        return replace(self, entries=[*self.entries, *inherited])
+
+    def locate(self, samples: Collection[Sample]) -> dict[IndexEntry, Sample]:
+        """Find the entries among the samples: by name or, if the name is gone, by their pixels."""
+        unclaimed = {sample.name: sample for sample in samples}
+        located = {}
+        lost: dict[str, list[IndexEntry]] = {}
+        for entry in self.within(*SPLITS, UNUSED):
+            if entry.name in unclaimed:
+                located[entry] = unclaimed.pop(entry.name)
+            elif entry.content:
+                lost.setdefault(entry.content.pixels, []).append(entry)
+        for sample in unclaimed.values() if lost else ():
+            content = SampleContent.read(sample)
+            if content and lost.get(content.pixels):
+                located[lost[content.pixels].pop(0)] = sample
+        return {entry: located[entry] for entry in self.entries if entry in located}
