@@ -15,7 +15,8 @@ _NOISE = 1.0
 """The contrast in grey levels that rounding and compression alone can give a thumbnail's pixel."""
 _MIN_DETAILED_SHARE = 0.05
 """The share of a thumbnail that must have more contrast than that, for it to be compared."""
-_MIN_SIMILARITY = 0.9
+_MIN_SIMILARITY = 0.8
+"""The cosine similarity of two signatures above which they show the same photo."""
 _COMPARED_AT_ONCE = 256
 
 
@@ -50,12 +51,15 @@ def find_similar(thumbnails: Sequence[bytes], originals: Sequence[bytes]) -> lis
 def _signatures(thumbnails: Sequence[bytes]) -> NDArray[np.float32]:
     """Return each thumbnail's fine detail as a unit vector `(images, side, side)`, or as zeros.
 
-    What different photos of one camera or field share must not make them alike. Vignetting is
-    therefore filtered out, and a strong edge, as of a black border, weighs like a faint one.
+    What different photos of one camera or field share must not make them alike. So vignetting and
+    lines across the whole image, as of black bars, are filtered out, and a strong edge weighs like
+    a faint one.
     """
     grey = np.frombuffer(b"".join(thumbnails), np.uint8).reshape(-1, _SIDE, _SIDE)
     values = grey.astype(np.float32)
     contrast = (values - uniform_filter(values, (1, 3, 3)))[:, 1:-1, 1:-1]
+    for axis in (1, 2):
+        contrast -= contrast.mean(axis, keepdims=True)
     detail = np.tanh(contrast / _NOISE)
     detail[(abs(contrast) > _NOISE).mean((1, 2)) < _MIN_DETAILED_SHARE] = 0
     lengths = np.linalg.norm(detail, axis=(1, 2), keepdims=True)

@@ -38,7 +38,7 @@ def test_a_known_temperature_is_recovered(true):
     labels = torch.multinomial((log_p / true).softmax(2).mean((0, 1)).T, 1)[:, 0].numpy()
     votes = MemberLogProbs(log_p, torch.arange(len(labels)), torch.ones(len(labels)), labels)
     assert fit_temperature(votes) == pytest.approx(true, rel=0.1)
-    faultless = MemberLogProbs(log_p, votes.pixels, votes.weights, votes.mean(1).argmax(0))
+    faultless = MemberLogProbs(log_p, votes.pixels, votes.weights, votes.probabilities(1).argmax(0))
     assert fit_temperature(faultless) == 1
 
 

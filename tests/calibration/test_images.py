@@ -32,14 +32,12 @@ def leaky(data, tmp_path):
     return f"--set=data.root={root}"
 
 
-@pytest.mark.parametrize("indexed", [True, False])
-def test_a_copy_of_a_training_photo_is_left_out(indexed, copy, leaky, tmp_path):
-    if not indexed:
-        tiny.drop_index(copy)
+def test_a_copy_of_a_training_photo_is_left_out(copy, leaky, tmp_path):
     expected = agriuq.evaluate(copy, split="val")["nll"]
     tiny.cli("compare", copy, "--split=val", "--out", tmp_path, leaky)
     scores = tiny.read_json(tmp_path / "evaluations/run/metrics.json")
     assert (scores["images"], scores["nll"]) == (2, expected)
+    tiny.drop_index(copy)  # Then the training images are read where they lie.
     said = tiny.cli("calibrate", copy, leaky).err
     for text in (said, scores["notes"][0], (tmp_path / "report.html").read_text()):
         assert "val/other.jpg is train/003.png" in text
@@ -90,7 +88,7 @@ def test_the_calibration_images_gsd_is_recorded(copy, tmp_path):
     cases = [({}, None), (elsewhere, 0.01), (elsewhere | {"data.ground_resolution": 0.02}, 0.02)]
     for overrides, metres in cases:
         found = agriuq.calibrate(copy, overrides=overrides)["ground_resolution"]
-        assert found == pytest.approx(metres, rel=0.01)
+        assert found == (metres and pytest.approx(metres, rel=0.01))
 
 
 def test_a_calibration_writes_back_no_stale_manifest(copy, monkeypatch):

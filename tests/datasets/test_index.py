@@ -204,7 +204,7 @@ def test_images_inside_a_patch_do_not_make_sparse_labels_pass_for_dense(tmp_path
         labels[:9, :9] = 0
         tiny.save(mask, labels)
     with pytest.raises(UserError, match="9 of 9 images are labelled only in patches"):
-        select(read(root), "val", index_of(root), dense_only=True)
+        select(read(root, ignore=[255]), "val", DatasetIndex([], 0), dense_only=True)
 
 
 def test_roboflows_versions_in_two_splits_on_disk_are_noted(tmp_path):

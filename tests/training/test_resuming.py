@@ -31,7 +31,7 @@ def begun(models, tmp_path_factory):
     """A project with unsplit data, a finished run and an unfinished one."""
     folder = tmp_path_factory.mktemp("begun")
     tiny.write_dataset(folder / "data", {"": 10}, SIZE)
-    config = tiny.config("data", models["vit"], "train.crop=28", "predict.tile=28")
+    config = tiny.config("data", models["vit"], "train.crop=42", "predict.tile=42")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         train(config, folder / "finished")

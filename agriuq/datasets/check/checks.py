@@ -137,8 +137,7 @@ def _data_leakage(
                 original_split, original = earlier[position]
                 yield (
                     f"{original.image} in {original_split} and {copy.image} in {split} "
-                    "are the same photo (data leakage), so scores would be too high. "
-                    "Remove one."
+                    "are the same photo (data leakage). Remove one."
                 )
         earlier += [(split, sample) for sample in photos]
 
