@@ -81,12 +81,13 @@ def write_dataset(root, splits, size=(80, 96)):
 
     A set with nothing to train on gets other photos, so that it holds no copy of a training photo.
     """
-    seeds = iter(range(1 if splits.keys() & {"", "train"} else 101, 1000))
+    numbers, offset = iter(range(1, 1000)), 0 if splits.keys() & {"", "train"} else 100
     for split, count in splits.items():
         for _ in range(count):
-            image, labels = draw_field(*size, seed := next(seeds))
-            save(root / "images" / split / f"{seed:03}.png", image)
-            save(root / "masks" / split / f"{seed:03}.png", labels)
+            number = next(numbers)
+            image, labels = draw_field(*size, offset + number)
+            save(root / "images" / split / f"{number:03}.png", image)
+            save(root / "masks" / split / f"{number:03}.png", labels)
     return root
 
 

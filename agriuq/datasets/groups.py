@@ -49,9 +49,9 @@ def roboflow_notes(splits: Mapping[str, Iterable[str]]) -> list[str]:
     if not pairs:
         return []
     return [
-        f"By their names, {len(pairs)} images are Roboflow's versions of a photo in another split, "
-        f"such as {pairs[0]}. If so, scores are too high (data leakage). Put all images in train/, "
-        "and training keeps each photo's versions in one split."
+        "By their names, Roboflow's versions of one photo lie in different splits: "
+        f"{abbreviate(pairs, 1)}. If so, scores are too high (data leakage). Put all images in "
+        "train/, and training keeps each photo's versions in one split."
     ]
 
 

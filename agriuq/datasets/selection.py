@@ -48,9 +48,9 @@ def select(
     sparse = find_sparse(samples, [contents[sample].kind for sample in samples])
     if sparse:
         cause = (
-            f"{len(sparse)} of {len(samples)} images are labelled only in patches (sparse labels): "
-            f"{abbreviate((sample.name for sample in sparse), 3)}. Patches miss the borders "
-            "between classes, where most mistakes are"
+            f"Images are labelled only in patches (sparse labels), {len(sparse)} of "
+            f"{len(samples)}: {abbreviate((sample.name for sample in sparse), 3)}. Patches miss "
+            "the borders between classes, where most mistakes are"
         )
         if dense_only:
             left_out = set(sparse)
@@ -106,8 +106,9 @@ def _find_split(dataset: Dataset, split: str, index: DatasetIndex) -> SplitSelec
 
     _require_present(split, index, located)
     new = [sample for sample, place in _place_new(samples, located, index) if place == split]
-    if added := without_drafts(new):
-        notes.append(f"{len(added)} images that were added after training join {split}.")
+    added = [sample.name for sample in without_drafts(new)]
+    if added:
+        notes.append(f"{split} gains what was added after training: {abbreviate(added, 3)}.")
     if not index.is_complete and len(located) < len(samples):
         notes.append(
             f"The run does not name {len(samples) - len(located)} of the images, which are left "
@@ -192,8 +193,8 @@ def _without_copies(
     if originals:
         pairs = (f"{copy} is {original}" for copy, original in originals.items())
         cause = (
-            f"{len(originals)} of {len(contents)} images are copies of training images (data "
-            f"leakage), and are left out: {abbreviate(pairs, 3)}."
+            f"Copies of training images (data leakage) are left out, {len(originals)} of "
+            f"{len(contents)}: {abbreviate(pairs, 3)}."
         )
         if _too_few(len(samples), len(originals)):
             raise UserError(

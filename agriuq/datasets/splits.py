@@ -122,10 +122,7 @@ def draft_notes(samples: Iterable[Sample]) -> list[str]:
     names = [sample.name for sample in samples if sample.kind == "draft"]
     if not names:
         return []
-    return [
-        f"The labels of {len(names)} images are uncorrected drafts, so they are left out: "
-        f"{abbreviate(names, 3)}. Correct and save them."
-    ]
+    return [f"Uncorrected drafts are left out: {abbreviate(names, 3)}. Correct and save them."]
 
 
 class NothingLabelledError(UserError):

@@ -66,7 +66,8 @@ def require_still_finished(run: Run) -> None:
     try:
         report = _check_saved_splits(run)
     except UserError as error:
-        warn(f"Whether the data of {run.path} has changed is not known: {first_line(error)}.")
+        cause = first_line(error).partition(". ")[0]
+        warn(f"Whether the data of {run.path} has changed is not known: {cause}.")
     else:
         _require_unchanged(run, report)
 

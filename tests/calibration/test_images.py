@@ -66,7 +66,7 @@ def test_sparse_labels_give_no_guarantee_and_their_scores_a_note(copy, tmp_path)
     leave_patches(first)
     assert agriuq.calibrate(copy, overrides=overrides)["images"] == 2
     leave_patches(second)
-    with pytest.raises(agriuq.UserError, match=r"2 of 3 .* patches.* Label some images"):
+    with pytest.raises(agriuq.UserError, match=r"patches .* 2 of 3.* Label some images"):
         agriuq.calibrate(copy, overrides=overrides)
     scores = agriuq.evaluate(copy, split="val", overrides=overrides)
     assert scores["images"] == 3 and "scores are too high" in scores["notes"][0]

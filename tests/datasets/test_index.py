@@ -165,7 +165,7 @@ def test_other_photos_are_scored_whole_whatever_their_names_but_for_copies(flat,
     selection = select(read(other), "test", index)
     names = {sample.name for sample in selection.samples}
     assert names == {f"{number:03}.png" for number in range(1, 17)} - {kept}
-    assert "2 of 17 images are copies" in selection.notes[1]
+    assert "are left out, 2 of 17" in selection.notes[1]
     assert f"new.png is {turned}" in selection.notes[1]
 
 
@@ -191,7 +191,7 @@ def test_drafts_that_a_run_names_are_not_scored(flat):
     marked = [replace(s, kind="draft") if s.name == draft else s for s in dataset.samples]
     selection = select(replace(dataset, splits={"all": marked}), "val", index)
     assert [sample.name for sample in selection.samples] == others
-    assert f"drafts, so they are left out: {draft}" in selection.notes[0]
+    assert f"drafts are left out: {draft}" in selection.notes[0]
     marked = [replace(sample, kind="draft") for sample in marked]
     with pytest.raises(UserError, match=r"No image of the val split remains.* drafts"):
         select(replace(dataset, splits={"all": marked}), "val", index)
@@ -203,7 +203,7 @@ def test_images_inside_a_patch_do_not_make_sparse_labels_pass_for_dense(tmp_path
         labels = np.full(SIZE, 255 if number < 3 else 0, np.uint8)
         labels[:9, :9] = 0
         tiny.save(mask, labels)
-    with pytest.raises(UserError, match="9 of 9 images are labelled only in patches"):
+    with pytest.raises(UserError, match=r"only in patches .* 9 of 9"):
         select(read(root, ignore=[255]), "val", DatasetIndex([], 0), dense_only=True)
 
 

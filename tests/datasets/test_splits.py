@@ -90,5 +90,5 @@ def test_drafts_are_in_no_split():
         [], {"train": [samples[0], drafts[0]], "val": drafts[1:], "test": samples[1:]}
     )
     assert training_splits(on_disk, 0) == {"train": samples[:1], "test": samples[1:]}
-    with pytest.raises(UserError, match=r"too few to split.* 18 images are uncorrected drafts"):
+    with pytest.raises(UserError, match=r"too few to split.* drafts are left out.* 15 more"):
         places([*samples[:2], *(replace(s, kind="draft") for s in samples[2:])])
