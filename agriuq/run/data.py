@@ -7,7 +7,8 @@ from agriuq.classes import Class
 from agriuq.config.parsing import Overrides, apply_overrides, is_within, validate
 from agriuq.config.schema import NAMING_FORMATS, Config
 from agriuq.datasets.base import Dataset
-from agriuq.datasets.index import DatasetIndex, IndexEntry, SampleContent
+from agriuq.datasets.groups import group_of
+from agriuq.datasets.index import DatasetIndex, SampleContent
 from agriuq.datasets.loading import open_dataset
 from agriuq.datasets.selection import select
 from agriuq.datasets.splits import SplitSelection, split_seed
@@ -53,7 +54,7 @@ def recover_index(run: Run, dataset: Dataset | None = None) -> DatasetIndex:
     """Return a run's index. If it saved only names, their images are read where they are at hand.
 
     They are looked for where the run was trained, and else in `dataset` if that has all training
-    images, as the same data has after a move.
+    images, as the same data has after a move. A photo is also followed into another split's folder.
     """
     index = read_index(run)
     if run.manifest.index:
@@ -63,12 +64,14 @@ def recover_index(run: Run, dataset: Dataset | None = None) -> DatasetIndex:
         samples = {}
     with suppress(UserError):
         samples |= {sample.name: sample for sample in open_data(run, reconfigure(run)).samples}
+    names = {entry.name for entry in index.entries}
+    moved = {group_of(s): s for s in samples.values() if s.name not in names and not s.group}
     entries = []
     for entry in track("Indexing the run's images", index.entries):
-        sample = samples.get(entry.name)
-        entries.append(
-            IndexEntry.of(sample, entry.split, SampleContent.read(sample)) if sample else entry
-        )
+        sample = samples.get(entry.name) or moved.get(entry.group)
+        if sample:
+            entry = replace(entry, group=group_of(sample), content=SampleContent.read(sample))
+        entries.append(entry)
     return replace(index, entries=entries)
 
 

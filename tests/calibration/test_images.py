@@ -44,13 +44,17 @@ def test_a_copy_of_a_training_photo_is_left_out(copy, leaky, tmp_path):
     assert Run.open(copy).manifest.calibration.images == 2
 
 
-def test_a_run_without_an_index_or_its_data_says_that_it_cannot_tell(copy, leaky):
+def test_a_run_without_an_index_follows_its_photos_or_says_that_it_cannot(copy, data, tmp_path):
     tiny.drop_index(copy)
-    run = Run.open(copy)
+    root, run = shutil.copytree(data, tmp_path / "data"), Run.open(copy)
     config = run.manifest.config
-    gone = config.data.model_copy(update={"root": "gone"})
-    run.updated(config=config.model_copy(update={"data": gone})).save()
-    assert "8 training images (data leakage) cannot be" in tiny.cli("calibrate", copy, leaky).err
+    elsewhere = config.data.model_copy(update={"root": str(root)})
+    run.updated(config=config.model_copy(update={"data": elsewhere})).save()
+    for folder in (root / "images", root / "masks"):
+        (folder / "train/001.png").rename(folder / "val/001.png")
+        (folder / "train/002.png").unlink()
+    moved, unknown = agriuq.evaluate(copy, split="val")["notes"]
+    assert "val/001.png is train/001.png" in moved and "cannot be recognised" in unknown
 
 
 def test_sparse_labels_give_no_guarantee_and_their_scores_a_note(copy, tmp_path):
