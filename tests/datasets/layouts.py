@@ -22,10 +22,10 @@ def write_growliflower(root):
     plants, void = np.zeros((2, 46, 56), np.uint8)
     plants[5:15, 5:15], plants[20:30, 30:50], void[:8, :8] = 1, 2, 1
     colours = [(68, 1, 84), (0, 0, 0), (253, 231, 37)]
-    for split in ("Train", "Val", "Test"):
+    for split, seed in (("Train", 0), ("Val", 10), ("Test", 20)):
         for number, infix in ((1, ""), (2, "NoPlants_")):
             stem = f"patch_2020_08_12_{number}"
-            tiny.save(root / "images" / split / f"{stem}.jpg", draw_field(46, 56, number)[0])
+            tiny.save(root / "images" / split / f"{stem}.jpg", draw_field(46, 56, seed + number)[0])
             kinds = {
                 "maskPlants": plants,
                 "maskLeaves": plants,

@@ -122,10 +122,10 @@ def test_a_run_is_scored_on_its_own_test_blocks_after_more_is_labelled(tmp_path,
     saved = manifest["splits"]
     grown = training_splits(read(root, block=manifest["block"]), seed=0)
     assert {*saved["train"], *saved["test"]} < {s.name for part in grown.values() for s in part}
-    # Blocks that were labelled since may join the run's own test blocks, but no others may.
+    # Blocks that were labelled since join the run's own test blocks, but no others do.
     added = {sample.name for sample in grown["test"]}.difference(*saved.values())
     assert metrics["split"] == "test"
-    assert metrics["images"] - len(saved["test"]) in (0, len(added))
+    assert metrics["images"] - len(saved["test"]) == len(added) > 0
 
 
 def test_init_names_the_files_so_that_later_ones_change_nothing(tmp_path):
