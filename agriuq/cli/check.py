@@ -34,8 +34,8 @@ def check(
 
     from agriuq.calibration.outlook import guarantee_outlook
     from agriuq.datasets.check.checks import check_dataset
-    from agriuq.datasets.check.faults import condense
     from agriuq.datasets.check.page import write_report
+    from agriuq.datasets.messages import condense
     from agriuq.methods.defaults import resolve
 
     resolved = resolve(settings, source)

@@ -25,7 +25,7 @@ def init(
     It detects the label format, the classes and the splits.
     """
     from agriuq.datasets.init.draft_config import describe_splits, draft_config
-    from agriuq.datasets.loading import join_messages
+    from agriuq.datasets.messages import join_messages
 
     text, dataset = draft_config(data, assignments or [])
     if out.exists() and not force and out.read_bytes() != text.encode():

@@ -3,8 +3,6 @@
 Each format is a module in `agriuq.datasets.formats` with `read(root, config) -> Dataset`.
 """
 
-import re
-from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -12,6 +10,7 @@ from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import Dataset
 from agriuq.datasets.groups import group
 from agriuq.datasets.held_out import hold_out
+from agriuq.datasets.messages import join_messages
 from agriuq.datasets.unlabelled import without_blank_masks
 from agriuq.errors import UserError, suggest
 
@@ -36,8 +35,6 @@ _FORMATS_BY_KEY = {
 }
 """The formats that accept each of these `data` keys."""
 _MASK_FORMATS = ("folder", "voc", "growliflower", "bup20")
-_UP_TO_LAST_PATH = re.compile(r".*(?:[/\\]|\w\.[A-Za-z])\S*", re.DOTALL)
-_SHOWN_OF_A_KIND = 2
 
 
 def open_dataset(config: DataConfig) -> Dataset:
@@ -85,31 +82,3 @@ def scan_dataset(config: DataConfig) -> Dataset:
     if config.held_out:
         return hold_out(dataset, config.held_out, config.task)
     return dataset
-
-
-def join_messages(problems: Sequence[str], most: int = 10) -> str:
-    """Join the problems into one message of `most` entries, and say how many more there are."""
-    lines = condense_messages(problems)
-    if len(lines) > most:
-        lines[most:] = [f"{len(lines) - most} more: agriuq check lists them."]
-    return "\n".join(lines)
-
-
-def condense_messages(problems: Sequence[str]) -> list[str]:
-    """Return the problems, with two examples and a count for a fault that many files share.
-
-    Messages tell of the same fault if they agree after their last path, apart from numbers.
-    """
-    by_fault: dict[str, list[str]] = {}
-    for problem in problems:
-        paths = _UP_TO_LAST_PATH.match(problem)
-        fault = re.sub(r"\d+", "0", problem[paths.end() if paths else 0 :])
-        by_fault.setdefault(fault or problem, []).append(problem)
-    lines = []
-    for alike in by_fault.values():
-        if len(alike) <= 2 * _SHOWN_OF_A_KIND:
-            lines += alike
-        else:
-            *first, last = alike[:_SHOWN_OF_A_KIND]
-            lines += [*first, f"{last} The same goes for {len(alike) - _SHOWN_OF_A_KIND} more."]
-    return lines

@@ -7,9 +7,8 @@ from agriuq.config.parsing import flatten
 from agriuq.config.schema import Config
 from agriuq.datasets.base import SPLITS
 from agriuq.datasets.check.checks import DatasetReport, check_dataset
-from agriuq.datasets.check.faults import condense
 from agriuq.datasets.index import UNUSED, DatasetIndex
-from agriuq.datasets.loading import join_messages
+from agriuq.datasets.messages import join_messages
 from agriuq.datasets.selection import saved_splits
 from agriuq.errors import UserError, abbreviate, first_line
 from agriuq.progress import warn
@@ -82,7 +81,7 @@ def _check_saved_splits(run: Run) -> DatasetReport:
 
 def _require_unchanged(run: Run, report: DatasetReport) -> None:
     if report.errors:
-        raise UserError(join_messages(condense(report.errors)))
+        raise UserError(join_messages(report.errors))
     changes = list(_changes(read_index(run), report.index))
     if list(report.dataset.classes) != run.manifest.classes:
         changes.append("the classes have changed")

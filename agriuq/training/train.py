@@ -17,9 +17,8 @@ from agriuq.calibration.density import fit_density
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.config.schema import Config
 from agriuq.datasets.check.checks import DatasetReport, check_dataset
-from agriuq.datasets.check.faults import condense
 from agriuq.datasets.index import DatasetIndex
-from agriuq.datasets.loading import join_messages
+from agriuq.datasets.messages import join_messages
 from agriuq.datasets.selection import student_splits
 from agriuq.errors import UserError
 from agriuq.files import write_bytes
@@ -92,10 +91,10 @@ def train(
         teacher = soft_labels.teacher.run if soft_labels is not None else None
         report, index = _check_data(config, Run(out, earlier) if earlier else None, teacher)
         if report.errors:
-            raise UserError(join_messages(condense(report.errors)))
+            raise UserError(join_messages(report.errors))
         remarks = [*report.notes, *report.warnings]
         if remarks:
-            warn(join_messages(condense(remarks)))
+            warn(join_messages(remarks))
         with training_state(hardware.device, config.train.reproducible):
             training = _Training(
                 config=config,

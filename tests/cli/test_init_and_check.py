@@ -104,3 +104,11 @@ def test_check_lists_every_problem_at_once_and_train_stops_on_them(tmp_path, mod
     assert "7 problems" in listed and all(p in listed and p in page for p in errors + warnings)
     stopped = tiny.cli("train", config, "--out", tmp_path / "run", expect=2).err
     assert all(fault in stopped for fault in errors) and not (tmp_path / "run").exists()
+
+
+def test_copies_that_a_drawn_split_separates_are_noted_and_no_problem(models, tmp_path):
+    root = tiny.write_dataset(tmp_path / "data", {"": 12})
+    for path in list(root.glob("*/*.png")):
+        path.with_stem(f"again_{path.stem}").write_bytes(path.read_bytes())
+    result = tiny.cli("check", tiny.write_config(tmp_path / "c.yaml", root, models["vit"]))
+    assert "are the same photo (data leakage). Scoring leaves out copies" in result.err

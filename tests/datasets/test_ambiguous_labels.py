@@ -12,7 +12,8 @@ from agriuq.config.schema import DataConfig
 from agriuq.datasets.formats.label_maps import read_label_map
 from agriuq.datasets.formats.shapes import Polygon, paint_nested
 from agriuq.datasets.init.draft_config import draft_config
-from agriuq.datasets.loading import join_messages, open_dataset, scan_dataset
+from agriuq.datasets.loading import open_dataset, scan_dataset
+from agriuq.datasets.messages import join_messages
 from agriuq.field.scout.drafts import write_draft
 from tests import tiny
 from tests.datasets import exports
@@ -130,7 +131,7 @@ def test_yolo_s_confidences_and_keypoints_are_named_in_a_short_message(tmp_path)
     write_yolo_lines(tmp_path, "0 0.3 0.1 0.7 0.5 0.6 0.7 0.87")
     with pytest.raises(UserError, match="line 1, has one number too many") as error:
         init(tmp_path)
-    assert str(error.value).count("\n") == 1 and "3 more" in str(error.value)
+    assert str(error.value).count("\n") == 2 and "3 more" in str(error.value)
     (tmp_path / "data.yaml").write_text("kpt_shape: [1, 2]\nnames: [crop]")
     with pytest.raises(UserError, match="keypoints and no outlines"):
         init(tmp_path)
@@ -321,7 +322,8 @@ def test_a_fault_that_hundreds_of_files_share_hides_no_other():
     lines = join_messages([*shared, "images/7.png is missing."]).splitlines()
     assert lines == [
         shared[0],
-        f"{shared[1]} The same goes for 298 more.",
+        shared[1],
+        f"{shared[2]} The same goes for 297 more.",
         "images/7.png is missing.",
     ]
 

@@ -224,7 +224,7 @@ def test_check_is_short_about_a_shared_fault_and_says_what_val_allows(tmp_path):
     config = tiny.write_config(tmp_path / "c.yaml", root, {})
     result = tiny.cli("check", config, expect=2)
     page = (tmp_path / "c_check.html").read_text()
-    assert result.err.count("Export the labels") == 3 and "25 more like this" in result.err
+    assert result.err.count("Export the labels") == 3 and "The same goes for 25 more" in result.err
     assert page.partition("<details>")[0].count("Export the labels") == 3 and "030.png" in page
     assert "copy.png in val are the same photo" in result.err
     for text in (result.out, page):

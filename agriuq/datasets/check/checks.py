@@ -13,7 +13,14 @@ from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Sample, median_gsd, r
 from agriuq.datasets.groups import roboflow_notes
 from agriuq.datasets.index import UNUSED, DatasetIndex, IndexEntry, SampleContent, find_copies
 from agriuq.datasets.loading import scan_dataset
-from agriuq.datasets.splits import Splits, draft_notes, split_seed, training_splits, without_drafts
+from agriuq.datasets.splits import (
+    Splits,
+    draft_notes,
+    split_seed,
+    training_splits,
+    unsplit_samples,
+    without_drafts,
+)
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.bands import RGB
 from agriuq.geo.images import is_photo, open_raster
@@ -88,6 +95,14 @@ def check_dataset(
     entries = [IndexEntry.of(s, name, contents[s]) for name in readable for s in readable[name]]
     entries += [IndexEntry.of(sample, UNUSED) for sample in without_drafts(unused)]
     index = DatasetIndex(entries, seed)
+    warnings = list(_missing_classes(tables, dataset.classes))
+    copies = list(_copies(readable, contents))
+    if unsplit_samples(dataset) is None:
+        warnings += [f"{copy} Remove one." for copy in copies]
+        copy_notes = []
+    else:
+        # The user did not choose these splits, and scoring deals with the copies.
+        copy_notes = [f"{copy} Scoring leaves out copies of training images." for copy in copies]
     gsd = data.ground_resolution or median_gsd(resolutions)
     return DatasetReport(
         dataset=dataset,
@@ -96,10 +111,11 @@ def check_dataset(
         index=index,
         input_spec=replace(input_spec, ground_resolution=gsd),
         errors=list(dict.fromkeys(errors)),
-        warnings=[*_missing_classes(tables, dataset.classes), *_data_leakage(readable, contents)],
+        warnings=warnings,
         notes=[
             *dataset.notes,
             *draft_notes(unused),
+            *copy_notes,
             *roboflow_notes(index.names),
             *_band_notes(readable.get("train", []), input_spec, bool(data.bands)),
         ],
@@ -121,10 +137,10 @@ def _missing_classes(
             )
 
 
-def _data_leakage(
+def _copies(
     splits: Mapping[str, Sequence[Sample]], contents: Mapping[Sample, SampleContent]
 ) -> Iterator[str]:
-    """Yield a warning for each photo that also appears in an earlier split.
+    """Yield a sentence for each photo that also appears in an earlier split (data leakage).
 
     Blocks of an orthomosaic are not reported, since none can be removed.
     """
@@ -137,7 +153,7 @@ def _data_leakage(
                 original_split, original = earlier[position]
                 yield (
                     f"{original.image} in {original_split} and {copy.image} in {split} "
-                    "are the same photo (data leakage). Remove one."
+                    "are the same photo (data leakage)."
                 )
         earlier += [(split, sample) for sample in photos]
 

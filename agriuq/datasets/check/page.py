@@ -12,7 +12,7 @@ from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Example, Sample
 from agriuq.datasets.check.checks import DatasetReport
-from agriuq.datasets.check.faults import group_faults
+from agriuq.datasets.messages import group_faults
 from agriuq.datasets.splits import seeded_subset
 from agriuq.geo.source import visible
 from agriuq.reporting.figures import paint_classes

@@ -24,7 +24,7 @@ from agriuq.datasets.formats.class_names import ClassMapping, map_classes, norma
 from agriuq.datasets.formats.label_files import expecting
 from agriuq.datasets.formats.masks import upright
 from agriuq.datasets.formats.shapes import Polygon, Shape, paint, paint_nested
-from agriuq.datasets.loading import join_messages
+from agriuq.datasets.messages import join_messages
 from agriuq.datasets.unlabelled import unlabelled_note
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import image_size, list_images

@@ -8,7 +8,7 @@ from agriuq.datasets.base import Dataset, Sample, layout_error
 from agriuq.datasets.formats.class_names import listed_classes
 from agriuq.datasets.formats.masks import read_labels, read_mask
 from agriuq.datasets.formats.pairing import find_pairs
-from agriuq.datasets.loading import join_messages
+from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 
 LAYOUT = """\

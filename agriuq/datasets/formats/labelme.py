@@ -17,7 +17,7 @@ from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, bu
 from agriuq.datasets.formats.class_names import normalise_name
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
 from agriuq.datasets.formats.shapes import Bitmap, Circle, Polygon, Shape, as_points
-from agriuq.datasets.loading import join_messages
+from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.photos import without_pixel_limit
 

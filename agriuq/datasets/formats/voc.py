@@ -11,7 +11,7 @@ from agriuq.datasets.formats.label_files import read_text
 from agriuq.datasets.formats.label_maps import find_label_map, read_label_map
 from agriuq.datasets.formats.masks import LabelLookup, read_labels
 from agriuq.datasets.formats.pairing import find_pairs
-from agriuq.datasets.loading import join_messages
+from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import IMAGE_SUFFIXES
 

@@ -16,7 +16,7 @@ from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, bu
 from agriuq.datasets.formats.label_files import expecting, read_text
 from agriuq.datasets.formats.label_maps import find_label_map, read_label_map
 from agriuq.datasets.formats.shapes import NormalisedPolygon, as_points
-from agriuq.datasets.loading import join_messages
+from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import list_files
 

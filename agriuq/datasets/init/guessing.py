@@ -12,7 +12,7 @@ from agriuq.datasets.formats.labelme import is_labelme
 from agriuq.datasets.formats.pairing import OTHER_MASK_FOLDERS, Pairs, find_pairs
 from agriuq.datasets.formats.yolo import find_texts
 from agriuq.datasets.init.unknown_labels import require_no_masks
-from agriuq.datasets.loading import join_messages
+from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError
 from agriuq.geo.images import list_files, list_images
 from agriuq.geo.vector_reading import VECTOR_SUFFIXES

@@ -11,7 +11,7 @@ from agriuq.datasets.base import Labels, Sample
 from agriuq.datasets.formats.mask_rasters import NO_VALUE, require_same_ground
 from agriuq.datasets.formats.masks import read_mask
 from agriuq.datasets.formats.pairing import find_pairs
-from agriuq.datasets.loading import join_messages
+from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 from agriuq.geo.input_spec import RGB_INPUT, InputSpec
