@@ -14,7 +14,13 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from agriuq.config.parsing import Overrides, apply_overrides, flatten, read_config, validate
-from agriuq.errors import UserError, explaining_os_errors, require_extra, require_fraction
+from agriuq.errors import (
+    UserError,
+    check_nodata,
+    explaining_os_errors,
+    require_extra,
+    require_fraction,
+)
 
 StrPath = str | PathLike[str]
 GivenOverrides = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
@@ -164,6 +170,7 @@ def predict(
     *,
     probabilities: bool = False,
     bands: Sequence[int] | None = None,
+    nodata: float | None = None,
     level: float | None = None,
     tile: int | None = None,
     overlap: int | None = None,
@@ -185,6 +192,8 @@ def predict(
         probabilities: Whether to write each class's probability too.
         bands: The files' red, green and blue bands, counted from 1. For a multispectral run, each
             of its own bands.
+        nodata: The value of all bands in an empty pixel, such as 0 for a black border that the
+            files do not mark.
         level: How often a calibrated run's conformal intervals should contain the true canopy
             cover. The default is 0.9.
         tile: The side of the sliding window in pixels, in place of the run's own.
@@ -202,7 +211,8 @@ def predict(
         is given twice is predicted and listed once.
 
     Raises:
-        UserError: If an input cannot be read. The other inputs are finished first.
+        UserError: If an input cannot be read, or another command is using its maps. The other
+            inputs are finished first.
 
     Example:
         >>> (summary,) = agriuq.predict("runs/field", ["field.tif"], "out/maps")
@@ -214,6 +224,7 @@ def predict(
         require_extra("dask", "--scheduler", "distributed")
     if level is not None:
         require_fraction("--level", level)
+    nodata = check_nodata(nodata)
     paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
     if not paths:
         raise UserError("There are no inputs to predict on. Give photos, GeoTIFFs or folders.")
@@ -238,6 +249,7 @@ def predict(
         options,
         probabilities=probabilities,
         bands=bands,
+        nodata=nodata,
         level=level,
         scheduler=scheduler,
     )

@@ -1,9 +1,11 @@
 """The error for a mistake in the user's input, and helpers that word its messages."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
+from numbers import Real
 
 
 class UserError(Exception):
@@ -68,6 +70,15 @@ def require_fraction(option: str, value: float) -> None:
         )
 
 
+def check_nodata(value: object) -> float | None:
+    """Return the value of `--nodata` as a float. NaN and infinity, always nodata, give None."""
+    if value is None:
+        return None
+    if not isinstance(value, Real):
+        raise UserError(f"nodata={value!r} is not a number. For a black border, write nodata=0.")
+    return float(value) if math.isfinite(value) else None
+
+
 @contextmanager
 def explaining_os_errors() -> Iterator[None]:
     """Turn an `OSError`, such as a full disk's, into a `UserError` that names the file."""
@@ -76,6 +87,7 @@ def explaining_os_errors() -> Iterator[None]:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         cause = error.strerror or first_line(error.__cause__ or error)
-        raise UserError(
-            f"{place}{cause}. Check the path, its permissions and the free disk space."
-        ) from error
+        fix = "Check the path, its permissions and the free disk space."
+        if isinstance(error, PermissionError):
+            fix += " If a program such as QGIS or Excel has the file open, close it."
+        raise UserError(f"{place}{cause}. {fix}") from error

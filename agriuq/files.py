@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -22,9 +22,12 @@ def publishing(
 ) -> Iterator[Path]:
     """Yield the empty folder `staging`, and move its content into `out` if the block succeeds.
 
-    Every output of agriuq gets its final name here. The `outdated` files are deleted just before
-    the move, and each name gains the `prefix`. A file that marks the others as begun or as
-    complete is named by `first` or `last`. The parent of `staging` must exist.
+    Every output of agriuq gets its final name here, and each name gains the `prefix`. A file that
+    marks the others as begun or as complete is named by `first` or `last`. The parent of `staging`
+    must exist.
+
+    The `outdated` files are the earlier set. They are moved aside in their order, and put back if
+    any move fails, as on a file that another program has open. So one set or the other is whole.
     """
     shutil.rmtree(staging, ignore_errors=True)
     try:
@@ -33,13 +36,29 @@ def publishing(
         for path in filter(Path.is_file, staging.rglob("*")):
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
-        for path in outdated:
-            path.unlink(missing_ok=True)
         names = [path.name for path in staging.iterdir()]
-        for name in sorted(names, key=lambda name: (name != first, name == last, name)):
-            (staging / name).replace(out / f"{prefix}{name}")
+        names.sort(key=lambda name: (name != first, name == last, name))
+        _swap({staging / name: out / f"{prefix}{name}" for name in names}, outdated, staging)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _swap(moves: Mapping[Path, Path], outdated: Iterable[Path], aside: Path) -> None:
+    """Move the outdated files into the folder `aside`, and then make the moves, or undo it all."""
+    done: list[tuple[Path, Path]] = []
+    try:
+        for number, path in enumerate(filter(Path.is_file, outdated)):
+            done.append((path, aside / f".outdated_{number}"))
+            path.rename(done[-1][1])
+        for staged, final in moves.items():
+            if not final.exists():
+                done.append((staged, final))
+            staged.replace(final)
+    except BaseException:
+        for before, after in reversed(done):
+            with suppress(OSError):
+                after.rename(before)
+        raise
 
 
 @contextmanager
@@ -58,7 +77,17 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_text(path: Path, text: str) -> None:
     """Write a UTF-8 text file atomically."""
-    write_bytes(path, text.encode())
+    write_bytes(path, printable(text).encode())
+
+
+def is_utf8(name: str) -> bool:
+    """Tell whether a file's name is valid UTF-8, which one from a Latin-1 archive is not."""
+    return printable(name) == name
+
+
+def printable(text: str) -> str:
+    """Return text in which those bytes of file names that are not UTF-8 are written as escapes."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:

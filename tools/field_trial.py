@@ -99,7 +99,10 @@ def main(run: Path, target: str = "weed") -> None:
         "interval | contains the true cover | median width | interval score",
         interval_rows(val + test, label),
     )
-    print_table("| missed | sprayed", spray_rows(val + test, label, max_novel_fraction))
+    print_table(
+        "| missed, mean over photos | missed, pooled | sprayed",
+        spray_rows(val + test, label, max_novel_fraction),
+    )
     print_table("locations in the test photos | wrong pixels", scout_rows(test))
 
     trials = {
@@ -162,7 +165,7 @@ def interval_rows(photos: Sequence[Photo], label: int) -> Iterator[str]:
 
 
 def spray_rows(photos: Sequence[Photo], label: int, max_novel_fraction: float) -> Iterator[str]:
-    """Yield the share of the target that is missed, and of the area that is sprayed.
+    """Yield the target's missed share, as a mean over photos and pooled, and the sprayed area.
 
     One row sprays all out-of-distribution cells, and one does not. Each figure is a mean over the
     random splits.
@@ -177,10 +180,11 @@ def spray_rows(photos: Sequence[Photo], label: int, max_novel_fraction: float) -
         ]
         cell_sums[photo] = _cell_sums(layers, SPRAY_CELL_PIXELS)
     for title, sprays_novel in (("the default", True), ("--ignore-novel", False)):
-        missed, areas = [], []
+        missed, pooled, areas = [], [], []
         for calibrating, scored in _random_splits(photos):
             calibration = _calibrate(calibrating)
             threshold = spray_threshold(calibration, label, "the target", SPRAY_CELL_PIXELS, MISS)
+            missed_pixels = target_pixels = 0
             for photo in scored:
                 expected, target, novel, pixels = cell_sums[photo]
                 sprayed = expected >= threshold
@@ -188,8 +192,11 @@ def spray_rows(photos: Sequence[Photo], label: int, max_novel_fraction: float) -
                     sprayed |= novel > max_novel_fraction * pixels
                 if target.any():
                     missed.append(target[~sprayed].sum() / target.sum())
+                missed_pixels += target[~sprayed].sum()
+                target_pixels += target.sum()
                 areas.append(pixels[sprayed].sum() / pixels.sum())
-        yield f"{title} | {np.mean(missed):.1%} | {np.mean(areas):.1%}"
+            pooled.append(missed_pixels / target_pixels)
+        yield f"{title} | {np.mean(missed):.1%} | {np.mean(pooled):.1%} | {np.mean(areas):.1%}"
 
 
 def scout_rows(photos: Sequence[Photo]) -> Iterator[str]:

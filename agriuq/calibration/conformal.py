@@ -83,6 +83,8 @@ class ConformalCalibration:
 
     Each image's histogram is in shares of its pixels of that class, and the images are summed.
     """
+    counts: NDArray[np.int64] | None = None
+    """The same histograms in pixels, so that a dense image weighs more. Older files lack them."""
 
     @classmethod
     def of(cls, evidence: Evidence, labels: NDArray[np.uint8]) -> "ConformalCalibration":
@@ -94,16 +96,18 @@ class ConformalCalibration:
         counts = np.bincount(labels.ravel(), minlength=IGNORE)[: len(evidence)]
         centre, scale = _centre_and_scale(sums)
         errors = np.abs(counts / counts.sum() - centre) / scale
-        shares = np.zeros((len(evidence), len(_CELL_SIDES), len(CELL_BIN_EDGES)), np.float32)
+        histograms = np.zeros((len(evidence), len(_CELL_SIDES), len(CELL_BIN_EDGES)), np.int64)
         for label in np.flatnonzero(counts):
-            shares[label] = _target_shares(PROBABILITY_OF_BYTE[evidence[label]], labels == label)
+            p = PROBABILITY_OF_BYTE[evidence[label]]
+            histograms[label] = _target_counts(p, labels == label)
         shape = np.array([[*labels.shape, counts.sum()]], np.int64)
         return cls(
             errors=errors[None],
             shapes=shape,
             showing=np.sign(counts),
             sides=_CELL_SIDES,
-            shares=shares,
+            shares=(histograms / counts.clip(1)[:, None, None]).astype(np.float32),
+            counts=histograms,
         )
 
     def __add__(self, other: "ConformalCalibration") -> "ConformalCalibration":
@@ -113,6 +117,9 @@ class ConformalCalibration:
             showing=self.showing + other.showing,
             sides=self.sides,
             shares=self.shares + other.shares,
+            counts=None
+            if self.counts is None or other.counts is None
+            else self.counts + other.counts,
         )
 
     @property
@@ -126,7 +133,11 @@ class ConformalCalibration:
         `ConformalCalibration(**arrays)` gives the same answers.
         """
         kept = self.sides <= self.widest_cell
-        return vars(self) | {"sides": self.sides[kept], "shares": self.shares[:, kept]}
+        arrays = {name: array for name, array in vars(self).items() if array is not None}
+        histograms = {
+            name: arrays[name][:, kept] for name in ("shares", "counts") if name in arrays
+        }
+        return arrays | histograms | {"sides": self.sides[kept]}
 
     def is_similar(self, pixels: float) -> bool:
         """Tell whether an area of that many pixels is similar in size to the images."""
@@ -170,15 +181,15 @@ def images_needed(risk: float) -> int:
     return max(math.ceil(1 / risk - 1 - ROUNDING), 1)
 
 
-def _target_shares(p: Doubles, target: NDArray[np.bool_]) -> Doubles:
-    """Return the shares `(sides, bins)` of target pixels by their cell's mean probability.
+def _target_counts(p: Doubles, target: NDArray[np.bool_]) -> Doubles:
+    """Return the counts `(sides, bins)` of target pixels by their cell's mean probability.
 
     `p` and `target` are `(height, width)`. Cells start at the image's corner, as in `spray`.
     """
     height, width = p.shape
     # Summed-area tables give the sum over any cell from its four corners.
     tables = np.pad(np.stack([p, target]).cumsum(1).cumsum(2), [(0, 0), (1, 0), (1, 0)])
-    shares = []
+    histograms = []
     for side in _CELL_SIDES:
         rows = np.append(np.arange(0, height, side), height)
         columns = np.append(np.arange(0, width, side), width)
@@ -187,5 +198,5 @@ def _target_shares(p: Doubles, target: NDArray[np.bool_]) -> Doubles:
         has_target = target_counts > 0
         mean_p = p_sums[has_target].clip(0) / side**2
         bins = np.searchsorted(CELL_BIN_EDGES, mean_p, "right") - 1
-        shares.append(np.bincount(bins, target_counts[has_target], len(CELL_BIN_EDGES)))
-    return np.asarray(np.stack(shares) / target.sum())
+        histograms.append(np.bincount(bins, target_counts[has_target], len(CELL_BIN_EDGES)))
+    return np.stack(histograms)

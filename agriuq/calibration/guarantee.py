@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agriuq.calibration.conformal import ConformalCalibration
+from agriuq.calibration.conformal import CONDITION, ConformalCalibration
 from agriuq.errors import UserError
 from agriuq.inference.predictor import Predictor
 
@@ -13,32 +13,56 @@ class ConformalGuarantee:
 
     conformal: ConformalCalibration
     gsd_ratio: float
-    """The input's ground sampling distance (GSD) over the run's, or 1 if either is unknown."""
+    """The input's ground sampling distance (GSD) over the calibration images', or else 1."""
     max_novel_fraction: float | None
     """The share of an area that may be out-of-distribution, if the run has a novelty score."""
+    other_settings: str | None = None
+    """A sentence on how the maps' settings differ from the calibration's, if they do."""
 
     @classmethod
     def of(
         cls, conformal: ConformalCalibration, predictor: Predictor, ground_resolution: float | None
     ) -> "ConformalGuarantee":
         """Return the guarantee for an input with a GSD of that many metres, if it is known."""
-        trained_gsd = predictor.input_spec.ground_resolution
-        gsd_ratio = ground_resolution / trained_gsd if ground_resolution and trained_gsd else 1
+        known_gsd = predictor.ground_resolution
+        gsd_ratio = ground_resolution / known_gsd if ground_resolution and known_gsd else 1
         fit = predictor.novelty_fit
-        return cls(conformal, gsd_ratio, fit.warning_fraction if fit else None)
+        max_novel_fraction = fit.warning_fraction if fit else None
+        return cls(conformal, gsd_ratio, max_novel_fraction, other_settings(predictor))
+
+    @property
+    def condition(self) -> str:
+        """The sentences that must follow any statement of the guarantee."""
+        return f"{CONDITION} {self.other_settings}" if self.other_settings else CONDITION
 
     def flags(self, pixels: float, novel_fraction: float | None) -> list[str]:
         """Return the reasons why the guarantee may not hold on an area of that many valid pixels.
 
         `novel` means that too much of it is out-of-distribution, and `size` that it is much smaller
-        or larger than the validation images.
+        or larger than the validation images. `settings` means that its maps were not made as the
+        calibration's were.
         """
         flags = []
         if self.max_novel_fraction is not None and (novel_fraction or 0) > self.max_novel_fraction:
             flags.append("novel")
         if not self.conformal.is_similar(pixels * self.gsd_ratio**2):
             flags.append("size")
+        if self.other_settings:
+            flags.append("settings")
         return flags
+
+
+def other_settings(predictor: Predictor) -> str | None:
+    """Say how a predictor's settings differ from those of its calibration, if they do."""
+    measured = predictor.calibrated_settings
+    names = predictor.differences(measured) if measured else []
+    if not names:
+        return None
+    then, now = (
+        " ".join(f"--{name} {getattr(settings, name)}" for name in names)
+        for settings in (measured, predictor.settings)
+    )
+    return f"The run was calibrated with {then}, so its guarantee may not hold with {now}."
 
 
 def load_conformal(predictor: Predictor) -> ConformalCalibration | None:

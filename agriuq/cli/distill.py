@@ -8,6 +8,7 @@ import typer
 from agriuq.cli.options import (
     BandsOption,
     DeviceOption,
+    NodataOption,
     OutOption,
     ResumeOption,
     RunArgument,
@@ -28,6 +29,7 @@ def distill(
         ),
     ] = None,
     bands: BandsOption = None,
+    nodata: NodataOption = None,
     megapixels: Annotated[
         float, typer.Option(min=0.01, help="Generate soft labels for at most this many megapixels.")
     ] = 64,
@@ -42,6 +44,7 @@ def distill(
     probabilities and the uncertainty. It is written to --out as a run like any other.
     """
     from agriuq.config.parsing import parse_assignments
+    from agriuq.errors import check_nodata
     from agriuq.mapping.inputs import find_inputs
 
     files = find_inputs(unlabelled or [])
@@ -52,6 +55,8 @@ def distill(
 
     teacher = load(run, device=device, weights=weights)
     band_numbers = teacher.input_spec.check_band_numbers(parse_bands(bands))
-    soft_labels = DistillationDataset(teacher, files, band_numbers, megapixels)
+    soft_labels = DistillationDataset(
+        teacher, files, band_numbers, megapixels, check_nodata(nodata)
+    )
     distill(soft_labels, out, parse_assignments(assignments), resume, device, weights)
     print(f"The student is in {out}. For a review mask, run agriuq calibrate on it.")

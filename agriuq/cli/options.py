@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agriuq.errors import UserError
+from agriuq.errors import UserError, check_nodata
 
 if TYPE_CHECKING:
     from agriuq.field.orthomosaic import MapCache
@@ -68,6 +68,14 @@ BandsOption = Annotated[
         "multispectral run, give a number for each band that it was trained on.",
     ),
 ]
+NodataOption = Annotated[
+    float | None,
+    typer.Option(
+        metavar="VALUE",
+        help="Treat pixels that hold this value in all bands as empty, such as 0 for a black "
+        "border that the file does not mark.",
+    ),
+]
 DeterministicOption = Annotated[
     bool | None,
     typer.Option(
@@ -106,7 +114,8 @@ MosaicArgument = Annotated[
 def require_positive(option: str, value: float) -> None:
     """Raise `UserError` unless the option's value lies between 1e-6 and 1e6."""
     if not 1e-6 <= value <= 1e6:
-        raise UserError(f"{option} {value:g} is out of range. Give a number above 0.")
+        wanted = "from 0.000001 to 1000000" if value > 0 else "above 0"
+        raise UserError(f"{option} {value:g} is out of range. Give a number {wanted}.")
 
 
 def parse_bands(bands: str | None) -> list[int] | None:
@@ -122,16 +131,28 @@ def open_map_cache(
     run: Path,
     out: Path,
     bands: str | None,
+    nodata: float | None,
     precision: str,
     device: str,
     weights: str | None,
     scheduler: str | None,
+    any_settings: bool = False,
 ) -> "MapCache":
-    """Load a run for `plots`, `spray` or `scout`, which predict only the maps that `out` lacks."""
+    """Load a run for `plots`, `spray` or `scout`, which predict only the maps that `out` lacks.
+
+    `any_settings` accepts maps of another tile, overlap or precision than the calibration's.
+    """
     from agriuq.field.orthomosaic import MapCache
     from agriuq.inference.loading import LoadOptions
     from agriuq.run.saved_run import Run
 
-    band_numbers = Run.open(run).manifest.input_spec.check_band_numbers(parse_bands(bands))
-    options = LoadOptions(device, precision, weights=weights)
-    return MapCache.open(run, out, band_numbers, scheduler, options)
+    saved = Run.open(run)
+    return MapCache.open(
+        run,
+        out,
+        LoadOptions(device, precision, weights=weights).as_calibrated(saved),
+        bands=saved.manifest.input_spec.check_band_numbers(parse_bands(bands)),
+        nodata=check_nodata(nodata),
+        scheduler=scheduler,
+        any_settings=any_settings,
+    )

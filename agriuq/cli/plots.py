@@ -10,6 +10,7 @@ from agriuq.cli.options import (
     BandsOption,
     DeviceOption,
     MosaicArgument,
+    NodataOption,
     OutOption,
     PrecisionOption,
     RunArgument,
@@ -28,7 +29,7 @@ def plots(
     file: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[PLOTS]", help="The plot polygons, as a GeoPackage, GeoJSON or Shapefile."
+            metavar="PLOTS", help="The plot polygons, as a GeoPackage, GeoJSON or Shapefile."
         ),
     ] = None,
     level: Annotated[
@@ -50,6 +51,7 @@ def plots(
         str | None, typer.Option(help="Read the layer with this name, if PLOTS has several.")
     ] = None,
     bands: BandsOption = None,
+    nodata: NodataOption = None,
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
     weights: WeightsOption = None,
@@ -66,7 +68,7 @@ def plots(
     if (file is None) == (grid is None):
         raise UserError("Give either a file of plots after the orthomosaic, or --grid METRES.")
     plot_size = _parse_grid(grid) if grid is not None else (0, 0)
-    map_cache = open_map_cache(run, out, bands, precision, device, weights, scheduler)
+    map_cache = open_map_cache(run, out, bands, nodata, precision, device, weights, scheduler)
 
     from agriuq.field.orthomosaic import Orthomosaic
     from agriuq.field.plots.table import plots_from_file, plots_from_grid, write_plot_table

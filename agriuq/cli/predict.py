@@ -12,6 +12,7 @@ from agriuq.cli.options import (
     CalibratedOption,
     DeterministicOption,
     DeviceOption,
+    NodataOption,
     OutOption,
     OverlapOption,
     PrecisionOption,
@@ -28,7 +29,7 @@ def predict(
     inputs: Annotated[
         list[Path],
         typer.Argument(
-            metavar="INPUT...", help="The photos, GeoTIFFs or folders of them to predict on."
+            metavar="INPUT", help="The photos, GeoTIFFs or folders of them to predict on."
         ),
     ],
     out: OutOption,
@@ -38,6 +39,7 @@ def predict(
     tile: TileOption = None,
     overlap: OverlapOption = None,
     bands: BandsOption = None,
+    nodata: NodataOption = None,
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
     weights: WeightsOption = None,
@@ -68,6 +70,7 @@ def predict(
         out,
         probabilities=probabilities,
         bands=parse_bands(bands),
+        nodata=nodata,
         level=level,
         tile=tile,
         overlap=overlap,

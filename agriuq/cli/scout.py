@@ -8,6 +8,7 @@ import typer
 from agriuq.cli.options import (
     BandsOption,
     DeviceOption,
+    NodataOption,
     OutOption,
     PrecisionOption,
     RunArgument,
@@ -39,6 +40,7 @@ def scout(
         ),
     ] = None,
     bands: BandsOption = None,
+    nodata: NodataOption = None,
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
     weights: WeightsOption = None,
@@ -53,7 +55,9 @@ def scout(
         require_positive("--size", size)
         if source.is_dir():
             raise UserError(f"{source} is a folder, whose photos are ranked whole. Drop --size.")
-    map_cache = open_map_cache(run, out, bands, precision, device, weights, scheduler)
+    map_cache = open_map_cache(
+        run, out, bands, nodata, precision, device, weights, scheduler, any_settings=True
+    )
 
     from agriuq.field.orthomosaic import Orthomosaic
     from agriuq.field.scout.scouting import scout_orthomosaic, scout_photos

@@ -8,6 +8,7 @@ from agriuq.cli.options import (
     BandsOption,
     DeviceOption,
     MosaicArgument,
+    NodataOption,
     OutOption,
     PrecisionOption,
     RunArgument,
@@ -38,8 +39,9 @@ def spray(
     miss: Annotated[
         float,
         typer.Option(
-            help="Allow this fraction of the target's pixels to stay unsprayed, on average (1 - "
-            "recall)."
+            help="Allow this fraction of an image's target pixels to stay unsprayed (1 - recall), "
+            "as a mean over images. The share of all target pixels, in which dense patches weigh "
+            "more, is measured and printed but not promised."
         ),
     ] = 0.05,
     rate: Annotated[
@@ -59,6 +61,7 @@ def spray(
         bool, typer.Option("--merge", help="Merge equal cells along rows, to write fewer polygons.")
     ] = False,
     bands: BandsOption = None,
+    nodata: NodataOption = None,
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
     weights: WeightsOption = None,
@@ -72,7 +75,7 @@ def spray(
     require_fraction("--miss", miss)
     require_positive("--cell", cell)
     require_positive("--rate", rate)
-    map_cache = open_map_cache(run, out, bands, precision, device, weights, scheduler)
+    map_cache = open_map_cache(run, out, bands, nodata, precision, device, weights, scheduler)
 
     from agriuq.field.orthomosaic import Orthomosaic
     from agriuq.field.spray.spray_map import write_spray_map

@@ -15,6 +15,7 @@ from agriuq.inference.loading import LoadOptions
 from agriuq.mapping.batch import map_inputs, on_cluster
 from agriuq.mapping.inputs import choose_stems
 from agriuq.mapping.mapper import Mapper, MapSummary
+from agriuq.mapping.staging import holding_maps
 from agriuq.progress import warn
 
 
@@ -32,9 +33,12 @@ class MapCache:
         cls,
         run: Path,
         out: Path,
-        bands: Sequence[int] | None,
-        scheduler: str | None,
         options: LoadOptions,
+        *,
+        bands: Sequence[int] | None,
+        nodata: float | None,
+        scheduler: str | None,
+        any_settings: bool,
     ) -> "MapCache":
         """Load a segmentation run, and return a cache of its maps in the folder `out`."""
         if scheduler is not None:
@@ -44,12 +48,29 @@ class MapCache:
             raise UserError(f"{run} classifies whole photos. Give a segmentation run.")
         for note in predictor.notes:
             warn(note)
-        return cls(Mapper(predictor, out, bands=bands), scheduler, options)
+        mapper = Mapper(
+            predictor, out, bands=bands, nodata=nodata, reuses_any_settings=any_settings
+        )
+        return cls(mapper, scheduler, options)
 
     def summaries(self, inputs: Sequence[Path]) -> dict[str, MapSummary]:
         """Predict the inputs that lack reusable maps, and return all summaries by file stem."""
         with on_cluster(self.mapper, self.scheduler, self.options) as mapper:
             return map_inputs(mapper, inputs, reuse=True)
+
+    @contextmanager
+    def reading(self, stem: str, summary: MapSummary) -> Iterator[MapReader]:
+        """Yield a reader of the maps that `summary` describes, which no command can replace now."""
+        out = self.mapper.out
+        with holding_maps(out, stem, wait=True):
+            saved = self.mapper.saved_summary(stem)
+            if not saved or saved.inputs != summary.inputs:
+                raise UserError(
+                    f"Another agriuq command has just replaced {out / stem}_*. "
+                    "Repeat this one, or change --out."
+                )
+            with open_maps(out, stem) as maps:
+                yield maps
 
 
 class Orthomosaic:
@@ -92,17 +113,17 @@ class Orthomosaic:
     def guarantee(self) -> ConformalGuarantee:
         """Return the run's conformal guarantee at this orthomosaic's GSD.
 
-        If the GSD of the training photos is unknown, a note says that it is assumed to be the same.
+        If the calibration images' GSD is unknown, a note says that it is assumed to be the same.
         """
         conformal = require_conformal(self.predictor)
-        if not self.predictor.input_spec.ground_resolution:
+        if not self.predictor.ground_resolution:
             size = (
                 f" of {100 * self.ground_resolution:.3g} cm a pixel"
                 if self.ground_resolution
                 else ""
             )
             self.note(
-                "The training photos' ground resolution is unknown, and is assumed to be the "
+                "The labelled photos' ground resolution is unknown, and is assumed to be the "
                 f"mosaic's{size}."
             )
         return ConformalGuarantee.of(conformal, self.predictor, self.ground_resolution)
@@ -120,7 +141,7 @@ class Orthomosaic:
     @contextmanager
     def maps(self) -> Iterator[tuple[MapReader, MapSummary]]:
         """Yield a reader of the maps and their summary, after predicting them if necessary."""
-        summary = self.map_cache.summaries([self.path])[self.stem]
+        (summary,) = self.map_cache.summaries([self.path]).values()
         self.notes += summary.warnings
-        with open_maps(self.out, self.stem) as maps:
+        with self.map_cache.reading(self.stem, summary) as maps:
             yield maps, summary

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from agriuq.errors import UserError
 from agriuq.files import publishing
+from agriuq.locks import locked
+from agriuq.mapping.outdated import OUTDATED, warn_of_outdated
 
 
 @contextmanager
@@ -15,17 +17,28 @@ def publishing_outputs(out: Path, name: str, endings: Sequence[str]) -> Iterator
 
     The files are the page `<name>.html`, and `name` followed by one of the `endings`, which are
     glob patterns. The page marks such files as agriuq's own, so earlier ones are replaced only if
-    it lies beside them. Otherwise this raises a `UserError`.
+    it lies beside them. Otherwise this raises a `UserError`, as it does while another command is
+    writing them. `name` is `<stem>_<command>`, or the command's alone.
     """
-    page = out / f"{name}.html"
-    out.mkdir(parents=True, exist_ok=True)
+    with locked(out, f".{name}.lock"):
+        page = out / f"{name}.html"
+        outdated = [*_earlier_files(page, endings), out / f"{name}{OUTDATED}", page]
+        with publishing(
+            out, out / f".{name}.partial", outdated=outdated, first=page.name
+        ) as folder:
+            yield folder
+    warn_of_outdated(out, stem=name.rpartition("_")[0])
+
+
+def _earlier_files(page: Path, endings: Sequence[str]) -> list[Path]:
+    """List the files beside a page that have its stem and one of the endings."""
+    name = page.stem
     earlier = [
         file
-        for file in sorted(out.iterdir())
+        for file in sorted(page.parent.iterdir())
         if file.name.startswith(name)
         and any(fnmatch(file.name.removeprefix(name), ending) for ending in endings)
     ]
     if earlier and not page.exists():
         raise UserError(f"{earlier[0]} would be written over. Move it, or give another --out.")
-    with publishing(out, out / f".{name}.partial", outdated=earlier, first=page.name) as staging:
-        yield staging
+    return earlier

@@ -1,5 +1,6 @@
 """Detection of a raster's red, green, blue and alpha bands, and of its white level."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from agriuq.errors import UserError
 from agriuq.geo.source import Pixels
 
 RGB = ("red", "green", "blue")
+_INITIALS = {colour[0]: colour for colour in RGB}
+_INFRARED = {"nir", "infrared", "infra", "edge", "rededge"}
 
 
 def find_alpha(sample: Pixels, tags: Sequence[str]) -> int | None:
@@ -35,8 +38,28 @@ def find_alpha(sample: Pixels, tags: Sequence[str]) -> int | None:
     return index if opaque in (255, 65535) and extreme_share > 0.99 else None
 
 
+def band_colour(description: str) -> str:
+    """Return the colour that a description such as `blue (475 nm)` names, or else `""`.
+
+    It is `red`, `green`, `blue` or `infrared`. The description is in lower case.
+    """
+    words = set(re.findall(r"[a-z]+", _INITIALS.get(description, description)))
+    if words & _INFRARED:
+        return "infrared"
+    colours = words & set(RGB)
+    return colours.pop() if len(colours) == 1 else ""
+
+
+def described_colours(descriptions: Sequence[str]) -> list[int] | None:
+    """Return the indices of the bands described as red, green and blue, if there is one of each."""
+    colours = [band_colour(description) for description in descriptions]
+    if all(colours.count(colour) == 1 for colour in RGB):
+        return [colours.index(colour) for colour in RGB]
+    return None
+
+
 def find_colours(path: Path, tags: Sequence[str], alpha: int | None, eight_bit: bool) -> list[int]:
-    """Return the indices of the red, green and blue bands, refusing a file that is ambiguous."""
+    """Return the indices of red, green and blue by the tags, refusing a file that is ambiguous."""
     data_bands = [index for index in range(len(tags)) if index != alpha]
     if len(data_bands) < 3:
         raise UserError(f"{path} is not in colour. Give a raster with red, green and blue bands.")

@@ -73,9 +73,7 @@ class GeoGrid:
         A CRS such as UTM is true to a few parts in 10,000. Its nominal metres are then kept, so
         that a cell of 1 m is a whole number of pixels where a GIS says so.
         """
-        x, y = self.width / 2, self.height / 2
-        steps = shapely.linestrings([[(x, y), (x, y + 1)], [(x, y), (x + 1, y)]])
-        true_size = np.asarray(shapely.length(self.to_crs(steps, self.metric_crs)))
+        true_size = np.asarray(np.linalg.norm(self._pixel_sides, axis=1))
         if not self.crs.is_projected:
             return true_size
         linear = self.transform
@@ -85,3 +83,25 @@ class GeoGrid:
         return np.asarray(
             nominal_size if np.allclose(nominal_size, true_size, _GRID_TOLERANCE, 0) else true_size
         )
+
+    @cached_property
+    def squareness(self) -> float:
+        """The sine of the angle at which rows and columns meet on the ground.
+
+        It is below 1 for a sheared grid, and for a rotated one in degrees.
+        """
+        directions = self._pixel_sides / np.linalg.norm(self._pixel_sides, axis=1, keepdims=True)
+        return round(abs(float(np.linalg.det(directions))), 6)
+
+    @property
+    def pixel_area(self) -> float:
+        """A pixel's area on the ground, in square metres."""
+        return float(self.pixel_size.prod()) * self.squareness
+
+    @cached_property
+    def _pixel_sides(self) -> NDArray[np.float64]:
+        """The central pixel's sides down and across, as vectors `(2, 2)` in metres."""
+        x, y = self.width / 2, self.height / 2
+        corners = shapely.points([(x, y), (x, y + 1), (x + 1, y)])
+        on_ground = shapely.get_coordinates(self.to_crs(corners, self.metric_crs))
+        return np.asarray(on_ground[1:] - on_ground[0])

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from rasterio.errors import RasterioError
 
 from agriuq.errors import UserError
+from agriuq.files import is_utf8
 from agriuq.geo.input_spec import RGB_INPUT, InputSpec, StretchedSource
 from agriuq.geo.photos import orientation, read_photo
+from agriuq.geo.plain_names import linked_as_plain
 from agriuq.geo.raster_reading import RasterSource, gdal_settings, open_gdal, unreadable
 from agriuq.geo.source import ImageSource
 
@@ -41,17 +43,20 @@ def list_images(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def open_raster(path: Path) -> Iterator[RasterSource]:
+def open_raster(path: Path, nodata: float | None = None) -> Iterator[RasterSource]:
     """Open an image file through GDAL, with its bands and values as they are stored."""
     if not path.is_file():
         raise UserError(f"{path} is missing. Restore it, or correct the path.")
-    with gdal_settings():
+    with gdal_settings(), ExitStack() as stack:
+        name = path.absolute()
+        if not is_utf8(str(name)):
+            name = stack.enter_context(linked_as_plain(path))
         try:
-            dataset = open_gdal(path.absolute())
-        except RasterioError as error:
+            dataset = stack.enter_context(open_gdal(name))
+            raster = stack.enter_context(closing(RasterSource(path, dataset, nodata)))
+        except (RasterioError, UnicodeError) as error:
             raise unreadable(path, error) from error
-        with dataset, closing(RasterSource(path, dataset)) as raster:
-            yield raster
+        yield raster
 
 
 def is_photo(raster: RasterSource) -> bool:
@@ -66,14 +71,18 @@ def holds_colour(raster: RasterSource) -> bool:
 
 @contextmanager
 def open_image(
-    path: Path, bands: Sequence[int] | None = None, input_spec: InputSpec = RGB_INPUT
+    path: Path,
+    bands: Sequence[int] | None = None,
+    input_spec: InputSpec = RGB_INPUT,
+    nodata: float | None = None,
 ) -> Iterator[ImageSource]:
     """Open a photo or a raster as the bands that a run takes.
 
-    `bands` says which of the file's bands those are, counted from 1.
+    `bands` says which of the file's bands those are, counted from 1. Pixels that hold `nodata` in
+    all bands are empty.
     """
-    with open_raster(path) as raster:
-        source = _stretch(raster, bands, input_spec) or _as_rgb(raster, bands)
+    with open_raster(path, nodata) as raster:
+        source = _stretch(raster, bands, input_spec) or _as_rgb(raster, bands, nodata)
         if not input_spec.is_rgb and not isinstance(source, StretchedSource):
             source.warnings.append(
                 f"The model learnt from other files ({input_spec.bands.count} bands of "
@@ -82,10 +91,15 @@ def open_image(
         yield source
 
 
-def _as_rgb(raster: RasterSource, band_numbers: Sequence[int] | None) -> ImageSource:
+def _as_rgb(
+    raster: RasterSource, band_numbers: Sequence[int] | None, nodata: float | None
+) -> ImageSource:
     """Return the file as an RGB source: a photo through Pillow, anything else through GDAL."""
     if is_photo(raster) and not band_numbers:
-        return read_photo(raster.path)
+        photo = read_photo(raster.path)
+        if nodata is not None:
+            photo.valid &= (photo.pixels != nodata).any(2)
+        return photo
     raster.use_colours(band_numbers)
     return raster
 

@@ -171,7 +171,9 @@ class InputSpec:
                 "with the bands and the values of the training images."
             )
         pixels = pixels[..., bands.indices]
-        valid = np.isfinite(pixels).all(2) & ~np.atleast_3d(np.ma.getmaskarray(image)).all(2)
+        masked = np.atleast_3d(np.ma.getmaskarray(image))
+        empty = masked.all(2) if pixels.dtype == np.uint8 else masked[..., bands.indices].any(2)
+        valid = np.isfinite(pixels).all(2) & ~empty
         other_type = np.dtype(bands.dtype).kind != pixels.dtype.kind
         scale_mismatch = bands.scale_mismatch(pixels[valid]) if other_type else None
         if scale_mismatch:
@@ -200,6 +202,10 @@ class StretchedSource(ImageSource):
         """Return a window's stretched pixels `(height, width, bands)` and its valid-data mask."""
         pixels, valid = self.source.read(window)
         return self.band_spec.stretch(pixels), valid
+
+    def border_warning(self) -> str | None:
+        """Return the warning of the source that is stretched."""
+        return self.source.border_warning()
 
 
 def colours_first(*namings: Sequence[str]) -> list[int]:

@@ -16,7 +16,8 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from agriuq.config.schema import MAX_BANDS
 from agriuq.errors import UserError, abbreviate, first_line
-from agriuq.geo.bands import find_alpha, find_colours, find_white
+from agriuq.geo.bands import band_colour, described_colours, find_alpha, find_colours, find_white
+from agriuq.geo.nodata import could_be_brightness, find_flat_border, holds_nodata
 from agriuq.geo.source import ImageSource, Pixels, Valid
 from agriuq.geo.windows import Window
 
@@ -30,10 +31,11 @@ _last_sample: dict[object, tuple[Pixels, Valid | bool]] = {}
 class RasterSource(ImageSource):
     """An image source that reads a raster through GDAL, window by window.
 
-    It reads every band but alpha, until `use` or `use_colours` selects others.
+    It reads every band but alpha, until `use` or `use_colours` selects others. Pixels that hold
+    `nodata` in all bands are empty, besides those that the file marks.
     """
 
-    def __init__(self, path: Path, dataset: Any) -> None:
+    def __init__(self, path: Path, dataset: Any, nodata: float | None = None) -> None:
         super().__init__(
             height=dataset.height,
             width=dataset.width,
@@ -44,7 +46,8 @@ class RasterSource(ImageSource):
         self.path = path
         self.dataset = dataset
         self._read_lock = threading.Lock()
-        self.nodata = dataset.nodata
+        self._given_nodata = nodata
+        self._file_nodata: Sequence[float | None] = dataset.nodatavals
         if not 0 < dataset.count <= MAX_BANDS or "complex" in dataset.dtypes[0]:
             dtypes = abbreviate(set(dataset.dtypes)) or "nothing"
             raise UserError(
@@ -86,11 +89,20 @@ class RasterSource(ImageSource):
 
         `asked` holds the user's band numbers, counted from 1 as in a GIS.
         """
+        described = described_colours(self.descriptions)
         if asked:
             self.use([band - 1 for band in asked])
+        elif described:
+            self.use(described)
         else:
             self.use(find_colours(self.path, self.tags, self.alpha, self.dtype == "uint8"))
-            if self.alpha is None and len(self.tags) == 4:
+            descriptions = [self.descriptions[band] for band in self.bands]
+            if "infrared" in map(band_colour, descriptions):
+                self.warnings.append(
+                    f"The bands are described as {abbreviate(descriptions)}, but were read as red, "
+                    "green and blue. Give an RGB export, or --bands."
+                )
+            elif self.alpha is None and len(self.tags) == 4:
                 self.warnings.append(
                     "The fourth band does not look like alpha and was left out. If the first "
                     "three are not red, green and blue, give --bands."
@@ -107,15 +119,28 @@ class RasterSource(ImageSource):
         data, mask = self._sample
         return data[self.bands][:, self._valid(data, mask)].T
 
-    @property
+    def border_warning(self) -> str | None:
+        """Return a warning if a flat border, such as a black one, is not marked as nodata."""
+        data, mask = self._sample
+        border = find_flat_border(data[self.bands], self._valid(data, mask))
+        if not border:
+            return None
+        value, share = border
+        return (
+            f"{share:.0%} of the mosaic is one flat colour, {value:.9g} in every band, and counts "
+            f"as field. If it is a border that was not flown, give --nodata {value:.9g}."
+        )
+
+    @cached_property
     def _sample(self) -> tuple[Pixels, Valid | bool]:
         """A downsampled copy `(bands, height, width)` of the whole raster, and its mask.
 
         The last file's sample is cached, because making one can take a pass over the file, and the
         file is reopened for each block.
         """
-        stat = self.path.stat()
-        key = self.path.absolute(), stat.st_size, stat.st_mtime_ns, self.dataset.shape
+        stats = [file.stat() for file in (self.path, *self.files) if file.exists()]
+        states = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
+        key = self.path.absolute(), self.dataset.shape, *states
         sample = _last_sample.get(key)
         if sample is None:
             side = _SAMPLE_SIDE // math.ceil((len(self.tags) / 8) ** 0.5)
@@ -151,10 +176,36 @@ class RasterSource(ImageSource):
         valid = np.asarray(np.isfinite(data[self.bands]).all(0) & mask)
         if self.alpha is not None:
             valid &= data[self.alpha] > 0
-            data = np.delete(data, self.alpha, axis=0)
-        if self.nodata is not None:
-            valid &= (data != self.nodata).any(0)
+        data_bands = [index for index in range(len(data)) if index != self.alpha]
+        for values, one_band_decides in self._nodata_rules:
+            held = holds_nodata(data, values)
+            valid &= ~(held[self.bands].any(0) if one_band_decides else held[data_bands].all(0))
         return valid
+
+    @cached_property
+    def _nodata_rules(self) -> list[tuple[Sequence[float | None], bool]]:
+        """Each set of the bands' nodata values, and whether one band at its value empties a pixel.
+
+        The bands of a multispectral stack end at different places, so there one band decides. In a
+        colour picture, a dark or saturated pixel can hold 0 or 255 in one band, so all must agree.
+        """
+        rules: list[tuple[Sequence[float | None], bool]] = []
+        marks = {value for value in self._file_nodata if value is not None}
+        if marks:
+            is_stack = self.dtype != "uint8" and len(self.tags) - (self.alpha is not None) != 3
+            rules.append((self._file_nodata, is_stack or any(map(self._is_no_brightness, marks))))
+        given = self._given_nodata
+        if given is not None:
+            rules.append(([given] * len(self.tags), self._is_no_brightness(given)))
+        return rules
+
+    def _is_no_brightness(self, value: float) -> bool:
+        return self.dtype != "uint8" and not could_be_brightness(value, self._sample[0])
+
+
+def forget_sample() -> None:
+    """Drop the cached sample of the last raster, whose sources may have changed since."""
+    _last_sample.clear()
 
 
 def open_gdal(path: Path, mode: str = "r") -> Any:

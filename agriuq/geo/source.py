@@ -44,6 +44,10 @@ class ImageSource(ABC):
         Red, green and blue come first. The mask is `(height, width)`.
         """
 
+    def border_warning(self) -> str | None:
+        """Return a warning if a raster has a flat border that is not marked as nodata."""
+        return None
+
     def scaled(self, pixels: Pixels) -> NDArray[np.float32]:
         """Return the pixels as float32 from 0 to 1, clipped at the white level."""
         return np.asarray(pixels.clip(0, self.white) / np.float32(self.white), np.float32)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from rasterio.crs import CRS
 
 from agriuq.errors import UserError, first_line
 from agriuq.geo.grid import Shapes, apply_affine, reproject
+from agriuq.geo.plain_names import STAND_IN, is_plain, linked_as_plain
 
 MAX_MEGABYTES = 200
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson")
@@ -60,19 +61,21 @@ def list_layers(file: Path) -> list[VectorLayer]:
     """List a file's layers that have geometries, which leaves out QGIS's table of styles."""
     if file.stat().st_size > MAX_MEGABYTES * 1e6:
         raise UserError(f"{file} is over {MAX_MEGABYTES} MB. Export the polygons alone.")
-    with _reading(file):
+    with _reading(file) as path:
         return [
-            VectorLayer(file, name)
-            for name, geometry_type in pyogrio.list_layers(file.absolute())
+            # A Shapefile's layer is named after the file.
+            VectorLayer(file, file.stem if name == STAND_IN else name)
+            for name, geometry_type in pyogrio.list_layers(path)
             if geometry_type
         ]
 
 
 def read_layer(layer: VectorLayer, **options: Any) -> VectorTable:
     """Read a layer's features in two dimensions, passing `options` to `pyogrio.raw.read`."""
-    with _reading(layer.file):
+    with _reading(layer.file) as path:
+        renamed = path.stem == STAND_IN and STAND_IN in pyogrio.list_layers(path)[:, 0]
         meta, ids, wkb, values = pyogrio.raw.read(
-            layer.file.absolute(), layer.name, force_2d=True, return_fids=True, **options
+            path, STAND_IN if renamed else layer.name, force_2d=True, return_fids=True, **options
         )
         shapes = shapely.from_wkb(wkb, on_invalid="fix")
     crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
@@ -120,12 +123,13 @@ def on_grid(layer: VectorLayer, shapes: Shapes, crs: CRS | None, raster: Any) ->
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[None]:
-    """Silence warnings in the block, and turn a failure to read `file` into a `UserError`."""
+def _reading(file: Path) -> Iterator[Path]:
+    """Yield the path to read `file` at, silence warnings, and turn a failure into a `UserError`."""
     errors = pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeDecodeError
+    plain = nullcontext(file.absolute()) if is_plain(file) else linked_as_plain(file)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        with warnings.catch_warnings(action="ignore"), plain as path:
+            yield path
     except errors as error:
         raise UserError(
             f"{file} cannot be read as polygons ({first_line(error)[:200]}). Export it again; a "

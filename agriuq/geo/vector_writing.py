@@ -1,8 +1,10 @@
 """Writing of vector layers and GPX files, and the attribute columns that go into them."""
 
 import errno
+import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -14,11 +16,14 @@ import pyogrio.raw
 import shapely
 from rasterio.crs import CRS
 
+from agriuq.errors import first_line
 from agriuq.geo.grid import Shapes
+from agriuq.geo.plain_names import written_as_plain
 
 Column = np.ma.MaskedArray[Any, Any]
 Columns = Mapping[str, Column]
 _DRIVERS = {".gpkg": "GPKG", ".shp": "ESRI Shapefile", ".geojson": "GeoJSON"}
+_REFUSED_LAYER = re.compile(r"\W|gpkg|sqlite_", re.IGNORECASE)
 
 
 def as_column(values: Any, dtype: Any = None, empty: Any = False) -> Column:
@@ -32,10 +37,71 @@ def as_column(values: Any, dtype: Any = None, empty: Any = False) -> Column:
 def write_layer(
     path: Path, shapes: Shapes, crs: CRS | None, columns: Columns, kind: str = "Polygon"
 ) -> None:
-    """Write geometries and their attributes to a vector file, appending if it exists.
+    """Write geometries and their attributes to a new vector file, as `writing_layer` does."""
+    with writing_layer(path, crs, kind) as append:
+        append(shapes, columns)
 
-    The suffix chooses the format: `.gpkg`, `.shp` or `.geojson`. `kind` is the geometry type.
+
+@contextmanager
+def writing_layer(
+    path: Path, crs: CRS | None, kind: str = "Polygon"
+) -> Iterator[Callable[[Shapes, Columns], None]]:
+    """Yield a function that appends geometries and their attributes to a new vector file.
+
+    The suffix chooses the format: `.gpkg`, `.shp` or `.geojson`. `kind` is the geometry type. The
+    layer is named after the file, and the columns as `field_names` says.
     """
+
+    def append(shapes: Shapes, columns: Columns) -> None:
+        # pyogrio warns of a missing CRS, which the command's notes have already reported.
+        with warnings.catch_warnings(action="ignore"):
+            pyogrio.raw.write(
+                str(plain),
+                shapely.to_wkb(shapes),
+                [np.ma.getdata(column) for column in columns.values()],
+                field_names(columns),
+                [np.ma.getmaskarray(column) for column in columns.values()],
+                layer=_layer_name(path),
+                driver=_DRIVERS[path.suffix],
+                geometry_type=kind,
+                crs=crs.to_wkt() if crs else None,
+                promote_to_multi=kind == "MultiPolygon",
+                append=plain.exists(),
+                layer_options=_layer_options(path, columns),
+            )
+
+    try:
+        with written_as_plain(path) as plain:
+            yield append
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        cause = f"It could not be written whole ({first_line(error)[:200]})"
+        raise OSError(errno.EIO, cause, str(path)) from error
+
+
+def field_names(columns: Collection[str]) -> list[str]:
+    """Return the columns' names in a vector file, which does not tell letter cases apart.
+
+    Of `Weed_cover` and `weed_cover`, the second becomes `weed_cover_2`.
+    """
+    wanted = {column.casefold() for column in columns}
+    names: dict[str, str] = {}
+    for column in columns:
+        name, number = column, 1
+        while name.casefold() in names or (number > 1 and name.casefold() in wanted):
+            number += 1
+            name = f"{column}_{number}"
+        names[name.casefold()] = name
+    return list(names.values())
+
+
+def _layer_name(path: Path) -> str | None:
+    """Return the name of a file's layer: its stem, with a prefix if GeoPackage would refuse it."""
+    if path.suffix == ".shp":
+        return None
+    return f"layer_{path.stem}" if _REFUSED_LAYER.match(path.stem) else path.stem
+
+
+def _layer_options(path: Path, columns: Columns) -> dict[str, str]:
     options = {"COORDINATE_PRECISION": "8", "RFC7946": "YES"} if path.suffix == ".geojson" else {}
     if path.suffix == ".gpkg":
         # GeoPackage's own two columns must not take the name of an attribute.
@@ -43,24 +109,7 @@ def write_layer(
             while name in map(str.lower, columns):
                 name += "_"
             options[option] = name
-    try:
-        # pyogrio warns of a missing CRS, which the command's notes have already reported.
-        with warnings.catch_warnings(action="ignore"):
-            pyogrio.raw.write(
-                str(path.absolute()),
-                shapely.to_wkb(shapes),
-                [np.ma.getdata(column) for column in columns.values()],
-                list(columns),
-                [np.ma.getmaskarray(column) for column in columns.values()],
-                driver=_DRIVERS[path.suffix],
-                geometry_type=kind,
-                crs=crs.to_wkt() if crs else None,
-                promote_to_multi=kind == "MultiPolygon",
-                append=path.exists(),
-                layer_options=options,
-            )
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-        raise OSError(errno.EIO, "It could not be written whole", str(path)) from error
+    return options
 
 
 def as_rows(columns: Columns) -> list[dict[str, object]]:

@@ -1,6 +1,6 @@
 """Opening a saved run as a predictor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from agriuq.inference.backend import InferenceSettings
 from agriuq.inference.ensemble import Ensemble
 from agriuq.inference.optimize import optimize_for_inference
 from agriuq.inference.predictor import Predictor
+from agriuq.run.manifest import Calibration
 from agriuq.run.saved_run import Run
 
 
@@ -25,6 +26,21 @@ class LoadOptions:
     weights: str | None = None
     deterministic: bool | None = None
     calibrated: bool | None = None
+
+    def as_calibrated(self, run: Run) -> "LoadOptions":
+        """Return these options with the tile and overlap that the run was calibrated with.
+
+        A precision of `auto` becomes the calibration's, unless the run has passed its bf16 check.
+        """
+        calibration = run.manifest.calibration
+        if not calibration:
+            return self
+        precision = self.precision
+        if precision == "auto" and not run.bf16_validated:
+            precision = calibration.precision or "fp32"
+        return replace(
+            self, tile=calibration.tile, overlap=calibration.overlap, precision=precision
+        )
 
     def load(self, path: Path) -> Predictor:
         """Open the run at `path`, with these options in place of its own."""
@@ -121,7 +137,24 @@ def open_predictor(
         notes.append(
             f"Novelty was fitted on tiles of {novelty_fit.tile}, and may be off on others."
         )
-    return Predictor(run, ensemble, settings, calibration, novelty_fit, notes)
+    measured = _calibrated_settings(run, calibration, ensemble, settings) if calibration else None
+    return Predictor(run, ensemble, settings, calibration, novelty_fit, notes, measured)
+
+
+def _calibrated_settings(
+    run: Run, calibration: Calibration, ensemble: Ensemble, settings: InferenceSettings
+) -> InferenceSettings:
+    """Return `settings` with the calibration's tile, overlap and precision.
+
+    One that recorded none stands for the run's own.
+    """
+    own = resolve_settings(run, run.manifest.config.predict, ensemble)
+    return replace(
+        settings,
+        tile=calibration.tile or own.tile,
+        overlap=own.overlap if calibration.overlap is None else calibration.overlap,
+        precision=calibration.precision or "fp32",
+    )
 
 
 def resolve_settings(run: Run, config: PredictConfig, ensemble: Ensemble) -> InferenceSettings:

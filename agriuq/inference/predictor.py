@@ -55,6 +55,8 @@ class Predictor:
     novelty_fit: NoveltyFit | None = None
     notes: Sequence[str] = ()
     """Warnings about what the run cannot give with the options that it was loaded with."""
+    calibrated_settings: InferenceSettings | None = None
+    """The settings that `calibration` was measured with."""
 
     @property
     def class_names(self) -> list[str]:
@@ -70,6 +72,12 @@ class Predictor:
     def input_spec(self) -> InputSpec:
         """How the run reads its inputs."""
         return self.run.manifest.input_spec
+
+    @property
+    def ground_resolution(self) -> float | None:
+        """The calibration images' ground sampling distance (GSD), or else the training images'."""
+        calibrated_at = self.calibration.ground_resolution if self.calibration else None
+        return calibrated_at or self.input_spec.ground_resolution
 
     @property
     def batch_size(self) -> int:
@@ -88,7 +96,20 @@ class Predictor:
         manifest = self.run.manifest
         state = self.run.files, self.novelty_fit, self.calibration, self.backend.member_count
         scaling = manifest.scaling, manifest.spectrum, manifest.config.method
-        return hashlib.sha256(repr((state, scaling)).encode()).hexdigest()
+        reporting = manifest.classes, self.ground_resolution, self.calibrated_settings
+        return hashlib.sha256(repr((state, scaling, reporting)).encode()).hexdigest()
+
+    def differences(self, other: InferenceSettings) -> list[str]:
+        """Return the names of the settings in which `other` would give other maps.
+
+        The two precisions count as one if the run has passed its bf16 check.
+        """
+        return [
+            name
+            for name, value in vars(self.settings).items()
+            if value != getattr(other, name)
+            and not (name == "precision" and self.run.bf16_validated)
+        ]
 
     def predict(self, image: Any) -> Prediction:
         """Predict on an RGB or RGBA array `(height, width, 3 or 4)`: uint8, or floats in 0–1.

@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from agriuq.errors import ClusterError, UserError
+from agriuq.files import is_utf8
 from agriuq.inference.loading import LoadOptions
-from agriuq.mapping.inputs import choose_stems
+from agriuq.mapping.inputs import choose_stems, require_own_stem, usable_stem
 from agriuq.mapping.mapper import Mapper, MapSummary
+from agriuq.mapping.staging import holding_maps
 from agriuq.progress import progress, say, warn
 
 
@@ -32,27 +34,37 @@ def map_inputs(
 ) -> dict[str, MapSummary]:
     """Write the maps of every input, and return the summaries by the stems of their files.
 
-    With `reuse`, maps that are already up to date are kept. A bad file stops no other: one
-    `UserError` names all failures at the end.
+    With `reuse`, maps that are already up to date are kept, and those that another command is
+    using are waited for. A bad file stops no other: one `UserError` names all failures at the end.
     """
+    if not is_utf8(str(mapper.out.absolute())):
+        raise UserError(
+            f"The path {mapper.out.absolute()} is not UTF-8, so GDAL cannot write there. "
+            "Rename the folder, or give another --out."
+        )
     summaries: dict[str, MapSummary] = {}
     failures = []
     reused = 0
     with progress("Predicting", len(inputs)) as advance:
         for path, stem in zip(inputs, choose_stems(inputs, mapper.out), strict=True):
             try:
-                earlier = mapper.cached_summary(path, stem) if reuse else None
-                if earlier:
-                    reused += 1
-                    advance(earlier=True)
-                summaries[stem] = earlier or mapper.write(path, stem, advance)
+                with holding_maps(mapper.out, stem, wait=reuse):
+                    require_own_stem(path, mapper.out, stem)
+                    origin = mapper.origin(path)
+                    earlier = mapper.cached_summary(stem, origin) if reuse else None
+                    if earlier:
+                        reused += 1
+                        advance(earlier=True)
+                    summaries[stem] = earlier or mapper.write(path, stem, origin, advance)
             except ClusterError:
                 raise
             except UserError as error:
                 failures.append(str(error))
                 continue
-            if stem != path.stem:
+            if stem != usable_stem(path.stem):
                 warn(f"{path} shares its name with another input: its maps are {stem}_*.")
+            elif stem != path.stem:
+                warn(f"{path} has a name that is too long or not UTF-8: its maps are {stem}_*.")
             for warning in summaries[stem].warnings:
                 warn(f"{path}: {warning}")
     if reused:

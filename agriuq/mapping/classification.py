@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agriuq.errors import UserError, abbreviate
-from agriuq.files import write_csv
+from agriuq.files import printable, write_csv
 from agriuq.geo.images import open_image
 from agriuq.inference.predictor import Predictor
 from agriuq.progress import progress, warn
@@ -19,6 +19,7 @@ def classify_inputs(
     out: Path,
     bands: Sequence[int] | None = None,
     probabilities: bool = False,
+    nodata: float | None = None,
 ) -> list[dict[str, object]]:
     """Classify photos, and return the rows of the table that is written.
 
@@ -32,7 +33,7 @@ def classify_inputs(
             squares = {}
             for path in batch:
                 try:
-                    with open_image(path, bands, predictor.input_spec) as source:
+                    with open_image(path, bands, predictor.input_spec, nodata) as source:
                         squares[path] = predictor.square(source, path)
                         for warning in source.warnings:
                             warn(f"{path}: {warning}")
@@ -61,7 +62,10 @@ def _row(
     path: Path, prediction: Prediction, class_names: list[str], probabilities: bool
 ) -> dict[str, object]:
     """Return one photo's row of the table."""
-    row: dict[str, object] = {"file": path.as_posix(), "class": class_names[prediction.classes]}
+    row: dict[str, object] = {
+        "file": printable(path.as_posix()),
+        "class": class_names[prediction.classes],
+    }
     scores = {name: float(value) for name, value in prediction.bands().items()}
     row |= {name: value for name, value in scores.items() if name != "novelty"}
     if probabilities:

@@ -46,7 +46,12 @@ class Cluster:
     tile: int
 
     def fill(
-        self, blocks: BlockStore, path: Path, bands: Sequence[int] | None, missing: Sequence[Window]
+        self,
+        blocks: BlockStore,
+        path: Path,
+        bands: Sequence[int] | None,
+        nodata: float | None,
+        missing: Sequence[Window],
     ) -> Iterator[Window]:
         """Have the workers predict the `missing` windows, and yield each part as it finishes.
 
@@ -60,6 +65,7 @@ class Cluster:
             replace(blocks, folder=blocks.folder.absolute()),
             path.absolute(),
             bands,
+            nodata,
         )
         futures = [
             self.client.submit(_try_block, *shared, window, pure=False)
@@ -138,6 +144,7 @@ def _do_block(
     blocks: BlockStore,
     path: Path,
     bands: Sequence[int] | None,
+    nodata: float | None,
     window: Window,
 ) -> Window:
     """Predict and save one window of an input on a worker, and return the window."""
@@ -149,7 +156,7 @@ def _do_block(
             )
     with _loading:
         predictor = _load(model)
-    with open_image(path, bands, predictor.input_spec) as source:
+    with open_image(path, bands, predictor.input_spec, nodata) as source:
         for _ in blocks.fill(predictor, source, window):
             pass
     return window

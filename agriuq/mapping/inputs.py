@@ -1,6 +1,8 @@
 """Finding the files to predict on, and naming each one's outputs so that none collide."""
 
+import hashlib
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,11 +10,14 @@ from itertools import count
 from pathlib import Path
 
 from agriuq.errors import UserError
+from agriuq.files import is_utf8, printable
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 
 RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence"
 SUMMARY = "summary.json"
 _OUTPUT = re.compile(rf"(.+)_(({'|'.join(RASTERS)})\.tif|preview\.png|spray\.tif|scout_\d+\.jpg)")
+_MAX_STEM_BYTES = 229
+"""What the longest ending, `_probabilities.tif.aux.xml`, leaves of a name's 255 bytes."""
 
 
 def find_inputs(paths: Sequence[Path]) -> list[Path]:
@@ -53,7 +58,7 @@ def choose_stems(inputs: Sequence[Path], out: Path) -> list[str]:
     wanted = Counter(name.casefold() for path in inputs for name in set(_preferred_stems(path)))
     stems = []
     for path in inputs:
-        source = str(path.resolve())
+        source = source_name(path)
         own = Counter(name.casefold() for name in set(_preferred_stems(path)))
         # Take the first name that no other input could take, and that no other source has in `out`.
         stem = next(
@@ -67,16 +72,45 @@ def choose_stems(inputs: Sequence[Path], out: Path) -> list[str]:
     return stems
 
 
+def source_name(path: Path) -> str:
+    """Return an input's resolved path, as its summary records it."""
+    return printable(str(path.resolve()))
+
+
+def require_own_stem(path: Path, out: Path, stem: str) -> None:
+    """Raise `UserError` if another input's maps have taken the stem since it was chosen."""
+    summary = out / f"{stem}_{SUMMARY}"
+    if summary.exists() and _summary_source(summary) != source_name(path):
+        raise UserError(
+            f"Another command has just written other maps as {out / stem}_*. "
+            f"Repeat this one, and the maps of {path} get a name of their own."
+        )
+
+
+def usable_stem(name: str) -> str:
+    """Return a stem that can begin the name of any output.
+
+    One that is not UTF-8 is read as Latin-1. One that is too long is cut, and ends in a digest.
+    """
+    if not is_utf8(name):
+        name = os.fsencode(name).decode("latin-1")
+    encoded = name.encode()
+    if len(encoded) <= _MAX_STEM_BYTES:
+        return name
+    ending = f"_{hashlib.sha256(encoded).hexdigest()[:8]}"
+    return encoded[: _MAX_STEM_BYTES - len(ending)].decode(errors="ignore") + ending
+
+
 def _preferred_stems(path: Path) -> list[str]:
     """Return the file's stem alone, with its folder's name, and with its extension."""
     in_folder = f"{path.absolute().parent.name}_{path.stem}"
-    return [path.stem, in_folder, f"{path.stem}_{path.suffix[1:]}"]
+    return [usable_stem(name) for name in (path.stem, in_folder, f"{path.stem}_{path.suffix[1:]}")]
 
 
 def _candidate_stems(path: Path) -> Iterator[str]:
     """Yield the preferred stems, and then numbered ones without end."""
     yield from _preferred_stems(path)
-    yield from (f"{path.stem}_{number}" for number in count(1))
+    yield from (usable_stem(f"{path.stem}_{number}") for number in count(1))
 
 
 def _summary_source(summary: Path) -> str | None:
@@ -86,7 +120,7 @@ def _summary_source(summary: Path) -> str | None:
     """
     try:
         return str(json.loads(summary.read_bytes())["source"])
-    except (ValueError, KeyError, TypeError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
 
 

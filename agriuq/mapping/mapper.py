@@ -13,19 +13,22 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 import agriuq
-from agriuq.calibration.conformal import CONDITION, ConformalCalibration, cover_interval
+from agriuq.calibration.conformal import ConformalCalibration, cover_interval
 from agriuq.calibration.guarantee import ConformalGuarantee, load_conformal
 from agriuq.classes import Class
-from agriuq.files import write_json
-from agriuq.geo.images import open_image, open_raster
+from agriuq.files import printable, write_json
+from agriuq.geo.content import content_digest
+from agriuq.geo.images import open_image
 from agriuq.geo.qgis_styles import write_class_style, write_ramp_style
 from agriuq.geo.raster_writing import join_pieces
 from agriuq.geo.source import ImageSource
 from agriuq.geo.windows import Window
+from agriuq.inference.backend import InferenceSettings
 from agriuq.inference.predictor import Predictor
 from agriuq.inference.sliding_window import panels
 from agriuq.mapping.blocks import BlockStore, MapTotals
-from agriuq.mapping.inputs import SUMMARY
+from agriuq.mapping.inputs import SUMMARY, source_name
+from agriuq.mapping.outdated import write_outdated_notes
 from agriuq.mapping.preview import draw_preview
 from agriuq.mapping.staging import staging
 from agriuq.models.novelty import NOVEL_SHARE
@@ -41,7 +44,7 @@ _SMALLEST_TO_KEEP = 2**20
 _MAX_TILE_RATIO = 1.5
 """A tile that much wider than the labelled images can look novel for its size alone."""
 _MAX_GSD_RATIO = 1.5
-"""A ground sampling distance (GSD) further than this factor from training's draws a warning."""
+"""A ground sampling distance (GSD) further than this factor from the run's draws a warning."""
 _REVIEW = Class("accept", (255, 255, 255)), Class("check", (213, 94, 0))
 
 
@@ -61,7 +64,10 @@ class MapSummary:
     warnings: list[str]
     bands: Sequence[int] | None
     origin: str
-    """A digest of the input's files and of the run."""
+    """A digest of the input's content and of the run."""
+    settings: InferenceSettings
+    nodata: float | None
+    """The value of `--nodata`."""
     level: float | None = None
     """How often the conformal interval from `cover_low` to `cover_high` holds the true cover."""
     cover_low: dict[str, float] | None = None
@@ -69,6 +75,11 @@ class MapSummary:
     flags: Sequence[str] = ()
     """The reasons why that guarantee may not hold here, from `ConformalGuarantee.flags`."""
     condition: str | None = None
+
+    @property
+    def inputs(self) -> tuple[object, ...]:
+        """Everything that the maps follow from."""
+        return self.origin, self.settings, self.bands, self.nodata
 
 
 @dataclass(frozen=True)
@@ -83,6 +94,10 @@ class Mapper:
     cluster: "Cluster | None" = None
     level: float = 0.9
     """How often a calibrated run's cover intervals must hold the truth."""
+    nodata: float | None = None
+    """The value of all bands in an empty pixel, where the inputs do not mark those themselves."""
+    reuses_any_settings: bool = False
+    """Whether maps of another tile, overlap or precision count as up to date."""
 
     @property
     def manifest(self) -> Manifest:
@@ -106,31 +121,39 @@ class Mapper:
         """The run's errors on its validation images, from which cover intervals follow."""
         return load_conformal(self.predictor)
 
-    def cached_summary(self, path: Path, stem: str) -> MapSummary | None:
+    def origin(self, path: Path) -> str:
+        """Return a digest of the run, its calibration and an input's content."""
+        state = content_digest(path) + self.predictor.signature
+        return hashlib.sha256(state.encode()).hexdigest()
+
+    def saved_summary(self, stem: str) -> MapSummary | None:
+        """Return the summary of the maps `<stem>_*` in `out`, or None if it cannot be read."""
+        try:
+            content = (self.out / f"{stem}_{SUMMARY}").read_bytes()
+            return TypeAdapter(MapSummary).validate_json(content)
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def cached_summary(self, stem: str, origin: str) -> MapSummary | None:
         """Return the summary of an input's maps in `out` if they are up to date, or else None.
 
-        They are up to date if this run and calibration made them from the input as it is now.
+        They are up to date if they have that `origin`, and this mapper's options and settings.
         """
-        files = [self.out / f"{stem}_{name}.tif" for name in self.rasters]
-        summary = self.out / f"{stem}_{SUMMARY}"
-        if not all(file.exists() for file in [*files, summary]):
+        saved = self.saved_summary(stem)
+        if not (saved and all((self.out / f"{stem}_{n}.tif").exists() for n in self.rasters)):
             return None
-        try:
-            saved = TypeAdapter(MapSummary).validate_json(summary.read_bytes())
-        except ValidationError:
-            return None
-        up_to_date = saved.origin == self._origin(path) and self.bands in (None, saved.bands)
-        return saved if up_to_date else None
+        same_options = saved.nodata == self.nodata and self.bands in (None, saved.bands)
+        same_settings = self.reuses_any_settings or not self.predictor.differences(saved.settings)
+        return saved if saved.origin == origin and same_options and same_settings else None
 
-    def write(self, path: Path, stem: str, advance: Advance) -> MapSummary:
+    def write(self, path: Path, stem: str, origin: str, advance: Advance) -> MapSummary:
         """Predict on one input, write its files as `<stem>_*`, and return its summary.
 
         An interrupted prediction resumes from its finished blocks. `advance` is called with each
         block's share of the image.
         """
-        with open_image(path, self.bands, self.predictor.input_spec) as source:
+        with open_image(path, self.bands, self.predictor.input_spec, self.nodata) as source:
             area = source.whole.area
-            origin = self._origin(path)
             job = self._describe_job(origin, source)
             worth_keeping = area >= _SMALLEST_TO_KEEP
             with staging(self.out, stem, job, worth_keeping) as (blocks_folder, maps_folder):
@@ -145,14 +168,15 @@ class Mapper:
                 if area > 100 * _SMALLEST_TO_KEEP:
                     say(f"{path}: joining the blocks, and adding overviews.")
                 self._write_rasters(maps_folder, blocks, source)
+                if not self._repeats(self.saved_summary(stem), origin):
+                    write_outdated_notes(maps_folder, self.out, stem)
                 return self._summarise(maps_folder, blocks.totals(source), path, source, origin)
 
-    def _origin(self, path: Path) -> str:
-        """Return a digest of the run, and of the paths, sizes and times of the input's files."""
-        with open_raster(path) as raster:
-            files = [file.resolve() for file in (path, *raster.files) if file.exists()]
-        states = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        return hashlib.sha256(ascii((states, self.predictor.signature)).encode()).hexdigest()
+    def _repeats(self, saved: MapSummary | None, origin: str) -> bool:
+        """Tell whether the maps of that `origin` will be the same as the saved ones."""
+        if not saved or self.predictor.differences(saved.settings):
+            return False
+        return (saved.origin, saved.bands, saved.nodata) == (origin, self.bands, self.nodata)
 
     def _describe_job(self, origin: str, source: ImageSource) -> dict[str, object]:
         """Return all that a block depends on, which must be the same for it to be reused."""
@@ -162,6 +186,7 @@ class Mapper:
             "settings": asdict(self.predictor.settings),
             "panels": panels(source),
             "bands": self.bands,
+            "nodata": self.nodata,
             "rasters": self.rasters,
         }
 
@@ -169,7 +194,7 @@ class Mapper:
         self, blocks: BlockStore, path: Path, source: ImageSource, missing: Sequence[Window]
     ) -> Iterator[Window]:
         if self.cluster:
-            return self.cluster.fill(blocks, path, self.bands, missing)
+            return self.cluster.fill(blocks, path, self.bands, self.nodata, missing)
         return chain.from_iterable(blocks.fill(self.predictor, source, w) for w in missing)
 
     def _write_rasters(self, folder: Path, blocks: BlockStore, source: ImageSource) -> None:
@@ -204,13 +229,14 @@ class Mapper:
         classes = self.manifest.classes
         valid = sum(totals.counts)
         shares = [count / max(valid, 1) for count in totals.counts]
-        draw_preview(folder / "preview.png", path.name, totals.thumbnails, classes, shares)
+        title = printable(path.name)
+        draw_preview(folder / "preview.png", title, totals.thumbnails, classes, shares)
         cover = {
             entry.name: share if valid else None
             for entry, share in zip(classes, shares, strict=True)
         }
         summary = MapSummary(
-            source=str(path.resolve()),
+            source=source_name(path),
             cover=cover,
             valid_pixels=valid,
             novel_fraction=totals.means.get("novel_fraction"),
@@ -218,6 +244,8 @@ class Mapper:
             warnings=self._warnings(source, totals.means),
             bands=self.bands,
             origin=origin,
+            settings=self.predictor.settings,
+            nodata=self.nodata,
             **self._intervals(totals, source),
         )
         write_json(folder / SUMMARY, asdict(summary))
@@ -238,17 +266,23 @@ class Mapper:
             "cover_high": dict(zip(names, high.tolist(), strict=True)),
             "level": self.level,
             "flags": guarantee.flags(valid, totals.means.get("novel_fraction")),
-            "condition": CONDITION,
+            "condition": guarantee.condition,
         }
 
     def _warnings(self, source: ImageSource, means: dict[str, float]) -> list[str]:
         warnings = list(source.warnings)
-        gsd = source.ground_resolution
-        trained_gsd = self.predictor.input_spec.ground_resolution
-        if gsd and trained_gsd and max(gsd / trained_gsd, trained_gsd / gsd) > _MAX_GSD_RATIO:
+        border_warning = source.border_warning() if source.georeference else None
+        if border_warning:
+            warnings.append(border_warning)
+        gsd, known_gsd = source.ground_resolution, self.predictor.ground_resolution
+        if gsd and known_gsd and max(gsd / known_gsd, known_gsd / gsd) > _MAX_GSD_RATIO:
+            if known_gsd == self.predictor.input_spec.ground_resolution:
+                effect = "training, so plants have another size than the model knows"
+            else:
+                effect = "calibration, so the errors that were measured there may not hold"
             warnings.append(
-                f"A pixel is {100 * gsd:.3g} cm here and was {100 * trained_gsd:.3g} cm in "
-                "training, so plants have another size than the model knows. Resample the mosaic."
+                f"A pixel is {100 * gsd:.3g} cm here and was {100 * known_gsd:.3g} cm in "
+                f"{effect}. Resample the mosaic."
             )
         if self.predictor.is_out_of_distribution(means):
             warnings.append(
@@ -260,10 +294,13 @@ class Mapper:
             labelled_side = novelty_fit.longest_side if novelty_fit else None
             tile_side = min(self.predictor.settings.tile, max(source.whole.shape))
             if labelled_side and tile_side > _MAX_TILE_RATIO * labelled_side:
+                tile = max(labelled_side, 32)
                 warnings[-1] += (
-                    f" But first try --tile {max(labelled_side, 32)}: the labelled images were no "
-                    "larger, and a wider view alone can look novel."
+                    f" But first try --tile {tile}: the labelled images were no larger, and a "
+                    "wider view alone can look novel."
                 )
+                if self.conformal:
+                    warnings[-1] += f" For plots and spray, calibrate --set predict.tile={tile}."
         if not means:
             warnings.append("Every pixel is nodata.")
         if not self.predictor.backend.has_epistemic:

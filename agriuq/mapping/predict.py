@@ -5,12 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from agriuq.calibration.guarantee import require_conformal
+from agriuq.calibration.guarantee import other_settings, require_conformal
 from agriuq.errors import UserError
 from agriuq.inference.loading import LoadOptions
+from agriuq.locks import locked
 from agriuq.mapping.batch import map_inputs, on_cluster
-from agriuq.mapping.classification import classify_inputs
+from agriuq.mapping.classification import TABLE, classify_inputs
 from agriuq.mapping.mapper import Mapper
+from agriuq.mapping.outdated import warn_of_outdated
 from agriuq.progress import warn
 
 
@@ -22,6 +24,7 @@ def predict_files(
     *,
     probabilities: bool,
     bands: Sequence[int] | None,
+    nodata: float | None,
     level: float | None,
     scheduler: str | None,
 ) -> list[dict[str, Any]]:
@@ -37,7 +40,14 @@ def predict_files(
             raise UserError(
                 f"{run} classifies whole photos, which have no blocks. Drop --scheduler."
             )
-        return classify_inputs(predictor, files, out, bands, probabilities)
-    local = Mapper(predictor, out, probabilities, bands, level=level or Mapper.level)
+        with locked(out, f".{TABLE}.lock"):
+            return classify_inputs(predictor, files, out, bands, probabilities, nodata)
+    local = Mapper(predictor, out, probabilities, bands, level=level or Mapper.level, nodata=nodata)
+    mismatch = other_settings(predictor)
+    if mismatch:
+        warn(mismatch)
     with on_cluster(local, scheduler, options) as mapper:
-        return [asdict(summary) for summary in map_inputs(mapper, files).values()]
+        summaries = map_inputs(mapper, files)
+    for stem in summaries:
+        warn_of_outdated(out, stem)
+    return [asdict(summary) for summary in summaries.values()]

@@ -1,17 +1,42 @@
-"""The hidden folder in which an input's maps are built, and from which `predict` resumes."""
+"""The lock on an input's maps, and the hidden folder in which they are built and resumed."""
 
 import json
 import shutil
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 
 from agriuq.errors import ClusterError, UserError
 from agriuq.files import publishing, write_text
+from agriuq.locks import locked
 from agriuq.mapping.inputs import RASTERS, SUMMARY
 from agriuq.progress import say
 
 JOB = "job.json"
+_SECONDS_BETWEEN_TRIES = 0.2
+
+
+@contextmanager
+def holding_maps(out: Path, stem: str, wait: bool) -> Iterator[None]:
+    """Keep other commands from the maps `<stem>_*` in `out` while the block runs.
+
+    If another holds them, this waits for it if `wait` is true, and else raises `UserError`.
+    """
+    with ExitStack() as stack:
+        for attempt in count():
+            try:
+                stack.enter_context(locked(out, f".{stem}.lock"))
+                break
+            except UserError as error:
+                busy = f"Another agriuq command is using {out / stem}_*."
+                if not wait:
+                    raise UserError(f"{busy} Wait for it to end, or change --out.") from error
+                if not attempt:
+                    say(f"{busy} Waiting for it.")
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+        yield
 
 
 @contextmanager
@@ -50,4 +75,4 @@ def _earlier_maps(out: Path, stem: str) -> list[Path]:
     if not (out / f"{stem}_{SUMMARY}").exists():
         return []
     rasters = [f"{kind}.{end}" for kind in RASTERS for end in ("tif", "qml", "tif.aux.xml")]
-    return [out / f"{stem}_{name}" for name in (SUMMARY, *rasters)]
+    return [out / f"{stem}_{name}" for name in (SUMMARY, "preview.png", *rasters)]

@@ -215,7 +215,10 @@ def test_maps_are_reused_until_the_mosaic_or_the_calibration_changes(
     assert not predicts() and (tmp_path / "f_probabilities.tif").exists()
     assert predicts("--bands", "3,2,1") and not predicts()
     os.utime(mosaic, (1, 1))
-    assert predicts()
+    assert not predicts()
+    size = mosaic.stat().st_size
+    os.utime(tiny.write_raster(mosaic, draw_field(64, 64, 2)[0]), (1, 1))
+    assert mosaic.stat().st_size == size and predicts()
     tiny.cli("calibrate", run, "--set", f"data.root={data}")
     assert predicts() and len(list(run.glob("conformal*"))) == 1
 

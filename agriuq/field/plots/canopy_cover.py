@@ -24,6 +24,7 @@ FLAGS = {
     "partial": "with data on less than 90% of the area, so the cover is of that part alone",
     "novel": "out-of-distribution (unlike the training data), so the interval may not hold",
     "size": "unlike the validation images in size, so the interval may not hold",
+    "settings": "mapped with other settings than the calibration, so the interval may not hold",
 }
 """What each value in the column `flags` means, as the report words it."""
 _MIN_VALID_FRACTION = 0.9

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import shapely
 
-from agriuq.calibration.conformal import CONDITION
 from agriuq.errors import UserError
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import publishing_outputs
@@ -14,7 +13,7 @@ from agriuq.field.plots.outlines import Plots, grid_plots, read_plots
 from agriuq.field.plots.page import write_plots_page
 from agriuq.files import write_csv
 from agriuq.geo.images import open_raster
-from agriuq.geo.vector_writing import as_rows, with_all_digits, write_layer
+from agriuq.geo.vector_writing import as_rows, field_names, with_all_digits, write_layer
 
 _ENDINGS = ".csv", ".gpkg"
 
@@ -53,6 +52,9 @@ def write_plot_table(
         computed = tabulate(plots, maps, orthomosaic.predictor.class_names, guarantee, level)
         columns, renamed = join(plots.columns, computed)
         orthomosaic.note(*renamed)
+        for column, field in zip(columns, field_names(columns), strict=True):
+            if field != column:
+                orthomosaic.note(f"A GeoPackage ignores letter case, so {column} is {field} there.")
         own = {
             key: with_all_digits(column) for key, column in columns.items() if key not in computed
         }
@@ -63,7 +65,7 @@ def write_plot_table(
         counts = Counter(flag for flags in computed["flags"].tolist() for flag in flags.split())
         findings = [
             f"{len(plots.shapes)} plots. On average, {100 * level:g}% of a class's "
-            f"intervals hold the true cover. {CONDITION}",
+            f"intervals hold the true cover. {guarantee.condition}",
             *(
                 f"{counts[flag]} flagged {flag}: {why}."
                 for flag, why in FLAGS.items()

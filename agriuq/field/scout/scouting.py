@@ -8,7 +8,6 @@ from PIL import Image
 
 from agriuq.errors import UserError
 from agriuq.field.cells import CellGrid
-from agriuq.field.map_reader import open_maps
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
 from agriuq.field.outputs import publishing_outputs
 from agriuq.field.page import FieldPage
@@ -63,7 +62,7 @@ def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None
         chosen, boxes, positions = chosen[order], boxes[order], positions[order]
         pictures = [f"{name}_{number:02}.jpg" for number in range(1, len(chosen) + 1)]
         with open_image(
-            orthomosaic.path, summary.bands, orthomosaic.predictor.input_spec
+            orthomosaic.path, summary.bands, orthomosaic.predictor.input_spec, summary.nodata
         ) as source:
             for box, file in zip(boxes, pictures, strict=True):
                 left, top, right, bottom = (round(edge) for edge in box.bounds)
@@ -110,7 +109,7 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
         stems = list(summaries)
         parts = []
         for stem in track("Ranking", stems):
-            with open_maps(out, stem) as maps:
+            with map_cache.reading(stem, summaries[stem]) as maps:
                 whole_photo = CellGrid(maps.shape, maps.shape)
                 parts.append(ScoutCandidates.read(maps, whole_photo, len(names)))
         candidates = ScoutCandidates.join(parts)
@@ -124,9 +123,10 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
         stops, notes = [], []
         for index, row in zip(ranked[:count], rows, strict=False):
             photo, stem = photos[index], stems[index]
+            summary = summaries[stem]
             with (
-                open_maps(out, stem) as maps,
-                open_image(photo, summaries[stem].bands, predictor.input_spec) as image,
+                map_cache.reading(stem, summary) as maps,
+                open_image(photo, summary.bands, predictor.input_spec, summary.nodata) as image,
             ):
                 picture_uri = embed_photo(picture_of(image, maps, image.whole, predictor.run))
                 stops.append((f"{row['rank']}. {photo.name}", row["reason"], picture_uri))
@@ -154,8 +154,9 @@ def _places(grid: GeoGrid, metres: float | None) -> CellGrid:
     default_side = max(_SIDE, 2 * np.sqrt(np.prod(raster, dtype=float) / _MAX_PLACES).round())
     cells = CellGrid.of(raster, metres / grid.pixel_size if metres else np.full(2, default_side))
     if min(cells.size) < 4 or cells.count > _MAX_PLACES:
+        size = f"--size {metres:g}" if metres else "The default --size"
         raise UserError(
-            f"--size {metres:g} gives places of under 4 pixels, or over {_MAX_PLACES:,} of them. "
+            f"{size} gives places of under 4 pixels, or over {_MAX_PLACES:,} of them. "
             "Give a larger one."
         )
     return cells

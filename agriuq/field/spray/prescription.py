@@ -15,10 +15,10 @@ from agriuq.config.schema import IGNORE
 from agriuq.errors import UserError
 from agriuq.field.cells import CellGrid
 from agriuq.field.map_reader import MapReader
-from agriuq.field.spray.threshold import spray_threshold
+from agriuq.field.spray.threshold import MeasuredMiss, measured_miss, spray_threshold
 from agriuq.geo.grid import WGS84, GeoGrid
 from agriuq.geo.qgis_styles import write_class_style
-from agriuq.geo.vector_writing import as_column, write_layer
+from agriuq.geo.vector_writing import as_column, writing_layer
 from agriuq.uncertainty import Floats
 
 MAX_CELLS = 4_000_000
@@ -68,6 +68,13 @@ class SprayRule:
         ]
         return np.divide(thresholds, self.guarantee.gsd_ratio**2)
 
+    def measured_misses(self, miss_rate: float) -> dict[str, MeasuredMiss]:
+        """Return what those thresholds miss in the validation images, by the target's name."""
+        return {
+            name: measured_miss(self.guarantee.conformal, label, self.side, miss_rate)
+            for label, name in self.targets.items()
+        }
+
 
 @dataclass(frozen=True, eq=False)
 class CellSums:
@@ -113,7 +120,7 @@ class Prescription:
 
     cell_sums: CellSums
     miss_rate: float
-    """The highest share of a target's pixels that may be missed, on average."""
+    """The highest share of a target's pixels that may be missed, as a mean over images."""
     sprays_novel: bool
     """Whether out-of-distribution cells are sprayed too."""
     application_rate: float
@@ -176,14 +183,18 @@ class Prescription:
         novel = cells.with_slivers(self.cell_sums.novel)
         # Cells merge only if they agree both in the decision and in being out-of-distribution.
         kinds = np.where(decisions == IGNORE, decisions, decisions + np.uint8(2) * novel)
-        for rows, columns, lengths in _cell_runs(kinds, merge):
-            boxes = cells.boxes(rows, columns, lengths)
-            spray = decisions[rows, columns]
-            rates = {"rate": as_column(spray * self.application_rate, dtype=float)}
-            marks = {"spray": spray, "novel": novel[rows, columns]}
-            fields = rates | {key: as_column(v, dtype=np.int32) for key, v in marks.items()}
-            write_layer(folder / f"{name}.gpkg", grid.to_crs(boxes, grid.crs), grid.crs, fields)
-            write_layer(folder / f"{name}.shp", grid.to_crs(boxes, WGS84), WGS84, rates)
+        with (
+            writing_layer(folder / f"{name}.gpkg", grid.crs) as append_to_geopackage,
+            writing_layer(folder / f"{name}.shp", WGS84) as append_to_shapefile,
+        ):
+            for rows, columns, lengths in _cell_runs(kinds, merge):
+                boxes = cells.boxes(rows, columns, lengths)
+                spray = decisions[rows, columns]
+                rates = {"rate": as_column(spray * self.application_rate, dtype=float)}
+                marks = {"spray": spray, "novel": novel[rows, columns]}
+                fields = rates | {key: as_column(v, dtype=np.int32) for key, v in marks.items()}
+                append_to_geopackage(grid.to_crs(boxes, grid.crs), fields)
+                append_to_shapefile(grid.to_crs(boxes, WGS84), rates)
 
 
 def _cell_runs(kinds: NDArray[np.uint8], merge: bool) -> Iterator[NDArray[np.int64]]:

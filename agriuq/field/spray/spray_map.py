@@ -1,13 +1,14 @@
 """The body of `agriuq spray`: writing the prescription map, its JSON summary and its page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 
-from agriuq.calibration.conformal import CONDITION
 from agriuq.errors import UserError, match_name, suggest
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import publishing_outputs
 from agriuq.field.spray.page import write_spray_page
 from agriuq.field.spray.prescription import CellSums, Prescription, SprayRule, lay_cells
+from agriuq.field.spray.threshold import MeasuredMiss
 from agriuq.files import write_json
 
 _ENDINGS = (
@@ -22,6 +23,7 @@ _ENDINGS = (
     ".cpg",
     ".qix",
 )
+_MIN_SQUARENESS = 0.99
 
 
 def write_spray_map(
@@ -35,8 +37,8 @@ def write_spray_map(
 ) -> list[str]:
     """Write the files `<stem>_spray.*`, and return the findings as sentences.
 
-    `classes` names the targets, of whose pixels at most the share `miss_rate` is missed on average.
-    Cells are `metres` a side, and sprayed ones get the application rate `application_rate`.
+    `classes` names the targets, of whose pixels at most the share `miss_rate` is missed, as a mean
+    over images. Cells are `metres` a side, and sprayed ones get the rate `application_rate`.
     `sprays_novel` sprays out-of-distribution cells too, and `merge` joins equal neighbours into one
     polygon.
     """
@@ -50,6 +52,15 @@ def write_spray_map(
             "These cells are larger than the validation images, so their size was never tried. "
             "They are held to a smaller cell's threshold, which sprays more than is needed."
         )
+    if grid.squareness < _MIN_SQUARENESS:
+        orthomosaic.note(
+            "The orthomosaic's rows and columns are not at right angles on the ground, so each "
+            f"cell is a rhombus of {metres**2 * grid.squareness:.3g} m². For squares, "
+            "warp it to UTM."
+        )
+    misses = rule.measured_misses(miss_rate)
+    pooled_warnings = _pooled_warnings(misses, miss_rate)
+    orthomosaic.note(*pooled_warnings)
     name = f"{orthomosaic.stem}_spray"
     with (
         publishing_outputs(orthomosaic.out, name, _ENDINGS) as folder,
@@ -62,7 +73,7 @@ def write_spray_map(
         sums = CellSums.read(maps, rule)
         plan = Prescription(sums, miss_rate, sprays_novel, application_rate)
         plan.write(folder, name, grid, merge)
-        area = summary.valid_pixels * float(grid.pixel_size.prod())
+        area = summary.valid_pixels * grid.pixel_area
         sprayed = sums.share(plan.sprayed(miss_rate))
         novel = sums.share(sums.novel)
         savings = plan.savings()
@@ -70,9 +81,14 @@ def write_spray_map(
         flags = ["novel"] if novel > 0 else []
         if too_large:
             flags.append("size")
+        if rule.guarantee.other_settings:
+            flags.append("settings")
+        if pooled_warnings:
+            flags.append("pooled")
         results = {
             "classes": names,
             "miss": miss_rate,
+            "measured_miss": {target: asdict(miss) for target, miss in misses.items()},
             "cell": metres,
             "rate": application_rate,
             "area_m2": area,
@@ -82,15 +98,16 @@ def write_spray_map(
             "novel_fraction": novel,
             "flags": flags,
             "savings": [{"miss": key, "saved_fraction": saved} for key, saved in savings.items()],
-            "condition": CONDITION,
+            "condition": rule.guarantee.condition,
             "notes": orthomosaic.notes,
         }
         write_json(folder / f"{name}.json", results)
         findings = [
             f"Spray {sprayed:.1%} of {_format_area(area)}, in cells of {metres:g} m. "
             f"That saves {_format_area(area * (1 - sprayed))}, or {1 - sprayed:.1%}.",
-            f"On average, at most {100 * miss_rate:g}% of the pixels of "
-            f"{', and of '.join(names)} in an image are missed. {CONDITION}",
+            f"On average over images, at most {100 * miss_rate:g}% of the pixels of "
+            f"{', and of '.join(names)} in an image are missed. {rule.guarantee.condition}",
+            *(_describe_miss(target, miss) for target, miss in misses.items()),
         ]
         if novel:
             fate = "all sprayed" if sprays_novel else "outside the guarantee"
@@ -100,6 +117,31 @@ def write_spray_map(
             )
         write_spray_page(orthomosaic.page(folder / f"{name}.html", findings), maps, plan, savings)
     return findings
+
+
+def _describe_miss(target: str, miss: MeasuredMiss) -> str:
+    """Say which share of all of a target's pixels the threshold misses in the validation images."""
+    if miss.pooled is None:
+        return (
+            f"The missed share of all {target} pixels (pooled) is not promised, and this "
+            "calibration did not measure it. To see it, run agriuq calibrate again."
+        )
+    return (
+        f"In the {miss.images} validation images that set the threshold, {miss.pooled:.1%} of all "
+        f"{target} pixels (pooled) are missed, and {miss.mean:.1%} of an image's on average. The "
+        "pooled share is not promised: one dense patch that the model overlooks can raise it."
+    )
+
+
+def _pooled_warnings(misses: Mapping[str, MeasuredMiss], miss_rate: float) -> list[str]:
+    """Return a warning for each target whose pooled share is larger than its mean over images."""
+    return [
+        f"The model misses more {target} where it is dense: {miss.pooled:.1%} of all its pixels "
+        f"in the validation images, against a mean over images of {miss.mean:.1%}. --miss bounds "
+        "only that mean. Give a lower --miss, or label more dense patches and train again."
+        for target, miss in misses.items()
+        if miss.pooled_is_larger(miss_rate)
+    ]
 
 
 def _targets(orthomosaic: Orthomosaic, asked: Sequence[str]) -> dict[int, str]:

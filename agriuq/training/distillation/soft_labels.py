@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, product, zip_longest
 from pathlib import Path
 
@@ -40,6 +40,7 @@ class _Part:
     image: Path
     window: Window
     bands: Sequence[int] | None
+    nodata: float | None = field(default=None, repr=False)  # Saved digests use the repr.
 
     def touches(self, sample: Sample) -> bool:
         """Tell whether this part overlaps a sample of the same image."""
@@ -77,10 +78,12 @@ class DistillationDataset:
         unlabelled: Sequence[Path],
         bands: Sequence[int] | None,
         megapixels: float,
+        nodata: float | None = None,
     ) -> None:
         self.teacher = teacher
         self.unlabelled = unlabelled
         self.bands = bands
+        self.nodata = nodata
         self.max_pixels = megapixels * 1e6
         self.files: list[Path] = []
         self.areas: list[int] = []
@@ -105,7 +108,8 @@ class DistillationDataset:
             training.extend(self._cut(sample.image, sample.window, None))
         unlabelled: list[_Part] = []
         for path in self.unlabelled:
-            unlabelled.extend(self._cut(path, None, self.bands))
+            parts = self._cut(path, None, self.bands)
+            unlabelled.extend(replace(part, nodata=self.nodata) for part in parts)
 
         held_out = [*report.splits.get("val", []), *report.splits.get("test", [])]
         if {sample.name for sample in held_out} & set(run.manifest.splits["train"]):
@@ -120,11 +124,13 @@ class DistillationDataset:
         training = [training[i] for i in random.permutation(len(training))]
         allowed = [allowed[i] for i in random.permutation(len(allowed))]
         self._parts = [part for pair in zip_longest(training, allowed) for part in pair if part]
-        state = run.files, self.teacher.calibration, self.max_pixels, self._parts
+        state = repr((run.files, self.teacher.calibration, self.max_pixels, self._parts))
+        if self.nodata is not None:
+            state += f" nodata {self.nodata}"
         return Teacher(
             method=run.manifest.config.method.name,
             members=self.teacher.backend.member_count,
-            digest=hashlib.sha256(repr(state).encode()).hexdigest(),
+            digest=hashlib.sha256(state.encode()).hexdigest(),
         )
 
     @torch.no_grad()
@@ -206,7 +212,7 @@ class DistillationDataset:
         The soft labels `(classes + 2, ...)` are the logarithms of the teacher's probabilities, its
         epistemic uncertainty and its variance.
         """
-        with open_image(part.image, part.bands, self.teacher.input_spec) as source:
+        with open_image(part.image, part.bands, self.teacher.input_spec, part.nodata) as source:
             pixels, valid = source.read_uint8(part.window)
         if not valid.any():
             return False
