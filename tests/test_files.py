@@ -1,5 +1,9 @@
+from itertools import count
+from pathlib import Path
+
 import pytest
 
+from agriuq.errors import UserError, explaining_os_errors
 from agriuq.files import publishing, write_text
 
 
@@ -30,3 +34,27 @@ def test_an_interruption_changes_nothing(tmp_path):
         (staging / "a").write_text("new")
         raise KeyboardInterrupt
     assert names(tmp_path) == ["a"] and (tmp_path / "a").read_text() == "old"
+
+
+@pytest.mark.parametrize("step", range(7))
+def test_a_locked_file_leaves_the_earlier_set_whole(step, tmp_path, monkeypatch):
+    """Three files go and four come, and each of those moves fails in turn."""
+    for name in "abc":
+        write_text(tmp_path / name, "old")
+    moves = count()
+
+    def failing(move):
+        def moved(*paths):
+            if next(moves) == step:
+                raise PermissionError(13, "In use", str(paths[0]))
+            return move(*paths)
+
+        return moved
+
+    for name in ("rename", "replace", "unlink"):
+        monkeypatch.setattr(Path, name, failing(getattr(Path, name)))
+    staged = publishing(tmp_path, tmp_path / ".f", outdated=[tmp_path / name for name in "abc"])
+    with pytest.raises(UserError, match="close it"), explaining_os_errors(), staged as staging:
+        for name in "0abd":
+            (staging / name).write_text("new")
+    assert {p.name: p.read_text() for p in tmp_path.iterdir()} == dict.fromkeys("abc", "old")

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import reduce
 from operator import add
 
@@ -14,7 +15,7 @@ from agriuq.calibration.conformal import (
     cover_sums,
 )
 from agriuq.errors import UserError
-from agriuq.field.spray.threshold import spray_threshold
+from agriuq.field.spray.threshold import measured_miss, spray_threshold
 
 SIDE = 36
 
@@ -115,3 +116,23 @@ def test_too_few_images_are_refused_with_the_number_that_is_needed(images):
         record_of(shown[:8]).quantiles(0.9)
     with pytest.raises(UserError, match=r"needs 19 validation images with weed.*--miss 0\.06 "):
         spray_threshold(record_of(shown[:18]), 2, "weed", 4, 0.05)
+
+
+def test_rare_dense_patches_show_in_the_pooled_share_and_not_in_the_mean(images):
+    """Two images are all weed, which the model takes for soil."""
+    blind = as_evidence(np.full((3, SIDE, SIDE), np.c_[[1, 0, 0]][:, None], np.float32))
+    weed = np.full((SIDE, SIDE), 2, np.uint8)
+    shown = [image for image in images if (image[1] == 2).any()]
+    dense = shown + 2 * [(blind, weed, ConformalCalibration.of(blind, weed))]
+    for chosen in (shown, dense):
+        record = record_of(chosen)
+        threshold = spray_threshold(record, 2, "weed", 6, 0.1)
+        losses = [missed(evidence, labels, 6, threshold) for evidence, labels, _ in chosen]
+        pixels = [(labels == 2).sum() for _, labels, _ in chosen]
+        found = measured_miss(record, 2, 6, 0.1)
+        assert found.mean == pytest.approx(np.mean(losses), rel=1e-5) and found.mean < 0.1
+        assert found.pooled == pytest.approx(np.average(losses, weights=pixels))
+        assert found.pooled_is_larger(0.1) == (chosen is dense)
+    assert found.pooled > 0.2
+    older = ConformalCalibration(**replace(record, counts=None).arrays())
+    assert measured_miss(older, 2, 6, 0.1) == replace(found, pooled=None)

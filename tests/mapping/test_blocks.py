@@ -69,7 +69,9 @@ def test_it_goes_on_from_the_finished_blocks(fault, code, field, run, tmp_path, 
     assert_same_maps(tmp_path, field)
 
 
-@pytest.mark.parametrize("change", ["input", "calibration", "overlap", "bands", "precision"])
+@pytest.mark.parametrize(
+    "change", ["input", "calibration", "overlap", "bands", "precision", "nodata"]
+)
 def test_blocks_of_another_job_are_not_used(change, field, run, tmp_path, monkeypatch):
     run, image = shutil.copytree(run, tmp_path / "run"), tmp_path / "f.tif"
     tiny.write_raster(image, draw_field(1100, 40, 0)[0])
@@ -80,7 +82,8 @@ def test_blocks_of_another_job_are_not_used(change, field, run, tmp_path, monkey
     elif change == "calibration":
         tiny.cli("calibrate", run)
     else:
-        command += f"--{change}", {"overlap": 4, "bands": "3,2,1", "precision": "bf16"}[change]
+        values = {"overlap": 4, "bands": "3,2,1", "precision": "bf16", "nodata": 0}
+        command += f"--{change}", values[change]
     tops = watch_blocks(monkeypatch)
     tiny.cli(*command)
     assert tops == [0]
@@ -153,6 +156,12 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_maps(field, run, tmp_path
 
         tiny.cli("scout", run, field, "--out", "s", "--scheduler", address)
         assert not tops and (tmp_path / "s/f_scout.gpx").exists()
+
+        black = tiny.write_raster(
+            tmp_path / "black.tif", np.tri(40, 50, 0, np.uint8)[..., None].repeat(3, 2)
+        )
+        tiny.cli("predict", run, black, "--out", "b", "--nodata", 0, "--scheduler", address)
+        assert not tops and tiny.read_json(tmp_path / "b/black_summary.json")["valid_pixels"] == 820
 
         (cut := tmp_path / "cut.tif").write_bytes(field.read_bytes()[:500_000])
         said = tiny.cli("predict", run, cut, "--out", "c", *FAST, "--scheduler", address, expect=2)

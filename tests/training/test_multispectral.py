@@ -58,7 +58,7 @@ def classes_of(run, path, *more):
 
 def test_a_model_learns_from_a_band_beyond_the_third(five, tmp_path):
     pixels, labels = scene(99)
-    pixels[:5] = -10000
+    pixels[:3] = pixels[3:5, :, 1] = -10000
     found = classes_of(five, write(tmp_path / "a.tif", pixels, nodata=-10000))
     assert (found[:5] == 255).all()
     assert (found == labels)[5:][labels[5:] == 1].mean() > 0.8 < (found == labels)[5:].mean()

@@ -1,0 +1,142 @@
+"""That `plots` and `spray` state their guarantee only on maps that it was measured for."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pyogrio.raw
+import pytest
+import rasterio
+import rasterio.features
+import shapely
+from pyproj import Geod
+from rasterio.warp import transform_geom
+
+import agriuq
+from agriuq.calibration import guarantee
+from agriuq.demo.field import draw_field
+from tests import tiny
+
+IMAGE = draw_field(64, 96, 1)[0]
+
+
+def spray(run, mosaic, *more, cell=0.16):
+    out = mosaic.parent / "o"
+    options = "--class", "weed", "--cell", cell, "--miss", 0.2, "--out", out
+    said = tiny.cli("spray", run, mosaic, *options, *more)
+    return said, tiny.read_json(out / "f_spray.json"), tiny.read_json(out / "f_summary.json")
+
+
+def edited(run, folder, calibration, **changes):
+    """A copy of the run, with other values in its manifest."""
+    copy = shutil.copytree(run, folder / "run")
+    manifest = tiny.read_json(copy / "agriuq.json") | changes
+    manifest["calibration"] |= calibration
+    (copy / "agriuq.json").write_text(json.dumps(manifest))
+    return copy
+
+
+@pytest.fixture
+def small(tmp_path):
+    return tiny.write_raster(tmp_path / "f.tif", IMAGE)
+
+
+def test_the_shapefile_misses_no_more_true_weed_than_was_asked(run, tmp_path):
+    """The field is the 36 validation photos above 36 new ones, with the cells on their borders."""
+    photos = [draw_field(80, 96, 3000 + seed) for seed in range(72)]
+    for number, (pixels, labels) in enumerate(photos[:36]):
+        tiny.save(tmp_path / f"data/images/val/new_{number}.png", pixels)
+        tiny.save(tmp_path / f"data/masks/val/new_{number}.png", labels)
+    run = shutil.copytree(run, tmp_path / "run")
+    tiny.cli("calibrate", run, "--set", f"data.root={tmp_path / 'data'}")
+    image = np.vstack([np.hstack([p for p, _ in photos[i : i + 6]]) for i in range(0, 72, 6)])
+    said, figures, _ = spray(run, tiny.write_raster(tmp_path / "f.tif", image), "--ignore-novel")
+
+    _, _, binary, (rates,) = pyogrio.raw.read(tmp_path / "o/f_spray.shp")
+    cells = transform_geom("EPSG:4326", "EPSG:32632", list(shapely.from_wkb(binary[rates > 0])))
+    sprayed = rasterio.features.rasterize(cells, (960, 576), transform=tiny.PLACE["transform"])
+    left = sprayed.reshape(12, 80, 6, 96).swapaxes(1, 2).reshape(2, 36, 80, 96) == 0
+    weed = np.reshape([labels == 2 for _, labels in photos], left.shape)
+    missed, present = (weed & left).sum((2, 3)), weed.sum((2, 3))
+    known, new = np.ma.divide(missed, present)
+    assert figures["saved_fraction"] == pytest.approx(left.mean()) and left.mean() > 0.5
+    # The bound holds on average over both sets of photos, and these are one draw of each.
+    assert 0.1 < new.mean() <= 0.2 + new.std() * np.sqrt(2 / 36)
+    measured = figures["measured_miss"]["weed"]
+    assert measured["mean"] == pytest.approx(known.mean(), abs=0.02) and known.mean() <= 0.2
+    assert measured["pooled"] == pytest.approx(missed[0].sum() / present[0].sum(), abs=0.02)
+    assert f"{measured['pooled']:.1%} of all weed pixels" in said.out
+
+
+def test_a_larger_pooled_share_is_warned_of_and_a_missing_one_is_named(assured, small, monkeypatch):
+    stored = guarantee.load_conformal(agriuq.load(assured))
+    counts = stored.counts.copy()
+    counts[..., 0] += 9 * counts.sum(-1)
+    monkeypatch.setattr(guarantee, "load_conformal", lambda _: replace(stored, counts=counts))
+    said, figures, _ = spray(assured, small)
+    assert "misses more weed where it is dense: 9" in said.err and "pooled" in figures["flags"]
+    monkeypatch.setattr(guarantee, "load_conformal", lambda _: replace(stored, counts=None))
+    said, figures, _ = spray(assured, small)
+    assert "run agriuq calibrate again" in said.out and "pooled" not in figures["flags"]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "other", "used"),
+    [
+        ({"tile": 48, "overlap": 4}, (), (48, 4)),
+        ({"tile": None, "overlap": None, "precision": None}, ("--overlap", 0), None),
+    ],
+    ids=["recorded", "released"],
+)
+def test_spray_predicts_as_the_calibration_did(assured, recorded, other, used, small, tmp_path):
+    run, own = edited(assured, tmp_path, recorded), agriuq.load(assured).settings
+    said = tiny.cli("predict", run, small, "--out", tmp_path / "o", *other)
+    assert "guarantee may not hold with" in said.out and "calibrated with --" in said.err
+    assert "settings" in tiny.read_json(tmp_path / "o/f_summary.json")["flags"]
+    said, figures, summary = spray(run, small)
+    settings = summary["settings"]
+    assert (settings["tile"], settings["overlap"]) == (used or (own.tile, own.overlap))
+    assert "may not hold" not in said.out and "settings" not in figures["flags"] + summary["flags"]
+
+
+@pytest.mark.parametrize("passed", [True, False])
+def test_bf16_stands_for_fp32_only_if_it_was_validated(assured, passed, small, tmp_path):
+    check = {"score_change": 0, "ece_change": 0, "rank_correlation": float(passed)}
+    run = edited(assured, tmp_path, {"precision": "fp32"}, bf16=check)
+    _, figures, _ = spray(run, small, "--precision", "bf16")
+    assert ("settings" in figures["flags"]) != passed
+    assert ("Reusing" in spray(run, small)[0].err) == passed
+
+
+def test_sizes_are_compared_at_the_calibration_images_resolution(assured, small, tmp_path):
+    """Trained at 0.25 cm, and calibrated and applied at 1 cm: nothing is to be scaled."""
+    _, expected, _ = spray(assured, small, cell=0.32)
+    run = edited(assured, tmp_path, {"ground_resolution": 0.01}, ground_resolution=0.0025)
+    said, figures, summary = spray(run, small, cell=0.32)
+    assert (figures["savings"], figures["flags"]) == (expected["savings"], expected["flags"])
+    assert "A pixel is" not in said.err and "size" not in summary["flags"]
+    run = edited(assured, tmp_path / "coarse", {"ground_resolution": 0.02})
+    said = spray(run, small, cell=0.32)[0]
+    assert "was 2 cm in calibration" in said.err and "assumed" not in said.err
+
+
+def test_the_area_of_a_rotated_grid_in_degrees_is_true(assured, tmp_path):
+    place = rasterio.Affine(1e-7, 0, 9, 0, -1e-7, 60) @ rasterio.Affine.rotation(40)
+    mosaic = tiny.write_raster(tmp_path / "f.tif", IMAGE, crs="EPSG:4326", transform=place)
+    said, figures, _ = spray(assured, mosaic)
+    corners = place @ np.array([[0, 0, 96, 96], [0, 64, 64, 0]])
+    area = abs(Geod(ellps="WGS84").polygon_area_perimeter(*corners)[0])
+    assert figures["area_m2"] == pytest.approx(area, rel=1e-3) and "rhombus" in said.err
+
+
+def test_a_black_border_is_named_and_nodata_takes_it_out(assured, tmp_path):
+    image = IMAGE.copy()
+    image[:, 48:] = 0
+    marked = tiny.write_raster(tmp_path / "marked/f.tif", image, nodata=0)
+    mosaic = tiny.write_raster(tmp_path / "f.tif", image)
+    assert "50% of the mosaic is one flat colour" in spray(assured, mosaic)[0].err
+    said, figures, summary = spray(assured, mosaic, "--nodata", 0)
+    assert figures == spray(assured, marked)[1] and "flat colour" not in said.err
+    assert figures["area_m2"] == pytest.approx(0.64 * 0.48)
+    assert agriuq.predict(assured, mosaic, tmp_path / "p", nodata=np.uint8(0)) == [summary]
