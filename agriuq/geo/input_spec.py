@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from agriuq.errors import UserError, abbreviate
-from agriuq.geo.bands import RGB
+from agriuq.geo.bands import RGB, described_colours
 from agriuq.geo.source import ImageSource, MemorySource, Pixels, RgbArraySource, Valid
 from agriuq.geo.windows import Window
 
@@ -69,6 +69,10 @@ class BandSpec(BaseModel, frozen=True):
             return [number - 1 for number in asked]
         if all(name and descriptions.count(name) == 1 for name in self.descriptions):
             return [descriptions.index(name) for name in self.descriptions]
+        colours = described_colours(descriptions)
+        learnt_rgb = not any(self.descriptions) or described_colours(self.descriptions) == [0, 1, 2]
+        if colours and learnt_rgb and self.is_colour and self.count == count == 3:
+            return colours
         advice = f"Give the numbers of {abbreviate(self.names, 12)}, in that order, with --bands."
         if count != self.count:
             raise UserError(

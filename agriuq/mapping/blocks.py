@@ -12,6 +12,7 @@ import numpy as np
 
 from agriuq.calibration.conformal import Doubles, as_evidence, cover_sums
 from agriuq.config.schema import IGNORE
+from agriuq.errors import ClusterError
 from agriuq.files import publishing
 from agriuq.geo.raster_writing import encode_piece
 from agriuq.geo.source import ImageSource, Pixels
@@ -19,6 +20,7 @@ from agriuq.geo.thumbnails import Thumbnails
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor, WindowPrediction
 from agriuq.inference.sliding_window import panels, strips
+from agriuq.mapping.staging import JOB
 from agriuq.metrics.mean_uncertainty import MeanUncertainty
 
 _PREVIEW_SIDE = 800
@@ -44,6 +46,8 @@ class BlockStore:
     folder: Path
     rasters: Sequence[str]
     """The names of the rasters to write, out of `inputs.RASTERS`."""
+    job: bytes
+    """The content of the folder's `job.json`, which says what its blocks depend on."""
 
     def piece(self, strip: Window, name: str) -> Path:
         """Return the path of one strip's piece of the file `name`, such as `classes.tif`."""
@@ -142,3 +146,6 @@ class BlockStore:
                 piece = self.piece(window, f"{name}.tif")
                 (staging / piece.name).write_bytes(encode_piece(rasters[name]))
             np.savez(staging / totals_name, allow_pickle=False, **totals)
+            # A Dask worker can outlive its command, while another command takes the folder over.
+            if (self.folder / JOB).read_bytes() != self.job:
+                raise ClusterError(f"Another agriuq command has taken over {self.folder}.")

@@ -30,7 +30,7 @@ from agriuq.mapping.blocks import BlockStore, MapTotals
 from agriuq.mapping.inputs import SUMMARY, source_name
 from agriuq.mapping.outdated import write_outdated_notes
 from agriuq.mapping.preview import draw_preview
-from agriuq.mapping.staging import staging
+from agriuq.mapping.staging import JOB, staging
 from agriuq.models.novelty import NOVEL_SHARE
 from agriuq.progress import Advance, say
 from agriuq.run.manifest import Manifest
@@ -157,7 +157,7 @@ class Mapper:
             job = self._describe_job(origin, source)
             worth_keeping = area >= _SMALLEST_TO_KEEP
             with staging(self.out, stem, job, worth_keeping) as (blocks_folder, maps_folder):
-                blocks = BlockStore(blocks_folder, self.rasters)
+                blocks = BlockStore(blocks_folder, self.rasters, (blocks_folder / JOB).read_bytes())
                 missing = [window for panel in panels(source) for window in blocks.missing(panel)]
                 done = 1 - sum(window.area for window in missing) / area
                 if done:

@@ -43,29 +43,29 @@ def small(tmp_path):
 
 
 def test_the_shapefile_misses_no_more_true_weed_than_was_asked(run, tmp_path):
-    """The field is the 36 validation photos above 36 new ones, with the cells on their borders."""
-    photos = [draw_field(80, 96, 3000 + seed) for seed in range(72)]
+    """The field is the 36 validation photos above 36 new ones, each of them one tile."""
+    photos = [draw_field(64, 64, 3000 + seed) for seed in range(72)]
     for number, (pixels, labels) in enumerate(photos[:36]):
         tiny.save(tmp_path / f"data/images/val/new_{number}.png", pixels)
         tiny.save(tmp_path / f"data/masks/val/new_{number}.png", labels)
     run = shutil.copytree(run, tmp_path / "run")
-    tiny.cli("calibrate", run, "--set", f"data.root={tmp_path / 'data'}")
+    agriuq.calibrate(run, overrides={"data.root": tmp_path / "data", "predict.overlap": 0})
     image = np.vstack([np.hstack([p for p, _ in photos[i : i + 6]]) for i in range(0, 72, 6)])
     said, figures, _ = spray(run, tiny.write_raster(tmp_path / "f.tif", image), "--ignore-novel")
 
     _, _, binary, (rates,) = pyogrio.raw.read(tmp_path / "o/f_spray.shp")
     cells = transform_geom("EPSG:4326", "EPSG:32632", list(shapely.from_wkb(binary[rates > 0])))
-    sprayed = rasterio.features.rasterize(cells, (960, 576), transform=tiny.PLACE["transform"])
-    left = sprayed.reshape(12, 80, 6, 96).swapaxes(1, 2).reshape(2, 36, 80, 96) == 0
+    sprayed = rasterio.features.rasterize(cells, (768, 384), transform=tiny.PLACE["transform"])
+    left = sprayed.reshape(12, 64, 6, 64).swapaxes(1, 2).reshape(2, 36, 64, 64) == 0
     weed = np.reshape([labels == 2 for _, labels in photos], left.shape)
     missed, present = (weed & left).sum((2, 3)), weed.sum((2, 3))
     known, new = np.ma.divide(missed, present)
     assert figures["saved_fraction"] == pytest.approx(left.mean()) and left.mean() > 0.5
     # The bound holds on average over both sets of photos, and these are one draw of each.
-    assert 0.1 < new.mean() <= 0.2 + new.std() * np.sqrt(2 / 36)
+    assert 0.05 < new.mean() <= 0.2 + new.std() * np.sqrt(2 / 36)
     measured = figures["measured_miss"]["weed"]
-    assert measured["mean"] == pytest.approx(known.mean(), abs=0.02) and known.mean() <= 0.2
-    assert measured["pooled"] == pytest.approx(missed[0].sum() / present[0].sum(), abs=0.02)
+    assert measured["mean"] == pytest.approx(known.mean(), abs=1e-4) and known.mean() <= 0.2
+    assert measured["pooled"] == pytest.approx(missed[0].sum() / present[0].sum())
     assert f"{measured['pooled']:.1%} of all weed pixels" in said.out
 
 

@@ -113,6 +113,17 @@ def test_colours_are_found_by_their_descriptions(order, names, tmp_path):
     assert (read(path, [1, 2, 3])[0] == RGB[..., order[:3]]).all()
 
 
+@pytest.mark.parametrize("learnt", [("", "", ""), ("red", "green", "blue")])
+def test_a_model_of_16_bit_rgb_finds_its_colours_by_description_too(learnt, tmp_path):
+    wide = RGB * np.uint16(257)
+    plain = described(tmp_path / "a.tif", wide, learnt)
+    input_spec, pictures = measure_bands([Sample("a", plain, None, plain)], None), []
+    for path in plain, described(tmp_path / "b.tif", wide[..., ::-1], ("B", "G", "R")):
+        with open_image(path, None, input_spec) as source:
+            pictures.append(source.read(source.whole)[0])
+    np.testing.assert_array_equal(*pictures)
+
+
 def test_false_colour_is_named(tmp_path):
     (warning,) = read(described(tmp_path / "a.tif", RGB, ("NIR", "Red", "Green")))[2]
     assert "described as nir, red, green" in warning

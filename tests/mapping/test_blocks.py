@@ -11,7 +11,9 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
+from agriuq import UserError, load
 from agriuq.demo.field import draw_field
+from agriuq.geo.source import RgbArraySource
 from agriuq.inference.predictor import Predictor
 from agriuq.mapping import mapper
 from agriuq.mapping.blocks import BlockStore
@@ -95,6 +97,14 @@ def test_a_piece_that_was_lost_is_made_again(field, run, tmp_path, monkeypatch):
     (tmp_path / ".f.partial/blocks/256_0_uncertainty.tif").unlink()
     tiny.cli(*command)
     assert_same_maps(tmp_path, field)
+
+
+def test_a_worker_that_outlives_its_command_adds_nothing_to_another_job(run, tmp_path):
+    (tmp_path / "job.json").write_text("another run")
+    source = RgbArraySource(draw_field(40, 40, 0)[0])
+    with pytest.raises(UserError, match="taken over"):
+        list(BlockStore(tmp_path, ["classes"], b"this run").fill(load(run), source, source.whole))
+    assert [path.name for path in tmp_path.iterdir()] == ["job.json"]
 
 
 def wait_for(condition):
