@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from agriuq.errors import UserError, abbreviate
-from agriuq.geo.bands import RGB
+from agriuq.geo.bands import RGB, described_colours
 from agriuq.geo.source import ImageSource, MemorySource, Pixels, RgbArraySource, Valid
 from agriuq.geo.windows import Window
 
@@ -69,6 +69,10 @@ class BandSpec(BaseModel, frozen=True):
             return [number - 1 for number in asked]
         if all(name and descriptions.count(name) == 1 for name in self.descriptions):
             return [descriptions.index(name) for name in self.descriptions]
+        colours = described_colours(descriptions)
+        learnt_rgb = not any(self.descriptions) or described_colours(self.descriptions) == [0, 1, 2]
+        if colours and learnt_rgb and self.is_colour and self.count == count == 3:
+            return colours
         advice = f"Give the numbers of {abbreviate(self.names, 12)}, in that order, with --bands."
         if count != self.count:
             raise UserError(
@@ -171,7 +175,9 @@ class InputSpec:
                 "with the bands and the values of the training images."
             )
         pixels = pixels[..., bands.indices]
-        valid = np.isfinite(pixels).all(2) & ~np.atleast_3d(np.ma.getmaskarray(image)).all(2)
+        masked = np.atleast_3d(np.ma.getmaskarray(image))
+        empty = masked.all(2) if pixels.dtype == np.uint8 else masked[..., bands.indices].any(2)
+        valid = np.isfinite(pixels).all(2) & ~empty
         other_type = np.dtype(bands.dtype).kind != pixels.dtype.kind
         scale_mismatch = bands.scale_mismatch(pixels[valid]) if other_type else None
         if scale_mismatch:
@@ -200,6 +206,10 @@ class StretchedSource(ImageSource):
         """Return a window's stretched pixels `(height, width, bands)` and its valid-data mask."""
         pixels, valid = self.source.read(window)
         return self.band_spec.stretch(pixels), valid
+
+    def border_warning(self) -> str | None:
+        """Return the warning of the source that is stretched."""
+        return self.source.border_warning()
 
 
 def colours_first(*namings: Sequence[str]) -> list[int]:

@@ -11,7 +11,9 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
+from agriuq import UserError, load
 from agriuq.demo.field import draw_field
+from agriuq.geo.source import RgbArraySource
 from agriuq.inference.predictor import Predictor
 from agriuq.mapping import mapper
 from agriuq.mapping.blocks import BlockStore
@@ -69,7 +71,9 @@ def test_it_goes_on_from_the_finished_blocks(fault, code, field, run, tmp_path, 
     assert_same_maps(tmp_path, field)
 
 
-@pytest.mark.parametrize("change", ["input", "calibration", "overlap", "bands", "precision"])
+@pytest.mark.parametrize(
+    "change", ["input", "calibration", "overlap", "bands", "precision", "nodata"]
+)
 def test_blocks_of_another_job_are_not_used(change, field, run, tmp_path, monkeypatch):
     run, image = shutil.copytree(run, tmp_path / "run"), tmp_path / "f.tif"
     tiny.write_raster(image, draw_field(1100, 40, 0)[0])
@@ -80,7 +84,8 @@ def test_blocks_of_another_job_are_not_used(change, field, run, tmp_path, monkey
     elif change == "calibration":
         tiny.cli("calibrate", run)
     else:
-        command += f"--{change}", {"overlap": 4, "bands": "3,2,1", "precision": "bf16"}[change]
+        values = {"overlap": 4, "bands": "3,2,1", "precision": "bf16", "nodata": 0}
+        command += f"--{change}", values[change]
     tops = watch_blocks(monkeypatch)
     tiny.cli(*command)
     assert tops == [0]
@@ -92,6 +97,14 @@ def test_a_piece_that_was_lost_is_made_again(field, run, tmp_path, monkeypatch):
     (tmp_path / ".f.partial/blocks/256_0_uncertainty.tif").unlink()
     tiny.cli(*command)
     assert_same_maps(tmp_path, field)
+
+
+def test_a_worker_that_outlives_its_command_adds_nothing_to_another_job(run, tmp_path):
+    (tmp_path / "job.json").write_text("another run")
+    source = RgbArraySource(draw_field(40, 40, 0)[0])
+    with pytest.raises(UserError, match="taken over"):
+        list(BlockStore(tmp_path, ["classes"], b"this run").fill(load(run), source, source.whole))
+    assert [path.name for path in tmp_path.iterdir()] == ["job.json"]
 
 
 def wait_for(condition):
@@ -153,6 +166,12 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_maps(field, run, tmp_path
 
         tiny.cli("scout", run, field, "--out", "s", "--scheduler", address)
         assert not tops and (tmp_path / "s/f_scout.gpx").exists()
+
+        black = tiny.write_raster(
+            tmp_path / "black.tif", np.tri(40, 50, 0, np.uint8)[..., None].repeat(3, 2)
+        )
+        tiny.cli("predict", run, black, "--out", "b", "--nodata", 0, "--scheduler", address)
+        assert not tops and tiny.read_json(tmp_path / "b/black_summary.json")["valid_pixels"] == 820
 
         (cut := tmp_path / "cut.tif").write_bytes(field.read_bytes()[:500_000])
         said = tiny.cli("predict", run, cut, "--out", "c", *FAST, "--scheduler", address, expect=2)
