@@ -131,7 +131,7 @@ def test_yolo_s_confidences_and_keypoints_are_named_in_a_short_message(tmp_path)
     write_yolo_lines(tmp_path, "0 0.3 0.1 0.7 0.5 0.6 0.7 0.87")
     with pytest.raises(UserError, match="line 1, has one number too many") as error:
         init(tmp_path)
-    assert str(error.value).count("\n") == 2 and "3 more" in str(error.value)
+    assert str(error.value).count("\n") == 2 and "2 more" in str(error.value)
     (tmp_path / "data.yaml").write_text("kpt_shape: [1, 2]\nnames: [crop]")
     with pytest.raises(UserError, match="keypoints and no outlines"):
         init(tmp_path)
