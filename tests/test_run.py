@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import rasterio
 import torch
 import transformers as hf
 from safetensors.torch import load_file
@@ -12,6 +13,8 @@ from agriuq import UserError
 from agriuq.calibration.guarantee import load_conformal
 from agriuq.demo.field import draw_field
 from agriuq.field.spray.threshold import spray_threshold
+from agriuq.geo.images import open_image
+from agriuq.run.saved_run import Run
 from agriuq.training.train import train
 from tests import tiny
 
@@ -132,3 +135,14 @@ def test_an_inconsistent_manifest_is_refused(change, message, run, tmp_path):
     (tmp_path / "agriuq.json").write_text(json.dumps(tiny.read_json(run / "agriuq.json") | change))
     with pytest.raises(UserError, match=f"agriuq.json is damaged .*{message}"):
         agriuq.load(tmp_path)
+
+
+@pytest.mark.parametrize(("trained_on", "order"), [("a.png", [2, 1, 0]), ("a.tif", [0, 1, 2])])
+def test_a_released_run_reads_described_bands_as_it_did_in_training(trained_on, order, tmp_path):
+    run = Run.open(SAVED / "format_1/vit").updated(splits={"train": [trained_on]})
+    path = tiny.write_raster(tmp_path / "bgr.tif", IMAGE, photometric="minisblack")
+    with rasterio.open(path, "r+") as raster:
+        raster.descriptions = "Blue", "Green", "Red"
+    with open_image(path, input_spec=run.manifest.input_spec) as source:
+        np.testing.assert_array_equal(source.read(source.whole)[0], IMAGE[..., order])
+        assert ("described as blue, green, red" in str(source.warnings)) == (trained_on == "a.tif")

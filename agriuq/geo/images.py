@@ -82,7 +82,7 @@ def open_image(
     all bands are empty.
     """
     with open_raster(path, nodata) as raster:
-        source = _stretch(raster, bands, input_spec) or _as_rgb(raster, bands, nodata)
+        source = _stretch(raster, bands, input_spec) or _as_rgb(raster, bands, input_spec, nodata)
         if not input_spec.is_rgb and not isinstance(source, StretchedSource):
             source.warnings.append(
                 f"The model learnt from other files ({input_spec.bands.count} bands of "
@@ -92,7 +92,10 @@ def open_image(
 
 
 def _as_rgb(
-    raster: RasterSource, band_numbers: Sequence[int] | None, nodata: float | None
+    raster: RasterSource,
+    band_numbers: Sequence[int] | None,
+    input_spec: InputSpec,
+    nodata: float | None,
 ) -> ImageSource:
     """Return the file as an RGB source: a photo through Pillow, anything else through GDAL."""
     if is_photo(raster) and not band_numbers:
@@ -100,7 +103,7 @@ def _as_rgb(
         if nodata is not None:
             photo.valid &= (photo.pixels != nodata).any(2)
         return photo
-    raster.use_colours(band_numbers)
+    raster.use_colours(band_numbers, input_spec.colours_by_description)
     return raster
 
 

@@ -129,6 +129,8 @@ class InputSpec:
     """Whether the bands are an ordinary photo's, and were not measured on the training files."""
     ground_resolution: float | None = None
     """The training images' ground sampling distance (GSD) in metres a pixel, if it is known."""
+    colours_by_description: bool = True
+    """Whether the bands' descriptions, and not only their tags, order an 8-bit RGB raster."""
 
     @classmethod
     def measured(cls, bands: BandSpec) -> "InputSpec":

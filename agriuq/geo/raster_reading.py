@@ -84,20 +84,21 @@ class RasterSource(ImageSource):
         if self.alpha in bands:
             self.alpha = None
 
-    def use_colours(self, asked: Sequence[int] | None) -> None:
+    def use_colours(self, asked: Sequence[int] | None, by_description: bool = True) -> None:
         """Select red, green and blue, and find the white level, for a model of 8-bit photos.
 
-        `asked` holds the user's band numbers, counted from 1 as in a GIS.
+        `asked` holds the user's band numbers, counted from 1 as in a GIS. Without
+        `by_description`, the descriptions of an 8-bit RGB file only draw a warning.
         """
         described = described_colours(self.descriptions)
         if asked:
             self.use([band - 1 for band in asked])
-        elif described:
+        elif described and (by_description or not self.is_plain):
             self.use(described)
         else:
             self.use(find_colours(self.path, self.tags, self.alpha, self.dtype == "uint8"))
             descriptions = [self.descriptions[band] for band in self.bands]
-            if "infrared" in map(band_colour, descriptions):
+            if described not in (None, self.bands) or "infrared" in map(band_colour, descriptions):
                 self.warnings.append(
                     f"The bands are described as {abbreviate(descriptions)}, but were read as red, "
                     "green and blue. Give an RGB export, or --bands."

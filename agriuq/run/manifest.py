@@ -1,6 +1,7 @@
 """The manifest of a run, `agriuq.json`, whose keys `docs/runs.md` describes."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from agriuq.files import write_json
 from agriuq.geo.input_spec import RGB_INPUT, BandSpec, InputSpec
 
 FORMAT_VERSION = 1
+_RASTER_NAME = re.compile(r"\.(tiff?|jp2|vrt)\b", re.IGNORECASE)
 
 
 class Weights(BaseModel, frozen=True):
@@ -152,7 +154,15 @@ class Manifest(BaseModel, frozen=True):
     def input_spec(self) -> InputSpec:
         """How the run reads its inputs."""
         spec = InputSpec.measured(self.spectrum) if self.spectrum else RGB_INPUT
-        return replace(spec, ground_resolution=self.ground_resolution)
+        # A run without an index read its RGB rasters by their tags, whatever their descriptions.
+        read_by_tags = (
+            self.index is None
+            and spec.is_rgb
+            and any(_RASTER_NAME.search(name) for name in self.splits.get("train", []))
+        )
+        return replace(
+            spec, ground_resolution=self.ground_resolution, colours_by_description=not read_by_tags
+        )
 
 
 def read_manifest(path: Path, finished: bool = True) -> Manifest:
