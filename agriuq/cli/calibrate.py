@@ -6,7 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from agriuq.cli.options import DeviceOption, PrecisionOption, RunArgument, SetOption
+from agriuq.cli.options import (
+    DeviceOption,
+    NodataOption,
+    PrecisionOption,
+    RunArgument,
+    SetOption,
+    with_nodata,
+)
 
 
 def calibrate(
@@ -23,6 +30,7 @@ def calibrate(
     assignments: SetOption = None,
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
+    nodata: NodataOption = None,
 ) -> None:
     """Fit temperature scaling, a review threshold and conformal guarantees on validation images.
 
@@ -30,6 +38,8 @@ def calibrate(
     uncertain pixels for review (selective prediction), and plots and spray can use conformal
     prediction.
     """
+    assignments = with_nodata(assignments, nodata)
+
     from agriuq import api
     from agriuq.config.parsing import parse_assignments
 

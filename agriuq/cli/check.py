@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import ConfigArgument, SetOption
+from agriuq.cli.options import ConfigArgument, NodataOption, SetOption, with_nodata
 from agriuq.errors import UserError
 from agriuq.progress import warn
 
@@ -20,12 +20,15 @@ def check(
         ),
     ] = None,
     assignments: SetOption = None,
+    nodata: NodataOption = None,
 ) -> None:
     """Check the labelled images for problems, such as unreadable files and data leakage.
 
     It lists the problems, says which guarantees the validation images will allow, and writes an
     HTML report with the labels drawn over the images. The exit code is 2 if there is any problem.
     """
+    assignments = with_nodata(assignments, nodata)
+
     from agriuq.config.parsing import assign, read_config, validate
 
     settings = assign(read_config(config), assignments)

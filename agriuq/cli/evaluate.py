@@ -2,11 +2,13 @@
 
 from agriuq.cli.options import (
     DeviceOption,
+    NodataOption,
     OutOption,
     PrecisionOption,
     RunArgument,
     SetOption,
     SplitOption,
+    with_nodata,
 )
 
 
@@ -17,11 +19,14 @@ def evaluate(
     assignments: SetOption = None,
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
+    nodata: NodataOption = None,
 ) -> None:
     """Evaluate a run's accuracy, calibration and uncertainty on labelled images.
 
     It writes metrics.json and report.html.
     """
+    assignments = with_nodata(assignments, nodata)
+
     from agriuq import api
     from agriuq.config.parsing import parse_assignments
     from agriuq.reporting.html import format_number

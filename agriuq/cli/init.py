@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import SetOption
+from agriuq.cli.options import NodataOption, SetOption, with_nodata
 from agriuq.errors import UserError, abbreviate
 from agriuq.files import write_text
 from agriuq.progress import warn
@@ -19,11 +19,14 @@ def init(
     ],
     assignments: SetOption = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing config.")] = False,
+    nodata: NodataOption = None,
 ) -> None:
     """Write a training config for a folder of labelled images.
 
     It detects the label format, the classes and the splits.
     """
+    assignments = with_nodata(assignments, nodata)
+
     from agriuq.datasets.init.draft_config import describe_splits, draft_config
     from agriuq.datasets.messages import join_messages
 

@@ -156,3 +156,8 @@ def open_map_cache(
         scheduler=scheduler,
         any_settings=any_settings,
     )
+
+
+def with_nodata(assignments: list[str] | None, nodata: float | None) -> list[str]:
+    """Return the texts of `--set`, followed by `--nodata` as the config key that it stands for."""
+    return [*(assignments or []), *([] if nodata is None else [f"data.nodata={nodata!r}"])]

@@ -1,6 +1,14 @@
 """The `agriuq train` command."""
 
-from agriuq.cli.options import ConfigArgument, DeviceOption, OutOption, ResumeOption, SetOption
+from agriuq.cli.options import (
+    ConfigArgument,
+    DeviceOption,
+    NodataOption,
+    OutOption,
+    ResumeOption,
+    SetOption,
+    with_nodata,
+)
 
 
 def train(
@@ -9,11 +17,14 @@ def train(
     assignments: SetOption = None,
     resume: ResumeOption = False,
     device: DeviceOption = "auto",
+    nodata: NodataOption = None,
 ) -> None:
     """Train an ensemble on labelled images, and save it as a run.
 
     The run is the folder that the other commands take. An existing run is never overwritten.
     """
+    assignments = with_nodata(assignments, nodata)
+
     from agriuq import api
     from agriuq.config.parsing import parse_assignments
 

@@ -101,6 +101,7 @@ class DataConfig(Section):
         Literal["auto", "background", "skip"], BeforeValidator(_normalise_name)
     ] = "auto"
     bands: BandNumbers | None = None
+    nodata: float | None = None
     held_out: list[str] = []
     mask_orientation: Annotated[
         Literal["auto", "upright", "stored", "label_studio"], BeforeValidator(_normalise_name)

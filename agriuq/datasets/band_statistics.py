@@ -26,7 +26,7 @@ def measure_bands(train: Sequence[Sample], asked: Sequence[int] | None) -> Input
     kinds: dict[Sample, _Kind] = {}
     for sample in seeded_subset(train, _MAX_IMAGES):
         # A file that cannot be read is named by the check, along with every other problem.
-        with suppress(UserError), open_raster(sample.image) as raster:
+        with suppress(UserError), open_raster(sample.image, sample.nodata) as raster:
             is_rgb = holds_colour(raster) and not asked
             kinds[sample] = None if is_rgb else (len(raster.bands), raster.dtype)
     commonest = Counter(kinds.values()).most_common(1)[0][0] if kinds else None
@@ -70,7 +70,7 @@ def _sample_values(samples: Sequence[Sample], bands: Sequence[int]) -> Pixels:
     """Return a subsample `(pixels, bands)` of the samples' valid pixels."""
     parts = [np.zeros((0, len(bands)), np.uint8)]
     for sample in samples:
-        with suppress(UserError), open_raster(sample.image) as raster:
+        with suppress(UserError), open_raster(sample.image, sample.nodata) as raster:
             raster.use(bands)
             if sample.window:
                 pixels, valid = raster.read(sample.window)

@@ -108,6 +108,8 @@ class Sample:
     window: Window | None = None
     """The sample's block of an orthomosaic, or None if it is the whole image."""
     input_spec: InputSpec = RGB_INPUT
+    nodata: float | None = None
+    """A value that marks a pixel as empty if all bands hold it, as `data.nodata` gives it."""
     group: str | None = None
     """A group such as a date. Its samples stay in one split, which prevents data leakage."""
     task: Task = "segmentation"
@@ -116,7 +118,7 @@ class Sample:
 
     def load(self) -> Example:
         """Read the image and its labels, with nodata pixels set to black and ignored."""
-        with open_image(self.image, input_spec=self.input_spec) as source:
+        with open_image(self.image, input_spec=self.input_spec, nodata=self.nodata) as source:
             window = self.window or source.whole
             require_size(self.image, *window.shape)
             pixels, valid = source.read(window)

@@ -237,3 +237,14 @@ def test_blocks_are_dense_where_what_is_not_drawn_is_background(tmp_path):
     exports.write_polygons(tmp_path / "outline.gpkg", [shapely.box(20, 30, 200, 150)])
     assert {sample.kind for sample in read(tmp_path).splits["all"]} == {"dense"}
     assert {sample.kind for sample in read(tmp_path, undrawn="ignore").splits["all"]} == {None}
+
+
+def test_a_black_border_is_not_learnt_as_soil_with_nodata(tmp_path):
+    image, labels = tiny.draw_field(48, 64, 0)
+    image[:, 40:] = 0
+    for number in range(3):
+        tiny.write_raster(tmp_path / f"data/images/{number}.tif", image)
+        tiny.save(tmp_path / f"data/masks/{number}.png", labels)
+    tiny.cli("init", tmp_path / "data", "--out", tmp_path / "c.yaml", "--nodata", 0)
+    (sample, *_) = open_dataset(DataConfig(**read_config(tmp_path / "c.yaml")["data"])).samples
+    assert (sample.load().labels == np.where(np.arange(64) < 40, labels, 255)).all()
