@@ -4,6 +4,8 @@ A checkpoint that lacks a needed weight is refused, so that none is silently lef
 """
 
 import json
+import os
+import shlex
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,6 +24,13 @@ from agriuq.models.base import PretrainedInfo
 
 _WEIGHTS_FILE = "model.safetensors"
 _PREPROCESSOR_FILE = "preprocessor_config.json"
+_CONVERSION = (
+    "import glob, os, sys, torch, safetensors.torch as st; os.chdir(sys.argv[1]); "
+    "st.save_file({k: v.contiguous().clone() for f in glob.glob('pytorch_model*.bin') "
+    "for k, v in torch.load(f, 'cpu', weights_only=True).items()}, "
+    "'model.safetensors', {'format': 'pt'})"
+)
+"""A program for the user to run, which saves a folder's pickled weights as safetensors."""
 
 
 @contextmanager
@@ -42,9 +51,32 @@ def loading(weights: str | None) -> Iterator[None]:
             ) from error
         raise UserError(
             f"model.weights: {weights} could not be loaded ({first_line(error)}).\n"
-            "Check the name and the network, or download the checkpoint elsewhere and set "
-            "model.weights (for predict, --weights) to its folder with model.safetensors."
+            "Check the name and the network, or download the checkpoint's files elsewhere and set "
+            "model.weights (for predict, --weights) to their folder."
         ) from error
+
+
+def require_safetensors(folder: Path, shards: bool = True) -> None:
+    """Raise `UserError` unless a checkpoint's folder has its weights as safetensors.
+
+    For weights that are there as a pickle, the message gives the command that converts them.
+    `shards` says whether the library can read weights that are split into several files.
+    """
+    is_sharded = shards and (folder / f"{_WEIGHTS_FILE}.index.json").is_file()
+    if is_sharded or (folder / _WEIGHTS_FILE).is_file():
+        return
+    pickles = sorted(file.name for file in folder.glob("pytorch_model*.bin"))
+    if not pickles:
+        raise UserError(
+            f"model.weights: {folder} has no {_WEIGHTS_FILE}. Copy the checkpoint's weights into "
+            "it, beside config.json."
+        )
+    quoted = f'"{folder}"' if os.name == "nt" else shlex.quote(str(folder))
+    raise UserError(
+        f"model.weights: {folder} has its weights only in {abbreviate(pickles, 2)}. That is a "
+        f"pickle, which can run code, so agriuq does not load it. If you trust its source, add "
+        f'{_WEIGHTS_FILE} with this command, and try again:\npython -c "{_CONVERSION}" {quoted}'
+    )
 
 
 @dataclass(frozen=True)
@@ -76,6 +108,8 @@ class PretrainedCheckpoint:
 
         Only weights whose names contain one of the `optional` strings may be missing.
         """
+        if Path(self.name).is_dir():
+            require_safetensors(Path(self.name))
         with loading(self.name):
             model, report = cls.from_pretrained(
                 self._cached_weights() or self.name,

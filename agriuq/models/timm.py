@@ -7,10 +7,9 @@ import timm
 from torch import nn
 
 from agriuq.config.schema import ModelConfig
-from agriuq.errors import UserError
 from agriuq.models.base import Model, PretrainedInfo
 from agriuq.models.classifier import EncoderOnlyModel
-from agriuq.models.pretrained import loading
+from agriuq.models.pretrained import loading, require_safetensors
 
 NO_PICKLE = {"hf_hub_filename": "model.safetensors", "url": ""}
 """Overrides for a timm model's `pretrained_cfg`, without which it could fall back on a pickle."""
@@ -41,8 +40,7 @@ def build(config: ModelConfig, classes: int) -> Model:
     name = (config.weights or config.architecture or "resnet18").removeprefix("timm/")
     folder = Path(config.weights).expanduser() if config.weights else None
     if folder is not None and folder.is_dir():
-        if not (folder / "model.safetensors").is_file():
-            raise UserError(f"model.weights: {folder} has no model.safetensors. Save it as that.")
+        require_safetensors(folder, shards=False)
         name = f"local-dir:{folder}"
     pretrained = config.weights is not None
     with loading(config.weights):
