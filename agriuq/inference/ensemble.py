@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from agriuq.errors import UserError
-from agriuq.hardware import Hardware
+from agriuq.hardware import Hardware, is_out_of_memory
 from agriuq.inference.backend import Backend, Output, Outputs
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.models.base import Model, own_tensors
@@ -54,7 +54,15 @@ class Ensemble(Backend):
         temperature: float | None = None,
     ) -> None:
         self.shared_stages = count_shared_stages(members)
-        self.members = [member.to(hardware.device) for member in members]
+        try:
+            self.members = [member.to(hardware.device) for member in members]
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise UserError(
+                f"The model is too much for the free memory of {hardware.device}. "
+                "End the other programs that use it, or give --device cpu."
+            ) from error
         self.hardware = hardware
         self.temperature = temperature
         self.density = density
@@ -92,7 +100,9 @@ class Ensemble(Backend):
                 parts = [
                     self.trace(self.hardware.to_device(x), members) for x in images.split(size)
                 ]
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if size == 1:
                     raise UserError(
                         f"One tile is too much for the memory of {self.hardware.device}. "

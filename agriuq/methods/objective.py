@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.methods.adapters.noise import Noise
-from agriuq.models.base import Model
+from agriuq.models.base import LossWeight, Model, whole_batch
 
 
 def draw(module: nn.Module, noise: Noise | None) -> None:
@@ -21,13 +21,15 @@ def penalty(module: nn.Module) -> Tensor | float:
     return sum(adapter.penalty() for adapter in adapters_in(module))
 
 
-def data_loss(model: Model, images: Tensor, labels: Tensor) -> Tensor:
+def data_loss(
+    model: Model, images: Tensor, labels: Tensor, weight: LossWeight = whole_batch
+) -> Tensor:
     """Return the mean of the members' losses, from one pass with a copy of the batch for each."""
     sets = max((adapter.sets for adapter in adapters_in(model)), default=1)
     if sets == 1:
-        return model.loss(images, labels)
+        return model.loss(images, labels, weight=weight)
     images, shared = stack_inputs(model, images, sets)
-    return model.loss(images, _repeat(labels, sets), shared, sets)
+    return model.loss(images, _repeat(labels, sets), shared, sets, weight)
 
 
 def stack_inputs(model: Model, images: Tensor, sets: int) -> tuple[Tensor, list[Any]]:

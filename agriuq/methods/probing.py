@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from agriuq.errors import UserError, first_line
+from agriuq.hardware import is_out_of_memory
 from agriuq.models.base import Model
 
 
@@ -23,6 +24,8 @@ def unused_parameters(model: Model, example: Tensor) -> set[Tensor]:
     try:
         total = trial(example).sum()
     except (RuntimeError, ValueError, AssertionError) as error:
+        if is_out_of_memory(error):
+            raise
         raise UserError(
             f"This model cannot train on such batches ({first_line(error)}). "
             "Raise train.batch_size, or change train.crop or model.options."

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,17 @@ PARTS = ("encoder", "decoder", "head", "mixer")
 STATISTICS = ("running_mean", "running_var")
 """The names of BatchNorm's running statistics."""
 _KINDS = {nn.Linear: "linear", nn.Conv2d: "conv", nn.BatchNorm2d: "norm", nn.LayerNorm: "norm"}
+
+LossWeight = Callable[[Tensor], Tensor | float]
+"""The factor on a mean over one process's part of a batch, from the number of its terms.
+
+It may wait for the other processes, so a loss must call it equally often whatever its labels.
+"""
+
+
+def whole_batch(count: Tensor) -> float:
+    """Return the `LossWeight` of a process that has the whole batch, which is 1."""
+    return 1.0
 
 
 @dataclass(frozen=True)
@@ -199,7 +210,12 @@ class Model(nn.Module, ABC):
         return resize(maps, self.padded_size(height, width))[..., :height, :width]
 
     def loss(
-        self, images: Tensor, labels: Tensor, shared: list[Any] | None = None, sets: int = 1
+        self,
+        images: Tensor,
+        labels: Tensor,
+        shared: list[Any] | None = None,
+        sets: int = 1,
+        weight: LossWeight = whole_batch,
     ) -> Tensor:
         """Return the training loss over the labelled pixels, or 0 if there are none.
 
@@ -208,15 +224,17 @@ class Model(nn.Module, ABC):
         number of members whose batches are stacked.
         """
         if self.is_student:
-            return distillation_loss(self(images, shared), labels)
+            loss = distillation_loss(self(images, shared), labels)
+            return weight(labels[:, 0].isfinite().sum()) * loss
         log_p = self(images, shared)
         losses = F.nll_loss(
             log_p, labels, self.class_weights, ignore_index=IGNORE, reduction="none"
         )
-        loss = losses.sum() / (labels != IGNORE).sum().clamp(min=1)
+        labelled = (labels != IGNORE).sum()
+        loss = losses.sum() / labelled.clamp(min=1)
         if self.dice and self.task == "segmentation":
             loss = loss + self.dice * dice_loss(log_p, labels, sets)
-        return loss
+        return weight(labelled) * loss
 
     def layers(self) -> dict[str, nn.Module]:
         """Return every module that holds tensors, by keys such as `encoder.linear12`.

@@ -9,11 +9,25 @@ from torch import Tensor, nn
 from transformers.models.mask2former.modeling_mask2former import Mask2FormerLoss
 
 from agriuq.config.schema import IGNORE, ModelConfig
-from agriuq.models.base import Model, PretrainedInfo, resize
+from agriuq.models.base import LossWeight, Model, PretrainedInfo, resize, whole_batch
 from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
 from agriuq.models.roles import linears
 
 _EMPTY_MASK_LOGIT = -12.0
+_NOT_NEEDED = ("criterion.", "swin.layernorm.")
+"""Weights that a checkpoint may lack. Swin's last norm is unused, and new in transformers 5."""
+
+
+class _SetLoss(Mask2FormerLoss):
+    """The library's set prediction loss, over this process's images alone."""
+
+    def get_num_masks(self, class_labels: Tensor, device: torch.device) -> Tensor:
+        """Return the number of target masks.
+
+        Under accelerate, the library would wait for the other processes here, and then divide by
+        their number twice.
+        """
+        return torch.tensor(float(sum(map(len, class_labels))), device=device)
 
 
 class Mask2Former(Model):
@@ -33,7 +47,7 @@ class Mask2Former(Model):
         )
         head = nn.Linear(config.hidden_dim, classes + 1)
         super().__init__(pixel_level.encoder, decoder, head, origin, multiple=32)
-        self.criterion = Mask2FormerLoss(config, network.weight_dict)
+        self.criterion = _SetLoss(config, network.weight_dict)
         self.supervise_every_layer = config.use_auxiliary_loss
         self.has_thin_groups = config.feature_size == 32
 
@@ -100,7 +114,12 @@ class Mask2Former(Model):
         return torch.stack(scores).clamp(min=1e-30).log()
 
     def loss(
-        self, images: Tensor, labels: Tensor, shared: list[Any] | None = None, sets: int = 1
+        self,
+        images: Tensor,
+        labels: Tensor,
+        shared: list[Any] | None = None,
+        sets: int = 1,
+        weight: LossWeight = whole_batch,
     ) -> Tensor:
         """Return the set prediction loss, with one target mask for each class in an image."""
         features = self.all_features(images, shared)
@@ -110,11 +129,12 @@ class Mask2Former(Model):
         padding = (0, width - labels.shape[-1], 0, height - labels.shape[-2])
         labels = F.pad(labels, padding, value=IGNORE)
         labelled = (labels != IGNORE).flatten(1).any(1)
-        if not labelled.any():
-            # This zero depends on every output, so that each parameter still gets a gradient.
-            return sum((0 * m.sum() + 0 * c.sum() for m, c in layers), images.new_zeros(()))
         labels = labels[labelled]
         present = [label[label != IGNORE].unique() for label in labels]
+        factors = self._loss_factors(present, last[1].shape[1], weight)
+        if not present:
+            # This zero depends on every output, so that each parameter still gets a gradient.
+            return sum((0 * m.sum() + 0 * c.sum() for m, c in layers), images.new_zeros(()))
         targets = [
             (label == class_ids[:, None, None]).float()
             for label, class_ids in zip(labels, present, strict=True)
@@ -127,8 +147,28 @@ class Mask2Former(Model):
             for masks, classes in layers:
                 masks = masks[labelled].masked_fill(ignored, _EMPTY_MASK_LOGIT)
                 terms = self.criterion(masks, classes[labelled], targets, present)
-                total = total + sum(self.criterion.weight_dict[k] * v for k, v in terms.items())
+                total = total + sum(factors[name] * term for name, term in terms.items())
         return total
+
+    def _loss_factors(
+        self, present: list[Tensor], queries: int, weight: LossWeight
+    ) -> dict[str, Tensor | float]:
+        """Return the factor on each term of the set loss, from the classes in each labelled image.
+
+        The mask losses are means over the target masks. The class loss is a mean over the queries,
+        each of which counts by the weight of its target class, or of "no object".
+        """
+        class_weights = self.criterion.get_buffer("empty_weight")
+        none = class_weights.new_zeros(())
+        masks = none + sum(map(len, present))
+        matched = sum((class_weights[class_ids].sum() for class_ids in present), none)
+        unmatched = (len(present) * queries - masks).clamp(min=0) * class_weights[-1]
+        mask_weight = weight(masks)
+        class_weight = weight(matched + unmatched)
+        return {
+            name: factor * (class_weight if name == "loss_cross_entropy" else mask_weight)
+            for name, factor in self.criterion.weight_dict.items()
+        }
 
 
 def _semantic_map(mask_logits: Tensor, class_logits: Tensor, size: torch.Size) -> Tensor:
@@ -149,7 +189,7 @@ def build(config: ModelConfig, classes: int) -> Model:
     checkpoint.require(config, "mask2former", "swin", "resnet")
     if checkpoint.config.model_type == "mask2former":
         with_options(checkpoint.config, config.options)
-        network, _ = checkpoint.load(cls, optional=("criterion.",))
+        network, _ = checkpoint.load(cls, optional=_NOT_NEEDED)
         return Mask2Former(network, classes, checkpoint.origin("encoder", "decoder"))
     checkpoint.config.out_features = checkpoint.config.stage_names[1:]
     is_swin = checkpoint.config.model_type == "swin"

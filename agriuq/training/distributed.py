@@ -48,15 +48,15 @@ class Processes:
             wrapped: nn.Module = self.accelerator.prepare_model(module, device_placement=False)
         return wrapped
 
-    def loss_weight(self, labelled: Tensor) -> Tensor | float:
-        """Return the factor on this process's loss, from its number of labelled pixels.
+    def loss_weight(self, count: Tensor) -> Tensor | float:
+        """Return the factor on this process's mean over `count` terms, such as labelled pixels.
 
-        With it, the mean over the processes is the mean over the whole batch's labelled pixels.
+        With it, the mean over the processes is the mean over the whole batch's terms.
         """
         if self.accelerator is None:
             return 1.0
-        labelled = labelled.float().clamp(min=1e-6)
-        return labelled / self.mean(labelled)
+        count = count.float().clamp(min=1e-6)
+        return count / self.mean(count)
 
     def mean(self, value: Tensor) -> Tensor:
         """Return the mean of a value over all processes."""

@@ -1,9 +1,8 @@
 """The training loop that every method, family and task goes through."""
 
 import math
-import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from agriuq.config.schema import IGNORE, Config
+from agriuq.config.schema import Config
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware
 from agriuq.inference.kernels import swap_attention
@@ -21,8 +20,8 @@ from agriuq.methods.members import member_tensors
 from agriuq.methods.objective import data_loss, draw, penalty
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import kl_weight
-from agriuq.models.base import Model
-from agriuq.progress import Advance
+from agriuq.models.base import LossWeight, Model
+from agriuq.progress import Advance, warn
 from agriuq.run.weights import write_tensors
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.batches import TrainingImages
@@ -30,6 +29,7 @@ from agriuq.training.checkpoint import TrainingCheckpoint
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import Processes
 from agriuq.training.history import StepLog, write_log
+from agriuq.training.loader import count_workers, explaining_dead_workers, make_loader
 
 SECONDS_BETWEEN_CHECKPOINTS = 20
 
@@ -42,9 +42,10 @@ def member_file(cycle: Cycle) -> str:
 class _Objective(nn.Module):
     """A model's loss as a module, since DDP averages gradients only through a `forward`."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, weight: LossWeight) -> None:
         super().__init__()
         self.model = model
+        self.weight = weight
 
     def forward(
         self, images: Tensor, labels: Tensor, hardware: Hardware, beta: float
@@ -52,7 +53,7 @@ class _Objective(nn.Module):
         """Return the data loss, and the objective, which adds the KL term weighted by `beta`."""
         draw(self.model, Noise())
         with hardware.autocast():
-            loss = data_loss(self.model, images, labels)
+            loss = data_loss(self.model, images, labels, self.weight)
         return loss.detach(), loss + beta * penalty(self.model)
 
 
@@ -68,6 +69,7 @@ class TrainingLoop:
     out: Path
     processes: Processes
 
+    @explaining_dead_workers()
     def run(self, model: Model, run_index: int, advance: Advance) -> None:
         """Take a prepared model through the steps of its independent run that are not done yet."""
         cycles = [cycle for cycle in self.cycles if cycle.run_index == run_index]
@@ -79,7 +81,7 @@ class TrainingLoop:
         optimizer = self._optimizer(model)
         if len(history) > cycles[0].steps.start:
             self.checkpoint.restore(tensors, optimizer)
-        objective = self.processes.prepare(_Objective(model))
+        objective = self.processes.prepare(_Objective(model, self.processes.loss_weight))
         last_save = time.monotonic()
         began = last_save - (history[-1].seconds if history else 0)
         for cycle in cycles:
@@ -113,14 +115,12 @@ class TrainingLoop:
         # Dropout and draws then depend on the step alone, and no generator's state has to be saved.
         torch.manual_seed(derive_seed(self.config.seed, SeedUse.STEP, step))
         images, labels = (self.hardware.to_device(tensor) for tensor in batch)
-        labelled = labels[:, 0].isfinite() if labels.is_floating_point() else labels != IGNORE
-        weight = self.processes.loss_weight(labelled.sum())
         done = (step + 1) / self.cycles[-1].steps.stop
         beta = kl_weight(self.config.method, self.images.labels, done)
         loss, total = objective(images, labels, self.hardware, beta)
         optimizer.zero_grad()
-        (weight * total).backward()
-        loss, total = self.processes.mean(weight * torch.stack([loss, total.detach()]))
+        total.backward()
+        loss, total = self.processes.mean(torch.stack([loss, total.detach()]))
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         norm = torch.nn.utils.clip_grad_norm_(parameters, self.config.train.clip)
         if not math.isfinite(total.item() + norm.item()):
@@ -163,16 +163,15 @@ class TrainingLoop:
             weight_decay=train.weight_decay,
         )
 
-    def _loader(
-        self, model: Model, cycle: Cycle, steps: range
-    ) -> torch.utils.data.DataLoader[tuple[Tensor, Tensor]]:
+    def _loader(self, model: Model, cycle: Cycle, steps: range) -> Iterable[Sequence[Tensor]]:
+        """Return this process's part of the batches of those steps."""
+        if not steps:
+            return []
         crop = model.fit_side(self.config.train.crop)
         batches = self.images.batches(self.config, cycle.policy, crop)
         batches.slots = self.processes.slots(batches.size)
-        # Workers are for CUDA with fork alone. On a CPU the model needs every core, and without
-        # fork each worker would copy the decoded images.
-        forks = self.hardware.device.type == "cuda" and os.name == "posix"
-        workers = min(8, ((os.cpu_count() or 1) - 1) // self.processes.size) if forks else 0
-        return torch.utils.data.DataLoader(
-            batches, batch_size=None, sampler=steps, num_workers=workers
-        )
+        wanted = self.config.train.workers
+        workers, shortage = count_workers(wanted, self.hardware, self.processes.size, batches)
+        if shortage and cycle is self.cycles[0]:
+            warn(shortage)
+        return make_loader(batches, steps, workers)

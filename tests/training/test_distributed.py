@@ -31,6 +31,33 @@ if leave_processes():
     print("equal")
 """
 
+SET_LOSS = """
+import sys
+import torch
+from agriuq.config.schema import ModelConfig
+from agriuq.models.families import build_model
+from agriuq.training.distributed import join_processes, leave_processes
+
+torch.manual_seed(0)
+model = build_model(ModelConfig(family="mask2former", weights=sys.argv[1]), 3).eval()
+model.weigh_classes(torch.tensor([1.0, 2.0, 5.0]))
+# Every mask is then sampled at the same points, in whichever process it is.
+images = torch.rand(2, 3, 64, 64)
+points = torch.rand(1, 2048, 2)
+torch.rand = lambda count, size, _, device: points[:, :size].repeat(count, 1, 1)
+uneven = torch.zeros(2, 64, 64, dtype=torch.long)
+uneven[0, :20], uneven[0, 40:], uneven[1, 30:] = 1, 2, 255
+one_empty = torch.stack([uneven[0], torch.full((64, 64), 255)])
+cases = [(labels, model.loss(images, labels)) for labels in (uneven, one_empty)]
+with join_processes("cpu") as (processes, _):
+    own = list(processes.slots(2))
+    for labels, expected in cases:
+        loss = model.loss(images[own], labels[own], weight=processes.loss_weight)
+        torch.testing.assert_close(processes.mean(loss.detach()), expected, rtol=1e-4, atol=0)
+if leave_processes():
+    print("equal")
+"""
+
 
 def launch(*arguments):
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -49,6 +76,12 @@ def launch(*arguments):
 def test_each_process_counts_by_its_labelled_pixels(tmp_path):
     (script := tmp_path / "uneven.py").write_text(UNEVEN)
     assert launch(script).stdout == "equal\n"
+
+
+@pytest.mark.slow
+def test_mask2formers_loss_is_that_of_one_process_even_if_one_has_no_labels(models, tmp_path):
+    (script := tmp_path / "set_loss.py").write_text(SET_LOSS)
+    assert launch(script, models["mask2former"]["weights"]).stdout == "equal\n"
 
 
 @pytest.mark.slow
