@@ -91,3 +91,8 @@ def explaining_os_errors() -> Iterator[None]:
         if isinstance(error, PermissionError):
             fix += " If a program such as QGIS or Excel has the file open, close it."
         raise UserError(f"{place}{cause}. {fix}") from error
+
+
+def printable(text: str) -> str:
+    """Return text in which those bytes of file names that are not UTF-8 are written as escapes."""
+    return text.encode(errors="backslashreplace").decode()

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from agriuq.errors import printable
+
 
 @contextmanager
 def publishing(
@@ -83,11 +85,6 @@ def write_text(path: Path, text: str) -> None:
 def is_utf8(name: str) -> bool:
     """Tell whether a file's name is valid UTF-8, which one from a Latin-1 archive is not."""
     return printable(name) == name
-
-
-def printable(text: str) -> str:
-    """Return text in which those bytes of file names that are not UTF-8 are written as escapes."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:

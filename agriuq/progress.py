@@ -12,6 +12,8 @@ from typing import Protocol, TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from agriuq.errors import printable
+
 LOGGER = logging.getLogger("agriuq")
 SECONDS_BETWEEN_LINES = 20
 T = TypeVar("T")
@@ -29,7 +31,7 @@ class Advance(Protocol):
 
 def warn(text: str) -> None:
     """Tell the user of something that may affect a result, through the logger `agriuq`."""
-    LOGGER.warning(text)
+    LOGGER.warning(printable(text))
 
 
 def say(text: str) -> None:

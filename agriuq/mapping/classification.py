@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from agriuq.errors import UserError, abbreviate
-from agriuq.files import printable, write_csv
+from agriuq.errors import UserError, abbreviate, printable
+from agriuq.files import write_csv
 from agriuq.geo.images import open_image
 from agriuq.inference.predictor import Predictor
 from agriuq.progress import progress, warn

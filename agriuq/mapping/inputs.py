@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
-from agriuq.errors import UserError
-from agriuq.files import is_utf8, printable
+from agriuq.errors import UserError, printable
+from agriuq.files import is_utf8
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 
 RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence"

@@ -16,7 +16,8 @@ import agriuq
 from agriuq.calibration.conformal import ConformalCalibration, cover_interval
 from agriuq.calibration.guarantee import ConformalGuarantee, load_conformal
 from agriuq.classes import Class
-from agriuq.files import printable, write_json
+from agriuq.errors import printable
+from agriuq.files import write_json
 from agriuq.geo.content import content_digest
 from agriuq.geo.images import open_image
 from agriuq.geo.qgis_styles import write_class_style, write_ramp_style

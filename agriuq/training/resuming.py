@@ -34,6 +34,11 @@ def earlier_attempt(
         )
         raise UserError(f"{out} holds {state}. To train anew, change --out or delete that folder.")
     earlier = read_manifest(finished if finished.exists() else unfinished, finished.exists())
+    # The number of loader workers changes no result, so it may differ from the first attempt's.
+    train = earlier.config.train.model_copy(update={"workers": config.train.workers})
+    earlier = earlier.model_copy(
+        update={"config": earlier.config.model_copy(update={"train": train})}
+    )
     then = flatten(earlier.config.model_dump(mode="json"))
     now = flatten(config.model_dump(mode="json"))
     # Compare as text, because the order of data.classes matters and == on dicts ignores it.

@@ -104,3 +104,4 @@ def test_a_killed_worker_is_explained(data, models, tmp_path, monkeypatch):
     monkeypatch.setattr(batches.LabelledBatches, "_view", dying_in_a_worker)
     with pytest.raises(UserError, match=r"A loader worker failed .* train\.workers=0"):
         train(tiny.config(data, models["vit"], "train.workers=1"), tmp_path)
+    train(tiny.config(data, models["vit"], "train.workers=0"), tmp_path, resume=True)
