@@ -149,7 +149,7 @@ def test_alpha_never_stands_in_for_near_infrared(tmp_path):
     for seed in range(3):
         tiny.write_raster(tmp_path / f"images/{seed}.tif", np.dstack([image, 200 - 70 * labels]))
         tiny.save(tmp_path / f"masks/{seed}.png", labels)
-    assert "fourth band is left out" in check_dataset(tiny.config(tmp_path, {})).notes[0]
+    assert "fourth band is left out" in check_dataset(tiny.config(tmp_path, {})).notes[-1]
     tiny.cli("init", tmp_path, "--out", tmp_path / "c.yaml")
     input_spec = check_dataset(resolve(read_config(tmp_path / "c.yaml"))).input_spec
     rgba = tiny.write_raster(tmp_path / "a.tif", np.dstack([image, labels | 255]))
