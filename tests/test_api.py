@@ -167,6 +167,7 @@ print(json.dumps({"changed": changed, "requests": len(requests)}))
 """
 
 
+@pytest.mark.slow
 def test_a_fresh_process_is_left_as_it_was_and_calls_nobody(data, models, tmp_path, monkeypatch):
     monkeypatch.delenv("NO_ALBUMENTATIONS_UPDATE", raising=False)
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)

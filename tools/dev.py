@@ -52,14 +52,19 @@ def test(*arguments: str) -> None:
     """Run the linters and pytest, with the slow tests only if `--slow` is given."""
     run("ruff", "check")
     run("ruff", "format", "--check")
-    run("mypy")
     run("lint-imports")
     selection = [] if "--slow" in arguments else ["-m", "not slow"]
     # Tiny models gain nothing from threads, so the whole suite takes a process for each core.
     if set(arguments) <= {"--slow"}:
         selection += ["-n", str(min(os.cpu_count() or 1, 4)), "--dist", "worksteal"]
         os.environ["OMP_NUM_THREADS"] = "1"
-    run("pytest", *selection, *(argument for argument in arguments if argument != "--slow"))
+    # mypy uses one core for a minute the first time, so it runs beside the tests.
+    with subprocess.Popen([BIN / "mypy"], cwd=ROOT, stdout=subprocess.PIPE, text=True) as mypy:
+        try:
+            run("pytest", *selection, *(argument for argument in arguments if argument != "--slow"))
+        finally:
+            print("mypy:", mypy.communicate()[0], end="")
+    sys.exit(mypy.returncode)
 
 
 def main() -> None:

@@ -50,6 +50,7 @@ def test_plain_photos_give_the_image_level_alone(results, run, foreign, tmp_path
 
 
 @pytest.mark.usefixtures("real_figures")
+@pytest.mark.slow
 def test_a_held_out_class_is_scored_by_its_own_pixels(data, foreign, models, tmp_path, open_page):
     names = 'data.classes=[soil, "<b>weed</b>", crop]', 'data.held_out="<b>weed</b>"'
     run = train(tiny.config(data, models["vit"], *names), tmp_path / "run")

@@ -64,6 +64,7 @@ def test_each_kind_of_run_exports(name, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_graph_that_disagrees_is_not_written_and_its_check_reports_to_nobody(
     tmp_path, monkeypatch
 ):

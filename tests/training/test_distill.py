@@ -54,6 +54,7 @@ def test_a_student_says_what_its_teacher_says_on_a_new_field(student, run):
     assert (found.aleatoric > 0).all() and found.novelty is not None
 
 
+@pytest.mark.slow
 def test_a_student_is_a_run_like_any_other(student, run, data, foreign, tmp_path):
     student = shutil.copytree(student, tmp_path / "student")
     tiny.cli("calibrate", student)

@@ -30,6 +30,7 @@ def losses(run):
     return [(row["step"], row["loss"], row["lr"]) for row in log(run)]
 
 
+@pytest.mark.slow
 def test_mask2former_learns_its_pixels(data, models, tmp_path):
     faster = "train.steps=90", "train.batch_size=4", "train.lr=0.01", "train.head_lr=0.01"
     train(tiny.config(data, models["mask2former"], *faster, "method.policies=basic"), tmp_path)
