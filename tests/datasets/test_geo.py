@@ -232,6 +232,14 @@ def test_init_shrinks_the_block_until_val_has_a_rare_class(tmp_path):
         assert len(val) >= 19 and any((sample.read_labels() == 2).any() for sample in val)
 
 
+def test_init_shrinks_the_block_until_spray_has_enough_of_each_class(tmp_path):
+    tiny.write_raster(tmp_path / "m.tif", np.zeros((900, 900, 3), np.uint8), compress="lzw")
+    shapes = [shapely.box(0, 0, 900, 900), shapely.box(0, 0, 900, 400)]
+    exports.write_polygons(tmp_path / "a.gpkg", shapes, label=["crop", "weed"])
+    val = training_splits(init(tmp_path)[1], seed=0)["val"]
+    assert sum((sample.read_labels() == 2).any() for sample in val) >= 19
+
+
 def test_blocks_are_dense_where_what_is_not_drawn_is_background(tmp_path):
     exports.geo(tmp_path, IMAGE, LABELS)
     exports.write_polygons(tmp_path / "outline.gpkg", [shapely.box(20, 30, 200, 150)])

@@ -1,5 +1,6 @@
 """Choosing `data.block`, so that an orthomosaic's blocks suffice to calibrate on."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
@@ -17,8 +18,8 @@ _VAL_BLOCKS = (19, 9)
 def choose_block_side(mosaic: LabelledMosaic, seed: int) -> int:
     """Return the largest side that leaves 19 val blocks, or else 9, or else the smallest side.
 
-    A side down to half of that one is preferred if it puts each class in every split, or at least
-    in val.
+    A side down to half of that one is preferred if 19 val blocks then show each class, as `spray`
+    needs, or else if it puts each class in every split, or at least in val.
     """
     drawn = set(mosaic.rasteriser.labels.tolist()) & set(range(len(mosaic.mapping.classes)))
 
@@ -34,20 +35,22 @@ def choose_block_side(mosaic: LabelledMosaic, seed: int) -> int:
         if largest is None:
             continue
         moderate = [side for side in BLOCK_SIDES if largest / 2 <= side <= largest]
-        for names in (SPLITS, ("val",)):
+        everywhere = dict.fromkeys(SPLITS, 1)
+        for wish in (everywhere | {"val": _VAL_BLOCKS[0]}, everywhere, {"val": 1}):
             for side in moderate:
                 parts = splits(side)
-                if len(parts["val"]) >= needed and all(_show(parts[n], drawn) for n in names):
+                shown = (_show(parts[name], drawn, times) for name, times in wish.items())
+                if len(parts["val"]) >= needed and all(shown):
                     return side
         return largest
     return BLOCK_SIDES[-1]
 
 
-def _show(samples: Iterable[Sample], labels: set[int]) -> bool:
-    """Tell whether the samples between them show each of the labels."""
-    missing = set(labels)
+def _show(samples: Iterable[Sample], labels: set[int], times: int) -> bool:
+    """Tell whether each of the labels is in that many of the samples."""
+    missing = Counter(dict.fromkeys(labels, times))
     for sample in samples:
-        missing -= set(np.flatnonzero(np.bincount(sample.read_labels().ravel())).tolist())
+        missing -= Counter(np.flatnonzero(np.bincount(sample.read_labels().ravel())).tolist())
         if not missing:
             break
     return not missing
