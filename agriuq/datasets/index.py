@@ -11,6 +11,7 @@ import numpy as np
 
 from agriuq.datasets.base import SPLITS, Example, LabelKind, Sample
 from agriuq.datasets.duplicates import find_similar, is_blank, thumbnail
+from agriuq.datasets.footprints import footprint
 from agriuq.datasets.groups import group_of, photo_group
 from agriuq.datasets.sparse_labels import label_kind
 from agriuq.errors import UserError
@@ -32,6 +33,8 @@ class SampleContent:
     """A digest of the class indices."""
     kind: LabelKind
     thumbnail: bytes
+    footprint: str | None = None
+    """The outline on the ground of an orthomosaic's block, as WKT in WGS 84."""
 
     @classmethod
     def of(cls, sample: Sample, example: Example) -> "SampleContent":
@@ -41,6 +44,7 @@ class SampleContent:
             labels=_digest(example.labels),
             kind=label_kind(sample, example),
             thumbnail=thumbnail(example.pixels),
+            footprint=footprint(sample),
         )
 
     @classmethod

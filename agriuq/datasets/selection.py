@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Sample
+from agriuq.datasets.footprints import find_overlaps
 from agriuq.datasets.groups import group_of, roboflow_notes
 from agriuq.datasets.index import UNUSED, DatasetIndex, IndexEntry, SampleContent, find_copies
 from agriuq.datasets.sparse_labels import find_sparse
@@ -188,6 +189,7 @@ def _without_copies(
 ) -> tuple[list[Sample], list[str]]:
     """Return the samples that are no copies of training images, and notes on the comparison."""
     originals = _find_originals({s.name: content for s, content in contents.items()}, index)
+    originals = _find_overlapped([s for s in contents if s.window], index) | originals
     samples = [sample for sample in contents if sample.name not in originals]
     notes = []
     if originals:
@@ -221,6 +223,17 @@ def _find_originals(contents: Mapping[str, SampleContent], index: DatasetIndex) 
         for name, position in zip(contents, positions, strict=True)
         if position is not None
     }
+
+
+def _find_overlapped(blocks: Sequence[Sample], index: DatasetIndex) -> dict[str, str]:
+    """Return the training block that each block shares pixels with, for those that do."""
+    names, thumbnails = {}, {}
+    for entry in index.trained_on:
+        if entry.content and entry.content.footprint:
+            names[entry.content.footprint] = entry.name
+            thumbnails[entry.content.footprint] = entry.content.thumbnail
+    overlaps = find_overlaps(blocks, thumbnails)
+    return {block.name: f"partly {names[outline]}" for block, outline in overlaps.items()}
 
 
 def _too_few(remaining: int, left_out: int) -> bool:

@@ -7,9 +7,12 @@ import shapely
 from agriuq import UserError
 from agriuq.config.parsing import parse_yaml, read_config
 from agriuq.config.schema import DataConfig
+from agriuq.datasets.check.checks import check_dataset
 from agriuq.datasets.formats.geo import BLOCK_SIDES
+from agriuq.datasets.index import DatasetIndex
 from agriuq.datasets.init.draft_config import draft_config
 from agriuq.datasets.loading import open_dataset
+from agriuq.datasets.selection import select
 from agriuq.datasets.splits import training_splits
 from agriuq.demo.field import draw_field
 from agriuq.geo.windows import Window
@@ -126,6 +129,22 @@ def test_a_run_is_scored_on_its_own_test_blocks_after_more_is_labelled(tmp_path,
     added = {sample.name for sample in grown["test"]}.difference(*saved.values())
     assert metrics["split"] == "test"
     assert metrics["images"] - len(saved["test"]) == len(added) > 0
+
+
+def test_training_blocks_are_recognised_in_a_mosaic_on_another_grid(tmp_path):
+    exports.geo(tmp_path / "part", IMAGE[:, :150], LABELS[:, :150])
+    more = "data.format=geo", "data.classes=null", "data.block=50"
+    index = check_dataset(tiny.config(tmp_path / "part", {"family": "vit"}, *more)).index
+    seen = np.zeros(LABELS.shape, bool)
+    for sample in training_splits(read(tmp_path / "part", block=50), seed=0)["train"]:
+        seen[sample.window.slices] = True
+    exports.geo(tmp_path / "whole", IMAGE, LABELS)
+    exports.geo(tmp_path / "other flight", draw_field(230, 310, 1)[0], LABELS)
+    whole, other = (read(tmp_path / name, block=43) for name in ("whole", "other flight"))
+    unseen = [sample for sample in whole.samples if not seen[sample.window.slices].any()]
+    selection = select(whole, "val", DatasetIndex.from_json(index.to_json()))
+    assert selection.samples == unseen and "data leakage" in selection.notes[-1]
+    assert len(select(other, "val", index).samples) == len(other.samples) > len(unseen)
 
 
 def test_init_names_the_files_so_that_later_ones_change_nothing(tmp_path):
