@@ -159,7 +159,10 @@ class DatasetIndex:
         return replace(self, entries=[*self.entries, *inherited])
 
     def locate(self, samples: Collection[Sample]) -> dict[IndexEntry, Sample]:
-        """Find the entries among the samples: by name or, if the name is gone, by their pixels."""
+        """Find the entries among the samples: by name or, if the name is gone, by their pixels.
+
+        Identical pixels come first, and then a copy, such as the photo in another file format.
+        """
         unclaimed = {sample.name: sample for sample in samples}
         located = {}
         lost: dict[str, list[IndexEntry]] = {}
@@ -168,8 +171,17 @@ class DatasetIndex:
                 located[entry] = unclaimed.pop(entry.name)
             elif entry.content:
                 lost.setdefault(entry.content.pixels, []).append(entry)
+        unknown = {}
         for sample in unclaimed.values() if lost else ():
             content = SampleContent.read(sample)
             if content and lost.get(content.pixels):
                 located[lost[content.pixels].pop(0)] = sample
+            elif content:
+                unknown[sample] = content
+        missing = {e: e.content for entries in lost.values() for e in entries if e.content}
+        positions = find_copies(list(unknown.values()), list(missing.values()))
+        entries = list(missing)
+        for sample, position in zip(unknown, positions, strict=True):
+            if position is not None:
+                located.setdefault(entries[position], sample)
         return {entry: located[entry] for entry in self.entries if entry in located}

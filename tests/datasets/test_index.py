@@ -155,6 +155,15 @@ def test_renamed_photos_keep_their_splits_and_lost_ones_are_named(flat):
         chosen(flat, "test", index)
 
 
+def test_photos_in_another_file_format_keep_their_splits(flat):
+    index = index_of(flat)
+    for path in list(flat.glob("images/*.png")):
+        as_jpeg(np.asarray(Image.open(path)), 95).save(path.with_suffix(".jpg"), quality=95)
+        path.unlink()
+    for split, names in index.names.items():
+        assert chosen(flat, split, index) == [name.replace(".png", ".jpg") for name in names]
+
+
 def test_other_photos_are_scored_whole_whatever_their_names_but_for_copies(flat, tmp_path):
     index = index_of(flat)
     other, (kept, turned, *_) = tmp_path / "other", index.names["train"]
