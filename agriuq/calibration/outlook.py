@@ -1,8 +1,10 @@
 """Saying before training which conformal guarantees a dataset's val split will allow."""
 
 import math
+from collections.abc import Collection
 
 from agriuq.calibration.conformal import images_needed
+from agriuq.datasets.base import Sample
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.datasets.index import find_copies
 from agriuq.datasets.sparse_labels import find_sparse
@@ -17,12 +19,16 @@ def guarantee_outlook(report: DatasetReport) -> list[str]:
     train = report.splits.get("train")
     if not train or train[0].task != "segmentation":
         return []
-    showing = _classes_shown(report)
+    val = report.splits.get("val", [])
+    sparse = set(
+        find_sparse(val, [e.content.kind for e in report.index.within("val") if e.content])
+    )
+    showing = _classes_shown(report, sparse)
     count = len(showing)
     unit = "blocks" if report.dataset.block else "images"
     for_plots, for_spray = images_needed(1 - _LEVEL), images_needed(_MISS)
     amount = f"val has {count} {unit} to calibrate on"
-    if unfit := len(report.splits.get("val", [])) - count:
+    if unfit := len(val) - count:
         amount += f", besides {unfit} with sparse labels or none, or copied from train"
     if count >= for_plots:
         lines = [f"{amount}. That is enough for plots at --level {_LEVEL}."]
@@ -38,18 +44,19 @@ def guarantee_outlook(report: DatasetReport) -> list[str]:
     rare = [f"{name} is in {images}" for name, images in targets.items() if images < for_spray]
     verdict = abbreviate(rare) if rare else "every class has them"
     lines.append(f"spray needs {for_spray} val {unit} with its class at --miss {_MISS}: {verdict}.")
-    if rare:
+    if rare and len(sparse) > count:
+        lines[-1] += f" Patches give no guarantee, so label some {unit} completely."
+    elif rare:
         smaller = ", set a smaller data.block" if report.dataset.block else ""
         lines[-1] += f" Label more{smaller}, or accept a weaker guarantee."
     return lines
 
 
-def _classes_shown(report: DatasetReport) -> list[set[int]]:
+def _classes_shown(report: DatasetReport, sparse: Collection[Sample]) -> list[set[int]]:
     """Return the classes in each val image that `calibrate` would use."""
     val = report.splits.get("val", [])
     contents = [entry.content for entry in report.index.within("val") if entry.content]
     originals = [entry.content for entry in report.index.trained_on if entry.content]
-    sparse = set(find_sparse(val, [content.kind for content in contents]))
     rows = zip(val, report.counts.get("val", ()), find_copies(contents, originals), strict=True)
     return [
         set(counts.nonzero()[0].tolist())

@@ -40,7 +40,8 @@ def select(
     samples = without_drafts(candidates.samples)
     drafts = draft_notes(candidates.samples)
     if not samples:
-        raise UserError(" ".join([f"No image of the {candidates.split} split remains.", *drafts]))
+        where = "" if candidates.split == UNSPLIT else f" of the {candidates.split} split"
+        raise UserError(" ".join([f"No image{where} remains.", *drafts]))
     contents = {s: SampleContent.of(s, s.load()) for s in track("Checking images", samples)}
     notes = [*candidates.notes, *drafts]
     if split != "train":

@@ -122,7 +122,10 @@ def draft_notes(samples: Iterable[Sample]) -> list[str]:
     names = [sample.name for sample in samples if sample.kind == "draft"]
     if not names:
         return []
-    return [f"Uncorrected drafts are left out: {abbreviate(names, 3)}. Correct and save them."]
+    return [
+        f"Uncorrected drafts are left out: {abbreviate(names, 3)}. Correct and save them, or "
+        "untick the flag model-labelled of those that are right."
+    ]
 
 
 class NothingLabelledError(UserError):

@@ -365,3 +365,4 @@ def test_a_draft_is_one_until_it_is_corrected_or_vouched_for(changes, kind, tmp_
         edit_json(tmp_path / "a.json", change)
     (sample,) = open_dataset(DataConfig(format="labelme", root=str(tmp_path))).splits["all"]
     assert sample.kind == kind
+    assert ("untick the flag model-labelled" in init(tmp_path)[1]) == (kind == "draft")

@@ -7,6 +7,7 @@ from PIL import Image
 from scipy.ndimage import binary_erosion
 
 from agriuq import UserError
+from agriuq.calibration.outlook import guarantee_outlook
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import Example, Sample
 from agriuq.datasets.check.checks import check_dataset
@@ -214,6 +215,8 @@ def test_images_inside_a_patch_do_not_make_sparse_labels_pass_for_dense(tmp_path
         tiny.save(mask, labels)
     with pytest.raises(UserError, match=r"only in patches .* 9 of 9"):
         select(read(root, ignore=[255]), "val", DatasetIndex([], 0), dense_only=True)
+    outlook = guarantee_outlook(check_dataset(tiny.config(root, {}, "data.ignore=[255]")))
+    assert outlook[-1].endswith("so label some images completely.")
 
 
 def test_roboflows_versions_in_two_splits_on_disk_are_noted(tmp_path):

@@ -19,7 +19,7 @@ from agriuq.datasets.init.block_side import choose_block_side
 from agriuq.datasets.init.guessing import guess_format, other_masks_folder, require_one_mask_folder
 from agriuq.datasets.init.mask_classes import MaskClasses, guess_classes
 from agriuq.datasets.loading import scan_dataset
-from agriuq.datasets.splits import seeded_subset
+from agriuq.datasets.splits import draft_notes, seeded_subset
 from agriuq.datasets.unlabelled import is_blank, unlabelled_note
 from agriuq.errors import UserError
 from agriuq.geo.images import is_photo, open_raster
@@ -54,7 +54,7 @@ def draft_config(root: Path, assignments: Sequence[str]) -> tuple[str, Dataset]:
     config = validate(settings, "--set").data
     dataset = scan_dataset(config)
     notes = [*dataset.notes, *(masks.notes if masks else ()), *_blank_mask_notes(dataset, config)]
-    dataset = replace(dataset, notes=notes)
+    dataset = replace(dataset, notes=[*notes, *draft_notes(dataset.samples)])
     if not any(dataset.splits.values()):
         raise UserError(f"The labels in {root} lie on no image. Check that they belong together.")
     return "\n".join(_config_lines(data, config, dataset, masks)) + "\n", dataset
