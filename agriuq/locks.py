@@ -1,7 +1,7 @@
 """Keeping two commands from writing the same outputs at once."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -35,3 +35,8 @@ def locked(
         with suppress(OSError):
             for path in made:
                 path.rmdir()
+
+
+def locked_report(folder: Path) -> AbstractContextManager[None]:
+    """Hold the lock on a folder's `report.html`, and on the scores that belong with it."""
+    return locked(folder, ".report.lock")

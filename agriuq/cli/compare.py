@@ -30,7 +30,9 @@ def compare(
     from agriuq.evaluation.compare.folders import compare_folders
     from agriuq.evaluation.compare.page import print_comparison
     from agriuq.evaluation.options import EvaluationOptions
+    from agriuq.locks import locked_report
 
     options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
-    print_comparison(compare_folders(runs, out, options))
+    with locked_report(out):
+        print_comparison(compare_folders(runs, out, options))
     print(f"The report is {out / 'report.html'}")

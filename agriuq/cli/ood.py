@@ -49,11 +49,13 @@ def ood(
     from agriuq.config.parsing import parse_assignments
     from agriuq.evaluation.ood.study import study_ood
     from agriuq.evaluation.options import EvaluationOptions
+    from agriuq.locks import locked_report
     from agriuq.reporting.html import format_number
     from agriuq.run.saved_run import Run
 
     options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
-    results = study_ood(Run.open(run), foreign, out, options, images, seed)
+    with locked_report(out):
+        results = study_ood(Run.open(run), foreign, out, options, images, seed)
     for key, title in _TITLES.items():
         aurocs = [f"{name} {row['auroc']:.3f}" for name, row in results[key].items()]
         if aurocs:

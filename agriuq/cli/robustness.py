@@ -42,10 +42,12 @@ def robustness(
     from agriuq.evaluation.options import EvaluationOptions
     from agriuq.evaluation.robustness.study import study_robustness
     from agriuq.evaluation.robustness.suite import ShiftSuite
+    from agriuq.locks import locked_report
     from agriuq.run.saved_run import Run
 
     suite = ShiftSuite.from_options(shifts or [], images, seed, quick)
     options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
-    results = study_robustness(Run.open(run), suite, out, options)
+    with locked_report(out):
+        results = study_robustness(Run.open(run), suite, out, options)
     print(*results.findings(), sep="\n")
     print(f"The report is {out / 'report.html'}")

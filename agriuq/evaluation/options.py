@@ -15,6 +15,7 @@ from agriuq.evaluation.results import metrics
 from agriuq.evaluation.saved import Provenance, SavedEvaluation
 from agriuq.inference.loading import load_with_config
 from agriuq.inference.predictor import Predictor
+from agriuq.locks import locked_report
 from agriuq.progress import warn
 from agriuq.run.data import choose_images, reconfigure
 from agriuq.run.saved_run import Run
@@ -43,12 +44,12 @@ class EvaluationOptions:
                 if earlier.provenance == provenance:
                     return earlier
         predictor = self.predictor(run, config)
-        out.mkdir(parents=True, exist_ok=True)
-        evaluation = evaluate(predictor, selection)
-        scores = metrics(predictor, evaluation)
-        write_report(out / "report.html", run, evaluation, scores)
-        scored = SavedEvaluation(provenance, scores, evaluation.tallies)
-        scored.write(out)
+        with locked_report(out):
+            evaluation = evaluate(predictor, selection)
+            scores = metrics(predictor, evaluation)
+            write_report(out / "report.html", run, evaluation, scores)
+            scored = SavedEvaluation(provenance, scores, evaluation.tallies)
+            scored.write(out)
         return scored
 
     def metrics(self, run: Run) -> dict[str, Any]:

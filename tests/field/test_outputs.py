@@ -13,6 +13,7 @@ import agriuq
 from agriuq.demo.field import draw_field
 from agriuq.field import orthomosaic
 from agriuq.field.spray import spray_map
+from agriuq.locks import locked_report
 from agriuq.mapping import batch, classification, mapper, staging
 from tests import tiny
 
@@ -163,3 +164,10 @@ def test_a_reader_waits_for_maps_that_are_in_use(assured, mosaic, out, monkeypat
         monkeypatch.setattr(staging.time, "sleep", lambda _: other_command.close())
         said = tiny.cli("plots", assured, mosaic, "--grid", 3, "--out", out).err
     assert "Waiting for it" in said and "Reusing the maps" in said
+
+
+@pytest.mark.parametrize("command", ["evaluate", "robustness", "ood", "compare"])
+def test_one_command_at_a_time_writes_a_report(command, assured, tmp_path):
+    with locked_report(tmp_path):
+        said = tiny.cli(command, assured, "--out", tmp_path, expect=2).err
+    assert "Another agriuq command" in said and not list(tmp_path.iterdir())
