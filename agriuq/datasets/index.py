@@ -11,6 +11,7 @@ import numpy as np
 
 from agriuq.datasets.base import SPLITS, Example, LabelKind, Sample
 from agriuq.datasets.duplicates import find_similar, is_blank, thumbnail
+from agriuq.datasets.footprints import footprint
 from agriuq.datasets.groups import group_of, photo_group
 from agriuq.datasets.sparse_labels import label_kind
 from agriuq.errors import UserError
@@ -32,6 +33,8 @@ class SampleContent:
     """A digest of the class indices."""
     kind: LabelKind
     thumbnail: bytes
+    footprint: str | None = None
+    """The outline on the ground of an orthomosaic's block, as WKT in WGS 84."""
 
     @classmethod
     def of(cls, sample: Sample, example: Example) -> "SampleContent":
@@ -41,6 +44,7 @@ class SampleContent:
             labels=_digest(example.labels),
             kind=label_kind(sample, example),
             thumbnail=thumbnail(example.pixels),
+            footprint=footprint(sample),
         )
 
     @classmethod
@@ -155,7 +159,10 @@ class DatasetIndex:
         return replace(self, entries=[*self.entries, *inherited])
 
     def locate(self, samples: Collection[Sample]) -> dict[IndexEntry, Sample]:
-        """Find the entries among the samples: by name or, if the name is gone, by their pixels."""
+        """Find the entries among the samples: by name or, if the name is gone, by their pixels.
+
+        Identical pixels come first, and then a copy, such as the photo in another file format.
+        """
         unclaimed = {sample.name: sample for sample in samples}
         located = {}
         lost: dict[str, list[IndexEntry]] = {}
@@ -164,8 +171,17 @@ class DatasetIndex:
                 located[entry] = unclaimed.pop(entry.name)
             elif entry.content:
                 lost.setdefault(entry.content.pixels, []).append(entry)
+        unknown = {}
         for sample in unclaimed.values() if lost else ():
             content = SampleContent.read(sample)
             if content and lost.get(content.pixels):
                 located[lost[content.pixels].pop(0)] = sample
+            elif content:
+                unknown[sample] = content
+        missing = {e: e.content for entries in lost.values() for e in entries if e.content}
+        positions = find_copies(list(unknown.values()), list(missing.values()))
+        entries = list(missing)
+        for sample, position in zip(unknown, positions, strict=True):
+            if position is not None:
+                located.setdefault(entries[position], sample)
         return {entry: located[entry] for entry in self.entries if entry in located}
