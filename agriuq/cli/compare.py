@@ -12,7 +12,7 @@ def compare(
     runs: Annotated[
         list[Path],
         typer.Argument(
-            metavar="RUN...",
+            metavar="RUN",
             help="The folders to compare: runs, or the output of agriuq evaluate or robustness.",
         ),
     ],

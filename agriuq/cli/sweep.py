@@ -17,7 +17,7 @@ def sweep(
         ),
     ],
     out: OutOption,
-    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="KEY=A,B")] = None,
     assignments: SetOption = None,
     split: SplitOption = "val",
     device: DeviceOption = "auto",
