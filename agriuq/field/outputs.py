@@ -24,7 +24,7 @@ def publishing_outputs(out: Path, name: str, endings: Sequence[str]) -> Iterator
         page = out / f"{name}.html"
         outdated = [*_earlier_files(page, endings), out / f"{name}{OUTDATED}", page]
         with publishing(
-            out, out / f".{name}.partial", outdated=outdated, first=page.name
+            out, out / f".{name}.staging", outdated=outdated, first=page.name
         ) as folder:
             yield folder
     warn_of_outdated(out, stem=name.rpartition("_")[0])

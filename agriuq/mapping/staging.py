@@ -27,7 +27,7 @@ def holding_maps(out: Path, stem: str, wait: bool) -> Iterator[None]:
     with ExitStack() as stack:
         for attempt in count():
             try:
-                stack.enter_context(locked(out, f".{stem}.lock"))
+                stack.enter_context(locked(out, f".{stem}.maps.lock"))
                 break
             except UserError as error:
                 busy = f"Another agriuq command is using {out / stem}_*."

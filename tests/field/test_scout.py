@@ -105,3 +105,12 @@ def test_photos_are_ranked_and_corrected_drafts_are_kept(run, tmp_path):
     draft.write_text("corrected")
     assert "left as it is" in tiny.cli(*command).out and draft.read_text() == "corrected"
     assert tiny.read_csv(out / "scout.csv") == rows
+
+
+def test_a_photo_may_have_the_name_of_the_command(run, tmp_path, monkeypatch):
+    """Its maps must not share a lock, or a hidden folder, with the ranking."""
+    monkeypatch.setattr("agriuq.mapping.staging.time.sleep", lambda _: pytest.fail("it waits"))
+    tiny.save(tmp_path / "photos/scout.png", tiny.draw_field(40, 48, 0)[0])
+    tiny.cli("scout", run, tmp_path / "photos", "--out", tmp_path / "out")
+    (row,) = tiny.read_csv(tmp_path / "out/scout.csv")
+    assert row["file"].endswith("scout.png") and (tmp_path / "out/scout_classes.tif").is_file()
