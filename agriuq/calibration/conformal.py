@@ -158,7 +158,7 @@ class ConformalCalibration:
             raise UserError(
                 f"--level {level:g} needs {images_needed(1 - level)} validation images, and the "
                 f"run was calibrated on {count}. Label more and calibrate again, or give --level "
-                f"{math.floor(100 * count / (count + 1)) / 100:g} or less."
+                f"{highest_level(count):g} or less."
             )
         rank = math.ceil((count + 1) * level - ROUNDING)
         return np.asarray(np.sort(self.errors, axis=0)[max(rank, 1) - 1])
@@ -179,6 +179,11 @@ def cover_interval(sums: Doubles, quantiles: Doubles, cover: Doubles) -> tuple[D
 def images_needed(risk: float) -> int:
     """Return the fewest calibration images with which conformal prediction can bound that risk."""
     return max(math.ceil(1 / risk - 1 - ROUNDING), 1)
+
+
+def highest_level(images: int) -> float:
+    """Return the highest coverage level, in whole percent, that so many images can guarantee."""
+    return math.floor(100 * images / (images + 1)) / 100
 
 
 def _target_counts(p: Doubles, target: NDArray[np.bool_]) -> Doubles:

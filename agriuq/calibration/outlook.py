@@ -1,9 +1,8 @@
 """Saying before training which conformal guarantees a dataset's val split will allow."""
 
-import math
 from collections.abc import Collection
 
-from agriuq.calibration.conformal import images_needed
+from agriuq.calibration.conformal import highest_level, images_needed
 from agriuq.datasets.base import Sample
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.datasets.index import find_copies
@@ -35,7 +34,7 @@ def guarantee_outlook(report: DatasetReport) -> list[str]:
     else:
         lines = [f"{amount}. plots needs {for_plots} at --level {_LEVEL}."]
         if count:
-            lines[0] += f" These allow --level {math.floor(100 * count / (count + 1)) / 100:g}."
+            lines[0] += f" These allow --level {highest_level(count):g}."
     targets = {
         entry.name: sum(label in labels for labels in showing)
         for label, entry in enumerate(report.dataset.classes)

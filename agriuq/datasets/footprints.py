@@ -13,7 +13,7 @@ import shapely
 
 from agriuq.datasets.base import Sample
 from agriuq.datasets.duplicates import find_similar, thumbnail
-from agriuq.geo.grid import WGS84, GeoGrid, Shapes, apply_affine, reproject
+from agriuq.geo.grid import WGS84, GeoGrid, Shapes, apply_affine, reproject, window_box
 from agriuq.geo.images import open_raster
 from agriuq.geo.windows import Window
 
@@ -25,7 +25,7 @@ def footprint(sample: Sample) -> str | None:
     grid = _grid(sample.image) if sample.window else None
     if not (grid and sample.window):
         return None
-    (outline,) = grid.to_crs(np.array([_box(sample.window)]), WGS84)
+    (outline,) = grid.to_crs(np.array([window_box(sample.window)]), WGS84)
     return None if outline.is_empty else str(shapely.to_wkt(outline, rounding_precision=10))
 
 
@@ -41,7 +41,7 @@ def find_overlaps(blocks: Sequence[Sample], originals: Mapping[str, bytes]) -> d
     keys = list(originals)
     outlines = apply_affine(~grid.transform, reproject(shapely.from_wkt(keys), WGS84, grid.crs))
     # Half a pixel less all round, so that touching only the border does not count.
-    boxes = shapely.buffer([_box(block.window) for block in blocks if block.window], -0.5)
+    boxes = shapely.buffer([window_box(block.window) for block in blocks if block.window], -0.5)
     pairs = shapely.STRtree(outlines).query(boxes, predicate="intersects").T
     if not len(pairs) or not _shows(blocks[0], grid, outlines, list(originals.values())):
         return {}
@@ -67,7 +67,3 @@ def _grid(path: Path) -> GeoGrid | None:
     with open_raster(path) as raster:
         dataset = raster.dataset
         return GeoGrid(dataset.crs, dataset.transform, *dataset.shape) if dataset.crs else None
-
-
-def _box(window: Window) -> shapely.Polygon:
-    return shapely.box(window.left, window.top, window.right, window.bottom)

@@ -19,7 +19,7 @@ def unlabelled_note(images: Sequence[Path], total: int, lack: str) -> str:
     )
 
 
-def is_blank(sample: Sample) -> bool:
+def has_blank_mask(sample: Sample) -> bool:
     """Tell whether a sample's labels can be read, and hold no class but the background."""
     try:
         labels = sample.read_labels()
@@ -33,7 +33,7 @@ def without_blank_masks(dataset: Dataset) -> Dataset:
     splits = {
         split: kept
         for split, samples in dataset.splits.items()
-        if (kept := [sample for sample in samples if not is_blank(sample)])
+        if (kept := [sample for sample in samples if not has_blank_mask(sample)])
     }
     if not splits:
         raise UserError("data.unlabelled is skip, and every mask is all background. Label some.")

@@ -76,8 +76,8 @@ class MapCache:
 class Orthomosaic:
     """One input orthomosaic, with its georeferencing, its maps and the notes for its report.
 
-    `resolution` is its ground sampling distance (GSD) in metres, and `grid` its place on the globe.
-    Both are None if it is not georeferenced.
+    `ground_resolution` is its ground sampling distance (GSD) in metres, and `grid` its place on the
+    globe. Both are None if it is not georeferenced.
     """
 
     def __init__(self, map_cache: MapCache, path: Path) -> None:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
+from agriuq.geo.windows import Window
+
 WGS84 = CRS.from_epsg(4326)
 Shapes = NDArray[Any]
 """An array of shapely geometries."""
@@ -42,6 +44,11 @@ def reproject(shapes: Shapes, source: CRS | None, target: CRS | None) -> Shapes:
 def apply_affine(transform: rasterio.Affine, shapes: Shapes) -> Shapes:
     """Return the geometries with an affine transform applied to their coordinates."""
     return np.asarray(shapely.transform(shapes, lambda at: np.column_stack(transform @ at.T)))
+
+
+def window_box(window: Window) -> shapely.Polygon:
+    """Return a window's rectangle in pixel coordinates (column, row)."""
+    return shapely.box(window.left, window.top, window.right, window.bottom)
 
 
 @dataclass(frozen=True)

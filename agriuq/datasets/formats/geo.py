@@ -24,6 +24,7 @@ from agriuq.datasets.formats.class_names import (
 )
 from agriuq.datasets.formats.geo_layers import GeoFiles, class_names, find_files, unused_layer_notes
 from agriuq.errors import UserError
+from agriuq.geo.grid import window_box
 from agriuq.geo.images import open_raster
 from agriuq.geo.vector_reading import read_polygons
 from agriuq.geo.windows import Window
@@ -45,7 +46,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
     mosaic = read_labelled_mosaic(root, config)
     if config.block:
         return mosaic.cut(config.block)
-    side = _side_for_enough_blocks(mosaic.whole, shapely.STRtree([_box(mosaic.whole)]))
+    side = _side_for_enough_blocks(mosaic.whole, shapely.STRtree([window_box(mosaic.whole)]))
     dataset = mosaic.cut(side)
     if len(dataset.splits[UNSPLIT]) >= len(SPLITS):
         return dataset
@@ -158,7 +159,7 @@ class _Rasteriser:
             transform=Affine.translation(window.left, window.top),
             dtype="uint8",
         )
-        indices = np.sort(self.polygons.query(_box(window)))
+        indices = np.sort(self.polygons.query(window_box(window)))
         areas = shapely.area(self.polygons.geometries[indices])
         largest_first = indices[np.argsort(-areas, kind="stable")]
         polygons = self.polygons.geometries[largest_first]
@@ -167,13 +168,9 @@ class _Rasteriser:
         if shapes:
             burn(shapes, out=labels)
         if self.outline is not None:
-            outlines = self.outline.geometries[self.outline.query(_box(window))]
+            outlines = self.outline.geometries[self.outline.query(window_box(window))]
             labels[burn(outlines) == 0] = IGNORE
         return labels
-
-
-def _box(window: Window) -> Any:
-    return shapely.box(window.left, window.top, window.right, window.bottom)
 
 
 def _side_for_enough_blocks(whole: Window, area: shapely.STRtree) -> int:

@@ -39,14 +39,16 @@ def choose_block_side(mosaic: LabelledMosaic, seed: int) -> int:
         for wish in (everywhere | {"val": _VAL_BLOCKS[0]}, everywhere, {"val": 1}):
             for side in moderate:
                 parts = splits(side)
-                shown = (_show(parts[name], drawn, times) for name, times in wish.items())
+                shown = (
+                    _each_label_appears(parts[name], drawn, times) for name, times in wish.items()
+                )
                 if len(parts["val"]) >= needed and all(shown):
                     return side
         return largest
     return BLOCK_SIDES[-1]
 
 
-def _show(samples: Iterable[Sample], labels: set[int], times: int) -> bool:
+def _each_label_appears(samples: Iterable[Sample], labels: set[int], times: int) -> bool:
     """Tell whether each of the labels is in that many of the samples."""
     missing = Counter(dict.fromkeys(labels, times))
     for sample in samples:

@@ -20,7 +20,7 @@ from agriuq.datasets.init.guessing import guess_format, other_masks_folder, requ
 from agriuq.datasets.init.mask_classes import MaskClasses, guess_classes
 from agriuq.datasets.loading import scan_dataset
 from agriuq.datasets.splits import draft_notes, seeded_subset
-from agriuq.datasets.unlabelled import is_blank, unlabelled_note
+from agriuq.datasets.unlabelled import has_blank_mask, unlabelled_note
 from agriuq.errors import UserError
 from agriuq.geo.images import is_photo, open_raster
 from agriuq.geo.vector_reading import VectorLayer
@@ -87,11 +87,11 @@ def _blank_mask_notes(dataset: Dataset, config: DataConfig) -> list[str]:
     """Return a note if many masks are all background, as those of unlabelled photos are."""
     if config.format not in ("folder", "voc") or config.unlabelled != "auto":
         return []
-    samples = [sample for samples in dataset.splits.values() for sample in samples]
+    samples = dataset.samples
     # A few masks are enough to spare most datasets a second pass.
-    if not any(map(is_blank, seeded_subset(samples, 20))):
+    if not any(map(has_blank_mask, seeded_subset(samples, 20))):
         return []
-    blank = [sample.image for sample in samples if is_blank(sample)]
+    blank = [sample.image for sample in samples if has_blank_mask(sample)]
     if len(blank) < _MANY_BLANK * len(samples):
         return []
     return [unlabelled_note(blank, len(samples), "class in their masks")]
@@ -155,7 +155,7 @@ def _config_lines(
         yield f"  classes: {_yaml([entry.name for entry in dataset.classes])}"
     if "ignore" in data:
         yield f"  ignore: {_yaml(data['ignore'])}  # Counts for nothing."
-    samples = [sample for samples in dataset.splits.values() for sample in samples]
+    samples = dataset.samples
     if not config.bands and _has_fourth_band(samples[0].image):
         yield "  bands: [1, 2, 3, 4]  # Red, green and blue first. The fourth is not alpha."
     yield f"  # {describe_splits(dataset)}."

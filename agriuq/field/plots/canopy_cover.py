@@ -13,7 +13,7 @@ from agriuq.calibration.guarantee import ConformalGuarantee
 from agriuq.config.schema import IGNORE
 from agriuq.field.map_reader import MapReader
 from agriuq.field.plots.outlines import Plots
-from agriuq.geo.grid import Shapes
+from agriuq.geo.grid import Shapes, window_box
 from agriuq.geo.vector_writing import Column, Columns, as_column
 from agriuq.geo.windows import Window
 
@@ -58,8 +58,7 @@ def zonal_sums(maps: MapReader, outlines: Shapes, classes: int) -> ZonalSums:
         evidence=np.zeros((count, 2, classes)),
     )
     for block in maps.blocks("Measuring plots"):
-        box = shapely.box(block.left, block.top, block.right, block.bottom)
-        plots = tree.query(box, "intersects")
+        plots = tree.query(window_box(block), "intersects")
         if not len(plots):
             continue
         labels, novel = maps.classes(block).ravel(), maps.novel(block).ravel()
