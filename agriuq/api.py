@@ -14,6 +14,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from agriuq.config.parsing import Overrides, apply_overrides, flatten, read_config, validate
+from agriuq.environment import sleeping_threads
 from agriuq.errors import (
     UserError,
     check_nodata,
@@ -28,8 +29,8 @@ GivenOverrides = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
 
 @contextmanager
 def _public_call() -> Iterator[None]:
-    """Turn `OSError` into `UserError`, and undo the warning filters that libraries add."""
-    with warnings.catch_warnings(), explaining_os_errors():
+    """Turn `OSError` into `UserError`, calm torch's threads, and undo new warning filters."""
+    with warnings.catch_warnings(), explaining_os_errors(), sleeping_threads():
         yield
 
 
@@ -101,7 +102,7 @@ def calibrate(
         run: The folder that `train` wrote.
         accuracy: The accuracy wanted of the pixels that are not marked for review, in 0–1.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
-        precision: `auto`, `fp32` or `bf16`.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
 
     Returns:
@@ -141,7 +142,7 @@ def evaluate(
         out: A folder for `metrics.json` and `report.html`. Without it, nothing is written.
         split: `train`, `val` or `test`. Data without a test split is scored on `val`.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
-        precision: `auto`, `fp32` or `bf16`.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
 
     Returns:
@@ -180,6 +181,8 @@ def predict(
     precision: str = "auto",
     device: str = "auto",
     scheduler: str | None = None,
+    compact: bool = False,
+    backend: str = "auto",
 ) -> list[dict[str, Any]]:
     """Write class and uncertainty maps for photos and orthomosaics of any size.
 
@@ -188,7 +191,7 @@ def predict(
     Args:
         run: The folder that `train` wrote.
         inputs: Photos, GeoTIFFs or folders of them, or just one of those.
-        out: The folder for the maps. Other files in it stay.
+        out: The folder for the maps. Other files in it stay, and so do maps that are up to date.
         probabilities: Whether to write each class's probability too.
         bands: The files' red, green and blue bands, counted from 1. For a multispectral run, each
             of its own bands.
@@ -201,9 +204,11 @@ def predict(
         deterministic: Whether to hold random layers at their means. None keeps the run's setting.
         calibrated: Whether to use what `calibrate` stored. None keeps the run's setting.
         weights: The backbone's folder, if it is no longer where it was at training.
-        precision: `auto`, `fp32` or `bf16`.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         scheduler: The address of a Dask scheduler, whose workers then share the blocks.
+        compact: Whether to write the uncertainty in scaled bytes, and not in float32.
+        backend: `auto`, `torch`, or `onnx` for a compiled graph on the CPU.
 
     Returns:
         The content of each image's `_summary.json` or, for a classifier, its row of the table.
@@ -241,6 +246,7 @@ def predict(
         weights=str(weights) if weights else None,
         deterministic=deterministic,
         calibrated=calibrated,
+        backend=backend,
     )
     results = predict_files(
         Path(run),
@@ -248,6 +254,7 @@ def predict(
         Path(out),
         options,
         probabilities=probabilities,
+        compact=compact,
         bands=bands,
         nodata=nodata,
         level=level,

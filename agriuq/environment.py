@@ -19,6 +19,21 @@ def default_variable(name: str, value: str) -> Iterator[None]:
 
 
 @contextmanager
+def sleeping_threads() -> Iterator[None]:
+    """Make torch's threads sleep soon after their work ends, if torch is first imported inside.
+
+    By default they spin for milliseconds, and beside another busy program each then waits out the
+    other's time slice, which makes training many times slower.
+    """
+    if "OMP_WAIT_POLICY" in os.environ:
+        yield
+        return
+    # GNU's OpenMP reads the first, and Intel's and LLVM's read the second.
+    with default_variable("GOMP_SPINCOUNT", "3000"), default_variable("KMP_BLOCKTIME", "0"):
+        yield
+
+
+@contextmanager
 def quiet_logging() -> Iterator[None]:
     """Drop the libraries' warnings and notices inside the block. Their errors still show."""
     before = logging.root.manager.disable

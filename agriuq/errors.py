@@ -16,6 +16,10 @@ class ClusterError(UserError):
     """A failure of Dask's scheduler or workers, rather than of the file that they worked on."""
 
 
+class CompileError(Exception):
+    """A network that could not be turned into a compiled graph. The message says why."""
+
+
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Raise `UserError` unless the modules of an optional extra are installed.
 

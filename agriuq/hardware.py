@@ -43,6 +43,9 @@ class Hardware:
         return f"{self.device}{threads} in {self.precision}"
 
 
+CPU = Hardware(torch.device("cpu"), "fp32")
+
+
 def choose_hardware(
     device: str = "auto", precision: str = "auto", *, bf16_validated: bool | None = True
 ) -> Hardware:
@@ -65,6 +68,11 @@ def choose_hardware(
         bf16_allowed = chosen.type == "cuda" if bf16_validated is None else bf16_validated
         precision = "bf16" if bf16_allowed and has_bf16(chosen) else "fp32"
     return Hardware(chosen, precision)
+
+
+def first_device() -> str:
+    """Return the type of the device that `auto` means, such as `cuda` or `cpu`."""
+    return next(filter(_has_kernels, map(torch.device, _available_devices()))).type
 
 
 def _available_devices() -> list[str]:

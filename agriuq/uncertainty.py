@@ -1,60 +1,25 @@
-"""Combining the ensemble members' probabilities into a prediction and its uncertainties."""
+"""A prediction, and the uncertainties that follow from its probabilities."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from agriuq.config.schema import IGNORE
 
 UNCERTAINTY_BANDS = ("confidence", "total", "aleatoric", "epistemic", "variance")
 OOD_BANDS = ("ddu", "novelty")
 """The out-of-distribution (OOD) scores, which not every run has."""
+NOVEL_SHARE = 0.01
+"""The share of in-distribution validation pixels whose novelty lies above the threshold."""
 Floats = NDArray[np.float32]
-
-
-def apply_temperature(log_p: Tensor, temperature: float) -> Tensor:
-    """Apply temperature scaling to each member: p_m ← softmax(log p_m / T).
-
-    The input and the result are log-probabilities, `(members, batch, classes, ...)`.
-    """
-    return (log_p / temperature).log_softmax(2)
-
-
-class EnsembleSummary(NamedTuple):
-    """The statistics of the members' predictions that may be blended across tiles.
-
-    The entropies are not among them. If they were blended, disagreement between tiles would count
-    as disagreement between members.
-    """
-
-    probabilities: Tensor
-    """The members' mean probabilities p̄, `(batch, classes, ...)`."""
-    epistemic: Tensor
-    """The epistemic uncertainty (mutual information), `(batch, ...)`."""
-    variance: Tensor
-    """The members' variance summed over the classes, `(batch, ...)`."""
-
-
-def summarise(log_p: Tensor) -> EnsembleSummary:
-    """Turn the members' log-probabilities `(members, batch, classes, ...)` into uncertainty."""
-    p = log_p.exp()
-    if len(p) == 1:
-        return EnsembleSummary(p[0], torch.zeros_like(p[0, :, 0]), torch.zeros_like(p[0, :, 0]))
-    mean = p.mean(0)
-    log_mean = mean.clamp(min=1e-30).log()
-    # H(p̄) − mean H(p_m), written as mean KL(p_m ‖ p̄), which stays precise near zero.
-    epistemic = (p * (log_p - log_mean)).sum(2).mean(0).clamp(min=0)
-    return EnsembleSummary(mean, epistemic, variance=(p - mean).square().sum(2).mean(0))
 
 
 def entropy(p: Floats) -> Floats:
     """Return the entropy in nats of probabilities `(classes, ...)`, with the shape `(...)`."""
-    return np.asarray(-(p * np.log(np.maximum(p, np.finfo(np.float32).tiny))).sum(0))
+    tiny = np.finfo(np.float32).tiny
+    return np.asarray(-sum(share * np.log(np.maximum(share, tiny)) for share in p))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +89,11 @@ class Prediction:
     @cached_property
     def classes(self) -> NDArray[np.uint8]:
         """The index of the most probable class, or 255 on nodata."""
-        return np.where(self.valid, self.probabilities.argmax(0), IGNORE).astype(np.uint8)
+        # NumPy's argmax is several times slower across a first axis. NaN equals nothing.
+        classes = np.full(np.shape(self.confidence), IGNORE, np.uint8)
+        for label in reversed(range(len(self.probabilities))):
+            classes -= (self.probabilities[label] == self.confidence) * (classes - np.uint8(label))
+        return classes
 
     @cached_property
     def confidence(self) -> Floats:

@@ -39,6 +39,14 @@ def blank_figures():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Compiled graphs stay out of the developer's cache, in subprocesses too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AGRIUQ_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def real_figures(monkeypatch):
     """For one test of each page and picture. Fixtures that outlive the test still get blanks."""

@@ -3,7 +3,8 @@ import pytest
 import torch
 from scipy.stats import entropy
 
-from agriuq.uncertainty import Prediction, summarise
+from agriuq.inference.member_statistics import summarise
+from agriuq.uncertainty import Prediction
 
 
 def predict(log_p):

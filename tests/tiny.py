@@ -66,6 +66,7 @@ def save_checkpoints(folder):
     sections = {family: {"family": family, "weights": str(folder / family)} for family in networks}
     return sections | {
         "smp": {"family": "smp", "weights": None, "options": SMP},
+        "lite": {"family": "lite", "weights": None, "architecture": "test_efficientnet"},
         "timm": {"family": "timm", "weights": None, "architecture": "test_resnet"},
     }
 

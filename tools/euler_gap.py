@@ -14,6 +14,7 @@ from agriuq.geo.photos import read_photo
 from agriuq.inference.loading import load
 from agriuq.methods.adapters.noise import Noise
 from agriuq.methods.objective import draw
+from agriuq.run.networks import load_members
 
 
 @torch.no_grad()
@@ -31,7 +32,7 @@ def main() -> None:
     paths = list_images(arguments.photos)[:: arguments.every]
     squares = np.stack([predictor.square(read_photo(path)) for path in paths])
     images = torch.from_numpy(squares).permute(0, 3, 1, 2) / 255
-    model = predictor.run.load_members(merge=False)[0]
+    model = load_members(predictor.run, merge=False)[0]
     shared = model.features(images, predictor.ensemble.shared_stages)
 
     def logits(noise: Noise | None) -> torch.Tensor:

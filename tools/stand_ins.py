@@ -14,6 +14,7 @@ from torch import nn
 
 from agriuq.cli.evaluate import evaluate
 from agriuq.cli.train import train
+from agriuq.run.networks import load_members
 from agriuq.run.saved_run import Run
 
 SMALL_MASK2FORMER = (
@@ -28,7 +29,7 @@ def pretrain_segformer(out: Path) -> Path:
     settings = ["model.family=segformer", "model.weights=null", "method.name=single"]
     settings += ["train.steps=400", "train.crop=160", "train.lr=1e-3"]
     train(Path("configs/wheat.yaml"), out / "wheat_b0", settings, resume=True)
-    (model,) = Run.open(out / "wheat_b0").load_members()
+    (model,) = load_members(Run.open(out / "wheat_b0"))
     network = transformers.SegformerForSemanticSegmentation(transformers.SegformerConfig())
     network.segformer.load_state_dict(model.encoder.state_dict())
     head = nn.ModuleDict({"classifier": model.head}).state_dict()

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from agriuq.calibration.bf16_check import check_bf16
 from agriuq.calibration.conformal import ConformalCalibration
+from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.calibration.review import choose_threshold
 from agriuq.calibration.temperature import fit_temperature
@@ -58,8 +58,8 @@ def calibrate(
 ) -> CalibrationResult:
     """Fit the temperature, the review threshold and the conformal guarantee, and store them.
 
-    A run that lacks its bf16 check or its novelty score gets those too, the latter only if all its
-    training images are present. The members' weights are never touched.
+    A run that lacks the check of its fast paths or its novelty score gets those too, the latter
+    only if all its training images are present. The members' weights are never touched.
     """
     with run.changing() as current:
         return _calibrate(current, accuracy, overrides, precision, device)
@@ -71,9 +71,8 @@ def _calibrate(
     opened = run
     config = reconfigure(run, [*overrides, ("predict.calibrated", False)])
     selection = _select_validation(run, config)
-    if run.manifest.bf16 is None:
-        hardware = choose_hardware(device)
-        run = run.updated(bf16=check_bf16(run, selection.samples, hardware, config.model.weights))
+    hardware = choose_hardware(device)
+    run = check_fast_paths(run, selection.samples, hardware, config.model.weights)
     predictor = load_with_config(run, config, precision, device)
     validation = predict_validation(predictor, selection)
     temperature = fit_temperature(validation)
@@ -97,7 +96,7 @@ def _calibrate(
         conformal=_write_conformal(run, validation.conformal) if validation.conformal else None,
     )
     if run.manifest.novelty is None:
-        run = _add_novelty(run, config, selection, predictor.ensemble.hardware)
+        run = _add_novelty(run, config, selection, hardware)
     _store(run.updated(calibration=calibration))
     return CalibrationResult(calibration, _score(validation, 1), _score(validation, temperature))
 

@@ -7,7 +7,7 @@ validation images that fitted it can all be used here too. The name comes from t
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
 from agriuq.errors import UserError
+from agriuq.geo.scaled_bytes import as_bytes
 from agriuq.uncertainty import Floats
 
 Evidence = NDArray[np.uint8]
@@ -28,6 +29,7 @@ _CELL_SIDES = np.unique(np.rint(2 ** np.arange(0, 12, 1 / 6))).astype(np.int64)
 CELL_BIN_EDGES = np.append(0, np.geomspace(1e-6, 1, 255))
 """The lower edges of the histogram bins for a spray cell's mean probability."""
 _MIN_SPREAD = 1e-4
+_ROWS_AT_ONCE = 256
 _SMALLER, _LARGER = 2, 4
 """The factors by which an area may be below or above the validation images' and stay similar."""
 ROUNDING = 1e-9
@@ -36,15 +38,17 @@ ROUNDING = 1e-9
 
 def as_evidence(p: Floats) -> Evidence:
     """Encode probabilities as bytes of 127 + 10 × the log odds, with 255 for NaN."""
-    p = p.clip(1e-7, 1 - 1e-7)
-    codes = np.rint(127 + 10 * np.log(p / (1 - p))).clip(0, NODATA_BYTE - 1)
-    return np.asarray(np.nan_to_num(codes, nan=NODATA_BYTE), np.uint8)
+    evidence = np.empty(p.shape, np.uint8)
+    for codes, share in zip(np.atleast_2d(evidence), np.atleast_2d(p), strict=True):
+        share = share.clip(1e-7, 1 - 1e-7)
+        codes[:] = as_bytes(127 + 10 * np.log(share / (1 - share)))
+    return evidence
 
 
-def cover_sums(evidence: Evidence, weights: Doubles | None = None) -> Doubles:
+def cover_sums(evidence: Iterable[Evidence], weights: Doubles | None = None) -> Doubles:
     """Return each class's sums of p and of p(1 − p) as `(2, classes)`.
 
-    `evidence` is `(classes, pixels)`, and `weights`, if given, is `(pixels,)`.
+    `evidence` has `(pixels,)` for each class, and `weights`, if given, is `(pixels,)`.
     """
     counts = np.stack([np.bincount(codes, weights, NODATA_BYTE + 1) for codes in evidence])
     return np.stack(
@@ -92,14 +96,14 @@ class ConformalCalibration:
 
         `evidence` is `(classes, height, width)` and `labels` is `(height, width)`.
         """
-        sums = cover_sums(evidence[:, labels != IGNORE])
+        labelled = labels != IGNORE
+        sums = cover_sums(codes[labelled] for codes in evidence)
         counts = np.bincount(labels.ravel(), minlength=IGNORE)[: len(evidence)]
         centre, scale = _centre_and_scale(sums)
         errors = np.abs(counts / counts.sum() - centre) / scale
         histograms = np.zeros((len(evidence), len(_CELL_SIDES), len(CELL_BIN_EDGES)), np.int64)
         for label in np.flatnonzero(counts):
-            p = PROBABILITY_OF_BYTE[evidence[label]]
-            histograms[label] = _target_counts(p, labels == label)
+            histograms[label] = _target_counts(evidence[label], labels == label)
         shape = np.array([[*labels.shape, counts.sum()]], np.int64)
         return cls(
             errors=errors[None],
@@ -186,22 +190,25 @@ def highest_level(images: int) -> float:
     return math.floor(100 * images / (images + 1)) / 100
 
 
-def _target_counts(p: Doubles, target: NDArray[np.bool_]) -> Doubles:
+def _target_counts(evidence: Evidence, target: NDArray[np.bool_]) -> Doubles:
     """Return the counts `(sides, bins)` of target pixels by their cell's mean probability.
 
-    `p` and `target` are `(height, width)`. Cells start at the image's corner, as in `spray`.
+    `evidence` and `target` are `(height, width)`. Cells start at the image's corner, as in `spray`.
     """
-    height, width = p.shape
+    height, width = target.shape
     # Summed-area tables give the sum over any cell from its four corners.
-    tables = np.pad(np.stack([p, target]).cumsum(1).cumsum(2), [(0, 0), (1, 0), (1, 0)])
-    histograms = []
-    for side in _CELL_SIDES:
+    tables = np.zeros((2, height + 1, width + 1))
+    tables[0, 1:, 1:], tables[1, 1:, 1:] = PROBABILITY_OF_BYTE[evidence], target
+    tables.cumsum(1, out=tables).cumsum(2, out=tables)
+    histograms = np.zeros((len(_CELL_SIDES), len(CELL_BIN_EDGES)))
+    for histogram, side in zip(histograms, _CELL_SIDES, strict=True):
         rows = np.append(np.arange(0, height, side), height)
         columns = np.append(np.arange(0, width, side), width)
-        corners = tables[:, rows[:, None], columns]
-        p_sums, target_counts = np.diff(np.diff(corners, axis=1), axis=2)
-        has_target = target_counts > 0
-        mean_p = p_sums[has_target].clip(0) / side**2
-        bins = np.searchsorted(CELL_BIN_EDGES, mean_p, "right") - 1
-        histograms.append(np.bincount(bins, target_counts[has_target], len(CELL_BIN_EDGES)))
-    return np.stack(histograms)
+        for first in range(0, len(rows) - 1, _ROWS_AT_ONCE):
+            corners = tables[:, rows[first : first + _ROWS_AT_ONCE + 1, None], columns]
+            p_sums, target_counts = np.diff(np.diff(corners, axis=1), axis=2)
+            has_target = target_counts > 0
+            mean_p = p_sums[has_target].clip(0) / side**2
+            bins = np.searchsorted(CELL_BIN_EDGES, mean_p, "right") - 1
+            histogram += np.bincount(bins, target_counts[has_target], len(CELL_BIN_EDGES))
+    return histograms

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from agriuq.hardware import Hardware
 from agriuq.models.density import GaussianStatistics, labelled_rows, last_features
+from agriuq.run.networks import load_members
 from agriuq.run.saved_run import DENSITY, Run
 from agriuq.run.weights import describe_weights, write_tensors
 
@@ -18,7 +19,7 @@ def fit_density(run: Run, batches: Iterable[tuple[Tensor, Tensor]], hardware: Ha
     `batches` are training images with their labels. The features are the saved member's, so a
     resumed run gets the same density.
     """
-    model = run.load_members()[0].to(hardware.device)
+    model = load_members(run)[0].to(hardware.device)
     statistics = GaussianStatistics()
     for images, labels in batches:
         with last_features(model) as captured:

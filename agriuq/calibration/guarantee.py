@@ -1,6 +1,9 @@
 """The conformal guarantee of a calibrated run on one input, and where it may not hold."""
 
 from dataclasses import dataclass
+from typing import Any
+
+from safetensors.numpy import load
 
 from agriuq.calibration.conformal import CONDITION, ConformalCalibration
 from agriuq.errors import UserError
@@ -69,8 +72,8 @@ def load_conformal(predictor: Predictor) -> ConformalCalibration | None:
     """Read what `calibrate` stored for cover intervals and spray thresholds, if it is in use."""
     if not (predictor.calibration and predictor.calibration.conformal):
         return None
-    tensors = predictor.run.tensors(predictor.calibration.conformal)
-    return ConformalCalibration(**{key: tensor.numpy() for key, tensor in tensors.items()})
+    arrays: dict[str, Any] = load(predictor.run.read(predictor.calibration.conformal))
+    return ConformalCalibration(**arrays)
 
 
 def require_conformal(predictor: Predictor) -> ConformalCalibration:

@@ -17,13 +17,14 @@ from agriuq.inference.loading import resolve_settings
 from agriuq.inference.predictor import Predictor
 from agriuq.models.base import Model
 from agriuq.models.density import Density, GaussianStatistics, labelled_rows, last_features
-from agriuq.models.novelty import NOVEL_SHARE, Novelty, descriptors, pack_densities
+from agriuq.models.novelty import Novelty, descriptors, pack_densities
 from agriuq.progress import Advance, progress
 from agriuq.run.manifest import NoveltyFit
+from agriuq.run.networks import load_first_member
 from agriuq.run.saved_run import Run
 from agriuq.run.weights import describe_weights, write_tensors
 from agriuq.seeds import SeedUse, derive_seed
-from agriuq.uncertainty import Floats
+from agriuq.uncertainty import NOVEL_SHARE, Floats
 
 FALSE_ALARMS, MIN_WARNING_FRACTION = 0.05, 0.1
 _MIN_VIEWS, _VIEWED_PIXELS = 32, 256 * 224**2
@@ -46,7 +47,7 @@ def fit_novelty(
         # Every fifth training image stands in for the validation split.
         val = train[::5]
         train = [sample for number, sample in enumerate(train) if number % 5] or train
-    sampled, deterministic = run.load_first_member(weights)
+    sampled, deterministic = load_first_member(run, weights)
     differ = _features_differ(sampled, deterministic)
     run = run.updated(novelty=_fit(run, sampled, train, val, hardware, "novelty.safetensors"))
     if differ:

@@ -1,21 +1,24 @@
 """The one pass over the validation images from which a calibration is fitted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from agriuq.calibration.conformal import ConformalCalibration, as_evidence
+from agriuq.calibration.conformal import NODATA_BYTE, ConformalCalibration, as_evidence
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Labels, median_gsd
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
+from agriuq.inference.backend import Output
+from agriuq.inference.member_statistics import apply_temperature
 from agriuq.inference.predictor import Predictor
+from agriuq.inference.sliding_window import Tile, blend, predict_tiles
 from agriuq.progress import track
 from agriuq.seeds import named_generator
-from agriuq.uncertainty import Floats, apply_temperature
+from agriuq.uncertainty import Floats
 
 _MAX_PROBABILITIES = 24_000_000
 
@@ -46,7 +49,7 @@ class MemberLogProbs:
         Each member is temperature-scaled, then the members are averaged, then the tiles are
         blended.
         """
-        p = sum(apply_temperature(member[None], temperature)[0, 0].exp() for member in self.log_p)
+        p = sum(apply_temperature(member, temperature)[0].exp() for member in self.log_p)
         sums = torch.zeros(self.log_p.shape[2], len(self.labels))
         sums.index_add_(1, self.pixels, p * self.weights)
         return (sums / sums.sum(0)).numpy()
@@ -116,18 +119,28 @@ def _tile_views(
     """Return a view for each tile, and the errors of the blended map on all labelled pixels."""
     numbers = np.full(chosen.shape, -1, np.int32)
     numbers[chosen] = first_number + np.arange(chosen.sum())
-    sums = np.zeros((len(predictor.class_names), *chosen.shape), np.float32)
     views = []
-    for tile in predictor.tiles(example.source):
+
+    def keep_view(tile: Tile) -> Tile:
         members = tile.outputs["members"]
-        part = tile.window.slices
-        in_tile = chosen[part]
-        views.append(_View(members[:, :, in_tile], numbers[part][in_tile], tile.weights[in_tile]))
-        sums[:, *part] += np.nan_to_num(members.mean(0) * tile.weights)
+        in_tile = chosen[tile.window.slices]
+        pixels = numbers[tile.window.slices][in_tile]
+        views.append(_View(members[:, :, in_tile], pixels, tile.weights[in_tile]))
+        return tile
+
+    # The predictor is uncalibrated, so its probabilities are those before temperature scaling.
+    job = predictor.sliding_window(members=True)
+    shapes: dict[Output, tuple[int, ...]] = {"probabilities": job.shapes["probabilities"]}
+    evidence = np.full((len(predictor.class_names), *chosen.shape), NODATA_BYTE, np.uint8)
+    source = example.source
+    for panel in replace(job, shapes=shapes).panels(source):
+        tiles = map(keep_view, predict_tiles(job, source, panel))
+        for chunk, outputs in blend(tiles, shapes, panel):
+            if outputs:
+                evidence[:, *chunk.slices] = as_evidence(outputs["probabilities"])
     if (example.labels == IGNORE).all():
         return views, None
-    sums /= np.where(example.valid, sums.sum(0), np.nan)
-    return views, ConformalCalibration.of(as_evidence(sums), example.labels)
+    return views, ConformalCalibration.of(evidence, example.labels)
 
 
 def _joined(parts: Sequence[np.ndarray]) -> Tensor:

@@ -36,6 +36,7 @@ from agriuq.cli import (
     sweep,
     train,
 )
+from agriuq.environment import sleeping_threads
 from agriuq.errors import UserError, explaining_os_errors
 from agriuq.progress import LOGGER, say
 
@@ -105,7 +106,7 @@ def main(arguments: list[str] | None = None) -> None:
         # A class name that the console's encoding lacks must not fail a finished command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _printing_warnings(), explaining_os_errors():
+        with _printing_warnings(), explaining_os_errors(), sleeping_threads():
             app(arguments, prog_name="agriuq")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)

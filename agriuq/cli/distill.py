@@ -31,8 +31,13 @@ def distill(
     bands: BandsOption = None,
     nodata: NodataOption = None,
     megapixels: Annotated[
-        float, typer.Option(min=0.01, help="Generate soft labels for at most this many megapixels.")
-    ] = 64,
+        float | None,
+        typer.Option(
+            min=0.01,
+            help="Generate soft labels for at most this many megapixels.  [default: 32 for a lite "
+            "student, else 64]",
+        ),
+    ] = None,
     assignments: SetOption = None,
     resume: ResumeOption = False,
     device: DeviceOption = "auto",

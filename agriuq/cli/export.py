@@ -14,7 +14,7 @@ from agriuq.cli.options import (
     TileOption,
     WeightsOption,
 )
-from agriuq.errors import UserError, require_extra
+from agriuq.errors import UserError, match_name, require_extra
 
 
 def export(
@@ -33,6 +33,14 @@ def export(
             "one tile of the sliding window.",
         ),
     ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            "--for",
+            metavar="deepness",
+            help="Export for the QGIS plugin Deepness, which takes tiles and gives only classes.",
+        ),
+    ] = None,
     tile: TileOption = None,
     overlap: OverlapOption = None,
     weights: WeightsOption = None,
@@ -43,8 +51,14 @@ def export(
     frame_size = _parse_size(size)
     if out.suffix.lower() != ".onnx":
         raise UserError(f"--out {out} does not end in .onnx. Write --out model.onnx.")
-    require_extra("onnx", "export", "onnx", "onnxscript", "onnxruntime")
+    if target is None:
+        require_extra("onnx", "export", "onnxscript")
+    elif not match_name(target, ["deepness"]):
+        raise UserError(f"--for {target} is unknown. Write --for deepness, or drop it.")
+    elif size:
+        raise UserError("--size does not apply to Deepness, which takes square tiles. Give --tile.")
 
+    from agriuq.inference.deepness import export_for_deepness
     from agriuq.inference.export import export
     from agriuq.inference.loading import load
     from agriuq.progress import say, warn
@@ -53,6 +67,7 @@ def export(
         run,
         device="cpu",
         precision="fp32",
+        backend="torch",
         tile=tile,
         overlap=overlap,
         weights=weights,
@@ -61,6 +76,10 @@ def export(
     )
     for note in predictor.notes:
         warn(note)
+    if target:
+        export_for_deepness(predictor, out)
+        print(f"{out} is ready. Choose it in Deepness, and load its default parameters.")
+        return
     say("Exporting. An ensemble takes about a minute.")
     frame = export(predictor, out, frame_size)
     height, width = frame.size

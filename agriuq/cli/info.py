@@ -73,6 +73,12 @@ def _run_rows(saved: "Run") -> dict[str, str]:
             rows["bf16"] = "used where it is faster"
         else:
             rows["bf16"] = "changes the results too much; not used"
+    if manifest.fast_paths:
+        rows["on a CPU"] = "\n".join(
+            f"{check.backend} in {check.precision}: {check.seconds_per_megapixel:.2g} s per "
+            f"megapixel of tiles{'' if check.passed else '; changes the results too much'}"
+            for check in manifest.fast_paths
+        )
     if novelty := manifest.novelty:
         share = novelty.warning_fraction
         rows["novelty"] = (

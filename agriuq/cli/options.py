@@ -39,7 +39,15 @@ DeviceOption = Annotated[
     str, typer.Option(help="Run on this device: auto, cpu, mps, cuda or cuda:N.")
 ]
 PrecisionOption = Annotated[
-    str, typer.Option(help="Compute in this floating-point precision: auto, fp32 or bf16.")
+    str, typer.Option(help="Compute in this precision: auto, fp32, bf16 or int8.")
+]
+CompactOption = Annotated[
+    bool,
+    typer.Option(
+        "--compact",
+        help="Write the uncertainty in 8-bit bands with a scale and an offset, which makes the "
+        "maps about a tenth of the size.",
+    ),
 ]
 ImagesOption = Annotated[
     int | None,
@@ -136,6 +144,7 @@ def open_map_cache(
     device: str,
     weights: str | None,
     scheduler: str | None,
+    compact: bool,
     any_settings: bool = False,
 ) -> "MapCache":
     """Load a run for `plots`, `spray` or `scout`, which predict only the maps that `out` lacks.
@@ -154,6 +163,7 @@ def open_map_cache(
         bands=saved.manifest.input_spec.check_band_numbers(parse_bands(bands)),
         nodata=check_nodata(nodata),
         scheduler=scheduler,
+        compact=compact,
         any_settings=any_settings,
     )
 

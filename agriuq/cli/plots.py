@@ -8,6 +8,7 @@ import typer
 
 from agriuq.cli.options import (
     BandsOption,
+    CompactOption,
     DeviceOption,
     MosaicArgument,
     NodataOption,
@@ -50,6 +51,7 @@ def plots(
     layer: Annotated[
         str | None, typer.Option(help="Read the layer with this name, if PLOTS has several.")
     ] = None,
+    compact: CompactOption = False,
     bands: BandsOption = None,
     nodata: NodataOption = None,
     precision: PrecisionOption = "auto",
@@ -68,7 +70,9 @@ def plots(
     if (file is None) == (grid is None):
         raise UserError("Give either a file of plots after the orthomosaic, or --grid METRES.")
     plot_size = _parse_grid(grid) if grid is not None else (0, 0)
-    map_cache = open_map_cache(run, out, bands, nodata, precision, device, weights, scheduler)
+    map_cache = open_map_cache(
+        run, out, bands, nodata, precision, device, weights, scheduler, compact
+    )
 
     from agriuq.field.orthomosaic import Orthomosaic
     from agriuq.field.plots.table import plots_from_file, plots_from_grid, write_plot_table

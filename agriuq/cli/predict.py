@@ -10,6 +10,7 @@ import typer
 from agriuq.cli.options import (
     BandsOption,
     CalibratedOption,
+    CompactOption,
     DeterministicOption,
     DeviceOption,
     NodataOption,
@@ -36,11 +37,19 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Also write each class's probability.")
     ] = False,
+    compact: CompactOption = False,
     tile: TileOption = None,
     overlap: OverlapOption = None,
     bands: BandsOption = None,
     nodata: NodataOption = None,
     precision: PrecisionOption = "auto",
+    backend: Annotated[
+        str,
+        typer.Option(
+            help="Run the network in this back end: auto, torch, or onnx for a graph that is "
+            "compiled for the CPU."
+        ),
+    ] = "auto",
     device: DeviceOption = "auto",
     weights: WeightsOption = None,
     deterministic: DeterministicOption = None,
@@ -80,6 +89,8 @@ def predict(
         precision=precision,
         device=device,
         scheduler=scheduler,
+        compact=compact,
+        backend=backend,
     )
 
     from agriuq.mapping.classification import TABLE

@@ -7,6 +7,7 @@ import typer
 
 from agriuq.cli.options import (
     BandsOption,
+    CompactOption,
     DeviceOption,
     NodataOption,
     OutOption,
@@ -39,6 +40,7 @@ def scout(
             help="Cut the orthomosaic into square locations with this side.  [default: 64 pixels]",
         ),
     ] = None,
+    compact: CompactOption = False,
     bands: BandsOption = None,
     nodata: NodataOption = None,
     precision: PrecisionOption = "auto",
@@ -56,7 +58,7 @@ def scout(
         if source.is_dir():
             raise UserError(f"{source} is a folder, whose photos are ranked whole. Drop --size.")
     map_cache = open_map_cache(
-        run, out, bands, nodata, precision, device, weights, scheduler, any_settings=True
+        run, out, bands, nodata, precision, device, weights, scheduler, compact, any_settings=True
     )
 
     from agriuq.field.orthomosaic import Orthomosaic

@@ -6,6 +6,7 @@ import typer
 
 from agriuq.cli.options import (
     BandsOption,
+    CompactOption,
     DeviceOption,
     MosaicArgument,
     NodataOption,
@@ -60,6 +61,7 @@ def spray(
     merge: Annotated[
         bool, typer.Option("--merge", help="Merge equal cells along rows, to write fewer polygons.")
     ] = False,
+    compact: CompactOption = False,
     bands: BandsOption = None,
     nodata: NodataOption = None,
     precision: PrecisionOption = "auto",
@@ -75,7 +77,9 @@ def spray(
     require_fraction("--miss", miss)
     require_positive("--cell", cell)
     require_positive("--rate", rate)
-    map_cache = open_map_cache(run, out, bands, nodata, precision, device, weights, scheduler)
+    map_cache = open_map_cache(
+        run, out, bands, nodata, precision, device, weights, scheduler, compact
+    )
 
     from agriuq.field.orthomosaic import Orthomosaic
     from agriuq.field.spray.spray_map import write_spray_map

@@ -255,6 +255,7 @@ class PredictConfig(Section):
 
     tile: int = Field(default=512, ge=32, le=4096)
     overlap: int | None = Field(default=None, ge=0)
+    overlap_share: float = Field(default=3 / 8, ge=0, le=3 / 4)
     deterministic: bool = False
     calibrated: bool = True
 

@@ -69,6 +69,6 @@ class EvaluationOptions:
             warn(note)
         return config, selection
 
-    def predictor(self, run: Run, config: Config) -> Predictor:
+    def predictor(self, run: Run, config: Config, backend: str = "auto") -> Predictor:
         """Load the run for prediction with `config`, at these options' precision and device."""
-        return load_with_config(run, config, self.precision, self.device)
+        return load_with_config(run, config, self.precision, self.device, backend)

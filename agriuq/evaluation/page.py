@@ -14,9 +14,6 @@ from agriuq.metrics.calibration_error import BINS
 from agriuq.metrics.ranking import COVERAGES
 from agriuq.metrics.scores import ProbabilisticMetrics, Scores
 from agriuq.reporting.figures import (
-    ACCENT,
-    MUTED,
-    WARNING,
     aspect,
     new_figure,
     show_classes,
@@ -25,6 +22,7 @@ from agriuq.reporting.figures import (
     show_uncertainty,
 )
 from agriuq.reporting.html import embed, embed_photo, write_page
+from agriuq.reporting.painting import ACCENT, MUTED, WARNING
 from agriuq.run.saved_run import Run
 
 Subsets = dict[str, ProbabilisticMetrics | None]

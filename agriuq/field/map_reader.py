@@ -15,6 +15,7 @@ from rasterio.errors import RasterioError
 from agriuq.calibration.conformal import Evidence
 from agriuq.errors import UserError
 from agriuq.geo.raster_reading import gdal_settings, open_gdal
+from agriuq.geo.scaled_bytes import ByteScale
 from agriuq.geo.windows import Window
 from agriuq.progress import track
 from agriuq.uncertainty import Floats
@@ -59,10 +60,13 @@ class MapReader:
 
         The result is 0 on nodata, and everywhere if the run has no such band.
         """
-        names = self.datasets["uncertainty"].descriptions
-        if name not in names:
+        dataset = self.datasets["uncertainty"]
+        if name not in dataset.descriptions:
             return np.zeros(window.shape, np.float32)
-        values = self._read("uncertainty", names.index(name) + 1, window)
+        index = dataset.descriptions.index(name)
+        values = self._read("uncertainty", index + 1, window)
+        if values.dtype == np.uint8:
+            return ByteScale(dataset.scales[index], dataset.offsets[index]).decode(values, nodata=0)
         return np.asarray(np.nan_to_num(values, copy=False))
 
     def novel(self, window: Window) -> NDArray[np.bool_]:

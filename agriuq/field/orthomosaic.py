@@ -38,6 +38,7 @@ class MapCache:
         bands: Sequence[int] | None,
         nodata: float | None,
         scheduler: str | None,
+        compact: bool,
         any_settings: bool,
     ) -> "MapCache":
         """Load a segmentation run, and return a cache of its maps in the folder `out`."""
@@ -49,14 +50,19 @@ class MapCache:
         for note in predictor.notes:
             warn(note)
         mapper = Mapper(
-            predictor, out, bands=bands, nodata=nodata, reuses_any_settings=any_settings
+            predictor,
+            out,
+            bands=bands,
+            nodata=nodata,
+            compact=compact,
+            reuses="any" if any_settings else "equivalent",
         )
         return cls(mapper, scheduler, options)
 
     def summaries(self, inputs: Sequence[Path]) -> dict[str, MapSummary]:
         """Predict the inputs that lack reusable maps, and return all summaries by file stem."""
         with on_cluster(self.mapper, self.scheduler, self.options) as mapper:
-            return map_inputs(mapper, inputs, reuse=True)
+            return map_inputs(mapper, inputs, wait=True)
 
     @contextmanager
     def reading(self, stem: str, summary: MapSummary) -> Iterator[MapReader]:

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from agriuq.field.map_reader import MapReader
-from agriuq.reporting.figures import paint_classes
 from agriuq.reporting.html import write_page
+from agriuq.reporting.painting import paint_classes
 from agriuq.run.saved_run import Run
 
 

@@ -209,6 +209,11 @@ class StretchedSource(ImageSource):
         pixels, valid = self.source.read(window)
         return self.band_spec.stretch(pixels), valid
 
+    def sample(self) -> tuple[Pixels, Valid]:
+        """Return the stretched sample of the source."""
+        pixels, valid = self.source.sample()
+        return self.band_spec.stretch(pixels), valid
+
     def border_warning(self) -> str | None:
         """Return the warning of the source that is stretched."""
         return self.source.border_warning()

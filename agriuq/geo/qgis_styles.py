@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib.colors import to_hex
 
 from agriuq.classes import Class
-from agriuq.reporting.figures import UNCERTAINTY_COLOURS
+from agriuq.reporting.painting import UNCERTAINTY_COLOURS
 
 _STOPS = 9
 

@@ -117,8 +117,8 @@ class RasterSource(ImageSource):
 
     def values(self) -> Pixels:
         """Return a sample `(pixels, bands)` of the valid pixels, in the selected bands."""
-        data, mask = self._sample
-        return data[self.bands][:, self._valid(data, mask)].T
+        pixels, valid = self.sample()
+        return pixels[valid]
 
     def border_warning(self) -> str | None:
         """Return a warning if a flat border, such as a black one, is not marked as nodata."""
@@ -155,6 +155,11 @@ class RasterSource(ImageSource):
         data, mask = self._read(window=((window.top, window.bottom), (window.left, window.right)))
         return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask)
 
+    def sample(self) -> tuple[Pixels, Valid]:
+        """Return the whole raster as `read` does, squeezed to about a thousand pixels a side."""
+        data, mask = self._sample
+        return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask)
+
     def close(self) -> None:
         """Close the file, after any read that another thread has begun."""
         with self._read_lock:
@@ -174,7 +179,9 @@ class RasterSource(ImageSource):
 
     def _valid(self, data: Pixels, mask: Valid | bool) -> Valid:
         """Return which pixels are finite, unmasked, not transparent and not nodata."""
-        valid = np.asarray(np.isfinite(data[self.bands]).all(0) & mask)
+        valid = np.ones(data.shape[1:], bool) & mask
+        if data.dtype.kind == "f":
+            valid &= np.isfinite(data[self.bands]).all(0)
         if self.alpha is not None:
             valid &= data[self.alpha] > 0
         data_bands = [index for index in range(len(data)) if index != self.alpha]
@@ -209,11 +216,11 @@ def forget_sample() -> None:
     _last_sample.clear()
 
 
-def open_gdal(path: Path, mode: str = "r") -> Any:
+def open_gdal(path: Path, mode: str = "r", **profile: Any) -> Any:
     """Call `rasterio.open`, without its warning of a missing georeference, which no photo has."""
     ignoring = warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
     with _warning_filters_lock, ignoring:
-        return rasterio.open(path, mode)
+        return rasterio.open(path, mode, **profile)
 
 
 def gdal_settings() -> Any:

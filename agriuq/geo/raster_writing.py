@@ -1,129 +1,166 @@
-"""Writing a raster in pieces, in any order and by any process, and joining them into one file."""
+"""Joining compressed chunks, made in any order and by any process, into one GeoTIFF.
 
-import errno
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+The chunks are copied as they are, so each pixel is compressed only once, and an empty chunk costs a
+few bytes. GDAL supplies the tags, and `tiff_directories` puts them in place.
+"""
+
+import math
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from xml.etree.ElementTree import Element, ElementTree, SubElement
+from typing import Any
 
 import numpy as np
 import rasterio
-import rasterio.shutil
-from rasterio._err import CPLE_BaseError
-from rasterio.errors import RasterioError
 
-from agriuq.config.schema import IGNORE, Colour
+from agriuq.geo.chunks import RasterFormat, StoredChunk
 from agriuq.geo.raster_reading import open_gdal
-from agriuq.geo.source import ImageSource, Pixels
-from agriuq.geo.windows import STRIP_HEIGHT, Window
+from agriuq.geo.source import ImageSource
+from agriuq.geo.tiff_directories import Field, Tag, header, pack_directory, read_directory
+from agriuq.geo.windows import CHUNK_SIDE
+from agriuq.threads import map_ahead, usable_cores
 
-_TILES = {"tiled": True, "blockxsize": STRIP_HEIGHT, "blockysize": STRIP_HEIGHT}
+Chunks = Mapping[tuple[int, int], StoredChunk]
+"""The chunks that hold data, by their row and column on the grid of chunks."""
+
+_SMALLEST_OVERVIEW = 512
+"""Overviews are added until the last one's longer side is at most this."""
+_CLASSIC_BYTES = 2**32 - 2**26
+"""The most data for a classic TIFF, whose offsets have 32 bits. More makes a BigTIFF."""
+_FIRST_PRIVATE_TAG = 32768
+_LAYOUT = (
+    b"LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\n"
+    b"BLOCK_TRAILER=LAST_4_BYTES_REPEATED\nKNOWN_INCOMPATIBLE_EDITION=NO\n "
+)
+_GHOST_AREA = b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%b" % (len(_LAYOUT), _LAYOUT)
+"""The text after the header by which GDAL knows a COG. Its length is even, as offsets must be."""
+_LEADER, _TRAILER = 4, 4
 
 
-def encode_piece(bands: Sequence[Pixels]) -> bytes:
-    """Encode bands, each `(height, width)`, as the bytes of a tiled TIFF.
+@dataclass(frozen=True)
+class _Level:
+    """The raster at one resolution: in full, or as an overview."""
 
-    The piece is temporary, so it is not compressed.
+    height: int
+    width: int
+    chunks: Chunks
+
+    @property
+    def places(self) -> Iterator[tuple[int, int]]:
+        """The row and column of every chunk, empty or not, in reading order."""
+        rows, columns = (math.ceil(side / CHUNK_SIDE) for side in (self.height, self.width))
+        return product(range(rows), range(columns))
+
+    def sizes(self, raster: RasterFormat) -> np.ndarray:
+        """Return the bytes of each band of each chunk, `(chunks, bands)`."""
+        blank = len(raster.bands) * [len(raster.blank)]
+        chunks = map(self.chunks.get, self.places)
+        return np.array([chunk.sizes if chunk else blank for chunk in chunks], np.int64)
+
+
+def write_raster(path: Path, raster: RasterFormat, chunks: Chunks, source: ImageSource) -> None:
+    """Write a raster on the source's grid from its chunks.
+
+    It is a cloud-optimised GeoTIFF (COG) if the source has a georeference, and a tiled TIFF without
+    overviews otherwise.
     """
-    height, width = bands[0].shape
-    dtype = bands[0].dtype
-    nodata = IGNORE if dtype == np.uint8 else np.nan
-    layout = {"interleave": "band", "sparse_ok": True, "nodata": nodata, **_TILES}
-    layout["photometric"] = "minisblack"  # Or a fourth band of bytes is taken for alpha.
-    layout["transform"] = rasterio.Affine.scale(2)  # Nothing reads it, but rasterio warns without.
-    with rasterio.MemoryFile() as file:
-        with file.open("GTiff", width, height, len(bands), dtype=dtype, **layout) as dataset:
-            for number, band in enumerate(bands, 1):
-                dataset.write(band[None], [number])
-        return bytes(file.read())
+    levels = [_Level(source.height, source.width, chunks)]
+    overview_files: list[Path] = []
+    while source.georeference and max(levels[-1].height, levels[-1].width) > _SMALLEST_OVERVIEW:
+        overview_files.append(path.with_suffix(f".overview{len(levels)}"))
+        levels.append(_halved(levels[-1], raster, overview_files[-1]))
+    tags = _tags_from_gdal(path, raster, source.georeference)
+    with path.open("wb") as file:
+        file.write(_front(tags, levels, raster))
+        for level in reversed(levels):
+            for chunk in map(level.chunks.get, level.places):
+                for band in chunk.bands() if chunk else len(raster.bands) * [raster.blank]:
+                    file.writelines([struct.pack("<I", len(band)), band, band[-_TRAILER:]])
+    for overview_file in overview_files:
+        overview_file.unlink()
 
 
-def join_pieces(
-    path: Path,
-    pieces: Mapping[Window, Path],
-    source: ImageSource,
-    bands: Sequence[str],
-    colours: Sequence[Colour] | None = None,
-) -> None:
-    """Join the pieces into one compressed raster on the source's grid.
+def _halved(level: _Level, raster: RasterFormat, file: Path) -> _Level:
+    """Return the next overview of a level, with its chunks stored in `file`."""
 
-    The result is a Cloud Optimized GeoTIFF (COG) if the source has a georeference, and a tiled TIFF
-    otherwise. `bands` holds the band descriptions. With `colours`, the raster is a class map with
-    that palette.
+    def overview(place: tuple[int, int]) -> list[bytes]:
+        rows, columns = ((2 * index, 2 * index + 1) for index in place)
+        return raster.overview([level.chunks.get(quarter) for quarter in product(rows, columns)])
+
+    places = sorted({(row // 2, column // 2) for row, column in level.chunks})
+    chunks = {}
+    with file.open("wb") as content:
+        for place, bands in zip(places, map_ahead(overview, places, usable_cores()), strict=True):
+            chunks[place] = StoredChunk(file, content.tell(), list(map(len, bands)))
+            content.writelines(bands)
+    return _Level(math.ceil(level.height / 2), math.ceil(level.width / 2), chunks)
+
+
+def _tags_from_gdal(
+    path: Path, raster: RasterFormat, georeference: Mapping[str, Any]
+) -> dict[int, Field]:
+    """Return the raster's tags, from a file of one pixel that GDAL writes at `path`.
+
+    Any sidecar that GDAL needs for an unusual CRS then lies beside the raster, too.
     """
-    first = next(iter(pieces.values()))
-    with _as_os_error(path), open_gdal(first) as piece:
-        nodata = piece.nodata
-        is_float = piece.dtypes[0] == "float32"
-    vrt = first.with_name(f"{path.stem}.vrt")
-    _write_vrt(vrt, pieces, source, len(bands), "Float32" if is_float else "Byte")
-    options = {"compress": "deflate", "bigtiff": "if_safer", "num_threads": "all_cpus"}
-    if colours:
-        level, predictor = 6, 1
-    else:
-        level = 1  # Noisy floats come out hardly smaller at a higher compression level.
-        predictor = 3 if is_float else 2
-    # GDAL would spend half of its time on compressing a draft of the overviews. The option is in
-    # its source but not its manual; without it, only the speed would change.
-    settings = rasterio.Env(COG_TMP_COMPRESSION="NONE")
-    with settings, _as_os_error(path), open_gdal(vrt, "r+") as whole:
-        whole.descriptions = tuple(bands)
-        whole.nodata = nodata
-        if colours:
-            whole.write_colormap(1, {index: (*rgb, 255) for index, rgb in enumerate(colours)})
-        if source.georeference:
-            _copy_georeference(whole, source)
-            cog_options = {
-                "resampling": "mode" if colours else "average",
-                "predictor": "no" if colours else "yes",
-            }
-            rasterio.shutil.copy(whole, path, driver="COG", level=level, **cog_options, **options)
-        else:
-            tiff_options = {"zlevel": level, "predictor": predictor}
-            rasterio.shutil.copy(whole, path, driver="GTiff", **_TILES, **tiff_options, **options)
-    _require_every_block(path)
-
-
-def _write_vrt(
-    path: Path, pieces: Mapping[Window, Path], source: ImageSource, count: int, dtype: str
-) -> None:
-    """Write a VRT that puts each piece in its window. It must lie in the pieces' folder."""
-    root = Element("VRTDataset", rasterXSize=str(source.width), rasterYSize=str(source.height))
-    for number in map(str, range(1, count + 1)):
-        band = SubElement(root, "VRTRasterBand", dataType=dtype, band=number)
-        for window, file in pieces.items():
-            piece = SubElement(band, "SimpleSource")
-            SubElement(piece, "SourceFilename", relativeToVRT="1").text = file.name
-            SubElement(piece, "SourceBand").text = number
-            size = {"ySize": str(window.shape[0]), "xSize": str(window.shape[1])}
-            SubElement(piece, "SrcRect", size, xOff="0", yOff="0")
-            SubElement(piece, "DstRect", size, xOff=str(window.left), yOff=str(window.top))
-    ElementTree(root).write(path)
-
-
-def _copy_georeference(dataset: rasterio.io.DatasetWriter, source: ImageSource) -> None:
-    georeference = dict(source.georeference)
     if "gcps" in georeference:
-        georeference["gcps"] = georeference["gcps"], georeference.pop("crs") or rasterio.CRS()
-    for name, value in georeference.items():
-        if value is not None:
-            setattr(dataset, name, value)
+        georeference = {**georeference, "crs": georeference["crs"] or rasterio.CRS()}
+    profile = {
+        "driver": "GTiff",
+        "width": 1,
+        "height": 1,
+        "count": len(raster.bands),
+        "dtype": raster.dtype,
+        "nodata": raster.nodata,
+        "tiled": True,
+        "blockxsize": CHUNK_SIDE,
+        "blockysize": CHUNK_SIDE,
+        "interleave": "band",
+        "compress": "deflate",
+        "predictor": raster.predictor,
+        "sparse_ok": True,
+        "endianness": "little",
+        # Without this, a fourth band of bytes would be taken for alpha.
+        "photometric": "palette" if raster.colours else "minisblack",
+    }
+    with open_gdal(path, "w", **profile, **georeference) as dataset:
+        dataset.descriptions = tuple(raster.bands)
+        if raster.colours:
+            dataset.write_colormap(1, dict(enumerate((*rgb, 255) for rgb in raster.colours)))
+        if raster.scales:
+            dataset.scales = [band.scale for band in raster.scales]
+            dataset.offsets = [band.offset for band in raster.scales]
+    with open_gdal(path):  # GDAL only logs a write that fails on closing, as on a full disk.
+        return read_directory(path.read_bytes())
 
 
-def _require_every_block(path: Path) -> None:
-    """Read the file back, and raise `OSError` if a block is missing or damaged.
+def _front(tags: Mapping[int, Field], levels: list[_Level], raster: RasterFormat) -> bytes:
+    """Return all that comes before the chunks: the header, and a directory for each level."""
+    sizes = [level.sizes(raster) for level in levels]
+    spaces = [level_sizes + _LEADER + _TRAILER for level_sizes in sizes]
+    big = sum(int(space.sum()) + 8 * space.size for space in spaces) > _CLASSIC_BYTES
+    overview_tags = {
+        tag: field
+        for tag, field in tags.items()
+        if tag < _FIRST_PRIVATE_TAG or tag == Tag.GDAL_NODATA
+    } | {Tag.SUBFILE_TYPE: Field.of(1)}
 
-    GDAL only logs a write that fails in its threads or on closing, as on a full disk.
-    """
-    with _as_os_error(path), open_gdal(path) as dataset:
-        for (row, column), window in dataset.block_windows(1):
-            dataset.block_size(1, row, column)  # A block that is missing would read as nodata.
-            dataset.read(1, window=window)
+    def packed(data_start: int) -> bytes:
+        front = header(len(header(0, big)) + len(_GHOST_AREA), big) + _GHOST_AREA
+        for index, level in enumerate(levels):
+            start = data_start + sum(int(space.sum()) for space in spaces[index + 1 :])
+            ends = start + spaces[index].cumsum().reshape(sizes[index].shape)
+            # The data goes chunk by chunk, and the directory lists it band by band.
+            fields = {
+                **(overview_tags if index else tags),
+                Tag.WIDTH: Field.of(level.width),
+                Tag.HEIGHT: Field.of(level.height),
+                Tag.TILE_OFFSETS: Field.of((ends - _TRAILER - sizes[index]).T, wide=big),
+                Tag.TILE_BYTE_COUNTS: Field.of(sizes[index].T),
+            }
+            front += pack_directory(fields, len(front), level is levels[-1], big)
+        return front
 
-
-@contextmanager
-def _as_os_error(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (RasterioError, CPLE_BaseError, SystemError) as error:
-        raise OSError(errno.EIO, "It could not be written whole", str(path)) from error
+    return packed(len(packed(0)))  # Its length does not depend on the offsets in it.

@@ -50,14 +50,24 @@ class ImageSource(ABC):
 
     def scaled(self, pixels: Pixels) -> NDArray[np.float32]:
         """Return the pixels as float32 from 0 to 1, clipped at the white level."""
+        if pixels.dtype == np.uint8 and self.white == 255:
+            return np.divide(pixels, 255, dtype=np.float32)
         return np.asarray(pixels.clip(0, self.white) / np.float32(self.white), np.float32)
 
     def read_uint8(self, window: Window) -> tuple[NDArray[np.uint8], Valid]:
         """Return a window as `read` does, with its pixels converted to 8 bits."""
         pixels, valid = self.read(window)
-        if pixels.dtype != np.uint8:
-            pixels = np.rint(np.nan_to_num(self.scaled(pixels)) * 255).astype(np.uint8)
-        return pixels, valid
+        return self.as_uint8(pixels), valid
+
+    def sample(self) -> tuple[Pixels, Valid]:
+        """Return the whole image as `read` does, but quickly, at any size and aspect ratio."""
+        return self.read(self.whole)
+
+    def as_uint8(self, pixels: Pixels) -> NDArray[np.uint8]:
+        """Return pixels from `read` in 8 bits."""
+        if pixels.dtype == np.uint8:
+            return pixels
+        return np.asarray(np.rint(np.nan_to_num(self.scaled(pixels)) * 255), np.uint8)
 
     def picture(self, window: Window) -> NDArray[np.uint8]:
         """Return a window as 8-bit RGBA `(height, width, 4)`, for display."""
@@ -93,12 +103,13 @@ class RgbArraySource(MemorySource):
                 f"The image has the shape {pixels.shape}. "
                 "Give height × width × 3 (RGB) or 4 (RGBA)."
             )
-        valid = np.isfinite(pixels).all(2)
+        is_float = pixels.dtype.kind == "f"
+        valid = np.isfinite(pixels).all(2) if is_float else np.ones(pixels.shape[:2], bool)
         if np.ma.is_masked(image):
             valid &= ~image.mask.all(2)
         if pixels.shape[2] == 4:
             valid &= pixels[..., 3] > 0
-        if pixels.dtype.kind == "f":
+        if is_float:
             white = 1
         elif pixels.dtype == np.uint16:
             white = 65535

@@ -1,6 +1,10 @@
 """Rectangular windows on a raster's pixel grid."""
 
 from dataclasses import dataclass
+from itertools import product
+
+CHUNK_SIDE = 256
+"""The side of a chunk: the square in which predictions are blended, and stored in a TIFF."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,28 @@ class Window:
         rows = slice(self.top - outer.top, self.bottom - outer.top)
         return rows, slice(self.left - outer.left, self.right - outer.left)
 
+    def intersection(self, other: "Window") -> "Window":
+        """Return the pixels that two windows share. They must intersect."""
+        top, left = max(self.top, other.top), max(self.left, other.left)
+        return Window(top, left, min(self.bottom, other.bottom), min(self.right, other.right))
 
-STRIP_HEIGHT = 256
-"""The rows in one strip of the sliding window. It is also the side of an output TIFF's tiles."""
+    def split(self, height: int, width: int, touching: "Window | None" = None) -> list["Window"]:
+        """Cut this window along the image's grid of that spacing, in reading order.
+
+        With `touching`, only the parts that share a pixel with that window are listed.
+        """
+        span = touching or self
+        tops = range(span.top // height * height, span.bottom, height)
+        lefts = range(span.left // width * width, span.right, width)
+        return [
+            self.intersection(Window(top, left, top + height, left + width))
+            for top, left in product(tops, lefts)
+        ]
+
+    def strips(self) -> list["Window"]:
+        """Cut this window into its rows of chunks."""
+        return self.split(CHUNK_SIDE, self.right)
+
+    def chunks(self, touching: "Window | None" = None) -> list["Window"]:
+        """Cut this window into chunks, or list only those that are `touching` another window."""
+        return self.split(CHUNK_SIDE, CHUNK_SIDE, touching)

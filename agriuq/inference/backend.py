@@ -24,7 +24,7 @@ class InferenceSettings:
     overlap: int
     """The pixels that neighbouring tiles share."""
     precision: str
-    """The numeric precision: `fp32` or `bf16`, and never `auto`."""
+    """The numeric precision: `fp32`, `bf16` or `int8`, and never `auto`."""
     backend: str
     """The `name` of the back end that runs the network."""
     deterministic: bool
@@ -44,11 +44,20 @@ class Backend(ABC):
     """
 
     name: ClassVar[str]
+    precision: str
     member_count: int
     has_epistemic: bool
     """Whether `epistemic` and `variance` can be above 0."""
     pixels_per_batch: int
     """How many pixels it is fastest to give to one call of `run`."""
+    overlap: int
+    """The default overlap of large tiles, in pixels."""
+    workers = 1
+    """How many calls of `run` it is fastest to make at once, from as many threads."""
+
+    @abstractmethod
+    def fit_side(self, side: int) -> int:
+        """Return the side of a tile, limited to what the networks take."""
 
     @property
     def optional_outputs(self) -> Sequence[Output]:

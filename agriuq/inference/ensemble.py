@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware, is_out_of_memory
 from agriuq.inference.backend import Backend, Output, Outputs
+from agriuq.inference.member_statistics import apply_temperature, mean_probabilities, summarise
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.models.base import Model, own_tensors
 from agriuq.models.density import Density, last_features
 from agriuq.models.novelty import Novelty
 from agriuq.models.student import UNCERTAINTY_OUTPUTS, uncertainty_outputs
-from agriuq.uncertainty import Floats, apply_temperature, summarise
+from agriuq.uncertainty import Floats
 
 # A CPU is busy with one large tile, and slower once a batch outgrows its cache.
 _PIXELS_PER_BATCH = {"cpu": 512**2, "mps": 4 * 512**2, "cuda": 8 * 512**2}
@@ -25,8 +26,8 @@ _PIXELS_PER_BATCH = {"cpu": 512**2, "mps": 4 * 512**2, "cuda": 8 * 512**2}
 class _ForwardPass(NamedTuple):
     """The raw results of running every member on one batch."""
 
-    log_p: Tensor
-    """Each member's log-probabilities, `(members, batch, classes, ...)`."""
+    log_p: list[Tensor]
+    """Each member's log-probabilities, `(batch, classes, ...)`."""
     log_shares: Tensor
     """A student's two uncertainty outputs, `(batch, 2, ...)`. It is empty for other models."""
     features: list[Any]
@@ -64,12 +65,14 @@ class Ensemble(Backend):
                 "End the other programs that use it, or give --device cpu."
             ) from error
         self.hardware = hardware
-        self.temperature = temperature
+        self.precision = hardware.precision
+        self.temperature: float | Tensor | None = temperature
         self.density = density
         self.novelty = novelty
         self.member_count = len(members)
         self.has_epistemic = len(members) > 1 or members[0].is_student
         self.pixels_per_batch = _PIXELS_PER_BATCH[hardware.device.type]
+        self.overlap = members[0].overlap
         self.largest_batch = sys.maxsize
 
     @property
@@ -82,10 +85,14 @@ class Ensemble(Backend):
         }
         return [name for name, source in sources.items() if source is not None]
 
+    def fit_side(self, side: int) -> int:
+        """Return the side of a tile, limited to what the networks take."""
+        return self.members[0].fit_side(side)
+
     @torch.inference_mode()
     def __call__(self, images: Tensor) -> Tensor:
         """Return the members' own log p `(members, batch, classes, ...)` for images in 0–1."""
-        return self._forward(self.hardware.to_device(images)).log_p
+        return torch.stack(self._forward(self.hardware.to_device(images)).log_p)
 
     @torch.inference_mode()
     def run(self, tiles: Floats, members: bool = False) -> Outputs:
@@ -118,14 +125,15 @@ class Ensemble(Backend):
         log_p, log_shares, features, last = self._forward(images)
         outputs: dict[Output, Tensor] = {}
         if self.temperature is not None:
-            outputs["uncalibrated"] = log_p.exp().mean(0)
-            log_p = apply_temperature(log_p, self.temperature)
+            outputs["uncalibrated"] = mean_probabilities(log_p)
+            for index, member in enumerate(log_p):
+                log_p[index] = apply_temperature(member, self.temperature)
         outputs["probabilities"], epistemic, variance = summarise(log_p)
         if first.is_student:
             epistemic, variance = uncertainty_outputs(log_p[0], log_shares).unbind(1)
         outputs["epistemic"], outputs["variance"] = epistemic, variance
         if members:
-            outputs["members"] = log_p.exp().transpose(0, 1)
+            outputs["members"] = torch.stack([member.exp() for member in log_p], 1)
         if self.density:
             outputs["ddu"] = first.align(self.density.score(last), images)[:, 0]
         if self.novelty:
@@ -142,7 +150,7 @@ class Ensemble(Backend):
                 output = first(images, features)
             classes = output.shape[1] - (UNCERTAINTY_OUTPUTS if first.is_student else 0)
             log_p = [output[:, :classes], *(member(images, shared) for member in others)]
-        return _ForwardPass(torch.stack(log_p), output[:, classes:], features, captured[0])
+        return _ForwardPass(log_p, output[:, classes:], features, captured[0])
 
 
 def _to_numpy(parts: Sequence[Tensor]) -> Floats:

@@ -14,13 +14,16 @@ import agriuq
 from agriuq.environment import default_variable, quiet_logging
 from agriuq.errors import UserError, first_line
 from agriuq.files import write_bytes
+from agriuq.geo.input_spec import InputSpec
 from agriuq.geo.source import Pixels
 from agriuq.inference.backend import Output
+from agriuq.inference.compiled.compiler import MAX_BYTES
+from agriuq.inference.compiled.runtime import NO_TELEMETRY, open_session
 from agriuq.inference.predictor import Predictor
 from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS
 
 INPUT = "image"
-MAX_TILES, MAX_BYTES = 256, 2**31
+MAX_TILES = 256
 _OPSET, _TOLERANCE = 18, 1e-3
 
 
@@ -47,7 +50,7 @@ class FrameGraph(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         """Return the tensors that `outputs` names, in that order."""
-        pixels = self._scaled(image).permute(0, 3, 1, 2)
+        pixels = scaled_frames(image, self.predictor.input_spec).permute(0, 3, 1, 2)
         tiles = torch.cat(
             [pixels[..., top:bottom, left:right] for (top, bottom), (left, right) in self.tiles]
         )
@@ -70,38 +73,26 @@ class FrameGraph(nn.Module):
             results["review"] = total > self.predictor.calibration.review_threshold
         return tuple(results[name] for name in self.outputs)
 
-    def _scaled(self, image: Tensor) -> Tensor:
-        """Select the run's bands and scale them to 0–1, as reading a file does."""
-        if self.predictor.input_spec.is_rgb:
-            return image.float() / 255
-        bands = self.predictor.input_spec.bands
-        black, white = torch.tensor([bands.black, bands.white])
-        values = image[..., bands.indices]
-        share = ((values - black) / (white - black)).clamp(0, 1)
-        return torch.round(255 * share)[..., bands.order] / 255
-
     def _blended(self, outputs: dict[Output, Tensor]) -> dict[Output, Tensor]:
         """Blend all the outputs as one stack, which keeps the graph at one sum for each tile."""
         if len(self.tiles) == 1:
             return outputs
         names: list[Output] = ["epistemic", "variance", *self.ood_scores]
         stack = torch.cat([outputs["probabilities"], *(outputs[n][:, None] for n in names)], 1)
-        fade = self.predictor.settings.tiling.weights(*stack.shape[2:])
         height, width = self.size
-        weights = np.zeros(self.size, np.float32)
+        rows, columns = (self.predictor.settings.tiling.shares(side, 0, side) for side in self.size)
         total: Tensor | float = 0
-        weighted = stack * torch.tensor(fade)
-        for tile, ((top, bottom), (left, right)) in zip(weighted, self.tiles, strict=True):
-            weights[top:bottom, left:right] += fade
-            total = total + F.pad(tile, (left, width - right, top, height - bottom))
-        mean = (total / torch.tensor(weights))[None]
+        for tile, ((top, bottom), (left, right)) in zip(stack, self.tiles, strict=True):
+            down, across = torch.tensor(rows[top, bottom]), torch.tensor(columns[left, right])
+            weighted = tile * down[:, None] * across
+            total = total + F.pad(weighted, (left, width - right, top, height - bottom))
+        mean = torch.as_tensor(total)[None]
         blended = dict(zip(names, mean[:, -len(names) :].unbind(1), strict=True))
         blended["probabilities"] = mean[:, : -len(names)]
         return blended
 
 
-# Without this variable, ONNX Runtime reports its use to Microsoft.
-@default_variable("ORT_DISABLE_TELEMETRY", "1")
+@default_variable(*NO_TELEMETRY)
 def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None) -> FrameGraph:
     """Write the predictor as an ONNX file for frames of `size`, and return the traced module.
 
@@ -120,12 +111,12 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
             f"--size would put {len(frame.tiles)} tiles in one graph, where {MAX_TILES} is the "
             "most. Give a smaller size, or use agriuq predict."
         )
-    if sum(p.nbytes for p in frame.parameters()) > 0.95 * MAX_BYTES:
+    if sum(p.nbytes for p in frame.parameters()) > MAX_BYTES:
         raise UserError(
             f"The members of {predictor.run.path} exceed the 2 GB that one ONNX file can hold. "
             "Export a student from agriuq distill."
         )
-    image = _example_input(frame)
+    image = example_frames(predictor.input_spec, (1, height, width))
     with quiet_logging(), warnings.catch_warnings(action="ignore"), torch.no_grad():
         try:
             program = torch.onnx.export(
@@ -146,22 +137,33 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
         node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
     program.model.metadata_props.update(_metadata(predictor))
     content = program.model_proto.SerializeToString()
-    _verify(content, frame, image)
+    verify(content, predictor, image, image)
     write_bytes(path, content)
     return frame
 
 
-def _example_input(frame: FrameGraph) -> Pixels:
-    """Return a seeded random frame `(1, height, width, bands)` to trace and verify with."""
+def scaled_frames(frames: Tensor, input_spec: InputSpec) -> Tensor:
+    """Select a run's bands from `(..., bands)` and scale them to 0–1, as reading a file does."""
+    if input_spec.is_rgb:
+        return frames.float() / 255
+    bands = input_spec.bands
+    black, white = torch.tensor(bands.black), torch.tensor(bands.white)
+    values = frames[..., bands.indices]
+    share = ((values - black) / (white - black)).clamp(0, 1)
+    return torch.round(255 * share)[..., bands.order] / 255
+
+
+def example_frames(input_spec: InputSpec, shape: tuple[int, int, int]) -> Pixels:
+    """Return seeded random frames `(*shape, bands)` to trace and verify with."""
     random = np.random.default_rng(0)
-    bands = frame.predictor.input_spec.bands
-    if frame.predictor.input_spec.is_rgb:
-        return random.integers(0, 256, (1, *frame.size, 3), np.uint8)
-    image = np.zeros((1, *frame.size, bands.count), np.float32)
-    levels = random.integers(0, 256, (*frame.size, len(bands.numbers))) / 255
+    bands = input_spec.bands
+    if input_spec.is_rgb:
+        return random.integers(0, 256, (*shape, 3), np.uint8)
+    frames = np.zeros((*shape, bands.count), np.float32)
+    levels = random.integers(0, 256, (*shape, len(bands.numbers))) / 255
     span = np.subtract(bands.white, bands.black)
-    image[0][..., bands.indices] = bands.black + levels * span
-    return image
+    frames[..., bands.indices] = bands.black + levels * span
+    return frames
 
 
 def _metadata(predictor: Predictor) -> dict[str, str]:
@@ -181,16 +183,17 @@ def _metadata(predictor: Predictor) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in metadata.items()}
 
 
-def _verify(content: bytes, frame: FrameGraph, image: Pixels) -> None:
-    """Raise `UserError` unless ONNX Runtime gives the same probabilities as the predictor."""
-    import onnxruntime
+def verify(content: bytes, predictor: Predictor, graph_input: Pixels, frames: Pixels) -> None:
+    """Raise `UserError` unless a graph gives the probabilities that the predictor gives.
 
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    (actual,) = session.run(["probabilities"], {INPUT: image})
-    expected = frame.predictor.predict(image[0]).probabilities
-    error = np.abs(actual[0] - expected).mean()
+    `graph_input` holds the `frames` as the graph takes them.
+    """
+    session = open_session(content)
+    (actual,) = session.run(["probabilities"], {INPUT: graph_input})
+    expected = np.stack([predictor.predict(frame).probabilities for frame in frames])
+    error = np.abs(actual - expected).mean()
     if not error < _TOLERANCE:  # Written this way so that NaN fails too.
         raise UserError(
-            f"In ONNX Runtime, the model of {frame.predictor.run.path} is off by {error:.2g}, so "
+            f"In ONNX Runtime, the model of {predictor.run.path} is off by {error:.2g}, so "
             "nothing was written. Export a student from agriuq distill."
         )

@@ -1,4 +1,7 @@
-"""Opening a saved run as a predictor."""
+"""Opening a saved run as a predictor.
+
+torch is imported only where it is needed, which it is not for a graph that is in the cache.
+"""
 
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -6,11 +9,13 @@ from pathlib import Path
 
 from agriuq.config.parsing import validate
 from agriuq.config.schema import Config, PredictConfig, widest_overlap
-from agriuq.hardware import Hardware, choose_hardware
-from agriuq.inference.backend import InferenceSettings
-from agriuq.inference.ensemble import Ensemble
-from agriuq.inference.optimize import optimize_for_inference
+from agriuq.environment import sleeping_threads
+from agriuq.errors import CompileError, UserError
+from agriuq.inference.backend import Backend, InferenceSettings
+from agriuq.inference.compiled.cache import load_graph
+from agriuq.inference.paths import InferencePath, choose_path
 from agriuq.inference.predictor import Predictor
+from agriuq.progress import warn
 from agriuq.run.manifest import Calibration
 from agriuq.run.saved_run import Run
 
@@ -26,22 +31,30 @@ class LoadOptions:
     weights: str | None = None
     deterministic: bool | None = None
     calibrated: bool | None = None
+    backend: str = "auto"
+    validated_only: bool = False
+    """Whether a precision of `auto` must have passed the run's check, on a GPU too."""
 
     def as_calibrated(self, run: Run) -> "LoadOptions":
         """Return these options with the tile and overlap that the run was calibrated with.
 
-        A precision of `auto` becomes the calibration's, unless the run has passed its bf16 check.
+        A precision of `auto` becomes the calibration's, unless that one predicts as float32 does.
         """
         calibration = run.manifest.calibration
         if not calibration:
             return self
         precision = self.precision
-        if precision == "auto" and not run.bf16_validated:
+        if precision == "auto" and not run.is_validated(calibration.precision or "fp32"):
             precision = calibration.precision or "fp32"
         return replace(
-            self, tile=calibration.tile, overlap=calibration.overlap, precision=precision
+            self,
+            tile=calibration.tile,
+            overlap=calibration.overlap,
+            precision=precision,
+            validated_only=True,
         )
 
+    @sleeping_threads()
     def load(self, path: Path) -> Predictor:
         """Open the run at `path`, with these options in place of its own."""
         run = Run.open(path)
@@ -53,8 +66,36 @@ class LoadOptions:
             if getattr(self, key) is not None:
                 predict[key] = getattr(self, key)
         config = validate(settings, "--tile, --overlap")
-        hardware = choose_hardware(self.device, self.precision, bf16_validated=run.bf16_validated)
-        return open_predictor(run, config.predict, hardware, self.weights)
+        return self.open(run, config.predict)
+
+    def open(self, run: Run, config: PredictConfig) -> Predictor:
+        """Open a run with a `predict` section that already holds any overrides."""
+        calibration = run.calibration(config.deterministic) if config.calibrated else None
+        backend = self._backend(run, config, calibration.temperature if calibration else None)
+        return _predictor(run, config, backend, calibration)
+
+    def _backend(self, run: Run, config: PredictConfig, temperature: float | None) -> Backend:
+        """Return the back end of the fastest path, or torch's if `auto` cannot compile the run."""
+        path = choose_path(run, self.backend, self.precision, self.device)
+        if path.backend == "onnx":
+            from agriuq.inference.compiled.runtime import CompiledBackend
+
+            try:
+                graph = load_graph(run, config.deterministic, path.precision, self.weights)
+                return CompiledBackend(graph, temperature)
+            except CompileError as error:
+                cause = f"{run.path} could not be compiled ({error})"
+                if self.backend == "onnx" or self.precision == "int8":
+                    raise UserError(f"{cause}. Give --backend torch, in fp32.") from error
+                warn(f"{cause}, so it runs in torch.")
+                path = InferencePath("torch", "fp32")
+
+        from agriuq.hardware import choose_hardware
+        from agriuq.inference.optimize import load_ensemble
+
+        validated = bool(run.bf16_validated) if self.validated_only else run.bf16_validated
+        hardware = choose_hardware(self.device, path.precision, bf16_validated=validated)
+        return load_ensemble(run, config.deterministic, hardware, self.weights, temperature)
 
 
 def load(
@@ -67,18 +108,20 @@ def load(
     weights: str | PathLike[str] | None = None,
     deterministic: bool | None = None,
     calibrated: bool | None = None,
+    backend: str = "auto",
 ) -> Predictor:
     """Open a saved run, to predict on images in memory.
 
     Args:
         run: The folder that `train` wrote.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
-        precision: `auto`, `fp32` or `bf16`.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
         tile: The side of the sliding window in pixels, in place of the run's own.
         overlap: The pixels that neighbouring tiles share, in place of the run's own.
         weights: The backbone's folder, if it is no longer where it was at training.
         deterministic: Whether to hold random layers at their means. None keeps the run's setting.
         calibrated: Whether to use what `calibrate` stored. None keeps the run's setting.
+        backend: `auto`, `torch`, or `onnx` for a compiled graph on the CPU.
 
     Returns:
         A predictor, with `class_names` and `predict(image)`.
@@ -99,33 +142,25 @@ def load(
         weights=folder,
         deterministic=deterministic,
         calibrated=calibrated,
+        backend=backend,
     )
     return options.load(Path(run))
 
 
-def load_with_config(run: Run, config: Config, precision: str, device: str) -> Predictor:
-    """Open a run under a config from `reconfigure`, which holds the user's overrides."""
-    hardware = choose_hardware(device, precision, bf16_validated=run.bf16_validated)
-    return open_predictor(run, config.predict, hardware, config.model.weights)
-
-
-def open_predictor(
-    run: Run, config: PredictConfig, hardware: Hardware, weights: str | None = None
+def load_with_config(
+    run: Run, config: Config, precision: str, device: str, backend: str = "auto"
 ) -> Predictor:
-    """Load a run's members, with its novelty score and its calibration, onto the hardware."""
-    members = run.load_members(weights, deterministic=config.deterministic)
-    optimize_for_inference(members, hardware)
-    novelty_fit = run.novelty(config.deterministic)
-    calibration = run.calibration(config.deterministic) if config.calibrated else None
-    ensemble = Ensemble(
-        members,
-        hardware,
-        density=run.load_density(hardware.device),
-        novelty=run.load_novelty(novelty_fit, hardware.device)[0] if novelty_fit else None,
-        temperature=calibration.temperature if calibration else None,
-    )
-    settings = resolve_settings(run, config, ensemble)
+    """Open a run under a config from `reconfigure`, which holds the user's overrides."""
+    options = LoadOptions(device, precision, weights=config.model.weights, backend=backend)
+    return options.open(run, config.predict)
 
+
+def _predictor(
+    run: Run, config: PredictConfig, backend: Backend, calibration: Calibration | None
+) -> Predictor:
+    """Return the predictor for a back end, with notes on what its options rule out."""
+    settings = resolve_settings(run, config, backend)
+    novelty_fit = run.novelty(config.deterministic)
     notes = []
     if config.calibrated and calibration != run.manifest.calibration:
         mode = str(config.deterministic).lower()
@@ -137,18 +172,18 @@ def open_predictor(
         notes.append(
             f"Novelty was fitted on tiles of {novelty_fit.tile}, and may be off on others."
         )
-    measured = _calibrated_settings(run, calibration, ensemble, settings) if calibration else None
-    return Predictor(run, ensemble, settings, calibration, novelty_fit, notes, measured)
+    measured = _calibrated_settings(run, calibration, backend, settings) if calibration else None
+    return Predictor(run, backend, settings, calibration, novelty_fit, notes, measured)
 
 
 def _calibrated_settings(
-    run: Run, calibration: Calibration, ensemble: Ensemble, settings: InferenceSettings
+    run: Run, calibration: Calibration, backend: Backend, settings: InferenceSettings
 ) -> InferenceSettings:
     """Return `settings` with the calibration's tile, overlap and precision.
 
     One that recorded none stands for the run's own.
     """
-    own = resolve_settings(run, run.manifest.config.predict, ensemble)
+    own = resolve_settings(run, run.manifest.config.predict, backend)
     return replace(
         settings,
         tile=calibration.tile or own.tile,
@@ -157,19 +192,22 @@ def _calibrated_settings(
     )
 
 
-def resolve_settings(run: Run, config: PredictConfig, ensemble: Ensemble) -> InferenceSettings:
+def resolve_settings(run: Run, config: PredictConfig, backend: Backend) -> InferenceSettings:
     """Return the settings to predict with, with a tile and overlap that the network takes."""
-    model = ensemble.members[0]
     if run.task == "classification":
-        tile = model.fit_side(run.manifest.config.train.crop)
+        tile = backend.fit_side(run.manifest.config.train.crop)
         overlap = 0
     else:
-        tile = model.fit_side(config.tile)
-        overlap = min(model.overlap, tile * 3 // 8) if config.overlap is None else config.overlap
+        tile = backend.fit_side(config.tile)
+        overlap = (
+            min(backend.overlap, int(tile * config.overlap_share))
+            if config.overlap is None
+            else config.overlap
+        )
     return InferenceSettings(
         tile=tile,
         overlap=min(overlap, widest_overlap(tile)),
-        precision=ensemble.hardware.precision,
-        backend=ensemble.name,
+        precision=backend.precision,
+        backend=backend.name,
         deterministic=config.deterministic,
     )

@@ -8,13 +8,35 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from agriuq.hardware import Hardware
-from agriuq.inference.ensemble import count_shared_stages, identities
-from agriuq.inference.kernels import swap_kernels
+from agriuq.inference.attention import swap_attention
+from agriuq.inference.ensemble import Ensemble, count_shared_stages, identities
 from agriuq.models.base import Model, own_tensors
 from agriuq.models.vit import ViT
+from agriuq.run.networks import load_density, load_members, load_novelty
+from agriuq.run.saved_run import Run
 
 _CONVOLUTIONS = nn.Conv2d, nn.ConvTranspose2d
 _RESNETS = ("timm.models.resnet", "torchvision.models.resnet")
+
+
+def load_ensemble(
+    run: Run,
+    deterministic: bool,
+    hardware: Hardware,
+    weights: str | None,
+    temperature: float | None,
+) -> Ensemble:
+    """Load a run's members, optimised for this hardware, with its out-of-distribution scores."""
+    members = load_members(run, weights, deterministic=deterministic)
+    optimize_for_inference(members, hardware)
+    novelty_fit = run.novelty(deterministic)
+    return Ensemble(
+        members,
+        hardware,
+        density=load_density(run, hardware.device),
+        novelty=load_novelty(run, novelty_fit, hardware.device)[0] if novelty_fit else None,
+        temperature=temperature,
+    )
 
 
 @torch.no_grad()
@@ -22,7 +44,7 @@ def optimize_for_inference(members: Sequence[Model], hardware: Hardware) -> None
     """Rewrite merged members in place so that they predict faster on this hardware.
 
     Batch norms are folded into convolutions, weights get the fastest memory layout and dtype, and a
-    CPU gets faster kernels. A tensor that members share stays one object.
+    CPU gets a faster bf16 attention. A tensor that members share stays one object.
     """
     _fold_batch_norms(members)
     for member in members:
@@ -37,9 +59,9 @@ def optimize_for_inference(members: Sequence[Model], hardware: Hardware) -> None
     # A ViT's blocks modify no tensor in place, so a cached output is safe to reuse.
     if isinstance(members[0], ViT):
         _share_attention(members)
-    if hardware.device.type == "cpu":
+    if hardware.device.type == "cpu" and hardware.precision == "bf16":
         for member in members:
-            swap_kernels(member, hardware.precision)
+            swap_attention(member)
 
 
 class _CachedLayer(nn.Module):

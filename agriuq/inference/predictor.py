@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,14 @@ from agriuq.geo.resampling import resize_square
 from agriuq.geo.source import ImageSource
 from agriuq.geo.windows import Window
 from agriuq.inference.backend import Backend, InferenceSettings, Outputs
-from agriuq.inference.ensemble import Ensemble
-from agriuq.inference.sliding_window import SlidingWindow, Tile, blend, panels, unblended
+from agriuq.inference.sliding_window import SlidingWindow, blend, predict_tiles
 from agriuq.metrics.mean_uncertainty import MeanUncertainty
 from agriuq.run.manifest import Calibration, NoveltyFit
 from agriuq.run.saved_run import Run
 from agriuq.uncertainty import Floats, Prediction
+
+if TYPE_CHECKING:
+    from agriuq.inference.ensemble import Ensemble
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +87,10 @@ class Predictor:
         return max(1, self.backend.pixels_per_batch // self.settings.tile**2)
 
     @property
-    def ensemble(self) -> Ensemble:
+    def ensemble(self) -> "Ensemble":
         """The torch back end, for work that needs the networks themselves, such as export."""
-        assert isinstance(self.backend, Ensemble)
-        return self.backend
+        assert self.backend.name == "torch", "load the run with backend torch"
+        return cast("Ensemble", self.backend)
 
     @property
     def signature(self) -> str:
@@ -102,13 +104,16 @@ class Predictor:
     def differences(self, other: InferenceSettings) -> list[str]:
         """Return the names of the settings in which `other` would give other maps.
 
-        The two precisions count as one if the run has passed its bf16 check.
+        Back ends count as one, and so do the precisions that have passed the run's check.
         """
+        precisions = self.settings.precision, other.precision
+        alike = (
+            ["backend", "precision"] if all(map(self.run.is_validated, precisions)) else ["backend"]
+        )
         return [
             name
             for name, value in vars(self.settings).items()
-            if value != getattr(other, name)
-            and not (name == "precision" and self.run.bf16_validated)
+            if value != getattr(other, name) and name not in alike
         ]
 
     def predict(self, image: Any) -> Prediction:
@@ -123,31 +128,35 @@ class Predictor:
         """Predict on a whole image, and hold the result in memory."""
         if self.task == "classification":
             return self.classify([self.square(source)])[0].prediction
-        job = self._sliding_window(members=False)
-        strips = [outputs for _, outputs in blend(job, source, source.whole)]
-        joined = {
-            name: np.concatenate([strip[name] for strip in strips], axis=-2) for name in job.shapes
-        }
-        return self._window_prediction(source.whole, joined).prediction
+        job = self.sliding_window()
+        joined = _all_nodata(job, source.whole)
+        for chunk, outputs in blend(
+            predict_tiles(job, source, source.whole), job.shapes, source.whole
+        ):
+            for name, values in (outputs or {}).items():
+                joined[name][..., *chunk.slices] = values
+        return self.window_prediction(source.whole, joined).prediction
 
     def stream(self, source: ImageSource, members: bool = False) -> Iterator[WindowPrediction]:
-        """Yield an image's prediction in strips, in memory that does not grow with the image."""
+        """Yield an image's prediction in chunks, in memory that does not grow with the image."""
         if self.task == "classification":
             yield from self.classify([self.square(source)])
             return
-        for panel in panels(source):
-            yield from self.block(source, panel, members)
+        job = self.sliding_window(members)
+        for panel in job.panels(source):
+            for chunk, predicted in self.block(source, panel, members):
+                yield predicted or self.window_prediction(chunk, _all_nodata(job, chunk))
 
     def block(
         self, source: ImageSource, block: Window, members: bool = False
-    ) -> Iterator[WindowPrediction]:
-        """Yield the strips of one block of a segmentation, exactly as they are in the whole."""
-        for window, outputs in blend(self._sliding_window(members), source, block):
-            yield self._window_prediction(window, outputs)
+    ) -> Iterator[tuple[Window, WindowPrediction | None]]:
+        """Yield each chunk of one block of a segmentation, exactly as it is in the whole.
 
-    def tiles(self, source: ImageSource) -> Iterator[Tile]:
-        """Yield the tiles of a segmentation with each member's output, before any blending."""
-        return unblended(self._sliding_window(members=True), source)
+        A chunk that is all nodata has no prediction.
+        """
+        job = self.sliding_window(members)
+        for chunk, outputs in blend(predict_tiles(job, source, block), job.shapes, block):
+            yield chunk, self.window_prediction(chunk, outputs) if outputs else None
 
     def square(self, source: ImageSource, name: object = "The image") -> NDArray[np.uint8]:
         """Resize a whole image to a classifier's input `(tile, tile, bands)`, black on nodata.
@@ -169,7 +178,7 @@ class Predictor:
         outputs = self.backend.run(pixels, members=True)
         window = Window(0, 0, *pixels.shape[1:3])
         return [
-            self._window_prediction(
+            self.window_prediction(
                 window, {name: values[index] for name, values in outputs.items()}
             )
             for index in range(len(squares))
@@ -187,14 +196,21 @@ class Predictor:
         fit = self.novelty_fit
         return fit is not None and means.get("novel_fraction", 0) > fit.warning_fraction
 
-    def _sliding_window(self, members: bool) -> SlidingWindow:
-        shapes = self.backend.output_shapes(len(self.class_names), members)
-        run = partial(self.backend.run, members=members)
-        return SlidingWindow(run, shapes, self.settings.tiling, self.batch_size)
+    def sliding_window(self, members: bool = False) -> SlidingWindow:
+        """Return the job of a segmentation, with each member's output too if `members` is true."""
+        return SlidingWindow(
+            run=partial(self.backend.run, members=members),
+            shapes=self.backend.output_shapes(len(self.class_names), members),
+            tiling=self.settings.tiling,
+            batch_size=self.batch_size,
+            workers=self.backend.workers,
+        )
 
-    def _window_prediction(self, window: Window, outputs: Outputs) -> WindowPrediction:
+    def window_prediction(self, window: Window, outputs: Outputs) -> WindowPrediction:
+        """Return the prediction that a window's blended outputs stand for."""
+        probabilities = outputs["probabilities"]
         prediction = Prediction(
-            probabilities=outputs["probabilities"].clip(0, 1),
+            probabilities=probabilities.clip(0, 1, out=probabilities),
             epistemic=outputs["epistemic"],
             variance=outputs["variance"],
             ddu=outputs.get("ddu"),
@@ -207,3 +223,10 @@ class Predictor:
             members=outputs.get("members"),
             uncalibrated=outputs.get("uncalibrated"),
         )
+
+
+def _all_nodata(job: SlidingWindow, window: Window) -> Outputs:
+    return {
+        name: np.full((*shape, *window.shape), np.nan, np.float32)
+        for name, shape in job.shapes.items()
+    }

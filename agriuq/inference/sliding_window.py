@@ -2,23 +2,23 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise, zip_longest
+from functools import partial
 
 import numpy as np
 
 from agriuq.geo.source import ImageSource, Pixels, Valid
-from agriuq.geo.windows import STRIP_HEIGHT, Window
+from agriuq.geo.windows import CHUNK_SIDE, Window
 from agriuq.inference.backend import Output, Outputs
-from agriuq.inference.tiling import Tiling
+from agriuq.inference.tiling import Span, Tiling
+from agriuq.threads import map_ahead
 from agriuq.uncertainty import Floats
 
-Span = tuple[int, int]
-
-PANEL = 20 * STRIP_HEIGHT
-"""The greatest width, in pixels, of the part of an image that is blended in one pass."""
+PANEL_WIDTHS = 2 * CHUNK_SIDE, 40 * CHUNK_SIDE
+"""The least and the greatest width, in pixels, of the part of an image that one pass blends."""
+_BLENDING_BYTES, _TILE_BYTES = 2**28, 2**27
+"""The memory to aim for in the sums of a panel, and in the outputs of the tiles under way."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,147 +34,156 @@ class SlidingWindow:
     """The shape of each output for one pixel."""
     tiling: Tiling
     batch_size: int = 1
+    workers: int = 1
+    """How many threads may call `run` at once. With 1, it runs in the caller's thread."""
+
+    @property
+    def bytes_per_pixel(self) -> int:
+        """The size of all outputs for one pixel."""
+        return 4 * sum(math.prod(shape) for shape in self.shapes.values())
+
+    @property
+    def tiles_at_once(self) -> int:
+        """How many tiles may be under way, which is few where there are many classes."""
+        return max(1, _TILE_BYTES // (self.bytes_per_pixel * self.tiling.tile**2))
+
+    def panels(self, source: ImageSource) -> list[Window]:
+        """Split an image into full-height panels, which are narrower where outputs are larger.
+
+        Blending one panel at a time keeps memory from growing with the image's width.
+        """
+        affordable = _BLENDING_BYTES / (self.bytes_per_pixel * (self.tiling.tile + CHUNK_SIDE))
+        count = math.ceil(source.width / np.clip(affordable, *PANEL_WIDTHS))
+        width = math.ceil(source.width / count / CHUNK_SIDE) * CHUNK_SIDE
+        return source.whole.split(source.height, width)
 
 
 @dataclass(frozen=True, eq=False)
 class Tile:
-    """The outputs for one tile, before any blending."""
+    """The outputs for the part of one tile that lies in a block, before any blending."""
 
     window: Window
     outputs: Outputs
     weights: Floats
-    """How much each pixel counts in the blend, `(height, width)`. It is 0 on nodata."""
+    """Each pixel's share in the blend, `(height, width)`. Its shares in all tiles sum to 1."""
+    valid: Valid
 
 
-class _RunningSums:
-    """The weighted sums of each output, over the rows of tiles that are still open."""
+@dataclass(frozen=True, eq=False)
+class _TileInput:
+    """One tile's pixels `(height, width, bands)` and valid-data mask, as they were read."""
+
+    window: Window
+    pixels: Pixels
+    valid: Valid
+
+
+class _ChunkSums:
+    """The weighted sum of each output over one chunk, which is the blend once all tiles are in."""
 
     def __init__(self, shapes: Mapping[Output, tuple[int, ...]], window: Window) -> None:
         self.window = window
-        self.weights = np.zeros(window.shape, np.float32)
+        self.valid = np.zeros(window.shape, bool)
         self.sums = {
             name: np.zeros((*shape, *window.shape), np.float32) for name, shape in shapes.items()
         }
 
     def add(self, tile: Tile) -> None:
-        """Add a tile's weighted outputs and its weights to the sums."""
-        rows, columns = tile.window.within(self.window)
-        self.weights[rows, columns] += tile.weights
+        """Add the part of a tile that lies in this chunk."""
+        shared = tile.window.intersection(self.window)
+        here, there = shared.within(self.window), shared.within(tile.window)
+        self.valid[here] = tile.valid[there]
         for name, sums in self.sums.items():
-            sums[..., rows, columns] += tile.outputs[name] * tile.weights
+            sums[..., *here] += tile.outputs[name][..., *there] * tile.weights[there]
 
-    def mean(self, strip: Window) -> Outputs:
-        """Return the weighted mean of each output over a strip, with NaN where no weight fell."""
-        rows, columns = strip.within(self.window)
-        weights = self.weights[rows, columns]
-        weights = np.where(weights > 0, weights, np.float32(np.nan))
-        return {name: sums[..., rows, columns] / weights for name, sums in self.sums.items()}
-
-    def move_down(self, rows: int) -> None:
-        """Drop the top `rows` rows of the sums, and open as many empty rows at the bottom."""
-        for sums in (self.weights, *self.sums.values()):
-            # Shift one plane at a time, since NumPy makes a temporary copy of overlapping slices.
-            for plane in sums.reshape(-1, *self.window.shape):
-                plane[:-rows] = plane[rows:]
-                plane[-rows:] = 0
-        window = self.window
-        self.window = replace(window, top=window.top + rows, bottom=window.bottom + rows)
-
-
-def panels(source: ImageSource) -> list[Window]:
-    """Split an image into full-height panels no wider than `PANEL`.
-
-    Blending one panel at a time keeps memory from growing with the image's width.
-    """
-    width = math.ceil(source.width / math.ceil(source.width / PANEL) / STRIP_HEIGHT) * STRIP_HEIGHT
-    lefts = range(0, source.width, width)
-    return [Window(0, left, source.height, min(left + width, source.width)) for left in lefts]
-
-
-def strips(block: Window) -> list[Window]:
-    """Split a block into the strips that `blend` yields, at multiples of `STRIP_HEIGHT`."""
-    cuts = [
-        block.top,
-        *range(block.top // STRIP_HEIGHT * STRIP_HEIGHT + STRIP_HEIGHT, block.bottom, STRIP_HEIGHT),
-        block.bottom,
-    ]
-    return [replace(block, top=top, bottom=bottom) for top, bottom in pairwise(cuts)]
+    def blended(self) -> Outputs | None:
+        """Return the outputs with NaN on nodata, or None if the chunk is all nodata."""
+        if not self.valid.any():
+            return None
+        if not self.valid.all():
+            for sums in self.sums.values():
+                np.copyto(sums, np.nan, where=~self.valid)
+        return self.sums
 
 
 def blend(
-    job: SlidingWindow, source: ImageSource, block: Window
-) -> Iterator[tuple[Window, Outputs]]:
-    """Yield the blended outputs of one block in strips from the top, with NaN on nodata.
+    tiles: Iterable[Tile], shapes: Mapping[Output, tuple[int, ...]], block: Window
+) -> Iterator[tuple[Window, Outputs | None]]:
+    """Blend the tiles of `predict_tiles`, and yield each chunk of the block in reading order.
+
+    A chunk without a valid pixel has None for its outputs, and takes neither time nor memory.
+    """
+    waiting = deque(block.chunks())
+    begun: dict[Window, _ChunkSums] = {}
+
+    def finished(above: int) -> Iterator[tuple[Window, Outputs | None]]:
+        while waiting and waiting[0].bottom <= above:
+            chunk = waiting.popleft()
+            yield chunk, begun.pop(chunk).blended() if chunk in begun else None
+
+    for tile in tiles:
+        yield from finished(tile.window.top)
+        for chunk in block.chunks(touching=tile.window):
+            if chunk not in begun:
+                begun[chunk] = _ChunkSums(shapes, chunk)
+            begun[chunk].add(tile)
+    yield from finished(block.bottom)
+
+
+def predict_tiles(job: SlidingWindow, source: ImageSource, block: Window) -> Iterator[Tile]:
+    """Yield the outputs of each tile that touches a block and holds data, row by row.
 
     Tiles lie on the whole image's grid, so a pixel's result does not depend on the block that it
     was asked for in. Blocks can therefore be done alone, in any order, and again.
     """
-    rows = job.tiling.spans(source.height, block.top, block.bottom)
-    columns = job.tiling.spans(source.width, block.left, block.right)
-    top = rows[0][0]
-    left, right = columns[0][0], columns[-1][1]
-    bottom = min(top + job.tiling.tile + STRIP_HEIGHT, rows[-1][1])
-    sums = _RunningSums(job.shapes, Window(top, left, bottom, right))
-    waiting = deque(strips(block))
-    next_tops = [*(start for start, _ in rows[1:]), source.height]
-    for tiles, next_top in zip(_run_rows(job, source, rows, columns), next_tops, strict=True):
-        for tile in tiles:
-            sums.add(tile)
-        while waiting and waiting[0].bottom <= next_top:
-            strip = waiting.popleft()
-            yield strip, sums.mean(strip)
-        finished_rows = min(waiting[0].top, next_top) - sums.window.top if waiting else 0
-        if finished_rows:
-            sums.move_down(finished_rows)
+    rows = job.tiling.shares(source.height, block.top, block.bottom)
+    columns = job.tiling.shares(source.width, block.left, block.right)
+    batches = _batches(source, list(rows), list(columns), min(job.batch_size, job.tiles_at_once))
+    workers = min(job.workers, job.tiles_at_once)
+    run = partial(_run_batch, job, source)
+    for batch, outputs in map_ahead(run, batches, workers if workers > 1 else 0):
+        for index, tile in enumerate(batch):
+            window = tile.window
+            kept = window.intersection(block)
+            down, across = kept.within(window)
+            yield Tile(
+                window=kept,
+                outputs={
+                    name: values[index, ..., down, across] for name, values in outputs.items()
+                },
+                weights=np.outer(
+                    rows[window.top, window.bottom][down],
+                    columns[window.left, window.right][across],
+                ),
+                valid=tile.valid[down, across],
+            )
 
 
-def unblended(job: SlidingWindow, source: ImageSource) -> Iterator[Tile]:
-    """Yield every tile of the image that holds data, with the weights that `blend` gives it."""
-    rows, columns = (job.tiling.spans(side, 0, side) for side in source.whole.shape)
-    return chain.from_iterable(_run_rows(job, source, rows, columns))
-
-
-def _run_rows(
-    job: SlidingWindow, source: ImageSource, rows: list[Span], columns: list[Span]
-) -> Iterator[Iterator[Tile]]:
-    """Yield the predicted tiles row by row, reading the next row while the model runs.
+def _batches(
+    source: ImageSource, rows: list[Span], columns: list[Span], size: int
+) -> Iterator[list[_TileInput]]:
+    """Yield the tiles that hold data in batches, while a thread reads the next row of them.
 
     Each row is read in one call, since a striped TIFF would decode its whole width again for each
     tile.
     """
     windows = [Window(top, columns[0][0], bottom, columns[-1][1]) for top, bottom in rows]
-    with ThreadPoolExecutor(1) as reader:
-        pixels, valid = source.read(windows[0])
-        for row, next_row in zip_longest(windows, windows[1:]):
-            prefetch = reader.submit(source.read, next_row) if next_row else None
-            yield _run_row(job, source, row, columns, pixels, valid)
-            if prefetch:
-                pixels, valid = prefetch.result()
+    for row, (pixels, valid) in zip(windows, map_ahead(source.read, windows, 1), strict=True):
+        tiles = [replace(row, left=left, right=right) for left, right in columns]
+        inputs = [_TileInput(t, pixels[t.within(row)], valid[t.within(row)]) for t in tiles]
+        inputs = [tile for tile in inputs if tile.valid.any()]
+        for first in range(0, len(inputs), size):
+            yield inputs[first : first + size]
 
 
-def _run_row(
-    job: SlidingWindow,
-    source: ImageSource,
-    row: Window,
-    columns: list[Span],
-    pixels: Pixels,
-    valid: Valid,
-) -> Iterator[Tile]:
-    """Yield the predicted tiles of one row in batches, skipping those that are all nodata."""
-    tiles = [replace(row, left=left, right=right) for left, right in columns]
-    fade = job.tiling.weights(*tiles[0].shape)
-    tiles = [tile for tile in tiles if valid[tile.within(row)].any()]
-    for first in range(0, len(tiles), job.batch_size):
-        batch = tiles[first : first + job.batch_size]
-        cuts = [tile.within(row) for tile in batch]
-        # Convolutions are fastest with the bands innermost, and a raster is read band by band.
-        images = np.empty((len(cuts), *fade.shape, pixels.shape[2]), np.float32)
-        for image, cut in zip(images, cuts, strict=True):
-            image[:] = _fill_nodata(source.scaled(pixels[cut]), valid[cut])
-        outputs = job.run(images)
-        for index, (tile, cut) in enumerate(zip(batch, cuts, strict=True)):
-            tile_outputs = {name: values[index] for name, values in outputs.items()}
-            yield Tile(tile, tile_outputs, fade * valid[cut])
+def _run_batch(
+    job: SlidingWindow, source: ImageSource, batch: list[_TileInput]
+) -> tuple[list[_TileInput], Outputs]:
+    # Convolutions are fastest with the bands innermost, and a raster is read band by band.
+    images = np.empty((len(batch), *batch[0].pixels.shape), np.float32)
+    for image, tile in zip(images, batch, strict=True):
+        image[:] = _fill_nodata(source.scaled(tile.pixels), tile.valid)
+    return batch, job.run(images)
 
 
 def _fill_nodata(image: Floats, valid: Valid) -> Floats:

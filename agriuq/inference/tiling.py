@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+Span = tuple[int, int]
+"""The start and the stop of a tile along one axis."""
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -13,7 +16,7 @@ class Tiling:
     tile: int
     overlap: int
 
-    def spans(self, length: int, start: int, stop: int) -> list[tuple[int, int]]:
+    def spans(self, length: int, start: int, stop: int) -> list[Span]:
         """Return the start and stop of each tile that touches `start:stop` along one axis.
 
         `length` is the whole image's size along that axis. The last tile is moved back inside the
@@ -24,13 +27,18 @@ class Tiling:
         spans = [(first, first + size) for first in starts]
         return [(first, end) for first, end in spans if first < stop and end > start]
 
-    def weights(self, height: int, width: int) -> NDArray[np.float32]:
-        """Return the blending weight of each pixel of a tile, `(height, width)`.
+    def shares(self, length: int, start: int, stop: int) -> dict[Span, NDArray[np.float32]]:
+        """Return each of the `spans` with its pixels' shares in the blend along that axis.
 
-        It is 1 inside, and fades over the overlap to almost 0 at the edge, where a model has the
-        least context.
+        A share is 1 where a tile is alone, and fades over an overlap to almost 0 at the tile's
+        edge, where a model has the least context. A pixel's weight is its two shares' product.
         """
-        return np.outer(self._fade(height), self._fade(width)).astype(np.float32)
+        fade = self._fade(min(self.tile, length))
+        total = np.zeros(length)
+        for first, end in self.spans(length, 0, length):
+            total[first:end] += fade
+        spans = self.spans(length, start, stop)
+        return {span: (fade / total[slice(*span)]).astype(np.float32) for span in spans}
 
     def _fade(self, size: int) -> NDArray[np.float64]:
         to_edge = np.minimum(np.arange(size), np.arange(size)[::-1]) + 0.5

@@ -8,6 +8,7 @@ from pathlib import Path
 from agriuq.errors import ClusterError, UserError
 from agriuq.files import is_utf8
 from agriuq.inference.loading import LoadOptions
+from agriuq.mapping.forecast import DiskSpaceError, announce
 from agriuq.mapping.inputs import choose_stems, require_own_stem, usable_stem
 from agriuq.mapping.mapper import Mapper, MapSummary
 from agriuq.mapping.staging import holding_maps
@@ -29,13 +30,11 @@ def on_cluster(mapper: Mapper, address: str | None, options: LoadOptions) -> Ite
         yield replace(mapper, cluster=cluster)
 
 
-def map_inputs(
-    mapper: Mapper, inputs: Sequence[Path], reuse: bool = False
-) -> dict[str, MapSummary]:
+def map_inputs(mapper: Mapper, inputs: Sequence[Path], wait: bool = False) -> dict[str, MapSummary]:
     """Write the maps of every input, and return the summaries by the stems of their files.
 
-    With `reuse`, maps that are already up to date are kept, and those that another command is
-    using are waited for. A bad file stops no other: one `UserError` names all failures at the end.
+    Maps that are already up to date are kept. With `wait`, those that another command is using are
+    waited for. A bad file stops no other: one `UserError` names all failures at the end.
     """
     if not is_utf8(str(mapper.out.absolute())):
         raise UserError(
@@ -45,18 +44,26 @@ def map_inputs(
     summaries: dict[str, MapSummary] = {}
     failures = []
     reused = 0
+    named = list(zip(inputs, choose_stems(inputs, mapper.out), strict=True))
+    announced = False
     with progress("Predicting", len(inputs)) as advance:
-        for path, stem in zip(inputs, choose_stems(inputs, mapper.out), strict=True):
+        for index, (path, stem) in enumerate(named):
             try:
-                with holding_maps(mapper.out, stem, wait=reuse):
+                with holding_maps(mapper.out, stem, wait):
                     require_own_stem(path, mapper.out, stem)
                     origin = mapper.origin(path)
-                    earlier = mapper.cached_summary(stem, origin) if reuse else None
+                    earlier = mapper.cached_summary(stem, origin)
                     if earlier:
                         reused += 1
                         advance(earlier=True)
+                    elif not announced:
+                        later = [
+                            pair for pair in named[index + 1 :] if not mapper.saved_summary(pair[1])
+                        ]
+                        announce(mapper, [(path, stem), *later])
+                        announced = True
                     summaries[stem] = earlier or mapper.write(path, stem, origin, advance)
-            except ClusterError:
+            except (ClusterError, DiskSpaceError):
                 raise
             except UserError as error:
                 failures.append(str(error))

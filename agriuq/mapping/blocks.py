@@ -1,151 +1,194 @@
-"""Predicting an input block by block, into pieces of its maps that survive an interruption."""
+"""Predicting an input block by block, into compressed strips that survive an interruption."""
 
 import json
 import uuid
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from functools import partial
+from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from agriuq.calibration.conformal import Doubles, as_evidence, cover_sums
+from agriuq.calibration.conformal import Doubles, cover_sums
 from agriuq.config.schema import IGNORE
 from agriuq.errors import ClusterError
 from agriuq.files import publishing
-from agriuq.geo.raster_writing import encode_piece
+from agriuq.geo.chunks import StoredChunk
+from agriuq.geo.raster_writing import Chunks
 from agriuq.geo.source import ImageSource, Pixels
 from agriuq.geo.thumbnails import Thumbnails
-from agriuq.geo.windows import Window
+from agriuq.geo.windows import CHUNK_SIDE, Window
 from agriuq.inference.predictor import Predictor, WindowPrediction
-from agriuq.inference.sliding_window import panels, strips
+from agriuq.mapping.preview import blank_thumbnails, preview_maps
+from agriuq.mapping.rasters import Formats, raster_values
 from agriuq.mapping.staging import JOB
 from agriuq.metrics.mean_uncertainty import MeanUncertainty
+from agriuq.threads import map_ahead, usable_cores
 
-_PREVIEW_SIDE = 800
+_MAX_WRITERS = 4
+
+
+@dataclass(eq=False)
+class MapTotals:
+    """The sums over a part of an input's maps, from which its summary follows."""
+
+    counts: np.ndarray
+    """The number of pixels of each class."""
+    uncertainty: MeanUncertainty
+    evidence: Doubles
+    """The `cover_sums` `(2, classes)` of the evidence raster, or zeros if none is written."""
+
+    @classmethod
+    def empty(cls, classes: int) -> "MapTotals":
+        """Return the totals of no pixel."""
+        return cls(np.zeros(classes, np.int64), MeanUncertainty(), np.zeros((2, classes)))
+
+    def merge(self, other: "MapTotals") -> None:
+        """Add the totals of another part to these."""
+        self.counts += other.counts
+        self.uncertainty.merge(other.uncertainty)
+        self.evidence += other.evidence
 
 
 @dataclass(frozen=True, eq=False)
-class MapTotals:
-    """The statistics and thumbnails of a whole input, gathered from its strips."""
+class EncodedChunk:
+    """All that the outputs keep of one chunk's prediction."""
 
-    counts: list[int]
-    """The number of pixels of each class."""
-    means: dict[str, float]
-    """The mean of each uncertainty band, and the shares that are novel and marked for review."""
+    window: Window
+    bands: list[bytes]
+    """The compressed bands of all rasters, in the order of their formats."""
+    totals: MapTotals
+    thumbnails: dict[str, Pixels]
+
+
+def encode_chunk(chunk: WindowPrediction, formats: Formats, thumbnails: Thumbnails) -> EncodedChunk:
+    """Compress one chunk's prediction, and take its totals and its pixels of the thumbnails."""
+    prediction = chunk.prediction
+    values = raster_values(chunk, formats)
+    totals = MapTotals.empty(len(prediction.probabilities))
+    totals.counts += np.bincount(prediction.classes.ravel(), minlength=IGNORE)[: len(totals.counts)]
+    totals.uncertainty.update(prediction)
+    if "evidence" in values:
+        totals.evidence += cover_sums([codes.ravel() for codes in values["evidence"]])
+    return EncodedChunk(
+        window=chunk.window,
+        bands=[raster.encode(band) for name, raster in formats.items() for band in values[name]],
+        totals=totals,
+        thumbnails=thumbnails.subsample(chunk.window, preview_maps(prediction)),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class SavedMaps:
+    """A whole input's maps, as its saved strips hold them."""
+
+    chunks: dict[str, Chunks]
+    """The chunks of each raster, by its name."""
+    totals: MapTotals
     thumbnails: Thumbnails
-    evidence: Doubles
-    """The `cover_sums` `(2, classes)` of the evidence raster, or one zero if none is written."""
 
 
 @dataclass(frozen=True)
 class BlockStore:
-    """A folder that holds, for each finished strip, a piece of every raster and its totals."""
+    """A folder with two files for each finished strip: its compressed chunks, and their record."""
 
     folder: Path
-    rasters: Sequence[str]
-    """The names of the rasters to write, out of `inputs.RASTERS`."""
+    formats: Formats
     job: bytes
     """The content of the folder's `job.json`, which says what its blocks depend on."""
-
-    def piece(self, strip: Window, name: str) -> Path:
-        """Return the path of one strip's piece of the file `name`, such as `classes.tif`."""
-        return self.folder / f"{strip.top}_{strip.left}_{name}"
-
-    def pieces(self, source: ImageSource, name: str) -> dict[Window, Path]:
-        """Return the path of every strip's piece of the file `name`, by the strip's window."""
-        return {
-            strip: self.piece(strip, name) for panel in panels(source) for strip in strips(panel)
-        }
 
     def missing(self, window: Window) -> Iterator[Window]:
         """Yield each stretch of consecutive strips in `window` that is not saved yet.
 
         `window` is a panel, or some of a panel's strips.
         """
-        for done, group in groupby(strips(window), self._is_done):
+        for done, group in groupby(window.strips(), self._is_done):
             if not done:
                 stretch = list(group)
                 yield replace(stretch[0], bottom=stretch[-1].bottom)
 
     def fill(self, predictor: Predictor, source: ImageSource, window: Window) -> Iterator[Window]:
-        """Predict and save the missing strips of `window`, and yield each once it is predicted.
+        """Predict and save the missing strips of `window`, and yield each once it is saved.
 
-        A thread saves one strip while the model works on the next.
+        Threads compress the finished chunks while the model works on the next.
         """
-        with ThreadPoolExecutor(1) as writer:
-            saving: Future[None] | None = None
-            for stretch in list(self.missing(window)):
-                for strip in predictor.block(source, stretch):
-                    if saving:
-                        saving.result()
-                    saving = writer.submit(self._save, source, strip)
-                    yield strip.window
-            if saving:
-                saving.result()
+        thumbnails = blank_thumbnails(predictor, source)
+        encode = partial(encode_chunk, formats=self.formats, thumbnails=thumbnails)
+        writers = min(usable_cores(), _MAX_WRITERS, predictor.sliding_window().tiles_at_once)
+        for stretch in list(self.missing(window)):
+            predicted = (chunk for _, chunk in predictor.block(source, stretch))
+            encoded = map_ahead(lambda chunk: chunk and encode(chunk), predicted, writers)
+            for strip in stretch.strips():
+                chunks = filter(None, islice(encoded, len(strip.chunks())))
+                self._save(strip, chunks, len(predictor.class_names), thumbnails)
+                yield strip
 
-    def totals(self, source: ImageSource) -> MapTotals:
-        """Add up the saved totals of all strips, which must all be finished."""
-        counts = []
-        means = MeanUncertainty()
-        thumbnails = Thumbnails(source, _PREVIEW_SIDE)
-        evidence = np.zeros(1)
-        for strip, file in self.pieces(source, "totals.npz").items():
-            with np.load(file) as content:
-                saved = dict(content)
-            counts.append(saved.pop("counts"))
-            evidence = evidence + saved.pop("evidence", 0)
-            valid_pixels = int(counts[-1].sum())
-            band_sums = json.loads(saved.pop("sums").item())
-            means.merge(MeanUncertainty(valid_pixels, band_sums))
-            thumbnails.place(strip, saved)
-        return MapTotals(
-            counts=np.sum(counts, 0).tolist(),
-            means=means.compute(),
-            thumbnails=thumbnails,
-            evidence=evidence,
-        )
+    def read(
+        self, predictor: Predictor, source: ImageSource, panels: Sequence[Window]
+    ) -> SavedMaps:
+        """Gather the records of all strips, which must all be finished."""
+        chunks: dict[str, dict[tuple[int, int], StoredChunk]] = {name: {} for name in self.formats}
+        totals = MapTotals.empty(len(predictor.class_names))
+        thumbnails = blank_thumbnails(predictor, source)
+        for strip in (strip for panel in panels for strip in panel.strips()):
+            with np.load(self._record(strip)) as record:
+                sums = MeanUncertainty(
+                    int(record["counts"].sum()), json.loads(record["sums"].item())
+                )
+                totals.merge(MapTotals(record["counts"], sums, record["evidence"]))
+                thumbnails.place(strip, {name: record[name] for name in thumbnails})
+                for name, column, stored in self._stored_chunks(record):
+                    chunks[name][strip.top // CHUNK_SIDE, column] = stored
+        return SavedMaps(dict(chunks), totals, thumbnails)
+
+    def _stored_chunks(self, record: Mapping[str, Any]) -> Iterator[tuple[str, int, StoredChunk]]:
+        """Yield the raster's name, the column and the place on disk of each chunk of a strip."""
+        file, offset = self.folder / record["chunks"].item(), 0
+        for column, sizes in zip(record["columns"].tolist(), record["sizes"].tolist(), strict=True):
+            remaining = iter(sizes)
+            for name, raster in self.formats.items():
+                stored = StoredChunk(file, offset, list(islice(remaining, len(raster.bands))))
+                offset += sum(stored.sizes)
+                yield name, column, stored
+
+    def _record(self, strip: Window) -> Path:
+        return self.folder / f"{strip.top}_{strip.left}.npz"
 
     def _is_done(self, strip: Window) -> bool:
-        names = ["totals.npz", *(f"{raster}.tif" for raster in self.rasters)]
-        return all(self.piece(strip, name).exists() for name in names)
+        if not self._record(strip).exists():
+            return False
+        with np.load(self._record(strip)) as record:
+            file: Path = self.folder / record["chunks"].item()
+            return file.exists() and file.stat().st_size == int(record["sizes"].sum())
 
-    def _save(self, source: ImageSource, strip: WindowPrediction) -> None:
-        """Write one strip's raster pieces, and last its totals, which mark it as finished."""
-        window, prediction = strip.window, strip.prediction
-        bands = prediction.bands()
-        rasters: dict[str, Sequence[Pixels]] = {
-            "classes": [prediction.classes],
-            "uncertainty": list(bands.values()),
-            "probabilities": list(prediction.probabilities),
-        }
-        previews: dict[str, Pixels] = {
-            "image": source.picture(window),
-            "classes": prediction.classes,
-        }
-        review = prediction.review
-        if review is not None:
-            rasters["review"] = [np.where(prediction.valid, review, np.uint8(IGNORE))]
-            previews["review"] = review
-        sums = {}
-        if "evidence" in self.rasters and strip.uncalibrated is not None:
-            evidence = as_evidence(strip.uncalibrated)
-            rasters["evidence"] = list(evidence)
-            sums["evidence"] = cover_sums(evidence.reshape(len(evidence), -1))
-        means = MeanUncertainty()
-        means.update(prediction)
-        class_count = len(prediction.probabilities)
-        counts = np.bincount(prediction.classes.ravel(), minlength=IGNORE)[:class_count]
-        totals = Thumbnails(source, _PREVIEW_SIDE).subsample(window, previews | bands)
-        totals |= {"counts": counts, "sums": np.array(json.dumps(means.sums)), **sums}
-        totals_name = self.piece(window, "totals.npz").name
-        # The staging folder has a name of its own, since two workers may save one strip at once.
-        with publishing(self.folder, self.folder / uuid.uuid4().hex, last=totals_name) as staging:
-            for name in self.rasters:
-                piece = self.piece(window, f"{name}.tif")
-                (staging / piece.name).write_bytes(encode_piece(rasters[name]))
-            np.savez(staging / totals_name, allow_pickle=False, **totals)
+    def _save(
+        self, strip: Window, chunks: Iterable[EncodedChunk], classes: int, thumbnails: Thumbnails
+    ) -> None:
+        """Write one strip's chunks, and last its record, which marks it as finished."""
+        # The names are unique, since two workers may save one strip at once.
+        name = f"{strip.top}_{strip.left}_{uuid.uuid4().hex}"
+        record_name, file_name = self._record(strip).name, f"{name}.chunks"
+        totals = MapTotals.empty(classes)
+        columns, sizes = [], []
+        with publishing(self.folder, self.folder / name, last=record_name) as staging:
+            with (staging / file_name).open("wb") as file:
+                for chunk in chunks:
+                    file.writelines(chunk.bands)
+                    columns.append(chunk.window.left // CHUNK_SIDE)
+                    sizes.append(list(map(len, chunk.bands)))
+                    totals.merge(chunk.totals)
+                    thumbnails.place(chunk.window, chunk.thumbnails)
+            record: dict[str, Any] = {
+                "chunks": file_name,
+                "columns": columns,
+                "sizes": sizes,
+                "counts": totals.counts,
+                "sums": json.dumps(totals.uncertainty.sums),
+                "evidence": totals.evidence,
+            }
+            np.savez(staging / record_name, allow_pickle=False, **record, **thumbnails.cut(strip))
             # A Dask worker can outlive its command, while another command takes the folder over.
             if (self.folder / JOB).read_bytes() != self.job:
                 raise ClusterError(f"Another agriuq command has taken over {self.folder}.")

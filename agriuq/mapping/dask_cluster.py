@@ -15,7 +15,7 @@ from distributed import Client, KilledWorker, as_completed
 import agriuq
 from agriuq.errors import ClusterError, UserError, first_line
 from agriuq.geo.images import open_image
-from agriuq.geo.windows import STRIP_HEIGHT, Window
+from agriuq.geo.windows import CHUNK_SIDE, Window
 from agriuq.inference.loading import LoadOptions
 from agriuq.inference.predictor import Predictor
 from agriuq.mapping.blocks import BlockStore
@@ -95,8 +95,8 @@ class Cluster:
         """
         total_rows = sum(window.shape[0] for window in missing)
         even_share = total_rows // (_JOBS_PER_THREAD * threads)
-        bounded = max(min(even_share, _MAX_STRIPS * STRIP_HEIGHT), 2 * self.tile)
-        height = math.ceil(bounded / STRIP_HEIGHT) * STRIP_HEIGHT
+        bounded = max(min(even_share, _MAX_STRIPS * CHUNK_SIDE), 2 * self.tile)
+        height = math.ceil(bounded / CHUNK_SIDE) * CHUNK_SIDE
         for window in missing:
             for top in range(window.top, window.bottom, height):
                 yield replace(window, top=top, bottom=min(top + height, window.bottom))

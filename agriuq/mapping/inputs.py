@@ -14,7 +14,7 @@ from agriuq.files import is_utf8
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 
 RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence"
-SUMMARY = "summary.json"
+SUMMARY, PREVIEW = "summary.json", "preview.png"
 _OUTPUT = re.compile(rf"(.+)_(({'|'.join(RASTERS)})\.tif|preview\.png|spray\.tif|scout_\d+\.jpg)")
 _MAX_STEM_BYTES = 229
 """What the longest ending, `_probabilities.tif.aux.xml`, leaves of a name's 255 bytes."""

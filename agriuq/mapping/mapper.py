@@ -1,13 +1,12 @@
 """Writing the maps, the preview and the summary of one photo or orthomosaic."""
 
 import hashlib
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
@@ -15,27 +14,24 @@ from pydantic import TypeAdapter, ValidationError
 import agriuq
 from agriuq.calibration.conformal import ConformalCalibration, cover_interval
 from agriuq.calibration.guarantee import ConformalGuarantee, load_conformal
-from agriuq.classes import Class
 from agriuq.errors import printable
 from agriuq.files import write_json
 from agriuq.geo.content import content_digest
 from agriuq.geo.images import open_image
-from agriuq.geo.qgis_styles import write_class_style, write_ramp_style
-from agriuq.geo.raster_writing import join_pieces
+from agriuq.geo.raster_writing import write_raster
 from agriuq.geo.source import ImageSource
 from agriuq.geo.windows import Window
 from agriuq.inference.backend import InferenceSettings
 from agriuq.inference.predictor import Predictor
-from agriuq.inference.sliding_window import panels
-from agriuq.mapping.blocks import BlockStore, MapTotals
-from agriuq.mapping.inputs import SUMMARY, source_name
+from agriuq.mapping.blocks import BlockStore, MapTotals, SavedMaps
+from agriuq.mapping.inputs import PREVIEW, RASTERS, SUMMARY, source_name
 from agriuq.mapping.outdated import write_outdated_notes
 from agriuq.mapping.preview import draw_preview
+from agriuq.mapping.rasters import Formats, raster_formats, write_styles
 from agriuq.mapping.staging import JOB, staging
-from agriuq.models.novelty import NOVEL_SHARE
 from agriuq.progress import Advance, say
 from agriuq.run.manifest import Manifest
-from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS
+from agriuq.uncertainty import NOVEL_SHARE
 
 if TYPE_CHECKING:
     from agriuq.mapping.dask_cluster import Cluster
@@ -46,7 +42,6 @@ _MAX_TILE_RATIO = 1.5
 """A tile that much wider than the labelled images can look novel for its size alone."""
 _MAX_GSD_RATIO = 1.5
 """A ground sampling distance (GSD) further than this factor from the run's draws a warning."""
-_REVIEW = Class("accept", (255, 255, 255)), Class("check", (213, 94, 0))
 
 
 @dataclass(frozen=True)
@@ -76,6 +71,8 @@ class MapSummary:
     flags: Sequence[str] = ()
     """The reasons why that guarantee may not hold here, from `ConformalGuarantee.flags`."""
     condition: str | None = None
+    compact: bool = False
+    """Whether the uncertainty raster holds scaled bytes."""
 
     @property
     def inputs(self) -> tuple[object, ...]:
@@ -97,25 +94,24 @@ class Mapper:
     """How often a calibrated run's cover intervals must hold the truth."""
     nodata: float | None = None
     """The value of all bands in an empty pixel, where the inputs do not mark those themselves."""
-    reuses_any_settings: bool = False
-    """Whether maps of another tile, overlap or precision count as up to date."""
+    compact: bool = False
+    """Whether the uncertainty is written in scaled bytes, and not in float32."""
+    reuses: Literal["identical", "equivalent", "any"] = "identical"
+    """Which earlier maps of the same input and run are kept.
+
+    They are the very files that would be written, or maps whose settings predict the same, or maps
+    of any tile, overlap and precision.
+    """
 
     @property
     def manifest(self) -> Manifest:
         """The manifest of the predictor's run."""
         return self.predictor.run.manifest
 
-    @property
-    def rasters(self) -> list[str]:
-        """The names of the rasters that are written for each input."""
-        wanted = {
-            "classes": True,
-            "uncertainty": True,
-            "probabilities": self.probabilities,
-            "review": self.predictor.calibration is not None,
-            "evidence": self.conformal is not None,
-        }
-        return [name for name, written in wanted.items() if written]
+    @cached_property
+    def formats(self) -> Formats:
+        """The rasters that are written for each input."""
+        return raster_formats(self.predictor, self.probabilities, self.compact)
 
     @cached_property
     def conformal(self) -> ConformalCalibration | None:
@@ -141,11 +137,23 @@ class Mapper:
         They are up to date if they have that `origin`, and this mapper's options and settings.
         """
         saved = self.saved_summary(stem)
-        if not (saved and all((self.out / f"{stem}_{n}.tif").exists() for n in self.rasters)):
+        if not saved or saved.origin != origin or saved.nodata != self.nodata:
             return None
-        same_options = saved.nodata == self.nodata and self.bands in (None, saved.bands)
-        same_settings = self.reuses_any_settings or not self.predictor.differences(saved.settings)
-        return saved if saved.origin == origin and same_options and same_settings else None
+        present = {name for name in RASTERS if (self.out / f"{stem}_{name}.tif").exists()}
+        if self.reuses == "identical":
+            wanted = (
+                self.predictor.settings,
+                self.bands,
+                self.compact,
+                self._stated_level(saved.valid_pixels),
+            )
+            same = wanted == (saved.settings, saved.bands, saved.compact, saved.level)
+            side_files = [PREVIEW, *(f"{name}.qml" for name in present - {"evidence"})]
+            is_whole = all((self.out / f"{stem}_{name}").exists() for name in side_files)
+            return saved if same and is_whole and present == set(self.formats) else None
+        same_settings = self.reuses == "any" or not self.predictor.differences(saved.settings)
+        same = same_settings and self.bands in (None, saved.bands)
+        return saved if same and present >= set(self.formats) else None
 
     def write(self, path: Path, stem: str, origin: str, advance: Advance) -> MapSummary:
         """Predict on one input, write its files as `<stem>_*`, and return its summary.
@@ -155,11 +163,12 @@ class Mapper:
         """
         with open_image(path, self.bands, self.predictor.input_spec, self.nodata) as source:
             area = source.whole.area
-            job = self._describe_job(origin, source)
+            panels = self.predictor.sliding_window().panels(source)
+            job = self._describe_job(origin, panels)
             worth_keeping = area >= _SMALLEST_TO_KEEP
             with staging(self.out, stem, job, worth_keeping) as (blocks_folder, maps_folder):
-                blocks = BlockStore(blocks_folder, self.rasters, (blocks_folder / JOB).read_bytes())
-                missing = [window for panel in panels(source) for window in blocks.missing(panel)]
+                blocks = BlockStore(blocks_folder, self.formats, (blocks_folder / JOB).read_bytes())
+                missing = [window for panel in panels for window in blocks.missing(panel)]
                 done = 1 - sum(window.area for window in missing) / area
                 if done:
                     say(f"{path}: going on from the {done:.0%} that is done.")
@@ -168,10 +177,13 @@ class Mapper:
                     advance(window.area / area)
                 if area > 100 * _SMALLEST_TO_KEEP:
                     say(f"{path}: joining the blocks, and adding overviews.")
-                self._write_rasters(maps_folder, blocks, source)
+                maps = blocks.read(self.predictor, source, panels)
+                for name, raster in self.formats.items():
+                    write_raster(maps_folder / f"{name}.tif", raster, maps.chunks[name], source)
+                write_styles(maps_folder, self.formats, self.manifest.classes)
                 if not self._repeats(self.saved_summary(stem), origin):
                     write_outdated_notes(maps_folder, self.out, stem)
-                return self._summarise(maps_folder, blocks.totals(source), path, source, origin)
+                return self._summarise(maps_folder, maps, path, source, origin)
 
     def _repeats(self, saved: MapSummary | None, origin: str) -> bool:
         """Tell whether the maps of that `origin` will be the same as the saved ones."""
@@ -179,16 +191,16 @@ class Mapper:
             return False
         return (saved.origin, saved.bands, saved.nodata) == (origin, self.bands, self.nodata)
 
-    def _describe_job(self, origin: str, source: ImageSource) -> dict[str, object]:
+    def _describe_job(self, origin: str, panels: Sequence[Window]) -> dict[str, object]:
         """Return all that a block depends on, which must be the same for it to be reused."""
         return {
             "version": agriuq.__version__,
             "origin": origin,
             "settings": asdict(self.predictor.settings),
-            "panels": panels(source),
+            "panels": panels,
             "bands": self.bands,
             "nodata": self.nodata,
-            "rasters": self.rasters,
+            "rasters": self.formats,
         }
 
     def _fill(
@@ -198,40 +210,17 @@ class Mapper:
             return self.cluster.fill(blocks, path, self.bands, self.nodata, missing)
         return chain.from_iterable(blocks.fill(self.predictor, source, w) for w in missing)
 
-    def _write_rasters(self, folder: Path, blocks: BlockStore, source: ImageSource) -> None:
-        """Join the pieces of each raster into one GeoTIFF, and write the QGIS styles."""
-
-        def join(name: str, bands: Sequence[str], classes: Sequence[Class] = ()) -> None:
-            colours = [entry.colour for entry in classes]
-            join_pieces(folder / name, blocks.pieces(source, name), source, bands, colours)
-
-        classes = self.manifest.classes
-        optional = self.predictor.backend.optional_outputs
-        join("classes.tif", ["class"], classes)
-        write_class_style(folder / "classes.qml", classes)
-        ood_scores = [name for name in OOD_BANDS if name in optional]
-        join("uncertainty.tif", [*UNCERTAINTY_BANDS, *ood_scores])
-        total_band = UNCERTAINTY_BANDS.index("total") + 1
-        max_entropy = math.log(len(classes))
-        write_ramp_style(folder / "uncertainty.qml", total_band, max_entropy, "nats")
-        if self.probabilities:
-            join("probabilities.tif", self.predictor.class_names)
-            write_ramp_style(folder / "probabilities.qml", band=2, top=1)
-        if self.predictor.calibration:
-            join("review.tif", ["review"], _REVIEW)
-            write_class_style(folder / "review.qml", _REVIEW, clear=0)
-        if self.conformal:
-            join("evidence.tif", self.predictor.class_names)
-
     def _summarise(
-        self, folder: Path, totals: MapTotals, path: Path, source: ImageSource, origin: str
+        self, folder: Path, maps: SavedMaps, path: Path, source: ImageSource, origin: str
     ) -> MapSummary:
         """Write the preview and the summary into `folder`, and return the summary."""
         classes = self.manifest.classes
-        valid = sum(totals.counts)
-        shares = [count / max(valid, 1) for count in totals.counts]
+        totals = maps.totals
+        means = totals.uncertainty.compute()
+        valid = int(totals.counts.sum())
+        shares = (totals.counts / max(valid, 1)).tolist()
         title = printable(path.name)
-        draw_preview(folder / "preview.png", title, totals.thumbnails, classes, shares)
+        draw_preview(folder / PREVIEW, title, source, maps.thumbnails, classes, shares)
         cover = {
             entry.name: share if valid else None
             for entry, share in zip(classes, shares, strict=True)
@@ -240,23 +229,29 @@ class Mapper:
             source=source_name(path),
             cover=cover,
             valid_pixels=valid,
-            novel_fraction=totals.means.get("novel_fraction"),
-            review_fraction=totals.means.get("review_fraction"),
-            warnings=self._warnings(source, totals.means),
+            novel_fraction=means.get("novel_fraction"),
+            review_fraction=means.get("review_fraction"),
+            warnings=self._warnings(source, means),
             bands=self.bands,
             origin=origin,
             settings=self.predictor.settings,
             nodata=self.nodata,
+            compact=self.compact,
             **self._intervals(totals, source),
         )
         write_json(folder / SUMMARY, asdict(summary))
         return summary
 
+    def _stated_level(self, valid_pixels: int) -> float | None:
+        """Return the level of an input's cover intervals, or None if it can have none."""
+        has_intervals = self.conformal and valid_pixels and self.conformal.reaches(self.level)
+        return self.level if has_intervals else None
+
     def _intervals(self, totals: MapTotals, source: ImageSource) -> dict[str, Any]:
         """Return the summary's fields for conformal cover intervals, if the run can give them."""
         conformal = self.conformal
-        valid = sum(totals.counts)
-        if not (conformal and valid and conformal.reaches(self.level)):
+        valid = int(totals.counts.sum())
+        if not (conformal and self._stated_level(valid)):
             return {}
         guarantee = ConformalGuarantee.of(conformal, self.predictor, source.ground_resolution)
         quantiles = conformal.quantiles(self.level)
@@ -266,7 +261,7 @@ class Mapper:
             "cover_low": dict(zip(names, low.tolist(), strict=True)),
             "cover_high": dict(zip(names, high.tolist(), strict=True)),
             "level": self.level,
-            "flags": guarantee.flags(valid, totals.means.get("novel_fraction")),
+            "flags": guarantee.flags(valid, totals.uncertainty.compute().get("novel_fraction")),
             "condition": guarantee.condition,
         }
 

@@ -23,6 +23,7 @@ def predict_files(
     options: LoadOptions,
     *,
     probabilities: bool,
+    compact: bool,
     bands: Sequence[int] | None,
     nodata: float | None,
     level: float | None,
@@ -42,7 +43,15 @@ def predict_files(
             )
         with locked(out, f".{TABLE}.lock"):
             return classify_inputs(predictor, files, out, bands, probabilities, nodata)
-    local = Mapper(predictor, out, probabilities, bands, level=level or Mapper.level, nodata=nodata)
+    local = Mapper(
+        predictor,
+        out,
+        probabilities,
+        bands,
+        level=level or Mapper.level,
+        nodata=nodata,
+        compact=compact,
+    )
     mismatch = other_settings(predictor)
     if mismatch:
         warn(mismatch)

@@ -11,7 +11,7 @@ from pathlib import Path
 from agriuq.errors import ClusterError, UserError
 from agriuq.files import publishing, write_text
 from agriuq.locks import locked
-from agriuq.mapping.inputs import RASTERS, SUMMARY
+from agriuq.mapping.inputs import PREVIEW, RASTERS, SUMMARY
 from agriuq.progress import say
 
 JOB = "job.json"
@@ -39,6 +39,11 @@ def holding_maps(out: Path, stem: str, wait: bool) -> Iterator[None]:
         yield
 
 
+def partial_folder(out: Path, stem: str) -> Path:
+    """Return the hidden folder in which an input's maps are built."""
+    return out / f".{stem}.partial"
+
+
 @contextmanager
 def staging(
     out: Path, stem: str, job: Mapping[str, object], worth_keeping: bool
@@ -49,7 +54,7 @@ def staging(
     an interrupted command left are reused if it had the same `job`. After a failure, finished
     blocks stay if they are `worth_keeping` and the input was not at fault.
     """
-    folder = out / f".{stem}.partial"
+    folder = partial_folder(out, stem)
     text = json.dumps(job, default=str)
     blocks, maps = folder / "blocks", folder / "maps"
     same_job = (blocks / JOB).is_file() and (blocks / JOB).read_bytes() == text.encode()
@@ -75,4 +80,4 @@ def _earlier_maps(out: Path, stem: str) -> list[Path]:
     if not (out / f"{stem}_{SUMMARY}").exists():
         return []
     rasters = [f"{kind}.{end}" for kind in RASTERS for end in ("tif", "qml", "tif.aux.xml")]
-    return [out / f"{stem}_{name}" for name in (SUMMARY, "preview.png", *rasters)]
+    return [out / f"{stem}_{name}" for name in (SUMMARY, PREVIEW, *rasters)]

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from agriuq.config.parsing import RawConfig, overlay, validate
-from agriuq.config.schema import Config, Task
+from agriuq.config.schema import Config, Task, widest_overlap
 from agriuq.errors import UserError
 from agriuq.methods.table import count_sets, find_method
 from agriuq.models.families import classifier_family, find_family
 
 _CLASS_FOLDERS = "class_folders"
 _SCRATCH_LR = 1e-3
+_SMALL_TILE, _MAX_TILE_VALUES = 256, 2**24
 
 
 def resolve(settings: Mapping[str, Any], source: object = "the config") -> Config:
@@ -38,6 +39,16 @@ def resolve(settings: Mapping[str, Any], source: object = "the config") -> Confi
         )
     count_sets(config.method)  # Raises if the members do not divide among the adapters.
     return config
+
+
+def with_affordable_tile(config: Config, classes: int) -> Config:
+    """Return the config with its tile halved for as long as the members' outputs are too large."""
+    tile = config.predict.tile
+    while tile > _SMALL_TILE and config.method.members * classes * tile**2 > _MAX_TILE_VALUES:
+        tile //= 2
+    if config.predict.overlap is not None and config.predict.overlap > widest_overlap(tile):
+        return config
+    return config.model_copy(update={"predict": config.predict.model_copy(update={"tile": tile})})
 
 
 def _defaults(user_config: Config) -> RawConfig:

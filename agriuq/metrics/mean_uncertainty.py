@@ -18,11 +18,13 @@ class MeanUncertainty:
 
     def update(self, prediction: Prediction) -> None:
         """Add the valid pixels of a prediction."""
-        self.pixels += int(prediction.valid.sum())
+        valid = np.asarray(prediction.valid)
+        self.pixels += int(np.count_nonzero(valid))
+        is_whole = valid.all()
         masks = {"novel_fraction": prediction.novel, "review_fraction": prediction.review}
         for name, values in (prediction.bands() | masks).items():
             if values is not None:
-                self.sums[name] += float(np.sum(values, dtype=np.float64, where=prediction.valid))
+                self.sums[name] += float(np.sum(values if is_whole else values[valid]))
 
     def merge(self, other: Self) -> None:
         """Add the pixels of another accumulator to this one."""

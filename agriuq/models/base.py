@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 from agriuq.config.schema import IGNORE, Task
 from agriuq.models.dice import dice_loss
-from agriuq.models.student import distillation_loss, log_outputs
+from agriuq.models.layers import log_softmax
+from agriuq.models.student import UNCERTAINTY_OUTPUTS, distillation_loss, log_outputs
 
 PARTS = ("encoder", "decoder", "head", "mixer")
 """The submodules of a model, whose names start the keys of its layers."""
@@ -193,7 +194,7 @@ class Model(nn.Module, ABC):
         # Across a handful of classes, torch is several times faster with the pixels innermost.
         scores = self.decode(self.all_features(images, shared)).float().contiguous()
         scores = self.align(scores, images)
-        return log_outputs(scores) if self.is_student else scores.log_softmax(1)
+        return log_outputs(scores) if self.is_student else log_softmax(scores)
 
     def all_features(self, images: Tensor, shared: list[Any] | None) -> list[Any]:
         """Return the features of all stages, continuing from `shared` if it is given."""
@@ -220,13 +221,21 @@ class Model(nn.Module, ABC):
         """Return the training loss over the labelled pixels, or 0 if there are none.
 
         It is cross-entropy plus the weighted Dice loss, for `labels` of `(batch, height, width)` or
-        `(batch)`. A student takes soft labels instead, and has the distillation loss. `sets` is the
-        number of members whose batches are stacked.
+        `(batch)`. A student takes soft labels instead, and has the distillation loss. If those
+        end in one more channel with the true labels, it has both losses. `sets` is the number of
+        members whose batches are stacked.
         """
-        if self.is_student:
-            loss = distillation_loss(self(images, shared), labels)
-            return weight(labels[:, 0].isfinite().sum()) * loss
-        log_p = self(images, shared)
+        output = self(images, shared)
+        if not self.is_student:
+            return self._label_loss(output, labels, sets, weight)
+        soft_labels = labels[:, : output.shape[1]]
+        loss = weight(soft_labels[:, 0].isfinite().sum()) * distillation_loss(output, soft_labels)
+        if labels.shape[1] == output.shape[1]:
+            return loss
+        log_p = output[:, :-UNCERTAINTY_OUTPUTS]
+        return loss + self._label_loss(log_p, labels[:, -1].long(), sets, weight)
+
+    def _label_loss(self, log_p: Tensor, labels: Tensor, sets: int, weight: LossWeight) -> Tensor:
         losses = F.nll_loss(
             log_p, labels, self.class_weights, ignore_index=IGNORE, reduction="none"
         )

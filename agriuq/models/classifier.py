@@ -3,11 +3,11 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from agriuq.errors import UserError, first_line
 from agriuq.models.base import Model, PretrainedInfo
+from agriuq.models.layers import normalise
 
 
 class EncoderOnlyModel(Model):
@@ -76,5 +76,5 @@ class Classifier(Model):
         """Return the class logits `(batch, classes)`, from the normalised pooled features."""
         pooled = self.trunk.pool(features)
         # Backbones differ tenfold in feature magnitude. Normalised, one learning rate suits all.
-        scores: Tensor = self.head(F.layer_norm(pooled, pooled.shape[1:]))
+        scores: Tensor = self.head(normalise(pooled))
         return scores

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from agriuq.config.schema import IGNORE
 from agriuq.models.base import Model
+from agriuq.models.layers import channels_last
 
 
 @contextmanager
@@ -64,7 +65,7 @@ class Density:
 
         The features are `(batch, width, ...)`, and the result is `(batch, ..., classes)`.
         """
-        z = features.float().movedim(1, -1)
+        z = channels_last(features.float())
         gaussians = zip(self.means, self.whiteners, strict=True)
         return torch.stack([F.linear(z - mean, W).square().sum(-1) for mean, W in gaussians], -1)
 

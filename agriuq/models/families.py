@@ -56,7 +56,7 @@ FAMILIES = {
         segmentation={
             "method": {"blocks": 4},
             "train": {"steps": 700, "crop": 224, "head_lr": 3e-3, "dice": 1, "exposure": 1.5},
-            "predict": {"tile": 224},
+            "predict": {"tile": 224, "overlap_share": 3 / 16},
         },
         classification={
             "method": {"blocks": 6},
@@ -84,6 +84,21 @@ FAMILIES = {
             "train": {"steps": 1000, "crop": 224, "head_lr": 3e-3},
         },
     ),
+    "lite": Family(
+        "timm/mobilenetv3_large_100.ra_in1k",
+        lr=4e-3,
+        full_lr=2e-3,
+        segmentation={
+            "train": {
+                "steps": 1000,
+                "batch_size": 8,
+                "crop": 160,
+                "head_lr": 6e-3,
+                "dice": 1,
+                "exposure": 1.5,
+            },
+        },
+    ),
     "hf": Family("microsoft/resnet-50", lr=1e-3, full_lr=1e-4, segmentation=None),
     "timm": Family("resnet18.a1_in1k", lr=2e-3, full_lr=5e-4, segmentation=None),
 }
@@ -96,7 +111,7 @@ def find_family(name: str, task: Task) -> Family:
     if task == "segmentation" and FAMILIES[name].segmentation is None:
         raise UserError(
             f"model.family: {name} has no decoder, so it only classifies. To segment, choose "
-            "vit, segformer, mask2former, or smp, which takes timm's encoders as tu-NAME."
+            "vit, lite, segformer, mask2former, or smp, which takes timm's encoders as tu-NAME."
         )
     return FAMILIES[name]
 

@@ -9,14 +9,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from agriuq.models.base import Model
 from agriuq.models.density import Density
+from agriuq.models.layers import channels_first, channels_last, normalise
 
-NOVEL_SHARE = 0.01
-"""The share of in-distribution validation pixels that lies above the threshold."""
 _MAX_CHANNELS = 512
 
 
@@ -30,7 +28,7 @@ def descriptors(model: Model, features: list[Any]) -> list[Tensor]:
     for x in model.novelty_features(features):
         channel_step = math.ceil(x.shape[1] / _MAX_CHANNELS)
         maps.append(x[:, ::channel_step].float())
-    return [F.layer_norm(x.movedim(1, -1), x.shape[1:2]).movedim(-1, 1) for x in maps]
+    return [channels_first(normalise(channels_last(x))) for x in maps]
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Novelty:
         """
         scores = []
         for gaussian, z in zip(self.gaussians, descriptors(model, features), strict=True):
-            distance = (gaussian.squared_distances(z).movedim(-1, 1) / z.shape[1]).sqrt()
+            distance = (channels_first(gaussian.squared_distances(z)) / z.shape[1]).sqrt()
             cells = z.shape[2:] or (1, 1)
             distance = distance.view(len(z), 1, *cells)
             if model.task == "classification":

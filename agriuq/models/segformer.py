@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from agriuq.config.schema import ModelConfig
 from agriuq.models.base import Model, PretrainedInfo, resize
+from agriuq.models.layers import channels_first, channels_last
 from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
 
 _AT_ONCE = 128
@@ -44,14 +45,17 @@ class FoldedDecoder(nn.Module):
     def forward(self, maps: list[Tensor]) -> Tensor:
         """Fuse the stages' maps into one, `(batch, channels, height / 4, width / 4)`."""
         pairs = zip(self.stages, maps, strict=True)
-        projected = [layer(x.movedim(1, -1)).movedim(-1, 1) for layer, x in pairs]
+        projected = [channels_first(layer(channels_last(x))) for layer, x in pairs]
         total = projected[0]
         for coarse in projected[1:]:
+            if torch.jit.is_tracing():  # type: ignore[attr-defined]
+                total = total + resize(coarse, total.shape[-2:])  # A trace misses writes to views.
+                continue
             # A few channels at a time stay in the CPU's cache.
             chunks = zip(total.split(_AT_ONCE, 1), coarse.split(_AT_ONCE, 1), strict=True)
             for target, chunk in chunks:
-                channels_last = chunk.contiguous(memory_format=torch.channels_last)
-                target += resize(channels_last, target.shape[-2:])
+                packed = chunk.contiguous(memory_format=torch.channels_last)
+                target += resize(packed, target.shape[-2:])
         fused: Tensor = total.relu_()
         return fused
 

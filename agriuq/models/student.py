@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from agriuq.models.layers import log_softmax
+
 UNCERTAINTY_OUTPUTS = 2
 """The number of a student's outputs after the classes: epistemic uncertainty and variance."""
 LOG_OFFSET = 1e-7
@@ -25,7 +27,7 @@ def log_outputs(scores: Tensor) -> Tensor:
     """Turn logits `(batch, classes + 2, ...)` into log p and the logarithms of the two shares."""
     return torch.cat(
         [
-            scores[:, :-UNCERTAINTY_OUTPUTS].log_softmax(1),
+            log_softmax(scores[:, :-UNCERTAINTY_OUTPUTS]),
             F.logsigmoid(scores[:, -UNCERTAINTY_OUTPUTS:]),
         ],
         1,

@@ -9,18 +9,10 @@ from torch import Tensor, nn
 
 from agriuq.config.schema import ModelConfig
 from agriuq.models.base import Model, PretrainedInfo, resize
+from agriuq.models.layers import conv_block
 from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
 
 VIT_TYPES = ("dinov2", "dinov2_with_registers", "vit")
-
-
-def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    """Return a block of convolution, BatchNorm and ReLU."""
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    )
 
 
 class DetailDecoder(nn.Module):
@@ -34,11 +26,11 @@ class DetailDecoder(nn.Module):
 
     def __init__(self, token_width: int) -> None:
         super().__init__()
-        self.stem_half = nn.Sequential(_conv(3, 16, stride=2), _conv(16, 32))
-        self.stem_quarter = _conv(32, 64, stride=2)
-        self.patches = nn.Sequential(_conv(token_width, 128, kernel=1), _conv(128, 64))
-        self.fuse_quarter = nn.Sequential(_conv(64, 64), _conv(64, 32, kernel=1))
-        self.fuse_half = _conv(32, self.width)
+        self.stem_half = nn.Sequential(conv_block(3, 16, stride=2), conv_block(16, 32))
+        self.stem_quarter = conv_block(32, 64, stride=2)
+        self.patches = nn.Sequential(conv_block(token_width, 128, kernel=1), conv_block(128, 64))
+        self.fuse_quarter = nn.Sequential(conv_block(64, 64), conv_block(64, 32, kernel=1))
+        self.fuse_half = conv_block(32, self.width)
 
     def forward(self, pixels: Tensor, patches: Tensor) -> Tensor:
         """Return the fused features, `(batch, 32, height / 2, width / 2)`.
@@ -73,7 +65,7 @@ class ViT(Model):
 
     def take_bands(self, count: int) -> None:
         """Make the model take `count` bands. The decoder's stem sees all of them, unmixed."""
-        self.decoder.set_submodule("stem_half.0", _conv(count, 16, stride=2))
+        self.decoder.set_submodule("stem_half.0", conv_block(count, 16, stride=2))
         super().take_bands(count)
 
     def stages(self) -> list[nn.Module]:
@@ -115,7 +107,8 @@ class ViT(Model):
         rows = features[0].shape[-2] // self.patch
         columns = features[0].shape[-1] // self.patch
         # Class and register tokens come first.
-        return torch.unflatten(features[1 + block][:, -rows * columns :], 1, (rows, columns))
+        tokens = features[1 + block][:, -rows * columns :]
+        return tokens.reshape(-1, rows, columns, tokens.shape[-1])
 
 
 def build(config: ModelConfig, classes: int) -> Model:

@@ -8,21 +8,30 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import Colormap, to_rgb
+from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from agriuq.classes import Class
-from agriuq.config.schema import IGNORE
 from agriuq.files import publishing_path
+from agriuq.reporting.painting import (
+    ACCENT,
+    MUTED,
+    NOVELTY_COLOURS,
+    NOVELTY_RANGE,
+    NOVELTY_TITLE,
+    UNCERTAINTY_COLOURS,
+    WARNING,
+    colormap,
+    faint_top,
+    paint_classes,
+    paint_marks,
+)
 
-ACCENT, MUTED, WARNING = "#1b7a5a", "#77808a", "#d55e00"
 # After the first, these are from the Okabe-Ito palette, which colour-blind readers tell apart.
 LINE_COLOURS = (ACCENT, WARNING, "#0072b2", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-UNCERTAINTY_COLOURS = "magma"
-_NODATA_GREY = 225
 
 
 @contextmanager
@@ -76,30 +85,15 @@ def add_legend(figure: Any, classes: Sequence[Class], place: str, columns: int) 
     figure.legend(patches, [entry.name for entry in classes], loc=place, ncols=columns)
 
 
-def paint_classes(labels: NDArray[np.uint8], classes: Sequence[Class]) -> NDArray[np.uint8]:
-    """Colour a class map `(height, width)` as RGB `(height, width, 3)`, with nodata in grey."""
-    table = np.full((IGNORE + 1, 3), _NODATA_GREY, np.uint8)
-    table[: len(classes)] = [entry.colour for entry in classes]
-    return table[labels]
-
-
-def paint_uncertainty(share: NDArray[np.floating]) -> NDArray[np.uint8]:
-    """Colour an uncertainty map `(height, width)`, scaled to 0–1, as RGB `(height, width, 3)`."""
-    return np.asarray(_colormap(UNCERTAINTY_COLOURS)(share, bytes=True))[..., :3]
-
-
 def show_uncertainty(
     axes: Axes, nats: NDArray[np.float32], title: str, top: float | None = None
 ) -> None:
     """Draw an uncertainty map `(height, width)` with a colour bar from 0 to `top` nats.
 
-    Without `top`, the scale ends at the map's 99.5th percentile. Epistemic uncertainty needs that,
-    because it is too faint on the scale of total uncertainty.
+    Without `top`, the scale ends at the map's `faint_top`.
     """
-    if top is None:
-        valid = nats[~np.isnan(nats)]
-        top = max(float(np.percentile(valid, 99.5)) if valid.size else 0, 0.01)
-    _show_with_colorbar(axes, nats, _colormap(UNCERTAINTY_COLOURS), 0, top, f"{title} (nats)")
+    top = faint_top(nats) if top is None else top
+    _show_with_colorbar(axes, nats, colormap(UNCERTAINTY_COLOURS), 0, top, f"{title} (nats)")
 
 
 def show_novelty(axes: Axes, novelty: NDArray[np.float32]) -> None:
@@ -108,27 +102,18 @@ def show_novelty(axes: Axes, novelty: NDArray[np.float32]) -> None:
     It is blue where the input is in-distribution, white at the threshold of 1, and red where it is
     out-of-distribution.
     """
-    _show_with_colorbar(
-        axes, novelty, _colormap("RdBu_r"), 0.75, 1.25, "Novelty: above 1 is unlike training"
-    )
+    _show_with_colorbar(axes, novelty, colormap(NOVELTY_COLOURS), *NOVELTY_RANGE, NOVELTY_TITLE)
 
 
 def show_score(axes: Axes, values: NDArray[np.float32], title: str) -> None:
     """Draw a map `(height, width)` of an unbounded score, scaled to its central 99% of values."""
     low, top = np.nanpercentile(values, [0.5, 99.5])
-    _show_with_colorbar(axes, values, _colormap(UNCERTAINTY_COLOURS), low, top, title)
+    _show_with_colorbar(axes, values, colormap(UNCERTAINTY_COLOURS), low, top, title)
 
 
 def show_marks(axes: Axes, image: NDArray[np.uint8], marks: NDArray[np.bool_], title: str) -> None:
     """Draw a faded grey copy of an image, with the mask `marks` `(height, width)` in orange."""
-    faded = 150 + 0.4 * image[..., :3].mean(2, keepdims=True)
-    marked = np.where(marks[..., None], 255 * np.array(to_rgb(WARNING)), faded)
-    show_picture(axes, marked.astype(np.uint8), title)
-
-
-def _colormap(name: str) -> Colormap:
-    """Return a matplotlib colour map that draws NaN in the grey of nodata."""
-    return matplotlib.colormaps[name].with_extremes(bad=str(_NODATA_GREY / 255))
+    show_picture(axes, paint_marks(image, marks), title)
 
 
 def _show_with_colorbar(

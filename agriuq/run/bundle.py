@@ -4,6 +4,7 @@ from pathlib import Path
 
 from agriuq.files import publishing_path
 from agriuq.models.families import copy_checkpoint
+from agriuq.run.networks import load_backbone
 from agriuq.run.saved_run import BACKBONE, Run
 
 
@@ -19,7 +20,7 @@ def bundle(run: Run, weights: str | None) -> Path:
             if not folder.exists():
                 _copy_backbone(current, weights)
                 return folder
-    run.load_backbone()
+    load_backbone(run)
     return folder
 
 
@@ -27,8 +28,8 @@ def _copy_backbone(run: Run, weights: str | None) -> None:
     config = run.manifest.config.model.model_copy(
         update={"weights": weights or run.backbone_weights}
     )
-    run.load_backbone(weights)
+    load_backbone(run, weights)
     with publishing_path((run.path / BACKBONE).resolve()) as draft:
         draft.mkdir()
         copy_checkpoint(config, draft)
-        run.load_backbone(str(draft))
+        load_backbone(run, str(draft))

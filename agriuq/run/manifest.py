@@ -74,8 +74,8 @@ class Calibration(BaseModel, frozen=True):
     """The calibration images' ground sampling distance (GSD). None stands for the run's own."""
 
 
-class Bf16Check(BaseModel, frozen=True):
-    """What predicting in bf16 changed on validation images, against float32."""
+class Agreement(BaseModel, frozen=True):
+    """What a faster way to predict changed on validation images, against torch in float32."""
 
     score_change: float
     """The change in mIoU or, in classification, in accuracy."""
@@ -85,9 +85,18 @@ class Bf16Check(BaseModel, frozen=True):
 
     @property
     def passed(self) -> bool:
-        """Whether the changes are small enough for `--precision auto` to choose bf16."""
+        """Whether the changes are small enough for `auto` to choose that way."""
         changes = abs(self.score_change), abs(self.ece_change)
         return max(changes) <= 0.003 and self.rank_correlation > 0.95
+
+
+class PathCheck(Agreement, frozen=True):
+    """The agreement and the speed of one back end in one precision, on a CPU."""
+
+    backend: str
+    precision: str
+    seconds_per_megapixel: float
+    """The time for a megapixel of tiles, on the machine that made the check."""
 
 
 class Teacher(BaseModel, frozen=True):
@@ -137,7 +146,9 @@ class Manifest(BaseModel, frozen=True):
     novelty: NoveltyFit | None = None
     deterministic_novelty: NoveltyFit | None = None
     """A second fit for deterministic prediction, if the features differ in that mode."""
-    bf16: Bf16Check | None = None
+    bf16: Agreement | None = None
+    fast_paths: list[PathCheck] = []
+    """Each way to predict on a CPU that was tried. It is empty if the run was never checked."""
     teacher: Teacher | None = None
     trained_parameters: int
     total_parameters: int

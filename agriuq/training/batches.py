@@ -84,6 +84,15 @@ class StepBatches(torch.utils.data.Dataset[tuple[Tensor, Tensor]], ABC):
         """Return training's sample number `draw`: an image `(crop, crop, bands)` and its target."""
 
 
+def vary_exposure(image: np.ndarray, stops: float, random: np.random.Generator) -> np.ndarray:
+    """Return an image in 0–1 that half of the time is darker or brighter by up to `stops`."""
+    if not stops or random.random() >= 0.5:
+        return image
+    # Brighten by only half as many stops, since clipping hides what the labels mark.
+    gain = 2 ** random.uniform(-stops, stops / 2)
+    return np.asarray(np.minimum(image * np.float32(gain), 1))
+
+
 class LabelledBatches(StepBatches):
     """Augmented batches with labels `(batch, crop, crop)` or, in classification, `(batch,)`."""
 
@@ -103,10 +112,7 @@ class LabelledBatches(StepBatches):
         else:
             view = self._zoom(example, random)
         self.policy.set_random_seed(int(random.integers(2**31)))
-        if self.exposure and random.random() < 0.5:
-            # Brighten by only half as many stops, since clipping hides what the labels mark.
-            gain = 2 ** random.uniform(-self.exposure, self.exposure / 2)
-            view["image"] = np.minimum(view["image"] * np.float32(gain), 1)
+        view["image"] = vary_exposure(view["image"], self.exposure, random)
         augmented = self.policy(**view)
         return np.atleast_3d(augmented["image"]), augmented.get("mask", example.labels)
 

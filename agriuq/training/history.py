@@ -9,7 +9,8 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from agriuq.files import write_text
 from agriuq.methods.schedules import Cycle
-from agriuq.reporting.figures import ACCENT, MUTED, new_figure, save_png
+from agriuq.reporting.figures import new_figure, save_png
+from agriuq.reporting.painting import ACCENT, MUTED
 
 
 class StepLog(NamedTuple):

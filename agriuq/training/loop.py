@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from agriuq.config.schema import Config
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware
-from agriuq.inference.kernels import swap_attention
+from agriuq.inference.attention import swap_attention
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.methods.adapters.noise import Noise
 from agriuq.methods.members import member_tensors

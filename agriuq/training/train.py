@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 import agriuq
-from agriuq.calibration.bf16_check import check_bf16
 from agriuq.calibration.density import fit_density
+from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.config.schema import Config
 from agriuq.datasets.check.checks import DatasetReport, check_dataset
@@ -24,6 +24,7 @@ from agriuq.errors import UserError
 from agriuq.files import write_bytes
 from agriuq.hardware import Hardware, choose_hardware, training_state
 from agriuq.locks import locked
+from agriuq.methods.defaults import with_affordable_tile
 from agriuq.methods.members import member_tensors, prepare, replaced_keys
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import count_sets, find_method
@@ -92,6 +93,8 @@ def train(
         report, index = _check_data(config, Run(out, earlier) if earlier else None, teacher)
         if report.errors:
             raise UserError(join_messages(report.errors))
+        if not earlier and "predict.tile" not in (user_keys or ["predict.tile"]):
+            config = with_affordable_tile(config, len(report.dataset.classes))
         remarks = [*report.notes, *report.warnings]
         if remarks:
             warn(join_messages(remarks))
@@ -182,7 +185,7 @@ class _Training:
             run = fit_density(run, _density_batches(images, config, model), self.hardware)
         val = self.report.splits.get("val", [])
         run = fit_novelty(run, self.report.splits["train"], val, self.hardware)
-        run = run.updated(bf16=check_bf16(run, val, self.hardware))
+        run = check_fast_paths(run, val, self.hardware)
         run.save()  # The manifest comes last, so a folder that has one holds a whole run.
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)
         return run
@@ -204,7 +207,7 @@ class _Training:
         if soft_labels is not None:
             tensors = new | member_tensors(model)
             soft_labels.init_from_teacher(tensors, config.model.family, backbone)
-            teacher = soft_labels.plan(report, config.seed)
+            teacher = soft_labels.plan(report, config)
         frozen = new.keys() - member_tensors(model).keys() - replaced_keys(model)
         input_spec = report.input_spec
         count = self.processes.size

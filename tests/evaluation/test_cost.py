@@ -4,6 +4,7 @@ import torch
 import agriuq
 from agriuq.evaluation.compare.cost import measure_cost
 from agriuq.evaluation.compare.intruder_dimensions import count_intruders, singular_vectors
+from agriuq.run.networks import load_backbone
 from agriuq.training.train import train
 from tests import tiny
 
@@ -11,7 +12,7 @@ from tests import tiny
 def cost(photos, models, out, *more):
     config = tiny.config(photos, models["vit"], *tiny.CLASSIFY, "train.crop=56", *more)
     run = train(config, out)
-    return measure_cost(agriuq.load(out, device="cpu"), run.load_backbone()), run
+    return measure_cost(agriuq.load(out, device="cpu"), load_backbone(run)), run
 
 
 def test_costs_agree_with_closed_forms(photos, models, tmp_path):
@@ -20,7 +21,7 @@ def test_costs_agree_with_closed_forms(photos, models, tmp_path):
     stem = 2 * (tokens - 1) * 3 * 14**2 * d
     novelty = 2 * 2 * (tokens - 1) * d**2  # Two whitenings, and no pass of its own.
     lora, run = cost(photos, models, tmp_path / "a", "method.members=3", "method.blocks=1")
-    encoder = sum(p.numel() for p in run.load_backbone().encoder.parameters())
+    encoder = sum(p.numel() for p in load_backbone(run).encoder.parameters())
     assert lora.flops == stem + (3 + 3 * 1) * block + 3 * 2 * (head - 3) + novelty
     assert lora.trained_parameters == 3 * (2 * 8 * 5 * d + head)
     assert lora.total_parameters == encoder + lora.trained_parameters

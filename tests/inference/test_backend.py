@@ -24,6 +24,9 @@ class ColourShares(Backend):
     name, member_count, has_epistemic, pixels_per_batch = "colours", 1, True, 3 * 32**2
     optional_outputs = ("novelty",)
 
+    def fit_side(self, side):
+        return side
+
     def run(self, tiles, members=False):
         p = np.moveaxis(tiles / tiles.sum(-1, keepdims=True), -1, 1)
         red, green, blue = np.moveaxis(tiles, -1, 0)
@@ -38,6 +41,9 @@ class Graph(Backend):
 
     def __init__(self, file):
         self.session = onnxruntime.InferenceSession(file)
+
+    def fit_side(self, side):
+        return side
 
     def run(self, tiles, members=False):
         names = list(self.output_shapes(3, members))
@@ -80,7 +86,7 @@ def test_the_output_members_holds_each_members_own_probabilities(run):
 
 def test_the_settings_are_those_in_use(run):
     predictor = agriuq.load(run, tile=48, precision="fp32", deterministic=True)
-    assert predictor.settings == InferenceSettings(48, 18, "fp32", "torch", deterministic=True)
+    assert predictor.settings == InferenceSettings(48, 9, "fp32", "torch", deterministic=True)
 
 
 @pytest.mark.slow

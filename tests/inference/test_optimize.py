@@ -6,14 +6,15 @@ from torch import nn
 
 import agriuq
 from agriuq import UserError, hardware
-from agriuq.calibration import bf16_check
+from agriuq.calibration import fast_paths
 from agriuq.config.schema import ModelConfig
 from agriuq.demo.field import draw_field
-from agriuq.inference import kernels
+from agriuq.inference import attention
 from agriuq.inference.ensemble import Ensemble
 from agriuq.models.families import build_model
 from agriuq.models.unet_folding import FoldedBlock
-from agriuq.run.manifest import Bf16Check
+from agriuq.run.manifest import Agreement
+from agriuq.run.networks import load_members
 from agriuq.run.saved_run import Run
 from agriuq.training.train import train
 from tests import tiny
@@ -27,13 +28,14 @@ AVX = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="x
 def test_the_fast_path_equals_adapters_run_in_turn(
     family, targets, data, models, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(kernels, "_SMALLEST_PRODUCT", 0)
     monkeypatch.setattr("agriuq.models.segformer._AT_ONCE", 12)
     more = f"method.targets={targets}", "method.blocks=1", "train.lr=0.01"
     run = train(tiny.config(data, models[family], *more), tmp_path)
-    fast, rough = (agriuq.load(tmp_path, precision=p).ensemble for p in ("fp32", "bf16"))
+    fast, rough = (
+        agriuq.load(tmp_path, precision=p, backend="torch").ensemble for p in ("fp32", "bf16")
+    )
     for images in (torch.rand(2, 3, 64, 50), torch.rand(2, 3, 64, 50)):
-        plain = torch.stack([member(images) for member in run.load_members(merge=False)]).exp()
+        plain = torch.stack([member(images) for member in load_members(run, merge=False)]).exp()
         torch.testing.assert_close(fast(images).exp(), plain, atol=1e-5, rtol=0)
     assert 0 < (rough(images).exp() - plain).abs().mean() < 0.01
     assert fast.shared_stages == len(fast.members[0].stages()) - ("mlp" in targets)
@@ -70,12 +72,12 @@ def test_attention_before_the_first_adapter_runs_once(run):
 @AVX
 @pytest.mark.parametrize("most", [0, 10**6])
 def test_plain_attention_equals_the_fused_kernel(most, monkeypatch):
-    monkeypatch.setattr(kernels, "_MAX_SCORES", most)
+    monkeypatch.setattr(attention, "_MAX_SCORES", most)
     q, k, v = torch.randn(2, 3, 7, 4), torch.randn(2, 3, 5, 4), torch.randn(2, 3, 5, 4)
-    found, _ = kernels._attend(nn.Identity(), q, k, v, None, scaling=0.3, is_causal=False)
+    found, _ = attention._attend(nn.Identity(), q, k, v, None, scaling=0.3, is_causal=False)
     expected = nn.functional.scaled_dot_product_attention(q, k, v, scale=0.3)
     torch.testing.assert_close(found, expected.transpose(1, 2))
-    dropped, _ = kernels._attend(nn.Identity(), q, k, v, None, scaling=0.3, dropout=0.5)
+    dropped, _ = attention._attend(nn.Identity(), q, k, v, None, scaling=0.3, dropout=0.5)
     assert not torch.allclose(dropped, found, atol=0.01)
 
 
@@ -109,15 +111,15 @@ def test_a_batch_backs_off_when_memory_runs_out(room, batches, run, monkeypatch)
     ],
 )
 def test_bf16_must_keep_score_calibration_and_ranks(figures, passed):
-    assert Bf16Check(**dict(zip(Bf16Check.model_fields, figures, strict=True))).passed == passed
+    assert Agreement(**dict(zip(Agreement.model_fields, figures, strict=True))).passed == passed
 
 
 @pytest.mark.parametrize("passed", [True, False])
 def test_auto_takes_bf16_only_after_a_trial_on_val(passed, data, models, tmp_path, monkeypatch):
-    for module in (hardware, bf16_check):
+    for module in (hardware, fast_paths):
         monkeypatch.setattr(module, "has_bf16", lambda _: True)
-    monkeypatch.setattr(bf16_check, "MIN_PARAMETERS", 0)
-    monkeypatch.setattr(Bf16Check, "passed", passed)
+    monkeypatch.setattr(fast_paths, "MIN_BF16_PARAMETERS", 0)
+    monkeypatch.setattr(Agreement, "passed", passed)
     train(tiny.config(data, models["vit"], "predict.tile=96"), tmp_path)
     assert agriuq.load(tmp_path).ensemble.hardware.precision == ("bf16" if passed else "fp32")
     photos = [np.asarray(tiny.Image.open(path)) for path in sorted(data.glob("images/val/*"))]

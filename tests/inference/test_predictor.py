@@ -10,6 +10,7 @@ from agriuq import UserError
 from agriuq.demo.field import draw_field
 from agriuq.hardware import choose_hardware
 from agriuq.inference.ensemble import Ensemble
+from agriuq.run.networks import load_members
 from agriuq.run.saved_run import Run
 from agriuq.training import loop
 from agriuq.training.train import train
@@ -20,7 +21,7 @@ CPU = choose_hardware("cpu", "fp32")
 
 
 def test_frozen_blocks_run_once_and_adapted_ones_for_each_member(run):
-    ensemble, calls = Ensemble(Run.open(run).load_members(), CPU), [0] * 5
+    ensemble, calls = Ensemble(load_members(Run.open(run)), CPU), [0] * 5
     for member in ensemble.members:
         for index, stage in enumerate(member.stages()):
             stage.register_forward_hook(lambda *_, i=index: calls.__setitem__(i, calls[i] + 1))

@@ -43,10 +43,10 @@ def assert_same_maps(out, field):
 def interrupt(command, monkeypatch, fault=KeyboardInterrupt, code=130):
     save = BlockStore._save
 
-    def failing(self, source, strip):
-        if strip.window.top >= 4 * 256:
+    def failing(self, strip, *rest):
+        if strip.top >= 4 * 256:
             raise fault
-        save(self, source, strip)
+        save(self, strip, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(mapper, "_SMALLEST_TO_KEEP", 0)
@@ -72,7 +72,7 @@ def test_it_goes_on_from_the_finished_blocks(fault, code, field, run, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "change", ["input", "calibration", "overlap", "bands", "precision", "nodata"]
+    "change", ["input", "calibration", "overlap", "bands", "precision", "nodata", "compact"]
 )
 def test_blocks_of_another_job_are_not_used(change, field, run, tmp_path, monkeypatch):
     run, image = shutil.copytree(run, tmp_path / "run"), tmp_path / "f.tif"
@@ -83,6 +83,8 @@ def test_blocks_of_another_job_are_not_used(change, field, run, tmp_path, monkey
         tiny.write_raster(image, draw_field(1100, 40, 1)[0])
     elif change == "calibration":
         tiny.cli("calibrate", run)
+    elif change == "compact":
+        command.append("--compact")
     else:
         values = {"overlap": 4, "bands": "3,2,1", "precision": "bf16", "nodata": 0}
         command += f"--{change}", values[change]
@@ -94,7 +96,8 @@ def test_blocks_of_another_job_are_not_used(change, field, run, tmp_path, monkey
 def test_a_piece_that_was_lost_is_made_again(field, run, tmp_path, monkeypatch):
     command = "predict", run, field, "--out", tmp_path, *FAST
     interrupt(command, monkeypatch)
-    (tmp_path / ".f.partial/blocks/256_0_uncertainty.tif").unlink()
+    next(tmp_path.glob(".f.partial/blocks/256_0_*.chunks")).unlink()
+    os.truncate(next(tmp_path.glob(".f.partial/blocks/768_0_*.chunks")), 100)
     tiny.cli(*command)
     assert_same_maps(tmp_path, field)
 
@@ -102,8 +105,10 @@ def test_a_piece_that_was_lost_is_made_again(field, run, tmp_path, monkeypatch):
 def test_a_worker_that_outlives_its_command_adds_nothing_to_another_job(run, tmp_path):
     (tmp_path / "job.json").write_text("another run")
     source = RgbArraySource(draw_field(40, 40, 0)[0])
+    predictor = load(run)
+    blocks = BlockStore(tmp_path, mapper.Mapper(predictor, tmp_path).formats, b"this run")
     with pytest.raises(UserError, match="taken over"):
-        list(BlockStore(tmp_path, ["classes"], b"this run").fill(load(run), source, source.whole))
+        list(blocks.fill(predictor, source, source.whole))
     assert [path.name for path in tmp_path.iterdir()] == ["job.json"]
 
 

@@ -25,7 +25,7 @@ def field(run, tmp_path_factory):
     rgba = np.dstack([draw_field(530, 600, 0)[0], np.tri(530, 600, 200, np.uint8) * 255])
     tiny.write_raster(folder / "field.tif", rgba, transform=ROTATED)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sliding_window, "PANEL", 256)
+        patch.setattr(sliding_window, "PANEL_WIDTHS", (256, 256))
         tiny.cli("predict", run, folder / "field.tif", "--out", folder, "--probabilities")
     return rgba, folder
 

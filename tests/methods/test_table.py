@@ -18,6 +18,7 @@ from agriuq.methods.members import prepare, select
 from agriuq.methods.objective import data_loss, draw, penalty
 from agriuq.methods.table import METHODS, kl_weight
 from agriuq.models.families import build_model
+from agriuq.run.networks import load_members, read_tensors
 from agriuq.training.train import train
 from tests import tiny
 
@@ -102,7 +103,7 @@ def test_euler_draws_divide_among_adapters_and_deterministic_mode_has_none(data,
     images = torch.rand(1, 3, 28, 28)
     drawn, again = (agriuq.load(run.path).ensemble(images) for _ in range(2))
     assert torch.equal(drawn, again) and len(drawn.unique(dim=0)) == 6
-    means = run.load_members(merge=False, deterministic=True)
+    means = load_members(run, merge=False, deterministic=True)
     assert all((layer.c == 1).all() for mean in means for layer in adapters_in(mean.encoder))
     found = agriuq.load(run.path, deterministic=True).ensemble(images)
     torch.testing.assert_close(found, torch.stack([mean(images) for mean in means]))
@@ -116,9 +117,9 @@ def test_from_scratch_a_singular_bnn_keeps_no_full_matrix(photos, tmp_path):
         tiny.config(photos, model, *tiny.CLASSIFY, "method.name=singular_bnn", "method.rank=2"),
         tmp_path,
     )
-    stored = run.tensors(run.manifest.members[0]) | run.tensors(run.manifest.shared)
+    stored = read_tensors(run, run.manifest.members[0]) | read_tensors(run, run.manifest.shared)
     assert not [key for key in stored if re.fullmatch(r"encoder\.linear\d+\.weight", key)]
-    (member, _) = run.load_members()
+    (member, _) = load_members(run)
     linears = [layer for layer in member.encoder.modules() if isinstance(layer, torch.nn.Linear)]
     assert {int(torch.linalg.matrix_rank(layer.weight)) for layer in linears} == {2}
 
@@ -134,7 +135,7 @@ def test_the_kl_reaches_the_weights_in_training(photos, models, tmp_path):
         more = "method.name=singular_bnn", f"method.kl_weight={weight}", "train.steps=20"
         config = tiny.config(photos, models["vit"], *tiny.CLASSIFY, *more)
         run = train(config, tmp_path / str(weight))
-        tensors = run.tensors(run.manifest.members[0])
+        tensors = read_tensors(run, run.manifest.members[0])
         spreads.append(torch.cat([t.flatten() for k, t in tensors.items() if "B_rho" in k]).mean())
     assert spreads[1] > spreads[0] + 0.01
 

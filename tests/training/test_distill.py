@@ -9,16 +9,18 @@ from scipy.stats import spearmanr
 
 import agriuq
 from agriuq.demo.field import draw_field
+from agriuq.inference.member_statistics import summarise
+from agriuq.models.families import build_model
 from agriuq.models.student import distillation_loss, log_outputs, uncertainty_outputs
 from agriuq.training import loop
 from agriuq.training.distillation import soft_labels
 from agriuq.training.distillation.distill import student_config
-from agriuq.uncertainty import summarise
 from tests import tiny
 
 
-def distill(run, out, *options, steps=4, expect=0):
+def distill(run, out, *options, steps=4, expect=0, model="model.shrink=1.5"):
     settings = [f"train.steps={steps}", "train.crop=63", "train.precision=fp32", "predict.tile=63"]
+    settings += [model] if model else []
     flags = [part for setting in settings for part in ("--set", setting)]
     return tiny.cli("distill", run, "--out", out, *flags, *options, expect=expect)
 
@@ -119,7 +121,7 @@ def test_a_classifier_is_distilled(classifier, tmp_path):
     ],
 )
 def test_what_a_student_cannot_be_is_refused(setting, message, run, tmp_path):
-    assert message in distill(run, tmp_path, "--set", setting, expect=2).err
+    assert message in distill(run, tmp_path, "--set", setting, expect=2, model=None).err
 
 
 def test_a_student_on_its_teachers_backbone_begins_as_the_last_member(run, tmp_path):
@@ -134,3 +136,58 @@ def test_another_family_gets_a_small_unet(run):
     config = student_config(agriuq.load(run), [("model.family", "smp")], None)
     assert (config.method.name, config.model.weights) == ("single", "tu-resnet18")
     assert (config.model.options["encoder_depth"], config.data.split_seed) == (4, 0)
+
+
+LITE = "model={family: lite, weights: null, architecture: test_efficientnet}"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "family"),
+    [([], "lite"), ([("train.steps", 9)], "lite"), ([("model.shrink", 2)], "vit")],
+)
+def test_the_default_student_is_lite_unless_a_model_key_is_set(overrides, family, run, classifier):
+    config = student_config(agriuq.load(run), overrides, None)
+    assert (config.model.family, config.train.dice > 0) == (family, family == "lite")
+    assert student_config(agriuq.load(classifier), overrides, None).model.family == "vit"
+
+
+def test_true_labels_add_their_own_loss_and_ignored_ones_nothing():
+    config = tiny.config("unused", {"family": "lite", "weights": None})
+    model = build_model(config.model, 3, student=True).eval()
+    images, soft = torch.rand(2, 3, 32, 32), -torch.rand(2, 5, 32, 32)
+    labels = torch.randint(3, (2, 32, 32))
+    alone, ignored, both = (
+        model.loss(images, torch.cat([soft, *extra], 1))
+        for extra in ([], [255 + 0 * labels[:, None]], [labels[:, None]])
+    )
+    cross_entropy = torch.nn.functional.nll_loss(model(images)[:, :3], labels)
+    torch.testing.assert_close(ignored, alone)
+    torch.testing.assert_close(both, alone + cross_entropy)
+
+
+def test_a_lite_student_gets_each_pixels_own_label_and_half_of_the_unlabelled(
+    run, data, tmp_path, monkeypatch
+):
+    mosaic = tiny.write_raster(tmp_path / "f.tif", draw_field(200, 200, 5)[0])
+    masks = {
+        np.asarray(tiny.Image.open(path)).tobytes(): np.asarray(
+            tiny.Image.open(data / "masks/train" / path.name)
+        )
+        for path in data.glob("images/train/*")
+    }
+    records, batches = [], soft_labels.DistillationDataset.batches
+
+    def watching(self, *arguments):
+        records.extend(np.load(file)[0] for file in self.files)
+        return batches(self, *arguments)
+
+    monkeypatch.setattr(soft_labels.DistillationDataset, "batches", watching)
+    monkeypatch.setattr(soft_labels, "_LONGEST_SIDE", 200)
+    distill(run, tmp_path / "s", "--unlabelled", mosaic, "--megapixels", 0.08, model=LITE)
+    (unlabelled,) = [record for record in records if record["pixels"].tobytes() not in masks]
+    assert (unlabelled["taught"][-1] == 255).all() and len(records) == 1 + 6
+    for record in records:
+        if record is not unlabelled:
+            np.testing.assert_array_equal(record["taught"][-1], masks[record["pixels"].tobytes()])
+    prediction = agriuq.load(tmp_path / "s").predict(draw_field(50, 70, 1)[0])
+    assert (prediction.epistemic > 0).all() and np.isfinite(prediction.novelty).all()

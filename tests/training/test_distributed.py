@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from agriuq import UserError
+from agriuq.run.networks import read_tensors
 from agriuq.run.saved_run import Run
 from agriuq.training.distributed import Processes
 from agriuq.training.train import train
@@ -97,7 +98,7 @@ def test_two_processes_train_the_run_that_one_does(photos, models, tmp_path):
         [float(r["loss"]) for r in tiny.read_csv(run.path / "log.csv")] for run in (alone, both)
     )
     assert next(logs) == pytest.approx(next(logs), rel=1e-3)
-    last = (run.tensors(run.manifest.members[-1]) for run in (alone, both))
+    last = (read_tensors(run, run.manifest.members[-1]) for run in (alone, both))
     torch.testing.assert_close(*last, atol=1e-3, rtol=0)
 
 

@@ -15,6 +15,7 @@ import torch
 from photo_mosaic import write_mosaic
 from safetensors.torch import save_file
 
+from agriuq.run.networks import load_members
 from agriuq.run.saved_run import Run
 from benchmarks.timing import precisions, print_table
 
@@ -40,7 +41,7 @@ def peers(
 
     The interpreter that --python names must have both installed.
     """
-    (model,) = Run.open(run).load_members()
+    (model,) = load_members(Run.open(run))
     parts = {"encoder": model.encoder, "decoder": model.decoder, "segmentation_head": model.head}
     tensors = dict(torch.nn.ModuleDict(parts).state_dict()) | {"mean": model.mean, "std": model.std}
     with tempfile.TemporaryDirectory() as name:

@@ -23,6 +23,7 @@ from agriuq.inference.predictor import Predictor
 from agriuq.metrics.scores import Scorer
 from agriuq.progress import track
 from agriuq.run.data import choose_images, reconfigure
+from agriuq.run.networks import load_members
 from benchmarks.timing import in_turns, precisions, print_speeds, print_table
 
 
@@ -114,7 +115,7 @@ def _onnx_session(run: Path, side: int) -> Any:
 def _plain_predictor(fast: Predictor) -> Predictor:
     """Return the plain path: a predictor that runs each member in full, with adapters unmerged."""
     assert fast.task == "segmentation", "give a segmentation run"
-    unmerged = fast.run.load_members(merge=False)
+    unmerged = load_members(fast.run, merge=False)
     plain = Ensemble(unmerged, fast.ensemble.hardware, temperature=fast.ensemble.temperature)
     plain.shared_stages = 0
     return Predictor(fast.run, plain, fast.settings, fast.calibration)

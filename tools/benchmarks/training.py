@@ -10,7 +10,7 @@ from agriuq.config.parsing import read_config
 from agriuq.config.schema import Config
 from agriuq.datasets.check.checks import DatasetReport, check_dataset
 from agriuq.hardware import choose_hardware
-from agriuq.inference.kernels import swap_attention
+from agriuq.inference.attention import swap_attention
 from agriuq.methods.defaults import resolve
 from agriuq.methods.members import prepare
 from agriuq.methods.objective import data_loss

@@ -15,8 +15,8 @@ from agriuq.datasets.check.checks import DatasetReport
 from agriuq.datasets.messages import group_faults
 from agriuq.datasets.splits import seeded_subset
 from agriuq.geo.source import visible
-from agriuq.reporting.figures import paint_classes
 from agriuq.reporting.html import embed_photo, write_page
+from agriuq.reporting.painting import paint_classes
 
 _EXAMPLES = 6
 """The number of images shown from each split."""

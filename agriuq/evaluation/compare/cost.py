@@ -19,6 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from agriuq.geo.source import MemorySource
 from agriuq.inference.predictor import Predictor
 from agriuq.models.base import STATISTICS, Model
+from agriuq.run.networks import read_tensors
 from agriuq.run.saved_run import Run
 
 SIDE = 224
@@ -74,13 +75,13 @@ def measure_cost(predictor: Predictor, backbone: Model) -> Cost:
 
 def _count_frozen(run: Run, backbone: Model) -> int:
     """Count the parameters that the members share, without normalisation statistics."""
-    trained = run.tensors(run.manifest.members[0])
+    trained = read_tensors(run, run.manifest.members[0])
     pretrained = {
         key: tensor
         for key, tensor in backbone.tensors().items()
         if key.partition(".")[0] in backbone.pretrained and key not in trained
     }
-    frozen = pretrained | run.tensors(run.manifest.shared)
+    frozen = pretrained | read_tensors(run, run.manifest.shared)
     return sum(tensor.numel() for key, tensor in frozen.items() if not key.endswith(STATISTICS))
 
 

@@ -20,6 +20,7 @@ from agriuq.evaluation.robustness.suite import CLEAN
 from agriuq.evaluation.saved import METRICS, SavedEvaluation
 from agriuq.files import write_csv
 from agriuq.progress import say
+from agriuq.run.networks import load_backbone, load_members
 from agriuq.run.saved_run import MANIFEST, Run
 
 EVALUATIONS = "evaluations"
@@ -67,9 +68,11 @@ def measure(
         return entry
     weights = config.model.weights
     deterministic = config.predict.deterministic
-    predictor = replace(options, precision=scored.provenance.precision).predictor(run, config)
-    cost = measure_cost(predictor, run.load_backbone(weights))
-    intruders = mean_intruders(run.load_members(weights, False, deterministic))
+    # Only torch can count operations and tensors, and it has no int8.
+    precision = scored.provenance.precision.replace("int8", "fp32")
+    predictor = replace(options, precision=precision).predictor(run, config, "torch")
+    cost = measure_cost(predictor, load_backbone(run, weights))
+    intruders = mean_intruders(load_members(run, weights, False, deterministic))
     return replace(entry, cost=cost, intruders=intruders)
 
 

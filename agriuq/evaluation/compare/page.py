@@ -13,8 +13,9 @@ from agriuq.evaluation.compare.comparison import SHIFTED, Comparison
 from agriuq.evaluation.compare.tables import HIGHER_IS_BETTER, SHOWN, tables
 from agriuq.evaluation.results import SCORE_TITLES
 from agriuq.evaluation.robustness.page import overlay
-from agriuq.reporting.figures import ACCENT, MUTED, new_figure
+from agriuq.reporting.figures import new_figure
 from agriuq.reporting.html import embed, write_page
+from agriuq.reporting.painting import ACCENT, MUTED
 
 _STYLES = {"better": "green", "worse": "red", "": ""}
 

@@ -14,8 +14,6 @@ from agriuq.evaluation.ood.experiments import Histogram, OodExperiment
 from agriuq.evaluation.ood.pasting import DECOY, OUT_OF_DISTRIBUTION
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.reporting.figures import (
-    ACCENT,
-    WARNING,
     aspect,
     new_figure,
     show_marks,
@@ -25,6 +23,7 @@ from agriuq.reporting.figures import (
     show_uncertainty,
 )
 from agriuq.reporting.html import embed, write_page
+from agriuq.reporting.painting import ACCENT, WARNING
 from agriuq.run.saved_run import Run
 
 _AXIS_LABELS = {

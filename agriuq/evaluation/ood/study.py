@@ -23,6 +23,7 @@ from agriuq.geo.source import MemorySource
 from agriuq.inference.predictor import Predictor
 from agriuq.progress import track
 from agriuq.run.data import choose_images, open_data
+from agriuq.run.networks import load_novelty
 from agriuq.run.saved_run import Run
 
 EXPERIMENTS = ("image", "pixel", "held_out")
@@ -61,7 +62,7 @@ def study_ood(
         for sample in masked:  # Fail on a bad mask now, and not after minutes of work.
             sample.load()
     selection = selection.at_most(images)
-    predictor = options.predictor(run, config)
+    predictor = options.predictor(run, config, "torch")  # It gains a density below.
     out.mkdir(parents=True, exist_ok=True)
     notes = [*selection.notes, *predictor.notes, *_add_density(predictor)]
     tuning = _tuning_samples(run, config, selection)[: images or None] if is_segmentation else []
@@ -197,7 +198,7 @@ def _add_density(predictor: Predictor) -> list[str]:
     if predictor.novelty_fit is None:
         notes.append("The run has no novelty score. agriuq calibrate adds it.")
     elif ensemble.density is None:
-        _, density = predictor.run.load_novelty(predictor.novelty_fit, ensemble.hardware.device)
+        _, density = load_novelty(predictor.run, predictor.novelty_fit, ensemble.hardware.device)
         ensemble.density = density
         notes.append(
             "ddu is DDU's density on this run's last features, which were trained without its "

@@ -17,16 +17,9 @@ from agriuq.evaluation.robustness.findings import MAX_RELATIVE_LOSS, RobustnessR
 from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS
 from agriuq.evaluation.saved import SavedEvaluation
 from agriuq.files import publishing_path
-from agriuq.reporting.figures import (
-    ACCENT,
-    LINE_COLOURS,
-    MUTED,
-    WARNING,
-    new_figure,
-    paint_classes,
-    paint_uncertainty,
-)
+from agriuq.reporting.figures import LINE_COLOURS, new_figure
 from agriuq.reporting.html import embed, embed_file, write_page
+from agriuq.reporting.painting import ACCENT, MUTED, WARNING, paint_classes, paint_uncertainty
 from agriuq.run.saved_run import Run
 
 EXAMPLE = "example.jpg"

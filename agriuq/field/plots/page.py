@@ -12,8 +12,9 @@ from agriuq.field.map_reader import MapReader
 from agriuq.field.page import FieldPage, class_backdrop, show_backdrop
 from agriuq.geo.grid import Shapes
 from agriuq.geo.vector_writing import Columns, as_rows
-from agriuq.reporting.figures import WARNING, aspect, new_figure
+from agriuq.reporting.figures import aspect, new_figure
 from agriuq.reporting.html import embed
+from agriuq.reporting.painting import WARNING
 
 _MAX_ROWS, _MAX_MAPS, _MAX_OWN_COLUMNS = 2000, 8, 4
 

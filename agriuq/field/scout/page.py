@@ -10,8 +10,9 @@ from agriuq.field.map_reader import MapReader
 from agriuq.field.page import FieldPage, class_backdrop, show_backdrop
 from agriuq.geo.source import ImageSource
 from agriuq.geo.windows import Window
-from agriuq.reporting.figures import aspect, new_figure, paint_classes
+from agriuq.reporting.figures import aspect, new_figure
 from agriuq.reporting.html import embed
+from agriuq.reporting.painting import paint_classes
 from agriuq.run.saved_run import Run
 
 _PICTURE_SIDE = 384

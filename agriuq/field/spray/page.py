@@ -10,8 +10,9 @@ from agriuq.config.schema import IGNORE
 from agriuq.field.map_reader import MapReader
 from agriuq.field.page import FieldPage, class_backdrop, show_backdrop
 from agriuq.field.spray.prescription import DECISIONS, Prescription
-from agriuq.reporting.figures import ACCENT, WARNING, add_legend, aspect, new_figure, paint_classes
+from agriuq.reporting.figures import add_legend, aspect, new_figure
 from agriuq.reporting.html import embed
+from agriuq.reporting.painting import ACCENT, WARNING, paint_classes
 from agriuq.run.saved_run import Run
 
 _NOVEL = Class("novel", (0, 114, 178))

@@ -62,9 +62,12 @@ def student_config(teacher: Predictor, overrides: Overrides, weights: str | None
     if config.data.split_seed is None:
         data["split_seed"] = config.seed
     settings: RawConfig = {"task": config.task, "seed": config.seed, "data": data}
-    settings["train"] = {"dice": 0, "exposure": 0}
-    family = validate(apply_overrides(settings, overrides), "--set").model.family
+    model = validate(apply_overrides(settings, overrides), "--set").model
+    family = model.family
     steps = 3 * teacher.run.manifest.members[-1].step
+    if config.task == "segmentation" and (family == "lite" or not model.model_fields_set):
+        return resolve(apply_overrides(overlay(settings, _lite(config, steps)), overrides), "--set")
+    settings["train"] = {"dice": 0, "exposure": 0}
     keeps_vit = config.model.family == family == "vit"
     defaults = _coarse_vit(config, steps, weights) if keeps_vit else _small_network(config, steps)
     if config.task == "classification":
@@ -74,11 +77,17 @@ def student_config(teacher: Predictor, overrides: Overrides, weights: str | None
     if student.model.family == "mask2former" and student.task == "segmentation":
         raise UserError(
             "model.family: mask2former's queries cannot carry an uncertainty. "
-            "Choose smp, segformer or vit for the student."
+            "Choose lite, smp, segformer or vit for the student."
         )
     if (student.model.architecture, student.model.options) == ("unet", {}):
         return resolve(overlay(settings, {"model": _SMALL_UNET}), "--set")
     return student
+
+
+def _lite(teacher: Config, steps: int) -> RawConfig:
+    """Return the settings of the default student in segmentation."""
+    settings = _small_network(teacher, steps)
+    return overlay(settings, {"model": {"family": "lite"}})
 
 
 def _coarse_vit(teacher: Config, steps: int, weights: str | None) -> RawConfig:

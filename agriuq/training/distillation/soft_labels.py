@@ -4,15 +4,16 @@ import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise, product, zip_longest
+from itertools import accumulate, pairwise, product, zip_longest
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from agriuq.config.schema import Config
-from agriuq.datasets.base import Sample
+from agriuq.config.schema import IGNORE, Config
+from agriuq.datasets.base import Labels, Sample
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.errors import UserError
 from agriuq.files import publishing_path
@@ -24,9 +25,12 @@ from agriuq.inference.predictor import Predictor
 from agriuq.models.student import LOG_OFFSET, UNCERTAINTY_OUTPUTS
 from agriuq.progress import progress, warn
 from agriuq.run.manifest import BackboneIdentity, Teacher
+from agriuq.run.networks import read_tensors
 from agriuq.seeds import SeedUse, derive_seed
-from agriuq.training.batches import StepBatches
+from agriuq.training.batches import StepBatches, vary_exposure
 
+_MEGAPIXELS, _LITE_MEGAPIXELS = 64, 32
+"""The default budgets. A `lite` student trains so fast that its teacher would take most time."""
 _LONGEST_SIDE = 1024
 _ZOOM = 0.8
 _INITIAL_SHARE_LOGIT = -3.5
@@ -41,6 +45,15 @@ class _Part:
     window: Window
     bands: Sequence[int] | None
     nodata: float | None = field(default=None, repr=False)  # Saved digests use the repr.
+    sample: Sample | None = field(default=None, repr=False)
+    """The training sample that it was cut from, or None for an unlabelled image."""
+
+    def read_labels(self) -> Labels:
+        """Return the part's true labels, which in an unlabelled image are all ignored."""
+        if self.sample is None:
+            return np.full(self.window.shape, IGNORE, np.uint8)
+        labels = self.sample.read_labels()
+        return labels[self.window.within(self.sample.window or Window(0, 0, *labels.shape))]
 
     def touches(self, sample: Sample) -> bool:
         """Tell whether this part overlaps a sample of the same image."""
@@ -60,6 +73,23 @@ def _without_overlap(parts: Sequence[_Part], samples: Sequence[Sample]) -> list[
     return kept
 
 
+def _in_equal_areas(*groups: Sequence[_Part]) -> list[_Part]:
+    """Interleave groups of parts, so that any first few hold about the same area of each group."""
+    starts = [
+        (start, part)
+        for parts in groups
+        for start, part in zip(
+            accumulate((p.window.area for p in parts), initial=0), parts, strict=False
+        )
+    ]
+    return [part for _, part in sorted(starts, key=itemgetter(0))]
+
+
+def learns_labels(config: Config) -> bool:
+    """Tell whether a student of this config learns the true labels beside the soft ones."""
+    return config.model.family == "lite" and config.task == "segmentation"
+
+
 class DistillationDataset:
     """The images and soft labels that a student trains on, up to a budget of pixels.
 
@@ -77,26 +107,31 @@ class DistillationDataset:
         teacher: Predictor,
         unlabelled: Sequence[Path],
         bands: Sequence[int] | None,
-        megapixels: float,
+        megapixels: float | None,
         nodata: float | None = None,
     ) -> None:
         self.teacher = teacher
         self.unlabelled = unlabelled
         self.bands = bands
         self.nodata = nodata
-        self.max_pixels = megapixels * 1e6
+        self.megapixels = megapixels
+        self.max_pixels = 0.0
+        self.with_labels = False
         self.files: list[Path] = []
         self.areas: list[int] = []
         self._parts: list[_Part] = []
 
-    def plan(self, report: DatasetReport, seed: int) -> Teacher:
+    def plan(self, report: DatasetReport, config: Config) -> Teacher:
         """Choose and shuffle the parts to label, and return the manifest's entry for the teacher.
 
         To prevent data leakage, val and test images are left out even where they are given as
         unlabelled.
         """
         run = self.teacher.run
-        random = np.random.default_rng(derive_seed(seed, SeedUse.SOFT_LABELS, 0))
+        self.with_labels = learns_labels(config)
+        default_megapixels = _LITE_MEGAPIXELS if self.with_labels else _MEGAPIXELS
+        self.max_pixels = (self.megapixels or default_megapixels) * 1e6
+        random = np.random.default_rng(derive_seed(config.seed, SeedUse.SOFT_LABELS, 0))
         same_classes = list(report.dataset.classes) == run.manifest.classes
         if not same_classes or report.input_spec.bands != run.manifest.input_spec.bands:
             raise UserError(
@@ -105,7 +140,8 @@ class DistillationDataset:
             )
         training: list[_Part] = []
         for sample in report.splits["train"]:
-            training.extend(self._cut(sample.image, sample.window, None))
+            parts = self._cut(sample.image, sample.window, None)
+            training.extend(replace(part, sample=sample) for part in parts)
         unlabelled: list[_Part] = []
         for path in self.unlabelled:
             parts = self._cut(path, None, self.bands)
@@ -123,7 +159,10 @@ class DistillationDataset:
 
         training = [training[i] for i in random.permutation(len(training))]
         allowed = [allowed[i] for i in random.permutation(len(allowed))]
-        self._parts = [part for pair in zip_longest(training, allowed) for part in pair if part]
+        if self.with_labels:
+            self._parts = _in_equal_areas(training, allowed)
+        else:
+            self._parts = [part for pair in zip_longest(training, allowed) for part in pair if part]
         state = repr((run.files, self.teacher.calibration, self.max_pixels, self._parts))
         if self.nodata is not None:
             state += f" nodata {self.nodata}"
@@ -150,7 +189,9 @@ class DistillationDataset:
         )
         teacher_tensors = {}
         if self.starts_from_teacher:
-            teacher_tensors = run.tensors(manifest.shared) | run.tensors(manifest.members[-1])
+            teacher_tensors = read_tensors(run, manifest.shared) | read_tensors(
+                run, manifest.members[-1]
+            )
         for key, tensor in tensors.items():
             part = tensor[:-UNCERTAINTY_OUTPUTS] if key.startswith("head.") else tensor
             if key in teacher_tensors and teacher_tensors[key].shape == part.shape:
@@ -210,7 +251,7 @@ class DistillationDataset:
         """Save a part's pixels with its soft labels, or return False if it is all nodata.
 
         The soft labels `(classes + 2, ...)` are the logarithms of the teacher's probabilities, its
-        epistemic uncertainty and its variance.
+        epistemic uncertainty and its variance. `with_labels` adds the true labels after them.
         """
         with open_image(part.image, part.bands, self.teacher.input_spec, part.nodata) as source:
             pixels, valid = source.read_uint8(part.window)
@@ -224,6 +265,8 @@ class DistillationDataset:
             pixels = np.where(valid[..., None], pixels, pixels[valid].mean(0).astype(np.uint8))
         outputs = np.stack([*prediction.probabilities, prediction.epistemic, prediction.variance])
         targets = np.log(outputs + LOG_OFFSET)
+        if self.with_labels:
+            targets = np.concatenate([targets, [np.where(valid, part.read_labels(), IGNORE)]])
         layout = [("pixels", np.uint8, pixels.shape), ("taught", np.float16, targets.shape)]
         with publishing_path(file) as draft, draft.open("wb") as content:
             np.save(content, np.array([(pixels, targets)], layout))
@@ -242,6 +285,7 @@ class _SoftLabelBatches(StepBatches):
         self.files = soft_labels.files
         self.augments = not soft_labels.starts_from_teacher
         self.task = config.task
+        self.exposure = config.train.exposure
         self.chances = np.divide(soft_labels.areas, sum(soft_labels.areas))
 
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
@@ -266,4 +310,5 @@ class _SoftLabelBatches(StepBatches):
             padded = np.pad(part, [*padding, (0, 0)], "symmetric")
             views.append(np.rot90(padded[::flip], turns))
         image, targets = views
-        return image / np.float32(255), np.moveaxis(targets, -1, 0).astype(np.float32, "C")
+        image = vary_exposure(image / np.float32(255), self.exposure, random)
+        return image, np.moveaxis(targets, -1, 0).astype(np.float32, "C")

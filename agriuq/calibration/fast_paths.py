@@ -1,0 +1,172 @@
+"""Checking each fast way to predict on `val`, so that `auto` takes it only where it is harmless."""
+
+import copy
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from agriuq.datasets.base import Example, Sample
+from agriuq.datasets.splits import seeded_subset
+from agriuq.errors import CompileError
+from agriuq.hardware import CPU, Hardware, has_bf16
+from agriuq.inference.backend import Backend, InferenceSettings
+from agriuq.inference.compiled.cache import load_graph
+from agriuq.inference.compiled.runtime import CompiledBackend
+from agriuq.inference.loading import resolve_settings
+from agriuq.inference.optimize import load_ensemble
+from agriuq.inference.paths import is_worth_compiling
+from agriuq.inference.predictor import Predictor
+from agriuq.metrics.scores import Scorer
+from agriuq.progress import track, warn
+from agriuq.run.manifest import Agreement, PathCheck
+from agriuq.run.saved_run import Run
+from agriuq.uncertainty import Floats
+
+MIN_BF16_PARAMETERS = 1_000_000
+"""The smallest model worth checking in bf16: a smaller one spends too much on converting."""
+_PIXELS, _MIN_VIEWS, _MAX_PHOTOS = 24 * 224**2, 4, 128
+_TRANSFORMERS = "segformer", "vit"
+"""The families whose time goes into linear layers. Convolutions gain little from int8."""
+
+
+def check_fast_paths(
+    run: Run, val: Sequence[Sample], hardware: Hardware, weights: str | None = None
+) -> Run:
+    """Return the run with the checks that it lacks in its manifest. Nothing is written.
+
+    bf16 is checked on `hardware`. The compiled graphs are checked on the CPU, even after training
+    on a GPU, since a laptop may predict later.
+    """
+    manifest = run.manifest
+    checks_bf16 = (
+        manifest.bf16 is None
+        and manifest.total_parameters >= MIN_BF16_PARAMETERS
+        and has_bf16(hardware.device)
+    )
+    checks_graphs = not manifest.fast_paths and is_worth_compiling(run)
+    if not (val and (checks_bf16 or checks_graphs)):
+        return run
+    trial = _Trial(run, val, weights)
+    if checks_bf16:
+        run = run.updated(bf16=trial.agreement(replace(hardware, precision="bf16")))
+    if checks_graphs:
+        run = run.updated(fast_paths=_check_on_cpu(trial, bool(run.bf16_validated)))
+    return run
+
+
+def _check_on_cpu(trial: "_Trial", bf16_validated: bool) -> list[PathCheck]:
+    """Return a check of torch, and of each compiled graph that is worth trying."""
+    checks = [trial.check(CPU)]
+    if bf16_validated and has_bf16(CPU.device):
+        checks.append(trial.check(replace(CPU, precision="bf16")))
+    try:
+        checks.append(trial.check("fp32"))
+        if trial.run.manifest.config.model.family in _TRANSFORMERS:
+            checks.append(trial.check("int8"))
+    except CompileError as error:
+        warn(f"The model could not be compiled ({error}), so it will predict in torch.")
+    return [check for check in checks if check]
+
+
+@dataclass(frozen=True, eq=False)
+class _Measurement:
+    """A run's results on validation images, from one back end in one precision."""
+
+    settings: InferenceSettings
+    score: float
+    """The mIoU or, in classification, the accuracy."""
+    ece: float
+    uncertainty: Floats
+    """Every seventh valid pixel's epistemic uncertainty or, without that, its total."""
+    seconds_per_megapixel: float
+
+    def against(self, reference: "_Measurement") -> Agreement:
+        """Return what has changed since the reference."""
+        pair = reference.uncertainty, self.uncertainty
+        if np.array_equal(*pair):
+            correlation = 1.0
+        else:
+            correlation = spearmanr(*pair).statistic if all(map(np.ptp, pair)) else 0
+        return Agreement(
+            score_change=self.score - reference.score,
+            ece_change=self.ece - reference.ece,
+            rank_correlation=correlation,
+        )
+
+
+class _Trial:
+    """The uncalibrated run on the same seeded validation crops, in several ways.
+
+    A way is the hardware for torch, or else the precision of a compiled graph.
+    """
+
+    def __init__(self, run: Run, val: Sequence[Sample], weights: str | None) -> None:
+        self.run, self.val, self.weights = run, val, weights
+        self.measure = cache(self._measure)
+
+    def agreement(self, hardware: Hardware) -> Agreement | None:
+        """Compare torch with itself in float32 on one device, or return None without labels."""
+        found, reference = self.measure(hardware), self.measure(replace(hardware, precision="fp32"))
+        return found.against(reference) if found and reference else None
+
+    def check(self, way: Hardware | str) -> PathCheck | None:
+        """Compare a way with torch in float32 on the CPU, or return None without labels."""
+        found, reference = self.measure(way), self.measure(CPU)
+        if not (found and reference):
+            return None
+        return PathCheck(
+            **found.against(reference).model_dump(),
+            backend=found.settings.backend,
+            precision=found.settings.precision,
+            seconds_per_megapixel=round(found.seconds_per_megapixel, 3),
+        )
+
+    def _measure(self, way: Hardware | str) -> _Measurement | None:
+        run, config = self.run, self.run.manifest.config.predict
+        backend: Backend
+        if isinstance(way, Hardware):
+            backend = load_ensemble(run, config.deterministic, way, self.weights, temperature=None)
+        else:
+            backend = CompiledBackend(load_graph(run, config.deterministic, way, self.weights))
+        predictor = Predictor(run, backend, resolve_settings(run, config, backend))
+        views = list(self._views(predictor))
+        predictor.whole(views[0].source)  # The first call allocates memory, and is slow.
+        scorer = Scorer(len(run.class_names))
+        uncertainties, seconds = [], 0.0
+        for view in track(f"Checking {backend.name} in {backend.precision}", views):
+            began = time.perf_counter()
+            prediction = predictor.whole(view.source)
+            seconds += time.perf_counter() - began
+            scorer.update(prediction.probabilities, view.labels)
+            band = prediction.epistemic if backend.has_epistemic else prediction.total
+            uncertainties.append(np.asarray(band)[prediction.valid][::7])
+        scores = scorer.compute()
+        if scores is None:
+            return None
+        is_segmentation = run.task == "segmentation"
+        return _Measurement(
+            settings=predictor.settings,
+            score=scores.segmentation.miou if is_segmentation else scores.everything.accuracy,
+            ece=scores.everything.calibration.ece,
+            uncertainty=np.concatenate(uncertainties),
+            seconds_per_megapixel=1e6 * seconds / sum(view.valid.size for view in views),
+        )
+
+    def _views(self, predictor: Predictor) -> Iterator[Example]:
+        """Yield crops of one tile, or a classifier's photos at the size that it takes."""
+        tile = predictor.settings.tile
+        is_segmentation = predictor.task == "segmentation"
+        count = max(_MIN_VIEWS, _PIXELS // tile**2) if is_segmentation else _MAX_PHOTOS
+        random = np.random.default_rng(0)
+        for sample in seeded_subset(self.val, count):
+            whole = sample.load()
+            if is_segmentation:
+                view = whole.crop_around(whole.random_labelled_pixel(random), tile)
+            else:
+                square = predictor.square(whole.source)
+                view = replace(whole, pixels=square, valid=np.ones((tile, tile), bool))
+            yield copy.deepcopy(view)  # A crop would keep its whole photo in memory.

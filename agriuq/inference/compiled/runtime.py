@@ -1,0 +1,98 @@
+"""Running a compiled graph in ONNX Runtime, which needs neither torch nor transformers."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agriuq.environment import default_variable
+from agriuq.inference.backend import Backend, Output, Outputs
+from agriuq.threads import usable_cores
+from agriuq.uncertainty import Floats
+
+# Without this variable, ONNX Runtime reports its use to Microsoft.
+NO_TELEMETRY = "ORT_DISABLE_TELEMETRY", "1"
+with default_variable(*NO_TELEMETRY):
+    import onnxruntime
+
+IMAGES, TEMPERATURE, CARD = "images", "temperature", "agriuq"
+"""The names of a graph's two inputs, and the key of its `GraphCard` in the metadata."""
+_FATAL_ONLY = 4
+_MAX_WORKERS = 8
+
+
+@default_variable(*NO_TELEMETRY)
+def open_session(graph: bytes) -> Any:
+    """Open a graph in ONNX Runtime on the CPU, with threads that sleep while they wait."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = _FATAL_ONLY  # Each error is raised as well.
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+@dataclass(frozen=True)
+class GraphCard:
+    """What a graph's users need to know of the networks that it was compiled from."""
+
+    precision: str
+    member_count: int
+    has_epistemic: bool
+    ood_scores: list[Output]
+    overlap: int
+    multiple: int
+    """The number of which the sides of the graph's input must be multiples."""
+    smallest_side: int
+    largest_side: int | None
+
+
+class CompiledBackend(Backend):
+    """The back end that runs a graph from `compile_graph` on the CPU, one tile on each core.
+
+    Threads that each take a whole tile never wait for one another. So they lose little to other
+    busy programs, and need not spin.
+    """
+
+    name = "onnx"
+    pixels_per_batch = 0
+
+    def __init__(self, graph: bytes, temperature: float | None = None) -> None:
+        self.workers = min(usable_cores(), _MAX_WORKERS)
+        self.session = open_session(graph)
+        self.temperature = temperature
+        self.card = GraphCard(**json.loads(self.session.get_modelmeta().custom_metadata_map[CARD]))
+        self.precision = self.card.precision
+        self.member_count = self.card.member_count
+        self.has_epistemic = self.card.has_epistemic
+        self.overlap = self.card.overlap
+
+    @property
+    def optional_outputs(self) -> list[Output]:
+        """The outputs that its temperature and the graph's out-of-distribution scores add."""
+        scores = self.card.ood_scores
+        return scores if self.temperature is None else ["uncalibrated", *scores]
+
+    def fit_side(self, side: int) -> int:
+        """Return the side of a tile, limited to what the networks take."""
+        return min(side, self.card.largest_side or side)
+
+    def run(self, tiles: Floats, members: bool = False) -> Outputs:
+        """Predict on a batch of tiles, as `Backend.run` describes."""
+        names = list(self.output_shapes(0, members))
+        results = [self._run_tile(tile, names) for tile in tiles]
+        return {
+            name: parts[0] if len(parts) == 1 else np.concatenate(parts)
+            for name, parts in zip(names, zip(*results, strict=True), strict=True)
+        }
+
+    def _run_tile(self, tile: Floats, names: list[Output]) -> list[Floats]:
+        """Pad one tile `(height, width, bands)` as `Model` does, and return those outputs."""
+        height, width, _ = tile.shape
+        card = self.card
+        padding = [
+            (0, max(-side % card.multiple, card.smallest_side - side)) for side in (height, width)
+        ]
+        images = np.pad(np.moveaxis(tile, -1, 0), [(0, 0), *padding], "edge")[None]
+        inputs = {IMAGES: images, TEMPERATURE: np.array(self.temperature or 1, np.float32)}
+        return [values[..., :height, :width] for values in self.session.run(names, inputs)]

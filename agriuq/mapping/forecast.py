@@ -1,0 +1,206 @@
+"""Forecasting the time and the disk space of a long prediction, from a trial on a few tiles."""
+
+import shlex
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from agriuq.errors import UserError
+from agriuq.geo.images import is_photo, open_image, open_raster
+from agriuq.geo.source import ImageSource, MemorySource
+from agriuq.geo.windows import Window
+from agriuq.inference.sliding_window import blend, predict_tiles
+from agriuq.inference.tiling import Tiling
+from agriuq.mapping.blocks import encode_chunk
+from agriuq.mapping.mapper import Mapper
+from agriuq.mapping.preview import blank_thumbnails
+from agriuq.mapping.staging import partial_folder
+from agriuq.progress import say
+from agriuq.threads import usable_cores
+
+MIN_PIXELS = 8_000_000
+"""The least work that gets a forecast, unless the disk is nearly full."""
+STUDENT_PAYS_AFTER = 15 * 60
+"""The seconds of an ensemble's prediction beyond which distilling first is quicker."""
+_TRIAL_TILES = 6
+_OVERVIEW_FACTOR = 1.45
+"""What overviews add: a third more pixels, which are noisier and so compress less."""
+_FILE_TIME_FACTOR = 2
+"""The time for reading, blending, compressing and joining, over that for compressing alone."""
+_SIZE_ERROR = 0.8
+"""The share of the forecast size that maps reach even where the trial's tiles were unusual."""
+
+
+class DiskSpaceError(UserError):
+    """A refusal of the whole job, rather than of one input, since its maps will not fit."""
+
+
+@dataclass(frozen=True)
+class _Work:
+    """How much there is to predict in one input."""
+
+    path: Path
+    pixels: float
+    """About the number of valid pixels."""
+    tiles: float
+    """About the number of tiles that hold any."""
+    has_overviews: bool
+
+
+@dataclass(frozen=True)
+class _Rates:
+    """What the trial measured."""
+
+    seconds_per_tile: float
+    file_seconds_per_pixel: float
+    bytes_per_pixel: float
+
+
+def announce(mapper: Mapper, inputs: Sequence[tuple[Path, str]]) -> None:
+    """Before a long job, print its time and disk space, or raise `DiskSpaceError`.
+
+    `inputs` are the files to predict on, each with the stem of its maps. Where distilling would
+    save time, the commands for that are printed too.
+    """
+    work = []
+    for path, _ in inputs:
+        with suppress(UserError):  # A bad file is named when its turn comes.
+            work.append(_measure_work(mapper, path))
+    pixels = sum(item.pixels for item in work)
+    begun = (file for _, stem in inputs for file in partial_folder(mapper.out, stem).rglob("*"))
+    free = shutil.disk_usage(mapper.out).free + sum(file.stat().st_size for file in begun)
+    formats = mapper.formats.values()
+    uncompressed = sum(len(raster.bands) * np.dtype(raster.dtype).itemsize for raster in formats)
+    if not pixels or (pixels < MIN_PIXELS and free > 3 * uncompressed * pixels):
+        return
+    largest = max(work, key=lambda item: item.pixels)
+    rates = _trial(mapper, largest.path)
+    if rates is None:
+        return
+    with_overviews = sum(w.pixels * (_OVERVIEW_FACTOR if w.has_overviews else 1) for w in work)
+    size = rates.bytes_per_pixel * with_overviews
+    peak = size + rates.bytes_per_pixel * largest.pixels
+    if free < _SIZE_ERROR * peak:
+        smaller = "" if mapper.compact else ", add --compact"
+        raise DiskSpaceError(
+            f"The maps need about {_bytes(peak)} while they are written, and {mapper.out} has "
+            f"{_bytes(free)} free. Make room{smaller}, or give an --out on another disk."
+        )
+    seconds = rates.seconds_per_tile * sum(item.tiles for item in work)
+    seconds += rates.file_seconds_per_pixel * pixels
+    duration = "" if mapper.cluster else f"{_duration(seconds)} and "
+    say(
+        f"{pixels / 1e6:,.0f} megapixels will take about {duration}{_bytes(size)} of maps, with "
+        f"{_bytes(peak)} on the way; {_bytes(free)} are free."
+        + ("" if mapper.compact else " With --compact, the maps are far smaller.")
+    )
+    is_ensemble = mapper.predictor.backend.member_count > 1
+    is_lite = mapper.manifest.config.model.family == "lite"
+    if seconds > STUDENT_PAYS_AFTER and is_ensemble and not (is_lite or mapper.cluster):
+        say(_student_advice(mapper, largest.path))
+
+
+def _measure_work(mapper: Mapper, path: Path) -> _Work:
+    with open_raster(path, mapper.nodata) as raster:
+        height, width = raster.whole.shape
+        is_small = is_photo(raster) or raster.whole.area < MIN_PIXELS / 8
+        valid_share = 1 if is_small else float(raster.sample()[1].mean())
+        has_overviews = bool(raster.georeference)
+    tiling = mapper.predictor.settings.tiling
+    # A tile that is cut to a small image costs so much less.
+    rows, columns = (
+        sum(stop - start for start, stop in tiling.spans(side, 0, side)) / tiling.tile
+        for side in (height, width)
+    )
+    return _Work(path, valid_share * height * width, valid_share * rows * columns, has_overviews)
+
+
+def _trial(mapper: Mapper, path: Path) -> _Rates | None:
+    """Predict and compress a few tiles of an input, or return None if it gives none."""
+    predictor = mapper.predictor
+    tile = predictor.settings.tile
+    job = replace(predictor.sliding_window(), tiling=Tiling(tile, 0))
+    count = max(_TRIAL_TILES, job.workers * job.batch_size)
+    try:
+        with open_image(path, mapper.bands, predictor.input_spec, mapper.nodata) as source:
+            strip = _random_tiles(source, tile, count)
+    except UserError:
+        return None
+    if strip is None:
+        return None
+    next(predict_tiles(job, strip, Window(0, 0, tile, tile)))  # The first call is slow.
+    thumbnails = blank_thumbnails(predictor, strip)
+    size, file_seconds = 0, 0.0
+    began = time.perf_counter()
+    for window, outputs in blend(predict_tiles(job, strip, strip.whole), job.shapes, strip.whole):
+        if outputs:
+            before = time.thread_time()
+            chunk = encode_chunk(
+                predictor.window_prediction(window, outputs), mapper.formats, thumbnails
+            )
+            file_seconds += (time.thread_time() - before) / usable_cores()
+            size += sum(map(len, chunk.bands))
+    network_seconds = max(time.perf_counter() - began - file_seconds, 0)
+    pixels = int(strip.valid.sum())
+    return _Rates(network_seconds / count, _FILE_TIME_FACTOR * file_seconds / pixels, size / pixels)
+
+
+def _random_tiles(source: ImageSource, tile: int, count: int) -> MemorySource | None:
+    """Return seeded tiles of an image's valid ground, one below the other, or None without any."""
+    _, sample = source.sample()
+    places = np.flatnonzero(sample)
+    if not len(places):
+        return None
+    tiles = []
+    for place in np.random.default_rng(0).choice(places, count):
+        centre = (
+            (np.array(divmod(place, sample.shape[1])) + 0.5) / sample.shape * source.whole.shape
+        )
+        reach = np.maximum(np.subtract(source.whole.shape, tile), 0)
+        top, left = (centre - tile / 2).clip(0, reach).astype(int).tolist()
+        pixels, valid = source.read_uint8(
+            source.whole.intersection(Window(top, left, top + tile, left + tile))
+        )
+        padding = [(0, tile - side) for side in valid.shape]
+        tiles.append(
+            (np.pad(pixels, [*padding, (0, 0)], "symmetric"), np.pad(valid, padding, "symmetric"))
+        )
+    strip = MemorySource(*(np.concatenate(parts) for parts in zip(*tiles, strict=True)))
+    return strip if strip.valid[:tile].any() else None
+
+
+def _student_advice(mapper: Mapper, path: Path) -> str:
+    """Return the commands that distil a student on an input, ready to paste into a shell."""
+    run = mapper.predictor.run.path
+    student = run.resolve().with_name(f"{run.resolve().name}_student")
+    distill: list[object] = ["agriuq", "distill", run, "--out", student, "--unlabelled", path]
+    if mapper.bands:
+        distill += ["--bands", ",".join(map(str, mapper.bands))]
+    if mapper.nodata is not None:
+        distill.append(f"--nodata={mapper.nodata!r}")
+    commands = (
+        [distill, ["agriuq", "calibrate", student]] if mapper.predictor.calibration else [distill]
+    )
+    lines = [f"  {shlex.join(map(str, command))}" for command in commands]
+    return "\n".join(
+        [
+            "A distilled student is over ten times faster, and takes about ten minutes to train:",
+            *lines,
+            f"Then repeat this command with {student} as its run.",
+        ]
+    )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 2):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 100 * 60 else f"{seconds / 3600:.1f} hours"
+
+
+def _bytes(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"

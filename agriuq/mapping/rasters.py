@@ -1,0 +1,93 @@
+"""The rasters that `predict` writes for a run: their bands, their values and their QGIS styles."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load
+
+from agriuq.calibration.conformal import as_evidence
+from agriuq.classes import Class
+from agriuq.config.schema import IGNORE
+from agriuq.geo.chunks import RasterFormat
+from agriuq.geo.qgis_styles import write_class_style, write_ramp_style
+from agriuq.geo.scaled_bytes import ByteScale
+from agriuq.geo.source import Pixels
+from agriuq.inference.predictor import Predictor, WindowPrediction
+from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS
+
+Formats = Mapping[str, RasterFormat]
+"""The format of each raster, by its name out of `inputs.RASTERS`."""
+
+_REVIEW = Class("accept", (255, 255, 255)), Class("check", (213, 94, 0))
+_NOVELTY_SCALE = ByteScale(1 / 32, offset=1 / 64)
+"""The threshold of 1 lies between two bytes, so a compact map marks the same pixels as novel."""
+_DDU_DEVIATIONS = 5
+"""How far a compact `ddu` band reaches: this many standard deviations in every feature."""
+
+
+def raster_formats(predictor: Predictor, probabilities: bool, compact: bool) -> Formats:
+    """Return the rasters to write for each input."""
+    bands = [*UNCERTAINTY_BANDS]
+    bands += [name for name in OOD_BANDS if name in predictor.backend.optional_outputs]
+    formats = {
+        "classes": _class_map("class", predictor.run.manifest.classes),
+        "uncertainty": RasterFormat(bands, scales=[_byte_scale(name, predictor) for name in bands])
+        if compact
+        else RasterFormat(bands, "float32"),
+    }
+    if probabilities:
+        formats["probabilities"] = RasterFormat(predictor.class_names, "float32")
+    if predictor.calibration:
+        formats["review"] = _class_map("review", _REVIEW)
+        if predictor.calibration.conformal:
+            formats["evidence"] = RasterFormat(predictor.class_names)
+    return formats
+
+
+def raster_values(chunk: WindowPrediction, formats: Formats) -> dict[str, Sequence[Pixels]]:
+    """Return the bands of each raster for one chunk, each `(height, width)`."""
+    prediction = chunk.prediction
+    bands: list[Pixels] = list(prediction.bands().values())
+    if scales := formats["uncertainty"].scales:
+        bands = [scale.encode(band) for scale, band in zip(scales, bands, strict=True)]
+    values: dict[str, Sequence[Pixels]] = {"classes": [prediction.classes], "uncertainty": bands}
+    if "probabilities" in formats:
+        values["probabilities"] = list(prediction.probabilities)
+    if prediction.review is not None:
+        values["review"] = [np.where(prediction.valid, prediction.review, np.uint8(IGNORE))]
+    if "evidence" in formats and chunk.uncalibrated is not None:
+        values["evidence"] = list(as_evidence(chunk.uncalibrated))
+    return values
+
+
+def write_styles(folder: Path, formats: Formats, classes: Sequence[Class]) -> None:
+    """Write the QGIS style of each raster that has one into `folder`."""
+    write_class_style(folder / "classes.qml", classes)
+    total_band = UNCERTAINTY_BANDS.index("total") + 1
+    write_ramp_style(folder / "uncertainty.qml", total_band, math.log(len(classes)), "nats")
+    if "probabilities" in formats:
+        write_ramp_style(folder / "probabilities.qml", band=2, top=1)
+    if "review" in formats:
+        write_class_style(folder / "review.qml", _REVIEW, clear=0)
+
+
+def _class_map(description: str, classes: Sequence[Class]) -> RasterFormat:
+    return RasterFormat([description], colours=[entry.colour for entry in classes])
+
+
+def _byte_scale(band: str, predictor: Predictor) -> ByteScale:
+    """Return the scale of a compact band, which spans all values that a bounded band can take."""
+    if band == "novelty":
+        return _NOVELTY_SCALE
+    if band == "ddu":
+        run = predictor.run
+        assert run.manifest.density
+        density = load(run.read(run.manifest.density))
+        lowest = -float(np.logaddexp.reduce(density["log_weights"]))
+        return ByteScale.between(
+            lowest, lowest + density["means"].shape[1] * _DDU_DEVIATIONS**2 / 2
+        )
+    highest = 1 if band in ("confidence", "variance") else math.log(len(predictor.class_names))
+    return ByteScale.between(0, highest)

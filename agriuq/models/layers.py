@@ -1,0 +1,38 @@
+"""The building blocks that several model families share."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    """Return a block of convolution, BatchNorm and ReLU."""
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+def normalise(x: Tensor) -> Tensor:
+    """Give each vector along the last axis a mean of 0 and a variance of 1."""
+    return F.layer_norm(x, [int(x.shape[-1])])  # A traced graph needs the width as a constant.
+
+
+def log_softmax(scores: Tensor) -> Tensor:
+    """Return the log-probabilities of logits `(batch, classes, ...)`."""
+    if not torch.jit.is_tracing():  # type: ignore[attr-defined]
+        return scores.log_softmax(1)
+    # ONNX Runtime's own operator goes pixel by pixel, which is slow with a handful of classes.
+    scores = scores - scores.amax(1, keepdim=True)
+    return scores - scores.exp().sum(1, keepdim=True).log()
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """Return `(batch, channels, ...)` as `(batch, ..., channels)`."""
+    return x.movedim(1, x.ndim - 1)  # torch writes an axis of -1 into a graph that ONNX refuses.
+
+
+def channels_first(x: Tensor) -> Tensor:
+    """Return `(batch, ..., channels)` as `(batch, channels, ...)`."""
+    return x.movedim(x.ndim - 1, 1)
