@@ -1,20 +1,33 @@
 """Running work on several threads, in order and in bounded memory."""
 
+import math
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
-def usable_cores() -> int:
-    """Return how many cores agriuq may use: those of this process, or `OMP_NUM_THREADS`."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+def available_cores() -> int:
+    """Return the number of cores that this process's affinity and its container's quota allow."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # Without a limit, the file is missing or holds "max".
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores
+
+
+def thread_count() -> int:
+    """Return how many threads to compute on: `OMP_NUM_THREADS`, or one for each available core."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(limit) if limit.isdecimal() else cores or 1)
+    return max(1, int(limit)) if limit.isdecimal() else available_cores()
 
 
 def map_ahead(

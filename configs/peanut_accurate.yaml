@@ -21,3 +21,4 @@ train:
   rare_sampling: 0.25
 predict:
   tile: 180
+  overlap_share: 0.375

@@ -4,21 +4,26 @@ python tools/benchmark.py segformer
 python tools/benchmark.py members runs/peanut data/peanut/images/test
 python tools/benchmark.py student runs/peanut runs/student
 python tools/benchmark.py peers runs/unet data/peanut/images/test --python peers/bin/python
-python tools/benchmark.py scale runs/student data/peanut/images/test --megapixels 8 --megapixels 80
-python tools/benchmark.py decisions runs/unet data/peanut/images/test
+python tools/benchmark.py hectare runs/potato runs/student west/mosaic.tif --python peers/bin/python
+python tools/benchmark.py runtimes runs/student
+python tools/benchmark.py classes --count 200
+python tools/benchmark.py busy configs/peanut.yaml runs/student west/mosaic.tif
 python tools/benchmark.py training configs/peanut.yaml
 """
 
 import os
 
 import typer
-from benchmarks.fields import decisions, peers, scale
+from benchmarks.fields import peers
+from benchmarks.hectare import busy, hectare
+from benchmarks.memory import classes
+from benchmarks.runtimes import runtimes
 from benchmarks.segformer import segformer
 from benchmarks.tiles import members, student
 from benchmarks.training import training
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (segformer, members, student, peers, scale, decisions, training):
+for command in (hectare, runtimes, classes, busy, segformer, members, student, peers, training):
     app.command()(command)
 
 if __name__ == "__main__":

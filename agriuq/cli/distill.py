@@ -34,7 +34,7 @@ def distill(
         float | None,
         typer.Option(
             min=0.01,
-            help="Generate soft labels for at most this many megapixels.  [default: 32 for a lite "
+            help="Generate soft labels for at most this many megapixels.  [default: 20 for a lite "
             "student, else 64]",
         ),
     ] = None,

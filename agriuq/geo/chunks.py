@@ -74,7 +74,7 @@ class RasterFormat:
         elif self.predictor == 3:
             band = imagecodecs.floatpred_encode(band, axis=-1)
         # Noisy bands come out hardly smaller at a higher level.
-        return bytes(imagecodecs.deflate_encode(band, level=1))
+        return bytes(imagecodecs.deflate_encode(band.tobytes(), level=1))
 
     def decode(self, content: bytes) -> Pixels:
         """Return the band that `encode` compressed, with its padding."""

@@ -18,10 +18,9 @@ from agriuq.config.schema import MAX_BANDS
 from agriuq.errors import UserError, abbreviate, first_line
 from agriuq.geo.bands import band_colour, described_colours, find_alpha, find_colours, find_white
 from agriuq.geo.nodata import could_be_brightness, find_flat_border, holds_nodata
-from agriuq.geo.source import ImageSource, Pixels, Valid
+from agriuq.geo.source import SAMPLE_SIDE, ImageSource, Pixels, Valid
 from agriuq.geo.windows import Window
 
-_SAMPLE_SIDE = 1024
 _CACHE_BYTES = 64 * 2**20
 _EARTH_CENTRED_METRES = "EPSG:4978"
 _warning_filters_lock = threading.Lock()
@@ -144,7 +143,7 @@ class RasterSource(ImageSource):
         key = self.path.absolute(), self.dataset.shape, *states
         sample = _last_sample.get(key)
         if sample is None:
-            side = _SAMPLE_SIDE // math.ceil((len(self.tags) / 8) ** 0.5)
+            side = SAMPLE_SIDE // math.ceil((len(self.tags) / 8) ** 0.5)
             sample = self._read(out_shape=(min(self.height, side), min(self.width, side)))
             _last_sample.clear()
             _last_sample[key] = sample

@@ -20,7 +20,7 @@ from agriuq.geo.raster_reading import open_gdal
 from agriuq.geo.source import ImageSource
 from agriuq.geo.tiff_directories import Field, Tag, header, pack_directory, read_directory
 from agriuq.geo.windows import CHUNK_SIDE
-from agriuq.threads import map_ahead, usable_cores
+from agriuq.threads import map_ahead, thread_count
 
 Chunks = Mapping[tuple[int, int], StoredChunk]
 """The chunks that hold data, by their row and column on the grid of chunks."""
@@ -92,7 +92,7 @@ def _halved(level: _Level, raster: RasterFormat, file: Path) -> _Level:
     places = sorted({(row // 2, column // 2) for row, column in level.chunks})
     chunks = {}
     with file.open("wb") as content:
-        for place, bands in zip(places, map_ahead(overview, places, usable_cores()), strict=True):
+        for place, bands in zip(places, map_ahead(overview, places, thread_count()), strict=True):
             chunks[place] = StoredChunk(file, content.tell(), list(map(len, bands)))
             content.writelines(bands)
     return _Level(math.ceil(level.height / 2), math.ceil(level.width / 2), chunks)

@@ -1,5 +1,6 @@
 """The interface for reading an image window by window, and its in-memory implementations."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from agriuq.errors import UserError
 from agriuq.geo.windows import Window
 
+SAMPLE_SIDE = 1024
+"""The longest side of the `sample` of an image."""
 Pixels = NDArray[Any]
 Valid = NDArray[np.bool_]
 """A valid-data mask `(height, width)`, which is False where a pixel is nodata or transparent."""
@@ -60,8 +63,10 @@ class ImageSource(ABC):
         return self.as_uint8(pixels), valid
 
     def sample(self) -> tuple[Pixels, Valid]:
-        """Return the whole image as `read` does, but quickly, at any size and aspect ratio."""
-        return self.read(self.whole)
+        """Return the whole image as `read` does, but downsampled, to any aspect ratio."""
+        pixels, valid = self.read(self.whole)
+        step = math.ceil(max(self.height, self.width) / SAMPLE_SIDE)
+        return pixels[::step, ::step], valid[::step, ::step]
 
     def as_uint8(self, pixels: Pixels) -> NDArray[np.uint8]:
         """Return pixels from `read` in 8 bits."""

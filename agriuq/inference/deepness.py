@@ -64,7 +64,7 @@ def export_for_deepness(predictor: Predictor, path: Path) -> None:
             "Export a student from agriuq distill."
         ) from error
     # The plugin reads the number of classes from the output's shape, which tracing leaves open.
-    shape = ["batch", len(predictor.class_names), side, side]
+    shape: list[str | int] = ["batch", len(predictor.class_names), side, side]
     output = onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape)
     model.graph.output[0].CopyFrom(output)
     model.ir_version = _IR_VERSION

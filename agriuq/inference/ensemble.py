@@ -52,7 +52,7 @@ class Ensemble(Backend):
         hardware: Hardware,
         density: Density | None = None,
         novelty: Novelty | None = None,
-        temperature: float | None = None,
+        temperature: float | Tensor | None = None,
     ) -> None:
         self.shared_stages = count_shared_stages(members)
         try:
@@ -66,7 +66,7 @@ class Ensemble(Backend):
             ) from error
         self.hardware = hardware
         self.precision = hardware.precision
-        self.temperature: float | Tensor | None = temperature
+        self.temperature = temperature
         self.density = density
         self.novelty = novelty
         self.member_count = len(members)

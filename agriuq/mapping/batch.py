@@ -11,7 +11,7 @@ from agriuq.inference.loading import LoadOptions
 from agriuq.mapping.forecast import DiskSpaceError, announce
 from agriuq.mapping.inputs import choose_stems, require_own_stem, usable_stem
 from agriuq.mapping.mapper import Mapper, MapSummary
-from agriuq.mapping.staging import holding_maps
+from agriuq.mapping.staging import holding_maps, partial_folder
 from agriuq.progress import progress, say, warn
 
 
@@ -58,9 +58,9 @@ def map_inputs(mapper: Mapper, inputs: Sequence[Path], wait: bool = False) -> di
                         advance(earlier=True)
                     elif not announced:
                         later = [
-                            pair for pair in named[index + 1 :] if not mapper.saved_summary(pair[1])
+                            p for p, name in named[index + 1 :] if not mapper.saved_summary(name)
                         ]
-                        announce(mapper, [(path, stem), *later])
+                        announce(mapper, [path, *later], partial_folder(mapper.out, stem))
                         announced = True
                     summaries[stem] = earlier or mapper.write(path, stem, origin, advance)
             except (ClusterError, DiskSpaceError):

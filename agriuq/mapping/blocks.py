@@ -25,7 +25,7 @@ from agriuq.mapping.preview import blank_thumbnails, preview_maps
 from agriuq.mapping.rasters import Formats, raster_values
 from agriuq.mapping.staging import JOB
 from agriuq.metrics.mean_uncertainty import MeanUncertainty
-from agriuq.threads import map_ahead, usable_cores
+from agriuq.threads import map_ahead, thread_count
 
 _MAX_WRITERS = 4
 
@@ -116,10 +116,10 @@ class BlockStore:
         """
         thumbnails = blank_thumbnails(predictor, source)
         encode = partial(encode_chunk, formats=self.formats, thumbnails=thumbnails)
-        writers = min(usable_cores(), _MAX_WRITERS, predictor.sliding_window().tiles_at_once)
+        writers = min(thread_count(), _MAX_WRITERS, predictor.sliding_window().tiles_at_once)
         for stretch in list(self.missing(window)):
             predicted = (chunk for _, chunk in predictor.block(source, stretch))
-            encoded = map_ahead(lambda chunk: chunk and encode(chunk), predicted, writers)
+            encoded = map_ahead(lambda chunk: encode(chunk) if chunk else None, predicted, writers)
             for strip in stretch.strips():
                 chunks = filter(None, islice(encoded, len(strip.chunks())))
                 self._save(strip, chunks, len(predictor.class_names), thumbnails)

@@ -19,9 +19,8 @@ from agriuq.inference.tiling import Tiling
 from agriuq.mapping.blocks import encode_chunk
 from agriuq.mapping.mapper import Mapper
 from agriuq.mapping.preview import blank_thumbnails
-from agriuq.mapping.staging import partial_folder
 from agriuq.progress import say
-from agriuq.threads import usable_cores
+from agriuq.threads import thread_count
 
 MIN_PIXELS = 8_000_000
 """The least work that gets a forecast, unless the disk is nearly full."""
@@ -61,19 +60,20 @@ class _Rates:
     bytes_per_pixel: float
 
 
-def announce(mapper: Mapper, inputs: Sequence[tuple[Path, str]]) -> None:
+def announce(mapper: Mapper, inputs: Sequence[Path], resumed: Path) -> None:
     """Before a long job, print its time and disk space, or raise `DiskSpaceError`.
 
-    `inputs` are the files to predict on, each with the stem of its maps. Where distilling would
-    save time, the commands for that are printed too.
+    The folder `resumed` may hold blocks of an earlier attempt, whose space counts as free. Where
+    distilling would save time, the commands for that are printed too.
     """
     work = []
-    for path, _ in inputs:
+    for path in inputs:
         with suppress(UserError):  # A bad file is named when its turn comes.
             work.append(_measure_work(mapper, path))
     pixels = sum(item.pixels for item in work)
-    begun = (file for _, stem in inputs for file in partial_folder(mapper.out, stem).rglob("*"))
-    free = shutil.disk_usage(mapper.out).free + sum(file.stat().st_size for file in begun)
+    free = shutil.disk_usage(mapper.out).free + sum(
+        file.stat().st_size for file in resumed.rglob("*")
+    )
     formats = mapper.formats.values()
     uncompressed = sum(len(raster.bands) * np.dtype(raster.dtype).itemsize for raster in formats)
     if not pixels or (pixels < MIN_PIXELS and free > 3 * uncompressed * pixels):
@@ -143,7 +143,7 @@ def _trial(mapper: Mapper, path: Path) -> _Rates | None:
             chunk = encode_chunk(
                 predictor.window_prediction(window, outputs), mapper.formats, thumbnails
             )
-            file_seconds += (time.thread_time() - before) / usable_cores()
+            file_seconds += (time.thread_time() - before) / thread_count()
             size += sum(map(len, chunk.bands))
     network_seconds = max(time.perf_counter() - began - file_seconds, 0)
     pixels = int(strip.valid.sum())
@@ -170,8 +170,8 @@ def _random_tiles(source: ImageSource, tile: int, count: int) -> MemorySource | 
         tiles.append(
             (np.pad(pixels, [*padding, (0, 0)], "symmetric"), np.pad(valid, padding, "symmetric"))
         )
-    strip = MemorySource(*(np.concatenate(parts) for parts in zip(*tiles, strict=True)))
-    return strip if strip.valid[:tile].any() else None
+    pixels, valid = (np.concatenate(parts) for parts in zip(*tiles, strict=True))
+    return MemorySource(pixels, valid) if valid[:tile].any() else None
 
 
 def _student_advice(mapper: Mapper, path: Path) -> str:

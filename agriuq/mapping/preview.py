@@ -65,7 +65,7 @@ def preview_maps(prediction: Prediction) -> dict[str, Pixels]:
 
 def blank_thumbnails(predictor: Predictor, source: ImageSource) -> Thumbnails:
     """Return a thumbnail of nothing but nodata for each of a run's `preview_maps`."""
-    blanks = {
+    blanks: dict[str, np.generic] = {
         "classes": np.uint8(IGNORE),
         "total": np.float32("nan"),
         "epistemic": np.float32("nan"),

@@ -19,9 +19,14 @@ def normalise(x: Tensor) -> Tensor:
     return F.layer_norm(x, [int(x.shape[-1])])  # A traced graph needs the width as a constant.
 
 
+def is_tracing() -> bool:
+    """Tell whether the running code is being traced into a graph for ONNX Runtime."""
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
 def log_softmax(scores: Tensor) -> Tensor:
     """Return the log-probabilities of logits `(batch, classes, ...)`."""
-    if not torch.jit.is_tracing():  # type: ignore[attr-defined]
+    if not is_tracing():
         return scores.log_softmax(1)
     # ONNX Runtime's own operator goes pixel by pixel, which is slow with a handful of classes.
     scores = scores - scores.amax(1, keepdim=True)

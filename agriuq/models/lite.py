@@ -3,8 +3,6 @@
 It is made for orthomosaics on a laptop's CPU, and it is the default student.
 """
 
-import math
-import os
 from typing import Any
 
 import torch
@@ -22,7 +20,6 @@ _STRIDE = 16
 """The stride of the encoder's last stage. The stages at 32 hold most weights, and are dropped."""
 _WIDTHS = 16, 16, 32, 48
 """The decoder's channels at the strides 2, 4, 8 and 16."""
-_GATE_STEPS = 256
 
 
 class PyramidDecoder(nn.Module):
@@ -49,7 +46,7 @@ class PyramidDecoder(nn.Module):
 
 
 class Lite(Model):
-    """A small convolutional network whose every output depends only on the pixels near it."""
+    """The stages of a MobileNet up to a stride of 16, under a `PyramidDecoder`."""
 
     encoder: nn.Sequential
     overlap = 32
@@ -92,37 +89,11 @@ def build(config: ModelConfig, classes: int) -> Model:
             if 2 ** len(stages) == _STRIDE:
                 break
             stages.append(nn.Sequential())
-        if not os.environ.get("KEEP_SE"):
-            _fix_gate(block)
         stages[-1].append(block)
     return Lite(list(stages), classes, origin)
 
 
 save = timm.save
-
-
-@torch.no_grad()
-def _fix_gate(block: Any) -> None:
-    """Replace a block's squeeze-and-excitation by its gate for an average image, in place.
-
-    That gate reads the mean over the whole tile, so a pixel's result would depend on the size and
-    the place of its tile. The constant is folded into the convolution after it.
-    """
-    if isinstance(getattr(block, "se", nn.Identity()), nn.Identity):
-        return
-    layers = list(block.children())
-    place = layers.index(block.se)
-    norm = [layer for layer in layers[:place] if isinstance(layer, nn.BatchNorm2d)][-1]
-    after = next(layer for layer in layers[place:] if isinstance(layer, nn.Conv2d))
-    # Over the images of pretraining, BatchNorm's output is about normal with its own β and γ.
-    quantiles = torch.linspace(-0.99, 0.99, 100, dtype=torch.float64).erfinv() * math.sqrt(2)
-    outputs = norm.bias.double()[:, None] + norm.weight.double()[:, None] * quantiles
-    mean = norm.act(outputs).mean(1).view(1, -1, 1, 1)
-    se = block.se.double()
-    gate = se.gate(se.conv_expand(se.act1(se.conv_reduce(mean))))
-    # Rounded, the weights are the same on every CPU, and so is the backbone's fingerprint.
-    after.weight *= (gate * _GATE_STEPS).round().float() / _GATE_STEPS
-    block.se = nn.Identity()
 
 
 def _last_convolution(stage: nn.Module) -> nn.Conv2d:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from agriuq.config.schema import ModelConfig
 from agriuq.models.base import Model, PretrainedInfo, resize
-from agriuq.models.layers import channels_first, channels_last
+from agriuq.models.layers import channels_first, channels_last, is_tracing
 from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
 
 _AT_ONCE = 128
@@ -48,7 +48,7 @@ class FoldedDecoder(nn.Module):
         projected = [channels_first(layer(channels_last(x))) for layer, x in pairs]
         total = projected[0]
         for coarse in projected[1:]:
-            if torch.jit.is_tracing():  # type: ignore[attr-defined]
+            if is_tracing():
                 total = total + resize(coarse, total.shape[-2:])  # A trace misses writes to views.
                 continue
             # A few channels at a time stay in the CPU's cache.

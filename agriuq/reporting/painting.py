@@ -39,7 +39,8 @@ def paint_uncertainty(share: NDArray[np.floating], colours: str = UNCERTAINTY_CO
 def paint_marks(image: NDArray[np.uint8], marks: NDArray[np.bool_]) -> Picture:
     """Return a faded grey copy of an image, with the mask `marks` `(height, width)` in orange."""
     faded = 150 + 0.4 * image[..., :3].mean(2, keepdims=True)
-    return np.where(marks[..., None], 255 * np.array(to_rgb(WARNING)), faded).astype(np.uint8)
+    marked = np.where(marks[..., None], 255 * np.array(to_rgb(WARNING)), faded)
+    return np.asarray(marked, np.uint8)
 
 
 def faint_top(nats: NDArray[np.float32]) -> float:

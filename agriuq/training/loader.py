@@ -1,11 +1,10 @@
 """The data loader, with as many worker processes as the machine has cores and shared memory for."""
 
 import math
-import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from torch import Tensor
@@ -13,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from agriuq.errors import UserError, first_line
 from agriuq.hardware import Hardware
+from agriuq.threads import available_cores
 from agriuq.training.batches import StepBatches
 
 _MOST_WORKERS = 8
@@ -20,7 +20,6 @@ _BATCHES_PER_WORKER = 2
 _BATCHES_IN_USE = 2
 """The training process still holds one step's batch while it takes the next."""
 _SHARED_MEMORY = Path("/dev/shm")
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def make_loader(
@@ -49,7 +48,7 @@ def count_workers(
     if sys.platform != "linux":
         return 0, "train.workers has no effect here: workers need Linux." if wanted else None
     if wanted is None:
-        spare_cores = _usable_cores() // processes - 1 if hardware.device.type == "cuda" else 0
+        spare_cores = available_cores() // processes - 1 if hardware.device.type == "cuda" else 0
         wanted = min(spare_cores, _MOST_WORKERS)
     if wanted <= 0:
         return 0, None
@@ -65,15 +64,6 @@ def count_workers(
         f"wait for its batches. In Docker, give --shm-size={math.ceil(needed / 2**30)}g. "
         f"To silence this, set train.workers={workers}."
     )
-
-
-def _usable_cores() -> int:
-    """Return the number of cores that this process's affinity and its container's quota allow."""
-    cores = len(os.sched_getaffinity(0))
-    with suppress(OSError, ValueError):  # Without a limit, the file is missing or holds "max".
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
-        return min(cores, math.ceil(quota / period))
-    return cores
 
 
 @contextmanager

@@ -171,3 +171,20 @@ def test_one_command_at_a_time_writes_a_report(command, assured, tmp_path):
     with locked_report(tmp_path):
         said = tiny.cli(command, assured, "--out", tmp_path, expect=2).err
     assert "Another agriuq command" in said and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("command", "file"),
+    [
+        (["plots", "--grid", 0.5], "f_plots.csv"),
+        (["spray", *SPRAY], "f_spray.dbf"),
+        (["scout", "--points", 4], "f_scout_01.jpg"),
+    ],
+)
+def test_compact_maps_lead_to_the_same_decisions(command, file, assured, mosaic, out, tmp_path):
+    name, *options = command
+    tiny.cli(name, assured, mosaic, *options, "--out", out)
+    tiny.cli("predict", assured, mosaic, "--out", compact := tmp_path / "compact", "--compact")
+    tiny.cli(name, assured, mosaic, *options, "--out", compact)
+    assert tiny.read_json(compact / "f_summary.json")["compact"], "they were not predicted again"
+    assert (compact / file).read_bytes() == (out / file).read_bytes()

@@ -73,11 +73,11 @@ def test_a_student_is_a_run_like_any_other(student, run, data, foreign, tmp_path
 def test_unlabelled_images_are_used_but_never_val_or_test(run, data, tmp_path, monkeypatch):
     mosaic = np.dstack([draw_field(40, 1500, 0)[0], np.tri(40, 1500, 30, np.uint8) * 255])
     more = "--unlabelled", tiny.write_raster(tmp_path / "m.tif", mosaic)
-    asked, teach = {}, soft_labels.DistillationDataset._write_soft_labels
+    asked, teach = {}, soft_labels.DistillationDataset._write_part
     monkeypatch.setattr(
         soft_labels.DistillationDataset,
-        "_write_soft_labels",
-        lambda *a: asked.setdefault(a[1], teach(*a)),
+        "_write_part",
+        lambda *a, **k: asked.setdefault(a[1], teach(*a, **k)),
     )
     distill(run, tmp_path / "a", *more, "--unlabelled", data / "images/test", steps=10)
     assert {part.image for part in asked} == {*data.glob("images/train/*"), tmp_path / "m.tif"}
@@ -93,7 +93,7 @@ def test_it_resumes_to_the_same_bytes_without_asking_again(run, tmp_path, monkey
         patch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
         patch.setattr(loop, "write_log", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         distill(run, tmp_path / "cut", expect=130)
-    monkeypatch.delattr(soft_labels.DistillationDataset, "_write_soft_labels")
+    monkeypatch.delattr(soft_labels.DistillationDataset, "_write_part")
     other = distill(run, tmp_path / "cut", "--resume", "--megapixels", 1, expect=2)
     assert "another teacher or other unlabelled images" in other.err
     distill(run, tmp_path / "cut", "--resume")
@@ -185,7 +185,8 @@ def test_a_lite_student_gets_each_pixels_own_label_and_half_of_the_unlabelled(
     monkeypatch.setattr(soft_labels, "_LONGEST_SIDE", 200)
     distill(run, tmp_path / "s", "--unlabelled", mosaic, "--megapixels", 0.08, model=LITE)
     (unlabelled,) = [record for record in records if record["pixels"].tobytes() not in masks]
-    assert (unlabelled["taught"][-1] == 255).all() and len(records) == 1 + 6
+    assert (unlabelled["taught"][-1] == 255).all() and len(records) == 1 + 8
+    assert sum(np.isfinite(record["taught"][:-1]).all() for record in records) == 1 + 6
     for record in records:
         if record is not unlabelled:
             np.testing.assert_array_equal(record["taught"][-1], masks[record["pixels"].tobytes()])

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from agriuq import UserError
+from agriuq import UserError, threads
 from agriuq.hardware import Hardware
 from agriuq.training import batches, loader
 from agriuq.training.train import train
@@ -27,7 +27,7 @@ def count(monkeypatch, tmp_path):
 
     def on_machine(wanted=None, device="cuda", cores=64, quota="max", shm=8192, processes=1):
         (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
-        monkeypatch.setattr(loader, "_CPU_QUOTA", tmp_path / "cpu.max")
+        monkeypatch.setattr(threads, "_CPU_QUOTA", tmp_path / "cpu.max")
         monkeypatch.setattr(os, "cpu_count", lambda: 64)
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)))
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=shm * MEGABYTE))

@@ -175,3 +175,15 @@ def test_georeferenced_training_images_give_the_ground_resolution(models, tmp_pa
         tiny.write_raster(tmp_path / f"masks/{seed}.tif", labels[..., None])
     run = train(tiny.config(tmp_path, models["vit"]), tmp_path / "run")
     assert run.manifest.ground_resolution == pytest.approx(0.01, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("members", "predict", "tile"),
+    [(2, {}, 512), (22, {}, 256), (22, {"tile": 512}, 512), (22, {"overlap": 300}, 512)],
+)
+def test_many_members_and_classes_get_a_smaller_default_tile(
+    members, predict, tile, data, models, tmp_path
+):
+    config = tiny.settings(data, models["lite"], "method.name=mc_dropout", "train.steps=1")
+    config["method"]["members"], config["predict"] = members, predict
+    assert Run.open(agriuq.train(config, tmp_path)).manifest.config.predict.tile == tile

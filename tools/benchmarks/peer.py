@@ -39,7 +39,7 @@ def main(peer: str, weights: str, mosaic: str, out: str, tile: int, overlap: int
         scores = sliding_window_inference(
             image, tile, BATCH, model, overlap / tile, mode="gaussian", sw_device=device
         )
-    with rasterio.open(out, "w", **profile | {"count": 1}) as target:
+    with rasterio.open(out, "w", **profile | {"count": 1, "driver": "GTiff"}) as target:
         target.write(scores.argmax(1).byte().numpy())
 
 

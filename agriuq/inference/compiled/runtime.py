@@ -8,7 +8,7 @@ import numpy as np
 
 from agriuq.environment import default_variable
 from agriuq.inference.backend import Backend, Output, Outputs
-from agriuq.threads import usable_cores
+from agriuq.threads import thread_count
 from agriuq.uncertainty import Floats
 
 # Without this variable, ONNX Runtime reports its use to Microsoft.
@@ -26,7 +26,7 @@ _MAX_WORKERS = 8
 def open_session(graph: bytes) -> Any:
     """Open a graph in ONNX Runtime on the CPU, with threads that sleep while they wait."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = usable_cores()
+    options.intra_op_num_threads = thread_count()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = _FATAL_ONLY  # Each error is raised as well.
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
@@ -58,7 +58,7 @@ class CompiledBackend(Backend):
     pixels_per_batch = 0
 
     def __init__(self, graph: bytes, temperature: float | None = None) -> None:
-        self.workers = min(usable_cores(), _MAX_WORKERS)
+        self.workers = min(thread_count(), _MAX_WORKERS)
         self.session = open_session(graph)
         self.temperature = temperature
         self.card = GraphCard(**json.loads(self.session.get_modelmeta().custom_metadata_map[CARD]))

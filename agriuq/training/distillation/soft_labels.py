@@ -29,8 +29,10 @@ from agriuq.run.networks import read_tensors
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.batches import StepBatches, vary_exposure
 
-_MEGAPIXELS, _LITE_MEGAPIXELS = 64, 32
+_MEGAPIXELS, _LITE_MEGAPIXELS = 64, 20
 """The default budgets. A `lite` student trains so fast that its teacher would take most time."""
+_LABELS_ALONE = 64
+"""The most megapixels of training images that are kept beyond the budget, for their true labels."""
 _LONGEST_SIDE = 1024
 _ZOOM = 0.8
 _INITIAL_SHARE_LOGIT = -3.5
@@ -202,19 +204,22 @@ class DistillationDataset:
     def prepare(self, folder: Path) -> None:
         """Write the soft labels of the planned parts into `folder`, until the budget is spent.
 
+        A student that learns the true labels also gets further training images, with those alone.
         Files that an interrupted training left there are reused.
         """
         total = math.ceil(min(self.max_pixels, sum(map(self._area, self._parts))))
         with progress("Generating soft labels", total) as advance:
             for number, part in enumerate(self._parts):
                 remaining = total - sum(self.areas)
-                if remaining <= 0:
-                    break
+                has_use_for_labels = self.with_labels and part.sample is not None
+                if remaining <= 0 and not (has_use_for_labels and -remaining < _LABELS_ALONE * 1e6):
+                    continue
                 file = folder / f"{number}.npy"
-                if file.exists() or self._write_soft_labels(part, file):
+                if file.exists() or self._write_part(part, file, asks_teacher=remaining > 0):
                     self.files.append(file)
                     self.areas.append(self._area(part))
-                    advance(min(self._area(part), remaining))
+                    if remaining > 0:
+                        advance(min(self._area(part), remaining))
 
     def __len__(self) -> int:
         return len(self.files)
@@ -247,24 +252,29 @@ class DistillationDataset:
         for (top, bottom), (left, right) in product(*spans):
             yield _Part(image, Window(top, left, bottom, right), bands)
 
-    def _write_soft_labels(self, part: _Part, file: Path) -> bool:
+    def _write_part(self, part: _Part, file: Path, asks_teacher: bool) -> bool:
         """Save a part's pixels with its soft labels, or return False if it is all nodata.
 
         The soft labels `(classes + 2, ...)` are the logarithms of the teacher's probabilities, its
-        epistemic uncertainty and its variance. `with_labels` adds the true labels after them.
+        epistemic uncertainty and its variance, or NaN unless it `asks_teacher`. `with_labels` adds
+        the true labels after them.
         """
         with open_image(part.image, part.bands, self.teacher.input_spec, part.nodata) as source:
             pixels, valid = source.read_uint8(part.window)
         if not valid.any():
             return False
         in_memory = MemorySource(pixels, valid)
-        prediction = self.teacher.whole(in_memory)
+        if asks_teacher:
+            prediction = self.teacher.whole(in_memory)
+            outputs = [*prediction.probabilities, prediction.epistemic, prediction.variance]
+            targets = np.log(np.stack(outputs) + LOG_OFFSET)
+        else:
+            channels = len(self.teacher.class_names) + UNCERTAINTY_OUTPUTS
+            targets = np.full((channels, *valid.shape), np.nan, np.float16)
         if self.teacher.task == "classification":
             pixels = self.teacher.square(in_memory)
         else:
             pixels = np.where(valid[..., None], pixels, pixels[valid].mean(0).astype(np.uint8))
-        outputs = np.stack([*prediction.probabilities, prediction.epistemic, prediction.variance])
-        targets = np.log(outputs + LOG_OFFSET)
         if self.with_labels:
             targets = np.concatenate([targets, [np.where(valid, part.read_labels(), IGNORE)]])
         layout = [("pixels", np.uint8, pixels.shape), ("taught", np.float16, targets.shape)]

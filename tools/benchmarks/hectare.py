@@ -1,0 +1,214 @@
+"""Benchmarks on a real orthomosaic, repeated by a VRT to the size of a field."""
+
+import json
+import math
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement
+
+import numpy as np
+import rasterio
+import torch
+from torch import Tensor, nn
+
+from agriuq.config.schema import ModelConfig
+from agriuq.inference.compiled.compiler import trace_graph
+from agriuq.inference.compiled.runtime import open_session
+from agriuq.inference.loading import load
+from agriuq.models.base import Model
+from agriuq.models.families import build_model
+from agriuq.run.saved_run import MANIFEST, Run
+from agriuq.threads import map_ahead, thread_count
+from benchmarks.commands import AGRIUQ, Cost, folder_bytes, measure, measure_predict
+from benchmarks.fields import OVERLAP, PEER_SCRIPT, TILE, save_for_peers
+from benchmarks.timing import print_table
+
+RELEASED = "9032f4b"
+_ROOT = Path(__file__).parents[2]
+
+
+def hectare(
+    teacher: Path,
+    student: Path,
+    mosaic: Path,
+    megapixels: float = 200,
+    part: float = 8,
+    python: Path = Path(sys.executable),
+) -> None:
+    """Time the student on a large field, against MONAI, its teacher and its own limits.
+
+    MONAI and the ensembles map only a --part of that many megapixels, and their start-up is
+    subtracted. The student's is not. The interpreter that --python names must have MONAI.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        field, piece, speck = (
+            repeat(mosaic, folder / title / "field.vrt", size)
+            for title, size in (("field", megapixels), ("part", part), ("speck", 0.01))
+        )
+
+        def without_start_up(job: Callable[[Path], Cost]) -> tuple[float, float]:
+            job(speck)  # This compiles the graph, and warms the file cache.
+            cost = job(piece)
+            return (cost.seconds - job(speck).seconds) / part, cost.peak_gb
+
+        rows = {
+            "MONAI with a ResNet-18 U-Net, classes alone": without_start_up(_monai(folder, python)),
+            f"the ensemble at {RELEASED}": without_start_up(_released(folder, teacher)),
+            "the ensemble in float32": without_start_up(
+                lambda path: measure_predict(teacher, path, "--precision", "fp32")
+            ),
+            "the ensemble": without_start_up(partial(measure_predict, teacher)),
+        }
+        measure_predict(student, speck)
+        cost = measure_predict(student, field, "--compact")
+        size = folder_bytes(field.with_name("maps"))
+        rows["the student, with --compact"] = cost.seconds / megapixels, cost.peak_gb
+        rows["its bare network"] = _bare_network(student), math.nan
+        rows["the bare reading, on one core"] = _bare_reading(field) / megapixels, math.nan
+        target = Run.open(student).class_names[-1]
+        for command in (
+            ["plots", "--grid", 2],
+            ["spray", "--class", target, "--cell", 0.5],
+            ["scout"],
+        ):
+            arguments = student.absolute(), field, "--out", field.with_name("maps")
+            after = measure(*AGRIUQ, command[0], *arguments, *command[1:])
+            rows[f"then {' '.join(map(str, command))}"] = after.seconds / megapixels, after.peak_gb
+    baseline, _ = next(iter(rows.values()))
+    lines = (
+        f"{title} | {seconds:.3f} | {baseline / seconds:.1f} | {gb:.2f}".replace("nan", "")
+        for title, (seconds, gb) in rows.items()
+    )
+    print_table("| seconds a megapixel | times MONAI's speed | peak GB", lines)
+    pixels = 1e6 * megapixels
+    print(
+        f"\nThe student took {cost.seconds:.0f} s. Its maps take {size / pixels:.2f} bytes a "
+        f"pixel, and took {cost.peak_disk_bytes / pixels:.2f} on the way."
+    )
+
+
+def busy(config: Path, student: Path, mosaic: Path, steps: int = 40) -> None:
+    """Time training and prediction alone, and beside one process that keeps a core busy."""
+    with tempfile.TemporaryDirectory() as name:
+        field = repeat(mosaic, Path(name, "field.vrt"), 30)
+        speck = repeat(mosaic, Path(name, "speck.vrt"), 2)
+        jobs: dict[str, Callable[[], float]] = {
+            f"{steps} training steps": partial(_training_seconds, config, Path(name, "run"), steps),
+            "predict": lambda: measure_predict(student, field, "--compact").seconds,
+            "predict --backend torch": lambda: (
+                measure_predict(student, speck, "--backend", "torch").seconds
+            ),
+        }
+        measure_predict(student, speck)
+        alone = [job() for job in jobs.values()]
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+            try:
+                beside = [job() for job in jobs.values()]
+            finally:
+                neighbour.kill()
+    rows = zip(jobs, alone, beside, strict=True)
+    print_table(
+        "| seconds alone | beside it | ratio",
+        (f"{t} | {a:.1f} | {b:.1f} | {b / a:.1f}" for t, a, b in rows),
+    )
+
+
+def repeat(mosaic: Path, path: Path, megapixels: float) -> Path:
+    """Write a square VRT of that size, which repeats an 8-bit RGB mosaic, and return its path."""
+    side = round(1000 * megapixels**0.5)
+    with rasterio.open(mosaic) as source:
+        height, width = source.shape
+        root = Element("VRTDataset", rasterXSize=str(side), rasterYSize=str(side))
+        SubElement(root, "SRS").text = source.crs.to_wkt()
+        SubElement(root, "GeoTransform").text = ",".join(map(str, source.transform.to_gdal()))
+    size = {"xSize": str(width), "ySize": str(height)}
+    for number, colour in enumerate(("Red", "Green", "Blue"), 1):
+        band = SubElement(root, "VRTRasterBand", dataType="Byte", band=str(number))
+        SubElement(band, "ColorInterp").text = colour
+        for top, left in product(range(0, side, height), range(0, side, width)):
+            copy = SubElement(band, "SimpleSource")
+            SubElement(copy, "SourceFilename").text = str(mosaic.absolute())
+            SubElement(copy, "SourceBand").text = str(number)
+            SubElement(copy, "SrcRect", size, xOff="0", yOff="0")
+            SubElement(copy, "DstRect", size, xOff=str(left), yOff=str(top))
+    path.parent.mkdir(exist_ok=True)
+    ElementTree(root).write(path)
+    return path
+
+
+class BareNetwork(nn.Module):
+    """A model's convolutions alone: from a tile to its logits, at half size."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Return the logits of images `(1, bands, height, width)`."""
+        return self.model.decode(self.model.features(images))
+
+
+def _bare_network(student: Path, tiles: int = 100) -> float:
+    """Return the seconds a megapixel of the student's network, on tiles that do not overlap."""
+    predictor = load(student, backend="torch", precision="fp32", device="cpu")
+    images = torch.rand(1, 3, *2 * [predictor.settings.tile])
+    graph = trace_graph(BareNetwork(predictor.ensemble.members[0]), {"x": images}, ["y"], {})
+    run = partial(open_session(graph.SerializeToString()).run, None)
+    inputs = tiles * [{"x": images.numpy()}]
+    run(inputs[0])
+    began = time.perf_counter()
+    for _ in map_ahead(run, inputs, thread_count()):
+        pass
+    return (time.perf_counter() - began) / (tiles * images[0, 0].numel() / 1e6)
+
+
+def _bare_reading(field: Path) -> float:
+    """Return the seconds that GDAL takes to decode a raster."""
+    began = time.perf_counter()
+    with rasterio.open(field) as source:
+        for top in range(0, source.height, 512):
+            np.asarray(
+                source.read(window=((top, min(top + 512, source.height)), (0, source.width)))
+            )
+    return time.perf_counter() - began
+
+
+def _monai(folder: Path, python: Path) -> Callable[[Path], Cost]:
+    """Return MONAI's job. Its U-Net has random weights, which are as fast as trained ones."""
+    weights = folder / "unet.safetensors"
+    save_for_peers(build_model(ModelConfig(family="smp"), 3), weights)
+    command = python.absolute(), PEER_SCRIPT, "monai", weights
+    return lambda path: measure(*command, path, folder / "monai.tif", TILE, OVERLAP)
+
+
+def _released(folder: Path, teacher: Path) -> Callable[[Path], Cost]:
+    """Return the job of the `RELEASED` code, on a copy of the run that it can read."""
+    code, run = folder / "released", shutil.copytree(teacher, folder / "run")
+    subprocess.run(["git", "archive", RELEASED, "-o", f"{code}.tar"], cwd=_ROOT, check=True)
+    shutil.unpack_archive(f"{code}.tar", code)
+    variables = {"PYTHONPATH": str(code)}
+    script = "from agriuq.config import Config; print(Config(data={'root': ''}).model_dump_json())"
+    known = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=code))
+    manifest = json.loads((run / MANIFEST).read_text())
+    for name, section in manifest["config"].items():
+        if isinstance(section, dict):
+            manifest["config"][name] = {key: section[key] for key in section.keys() & known[name]}
+    (run / MANIFEST).write_text(json.dumps(manifest))
+    return partial(measure_predict, run, variables=variables)
+
+
+def _training_seconds(config: Path, out: Path, steps: int) -> float:
+    """Return the time of a short training's steps, without what comes before and after them."""
+    shutil.rmtree(out, ignore_errors=True)
+    settings = [f"train.steps={steps}", "data.train_images=8"]
+    command = [*AGRIUQ, "train", config, "--out", out, *(f"--set={s}" for s in settings)]
+    subprocess.run(list(map(str, command)), check=True)
+    return Run.open(out).manifest.training_seconds
