@@ -15,6 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
+from agriuq.geo.photos import without_pixel_limit
 from agriuq.geo.source import ImageSource, Pixels, visible
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.predictor import Predictor
@@ -165,7 +166,8 @@ def _lay_out(legend: Sequence[Class], page_width: int) -> list[tuple[Class, int,
 
 
 def _write(pen: ImageDraw.ImageDraw, x: int, y: int, text: str) -> None:
-    pen.text((x, y), " ".join(text.split()), "black", _font())
+    with without_pixel_limit():  # Pillow holds even the picture of a line of text to it.
+        pen.text((x, y), " ".join(text.split()), "black", _font())
 
 
 @cache

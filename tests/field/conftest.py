@@ -5,6 +5,7 @@ import pytest
 
 from agriuq.demo.field import draw_field
 from agriuq.field import map_reader
+from agriuq.run.saved_run import Run
 from tests import tiny
 
 
@@ -23,6 +24,11 @@ def validation(tmp_path_factory):
 def assured(run, validation, tmp_path_factory):
     """Calibrated on enough images for the default level and miss rate."""
     copy = shutil.copytree(run, tmp_path_factory.mktemp("assured") / "run")
+    # The run's two val images set the threshold so loosely that plain ground can be 10% novel.
+    saved = Run.open(copy)
+    saved.updated(
+        novelty=saved.manifest.novelty.model_copy(update={"warning_fraction": 0.25})
+    ).save()
     tiny.cli("calibrate", copy, "--set", f"data.root={validation}")
     return copy
 

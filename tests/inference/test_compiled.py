@@ -79,6 +79,13 @@ def test_one_graph_serves_every_temperature_and_gives_the_members(run, graphs, t
         np.testing.assert_allclose(found[name], expected[name], atol=2e-5)
 
 
+def test_the_graph_that_training_checked_serves_predict(data, models, graphs, compiling, tmp_path):
+    train(tiny.config(data, models["lite"]), tmp_path / "run")
+    (checked,) = graphs.iterdir()
+    agriuq.load(tmp_path / "run", backend="onnx")
+    assert list(graphs.iterdir()) == [checked]
+
+
 def test_the_cache_survives_damage_and_no_room_and_drops_the_oldest(run, graphs, monkeypatch):
     expected = agriuq.load(run, backend="onnx").predict(IMAGE).probabilities
     (file,) = graphs.iterdir()

@@ -143,7 +143,7 @@ def test_a_method_keeps_the_contract(
     watcher = Watcher(monkeypatch, tmp_path / "whole", tmp_path / "killed", steps)
     run = train(config, tmp_path / "whole", device="cpu")
     images, labels = unseen(task)
-    predictor = agriuq.load(run.path, device="cpu")
+    predictor = agriuq.load(run.path, device="cpu", backend="torch")
     log_p = predictor.ensemble(images)
 
     assert len(log_p) == METHODS[name].fixed.get("members", 2)

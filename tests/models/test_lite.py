@@ -22,7 +22,9 @@ def test_the_stages_are_timms_own_feature_maps():
         (112, 4, 6),
     ]
     for maps, reference in zip(found, expected, strict=True):
-        torch.testing.assert_close(maps, reference, atol=1e-3 * reference.abs().max(), rtol=0)
+        torch.testing.assert_close(
+            maps, reference, atol=1e-3 * reference.abs().max().item(), rtol=0
+        )
 
 
 def test_a_backbone_of_another_kind_is_refused():

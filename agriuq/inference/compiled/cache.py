@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+from pydantic_core import to_json
 
 import agriuq
 from agriuq.files import publishing
@@ -49,7 +50,7 @@ def _key(run: Run, deterministic: bool, precision: str) -> str:
     manifest = run.manifest
     weights = run.files, run.members(deterministic), run.novelty(deterministic), manifest.backbone
     shape = manifest.config.model, manifest.config.method, manifest.scaling, len(manifest.classes)
-    digest = hashlib.sha256(repr((weights, shape, deterministic, precision)).encode())
+    digest = hashlib.sha256(to_json((weights, shape, deterministic, precision)))
     for package in _COMPILED_PACKAGES:
         for source in sorted(Path(agriuq.__file__).with_name(package).rglob("*.py")):
             digest.update(source.read_bytes())
