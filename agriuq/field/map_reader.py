@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from rasterio.errors import RasterioError
 
 from agriuq.calibration.conformal import Evidence
+from agriuq.config.schema import IGNORE
 from agriuq.errors import UserError
 from agriuq.geo.raster_reading import gdal_settings, open_gdal
 from agriuq.geo.scaled_bytes import ByteScale
@@ -38,11 +39,16 @@ class MapReader:
         return height, width
 
     def blocks(self, title: str | None = None) -> Iterator[Window]:
-        """Iterate over windows that tile the maps, with a progress bar if a `title` is given."""
+        """Yield the windows that tile the maps, leaving out those without data.
+
+        With a `title`, a progress bar is shown.
+        """
         height, width = self.shape
         corners = product(range(0, height, SIDE), range(0, width, SIDE))
         blocks = [Window(y, x, min(y + SIDE, height), min(x + SIDE, width)) for y, x in corners]
-        return track(title, blocks) if title else iter(blocks)
+        for block in track(title, blocks) if title else blocks:
+            if self.classes(block).min() != IGNORE:
+                yield block
 
     def classes(self, window: Window) -> NDArray[np.uint8]:
         """Read a window's predicted classes `(height, width)`, with `IGNORE` on nodata."""
