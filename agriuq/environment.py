@@ -1,9 +1,27 @@
-"""Changing a setting of the whole process for one block, and putting it back afterwards."""
+"""Settings of the whole process: its variables, threads, memory allocator and logging."""
 
+import ctypes
 import logging
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+"""Two parameters of glibc's `mallopt`."""
+
+
+def avoid_page_faults() -> None:
+    """Ask torch for huge pages, and glibc to keep freed memory for the next tile or step.
+
+    Page faults otherwise take a quarter of the time. This cannot be undone, so only the command
+    line does it, in its own process.
+    """
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
 @contextmanager
@@ -29,7 +47,7 @@ def sleeping_threads() -> Iterator[None]:
         yield
         return
     # GNU's OpenMP reads the first, and Intel's and LLVM's read the second.
-    with default_variable("GOMP_SPINCOUNT", "3000"), default_variable("KMP_BLOCKTIME", "0"):
+    with default_variable("GOMP_SPINCOUNT", "30000"), default_variable("KMP_BLOCKTIME", "0"):
         yield
 
 

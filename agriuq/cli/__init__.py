@@ -5,7 +5,6 @@ Each command imports the heavy modules only when it runs, so that `--help` is in
 
 import io
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,7 +35,7 @@ from agriuq.cli import (
     sweep,
     train,
 )
-from agriuq.environment import sleeping_threads
+from agriuq.environment import avoid_page_faults, sleeping_threads
 from agriuq.errors import UserError, explaining_os_errors
 from agriuq.progress import LOGGER, say
 
@@ -100,8 +99,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     A `UserError` is printed without a traceback, and gives the exit code 2.
     """
-    # Ask torch for huge pages. Without them, page faults take a quarter of a large tile's time.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    avoid_page_faults()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A class name that the console's encoding lacks must not fail a finished command.
         sys.stdout.reconfigure(errors="backslashreplace")

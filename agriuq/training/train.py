@@ -84,7 +84,9 @@ def train(
             return run
 
         config = earlier.config if earlier else config
-        hardware = choose_hardware(device, config.train.precision)
+        # On a CPU, the gradient of a strided depthwise convolution is far slower in bf16.
+        bf16_pays = None if config.model.family == "lite" else True
+        hardware = choose_hardware(device, config.train.precision, bf16_validated=bf16_pays)
         # What is quick to refuse comes before the pass over the data.
         processes.slots(config.train.batch_size)
         for policy in config.method.policies:
