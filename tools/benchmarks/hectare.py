@@ -201,6 +201,9 @@ def _released(folder: Path, teacher: Path) -> Callable[[Path], Cost]:
     for name, section in manifest["config"].items():
         if isinstance(section, dict):
             manifest["config"][name] = {key: section[key] for key in section.keys() & known[name]}
+    if manifest["calibration"]:
+        # It cannot read today's conformal file, and so has one map less to write.
+        manifest["calibration"]["conformal"] = None
     (run / MANIFEST).write_text(json.dumps(manifest))
     return partial(measure_predict, run, variables=variables)
 
