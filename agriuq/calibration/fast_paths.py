@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import cycle, islice
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -24,11 +25,13 @@ from agriuq.metrics.scores import Scorer
 from agriuq.progress import track, warn
 from agriuq.run.manifest import Agreement, PathCheck
 from agriuq.run.saved_run import Run
+from agriuq.threads import map_ahead
 from agriuq.uncertainty import Floats
 
 MIN_BF16_PARAMETERS = 1_000_000
 """The smallest model worth checking in bf16: a smaller one spends too much on converting."""
 _PIXELS, _MIN_VIEWS, _MAX_PHOTOS = 24 * 224**2, 4, 128
+_TIMED_SECONDS = 0.5
 _TRANSFORMERS = "segformer", "vit"
 """The families whose time goes into linear layers. Convolutions gain little from int8."""
 
@@ -70,6 +73,22 @@ def _check_on_cpu(trial: "_Trial", bf16_validated: bool) -> list[PathCheck]:
     except CompileError as error:
         warn(f"The model could not be compiled ({error}), so it will predict in torch.")
     return [check for check in checks if check]
+
+
+def _seconds_per_megapixel(predictor: Predictor, views: Sequence[Example]) -> float:
+    """Time a back end as a sliding window uses it, with a tile for each of its workers.
+
+    A single pass of a small model is too short to trust, so the fastest of several counts.
+    """
+    workers = min(predictor.backend.workers, predictor.sliding_window().tiles_at_once)
+    sources = [view.source for view in islice(cycle(views), 2 * workers)]
+    passes: list[float] = []
+    while sum(passes) < _TIMED_SECONDS:
+        began = time.perf_counter()
+        for _ in map_ahead(predictor.whole, sources, workers if workers > 1 else 0):
+            pass
+        passes.append(time.perf_counter() - began)
+    return 1e6 * min(passes) / sum(source.whole.area for source in sources)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,16 +150,14 @@ class _Trial:
         if isinstance(way, Hardware):
             backend = load_ensemble(run, config.deterministic, way, self.weights, temperature=None)
         else:
-            backend = CompiledBackend(load_graph(run, config.deterministic, way, self.weights))
+            graph = load_graph(run, config.deterministic, way, self.weights)
+            backend = CompiledBackend(graph, config.tile)
         predictor = Predictor(run, backend, resolve_settings(run, config, backend))
         views = list(self._views(predictor))
-        predictor.whole(views[0].source)  # The first call allocates memory, and is slow.
         scorer = Scorer(len(run.class_names))
-        uncertainties, seconds = [], 0.0
+        uncertainties = []
         for view in track(f"Checking {backend.name} in {backend.precision}", views):
-            began = time.perf_counter()
             prediction = predictor.whole(view.source)
-            seconds += time.perf_counter() - began
             scorer.update(prediction.probabilities, view.labels)
             band = prediction.epistemic if backend.has_epistemic else prediction.total
             uncertainties.append(np.asarray(band)[prediction.valid][::7])
@@ -153,7 +170,9 @@ class _Trial:
             score=scores.segmentation.miou if is_segmentation else scores.everything.accuracy,
             ece=scores.everything.calibration.ece,
             uncertainty=np.concatenate(uncertainties),
-            seconds_per_megapixel=1e6 * seconds / sum(view.valid.size for view in views),
+            seconds_per_megapixel=_seconds_per_megapixel(predictor, views)
+            if is_segmentation
+            else 0,
         )
 
     def _views(self, predictor: Predictor) -> Iterator[Example]:

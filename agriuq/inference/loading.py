@@ -82,7 +82,7 @@ class LoadOptions:
 
             try:
                 graph = load_graph(run, config.deterministic, path.precision, self.weights)
-                return CompiledBackend(graph, temperature)
+                return CompiledBackend(graph, config.tile, temperature)
             except CompileError as error:
                 cause = f"{run.path} could not be compiled ({error})"
                 if self.backend == "onnx" or self.precision == "int8":

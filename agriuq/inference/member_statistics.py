@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from agriuq.models.layers import log_softmax
+from agriuq.models.layers import log_softmax, sum_classes
 
 
 class EnsembleSummary(NamedTuple):
@@ -48,8 +48,8 @@ def summarise(log_p: Sequence[Tensor]) -> EnsembleSummary:
         return EnsembleSummary(mean, torch.zeros_like(mean[:, 0]), torch.zeros_like(mean[:, 0]))
     log_mean = mean.clamp(min=1e-30).log()
     # H(p̄) − mean H(p_m), written as mean KL(p_m ‖ p̄), which stays precise near zero.
-    divergences = ((member.exp() * (member - log_mean)).sum(1) for member in log_p)
-    deviations = ((member.exp() - mean).square().sum(1) for member in log_p)
+    divergences = (sum_classes(member.exp() * (member - log_mean)) for member in log_p)
+    deviations = (sum_classes((member.exp() - mean).square()) for member in log_p)
     epistemic = _mean(divergences, len(log_p)).clamp(min=0)
     return EnsembleSummary(mean, epistemic, variance=_mean(deviations, len(log_p)))
 

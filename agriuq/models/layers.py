@@ -30,7 +30,15 @@ def log_softmax(scores: Tensor) -> Tensor:
         return scores.log_softmax(1)
     # ONNX Runtime's own operator goes pixel by pixel, which is slow with a handful of classes.
     scores = scores - scores.amax(1, keepdim=True)
-    return scores - scores.exp().sum(1, keepdim=True).log()
+    return scores - sum_classes(scores.exp()).log().unsqueeze(1)
+
+
+def sum_classes(x: Tensor) -> Tensor:
+    """Return the sum `(batch, ...)` of `(batch, classes, ...)`."""
+    if not is_tracing() or x.ndim == 2:
+        return x.sum(1)
+    # ONNX Runtime's matrix product is ten times faster than its sum over a short axis.
+    return (torch.ones(1, int(x.shape[1])) @ x.flatten(2)).reshape(-1, *x.shape[2:])
 
 
 def channels_last(x: Tensor) -> Tensor:

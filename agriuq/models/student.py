@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from agriuq.models.layers import log_softmax
+from agriuq.models.layers import log_softmax, sum_classes
 
 UNCERTAINTY_OUTPUTS = 2
 """The number of a student's outputs after the classes: epistemic uncertainty and variance."""
@@ -40,8 +40,8 @@ def uncertainty_outputs(log_p: Tensor, log_shares: Tensor) -> Tensor:
     `log_p` is `(batch, classes, ...)`, and `log_shares` is `(batch, 2, ...)`.
     """
     p = log_p.exp()
-    entropy = -(p * log_p).sum(1)
-    variance_bound = (p * (1 - p)).sum(1)
+    entropy = -sum_classes(p * log_p)
+    variance_bound = sum_classes(p * (1 - p))
     return torch.stack([entropy, variance_bound], 1) * log_shares.exp()
 
 

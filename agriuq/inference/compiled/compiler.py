@@ -20,6 +20,7 @@ from agriuq.environment import quiet_logging
 from agriuq.errors import CompileError, first_line
 from agriuq.inference.compiled.runtime import (
     CARD,
+    FREE_AXES,
     IMAGES,
     TEMPERATURE,
     CompiledBackend,
@@ -73,10 +74,9 @@ def compile_graph(ensemble: Ensemble, tile: int) -> bytes:
     )
     images = torch.zeros(1, first.bands, *first.padded_size(*_TRACED_SHAPE))
     inputs = {IMAGES: images, TEMPERATURE: torch.tensor(_VERIFIED_TEMPERATURE)}
-    free_axes = {IMAGES: {2: "height", 3: "width"}}
-    graph = _with_card(trace_graph(module, inputs, module.outputs, free_axes), card)
+    graph = _with_card(trace_graph(module, inputs, module.outputs, {IMAGES: FREE_AXES}), card)
     with _as_compile_error():
-        _verify(graph, module.ensemble, [*_ODD_SHAPES, (tile, tile)])
+        _verify(graph, module.ensemble, tile)
     return graph
 
 
@@ -122,11 +122,20 @@ def quantise(graph: bytes) -> bytes:
     from onnxruntime.quantization import quantize_dynamic
 
     model = onnx.load_from_string(graph)
-    card = GraphCard(**json.loads(model.metadata_props[0].value))
+    card = GraphCard.of(model)
+    _bypass_aliases(model.graph)
     with tempfile.TemporaryDirectory() as folder, quiet_logging(), _as_compile_error():
         file = Path(folder, "int8.onnx")
         quantize_dynamic(model, file, ["MatMul"], per_channel=True, reduce_range=True)
         return _with_card(onnx.load(file), replace(card, precision="int8"))
+
+
+def _bypass_aliases(graph: onnx.GraphProto) -> None:
+    """Make nodes read the weights that members share directly, or they would stay in float32."""
+    aliases = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Identity"}
+    for node in graph.node:
+        if node.op_type == "MatMul":
+            node.input[1] = aliases.get(node.input[1], node.input[1])
 
 
 def _with_card(model: onnx.ModelProto, card: GraphCard) -> bytes:
@@ -134,16 +143,16 @@ def _with_card(model: onnx.ModelProto, card: GraphCard) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _verify(graph: bytes, ensemble: Ensemble, shapes: list[tuple[int, int]]) -> None:
+def _verify(graph: bytes, ensemble: Ensemble, tile: int) -> None:
     """Raise `ValueError` unless the graph and the ensemble agree on seeded random tiles."""
-    compiled = CompiledBackend(graph, _VERIFIED_TEMPERATURE)
+    compiled = CompiledBackend(graph, tile, _VERIFIED_TEMPERATURE)
     ensemble.temperature = _VERIFIED_TEMPERATURE
     random = np.random.default_rng(0)
-    for shape in shapes:
+    for shape in (*_ODD_SHAPES, (tile, tile)):
         height, width = map(ensemble.fit_side, shape)
-        tile = random.random((1, height, width, ensemble.members[0].bands), np.float32)
-        actual = compiled.run(tile, members=True)
-        for name, expected in ensemble.run(tile, members=True).items():
+        pixels = random.random((1, height, width, ensemble.members[0].bands), np.float32)
+        actual = compiled.run(pixels, members=True)
+        for name, expected in ensemble.run(pixels, members=True).items():
             same_shape = actual[name].shape == expected.shape
             if not (same_shape and np.allclose(actual[name], expected, _TOLERANCE, _TOLERANCE)):
                 raise ValueError(f"the graph gives other {name} than torch")

@@ -2,9 +2,11 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import onnx
 
 from agriuq.environment import default_variable
 from agriuq.inference.backend import Backend, Output, Outputs
@@ -18,14 +20,23 @@ with default_variable(*NO_TELEMETRY):
 
 IMAGES, TEMPERATURE, CARD = "images", "temperature", "agriuq"
 """The names of a graph's two inputs, and the key of its `GraphCard` in the metadata."""
+FREE_AXES = {2: "height", 3: "width"}
+"""The names of the axes of `IMAGES` that may have any length."""
 _FATAL_ONLY = 4
 _MAX_WORKERS = 8
 
 
 @default_variable(*NO_TELEMETRY)
-def open_session(graph: bytes) -> Any:
-    """Open a graph in ONNX Runtime on the CPU, with threads that sleep while they wait."""
+def open_session(graph: bytes, side: int | None = None) -> Any:
+    """Open a graph in ONNX Runtime on the CPU, with threads that sleep while they wait.
+
+    With a `side`, it takes only squares of that size. What follows from the size alone, such as a
+    ViT's resized position embedding, is then computed once and not for each tile.
+    """
     options = onnxruntime.SessionOptions()
+    if side:
+        for axis in FREE_AXES.values():
+            options.add_free_dimension_override_by_name(axis, side)
     options.intra_op_num_threads = thread_count()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = _FATAL_ONLY  # Each error is raised as well.
@@ -46,6 +57,12 @@ class GraphCard:
     smallest_side: int
     largest_side: int | None
 
+    @classmethod
+    def of(cls, model: onnx.ModelProto) -> "GraphCard":
+        """Read the card in a graph's metadata."""
+        metadata = {entry.key: entry.value for entry in model.metadata_props}
+        return cls(**json.loads(metadata[CARD]))
+
 
 class CompiledBackend(Backend):
     """The back end that runs a graph from `compile_graph` on the CPU, one tile on each core.
@@ -57,11 +74,13 @@ class CompiledBackend(Backend):
     name = "onnx"
     pixels_per_batch = 0
 
-    def __init__(self, graph: bytes, temperature: float | None = None) -> None:
+    def __init__(self, graph: bytes, tile: int, temperature: float | None = None) -> None:
         self.workers = min(thread_count(), _MAX_WORKERS)
-        self.session = open_session(graph)
         self.temperature = temperature
-        self.card = GraphCard(**json.loads(self.session.get_modelmeta().custom_metadata_map[CARD]))
+        self._graph = graph
+        self.card = GraphCard.of(onnx.load_from_string(graph))
+        self._whole_side = self._padded(self.fit_side(tile))
+        self._for_whole_tiles = open_session(graph, self._whole_side)
         self.precision = self.card.precision
         self.member_count = self.card.member_count
         self.has_epistemic = self.card.has_epistemic
@@ -72,6 +91,10 @@ class CompiledBackend(Backend):
         """The outputs that its temperature and the graph's out-of-distribution scores add."""
         scores = self.card.ood_scores
         return scores if self.temperature is None else ["uncalibrated", *scores]
+
+    @cached_property
+    def _for_any_size(self) -> Any:
+        return open_session(self._graph)
 
     def fit_side(self, side: int) -> int:
         """Return the side of a tile, limited to what the networks take."""
@@ -86,13 +109,15 @@ class CompiledBackend(Backend):
             for name, parts in zip(names, zip(*results, strict=True), strict=True)
         }
 
+    def _padded(self, side: int) -> int:
+        return max(side + -side % self.card.multiple, self.card.smallest_side)
+
     def _run_tile(self, tile: Floats, names: list[Output]) -> list[Floats]:
         """Pad one tile `(height, width, bands)` as `Model` does, and return those outputs."""
         height, width, _ = tile.shape
-        card = self.card
-        padding = [
-            (0, max(-side % card.multiple, card.smallest_side - side)) for side in (height, width)
-        ]
+        padding = [(0, self._padded(side) - side) for side in (height, width)]
         images = np.pad(np.moveaxis(tile, -1, 0), [(0, 0), *padding], "edge")[None]
         inputs = {IMAGES: images, TEMPERATURE: np.array(self.temperature or 1, np.float32)}
-        return [values[..., :height, :width] for values in self.session.run(names, inputs)]
+        is_whole = images.shape[2:] == (self._whole_side, self._whole_side)
+        session = self._for_whole_tiles if is_whole else self._for_any_size
+        return [values[..., :height, :width] for values in session.run(names, inputs)]
