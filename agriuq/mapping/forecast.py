@@ -189,7 +189,7 @@ def _student_advice(mapper: Mapper, path: Path) -> str:
     lines = [f"  {shlex.join(map(str, command))}" for command in commands]
     return "\n".join(
         [
-            "A distilled student is over ten times faster, and takes about ten minutes to train:",
+            "A distilled student is about ten times faster, and takes some ten minutes to train:",
             *lines,
             f"Then repeat this command with {student} as its run.",
         ]

@@ -24,15 +24,17 @@ from benchmarks.timing import in_turns, print_table
 Inputs = dict[str, Floats]
 
 
-def runtimes(run: Path, tiles: int = 8) -> None:
+def runtimes(run: Path, tiles: int = 24, side: int | None = None) -> None:
     """Time a run's graph in both runtimes and precisions, and score it on tiles of val.
 
     It needs `pip install openvino`. That gets a graph of one fixed size, on which it is fastest.
+    --side replaces the run's tile, where the val images are smaller than that.
     """
     saved = Run.open(run)
-    side = saved.manifest.config.predict.tile
+    side = side or saved.manifest.config.predict.tile
     samples = choose_images(saved, reconfigure(saved), "val").at_most(tiles).samples
     views = [view for view in map(partial(_crop, side=side), samples) if view.valid.size == side**2]
+    assert views, f"no val image holds a tile of {side} pixels: give a smaller --side"
     inputs = [_inputs(view) for view in views]
     graphs = {"float32": load_graph(saved, False, "fp32", None)}
     if saved.manifest.config.model.family == "lite":
