@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import agriuq
@@ -131,6 +132,14 @@ def test_calibrate_records_each_path_and_auto_takes_the_fastest(run, tmp_path, c
     settings = agriuq.load(run).settings
     assert (settings.backend, settings.precision) == (fastest.backend, fastest.precision)
     assert "onnx in int8" in tiny.cli("info", run).out
+
+
+def test_int8_reaches_the_weights_that_members_share(run):
+    graph = onnx.load_from_string(cache.load_graph(Run.open(run), False, "int8", None)).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    weights |= {node.output[0] for node in graph.node if node.op_type == "Identity"}
+    products = [node for node in graph.node if node.op_type == "MatMul"]
+    assert products and not [node.name for node in products if node.input[1] in weights]
 
 
 def test_a_run_that_cannot_be_compiled_is_still_trained(

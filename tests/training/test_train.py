@@ -64,6 +64,12 @@ def test_the_log_follows_the_cycles_and_members_come_from_their_ends(run):
     ]
 
 
+def test_lite_trains_in_float32_on_a_cpu_that_has_bf16(data, models, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    config = tiny.config(data, models["lite"], "train.precision=auto")
+    assert train(config, tmp_path, device="cpu").manifest.hardware.endswith("in fp32")
+
+
 def test_epochs_count_passes_over_the_training_images(data, models, tmp_path):
     train(tiny.config(data, models["vit"], "train.steps=null", "train.epochs=2"), tmp_path)
     assert len(log(tmp_path)) == 8

@@ -14,7 +14,7 @@ from onnxruntime.quantization import QuantType, quantize_static
 
 from agriuq.datasets.base import Example, Sample
 from agriuq.inference.compiled.cache import load_graph
-from agriuq.inference.compiled.runtime import IMAGES, TEMPERATURE
+from agriuq.inference.compiled.runtime import FREE_AXES, IMAGES, TEMPERATURE
 from agriuq.metrics.scores import Scorer
 from agriuq.run.data import choose_images, reconfigure
 from agriuq.run.saved_run import Run
@@ -27,7 +27,7 @@ Inputs = dict[str, Floats]
 def runtimes(run: Path, tiles: int = 24, side: int | None = None) -> None:
     """Time a run's graph in both runtimes and precisions, and score it on tiles of val.
 
-    It needs `pip install openvino`. That gets a graph of one fixed size, on which it is fastest.
+    It needs `pip install openvino`. Both get a graph of one fixed size, on which they are fastest.
     --side replaces the run's tile, where the val images are smaller than that.
     """
     saved = Run.open(run)
@@ -90,6 +90,8 @@ def _static_int8(graph: bytes, inputs: Sequence[Inputs]) -> bytes:
 def _onnx_runtime(graph: bytes, side: int) -> Callable[[Inputs], Any]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    for axis in FREE_AXES.values():
+        options.add_free_dimension_override_by_name(axis, side)
     session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
     return lambda inputs: session.run(["probabilities"], inputs)[0]
 
