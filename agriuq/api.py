@@ -42,6 +42,7 @@ def train(
     overrides: GivenOverrides = None,
     resume: bool = False,
     device: str = "auto",
+    from_run: StrPath | None = None,
 ) -> Path:
     """Train an ensemble on labelled images, and save it as a run.
 
@@ -51,6 +52,8 @@ def train(
         overrides: Values for dotted config keys, as `--set` gives them.
         resume: Whether to continue an interrupted run in `out`. A finished one is left as it is.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        from_run: A finished run to continue on the config's data, in a quarter of its steps. It is
+            not changed.
 
     Returns:
         The run's folder, which the other functions and `load` take.
@@ -71,15 +74,26 @@ def train(
         source = f"{source} with --set"
     validate(settings, source)
 
+    from agriuq.run.saved_run import Run
+
+    parent = None if from_run is None else Run.open(Path(from_run))
+
     from agriuq.methods.defaults import resolve
+    from agriuq.training.continuing import continued_config
     from agriuq.training.distributed import join_processes
     from agriuq.training.train import train as train_run
 
-    resolved = resolve(settings, source)
+    resolved = continued_config(settings, source, parent) if parent else resolve(settings, source)
     user_keys = flatten(settings)
     with join_processes(device) as (processes, device):
         run = train_run(
-            resolved, Path(out), resume, device, processes=processes, user_keys=user_keys
+            resolved,
+            Path(out),
+            resume,
+            device,
+            processes=processes,
+            user_keys=user_keys,
+            parent=parent,
         )
         return run.path
 
@@ -183,6 +197,7 @@ def predict(
     scheduler: str | None = None,
     compact: bool = False,
     backend: str = "auto",
+    resample: bool | None = None,
 ) -> list[dict[str, Any]]:
     """Write class and uncertainty maps for photos and orthomosaics of any size.
 
@@ -209,6 +224,8 @@ def predict(
         scheduler: The address of a Dask scheduler, whose workers then share the blocks.
         compact: Whether to write the uncertainty in scaled bytes, and not in float32.
         backend: `auto`, `torch`, or `onnx` for a compiled graph on the CPU.
+        resample: Whether to bring an orthomosaic to the training images' ground sampling distance
+            (GSD). None keeps the run's setting.
 
     Returns:
         The content of each image's `_summary.json` or, for a classifier, its row of the table.
@@ -247,6 +264,7 @@ def predict(
         deterministic=deterministic,
         calibrated=calibrated,
         backend=backend,
+        resample=resample,
     )
     results = predict_files(
         Path(run),

@@ -39,6 +39,13 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def duration(seconds: float) -> str:
+    """Return an expected time in round seconds, minutes or hours."""
+    if seconds < 100:
+        return f"{max(seconds, 2):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 100 * 60 else f"{seconds / 3600:.1f} hours"
+
+
 @contextmanager
 def progress(title: str, total: int, done: float = 0) -> Iterator[Advance]:
     """Show a job's progress towards `total`, and yield the callback that advances it.

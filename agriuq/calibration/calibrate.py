@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -92,7 +91,7 @@ def _calibrate(
         tile=predictor.settings.tile,
         overlap=predictor.settings.overlap,
         precision=predictor.settings.precision,
-        ground_resolution=_ground_resolution(run, config, overrides, validation.ground_resolution),
+        ground_resolution=validation.ground_resolution,
         conformal=_write_conformal(run, validation.conformal) if validation.conformal else None,
     )
     if run.manifest.novelty is None:
@@ -106,23 +105,6 @@ def uncalibrate(run: Run) -> None:
     with run.changing() as current:
         if current.manifest.calibration:
             _store(current.updated(calibration=None))
-
-
-def _ground_resolution(
-    run: Run, config: Config, overrides: Overrides, measured: float | None
-) -> float | None:
-    """Return the calibration images' ground sampling distance (GSD), or None for the run's own.
-
-    What `--set` states wins over what their georeference measures, and so does what the run's
-    config states of its own data.
-    """
-    trained = reconfigure(run).data
-    stated = config.data.ground_resolution
-    is_set = "data.ground_resolution" in dict(overrides) or stated != trained.ground_resolution
-    if stated and is_set:
-        return stated
-    is_own_data = Path(config.data.root).resolve() == Path(trained.root).resolve()
-    return None if stated and is_own_data and config.data.images == trained.images else measured
 
 
 def _write_conformal(run: Run, conformal: ConformalCalibration) -> Weights:

@@ -80,7 +80,8 @@ def _seconds_per_megapixel(predictor: Predictor, views: Sequence[Example]) -> fl
 
     A single pass of a small model is too short to trust, so the fastest of several counts.
     """
-    workers = min(predictor.backend.workers, predictor.sliding_window().tiles_at_once)
+    job = predictor.sliding_window(views[0].source)
+    workers = min(job.workers, job.tiles_at_once)
     sources = [view.source for view in islice(cycle(views), 2 * workers)]
     passes: list[float] = []
     while sum(passes) < _TIMED_SECONDS:
@@ -182,7 +183,7 @@ class _Trial:
         count = max(_MIN_VIEWS, _PIXELS // tile**2) if is_segmentation else _MAX_PHOTOS
         random = np.random.default_rng(0)
         for sample in seeded_subset(self.val, count):
-            whole = sample.load()
+            whole = sample.load_resampled()
             if is_segmentation:
                 view = whole.crop_around(whole.random_labelled_pixel(random), tile)
             else:

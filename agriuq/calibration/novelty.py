@@ -90,7 +90,7 @@ def _fit(
         distances = []
         longest = 0
         for sample in val:
-            example = sample.load()
+            example = sample.load_resampled()
             distances.append(_distances(predictor, example))
             whole_photo = predictor.task == "classification"
             side = predictor.settings.tile if whole_photo else max(example.valid.shape)
@@ -117,7 +117,7 @@ def _views(
     random = np.random.default_rng(derive_seed(predictor.run.manifest.config.seed, SeedUse.VIEW, 0))
     samples = seeded_subset(samples, count)
     for number, sample in enumerate(samples):
-        whole = sample.load()
+        whole = sample.load_resampled()
         for _ in range(number, count, len(samples)):
             if predictor.task == "classification":
                 pixels = predictor.square(whole.source)

@@ -41,7 +41,7 @@ class MemberLogProbs:
     conformal: ConformalCalibration | None = None
     """In segmentation, the conformal errors, measured on all labelled pixels of the images."""
     ground_resolution: float | None = None
-    """The images' median ground sampling distance (GSD), if all are georeferenced."""
+    """The images' median ground sampling distance (GSD), if it is known of all."""
 
     def probabilities(self, temperature: float) -> Floats:
         """Return the probabilities `(classes, pixels)` that `predict` gives at a temperature.
@@ -129,10 +129,10 @@ def _tile_views(
         return tile
 
     # The predictor is uncalibrated, so its probabilities are those before temperature scaling.
-    job = predictor.sliding_window(members=True)
+    source = example.source
+    job = predictor.sliding_window(source, members=True)
     shapes: dict[Output, tuple[int, ...]] = {"probabilities": job.shapes["probabilities"]}
     evidence = np.full((len(predictor.class_names), *chosen.shape), NODATA_BYTE, np.uint8)
-    source = example.source
     for panel in replace(job, shapes=shapes).panels(source):
         tiles = map(keep_view, predict_tiles(job, source, panel))
         for chunk, outputs in blend(tiles, shapes, panel):

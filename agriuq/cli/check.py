@@ -24,31 +24,32 @@ def check(
 ) -> None:
     """Check the labelled images for problems, such as unreadable files and data leakage.
 
-    It lists the problems, says which guarantees the validation images will allow, and writes an
-    HTML report with the labels drawn over the images. The exit code is 2 if there is any problem.
+    It lists the problems, prints the training plan and its time, says which guarantees the
+    validation images will allow, and writes an HTML report with the labels drawn over the images.
+    The exit code is 2 if there is any problem.
     """
     assignments = with_nodata(assignments, nodata)
 
-    from agriuq.config.parsing import assign, read_config, validate
+    from agriuq.config.parsing import assign, flatten, read_config, validate
 
     settings = assign(read_config(config), assignments)
     source = f"{config} with --set" if assignments else config
     validate(settings, source)
 
     from agriuq.calibration.outlook import guarantee_outlook
-    from agriuq.datasets.check.checks import check_dataset
     from agriuq.datasets.check.page import write_report
     from agriuq.datasets.messages import condense
     from agriuq.methods.defaults import resolve
+    from agriuq.training.preflight import preflight
 
     resolved = resolve(settings, source)
-    report = check_dataset(resolved)
+    report, plan = preflight(resolved, flatten(settings))
     page = out / "report.html" if out else config.with_name(f"{config.stem}_check.html")
     outlook = guarantee_outlook(report)
     write_report(page, resolved, report, outlook)
     for note in condense(report.notes):
         warn(note)
-    for line in outlook:
+    for line in [*plan, *outlook]:
         print(line)
     problems = [*report.errors, *report.warnings]
     if problems:

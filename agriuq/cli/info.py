@@ -64,10 +64,14 @@ def _run_rows(saved: "Run") -> dict[str, str]:
         "novelty": "not fitted; calibrate adds it",
         "calibration": "none",
     }
+    if scale := manifest.input_spec.scale:
+        rows["resolution"] += f"; working scale {scale:.3g}"
     if (saved.path / BACKBONE).is_dir():
         rows["model"] += ", bundled"
     if teacher := manifest.teacher:
         rows["method"] = f"a student of {teacher.members} members of {teacher.method}"
+    if parent := manifest.parent:
+        rows["training"] += f", continuing {parent.name}"
     if bf16_check := manifest.bf16:
         if bf16_check.passed:
             rows["bf16"] = "used where it is faster"

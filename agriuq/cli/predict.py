@@ -54,6 +54,14 @@ def predict(
     weights: WeightsOption = None,
     deterministic: DeterministicOption = None,
     calibrated: CalibratedOption = None,
+    resample: Annotated[
+        bool | None,
+        typer.Option(
+            "--resample/--no-resample",
+            help="Bring an orthomosaic to the training images' ground sampling distance (GSD). The "
+            "maps stay on its own grid.  [default: the run's predict.resample]",
+        ),
+    ] = None,
     scheduler: SchedulerOption = None,
     level: Annotated[
         float | None,
@@ -91,6 +99,7 @@ def predict(
         scheduler=scheduler,
         compact=compact,
         backend=backend,
+        resample=resample,
     )
 
     from agriuq.mapping.classification import TABLE

@@ -1,5 +1,10 @@
 """The `agriuq train` command."""
 
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from agriuq.cli.options import (
     ConfigArgument,
     DeviceOption,
@@ -16,6 +21,15 @@ def train(
     out: OutOption,
     assignments: SetOption = None,
     resume: ResumeOption = False,
+    from_run: Annotated[
+        Path | None,
+        typer.Option(
+            "--from",
+            metavar="RUN",
+            help="Continue this finished run on the config's data, with its splits and in a "
+            "quarter of its steps.",
+        ),
+    ] = None,
     device: DeviceOption = "auto",
     nodata: NodataOption = None,
 ) -> None:
@@ -28,7 +42,8 @@ def train(
     from agriuq import api
     from agriuq.config.parsing import parse_assignments
 
-    api.train(config, out, overrides=parse_assignments(assignments), resume=resume, device=device)
+    overrides = parse_assignments(assignments)
+    api.train(config, out, overrides=overrides, resume=resume, device=device, from_run=from_run)
 
     from agriuq.run.saved_run import Run
     from agriuq.training.distributed import leave_processes

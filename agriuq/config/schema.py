@@ -5,6 +5,8 @@ their own, in `agriuq.methods.defaults`.
 """
 
 import re
+from contextlib import suppress
+from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -13,6 +15,8 @@ IGNORE = 255
 """The ignore index, which losses and metrics skip. It is also a class map's nodata value."""
 
 MAX_BANDS = 512
+MIN_SCALE, MAX_SCALE = 1 / 16, 4
+"""The least and the greatest factor by which an image is resampled for the model."""
 NAMING_FORMATS = ("coco", "labelme", "yolo", "voc", "geo")
 """The label formats whose files name their classes, so that a config need not list them."""
 
@@ -57,6 +61,21 @@ def _normalise_names(value: Any) -> Any:
     """Normalise a list of names, which may also be given as comma-separated text."""
     items = value.split(",") if isinstance(value, str) else value
     return [_normalise_name(item) for item in items] if isinstance(items, list | tuple) else items
+
+
+def _scale(value: Any) -> Any:
+    """Parse `data.scale`: `auto`, none, or a factor such as 0.25 or 1/4."""
+    if value is None or _normalise_name(value) == "auto":
+        return _normalise_name(value)
+    with suppress(ValueError, ZeroDivisionError):
+        is_fraction = isinstance(value, str) and "/" in value
+        factor = float(Fraction(value.replace(" ", "")) if is_fraction else str(value))
+        if MIN_SCALE <= factor <= MAX_SCALE:
+            return factor
+    raise ValueError(
+        f"{value} is no working scale. Write auto, or a factor on the images' size from 1/16 to "
+        f"{MAX_SCALE}, such as 0.5"
+    )
 
 
 MaskCode = Annotated[int | Colour, BeforeValidator(_mask_code)]
@@ -107,6 +126,7 @@ class DataConfig(Section):
         Literal["auto", "upright", "stored", "label_studio"], BeforeValidator(_normalise_name)
     ] = "auto"
     ground_resolution: float | None = Field(default=None, gt=0)
+    scale: Annotated[float | Literal["auto"] | None, BeforeValidator(_scale)] = None
     split_seed: int | None = Field(default=None, ge=0, lt=2**32)
     group: str | None = Field(default=None, min_length=1, max_length=200)
     block: int | None = Field(default=None, ge=16, le=4096)
@@ -258,6 +278,7 @@ class PredictConfig(Section):
     overlap_share: float = Field(default=3 / 8, ge=0, le=3 / 4)
     deterministic: bool = False
     calibrated: bool = True
+    resample: bool = True
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:

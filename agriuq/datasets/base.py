@@ -16,6 +16,7 @@ from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import open_image
 from agriuq.geo.input_spec import RGB_INPUT, InputSpec
 from agriuq.geo.photos import MAX_MEGAPIXELS
+from agriuq.geo.resampling import resize_image, resize_nearest, scaled_shape
 from agriuq.geo.source import MemorySource, Pixels
 from agriuq.geo.windows import Window
 
@@ -62,11 +63,29 @@ class Example:
     ground_resolution: float | None
     """The ground sampling distance (GSD) in metres per pixel, if it is known."""
     task: Task = "segmentation"
+    at_working_scale: bool = False
 
     @property
     def source(self) -> MemorySource:
         """The image as a source that a predictor can read."""
-        return MemorySource(self.pixels, self.valid)
+        source = MemorySource(self.pixels, self.valid)
+        source.ground_resolution = self.ground_resolution
+        source.at_working_scale = self.at_working_scale
+        return source
+
+    def resampled(self, input_spec: InputSpec) -> "Example":
+        """Return the image and its labels at a run's working scale."""
+        scale = input_spec.scale_for(self.ground_resolution)
+        if scale == 1 or self.at_working_scale:
+            return replace(self, at_working_scale=True)
+        shape = scaled_shape(self.valid.shape, scale)
+        return Example(
+            pixels=resize_image(self.pixels, shape),
+            labels=resize_nearest(self.labels, shape),
+            valid=resize_nearest(self.valid, shape),
+            ground_resolution=self.ground_resolution and self.ground_resolution / scale,
+            at_working_scale=True,
+        )
 
     def random_labelled_pixel(
         self, random: np.random.Generator, label: int | None = None
@@ -78,7 +97,8 @@ class Example:
         labelled = self.labels != IGNORE if label is None else self.labels == label
         if not labelled.any():
             return 0, 0
-        row = random.choice(len(labelled), p=labelled.sum(1) / labelled.sum())
+        in_row = np.array([np.count_nonzero(row) for row in labelled])  # Far faster than `sum`.
+        row = random.choice(len(labelled), p=in_row / in_row.sum())
         return int(row), int(random.choice(np.flatnonzero(labelled[row])))
 
     def crop_around(self, centre: tuple[int, int], side: int) -> "Example":
@@ -91,7 +111,22 @@ class Example:
         top = max(0, min(row - side // 2, height - side))
         left = max(0, min(column - side // 2, width - side))
         cut = slice(top, top + side), slice(left, left + side)
-        return Example(self.pixels[cut], self.labels[cut], self.valid[cut], self.ground_resolution)
+        return replace(
+            self, pixels=self.pixels[cut], labels=self.labels[cut], valid=self.valid[cut]
+        )
+
+    def mirrored_to(self, side: int) -> "Example":
+        """Return the example with mirror images below and beside it, until it has that side.
+
+        Blank padding would skew BatchNorm's statistics, and look out-of-distribution.
+        """
+        padding = [(0, max(side - length, 0)) for length in self.valid.shape]
+        return replace(
+            self,
+            pixels=np.pad(self.pixels, [*padding, (0, 0)], "symmetric"),
+            labels=np.pad(self.labels, padding, "symmetric"),
+            valid=np.pad(self.valid, padding, "symmetric"),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +145,8 @@ class Sample:
     input_spec: InputSpec = RGB_INPUT
     nodata: float | None = None
     """A value that marks a pixel as empty if all bands hold it, as `data.nodata` gives it."""
+    ground_resolution: float | None = None
+    """The GSD that `data.ground_resolution` states, which wins over the image's georeference."""
     group: str | None = None
     """A group such as a date. Its samples stay in one split, which prevents data leakage."""
     task: Task = "segmentation"
@@ -134,18 +171,23 @@ class Sample:
                 f"{self.label_file} are {labels.shape[1]}×{labels.shape[0]}. "
                 "Export the labels at the image's size."
             )
-        if self.task == "segmentation":
-            labels = np.where(valid, labels, np.uint8(IGNORE))
-        elif not valid.any():
-            raise UserError(f"{self.image} is all transparent or nodata. Move it away.")
-        pixels = pixels * valid[..., None]
+        if not valid.all():
+            if self.task == "segmentation":
+                labels = np.where(valid, labels, np.uint8(IGNORE))
+            elif not valid.any():
+                raise UserError(f"{self.image} is all transparent or nodata. Move it away.")
+            pixels = pixels * valid[..., None]
         return Example(
-            pixels=pixels,
+            pixels=np.ascontiguousarray(pixels),
             labels=labels,
             valid=valid,
-            ground_resolution=source.ground_resolution,
+            ground_resolution=self.ground_resolution or source.ground_resolution,
             task=self.task,
         )
+
+    def load_resampled(self) -> Example:
+        """Read the sample as `load` does, and bring it to the working scale."""
+        return self.load().resampled(self.input_spec)
 
 
 @dataclass(frozen=True)

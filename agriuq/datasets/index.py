@@ -20,7 +20,7 @@ from agriuq.geo.source import Pixels
 UNUSED = "unused"
 """The split of a sample that was there at training, but was left out, as by `data.train_images`."""
 TEACHER = "teacher"
-"""The split of a sample that a student's teacher trained on, and the student did not."""
+"""The split of a sample that only a student's teacher, or the run that was continued, trained on."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class DatasetIndex:
 
     @property
     def trained_on(self) -> list[IndexEntry]:
-        """The samples that the run learnt from, itself or through its teacher."""
+        """The samples that the run learnt from, itself or through its teacher or parent."""
         return self.within("train", TEACHER)
 
     @property
@@ -147,7 +147,7 @@ class DatasetIndex:
         return {split: listed for split, listed in names.items() if listed}
 
     def taught_by(self, teacher: "DatasetIndex") -> "DatasetIndex":
-        """Return a student's index, with the training images that only its teacher has seen."""
+        """Return this index, with the training images that only a teacher or a parent has seen."""
         own = self.within("train")
         names = {entry.name for entry in own}
         digests = {entry.content.pixels for entry in own if entry.content}

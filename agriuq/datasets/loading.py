@@ -4,6 +4,7 @@ Each format is a module in `agriuq.datasets.formats` with `read(root, config) ->
 """
 
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -78,12 +79,9 @@ def scan_dataset(config: DataConfig) -> Dataset:
         )
     if config.unlabelled == "skip" and config.format in _MASK_FORMATS:
         dataset = without_blank_masks(dataset)
-    if config.nodata is not None:
-        splits = {
-            split: [replace(sample, nodata=config.nodata) for sample in samples]
-            for split, samples in dataset.splits.items()
-        }
-        dataset = replace(dataset, splits=splits)
+    stated = partial(replace, nodata=config.nodata, ground_resolution=config.ground_resolution)
+    splits = {split: list(map(stated, samples)) for split, samples in dataset.splits.items()}
+    dataset = replace(dataset, splits=splits)
     if config.group:
         dataset = group(dataset, config.group)
     if config.held_out:

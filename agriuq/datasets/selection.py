@@ -86,6 +86,29 @@ def student_splits(dataset: Dataset, teacher: DatasetIndex, train_images: int | 
     return splits | {"train": seeded_subset(splits["train"], train_images)}
 
 
+def grown_splits(dataset: Dataset, parent: DatasetIndex, train_images: int | None) -> Splits:
+    """Return the splits of a run that continues another: each sample stays where that one had it.
+
+    A new sample follows its group, and a new group goes where a first training would put it.
+    """
+    samples = without_drafts(unsplit_samples(dataset) or [])
+    located = parent.locate(samples)
+    if not (samples and _is_same_data(parent.within(*SPLITS), located)):
+        return training_splits(dataset, parent.seed, train_images)
+    own_split = {sample: entry.split for entry, sample in located.items() if entry.split != UNUSED}
+    split_of_group = {entry.group: "train" for entry in parent.trained_on}
+    for sample, split in own_split.items():
+        split_of_group.setdefault(group_of(sample), split)
+    splits: dict[str, list[Sample]] = {}
+    for sample in samples:
+        group = group_of(sample)
+        split = own_split.get(sample) or split_of_group.get(group)
+        splits.setdefault(split or hashed_split(group, parent.seed), []).append(sample)
+    if "train" not in splits:
+        raise UserError("data.root holds no image that the run may train on. Restore them.")
+    return {**splits, "train": seeded_subset(splits["train"], train_images)}
+
+
 def _find_split(dataset: Dataset, split: str, index: DatasetIndex) -> SplitSelection:
     """Return a split as it lies on disk or, if the data has none, as the run drew it."""
     samples = unsplit_samples(dataset)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, LabelKind, Sample
@@ -21,11 +22,12 @@ def label_kind(sample: Sample, example: Example) -> LabelKind:
     """
     if sample.kind or example.task == "classification":
         return sample.kind or "dense"
-    labels = example.labels.astype(np.uint16)
+    labels: NDArray[np.integer] = example.labels
     if sample.read_held_out:
+        labels = labels.astype(np.uint16)
         labels[sample.read_held_out()] = _HELD_OUT
     labelled = (labels != IGNORE) & example.valid
-    if labelled.sum() >= _DENSE_SHARE * example.valid.sum():
+    if np.count_nonzero(labelled) >= _DENSE_SHARE * np.count_nonzero(example.valid):
         return "dense"
     between_classes = to_ignored = 0
     for values, valid, known in (

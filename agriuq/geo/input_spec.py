@@ -1,4 +1,4 @@
-"""What a run takes as input: which bands, between which values, and at which GSD."""
+"""What a run takes as input: which bands, between which values, and at which scale or GSD."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from agriuq.config.schema import MAX_SCALE, MIN_SCALE
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.bands import RGB, described_colours
 from agriuq.geo.source import ImageSource, MemorySource, Pixels, RgbArraySource, Valid
@@ -19,6 +20,8 @@ _HEADROOM = 1.25
 """The factor by which a band's measured range is widened, so that brighter images still fit."""
 _SCALE_TOLERANCE = 8
 """The factor by which an image's values may differ from training before it is reported."""
+_SAME_GSD = 1.1
+"""The factor within which a ground sampling distance (GSD) counts as the training images'."""
 
 
 class BandSpec(BaseModel, frozen=True):
@@ -131,6 +134,8 @@ class InputSpec:
     """The training images' ground sampling distance (GSD) in metres a pixel, if it is known."""
     colours_by_description: bool = True
     """Whether the bands' descriptions, and not only their tags, order an 8-bit RGB raster."""
+    scale: float | None = None
+    """The working scale, as a factor on the training images' size. With None, nothing is resampled."""
 
     @classmethod
     def measured(cls, bands: BandSpec) -> "InputSpec":
@@ -141,6 +146,20 @@ class InputSpec:
     def channels(self) -> int:
         """The number of bands that the model takes."""
         return len(self.bands.numbers)
+
+    def scale_for(self, ground_resolution: float | None) -> float:
+        """Return the factor that brings an image with that GSD to the working scale.
+
+        Where either GSD is unknown, the image is taken to have the training images'.
+        """
+        if self.scale is None:
+            return 1
+        ratio = 1.0
+        if ground_resolution and self.ground_resolution:
+            ratio = ground_resolution / self.ground_resolution
+        if 1 / _SAME_GSD < ratio < _SAME_GSD:
+            return self.scale
+        return min(max(float(f"{self.scale * ratio:.3g}"), MIN_SCALE), MAX_SCALE)
 
     def check_band_numbers(self, numbers: Sequence[int] | None) -> list[int] | None:
         """Return a user's choice of a file's bands, refusing one that the model cannot take."""

@@ -11,7 +11,9 @@ from agriuq.errors import UserError, first_line
 from agriuq.geo.source import RgbArraySource
 
 MAX_MEGAPIXELS = 250
-_pixel_limit_lock = threading.RLock()
+_pixel_limit_lock = threading.Lock()
+_lifted_limits: list[int | None] = []
+"""What each open `without_pixel_limit` block found. The first entry is the process's own limit."""
 
 
 @contextmanager
@@ -21,11 +23,13 @@ def without_pixel_limit() -> Iterator[None]:
     Pillow's is below what phones now take, and it can only be set for the whole process.
     """
     with _pixel_limit_lock:
-        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-        try:
-            yield
-        finally:
-            Image.MAX_IMAGE_PIXELS = before
+        _lifted_limits.append(Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = None
+    try:
+        yield
+    finally:
+        with _pixel_limit_lock:
+            Image.MAX_IMAGE_PIXELS = _lifted_limits.pop()
 
 
 @contextmanager
@@ -59,5 +63,6 @@ def read_photo(path: Path) -> RgbArraySource:
     with open_picture(path) as picture:
         if Image.getmodebase(picture.mode) == "L":
             raise UserError(f"{path} is a grey image, but red, green and blue are needed. Use RGB.")
-        upright = ImageOps.exif_transpose(picture)
-        return RgbArraySource(upright.convert("RGBA" if picture.has_transparency_data else "RGB"))
+        ImageOps.exif_transpose(picture, in_place=True)
+        mode = "RGBA" if picture.has_transparency_data else "RGB"
+        return RgbArraySource(picture if picture.mode == mode else picture.convert(mode))

@@ -33,6 +33,8 @@ class ImageSource(ABC):
     """The georeference as rasterio's keywords, such as `crs` and `transform`; empty for a photo."""
     ground_resolution: float | None = None
     """The ground sampling distance (GSD) in metres per pixel, if it is known."""
+    at_working_scale: bool = False
+    """Whether the image was resampled for a run already, so that a predictor takes it as it is."""
     warnings: list[str] = field(default_factory=list)
 
     @property

@@ -70,7 +70,12 @@ def export_for_deepness(predictor: Predictor, path: Path) -> None:
     model.ir_version = _IR_VERSION
     onnx.helper.set_model_props(model, _metadata(predictor))
     content = model.SerializeToString()
-    verify(content, predictor, tiles, frames)
+    expected = []
+    for frame in frames:
+        source = predictor.input_spec.read_array(frame)
+        source.at_working_scale = True  # The plugin resamples to the metadata's `resolution`.
+        expected.append(predictor.whole(source).probabilities)
+    verify(content, predictor, tiles, np.stack(expected))
     write_bytes(path, content)
 
 
@@ -84,9 +89,13 @@ def _metadata(predictor: Predictor) -> dict[str, str]:
         "tiles_overlap": math.ceil(100 * settings.overlap / settings.tile),
         "seg_thresh": 0.0,  # Every pixel gets its most probable class, as in `predict`.
     }
-    gsd = predictor.input_spec.ground_resolution
+    gsd, scale = predictor.input_spec.ground_resolution, predictor.input_spec.scale or 1
     if gsd:
-        metadata["resolution"] = float(f"{100 * gsd:.4g}")
+        metadata["resolution"] = float(f"{100 * gsd / scale:.4g}")
     else:
-        warn("The training images' pixel size is unknown. Enter it in Deepness, in cm a pixel.")
+        factor = "" if scale == 1 else f", times {1 / scale:.3g} for the run's working scale"
+        warn(
+            "The training images' pixel size is unknown. Enter it in Deepness, in cm a pixel"
+            f"{factor}."
+        )
     return {key: json.dumps(value) for key, value in metadata.items()}

@@ -15,20 +15,40 @@ from agriuq.environment import default_variable, quiet_logging
 from agriuq.errors import UserError, first_line
 from agriuq.files import write_bytes
 from agriuq.geo.input_spec import InputSpec
-from agriuq.geo.source import Pixels
+from agriuq.geo.resampling import IMAGE_FILTER, MAP_FILTER, Shape, filter_weights
+from agriuq.geo.source import MemorySource, Pixels
 from agriuq.inference.backend import Output
 from agriuq.inference.compiled.compiler import MAX_BYTES
 from agriuq.inference.compiled.runtime import NO_TELEMETRY, open_session
 from agriuq.inference.predictor import Predictor
-from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS
+from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS, Floats
 
 INPUT = "image"
 MAX_TILES = 256
 _OPSET, _TOLERANCE = 18, 1e-3
 
 
+class _Resize(nn.Module):
+    """The resampling of `geo.resampling` as matrix products, which any ONNX runtime has."""
+
+    def __init__(self, old: Shape, new: Shape, is_image: bool) -> None:
+        super().__init__()
+        self.is_image = is_image
+        method = IMAGE_FILTER if is_image else MAP_FILTER
+        axes = zip(old, new, strict=True) if old != new else ()
+        self.weights = nn.ParameterList(torch.from_numpy(filter_weights(*a, method)) for a in axes)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """Resize `(..., height, width)`. An image in 0–1 is rounded to 8 bits after each axis."""
+        for weights in reversed(self.weights):
+            values = (values @ weights.T).mT
+            if self.is_image:
+                values = (255 * values).round().clamp(0, 255) / 255
+        return values
+
+
 class FrameGraph(nn.Module):
-    """A module that gives `predict`'s outputs for one frame, tiling and blending included.
+    """A module that gives `predict`'s outputs for one frame, from resampling to blending.
 
     Its input is `(1, height, width, bands)`: uint8 for an RGB run, and otherwise float32 with the
     values that the training files held.
@@ -40,9 +60,16 @@ class FrameGraph(nn.Module):
         self.size = (height, width)
         self.members = nn.ModuleList(predictor.ensemble.members)
         self.tiles = [((0, height), (0, width))]
+        frame = MemorySource(np.empty((height, width, 0)), np.empty((height, width), bool))
+        job = predictor.sliding_window(frame)
+        self.tiling = job.input_tiling
         if predictor.task == "segmentation":
-            rows, columns = (predictor.settings.tiling.spans(side, 0, side) for side in self.size)
+            rows, columns = (self.tiling.spans(side, 0, side) for side in self.size)
             self.tiles = list(product(rows, columns))
+        tile_shape = min(height, self.tiling.tile), min(width, self.tiling.tile)
+        network_shape = job.network_shape(tile_shape)
+        self.to_network = _Resize(tile_shape, network_shape, is_image=True)
+        self.from_network = _Resize(network_shape, tile_shape, is_image=False)
         optional = predictor.backend.optional_outputs
         self.ood_scores = [name for name in optional if name in OOD_BANDS]
         review = ["review"] if predictor.calibration else []
@@ -54,7 +81,8 @@ class FrameGraph(nn.Module):
         tiles = torch.cat(
             [pixels[..., top:bottom, left:right] for (top, bottom), (left, right) in self.tiles]
         )
-        blended = self._blended(self.predictor.ensemble.trace(tiles))
+        outputs = self.predictor.ensemble.trace(self.to_network(tiles))
+        blended = self._blended({name: self.from_network(maps) for name, maps in outputs.items()})
         p = blended["probabilities"].clamp(0, 1)
         epistemic = blended["epistemic"]
         total = torch.maximum(-(p * p.clamp(min=1e-30).log()).sum(1), epistemic)
@@ -80,7 +108,7 @@ class FrameGraph(nn.Module):
         names: list[Output] = ["epistemic", "variance", *self.ood_scores]
         stack = torch.cat([outputs["probabilities"], *(outputs[n][:, None] for n in names)], 1)
         height, width = self.size
-        rows, columns = (self.predictor.settings.tiling.shares(side, 0, side) for side in self.size)
+        rows, columns = (self.tiling.shares(side, 0, side) for side in self.size)
         total: Tensor | float = 0
         for tile, ((top, bottom), (left, right)) in zip(stack, self.tiles, strict=True):
             down, across = torch.tensor(rows[top, bottom]), torch.tensor(columns[left, right])
@@ -104,7 +132,8 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
             f"{predictor.run.path} classifies squares of {predictor.settings.tile} pixels. "
             "Drop --size, and resize each photo to that."
         )
-    height, width = size or (predictor.settings.tile, predictor.settings.tile)
+    tile = predictor.settings.tiling.before_scaling(predictor.input_spec.scale or 1).tile
+    height, width = size or (tile, tile)
     frame = FrameGraph(predictor, height, width).eval()
     if len(frame.tiles) > MAX_TILES:
         raise UserError(
@@ -137,7 +166,7 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
         node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
     program.model.metadata_props.update(_metadata(predictor))
     content = program.model_proto.SerializeToString()
-    verify(content, predictor, image, image)
+    verify(content, predictor, image, predictor.predict(image[0]).probabilities[None])
     write_bytes(path, content)
     return frame
 
@@ -183,14 +212,10 @@ def _metadata(predictor: Predictor) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in metadata.items()}
 
 
-def verify(content: bytes, predictor: Predictor, graph_input: Pixels, frames: Pixels) -> None:
-    """Raise `UserError` unless a graph gives the probabilities that the predictor gives.
-
-    `graph_input` holds the `frames` as the graph takes them.
-    """
+def verify(content: bytes, predictor: Predictor, graph_input: Pixels, expected: Floats) -> None:
+    """Raise `UserError` unless a graph gives the `expected` probabilities of the predictor."""
     session = open_session(content)
     (actual,) = session.run(["probabilities"], {INPUT: graph_input})
-    expected = np.stack([predictor.predict(frame).probabilities for frame in frames])
     error = np.abs(actual - expected).mean()
     if not error < _TOLERANCE:  # Written this way so that NaN fails too.
         raise UserError(

@@ -32,6 +32,7 @@ class LoadOptions:
     deterministic: bool | None = None
     calibrated: bool | None = None
     backend: str = "auto"
+    resample: bool | None = None
     validated_only: bool = False
     """Whether a precision of `auto` must have passed the run's check, on a GPU too."""
 
@@ -62,7 +63,7 @@ class LoadOptions:
         predict = settings["predict"]
         if self.tile is not None:
             predict |= {"tile": self.tile, "overlap": None}
-        for key in ("overlap", "deterministic", "calibrated"):
+        for key in ("overlap", "deterministic", "calibrated", "resample"):
             if getattr(self, key) is not None:
                 predict[key] = getattr(self, key)
         config = validate(settings, "--tile, --overlap")
@@ -173,7 +174,9 @@ def _predictor(
             f"Novelty was fitted on tiles of {novelty_fit.tile}, and may be off on others."
         )
     measured = _calibrated_settings(run, calibration, backend, settings) if calibration else None
-    return Predictor(run, backend, settings, calibration, novelty_fit, notes, measured)
+    return Predictor(
+        run, backend, settings, calibration, novelty_fit, notes, measured, config.resample
+    )
 
 
 def _calibrated_settings(

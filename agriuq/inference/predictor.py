@@ -59,6 +59,8 @@ class Predictor:
     """Warnings about what the run cannot give with the options that it was loaded with."""
     calibrated_settings: InferenceSettings | None = None
     """The settings that `calibration` was measured with."""
+    resample: bool = True
+    """Whether an input's own ground sampling distance (GSD) decides how it is resampled."""
 
     @property
     def class_names(self) -> list[str]:
@@ -99,7 +101,16 @@ class Predictor:
         state = self.run.files, self.novelty_fit, self.calibration, self.backend.member_count
         scaling = manifest.scaling, manifest.spectrum, manifest.config.method
         reporting = manifest.classes, self.ground_resolution, self.calibrated_settings
-        return hashlib.sha256(repr((state, scaling, reporting)).encode()).hexdigest()
+        text = repr((state, scaling, reporting))
+        if self.input_spec.scale:
+            text += repr((self.input_spec.scale, manifest.ground_resolution, self.resample))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def scale_for(self, source: ImageSource) -> float:
+        """Return the factor by which an image is resampled for the network."""
+        if source.at_working_scale:
+            return 1
+        return self.input_spec.scale_for(source.ground_resolution if self.resample else None)
 
     def differences(self, other: InferenceSettings) -> list[str]:
         """Return the names of the settings in which `other` would give other maps.
@@ -120,7 +131,8 @@ class Predictor:
         """Predict on an RGB or RGBA array `(height, width, 3 or 4)`: uint8, or floats in 0–1.
 
         A run that was trained on other bands or values takes them as its training files held them.
-        Pixels that are transparent, masked or NaN are nodata.
+        Pixels that are transparent, masked or NaN are nodata. The image is taken to have the
+        training images' ground sampling distance (GSD), and the result has its size.
         """
         return self.whole(self.input_spec.read_array(image))
 
@@ -128,7 +140,7 @@ class Predictor:
         """Predict on a whole image, and hold the result in memory."""
         if self.task == "classification":
             return self.classify([self.square(source)])[0].prediction
-        job = self.sliding_window()
+        job = self.sliding_window(source)
         joined = _all_nodata(job, source.whole)
         for chunk, outputs in blend(
             predict_tiles(job, source, source.whole), job.shapes, source.whole
@@ -142,7 +154,7 @@ class Predictor:
         if self.task == "classification":
             yield from self.classify([self.square(source)])
             return
-        job = self.sliding_window(members)
+        job = self.sliding_window(source, members)
         for panel in job.panels(source):
             for chunk, predicted in self.block(source, panel, members):
                 yield predicted or self.window_prediction(chunk, _all_nodata(job, chunk))
@@ -154,7 +166,7 @@ class Predictor:
 
         A chunk that is all nodata has no prediction.
         """
-        job = self.sliding_window(members)
+        job = self.sliding_window(source, members)
         for chunk, outputs in blend(predict_tiles(job, source, block), job.shapes, block):
             yield chunk, self.window_prediction(chunk, outputs) if outputs else None
 
@@ -196,14 +208,15 @@ class Predictor:
         fit = self.novelty_fit
         return fit is not None and means.get("novel_fraction", 0) > fit.warning_fraction
 
-    def sliding_window(self, members: bool = False) -> SlidingWindow:
-        """Return the job of a segmentation, with each member's output too if `members` is true."""
+    def sliding_window(self, source: ImageSource, members: bool = False) -> SlidingWindow:
+        """Return the job that segments an image, with each member's output too if `members`."""
         return SlidingWindow(
             run=partial(self.backend.run, members=members),
             shapes=self.backend.output_shapes(len(self.class_names), members),
             tiling=self.settings.tiling,
             batch_size=self.batch_size,
             workers=self.backend.workers,
+            scale=self.scale_for(source),
         )
 
     def window_prediction(self, window: Window, outputs: Outputs) -> WindowPrediction:

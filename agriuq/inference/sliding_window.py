@@ -1,4 +1,8 @@
-"""Sliding-window inference: running a back end over overlapping tiles, and blending them."""
+"""Sliding-window inference: running a back end over overlapping tiles, and blending them.
+
+Tiles lie on the input's own grid. At another working scale, each is resampled for the network, and
+its outputs are resampled back before they are blended.
+"""
 
 import math
 from collections import deque
@@ -8,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from agriuq.geo.resampling import Shape, resize_image, resize_maps, scaled_shape
 from agriuq.geo.source import ImageSource, Pixels, Valid
 from agriuq.geo.windows import CHUNK_SIDE, Window
 from agriuq.inference.backend import Output, Outputs
@@ -33,9 +38,21 @@ class SlidingWindow:
     shapes: Mapping[Output, tuple[int, ...]]
     """The shape of each output for one pixel."""
     tiling: Tiling
+    """The layout of the tiles as the network sees them."""
     batch_size: int = 1
     workers: int = 1
     """How many threads may call `run` at once. With 1, it runs in the caller's thread."""
+    scale: float = 1
+    """The factor by which the input is resampled for the network."""
+
+    @property
+    def input_tiling(self) -> Tiling:
+        """The layout of the tiles on the input's own grid."""
+        return self.tiling.before_scaling(self.scale)
+
+    def network_shape(self, shape: Shape) -> Shape:
+        """Return the height and width to which a tile of the input is resampled."""
+        return scaled_shape(shape, self.tiling.tile / self.input_tiling.tile)
 
     @property
     def bytes_per_pixel(self) -> int:
@@ -52,7 +69,8 @@ class SlidingWindow:
 
         Blending one panel at a time keeps memory from growing with the image's width.
         """
-        affordable = _BLENDING_BYTES / (self.bytes_per_pixel * (self.tiling.tile + CHUNK_SIDE))
+        rows = self.input_tiling.tile + CHUNK_SIDE
+        affordable = _BLENDING_BYTES / (self.bytes_per_pixel * rows)
         count = math.ceil(source.width / np.clip(affordable, *PANEL_WIDTHS))
         width = math.ceil(source.width / count / CHUNK_SIDE) * CHUNK_SIDE
         return source.whole.split(source.height, width)
@@ -136,8 +154,8 @@ def predict_tiles(job: SlidingWindow, source: ImageSource, block: Window) -> Ite
     Tiles lie on the whole image's grid, so a pixel's result does not depend on the block that it
     was asked for in. Blocks can therefore be done alone, in any order, and again.
     """
-    rows = job.tiling.shares(source.height, block.top, block.bottom)
-    columns = job.tiling.shares(source.width, block.left, block.right)
+    rows = job.input_tiling.shares(source.height, block.top, block.bottom)
+    columns = job.input_tiling.shares(source.width, block.left, block.right)
     batches = _batches(source, list(rows), list(columns), min(job.batch_size, job.tiles_at_once))
     workers = min(job.workers, job.tiles_at_once)
     run = partial(_run_batch, job, source)
@@ -149,7 +167,8 @@ def predict_tiles(job: SlidingWindow, source: ImageSource, block: Window) -> Ite
             yield Tile(
                 window=kept,
                 outputs={
-                    name: values[index, ..., down, across] for name, values in outputs.items()
+                    name: _on_input_grid(values[index], window, kept)
+                    for name, values in outputs.items()
                 },
                 weights=np.outer(
                     rows[window.top, window.bottom][down],
@@ -157,6 +176,13 @@ def predict_tiles(job: SlidingWindow, source: ImageSource, block: Window) -> Ite
                 ),
                 valid=tile.valid[down, across],
             )
+
+
+def _on_input_grid(values: Floats, tile: Window, part: Window) -> Floats:
+    """Return a part of one of a tile's outputs, resampled if the network saw another size."""
+    if values.shape[-2:] == tile.shape:
+        return values[..., *part.within(tile)]
+    return resize_maps(values, tile.shape, part.within(tile))
 
 
 def _batches(
@@ -179,14 +205,19 @@ def _batches(
 def _run_batch(
     job: SlidingWindow, source: ImageSource, batch: list[_TileInput]
 ) -> tuple[list[_TileInput], Outputs]:
+    shape = job.network_shape(batch[0].window.shape)
     # Convolutions are fastest with the bands innermost, and a raster is read band by band.
-    images = np.empty((len(batch), *batch[0].pixels.shape), np.float32)
+    images = np.empty((len(batch), *shape, batch[0].pixels.shape[2]), np.float32)
     for image, tile in zip(images, batch, strict=True):
-        image[:] = _fill_nodata(source.scaled(tile.pixels), tile.valid)
+        if shape == tile.window.shape:
+            image[:] = _fill_nodata(source.scaled(tile.pixels), tile.valid)
+        else:
+            pixels = _fill_nodata(source.as_uint8(tile.pixels).copy(), tile.valid)
+            image[:] = resize_image(pixels, shape) / np.float32(255)
     return batch, job.run(images)
 
 
-def _fill_nodata(image: Floats, valid: Valid) -> Floats:
+def _fill_nodata(image: Pixels, valid: Valid) -> Pixels:
     """Fill a tile's nodata pixels with its mean colour, in place, and return the tile.
 
     A single NaN in the input would spread over the whole tile's output.

@@ -16,6 +16,10 @@ class Tiling:
     tile: int
     overlap: int
 
+    def before_scaling(self, scale: float) -> "Tiling":
+        """Return the layout on an input's own grid that becomes this one at that working scale."""
+        return Tiling(round(self.tile / scale), round(self.overlap / scale))
+
     def spans(self, length: int, start: int, stop: int) -> list[Span]:
         """Return the start and stop of each tile that touches `start:stop` along one axis.
 

@@ -125,7 +125,9 @@ def connect(address: str, predictor: Predictor, options: LoadOptions) -> Iterato
         version=agriuq.__version__,
     )
     with client:
-        yield Cluster(client, model, predictor.settings.tile)
+        yield Cluster(
+            client, model, round(predictor.settings.tile / (predictor.input_spec.scale or 1))
+        )
 
 
 def _try_block(*job: Any) -> Window | UserError:

@@ -19,7 +19,7 @@ from agriuq.inference.tiling import Tiling
 from agriuq.mapping.blocks import encode_chunk
 from agriuq.mapping.mapper import Mapper
 from agriuq.mapping.preview import blank_thumbnails
-from agriuq.progress import say
+from agriuq.progress import duration, say
 from agriuq.threads import thread_count
 
 MIN_PIXELS = 8_000_000
@@ -93,9 +93,9 @@ def announce(mapper: Mapper, inputs: Sequence[Path], resumed: Path) -> None:
         )
     seconds = rates.seconds_per_tile * sum(item.tiles for item in work)
     seconds += rates.file_seconds_per_pixel * pixels
-    duration = "" if mapper.cluster else f"{_duration(seconds)} and "
+    time_taken = "" if mapper.cluster else f"{duration(seconds)} and "
     say(
-        f"{pixels / 1e6:,.0f} megapixels will take about {duration}{_bytes(size)} of maps, with "
+        f"{pixels / 1e6:,.0f} megapixels will take about {time_taken}{_bytes(size)} of maps, with "
         f"{_bytes(peak)} on the way; {_bytes(free)} are free."
         + ("" if mapper.compact else " With --compact, the maps are far smaller.")
     )
@@ -111,7 +111,7 @@ def _measure_work(mapper: Mapper, path: Path) -> _Work:
         is_small = is_photo(raster) or raster.whole.area < MIN_PIXELS / 8
         valid_share = 1 if is_small else float(raster.sample()[1].mean())
         has_overviews = bool(raster.georeference)
-    tiling = mapper.predictor.settings.tiling
+        tiling = mapper.predictor.sliding_window(raster).input_tiling
     # A tile that is cut to a small image costs so much less.
     rows, columns = (
         sum(stop - start for start, stop in tiling.spans(side, 0, side)) / tiling.tile
@@ -124,8 +124,7 @@ def _trial(mapper: Mapper, path: Path) -> _Rates | None:
     """Predict and compress a few tiles of an input, or return None if it gives none."""
     predictor = mapper.predictor
     tile = predictor.settings.tile
-    job = replace(predictor.sliding_window(), tiling=Tiling(tile, 0))
-    count = max(_TRIAL_TILES, job.workers * job.batch_size)
+    count = max(_TRIAL_TILES, predictor.backend.workers * predictor.batch_size)
     try:
         with open_image(path, mapper.bands, predictor.input_spec, mapper.nodata) as source:
             strip = _random_tiles(source, tile, count)
@@ -133,6 +132,7 @@ def _trial(mapper: Mapper, path: Path) -> _Rates | None:
         return None
     if strip is None:
         return None
+    job = replace(predictor.sliding_window(strip), tiling=Tiling(tile, 0), scale=1)
     next(predict_tiles(job, strip, Window(0, 0, tile, tile)))  # The first call is slow.
     thumbnails = blank_thumbnails(predictor, strip)
     size, file_seconds = 0, 0.0
@@ -194,12 +194,6 @@ def _student_advice(mapper: Mapper, path: Path) -> str:
             f"Then repeat this command with {student} as its run.",
         ]
     )
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{max(seconds, 2):.0f} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 100 * 60 else f"{seconds / 3600:.1f} hours"
 
 
 def _bytes(count: float) -> str:

@@ -24,6 +24,7 @@ from agriuq.geo.windows import Window
 from agriuq.inference.backend import InferenceSettings
 from agriuq.inference.predictor import Predictor
 from agriuq.mapping.blocks import BlockStore, MapTotals, SavedMaps
+from agriuq.mapping.input_warnings import input_warnings, resampling_notice
 from agriuq.mapping.inputs import PREVIEW, RASTERS, SUMMARY, source_name
 from agriuq.mapping.outdated import write_outdated_notes
 from agriuq.mapping.preview import draw_preview
@@ -31,17 +32,12 @@ from agriuq.mapping.rasters import Formats, raster_formats, write_styles
 from agriuq.mapping.staging import JOB, staging
 from agriuq.progress import Advance, say
 from agriuq.run.manifest import Manifest
-from agriuq.uncertainty import NOVEL_SHARE
 
 if TYPE_CHECKING:
     from agriuq.mapping.dask_cluster import Cluster
 
 _SMALLEST_TO_KEEP = 2**20
 """The fewest pixels that an input needs for its finished blocks to outlast a fault or Ctrl-C."""
-_MAX_TILE_RATIO = 1.5
-"""A tile that much wider than the labelled images can look novel for its size alone."""
-_MAX_GSD_RATIO = 1.5
-"""A ground sampling distance (GSD) further than this factor from the run's draws a warning."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +69,8 @@ class MapSummary:
     condition: str | None = None
     compact: bool = False
     """Whether the uncertainty raster holds scaled bytes."""
+    scale: float = 1
+    """The factor by which the input was resampled for the model."""
 
     @property
     def inputs(self) -> tuple[object, ...]:
@@ -163,7 +161,9 @@ class Mapper:
         """
         with open_image(path, self.bands, self.predictor.input_spec, self.nodata) as source:
             area = source.whole.area
-            panels = self.predictor.sliding_window().panels(source)
+            panels = self.predictor.sliding_window(source).panels(source)
+            if notice := resampling_notice(self.predictor, source):
+                say(f"{path}: {notice}")
             job = self._describe_job(origin, panels)
             worth_keeping = area >= _SMALLEST_TO_KEEP
             with staging(self.out, stem, job, worth_keeping) as (blocks_folder, maps_folder):
@@ -231,12 +231,13 @@ class Mapper:
             valid_pixels=valid,
             novel_fraction=means.get("novel_fraction"),
             review_fraction=means.get("review_fraction"),
-            warnings=self._warnings(source, means),
+            warnings=input_warnings(self.predictor, source, means),
             bands=self.bands,
             origin=origin,
             settings=self.predictor.settings,
             nodata=self.nodata,
             compact=self.compact,
+            scale=self.predictor.scale_for(source),
             **self._intervals(totals, source),
         )
         write_json(folder / SUMMARY, asdict(summary))
@@ -264,41 +265,3 @@ class Mapper:
             "flags": guarantee.flags(valid, totals.uncertainty.compute().get("novel_fraction")),
             "condition": guarantee.condition,
         }
-
-    def _warnings(self, source: ImageSource, means: dict[str, float]) -> list[str]:
-        warnings = list(source.warnings)
-        border_warning = source.border_warning() if source.georeference else None
-        if border_warning:
-            warnings.append(border_warning)
-        gsd, known_gsd = source.ground_resolution, self.predictor.ground_resolution
-        if gsd and known_gsd and max(gsd / known_gsd, known_gsd / gsd) > _MAX_GSD_RATIO:
-            if known_gsd == self.predictor.input_spec.ground_resolution:
-                effect = "training, so plants have another size than the model knows"
-            else:
-                effect = "calibration, so the errors that were measured there may not hold"
-            warnings.append(
-                f"A pixel is {100 * gsd:.3g} cm here and was {100 * known_gsd:.3g} cm in "
-                f"{effect}. Resample the mosaic."
-            )
-        if self.predictor.is_out_of_distribution(means):
-            warnings.append(
-                f"This is unlike the training data: {means['novel_fraction']:.0%} of it is novel, "
-                f"where {NOVEL_SHARE:.0%} is usual. The classes may be wrong even where the model "
-                "is sure. Look at the novelty band, and label some images like this one."
-            )
-            novelty_fit = self.predictor.novelty_fit
-            labelled_side = novelty_fit.longest_side if novelty_fit else None
-            tile_side = min(self.predictor.settings.tile, max(source.whole.shape))
-            if labelled_side and tile_side > _MAX_TILE_RATIO * labelled_side:
-                tile = max(labelled_side, 32)
-                warnings[-1] += (
-                    f" But first try --tile {tile}: the labelled images were no larger, and a "
-                    "wider view alone can look novel."
-                )
-                if self.conformal:
-                    warnings[-1] += f" For plots and spray, calibrate --set predict.tile={tile}."
-        if not means:
-            warnings.append("Every pixel is nodata.")
-        if not self.predictor.backend.has_epistemic:
-            warnings.append("There is one member, so epistemic and variance are 0.")
-        return warnings

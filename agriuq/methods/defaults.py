@@ -37,6 +37,11 @@ def resolve(settings: Mapping[str, Any], source: object = "the config") -> Confi
         raise UserError(
             f"model.shrink is for the family vit, not {config.model.family}. Remove it."
         )
+    if config.task == "classification" and config.data.scale is not None:
+        raise UserError(
+            "data.scale is for segmentation, since a classifier resizes each photo to train.crop. "
+            "Remove it."
+        )
     count_sets(config.method)  # Raises if the members do not divide among the adapters.
     return config
 
@@ -72,7 +77,7 @@ def _defaults(user_config: Config) -> RawConfig:
     by_epochs = "epochs" in user_config.train.model_fields_set
     derived = {
         "task": task,
-        "data": {"format": _CLASS_FOLDERS} if task == "classification" else {},
+        "data": {"format": _CLASS_FOLDERS} if task == "classification" else {"scale": "auto"},
         "model": {"family": family_name},
         "train": {
             "lr": float(f"{lr:.2g}"),

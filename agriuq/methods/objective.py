@@ -1,4 +1,4 @@
-"""The training loss of a prepared model, whatever its method."""
+"""The training loss and the prediction of a prepared model, whatever its method."""
 
 from typing import Any
 
@@ -25,11 +25,18 @@ def data_loss(
     model: Model, images: Tensor, labels: Tensor, weight: LossWeight = whole_batch
 ) -> Tensor:
     """Return the mean of the members' losses, from one pass with a copy of the batch for each."""
-    sets = max((adapter.sets for adapter in adapters_in(model)), default=1)
+    sets = _count_sets(model)
     if sets == 1:
         return model.loss(images, labels, weight=weight)
     images, shared = stack_inputs(model, images, sets)
     return model.loss(images, _repeat(labels, sets), shared, sets, weight)
+
+
+def mean_prediction(model: Model, images: Tensor) -> Tensor:
+    """Return the probabilities `(batch, classes, ...)`, averaged over members that are stacked."""
+    sets = _count_sets(model)
+    log_p: Tensor = model(*stack_inputs(model, images, sets)) if sets > 1 else model(images)
+    return log_p.exp().unflatten(0, (sets, -1)).mean(0)
 
 
 def stack_inputs(model: Model, images: Tensor, sets: int) -> tuple[Tensor, list[Any]]:
@@ -40,6 +47,10 @@ def stack_inputs(model: Model, images: Tensor, sets: int) -> tuple[Tensor, list[
     adapted = (index for index, stage in enumerate(model.stages()) if adapters_in(stage))
     first_adapted = next(adapted, None)
     return _repeat(images, sets), _repeat(model.features(images, first_adapted), sets)
+
+
+def _count_sets(model: Model) -> int:
+    return max((adapter.sets for adapter in adapters_in(model)), default=1)
 
 
 def _repeat(value: Any, times: int) -> Any:

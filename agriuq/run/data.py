@@ -2,10 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from agriuq.classes import Class
 from agriuq.config.parsing import Overrides, apply_overrides, is_within, validate
-from agriuq.config.schema import NAMING_FORMATS, Config
+from agriuq.config.schema import NAMING_FORMATS, Config, DataConfig
 from agriuq.datasets.base import Dataset
 from agriuq.datasets.groups import group_of
 from agriuq.datasets.index import DatasetIndex, SampleContent
@@ -20,7 +21,11 @@ _SETTABLE = ("data", "predict", "model.weights")
 
 
 def reconfigure(run: Run, overrides: Overrides = ()) -> Config:
-    """Return the run's config with its paths located again and the `--set` overrides applied."""
+    """Return the run's config with its paths located again and the `--set` overrides applied.
+
+    What the run's config says of its images' ground sampling distance (GSD) is dropped if the
+    overrides name other images.
+    """
     for key, _ in overrides:
         if not is_within(key, _SETTABLE):
             raise UserError(
@@ -30,6 +35,15 @@ def reconfigure(run: Run, overrides: Overrides = ()) -> Config:
     settings = run.manifest.config.model_dump(mode="json")
     settings["data"]["root"] = run.locate(settings["data"]["root"])
     settings["model"]["weights"] = run.backbone_weights
+    own = validate(settings, run.path).data
+    given = validate(apply_overrides(settings, overrides), "--set").data
+    if given.scale != own.scale:
+        raise UserError(
+            "--set data.scale cannot change a trained run. For images with other pixels than its "
+            "own, set data.ground_resolution to theirs."
+        )
+    if (Path(given.root).resolve(), given.images) != (Path(own.root).resolve(), own.images):
+        settings["data"]["ground_resolution"] = None
     return validate(apply_overrides(settings, overrides), "--set")
 
 
@@ -87,21 +101,33 @@ def with_saved_block(config: Config, run: Run) -> Config:
     return config.model_copy(update={"data": config.data.model_copy(update={"block": block})})
 
 
-def open_data(run: Run, config: Config) -> Dataset:
-    """Open the config's dataset, read with the run's bands and checked to have its classes."""
-    data = with_saved_block(config, run).data
-    if data.task != config.task:
-        raise UserError(f"data.format: {data.format} holds no labels for {config.task}. Change it.")
-    if data.classes is None and data.format in ("class_folders", *NAMING_FORMATS):
-        # Other data need not show every class, so the run supplies the list. Classes are matched
-        # by name, since a number in a label file need not be an index into that list.
-        known = [*run.manifest.classes, *(Class(name, (0, 0, 0)) for name in data.held_out)]
-        data = data.model_copy(update={"classes": {entry.name: entry.colour for entry in known}})
-    dataset = open_dataset(data).read_as(run.manifest.input_spec)
+def with_run_classes(data: DataConfig, run: Run) -> DataConfig:
+    """Return the data section with the run's classes, if it leaves those to the label files.
+
+    Other data need not show every class. Classes are matched by name, since a number in a label
+    file need not be an index into the run's list.
+    """
+    if data.classes is not None or data.format not in ("class_folders", *NAMING_FORMATS):
+        return data
+    known = [*run.manifest.classes, *(Class(name, (0, 0, 0)) for name in data.held_out)]
+    return data.model_copy(update={"classes": {entry.name: entry.colour for entry in known}})
+
+
+def require_run_classes(dataset: Dataset, run: Run) -> None:
+    """Raise `UserError` unless a dataset has the run's classes, in its order."""
     names = [entry.name for entry in dataset.classes]
     if names != run.class_names:
         raise UserError(
             f"data.classes are {', '.join(names)}, but {run.path} knows "
             f"{', '.join(run.class_names)}. Give the same names in the same order."
         )
+
+
+def open_data(run: Run, config: Config) -> Dataset:
+    """Open the config's dataset, read with the run's bands and checked to have its classes."""
+    data = with_saved_block(config, run).data
+    if data.task != config.task:
+        raise UserError(f"data.format: {data.format} holds no labels for {config.task}. Change it.")
+    dataset = open_dataset(with_run_classes(data, run)).read_as(run.manifest.input_spec)
+    require_run_classes(dataset, run)
     return dataset

@@ -108,6 +108,15 @@ class Teacher(BaseModel, frozen=True):
     """A digest of its weights, its calibration and the image parts chosen for soft labels."""
 
 
+class Parent(BaseModel, frozen=True):
+    """The run that `train --from` continued."""
+
+    name: str
+    """The name that its folder had."""
+    digest: str
+    """A digest of its weights."""
+
+
 class BackboneIdentity(BaseModel, frozen=True):
     """The name of a run's pretrained weights, and a digest by which to recognise them."""
 
@@ -150,6 +159,9 @@ class Manifest(BaseModel, frozen=True):
     fast_paths: list[PathCheck] = []
     """Each way to predict on a CPU that was tried. It is empty if the run was never checked."""
     teacher: Teacher | None = None
+    parent: Parent | None = None
+    plan: dict[str, str] = {}
+    """The reason for each config key that was derived from the data."""
     trained_parameters: int
     total_parameters: int
     training_seconds: float = 0
@@ -171,8 +183,12 @@ class Manifest(BaseModel, frozen=True):
             and spec.is_rgb
             and any(_RASTER_NAME.search(name) for name in self.splits.get("train", []))
         )
+        scale = self.config.data.scale
         return replace(
-            spec, ground_resolution=self.ground_resolution, colours_by_description=not read_by_tags
+            spec,
+            ground_resolution=self.ground_resolution,
+            colours_by_description=not read_by_tags,
+            scale=scale if isinstance(scale, float) else None,
         )
 
 

@@ -1,61 +1,52 @@
 """Training batches. Each depends on the seed and its step alone, so resuming is exact."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from agriuq.config.schema import IGNORE, Config
-from agriuq.datasets.base import Example, Sample
+from agriuq.datasets.base import Example
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.geo.resampling import resize_square
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.augmentation import build_policy
+from agriuq.training.image_cache import CLOSEST_ZOOM, ImageCache
 
-_CACHE_BYTES = 2**30
-_CLOSEST_ZOOM = 0.7
+_NEW_SHARE, _MOST_REPEATS = 1 / 3, 5
+"""The share of an epoch that a continued run's new images are repeated to fill, and the limit."""
 
 
 class TrainingImages:
-    """The training split, with as much of it decoded as fits in a gigabyte."""
+    """The training split at the working scale.
 
-    def __init__(self, report: DatasetReport, crop: int) -> None:
+    `new` holds the places of the images that a continued run has not learnt yet.
+    """
+
+    def __init__(self, report: DatasetReport, cache: ImageCache, new: Sequence[int] = ()) -> None:
         self.samples = report.splits["train"]
+        self.cache = cache
         self.counts = report.counts["train"]
         """The number of labels of each class in each image, `(images, classes)`."""
         self.bands = report.input_spec.channels
-        self.labels = int(self.counts.sum())
+        self.labels = max(round(self.counts.sum() * (report.input_spec.scale or 1) ** 2), 1)
         """The number of labelled pixels or photos, by which the KL term is divided."""
-        self._largest_side = round(crop / _CLOSEST_ZOOM)
-        self._decoded: dict[int, Example] = {}
-        free_bytes = _CACHE_BYTES
-        for index, sample in enumerate(self.samples):
-            example = self._load(sample)
-            # A pixel takes a byte for each band, one for its label and one for its validity.
-            free_bytes -= (self.bands + 2) * example.valid.size
-            if free_bytes < 0:
-                break
-            self._decoded[index] = example
+        wanted = (len(self) - len(new)) * _NEW_SHARE / (1 - _NEW_SHARE)
+        repeats = min(max(round(wanted / max(len(new), 1)), 1), _MOST_REPEATS)
+        self.epoch = np.array([*range(len(self)), *(repeats - 1) * list(new)])
+        """The place of each image that one epoch takes."""
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> Example:
-        return self._decoded.get(index) or self._load(self.samples[index])
+        return self.cache.load(self.samples[index])
 
     def batches(self, config: Config, policy: str, crop: int) -> "LabelledBatches":
         """Return the batches of `crop` × `crop` views under one augmentation policy."""
         return LabelledBatches(self, config, policy, crop)
-
-    def _load(self, sample: Sample) -> Example:
-        """Decode a sample, and shrink a photo for classification to what its closest zoom needs."""
-        example = sample.load()
-        if example.task == "segmentation" or example.valid.size <= self._largest_side**2:
-            return example
-        pixels = resize_square(example.pixels, self._largest_side)
-        return replace(example, pixels=pixels, valid=np.ones(pixels.shape[:2], bool))
 
 
 class StepBatches(torch.utils.data.Dataset[tuple[Tensor, Tensor]], ABC):
@@ -123,9 +114,9 @@ class LabelledBatches(StepBatches):
             label = int(random.choice(np.flatnonzero(self.images.counts.any(0))))
             amounts = self.images.counts[:, label]
             return int(random.choice(len(amounts), p=amounts / amounts.sum())), label
-        epoch, place = divmod(draw, len(self.images))
+        epoch, place = divmod(draw, len(self.images.epoch))
         shuffle = np.random.default_rng(derive_seed(self.seed, SeedUse.ORDER, epoch))
-        return int(shuffle.permutation(len(self.images))[place]), None
+        return int(shuffle.permutation(self.images.epoch)[place]), None
 
     def _crop(
         self, example: Example, label: int | None, random: np.random.Generator
@@ -139,12 +130,8 @@ class LabelledBatches(StepBatches):
             row, column = example.random_labelled_pixel(random, label)
             down, across = random.integers(1 - self.crop // 2, self.crop // 2, 2)
             part = example.crop_around((row + down, column + across), self.crop)
-        image = part.pixels / np.float32(255)
-        labels = part.labels
-        padding = [(0, self.crop - side) for side in labels.shape]
-        # Mirrored rather than blank: blank padding would skew BatchNorm's statistics.
-        image = np.pad(image, [*padding, (0, 0)], mode="symmetric")
-        return {"image": image, "mask": np.pad(labels, padding, mode="symmetric")}
+        part = part.mirrored_to(self.crop)
+        return {"image": part.pixels / np.float32(255), "mask": part.labels}
 
     def _zoom(self, example: Example, random: np.random.Generator) -> dict[str, np.ndarray]:
         """Return a random part of a photo, resized to the crop.
@@ -152,7 +139,7 @@ class LabelledBatches(StepBatches):
         The part is most of the photo, since a small one could miss what gives it its class.
         """
         whole = np.array(example.valid.shape)
-        size = np.ceil(whole * random.uniform(_CLOSEST_ZOOM, 1)).astype(int)
+        size = np.ceil(whole * random.uniform(CLOSEST_ZOOM, 1)).astype(int)
         top, left = random.integers(whole - size + 1)
         part = example.pixels[top : top + size[0], left : left + size[1]]
         return {"image": resize_square(part, self.crop) / np.float32(255)}

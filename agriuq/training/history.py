@@ -1,5 +1,6 @@
 """The log of a run, as `log.csv` and `curves.png`."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
+from agriuq.config.schema import Task
 from agriuq.files import write_text
 from agriuq.methods.schedules import Cycle
 from agriuq.reporting.figures import new_figure, save_png
@@ -20,6 +22,15 @@ class StepLog(NamedTuple):
     lr: float
     head_lr: float
     seconds: float
+    val_nll: float = math.nan
+    """The NLL on the crops of `val` after this step, or NaN if they were not scored then."""
+    val_score: float = math.nan
+    """The mIoU on those crops or, in classification, the accuracy."""
+
+
+def score_name(task: Task) -> str:
+    """Return the name of a task's `val_score`."""
+    return "mIoU" if task == "segmentation" else "accuracy"
 
 
 def write_log(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle]) -> None:
@@ -27,19 +38,27 @@ def write_log(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle]) -
     lines = [",".join(["step", "cycle", "policy", *StepLog._fields])]
     for number, cycle in enumerate(cycles, start=1):
         for step, record in zip(cycle.steps, history[cycle.steps.start :], strict=False):
-            values = ",".join(f"{value:.6g}" for value in record)
+            values = ",".join("" if math.isnan(value) else f"{value:.6g}" for value in record)
             lines.append(f"{step + 1},{number},{cycle.policy},{values}")
     write_text(path, "\n".join(lines) + "\n")
 
 
-def draw_curves(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle]) -> None:
-    """Save a PNG of the loss and the learning rates by step, with the cycles marked."""
-    loss, lr, head_lr, _ = np.array(history).T
+def draw_curves(
+    path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle], task: Task
+) -> None:
+    """Save a PNG of the loss, the validation and the learning rates by step, with the cycles marked."""
+    loss, lr, head_lr, _, val_nll, val_score = np.array(history).T
     steps = np.arange(1, len(loss) + 1)
     window = np.ones(max(1, len(loss) // 40))
     smooth = np.convolve(loss, window, "same") / np.convolve(np.ones_like(loss), window, "same")
-    with new_figure(9, 5.5) as figure:
-        above, below = figure.subplots(2, sharex=True, height_ratios=[3, 2])
+    scored = np.isfinite(val_nll)
+    curves = {"val NLL": val_nll, f"val {score_name(task)}": val_score} if scored.any() else {}
+    with new_figure(9, 5.5 + 1.2 * len(curves)) as figure:
+        ratios = [3, *(1.5 for _ in curves), 2]
+        above, *between, below = figure.subplots(len(ratios), sharex=True, height_ratios=ratios)
+        for axes, (title, values) in zip(between, curves.items(), strict=True):
+            axes.plot(steps[scored], values[scored], color=ACCENT, marker="o", markersize=4)
+            axes.set(ylabel=title)
         above.plot(steps, loss, color=MUTED, alpha=0.4, linewidth=0.7, label="each step")
         above.plot(steps, smooth, color=ACCENT, label="running mean")
         above.set(ylabel="training loss", xlim=(0, 1.01 * len(loss)), ylim=(0, None))
@@ -53,7 +72,7 @@ def draw_curves(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle])
         below.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
         for cycle in cycles:
             if cycle.members:
-                for axes in (above, below):
+                for axes in figure.axes:
                     axes.axvline(cycle.steps.stop, color=MUTED, linestyle=":")
             if len(cycles) <= 8:
                 role = _describe_cycle(cycle)

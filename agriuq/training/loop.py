@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from agriuq.config.schema import Config
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware
-from agriuq.inference.attention import swap_attention
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.methods.adapters.noise import Noise
 from agriuq.methods.members import member_tensors
@@ -21,17 +20,21 @@ from agriuq.methods.objective import data_loss, draw, penalty
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import kl_weight
 from agriuq.models.base import LossWeight, Model
-from agriuq.progress import Advance, warn
+from agriuq.progress import Advance, duration, say, warn
 from agriuq.run.weights import write_tensors
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.batches import TrainingImages
+from agriuq.training.building import move_for_training
 from agriuq.training.checkpoint import TrainingCheckpoint
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import Processes
-from agriuq.training.history import StepLog, write_log
+from agriuq.training.history import StepLog, score_name, write_log
 from agriuq.training.loader import count_workers, explaining_dead_workers, make_loader
+from agriuq.training.monitor import ValidationMonitor
 
 SECONDS_BETWEEN_CHECKPOINTS = 20
+_TIMED_STEPS = 10
+"""The step after which the expected time is printed."""
 
 
 def member_file(cycle: Cycle) -> str:
@@ -68,15 +71,14 @@ class TrainingLoop:
     checkpoint: TrainingCheckpoint
     out: Path
     processes: Processes
+    monitor: ValidationMonitor | None
 
     @explaining_dead_workers()
     def run(self, model: Model, run_index: int, advance: Advance) -> None:
         """Take a prepared model through the steps of its independent run that are not done yet."""
         cycles = [cycle for cycle in self.cycles if cycle.run_index == run_index]
         history = self.checkpoint.history
-        model.to(self.hardware.device)
-        if self.hardware.device.type == "cpu" and self.hardware.precision == "bf16":
-            swap_attention(model)
+        move_for_training(model, self.hardware)
         tensors = member_tensors(model)
         optimizer = self._optimizer(model)
         if len(history) > cycles[0].steps.start:
@@ -94,14 +96,28 @@ class TrainingLoop:
                 if not self.processes.is_main_process:
                     continue
                 ends_cycle = step == steps[-1]
+                if self.monitor and (ends_cycle or (step + 1) % self.monitor.interval == 0):
+                    nll, score = self.monitor.score(model, self.hardware)
+                    history[-1] = history[-1]._replace(val_nll=nll, val_score=score)
                 if ends_cycle and cycle.members:
                     write_tensors(self.out / member_file(cycle), tensors)
                 if ends_cycle or time.monotonic() - last_save > SECONDS_BETWEEN_CHECKPOINTS:
                     self.checkpoint.save(tensors, optimizer)
                     write_log(self.out / "log.csv", history, self.cycles)
                     last_save = time.monotonic()
-                recent = np.mean([record.loss for record in history[-20:]])
-                advance(note=f"step {step + 1}  loss {recent:.3f}  {cycle.policy}")
+                if step + 1 == _TIMED_STEPS:
+                    pace = float(np.median(np.diff([record.seconds for record in history])))
+                    say(f"The steps will take about {duration(pace * self.cycles[-1].steps.stop)}.")
+                advance(note=self._status(cycle))
+
+    def _status(self, cycle: Cycle) -> str:
+        """Return the step, its recent loss and the last validation, for the progress bar."""
+        history = self.checkpoint.history
+        loss = np.mean([record.loss for record in history[-20:]])
+        status = f"step {len(history)}  loss {loss:.3f}  {cycle.policy}"
+        recent = history[-self.monitor.interval :] if self.monitor else []
+        scores = [record.val_score for record in recent if not math.isnan(record.val_score)]
+        return status + (f"  val {score_name(self.config.task)} {scores[-1]:.3f}" if scores else "")
 
     def _step(
         self,

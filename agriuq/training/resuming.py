@@ -6,7 +6,7 @@ from pathlib import Path
 from agriuq.config.parsing import flatten
 from agriuq.config.schema import Config
 from agriuq.datasets.base import SPLITS
-from agriuq.datasets.check.checks import DatasetReport, check_dataset
+from agriuq.datasets.check.checks import DatasetReport, Keep, divide_dataset, read_dataset
 from agriuq.datasets.index import UNUSED, DatasetIndex
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.selection import saved_splits
@@ -43,21 +43,23 @@ def earlier_attempt(
     now = flatten(config.model_dump(mode="json"))
     # Compare as text, because the order of data.classes matters and == on dicts ignores it.
     changed = [key for key in now if str(then[key]) != str(now[key])]
+    if config.data.scale == "auto":  # The first attempt has chosen it.
+        changed = [key for key in changed if key != "data.scale"]
     for key in changed:
         if user_keys is None or key in user_keys:
             raise UserError(
                 f"{out} was started with {key}={then[key]}, not {now[key]}. "
                 "Resume with the same settings, or change --out."
             )
-    if changed:
-        kept = ", ".join(f"{key}={then[key]}" for key in changed)
+    kept = ", ".join(f"{key}={then[key]}" for key in changed if key not in earlier.plan)
+    if kept:
         warn(f"{out} keeps the settings that it began with: {kept}.")
     return earlier
 
 
-def check_same_data(earlier: Run) -> DatasetReport:
+def check_same_data(earlier: Run, keep: Keep | None) -> DatasetReport:
     """Check the data in the splits that a run began with, and raise `UserError` if it changed."""
-    report = _check_saved_splits(earlier)
+    report = _check_saved_splits(earlier, keep)
     _require_unchanged(earlier, report)
     drafts = [s.name for samples in report.splits.values() for s in samples if s.kind == "draft"]
     if drafts:
@@ -76,12 +78,15 @@ def require_still_finished(run: Run) -> None:
         _require_unchanged(run, report)
 
 
-def _check_saved_splits(run: Run) -> DatasetReport:
+def _check_saved_splits(run: Run, keep: Keep | None = None) -> DatasetReport:
     manifest, index = run.manifest, read_index(run)
-    return check_dataset(
-        with_saved_block(manifest.config, run),
+    config = with_saved_block(manifest.config, run)
+    divided = divide_dataset(
+        config,
         lambda dataset: saved_splits(dataset.read_as(manifest.input_spec), index),
+        manifest.input_spec if manifest.parent or manifest.teacher else None,
     )
+    return read_dataset(config, divided, keep)
 
 
 def _require_unchanged(run: Run, report: DatasetReport) -> None:
@@ -125,7 +130,7 @@ def _changes(then: DatasetIndex, now: DatasetIndex) -> Iterator[str]:
 
 
 def require_same_inputs(earlier: Manifest, now: Manifest, out: Path) -> None:
-    """Raise `UserError` if the bands, the backbone or the teacher changed since training began."""
+    """Raise `UserError` if the bands, the backbone, the teacher or the parent has changed."""
     if earlier.spectrum != now.spectrum or earlier.backbone != now.backbone:
         changed = "images" if earlier.spectrum != now.spectrum else "pretrained weights"
         raise UserError(f"{out} was started on other {changed}. Restore them, or change --out.")
@@ -133,4 +138,9 @@ def require_same_inputs(earlier: Manifest, now: Manifest, out: Path) -> None:
         raise UserError(
             f"{out} was started with another teacher or other unlabelled images. "
             "Repeat its command with --resume, or change --out."
+        )
+    if (earlier.parent and earlier.parent.digest) != (now.parent and now.parent.digest):
+        began = f"from the run {earlier.parent.name}" if earlier.parent else "without --from"
+        raise UserError(
+            f"{out} was started {began}. Repeat its command with --resume, or change --out."
         )

@@ -3,12 +3,11 @@
 import math
 import shutil
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 import agriuq
@@ -16,34 +15,37 @@ from agriuq.calibration.density import fit_density
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.config.schema import Config
-from agriuq.datasets.check.checks import DatasetReport, check_dataset
+from agriuq.datasets.check.checks import DatasetReport, divide_dataset, read_dataset
 from agriuq.datasets.index import DatasetIndex
 from agriuq.datasets.messages import join_messages
-from agriuq.datasets.selection import student_splits
+from agriuq.datasets.selection import grown_splits, student_splits
 from agriuq.errors import UserError
 from agriuq.files import write_bytes
-from agriuq.hardware import Hardware, choose_hardware, training_state
+from agriuq.hardware import Hardware, training_state
 from agriuq.locks import locked
 from agriuq.methods.defaults import with_affordable_tile
-from agriuq.methods.members import member_tensors, prepare, replaced_keys
+from agriuq.methods.members import member_tensors, replaced_keys
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import count_sets, find_method
 from agriuq.models.base import Model
-from agriuq.models.families import build_model
 from agriuq.progress import progress, say, track, warn
-from agriuq.run.data import read_index, recover_index, with_saved_block
+from agriuq.run.data import read_index, recover_index, require_run_classes, with_saved_block
 from agriuq.run.manifest import BackboneIdentity, Manifest, Member, Scaling, write_manifest
 from agriuq.run.saved_run import INDEX, MANIFEST, SHARED, UNFINISHED, Run
 from agriuq.run.weights import describe_weights, fingerprint, new_tensors, write_tensors
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.augmentation import build_policy
 from agriuq.training.batches import TrainingImages
+from agriuq.training.building import apply_method, new_model, training_hardware
 from agriuq.training.checkpoint import TrainingCheckpoint
-from agriuq.training.class_weights import class_weights
+from agriuq.training.continuing import describe_parent, init_from_parent, new_images
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import SINGLE_PROCESS, Processes
 from agriuq.training.history import StepLog, draw_curves, write_log
+from agriuq.training.image_cache import ImageCache
 from agriuq.training.loop import TrainingLoop, member_file
+from agriuq.training.monitor import ValidationMonitor
+from agriuq.training.plan import Plan, count_steps, make_plan
 from agriuq.training.resuming import (
     check_same_data,
     earlier_attempt,
@@ -54,6 +56,7 @@ from agriuq.training.resuming import (
 _MIN_DENSITY_VIEWS, _MAX_DENSITY_VIEWS = 64, 10_000
 _SOFT_LABELS_FOLDER = "lessons"
 """An interrupted distillation is resumed from it, so it keeps its name."""
+_IMAGE_CACHE = ".images"
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
 
 
@@ -65,14 +68,19 @@ def train(
     soft_labels: DistillationDataset | None = None,
     processes: Processes = SINGLE_PROCESS,
     user_keys: Collection[str] | None = None,
+    parent: Run | None = None,
 ) -> Run:
     """Train a run into `out`, or go on with the one that was begun there.
 
     With `soft_labels` it trains a student on those, in place of the dataset's labels. `user_keys`
-    are the dotted keys that the user set, which `resume` holds to their saved values.
+    are the dotted keys that the user set, which `resume` holds to their saved values, and which
+    the plan leaves alone. With a `parent`, it continues that run under a `continued_config`.
     """
     writes = processes.is_main_process and not (out / MANIFEST).exists()
-    with locked(out) if writes else nullcontext():
+    with ExitStack() as stack:
+        if writes:
+            stack.enter_context(locked(out))
+            stack.callback(shutil.rmtree, out / _IMAGE_CACHE, ignore_errors=True)
         earlier = earlier_attempt(config, out, resume, user_keys)
         finished = (out / MANIFEST).exists()
         processes.wait_for_everyone()  # All must have seen the folder before the main one writes.
@@ -84,57 +92,71 @@ def train(
             return run
 
         config = earlier.config if earlier else config
-        # On a CPU, the gradient of a strided depthwise convolution is far slower in bf16.
-        bf16_pays = None if config.model.family == "lite" else True
-        hardware = choose_hardware(device, config.train.precision, bf16_validated=bf16_pays)
+        hardware = training_hardware(config, device)
         # What is quick to refuse comes before the pass over the data.
         processes.slots(config.train.batch_size)
         for policy in config.method.policies:
             build_policy(policy)
         teacher = soft_labels.teacher.run if soft_labels is not None else None
-        report, index = _check_data(config, Run(out, earlier) if earlier else None, teacher)
+        source_run = teacher or parent
+        inherited = recover_index(source_run) if source_run else None
+        cache = ImageCache(out / _IMAGE_CACHE, config.train.crop)
+        if earlier:
+            plan = Plan(config)
+            report = check_same_data(Run(out, earlier), None if teacher else cache.add)
+        elif source_run and inherited:
+            plan, report = _inherit(config, source_run, inherited, user_keys, cache, not parent)
+        else:
+            plan, report = make_plan(config, divide_dataset(config), user_keys, cache.add)
         if report.errors:
             raise UserError(join_messages(report.errors))
-        if not earlier and "predict.tile" not in (user_keys or ["predict.tile"]):
-            config = with_affordable_tile(config, len(report.dataset.classes))
+        if earlier and earlier.index:
+            index = read_index(Run(out, earlier))
+        else:
+            index = report.index.taught_by(inherited) if inherited else report.index
         remarks = [*report.notes, *report.warnings]
         if remarks:
             warn(join_messages(remarks))
+        if plan.choices:
+            say(plan.describe())
         with training_state(hardware.device, config.train.reproducible):
             training = _Training(
-                config=config,
+                config=plan.config,
+                reasons=earlier.plan if earlier else plan.reasons,
                 report=report,
                 index=index,
                 out=out,
                 hardware=hardware,
                 processes=processes,
+                cache=cache,
                 soft_labels=soft_labels,
+                parent=parent,
+                new=new_images(report.index, inherited) if parent and inherited else [],
             )
             return training.run(earlier)
 
 
-def _check_data(
-    config: Config, earlier: Run | None, teacher: Run | None
-) -> tuple[DatasetReport, DatasetIndex]:
-    """Check the data, and return its report with the index that the run will save.
-
-    A resumed run keeps the splits that it began with, and a student takes its teacher's.
-    """
-    if earlier:
-        report = check_same_data(earlier)
-        if earlier.manifest.index:
-            return report, read_index(earlier)
-        return report, report.index.taught_by(recover_index(teacher)) if teacher else report.index
-    if teacher:
-        taught = recover_index(teacher)
-        input_spec, limit = teacher.manifest.input_spec, config.data.train_images
-        report = check_dataset(
-            with_saved_block(config, teacher),
-            lambda dataset: student_splits(dataset.read_as(input_spec), taught, limit),
-        )
-        return report, report.index.taught_by(taught)
-    report = check_dataset(config)
-    return report, report.index
+def _inherit(
+    config: Config,
+    source: Run,
+    index: DatasetIndex,
+    user_keys: Collection[str] | None,
+    cache: ImageCache,
+    is_student: bool,
+) -> tuple[Plan, DatasetReport]:
+    """Check the data of a student or of a continued run, with its source's splits and input spec."""
+    divide = student_splits if is_student else grown_splits
+    blocked = with_saved_block(config, source)
+    divided = divide_dataset(
+        blocked,
+        lambda dataset: divide(dataset, index, config.data.train_images),
+        source.manifest.input_spec,
+    )
+    if not is_student:
+        require_run_classes(divided.dataset, source)
+    elif "predict.tile" not in (user_keys or ["predict.tile"]):
+        config = with_affordable_tile(config, len(divided.dataset.classes))
+    return Plan(config), read_dataset(blocked, divided, None if is_student else cache.add)
 
 
 @dataclass(frozen=True)
@@ -142,12 +164,18 @@ class _Training:
     """One training, from a checked dataset to a finished run."""
 
     config: Config
+    reasons: dict[str, str]
+    """Why the plan chose each key that it set."""
     report: DatasetReport
     index: DatasetIndex
     out: Path
     hardware: Hardware
     processes: Processes
+    cache: ImageCache
     soft_labels: DistillationDataset | None
+    parent: Run | None
+    new: Sequence[int]
+    """The places of the training images that the parent has not learnt."""
 
     def run(self, earlier: Manifest | None) -> Run:
         """Train the members, fit what follows training, and save the run.
@@ -155,8 +183,10 @@ class _Training:
         `earlier` is the manifest of the interrupted attempt that is being resumed, if any.
         """
         config, out = self.config, self.out
-        cycles = find_method(config.method.name).cycles(config.method, self._count_steps())
-        model, manifest, shared = self._first_model()
+        cycles = find_method(config.method.name).cycles(
+            config.method, count_steps(config, self.report)
+        )
+        model, manifest, shared = self._first_model(cycles)
         if earlier:
             require_same_inputs(earlier, manifest, out)
         if self.processes.is_main_process:
@@ -168,7 +198,7 @@ class _Training:
 
         images: TrainingImages | DistillationDataset
         if self.soft_labels is None:
-            images = TrainingImages(self.report, model.fit_side(config.train.crop))
+            images = TrainingImages(self.report, self.cache, self.new)
         else:
             images = self.soft_labels
             images.prepare(out / UNFINISHED / _SOFT_LABELS_FOLDER)
@@ -177,7 +207,7 @@ class _Training:
             return Run(out, manifest)
 
         write_log(out / "log.csv", history, cycles)
-        draw_curves(out / "curves.png", history, cycles)
+        draw_curves(out / "curves.png", history, cycles, config.task)
         run = Run(out, manifest).updated(
             shared=describe_weights(out, SHARED) if shared else None,
             members=[member for cycle in cycles for member in _members(out, cycle, config)],
@@ -192,19 +222,22 @@ class _Training:
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)
         return run
 
-    def _count_steps(self) -> int:
-        train = self.config.train
-        images = len(self.report.splits["train"])
-        return train.steps or math.ceil(train.epochs * images / train.batch_size)
-
-    def _first_model(self) -> tuple[Model, Manifest, dict[str, Tensor]]:
+    def _first_model(self, cycles: Sequence[Cycle]) -> tuple[Model, Manifest, dict[str, Tensor]]:
         """Return the model with its adapters, its manifest, and its frozen random tensors."""
         config, report, soft_labels = self.config, self.report, self.soft_labels
-        model = _build(config, report, run_index=0, student=soft_labels is not None)
+        model = new_model(config, report, run_index=0, student=soft_labels is not None)
         backbone = BackboneIdentity(name=config.model.weights, fingerprint=fingerprint(model))
         total_parameters = sum(p.numel() for p in model.parameters())
         new = new_tensors(model)
-        _prepare(model, config)
+        apply_method(model, config)
+        if self.parent:
+            if backbone.fingerprint != self.parent.manifest.backbone.fingerprint:
+                raise UserError(
+                    f"{backbone.name} holds other weights than {self.parent.path} was trained on. "
+                    "Give the original as model.weights, or drop --from."
+                )
+            first_run = [cycle for cycle in cycles if cycle.run_index == 0]
+            init_from_parent(new | member_tensors(model), self.parent, first_run[-1].members[-1])
         teacher = None
         if soft_labels is not None:
             tensors = new | member_tensors(model)
@@ -226,6 +259,8 @@ class _Training:
             total_parameters=total_parameters,
             hardware=f"{count} × {self.hardware}" if count > 1 else str(self.hardware),
             teacher=teacher,
+            parent=describe_parent(self.parent) if self.parent else None,
+            plan=self.reasons,
             versions={"agriuq": agriuq.__version__} | {name: version(name) for name in _LIBRARIES},
             splits=self.index.names,
             block=report.dataset.block,
@@ -257,14 +292,25 @@ class _Training:
             checkpoint=checkpoint,
             out=self.out,
             processes=self.processes,
+            monitor=self._monitor(model.fit_side(config.train.crop), steps),
         )
         with progress("Training", steps, done) as advance:
             unfinished = {cycle.run_index for cycle in cycles if cycle.steps.stop > done}
             for run_index in sorted(unfinished):
                 if run_index:
-                    model = _prepare(_build(config, self.report, run_index), config)
+                    model = apply_method(new_model(config, self.report, run_index), config)
+                    if self.parent:
+                        init_from_parent(member_tensors(model), self.parent, run_index)
                 loop.run(model, run_index, advance)
         return checkpoint.history
+
+    def _monitor(self, crop: int, steps: int) -> ValidationMonitor | None:
+        """Return what validates during training, if there is a val split and this process logs."""
+        val = self.report.splits.get("val")
+        if not (val and self.processes.is_main_process):
+            return None
+        classes, batch_size = len(self.report.dataset.classes), self.config.train.batch_size
+        return ValidationMonitor(val, self.cache.load, classes, crop, steps, batch_size)
 
 
 def _density_batches(
@@ -287,23 +333,3 @@ def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:
             place=place % count_sets(config.method),
             seed=derive_seed(config.seed, SeedUse.MEMBER, number),
         )
-
-
-def _build(config: Config, report: DatasetReport, run_index: int, student: bool = False) -> Model:
-    """Build the seeded model of one independent run, with its loss settings and no adapters."""
-    torch.manual_seed(derive_seed(config.seed, SeedUse.WEIGHTS, run_index))
-    weights = class_weights(config.train, report)
-    classes = len(report.dataset.classes)
-    model = build_model(config.model, classes, config.task, report.input_spec.channels, student)
-    model.dice = config.train.dice
-    if weights is not None:
-        model.weigh_classes(weights)
-    return model
-
-
-def _prepare(model: Model, config: Config) -> Model:
-    """Apply the method to a model in place, which adds its adapters, and return the model."""
-    crop = model.fit_side(config.train.crop)
-    example = torch.rand(min(2, config.train.batch_size), model.bands, crop, crop)
-    prepare(model, config.method, example)
-    return model

@@ -1,7 +1,9 @@
 """Validation of a dataset, which reads each image once to count classes and find problems."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +11,8 @@ from numpy.typing import NDArray
 from agriuq.classes import Class
 from agriuq.config.schema import Config
 from agriuq.datasets.band_statistics import measure_bands
-from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Sample, median_gsd, read_as
+from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Example, Sample, median_gsd, read_as
+from agriuq.datasets.fingerprint import count_labels
 from agriuq.datasets.groups import roboflow_notes
 from agriuq.datasets.index import UNUSED, DatasetIndex, IndexEntry, SampleContent, find_copies
 from agriuq.datasets.loading import scan_dataset
@@ -23,9 +26,15 @@ from agriuq.datasets.splits import (
 )
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.bands import RGB
-from agriuq.geo.images import is_photo, open_raster
+from agriuq.geo.images import image_size, is_photo, open_raster
 from agriuq.geo.input_spec import InputSpec
 from agriuq.progress import progress
+from agriuq.threads import map_ahead, thread_count
+
+Keep = Callable[[Sample, Example], None]
+"""A function that is given each training and validation image while it is in memory."""
+_THREADED_PIXELS = 1_000_000, 100_000_000
+"""The size from which images are read on several threads, and the most that those hold at once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,15 +56,35 @@ class DatasetReport:
     notes: Sequence[str]
 
 
-def check_dataset(
-    config: Config, divide: Callable[[Dataset], Splits] | None = None
-) -> DatasetReport:
-    """Split the dataset as training would, or else by `divide`, and read and report every sample.
+@dataclass(frozen=True, eq=False)
+class DividedDataset:
+    """A dataset that is listed and split, and whose images have not all been read yet."""
 
-    The report's `input_spec` holds the measured bands and the ground sampling distance (GSD).
+    dataset: Dataset
+    splits: Splits
+    input_spec: InputSpec
+    """The bands and the ground sampling distance (GSD), without a working scale."""
+    errors: Sequence[str]
+
+
+def check_dataset(config: Config) -> DatasetReport:
+    """Split the dataset as training would, and read and report every sample."""
+    return read_dataset(config, divide_dataset(config))
+
+
+def divide_dataset(
+    config: Config,
+    divide: Callable[[Dataset], Splits] | None = None,
+    input_spec: InputSpec | None = None,
+) -> DividedDataset:
+    """List a dataset, and split it as training would, or else by `divide`.
+
+    It is read with `input_spec`, or else with one that is measured on its training images.
     """
     data = config.data
     dataset = scan_dataset(data)
+    if input_spec:
+        dataset = dataset.read_as(input_spec)
     errors = list(dataset.problems)
     seed = split_seed(config)
     try:
@@ -63,27 +92,38 @@ def check_dataset(
     except UserError as error:
         errors.append(str(error))
         splits = dict(dataset.splits)
-    input_spec = measure_bands(splits.get("train") or splits.get(UNSPLIT, []), data.bands)
+    train = splits.get("train") or splits.get(UNSPLIT, [])
+    input_spec = input_spec or measure_bands(train, data.bands)
+    if not (input_spec.scale and input_spec.ground_resolution):
+        gsd = data.ground_resolution or _measure_gsd(train)
+        input_spec = replace(input_spec, ground_resolution=gsd)
+    return DividedDataset(dataset, splits, input_spec, errors)
+
+
+def read_dataset(
+    config: Config, divided: DividedDataset, keep: Keep | None = None
+) -> DatasetReport:
+    """Read every sample of the splits once, and report on them."""
+    data, dataset, splits = config.data, divided.dataset, divided.splits
+    errors = list(divided.errors)
+    scale = data.scale if isinstance(data.scale, float) else None
+    input_spec = replace(divided.input_spec, scale=scale)
     class_count = len(dataset.classes)
     readable: dict[str, list[Sample]] = {name: [] for name in (*SPLITS, UNSPLIT) if name in splits}
     counts: dict[str, list[NDArray[np.int64]]] = {name: [] for name in readable}
     contents = {}
-    resolutions = []
     with progress("Checking images", sum(map(len, splits.values()))) as advance:
         for name in readable:
-            for sample in read_as(splits[name], input_spec):
-                try:
-                    example = sample.load()
-                except UserError as error:
-                    errors.append(str(error))
+            samples = read_as(splits[name], input_spec)
+            read = partial(_read, class_count, keep if name in ("train", "val") else None)
+            results = map_ahead(read, samples, _count_readers(samples))
+            for sample, result in zip(samples, results, strict=True):
+                if isinstance(result, str):
+                    errors.append(result)
                 else:
                     readable[name].append(sample)
-                    counts[name].append(
-                        np.bincount(example.labels.ravel(), minlength=class_count)[:class_count]
-                    )
-                    contents[sample] = SampleContent.of(sample, example)
-                    if name == "train":
-                        resolutions.append(example.ground_resolution)
+                    contents[sample] = result[0]
+                    counts[name].append(result[1])
                 advance()
     tables = {
         name: np.array(rows, np.int64).reshape(-1, class_count) for name, rows in counts.items()
@@ -94,7 +134,7 @@ def check_dataset(
     unused = [sample for sample in dataset.samples if sample.name not in used]
     entries = [IndexEntry.of(s, name, contents[s]) for name in readable for s in readable[name]]
     entries += [IndexEntry.of(sample, UNUSED) for sample in without_drafts(unused)]
-    index = DatasetIndex(entries, seed)
+    index = DatasetIndex(entries, split_seed(config))
     warnings = list(_missing_classes(tables, dataset.classes))
     copies = list(_copies(readable, contents))
     if unsplit_samples(dataset) is None:
@@ -103,13 +143,12 @@ def check_dataset(
     else:
         # The user did not choose these splits, and scoring deals with the copies.
         copy_notes = [f"{copy} Scoring leaves out copies of training images." for copy in copies]
-    gsd = data.ground_resolution or median_gsd(resolutions)
     return DatasetReport(
         dataset=dataset,
         splits=readable,
         counts=tables,
         index=index,
-        input_spec=replace(input_spec, ground_resolution=gsd),
+        input_spec=input_spec,
         errors=list(dict.fromkeys(errors)),
         warnings=warnings,
         notes=[
@@ -120,6 +159,40 @@ def check_dataset(
             *_band_notes(readable.get("train", []), input_spec, bool(data.bands)),
         ],
     )
+
+
+def _measure_gsd(samples: Sequence[Sample]) -> float | None:
+    """Return the median ground sampling distance (GSD) of the images, if each one has one."""
+    resolutions = []
+    for image in {sample.image for sample in samples}:
+        with suppress(UserError), open_raster(image) as raster:
+            if not raster.ground_resolution:
+                return None
+            resolutions.append(raster.ground_resolution)
+    return median_gsd(resolutions)
+
+
+def _read(
+    classes: int, keep: Keep | None, sample: Sample
+) -> tuple[SampleContent, NDArray[np.int64]] | str:
+    """Return what a sample holds with its class counts, or else why it cannot be read."""
+    try:
+        example = sample.load()
+    except UserError as error:
+        return str(error)
+    if keep:
+        keep(sample, example)
+    return SampleContent.of(sample, example), count_labels(example.labels, classes)
+
+
+def _count_readers(samples: Sequence[Sample]) -> int:
+    """Return how many threads should read samples of the first one's size."""
+    least, most = _THREADED_PIXELS
+    with suppress(UserError):
+        if samples and not samples[0].window:
+            height, width = image_size(samples[0].image)
+            return min(thread_count(), most // (height * width)) if height * width >= least else 0
+    return 0
 
 
 def _missing_classes(

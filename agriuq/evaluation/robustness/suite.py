@@ -27,7 +27,7 @@ class ShiftSuite:
     images: int | None = None
     """The largest number of images to score, or None for all."""
     side: int | None = None
-    """The side in pixels of the one crop that stands for each image, or None for whole images."""
+    """The side, at the working scale, of the one crop of each image, or None for whole images."""
     seed: int = 0
 
     @classmethod
@@ -81,7 +81,8 @@ class ShiftSuite:
         example = sample.load()
         if self.side and example.task == "segmentation":
             centre = _rarest_class_pixel(example, named_generator(self.seed, sample.name))
-            example = example.crop_around(centre, self.side)
+            scale = sample.input_spec.scale_for(example.ground_resolution)
+            example = example.crop_around(centre, round(self.side / scale))
         if shift == CLEAN:
             return example
         return apply_shift(example, shift, severity, named_generator(self.seed, sample.name, shift))

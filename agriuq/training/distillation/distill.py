@@ -22,7 +22,7 @@ from agriuq.training.train import train
 
 _SMALL_UNET = {"options": {"encoder_depth": 4, "decoder_channels": [64, 32, 16, 16]}}
 _HARD_LABEL_KEYS = "class_weights", "rare_sampling", "dice", "exposure"
-_NOT_FOR_STUDENTS = ("task", "method", *(f"train.{key}" for key in _HARD_LABEL_KEYS))
+_NOT_FOR_STUDENTS = ("task", "method", "data.scale", *(f"train.{key}" for key in _HARD_LABEL_KEYS))
 
 
 def distill(

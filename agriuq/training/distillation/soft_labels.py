@@ -13,13 +13,12 @@ import torch
 from torch import Tensor
 
 from agriuq.config.schema import IGNORE, Config
-from agriuq.datasets.base import Labels, Sample
+from agriuq.datasets.base import Example, Labels, Sample
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.errors import UserError
 from agriuq.files import publishing_path
-from agriuq.geo.images import image_size, open_image
-from agriuq.geo.resampling import resize_square
-from agriuq.geo.source import MemorySource
+from agriuq.geo.images import image_size, open_image, open_raster
+from agriuq.geo.resampling import resize_square, scaled_shape
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor
 from agriuq.models.student import LOG_OFFSET, UNCERTAINTY_OUTPUTS
@@ -33,7 +32,8 @@ _MEGAPIXELS, _LITE_MEGAPIXELS = 64, 20
 """The default budgets. A `lite` student trains so fast that its teacher would take most time."""
 _LABELS_ALONE = 64
 """The most megapixels of training images that are kept beyond the budget, for their true labels."""
-_LONGEST_SIDE = 1024
+_LONGEST_SIDE, _LEAST_SCALE = 1024, 1 / 4
+"""The side of a part at the working scale. Below that scale, parts get smaller to bound memory."""
 _ZOOM = 0.8
 _INITIAL_SHARE_LOGIT = -3.5
 """The logit of 3%, which is about the share of total uncertainty that is epistemic."""
@@ -49,6 +49,7 @@ class _Part:
     nodata: float | None = field(default=None, repr=False)  # Saved digests use the repr.
     sample: Sample | None = field(default=None, repr=False)
     """The training sample that it was cut from, or None for an unlabelled image."""
+    ground_resolution: float | None = field(default=None, repr=False)
 
     def read_labels(self) -> Labels:
         """Return the part's true labels, which in an unlabelled image are all ignored."""
@@ -134,19 +135,18 @@ class DistillationDataset:
         default_megapixels = _LITE_MEGAPIXELS if self.with_labels else _MEGAPIXELS
         self.max_pixels = (self.megapixels or default_megapixels) * 1e6
         random = np.random.default_rng(derive_seed(config.seed, SeedUse.SOFT_LABELS, 0))
-        same_classes = list(report.dataset.classes) == run.manifest.classes
-        if not same_classes or report.input_spec.bands != run.manifest.input_spec.bands:
+        if list(report.dataset.classes) != run.manifest.classes:
             raise UserError(
-                f"The data has other classes or bands than {run.path} was trained on. "
+                f"The data has other classes than {run.path} was trained on. "
                 "Give its training data with --set data.root=FOLDER."
             )
         training: list[_Part] = []
         for sample in report.splits["train"]:
-            parts = self._cut(sample.image, sample.window, None)
+            parts = self._cut(sample.image, sample.window, None, sample.ground_resolution)
             training.extend(replace(part, sample=sample) for part in parts)
         unlabelled: list[_Part] = []
         for path in self.unlabelled:
-            parts = self._cut(path, None, self.bands)
+            parts = self._cut(path, None, self.bands, None)
             unlabelled.extend(replace(part, nodata=self.nodata) for part in parts)
 
         held_out = [*report.splits.get("val", []), *report.splits.get("test", [])]
@@ -229,13 +229,22 @@ class DistillationDataset:
         return _SoftLabelBatches(self, config, crop)
 
     def _area(self, part: _Part) -> int:
-        classifies = self.teacher.task == "classification"
-        return self.teacher.settings.tile**2 if classifies else part.window.area
+        """Return the number of pixels that the teacher sees of a part."""
+        if self.teacher.task == "classification":
+            return self.teacher.settings.tile**2
+        scale = self.teacher.input_spec.scale_for(part.ground_resolution)
+        return math.prod(scaled_shape(part.window.shape, scale))
 
     def _cut(
-        self, image: Path, window: Window | None, bands: Sequence[int] | None
+        self, image: Path, window: Window | None, bands: Sequence[int] | None, gsd: float | None
     ) -> Iterator[_Part]:
-        """Yield an image's parts: an even grid or, for a classifier, the whole and four corners."""
+        """Yield an image's parts: an even grid or, for a classifier, the whole and four corners.
+
+        `gsd` is the image's ground sampling distance, if a config states it.
+        """
+        with open_raster(image) as raster:
+            gsd = gsd or raster.ground_resolution
+        longest_side = _LONGEST_SIDE / max(self.teacher.input_spec.scale_for(gsd), _LEAST_SCALE)
         window = window or Window(0, 0, *image_size(image))
         ends = (window.top, window.bottom), (window.left, window.right)
         spans: list[list[tuple[int, int]]] = []
@@ -246,11 +255,11 @@ class DistillationDataset:
                 spans.append([(0, side), (length - side, length)])
         else:
             for start, stop in ends:
-                count = math.ceil((stop - start) / _LONGEST_SIDE)
+                count = math.ceil((stop - start) / longest_side)
                 cuts = [int(cut) for cut in np.linspace(start, stop, count + 1)]
                 spans.append(list(pairwise(cuts)))
         for (top, bottom), (left, right) in product(*spans):
-            yield _Part(image, Window(top, left, bottom, right), bands)
+            yield _Part(image, Window(top, left, bottom, right), bands, ground_resolution=gsd)
 
     def _write_part(self, part: _Part, file: Path, asks_teacher: bool) -> bool:
         """Save a part's pixels with its soft labels, or return False if it is all nodata.
@@ -263,20 +272,24 @@ class DistillationDataset:
             pixels, valid = source.read_uint8(part.window)
         if not valid.any():
             return False
-        in_memory = MemorySource(pixels, valid)
+        if self.teacher.task == "segmentation":
+            pixels = np.where(valid[..., None], pixels, pixels[valid].mean(0).astype(np.uint8))
+        labels = np.full(valid.shape, IGNORE, np.uint8)
+        if self.with_labels:
+            labels[valid] = part.read_labels()[valid]
+        example = Example(pixels, labels, valid, part.ground_resolution)
+        example = example.resampled(self.teacher.input_spec)
         if asks_teacher:
-            prediction = self.teacher.whole(in_memory)
+            prediction = self.teacher.whole(example.source)
             outputs = [*prediction.probabilities, prediction.epistemic, prediction.variance]
             targets = np.log(np.stack(outputs) + LOG_OFFSET)
         else:
             channels = len(self.teacher.class_names) + UNCERTAINTY_OUTPUTS
-            targets = np.full((channels, *valid.shape), np.nan, np.float16)
-        if self.teacher.task == "classification":
-            pixels = self.teacher.square(in_memory)
-        else:
-            pixels = np.where(valid[..., None], pixels, pixels[valid].mean(0).astype(np.uint8))
+            targets = np.full((channels, *example.valid.shape), np.nan, np.float16)
+        classifies = self.teacher.task == "classification"
+        pixels = self.teacher.square(example.source) if classifies else example.pixels
         if self.with_labels:
-            targets = np.concatenate([targets, [np.where(valid, part.read_labels(), IGNORE)]])
+            targets = np.concatenate([targets, [example.labels]])
         layout = [("pixels", np.uint8, pixels.shape), ("taught", np.float16, targets.shape)]
         with publishing_path(file) as draft, draft.open("wb") as content:
             np.save(content, np.array([(pixels, targets)], layout))

@@ -1,0 +1,102 @@
+"""What a user is told about one input: how it is resampled, and why its maps may be wrong."""
+
+from collections.abc import Iterator, Mapping
+
+from agriuq.geo.source import ImageSource
+from agriuq.inference.predictor import Predictor
+from agriuq.uncertainty import NOVEL_SHARE
+
+_MAX_TILE_RATIO = 1.5
+"""A tile that much wider than the labelled images can look novel for its size alone."""
+_MAX_GSD_RATIO = 1.5
+"""A ground sampling distance (GSD) further than this factor from the run's draws a warning."""
+
+
+def resampling_notice(predictor: Predictor, source: ImageSource) -> str | None:
+    """Say that an input is resampled for its ground sampling distance (GSD), if it is."""
+    spec, scale = predictor.input_spec, predictor.scale_for(source)
+    if not (source.ground_resolution and spec.ground_resolution) or scale == (spec.scale or 1):
+        return None
+    return (
+        f"{_pixel_sizes(source.ground_resolution, spec.ground_resolution)} in training, so it is "
+        f"resampled by {scale:.3g} for the model. The maps stay on its own grid."
+    )
+
+
+def input_warnings(
+    predictor: Predictor, source: ImageSource, means: Mapping[str, float]
+) -> list[str]:
+    """Return the warnings for an input, given the mean of each uncertainty band over its maps."""
+    warnings = list(source.warnings)
+    border_warning = source.border_warning() if source.georeference else None
+    if border_warning:
+        warnings.append(border_warning)
+    warnings += _gsd_warnings(predictor, source)
+    if predictor.is_out_of_distribution(means):
+        warnings.append(
+            f"This is unlike the training data: {means['novel_fraction']:.0%} of it is novel, "
+            f"where {NOVEL_SHARE:.0%} is usual. The classes may be wrong even where the model "
+            "is sure. Look at the novelty band, and label some images like this one."
+            + _tile_advice(predictor, source)
+        )
+    if not means:
+        warnings.append("Every pixel is nodata.")
+    if not predictor.backend.has_epistemic:
+        warnings.append("There is one member, so epistemic and variance are 0.")
+    return warnings
+
+
+def _gsd_warnings(predictor: Predictor, source: ImageSource) -> Iterator[str]:
+    """Yield a warning if the input's GSD harms its maps, with or without resampling."""
+    spec, gsd, known_gsd = (
+        predictor.input_spec,
+        source.ground_resolution,
+        predictor.ground_resolution,
+    )
+    if not (gsd and known_gsd):
+        return
+    if spec.scale and spec.ground_resolution and predictor.resample:
+        scale = predictor.scale_for(source)
+        sizes = f"{_pixel_sizes(gsd, spec.ground_resolution)} in training"
+        if _far_apart(gsd / scale, spec.ground_resolution / spec.scale):
+            yield (
+                f"{sizes}, which is more than resampling bridges, so plants have another size than "
+                "the model knows. Train on images like this one."
+            )
+        elif scale > _MAX_GSD_RATIO * max(spec.scale, 1):
+            yield (
+                f"{sizes}, so it was enlarged {scale:.2g} times. That adds no detail: small plants "
+                "may be missed, and intervals may not hold. Fly lower, or train on such images."
+            )
+    elif _far_apart(gsd, known_gsd):
+        if known_gsd == spec.ground_resolution:
+            effect = "training, so plants have another size than the model knows"
+        else:
+            effect = "calibration, so the errors that were measured there may not hold"
+        can_resample = spec.scale and spec.ground_resolution
+        fix = "Give --resample." if can_resample else "Resample the mosaic."
+        yield f"{_pixel_sizes(gsd, known_gsd)} in {effect}. {fix}"
+
+
+def _far_apart(one: float, other: float) -> bool:
+    return max(one / other, other / one) > _MAX_GSD_RATIO
+
+
+def _pixel_sizes(now: float, then: float) -> str:
+    return f"A pixel is {100 * now:.3g} cm here and was {100 * then:.3g} cm"
+
+
+def _tile_advice(predictor: Predictor, source: ImageSource) -> str:
+    """Suggest a smaller tile, for a novelty score that was fitted on smaller views alone."""
+    labelled_side = predictor.novelty_fit.longest_side if predictor.novelty_fit else None
+    tile_side = min(predictor.settings.tile, max(source.whole.shape))
+    if not labelled_side or tile_side <= _MAX_TILE_RATIO * labelled_side:
+        return ""
+    tile = max(labelled_side, 32)
+    advice = (
+        f" But first try --tile {tile}: the labelled images were no larger, and a wider view "
+        "alone can look novel."
+    )
+    if predictor.calibration and predictor.calibration.conformal:
+        advice += f" For plots and spray, calibrate --set predict.tile={tile}."
+    return advice

@@ -1,0 +1,87 @@
+"""Continuing a finished run on grown data, as `train --from` does. That run is the *parent*."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from agriuq.config.parsing import flatten, is_within, overlay, validate
+from agriuq.config.schema import Config
+from agriuq.datasets.index import DatasetIndex
+from agriuq.errors import UserError
+from agriuq.methods.defaults import resolve
+from agriuq.run.data import read_index, reconfigure, with_run_classes, with_saved_block
+from agriuq.run.manifest import Parent
+from agriuq.run.networks import read_tensors
+from agriuq.run.saved_run import Run
+
+_STEPS_SHARE = 1 / 4
+_KEPT = "task", "model", "method", "data.scale", "data.bands", "data.split_seed"
+_FREE = "model.weights", "method.policies", "method.dropped_cycles", "method.warm_up"
+"""The keys among `_KEPT` that may change. The weights may move, and are checked by their digest."""
+
+
+def continued_config(settings: Mapping[str, Any], source: object, parent: Run) -> Config:
+    """Return the config that continues a run: the user's settings, over the parent's own."""
+    manifest = parent.manifest
+    if manifest.teacher:
+        raise UserError(
+            f"--from {parent.path} is a student. Continue its teacher, and distil that."
+        )
+    given = validate(settings, source).model_dump(mode="json", exclude_unset=True)
+    if given["data"].get("scale") == "auto":
+        del given["data"]["scale"]
+    inherited = reconfigure(parent).model_dump(mode="json")
+    inherited["data"] = {key: inherited["data"][key] for key in ("scale", "bands")}
+    inherited["data"]["split_seed"] = read_index(parent).seed
+    then = flatten(inherited)
+    for key, value in flatten(given).items():
+        if is_within(key, _KEPT) and not is_within(key, _FREE) and value != then.get(key):
+            raise UserError(
+                f"{parent.path} was trained with {key}={then.get(key)}, not {value}. "
+                "Keep that setting, or drop --from."
+            )
+    steps = math.ceil(manifest.members[-1].step * (1 if manifest.parent else _STEPS_SHARE))
+    by_epochs = "epochs" in given.get("train", {})
+    inherited["train"]["steps"] = None if by_epochs else max(steps, len(manifest.members))
+    inherited["method"]["dropped_cycles"] = 0
+    config = with_saved_block(resolve(overlay(inherited, given), source), parent)
+    return config.model_copy(update={"data": with_run_classes(config.data, parent)})
+
+
+def describe_parent(parent: Run) -> Parent:
+    """Return the manifest's entry for the run that is continued."""
+    digests = "".join(file.sha256 for file in parent.files)
+    return Parent(
+        name=parent.path.resolve().name, digest=hashlib.sha256(digests.encode()).hexdigest()
+    )
+
+
+def new_images(index: DatasetIndex, parent: DatasetIndex) -> list[int]:
+    """Return the places of the training images that the parent has not learnt with these labels."""
+    learnt = {(e.content.pixels, e.content.labels) for e in parent.trained_on if e.content}
+    by_name_alone = {entry.name for entry in parent.trained_on if not entry.content}
+    return [
+        place
+        for place, entry in enumerate(index.within("train"))
+        if entry.content
+        and (entry.content.pixels, entry.content.labels) not in learnt
+        and entry.name not in by_name_alone
+    ]
+
+
+@torch.no_grad()
+def init_from_parent(tensors: Mapping[str, Tensor], parent: Run, member: int) -> None:
+    """Copy a member of the parent, and what its members share, into a new model's tensors."""
+    manifest = parent.manifest
+    saved = read_tensors(parent, manifest.shared) | read_tensors(parent, manifest.members[member])
+    for key, tensor in saved.items():
+        if key not in tensors or tensors[key].shape != tensor.shape:
+            raise UserError(
+                f"{parent.path} does not fit the model that its config builds ({key}). "
+                "Install the library versions that its manifest lists, or drop --from."
+            )
+        tensors[key].copy_(tensor)

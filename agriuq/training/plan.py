@@ -1,0 +1,159 @@
+"""The training plan: the settings that short rules derive from a dataset's fingerprint.
+
+`docs/config.md` states the rules. None of them touches a key that the user has set.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from agriuq.classes import Class
+from agriuq.config.parsing import apply_overrides, flatten
+from agriuq.config.schema import Config
+from agriuq.datasets.check.checks import (
+    DatasetReport,
+    DividedDataset,
+    Keep,
+    read_dataset,
+)
+from agriuq.datasets.fingerprint import Fingerprint
+from agriuq.methods.defaults import with_affordable_tile
+
+_SCALES = 1 / 16, 0.09, 0.125, 0.18, 0.25, 0.35, 0.5, 0.7
+"""The working scales below 1 that are chosen from. Each has about half the pixels of the next."""
+_NARROWEST_OBJECT, _SHORTEST_SIDE = 20, 224
+"""What shrinking must leave of the narrowest class's objects and of an image, in pixels."""
+_CROP_SHARES = 1 / 2, 3 / 4
+_PIXELS_FOR_DEFAULT_STEPS, _MOST_STEPS = 35e6, 2
+"""The labelled pixels that the default steps suit, and the largest factor on those steps."""
+_RARE_SHARE, _RARE_SAMPLING = 0.01, 0.25
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The value that a rule gives to one config key, with its reason."""
+
+    key: str
+    value: Any
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A config that is ready to train, with the choices that completed it."""
+
+    config: Config
+    choices: Sequence[Choice] = ()
+
+    def choosing(self, *choices: Choice) -> "Plan":
+        """Return the plan with those choices added."""
+        settings = self.config.model_dump(mode="json")
+        config = Config(**apply_overrides(settings, [(c.key, c.value) for c in choices]))
+        return Plan(config, [*self.choices, *choices])
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        """The reason for each key that a rule has set."""
+        return {choice.key: choice.reason for choice in self.choices}
+
+    def describe(self) -> str:
+        """Return the lines that tell a user what was chosen and why, which may be none."""
+        values = flatten(self.config.model_dump(mode="json"))
+        lines = [f"  {key}={values[key]:g}: {reason}" for key, reason in self.reasons.items()]
+        return "\n".join(["The plan, in which any key that you set wins:", *lines]) if lines else ""
+
+
+def make_plan(
+    config: Config,
+    data: DividedDataset,
+    user_keys: Collection[str] | None,
+    keep: Keep | None = None,
+) -> tuple[Plan, DatasetReport]:
+    """Read and check a dataset, and return the plan for it with its report.
+
+    `user_keys` are the dotted keys that the user set, and None stands for all. `keep` is that of
+    `read_dataset`. The working scale is chosen first, so that each image is decoded only once.
+    """
+
+    def is_free(*keys: str) -> bool:
+        return user_keys is not None and not any(key in user_keys for key in keys)
+
+    classes = data.dataset.classes
+    plan, fingerprint = Plan(config), None
+    if config.data.scale == "auto" or (config.task == "segmentation" and is_free("train.crop")):
+        fingerprint = Fingerprint.of(data.splits.get("train", []), len(classes))
+    if config.data.scale == "auto":
+        plan = plan.choosing(choose_scale(fingerprint, classes, config.train.crop))
+    scale = plan.config.data.scale or 1
+    assert isinstance(scale, float | int)
+    report = read_dataset(plan.config, data, keep)
+    if config.task == "segmentation" and not report.errors:
+        counts = report.counts["train"].sum(0)
+        if fingerprint and is_free("train.crop", "predict.tile", "predict.overlap"):
+            plan = plan.choosing(*choose_crop(config, scale * fingerprint.shape[1]))
+        if config.train.steps and is_free("train.steps", "train.epochs"):
+            plan = plan.choosing(choose_steps(config.train.steps, counts.sum() * scale**2))
+        if is_free("train.rare_sampling"):
+            plan = plan.choosing(choose_rare_sampling(counts, classes))
+    if is_free("predict.tile"):
+        plan = replace(plan, config=with_affordable_tile(plan.config, len(classes)))
+    return plan, report
+
+
+def count_steps(config: Config, report: DatasetReport) -> int:
+    """Return the steps of a training: `train.steps`, or else as many as its epochs take."""
+    train = config.train
+    return train.steps or math.ceil(train.epochs * len(report.splits["train"]) / train.batch_size)
+
+
+def choose_scale(fingerprint: Fingerprint | None, classes: Sequence[Class], crop: int) -> Choice:
+    """Shrink the images for as long as the narrowest class stays visible and they hold a crop."""
+    widths = fingerprint.widths if fingerprint else [None] * len(classes)
+    named = [(width, entry.name) for width, entry in zip(widths, classes, strict=True) if width]
+    if not (fingerprint and named):
+        return Choice("data.scale", 1.0, "the labels show no border between classes to measure.")
+    width, name = min(named)
+    short, long = fingerprint.shape
+    for_objects, for_images = _NARROWEST_OBJECT / width, max(crop, _SHORTEST_SIDE) / short
+    scale = next((s for s in _SCALES if s >= max(for_objects, for_images)), 1.0)
+    reason = f"the narrowest class, {name}, is about {width:.0f} pixels wide"
+    if for_images > for_objects:
+        reason += f", and images of {long} × {short} must still hold a crop."
+    else:
+        reason += f", and is not shrunk below {_NARROWEST_OBJECT}."
+    return Choice("data.scale", scale, reason)
+
+
+def choose_crop(config: Config, longer_side: float) -> Iterator[Choice]:
+    """Take a smaller crop where that holds a whole image, and a tile that stays equal to it."""
+    usual = config.train.crop
+    crop = next((round(s * usual) for s in _CROP_SHARES if s * usual >= longer_side), usual)
+    if crop == usual:
+        yield Choice("train.crop", crop, f"the usual crop of {config.model.family}.")
+        return
+    yield Choice("train.crop", crop, f"the images are only about {longer_side:.0f} pixels long.")
+    if config.predict.tile == usual:
+        yield Choice("predict.tile", crop, "the model predicts on views like those it learnt from.")
+
+
+def choose_steps(usual: int, labelled_pixels: float) -> Choice:
+    """Raise the steps in proportion to the labelled pixels at the working scale, up to a limit."""
+    factor = min(max(labelled_pixels / _PIXELS_FOR_DEFAULT_STEPS, 1), _MOST_STEPS)
+    steps = usual if factor == 1 else 10 * math.ceil(factor * usual / 10)
+    reason = f"{labelled_pixels / 1e6:.3g} megapixels are labelled at the working scale."
+    if factor == _MOST_STEPS:
+        reason += " That is enough for more steps, if you have the time."
+    return Choice("train.steps", steps, reason)
+
+
+def choose_rare_sampling(counts: np.ndarray, classes: Sequence[Class]) -> Choice:
+    """Aim some crops at the classes if one is so rare that random crops would seldom show it."""
+    rarest = min(np.flatnonzero(counts), key=counts.__getitem__)
+    share = counts[rarest] / counts.sum()
+    is_rare = share < _RARE_SHARE
+    reason = f"the rarest class, {classes[rarest].name}, has {100 * share:.2g}% of the labels"
+    reason += ", so some crops are aimed at each class." if is_rare else "."
+    return Choice("train.rare_sampling", _RARE_SAMPLING if is_rare else 0.0, reason)
