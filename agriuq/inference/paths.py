@@ -12,6 +12,8 @@ BACKENDS = "auto", "torch", "onnx"
 PRECISIONS = "auto", "fp32", "bf16", "int8"
 MIN_COMPILED_PARAMETERS = 300_000
 """The smallest model for which `auto` compiles a graph."""
+_MAX_COMPILED_VALUES = 12_000_000
+"""The most members × classes × pixels in a tile for that, of which a graph holds nine copies."""
 _COMPILED_FAMILIES = "lite", "segformer", "smp", "vit"
 """Mask2Former's code branches on the size of its input, so one traced graph cannot serve all."""
 _NVIDIA_AND_AMD_DRIVERS = "/dev/nvidiactl", "/dev/kfd", "/dev/dxg"
@@ -31,8 +33,11 @@ def is_compilable(run: Run) -> bool:
 
 
 def is_worth_compiling(run: Run) -> bool:
-    """Tell whether the run can be compiled, and is large enough to gain from that."""
-    return is_compilable(run) and run.manifest.total_parameters >= MIN_COMPILED_PARAMETERS
+    """Tell whether the run can be compiled, gains from that, and has few enough classes for it."""
+    manifest = run.manifest
+    values = len(manifest.members) * len(manifest.classes) * manifest.config.predict.tile**2
+    is_large = manifest.total_parameters >= MIN_COMPILED_PARAMETERS
+    return is_compilable(run) and is_large and values <= _MAX_COMPILED_VALUES
 
 
 def choose_path(run: Run, backend: str, precision: str, device: str) -> InferencePath:

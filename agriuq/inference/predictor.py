@@ -204,6 +204,7 @@ class Predictor:
             tiling=self.settings.tiling,
             batch_size=self.batch_size,
             workers=self.backend.workers,
+            members=self.backend.member_count,
         )
 
     def window_prediction(self, window: Window, outputs: Outputs) -> WindowPrediction:

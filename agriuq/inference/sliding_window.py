@@ -17,8 +17,8 @@ from agriuq.uncertainty import Floats
 
 PANEL_WIDTHS = 2 * CHUNK_SIDE, 40 * CHUNK_SIDE
 """The least and the greatest width, in pixels, of the part of an image that one pass blends."""
-_BLENDING_BYTES, _TILE_BYTES = 2**28, 2**27
-"""The memory to aim for in the sums of a panel, and in the outputs of the tiles under way."""
+_BLENDING_BYTES, _TILE_BYTES = 2**28, 2**28
+"""The memory to aim for in the sums of a panel, and in the tiles under way."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ class SlidingWindow:
     batch_size: int = 1
     workers: int = 1
     """How many threads may call `run` at once. With 1, it runs in the caller's thread."""
+    members: int = 1
+    """How many members `run` combines, which decides the memory that a tile takes."""
 
     @property
     def bytes_per_pixel(self) -> int:
@@ -45,7 +47,9 @@ class SlidingWindow:
     @property
     def tiles_at_once(self) -> int:
         """How many tiles may be under way, which is few where there are many classes."""
-        return max(1, _TILE_BYTES // (self.bytes_per_pixel * self.tiling.tile**2))
+        # Each member's probabilities are held twice while they are combined.
+        inside = 2 * 4 * self.members * math.prod(self.shapes["probabilities"])
+        return max(1, _TILE_BYTES // ((self.bytes_per_pixel + inside) * self.tiling.tile**2))
 
     def panels(self, source: ImageSource) -> list[Window]:
         """Split an image into full-height panels, which are narrower where outputs are larger.

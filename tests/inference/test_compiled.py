@@ -209,6 +209,12 @@ def test_options_that_do_not_fit_are_refused(options, message, run, data, tmp_pa
     assert message in tiny.cli(*command, expect=2).err
 
 
+def test_auto_leaves_a_run_with_very_many_classes_in_torch(run, compiling):
+    few = Run.open(run)
+    many = few.updated(classes=400 * few.manifest.classes)
+    assert [choose_path(r, "auto", "auto", "cpu").backend for r in (few, many)] == ["onnx", "torch"]
+
+
 def test_a_classifier_is_not_compiled(classifier, compiling):
     assert agriuq.load(classifier).settings.backend == "torch"
     with pytest.raises(UserError, match="is for segmentation runs"):

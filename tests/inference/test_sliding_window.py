@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -96,3 +98,4 @@ def test_many_classes_get_narrower_panels_and_fewer_tiles_at_once():
     assert len(few.panels(source)) == 3 and few.tiles_at_once > 100
     assert {panel.shape[1] for panel in many.panels(source)[:-1]} == {512}
     assert many.tiles_at_once == 1
+    assert replace(few, members=128).tiles_at_once < few.tiles_at_once / 20

@@ -12,7 +12,7 @@ from benchmarks.commands import AGRIUQ, measure, measure_predict
 from benchmarks.timing import print_table
 
 
-def classes(count: int = 200, family: str = "lite", megapixels: float = 4) -> None:
+def classes(count: int = 200, family: str = "lite", megapixels: float = 2) -> None:
     """Measure calibrate on one large photo, and predict on a wide mosaic, with that many classes.
 
     The run is a default ensemble of that family, after a few steps of training.
@@ -29,7 +29,7 @@ def classes(count: int = 200, family: str = "lite", megapixels: float = 4) -> No
             "train": {"steps": 5, "batch_size": 2},
         }
         run = agriuq.train(config, folder / "run")
-        height, width = side // 4, side * 4
+        height, width = side // 2, side * 2
         pixels = np.random.default_rng(0).integers(0, 256, (3, height, width), np.uint8)
         place = {"crs": "EPSG:32632", "transform": rasterio.Affine(0.01, 0, 5e5, 0, -0.01, 5e6)}
         with rasterio.open(
@@ -39,9 +39,7 @@ def classes(count: int = 200, family: str = "lite", megapixels: float = 4) -> No
         costs = {
             "calibrate": measure(*AGRIUQ, "calibrate", run, f"--set=data.root={folder / 'large'}")
         }
-        for backend in ("onnx", "torch"):
-            options = "--compact", "--backend", backend
-            costs[f"predict --backend {backend}"] = measure_predict(run, folder / "f.tif", *options)
+        costs["predict"] = measure_predict(run, folder / "f.tif", "--compact")
     rows = (f"{title} | {cost.seconds:.0f} | {cost.peak_gb:.2f}" for title, cost in costs.items())
     print_table("| seconds | peak GB", rows)
 
