@@ -11,17 +11,17 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 """Two parameters of glibc's `mallopt`."""
 
 
-def avoid_page_faults() -> None:
+def avoid_page_faults(trains: bool) -> None:
     """Ask torch for huge pages, and glibc to keep freed memory for the next tile or step.
 
     Page faults otherwise take a quarter of the time. This cannot be undone, so only the command
-    line does it, in its own process.
+    line does it, in its own process. A command that `trains` frees more at once, so it keeps more.
     """
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, (512 if trains else 64) << 20)
 
 
 @contextmanager

@@ -99,7 +99,8 @@ def main(arguments: list[str] | None = None) -> None:
 
     A `UserError` is printed without a traceback, and gives the exit code 2.
     """
-    avoid_page_faults()
+    command = next(iter(sys.argv[1:] if arguments is None else arguments), None)
+    avoid_page_faults(trains=command in ("train", "distill", "sweep"))
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A class name that the console's encoding lacks must not fail a finished command.
         sys.stdout.reconfigure(errors="backslashreplace")

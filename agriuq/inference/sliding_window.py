@@ -15,7 +15,7 @@ from agriuq.inference.tiling import Span, Tiling
 from agriuq.threads import map_ahead
 from agriuq.uncertainty import Floats
 
-PANEL_WIDTHS = 2 * CHUNK_SIDE, 40 * CHUNK_SIDE
+PANEL_WIDTHS = CHUNK_SIDE, 40 * CHUNK_SIDE
 """The least and the greatest width, in pixels, of the part of an image that one pass blends."""
 _BLENDING_BYTES, _TILE_BYTES = 2**28, 2**28
 """The memory to aim for in the sums of a panel, and in the tiles under way."""
@@ -57,7 +57,9 @@ class SlidingWindow:
         Blending one panel at a time keeps memory from growing with the image's width.
         """
         affordable = _BLENDING_BYTES / (self.bytes_per_pixel * (self.tiling.tile + CHUNK_SIDE))
-        count = math.ceil(source.width / np.clip(affordable, *PANEL_WIDTHS))
+        count = math.ceil(
+            source.width / np.clip(affordable // CHUNK_SIDE * CHUNK_SIDE, *PANEL_WIDTHS)
+        )
         width = math.ceil(source.width / count / CHUNK_SIDE) * CHUNK_SIDE
         return source.whole.split(source.height, width)
 
@@ -131,6 +133,7 @@ def blend(
             if chunk not in begun:
                 begun[chunk] = _ChunkSums(shapes, chunk)
             begun[chunk].add(tile)
+        del tile  # Or its outputs would stay in memory while the next are computed.
     yield from finished(block.bottom)
 
 
@@ -161,6 +164,7 @@ def predict_tiles(job: SlidingWindow, source: ImageSource, block: Window) -> Ite
                 ),
                 valid=tile.valid[down, across],
             )
+        del outputs
 
 
 def _batches(

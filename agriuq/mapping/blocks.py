@@ -116,7 +116,8 @@ class BlockStore:
         """
         thumbnails = blank_thumbnails(predictor, source)
         encode = partial(encode_chunk, formats=self.formats, thumbnails=thumbnails)
-        writers = min(thread_count(), _MAX_WRITERS, predictor.sliding_window().tiles_at_once)
+        # A chunk that waits for a writer takes about as much memory as a tile.
+        writers = min(thread_count(), _MAX_WRITERS, predictor.sliding_window().tiles_at_once - 1)
         for stretch in list(self.missing(window)):
             predicted = (chunk for _, chunk in predictor.block(source, stretch))
             encoded = map_ahead(lambda chunk: encode(chunk) if chunk else None, predicted, writers)

@@ -96,6 +96,6 @@ def test_many_classes_get_narrower_panels_and_fewer_tiles_at_once():
     source = RgbArraySource(np.zeros((8, 30_000, 3), np.uint8))
     few, many = (SlidingWindow(None, {"probabilities": (n,)}, Tiling(224, 42)) for n in (3, 400))
     assert len(few.panels(source)) == 3 and few.tiles_at_once > 100
-    assert {panel.shape[1] for panel in many.panels(source)[:-1]} == {512}
+    assert {panel.shape[1] for panel in many.panels(source)[:-1]} == {256}
     assert many.tiles_at_once == 1
     assert replace(few, members=128).tiles_at_once < few.tiles_at_once / 20
