@@ -47,7 +47,7 @@ def sleeping_threads() -> Iterator[None]:
         yield
         return
     # GNU's OpenMP reads the first, and Intel's and LLVM's read the second.
-    with default_variable("GOMP_SPINCOUNT", "30000"), default_variable("KMP_BLOCKTIME", "0"):
+    with default_variable("GOMP_SPINCOUNT", "3000"), default_variable("KMP_BLOCKTIME", "0"):
         yield
 
 

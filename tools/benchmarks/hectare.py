@@ -1,5 +1,6 @@
 """Benchmarks on a real orthomosaic, repeated by a VRT to the size of a field."""
 
+import csv
 import json
 import math
 import shutil
@@ -95,7 +96,7 @@ def hectare(
     )
 
 
-def busy(config: Path, student: Path, mosaic: Path, steps: int = 40) -> None:
+def busy(config: Path, student: Path, mosaic: Path, steps: int = 30) -> None:
     """Time training and prediction alone, and beside one process that keeps a core busy."""
     with tempfile.TemporaryDirectory() as name:
         field = repeat(mosaic, Path(name, "field.vrt"), 30)
@@ -213,5 +214,11 @@ def _training_seconds(config: Path, out: Path, steps: int) -> float:
     shutil.rmtree(out, ignore_errors=True)
     settings = [f"train.steps={steps}", "data.train_images=8"]
     command = [*AGRIUQ, "train", config, "--out", out, *(f"--set={s}" for s in settings)]
-    subprocess.run(list(map(str, command)), check=True)
-    return Run.open(out).manifest.training_seconds
+    with subprocess.Popen(list(map(str, command))) as training:
+        while not (out / "log.csv").exists() and training.poll() is None:
+            time.sleep(1)
+        while (out / "log.csv").read_text().count("\n") <= steps and training.poll() is None:
+            time.sleep(1)
+        training.kill()  # The fits after the last step take longer than these few steps.
+    *_, last = csv.DictReader((out / "log.csv").read_text().splitlines())
+    return float(last["seconds"])

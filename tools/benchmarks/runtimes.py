@@ -24,7 +24,7 @@ from benchmarks.timing import in_turns, print_table
 Inputs = dict[str, Floats]
 
 
-def runtimes(run: Path, tiles: int = 24, side: int | None = None) -> None:
+def runtimes(run: Path, tiles: int = 16, side: int | None = None) -> None:
     """Time a run's graph in both runtimes and precisions, and score it on tiles of val.
 
     It needs `pip install openvino`. Both get a graph of one fixed size, on which they are fastest.
