@@ -20,7 +20,7 @@ from agriuq.geo.source import Pixels
 UNUSED = "unused"
 """The split of a sample that was there at training, but was left out, as by `data.train_images`."""
 TEACHER = "teacher"
-"""The split of a sample that only a student's teacher, or the run that was continued, trained on."""
+"""The split of a sample that only a student's teacher, or a continued run's parent, trained on."""
 
 
 @dataclass(frozen=True)

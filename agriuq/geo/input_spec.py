@@ -135,7 +135,7 @@ class InputSpec:
     colours_by_description: bool = True
     """Whether the bands' descriptions, and not only their tags, order an 8-bit RGB raster."""
     scale: float | None = None
-    """The working scale, as a factor on the training images' size. With None, nothing is resampled."""
+    """The working scale: a factor on the training images' size. With None, nothing is resampled."""
 
     @classmethod
     def measured(cls, bands: BandSpec) -> "InputSpec":

@@ -18,8 +18,8 @@ class Thumbnails:
         self, source: ImageSource, longest_side: int, blanks: Mapping[str, Any] | None = None
     ) -> None:
         """Begin each thumbnail that `blanks` names with that value. Any other begins as zeros."""
-        self._step = math.ceil(max(source.height, source.width) / longest_side)
-        self._shape = math.ceil(source.height / self._step), math.ceil(source.width / self._step)
+        self.step = math.ceil(max(source.height, source.width) / longest_side)
+        self._shape = math.ceil(source.height / self.step), math.ceil(source.width / self.step)
         self._maps = {name: np.full(self._shape, blank) for name, blank in (blanks or {}).items()}
 
     def add(self, window: Window, **maps: Pixels) -> None:
@@ -28,13 +28,13 @@ class Thumbnails:
 
     def subsample(self, window: Window, maps: Mapping[str, Pixels]) -> dict[str, Pixels]:
         """Return the pixels that the thumbnails keep, from maps that cover `window`."""
-        step = self._step
+        step = self.step
         cut = slice(-window.top % step, None, step), slice(-window.left % step, None, step)
         return {name: values[cut].copy() for name, values in maps.items()}
 
     def place(self, window: Window, thinned: Mapping[str, Pixels]) -> None:
         """Store what `subsample` returned for `window` at its position in the thumbnails."""
-        top, left = math.ceil(window.top / self._step), math.ceil(window.left / self._step)
+        top, left = math.ceil(window.top / self.step), math.ceil(window.left / self.step)
         for name, part in thinned.items():
             if name not in self._maps:
                 self._maps[name] = np.zeros((*self._shape, *part.shape[2:]), part.dtype)
@@ -42,7 +42,7 @@ class Thumbnails:
 
     def cut(self, window: Window) -> dict[str, Pixels]:
         """Return the part of each thumbnail that shows `window`, as `place` takes it."""
-        top, left, bottom, right = (math.ceil(edge / self._step) for edge in astuple(window))
+        top, left, bottom, right = (math.ceil(edge / self.step) for edge in astuple(window))
         return {name: values[top:bottom, left:right] for name, values in self._maps.items()}
 
     def __iter__(self) -> Iterator[str]:

@@ -217,6 +217,7 @@ class Predictor:
             batch_size=self.batch_size,
             workers=self.backend.workers,
             scale=self.scale_for(source),
+            members=self.backend.member_count,
         )
 
     def window_prediction(self, window: Window, outputs: Outputs) -> WindowPrediction:

@@ -20,10 +20,10 @@ from agriuq.inference.tiling import Span, Tiling
 from agriuq.threads import map_ahead
 from agriuq.uncertainty import Floats
 
-PANEL_WIDTHS = 2 * CHUNK_SIDE, 40 * CHUNK_SIDE
+PANEL_WIDTHS = CHUNK_SIDE, 40 * CHUNK_SIDE
 """The least and the greatest width, in pixels, of the part of an image that one pass blends."""
-_BLENDING_BYTES, _TILE_BYTES = 2**28, 2**27
-"""The memory to aim for in the sums of a panel, and in the outputs of the tiles under way."""
+_BLENDING_BYTES, _TILE_BYTES = 2**28, 2**28
+"""The memory to aim for in the sums of a panel, and in the tiles under way."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,8 @@ class SlidingWindow:
     batch_size: int = 1
     workers: int = 1
     """How many threads may call `run` at once. With 1, it runs in the caller's thread."""
+    members: int = 1
+    """How many members `run` combines, which decides the memory that a tile takes."""
     scale: float = 1
     """The factor by which the input is resampled for the network."""
 
@@ -62,7 +64,9 @@ class SlidingWindow:
     @property
     def tiles_at_once(self) -> int:
         """How many tiles may be under way, which is few where there are many classes."""
-        return max(1, _TILE_BYTES // (self.bytes_per_pixel * self.tiling.tile**2))
+        # Each member's probabilities are held twice while they are combined.
+        inside = 2 * 4 * self.members * math.prod(self.shapes["probabilities"])
+        return max(1, _TILE_BYTES // ((self.bytes_per_pixel + inside) * self.tiling.tile**2))
 
     def panels(self, source: ImageSource) -> list[Window]:
         """Split an image into full-height panels, which are narrower where outputs are larger.
@@ -70,8 +74,8 @@ class SlidingWindow:
         Blending one panel at a time keeps memory from growing with the image's width.
         """
         rows = self.input_tiling.tile + CHUNK_SIDE
-        affordable = _BLENDING_BYTES / (self.bytes_per_pixel * rows)
-        count = math.ceil(source.width / np.clip(affordable, *PANEL_WIDTHS))
+        chunks = _BLENDING_BYTES // (self.bytes_per_pixel * rows * CHUNK_SIDE)
+        count = math.ceil(source.width / np.clip(chunks * CHUNK_SIDE, *PANEL_WIDTHS))
         width = math.ceil(source.width / count / CHUNK_SIDE) * CHUNK_SIDE
         return source.whole.split(source.height, width)
 
@@ -145,6 +149,7 @@ def blend(
             if chunk not in begun:
                 begun[chunk] = _ChunkSums(shapes, chunk)
             begun[chunk].add(tile)
+        del tile  # Or its outputs would stay in memory while the next are computed.
     yield from finished(block.bottom)
 
 
@@ -176,6 +181,7 @@ def predict_tiles(job: SlidingWindow, source: ImageSource, block: Window) -> Ite
                 ),
                 valid=tile.valid[down, across],
             )
+        del outputs
 
 
 def _on_input_grid(values: Floats, tile: Window, part: Window) -> Floats:

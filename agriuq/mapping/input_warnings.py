@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from agriuq.geo.source import ImageSource
+import numpy as np
+
+from agriuq.geo.source import ImageSource, Pixels
+from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.predictor import Predictor
 from agriuq.uncertainty import NOVEL_SHARE
 
@@ -10,6 +13,10 @@ _MAX_TILE_RATIO = 1.5
 """A tile that much wider than the labelled images can look novel for its size alone."""
 _MAX_GSD_RATIO = 1.5
 """A ground sampling distance (GSD) further than this factor from the run's draws a warning."""
+_PART_TILES, _FEWEST_SAMPLES = 2, 8
+"""The side of a part that can be novel by itself: in tiles, and at least in thumbnail pixels."""
+_PART_FACTOR = 2.5
+"""How much more of a part must be novel than of a whole input, since a field has many parts."""
 
 
 def resampling_notice(predictor: Predictor, source: ImageSource) -> str | None:
@@ -24,9 +31,9 @@ def resampling_notice(predictor: Predictor, source: ImageSource) -> str | None:
 
 
 def input_warnings(
-    predictor: Predictor, source: ImageSource, means: Mapping[str, float]
+    predictor: Predictor, source: ImageSource, means: Mapping[str, float], thumbnails: Thumbnails
 ) -> list[str]:
-    """Return the warnings for an input, given the mean of each uncertainty band over its maps."""
+    """Return the warnings for an input, given its uncertainty bands' means and thumbnails."""
     warnings = list(source.warnings)
     border_warning = source.border_warning() if source.georeference else None
     if border_warning:
@@ -39,11 +46,49 @@ def input_warnings(
             "is sure. Look at the novelty band, and label some images like this one."
             + _tile_advice(predictor, source)
         )
+    elif "novelty" in thumbnails:
+        warnings += _novel_part_warnings(predictor, source, thumbnails)
     if not means:
         warnings.append("Every pixel is nodata.")
     if not predictor.backend.has_epistemic:
         warnings.append("There is one member, so epistemic and variance are 0.")
     return warnings
+
+
+def _novel_part_warnings(
+    predictor: Predictor, source: ImageSource, thumbnails: Thumbnails
+) -> Iterator[str]:
+    """Yield a warning if a part of an input is out-of-distribution, though the whole is not."""
+    fit, novelty = predictor.novelty_fit, thumbnails["novelty"]
+    tile = predictor.sliding_window(source).input_tiling.tile
+    side = max(round(_PART_TILES * tile / thumbnails.step), _FEWEST_SAMPLES)
+    if not fit or max(novelty.shape) <= side:
+        return
+    rows, columns = (min(side, length) for length in novelty.shape)
+    valid = _window_sums(np.isfinite(novelty), rows, columns)
+    # Half a window of ground is needed, so that a few pixels at a border do not decide.
+    shares = _window_sums(novelty > 1, rows, columns) / valid.clip(side**2 / 2)
+    top, left = np.unravel_index(shares.argmax(), shares.shape)
+    if shares[top, left] <= min(
+        _PART_FACTOR * fit.warning_fraction, (1 + fit.warning_fraction) / 2
+    ):
+        return
+    x, y = thumbnails.step * (left + columns / 2), thumbnails.step * (top + rows / 2)
+    place = f"column {x:.0f}, row {y:.0f}"
+    if "transform" in source.georeference:
+        place = "{:.9g}, {:.9g} in its CRS".format(*source.georeference["transform"] @ (x, y))
+    yield (
+        f"A part of this is unlike the training data: around {place}, {shares[top, left]:.0%} is "
+        "novel. The classes there may be wrong even where the model is sure. Look at the novelty "
+        "band for this and other such places."
+    )
+
+
+def _window_sums(mask: Pixels, rows: int, columns: int) -> Pixels:
+    """Return the count of a mask's true pixels in each window of that size that fits into it."""
+    table = np.pad(mask.cumsum(0).cumsum(1), [(1, 0), (1, 0)])
+    down = table[rows:] - table[:-rows]
+    return np.asarray(down[:, columns:] - down[:, :-columns])
 
 
 def _gsd_warnings(predictor: Predictor, source: ImageSource) -> Iterator[str]:

@@ -231,7 +231,7 @@ class Mapper:
             valid_pixels=valid,
             novel_fraction=means.get("novel_fraction"),
             review_fraction=means.get("review_fraction"),
-            warnings=input_warnings(self.predictor, source, means),
+            warnings=input_warnings(self.predictor, source, means, maps.thumbnails),
             bands=self.bands,
             origin=origin,
             settings=self.predictor.settings,

@@ -36,19 +36,20 @@ class Novelty:
     """A fitted out-of-distribution detector."""
 
     gaussians: Sequence[Density]
-    """A single Gaussian for each of the maps that `descriptors` returns."""
+    """For each map of `descriptors`, a Gaussian of sharp views and perhaps one of blurred views."""
     threshold: float = 1
     """The distance above which a pixel is out-of-distribution."""
 
     def score(self, model: Model, features: list[Any], images: Tensor) -> Tensor:
         """Return the out-of-distribution score `(batch, 1, ...)`, on which the threshold is 1.
 
-        It is the Mahalanobis distance per dimension, averaged over the descriptors and divided by
-        the threshold.
+        It is the Mahalanobis distance per dimension to the nearest Gaussian, averaged over the
+        descriptors and divided by the threshold.
         """
         scores = []
         for gaussian, z in zip(self.gaussians, descriptors(model, features), strict=True):
-            distance = (channels_first(gaussian.squared_distances(z)) / z.shape[1]).sqrt()
+            nearest = channels_first(gaussian.squared_distances(z)).amin(1)
+            distance = (nearest / z.shape[1]).sqrt()
             cells = z.shape[2:] or (1, 1)
             distance = distance.view(len(z), 1, *cells)
             if model.task == "classification":

@@ -38,17 +38,19 @@ class Member(Weights, frozen=True):
 class NoveltyFit(Weights, frozen=True):
     """The fitted out-of-distribution (OOD) score: its file and its thresholds.
 
-    The file holds DDU's Gaussians, and then one Gaussian for each of the model's descriptors.
+    The file holds DDU's Gaussians, and then those of each of the model's descriptors.
     """
 
     tile: int
     """The side of the tiles that it was fitted on, in pixels."""
     longest_side: int | None = None
-    """The longest side of any validation image, where that is less than the tile."""
+    """In a fit that saw no whole tile, the longest side of any validation image."""
     threshold: float = Field(gt=0)
     """The distance that 1% of the validation pixels exceed."""
     warning_fraction: float
     """The share of OOD pixels above which a whole input counts as out-of-distribution."""
+    blur: float = Field(default=0, repr=False)  # Digests of maps use the repr.
+    """The σ in pixels of the blur that counts as in-distribution, since the run bears it."""
 
 
 class Calibration(BaseModel, frozen=True):

@@ -46,7 +46,7 @@ def write_log(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle]) -
 def draw_curves(
     path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle], task: Task
 ) -> None:
-    """Save a PNG of the loss, the validation and the learning rates by step, with the cycles marked."""
+    """Save a PNG of the loss, the validation and the learning rates, with the cycles marked."""
     loss, lr, head_lr, _, val_nll, val_score = np.array(history).T
     steps = np.arange(1, len(loss) + 1)
     window = np.ones(max(1, len(loss) // 40))

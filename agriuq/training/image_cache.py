@@ -55,7 +55,7 @@ class ImageCache:
         return Example(pixels, labels, valid, None, sample.task, at_working_scale=True)
 
     def _prepare(self, sample: Sample, example: Example) -> Example:
-        """Resample an image, or shrink a photo for classification to what its closest zoom needs."""
+        """Resample an image, or shrink a classifier's photo to what its closest zoom needs."""
         if example.task == "segmentation":
             return example.resampled(sample.input_spec)
         if example.valid.size <= self._photo_side**2:

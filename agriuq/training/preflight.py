@@ -1,4 +1,4 @@
-"""The work of `check`: the dataset's report, and the plan and time that training on it would have."""
+"""The work of `check`: a dataset's report, with the plan and the time of training on it."""
 
 from collections.abc import Collection
 from contextlib import suppress

@@ -15,6 +15,7 @@ from agriuq.calibration.density import fit_density
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.config.schema import Config
+from agriuq.datasets.base import Sample
 from agriuq.datasets.check.checks import DatasetReport, divide_dataset, read_dataset
 from agriuq.datasets.index import DatasetIndex
 from agriuq.datasets.messages import join_messages
@@ -144,7 +145,7 @@ def _inherit(
     cache: ImageCache,
     is_student: bool,
 ) -> tuple[Plan, DatasetReport]:
-    """Check the data of a student or of a continued run, with its source's splits and input spec."""
+    """Check the data of a student or a continued run, with its source's splits and input spec."""
     divide = student_splits if is_student else grown_splits
     blocked = with_saved_block(config, source)
     divided = divide_dataset(
@@ -216,7 +217,9 @@ class _Training:
         if find_method(config.method.name).density and isinstance(images, TrainingImages):
             run = fit_density(run, _density_batches(images, config, model), self.hardware)
         val = self.report.splits.get("val", [])
-        run = fit_novelty(run, self.report.splits["train"], val, self.hardware)
+        # A classifier's cached photos are shrunk, and so not what prediction will see.
+        load = self.cache.load if config.task == "segmentation" else Sample.load
+        run = fit_novelty(run, self.report.splits["train"], val, self.hardware, load=load)
         run = check_fast_paths(run, val, self.hardware)
         run.save()  # The manifest comes last, so a folder that has one holds a whole run.
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)

@@ -30,7 +30,7 @@ def training(config: Path, steps: int = 12) -> None:
     settings = resolve(read_config(config))
     report = check_dataset(settings)
     crop = settings.train.crop
-    images = TrainingImages(report, crop)
+    images = TrainingImages(report, cache)
     policy_batches = [images.batches(settings, policy, crop) for policy in settings.method.policies]
     models = {}
     for precision in precisions():
