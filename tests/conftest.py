@@ -16,6 +16,7 @@ from PIL import Image
 
 from agriuq.calibration import novelty
 from agriuq.evaluation.compare import cost
+from agriuq.training import preflight
 from agriuq.training import train as training
 from agriuq.training.train import train
 from tests import browser, tiny
@@ -71,10 +72,12 @@ def shortcuts(request, monkeypatch):
     """Less of what few tests look at. Runs that outlive one test are trained without these."""
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(cost, "_TIMINGS", 1)
+    monkeypatch.setattr(preflight, "seconds_per_step", lambda *_: 1)
     if "real_figures" not in request.fixturenames:
         monkeypatch.setattr(training, "draw_curves", lambda *_: None)
     if "real_novelty" not in request.fixturenames:
         monkeypatch.setattr(novelty, "_MIN_VIEWS", 1)
+        monkeypatch.setattr(novelty, "_bears_blur", lambda *_: False)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
-"""Measure speed and memory, each against baselines in the same run. Use an idle machine.
+"""Measure quality, speed and memory, each against baselines in the same run. Use an idle machine.
 
+python tools/benchmark.py datasets data --out out/datasets
 python tools/benchmark.py segformer
 python tools/benchmark.py members runs/peanut data/peanut/images/test
 python tools/benchmark.py student runs/peanut runs/student
@@ -14,6 +15,7 @@ python tools/benchmark.py training configs/peanut.yaml
 import os
 
 import typer
+from benchmarks.datasets import datasets
 from benchmarks.fields import peers
 from benchmarks.hectare import busy, hectare
 from benchmarks.memory import classes
@@ -23,7 +25,18 @@ from benchmarks.tiles import members, student
 from benchmarks.training import training
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (hectare, runtimes, classes, busy, segformer, members, student, peers, training):
+for command in (
+    datasets,
+    hectare,
+    runtimes,
+    classes,
+    busy,
+    segformer,
+    members,
+    student,
+    peers,
+    training,
+):
     app.command()(command)
 
 if __name__ == "__main__":

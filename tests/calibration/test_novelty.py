@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from scipy.spatial.distance import cdist
 
 import agriuq
+from agriuq.calibration import novelty
 from agriuq.demo.field import draw_field
 from agriuq.models.density import GaussianStatistics
 from agriuq.models.novelty import Novelty
+from agriuq.run.saved_run import Run
 from agriuq.training.train import train
 from tests import tiny
 
@@ -80,10 +83,35 @@ def test_data_without_a_val_split_still_gets_a_threshold(models, foreign, tmp_pa
     assert "no val split" in refusal
 
 
-def test_a_warning_after_training_on_small_images_says_which_tile_to_try(models, foreign, tmp_path):
+def test_a_fit_that_saw_no_whole_tile_says_which_tile_to_try(models, foreign, tmp_path):
     data = tiny.write_dataset(tmp_path / "data", {"train": 4, "val": 2}, size=(32, 40))
-    train(tiny.config(data, models["vit"]), tmp_path / "run")
+    run = train(tiny.config(data, models["vit"]), tmp_path / "run")
+    run.updated(novelty=run.manifest.novelty.model_copy(update={"longest_side": 40})).save()
     command = "predict", tmp_path / "run", foreign / "images/0.png", "--out", tmp_path
     assert "try --tile 40" in tiny.cli(*command).err
     said = tiny.cli(*command, "--tile", 40).err
     assert "unlike the training data" in said and "tile" not in said
+
+
+def test_a_blur_is_novel_only_if_the_run_does_not_bear_it(data, models, tmp_path, monkeypatch):
+    blurred = gaussian_filter(draw_field(80, 96, 300)[0], (1.5, 1.5, 0))
+    found = {}
+    for share in (0, 10):
+        monkeypatch.setattr(novelty, "_BORNE_SHARE", share)
+        run = train(tiny.config(data, models["vit"]), tmp_path / str(share))
+        found[run.manifest.novelty.blur] = agriuq.load(run.path).predict(blurred).novelty.mean()
+    assert found[1.5] < found[0]
+
+
+def test_a_foreign_part_of_a_large_field_is_named(run, tmp_path):
+    field = np.vstack(
+        [np.hstack([draw_field(80, 96, 40 + 7 * r + c)[0] for c in range(6)]) for r in range(6)]
+    )
+    (clean,) = agriuq.predict(run, tiny.write_raster(tmp_path / "clean.tif", field), tmp_path)
+    field[320:448, 64:192] = 255 - field[320:448, 64:192]
+    (mixed,) = agriuq.predict(run, tiny.write_raster(tmp_path / "mixed.tif", field), tmp_path)
+    assert not clean["warnings"]
+    assert mixed["novel_fraction"] < Run.open(run).manifest.novelty.warning_fraction
+    (warning,) = mixed["warnings"]
+    place = map(float, warning.partition("around ")[2].partition(" in its CRS")[0].split(","))
+    np.testing.assert_allclose(list(place), (500_001.28, 5_599_996.16), rtol=0, atol=0.2)

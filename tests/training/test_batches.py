@@ -6,6 +6,7 @@ from agriuq import UserError
 from agriuq.datasets.check.checks import check_dataset
 from agriuq.training.augmentation import POLICIES, build_policy
 from agriuq.training.batches import LabelledBatches, TrainingImages
+from agriuq.training.image_cache import ImageCache
 from tests import tiny
 
 
@@ -19,7 +20,7 @@ def batches(tmp_path_factory):
             tiny.save(root / f"images/{split}/{seed}.png", np.uint8(60 + 130 * np.eye(3))[labels])
             tiny.save(root / f"masks/{split}/{seed}.png", np.uint8(labels))
     config = tiny.config(root, {}, "train.batch_size=8")
-    images = TrainingImages(check_dataset(config), crop=64)
+    images = TrainingImages(check_dataset(config), ImageCache(root, crop=64))
     return lambda policy: LabelledBatches(images, config, policy, crop=64)
 
 

@@ -11,6 +11,7 @@ from agriuq.models.dice import dice_loss
 from agriuq.models.families import build_model
 from agriuq.training.batches import LabelledBatches, TrainingImages
 from agriuq.training.class_weights import class_weights
+from agriuq.training.image_cache import ImageCache
 from agriuq.training.train import train
 from tests import tiny
 
@@ -72,9 +73,8 @@ def test_sampling_shows_a_rare_class_often(tmp_path):
 
     def share(rare):
         config = tiny.config(tmp_path, {}, f"train.rare_sampling={rare}", "train.batch_size=300")
-        _, labels = LabelledBatches(TrainingImages(check_dataset(config), 32), config, "basic", 32)[
-            0
-        ]
+        images = TrainingImages(check_dataset(config), ImageCache(tmp_path, 32))
+        _, labels = LabelledBatches(images, config, "basic", 32)[0]
         return (labels == 2).flatten(1).any(1).float().mean()
 
     assert share(0) < 0.02 and share(0.6) == pytest.approx(0.6 / 3, abs=0.06)

@@ -1,5 +1,6 @@
 """A benchmark of the phases of a training step."""
 
+import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -8,7 +9,7 @@ import torch
 
 from agriuq.config.parsing import read_config
 from agriuq.config.schema import Config
-from agriuq.datasets.check.checks import DatasetReport, check_dataset
+from agriuq.datasets.check.checks import DatasetReport, divide_dataset
 from agriuq.hardware import choose_hardware
 from agriuq.inference.attention import swap_attention
 from agriuq.methods.defaults import resolve
@@ -17,6 +18,8 @@ from agriuq.methods.objective import data_loss
 from agriuq.models.base import Model
 from agriuq.models.families import build_model
 from agriuq.training.batches import TrainingImages
+from agriuq.training.image_cache import ImageCache
+from agriuq.training.plan import make_plan
 from benchmarks.timing import precisions, print_table
 
 PHASES = "data", "forward", "backward", "optimiser"
@@ -28,8 +31,10 @@ def training(config: Path, steps: int = 12) -> None:
     The steps cycle through the config's augmentation policies.
     """
     settings = resolve(read_config(config))
-    report = check_dataset(settings)
     crop = settings.train.crop
+    folder = tempfile.TemporaryDirectory()
+    cache = ImageCache(Path(folder.name), crop)
+    _, report = make_plan(settings, divide_dataset(settings), None, cache.add)
     images = TrainingImages(report, cache)
     policy_batches = [images.batches(settings, policy, crop) for policy in settings.method.policies]
     models = {}
@@ -63,6 +68,7 @@ def training(config: Path, steps: int = 12) -> None:
         milliseconds = [f"{nanoseconds[precision, phase] / steps / 1e6:.0f}" for phase in PHASES]
         rows.append(" | ".join([precision, *milliseconds]))
     print_table(" | ".join(["ms a step", *PHASES]), rows)
+    folder.cleanup()
 
 
 def _model(settings: Config, report: DatasetReport, example: torch.Tensor, precision: str) -> Model:

@@ -1,0 +1,154 @@
+"""The default model against its baselines on six public datasets, each from `agriuq init`."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import agriuq
+from agriuq.config.parsing import overlay, read_config
+from agriuq.datasets.check.checks import check_dataset
+from agriuq.datasets.formats.pairing import find_pairs
+from agriuq.datasets.init.draft_config import draft_config
+from agriuq.evaluation.compare.comparison import ComparedRun, ComparisonRow, compare
+from agriuq.evaluation.options import EvaluationOptions
+from agriuq.evaluation.saved import TALLIES, SavedEvaluation
+from agriuq.files import publishing_path, write_json, write_text
+from agriuq.methods.defaults import resolve
+from agriuq.run.saved_run import MANIFEST, Run
+from agriuq.training.building import seconds_per_step, training_hardware
+
+FOLDERS = {name: name for name in ("peanut", "wheat", "potato", "soy", "coffee", "rust")}
+FOLDERS["potato"] = "potato/west"
+OTHER_TEST_DATA = {"potato": "potato/east"}
+MODELS = "default", "lora", "lite", "unet"
+_HEADER = (
+    "dataset | model | scale | steps | minutes | mIoU | against the default | NLL "
+    "| best member's mIoU | best member's NLL | foreground ECE, calibrated"
+)
+
+
+def datasets(
+    root: Path,
+    out: Annotated[Path, typer.Option()],
+    only: list[str] | None = None,
+    model: list[str] | None = None,
+    split: str = "test",
+) -> None:
+    """Train, calibrate and score each model on each dataset in ROOT, and write --out/table.md.
+
+    Repeat the command to go on after an interruption. --only and --model choose a part of the work,
+    and the table holds all that is finished. Use --split val to try out a change.
+    """
+    assert set(only or ()) <= set(FOLDERS), f"--only takes {', '.join(FOLDERS)}"
+    assert set(model or ()) <= set(MODELS), f"--model takes {', '.join(MODELS)}"
+    for dataset in only or FOLDERS:
+        config = _init(root / FOLDERS[dataset], out / dataset)
+        elsewhere = OTHER_TEST_DATA.get(dataset) if split == "test" else None
+        overrides = [("data.root", str(root / elsewhere))] if elsewhere else []
+        for name in dict.fromkeys(["default", *(model or MODELS)]):
+            _measure(name, config, out / dataset, EvaluationOptions(split, overrides))
+            write_text(out / "table.md", _table(out, split))
+    print(_table(out, split))
+
+
+def _init(data: Path, folder: Path) -> Path:
+    """Return the config that `init` writes for a dataset, whose val is halved if it has no test."""
+    config = folder / "config.yaml"
+    if not config.exists():
+        text, dataset = draft_config(data, [])
+        if dataset.splits.keys() == {"train", "val"}:
+            text, _ = draft_config(_with_test_split(data, folder / "data"), [])
+        write_text(config, text)
+    return config
+
+
+def _with_test_split(data: Path, copy: Path) -> Path:
+    """Link photos and masks into a new folder, in which every other val photo is a test photo."""
+    if not copy.exists():
+        with publishing_path(copy) as draft:
+            for number, (split, image, mask) in enumerate(find_pairs(data, None, None).found):
+                place = "test" if split == "val" and number % 2 else split
+                for kind, file in (("images", image), ("masks", mask)):
+                    (draft / kind / place).mkdir(parents=True, exist_ok=True)
+                    (draft / kind / place / file.name).symlink_to(file.absolute())
+    return copy
+
+
+def _measure(name: str, config: Path, folder: Path, options: EvaluationOptions) -> None:
+    """Train and calibrate one model unless that is done, and score it with and without that."""
+    path = folder / name
+    if not (path / MANIFEST).exists():
+        settings = folder / f"{name}.json"
+        if not settings.exists():
+            write_json(settings, overlay(read_config(config), _settings(name, config, folder)))
+        agriuq.train(settings, path, resume=True)
+    if not Run.open(path).manifest.calibration:
+        agriuq.calibrate(path)
+    options.score(Run.open(path), folder / f"{name}_{options.split}", reuse=True)
+
+
+def _settings(name: str, config: Path, folder: Path) -> Mapping[str, Any]:
+    """Return the keys that turn `init`'s config into one of the `MODELS`."""
+    if name in ("default", "lite"):
+        return {"model": {"family": "lite"}} if name == "lite" else {}
+    default = Run.open(folder / "default").manifest
+    planned = default.config
+    shared = {
+        "data": {"scale": planned.data.scale},
+        "train": planned.train.model_dump(include={"dice", "exposure", "rare_sampling", "steps"}),
+    }
+    if name == "lora":
+        return overlay(shared, {"method": {"name": "lora"}})
+    method = {"name": "single", "policies": ["+".join(dict.fromkeys(planned.method.policies))]}
+    unet = overlay(shared, {"model": {"family": "smp"}, "method": method})
+    resolved = resolve(overlay(read_config(config), unet))
+    hardware = training_hardware(resolved, "auto")
+    report = check_dataset(resolved)
+    # Both are timed now, so that the minutes are equal on this machine as it is.
+    ratios = [
+        seconds_per_step(planned, report, hardware) / seconds_per_step(resolved, report, hardware)
+        for _ in range(3)
+    ]
+    steps = round(default.members[-1].step * statistics.median(ratios))
+    return overlay(unet, {"train": {"steps": steps}})
+
+
+def _table(out: Path, split: str) -> str:
+    """Return the Markdown table of everything in `out` that is scored."""
+    rows = [_HEADER, " | ".join("---" for _ in _HEADER.split("|"))]
+    for dataset in FOLDERS:
+        rows += (f"{dataset} | {row}" for row in _rows(out / dataset, split))
+    return "".join(f"| {row} |\n" for row in rows)
+
+
+def _rows(folder: Path, split: str) -> Iterator[str]:
+    scored = {name: folder / f"{name}_{split}" for name in MODELS}
+    entries = [
+        ComparedRun(name, SavedEvaluation.read(path))
+        for name, path in scored.items()
+        if (path / TALLIES).exists()
+    ]
+    for row in compare(entries).rows if entries else ():
+        yield _row(row, Run.open(folder / row.entry.name))
+
+
+def _row(row: ComparisonRow, run: Run) -> str:
+    manifest, metrics = run.manifest, row.entry.scored.metrics
+    gap = row.differences.get("miou")
+    members = metrics["members"] if len(metrics["members"]) > 1 else []
+    cells = [
+        row.entry.name,
+        f"{manifest.config.data.scale:.3g}",
+        str(manifest.members[-1].step),
+        f"{manifest.training_seconds / 60:.1f}",
+        f"{metrics['miou']:.3f}",
+        f"{gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})" if gap and gap.low else "",
+        f"{metrics['nll']:.4f}",
+        f"{max(member['miou'] for member in members):.3f}" if members else "",
+        f"{min(member['nll'] for member in members):.4f}" if members else "",
+        f"{metrics['foreground']['ece'] or 0:.3f}",
+    ]
+    return " | ".join(cells)
