@@ -69,7 +69,7 @@ def test_a_graph_that_disagrees_is_not_written_and_its_check_reports_to_nobody(
     tmp_path, monkeypatch
 ):
     monkeypatch.chdir(SAVED / "ddu")
-    monkeypatch.setattr(export.FrameGraph, "_scaled", lambda _, image: image.float())
+    monkeypatch.setattr(export, "scaled_frames", lambda image, _: image.float())
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     telemetry, session = [], onnxruntime.InferenceSession
 
