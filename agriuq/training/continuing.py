@@ -20,7 +20,7 @@ from agriuq.run.saved_run import Run
 
 _STEPS_SHARE = 1 / 4
 _KEPT = "task", "model", "method", "data.scale", "data.bands", "data.split_seed"
-_FREE = "model.weights", "method.policies", "method.dropped_cycles", "method.warm_up"
+_FREE = "model.weights", "method.policies", "method.dropped_cycles"
 """The keys among `_KEPT` that may change. The weights may move, and are checked by their digest."""
 
 

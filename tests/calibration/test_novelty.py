@@ -99,13 +99,14 @@ def test_a_blur_is_novel_only_if_the_run_does_not_bear_it(data, models, tmp_path
     for share in (0, 10):
         monkeypatch.setattr(novelty, "_BORNE_SHARE", share)
         run = train(tiny.config(data, models["vit"]), tmp_path / str(share))
-        found[run.manifest.novelty.blur] = agriuq.load(run.path).predict(blurred).novelty.mean()
+        fit, score = run.manifest.novelty, agriuq.load(run.path).predict(blurred).novelty
+        found[fit.blur] = fit.threshold * score.mean()
     assert found[1.5] < found[0]
 
 
 def test_a_foreign_part_of_a_large_field_is_named(run, tmp_path):
     field = np.vstack(
-        [np.hstack([draw_field(80, 96, 40 + 7 * r + c)[0] for c in range(6)]) for r in range(6)]
+        [np.hstack([draw_field(80, 96, 40 + 7 * r + c)[0] for c in range(7)]) for r in range(9)]
     )
     (clean,) = agriuq.predict(run, tiny.write_raster(tmp_path / "clean.tif", field), tmp_path)
     field[320:448, 64:192] = 255 - field[320:448, 64:192]

@@ -99,7 +99,7 @@ def test_the_bands_scaling_stays_although_new_images_are_brighter(models, tmp_pa
     ],
 )
 def test_what_the_weights_depend_on_may_not_change(assignment, message, run, data, tmp_path):
-    config = tiny.write_config(tmp_path / "c.yaml", data, {}, "method={}", assignment)
+    config = tiny.write_config(tmp_path / "c.yaml", data, {}, "method.members=3", assignment)
     assert (
         message in tiny.cli("train", config, "--out", tmp_path / "b", "--from", run, expect=2).err
     )

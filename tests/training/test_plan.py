@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -72,7 +74,8 @@ def test_any_other_scale_is_refused(typed, data):
 
 def test_check_prints_the_plan_and_any_key_that_is_set_wins(data, models, tmp_path, monkeypatch):
     monkeypatch.setattr(preflight, "seconds_per_step", lambda *a: 1 + 0 * seconds_per_step(*a))
-    config = tiny.write_config(tmp_path / "c.yaml", data, models["vit"], "train={}", "predict={}")
+    settings, config = tiny.settings(data, models["vit"]), tmp_path / "c.yaml"
+    config.write_text(json.dumps({key: settings[key] for key in ("data", "model")}))
     said = tiny.cli("check", config).out
     for line in ("data.scale=1: the narrowest class", "train.crop=112", "predict.tile=112"):
         assert line in said

@@ -69,9 +69,9 @@ def _with_test_split(data: Path, copy: Path) -> Path:
     """Link photos and masks into a new folder, in which every other val photo is a test photo."""
     if not copy.exists():
         with publishing_path(copy) as draft:
-            for number, (split, image, mask) in enumerate(find_pairs(data, None, None).found):
-                place = "test" if split == "val" and number % 2 else split
-                for kind, file in (("images", image), ("masks", mask)):
+            for number, pair in enumerate(find_pairs(data).found):
+                place = "test" if pair.split == "val" and number % 2 else pair.split
+                for kind, file in (("images", pair.image), ("masks", pair.mask)):
                     (draft / kind / place).mkdir(parents=True, exist_ok=True)
                     (draft / kind / place / file.name).symlink_to(file.absolute())
     return copy
