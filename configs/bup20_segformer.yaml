@@ -2,6 +2,7 @@
 data:
   format: bup20
   root: data/bup20
+  scale: 1
 model:
   family: segformer
   weights: nvidia/segformer-b2-finetuned-ade-512-512  # research use only
@@ -15,6 +16,7 @@ method:
 train:
   epochs: 100  # five cycles of 20; the first is dropped
   batch_size: 4
+  rare_sampling: 0
   lr: 2.0e-3
   head_lr: 2.0e-3
   crop: 512  # our choice

@@ -2,6 +2,7 @@
 data:
   format: growliflower
   root: data/growliflower
+  scale: 1
 model:
   family: mask2former
   weights: facebook/mask2former-swin-base-ade-semantic  # CC BY-NC
@@ -15,6 +16,7 @@ method:
 train:
   epochs: 100  # five cycles of 20; the first is dropped
   batch_size: 4
+  rare_sampling: 0
   lr: 2.0e-4
   head_lr: 2.0e-4
   crop: 352  # our choice
