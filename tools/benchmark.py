@@ -1,6 +1,8 @@
 """Measure quality, speed and memory, each against baselines in the same run. Use an idle machine.
 
 python tools/benchmark.py datasets data --out out/datasets
+python tools/benchmark.py gsd runs/potato data/potato/east
+python tools/benchmark.py large configs/peanut.yaml
 python tools/benchmark.py segformer
 python tools/benchmark.py members runs/peanut data/peanut/images/test
 python tools/benchmark.py student runs/peanut runs/student
@@ -20,23 +22,15 @@ from benchmarks.fields import peers
 from benchmarks.hectare import busy, hectare
 from benchmarks.memory import classes
 from benchmarks.runtimes import runtimes
+from benchmarks.scales import gsd, large
 from benchmarks.segformer import segformer
 from benchmarks.tiles import members, student
 from benchmarks.training import training
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (
-    datasets,
-    hectare,
-    runtimes,
-    classes,
-    busy,
-    segformer,
-    members,
-    student,
-    peers,
-    training,
-):
+_QUALITY = datasets, gsd, student
+_COST = hectare, runtimes, classes, busy, large, segformer, members, peers, training
+for command in (*_QUALITY, *_COST):
     app.command()(command)
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Measuring a whole command in a process of its own, start-up included."""
 
+import csv
 import os
 import shutil
 import subprocess
@@ -60,6 +61,33 @@ def measure_predict(
     shutil.rmtree(out, ignore_errors=True)
     command = *AGRIUQ, "predict", run.absolute(), mosaic, "--out", out, *options
     return measure(*command, out=out, variables=variables)
+
+
+class TrainingCost(NamedTuple):
+    """The time before a training's first step, that of all its steps, and its peak memory."""
+
+    start_seconds: float
+    step_seconds: float
+    peak_gb: float
+
+
+def train_briefly(config: Path, out: Path, steps: int) -> TrainingCost:
+    """Measure a short `agriuq train`, which is stopped before the fits that follow its steps."""
+    shutil.rmtree(out, ignore_errors=True)
+    command = *AGRIUQ, "train", str(config), "--out", str(out), f"--set=train.steps={steps}"
+    began = time.perf_counter()
+    rows: list[dict[str, str]] = []
+    with subprocess.Popen(command) as training:
+        while len(rows) < steps:
+            assert training.poll() is None, "the training has failed"
+            time.sleep(0.2)
+            with suppress(FileNotFoundError):
+                rows = list(csv.DictReader((out / "log.csv").read_text().splitlines()))
+        status = Path(f"/proc/{training.pid}/status").read_text()
+        training.kill()
+    seconds = float(rows[-1]["seconds"])
+    kilobytes = int(status.partition("VmHWM:")[2].split()[0])
+    return TrainingCost(time.perf_counter() - began - seconds, seconds, kilobytes * 1024 / 1e9)
 
 
 def folder_bytes(folder: Path) -> int:

@@ -1,6 +1,5 @@
 """Benchmarks on a real orthomosaic, repeated by a VRT to the size of a field."""
 
-import csv
 import json
 import math
 import shutil
@@ -27,7 +26,7 @@ from agriuq.models.base import Model
 from agriuq.models.families import build_model
 from agriuq.run.saved_run import MANIFEST, Run
 from agriuq.threads import map_ahead, thread_count
-from benchmarks.commands import AGRIUQ, Cost, folder_bytes, measure, measure_predict
+from benchmarks.commands import AGRIUQ, Cost, folder_bytes, measure, measure_predict, train_briefly
 from benchmarks.fields import OVERLAP, PEER_SCRIPT, TILE, save_for_peers
 from benchmarks.timing import print_table
 
@@ -102,7 +101,9 @@ def busy(config: Path, student: Path, mosaic: Path, steps: int = 30) -> None:
         field = repeat(mosaic, Path(name, "field.vrt"), 30)
         speck = repeat(mosaic, Path(name, "speck.vrt"), 2)
         jobs: dict[str, Callable[[], float]] = {
-            f"{steps} training steps": partial(_training_seconds, config, Path(name, "run"), steps),
+            f"{steps} training steps": lambda: (
+                train_briefly(config, Path(name, "run"), steps).step_seconds
+            ),
             "predict": lambda: measure_predict(student, field, "--compact").seconds,
             "predict --backend torch": lambda: (
                 measure_predict(student, speck, "--backend", "torch").seconds
@@ -207,18 +208,3 @@ def _released(folder: Path, teacher: Path) -> Callable[[Path], Cost]:
         manifest["calibration"]["conformal"] = None
     (run / MANIFEST).write_text(json.dumps(manifest))
     return partial(measure_predict, run, variables=variables)
-
-
-def _training_seconds(config: Path, out: Path, steps: int) -> float:
-    """Return the time of a short training's steps, without what comes before and after them."""
-    shutil.rmtree(out, ignore_errors=True)
-    settings = [f"train.steps={steps}", "data.train_images=8"]
-    command = [*AGRIUQ, "train", config, "--out", out, *(f"--set={s}" for s in settings)]
-    with subprocess.Popen(list(map(str, command))) as training:
-        while not (out / "log.csv").exists() and training.poll() is None:
-            time.sleep(1)
-        while (out / "log.csv").read_text().count("\n") <= steps and training.poll() is None:
-            time.sleep(1)
-        training.kill()  # The fits after the last step take longer than these few steps.
-    *_, last = csv.DictReader((out / "log.csv").read_text().splitlines())
-    return float(last["seconds"])
