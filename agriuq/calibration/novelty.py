@@ -1,7 +1,7 @@
 """Fitting a run's out-of-distribution (OOD) score, `novelty`, and setting its thresholds."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Example, Sample
+from agriuq.datasets.base import Example, Load, Sample
 from agriuq.datasets.splits import seeded_subset
 from agriuq.geo.source import Pixels
 from agriuq.hardware import Hardware
@@ -41,8 +41,6 @@ _BORNE_SHARE, _BLUR_TRIAL_PIXELS = 0.95, 16 * 224**2
 """The share of its mIoU that a run must keep to bear that blur, and on how much it is tried."""
 _SMALL_VIEW_SHARE, _SMALL_VIEW_SIDE = 1 / 4, 5 / 8
 """How many views are smaller than a tile, and by how much, so that size alone is not novel."""
-
-Load = Callable[[Sample], Example]
 
 
 @dataclass(frozen=True)

@@ -190,6 +190,10 @@ class Sample:
         return self.load().resampled(self.input_spec)
 
 
+Load = Callable[[Sample], Example]
+"""A way to read a sample, such as `Sample.load`."""
+
+
 @dataclass(frozen=True)
 class Dataset:
     """A dataset's classes and its samples by split, with what was noticed while listing it."""

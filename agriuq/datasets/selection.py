@@ -102,8 +102,8 @@ def grown_splits(dataset: Dataset, parent: DatasetIndex, train_images: int | Non
     splits: dict[str, list[Sample]] = {}
     for sample in samples:
         group = group_of(sample)
-        split = own_split.get(sample) or split_of_group.get(group)
-        splits.setdefault(split or hashed_split(group, parent.seed), []).append(sample)
+        as_new = split_of_group.get(group) or hashed_split(group, parent.seed)
+        splits.setdefault(own_split.get(sample, as_new), []).append(sample)
     if "train" not in splits:
         raise UserError("data.root holds no image that the run may train on. Restore them.")
     return {**splits, "train": seeded_subset(splits["train"], train_images)}

@@ -1,6 +1,6 @@
 """Scoring every labelled pixel or photo of a split, through the same code as `predict`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from agriuq.calibration.review import ReviewCounter, ReviewMetrics
 from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Example, Labels, Sample
+from agriuq.datasets.base import Example, Labels, Load, Sample
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
 from agriuq.geo.source import visible
 from agriuq.geo.thumbnails import Thumbnails
@@ -48,7 +48,6 @@ class PhotoCase:
 
 
 Case = MapCase | PhotoCase
-Load = Callable[[Sample], Example]
 _ImageResult = tuple[Case, Tallies, MeanUncertainty]
 
 

@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 IMAGE_FILTER, MAP_FILTER = Image.Resampling.BICUBIC, Image.Resampling.BILINEAR
-Shape = tuple[int, int]
+GridShape = tuple[int, int]
 
 
-def scaled_shape(shape: tuple[int, ...], scale: float) -> Shape:
+def scaled_shape(shape: tuple[int, ...], scale: float) -> GridShape:
     """Return a height and a width multiplied by `scale`, each at least one pixel."""
     return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
 
 
 def resize_image(
-    pixels: NDArray[np.uint8], shape: Shape, method: Image.Resampling = IMAGE_FILTER
+    pixels: NDArray[np.uint8], shape: GridShape, method: Image.Resampling = IMAGE_FILTER
 ) -> NDArray[np.uint8]:
     """Resize `(height, width, bands)` to `shape`."""
     parts = [pixels] if pixels.shape[2] == 3 else np.moveaxis(pixels, 2, 0)
@@ -36,17 +36,17 @@ def resize_square(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
     return resize_image(pixels, (side, side), Image.Resampling.BILINEAR)
 
 
-def resize_nearest(values: NDArray[Any], shape: Shape) -> NDArray[Any]:
+def resize_nearest(values: NDArray[Any], shape: GridShape) -> NDArray[Any]:
     """Resize labels or a mask `(height, width)`, by taking the value at each new pixel's centre."""
     rows, columns = (
         ((np.arange(new) + 0.5) * old / new).astype(np.intp)
         for old, new in zip(values.shape, shape, strict=True)
     )
-    return values[rows][:, columns]
+    return np.asarray(values[rows][:, columns])
 
 
 def resize_maps(
-    maps: NDArray[np.float32], shape: Shape, part: tuple[slice, slice]
+    maps: NDArray[np.float32], shape: GridShape, part: tuple[slice, slice]
 ) -> NDArray[np.float32]:
     """Return one part of maps `(..., height, width)` as they are when resized to `shape`.
 

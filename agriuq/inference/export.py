@@ -15,7 +15,7 @@ from agriuq.environment import default_variable, quiet_logging
 from agriuq.errors import UserError, first_line
 from agriuq.files import write_bytes
 from agriuq.geo.input_spec import InputSpec
-from agriuq.geo.resampling import IMAGE_FILTER, MAP_FILTER, Shape, filter_weights
+from agriuq.geo.resampling import IMAGE_FILTER, MAP_FILTER, GridShape, filter_weights
 from agriuq.geo.source import MemorySource, Pixels
 from agriuq.inference.backend import Output
 from agriuq.inference.compiled.compiler import MAX_BYTES
@@ -31,7 +31,7 @@ _OPSET, _TOLERANCE = 18, 1e-3
 class _Resize(nn.Module):
     """The resampling of `geo.resampling` as matrix products, which any ONNX runtime has."""
 
-    def __init__(self, old: Shape, new: Shape, is_image: bool) -> None:
+    def __init__(self, old: GridShape, new: GridShape, is_image: bool) -> None:
         super().__init__()
         self.is_image = is_image
         method = IMAGE_FILTER if is_image else MAP_FILTER

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from agriuq.geo.resampling import Shape, resize_image, resize_maps, scaled_shape
+from agriuq.geo.resampling import GridShape, resize_image, resize_maps, scaled_shape
 from agriuq.geo.source import ImageSource, Pixels, Valid
 from agriuq.geo.windows import CHUNK_SIDE, Window
 from agriuq.inference.backend import Output, Outputs
@@ -52,7 +52,7 @@ class SlidingWindow:
         """The layout of the tiles on the input's own grid."""
         return self.tiling.before_scaling(self.scale)
 
-    def network_shape(self, shape: Shape) -> Shape:
+    def network_shape(self, shape: GridShape) -> GridShape:
         """Return the height and width to which a tile of the input is resampled."""
         return scaled_shape(shape, self.tiling.tile / self.input_tiling.tile)
 

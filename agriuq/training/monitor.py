@@ -1,6 +1,6 @@
 """Validation while training, on a few fixed crops that add little to its time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle, islice
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Example, Sample
+from agriuq.datasets.base import Example, Load, Sample
 from agriuq.datasets.splits import seeded_subset
 from agriuq.geo.resampling import resize_square
 from agriuq.hardware import Hardware
@@ -28,7 +28,7 @@ class ValidationMonitor:
     def __init__(
         self,
         samples: Sequence[Sample],
-        load: Callable[[Sample], Example],
+        load: Load,
         classes: int,
         crop: int,
         steps: int,

@@ -111,12 +111,16 @@ def test_bf16_stands_for_fp32_only_if_it_was_validated(assured, passed, small, t
 
 def test_sizes_are_compared_at_the_calibration_images_resolution(assured, small, tmp_path):
     """Trained at 0.25 cm, and calibrated and applied at 1 cm: nothing is to be scaled."""
+    config = tiny.read_json(assured / "agriuq.json")["config"]
+    unscaled = config | {"data": config["data"] | {"scale": None}}
     _, expected, _ = spray(assured, small, cell=0.32)
-    run = edited(assured, tmp_path, {"ground_resolution": 0.01}, ground_resolution=0.0025)
+    run = edited(
+        assured, tmp_path, {"ground_resolution": 0.01}, ground_resolution=0.0025, config=unscaled
+    )
     said, figures, summary = spray(run, small, cell=0.32)
     assert (figures["savings"], figures["flags"]) == (expected["savings"], expected["flags"])
     assert "A pixel is" not in said.err and "size" not in summary["flags"]
-    run = edited(assured, tmp_path / "coarse", {"ground_resolution": 0.02})
+    run = edited(assured, tmp_path / "coarse", {"ground_resolution": 0.02}, config=unscaled)
     said = spray(run, small, cell=0.32)[0]
     assert "was 2 cm in calibration" in said.err and "assumed" not in said.err
 
