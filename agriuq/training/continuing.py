@@ -37,18 +37,18 @@ def continued_config(settings: Mapping[str, Any], source: object, parent: Run) -
     inherited = reconfigure(parent).model_dump(mode="json")
     inherited["data"] = {key: inherited["data"][key] for key in ("scale", "bands")}
     inherited["data"]["split_seed"] = read_index(parent).seed
-    then = flatten(inherited)
-    for key, value in flatten(given).items():
-        if is_within(key, _KEPT) and not is_within(key, _FREE) and value != then.get(key):
-            raise UserError(
-                f"{parent.path} was trained with {key}={then.get(key)}, not {value}. "
-                "Keep that setting, or drop --from."
-            )
     steps = math.ceil(manifest.members[-1].step * (1 if manifest.parent else _STEPS_SHARE))
     by_epochs = "epochs" in given.get("train", {})
     inherited["train"]["steps"] = None if by_epochs else max(steps, len(manifest.members))
     inherited["method"]["dropped_cycles"] = 0
     config = with_saved_block(resolve(overlay(inherited, given), source), parent)
+    then = flatten(inherited)
+    for key, value in flatten(config.model_dump(mode="json")).items():
+        if is_within(key, _KEPT) and not is_within(key, _FREE) and value != then.get(key):
+            raise UserError(
+                f"{parent.path} was trained with {key}={then.get(key)}, not {value}. "
+                "Keep that setting, or drop --from."
+            )
     return config.model_copy(update={"data": with_run_classes(config.data, parent)})
 
 

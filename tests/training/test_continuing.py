@@ -126,3 +126,12 @@ def test_a_released_run_can_be_continued(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tiny.ROOT / "tests/runs/format_1/calibrated")
     child = Run.open(agriuq.train(short(data), tmp_path, from_run="."))
     assert child.manifest.input_spec.scale is None and child.manifest.calibration is None
+
+
+def test_the_parents_own_config_continues_it_although_its_method_ignores_a_key(
+    data, models, tmp_path
+):
+    settings = tiny.settings(data, models["vit"], "method.name=lora", "method.members=4")
+    parent = agriuq.train(settings, tmp_path / "a")
+    child = Run.open(agriuq.train(settings, tmp_path / "b", from_run=parent)).manifest
+    assert [member.step for member in child.members] == [6]
