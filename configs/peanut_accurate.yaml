@@ -12,6 +12,7 @@ model:
   shrink: 0.64  # patches of 9 pixels instead of 14
 method:
   members: 3
+  first_cycle: null
   blocks: 8
   rank: 16
   policies: [photometric, blur_noise, basic]

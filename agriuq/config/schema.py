@@ -219,6 +219,7 @@ class MethodConfig(Section):
     targets: Annotated[list[Role], BeforeValidator(_normalise_names)] = ["mlp", "decoder"]
     blocks: int | None = Field(default=None, ge=1)
     dropped_cycles: int = Field(default=1, ge=0, le=64)
+    first_cycle: float | None = Field(default=None, gt=0, lt=1)
     policies: Annotated[list[str], BeforeValidator(_normalise_names), Field(min_length=1)] = [
         "basic"
     ]

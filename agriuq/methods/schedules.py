@@ -12,6 +12,8 @@ from agriuq.errors import UserError
 
 MIN_LR_SHARE = 0.01
 """The learning rate at the end of a cycle, as a share of its peak."""
+_RESTART_LR_SHARE = 0.5
+"""The learning rate at which a long first cycle ends and the short ones start, likewise."""
 
 
 @dataclass(frozen=True)
@@ -24,24 +26,33 @@ class Cycle:
     """The members that the weights after the last step stand for: none, one or several."""
     run_index: int = 0
     """The run of this cycle. Cycles of one run continue its weights; a new run starts afresh."""
+    rates: tuple[float, float] = (1, MIN_LR_SHARE)
+    """The learning rate at its start and its end, as shares of the run's peak."""
 
     def rate(self, step: int) -> float:
-        """Return the learning rate as a share of its peak: a cosine from 1 down to 1%."""
+        """Return the learning rate as a share of the peak: a cosine between the two `rates`."""
+        high, low = self.rates
         angle = math.pi * (step - self.steps.start) / len(self.steps)
-        return MIN_LR_SHARE + (1 - MIN_LR_SHARE) * (1 + math.cos(angle)) / 2
+        return low + (high - low) * (1 + math.cos(angle)) / 2
 
 
 def snapshots(config: MethodConfig, steps: int) -> list[Cycle]:
     """Return the cycles of a snapshot ensemble, which is one run with warm restarts.
 
-    The first cycles only warm up, and each later one gives a member.
+    The first cycles only warm up, and each later one gives a member. With `first_cycle`, a single
+    long one does most of the learning, so that the first member is nearly as good as the last.
     """
     dropped = max(0, min(config.dropped_cycles, steps - config.members))
-    spans = _divide(steps, dropped + config.members)
-    kept = zip(spans[dropped:], _policies(config), strict=True)
-    cycles = [Cycle(span, "basic") for span in spans[:dropped]]
+    if dropped == 1 and config.first_cycle:
+        end = max(1, min(round(config.first_cycle * steps), steps - config.members))
+        cycles = [Cycle(range(end), "basic", rates=(1, _RESTART_LR_SHARE))]
+        spans, peak = _divide(steps, config.members, start=end), _RESTART_LR_SHARE
+    else:
+        spans, peak = _divide(steps, dropped + config.members), 1
+        cycles = [Cycle(span, "basic") for span in spans[:dropped]]
+    kept = zip(spans[-config.members :], _policies(config), strict=True)
     for member, (span, policy) in enumerate(kept):
-        cycles.append(Cycle(span, policy, members=range(member, member + 1)))
+        cycles.append(Cycle(span, policy, range(member, member + 1), rates=(peak, MIN_LR_SHARE)))
     return cycles
 
 
@@ -63,14 +74,14 @@ def one_run(config: MethodConfig, steps: int) -> list[Cycle]:
     return [Cycle(range(steps), policy, range(config.members))]
 
 
-def _divide(steps: int, parts: int) -> list[range]:
-    """Divide the steps into consecutive ranges of nearly equal length."""
+def _divide(steps: int, parts: int, start: int = 0) -> list[range]:
+    """Divide the steps from `start` on into consecutive ranges of nearly equal length."""
     if steps < parts:
         raise UserError(
             f"train.steps: {steps} steps cannot give {parts} members. "
             "Raise train.steps or lower method.members."
         )
-    bounds = [steps * part // parts for part in range(parts + 1)]
+    bounds = [start + (steps - start) * part // parts for part in range(parts + 1)]
     return [range(start, stop) for start, stop in pairwise(bounds)]
 
 

@@ -54,7 +54,7 @@ FAMILIES = {
         lr=3e-4,
         full_lr=1e-5,
         segmentation={
-            "method": {"blocks": 4},
+            "method": {"blocks": 4, "first_cycle": 0.6},
             "train": {"steps": 700, "crop": 224, "head_lr": 3e-3, "dice": 1, "exposure": 1.5},
             "predict": {"tile": 224, "overlap_share": 3 / 16},
         },
@@ -89,6 +89,7 @@ FAMILIES = {
         lr=4e-3,
         full_lr=2e-3,
         segmentation={
+            "method": {"first_cycle": 0.6},
             "train": {
                 "steps": 1000,
                 "batch_size": 8,

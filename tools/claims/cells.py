@@ -7,6 +7,8 @@ STAND_IN = "model.weights={stand_in}"
 
 The default model's decoder starts from random weights, so it cannot serve in that ablation.
 """
+_EQUAL_CYCLES = "method.first_cycle=null"
+"""The ST-LoRA paper's own schedule, since the study tests its claims."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Setting:
 
 def _peanut(name: str, *assignments: str, seeds: int = 1, ood: bool = False) -> Setting:
     """Return a segmentation setting on peanut, with 500 training steps."""
-    return Setting(f"peanut/{name}", ("train.steps=500", *assignments), seeds=seeds, ood=ood)
+    return Setting(f"peanut/{name}", (_EQUAL_CYCLES, "train.steps=500", *assignments), seeds=seeds, ood=ood)
 
 
 def _beans(name: str, method: str, *more: str, seeds: int = 2, **options: bool) -> Setting:
@@ -56,7 +58,7 @@ SETTINGS = [
     _peanut("one_policy", "method.policies=geometric+photometric+blur_noise+occlusion"),
     _peanut("segformer", *_SEGFORMER),
     _peanut("segformer_frozen", *_SEGFORMER, "method.targets=[mlp]"),
-    Setting("peanut/default", ()),
+    Setting("peanut/default", (_EQUAL_CYCLES,)),
     Setting("peanut/five_unets", _UNETS),
     _beans("deep_ensemble", "deep_ensemble"),
     _beans("lora_ensemble", "lora_ensemble"),
