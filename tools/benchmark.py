@@ -1,6 +1,9 @@
 """Measure quality, speed and memory, each against baselines in the same run. Use an idle machine.
 
 python tools/benchmark.py datasets data --out out/datasets
+python tools/benchmark.py intervals out/datasets/*/default
+python tools/benchmark.py season data/soy --out out/season
+python tools/benchmark.py experts out/datasets/rust/default data/rust/votes
 python tools/benchmark.py gsd runs/potato data/potato/east
 python tools/benchmark.py large configs/peanut.yaml
 python tools/benchmark.py segformer
@@ -18,17 +21,20 @@ import os
 
 import typer
 from benchmarks.datasets import datasets
+from benchmarks.experts import experts
 from benchmarks.fields import peers
 from benchmarks.hectare import busy, hectare
+from benchmarks.intervals import intervals
 from benchmarks.memory import classes
 from benchmarks.runtimes import runtimes
 from benchmarks.scales import gsd, large
+from benchmarks.season import season
 from benchmarks.segformer import segformer
 from benchmarks.tiles import members, student
 from benchmarks.training import training
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
-_QUALITY = datasets, gsd, student
+_QUALITY = datasets, intervals, season, experts, gsd, student
 _COST = hectare, runtimes, classes, busy, large, segformer, members, peers, training
 for command in (*_QUALITY, *_COST):
     app.command()(command)

@@ -89,6 +89,8 @@ class ConformalCalibration:
     """
     counts: NDArray[np.int64] | None = None
     """The same histograms in pixels, so that a dense image weighs more. Older files lack them."""
+    covers: Doubles | None = None
+    """Each image's labelled cover, estimated cover and scale, `(images, 3, classes)`, likewise."""
 
     @classmethod
     def of(cls, evidence: Evidence, labels: NDArray[np.uint8]) -> "ConformalCalibration":
@@ -100,18 +102,19 @@ class ConformalCalibration:
         sums = cover_sums(codes[labelled] for codes in evidence)
         counts = np.bincount(labels.ravel(), minlength=IGNORE)[: len(evidence)]
         centre, scale = _centre_and_scale(sums)
-        errors = np.abs(counts / counts.sum() - centre) / scale
+        cover = counts / counts.sum()
         histograms = np.zeros((len(evidence), len(_CELL_SIDES), len(CELL_BIN_EDGES)), np.int64)
         for label in np.flatnonzero(counts):
             histograms[label] = _target_counts(evidence[label], labels == label)
         shape = np.array([[*labels.shape, counts.sum()]], np.int64)
         return cls(
-            errors=errors[None],
+            errors=(np.abs(cover - centre) / scale)[None],
             shapes=shape,
             showing=np.sign(counts),
             sides=_CELL_SIDES,
             shares=(histograms / counts.clip(1)[:, None, None]).astype(np.float32),
             counts=histograms,
+            covers=np.array([[cover, centre, scale]]),
         )
 
     def __add__(self, other: "ConformalCalibration") -> "ConformalCalibration":
@@ -124,6 +127,9 @@ class ConformalCalibration:
             counts=None
             if self.counts is None or other.counts is None
             else self.counts + other.counts,
+            covers=None
+            if self.covers is None or other.covers is None
+            else np.vstack([self.covers, other.covers]),
         )
 
     @property

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from agriuq.calibration.conformal import NODATA_BYTE, ConformalCalibration, as_evidence
+from agriuq.calibration.outliers import outlier_notes
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Labels, median_gsd
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
@@ -16,7 +17,7 @@ from agriuq.inference.backend import Output
 from agriuq.inference.member_statistics import apply_temperature
 from agriuq.inference.predictor import Predictor
 from agriuq.inference.sliding_window import Tile, blend, predict_tiles
-from agriuq.progress import track
+from agriuq.progress import track, warn
 from agriuq.seeds import named_generator
 from agriuq.uncertainty import Floats
 
@@ -63,7 +64,7 @@ def predict_validation(predictor: Predictor, selection: SplitSelection) -> Membe
     views: list[_View] = []
     labels: list[Labels] = []
     conformal: ConformalCalibration | None = None
-    resolutions = []
+    resolutions, measured = [], []
     count = 0
     for sample in track("Calibrating", selection.samples):
         example = sample.load()
@@ -78,10 +79,13 @@ def predict_validation(predictor: Predictor, selection: SplitSelection) -> Membe
             views += tile_views
             if errors:
                 conformal = conformal + errors if conformal else errors
+                measured.append(sample.name)
         labels.append(example.labels[chosen])
         count += len(labels[-1])
     if not count:
         raise NothingLabelledError(selection.split)
+    for note in outlier_notes(conformal, measured, predictor.class_names) if conformal else ():
+        warn(note)
     p = _joined([view.probabilities for view in views])
     return MemberLogProbs(
         log_p=p.clamp_(min=torch.finfo(torch.float32).tiny).log_()[:, None],

@@ -14,6 +14,7 @@ from agriuq.calibration.conformal import (
     cover_interval,
     cover_sums,
 )
+from agriuq.calibration.outliers import outlier_notes
 from agriuq.errors import UserError
 from agriuq.field.spray.threshold import measured_miss, spray_threshold
 
@@ -136,3 +137,28 @@ def test_rare_dense_patches_show_in_the_pooled_share_and_not_in_the_mean(images)
     assert found.pooled > 0.2
     older = ConformalCalibration(**replace(record, counts=None).arrays())
     assert measured_miss(older, 2, 6, 0.1) == replace(found, pooled=None)
+
+
+def test_the_saved_covers_give_the_scores(images):
+    record = record_of(images)
+    labelled, estimated, scale = record.covers.swapaxes(0, 1)
+    np.testing.assert_allclose(labelled[:, 2], [np.mean(labels == 2) for _, labels, _ in images])
+    np.testing.assert_allclose(abs(labelled - estimated) / scale, record.errors)
+
+
+def test_an_image_with_a_stray_polygon_is_named_and_a_weak_model_is_not_blamed_on_labels():
+    def photo(predicted_rows, labelled_rows):
+        rows = np.indices((100, 10))[0]
+        plant = np.where(rows < predicted_rows, np.float32(0.99), np.float32(0.01))
+        labels = (rows < labelled_rows).astype(np.uint8)
+        return ConformalCalibration.of(as_evidence(np.stack([1 - plant, plant])), labels)
+
+    def notes(*photos):
+        names = [f"{number}.jpg" for number in range(len(photos))]
+        return outlier_notes(reduce(add, photos), names, ["soil", "soy"])
+
+    good = [photo(rows, rows) for rows in range(2, 9)]
+    assert notes(*good) == notes(*good, photo(2, 9)) == []
+    (note,) = notes(*good, photo(2, 91))
+    assert note.startswith("7.jpg is labelled as 91.0% soy, where the model sees 3.0%. Even one")
+    assert notes(*(photo(rows, rows + 20) for rows in range(2, 9))) == []

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 import agriuq
@@ -14,6 +15,9 @@ from agriuq.datasets.formats.pairing import find_pairs
 from agriuq.datasets.init.draft_config import draft_config
 from agriuq.evaluation.compare.comparison import ComparedRun, ComparisonRow, compare
 from agriuq.evaluation.options import EvaluationOptions
+from agriuq.evaluation.robustness.findings import RobustnessResults, cell_folder
+from agriuq.evaluation.robustness.study import study_robustness
+from agriuq.evaluation.robustness.suite import ShiftSuite
 from agriuq.evaluation.saved import TALLIES, SavedEvaluation
 from agriuq.files import publishing_path, write_json, write_text
 from agriuq.methods.defaults import resolve
@@ -26,7 +30,7 @@ OTHER_TEST_DATA = {"potato": "potato/east"}
 MODELS = "default", "lora", "lite", "unet"
 _HEADER = (
     "dataset | model | scale | steps | minutes | mIoU | against the default | NLL "
-    "| best member's mIoU | best member's NLL | foreground ECE, calibrated"
+    "| best member's mIoU | best member's NLL | shifted NLL | best member's | foreground ECE"
 )
 
 
@@ -78,7 +82,7 @@ def _with_test_split(data: Path, copy: Path) -> Path:
 
 
 def _measure(name: str, config: Path, folder: Path, options: EvaluationOptions) -> None:
-    """Train and calibrate one model unless that is done, and score it with and without that."""
+    """Train and calibrate one model unless that is done, and score it clean and shifted."""
     path = folder / name
     if not (path / MANIFEST).exists():
         settings = folder / f"{name}.json"
@@ -87,7 +91,25 @@ def _measure(name: str, config: Path, folder: Path, options: EvaluationOptions) 
         agriuq.train(settings, path, resume=True)
     if not Run.open(path).manifest.calibration:
         agriuq.calibrate(path)
-    options.score(Run.open(path), folder / f"{name}_{options.split}", reuse=True)
+    scores = folder / f"{name}_{options.split}"
+    suite = ShiftSuite.from_options([], None, seed=0, quick=True)
+    study_robustness(Run.open(path), suite, _shifts(scores), options)
+    options.score(Run.open(path), scores, reuse=True)
+
+
+def _shifts(scores: Path) -> Path:
+    """Return the folder of the robustness study that goes with a folder of clean scores."""
+    return scores.with_name(f"{scores.name}_shifts")
+
+
+def _shifted_nlls(study: Path) -> np.ndarray:
+    """Return the NLL of the ensemble and then of each member, as means over a study's shifts."""
+    results = RobustnessResults.read(study)
+    cells = (
+        cell_folder(study / results.cells, r["shift"], r["severity"]) for r in results.rows[1:]
+    )
+    scores = (SavedEvaluation.read(cell).metrics for cell in cells)
+    return np.mean([[each["nll"] for each in (cell, *cell["members"])] for cell in scores], 0)
 
 
 def _settings(name: str, config: Path, folder: Path) -> Mapping[str, Any]:
@@ -132,23 +154,28 @@ def _rows(folder: Path, split: str) -> Iterator[str]:
         if (path / TALLIES).exists()
     ]
     for row in compare(entries).rows if entries else ():
-        yield _row(row, Run.open(folder / row.entry.name))
+        yield _row(row, Run.open(folder / row.entry.name), _shifts(scored[row.entry.name]))
 
 
-def _row(row: ComparisonRow, run: Run) -> str:
+def _row(row: ComparisonRow, run: Run, study: Path) -> str:
     manifest, metrics = run.manifest, row.entry.scored.metrics
     gap = row.differences.get("miou")
     members = metrics["members"] if len(metrics["members"]) > 1 else []
+    shifted, *shifted_members = _shifted_nlls(study)
     cells = [
         row.entry.name,
         f"{manifest.config.data.scale:.3g}",
         str(manifest.members[-1].step),
         f"{manifest.training_seconds / 60:.1f}",
         f"{metrics['miou']:.3f}",
-        f"{gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})" if gap and gap.low else "",
+        f"{gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
+        if gap and gap.low is not None
+        else "",
         f"{metrics['nll']:.4f}",
         f"{max(member['miou'] for member in members):.3f}" if members else "",
         f"{min(member['nll'] for member in members):.4f}" if members else "",
+        f"{shifted:.3f}",
+        f"{min(shifted_members):.3f}" if members else "",
         f"{metrics['foreground']['ece'] or 0:.3f}",
     ]
     return " | ".join(cells)

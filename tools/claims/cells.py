@@ -34,7 +34,9 @@ class Setting:
 
 def _peanut(name: str, *assignments: str, seeds: int = 1, ood: bool = False) -> Setting:
     """Return a segmentation setting on peanut, with 500 training steps."""
-    return Setting(f"peanut/{name}", (_EQUAL_CYCLES, "train.steps=500", *assignments), seeds=seeds, ood=ood)
+    return Setting(
+        f"peanut/{name}", (_EQUAL_CYCLES, "train.steps=500", *assignments), seeds=seeds, ood=ood
+    )
 
 
 def _beans(name: str, method: str, *more: str, seeds: int = 2, **options: bool) -> Setting:
