@@ -107,14 +107,16 @@ class Scorer:
 
         There may be any number of axes. Pixels with the ignore label 255 are left out.
         """
-        labelled = labels != IGNORE
-        p = probabilities[:, labelled]
-        labels = labels[labelled]
+        # Indexing with a mask would put the classes innermost, where reducing over them is slow.
+        labelled = np.ravel(labels != IGNORE)
+        p = probabilities.reshape(len(probabilities), -1).compress(labelled, 1)
+        labels = np.ravel(labels)[labelled]
         predicted = p.argmax(0)
         self.confusion.update(predicted, labels)
-        for index in np.unique(predicted).tolist():
+        for index in np.flatnonzero(np.bincount(predicted)).tolist():
             in_class = predicted == index
-            self.subsets[index].update(p[:, in_class], labels[in_class], labels[in_class] == index)
+            truth = labels[in_class]
+            self.subsets[index].update(p.compress(in_class, 1), truth, truth == index)
 
     def merge(self, other: Self) -> None:
         """Add the pixels of another scorer to this one."""
