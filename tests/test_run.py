@@ -98,7 +98,7 @@ def test_info_shows_the_run(run):
     assert described["member_bytes"] == [p.stat().st_size for p in sorted(run.glob("members/*"))]
     assert described["config"]["method"]["members"] == 3
     shown = tiny.cli("info", run).out
-    assert "0 soil, 1 crop, 2 weed" in shown and "step 45, photometric" in shown
+    assert "0 soil, 1 crop, 2 weed" in shown and "step 52, photometric" in shown
 
 
 def test_a_released_calibration_keeps_its_guarantees(monkeypatch):

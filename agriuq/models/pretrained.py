@@ -116,6 +116,7 @@ class PretrainedCheckpoint:
                 config=self.config,
                 dtype=torch.float32,
                 use_safetensors=True,
+                use_kernels=False,  # Or it may download code, and run that in place of layers.
                 output_loading_info=True,
             )
         missing = sorted(report["missing_keys"])

@@ -93,7 +93,8 @@ def test_an_unreachable_checkpoint_exits_2(family, data, tmp_path):
         result = subprocess.run(command, env=os.environ | hub, capture_output=True, text=True)
     assert result.returncode == 2 and "Traceback" not in result.stderr
     assert "model.weights" in result.stderr and "network" in result.stderr
-    assert len(result.stderr.splitlines()) < 6
+    after_the_plan = result.stderr.rpartition("train.rare_sampling")[2].splitlines()[1:]
+    assert 1 <= len(after_the_plan) <= 3
 
 
 def write_peanut(root):

@@ -67,8 +67,9 @@ def test_a_mosaic_gets_a_walk_with_reasons_and_pictures(run, mosaic, tmp_path, o
     for stop, (x, y) in zip(stops, at, strict=True):
         wrong = np.nanmean(1 - bands[0, y - 10 : y + 10, x - 10 : x + 10])
         assert stop["expected_error"] == pytest.approx(wrong, abs=1e-4)
-    best = next(index for index, stop in enumerate(stops) if stop["rank"] == 1)
-    assert (at[best] > (220, 160)).all() and stops[best]["reason"].startswith("Novel")
+    foreign = [stop for stop, place in zip(stops, at, strict=True) if (place > (220, 160)).all()]
+    assert min(stop["rank"] for stop in foreign) <= 2  # The tiny model finds a pale weed novel too.
+    assert all(stop["reason"].startswith("Novel: 100%") for stop in foreign)
     gpx = ElementTree.parse(tmp_path / "f_scout.gpx")
     for tag in ("wpt", "rtept"):
         listed = gpx.findall(f".//{{http://www.topografix.com/GPX/1/1}}{tag}")

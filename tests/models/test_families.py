@@ -199,6 +199,12 @@ def test_a_checkpoint_that_lacks_a_backbone_weight_is_refused(models, tmp_path):
         build(models["vit"], weights=str(tmp_path))
 
 
+@pytest.mark.parametrize("family", ["vit", "segformer", "mask2former"])
+def test_no_layer_is_replaced_by_a_kernel_from_the_hub(family, models):
+    modules = build(models[family]).modules()
+    assert {module.use_kernels for module in modules if hasattr(module, "use_kernels")} == {False}
+
+
 def test_a_pickled_checkpoint_is_not_loaded(models, tmp_path):
     shutil.copy(f"{models['vit']['weights']}/config.json", tmp_path)
     torch.save(

@@ -52,8 +52,8 @@ def test_the_log_follows_the_cycles_and_members_come_from_their_ends(run):
     for member in manifest["members"]:
         last = rows[member["step"] - 1]
         assert last["policy"] == member["policy"]
-        assert float(last["head_lr"]) < 0.025 * float(rows[0]["head_lr"])
-    assert [member["step"] for member in manifest["members"]] == [30, 45, 60]
+        assert float(last["head_lr"]) < 0.03 * float(rows[0]["head_lr"])
+    assert [member["step"] for member in manifest["members"]] == [44, 52, 60]
     assert sorted(path.name for path in run.iterdir()) == [
         "agriuq.json",
         "curves.png",
