@@ -135,6 +135,8 @@ CLAIMS = [
         "image_auroc error_auroc",
     ),
     _claim(
-        "**Our default** beats five U-Nets", "peanut: default > five_unets", "miou nll shifted_ece"
+        "**Our default**, with equal cycles, beats five U-Nets",
+        "peanut: default > five_unets",
+        "miou nll shifted_ece",
     ),
 ]
