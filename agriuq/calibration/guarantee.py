@@ -5,7 +5,7 @@ from typing import Any
 
 from safetensors.numpy import load
 
-from agriuq.calibration.conformal import CONDITION, ConformalCalibration
+from agriuq.calibration.conformal import CONDITION, ConformalCalibration, Doubles
 from agriuq.errors import UserError
 from agriuq.inference.predictor import Predictor
 
@@ -38,18 +38,20 @@ class ConformalGuarantee:
         """The sentences that must follow any statement of the guarantee."""
         return f"{CONDITION} {self.other_settings}" if self.other_settings else CONDITION
 
-    def flags(self, pixels: float, novel_fraction: float | None) -> list[str]:
+    def flags(self, pixels: float, novel_fraction: float | None, sums: Doubles) -> list[str]:
         """Return the reasons why the guarantee may not hold on an area of that many valid pixels.
 
         `novel` means that too much of it is out-of-distribution, and `size` that it is much smaller
-        or larger than the validation images. `settings` means that its maps were not made as the
-        calibration's were.
+        or larger than the validation images. `cover` means that its `cover_sums` show far more of a
+        class than they did, and `settings` that its maps were not made as the calibration's were.
         """
         flags = []
         if self.max_novel_fraction is not None and (novel_fraction or 0) > self.max_novel_fraction:
             flags.append("novel")
         if not self.conformal.is_similar(pixels * self.gsd_ratio**2):
             flags.append("size")
+        if self.conformal.is_denser(sums):
+            flags.append("cover")
         if self.other_settings:
             flags.append("settings")
         return flags

@@ -258,10 +258,11 @@ class Mapper:
         quantiles = conformal.quantiles(self.level)
         low, high = cover_interval(totals.evidence, quantiles, np.divide(totals.counts, valid))
         names = self.predictor.class_names
+        novel_fraction = totals.uncertainty.compute().get("novel_fraction")
         return {
             "cover_low": dict(zip(names, low.tolist(), strict=True)),
             "cover_high": dict(zip(names, high.tolist(), strict=True)),
             "level": self.level,
-            "flags": guarantee.flags(valid, totals.uncertainty.compute().get("novel_fraction")),
+            "flags": guarantee.flags(valid, novel_fraction, totals.evidence),
             "condition": guarantee.condition,
         }

@@ -162,3 +162,25 @@ def test_an_image_with_a_stray_polygon_is_named_and_a_weak_model_is_not_blamed_o
     (note,) = notes(*good, photo(2, 91))
     assert note.startswith("7.jpg is labelled as 91.0% soy, where the model sees 3.0%. Even one")
     assert notes(*(photo(rows, rows + 20) for rows in range(2, 9))) == []
+
+
+@pytest.mark.parametrize(
+    ("seen", "here", "expected"),
+    [
+        ((0.02, 0.1), 0.19, False),
+        ((0.02, 0.1), 0.21, True),
+        ((0.001, 0.01), 0.05, False),
+        ((0.001, 0.01), 0.07, True),
+        ((0.7, 0.9), 0.45, False),
+        ((0.7, 0.9), 0.35, True),  # The background has more than doubled.
+    ],
+)
+def test_a_cover_far_beyond_the_calibrations_is_noticed(seen, here, expected):
+    def field(cover):
+        labels = (np.arange(1000) < 1000 * cover).astype(np.uint8).reshape(20, 50)
+        return as_evidence(np.float32([labels == 0, labels == 1])), labels
+
+    record = reduce(add, (ConformalCalibration.of(*field(cover)) for cover in seen))
+    sums = cover_sums(field(here)[0].reshape(2, -1))
+    assert record.is_denser(sums) is expected
+    assert not replace(record, covers=None).is_denser(sums)

@@ -109,6 +109,12 @@ def test_every_plot_keeps_its_row_and_says_what_is_wrong(assured, mosaic, out, t
     assert np.isnan(columns[list(meta["fields"]).index("weed_cover")][1:4]).all()
 
 
+def test_a_plot_inside_one_plant_is_flagged_for_its_cover(assured, mosaic, out, tmp_path):
+    file = write_plots(tmp_path / "a.geojson", [shapely.box(100, 112, 116, 128)])
+    (row,) = table(assured, mosaic, out, file)
+    assert float(row["crop_cover"]) > 0.9 and row["flags"] == "size cover"
+
+
 def test_a_plot_beyond_the_mosaics_crs_stops_no_other(assured, mosaic, out, tmp_path):
     content = tiny.read_json(file := write_plots(tmp_path / "a.geojson", [PLAIN] * 2, "EPSG:4326"))
     content["features"][0]["geometry"] = shapely.box(99, 0, 99.1, 0.1).__geo_interface__

@@ -24,6 +24,7 @@ FLAGS = {
     "partial": "with data on less than 90% of the area, so the cover is of that part alone",
     "novel": "out-of-distribution (unlike the training data), so the interval may not hold",
     "size": "unlike the validation images in size, so the interval may not hold",
+    "cover": "with far more of a class than any validation image, so the interval may not hold",
     "settings": "mapped with other settings than the calibration, so the interval may not hold",
 }
 """What each value in the column `flags` means, as the report words it."""
@@ -98,7 +99,7 @@ def tabulate(
         novel[plot] = sums.novel[plot] / pixels
         covers[:, plot] = cover, *cover_interval(sums.evidence[plot], quantiles, cover)
         partial = ["partial"] if pixels < _MIN_VALID_FRACTION * areas[plot] else []
-        flags.append([*partial, *guarantee.flags(pixels, novel[plot])])
+        flags.append([*partial, *guarantee.flags(pixels, novel[plot], sums.evidence[plot])])
     fractions = np.divide(valid, areas, out=np.zeros_like(valid), where=has_data).clip(0, 1)
     numbers = {"valid_fraction": fractions.round(6), "area_m2": plots.areas}
     for label, name in enumerate(names):
