@@ -1,6 +1,6 @@
 """The default model against its baselines on six public datasets, each from `agriuq init`."""
 
-import statistics
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +10,6 @@ import typer
 
 import agriuq
 from agriuq.config.parsing import overlay, read_config
-from agriuq.datasets.check.checks import check_dataset
 from agriuq.datasets.formats.pairing import find_pairs
 from agriuq.datasets.init.draft_config import draft_config
 from agriuq.evaluation.compare.comparison import ComparedRun, ComparisonRow, compare
@@ -20,14 +19,14 @@ from agriuq.evaluation.robustness.study import study_robustness
 from agriuq.evaluation.robustness.suite import ShiftSuite
 from agriuq.evaluation.saved import TALLIES, SavedEvaluation
 from agriuq.files import publishing_path, write_json, write_text
-from agriuq.methods.defaults import resolve
 from agriuq.run.saved_run import MANIFEST, Run
-from agriuq.training.building import seconds_per_step, training_hardware
+from benchmarks.commands import train_briefly
 
 FOLDERS = {name: name for name in ("peanut", "wheat", "potato", "soy", "coffee", "rust")}
 FOLDERS["potato"] = "potato/west"
 OTHER_TEST_DATA = {"potato": "potato/east"}
 MODELS = "default", "lora", "lite", "unet"
+_TIMED_STEPS = 40
 _HEADER = (
     "dataset | model | scale | steps | minutes | mIoU | against the default | NLL "
     "| best member's mIoU | best member's NLL | shifted NLL | best member's | foreground ECE"
@@ -118,23 +117,20 @@ def _settings(name: str, config: Path, folder: Path) -> Mapping[str, Any]:
         return {"model": {"family": "lite"}} if name == "lite" else {}
     default = Run.open(folder / "default").manifest
     planned = default.config
+    keys = {"crop", "dice", "exposure", "rare_sampling", "steps"}
     shared = {
         "data": {"scale": planned.data.scale},
-        "train": planned.train.model_dump(include={"dice", "exposure", "rare_sampling", "steps"}),
+        "train": planned.train.model_dump(include=keys),
     }
     if name == "lora":
         return overlay(shared, {"method": {"name": "lora"}})
     method = {"name": "single", "policies": ["+".join(dict.fromkeys(planned.method.policies))]}
     unet = overlay(shared, {"model": {"family": "smp"}, "method": method})
-    resolved = resolve(overlay(read_config(config), unet))
-    hardware = training_hardware(resolved, "auto")
-    report = check_dataset(resolved)
-    # Both are timed now, so that the minutes are equal on this machine as it is.
-    ratios = [
-        seconds_per_step(planned, report, hardware) / seconds_per_step(resolved, report, hardware)
-        for _ in range(3)
-    ]
-    steps = round(default.members[-1].step * statistics.median(ratios))
+    with tempfile.TemporaryDirectory() as scratch:
+        trial = Path(scratch, "unet.json")
+        write_json(trial, overlay(read_config(config), unet))
+        cost = train_briefly(trial, Path(scratch, "run"), _TIMED_STEPS)
+    steps = round(default.training_seconds * _TIMED_STEPS / cost.step_seconds)
     return overlay(unet, {"train": {"steps": steps}})
 
 
