@@ -36,7 +36,7 @@ def mean_prediction(model: Model, images: Tensor) -> Tensor:
     """Return the probabilities `(batch, classes, ...)`, averaged over members that are stacked."""
     sets = _count_sets(model)
     log_p: Tensor = model(*stack_inputs(model, images, sets)) if sets > 1 else model(images)
-    return log_p.exp().unflatten(0, (sets, -1)).mean(0)
+    return torch.unflatten(log_p.exp(), 0, (sets, -1)).mean(0)
 
 
 def stack_inputs(model: Model, images: Tensor, sets: int) -> tuple[Tensor, list[Any]]:

@@ -72,6 +72,6 @@ def seconds_per_step(config: Config, report: DatasetReport, hardware: Hardware) 
         began = time.perf_counter()
         with hardware.autocast():
             loss = data_loss(model, images, labels)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         loss.item()  # This waits for a GPU.
     return time.perf_counter() - began

@@ -151,7 +151,7 @@ def choose_steps(usual: int, labelled_pixels: float) -> Choice:
 
 def choose_rare_sampling(counts: np.ndarray, classes: Sequence[Class]) -> Choice:
     """Aim some crops at the classes if one is so rare that random crops would seldom show it."""
-    rarest = min(np.flatnonzero(counts), key=counts.__getitem__)
+    rarest = int(min(np.flatnonzero(counts), key=counts.__getitem__))
     share = counts[rarest] / counts.sum()
     is_rare = share < _RARE_SHARE
     reason = f"the rarest class, {classes[rarest].name}, has {100 * share:.2g}% of the labels"

@@ -108,7 +108,8 @@ def _shifted_nlls(study: Path) -> np.ndarray:
         cell_folder(study / results.cells, r["shift"], r["severity"]) for r in results.rows[1:]
     )
     scores = (SavedEvaluation.read(cell).metrics for cell in cells)
-    return np.mean([[each["nll"] for each in (cell, *cell["members"])] for cell in scores], 0)
+    nlls = [[each["nll"] for each in (cell, *cell["members"])] for cell in scores]
+    return np.asarray(np.mean(nlls, 0))
 
 
 def _settings(name: str, config: Path, folder: Path) -> Mapping[str, Any]:
