@@ -32,8 +32,8 @@ _MIN_SPREAD = 1e-4
 _ROWS_AT_ONCE = 256
 _SMALLER, _LARGER = 2, 4
 """The factors by which an area may be below or above the validation images' and stay similar."""
-_DENSER, _DENSER_BY = 2, 0.05
-"""A cover is beyond the validation images' if it exceeds their highest by this factor and sum."""
+_COVER_FACTOR, _COVER_MARGIN = 2, 0.05
+"""A flagged cover exceeds the validation images' highest by both this factor and this margin."""
 ROUNDING = 1e-9
 """A margin that keeps floating-point error from tipping a rank or a comparison."""
 
@@ -156,7 +156,7 @@ class ConformalCalibration:
         least, most = np.quantile(self.shapes[:, 2], [0.1, 0.9])
         return bool(least / _SMALLER <= pixels <= most * _LARGER)
 
-    def is_denser(self, sums: Doubles) -> bool:
+    def exceeds_cover(self, sums: Doubles) -> bool:
         """Tell whether an area, by its `cover_sums`, has far more of a class than any image had.
 
         A crop that has grown can look familiar in each pixel, and still be taken for a weed.
@@ -165,7 +165,8 @@ class ConformalCalibration:
             return False
         highest = self.covers[:, 1].max(0)
         cover, _ = _centre_and_scale(sums)
-        return bool((cover > np.maximum(_DENSER * highest, highest + _DENSER_BY)).any())
+        limit = np.maximum(_COVER_FACTOR * highest, highest + _COVER_MARGIN)
+        return bool((cover > limit).any())
 
     def reaches(self, level: float) -> bool:
         """Tell whether there are enough images for a guarantee at that coverage level."""

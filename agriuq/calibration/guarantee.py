@@ -50,7 +50,7 @@ class ConformalGuarantee:
             flags.append("novel")
         if not self.conformal.is_similar(pixels * self.gsd_ratio**2):
             flags.append("size")
-        if self.conformal.is_denser(sums):
+        if self.conformal.exceeds_cover(sums):
             flags.append("cover")
         if self.other_settings:
             flags.append("settings")

@@ -238,7 +238,7 @@ class Mapper:
             nodata=self.nodata,
             compact=self.compact,
             scale=self.predictor.scale_for(source),
-            **self._intervals(totals, source),
+            **self._intervals(totals, source, means.get("novel_fraction")),
         )
         write_json(folder / SUMMARY, asdict(summary))
         return summary
@@ -248,7 +248,9 @@ class Mapper:
         has_intervals = self.conformal and valid_pixels and self.conformal.reaches(self.level)
         return self.level if has_intervals else None
 
-    def _intervals(self, totals: MapTotals, source: ImageSource) -> dict[str, Any]:
+    def _intervals(
+        self, totals: MapTotals, source: ImageSource, novel_fraction: float | None
+    ) -> dict[str, Any]:
         """Return the summary's fields for conformal cover intervals, if the run can give them."""
         conformal = self.conformal
         valid = int(totals.counts.sum())
@@ -258,7 +260,6 @@ class Mapper:
         quantiles = conformal.quantiles(self.level)
         low, high = cover_interval(totals.evidence, quantiles, np.divide(totals.counts, valid))
         names = self.predictor.class_names
-        novel_fraction = totals.uncertainty.compute().get("novel_fraction")
         return {
             "cover_low": dict(zip(names, low.tolist(), strict=True)),
             "cover_high": dict(zip(names, high.tolist(), strict=True)),

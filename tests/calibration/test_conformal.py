@@ -182,5 +182,5 @@ def test_a_cover_far_beyond_the_calibrations_is_noticed(seen, here, expected):
 
     record = reduce(add, (ConformalCalibration.of(*field(cover)) for cover in seen))
     sums = cover_sums(field(here)[0].reshape(2, -1))
-    assert record.is_denser(sums) is expected
-    assert not replace(record, covers=None).is_denser(sums)
+    assert record.exceeds_cover(sums) is expected
+    assert not replace(record, covers=None).exceeds_cover(sums)

@@ -27,6 +27,7 @@ FOLDERS["potato"] = "potato/west"
 OTHER_TEST_DATA = {"potato": "potato/east"}
 MODELS = "default", "lora", "lite", "unet"
 _TIMED_STEPS = 40
+"""The steps of the trial that tells how many U-Net steps fit into the default's minutes."""
 _HEADER = (
     "dataset | model | scale | steps | minutes | mIoU | against the default | NLL "
     "| best member's mIoU | best member's NLL | shifted NLL | best member's | foreground ECE"
