@@ -84,7 +84,8 @@ class ImageSource(ABC):
 
 def visible(pixels: Pixels) -> Pixels:
     """Return the first three bands of `(..., bands)` for display, repeating them if fewer."""
-    return pixels[..., np.arange(3) % pixels.shape[-1]]
+    bands = pixels.shape[-1]
+    return pixels[..., :3] if bands >= 3 else pixels[..., np.arange(3) % bands]
 
 
 class MemorySource(ImageSource):

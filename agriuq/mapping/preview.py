@@ -94,7 +94,7 @@ def draw_preview(
     side = int(np.clip(longest / 2, *_SIDES))
     height, width = (max(1, round(length * side / longest)) for length in source.whole.shape)
     maps = {name: _resampled(thumbnails[name], height, width) for name in thumbnails}
-    image = visible(source.as_uint8(_resampled(source.sample()[0], height, width)))
+    image = visible(source.as_uint8(_resampled(source.sample()[0], height, width))).copy()
     image[maps["classes"] == IGNORE] = NODATA_GREY
     rows = _subplots(title, image, maps, classes)
 

@@ -68,7 +68,10 @@ def test_a_mosaic_gets_a_walk_with_reasons_and_pictures(run, mosaic, tmp_path, o
         wrong = np.nanmean(1 - bands[0, y - 10 : y + 10, x - 10 : x + 10])
         assert stop["expected_error"] == pytest.approx(wrong, abs=1e-4)
     foreign = [stop for stop, place in zip(stops, at, strict=True) if (place > (220, 160)).all()]
-    assert min(stop["rank"] for stop in foreign) <= 2  # The tiny model finds a pale weed novel too.
+    best_foreign = min(stop["rank"] for stop in foreign)
+    ahead = [stop for stop in stops if stop["rank"] < best_foreign]
+    # The tiny model may find one pale weed novel too. Nothing that is merely uncertain comes first.
+    assert len(ahead) <= 1 and all(stop["reason"].startswith("Novel") for stop in ahead)
     assert all(stop["reason"].startswith("Novel: 100%") for stop in foreign)
     gpx = ElementTree.parse(tmp_path / "f_scout.gpx")
     for tag in ("wpt", "rtept"):

@@ -8,6 +8,7 @@ from agriuq import UserError
 from agriuq.classes import Class
 from agriuq.config.schema import Config
 from agriuq.datasets.base import Sample
+from agriuq.datasets.check.checks import divide_dataset
 from agriuq.datasets.fingerprint import Fingerprint, object_widths
 from agriuq.demo.field import draw_field
 from agriuq.geo.resampling import resize_image, resize_nearest
@@ -54,11 +55,23 @@ def test_the_scale_keeps_the_narrowest_class_and_a_whole_crop(shape, widths, sca
     assert plan.choose_scale(Fingerprint(shape, widths), CLASSES, 224).value == scale
 
 
-def test_steps_grow_with_the_labels_and_rare_classes_are_sampled():
+def test_steps_grow_with_the_labels():
     steps = [plan.choose_steps(700, pixels).value for pixels in (1e5, 35e6, 52.5e6, 1e10)]
     assert steps == [700, 700, 1050, 1400]
-    shares = [plan.choose_rare_sampling(np.array([990, 0, n]), CLASSES).value for n in (9, 11)]
-    assert shares == [0.25, 0]
+
+
+@pytest.mark.parametrize(("weed", "passes", "share"), [(9, 1.9, 0.25), (11, 1.9, 0), (9, 2, 0)])
+def test_a_rare_class_is_sampled_only_if_random_crops_would_miss_it(weed, passes, share):
+    assert plan.choose_rare_sampling(np.array([990, 0, weed]), CLASSES, passes).value == share
+
+
+def test_the_passes_over_the_labels_are_counted_at_the_working_scale(large, models, monkeypatch):
+    monkeypatch.setattr(plan, "_RARE_SHARE", 1)
+    keys = "data.scale=0.5", "train.steps=300", "train.batch_size=4", "train.crop=32"
+    config = tiny.config(large, models["vit"], *keys)
+    made, _ = plan.make_plan(config, divide_dataset(config), [k.partition("=")[0] for k in keys])
+    # 300 × 4 × 32² pixels are shown, and 3 × 256 × 320 are labelled.
+    assert made.reasons["train.rare_sampling"].endswith("each label about 5 times.")
 
 
 @pytest.mark.parametrize("typed", ["0.25", "1/4", " 1 / 4", 0.25])

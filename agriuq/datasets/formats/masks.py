@@ -133,7 +133,7 @@ def read_labels(path: Path, image: Path, known: LabelLookup, config: DataConfig)
             f"{path} holds the {kind} {abbreviate(unknown, 3)}, which no class has. "
             f"Add it to data.classes or data.ignore.{blurred if len(unknown) > 10 else ''}"
         )
-    return np.array(table, np.uint8).take(mask.entries)
+    return np.array(table, np.uint8)[mask.entries]
 
 
 def _grey(colour: Colour) -> int | None:
@@ -149,7 +149,8 @@ def _distinct(values: NDArray[np.generic]) -> tuple[NDArray[np.generic], NDArray
     flat = values.ravel()
     starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
     distinct, inverse = np.unique(flat[starts], return_inverse=True)
-    entries = np.repeat(inverse.astype(np.int32), np.diff(starts, append=flat.size))
+    index_type = np.min_scalar_type(len(distinct))
+    entries = np.repeat(inverse.astype(index_type), np.diff(starts, append=flat.size))
     return distinct, entries.reshape(values.shape)
 
 
