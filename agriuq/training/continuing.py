@@ -2,7 +2,9 @@
 
 import hashlib
 import math
+import shutil
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,11 +14,12 @@ from agriuq.config.parsing import flatten, is_within, overlay, validate
 from agriuq.config.schema import Config
 from agriuq.datasets.index import DatasetIndex
 from agriuq.errors import UserError
+from agriuq.files import publishing_path
 from agriuq.methods.defaults import resolve
 from agriuq.run.data import read_index, reconfigure, with_run_classes, with_saved_block
 from agriuq.run.manifest import Parent
 from agriuq.run.networks import read_tensors
-from agriuq.run.saved_run import Run
+from agriuq.run.saved_run import BACKBONE, Run
 
 _STEPS_SHARE = 1 / 4
 _KEPT = "task", "model", "method", "data.scale", "data.bands", "data.split_seed"
@@ -58,6 +61,13 @@ def describe_parent(parent: Run) -> Parent:
     return Parent(
         name=parent.path.resolve().name, digest=hashlib.sha256(digests.encode()).hexdigest()
     )
+
+
+def copy_bundle(parent: Run, out: Path) -> None:
+    """Give the new run a copy of its parent's bundled backbone, if any, so that it stands alone."""
+    if (parent.path / BACKBONE).is_dir() and not (out / BACKBONE).exists():
+        with publishing_path(out / BACKBONE) as draft:
+            shutil.copytree(parent.path / BACKBONE, draft)
 
 
 def new_images(index: DatasetIndex, parent: DatasetIndex) -> list[int]:

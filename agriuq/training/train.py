@@ -39,7 +39,7 @@ from agriuq.training.augmentation import build_policy
 from agriuq.training.batches import TrainingImages
 from agriuq.training.building import apply_method, new_model, training_hardware
 from agriuq.training.checkpoint import TrainingCheckpoint
-from agriuq.training.continuing import describe_parent, init_from_parent, new_images
+from agriuq.training.continuing import copy_bundle, describe_parent, init_from_parent, new_images
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import SINGLE_PROCESS, Processes
 from agriuq.training.history import StepLog, draw_curves, write_log
@@ -207,6 +207,8 @@ class _Training:
         if not self.processes.is_main_process:
             return Run(out, manifest)
 
+        if self.parent:
+            copy_bundle(self.parent, out)
         write_log(out / "log.csv", history, cycles)
         draw_curves(out / "curves.png", history, cycles, config.task)
         run = Run(out, manifest).updated(

@@ -122,6 +122,14 @@ def test_it_resumes_only_from_the_same_parent_and_never_overwrites_it(
     assert Run.open(resumed).files == expected
 
 
+def test_it_outlives_a_bundled_parent(run, data, tmp_path):
+    parent = shutil.copytree(run, tmp_path / "a")
+    tiny.cli("bundle", parent)
+    child = agriuq.train(short(data), tmp_path / "b", from_run=parent)
+    shutil.rmtree(parent)
+    assert agriuq.load(child, backend="torch").predict(draw_field(40, 40, 0)[0]).valid.all()
+
+
 def test_a_released_run_can_be_continued(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tiny.ROOT / "tests/runs/format_1/calibrated")
     child = Run.open(agriuq.train(short(data), tmp_path, from_run="."))
