@@ -1,5 +1,6 @@
 """The default model against its baselines on six public datasets, each from `agriuq init`."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -28,6 +29,8 @@ OTHER_TEST_DATA = {"potato": "potato/east"}
 MODELS = "default", "lora", "lite", "unet"
 _TIMED_STEPS = 40
 """The steps of the trial that tells how many U-Net steps fit into the default's minutes."""
+_LEAST_TIME_SHARE = 0.9
+"""The share of the default's minutes below which a U-Net is trained again, with more steps."""
 _HEADER = (
     "dataset | model | scale | steps | minutes | mIoU | against the default | NLL "
     "| best member's mIoU | best member's NLL | shifted NLL | best member's | foreground ECE"
@@ -84,17 +87,33 @@ def _with_test_split(data: Path, copy: Path) -> Path:
 def _measure(name: str, config: Path, folder: Path, options: EvaluationOptions) -> None:
     """Train and calibrate one model unless that is done, and score it clean and shifted."""
     path = folder / name
+    settings = folder / f"{name}.json"
+    if not settings.exists():
+        write_json(settings, overlay(read_config(config), _settings(name, config, folder)))
     if not (path / MANIFEST).exists():
-        settings = folder / f"{name}.json"
-        if not settings.exists():
-            write_json(settings, overlay(read_config(config), _settings(name, config, folder)))
         agriuq.train(settings, path, resume=True)
+    if name == "unet":
+        _make_up_time(path, settings, Run.open(folder / "default").manifest.training_seconds)
     if not Run.open(path).manifest.calibration:
         agriuq.calibrate(path)
     scores = folder / f"{name}_{options.split}"
     suite = ShiftSuite.from_options([], None, seed=0, quick=True)
     study_robustness(Run.open(path), suite, _shifts(scores), options)
     options.score(Run.open(path), scores, reuse=True)
+
+
+def _make_up_time(path: Path, settings: Path, seconds: float) -> None:
+    """Train a baseline again with more steps, until it has had nearly those seconds.
+
+    Its steps come from a short trial, during which the machine may have been slower.
+    """
+    manifest = Run.open(path).manifest
+    while manifest.training_seconds < _LEAST_TIME_SHARE * seconds:
+        steps = round(manifest.members[-1].step * seconds / manifest.training_seconds)
+        write_json(settings, overlay(read_config(settings), {"train": {"steps": steps}}))
+        for outdated in (*path.parent.glob(f"{path.name}_*"), path):
+            shutil.rmtree(outdated)
+        manifest = Run.open(agriuq.train(settings, path)).manifest
 
 
 def _shifts(scores: Path) -> Path:
