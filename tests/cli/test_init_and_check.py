@@ -38,6 +38,16 @@ def test_init_lists_the_classes_in_the_masks(encode, classes, ignore, tmp_path):
     tiny.cli("check", tmp_path / "c.yaml")
 
 
+@pytest.mark.parametrize(("values", "model"), [([0, 1, 1], {"family": "lite"}), ([0, 1, 2], None)])
+def test_init_offers_lite_for_two_classes_in_a_comment(values, model, tmp_path):
+    exports.folders(tmp_path, [(*item[:3], np.uint8(values).take(item[3])) for item in ITEMS])
+    init(tmp_path)
+    config = tmp_path / "c.yaml"
+    assert "model" not in read_config(config)
+    config.write_text(config.read_text().replace("# model:", "model:"))
+    assert read_config(config).get("model") == model
+
+
 def test_names_from_a_label_map_stay_text(tmp_path, open_page):
     exports.folders(tmp_path, ITEMS, "{name}.png", "{name}_mask.png")
     (tmp_path / "_classes.csv").write_text("Pixel Value, Class\n0, no\n1, *a #b\n2, <b>Mohn</b>")

@@ -132,6 +132,9 @@ def _config_lines(
     """Yield the lines of the config file, with comments that guide the user."""
     yield "# Written by agriuq init. Next: agriuq check, then agriuq train."
     yield f"task: {config.task}"
+    if config.task == "segmentation" and len(dataset.classes) == 2:
+        yield "# With two classes, lite is about as accurate and much faster, but less robust."
+        yield "# model: {family: lite}"
     yield "data:"
     yield f"  format: {config.format}"
     for key, value in data.items():
