@@ -43,7 +43,10 @@ def continued_config(settings: Mapping[str, Any], source: object, parent: Run) -
     steps = math.ceil(manifest.members[-1].step * (1 if manifest.parent else _STEPS_SHARE))
     by_epochs = "epochs" in given.get("train", {})
     inherited["train"]["steps"] = None if by_epochs else max(steps, len(manifest.members))
-    inherited["method"]["dropped_cycles"] = 0
+    method = manifest.config.method
+    if not (method.first_cycle and method.dropped_cycles == 1):
+        # No warm-up is needed. A long first cycle stays, so that every member learns what is new.
+        inherited["method"]["dropped_cycles"] = 0
     config = with_saved_block(resolve(overlay(inherited, given), source), parent)
     then = flatten(inherited)
     for key, value in flatten(config.model_dump(mode="json")).items():

@@ -30,8 +30,7 @@ _CROP_SHARES = 1 / 2, 3 / 4
 _PIXELS_FOR_DEFAULT_STEPS, _MOST_STEPS = 35e6, 2
 """The labelled pixels that the default steps suit, and the largest factor on those steps."""
 _RARE_SHARE, _RARE_SAMPLING = 0.01, 0.25
-_ENOUGH_PASSES = 2
-"""The passes over the labels from which random crops show nearly all examples of a rare class."""
+_FEWEST_RARE_IMAGES = 3
 
 
 @dataclass(frozen=True)
@@ -93,17 +92,13 @@ def make_plan(
     assert isinstance(scale, float | int)
     report = read_dataset(plan.config, data, keep)
     if config.task == "segmentation" and not report.errors:
-        counts = report.counts["train"].sum(0)
-        labelled_pixels = counts.sum() * scale**2
+        counts = report.counts["train"]
         if fingerprint and is_free("train.crop", "predict.tile", "predict.overlap"):
             plan = plan.choosing(*choose_crop(config, scale * fingerprint.shape[1]))
         if config.train.steps and is_free("train.steps", "train.epochs"):
-            plan = plan.choosing(choose_steps(config.train.steps, labelled_pixels))
+            plan = plan.choosing(choose_steps(config.train.steps, counts.sum() * scale**2))
         if is_free("train.rare_sampling"):
-            train = plan.config.train
-            shown_pixels = count_steps(plan.config, report) * train.batch_size * train.crop**2
-            passes = shown_pixels / labelled_pixels
-            plan = plan.choosing(choose_rare_sampling(counts, classes, passes))
+            plan = plan.choosing(choose_rare_sampling(counts, classes))
     if is_free("predict.tile"):
         plan = replace(plan, config=with_affordable_tile(plan.config, len(classes)))
     return plan, report
@@ -155,19 +150,20 @@ def choose_steps(usual: int, labelled_pixels: float) -> Choice:
     return Choice("train.steps", steps, reason)
 
 
-def choose_rare_sampling(counts: np.ndarray, classes: Sequence[Class], passes: float) -> Choice:
-    """Aim some crops at the classes if random ones would miss many examples of a rare class.
+def choose_rare_sampling(counts: np.ndarray, classes: Sequence[Class]) -> Choice:
+    """Aim some crops at the classes if one is rare, given the pixels `(images, classes)`.
 
-    `passes` is how often the training's crops cover the labelled pixels. Where they reach every
-    example anyway, aiming only repeats those, and the model then sees the class in other things.
+    It is not done for a class in only one or two images. A model that is shown those over and over
+    goes on to see the class in other plants.
     """
-    rarest = int(min(np.flatnonzero(counts), key=counts.__getitem__))
-    share = counts[rarest] / counts.sum()
+    totals = counts.sum(0)
+    rarest = int(min(np.flatnonzero(totals), key=totals.__getitem__))
+    share, images = totals[rarest] / totals.sum(), np.count_nonzero(counts[:, rarest])
     reason = f"the rarest class, {classes[rarest].name}, has {100 * share:.2g}% of the labels"
     if share >= _RARE_SHARE:
         return Choice("train.rare_sampling", 0.0, f"{reason}.")
-    if passes >= _ENOUGH_PASSES:
-        reason += f", but random crops show each label about {passes:.0f} times."
+    if images < _FEWEST_RARE_IMAGES:
+        reason += f", but is in only {images} of the images. Label more of it."
         return Choice("train.rare_sampling", 0.0, reason)
-    reason += ", and random crops would miss many, so some are aimed at each class."
+    reason += ", so some crops are aimed at each class."
     return Choice("train.rare_sampling", _RARE_SAMPLING, reason)

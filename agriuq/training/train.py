@@ -46,7 +46,7 @@ from agriuq.training.history import StepLog, draw_curves, write_log
 from agriuq.training.image_cache import ImageCache
 from agriuq.training.loop import TrainingLoop, member_file
 from agriuq.training.monitor import ValidationMonitor
-from agriuq.training.plan import Plan, count_steps, make_plan
+from agriuq.training.plan import Plan, choose_rare_sampling, count_steps, make_plan
 from agriuq.training.resuming import (
     check_same_data,
     earlier_attempt,
@@ -157,7 +157,13 @@ def _inherit(
         require_run_classes(divided.dataset, source)
     elif "predict.tile" not in (user_keys or ["predict.tile"]):
         config = with_affordable_tile(config, len(divided.dataset.classes))
-    return Plan(config), read_dataset(blocked, divided, None if is_student else cache.add)
+    plan, report = Plan(config), read_dataset(blocked, divided, None if is_student else cache.add)
+    key = "train.rare_sampling"
+    is_planned = key in source.manifest.plan and user_keys is not None and key not in user_keys
+    if is_planned and not (is_student or report.errors):
+        # New labels may have given a rare class enough examples.
+        plan = plan.choosing(choose_rare_sampling(report.counts["train"], report.dataset.classes))
+    return plan, report
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from agriuq import UserError
 from agriuq.demo.field import draw_field
 from agriuq.run.data import read_index
 from agriuq.run.saved_run import Run
-from agriuq.training import loop
+from agriuq.training import loop, plan
 from agriuq.training.batches import LabelledBatches
 from tests import tiny
 
@@ -120,6 +120,15 @@ def test_it_resumes_only_from_the_same_parent_and_never_overwrites_it(
         agriuq.train(short(data), tmp_path / "b", resume=True)
     resumed = agriuq.train(short(data), tmp_path / "b", resume=True, from_run=parent)
     assert Run.open(resumed).files == expected
+
+
+@pytest.mark.parametrize(("overrides", "share"), [({}, 0.25), ({"train.rare_sampling": 0.1}, 0.1)])
+def test_rare_classes_are_planned_again(overrides, share, data, models, tmp_path, monkeypatch):
+    parent = agriuq.train(tiny.settings(data, models["vit"]), tmp_path / "a")
+    assert Run.open(parent).manifest.config.train.rare_sampling == 0
+    monkeypatch.setattr(plan, "_RARE_SHARE", 1)
+    child = agriuq.train(short(data), tmp_path / "b", overrides=overrides, from_run=parent)
+    assert Run.open(child).manifest.config.train.rare_sampling == share
 
 
 def test_it_outlives_a_bundled_parent(run, data, tmp_path):

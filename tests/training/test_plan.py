@@ -8,7 +8,6 @@ from agriuq import UserError
 from agriuq.classes import Class
 from agriuq.config.schema import Config
 from agriuq.datasets.base import Sample
-from agriuq.datasets.check.checks import divide_dataset
 from agriuq.datasets.fingerprint import Fingerprint, object_widths
 from agriuq.demo.field import draw_field
 from agriuq.geo.resampling import resize_image, resize_nearest
@@ -60,18 +59,10 @@ def test_steps_grow_with_the_labels():
     assert steps == [700, 700, 1050, 1400]
 
 
-@pytest.mark.parametrize(("weed", "passes", "share"), [(9, 1.9, 0.25), (11, 1.9, 0), (9, 2, 0)])
-def test_a_rare_class_is_sampled_only_if_random_crops_would_miss_it(weed, passes, share):
-    assert plan.choose_rare_sampling(np.array([990, 0, weed]), CLASSES, passes).value == share
-
-
-def test_the_passes_over_the_labels_are_counted_at_the_working_scale(large, models, monkeypatch):
-    monkeypatch.setattr(plan, "_RARE_SHARE", 1)
-    keys = "data.scale=0.5", "train.steps=300", "train.batch_size=4", "train.crop=32"
-    config = tiny.config(large, models["vit"], *keys)
-    made, _ = plan.make_plan(config, divide_dataset(config), [k.partition("=")[0] for k in keys])
-    # 300 × 4 × 32² pixels are shown, and 3 × 256 × 320 are labelled.
-    assert made.reasons["train.rare_sampling"].endswith("each label about 5 times.")
+@pytest.mark.parametrize(("weed", "share"), [([3, 3, 3], 0.25), ([3, 4, 4], 0), ([4, 5, 0], 0)])
+def test_a_rare_class_is_sampled_if_enough_images_show_it(weed, share):
+    counts = np.array([[330, 0, pixels] for pixels in weed])
+    assert plan.choose_rare_sampling(counts, CLASSES).value == share
 
 
 @pytest.mark.parametrize("typed", ["0.25", "1/4", " 1 / 4", 0.25])
