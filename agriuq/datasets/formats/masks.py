@@ -133,7 +133,7 @@ def read_labels(path: Path, image: Path, known: LabelLookup, config: DataConfig)
             f"{path} holds the {kind} {abbreviate(unknown, 3)}, which no class has. "
             f"Add it to data.classes or data.ignore.{blurred if len(unknown) > 10 else ''}"
         )
-    return np.array(table, np.uint8)[mask.entries]
+    return np.asarray(np.array(table, np.uint8)[mask.entries])
 
 
 def _grey(colour: Colour) -> int | None:
