@@ -83,7 +83,10 @@ class ImageSource(ABC):
 
 
 def visible(pixels: Pixels) -> Pixels:
-    """Return the first three bands of `(..., bands)` for display, repeating them if fewer."""
+    """Return the first three bands of `(..., bands)` for display, repeating them if fewer.
+
+    The result may be a view of `pixels`, so copy it before you draw on it.
+    """
     bands = pixels.shape[-1]
     return pixels[..., :3] if bands >= 3 else pixels[..., np.arange(3) % bands]
 

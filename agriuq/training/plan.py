@@ -151,19 +151,20 @@ def choose_steps(usual: int, labelled_pixels: float) -> Choice:
 
 
 def choose_rare_sampling(counts: np.ndarray, classes: Sequence[Class]) -> Choice:
-    """Aim some crops at the classes if one is rare, given the pixels `(images, classes)`.
+    """Oversample the classes if one is rare, given the pixel counts `(images, classes)`.
 
     It is not done for a class in only one or two images. A model that is shown those over and over
     goes on to see the class in other plants.
     """
     totals = counts.sum(0)
     rarest = int(min(np.flatnonzero(totals), key=totals.__getitem__))
-    share, images = totals[rarest] / totals.sum(), np.count_nonzero(counts[:, rarest])
+    share = totals[rarest] / totals.sum()
+    image_count = np.count_nonzero(counts[:, rarest])
     reason = f"the rarest class, {classes[rarest].name}, has {100 * share:.2g}% of the labels"
     if share >= _RARE_SHARE:
         return Choice("train.rare_sampling", 0.0, f"{reason}.")
-    if images < _FEWEST_RARE_IMAGES:
-        reason += f", but is in only {images} of the images. Label more of it."
+    if image_count < _FEWEST_RARE_IMAGES:
+        reason += f", but is in only {image_count} of the images. Label more of it."
         return Choice("train.rare_sampling", 0.0, reason)
     reason += ", so some crops are aimed at each class."
     return Choice("train.rare_sampling", _RARE_SAMPLING, reason)

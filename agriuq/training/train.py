@@ -145,7 +145,10 @@ def _inherit(
     cache: ImageCache,
     is_student: bool,
 ) -> tuple[Plan, DatasetReport]:
-    """Check the data of a student or a continued run, with its source's splits and input spec."""
+    """Check the data of a student or a continued run, with its source's splits and input spec.
+
+    A continued run chooses `train.rare_sampling` again, if its parent's plan chose it.
+    """
     divide = student_splits if is_student else grown_splits
     blocked = with_saved_block(config, source)
     divided = divide_dataset(

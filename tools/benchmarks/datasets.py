@@ -93,7 +93,7 @@ def _measure(name: str, config: Path, folder: Path, options: EvaluationOptions) 
     if not (path / MANIFEST).exists():
         agriuq.train(settings, path, resume=True)
     if name == "unet":
-        _make_up_time(path, settings, Run.open(folder / "default").manifest.training_seconds)
+        _match_training_time(path, settings, Run.open(folder / "default").manifest.training_seconds)
     if not Run.open(path).manifest.calibration:
         agriuq.calibrate(path)
     scores = folder / f"{name}_{options.split}"
@@ -102,7 +102,7 @@ def _measure(name: str, config: Path, folder: Path, options: EvaluationOptions) 
     options.score(Run.open(path), scores, reuse=True)
 
 
-def _make_up_time(path: Path, settings: Path, seconds: float) -> None:
+def _match_training_time(path: Path, settings: Path, seconds: float) -> None:
     """Train a baseline again with more steps, until it has had nearly those seconds.
 
     Its steps come from a short trial, during which the machine may have been slower.

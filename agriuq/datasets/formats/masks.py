@@ -133,7 +133,9 @@ def read_labels(path: Path, image: Path, known: LabelLookup, config: DataConfig)
             f"{path} holds the {kind} {abbreviate(unknown, 3)}, which no class has. "
             f"Add it to data.classes or data.ignore.{blurred if len(unknown) > 10 else ''}"
         )
-    return np.asarray(np.array(table, np.uint8)[mask.entries])
+    # Indexing is faster than `take`, which first widens every entry to 64 bits.
+    labels: Labels = np.array(table, np.uint8)[mask.entries]
+    return labels
 
 
 def _grey(colour: Colour) -> int | None:
