@@ -15,7 +15,8 @@ PROJECT = tomllib.loads((tiny.ROOT / "pyproject.toml").read_text("utf-8"))["proj
 EXTRAS = PROJECT["optional-dependencies"]
 DECLARED = {
     canonicalize_name(requirement.name): requirement.specifier
-    for requirement in map(Requirement, PROJECT["dependencies"] + EXTRAS["dask"] + EXTRAS["onnx"])
+    for group in (PROJECT["dependencies"], EXTRAS["dask"], EXTRAS["label"], EXTRAS["onnx"])
+    for requirement in map(Requirement, group)
 }
 
 

@@ -5,6 +5,10 @@ python tools/benchmark.py intervals out/datasets/*/default
 python tools/benchmark.py season data/soy --out out/season
 python tools/benchmark.py experts out/datasets/rust/default data/rust/votes
 python tools/benchmark.py gsd runs/potato data/potato/east
+python tools/benchmark.py draft data/potato/west/mosaic.tif data/potato/east --out out/draft
+python tools/benchmark.py strokes data/potato/west data/potato/east --out out/strokes
+python tools/benchmark.py corrections data/potato/west --test data/potato/east --out out/loop
+python tools/benchmark.py windows out/strokes/run data/potato/east
 python tools/benchmark.py large configs/peanut.yaml
 python tools/benchmark.py segformer
 python tools/benchmark.py members runs/peanut data/peanut/images/test
@@ -32,9 +36,10 @@ from benchmarks.season import season
 from benchmarks.segformer import segformer
 from benchmarks.tiles import members, student
 from benchmarks.training import training
+from benchmarks.weak_labels import corrections, draft, strokes, windows
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
-_QUALITY = datasets, intervals, season, experts, gsd, student
+_QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, corrections, windows
 _COST = hectare, runtimes, classes, busy, large, segformer, members, peers, training
 for command in (*_QUALITY, *_COST):
     app.command()(command)

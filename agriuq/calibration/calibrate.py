@@ -1,6 +1,7 @@
 """Calibrating a run on its validation images, and removing the calibration again."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,7 @@ from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.loading import load_with_config
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.progress import warn
-from agriuq.run.data import open_data, reconfigure, recover_index
+from agriuq.run.data import choose_images, open_data, reconfigure, recover_index
 from agriuq.run.manifest import Calibration, Weights
 from agriuq.run.saved_run import Run
 from agriuq.uncertainty import entropy
@@ -131,13 +132,16 @@ def _store(run: Run) -> None:
 
 
 def _select_validation(run: Run, config: Config) -> SplitSelection:
-    dataset = open_data(run, config)
-    if not dataset.splits.get("val") and dataset.splits.get("test"):
-        raise UserError(
-            f"{config.data.root} has no val split, and neither train nor test may stand in. Give "
-            "labelled images that the run has not seen with --set data.root=FOLDER."
-        )
-    selection = select(dataset, "val", recover_index(run, dataset), dense_only=True)
+    if config.data.is_judged_by_windows:
+        selection = choose_images(run, config, "val")
+    else:
+        dataset = open_data(run, config)
+        if not dataset.splits.get("val") and dataset.splits.get("test"):
+            raise UserError(
+                f"{config.data.root} has no val split, and neither train nor test may stand in. "
+                "Give labelled images that the run has not seen with --set data.root=FOLDER."
+            )
+        selection = select(dataset, "val", recover_index(run, dataset), dense_only=True)
     for note in selection.notes:
         warn(note)
     return selection
@@ -146,7 +150,9 @@ def _select_validation(run: Run, config: Config) -> SplitSelection:
 def _add_novelty(run: Run, config: Config, val: SplitSelection, hardware: Hardware) -> Run:
     """Fit a novelty score for a run that has none, if all its training images are at hand."""
     names = set(run.manifest.splits["train"])
-    train = [sample for sample in open_data(run, config).samples if sample.name in names]
+    train = []
+    with suppress(UserError):  # The check windows of another flight come without other labels.
+        train = [sample for sample in open_data(run, config).samples if sample.name in names]
     if len(train) != len(names):
         warn("The run has no novelty score, and gets none: some training images are missing.")
         return run

@@ -1,20 +1,30 @@
 """Saying before training which conformal guarantees a dataset's val split will allow."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
 
 from agriuq.calibration.conformal import highest_level, images_needed
+from agriuq.classes import Class
+from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import Sample
 from agriuq.datasets.check.checks import DatasetReport
+from agriuq.datasets.fingerprint import count_labels
+from agriuq.datasets.formats.class_names import with_classes
 from agriuq.datasets.index import find_copies
+from agriuq.datasets.loading import open_checked_windows
 from agriuq.datasets.sparse_labels import find_sparse
-from agriuq.errors import abbreviate
+from agriuq.errors import UserError, abbreviate
 
 _LEVEL, _MISS = 0.9, 0.05
 """The defaults of `plots --level` and `spray --miss`."""
 
 
-def guarantee_outlook(report: DatasetReport) -> list[str]:
-    """Return sentences on whether val will serve `plots` and `spray`, for a segmentation."""
+def guarantee_outlook(report: DatasetReport, data: DataConfig) -> list[str]:
+    """Return sentences on whether val, or the check windows, will serve `plots` and `spray`."""
+    if data.is_judged_by_windows:
+        return _checked_windows_outlook(data, report.dataset.classes)
     train = report.splits.get("train")
     if not train or train[0].task != "segmentation":
         return []
@@ -49,6 +59,38 @@ def guarantee_outlook(report: DatasetReport) -> list[str]:
         smaller = ", set a smaller data.block" if report.dataset.block else ""
         lines[-1] += f" Label more{smaller}, or accept a weaker guarantee."
     return lines
+
+
+def windows_outlook(checked: int, showing: Mapping[str, int]) -> list[str]:
+    """Return sentences on how many more check windows `plots` and `spray` need.
+
+    `showing` gives, for each class but the background, the checked windows that hold it.
+    """
+    for_plots, for_spray = images_needed(1 - _LEVEL), images_needed(_MISS)
+    lines = ["plots has enough checked windows."]
+    if checked < for_plots:
+        lines = [f"plots needs {for_plots - checked} more checked windows."]
+    for name, count in showing.items():
+        if count >= for_spray:
+            lines.append(f"spray has enough for {name}.")
+        elif count:
+            more = math.ceil((for_spray - count) * checked / count)
+            lines.append(f"spray needs {for_spray - count} more with {name}: about {more} windows.")
+        else:
+            lines.append(f"spray needs {for_spray} with {name}.")
+    return lines
+
+
+def _checked_windows_outlook(data: DataConfig, classes: Sequence[Class]) -> list[str]:
+    try:
+        windows = open_checked_windows(with_classes(data, classes))
+    except UserError as error:
+        return [str(error)]
+    shown = sum(count_labels(s.read_labels(), len(classes)) > 0 for s in windows.samples)
+    showing = {entry.name: int(n) for entry, n in zip(classes, np.asarray(shown), strict=True)}
+    del showing[classes[0].name]
+    count = len(windows.samples)
+    return [f"{count} check windows are checked.", *windows.notes, *windows_outlook(count, showing)]
 
 
 def _classes_shown(report: DatasetReport, sparse: Collection[Sample]) -> list[set[int]]:

@@ -26,6 +26,7 @@ from agriuq.cli import (
     export,
     info,
     init,
+    label,
     ood,
     plots,
     predict,
@@ -34,13 +35,14 @@ from agriuq.cli import (
     spray,
     sweep,
     train,
+    windows,
 )
 from agriuq.environment import avoid_page_faults, sleeping_threads
 from agriuq.errors import UserError, explaining_os_errors
 from agriuq.progress import LOGGER, say
 
 _GROUPS: dict[str, list[Callable[..., None]]] = {
-    "Start here": [demo.demo, init.init, check.check],
+    "Start here": [demo.demo, label.label, init.init, check.check, windows.windows],
     "Train a model": [train.train, calibrate.calibrate, distill.distill],
     "Map a field": [predict.predict, plots.plots, spray.spray, scout.scout],
     "Evaluate and compare": [

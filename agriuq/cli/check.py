@@ -45,7 +45,7 @@ def check(
     resolved = resolve(settings, source)
     report, plan = preflight(resolved, flatten(settings))
     page = out / "report.html" if out else config.with_name(f"{config.stem}_check.html")
-    outlook = guarantee_outlook(report)
+    outlook = guarantee_outlook(report, resolved.data)
     write_report(page, resolved, report, outlook)
     for note in condense(report.notes):
         warn(note)

@@ -12,7 +12,13 @@ from agriuq.progress import warn
 
 
 def init(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="The folder of labelled images.")],
+    data: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DATA",
+            help="The folder of labelled images. With --draft, an orthomosaic or photos.",
+        ),
+    ],
     out: Annotated[
         Path,
         typer.Option(dir_okay=False, metavar="CONFIG", help="Write the YAML config to this file."),
@@ -20,8 +26,14 @@ def init(
     assignments: SetOption = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing config.")] = False,
     nodata: NodataOption = None,
+    draft: Annotated[
+        bool,
+        typer.Option(
+            "--draft", help="Draft soil and plant from a vegetation index, without labels."
+        ),
+    ] = False,
 ) -> None:
-    """Write a training config for a folder of labelled images.
+    """Write a training config for a folder of labelled images, or for images without labels.
 
     It detects the label format, the classes and the splits.
     """
@@ -30,7 +42,7 @@ def init(
     from agriuq.datasets.init.draft_config import describe_splits, draft_config
     from agriuq.datasets.messages import join_messages
 
-    text, dataset = draft_config(data, assignments or [])
+    text, dataset = draft_config(data, assignments or [], draft, out)
     if out.exists() and not force and out.read_bytes() != text.encode():
         raise UserError(f"{out} exists. Change --out, or add --force to replace it.")
     write_text(out, text)

@@ -87,6 +87,7 @@ BandNumbers = Annotated[
 Name = Annotated[str, BeforeValidator(_normalise_name)]
 Role = Literal["mlp", "attention", "attention_out", "decoder"]
 Task = Literal["segmentation", "classification"]
+VegetationIndex = Literal["exg", "ndvi"]
 
 
 class Section(BaseModel):
@@ -131,6 +132,21 @@ class DataConfig(Section):
     group: str | None = Field(default=None, min_length=1, max_length=200)
     block: int | None = Field(default=None, ge=16, le=4096)
     train_images: int | None = Field(default=None, ge=1)
+    strokes: bool = False
+    draft: Annotated[VegetationIndex | None, BeforeValidator(_normalise_name)] = None
+    draft_bands: BandNumbers | None = None
+    draft_range: Annotated[tuple[float, float] | None, BeforeValidator(_as_number_list)] = None
+    windows: str | None = None
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether the labels are strokes or a draft, which can teach a model but not judge it."""
+        return self.strokes or self.draft is not None
+
+    @property
+    def is_judged_by_windows(self) -> bool:
+        """Whether check windows alone calibrate and score a run on this data."""
+        return self.is_weak or self.windows is not None
 
     @property
     def task(self) -> Task:
@@ -174,6 +190,13 @@ class DataConfig(Section):
         # A list of three integers is one colour, not three mask values.
         several = isinstance(value, list) and [type(item) for item in value] != [int] * 3
         return value if several else [value]
+
+    @field_validator("draft_range")
+    @classmethod
+    def _ascends(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
+        if value and value[0] > value[1]:
+            raise ValueError("write the lower threshold first")
+        return value
 
     @field_validator("held_out", mode="before")
     @classmethod

@@ -130,6 +130,18 @@ class Example:
 
 
 @dataclass(frozen=True, eq=False)
+class WeakLabels:
+    """The strokes and the draft of one block, each as an array `(height, width)`."""
+
+    strokes: Labels
+    """The class that a person has painted, with 255 elsewhere."""
+    painted: NDArray[np.bool_]
+    """The pixels under a stroke, which may also be one that says to ignore them."""
+    draft: Labels
+    """0 for soil and 1 for plant, with 255 where that is doubtful or there is no draft."""
+
+
+@dataclass(frozen=True, eq=False)
 class Sample:
     """A labelled image, or a block of an orthomosaic, that is not read until `load`."""
 
@@ -140,6 +152,8 @@ class Sample:
     label_file: Path
     read_held_out: Callable[[], NDArray[np.bool_]] | None = None
     """A reader of the mask `(height, width)` of the pixels whose class is in `data.held_out`."""
+    read_weak: Callable[[], WeakLabels] | None = None
+    """A reader of the strokes and the draft apart, where those make up the labels."""
     window: Window | None = None
     """The sample's block of an orthomosaic, or None if it is the whole image."""
     input_spec: InputSpec = RGB_INPUT
@@ -209,6 +223,8 @@ class Dataset:
     """Remarks on what was left out or assumed."""
     block: int | None = None
     """The side, in pixels, of the blocks that an orthomosaic was cut into."""
+    strokes: int | None = None
+    """The number of strokes in weak labels, which is 0 in a draft alone. Otherwise it is None."""
 
     @classmethod
     def of(
@@ -262,9 +278,14 @@ def require_size(path: Path, height: int, width: int) -> None:
         )
 
 
+def expand_path(name: str) -> Path:
+    """Return a path that a config gives, with either kind of slash and perhaps a `~`."""
+    return Path(name.replace("\\", "/")).expanduser()
+
+
 def named_path(root: Path, name: str, key: str) -> Path:
     """Resolve the path in `data.<key>` against the root, or else against the current folder."""
-    typed = Path(name.replace("\\", "/")).expanduser()
+    typed = expand_path(name)
     for path in (root / typed, typed):
         if path.exists():
             return path

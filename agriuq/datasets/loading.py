@@ -9,11 +9,14 @@ from importlib import import_module
 from pathlib import Path
 
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import Dataset
+from agriuq.datasets.base import UNSPLIT, Dataset, Sample
 from agriuq.datasets.groups import group
 from agriuq.datasets.held_out import hold_out
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.unlabelled import without_blank_masks
+from agriuq.datasets.weak import reading as weak
+from agriuq.datasets.weak.blocks import find_images
+from agriuq.datasets.weak.windows import list_windows, outside_windows, read_windows, skipped_notes
 from agriuq.errors import UserError, suggest
 
 FORMATS = (
@@ -33,6 +36,8 @@ _FORMATS_BY_KEY = {
     "outline": ("geo",),
     "column": ("geo",),
     "block": ("geo",),
+    "strokes": ("geo", "labelme"),
+    "draft": ("geo", "labelme"),
     "group": tuple(name for name in FORMATS if name != "geo"),
 }
 """The formats that accept each of these `data` keys."""
@@ -56,21 +61,25 @@ def scan_dataset(config: DataConfig) -> Dataset:
         hint = suggest(config.format, FORMATS)
         raise UserError(f"data.format: there is no format {config.format}. {hint}")
     for key, formats in _FORMATS_BY_KEY.items():
-        if getattr(config, key) and config.format not in formats:
+        is_weak_block = key == "block" and config.is_weak
+        if getattr(config, key) and config.format not in formats and not is_weak_block:
             raise UserError(f"data.{key} means nothing in the format {config.format}. Remove it.")
+    for key in ("group", "held_out") if config.is_weak else ():
+        if getattr(config, key):
+            raise UserError(f"data.{key} means nothing for strokes or a draft. Remove it.")
     if len(config.label_places) > 1 and config.format != "geo":
         raise UserError(f"data.labels takes one place in the format {config.format}. Name one.")
     if config.unlabelled == "skip" and config.format in ("geo", "class_folders"):
         raise UserError(f"data.unlabelled means nothing in the format {config.format}. Remove it.")
-    root = Path(config.root).expanduser()
-    if not root.is_dir():
-        raise UserError(
-            f"data.root: there is no folder {root} (relative paths start at {Path.cwd()}). "
-            "Put the dataset there, or give its place with --set data.root=FOLDER."
-        )
+    root = find_root(config)
     if config.task == "classification" and config.ignore:
         raise UserError("data.ignore is for masks. Remove it, and move unwanted folders away.")
+    if config.is_weak:
+        return weak.read(root, config)
     dataset: Dataset = import_module(f"agriuq.datasets.formats.{config.format}").read(root, config)
+    if config.windows and config.format == "geo":
+        outside = outside_windows(dataset.samples, list_windows(root, config))
+        dataset = replace(dataset, splits={UNSPLIT: outside})
     if config.format in ("growliflower", "bup20") and (config.classes or config.ignore):
         names = ", ".join(entry.name for entry in dataset.classes)
         raise UserError(
@@ -87,3 +96,48 @@ def scan_dataset(config: DataConfig) -> Dataset:
     if config.held_out:
         return hold_out(dataset, config.held_out, config.task)
     return dataset
+
+
+def open_checked_windows(config: DataConfig) -> Dataset:
+    """Return the check windows that a person has confirmed, or raise `UserError` if none is."""
+    root = find_root(config)
+    windows = list_windows(root, config)
+    checked = [window for window in windows if window.checked]
+    if not checked:
+        if windows:
+            cause = f"None of the {len(windows)} check windows in {config.windows} is checked yet."
+            fix = "Correct their labels, and set checked to true for each one that is complete."
+        else:
+            cause = "The run has no check windows."
+            if config.is_weak:
+                cause += " Strokes and drafts teach a model, and cannot calibrate or score it."
+            fix = "Place some with agriuq windows CONFIG, and correct their labels."
+            if not config.windows:
+                fix += " Then give them with --set data.windows=FILE."
+        raise UserError(f"{cause} {fix}")
+    dataset = read_windows(root, config, checked)
+    if dataset.problems:
+        raise UserError(join_messages(dataset.problems))
+    dataset = replace(dataset, notes=[*dataset.notes, *skipped_notes(windows)])
+    return hold_out(dataset, config.held_out, config.task) if config.held_out else dataset
+
+
+def window_blocks(config: DataConfig) -> list[Sample]:
+    """Return the place of each check window in its image, as a sample without labels."""
+    if not (config.windows and (config.is_weak or config.format == "geo")):
+        return []
+    root = find_root(config)
+    images = {image.name: image for image in find_images(root, config)}
+    windows = (window for window in list_windows(root, config) if window.image in images)
+    return [images[window.image].block(window.window, config) for window in windows]
+
+
+def find_root(config: DataConfig) -> Path:
+    """Return the folder that `data.root` names, or raise `UserError` if there is none."""
+    root = Path(config.root).expanduser()
+    if not root.is_dir():
+        raise UserError(
+            f"data.root: there is no folder {root} (relative paths start at {Path.cwd()}). "
+            "Put the dataset there, or give its place with --set data.root=FOLDER."
+        )
+    return root

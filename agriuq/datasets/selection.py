@@ -20,6 +20,8 @@ from agriuq.datasets.splits import (
 from agriuq.errors import UserError, abbreviate, suggest
 from agriuq.progress import track
 
+CHECK_WINDOWS = "windows"
+"""What stands for a split's name where check windows are scored."""
 _HELD_OUT_SPLITS = "val", "test"
 _FEW_IMAGES = 5
 Located = Mapping[IndexEntry, Sample]
@@ -64,6 +66,13 @@ def select(
                 )
         notes.append(f"{cause}, so {'they are left out' if dense_only else 'scores are too high'}.")
     return SplitSelection(candidates.split, samples, notes)
+
+
+def select_windows(windows: Dataset, index: DatasetIndex) -> SplitSelection:
+    """Return those of the checked windows that the run which has this index did not train on."""
+    contents = {s: SampleContent.of(s, s.load()) for s in track("Checking images", windows.samples)}
+    samples, copy_notes = _without_copies(contents, index)
+    return SplitSelection(CHECK_WINDOWS, samples, [*windows.notes, *copy_notes])
 
 
 def saved_splits(dataset: Dataset, index: DatasetIndex) -> Splits:

@@ -67,13 +67,13 @@ def training_splits(dataset: Dataset, seed: int, train_images: int | None = None
 
 def hashed_split(group: str, seed: int) -> str:
     """Return the split that a group belongs to, which depends on no other group."""
-    position = _position(group, seed)
+    position = hashed_position(group, seed)
     if position < _VAL_FROM:
         return "train"
     return "val" if position < _TEST_FROM else "test"
 
 
-def _position(group: str, seed: int) -> float:
+def hashed_position(group: str, seed: int) -> float:
     """Hash a seed and a group's name to a number from 0 to 1."""
     digest = hashlib.sha256(f"{seed} {group}".encode(errors="surrogatepass")).digest()
     return int.from_bytes(digest[:6]) / 2**48
@@ -85,7 +85,7 @@ def _draw_splits(listed: Sequence[Sample], seed: int) -> Splits:
     Only where that leaves a split too small do the groups that lie nearest to it move there.
     """
     samples = without_drafts(listed)
-    groups = sorted(set(map(group_of, samples)), key=lambda group: _position(group, seed))
+    groups = sorted(set(map(group_of, samples)), key=lambda group: hashed_position(group, seed))
     count = len(groups)
     if count < 3:
         if any(sample.group for sample in samples):
@@ -96,7 +96,7 @@ def _draw_splits(listed: Sequence[Sample], seed: int) -> Splits:
             versions = f" in {len(samples)} versions" if len(samples) > count else ""
             cause = f"data.root holds {count} images{versions}, too few to split. Label more."
         raise UserError(" ".join([cause, *draft_notes(listed)]))
-    positions = [_position(group, seed) for group in groups]
+    positions = [hashed_position(group, seed) for group in groups]
     first_val = min(max(bisect_left(positions, _VAL_FROM), _MIN_TRAINING_GROUPS), count - 2)
     first_test = min(max(bisect_left(positions, _TEST_FROM), first_val + 1), count - 1)
     parts = set(groups[:first_val]), set(groups[first_val:first_test]), set(groups[first_test:])
@@ -107,7 +107,12 @@ def _draw_splits(listed: Sequence[Sample], seed: int) -> Splits:
 
 
 def unsplit_samples(dataset: Dataset) -> Sequence[Sample] | None:
-    """Return all samples if the files have no val or test split, and None otherwise."""
+    """Return all samples if splits are to be drawn from them, and None otherwise.
+
+    They are where the files have no val or test split, unless the labels are weak.
+    """
+    if dataset.strokes is not None:
+        return None
     only = next(iter(dataset.splits)) if len(dataset.splits) == 1 else None
     return dataset.splits[only] if only in (UNSPLIT, "train") else None
 

@@ -16,6 +16,7 @@ from agriuq.calibration.conformal import Evidence
 from agriuq.config.schema import IGNORE
 from agriuq.errors import UserError
 from agriuq.geo.raster_reading import gdal_settings, open_gdal
+from agriuq.geo.resampling import GridShape
 from agriuq.geo.scaled_bytes import ByteScale
 from agriuq.geo.windows import Window
 from agriuq.progress import track
@@ -50,9 +51,9 @@ class MapReader:
             if self.classes(block).min() != IGNORE:
                 yield block
 
-    def classes(self, window: Window) -> NDArray[np.uint8]:
-        """Read a window's predicted classes `(height, width)`, with `IGNORE` on nodata."""
-        return self._read("classes", 1, window)
+    def classes(self, window: Window, shape: GridShape | None = None) -> NDArray[np.uint8]:
+        """Read a window's predicted classes, at its own or a smaller shape. Nodata is `IGNORE`."""
+        return self._read("classes", 1, window, out_shape=shape)
 
     def evidence(self, window: Window) -> Evidence:
         """Read a window's evidence `(classes, height, width)`.
@@ -61,16 +62,16 @@ class MapReader:
         """
         return self._read("evidence", None, window)
 
-    def band(self, name: str, window: Window) -> Floats:
-        """Read a window `(height, width)` of the uncertainty band called `name`.
+    def band(self, name: str, window: Window, shape: GridShape | None = None) -> Floats:
+        """Read a window of the uncertainty band called `name`, at its own or a smaller shape.
 
         The result is 0 on nodata, and everywhere if the run has no such band.
         """
         dataset = self.datasets["uncertainty"]
         if name not in dataset.descriptions:
-            return np.zeros(window.shape, np.float32)
+            return np.zeros(shape or window.shape, np.float32)
         index = dataset.descriptions.index(name)
-        values = self._read("uncertainty", index + 1, window)
+        values = self._read("uncertainty", index + 1, window, out_shape=shape)
         if values.dtype == np.uint8:
             return ByteScale(dataset.scales[index], dataset.offsets[index]).decode(values, nodata=0)
         return np.asarray(np.nan_to_num(values, copy=False))
@@ -82,8 +83,8 @@ class MapReader:
     def overview(self, longest_side: int) -> NDArray[np.uint8]:
         """Read the whole class map, downsampled to at most `longest_side` pixels a side."""
         step = math.ceil(max(self.shape) / longest_side)
-        shape = tuple(math.ceil(length / step) for length in self.shape)
-        return self._read("classes", 1, Window(0, 0, *self.shape), out_shape=shape)
+        height, width = (math.ceil(length / step) for length in self.shape)
+        return self.classes(Window(0, 0, *self.shape), (height, width))
 
     def _read(self, name: str, band: int | None, window: Window, **options: Any) -> NDArray[Any]:
         spans = (window.top, window.bottom), (window.left, window.right)

@@ -154,6 +154,12 @@ class RasterSource(ImageSource):
         data, mask = self._read(window=((window.top, window.bottom), (window.left, window.right)))
         return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask)
 
+    def read_reduced(self, window: Window, shape: tuple[int, int]) -> tuple[Pixels, Valid]:
+        """Return a window as `read` does, but at a smaller shape, from any overviews."""
+        spans = (window.top, window.bottom), (window.left, window.right)
+        data, mask = self._read(window=spans, out_shape=shape)
+        return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask)
+
     def sample(self) -> tuple[Pixels, Valid]:
         """Return the whole raster as `read` does, squeezed to about a thousand pixels a side."""
         data, mask = self._sample

@@ -1,5 +1,6 @@
 """Reading of vector layers from a GeoPackage, a Shapefile or GeoJSON."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -29,6 +30,10 @@ class VectorLayer:
 
     file: Path
     name: str
+
+    def name_from(self, root: Path) -> str:
+        """Return what a config calls the layer: its file, unless it has a name of its own."""
+        return os.path.relpath(self.file, root) if self.name == self.file.stem else self.name
 
     def __str__(self) -> str:
         return str(self.file) if self.name == self.file.stem else f"{self.file} ({self.name})"

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,15 @@ Column = np.ma.MaskedArray[Any, Any]
 Columns = Mapping[str, Column]
 _DRIVERS = {".gpkg": "GPKG", ".shp": "ESRI Shapefile", ".geojson": "GeoJSON"}
 _REFUSED_LAYER = re.compile(r"\W|gpkg|sqlite_", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The geometries of a layer, with their attribute columns and their geometry type."""
+
+    shapes: Shapes
+    columns: Columns
+    kind: str = "MultiPolygon"
 
 
 def as_column(values: Any, dtype: Any = None, empty: Any = False) -> Column:
@@ -51,31 +61,53 @@ def writing_layer(
     The suffix chooses the format: `.gpkg`, `.shp` or `.geojson`. `kind` is the geometry type. The
     layer is named after the file, and the columns as `field_names` says.
     """
+    with _writing(path) as plain:
 
-    def append(shapes: Shapes, columns: Columns) -> None:
-        # pyogrio warns of a missing CRS, which the command's notes have already reported.
-        with warnings.catch_warnings(action="ignore"):
-            pyogrio.raw.write(
-                str(plain),
-                shapely.to_wkb(shapes),
-                [np.ma.getdata(column) for column in columns.values()],
-                field_names(columns),
-                [np.ma.getmaskarray(column) for column in columns.values()],
-                layer=_layer_name(path),
-                driver=_DRIVERS[path.suffix],
-                geometry_type=kind,
-                crs=crs.to_wkt() if crs else None,
-                promote_to_multi=kind == "MultiPolygon",
-                append=plain.exists(),
-                layer_options=_layer_options(path, columns),
-            )
+        def append(shapes: Shapes, columns: Columns) -> None:
+            features = Features(shapes, columns, kind)
+            _write(plain, _layer_name(path), features, crs, append=plain.exists())
 
+        yield append
+
+
+def write_layers(path: Path, layers: Mapping[str, Features], crs: CRS | None) -> None:
+    """Write several layers, by their names, to a new GeoPackage."""
+    with _writing(path) as plain:
+        for name, features in layers.items():
+            _write(plain, name, features, crs, append=False)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[Path]:
+    """Yield the path to write a file at, and turn a failure into an `OSError`."""
     try:
         with written_as_plain(path) as plain:
-            yield append
+            yield plain
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         cause = f"It could not be written whole ({first_line(error)[:200]})"
         raise OSError(errno.EIO, cause, str(path)) from error
+
+
+def _write(
+    path: Path, layer: str | None, features: Features, crs: CRS | None, append: bool
+) -> None:
+    columns = features.columns
+    # pyogrio warns of a missing CRS, which the command's notes have already reported.
+    with warnings.catch_warnings(action="ignore"):
+        pyogrio.raw.write(
+            str(path),
+            shapely.to_wkb(features.shapes),
+            [np.ma.getdata(column) for column in columns.values()],
+            field_names(columns),
+            [np.ma.getmaskarray(column) for column in columns.values()],
+            layer=layer,
+            driver=_DRIVERS[path.suffix.lower()],
+            geometry_type=features.kind,
+            crs=crs.to_wkt() if crs else None,
+            promote_to_multi=features.kind.startswith("Multi"),
+            append=append,
+            layer_options=_layer_options(path, columns),
+        )
 
 
 def field_names(columns: Collection[str]) -> list[str]:

@@ -96,6 +96,15 @@ class ViT(Model):
         blocks = sorted({math.ceil(self.taps[-1] * sixth / 6) for sixth in (1, 2, 3)})
         return [self._patches(features, block).permute(0, 3, 1, 2) for block in blocks]
 
+    def semantic_tokens(self, features: list[Tensor]) -> Tensor:
+        """Return the normalised patch tokens of the middle and the last block, side by side.
+
+        They are `(batch, 2 × width, rows, columns)`.
+        """
+        blocks = math.ceil(self.taps[-1] / 2), self.taps[-1]
+        tokens = [self.encoder.layernorm(self._patches(features, block)) for block in blocks]
+        return torch.cat(tokens, dim=-1).permute(0, 3, 1, 2)
+
     def pool(self, features: list[Tensor]) -> Tensor:
         """Return the class token concatenated with the mean patch token, `(batch, 2 × width)`."""
         patches = math.prod(side // self.patch for side in features[0].shape[-2:])

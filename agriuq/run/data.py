@@ -4,14 +4,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from agriuq.classes import Class
 from agriuq.config.parsing import Overrides, apply_overrides, is_within, validate
 from agriuq.config.schema import NAMING_FORMATS, Config, DataConfig
 from agriuq.datasets.base import Dataset
+from agriuq.datasets.formats.class_names import with_classes
 from agriuq.datasets.groups import group_of
 from agriuq.datasets.index import DatasetIndex, SampleContent
-from agriuq.datasets.loading import open_dataset
-from agriuq.datasets.selection import select
+from agriuq.datasets.loading import open_checked_windows, open_dataset
+from agriuq.datasets.selection import select, select_windows
 from agriuq.datasets.splits import SplitSelection, split_seed
 from agriuq.errors import UserError
 from agriuq.progress import track
@@ -44,11 +44,38 @@ def reconfigure(run: Run, overrides: Overrides = ()) -> Config:
         )
     if (Path(given.root).resolve(), given.images) != (Path(own.root).resolve(), own.images):
         settings["data"]["ground_resolution"] = None
+    settings["data"] |= _for_other_root(own, given)
     return validate(apply_overrides(settings, overrides), "--set")
 
 
+def _for_other_root(own: DataConfig, given: DataConfig) -> dict[str, object]:
+    """Return the keys to reset where `--set` gives another root for weak labels or windows.
+
+    A root that has the run's check windows is its own data, moved. With other windows it is a new
+    flight. Any other root is read as fully labelled images.
+    """
+    root = Path(given.root)
+    if not (own.is_weak or given.windows) or root.resolve() == Path(own.root).resolve():
+        return {}
+    if given.windows != own.windows:
+        return {"images": None}
+    if own.windows and not Path(own.windows).is_absolute() and (root / own.windows).exists():
+        return {}
+    keys = ["windows"]
+    if own.is_weak:
+        keys += ["draft", "images", "labels", "outline", "block"]
+    return {**dict.fromkeys(keys), "strokes": False}
+
+
 def choose_images(run: Run, config: Config, split: str) -> SplitSelection:
-    """Return the labelled images of one split that may judge the run, as `select` chooses them."""
+    """Return the labelled images of one split that may judge the run, as `select` chooses them.
+
+    Check windows take the place of both val and test.
+    """
+    if config.data.is_judged_by_windows and split in ("val", "test"):
+        windows = open_checked_windows(with_run_classes(config.data, run))
+        require_run_classes(windows, run)
+        return select_windows(windows.read_as(run.manifest.input_spec), recover_index(run))
     dataset = open_data(run, config)
     return select(dataset, split, recover_index(run, dataset))
 
@@ -107,10 +134,9 @@ def with_run_classes(data: DataConfig, run: Run) -> DataConfig:
     Other data need not show every class. Classes are matched by name, since a number in a label
     file need not be an index into the run's list.
     """
-    if data.classes is not None or data.format not in ("class_folders", *NAMING_FORMATS):
+    if data.format not in ("class_folders", *NAMING_FORMATS):
         return data
-    known = [*run.manifest.classes, *(Class(name, (0, 0, 0)) for name in data.held_out)]
-    return data.model_copy(update={"classes": {entry.name: entry.colour for entry in known}})
+    return with_classes(data, run.manifest.classes)
 
 
 def require_run_classes(dataset: Dataset, run: Run) -> None:

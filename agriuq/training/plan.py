@@ -13,6 +13,7 @@ import numpy as np
 from agriuq.classes import Class
 from agriuq.config.parsing import apply_overrides, flatten
 from agriuq.config.schema import Config
+from agriuq.datasets.base import Dataset
 from agriuq.datasets.check.checks import (
     DatasetReport,
     DividedDataset,
@@ -29,6 +30,8 @@ _NARROWEST_OBJECT, _SHORTEST_SIDE = 20, 224
 _CROP_SHARES = 1 / 2, 3 / 4
 _PIXELS_FOR_DEFAULT_STEPS, _MOST_STEPS = 35e6, 2
 """The labelled pixels that the default steps suit, and the largest factor on those steps."""
+_DRAFT_STEPS = 1 / 4
+"""The share of the usual steps that a draft without strokes gets."""
 _RARE_SHARE, _RARE_SAMPLING = 0.01, 0.25
 _FEWEST_RARE_IMAGES = 3
 
@@ -86,7 +89,9 @@ def make_plan(
     plan, fingerprint = Plan(config), None
     if config.data.scale == "auto" or (config.task == "segmentation" and is_free("train.crop")):
         fingerprint = Fingerprint.of(data.splits.get("train", []), len(classes))
-    if config.data.scale == "auto":
+    if config.data.scale == "auto" and config.data.is_weak:
+        plan = plan.choosing(Choice("data.scale", 1.0, "these labels show no outlines to measure."))
+    elif config.data.scale == "auto":
         plan = plan.choosing(choose_scale(fingerprint, classes, config.train.crop))
     scale = plan.config.data.scale or 1
     assert isinstance(scale, float | int)
@@ -96,9 +101,10 @@ def make_plan(
         if fingerprint and is_free("train.crop", "predict.tile", "predict.overlap"):
             plan = plan.choosing(*choose_crop(config, scale * fingerprint.shape[1]))
         if config.train.steps and is_free("train.steps", "train.epochs"):
-            plan = plan.choosing(choose_steps(config.train.steps, counts.sum() * scale**2))
+            pixels = counts.sum() * scale**2
+            plan = plan.choosing(choose_steps(config.train.steps, pixels, data.dataset))
         if is_free("train.rare_sampling"):
-            plan = plan.choosing(choose_rare_sampling(counts, classes))
+            plan = plan.choosing(choose_rare_sampling(counts, data.dataset))
     if is_free("predict.tile"):
         plan = replace(plan, config=with_affordable_tile(plan.config, len(classes)))
     return plan, report
@@ -140,8 +146,12 @@ def choose_crop(config: Config, longer_side: float) -> Iterator[Choice]:
         yield Choice("predict.tile", crop, "the model predicts on views like those it learnt from.")
 
 
-def choose_steps(usual: int, labelled_pixels: float) -> Choice:
+def choose_steps(usual: int, labelled_pixels: float, dataset: Dataset) -> Choice:
     """Raise the steps in proportion to the labelled pixels at the working scale, up to a limit."""
+    if dataset.strokes == 0:
+        return Choice("train.steps", math.ceil(_DRAFT_STEPS * usual), "a draft is quickly learnt.")
+    if dataset.strokes:
+        return Choice("train.steps", usual, "the strokes are spread over their blocks first.")
     factor = min(max(labelled_pixels / _PIXELS_FOR_DEFAULT_STEPS, 1), _MOST_STEPS)
     steps = usual if factor == 1 else 10 * math.ceil(factor * usual / 10)
     reason = f"{labelled_pixels / 1e6:.3g} megapixels are labelled at the working scale."
@@ -150,13 +160,15 @@ def choose_steps(usual: int, labelled_pixels: float) -> Choice:
     return Choice("train.steps", steps, reason)
 
 
-def choose_rare_sampling(counts: np.ndarray, classes: Sequence[Class]) -> Choice:
+def choose_rare_sampling(counts: np.ndarray, dataset: Dataset) -> Choice:
     """Oversample the classes if one is rare, given the pixel counts `(images, classes)`.
 
     It is not done for a class in only one or two images. A model that is shown those over and over
     goes on to see the class in other plants.
     """
-    totals = counts.sum(0)
+    if dataset.strokes:
+        return Choice("train.rare_sampling", _RARE_SAMPLING, "strokes do not show what is rare.")
+    classes, totals = dataset.classes, counts.sum(0)
     rarest = int(min(np.flatnonzero(totals), key=totals.__getitem__))
     share = totals[rarest] / totals.sum()
     image_count = np.count_nonzero(counts[:, rarest])

@@ -47,6 +47,7 @@ from agriuq.training.image_cache import ImageCache
 from agriuq.training.loop import TrainingLoop, member_file
 from agriuq.training.monitor import ValidationMonitor
 from agriuq.training.plan import Plan, choose_rare_sampling, count_steps, make_plan
+from agriuq.training.propagation.pseudo_labels import propagate_strokes
 from agriuq.training.resuming import (
     check_same_data,
     earlier_attempt,
@@ -121,6 +122,8 @@ def train(
         if plan.choices:
             say(plan.describe())
         with training_state(hardware.device, config.train.reproducible):
+            if report.dataset.strokes and not teacher:
+                report = propagate_strokes(report, plan.config.model, hardware, cache.add)
             training = _Training(
                 config=plan.config,
                 reasons=earlier.plan if earlier else plan.reasons,
@@ -165,7 +168,7 @@ def _inherit(
     is_planned = key in source.manifest.plan and user_keys is not None and key not in user_keys
     if is_planned and not (is_student or report.errors):
         # New labels may have given a rare class enough examples.
-        plan = plan.choosing(choose_rare_sampling(report.counts["train"], report.dataset.classes))
+        plan = plan.choosing(choose_rare_sampling(report.counts["train"], report.dataset))
     return plan, report
 
 

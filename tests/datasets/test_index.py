@@ -215,7 +215,8 @@ def test_images_inside_a_patch_do_not_make_sparse_labels_pass_for_dense(tmp_path
         tiny.save(mask, labels)
     with pytest.raises(UserError, match=r"only in patches .* 9 of 9"):
         select(read(root, ignore=[255]), "val", DatasetIndex([], 0), dense_only=True)
-    outlook = guarantee_outlook(check_dataset(tiny.config(root, {}, "data.ignore=[255]")))
+    config = tiny.config(root, {}, "data.ignore=[255]")
+    outlook = guarantee_outlook(check_dataset(config), config.data)
     assert outlook[-1].endswith("so label some images completely.")
 
 

@@ -7,7 +7,7 @@ import agriuq
 from agriuq import UserError
 from agriuq.classes import Class
 from agriuq.config.schema import Config
-from agriuq.datasets.base import Sample
+from agriuq.datasets.base import Dataset, Sample
 from agriuq.datasets.fingerprint import Fingerprint, object_widths
 from agriuq.demo.field import draw_field
 from agriuq.geo.resampling import resize_image, resize_nearest
@@ -17,6 +17,7 @@ from agriuq.training.building import seconds_per_step
 from tests import tiny
 
 CLASSES = [Class(name, (0, 0, 0)) for name in ("soil", "crop", "weed")]
+DENSE = Dataset(CLASSES, {})
 
 
 @pytest.fixture(scope="module")
@@ -55,14 +56,14 @@ def test_the_scale_keeps_the_narrowest_class_and_a_whole_crop(shape, widths, sca
 
 
 def test_steps_grow_with_the_labels():
-    steps = [plan.choose_steps(700, pixels).value for pixels in (1e5, 35e6, 52.5e6, 1e10)]
+    steps = [plan.choose_steps(700, pixels, DENSE).value for pixels in (1e5, 35e6, 52.5e6, 1e10)]
     assert steps == [700, 700, 1050, 1400]
 
 
 @pytest.mark.parametrize(("weed", "share"), [([3, 3, 3], 0.25), ([3, 4, 4], 0), ([4, 5, 0], 0)])
 def test_a_rare_class_is_sampled_if_enough_images_show_it(weed, share):
     counts = np.array([[330, 0, pixels] for pixels in weed])
-    assert plan.choose_rare_sampling(counts, CLASSES).value == share
+    assert plan.choose_rare_sampling(counts, DENSE).value == share
 
 
 @pytest.mark.parametrize("typed", ["0.25", "1/4", " 1 / 4", 0.25])

@@ -29,6 +29,14 @@ def listed_classes(config: DataConfig) -> list[Class]:
     ]
 
 
+def with_classes(config: DataConfig, classes: Iterable[Class]) -> DataConfig:
+    """Return the data section with those classes, unless it lists its own."""
+    if config.classes is not None:
+        return config
+    known = [*classes, *(Class(name, (0, 0, 0)) for name in config.held_out)]
+    return config.model_copy(update={"classes": {entry.name: entry.colour for entry in known}})
+
+
 @dataclass(frozen=True)
 class ClassMapping:
     """A dataset's classes, and the label that each name in its files stands for."""

@@ -26,6 +26,7 @@ from agriuq.datasets.formats.geo_layers import GeoFiles, class_names, find_files
 from agriuq.errors import UserError
 from agriuq.geo.grid import window_box
 from agriuq.geo.images import open_raster
+from agriuq.geo.raster_reading import RasterSource
 from agriuq.geo.vector_reading import read_polygons
 from agriuq.geo.windows import Window
 
@@ -67,7 +68,7 @@ class LabelledMosaic:
     files: GeoFiles
     whole: Window
     mapping: ClassMapping
-    rasteriser: "_Rasteriser"
+    rasteriser: "Rasteriser"
     notes: Sequence[str]
 
     def cut(self, side: int) -> Dataset:
@@ -82,7 +83,7 @@ class LabelledMosaic:
                 # What the outline cuts off a block is ignored, but the rest is labelled throughout.
                 kind=None if self.mapping.undrawn == IGNORE else "dense",
             )
-            for window in _block_grid(self.whole, self.rasteriser.labelled_area, side)
+            for window in block_grid(self.whole, self.rasteriser.labelled_area, side)
         ]
         return Dataset(
             classes=self.mapping.classes,
@@ -93,6 +94,12 @@ class LabelledMosaic:
         )
 
 
+def require_transform(raster: RasterSource) -> None:
+    """Raise `UserError` for an orthomosaic on whose grid no polygon can be laid."""
+    if raster.georeference and "transform" not in raster.georeference:
+        raise UserError(f"{raster.path} is placed by control points only. Warp it to a CRS.")
+
+
 def read_labelled_mosaic(root: Path, config: DataConfig) -> LabelledMosaic:
     """Read the polygons onto the orthomosaic's grid, and map their names to classes."""
     files = find_files(root, config)
@@ -100,10 +107,7 @@ def read_labelled_mosaic(root: Path, config: DataConfig) -> LabelledMosaic:
     names: list[str] = []
     polygons = []
     with open_raster(files.orthomosaic) as raster:
-        if raster.georeference and "transform" not in raster.georeference:
-            raise UserError(
-                f"{files.orthomosaic} is placed by control points only. Warp it to a CRS."
-            )
+        require_transform(raster)
         for layer in files.labels:
             features = read_polygons(layer, raster.dataset)
             layer_names, layer_notes = class_names(features, layer, config, len(files.labels) > 1)
@@ -129,12 +133,12 @@ def read_labelled_mosaic(root: Path, config: DataConfig) -> LabelledMosaic:
     mapping = map_classes(order, config, files.labels[0].file if len(files.labels) == 1 else root)
     labels = np.array([mapping.labels[name] for name in names])
     area = None if outline is None else shapely.STRtree(outline)
-    rasteriser = _Rasteriser(shapely.STRtree(polygons), labels, mapping.undrawn, area)
+    rasteriser = Rasteriser(shapely.STRtree(polygons), labels, mapping.undrawn, area)
     return LabelledMosaic(files, whole, mapping, rasteriser, notes)
 
 
 @dataclass(frozen=True, eq=False)
-class _Rasteriser:
+class Rasteriser:
     """The labelled polygons in pixel coordinates, indexed for rasterising block by block."""
 
     polygons: shapely.STRtree
@@ -175,11 +179,11 @@ class _Rasteriser:
 
 def _side_for_enough_blocks(whole: Window, area: shapely.STRtree) -> int:
     """Return the largest side at which enough blocks touch the area, or else the smallest."""
-    enough = (side for side in BLOCK_SIDES if len(_block_grid(whole, area, side)) >= _ENOUGH_BLOCKS)
+    enough = (side for side in BLOCK_SIDES if len(block_grid(whole, area, side)) >= _ENOUGH_BLOCKS)
     return next(enough, BLOCK_SIDES[-1])
 
 
-def _block_grid(whole: Window, area: shapely.STRtree, side: int) -> list[Window]:
+def block_grid(whole: Window, area: shapely.STRtree, side: int) -> list[Window]:
     """Return the blocks of about `side` pixels that touch the labelled area.
 
     An unused strip lies between any two blocks, to limit data leakage between splits. The grid

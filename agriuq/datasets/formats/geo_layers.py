@@ -1,7 +1,7 @@
 """Finding the files of a `geo` dataset, and the class of each polygon in its layers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import permutations
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import shapely
+from numpy.typing import NDArray
 
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import layout_error, named_path
@@ -20,6 +21,7 @@ from agriuq.geo.vector_reading import (
     PolygonFeatures,
     VectorLayer,
     list_layers,
+    read_layer,
     read_polygons,
 )
 
@@ -27,6 +29,8 @@ LAYOUT = """\
   MOSAIC.tif
   LABELS.gpkg      (or .shp, .geojson) polygons, with a column that names their class
   [outline.gpkg]   the area that was labelled"""
+WINDOW_LAYERS = "check_windows", "window_labels"
+"""The names that `agriuq windows` gives to the layers of the check windows and of their labels."""
 _OUTLINES = {"outline", "aoi", "roi", "area", "boundary", "extent"}
 _COLUMNS = ("class", "class_name", "classname", "label", "category", "species", "type", "name")
 _LAND = {
@@ -60,29 +64,32 @@ class GeoFiles:
 
 def find_files(root: Path, config: DataConfig) -> GeoFiles:
     """Find the orthomosaic, the label layers and any outline, by the config or by their names."""
-    layers = [layer for file in list_files(root, VECTOR_SUFFIXES) for layer in list_layers(file)]
-
-    def named(key: str, name: str) -> list[VectorLayer]:
-        """Return the layers that a name in `data.<key>` may mean."""
-        matches = [
-            layer for layer in layers if name.lower() in (layer.name.lower(), str(layer).lower())
-        ]
-        if matches:
-            return matches
-        in_file = list_layers(named_path(root, name, key))
-        return [layer for layer in in_file if _is_outline(layer) == (key == "outline")] or in_file
-
-    def at_most_one(key: str, candidates: list[VectorLayer]) -> list[VectorLayer]:
-        if len(candidates) > 1:
-            several = ", or to a list of all that hold classes" if key == "labels" else ""
-            raise UserError(
-                f"{root} has several layers that could be the {key}: {abbreviate(candidates, 8)}. "
-                f"Set data.{key} to the name of the right file or layer{several}."
-            )
-        return candidates
-
-    outlines = at_most_one("outline", named("outline", config.outline)) if config.outline else []
+    layers = layers_in(list_files(root, VECTOR_SUFFIXES))
+    outlines = [_named_layer(root, "outline", config.outline, layers)] if config.outline else []
     rest = [layer for layer in layers if layer not in outlines]
+    orthomosaic = find_orthomosaic(root, config)
+    if config.label_places:
+        named = (_named_layer(root, "labels", name, layers) for name in config.label_places)
+        labels = list(dict.fromkeys(named))
+    else:
+        labels = [layer for layer in rest if not _is_outline(layer)] or rest
+        if len(labels) > 1 and not _is_one_for_each_class(labels, orthomosaic):
+            _require_at_most_one(root, "labels", labels)
+    if not labels:
+        raise layout_error(root, LAYOUT, "there is no layer of labels")
+    rest = [layer for layer in rest if layer not in labels]
+    outlines = outlines or [layer for layer in rest if _is_outline(layer)]
+    _require_at_most_one(root, "outline", outlines)
+    return GeoFiles(
+        orthomosaic=orthomosaic,
+        labels=labels,
+        outline=outlines[0] if outlines else None,
+        unused=[layer for layer in rest if layer not in outlines],
+    )
+
+
+def find_orthomosaic(root: Path, config: DataConfig) -> Path:
+    """Return the raster that `data.images` names, or else the only one in the root."""
     rasters = [named_path(root, config.images, "images")] if config.images else list_images(root)
     if not rasters:
         raise layout_error(root, LAYOUT, "there is no orthomosaic")
@@ -91,23 +98,51 @@ def find_files(root: Path, config: DataConfig) -> GeoFiles:
             f"{root} holds several rasters: {abbreviate(path.name for path in rasters)}. "
             "Set data.images to the orthomosaic that was labelled."
         )
-    if config.label_places:
-        chosen = (at_most_one("labels", named("labels", name)) for name in config.label_places)
-        labels = list(dict.fromkeys(layer for found in chosen for layer in found))
-    else:
-        labels = [layer for layer in rest if not _is_outline(layer)] or rest
-        if len(labels) > 1 and not _is_one_for_each_class(labels, rasters[0]):
-            at_most_one("labels", labels)
-    if not labels:
-        raise layout_error(root, LAYOUT, "there is no layer of labels")
-    rest = [layer for layer in rest if layer not in labels]
-    outlines = outlines or at_most_one("outline", [layer for layer in rest if _is_outline(layer)])
-    return GeoFiles(
-        orthomosaic=rasters[0],
-        labels=labels,
-        outline=outlines[0] if outlines else None,
-        unused=[layer for layer in rest if layer not in outlines],
-    )
+    return rasters[0]
+
+
+def find_label_layers(root: Path, config: DataConfig) -> Sequence[VectorLayer]:
+    """Return the label layers. Where the config names their files, no other file is opened."""
+    if not config.label_places:
+        return find_files(root, config).labels
+    return list(dict.fromkeys(_named_layer(root, "labels", n) for n in config.label_places))
+
+
+def find_outline(root: Path, config: DataConfig) -> VectorLayer | None:
+    """Return the layer that `data.outline` names, if that is set."""
+    return _named_layer(root, "outline", config.outline) if config.outline else None
+
+
+def layers_in(files: Iterable[Path]) -> list[VectorLayer]:
+    """List the layers of vector files, without check windows and their labels."""
+    layers = (layer for file in files for layer in list_layers(file))
+    return [layer for layer in layers if layer.name not in WINDOW_LAYERS]
+
+
+def _named_layer(
+    root: Path, key: str, name: str, layers: Sequence[VectorLayer] | None = None
+) -> VectorLayer:
+    """Return the layer that a name in `data.<key>` means: one of the root's `layers`, or a file."""
+    if layers is None:
+        is_file = Path(name).suffix.lower() in VECTOR_SUFFIXES
+        layers = [] if is_file else layers_in(list_files(root, VECTOR_SUFFIXES))
+    matches = [each for each in layers if name.lower() in (each.name.lower(), str(each).lower())]
+    if not matches:
+        in_file = list_layers(named_path(root, name, key))
+        matches = [each for each in in_file if _is_outline(each) == (key == "outline")] or in_file
+    if not matches:
+        raise layout_error(root, LAYOUT, f"there is no layer of {key}")
+    _require_at_most_one(root, key, matches)
+    return matches[0]
+
+
+def _require_at_most_one(root: Path, key: str, candidates: Sequence[VectorLayer]) -> None:
+    if len(candidates) > 1:
+        several = ", or to a list of all that hold classes" if key == "labels" else ""
+        raise UserError(
+            f"{root} has several layers that could be the {key}: {abbreviate(candidates, 8)}. "
+            f"Set data.{key} to the name of the right file or layer{several}."
+        )
 
 
 def _words(layer: VectorLayer) -> set[str]:
@@ -171,7 +206,9 @@ def class_names(
         column = _usual_column(features)
     else:
         column = _usual_column(features) or _only_column(features, layer)
-    names = _cells(features, column) if column else [layer.name] * len(features.polygons)
+    names = (
+        column_texts(features.columns[column]) if column else [layer.name] * len(features.polygons)
+    )
     if empty := names.count(""):
         raise UserError(
             f"{layer}: {empty} polygons have nothing in the column {column}. "
@@ -196,7 +233,7 @@ def _repeated_id_notes(
 ) -> list[str]:
     """Ask whether ids that repeat are classes, or only note it if the config lists the classes."""
     for column in features.columns:
-        ids = [text for text in _cells(features, column) if text]
+        ids = [text for text in column_texts(features.columns[column]) if text]
         if 2 <= len(set(ids)) < 0.75 * len(ids):
             doubt = (
                 f"{layer}: the column {column} repeats the values {abbreviate(sorted(set(ids)))}. "
@@ -217,6 +254,12 @@ def _asked_column(features: PolygonFeatures, layer: VectorLayer, asked: str) -> 
     return columns[normalise_name(asked)]
 
 
+def has_class_column(layer: VectorLayer) -> bool:
+    """Tell whether a layer has a column that can only be meant for a class, such as `class`."""
+    columns = map(normalise_name, read_layer(layer, max_features=1).columns)
+    return bool(set(columns) & (set(_COLUMNS) - {"type", "name"}))
+
+
 def _usual_column(features: PolygonFeatures) -> str | None:
     """Return the column with a usual name for the class, such as `class`, if there is one."""
     columns = {normalise_name(name): name for name in features.columns}
@@ -235,9 +278,9 @@ def _only_column(features: PolygonFeatures, layer: VectorLayer) -> str | None:
     return candidates[0] if candidates else None
 
 
-def _cells(features: PolygonFeatures, column: str) -> list[str]:
+def column_texts(column: NDArray[Any]) -> list[str]:
     """Return a column's values as text, which is "" for an empty cell."""
-    texts = map(_cell_text, features.columns[column].tolist())
+    texts = map(_cell_text, column.tolist())
     return ["" if text.strip() in ("", "nan") else text for text in texts]
 
 

@@ -24,7 +24,7 @@ from agriuq.geo.photos import without_pixel_limit
 LAYOUT = """\
   [train|val|test/]NAME.json
   the images, anywhere below the root"""
-_WITHOUT_AREA = ("point", "points", "line", "linestrip")
+WITHOUT_AREA = ("point", "points", "line", "linestrip")
 DRAFT_MARK = "model-labelled"
 """The flag of a file that a model drafted, and the description of each of its shapes."""
 DRAFT_DIGEST = "draftDigest"
@@ -48,7 +48,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
             if not is_labelme(content):
                 continue
             with expecting("labelme", file):
-                annotation = _read_annotation(content, file, root, finder)
+                annotation = read_annotation(content, file, root, finder)
             annotations.append(annotation)
             if len(annotation.shapes) < len(content["shapes"]):
                 files_with_lines.append(file)
@@ -62,7 +62,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
     if files_with_lines:
         notes.append(
             f"{abbreviate(files_with_lines, 3)} has points or lines, "
-            "which cover nothing and are left out."
+            "which cover nothing and are left out. To learn from them, set data.strokes."
         )
     names = sorted({name for annotation in annotations for _, name in annotation.shapes})
     return build_dataset(
@@ -70,7 +70,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
     )
 
 
-def _read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) -> ImageAnnotation:
+def read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) -> ImageAnnotation:
     """Return the annotation in one labelme file.
 
     The image is looked for by the file's own stem before its `imagePath`, because labelme itself
@@ -90,7 +90,7 @@ def _read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) 
     if split == UNSPLIT:
         split = split_from_folders(image, root)
     with_area = [
-        entry for entry in content["shapes"] if entry.get("shape_type") not in _WITHOUT_AREA
+        entry for entry in content["shapes"] if entry.get("shape_type") not in WITHOUT_AREA
     ]
     shapes = [(_read_shape(entry, file), str(entry["label"])) for entry in with_area]
     return ImageAnnotation(

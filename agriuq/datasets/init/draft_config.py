@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,30 +12,48 @@ from agriuq.config.parsing import assign, overlay, validate
 from agriuq.config.schema import NAMING_FORMATS, DataConfig
 from agriuq.datasets.base import UNSPLIT, Dataset
 from agriuq.datasets.formats import geo, voc
+from agriuq.datasets.formats.geo_layers import GeoFiles, find_files
 from agriuq.datasets.formats.pairing import find_pairs
 from agriuq.datasets.groups import find_group
 from agriuq.datasets.init.block_side import choose_block_side
 from agriuq.datasets.init.guessing import guess_format, other_masks_folder, require_one_mask_folder
 from agriuq.datasets.init.mask_classes import MaskClasses, guess_classes
+from agriuq.datasets.init.weak_keys import (
+    add_image_keys,
+    add_stroke_keys,
+    add_weak_keys,
+    fourth_band_keys,
+)
 from agriuq.datasets.loading import scan_dataset
 from agriuq.datasets.splits import draft_notes, seeded_subset
 from agriuq.datasets.unlabelled import has_blank_mask, unlabelled_note
 from agriuq.errors import UserError
-from agriuq.geo.images import is_photo, open_raster
-from agriuq.geo.vector_reading import VectorLayer
 
-_BLOCK_ADVICE = "  # Keep it as you label more, so that the splits stay."
+_ADVICE = {
+    "block": "Keep it as you label more, so that the splits stay.",
+    "strokes": "Lines and points are labels too, and what is not drawn is unlabelled.",
+    "draft": "Model-labelled soil and plant, from this vegetation index.",
+    "draft_range": "Below is soil and above is plant. What lies between is left out.",
+    "windows": "agriuq windows puts the check windows here.",
+}
 _MANY_BLANK = 0.2
 """The share of masks without any plant from which they may be photos that nobody labelled."""
 
 
-def draft_config(root: Path, assignments: Sequence[str]) -> tuple[str, Dataset]:
-    """Return the YAML text of a config for the dataset in `root`, and that dataset.
+def draft_config(
+    source: Path, assignments: Sequence[str], draft: bool = False, out: Path | None = None
+) -> tuple[str, Dataset]:
+    """Return the YAML text of a config for the dataset in the folder `source`, and that dataset.
 
-    `assignments` are the `KEY=VALUE` texts of `--set`, which take precedence over guesses.
+    `assignments` are the `KEY=VALUE` texts of `--set`, which take precedence over guesses. With
+    `draft`, the images need no labels, and `source` may be an orthomosaic. Check windows are to lie
+    beside `out`, the config's file.
     """
-    if not root.is_dir():
-        raise UserError(f"There is no folder {root}. Give the one that holds images and labels.")
+    if not (source.is_dir() or (draft and source.is_file())):
+        if source.is_file():
+            raise UserError(f"{source} has no labels. Add --draft, or give a folder with labels.")
+        raise UserError(f"There is no folder {source}. Give the one that holds images and labels.")
+    root = source if source.is_dir() else source.parent
     settings = assign({"data": {"root": str(root.absolute())}}, assignments)
     if others := sorted(settings.keys() - {"data"}):
         raise UserError(f"init sets only data.* keys. Add {others[0]} to the config afterwards.")
@@ -44,16 +61,27 @@ def draft_config(root: Path, assignments: Sequence[str]) -> tuple[str, Dataset]:
     masks = None
     # Until the format is known, one is assumed in which `data.ignore` may hold names.
     given = validate(overlay({"data": {"format": "coco"}}, settings), "--set").data
-    if "format" not in data:
+    if draft:
+        add_image_keys(data, source)
+    elif "format" not in data:
         data["format"] = guess_format(root, given)
+    add_stroke_keys(data, root, validate(settings, "--set").data, draft)
     config = validate(settings, "--set").data
-    if config.format == "folder":
+    notes = []
+    if draft or config.is_weak:
+        if config.format == "geo" and config.strokes and not draft:
+            _name_geo_files(data, root, find_files(root, config))
+        notes = add_weak_keys(data, root, validate(settings, "--set").data, draft, out)
+    elif config.format == "folder":
         masks = _add_mask_keys(data, root, config)
     elif config.format == "geo":
-        _add_geo_keys(data, root, config)
+        mosaic = geo.read_labelled_mosaic(root, config)
+        _name_geo_files(data, root, mosaic.files)
+        if "block" not in data:
+            data["block"] = choose_block_side(mosaic, config.split_seed or 0)
     config = validate(settings, "--set").data
     dataset = scan_dataset(config)
-    notes = [*dataset.notes, *(masks.notes if masks else ()), *_blank_mask_notes(dataset, config)]
+    notes += [*dataset.notes, *(masks.notes if masks else ()), *_blank_mask_notes(dataset, config)]
     dataset = replace(dataset, notes=[*notes, *draft_notes(dataset.samples)])
     if not any(dataset.splits.values()):
         raise UserError(f"The labels in {root} lie on no image. Check that they belong together.")
@@ -97,26 +125,21 @@ def _blank_mask_notes(dataset: Dataset, config: DataConfig) -> list[str]:
     return [unlabelled_note(blank, len(samples), "class in their masks")]
 
 
-def _add_geo_keys(data: dict[str, Any], root: Path, config: DataConfig) -> None:
-    """Name the files and the blocks' side in `data`, so that later additions change neither."""
-    mosaic = geo.read_labelled_mosaic(root, config)
-    files = mosaic.files
-
-    def name(layer: VectorLayer) -> str:
-        return os.path.relpath(layer.file, root) if layer.name == layer.file.stem else layer.name
-
-    labels = [name(layer) for layer in files.labels]
+def _name_geo_files(data: dict[str, Any], root: Path, files: GeoFiles) -> None:
+    """Name the files in `data`, so that later additions to the folder do not change them."""
+    labels = [layer.name_from(root) for layer in files.labels]
     data.setdefault("images", os.path.relpath(files.orthomosaic, root))
     data.setdefault("labels", labels if len(labels) > 1 else labels[0])
     if files.outline:
-        data.setdefault("outline", name(files.outline))
-    if "block" not in data:
-        data["block"] = choose_block_side(mosaic, config.split_seed or 0)
+        data.setdefault("outline", files.outline.name_from(root))
 
 
 def describe_splits(dataset: Dataset) -> str:
     """Return a phrase that gives the number of samples and says how they are split."""
     counts = {split: len(samples) for split, samples in dataset.splits.items()}
+    if dataset.strokes is not None:
+        labels = f"{dataset.strokes} strokes" if dataset.strokes else "a draft"
+        return f"{labels} in {counts['train']} blocks of about {dataset.block} pixels"
     if dataset.block:
         return f"{counts[UNSPLIT]} blocks of about {dataset.block} pixels, split 60/20/20 at random"
     if counts.keys() <= {UNSPLIT, "train"}:
@@ -132,14 +155,20 @@ def _config_lines(
     """Yield the lines of the config file, with comments that guide the user."""
     yield "# Written by agriuq init. Next: agriuq check, then agriuq train."
     yield f"task: {config.task}"
-    if config.task == "segmentation" and len(dataset.classes) == 2:
+    if config.draft:
+        yield "model: {family: lite}"
+    elif config.task == "segmentation" and len(dataset.classes) == 2:
         yield "# With two classes, lite is about as accurate and much faster, but less robust."
         yield "# model: {family: lite}"
     yield "data:"
     yield f"  format: {config.format}"
     for key, value in data.items():
         if key not in ("format", "classes", "ignore"):
-            yield f"  {key}: {_yaml(value)}{_BLOCK_ADVICE if key == 'block' else ''}"
+            yield f"  {key}: {_yaml(value)}{_advice(key)}"
+    if config.draft and not config.strokes:
+        yield "  # To correct the draft, name your strokes, and list their classes below:"
+        yield "  # strokes: true"
+        yield f"  # labels: {'strokes.gpkg' if config.format == 'geo' else 'strokes'}"
     if config.format == "folder":
         advice = "" if masks and masks.label_map else " Rename them as you like."
         yield f"  classes:  # name: value or colour in the masks, the background first.{advice}"
@@ -159,7 +188,7 @@ def _config_lines(
     if "ignore" in data:
         yield f"  ignore: {_yaml(data['ignore'])}  # Counts for nothing."
     samples = dataset.samples
-    if not config.bands and _has_fourth_band(samples[0].image):
+    if fourth_band_keys(config, samples[0].image):
         yield "  bands: [1, 2, 3, 4]  # Red, green and blue first. The fourth is not alpha."
     yield f"  # {describe_splits(dataset)}."
     if not config.group and not dataset.block and dataset.splits.keys() <= {UNSPLIT, "train"}:
@@ -170,10 +199,8 @@ def _config_lines(
                 yield f"  # group: {rule}  # Keeps each of the {len(groups)} {rule}s in one split."
 
 
-def _has_fourth_band(image: Path) -> bool:
-    with suppress(UserError), open_raster(image) as raster:
-        return raster.is_plain and not is_photo(raster) and len(raster.bands) == 4
-    return False
+def _advice(key: str) -> str:
+    return f"  # {_ADVICE[key]}" if key in _ADVICE else ""
 
 
 def _yaml(value: Any) -> str:

@@ -15,6 +15,7 @@ from torch import Tensor
 from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Example, Labels, Sample
 from agriuq.datasets.check.checks import DatasetReport
+from agriuq.datasets.loading import window_blocks
 from agriuq.errors import UserError
 from agriuq.files import publishing_path
 from agriuq.geo.images import image_size, open_image, open_raster
@@ -150,6 +151,7 @@ class DistillationDataset:
             unlabelled.extend(replace(part, nodata=self.nodata) for part in parts)
 
         held_out = [*report.splits.get("val", []), *report.splits.get("test", [])]
+        held_out += window_blocks(config.data)
         if {sample.name for sample in held_out} & set(run.manifest.splits["train"]):
             warn(
                 "The teacher trained on images that are now in val or test (data leakage), so "
@@ -157,7 +159,7 @@ class DistillationDataset:
             )
         allowed = _without_overlap(unlabelled, held_out)
         if len(allowed) < len(unlabelled):
-            warn("Unlabelled images that belong to val or test are left out.")
+            warn("Unlabelled images that belong to val, test or a check window are left out.")
 
         training = [training[i] for i in random.permutation(len(training))]
         allowed = [allowed[i] for i in random.permutation(len(allowed))]

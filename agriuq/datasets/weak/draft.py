@@ -1,0 +1,124 @@
+"""The draft: soil and plant from a vegetation index, with the doubtful pixels left out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from agriuq.config.schema import DataConfig, VegetationIndex
+from agriuq.datasets.base import Labels, Sample
+from agriuq.errors import UserError
+from agriuq.geo.bands import band_colour
+from agriuq.geo.images import is_photo, open_image, open_raster
+from agriuq.geo.raster_reading import RasterSource
+from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range
+from agriuq.progress import track
+
+_INDEX_NAMES = {"exg": "excess green", "ndvi": "NDVI"}
+_MEASURED_BLOCKS = 48
+
+
+class NoDraftError(UserError):
+    """The error for a field that a vegetation index does not divide into soil and plants."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A vegetation index with its thresholds, which labels any block on demand."""
+
+    index: VegetationIndex
+    bands: Sequence[int] | None
+    """The numbers, from 1, of red, green and blue, or for NDVI of red and near infrared."""
+    doubtful: tuple[float, float] = (0, 0)
+
+    @classmethod
+    def of(cls, config: DataConfig, blocks: Sequence[Sample]) -> "Draft":
+        """Return the config's draft. What the config leaves open is measured on the blocks."""
+        index, bands = config.draft, config.draft_bands
+        if not bands:
+            index, bands = _choose_bands(blocks[0], config)
+        draft = cls(index or ("ndvi" if len(bands or ()) == 2 else "exg"), bands)
+        if bands and len(bands) != (2 if draft.index == "ndvi" else 3):
+            raise UserError(
+                f"data.draft_bands has {len(bands)} bands. Give red, green and blue for exg, and "
+                "red and near infrared for ndvi."
+            )
+        return replace(draft, doubtful=config.draft_range or draft._measure(blocks))
+
+    def as_keys(self) -> dict[str, object]:
+        """Return the keys of the `data` section that give this draft."""
+        bands = {"draft_bands": list(self.bands)} if self.bands else {}
+        return {"draft": self.index, **bands, "draft_range": list(self.doubtful)}
+
+    def read(self, block: Sample) -> Labels:
+        """Return a block's draft `(height, width)`: soil is 0, and plant is 1."""
+        return self._greenness(block).labels(self.doubtful)
+
+    def without_doubt(self) -> "Draft":
+        """Return the draft with one threshold, in the middle of its doubtful range."""
+        middle = sum(self.doubtful) / 2
+        return replace(self, doubtful=(middle, middle))
+
+    def _greenness(self, block: Sample) -> Greenness:
+        assert block.window
+        if self.index == "exg":
+            with open_image(block.image, self.bands, nodata=block.nodata) as source:
+                pixels, valid = source.read(block.window)
+                return Greenness.of("exg", source.scaled(pixels), valid)
+        with open_raster(block.image, block.nodata) as raster:
+            raster.use([number - 1 for number in self.bands or ()])
+            pixels, valid = raster.read(block.window)
+            return Greenness.of("ndvi", pixels.astype(np.float32), valid)
+
+    def _measure(self, blocks: Sequence[Sample]) -> tuple[float, float]:
+        measured = track("Finding soil and plants", blocks[:_MEASURED_BLOCKS])
+        try:
+            return find_doubtful_range(self.index, [self._greenness(block) for block in measured])
+        except NoSplitError as missing:
+            images = {block.image for block in blocks}
+            place = blocks[0].image if len(images) == 1 else blocks[0].image.parent
+            bands = f" of the bands {', '.join(map(str, self.bands))}" if self.bands else ""
+            raise NoDraftError(
+                f"{place} shows no {missing} by {_INDEX_NAMES[self.index]}{bands}, so there is no "
+                "draft. Paint strokes on each class instead. If the index should find both, set "
+                "data.draft_bands to its bands, or data.draft_range to its thresholds."
+            ) from missing
+
+
+def _choose_bands(block: Sample, config: DataConfig) -> tuple[VegetationIndex, list[int] | None]:
+    """Return NDVI with its bands if the image has near infrared, and otherwise excess green."""
+    with open_raster(block.image, block.nodata) as raster:
+        infrared = None if config.draft == "exg" else _find_infrared(raster)
+        if infrared is None:
+            if config.draft == "ndvi":
+                raise UserError(
+                    f"{block.image} has no band of near infrared. Set data.draft to exg, or "
+                    "data.draft_bands to the numbers of red and near infrared."
+                )
+            return "exg", config.bands and config.bands[:3]
+        colours = [band_colour(description) for description in raster.descriptions]
+        if "red" in colours:
+            red = colours.index("red")
+        elif config.bands:
+            red = config.bands[0] - 1
+        else:
+            red = raster.tags.index("red") if "red" in raster.tags else 0
+        return "ndvi", [red + 1, infrared + 1]
+
+
+def _find_infrared(raster: RasterSource) -> int | None:
+    """Return the band that is described as near infrared or, with no descriptions, the last."""
+    if is_photo(raster):
+        return None
+    if any(map(band_colour, raster.descriptions)):
+        described = (
+            band
+            for band, description in enumerate(raster.descriptions)
+            if band_colour(description) == "infrared"
+            and not re.search("edge|thermal|long|lwir|short|swir", description)
+        )
+        return next(described, None)
+    values = raster.values()
+    varying = [band for band, row in zip(raster.bands, values.T, strict=True) if row.std() > 0]
+    return varying[-1] if len(varying) > 3 else None

@@ -1,0 +1,253 @@
+"""Reading check windows: small random areas that a person labels completely.
+
+On an orthomosaic they are a GeoPackage with two layers. On photos they are a folder of cut-outs,
+each with a labelme file.
+"""
+
+import filecmp
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.base import UNSPLIT, Dataset, Sample, expand_path
+from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
+from agriuq.datasets.formats.class_names import map_classes, normalise_name
+from agriuq.datasets.formats.geo import Rasteriser
+from agriuq.datasets.formats.geo_layers import class_names, column_texts, find_orthomosaic
+from agriuq.datasets.formats.label_files import expecting, read_json
+from agriuq.datasets.formats.labelme import is_labelme, read_annotation
+from agriuq.datasets.weak.strokes import WINDOW_SOURCE
+from agriuq.errors import UserError, abbreviate
+from agriuq.geo.grid import window_box
+from agriuq.geo.images import list_files, open_raster
+from agriuq.geo.vector_reading import (
+    PolygonFeatures,
+    VectorLayer,
+    list_layers,
+    on_grid,
+    read_layer,
+    read_polygons,
+)
+from agriuq.geo.windows import Window
+
+CHECKED, DRAFTED, NUMBER, MOSAIC = "checked", "drafted", "window", "mosaic"
+"""The columns of the windows' layer. `checked` is also the flag of a window's labelme file."""
+_YES = ("true", "1", "-1", "yes", "y", "x", "ok", "t", CHECKED)
+_NO = ("", "false", "0", "no", "n", "f")
+
+
+@dataclass(frozen=True)
+class CheckWindow:
+    """Where a check window lies, and how far its labelling has come."""
+
+    number: int
+    image: str
+    """The name of the `FieldImage` that it lies on."""
+    window: Window
+    checked: bool = False
+    """Whether a person has confirmed that its labels are complete."""
+    drafted: bool = False
+    """Whether it has been given a model's labels to correct."""
+    outline: shapely.Geometry | None = None
+    """Its polygon on an orthomosaic, in pixel coordinates."""
+    file: Path | None = None
+    """Its labelme file, if it was cut from a photo."""
+
+
+def windows_path(root: Path, config: DataConfig) -> Path | None:
+    """Return the file or folder that `data.windows` names, which need not exist yet."""
+    if not config.windows:
+        return None
+    typed = expand_path(config.windows)
+    named = [root / typed, typed, root / f"{typed}.gpkg"]
+    return next((path for path in named if path.exists()), named[0])
+
+
+def list_windows(root: Path, config: DataConfig) -> list[CheckWindow]:
+    """Return a dataset's check windows in the order in which they were placed."""
+    path = windows_path(root, config)
+    if not (path and path.exists()):
+        return []
+    if path.is_dir():
+        windows = _list_cut_outs(path)
+    else:
+        windows = _list_polygons(path, find_orthomosaic(root, config))
+    return sorted(windows, key=lambda window: window.number)
+
+
+def read_windows(root: Path, config: DataConfig, windows: Sequence[CheckWindow]) -> Dataset:
+    """Return some of a dataset's check windows as samples. What is not drawn is background."""
+    path = windows_path(root, config)
+    assert path
+    config = config.model_copy(update={"undrawn": "background", "unlabelled": "background"})
+    if path.is_dir():
+        dataset = _read_cut_outs(path, config, windows)
+    else:
+        dataset = _read_polygons(path, find_orthomosaic(root, config), config, windows)
+    stated = partial(replace, nodata=config.nodata, ground_resolution=config.ground_resolution)
+    return replace(dataset, splits={UNSPLIT: list(map(stated, dataset.samples))})
+
+
+def skipped_notes(windows: Sequence[CheckWindow]) -> list[str]:
+    """Return a note on the windows that are not checked, although a later one is."""
+    last = max((window.number for window in windows if window.checked), default=0)
+    skipped = [window.number for window in windows if window.number < last and not window.checked]
+    if not skipped:
+        return []
+    return [
+        f"The check windows {abbreviate(skipped)} were passed over. If they were harder than the "
+        "rest, scores are too high and intervals too narrow. Check the windows in their order."
+    ]
+
+
+def outside_windows(blocks: Iterable[Sample], windows: Sequence[CheckWindow]) -> list[Sample]:
+    """Return the blocks that share no pixel with a check window, be it checked or not."""
+    boxes = shapely.STRtree([window_box(window.window) for window in windows])
+
+    def is_outside(block: Sample) -> bool:
+        assert block.window
+        near = (windows[place] for place in boxes.query(window_box(block.window)))
+        return not any(
+            window.window.intersects(block.window) and block.name.startswith(f"{window.image} x")
+            for window in near
+        )
+
+    return list(filter(is_outside, blocks))
+
+
+def find_layers(file: Path) -> tuple[VectorLayer, VectorLayer]:
+    """Return a file's layer of check windows, and the layer with their labels."""
+    layers = list_layers(file)
+    with_column = [
+        layer
+        for layer in layers
+        if CHECKED in map(normalise_name, read_layer(layer, max_features=1).columns)
+    ]
+    if len(layers) != 2 or len(with_column) != 1:
+        raise UserError(
+            f"data.windows: {file} has the layers {abbreviate(layer.name for layer in layers)}. It "
+            f"needs two: the windows, with a column {CHECKED}, and their labels. agriuq windows "
+            "writes such a file."
+        )
+    return with_column[0], next(layer for layer in layers if layer not in with_column)
+
+
+def _list_polygons(file: Path, mosaic: Path) -> list[CheckWindow]:
+    layer, _ = find_layers(file)
+    if not len(read_layer(layer, max_features=1).shapes):
+        return []
+    with open_raster(mosaic) as raster:
+        features, whole = read_polygons(layer, raster.dataset), raster.whole
+    cells = {normalise_name(name): column_texts(v) for name, v in features.columns.items()}
+    empty = [""] * len(features.polygons)
+    for placed_on in set(cells.get(MOSAIC, ())):
+        _require_same_flight(file, file.parent / placed_on, mosaic)
+    numbers = cells.get(NUMBER, empty)
+    if not all(map(str.isdecimal, numbers)) or len(set(numbers)) < len(numbers):
+        numbers = [str(place + 1) for place in range(len(numbers))]
+    windows = []
+    for place, outline in enumerate(features.polygons):
+        left, top, right, bottom = (round(edge) for edge in outline.bounds)
+        box = Window(top, left, bottom, right)
+        if not (box.area and box.intersects(whole)):
+            raise UserError(f"Window {numbers[place]} of {file} is not on {mosaic}. Delete it.")
+        windows.append(
+            CheckWindow(
+                number=int(numbers[place]),
+                image=mosaic.name,
+                window=box.intersection(whole),
+                checked=_is_ticked(cells[CHECKED][place], layer),
+                drafted=cells.get(DRAFTED, empty)[place].lower() not in ("false", "0"),
+                outline=outline,
+            )
+        )
+    return windows
+
+
+def _require_same_flight(file: Path, placed_on: Path, mosaic: Path) -> None:
+    """Raise `UserError` if the windows were labelled on another orthomosaic that still exists."""
+    is_other = placed_on.is_file() and not placed_on.samefile(mosaic)
+    if is_other and not filecmp.cmp(placed_on, mosaic, shallow=False):
+        raise UserError(
+            f"The check windows in {file} were placed on {placed_on.resolve()}, and not on "
+            f"{mosaic}. Give that file as data.images, or place new windows for this one."
+        )
+
+
+def _is_ticked(text: str, layer: VectorLayer) -> bool:
+    word = text.strip().lower()
+    if word not in (*_YES, *_NO):
+        raise UserError(f"{layer} has {text} in the column {CHECKED}. Write true or false.")
+    return word in _YES
+
+
+def _read_polygons(
+    file: Path, mosaic: Path, config: DataConfig, windows: Sequence[CheckWindow]
+) -> Dataset:
+    _, layer = find_layers(file)
+    table = read_layer(layer)
+    kept = (shapely.get_dimensions(table.shapes) == 2) & ~shapely.is_empty(table.shapes)
+    polygons = table.shapes[kept]
+    if kept.any():
+        with open_raster(mosaic) as raster:
+            polygons = on_grid(layer, polygons, table.crs, raster.dataset)
+    outlines = shapely.STRtree([window_box(window.window).buffer(-0.5) for window in windows])
+    inside = np.unique(outlines.query(polygons)[0])
+    columns = {name: column[kept][inside] for name, column in table.columns.items()}
+    features = PolygonFeatures(polygons[inside], columns, others=0)
+    names, _ = class_names(features, layer, config.model_copy(update={"column": None}), False)
+    mapping = map_classes(sorted(set(names)), config, file)
+    drawn = shapely.STRtree(features.polygons)
+    labels = np.array([mapping.labels[name] for name in names])
+    samples = [
+        Sample(
+            name=f"window {window.number}",
+            image=mosaic,
+            read_labels=partial(
+                Rasteriser(drawn, labels, 0, shapely.STRtree([window.outline])).paint, window.window
+            ),
+            label_file=file,
+            window=window.window,
+            kind="dense",
+        )
+        for window in windows
+    ]
+    return Dataset(mapping.classes, {UNSPLIT: samples}, problems=mapping.problems)
+
+
+def _list_cut_outs(folder: Path) -> list[CheckWindow]:
+    windows = []
+    for file in list_files(folder, [".json"]):
+        content = read_json(file)
+        if is_labelme(content):
+            with expecting("check window", file):
+                source = content[WINDOW_SOURCE]
+                windows.append(
+                    CheckWindow(
+                        number=int(source["number"]),
+                        image=str(source["image"]),
+                        window=Window(*(int(source[side]) for side in Window.__annotations__)),
+                        checked=bool((content.get("flags") or {}).get(CHECKED)),
+                        drafted=bool(source["drafted"]),
+                        file=file,
+                    )
+                )
+    return windows
+
+
+def _read_cut_outs(folder: Path, config: DataConfig, windows: Sequence[CheckWindow]) -> Dataset:
+    config = config.model_copy(update={"format": "labelme", "images": None})
+    finder = ImageFinder(folder, config)
+    annotations: list[ImageAnnotation] = []
+    for window in windows:
+        assert window.file
+        with expecting("labelme", window.file):
+            annotation = read_annotation(read_json(window.file), window.file, folder, finder)
+        annotations.append(replace(annotation, split=UNSPLIT, kind="dense"))
+    names = sorted({name for annotation in annotations for _, name in annotation.shapes})
+    return build_dataset(folder, config, annotations, names, [], [])

@@ -1,0 +1,108 @@
+"""Vegetation indices, and the thresholds at which one tells plants from soil."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+
+from agriuq.config.schema import IGNORE, VegetationIndex
+from agriuq.uncertainty import Floats
+
+SOIL, PLANT = 0, 1
+"""The labels of a draft."""
+_DAMPING = 1.2
+"""What excess green's divisor gains, so that the noise in a shadow does not pass for green."""
+_SMOOTHING = 1
+"""The σ in pixels of the blur that is applied to an index."""
+_DOUBTFUL = 0.33, 0.5
+"""The doubtful values, as shares of the way from the soil's median to the plants'."""
+_ITERATIONS = 30
+
+
+@dataclass(frozen=True)
+class _Plausible:
+    """The limits within which two groups of pixels can be soil and plants."""
+
+    least_contrast: float
+    palest_plant: float
+    greenest_soil: float
+
+
+_PLAUSIBLE = {"exg": _Plausible(0.03, 0.1, 0.15), "ndvi": _Plausible(0.15, 0.25, 0.45)}
+
+
+class NoSplitError(Exception):
+    """Pixels that do not fall into soil and plants. The message is the one that is missing."""
+
+
+def excess_green(rgb: Floats) -> Floats:
+    """Return the excess green index (ExG) of colours `(..., 3)` in 0–1, damped in the dark."""
+    red, green, blue = np.moveaxis(rgb, -1, 0)
+    return np.asarray((2 * green - red - blue) / (red + green + blue + _DAMPING))
+
+
+def ndvi(bands: Floats) -> Floats:
+    """Return the normalised difference vegetation index of red and near infrared `(..., 2)`."""
+    red, infrared = np.moveaxis(bands.clip(0), -1, 0)
+    return np.asarray((infrared - red) / np.maximum(infrared + red, np.finfo(np.float32).tiny))
+
+
+@dataclass(frozen=True, eq=False)
+class Greenness:
+    """A vegetation index over some pixels. Both arrays have one shape, and NaN on nodata."""
+
+    values: Floats
+    """The smoothed index, which separates soil from plants."""
+    tint: Floats
+    """A form of the index that does not depend on the light, and so tells what a pixel shows."""
+
+    @classmethod
+    def of(cls, index: VegetationIndex, bands: Floats, valid: NDArray[np.bool_]) -> "Greenness":
+        """Measure an image `(height, width, bands)` that has the bands of `index`."""
+        bands = np.where(valid[..., None], bands, np.float32(0))
+        if index == "ndvi":
+            values = tint = ndvi(bands)
+        else:
+            values = excess_green(bands)
+            total = bands.sum(2)
+            chromatic = values * (total + _DAMPING) / np.maximum(total, 1e-3)
+            # Yellow soil has excess green too, but is redder than it is green.
+            tint = np.where(bands[..., 1] > bands[..., 0], chromatic, 0)
+        smoothed = gaussian_filter(values, _SMOOTHING)
+        return cls(np.where(valid, smoothed, np.nan), np.where(valid, tint, np.nan))
+
+    def labels(self, doubtful: tuple[float, float]) -> NDArray[np.uint8]:
+        """Return `SOIL` below the doubtful range, `PLANT` above it, and `IGNORE` elsewhere."""
+        low, high = doubtful
+        labels = np.select([self.values <= low, self.values > high], [SOIL, PLANT], IGNORE)
+        return labels.astype(np.uint8)
+
+
+def find_doubtful_range(index: VegetationIndex, parts: list[Greenness]) -> tuple[float, float]:
+    """Return the values between soil and plants, or raise `NoSplitError` if one is missing.
+
+    The two groups are found by the isodata method, with medians. It starts far above the soil's
+    noise, and so finds seedlings on a thousandth of the ground, where Otsu's would halve the soil.
+    """
+    values = np.concatenate([part.values[::3, ::3].ravel() for part in parts])
+    tint = np.concatenate([part.tint[::3, ::3].ravel() for part in parts])
+    valid = np.isfinite(values)
+    values, tint = values[valid], tint[valid]
+    limits = _PLAUSIBLE[index]
+    threshold = np.percentile(values, [2, 99.95]).mean()
+    for _ in range(_ITERATIONS):
+        is_plant = values > threshold
+        if not is_plant.any():
+            soil = plant = threshold
+            break
+        soil, plant = np.median(values[~is_plant]), np.median(values[is_plant])
+        threshold = (soil + plant) / 2
+    if plant - soil < limits.least_contrast:
+        raise NoSplitError("soil" if np.median(tint) > limits.greenest_soil else "plants")
+    if np.median(tint[is_plant]) < limits.palest_plant:
+        raise NoSplitError("plants")
+    if np.median(tint[~is_plant]) > limits.greenest_soil:
+        raise NoSplitError("soil")
+    low, high = (round(float(soil + share * (plant - soil)), 4) for share in _DOUBTFUL)
+    return low, high

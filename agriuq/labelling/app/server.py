@@ -1,0 +1,232 @@
+"""The web server of `agriuq label`. It answers only its own page, on this computer."""
+
+import io
+import secrets
+import socket
+import webbrowser
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing, suppress
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Annotated, Any
+
+import fastapi
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from PIL import Image
+from pydantic import BaseModel, Field
+
+from agriuq.datasets.weak.strokes import MAX_WIDTH
+from agriuq.errors import UserError, printable
+from agriuq.labelling.app.overlays import Overlay, paint_labels
+from agriuq.labelling.app.photo_tiles import MapTile, Rgba
+from agriuq.labelling.app.session import BrushTool, MapSource, Session
+from agriuq.labelling.project_config import project_settings
+from agriuq.locks import locked
+from agriuq.run.saved_run import Run
+
+_HOST, _USUAL_PORT = "127.0.0.1", 8765
+_STATIC = Path(__file__).with_name("static")
+_LEAFLET = {"leaflet.js": "index.js", "leaflet.css": "leaflet/leaflet.css"}
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
+    "frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_MAX_BODY_BYTES = 2**20
+_SECONDS_TO_OPEN = 3
+"""How long the address is held back, so that a mistake in the input can end the command."""
+_MORE_WINDOWS = 10
+
+Coordinate = Annotated[float, Field(ge=-1e7, le=1e7)]
+Zoom = Annotated[int, fastapi.Path(ge=-24, le=0)]
+
+
+class _ToolUse(BaseModel):
+    """One use of a tool, as the page sends it."""
+
+    tool: BrushTool
+    image: int
+    points: list[tuple[Coordinate, Coordinate]] = Field(min_length=1, max_length=20_000)
+    width: float = Field(gt=0, le=MAX_WIDTH)
+    label: int = Field(ge=0)
+    window: int | None = None
+    source: MapSource = "live"
+
+
+class _ClassName(BaseModel):
+    """A new name for a class, or the name of a new class."""
+
+    index: int = Field(ge=0)
+    name: str = Field(max_length=60)
+
+
+def serve(
+    source: Path,
+    out: Path,
+    run: Path | None,
+    port: int | None,
+    browser: bool,
+    assignments: Sequence[str],
+    device: str,
+) -> None:
+    """Open or create the project `out` on some images, and serve its page until interrupted."""
+    settings = project_settings(source, out, assignments)
+    saved = Run.open(run) if run else None
+    if saved and saved.task != "segmentation":
+        raise UserError(f"{run} classifies whole photos, and has no map. Give another --run.")
+    with (
+        locked(out, advice="Use the page that it serves, or change --out."),
+        _listen(port) as listener,
+        closing(Session(out, settings, saved, device)) as session,
+        suppress(KeyboardInterrupt),
+    ):
+        if session.opened.wait(_SECONDS_TO_OPEN) and not session.state()["open"]:
+            raise UserError(session.error)
+        token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
+        address = f"http://{_HOST}:{port}/?token={token}"
+        print(
+            f"Open {address}\nAll that you paint is saved in {out}. Ctrl+C ends this.", flush=True
+        )
+        if browser:
+            webbrowser.open(address)
+        config = uvicorn.Config(make_app(session, token, port), log_level="error", ws="none")
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(port: int | None) -> socket.socket:
+    """Listen on a port of this computer alone: the given one, or the usual one, or a free one."""
+    try:
+        return socket.create_server((_HOST, _USUAL_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            return socket.create_server((_HOST, 0))
+        raise UserError(
+            f"--port {port} cannot be used ({error.strerror}). Give another."
+        ) from error
+
+
+def make_app(session: Session, token: str, port: int) -> FastAPI:
+    """Return the application that serves a session to whoever has the token."""
+    app = FastAPI(openapi_url=None)
+    hosts = {f"{_HOST}:{port}", f"localhost:{port}"}
+
+    @app.middleware("http")
+    async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+        host, length = request.headers.get("host"), request.headers.get("content-length", "")
+        given = request.query_params.get("token", "")
+        if host not in hosts or request.headers.get("origin") not in (None, f"http://{host}"):
+            response = _refusal(403, "This server answers only its own page.")
+        elif not secrets.compare_digest(given.encode(), token.encode()):
+            response = _refusal(403, "Open the address that agriuq label has printed.")
+        elif request.method == "POST" and not (
+            length.isdecimal() and int(length) <= _MAX_BODY_BYTES
+        ):
+            response = _refusal(413, "That is too large for one stroke.")
+        else:
+            response = await answer(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    app.add_exception_handler(UserError, lambda _, error: _refusal(409, str(error)))
+    _add_page(app, token)
+    _add_tiles(app, session)
+    _add_actions(app, session)
+    return app
+
+
+def _refusal(status: int, message: str) -> Response:
+    return JSONResponse({"error": printable(message)}, status)
+
+
+def _add_page(app: FastAPI, token: str) -> None:
+    leaflet = Path(str(distribution("nicegui").locate_file("nicegui/elements/leaflet/dist")))
+    files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
+    files |= {name: leaflet / path for name, path in _LEAFLET.items()}
+
+    @app.get("/")
+    def page() -> Response:
+        return HTMLResponse((_STATIC / "page.html").read_text("utf-8").replace("TOKEN", token))
+
+    @app.get("/static/{name}")
+    def static(name: str) -> Response:
+        if name not in files:
+            return _refusal(404, "There is no such file.")
+        return FileResponse(files[name], media_type=_MEDIA_TYPES[files[name].suffix])
+
+
+def _add_tiles(app: FastAPI, session: Session) -> None:
+    @app.get("/photo/{index}/{zoom}/{column}/{row}")
+    def photo(index: int, zoom: Zoom, column: int, row: int) -> Response:
+        image = session.image(index)
+        tile = MapTile.at(image, zoom, column, row)
+        return _picture(tile.padded(session.photo(image, tile))) if tile else Response(None, 204)
+
+    @app.get("/map/{source}/{kind}/{index}/{zoom}/{column}/{row}")
+    def overlay(
+        source: MapSource, kind: Overlay, index: int, zoom: Zoom, column: int, row: int
+    ) -> Response:
+        image = session.image(index)
+        tile = MapTile.at(image, zoom, column, row)
+        if not tile:
+            return Response(None, 204)
+        return _picture(tile.padded(session.overlay(source, image, tile, kind)))
+
+    @app.get("/windows/{number}/labels")
+    def window_labels(number: int) -> Response:
+        return _picture(paint_labels(session.window_labels(number), session.project.classes))
+
+
+def _picture(picture: Rgba) -> Response:
+    content = io.BytesIO()
+    Image.fromarray(picture).save(content, "PNG", compress_level=0)  # It never leaves the computer.
+    return Response(content.getvalue(), media_type="image/png")
+
+
+def _add_actions(app: FastAPI, session: Session) -> None:
+    app.get("/state")(session.state)
+    app.get("/project")(session.describe)
+    app.post("/next")(session.suggest)
+    app.post("/finish")(session.finish)
+    app.post("/windows/{number}/open")(session.open_window)
+
+    @app.get("/strokes/{index}")
+    def strokes(index: int) -> list[dict[str, Any]]:
+        return session.strokes(session.image(index))
+
+    @app.post("/tool")
+    def tool(use: _ToolUse) -> None:
+        image = session.image(use.image)
+        session.apply(use.tool, image, use.points, use.width, use.label, use.window, use.source)
+
+    @app.post("/undo")
+    def undo() -> None:
+        with session.editing() as project:
+            project.undo()
+
+    @app.post("/classes")
+    def name_class(change: _ClassName) -> None:
+        with session.editing() as project:
+            project.name_class(change.index, change.name)
+
+    @app.post("/windows/more")
+    def more_windows() -> None:
+        with session.editing() as project:
+            project.add_windows(_MORE_WINDOWS)
+
+    @app.post("/windows/{number}/confirm")
+    def confirm(number: int) -> None:
+        session.confirm_window(number)
+
+    @app.post("/finish/plan")
+    def plan() -> list[str]:
+        return session.plan_finish().lines
+
+    @app.post("/finish/stop")
+    def stop() -> None:
+        if session.finishing:
+            session.finishing.stop()

@@ -1,0 +1,193 @@
+// The Leaflet map: the photo, a model's map over it, the strokes and the check windows.
+// Its coordinates are the image's pixels, and zoom 0 shows them at full size.
+
+const { leaflet: L } = await import(`./leaflet.js${location.search}`);
+const { address } = await import(`./server.js${location.search}`);
+
+const TILE = 256;
+const LOWEST_ZOOM = -16;
+const HIGHEST_ZOOM = 4;
+/** A model predicts on demand only from this zoom on, where the view holds few enough pixels. */
+export const LOWEST_MODEL_ZOOM = -1;
+/** A browser opens six connections. Slow predictions must leave some for the photo and strokes. */
+const TILES_AT_ONCE = 2;
+
+const bounds = (box) => L.latLngBounds([box.top, box.left], [box.bottom, box.right]);
+
+/** Tiles that load from the view's centre outwards, and change in place without a flicker. */
+const OverlayLayer = L.GridLayer.extend({
+  initialize(options) {
+    L.setOptions(this, options);
+    this.canvases = new Set();
+    this.loading = 0;
+    this.on("tileunload", (event) => this.canvases.delete(event.tile));
+  },
+
+  createTile(coords) {
+    const canvas = Object.assign(document.createElement("canvas"), { width: TILE, height: TILE });
+    canvas.coords = coords;
+    this.canvases.add(canvas);
+    queueMicrotask(() => this.loadMore());
+    return canvas;
+  },
+
+  show(path, version) {
+    this.path = path;
+    this.wanted = `${path} ${version}`;
+    this.loadMore();
+  },
+
+  async loadMore() {
+    if (!this._map || this.loading >= TILES_AT_ONCE) return;
+    const view = this._map.getBounds();
+    const area = (canvas) => this._tileCoordsToBounds(canvas.coords);
+    const distance = (canvas) => this._map.distance(area(canvas).getCenter(), view.getCenter());
+    const [canvas] = [...this.canvases]
+      .filter((each) => !each.busy && each.shown !== this.wanted && area(each).overlaps(view))
+      .sort((one, other) => distance(one) - distance(other));
+    this._map.getContainer().dataset.shown = canvas || this.loading ? "" : this.wanted;
+    if (!canvas) return;
+    const { x, y, z } = canvas.coords;
+    const wanted = this.wanted;
+    canvas.busy = true;
+    this.loading += 1;
+    this.loadMore();
+    try {
+      const response = await fetch(address(`${this.path}/${z}/${x}/${y}`));
+      const picture = response.status === 200 && (await createImageBitmap(await response.blob()));
+      const context = canvas.getContext("2d");
+      context.clearRect(0, 0, TILE, TILE);
+      if (picture) context.drawImage(picture, 0, 0);
+    } catch {
+      // The page says that the server is gone.
+    }
+    Object.assign(canvas, { busy: false, shown: wanted });
+    this.loading -= 1;
+    this.loadMore();
+  },
+});
+
+export class FieldMap {
+  constructor(element) {
+    const crs = L.extend({}, L.CRS.Simple, { transformation: new L.Transformation(1, 0, 1, 0) });
+    this.leaflet = L.map(element, {
+      crs,
+      minZoom: LOWEST_ZOOM,
+      maxZoom: HIGHEST_ZOOM,
+      zoomSnap: 0.25,
+      attributionControl: false,
+      doubleClickZoom: false,
+      boxZoom: false,
+      keyboard: false,
+      preferCanvas: true,
+    });
+    this.faded = this.leaflet.createPane("faded");
+    this.faded.style.zIndex = 300;
+    this.strokes = L.layerGroup().addTo(this.leaflet);
+    this.frames = L.layerGroup().addTo(this.leaflet);
+    this.sketches = L.layerGroup().addTo(this.leaflet);
+    this.leaflet.on("moveend", () => this.overlay?.loadMore());
+  }
+
+  get zoom() {
+    return this.leaflet.getZoom();
+  }
+
+  /** Screen pixels for each pixel of the image. */
+  get magnification() {
+    return 2 ** this.zoom;
+  }
+
+  /** Return the column and the row of the image under a pointer event. */
+  pixelAt(event) {
+    const { lat, lng } = this.leaflet.mouseEventToLatLng(event);
+    return [lng, lat];
+  }
+
+  showImage(index, [height, width]) {
+    this.whole = bounds({ top: 0, left: 0, bottom: height, right: width });
+    this.photo?.remove();
+    this.showOverlay(null);
+    this.strokes.clearLayers();
+    this.leaflet.setMinZoom(LOWEST_ZOOM);
+    const lowest = Math.min(this.leaflet.getBoundsZoom(this.whole) - 1, 0);
+    this.leaflet.fitBounds(this.whole, { animate: false }).setMinZoom(lowest);
+    this.photo = L.tileLayer(address(`/photo/${index}/{z}/{x}/{y}`), this.tileOptions());
+    this.photo.addTo(this.leaflet);
+  }
+
+  tileOptions() {
+    return { bounds: this.whole, minZoom: LOWEST_ZOOM, maxZoom: HIGHEST_ZOOM, maxNativeZoom: 0 };
+  }
+
+  /** Centre the view on a box of pixels, as large as fits but within the two zooms. */
+  goTo(box, lowest, highest) {
+    const fitting = this.leaflet.getBoundsZoom(bounds(box), false, L.point(40, 170));
+    const zoom = Math.min(Math.max(fitting, lowest), highest);
+    this.leaflet.setView(bounds(box).getCenter(), zoom, { animate: false });
+  }
+
+  /** Lay the tiles below `path` over the photo, or none. Another version loads them again. */
+  showOverlay(path, version, onDemand) {
+    if (!path || this.overlay?.onDemand !== onDemand) {
+      this.overlay?.remove();
+      this.overlay = null;
+    }
+    if (!path) return;
+    if (!this.overlay) {
+      const limits = onDemand ? { minZoom: LOWEST_MODEL_ZOOM, minNativeZoom: 0 } : {};
+      this.overlay = new OverlayLayer({ ...this.tileOptions(), ...limits, pane: "faded" });
+      this.overlay.onDemand = onDemand;
+      this.overlay.show(path, version);
+      this.overlay.addTo(this.leaflet);
+    }
+    this.overlay.show(path, version);
+  }
+
+  /** Show the labels of the open check window from that address, or none. */
+  showWindowLabels(window, path) {
+    const earlier = this.windowLabels;
+    if (earlier?.path === path) return;
+    this.windowLabels = window && L.imageOverlay(address(path), bounds(window), { pane: "faded" });
+    if (!window) return earlier?.remove();
+    this.windowLabels.path = path;
+    this.windowLabels.once("load error remove", () => earlier?.remove()).addTo(this.leaflet);
+  }
+
+  showStrokes(strokes, classes) {
+    this.strokes.clearLayers();
+    for (const stroke of strokes) {
+      const fillColor = classes[stroke.class]?.colour ?? "#e1e1e1";
+      const style = { color: "#fff", weight: 1, fillColor, fillOpacity: 0.75 };
+      L.geoJSON(stroke.area, { style, interactive: false }).addTo(this.strokes);
+    }
+  }
+
+  /** Frame the check windows. With one of them open, all around it is dimmed. */
+  showFrames(windows, open) {
+    this.frames.clearLayers();
+    const add = (shape) => shape.addTo(this.frames);
+    if (open) {
+      const ring = (box) => L.rectangle(box).getLatLngs()[0];
+      const style = { color: "#fff", weight: 2, fillColor: "#000", fillOpacity: 0.45 };
+      add(L.polygon([ring(this.whole.pad(1)), ring(bounds(open))], { ...style, interactive: false }));
+      return;
+    }
+    for (const window of windows) {
+      const style = { color: "#fff", weight: 1.5, dashArray: window.checked ? null : "5 5" };
+      add(L.rectangle(bounds(window), { ...style, fillColor: "#000", fillOpacity: 0.25, interactive: false }));
+    }
+  }
+
+  /** Begin to draw a stroke that is not saved yet, and return its line. */
+  sketch([column, row], colour, width) {
+    const style = { color: colour, weight: width * this.magnification, opacity: 0.8 };
+    const line = L.polyline([[row, column], [row, column + 0.01]], { ...style, interactive: false });
+    return line.addTo(this.sketches);
+  }
+
+  setFade(opacity, withStrokes) {
+    this.faded.style.opacity = opacity;
+    this.leaflet.getPane("overlayPane").style.opacity = withStrokes ? 1 : 0;
+  }
+}

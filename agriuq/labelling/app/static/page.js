@@ -1,0 +1,490 @@
+// The page of `agriuq label`: its controls and keys, and what it shows of the server's state.
+
+const { get, post, Outbox, Refusal } = await import(`./server.js${location.search}`);
+const { FieldMap, LOWEST_MODEL_ZOOM } = await import(`./map.js${location.search}`);
+
+const POLL_MS = 400;
+const MESSAGE_MS = 6000;
+const PAN_STEP = 160;
+const BRUSH_WIDTHS = [1, 2, 3, 4, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112, 160];
+const SOURCES = { live: "Live model", run: "Your run", finished: "Finished maps" };
+const HINTS = {
+  total: "The brighter, the less sure the model is.",
+  novelty: "Purple ground is unlike what the model knows.",
+};
+const GONE =
+  "agriuq label has stopped. Start it again, and open the address that it prints. No stroke is lost.";
+
+const $ = (id) => document.getElementById(id);
+const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+// Opening
+
+let state = await waitUntilOpen();
+const project = await get("/project");
+const map = new FieldMap($("map"));
+const outbox = new Outbox(project.folder, say);
+const viewKey = `agriuq view ${project.folder}`;
+/** What this tab has chosen. All else is the server's. */
+const view = { image: 0, tool: "brush", label: 1, kind: "classes", source: null, window: null };
+const drawn = {};
+const held = new Set();
+let message = { text: "", until: 0 };
+let isGone = false;
+let plannedCommands = null;
+
+async function waitUntilOpen() {
+  for (;;) {
+    const now = await get("/state").catch(() => ({ error: GONE }));
+    if (now.open) return now;
+    $("opening-text").textContent = now.error ?? now.status;
+    $("opening-bar").hidden = Boolean(now.error);
+    showShare($("opening-bar"), now.share);
+    await pause(POLL_MS);
+  }
+}
+
+function showShare(bar, share) {
+  if (share == null) bar.removeAttribute("value");
+  else bar.value = share;
+}
+
+// Talking to the server
+
+function say(text) {
+  message = { text, until: Date.now() + MESSAGE_MS };
+  render();
+}
+
+/** Do something that needs the server, and then show the state that it leaves. */
+async function attempt(action = () => {}) {
+  try {
+    await outbox.send();
+    await action();
+    const before = state;
+    state = await get("/state");
+    isGone = false;
+    if (state.sources.finished && !before.sources.finished) view.source = "finished";
+    await loadStrokes();
+  } catch (error) {
+    if (error instanceof Refusal) say(error.message);
+    else isGone = true;
+  }
+  render();
+}
+
+async function loadStrokes() {
+  const { image } = view;
+  const wanted = `${image} ${state.revision}`;
+  if (drawn.strokes === wanted) return;
+  const strokes = await get(`/strokes/${image}`);
+  if (image !== view.image) return;
+  drawn.strokes = wanted;
+  map.showStrokes(strokes, state.classes);
+}
+
+function change(path, body = {}) {
+  outbox.add(path, body);
+  return attempt();
+}
+
+// Showing the state
+
+/** Run `draw` only if `value` has changed since it last ran under that name. */
+function whenChanged(name, value, draw) {
+  const text = JSON.stringify(value);
+  if (drawn[name] === text) return;
+  drawn[name] = text;
+  draw();
+}
+
+const openWindow = () => state.windows.find((window) => window.number === view.window);
+const brushWidth = () => BRUSH_WIDTHS[$("size").value];
+const activeTool = () => (held.has(" ") ? "move" : view.tool);
+
+function source() {
+  if (view.source in state.sources) return view.source;
+  return state.hasRun && !state.strokes ? "run" : "live";
+}
+
+function lengthText(pixels) {
+  if (!project.metresPerPixel) return `${+pixels.toPrecision(3)} px`;
+  const metres = pixels * project.metresPerPixel;
+  return metres < 1 ? `${+(100 * metres).toPrecision(2)} cm` : `${+metres.toPrecision(3)} m`;
+}
+
+function render() {
+  view.label = Math.min(view.label, state.classes.length - 1);
+  const text = isGone ? GONE : Date.now() < message.until ? message.text : state.error;
+  $("message").hidden = !text;
+  $("message").textContent = text ?? "";
+  $("status").textContent = `${state.strokes} strokes · ${isGone ? "Not connected" : state.status}`;
+  renderTools();
+  renderMap();
+  renderCheck();
+  renderFinishing();
+}
+
+function renderTools() {
+  whenChanged("classes", [state.classes, view.label], () =>
+    $("classes").replaceChildren(...state.classes.map(classRow)),
+  );
+  for (const name of ["tool", "kind"]) {
+    for (const button of document.querySelectorAll(`[data-${name}]`)) {
+      button.ariaPressed = button.dataset[name] === view[name];
+    }
+  }
+  $("size-text").textContent = lengthText(brushWidth());
+  $("undo").disabled = !state.canUndo;
+  const moves = activeTool() === "move";
+  $("map").classList.toggle("drawing", !moves);
+  map.leaflet.dragging[moves ? "enable" : "disable"]();
+}
+
+function classRow({ name, colour }, index) {
+  const swatch = element("button", { className: "swatch", ariaLabel: name }, String(index + 1));
+  swatch.style.background = colour;
+  const rename = element("button", { className: "rename" }, "Rename");
+  rename.onclick = () => {
+    const typed = prompt("The name of this class", name);
+    if (typed) change("/classes", { index, name: typed });
+  };
+  const className = index === view.label ? "chosen" : "";
+  const onclick = () => choose({ label: index });
+  return element("li", { className, onclick }, swatch, element("span", { className: "name" }, name), rename);
+}
+
+function renderMap() {
+  const shown = source();
+  const open = openWindow();
+  const onDemand = shown !== "finished";
+  const names = Object.keys(state.sources);
+  whenChanged("sources", names, () =>
+    $("source").replaceChildren(...names.map((name) => new Option(SOURCES[name], name))),
+  );
+  $("source").hidden = names.length < 2;
+  $("source").value = shown;
+  $("photo").value = view.image;
+  const path = !open && shown in state.sources && `/map/${shown}/${view.kind}/${view.image}`;
+  map.showOverlay(path, [state.sources[shown], state.classes.length], onDemand);
+  map.showWindowLabels(open, open && `/windows/${open.number}/labels?revision=${state.revision}`);
+  const frames = state.windows.filter((window) => window.image === view.image);
+  whenChanged("frames", [view.image, frames, open], () => map.showFrames(frames, open));
+  map.setFade(held.has("v") ? 0 : $("fade").value / 100, !held.has("v"));
+
+  const tooFar = onDemand && map.zoom < LOWEST_MODEL_ZOOM;
+  const hint = tooFar ? "Zoom in, or press Next place, to see the map." : HINTS[view.kind];
+  $("hint").hidden = Boolean(open) || !hint;
+  $("hint").textContent = hint ?? "";
+
+  const unit = (project.metresPerPixel ?? 1) / map.magnification;
+  const decade = 10 ** Math.floor(Math.log10(140 * unit));
+  const length = decade * [5, 2, 1].find((factor) => factor * decade <= 140 * unit);
+  $("scale").style.width = `${length / unit}px`;
+  $("scale").textContent = lengthText(length / (project.metresPerPixel ?? 1));
+}
+
+function renderCheck() {
+  const checked = state.windows.filter((window) => window.checked).length;
+  $("checked").textContent = `${checked} of ${state.windows.length} windows`;
+  $("needs").textContent = state.needs.join(" ");
+  $("more-windows").hidden = checked < state.windows.length;
+  whenChanged("scores", state.scores, () => $("scores").replaceChildren(...state.scores.map(scoreRow)));
+  const open = openWindow();
+  $("window-bar").hidden = !open;
+  if (open) {
+    const labels = open.checked ? "checked" : "model-labelled";
+    $("window-title").textContent = `Window ${open.number}, ${labels}.`;
+  }
+}
+
+function scoreRow({ title, value, interval }) {
+  const range = interval ? `95% interval ${interval.map((end) => end.toFixed(3)).join(" to ")}` : "too few for an interval";
+  const figure = element("strong", {}, value.toFixed(3));
+  return element("li", {}, `${title} `, figure, element("span", { className: "quiet" }, ` ${range}`));
+}
+
+function isFinishing() {
+  const job = state.finishing;
+  return Boolean(job) && !job.failed && job.step < job.commands.length;
+}
+
+function renderFinishing() {
+  const job = plannedCommands ? null : state.finishing;
+  const commands = plannedCommands ?? job?.commands ?? [];
+  $("finish").textContent = isFinishing() ? "Finishing: show progress" : "Map the whole field";
+  whenChanged("commands", [commands, job?.step], () => {
+    const row = (line, place) => element("li", { className: place < job?.step ? "done" : "" }, line);
+    $("commands").replaceChildren(...commands.map(row));
+  });
+  $("finish-text").textContent = finishText(job, commands);
+  $("run-finish").hidden = Boolean(job);
+  $("stop-finish").hidden = $("finish-bar").hidden = !isFinishing();
+  $("finish-status").textContent = isFinishing() ? state.finishing.status : "";
+  showShare($("finish-bar"), job?.share);
+  $("finish-details").hidden = !job?.log.length;
+  whenChanged("log", job?.log ?? [], () => ($("finish-log").textContent = job?.log.join("\n")));
+  whenChanged("failed", Boolean(job?.failed), () => ($("finish-details").open = Boolean(job?.failed)));
+}
+
+function finishText(job, commands) {
+  if (job?.failed) return "It has stopped. Your labels are saved, and finishing again goes on from here.";
+  if (job && !isFinishing()) {
+    return `Done. Drag the maps in ${job.maps} into QGIS. The run for plots and spray is ${job.run}.`;
+  }
+  const calibrates = commands.some((line) => line.startsWith("agriuq calibrate"));
+  const warning = "No window is checked, so nothing is calibrated for this field. ";
+  return `${calibrates ? "" : warning}These commands do the same in a terminal:`;
+}
+
+// What the user does
+
+function choose(choices) {
+  Object.assign(view, choices);
+  if ("label" in choices && view.tool !== "plant") view.tool = "brush";
+  render();
+}
+
+function showImage(index) {
+  if (index === drawn.image) return;
+  drawn.image = view.image = index;
+  drawn.strokes = null;
+  map.showImage(index, project.images[index].size);
+}
+
+function goToNextPlace() {
+  return attempt(async () => {
+    const place = await post("/next");
+    view.window = null;
+    showImage(place.image);
+    map.goTo(place, 0, 1);
+  });
+}
+
+function goToWindow(window) {
+  if (!window) return choose({ window: null });
+  return attempt(async () => {
+    await post(`/windows/${window.number}/open`);
+    view.window = window.number;
+    showImage(window.image);
+    map.goTo(window, -1, 3);
+  });
+}
+
+function checkWindows() {
+  if (view.window) return choose({ window: null });
+  return goToWindow(state.windows.find((window) => !window.checked) ?? state.windows[0]);
+}
+
+async function confirmWindow() {
+  const open = openWindow();
+  if (!open) return;
+  await change(`/windows/${open.number}/confirm`);
+  if (openWindow()?.checked) await goToWindow(state.windows.find((window) => !window.checked));
+}
+
+/** Go to the check window or else the photo that lies `step` places on. */
+function leaf(step) {
+  const open = openWindow();
+  if (open) return goToWindow(state.windows[state.windows.indexOf(open) + step] ?? open);
+  if (project.images[view.image + step]) showImage(view.image + step);
+  return attempt();
+}
+
+function resizeBrush(step) {
+  $("size").value = Number($("size").value) + step;
+  render();
+}
+
+function finish() {
+  return attempt(async () => {
+    plannedCommands = isFinishing() ? null : await post("/finish/plan");
+    $("finishing").showModal();
+  });
+}
+
+/** Call `move` for each move of a pointer that is down, and `end` when it is lifted. */
+function drag(event, move, end = () => {}) {
+  const listening = new AbortController();
+  const options = { signal: listening.signal };
+  $("map").setPointerCapture(event.pointerId);
+  $("map").addEventListener("pointermove", move, options);
+  for (const type of ["pointerup", "pointercancel"]) {
+    $("map").addEventListener(type, () => (listening.abort(), end()), options);
+  }
+}
+
+function useTool(event) {
+  const tool = activeTool();
+  if (event.target.closest(".leaflet-control") || !event.isPrimary) return;
+  if (event.button !== 0) {
+    const pan = (to) => map.leaflet.panBy([-to.movementX, -to.movementY], { animate: false });
+    if (tool !== "move" || event.button === 2) drag(event, pan);
+    return;
+  }
+  if (tool === "move") return;
+  if (!view.window && map.zoom < LOWEST_MODEL_ZOOM) {
+    const [column, row] = map.pixelAt(event);
+    return map.goTo({ top: row, left: column, bottom: row, right: column }, 0, 0);
+  }
+  const points = [map.pixelAt(event)];
+  const { image, label, window } = view;
+  const use = { tool, image, label, window, points, width: brushWidth(), source: source() };
+  const colour = tool === "eraser" ? "#fff" : state.classes[label].colour;
+  const line = map.sketch(points[0], colour, use.width);
+  const extend = (to) => {
+    if (tool === "plant") return;
+    points.push(map.pixelAt(to));
+    line.addLatLng(points.at(-1).toReversed());
+  };
+  drag(event, extend, async () => {
+    if (!window) view.source = null;
+    await change("/tool", use);
+    if (!isGone) line.remove();
+  });
+}
+
+function followPointer(event) {
+  const diameter = `${brushWidth() * map.magnification}px`;
+  const corner = $("map").getBoundingClientRect();
+  const [left, top] = [event.clientX - corner.left, event.clientY - corner.top];
+  $("brush").hidden = !["brush", "eraser"].includes(activeTool());
+  Object.assign($("brush").style, { left: `${left}px`, top: `${top}px`, width: diameter, height: diameter });
+}
+
+const KEYS = {
+  b: () => choose({ tool: "brush" }),
+  p: () => choose({ tool: "plant" }),
+  e: () => choose({ tool: "eraser" }),
+  m: () => choose({ tool: "move" }),
+  c: () => choose({ kind: "classes" }),
+  u: () => choose({ kind: "total" }),
+  o: () => choose({ kind: "novelty" }),
+  z: () => change("/undo"),
+  n: goToNextPlace,
+  w: checkWindows,
+  enter: confirmWindow,
+  escape: () => choose({ window: null }),
+  "[": () => resizeBrush(-1),
+  "]": () => resizeBrush(1),
+  ",": () => leaf(-1),
+  ".": () => leaf(1),
+  "+": () => map.leaflet.zoomIn(),
+  "-": () => map.leaflet.zoomOut(),
+  "?": () => $("welcome").showModal(),
+  arrowleft: () => map.leaflet.panBy([-PAN_STEP, 0]),
+  arrowright: () => map.leaflet.panBy([PAN_STEP, 0]),
+  arrowup: () => map.leaflet.panBy([0, -PAN_STEP]),
+  arrowdown: () => map.leaflet.panBy([0, PAN_STEP]),
+};
+
+function pressKey(event) {
+  const key = event.key.toLowerCase();
+  const isBrowsers = (event.ctrlKey || event.metaKey) && !event.altKey && key !== "z";
+  const isControls = event.target.matches("input, select, button:focus-visible") && !/^[\w[\],.?]$/.test(key);
+  if (isBrowsers || isControls || event.target === $("new-class")) return;
+  if (document.querySelector("dialog[open]")) return;
+  if (key === " " || key === "v") {
+    held.add(key);
+    render();
+  } else if (/^[1-9]$/.test(key) && key <= state.classes.length) {
+    choose({ label: key - 1 });
+  } else if (Object.hasOwn(KEYS, key)) {
+    // A key that is held down must not confirm windows that nobody has looked at.
+    if (!(event.repeat && key === "enter")) KEYS[key]();
+  } else {
+    return;
+  }
+  event.preventDefault();
+}
+
+function connectControls() {
+  const actions = {
+    help: KEYS["?"],
+    undo: KEYS.z,
+    next: goToNextPlace,
+    check: checkWindows,
+    confirm: confirmWindow,
+    leave: KEYS.escape,
+    finish,
+    "previous-window": () => leaf(-1),
+    "following-window": () => leaf(1),
+    "more-windows": () => change("/windows/more"),
+    "run-finish": () => attempt(() => post("/finish").then(() => (plannedCommands = null))),
+    "stop-finish": () => attempt(() => post("/finish/stop")),
+  };
+  for (const [id, action] of Object.entries(actions)) $(id).onclick = action;
+  for (const button of document.querySelectorAll("[data-tool], [data-kind]")) {
+    button.onclick = () => choose({ ...button.dataset });
+  }
+  // After a click, the keys are the map's again.
+  document.addEventListener("click", (event) => event.detail && event.target.closest("button, [type=range]")?.blur());
+  $("size").oninput = $("fade").oninput = render;
+  $("source").onchange = () => (choose({ source: $("source").value }), $("source").blur());
+  $("photo").onchange = () => {
+    view.window = null;
+    showImage(Number($("photo").value));
+    $("photo").blur();
+    attempt();
+  };
+  $("add-class").onsubmit = async (event) => {
+    event.preventDefault();
+    const index = state.classes.length;
+    const wereChecked = state.windows.some((window) => window.checked);
+    await change("/classes", { index, name: $("new-class").value });
+    if (state.classes.length === index) return;
+    $("new-class").value = "";
+    document.activeElement.blur();
+    choose({ label: index });
+    if (wereChecked) say("The windows were checked without this class, so check them again.");
+  };
+  $("map").addEventListener("pointerdown", useTool);
+  $("map").addEventListener("pointermove", followPointer);
+  $("map").addEventListener("pointerleave", () => ($("brush").hidden = true));
+  $("map").addEventListener("contextmenu", (event) => event.preventDefault());
+  document.addEventListener("keydown", pressKey);
+  document.addEventListener("keyup", (event) => held.delete(event.key.toLowerCase()) && render());
+  addEventListener("blur", () => held.clear());
+  map.leaflet.on("moveend", () => {
+    const { lat: row, lng: column } = map.leaflet.getCenter();
+    history.replaceState(null, "", `#${[view.image, map.zoom, column, row].join("/")}`);
+    renderMap();
+  });
+}
+
+/** Go to the place in the address, which is image/zoom/column/row, or else to the whole image. */
+function goToAddress(hash = location.hash) {
+  const [image, zoom, column, row] = hash.slice(1).split("/").map(Number);
+  const isPlace = project.images[image] && [zoom, column, row].every(Number.isFinite);
+  showImage(isPlace ? image : 0);
+  if (isPlace) map.leaflet.setView([row, column], zoom, { animate: false });
+}
+
+function welcome() {
+  const draft = project.hasDraft
+    ? "The first map is soil and plant, from a vegetation index."
+    : "There is no map until you have painted on each class.";
+  $("first-map").textContent = state.hasRun ? "The first map is your run's. A stroke starts a new model." : draft;
+  $("welcome").addEventListener("close", () => localStorage.setItem(viewKey, "welcomed"));
+  if (!localStorage.getItem(viewKey) && !state.strokes) $("welcome").showModal();
+}
+
+$("photo").append(...project.images.map(({ name }, index) => new Option(name, index)));
+$("photos").hidden = project.images.length < 2;
+$("panel").inert = $("view").hidden = $("scale").hidden = false;
+$("opening").hidden = true;
+if (state.sources.finished && !state.hasRun) view.source = "finished";
+goToAddress();
+addEventListener("hashchange", (event) => goToAddress(new URL(event.newURL).hash));
+connectControls();
+welcome();
+for (;;) {
+  await attempt();
+  await pause(POLL_MS);
+}

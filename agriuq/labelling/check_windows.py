@@ -1,0 +1,191 @@
+"""Placing check windows at random, and drafting their labels, as `agriuq windows` does."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import shapely
+import yaml
+
+from agriuq.config.parsing import overlay, parse_yaml, read_config, validate
+from agriuq.config.schema import Config, DataConfig
+from agriuq.datasets.band_statistics import measure_bands
+from agriuq.datasets.base import Labels, Sample, read_as
+from agriuq.datasets.formats.geo import block_grid
+from agriuq.datasets.init.weak_keys import default_windows
+from agriuq.datasets.loading import find_root, open_dataset
+from agriuq.datasets.splits import seeded_subset, split_seed, training_splits
+from agriuq.datasets.weak.blocks import FieldImage, find_images, shuffled, with_data
+from agriuq.datasets.weak.draft import Draft
+from agriuq.datasets.weak.reading import WeakField
+from agriuq.datasets.weak.strokes import read_strokes
+from agriuq.datasets.weak.windows import CheckWindow, list_windows, outside_windows, windows_path
+from agriuq.errors import UserError
+from agriuq.files import write_text
+from agriuq.geo.grid import window_box
+from agriuq.labelling.window_files import save_windows
+from agriuq.locks import locked
+from agriuq.progress import track, warn
+
+_PROBED_BLOCKS = 96
+
+
+@dataclass(frozen=True)
+class PlacedWindows:
+    """What `agriuq windows` has done."""
+
+    path: Path
+    added: int
+    total: int
+    config_changed: bool
+    """Whether the config had no `data.windows`, and has gained the key."""
+    assignments: Sequence[str]
+    """The texts of `--set` that lead a run which was trained without this config to the windows."""
+
+
+def add_windows(config_file: Path, count: int, run: Path | None, device: str) -> PlacedWindows:
+    """Place check windows until a config's data has `count`, and draft the labels of the new ones.
+
+    The drafts are the predictions of `run` or, without one, of a probe on the config's labels.
+    """
+    settings = read_config(config_file)
+    config = validate(settings, config_file)
+    data, root = config.data, find_root(config.data)
+    if not (data.is_weak or data.format == "geo"):
+        raise UserError(
+            f"{config_file} has fully labelled photos, whose val split does what check windows do. "
+            "For new photos, write a config with agriuq init FOLDER --draft, and give that."
+        )
+    lacks_key = not data.windows
+    if lacks_key:
+        data = data.model_copy(update={"windows": default_windows(config_file, root, data)})
+    path = windows_path(root, data)
+    assert path
+    with locked(path.parent, f".{path.name}.lock", "Wait for it to end."):
+        dataset, images = open_dataset(data), find_images(root, data)
+        if data.is_weak:
+            field = WeakField.open(root, data)
+            blocks = field.blocks
+            taught = field.painted_blocks(read_strokes(root, data, images)[0])
+        else:
+            whole = images[0].whole
+            grid = block_grid(whole, shapely.STRtree([window_box(whole)]), dataset.block or 0)
+            blocks = shuffled((images[0].block(w, data) for w in grid), split_seed(config))
+            taught = list(training_splits(dataset, split_seed(config))["train"])
+        old = list_windows(root, data)
+        new = place_windows(images, blocks, taught, old, count)
+        if len(old) + len(new) < count:
+            warn(f"There is room for only {len(old) + len(new)} windows. Set a smaller data.block.")
+        waiting = [window for window in [*old, *new] if not (window.drafted or window.checked)]
+        if waiting:
+            if run:
+                names, draft = _run_drafter(run, device)
+            else:
+                names = [entry.name for entry in dataset.classes]
+                learnt = taught if data.is_weak else seeded_subset(taught, _PROBED_BLOCKS)
+                draft = _own_drafter(
+                    config, config_file, dataset.samples, learnt, len(names), device
+                )
+            by_name = {image.name: image for image in images}
+            drafts: dict[CheckWindow, Labels | None] = {
+                replace(w, drafted=True): draft(by_name[w.image].block(w.window, data))
+                for w in track("Drafting the windows", waiting)
+            }
+            save_windows(path, images, drafts, names, simplify=True)
+    if lacks_key:
+        _add_windows_key(config_file, data)
+    assignments = [f"data.windows={path.absolute()}"]
+    if run and images[0].is_mosaic:
+        assignments += [f"data.root={root.absolute()}", f"data.images={images[0].path.absolute()}"]
+    return PlacedWindows(path, len(new), len(old) + len(new), lacks_key, assignments)
+
+
+def place_windows(
+    images: Sequence[FieldImage],
+    blocks: Sequence[Sample],
+    taught: Sequence[Sample],
+    old: Sequence[CheckWindow],
+    count: int,
+) -> list[CheckWindow]:
+    """Return the windows that bring `old` up to `count`, or to half of the blocks.
+
+    They are the last of the `blocks` in their random order, but for the `taught` ones. Nothing that
+    a model or a person has seen in a block makes it likelier, which the guarantees rest on.
+    """
+    names = {block.name for block in taught}
+    free = outside_windows((block for block in reversed(blocks) if block.name not in names), old)
+    wanted = max(min(count, len(blocks) // 2) - len(old), 0)
+    image_names = {image.path: image.name for image in images}
+    first = 1 + max((window.number for window in old), default=0)
+    return [
+        CheckWindow(number, image_names[block.image], block.window)
+        for number, block in enumerate(islice(with_data(free), wanted), first)
+        if block.window
+    ]
+
+
+def _run_drafter(run: Path, device: str) -> tuple[list[str], Callable[[Sample], Labels]]:
+    """Return a run's class names, and a function that predicts a block with it."""
+    from agriuq.inference.loading import LoadOptions
+
+    predictor = LoadOptions(device).load(run)
+    if predictor.task != "segmentation":
+        raise UserError(f"{run} classifies whole photos, and cannot draft. Give another --run.")
+
+    def draft(block: Sample) -> Labels:
+        return predictor.whole(
+            replace(block, input_spec=predictor.input_spec).load().source
+        ).classes
+
+    return predictor.class_names, draft
+
+
+def _own_drafter(
+    config: Config,
+    source: Path,
+    samples: Sequence[Sample],
+    painted: Sequence[Sample],
+    classes: int,
+    device: str,
+) -> Callable[[Sample], Labels]:
+    """Return a function that labels a block by a probe or, where nothing is painted, the draft."""
+    if config.data.draft and not painted:
+        return Draft.of(config.data, samples).without_doubt().read
+
+    from agriuq.hardware import choose_hardware
+    from agriuq.methods.defaults import resolve
+    from agriuq.training.propagation.features import FeatureExtractor
+    from agriuq.training.propagation.pseudo_labels import probe_for
+
+    model = resolve(config.model_dump(mode="json", exclude_unset=True), source).model
+    extractor = FeatureExtractor(model, choose_hardware(device))
+    learnt = samples if config.data.is_weak else painted
+    spec = measure_bands(learnt, config.data.bands)
+    probe = probe_for(read_as(learnt, spec), classes, extractor)
+    if probe is None:
+        raise UserError(f"The labels of {source} are all ignored, so nothing drafts. Give --run.")
+
+    def draft(block: Sample) -> Labels:
+        pixels = replace(block, input_spec=spec).load().pixels
+        return np.asarray(probe.predict(extractor.extract(pixels)).argmax(0), np.uint8)
+
+    return draft
+
+
+def _add_windows_key(file: Path, data: DataConfig) -> None:
+    """Add `data.windows` to a config file, as one more line if its layout allows that."""
+    wanted = overlay(read_config(file), {"data": {"windows": data.windows}})
+    line = f"windows: {json.dumps(data.windows, ensure_ascii=False)}"
+    text = re.sub(
+        r"^data:[ \t]*(#.*)?\r?\n(?:[ \t]*(#.*)?\r?\n)*( +)",
+        lambda start: f"{start[0]}{line}\n{start[3]}",
+        file.read_bytes().decode(errors="replace"),
+        flags=re.MULTILINE,
+    )
+    if text.count("windows:") != 1 or parse_yaml(text, file) != wanted:
+        text = yaml.safe_dump(wanted, sort_keys=False, allow_unicode=True)
+    write_text(file, text)

@@ -1,0 +1,1 @@
+"""Label propagation: spreading a few strokes over the ground that nobody has painted."""

@@ -1,0 +1,216 @@
+"""`agriuq label` as a process of its own, and its page in Chromium."""
+
+import http.client
+import io
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
+
+import numpy as np
+import pyogrio.raw
+import pytest
+import shapely
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from agriuq.config.parsing import read_config, validate
+from agriuq.datasets.weak.windows import list_windows
+from agriuq.geo.grid import window_box
+from tests import browser, tiny
+from tests.labelling.fields import IMAGE, TRUTH, on_ground, places, write_mosaic
+
+pytestmark = pytest.mark.slow
+expect.set_options(timeout=120_000)
+QUICK = "model.weights=null model.architecture=test_efficientnet method.members=2 train.steps=20"
+
+
+@contextmanager
+def labelling(source, project, *options, port=0):
+    """Yield the running command and the address that it has printed."""
+    command = [sys.executable, "-m", "agriuq", "label", source, "--out", project, "--no-browser"]
+    command += [f"--port={port}", "--set=train.crop=48", *(f"--set={key}" for key in QUICK.split())]
+    with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, re.search(r"http://\S+", process.stdout.readline())[0]
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+@pytest.fixture
+def tabs():
+    """A function that opens an address in a new tab. No tab may fail or ask another host."""
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    flags = [f"--{flag}" for flag in browser.FLAGS.split() if flag.startswith(("disable", "no-"))]
+    errors, hosts = [], set()
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(executable_path=program, args=flags)) as chromium,
+    ):
+        context = chromium.new_context(viewport={"width": 1280, "height": 720})
+        context.on("weberror", lambda event: errors.append(event.error))
+        context.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
+
+        def open_tab(address):
+            page = context.new_page()
+            page.goto(address)
+            expect(page.locator("#scale")).to_be_visible()
+            return page
+
+        yield open_tab
+    assert not errors and hosts == {"127.0.0.1"}
+
+
+def look_at(page, point, zoom):
+    """Put a pixel of the image at the map's centre, and return where that is on the screen."""
+    page.evaluate("hash => location.hash = hash", f"0/{zoom}/{point[0]}/{point[1]}")
+    expect(page).to_have_url(re.compile(f"#0/{zoom}/"))
+    page.wait_for_timeout(100)
+    box = page.locator("#map").bounding_box()
+    return np.array([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2])
+
+
+def saved_lines(project):
+    meta, _, wkb, values = pyogrio.raw.read(project / "strokes.gpkg")
+    return shapely.from_wkb(wkb), dict(zip(meta["fields"], values, strict=True))
+
+
+def expect_strokes(page, count):
+    expect(page.locator("#status")).to_contain_text(re.compile(f"^{count} strokes"))
+
+
+def outside_windows(project, points):
+    windows = list_windows(project, validate(read_config(project / "config.yaml"), "").data)
+    held = shapely.union_all([window_box(window.window) for window in windows]).buffer(8)
+    return [point for point in points if not held.intersects(shapely.Point(point))]
+
+
+def test_the_whole_loop_with_a_reload_a_second_tab_and_a_kill(tmp_path, tabs):
+    mosaic, project = write_mosaic(tmp_path), tmp_path / "project"
+    with labelling(mosaic, project) as (server, address):
+        page = tabs(address)
+        expect(page.locator("#welcome")).to_contain_text("Paint over mistakes")
+        page.click("#start")
+        page.fill("#new-class", "<b>weed</b>")
+        page.keyboard.press("Enter")
+        expect(page.locator("#classes .chosen .name")).to_have_text("<b>weed</b>")
+
+        weeds = outside_windows(project, places(2, 12))
+        for count, (zoom, point) in enumerate(zip([-1, 0, 1.5, 3], weeds, strict=False), 1):
+            offset = np.array([30, -20])  # Off centre, so that a wrong scale would show.
+            start = look_at(page, point - offset, zoom) + offset * 2**zoom
+            if zoom == 3:  # The photo under the pointer is that ground too.
+                page.keyboard.down("v")
+                page.wait_for_timeout(700)
+                shown = Image.open(io.BytesIO(page.screenshot())).getpixel(tuple(start.astype(int)))
+                page.keyboard.up("v")
+                assert shown[:3] == tuple(IMAGE[int(point[1]), int(point[0])])
+            page.mouse.move(*start)
+            page.mouse.down()
+            page.mouse.move(*(start + np.array([2 * 2**zoom, 0])))
+            page.mouse.up()
+            expect_strokes(page, count)
+            lines, columns = saved_lines(project)
+            (expected,) = on_ground([shapely.LineString([point, point + np.array([2, 0])])])
+            assert lines[-1].hausdorff_distance(expected) < 0.01 * 1.5 / 2**zoom
+            assert (columns["class"][-1], columns["width"][-1]) == (
+                "<b>weed</b>",
+                pytest.approx(0.05, 0.01),
+            )
+
+        page.keyboard.press("z")
+        expect_strokes(page, 3)
+        expect(page.locator("#status")).to_contain_text("Up to date")
+        page.keyboard.press("p")
+        page.keyboard.press("2")
+        crop = outside_windows(project, places(1, 12))[0]
+        page.mouse.click(*look_at(page, crop, 1))
+        expect_strokes(page, 4)
+        (plant,) = shapely.from_wkb(pyogrio.raw.read(project / "plants.gpkg")[2])
+        assert plant.contains(on_ground([shapely.Point(crop)])[0]) and 0.03 < plant.area < 1
+
+        place = page.url
+        page.keyboard.press("n")
+        expect(page).not_to_have_url(place)
+        place = page.url
+        page.reload()
+        expect_strokes(page, 4)
+        assert page.url == place
+        second = tabs(address)
+        second.keyboard.press("3")
+        second.mouse.click(*look_at(second, weeds[4], 1))
+        expect_strokes(page, 5)
+        second.close()
+
+        server.kill()
+        server.wait()
+        page.keyboard.press("3")
+        page.mouse.click(*look_at(page, weeds[5], 1))
+        expect(page.locator("#message")).to_contain_text("No stroke is lost")
+
+    with labelling(mosaic, project, port=urlsplit(address).port) as (server, address):
+        page = tabs(address)
+        expect_strokes(page, 6)
+        expect(page.locator("#status")).to_contain_text("Up to date")
+        expect(page.locator("#needs")).to_contain_text("plots needs 9 more")
+        page.keyboard.press("w")
+        for number in range(1, 10):
+            expect(page.locator("#window-title")).to_have_text(f"Window {number}, model-labelled.")
+            if number == 1:
+                page.keyboard.press("3")
+                page.locator("#map").click()
+            page.keyboard.press("Enter")
+        expect(page.locator("#needs")).to_contain_text("plots has enough")
+        expect(page.locator("#scores")).to_contain_text(re.compile(r"mIoU 0\.\d+ 95% interval"))
+        expect_strokes(page, 6)
+
+        page.click("#finish")
+        expect(page.locator("#commands li")).to_have_count(3)
+        page.click("#run-finish")
+        expect(page.locator("#finish-text")).to_contain_text(re.compile("Done|stopped"))
+        assert "Done" in page.inner_text("#finish-text"), page.text_content("#finish-log")
+        page.click("#close-finish")
+        page.keyboard.press("Escape")
+        expect(page.locator("#map")).to_have_attribute("data-shown", re.compile("finished/classes"))
+    assert server.returncode == 0
+    assert tiny.read_json(project / "run/agriuq.json")["calibration"]["images"] == 9
+    assert tiny.read_raster(project / "maps/field_classes.tif").shape == (1, *TRUTH.shape)
+
+
+def test_the_server_shows_a_run_to_its_own_page_and_to_nobody_else(tmp_path, run, tabs):
+    mosaic, project = write_mosaic(tmp_path), tmp_path / "project"
+    with labelling(mosaic, project, "--run", run) as (_, address):
+        page, place = tabs(address), urlsplit(address)
+
+        def ask(path, query=place.query, method="GET", body=None, **headers):
+            with closing(http.client.HTTPConnection(place.netloc)) as connection:
+                connection.request(method, f"{path}?{query}", body, headers)
+                response = connection.getresponse()
+                return response.status, response.read()
+
+        expect(page.locator("#map")).to_have_attribute("data-shown", re.compile("run/classes"))
+        shown = np.asarray(Image.open(io.BytesIO(ask("/map/run/classes/0/0/1/1")[1])))
+        assert ((shown[..., 3] > 0) == (TRUTH[256:512, 256:512] > 0)).mean() > 0.9
+
+        for path in ("/", "/state", "/photo/0/0/0/0", "/static/page.js"):
+            assert ask(path)[0] == 200
+            assert ask(path, "")[0] == ask(path, "token=%C3%A4")[0] == 403
+            assert ask(path, Host=f"example.com:{place.port}")[0] == 403
+            assert ask(path, Origin="http://example.com")[0] == 403
+        for path in ("/static/../server.py", "/static/..%2Fserver.py", "/docs", "/photo/-1/0/0/0"):
+            assert ask(path)[0] in (404, 409)
+        use = {"tool": "brush", "image": 0, "points": [[5, 5]], "width": 5, "label": 9}
+        as_json = {"method": "POST", "Content-Type": "application/json"}
+        assert ask("/tool", body=json.dumps(use), **as_json)[0] == 409
+        assert ask("/tool", body=json.dumps(use | {"width": 1e9}), **as_json)[0] == 422
+        assert ask("/tool", **as_json, **{"Content-Length": "9999999"})[0] == 413
+
+        second = tiny.cli("label", mosaic, "--out", project, "--no-browser", expect=2)
+        assert "Another agriuq command" in second.err
+        taken = tiny.cli("label", mosaic, "--out", tmp_path / "b", "--port", place.port, expect=2)
+        assert f"--port {place.port} cannot be used" in taken.err

@@ -1,0 +1,70 @@
+"""Learning from a draft or from strokes."""
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import agriuq
+from agriuq.config.schema import ModelConfig
+from agriuq.datasets.check.checks import check_dataset
+from agriuq.demo.field import draw_field
+from agriuq.hardware import CPU
+from agriuq.methods.defaults import resolve
+from agriuq.training.propagation.features import FeatureExtractor
+from agriuq.training.propagation.probe import Probe
+from agriuq.training.propagation.pseudo_labels import propagate_strokes
+from tests import tiny
+from tests.labelling.fields import IMAGE, TRUTH, shorten, write_mosaic, write_strokes
+
+
+def iou(predicted, truth):
+    return (predicted & truth).sum() / (predicted | truth).sum()
+
+
+def test_a_probe_gives_a_block_what_it_gives_each_of_its_pixels(models):
+    features = FeatureExtractor(ModelConfig(**models["vit"]), CPU).extract(IMAGE[:45, :60])
+    points = features.at(np.arange(45 * 60))
+    assert points.shape[1] == 8 + 2 * tiny.VIT["hidden_size"]
+    probe = Probe(
+        torch.randn(7, points.shape[1]), torch.randn(7), torch.randn(3, 7), torch.randn(3)
+    )
+    plain = probe.log_probabilities(points).exp().T.reshape(3, 45, 60)
+    np.testing.assert_allclose(probe.predict(features), plain, atol=1e-3)
+
+
+@pytest.mark.parametrize("options", [[], ["--draft"]])
+def test_a_few_strokes_spread_over_their_plants_and_stay_as_they_are(tmp_path, options):
+    write_strokes(write_mosaic(tmp_path / "field").with_name("strokes.gpkg"), each=20)
+    tiny.cli("init", tmp_path / "field", "--out", tmp_path / "a.yaml", *options)
+    config = resolve(yaml.safe_load(shorten(tmp_path / "a.yaml").read_text()))
+    before, kept = check_dataset(config), {}
+    after = propagate_strokes(before, config.model, CPU, kept.__setitem__)
+    labels, truth, strokes = (
+        np.concatenate([read(sample).ravel() for sample in after.splits["train"]])
+        for read in (
+            lambda sample: kept[sample].labels,
+            lambda sample: TRUTH[sample.window.slices],
+            lambda sample: sample.read_weak().strokes,
+        )
+    )
+    assert (strokes != 255).mean() < 0.01 and (labels != 255).mean() > 0.95
+    assert (labels == strokes)[strokes != 255].all()
+    assert iou(labels == 1, truth == 1) > 0.8 and iou(labels == 2, truth == 2) > 0.45
+    assert after.counts["train"].sum() == (labels != 255).sum() and after.index is before.index
+
+
+def test_a_run_learns_plants_from_a_draft_and_is_judged_only_by_complete_labels(tmp_path):
+    mosaic, config = write_mosaic(tmp_path / "field"), tmp_path / "a.yaml"
+    tiny.cli("init", mosaic, "--draft", "--out", config)
+    run = agriuq.train(shorten(config, steps=60), tmp_path / "run")
+    image, truth = draw_field(128, 128, 8)
+    assert iou(agriuq.load(run).predict(image).classes == 1, truth > 0) > 0.75
+    for command in (["calibrate"], ["evaluate", "--out", tmp_path / "scores"]):
+        assert "agriuq windows" in tiny.cli(*command, run, expect=2).err
+
+    tiny.save(tmp_path / "labelled/images/a.png", image)
+    tiny.save(tmp_path / "labelled/masks/a.png", np.uint8(truth > 0))
+    keys = {"root": tmp_path / "labelled", "format": "folder", "classes": ["soil", "plant"]}
+    metrics = agriuq.evaluate(run, overrides={f"data.{key}": value for key, value in keys.items()})
+    assert metrics["iou"]["plant"] > 0.75
