@@ -82,6 +82,13 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, printable(text).encode())
 
 
+def path_from(folder: Path, path: Path) -> str:
+    """Return a path as a file in `folder` names it: relative, unless it is on another drive."""
+    start, target = folder.resolve(), path.parent.resolve() / path.name
+    is_reachable = start.anchor == target.anchor
+    return Path(os.path.relpath(target, start) if is_reachable else target).as_posix()
+
+
 def is_utf8(name: str) -> bool:
     """Tell whether a file's name is valid UTF-8, which one from a Latin-1 archive is not."""
     return printable(name) == name

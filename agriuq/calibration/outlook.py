@@ -75,7 +75,7 @@ def windows_outlook(checked: int, showing: Mapping[str, int]) -> list[str]:
             lines.append(f"spray has enough for {name}.")
         elif count:
             more = math.ceil((for_spray - count) * checked / count)
-            lines.append(f"spray needs {for_spray - count} more with {name}: about {more} windows.")
+            lines.append(f"spray needs about {more} more, to have {for_spray} with {name}.")
         else:
             lines.append(f"spray needs {for_spray} with {name}.")
     return lines

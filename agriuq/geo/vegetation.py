@@ -17,7 +17,7 @@ _SMOOTHING = 1
 """The σ in pixels of the blur that is applied to an index."""
 _DOUBTFUL = 0.33, 0.5
 """The doubtful values, as shares of the way from the soil's median to the plants'."""
-_ITERATIONS = 30
+_ITERATIONS, _TONES_OF_GROUND = 20, 2
 
 
 @dataclass(frozen=True)
@@ -82,27 +82,34 @@ class Greenness:
 def find_doubtful_range(index: VegetationIndex, parts: list[Greenness]) -> tuple[float, float]:
     """Return the values between soil and plants, or raise `NoSplitError` if one is missing.
 
-    The two groups are found by the isodata method, with medians. It starts far above the soil's
-    noise, and so finds seedlings on a thousandth of the ground, where Otsu's would halve the soil.
+    A first split may divide two tones of ground. Then the plants are looked for in the higher one.
     """
     values = np.concatenate([part.values[::3, ::3].ravel() for part in parts])
     tint = np.concatenate([part.tint[::3, ::3].ravel() for part in parts])
-    valid = np.isfinite(values)
-    values, tint = values[valid], tint[valid]
-    limits = _PLAUSIBLE[index]
-    threshold = np.percentile(values, [2, 99.95]).mean()
+    limits, among = _PLAUSIBLE[index], np.isfinite(values)
+    for _ in range(_TONES_OF_GROUND):
+        values, tint = values[among], tint[among]
+        soil, plant = _two_medians(values)
+        if plant - soil < limits.least_contrast:
+            raise NoSplitError("soil" if np.median(tint) > limits.greenest_soil else "plants")
+        among = values > (soil + plant) / 2
+        if np.median(tint[among]) >= limits.palest_plant:
+            if np.median(tint[~among]) > limits.greenest_soil:
+                raise NoSplitError("soil")
+            low, high = (round(soil + share * (plant - soil), 4) for share in _DOUBTFUL)
+            return low, high
+    raise NoSplitError("plants")
+
+
+def _two_medians(values: Floats) -> tuple[float, float]:
+    """Split values in two by the isodata method, and return the median of each group.
+
+    It starts far above the soil's noise, and so finds seedlings on a few thousandths of the ground,
+    where Otsu's method would halve the soil.
+    """
+    low, high = np.percentile(values, [2, 99.95])
     for _ in range(_ITERATIONS):
-        is_plant = values > threshold
-        if not is_plant.any():
-            soil = plant = threshold
-            break
-        soil, plant = np.median(values[~is_plant]), np.median(values[is_plant])
-        threshold = (soil + plant) / 2
-    if plant - soil < limits.least_contrast:
-        raise NoSplitError("soil" if np.median(tint) > limits.greenest_soil else "plants")
-    if np.median(tint[is_plant]) < limits.palest_plant:
-        raise NoSplitError("plants")
-    if np.median(tint[~is_plant]) > limits.greenest_soil:
-        raise NoSplitError("soil")
-    low, high = (round(float(soil + share * (plant - soil)), 4) for share in _DOUBTFUL)
-    return low, high
+        is_high = values > (low + high) / 2
+        if is_high.any():
+            low, high = np.median(values[~is_high]), np.median(values[is_high])
+    return float(low), float(high)

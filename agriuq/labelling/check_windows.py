@@ -80,7 +80,7 @@ def add_windows(config_file: Path, count: int, run: Path | None, device: str) ->
         new = place_windows(images, blocks, taught, old, count)
         if len(old) + len(new) < count:
             warn(f"There is room for only {len(old) + len(new)} windows. Set a smaller data.block.")
-        waiting = [window for window in [*old, *new] if not (window.drafted or window.checked)]
+        waiting = [window for window in [*old, *new] if not window.has_labels]
         if waiting:
             if run:
                 names, draft = _run_drafter(run, device)

@@ -7,11 +7,12 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
+from agriuq.errors import UserError, explaining_os_errors, printable
 from agriuq.files import publishing_path, write_json
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import CONFIG
@@ -53,7 +54,7 @@ class FinishPlan:
     @property
     def lines(self) -> list[str]:
         """The commands as a user would type them."""
-        return [shlex.join(["agriuq", *command]) for command in self.commands]
+        return [printable(shlex.join(["agriuq", *command])) for command in self.commands]
 
 
 @dataclass(eq=False)
@@ -68,16 +69,29 @@ class Finishing:
     """How much of the current task is done, if that is known."""
     log: list[str] = field(default_factory=list)
     """What the commands have printed, without their progress."""
+    is_running: bool = True
     failed: bool = False
     _process: subprocess.Popen[str] | None = None
 
-    @property
-    def is_done(self) -> bool:
-        """Whether every command has succeeded."""
-        return self.step == len(self.plan.commands)
+    def run(self, afterwards: Callable[[], None]) -> None:
+        """Run the commands until one fails, and then call `afterwards`."""
+        try:
+            with explaining_os_errors():
+                self._run_commands()
+                afterwards()
+        except UserError as error:
+            self.log.append(printable(str(error)))
+            self.failed = True
+        finally:
+            self.is_running = False
 
-    def run(self) -> None:
-        """Run the commands until one fails."""
+    def stop(self) -> None:
+        """End the command that is running, and begin no other."""
+        self.failed = self.failed or self.is_running
+        if self._process:
+            self._process.terminate()
+
+    def _run_commands(self) -> None:
         if self.plan.copy_of and not self.plan.run.exists():
             with publishing_path(self.plan.run) as staged:
                 shutil.copytree(self.plan.copy_of, staged)
@@ -91,17 +105,15 @@ class Finishing:
                 encoding="utf-8",
                 errors="replace",
             ) as self._process:
+                if self.failed:  # It was stopped between two commands.
+                    self._process.terminate()
                 for line in self._process.stdout or ():
                     self._read(line.rstrip())
             if self._process.returncode:
                 self.failed = True
+            if self.failed:
                 return
             self.step += 1
-
-    def stop(self) -> None:
-        """End the command that is running, if one is."""
-        if self._process:
-            self._process.terminate()
 
     def _read(self, line: str) -> None:
         if progress := _PROGRESS_LINE.fullmatch(line):
@@ -112,9 +124,9 @@ class Finishing:
 
 def _run_folder(project: Project, copy_of: Path | None) -> Path:
     """Return the folder for the run of these very labels, so that no other run is overwritten."""
-    strokes = [(s.image, s.name, round(s.width, 3), s.shape.wkt) for s in project.strokes]
-    source = copy_of.resolve() if copy_of else project.config.model_dump_json()
-    digest = hashlib.sha256(repr((source, strokes)).encode()).hexdigest()
+    strokes = [file.read_bytes() for file in project.files(*project.config.data.label_places)]
+    source = copy_of.resolve() if copy_of else (project.config, strokes)
+    digest = hashlib.sha256(repr(source).encode()).hexdigest()
     record = project.folder / CACHE / "runs.json"
     names = json.loads(record.read_bytes()) if record.exists() else {}
     if digest not in names:

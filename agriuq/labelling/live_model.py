@@ -97,13 +97,13 @@ class LiveModel:
             block = sampled[self._random_blocks]
             self._features(_place(project, block))
             self._random_blocks += 1
-        strokes = set(project.strokes)
-        dataset = project.dataset()
+        with project.lock:
+            strokes, windows, dataset = set(project.strokes), project.windows, project.dataset()
         unread = {block.name for block in sampled[self._random_blocks :]}
         painted = {block.name for block in project.field.painted_blocks(list(strokes))}
         blocks = {block.name: block for block in sampled[: self._random_blocks]}
         blocks |= {s.name: s for s in dataset.samples if s.name in painted or s.name not in unread}
-        learnt = outside_windows(blocks.values(), project.windows)
+        learnt = outside_windows(blocks.values(), windows)
         stale = _touched(project, learnt, strokes ^ self._strokes)
         self._points = {
             block.name: self._points[block.name]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from threading import RLock
 
 import numpy as np
 import shapely
@@ -29,14 +30,14 @@ _MOST_CLASSES, _MOST_UNDOS = 32, 200
 
 
 class Project:
-    """The labels in a project's folder. One thread at a time may change them.
+    """The labels in a project's folder. A thread holds `lock` while it changes them.
 
     Its lists are replaced and never altered, so another thread may go on reading one.
     """
 
     def __init__(self, folder: Path, settings: RawConfig) -> None:
         """Open the project, and write the files that it lacks."""
-        self.folder = folder
+        self.folder, self.lock = folder, RLock()
         self.config: Config = validate(settings, folder / CONFIG)
         self.field = WeakField.open(folder, self.config.data)
         self.images = {image.name: image for image in self.field.images}
@@ -86,6 +87,12 @@ class Project:
                 self._set_classes([*self.classes, Class(name, default_colour(len(self.classes)))])
         self._saved()
 
+    def files(self, *names: str) -> list[Path]:
+        """Return the project's files with those names, and the labelme files in such folders."""
+        places = [self.folder / name for name in names]
+        found = (file for place in places for file in (place, *place.rglob("*.json")))
+        return sorted(filter(Path.is_file, found))
+
     def labels_of(self, strokes: Iterable[Stroke]) -> Mapping[str, int]:
         """Return the class index for each name that those strokes have."""
         return map_classes({s.name for s in strokes}, self.config.data, self.folder).labels
@@ -133,7 +140,9 @@ class Project:
     def change_window(self, window: CheckWindow, labels: Labels, undoable: bool = True) -> None:
         """Give a check window that state and those labels."""
         before = {self.window(window.number): self.window_labels(window.number)}
-        self._set_windows({window: np.where(labels == IGNORE, 0, labels).astype(np.uint8)})
+        # A model's draft may still have a class that was taken back a moment ago.
+        is_known = (labels < len(self.classes)) | (labels == IGNORE)
+        self._set_windows({window: np.where(is_known, labels, 0).astype(np.uint8)})
         if undoable:
             self._remember(partial(self._set_windows, before))
 
@@ -181,7 +190,7 @@ class Project:
 
     def _rename(self, index: int, name: str) -> None:
         labels = self.labels_of(self.strokes)
-        drafted = {w: self.window_labels(w.number) for w in self.windows if w.drafted or w.checked}
+        drafted = {w: self.window_labels(w.number) for w in self.windows if w.has_labels}
         self._set_strokes(
             [replace(s, name=name) if labels[s.name] == index else s for s in self.strokes]
         )
@@ -229,9 +238,8 @@ class Project:
 
     def _file_states(self) -> list[tuple[Path, int, int]]:
         data = self.config.data
-        places = [self.folder / name for name in (CONFIG, *data.label_places, data.windows or "")]
-        files = [file for place in places for file in (place, *place.rglob("*.json"))]
-        stats = [(file, file.stat()) for file in sorted(files) if file.is_file()]
+        files = self.files(CONFIG, *data.label_places, data.windows or CONFIG)
+        stats = [(file, file.stat()) for file in files]
         return [(file, stat.st_mtime_ns, stat.st_size) for file, stat in stats]
 
 

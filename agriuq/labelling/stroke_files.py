@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from agriuq.config.schema import DataConfig
 from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.datasets.weak.strokes import WIDTH, Stroke, StrokePainter, metres_per_pixel
 from agriuq.field.scout.drafts import labelme_content, labelme_shape
-from agriuq.files import publishing_path, write_json
+from agriuq.files import path_from, publishing_path, write_json
 from agriuq.geo.grid import apply_affine
 from agriuq.geo.images import open_raster
 from agriuq.geo.vector_writing import as_column, write_layer
@@ -82,7 +81,7 @@ def _save_labelme(file: Path, photo: FieldImage, strokes: Sequence[Stroke]) -> N
         if not stroke.is_polygon
         for line in _lines(stroke)
     ]
-    image = Path(os.path.relpath(photo.path, file.parent)).as_posix()
+    image = path_from(file.parent, photo.path)
     write_json(file, labelme_content(image, photo.whole.shape, shapes, flags={}))
 
 

@@ -1,6 +1,5 @@
 """Writing check windows and their labels, in files that QGIS or labelme open."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -20,7 +19,7 @@ from agriuq.datasets.weak.strokes import WINDOW_SOURCE
 from agriuq.datasets.weak.windows import CHECKED, DRAFTED, MOSAIC, NUMBER, CheckWindow, find_layers
 from agriuq.errors import UserError
 from agriuq.field.scout.drafts import SMALLEST_AREA, TOLERANCE, labelme_content, labelme_shapes
-from agriuq.files import publishing_path, write_json
+from agriuq.files import path_from, publishing_path, write_json
 from agriuq.geo.grid import Shapes, apply_affine, reproject, window_box
 from agriuq.geo.images import holds_colour, open_image, open_raster
 from agriuq.geo.vector_reading import read_layer
@@ -42,6 +41,11 @@ def save_windows(
     Labels are `(height, width)` indices into `names`, or None for a window that has none yet. All
     other windows stay as they are. With `simplify`, outlines get fewer vertices to drag.
     """
+    windows = {
+        window: None if labels is None else np.where(labels == IGNORE, np.uint8(len(names)), labels)
+        for window, labels in windows.items()
+    }
+    names = [*names, "ignore"]
     if images[0].is_mosaic:
         _save_polygons(path, images[0], windows, names, simplify)
         return
@@ -93,15 +97,11 @@ def _save_polygons(
     with open_raster(mosaic.path) as raster:
         crs, transform = raster.dataset.crs, raster.dataset.transform
     boxes = np.array([window.outline or window_box(window.window) for window in windows], object)
-    try:
-        placed_on = Path(os.path.relpath(mosaic.path.resolve(), file.parent.resolve()))
-    except ValueError:  # On Windows, no relative path leads to another drive.
-        placed_on = mosaic.path.resolve()
     window_columns = {
         NUMBER: as_column([window.number for window in windows], np.int64),
         CHECKED: as_column([window.checked for window in windows], bool),
         DRAFTED: as_column([window.drafted for window in windows], bool),
-        MOSAIC: as_column([placed_on.as_posix()] * len(windows), object),
+        MOSAIC: as_column([path_from(file.parent, mosaic.path)] * len(windows), object),
     }
     traced = [
         (polygon, names[label], _source(window))
@@ -140,7 +140,7 @@ def _trace(
 ) -> list[tuple[shapely.Geometry, int]]:
     """Return the regions of all classes but the background, in the orthomosaic's pixels."""
     corner = rasterio.Affine.translation(window.window.left, window.window.top)
-    traced = rasterio.features.shapes(labels, (labels != 0) & (labels != IGNORE), transform=corner)
+    traced = rasterio.features.shapes(labels, labels != 0, transform=corner)
     regions = [(shapely.geometry.shape(shape), int(label)) for shape, label in traced]
     if not simplify:
         return regions

@@ -73,7 +73,7 @@ def choose_images(run: Run, config: Config, split: str) -> SplitSelection:
     Check windows take the place of both val and test.
     """
     if config.data.is_judged_by_windows and split in ("val", "test"):
-        windows = open_checked_windows(with_run_classes(config.data, run))
+        windows = open_checked_windows(with_classes(config.data, run.manifest.classes))
         require_run_classes(windows, run)
         return select_windows(windows.read_as(run.manifest.input_spec), recover_index(run))
     dataset = open_data(run, config)

@@ -6,6 +6,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,10 +82,7 @@ def make_plan(
     `user_keys` are the dotted keys that the user set, and None stands for all. `keep` is that of
     `read_dataset`. The working scale is chosen first, so that each image is decoded only once.
     """
-
-    def is_free(*keys: str) -> bool:
-        return user_keys is not None and not any(key in user_keys for key in keys)
-
+    is_free = partial(are_unset, user_keys)
     classes = data.dataset.classes
     plan, fingerprint = Plan(config), None
     if config.data.scale == "auto" or (config.task == "segmentation" and is_free("train.crop")):
@@ -108,6 +106,11 @@ def make_plan(
     if is_free("predict.tile"):
         plan = replace(plan, config=with_affordable_tile(plan.config, len(classes)))
     return plan, report
+
+
+def are_unset(user_keys: Collection[str] | None, *keys: str) -> bool:
+    """Tell whether the user has set none of these keys. `user_keys` of None stands for all."""
+    return user_keys is not None and not any(key in user_keys for key in keys)
 
 
 def count_steps(config: Config, report: DatasetReport) -> int:

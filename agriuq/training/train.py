@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -46,7 +47,7 @@ from agriuq.training.history import StepLog, draw_curves, write_log
 from agriuq.training.image_cache import ImageCache
 from agriuq.training.loop import TrainingLoop, member_file
 from agriuq.training.monitor import ValidationMonitor
-from agriuq.training.plan import Plan, choose_rare_sampling, count_steps, make_plan
+from agriuq.training.plan import Plan, are_unset, choose_rare_sampling, count_steps, make_plan
 from agriuq.training.propagation.pseudo_labels import propagate_strokes
 from agriuq.training.resuming import (
     check_same_data,
@@ -106,8 +107,10 @@ def train(
         if earlier:
             plan = Plan(config)
             report = check_same_data(Run(out, earlier), None if teacher else cache.add)
-        elif source_run and inherited:
-            plan, report = _inherit(config, source_run, inherited, user_keys, cache, not parent)
+        elif teacher and inherited:
+            plan, report = _plan_student(config, teacher, inherited, user_keys)
+        elif parent and inherited:
+            plan, report = _plan_continuation(config, parent, inherited, user_keys, cache)
         else:
             plan, report = make_plan(config, divide_dataset(config), user_keys, cache.add)
         if report.errors:
@@ -140,34 +143,37 @@ def train(
             return training.run(earlier)
 
 
-def _inherit(
+def _plan_student(
+    config: Config, teacher: Run, index: DatasetIndex, user_keys: Collection[str] | None
+) -> tuple[Plan, DatasetReport]:
+    """Check a student's data, with its teacher's splits and input spec."""
+    blocked = with_saved_block(config, teacher)
+    divide = partial(student_splits, teacher=index, train_images=config.data.train_images)
+    divided = divide_dataset(blocked, divide, teacher.manifest.input_spec)
+    if user_keys and are_unset(user_keys, "predict.tile"):
+        config = with_affordable_tile(config, len(divided.dataset.classes))
+    return Plan(config), read_dataset(blocked, divided)
+
+
+def _plan_continuation(
     config: Config,
-    source: Run,
+    parent: Run,
     index: DatasetIndex,
     user_keys: Collection[str] | None,
     cache: ImageCache,
-    is_student: bool,
 ) -> tuple[Plan, DatasetReport]:
-    """Check the data of a student or a continued run, with its source's splits and input spec.
+    """Check a continued run's data, with its parent's splits and input spec.
 
-    A continued run chooses `train.rare_sampling` again, if its parent's plan chose it.
+    It chooses `train.rare_sampling` again, if the parent's plan chose it. New labels may have given
+    a rare class enough examples.
     """
-    divide = student_splits if is_student else grown_splits
-    blocked = with_saved_block(config, source)
-    divided = divide_dataset(
-        blocked,
-        lambda dataset: divide(dataset, index, config.data.train_images),
-        source.manifest.input_spec,
-    )
-    if not is_student:
-        require_run_classes(divided.dataset, source)
-    elif "predict.tile" not in (user_keys or ["predict.tile"]):
-        config = with_affordable_tile(config, len(divided.dataset.classes))
-    plan, report = Plan(config), read_dataset(blocked, divided, None if is_student else cache.add)
+    blocked = with_saved_block(config, parent)
+    divide = partial(grown_splits, parent=index, train_images=config.data.train_images)
+    divided = divide_dataset(blocked, divide, parent.manifest.input_spec)
+    require_run_classes(divided.dataset, parent)
+    plan, report = Plan(config), read_dataset(blocked, divided, cache.add)
     key = "train.rare_sampling"
-    is_planned = key in source.manifest.plan and user_keys is not None and key not in user_keys
-    if is_planned and not (is_student or report.errors):
-        # New labels may have given a rare class enough examples.
+    if key in parent.manifest.plan and are_unset(user_keys, key) and not report.errors:
         plan = plan.choosing(choose_rare_sampling(report.counts["train"], report.dataset))
     return plan, report
 

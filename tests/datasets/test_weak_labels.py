@@ -11,6 +11,7 @@ from rasterio.crs import CRS
 
 from agriuq import UserError
 from agriuq.config.parsing import validate
+from agriuq.datasets.init.draft_config import draft_config
 from agriuq.datasets.loading import open_dataset
 from agriuq.geo.grid import reproject
 from tests import tiny
@@ -64,10 +65,10 @@ def test_a_draft_needs_no_labels_and_takes_none_that_lie_beside_it(field):
 
 @pytest.mark.parametrize("described", [True, False])
 def test_near_infrared_gives_ndvi(tmp_path, described):
-    """The plants are brown here, so no colour could find them."""
-    infrared = np.where(TRUTH > 0, 0.55, 0.2)
-    bands = np.float32(np.dstack([np.full((*TRUTH.shape, 3), (0.15, 0.12, 0.1)), infrared]))
-    order = [3, 2, 0, 1] if described else [0, 1, 2, 3]
+    """Without descriptions, the first band is tagged as red, but is blue."""
+    spectra = np.float32([[0.17, 0.13, 0.07, 0.22], [0.05, 0.09, 0.04, 0.5]])
+    bands = spectra[np.sign(TRUTH)]
+    order = [3, 2, 0, 1] if described else [2, 1, 0, 3]
     noise = np.random.default_rng(0).normal(0, 0.004, bands.shape).astype(np.float32)
     mosaic = tiny.write_raster(tmp_path / "field/bands.tif", (bands + noise)[..., order])
     if described:
@@ -75,7 +76,7 @@ def test_near_infrared_gives_ndvi(tmp_path, described):
             raster.descriptions = "NIR (842 nm)", "Blue", "Red", "Green"
     settings, dataset, _ = init(mosaic, "--draft")
     assert settings["data"]["draft"] == "ndvi"
-    assert settings["data"]["draft_bands"] == ([3, 1] if described else [1, 4])
+    assert settings["data"]["draft_bands"] == ([3, 1] if described else [3, 4])
     drafted = [(s.read_labels(), TRUTH[s.window.slices] > 0) for s in dataset.samples]
     assert np.mean([(labels == truth)[labels != 255].mean() for labels, truth in drafted]) > 0.98
 
@@ -181,3 +182,9 @@ def test_a_draft_on_photos_leaves_out_masks_val_and_test(tmp_path):
 def test_keys_that_do_not_fit_are_named(field, keys, cause):
     with pytest.raises(UserError, match=cause):
         open_dataset(validate({"data": {"format": "geo", "root": str(field)} | keys}, "").data)
+
+
+def test_a_real_multispectral_mosaic_with_wrong_tags_gets_its_red_band():
+    text, dataset = draft_config(tiny.real_data("rasters/plantcv/615.tif"), [], draft=True)
+    assert yaml.safe_load(text)["data"]["draft_bands"] == [3, 5]
+    assert {0, 1} <= {*np.concatenate([s.read_labels().ravel() for s in dataset.samples])}

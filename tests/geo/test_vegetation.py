@@ -35,6 +35,14 @@ def test_the_draft_is_right_where_it_is_sure_and_doubts_little(seed, light):
     assert (labels == (truth > 0))[sure].mean() > 0.98
 
 
+def test_plants_are_found_beside_two_tones_of_ground():
+    image = np.hstack([ground((70, 80, 120)), ground((190, 190, 170))])
+    image[100:140, 100:140] = (60, 90, 55)
+    greenness = measure(image)
+    plants = greenness.labels(find_doubtful_range("exg", [greenness])) == 1
+    assert plants[102:138, 102:138].all() and plants.sum() < 1.3 * 40**2
+
+
 def test_seedlings_on_a_few_thousandths_of_the_ground_are_found():
     image = ground(SOIL)
     image[100:115, 100:115] = LEAF

@@ -101,7 +101,7 @@ def test_the_whole_loop_with_a_reload_a_second_tab_and_a_kill(tmp_path, tabs):
         expect(page.locator("#classes .chosen .name")).to_have_text("<b>weed</b>")
 
         weeds = outside_windows(project, places(2, 12))
-        for count, (zoom, point) in enumerate(zip([-1, 0, 1.5, 3], weeds, strict=False), 1):
+        for count, (zoom, point) in enumerate(zip([-1, 0, 1, 3], weeds, strict=False), 1):
             offset = np.array([30, -20])  # Off centre, so that a wrong scale would show.
             start = look_at(page, point - offset, zoom) + offset * 2**zoom
             if zoom == 3:  # The photo under the pointer is that ground too.
@@ -166,7 +166,8 @@ def test_the_whole_loop_with_a_reload_a_second_tab_and_a_kill(tmp_path, tabs):
                 page.locator("#map").click()
             page.keyboard.press("Enter")
         expect(page.locator("#needs")).to_contain_text("plots has enough")
-        expect(page.locator("#scores")).to_contain_text(re.compile(r"mIoU 0\.\d+ 95% interval"))
+        expect(page.locator("#scores")).to_contain_text(re.compile(r"mIoU 0\.\d+ 95%: "))
+        expect(page.locator("#warnings")).to_contain_text("the model's own map in every pixel")
         expect_strokes(page, 6)
 
         page.click("#finish")

@@ -12,7 +12,7 @@ from agriuq.errors import UserError
 from agriuq.geo.bands import band_colour
 from agriuq.geo.images import is_photo, open_image, open_raster
 from agriuq.geo.raster_reading import RasterSource
-from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range
+from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range, ndvi
 from agriuq.progress import track
 
 _INDEX_NAMES = {"exg": "excess green", "ndvi": "NDVI"}
@@ -103,7 +103,7 @@ def _choose_bands(block: Sample, config: DataConfig) -> tuple[VegetationIndex, l
         elif config.bands:
             red = config.bands[0] - 1
         else:
-            red = raster.tags.index("red") if "red" in raster.tags else 0
+            red = _find_red(raster, infrared)
         return "ndvi", [red + 1, infrared + 1]
 
 
@@ -122,3 +122,13 @@ def _find_infrared(raster: RasterSource) -> int | None:
     values = raster.values()
     varying = [band for band, row in zip(raster.bands, values.T, strict=True) if row.std() > 0]
     return varying[-1] if len(varying) > 3 else None
+
+
+def _find_red(raster: RasterSource, infrared: int) -> int:
+    """Return the one of the first three bands with which NDVI varies most.
+
+    Soil reflects much red and leaves hardly any. Multispectral files often tag their bands wrongly.
+    """
+    values = raster.values().astype(np.float32)
+    pairs = (values[:, [place, raster.bands.index(infrared)]] for place in range(3))
+    return raster.bands[int(np.argmax([ndvi(pair).std() for pair in pairs]))]

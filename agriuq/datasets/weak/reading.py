@@ -46,6 +46,12 @@ class WeakField:
         config = config.model_copy(update={"block": config.block or choose_side(images)})
         return cls(config, images, list_blocks(images, config))
 
+    @property
+    def side(self) -> int:
+        """The side of a block, in pixels."""
+        assert self.config.block
+        return self.config.block
+
     @cached_property
     def sampled(self) -> list[Sample]:
         """The random blocks that stand for the unpainted ground, where a draft is learnt."""
@@ -125,7 +131,7 @@ class WeakField:
             image.block(window, self.config): painters[image.name]
             for image in self.images
             if image.name in painters
-            for window in painters[image.name].touched(image.grid(self.config.block or 0))
+            for window in painters[image.name].touched(image.grid(self.side))
         }
 
 

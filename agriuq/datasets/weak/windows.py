@@ -58,6 +58,11 @@ class CheckWindow:
     file: Path | None = None
     """Its labelme file, if it was cut from a photo."""
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether it is drafted or checked. Otherwise it is only a place."""
+        return self.drafted or self.checked
+
 
 def windows_path(root: Path, config: DataConfig) -> Path | None:
     """Return the file or folder that `data.windows` names, which need not exist yet."""

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import fastapi
 import uvicorn
@@ -17,11 +17,12 @@ from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from agriuq.datasets.weak.strokes import MAX_WIDTH
 from agriuq.errors import UserError, printable
-from agriuq.labelling.app.overlays import Overlay, paint_labels
+from agriuq.labelling.app.overlays import Overlay, paint_labels, paint_overlay
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
-from agriuq.labelling.app.session import BrushTool, MapSource, Session
+from agriuq.labelling.app.project_maps import MapSource
+from agriuq.labelling.app.session import Session
+from agriuq.labelling.app.tools import ToolUse, use_tool
 from agriuq.labelling.project_config import project_settings
 from agriuq.locks import locked
 from agriuq.run.saved_run import Run
@@ -42,20 +43,7 @@ _SECONDS_TO_OPEN = 3
 """How long the address is held back, so that a mistake in the input can end the command."""
 _MORE_WINDOWS = 10
 
-Coordinate = Annotated[float, Field(ge=-1e7, le=1e7)]
 Zoom = Annotated[int, fastapi.Path(ge=-24, le=0)]
-
-
-class _ToolUse(BaseModel):
-    """One use of a tool, as the page sends it."""
-
-    tool: BrushTool
-    image: int
-    points: list[tuple[Coordinate, Coordinate]] = Field(min_length=1, max_length=20_000)
-    width: float = Field(gt=0, le=MAX_WIDTH)
-    label: int = Field(ge=0)
-    window: int | None = None
-    source: MapSource = "live"
 
 
 class _ClassName(BaseModel):
@@ -92,6 +80,7 @@ def serve(
         print(
             f"Open {address}\nAll that you paint is saved in {out}. Ctrl+C ends this.", flush=True
         )
+        session.is_served = True
         if browser:
             webbrowser.open(address)
         config = uvicorn.Config(make_app(session, token, port), log_level="error", ws="none")
@@ -164,7 +153,7 @@ def _add_tiles(app: FastAPI, session: Session) -> None:
     def photo(index: int, zoom: Zoom, column: int, row: int) -> Response:
         image = session.image(index)
         tile = MapTile.at(image, zoom, column, row)
-        return _picture(tile.padded(session.photo(image, tile))) if tile else Response(None, 204)
+        return _picture(tile.padded(session.photo.read(image, tile))) if tile else _nothing()
 
     @app.get("/map/{source}/{kind}/{index}/{zoom}/{column}/{row}")
     def overlay(
@@ -173,12 +162,19 @@ def _add_tiles(app: FastAPI, session: Session) -> None:
         image = session.image(index)
         tile = MapTile.at(image, zoom, column, row)
         if not tile:
-            return Response(None, 204)
-        return _picture(tile.padded(session.overlay(source, image, tile, kind)))
+            return _nothing()
+        values = session.maps.values(source, image, tile, kind)
+        return _picture(tile.padded(paint_overlay(values, kind, session.project.classes)))
 
     @app.get("/windows/{number}/labels")
     def window_labels(number: int) -> Response:
-        return _picture(paint_labels(session.window_labels(number), session.project.classes))
+        project = session.project
+        with project.lock:
+            return _picture(paint_labels(project.window_labels(number), project.classes))
+
+
+def _nothing() -> Response:
+    return Response(status_code=204)
 
 
 def _picture(picture: Rgba) -> Response:
@@ -193,15 +189,13 @@ def _add_actions(app: FastAPI, session: Session) -> None:
     app.post("/next")(session.suggest)
     app.post("/finish")(session.finish)
     app.post("/windows/{number}/open")(session.open_window)
-
-    @app.get("/strokes/{index}")
-    def strokes(index: int) -> list[dict[str, Any]]:
-        return session.strokes(session.image(index))
+    app.post("/windows/{number}/confirm")(session.confirm_window)
+    app.get("/strokes/{index}")(session.strokes)
 
     @app.post("/tool")
-    def tool(use: _ToolUse) -> None:
-        image = session.image(use.image)
-        session.apply(use.tool, image, use.points, use.width, use.label, use.window, use.source)
+    def tool(use: ToolUse) -> None:
+        with session.editing():
+            use_tool(use, session.image(use.image), session.maps)
 
     @app.post("/undo")
     def undo() -> None:
@@ -217,10 +211,6 @@ def _add_actions(app: FastAPI, session: Session) -> None:
     def more_windows() -> None:
         with session.editing() as project:
             project.add_windows(_MORE_WINDOWS)
-
-    @app.post("/windows/{number}/confirm")
-    def confirm(number: int) -> None:
-        session.confirm_window(number)
 
     @app.post("/finish/plan")
     def plan() -> list[str]:

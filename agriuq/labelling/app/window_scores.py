@@ -1,17 +1,20 @@
-"""A model's accuracy on a project's checked windows, with its intervals."""
+"""What a project's checked windows say: the model's accuracy, and how many more are needed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from agriuq.calibration.outlook import windows_outlook
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Labels
+from agriuq.datasets.weak.windows import skipped_notes
+from agriuq.labelling.app.project_maps import ProjectMaps
 from agriuq.metrics.scores import Scorer
 from agriuq.metrics.tallies import bootstrap, bootstrap_interval, tally, tally_scores
 from agriuq.uncertainty import Prediction
 
-_TITLES = {"miou": "mIoU", "accuracy": "Pixel accuracy"}
+_TITLES = {"miou": "mIoU", "accuracy": "Accuracy"}
 _FEWEST_FOR_INTERVAL = 5
 
 
@@ -25,26 +28,56 @@ class WindowScore:
     """Its 95% bootstrap interval, unless the windows are too few for one."""
 
 
-def score_windows(pairs: Iterable[tuple[Prediction, Labels]]) -> Sequence[WindowScore]:
-    """Return the scores of each window's prediction against its labels, as `evaluate` would."""
+@dataclass(frozen=True)
+class WindowFindings:
+    """The scores on the checked windows, what weakens them, and the windows that are needed."""
+
+    scores: Sequence[WindowScore]
+    warnings: Sequence[str]
+    needs: Sequence[str]
+
+
+def score_windows(maps: ProjectMaps) -> WindowFindings:
+    """Score a project's current model on its checked windows, as `evaluate` scores a run."""
+    project = maps.project
+    with project.lock:
+        names, windows, source = project.names, project.windows, maps.current
+        checked = {w: project.window_labels(w.number) for w in windows if w.checked}
+    pairs = []
+    for window, labels in checked.items():
+        prediction = maps.predict(source, window.image, window.window)
+        if prediction and len(prediction.probabilities) == len(names):
+            pairs.append((prediction, np.where(prediction.valid, labels, np.uint8(IGNORE))))
+    warnings = skipped_notes(windows)
+    with_plants = [(p, labels) for p, labels in pairs if ((labels > 0) & (labels < IGNORE)).any()]
+    if uncorrected := sum(np.array_equal(p.classes, labels) for p, labels in with_plants):
+        warnings.append(
+            f"{uncorrected} of the windows are the model's own map in every pixel. Mistakes that "
+            "were left in them make these scores too high."
+        )
+    showing = {
+        name: sum(label in labels for labels in checked.values())
+        for label, name in enumerate(names[1:], 1)
+    }
+    return WindowFindings(_scores(pairs), warnings, windows_outlook(len(checked), showing))
+
+
+def _scores(pairs: Sequence[tuple[Prediction, Labels]]) -> list[WindowScore]:
+    if not pairs:
+        return []
     rows = []
     for prediction, labels in pairs:
         p = np.nan_to_num(prediction.probabilities)
-        valid = np.where(prediction.valid, labels, np.uint8(IGNORE))
         scorer = Scorer(len(p))
-        scorer.update(p, valid)
-        rows.append(tally(scorer, p[None], valid))
-    if not rows:
-        return []
+        scorer.update(p, labels)
+        rows.append(tally(scorer, p[None], labels))
     tallies = np.array(rows)
-    values = {name: float(value) for name, value in tally_scores(tallies.sum(0)).items()}
+    values = tally_scores(tallies.sum(0))
     resampled = bootstrap(tallies) if len(rows) >= _FEWEST_FOR_INTERVAL else None
-    return [
-        WindowScore(
-            title,
-            values[name],
-            bootstrap_interval(values[name], resampled[name]) if resampled else None,
-        )
-        for name, title in _TITLES.items()
-        if np.isfinite(values[name])
-    ]
+    scores = []
+    for name, title in _TITLES.items():
+        value = float(values[name])
+        if np.isfinite(value):
+            interval = bootstrap_interval(value, resampled[name]) if resampled else None
+            scores.append(WindowScore(title, value, interval))
+    return scores

@@ -74,7 +74,7 @@ export class FieldMap {
       crs,
       minZoom: LOWEST_ZOOM,
       maxZoom: HIGHEST_ZOOM,
-      zoomSnap: 0.25,
+      fadeAnimation: false,
       attributionControl: false,
       doubleClickZoom: false,
       boxZoom: false,
@@ -122,7 +122,7 @@ export class FieldMap {
 
   /** Centre the view on a box of pixels, as large as fits but within the two zooms. */
   goTo(box, lowest, highest) {
-    const fitting = this.leaflet.getBoundsZoom(bounds(box), false, L.point(40, 170));
+    const fitting = this.leaflet.getBoundsZoom(bounds(box), false, L.point(40, 130));
     const zoom = Math.min(Math.max(fitting, lowest), highest);
     this.leaflet.setView(bounds(box).getCenter(), zoom, { animate: false });
   }

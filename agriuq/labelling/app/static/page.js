@@ -110,7 +110,7 @@ const activeTool = () => (held.has(" ") ? "move" : view.tool);
 
 function source() {
   if (view.source in state.sources) return view.source;
-  return state.hasRun && !state.strokes ? "run" : "live";
+  return state.current;
 }
 
 function lengthText(pixels) {
@@ -193,7 +193,10 @@ function renderMap() {
 function renderCheck() {
   const checked = state.windows.filter((window) => window.checked).length;
   $("checked").textContent = `${checked} of ${state.windows.length} windows`;
-  $("needs").textContent = state.needs.join(" ");
+  for (const list of ["needs", "warnings"]) {
+    const row = (text) => element("li", {}, text);
+    whenChanged(list, state[list], () => $(list).replaceChildren(...state[list].map(row)));
+  }
   $("more-windows").hidden = checked < state.windows.length;
   whenChanged("scores", state.scores, () => $("scores").replaceChildren(...state.scores.map(scoreRow)));
   const open = openWindow();
@@ -205,14 +208,13 @@ function renderCheck() {
 }
 
 function scoreRow({ title, value, interval }) {
-  const range = interval ? `95% interval ${interval.map((end) => end.toFixed(3)).join(" to ")}` : "too few for an interval";
+  const range = interval ? `95%: ${interval.map((end) => end.toFixed(3)).join(" to ")}` : "no interval yet";
   const figure = element("strong", {}, value.toFixed(3));
   return element("li", {}, `${title} `, figure, element("span", { className: "quiet" }, ` ${range}`));
 }
 
 function isFinishing() {
-  const job = state.finishing;
-  return Boolean(job) && !job.failed && job.step < job.commands.length;
+  return Boolean(state.finishing?.running);
 }
 
 function renderFinishing() {
@@ -470,7 +472,7 @@ function welcome() {
   const draft = project.hasDraft
     ? "The first map is soil and plant, from a vegetation index."
     : "There is no map until you have painted on each class.";
-  $("first-map").textContent = state.hasRun ? "The first map is your run's. A stroke starts a new model." : draft;
+  $("first-map").textContent = project.hasRun ? "The first map is your run's. A stroke starts a new model." : draft;
   $("welcome").addEventListener("close", () => localStorage.setItem(viewKey, "welcomed"));
   if (!localStorage.getItem(viewKey) && !state.strokes) $("welcome").showModal();
 }
@@ -479,7 +481,7 @@ $("photo").append(...project.images.map(({ name }, index) => new Option(name, in
 $("photos").hidden = project.images.length < 2;
 $("panel").inert = $("view").hidden = $("scale").hidden = false;
 $("opening").hidden = true;
-if (state.sources.finished && !state.hasRun) view.source = "finished";
+if (state.sources.finished && !project.hasRun) view.source = "finished";
 goToAddress();
 addEventListener("hashchange", (event) => goToAddress(new URL(event.newURL).hash));
 connectControls();

@@ -1,0 +1,132 @@
+"""The maps that a project can show: its live model's, a given run's, and the finished ones.
+
+torch is imported only by `load_models`, so that the photo shows before the models are ready.
+"""
+
+import json
+import threading
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from agriuq.config.schema import IGNORE
+from agriuq.datasets.base import Labels
+from agriuq.datasets.weak.blocks import FieldImage
+from agriuq.errors import UserError
+from agriuq.field.map_reader import open_maps
+from agriuq.geo.windows import Window
+from agriuq.labelling.app.overlays import Overlay, as_labels
+from agriuq.labelling.app.photo_tiles import MapTile
+from agriuq.labelling.finishing import MAPS
+from agriuq.labelling.project import Project
+from agriuq.mapping.inputs import SUMMARY, source_name
+from agriuq.run.saved_run import Run
+from agriuq.uncertainty import Floats, Prediction
+
+if TYPE_CHECKING:
+    from agriuq.inference.predictor import Predictor
+    from agriuq.labelling.live_model import LiveModel
+
+MapSource = Literal["live", "run", "finished"]
+"""Whose map is shown: the live model's, that of `--run`, or the files that finishing wrote."""
+_KEPT_PREDICTIONS = 100
+
+
+class ProjectMaps:
+    """A reader of any part of a project's maps. The models' are predicted on demand."""
+
+    def __init__(self, project: Project, run: Run | None) -> None:
+        self.project, self.run = project, run
+        self.live: LiveModel | None = None
+        self._predictor: Predictor | None = None
+        self._predicting = threading.Lock()
+        self._run_prediction = lru_cache(_KEPT_PREDICTIONS)(self._predict_with_run)
+        self._stems: dict[str, str] = {}
+        self._finished_version = 0
+        self.find_finished()
+
+    @property
+    def versions(self) -> dict[MapSource, int]:
+        """The sources that have a map now, each with a number that changes when the map does."""
+        versions: dict[MapSource, int] = {}
+        if self.live and self.live.probe:
+            versions["live"] = self.live.version
+        if self._predictor:
+            versions["run"] = 0
+        if self._stems:
+            versions["finished"] = self._finished_version
+        return versions
+
+    @property
+    def current(self) -> MapSource:
+        """The model that finishing would build on, which drafts the windows and is scored."""
+        return "run" if self.run and not self.project.strokes else "live"
+
+    def load_models(self, device: str) -> None:
+        """Load the run, if there is one, and the live model."""
+        from agriuq.hardware import choose_hardware
+        from agriuq.inference.loading import LoadOptions
+        from agriuq.labelling.live_model import LiveModel
+
+        if self.run:
+            self._predictor = LoadOptions(device).load(self.run.path)
+        self.live = LiveModel(self.project, choose_hardware(device))
+
+    def find_finished(self) -> None:
+        """Take up the finished maps in the project, if they have as many classes as it has."""
+        names = {source_name(image.path): image.name for image in self.project.field.images}
+        stems = {}
+        for file in (self.project.folder / MAPS).glob(f"*_{SUMMARY}"):
+            summary = json.loads(file.read_bytes())
+            if summary["source"] in names and len(summary["cover"]) == len(self.project.classes):
+                stems[names[summary["source"]]] = file.name.removesuffix(f"_{SUMMARY}")
+        self._stems = stems
+        self._finished_version += 1
+
+    def forget_finished(self) -> None:
+        """Stop reading the finished maps, which are about to be replaced."""
+        self._stems = {}
+
+    def predict(
+        self, source: MapSource, image: str, block: Window, novelty: bool = False
+    ) -> Prediction | None:
+        """Return a model's prediction for one block, or None if that model is not ready."""
+        if source == "run":
+            return self._run_prediction(image, block) if self._predictor else None
+        return self.live.predict(image, block, novelty) if self.live else None
+
+    def values(self, source: MapSource, image: FieldImage, tile: MapTile, kind: Overlay) -> Floats:
+        """Return a tile's part of a map, which is NaN where there is no data or no such map.
+
+        Only finished maps can be had at less than full size.
+        """
+        values = np.full(tile.shape, np.nan, np.float32)
+        if source == "finished":
+            if stem := self._stems.get(image.name):
+                with open_maps(self.project.folder / MAPS, stem) as maps:
+                    labels = maps.classes(tile.window, tile.shape)
+                    band = labels if kind == "classes" else maps.band(kind, tile.window, tile.shape)
+                np.copyto(values, band, where=labels != IGNORE)
+            return values
+        if tile.shape != tile.window.shape:
+            raise UserError("Zoom in to see this map.")
+        for block in image.grid(self.project.field.side, touching=tile.window):
+            prediction = self.predict(source, image.name, block, novelty=kind == "novelty")
+            if prediction and getattr(prediction, kind) is not None:
+                shared = block.intersection(tile.window)
+                known = np.where(prediction.valid, getattr(prediction, kind), np.nan)
+                values[shared.within(tile.window)] = known[shared.within(block)]
+        return values
+
+    def classes(self, source: MapSource, image: FieldImage, window: Window) -> Labels:
+        """Return a window `(height, width)` of a class map."""
+        return as_labels(self.values(source, image, MapTile(window, window.shape), "classes"))
+
+    def _predict_with_run(self, image: str, window: Window) -> Prediction:
+        assert self._predictor
+        block = self.project.images[image].block(window, self.project.field.config)
+        example = replace(block, input_spec=self._predictor.input_spec).load()
+        with self._predicting:
+            return self._predictor.whole(example.source)
