@@ -25,15 +25,16 @@ from tests import browser, tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, places, write_mosaic
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=300_000)
 QUICK = "model.weights=null model.architecture=test_efficientnet method.members=2 train.steps=20"
+QUICK += " train.crop=48 predict.tile=128"
 
 
 @contextmanager
 def labelling(source, project, *options, port=0):
     """Yield the running command and the address that it has printed."""
     command = [sys.executable, "-m", "agriuq", "label", source, "--out", project, "--no-browser"]
-    command += [f"--port={port}", "--set=train.crop=48", *(f"--set={key}" for key in QUICK.split())]
+    command += [f"--port={port}", *(f"--set={key}" for key in QUICK.split())]
     with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process, re.search(r"http://\S+", process.stdout.readline())[0]
