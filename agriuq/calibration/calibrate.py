@@ -1,25 +1,32 @@
 """Calibrating a run on its validation images, and removing the calibration again."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import save
+import shapely
 
-from agriuq.calibration.conformal import ConformalCalibration
 from agriuq.calibration.fast_paths import check_fast_paths
+from agriuq.calibration.field_cover import WindowSample
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.calibration.review import choose_threshold
+from agriuq.calibration.stored import StoredErrors
 from agriuq.calibration.temperature import fit_temperature
 from agriuq.calibration.validation import MemberLogProbs, predict_validation
 from agriuq.config.parsing import Overrides
 from agriuq.config.schema import Config
+from agriuq.datasets.base import Sample
+from agriuq.datasets.loading import find_root
 from agriuq.datasets.selection import select
 from agriuq.datasets.splits import SplitSelection
+from agriuq.datasets.weak.blocks import find_images
 from agriuq.errors import UserError
 from agriuq.files import write_bytes
+from agriuq.geo.content import content_digest
+from agriuq.geo.grid import window_box
 from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.loading import load_with_config
 from agriuq.metrics.scores import Scorer, Scores
@@ -93,7 +100,7 @@ def _calibrate(
         overlap=predictor.settings.overlap,
         precision=predictor.settings.precision,
         ground_resolution=validation.ground_resolution,
-        conformal=_write_conformal(run, validation.conformal) if validation.conformal else None,
+        conformal=_write_conformal(run, config, validation),
     )
     if run.manifest.novelty is None:
         run = _add_novelty(run, config, selection, hardware)
@@ -108,17 +115,34 @@ def uncalibrate(run: Run) -> None:
             _store(current.updated(calibration=None))
 
 
-def _write_conformal(run: Run, conformal: ConformalCalibration) -> Weights:
-    """Write the conformal calibration's arrays, and return the manifest's entry for the file.
+def _write_conformal(run: Run, config: Config, validation: MemberLogProbs) -> Weights | None:
+    """Write a segmentation run's conformal file, and return the manifest's entry for it.
 
     The file is named after its content, so the previous one stays valid until the manifest is
     replaced.
     """
-    content = save({key: np.ascontiguousarray(array) for key, array in conformal.arrays().items()})
+    if not validation.conformal:
+        return None
+    windows = _window_sample(config, validation.measured)
+    content = StoredErrors(validation.conformal, validation.counts, windows).to_bytes()
     digest = hashlib.sha256(content).hexdigest()
     name = f"conformal_{digest[:8]}.safetensors"
     write_bytes(run.path / name, content)
     return Weights(file=name, sha256=digest)
+
+
+def _window_sample(config: Config, samples: Sequence[Sample]) -> WindowSample | None:
+    """Return where the calibration images lie, if they are an orthomosaic's check windows."""
+    places = [astuple(sample.window) for sample in samples if sample.window]
+    if not (config.data.is_judged_by_windows and places):
+        return None
+    geo = config.data.model_copy(update={"format": "geo"})
+    (mosaic,) = find_images(find_root(geo), geo)
+    return WindowSample(
+        mosaic=np.frombuffer(bytes.fromhex(content_digest(mosaic.path)), np.uint8),
+        places=np.array(places, np.int64),
+        outline=np.frombuffer(shapely.to_wkb(mosaic.outline or window_box(mosaic.whole)), np.uint8),
+    )
 
 
 def _store(run: Run) -> None:

@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 from agriuq.config.schema import IGNORE
 from agriuq.errors import UserError
 from agriuq.geo.scaled_bytes import as_bytes
+from agriuq.geo.windows import Window
 from agriuq.uncertainty import Floats
 
 Evidence = NDArray[np.uint8]
 Doubles = NDArray[np.float64]
-CONDITION = "This holds only for ground like the validation images, in units of a similar size."
+CONDITION = "This holds only for ground like the validation images."
 
 NODATA_BYTE = IGNORE
 PROBABILITY_OF_BYTE = np.append(1 / (1 + np.exp((127 - np.arange(NODATA_BYTE)) / 10)), 0)
@@ -93,6 +94,8 @@ class ConformalCalibration:
     """The same histograms in pixels, so that a dense image weighs more. Older files lack them."""
     covers: Doubles | None = None
     """Each image's labelled cover, estimated cover and scale, `(images, 3, classes)`, likewise."""
+    noise: Doubles | None = None
+    """The variance of each image's error, were its quarters independent, `(images, classes)`."""
 
     @classmethod
     def of(cls, evidence: Evidence, labels: NDArray[np.uint8]) -> "ConformalCalibration":
@@ -117,6 +120,7 @@ class ConformalCalibration:
             shares=(histograms / counts.clip(1)[:, None, None]).astype(np.float32),
             counts=histograms,
             covers=np.array([[cover, centre, scale]]),
+            noise=_noise_of_quarters(evidence, labels)[None],
         )
 
     def __add__(self, other: "ConformalCalibration") -> "ConformalCalibration":
@@ -129,9 +133,8 @@ class ConformalCalibration:
             counts=None
             if self.counts is None or other.counts is None
             else self.counts + other.counts,
-            covers=None
-            if self.covers is None or other.covers is None
-            else np.vstack([self.covers, other.covers]),
+            covers=_stacked(self.covers, other.covers),
+            noise=_stacked(self.noise, other.noise),
         )
 
     @property
@@ -151,10 +154,14 @@ class ConformalCalibration:
         }
         return arrays | histograms | {"sides": self.sides[kept]}
 
-    def is_similar(self, pixels: float) -> bool:
-        """Tell whether an area of that many pixels is similar in size to the images."""
+    def suits_size(self, pixels: float) -> bool:
+        """Tell whether the intervals suit an area of that many pixels.
+
+        They do not for a much smaller one, nor for a much larger one without `noise`.
+        """
         least, most = np.quantile(self.shapes[:, 2], [0.1, 0.9])
-        return bool(least / _SMALLER <= pixels <= most * _LARGER)
+        is_too_large = self.noise is None and pixels > most * _LARGER
+        return bool(least / _SMALLER <= pixels and not is_too_large)
 
     def exceeds_cover(self, sums: Doubles) -> bool:
         """Tell whether an area, by its `cover_sums`, has far more of a class than any image had.
@@ -173,9 +180,9 @@ class ConformalCalibration:
         return len(self.errors) >= images_needed(1 - level)
 
     def quantiles(self, level: float) -> Doubles:
-        """Return each class's conformal quantile: its ⌈(n + 1) × level⌉-th smallest error.
+        """Return each class's conformal quantile of the errors.
 
-        It raises `UserError` if the n images are too few for that level.
+        It raises `UserError` if the images are too few for that level.
         """
         count = len(self.errors)
         if not self.reaches(level):
@@ -184,8 +191,13 @@ class ConformalCalibration:
                 f"run was calibrated on {count}. Label more and calibrate again, or give --level "
                 f"{highest_level(count):g} or less."
             )
-        rank = math.ceil((count + 1) * level - ROUNDING)
-        return np.asarray(np.sort(self.errors, axis=0)[max(rank, 1) - 1])
+        return conformal_quantile(self.errors, level)
+
+
+def conformal_quantile(scores: NDArray[np.number], level: float) -> Doubles:
+    """Return the ⌈(n + 1) × level⌉-th smallest of n scores, along the first axis."""
+    rank = math.ceil((len(scores) + 1) * level - ROUNDING)
+    return np.asarray(np.sort(scores, axis=0)[max(rank, 1) - 1], float)
 
 
 def cover_interval(sums: Doubles, quantiles: Doubles, cover: Doubles) -> tuple[Doubles, Doubles]:
@@ -208,6 +220,25 @@ def images_needed(risk: float) -> int:
 def highest_level(images: int) -> float:
     """Return the highest coverage level, in whole percent, that so many images can guarantee."""
     return math.floor(100 * images / (images + 1)) / 100
+
+
+def _stacked(first: Doubles | None, second: Doubles | None) -> Doubles | None:
+    return None if first is None or second is None else np.vstack([first, second])
+
+
+def _noise_of_quarters(evidence: Evidence, labels: NDArray[np.uint8]) -> Doubles:
+    """Return the variance of each class's error in cover, as an image's quarters estimate it."""
+    height, width = labels.shape
+    errors, pixels = [], []
+    for quarter in Window(0, 0, height, width).split(-(-height // 2), -(-width // 2)):
+        own = labels[quarter.slices]
+        labelled = own != IGNORE
+        expected, _ = cover_sums(codes[quarter.slices][labelled] for codes in evidence)
+        errors.append(np.bincount(own[labelled], minlength=len(evidence)) - expected)
+        pixels.append(labelled.sum())
+    shares, quarters = np.divide(pixels, sum(pixels)), np.count_nonzero(pixels)
+    residuals = (np.array(errors) - np.outer(shares, np.sum(errors, axis=0))) / sum(pixels)
+    return np.asarray((residuals**2).sum(0) * quarters / max(quarters - 1, 1))
 
 
 def _target_counts(evidence: Evidence, target: NDArray[np.bool_]) -> Doubles:

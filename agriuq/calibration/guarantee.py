@@ -1,11 +1,9 @@
 """The conformal guarantee of a calibrated run on one input, and where it may not hold."""
 
 from dataclasses import dataclass
-from typing import Any
-
-from safetensors.numpy import load
 
 from agriuq.calibration.conformal import CONDITION, ConformalCalibration, Doubles
+from agriuq.calibration.stored import StoredErrors
 from agriuq.errors import UserError
 from agriuq.inference.predictor import Predictor
 
@@ -38,17 +36,21 @@ class ConformalGuarantee:
         """The sentences that must follow any statement of the guarantee."""
         return f"{CONDITION} {self.other_settings}" if self.other_settings else CONDITION
 
+    def in_image_pixels(self, pixels: float) -> float:
+        """Convert an area in the input's pixels to one in those of the calibration images."""
+        return pixels * self.gsd_ratio**2
+
     def flags(self, pixels: float, novel_fraction: float | None, sums: Doubles) -> list[str]:
         """Return the reasons why the guarantee may not hold on an area of that many valid pixels.
 
-        `novel` means that too much of it is out-of-distribution, and `size` that it is much smaller
-        or larger than the validation images. `cover` means that its `cover_sums` show far more of a
+        `novel` means that too much of it is out-of-distribution, and `size` that its size is unlike
+        the validation images'. `cover` means that its `cover_sums` show far more of a
         class than they did, and `settings` that its maps were not made as the calibration's were.
         """
         flags = []
         if self.max_novel_fraction is not None and (novel_fraction or 0) > self.max_novel_fraction:
             flags.append("novel")
-        if not self.conformal.is_similar(pixels * self.gsd_ratio**2):
+        if not self.conformal.suits_size(self.in_image_pixels(pixels)):
             flags.append("size")
         if self.conformal.exceeds_cover(sums):
             flags.append("cover")
@@ -70,12 +72,17 @@ def other_settings(predictor: Predictor) -> str | None:
     return f"The run was calibrated with {then}, so its guarantee may not hold with {now}."
 
 
-def load_conformal(predictor: Predictor) -> ConformalCalibration | None:
-    """Read what `calibrate` stored for cover intervals and spray thresholds, if it is in use."""
+def load_errors(predictor: Predictor) -> StoredErrors | None:
+    """Read the errors that `calibrate` measured on a segmentation run, if they are in use."""
     if not (predictor.calibration and predictor.calibration.conformal):
         return None
-    arrays: dict[str, Any] = load(predictor.run.read(predictor.calibration.conformal))
-    return ConformalCalibration(**arrays)
+    return StoredErrors.from_bytes(predictor.run.read(predictor.calibration.conformal))
+
+
+def load_conformal(predictor: Predictor) -> ConformalCalibration | None:
+    """Read what `calibrate` stored for cover intervals and spray thresholds, if it is in use."""
+    errors = load_errors(predictor)
+    return errors.conformal if errors else None
 
 
 def require_conformal(predictor: Predictor) -> ConformalCalibration:

@@ -1,17 +1,18 @@
 """The one pass over the validation images from which a calibration is fitted."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from agriuq.calibration.conformal import NODATA_BYTE, ConformalCalibration, as_evidence
+from agriuq.calibration.conformal import NODATA_BYTE, ConformalCalibration, Evidence, as_evidence
 from agriuq.calibration.outliers import outlier_notes
 from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Example, Labels, median_gsd
+from agriuq.counting.fitting import CountCalibration, CountFitter
+from agriuq.datasets.base import Example, Labels, Sample, median_gsd
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
 from agriuq.inference.backend import Output
 from agriuq.inference.member_statistics import apply_temperature
@@ -41,6 +42,10 @@ class MemberLogProbs:
     """The true class of each pixel, `(pixels,)`."""
     conformal: ConformalCalibration | None = None
     """In segmentation, the conformal errors, measured on all labelled pixels of the images."""
+    measured: Sequence[Sample] = ()
+    """The images that those errors are of, in their order."""
+    counts: Mapping[int, CountCalibration] = field(default_factory=dict)
+    """The fitted splitting and the errors in count, for each class that has instances."""
     ground_resolution: float | None = None
     """The images' median ground sampling distance (GSD), if it is known of all."""
 
@@ -65,6 +70,7 @@ def predict_validation(predictor: Predictor, selection: SplitSelection) -> Membe
     labels: list[Labels] = []
     conformal: ConformalCalibration | None = None
     resolutions, measured = [], []
+    counting = CountFitter(selection.samples, len(predictor.class_names))
     count = 0
     for sample in track("Calibrating", selection.samples):
         example = sample.load()
@@ -75,16 +81,19 @@ def predict_validation(predictor: Predictor, selection: SplitSelection) -> Membe
             if chosen:
                 views.append(_photo_view(predictor, example, count))
         else:
-            tile_views, errors = _tile_views(predictor, example, chosen, count)
+            tile_views, evidence = _tile_views(predictor, example, chosen, count)
             views += tile_views
-            if errors:
+            if (example.labels != IGNORE).any():
+                errors = ConformalCalibration.of(evidence, example.labels)
                 conformal = conformal + errors if conformal else errors
-                measured.append(sample.name)
+                measured.append(sample)
+                counting.add(sample, example.labels, evidence.argmax(0))
         labels.append(example.labels[chosen])
         count += len(labels[-1])
     if not count:
         raise NothingLabelledError(selection.split)
-    for note in outlier_notes(conformal, measured, predictor.class_names) if conformal else ():
+    names = [sample.name for sample in measured]
+    for note in outlier_notes(conformal, names, predictor.class_names) if conformal else ():
         warn(note)
     p = _joined([view.probabilities for view in views])
     return MemberLogProbs(
@@ -93,6 +102,8 @@ def predict_validation(predictor: Predictor, selection: SplitSelection) -> Membe
         weights=_joined([view.weights for view in views]).float(),
         labels=np.concatenate(labels),
         conformal=conformal,
+        measured=measured,
+        counts=counting.fit(),
         ground_resolution=median_gsd(resolutions),
     )
 
@@ -119,8 +130,8 @@ def _photo_view(predictor: Predictor, example: Example, number: int) -> _View:
 
 def _tile_views(
     predictor: Predictor, example: Example, chosen: NDArray[np.bool_], first_number: int
-) -> tuple[list[_View], ConformalCalibration | None]:
-    """Return a view for each tile, and the errors of the blended map on all labelled pixels."""
+) -> tuple[list[_View], Evidence]:
+    """Return a view for each tile, and the evidence of the blended map."""
     numbers = np.full(chosen.shape, -1, np.int32)
     numbers[chosen] = first_number + np.arange(chosen.sum())
     views = []
@@ -142,9 +153,7 @@ def _tile_views(
         for chunk, outputs in blend(tiles, shapes, panel):
             if outputs:
                 evidence[:, *chunk.slices] = as_evidence(outputs["probabilities"])
-    if (example.labels == IGNORE).all():
-        return views, None
-    return views, ConformalCalibration.of(evidence, example.labels)
+    return views, evidence
 
 
 def _joined(parts: Sequence[np.ndarray]) -> Tensor:

@@ -27,6 +27,7 @@ from agriuq.cli import (
     info,
     init,
     label,
+    layout,
     ood,
     plots,
     predict,
@@ -44,7 +45,7 @@ from agriuq.progress import LOGGER, say
 _GROUPS: dict[str, list[Callable[..., None]]] = {
     "Start here": [demo.demo, label.label, init.init, check.check, windows.windows],
     "Train a model": [train.train, calibrate.calibrate, distill.distill],
-    "Map a field": [predict.predict, plots.plots, spray.spray, scout.scout],
+    "Map a field": [predict.predict, layout.layout, plots.plots, spray.spray, scout.scout],
     "Evaluate and compare": [
         evaluate.evaluate,
         robustness.robustness,

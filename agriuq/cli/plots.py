@@ -10,7 +10,6 @@ from agriuq.cli.options import (
     BandsOption,
     CompactOption,
     DeviceOption,
-    MosaicArgument,
     NodataOption,
     OutOption,
     PrecisionOption,
@@ -25,7 +24,14 @@ from agriuq.errors import UserError, require_fraction
 
 def plots(
     run: RunArgument,
-    mosaic: MosaicArgument,
+    mosaic: Annotated[
+        Path,
+        typer.Argument(
+            metavar="MOSAIC",
+            help="The georeferenced orthomosaic, or a folder with one for each flight, which has "
+            "the date in its name.",
+        ),
+    ],
     out: OutOption,
     file: Annotated[
         Path | None,
@@ -35,7 +41,7 @@ def plots(
     ] = None,
     level: Annotated[
         float,
-        typer.Option(help="Set how often an interval should contain the true cover, from 0 to 1."),
+        typer.Option(help="Set how often an interval should contain the true value, from 0 to 1."),
     ] = 0.9,
     buffer: Annotated[
         float, typer.Option(metavar="METRES", help="Leave out a border of this width in each plot.")
@@ -58,32 +64,55 @@ def plots(
     device: DeviceOption = "auto",
     weights: WeightsOption = None,
     scheduler: SchedulerOption = None,
+    count: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CLASS", help="Count the plants of this class. Can be repeated."),
+    ] = None,
+    mean: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="RASTER",
+            help="Average each band of this raster, such as canopy height, over each class. A "
+            "folder holds one for each flight's date. Can be repeated.",
+        ),
+    ] = None,
+    index: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Average this vegetation index over each class: exg, exgr, gli, vari, ngrdi, "
+            "ndvi, gndvi or ndre. Can be repeated.",
+        ),
+    ] = None,
 ) -> None:
-    """Measure each plot's canopy cover by class (zonal statistics), with conformal intervals.
+    """Measure each plot's canopy cover, stand count and indices, with conformal intervals.
 
     It predicts the orthomosaic unless --out already holds its maps, and writes a CSV table, a
-    GeoPackage and an HTML report. The run must be calibrated with agriuq calibrate.
+    GeoPackage and an HTML report. The intervals need a run that agriuq calibrate has calibrated.
     """
     require_fraction("--level", level)
     if buffer:
         require_positive("--buffer", buffer)
     if (file is None) == (grid is None):
         raise UserError("Give either a file of plots after the orthomosaic, or --grid METRES.")
-    plot_size = _parse_grid(grid) if grid is not None else (0, 0)
+    width, height = _parse_grid(grid) if grid is not None else (0, 0)
     map_cache = open_map_cache(
         run, out, bands, nodata, precision, device, weights, scheduler, compact
     )
 
-    from agriuq.field.orthomosaic import Orthomosaic
-    from agriuq.field.plots.table import plots_from_file, plots_from_grid, write_plot_table
+    from agriuq.field.plots.flights import Season
+    from agriuq.field.plots.measuring import PlotOptions
+    from agriuq.field.plots.outlines import grid_plots
+    from agriuq.field.plots.table import plots_from_file, write_plot_table
 
-    orthomosaic = Orthomosaic(map_cache, mosaic)
+    options = PlotOptions(level, count or (), mean or (), index or ())
+    season = Season.open(map_cache, mosaic, options.rasters)
     if file:
-        outlines = plots_from_file(orthomosaic, file, layer)
+        outlines = plots_from_file(season, file, layer)
     else:
-        outlines = plots_from_grid(orthomosaic, *plot_size)
-    print(*write_plot_table(orthomosaic, outlines, level, buffer), sep="\n")
-    print(f"The table is {out / orthomosaic.stem}_plots.csv, beside a .gpkg and an .html report.")
+        outlines = grid_plots(width, height, season.flights[0].orthomosaic.require_grid("--grid"))
+    print(*write_plot_table(season, outlines, options, buffer), sep="\n")
+    print(f"The table is {out / season.stem}_plots.csv, beside a .gpkg and an .html report.")
 
 
 def _parse_grid(grid: str) -> tuple[float, float]:

@@ -59,7 +59,8 @@ def spray(
         ),
     ] = True,
     merge: Annotated[
-        bool, typer.Option("--merge", help="Merge equal cells along rows, to write fewer polygons.")
+        bool,
+        typer.Option("--merge", help="Dissolve equal cells into zones, to write fewer polygons."),
     ] = False,
     compact: CompactOption = False,
     bands: BandsOption = None,
@@ -88,5 +89,5 @@ def spray(
     print(*write_spray_map(orthomosaic, classes, miss, cell, rate, novel, merge), sep="\n")
     print(
         f"The map is {out / orthomosaic.stem}_spray.shp, "
-        "beside a .tif, a .gpkg and an .html report."
+        "beside a .tif, a .gpkg, an .html report and a GeoTIFF of the rates."
     )

@@ -21,6 +21,10 @@ from agriuq.geo.source import MemorySource, Pixels
 from agriuq.geo.windows import Window
 
 Labels = NDArray[np.uint8]
+Instances = NDArray[np.int32]
+"""The number of the plant or fruit that each pixel belongs to, with 0 for none."""
+CROWD = -1
+"""The number in `Instances` of a region with many plants that were not told apart."""
 LabelKind = Literal["dense", "sparse", "draft"]
 """Whether an image is labelled throughout, only in patches, or by a model and not corrected."""
 SPLITS = ("train", "val", "test")
@@ -154,6 +158,8 @@ class Sample:
     """A reader of the mask `(height, width)` of the pixels whose class is in `data.held_out`."""
     read_weak: Callable[[], WeakLabels] | None = None
     """A reader of the strokes and the draft apart, where those make up the labels."""
+    read_instances: Callable[[], Instances] | None = None
+    """A reader of the instances `(height, width)`, where the labels tell single plants apart."""
     window: Window | None = None
     """The sample's block of an orthomosaic, or None if it is the whole image."""
     input_spec: InputSpec = RGB_INPUT

@@ -1,18 +1,23 @@
 """A regular grid of cells over a raster, for summing pixel values by cell."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
+import rasterio.features
 import shapely
 from numpy.typing import NDArray
+from rasterio import Affine
 
 from agriuq.geo.grid import Shapes
 from agriuq.geo.windows import Window
 from agriuq.uncertainty import Floats
 
 _ROUNDING = 1e-6
+_ZONES_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True)
@@ -70,14 +75,23 @@ class CellGrid:
         filled: NDArray[Any] = values[np.ix_(rows, columns)]
         return filled
 
-    def boxes(self, rows: NDArray[Any], columns: NDArray[Any], lengths: Any = 1) -> Shapes:
-        """Return the rectangles of the given cells, in the raster's pixel coordinates.
-
-        Each rectangle spans `lengths` cells of its row.
-        """
+    def boxes(self, rows: NDArray[Any], columns: NDArray[Any]) -> Shapes:
+        """Return the rectangles of the given cells, in the raster's pixel coordinates."""
         height, width = self.size
-        right, bottom = (columns + lengths) * width, (rows + 1) * height
+        right, bottom = (columns + 1) * width, (rows + 1) * height
         return np.asarray(shapely.box(columns * width, rows * height, right, bottom))
+
+    def zones(
+        self, values: NDArray[Any], among: NDArray[np.bool_]
+    ) -> Iterator[tuple[Shapes, NDArray[np.integer]]]:
+        """Yield batches of polygons and their values, one for each patch of equal cells.
+
+        Only the cells `among` count. The polygons are in the raster's pixel coordinates.
+        """
+        traced = rasterio.features.shapes(values, among, transform=Affine.scale(*self.size[::-1]))
+        while batch := list(islice(traced, _ZONES_AT_ONCE)):
+            outlines = [shapely.geometry.shape(outline) for outline, _ in batch]
+            yield np.array(outlines, object), np.array([value for _, value in batch], int)
 
     def _cell_index(self, pixels: NDArray[Any], axis: int) -> NDArray[np.int64]:
         """Return the index of the cell that holds each pixel's centre, along one axis."""

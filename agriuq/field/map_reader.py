@@ -39,6 +39,11 @@ class MapReader:
         height, width = self.datasets["classes"].shape
         return height, width
 
+    @property
+    def has_evidence(self) -> bool:
+        """Whether there is a map of evidence, which only a calibrated run writes."""
+        return "evidence" in self.datasets
+
     def blocks(self, title: str | None = None) -> Iterator[Window]:
         """Yield the windows that tile the maps, leaving out those without data.
 
@@ -80,9 +85,8 @@ class MapReader:
         """Return a mask `(height, width)` of a window's out-of-distribution pixels."""
         return self.band("novelty", window) > 1
 
-    def overview(self, longest_side: int) -> NDArray[np.uint8]:
-        """Read the whole class map, downsampled to at most `longest_side` pixels a side."""
-        step = math.ceil(max(self.shape) / longest_side)
+    def overview(self, step: int) -> NDArray[np.uint8]:
+        """Read the whole class map at about every `step`-th pixel."""
         height, width = (math.ceil(length / step) for length in self.shape)
         return self.classes(Window(0, 0, *self.shape), (height, width))
 

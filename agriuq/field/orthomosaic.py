@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agriuq.calibration.guarantee import ConformalGuarantee, require_conformal
-from agriuq.errors import UserError, require_extra
+from agriuq.errors import UserError, match_name, require_extra, suggest
 from agriuq.field.map_reader import MapReader, open_maps
-from agriuq.field.page import FieldPage
 from agriuq.geo.grid import GeoGrid
 from agriuq.geo.images import open_raster
 from agriuq.inference.loading import LoadOptions
@@ -27,6 +26,8 @@ class MapCache:
     scheduler: str | None
     """The value of `--scheduler`, or None to predict without Dask."""
     options: LoadOptions
+    notes: list[str] = field(default_factory=list)
+    """The warnings for the report page, of all inputs."""
 
     @classmethod
     def open(
@@ -59,10 +60,12 @@ class MapCache:
         )
         return cls(mapper, scheduler, options)
 
-    def summaries(self, inputs: Sequence[Path]) -> dict[str, MapSummary]:
+    def summaries(
+        self, inputs: Sequence[Path], stems: Sequence[str] | None = None
+    ) -> dict[str, MapSummary]:
         """Predict the inputs that lack reusable maps, and return all summaries by file stem."""
         with on_cluster(self.mapper, self.scheduler, self.options) as mapper:
-            return map_inputs(mapper, inputs, wait=True)
+            return map_inputs(mapper, inputs, wait=True, stems=stems)
 
     @contextmanager
     def reading(self, stem: str, summary: MapSummary) -> Iterator[MapReader]:
@@ -80,18 +83,18 @@ class MapCache:
 
 
 class Orthomosaic:
-    """One input orthomosaic, with its georeferencing, its maps and the notes for its report.
+    """One input orthomosaic, with its georeferencing and its maps.
 
     `ground_resolution` is its ground sampling distance (GSD) in metres, and `grid` its place on the
     globe. Both are None if it is not georeferenced.
     """
 
-    def __init__(self, map_cache: MapCache, path: Path) -> None:
+    def __init__(self, map_cache: MapCache, path: Path, stem: str | None = None) -> None:
         self.map_cache = map_cache
         self.path = path
         self.out = map_cache.mapper.out
         self.predictor = map_cache.mapper.predictor
-        self.notes: list[str] = []
+        self.notes = map_cache.notes
         if path.is_dir():
             raise UserError(f"{path} is a folder. Give one orthomosaic, or use predict for photos.")
         with open_raster(path) as source:
@@ -102,10 +105,10 @@ class Orthomosaic:
                 )
             self.ground_resolution = source.ground_resolution
             dataset = source.dataset
-            crs, transform = dataset.crs, dataset.transform
-            height, width = dataset.shape
-        self.grid = GeoGrid(crs, transform, height, width) if self.ground_resolution else None
-        (self.stem,) = choose_stems([path], self.out)
+            self.crs, self.transform = dataset.crs, dataset.transform
+            grid = GeoGrid(self.crs, self.transform, *dataset.shape)
+        self.grid = grid if self.ground_resolution else None
+        self.stem = stem or choose_stems([path], self.out)[0]
 
     def require_grid(self, purpose: str) -> GeoGrid:
         """Return the georeferenced grid, or raise a `UserError` that says `purpose` needs one."""
@@ -134,20 +137,27 @@ class Orthomosaic:
             )
         return ConformalGuarantee.of(conformal, self.predictor, self.ground_resolution)
 
-    def note(self, *notes: str) -> None:
-        """Print warnings now, and keep them for the report page."""
-        for note in notes:
-            warn(note)
-        self.notes += notes
+    def find_classes(self, option: str, asked: Sequence[str]) -> dict[int, str]:
+        """Return the run's classes that the user named with an option, as names by class index."""
+        names, found = self.predictor.class_names, {}
+        for word in asked:
+            name = match_name(word, names)
+            if not name:
+                raise UserError(f"{option} {word} is no class of the run. {suggest(word, names)}")
+            found[names.index(name)] = name
+        return found
 
-    def page(self, path: Path, findings: Sequence[str]) -> FieldPage:
-        """Return the report page to write at `path`, with this orthomosaic's name and notes."""
-        return FieldPage(path, self.path.name, self.predictor.run, self.notes, findings)
+    def note(self, *notes: str) -> None:
+        """Print the warnings that are new, and keep them for the report page."""
+        for note in notes:
+            if note not in self.notes:
+                warn(note)
+                self.notes.append(note)
 
     @contextmanager
     def maps(self) -> Iterator[tuple[MapReader, MapSummary]]:
         """Yield a reader of the maps and their summary, after predicting them if necessary."""
-        (summary,) = self.map_cache.summaries([self.path]).values()
-        self.notes += summary.warnings
+        (summary,) = self.map_cache.summaries([self.path], [self.stem]).values()
+        self.notes += [f"{self.path.name}: {warning}" for warning in summary.warnings]
         with self.map_cache.reading(self.stem, summary) as maps:
             yield maps, summary

@@ -1,18 +1,19 @@
-"""What the report pages of `plots`, `spray` and `scout` share: the header and the backdrop."""
+"""What the report pages of `plots`, `spray` and `scout` share: the header and the viewer."""
 
+import base64
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from matplotlib.axes import Axes
-from numpy.typing import NDArray
-
-from agriuq.field.map_reader import MapReader
+from agriuq.field.orthomosaic import Orthomosaic
+from agriuq.field.viewer.scene import Scene, scenes_as_json
 from agriuq.reporting.html import write_page
-from agriuq.reporting.painting import paint_classes
 from agriuq.run.saved_run import Run
+
+_SCRIPTS = "map.js", "curves.js", "page.js"
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,22 @@ class FieldPage:
     run: Run
     notes: Sequence[str]
     findings: Sequence[str]
+    alert: str | None = None
+    """A warning that comes before all else."""
 
-    def write(self, kind: str, **values: Any) -> None:
-        """Render the template of `kind` (`plots`, `spray` or `scout`) with the extra `values`."""
+    @classmethod
+    def of(cls, orthomosaic: Orthomosaic, path: Path, findings: Sequence[str]) -> "FieldPage":
+        """Return the page to write at `path`, with an orthomosaic's name and notes."""
+        run = orthomosaic.predictor.run
+        return cls(path, orthomosaic.path.name, run, orthomosaic.notes, findings)
+
+    def write(self, kind: str, scenes: Sequence[Scene], **values: Any) -> None:
+        """Render the template of `kind` (`plots`, `spray` or `scout`) with the extra `values`.
+
+        The page may run the viewer's script, which its policy names by digest, and no other.
+        """
+        viewer = files("agriuq.field.viewer")
+        script = "".join((viewer / name).read_text("utf-8") for name in _SCRIPTS)
         write_page(
             self.path,
             f"field/{kind}/page.html",
@@ -35,22 +49,12 @@ class FieldPage:
             run=self.run.path.resolve().name,
             manifest=self.run.manifest,
             name=self.source,
+            alert=self.alert,
             texts=self.notes,
             findings=self.findings,
+            scenes=scenes,
+            scenes_json=scenes_as_json(scenes, self.run.manifest.classes),
+            script=script,
+            script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
             **values,
         )
-
-
-def class_backdrop(maps: MapReader, run: Run) -> NDArray[np.uint8]:
-    """Return a small RGB image `(height, width, 3)` of the class map, to draw on."""
-    return paint_classes(maps.overview(1000), run.manifest.classes)
-
-
-def show_backdrop(
-    axes: Axes, maps: MapReader, backdrop: NDArray[np.uint8], strength: float, title: str
-) -> None:
-    """Draw a backdrop at the opacity `strength`, with the axes in the maps' pixel coordinates."""
-    height, width = maps.shape
-    axes.imshow(backdrop, extent=(0, width, height, 0), alpha=strength)
-    axes.set(title=title, xlim=(0, width), ylim=(height, 0), autoscale_on=False)
-    axes.set_axis_off()

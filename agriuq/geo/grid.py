@@ -91,6 +91,13 @@ class GeoGrid:
             nominal_size if np.allclose(nominal_size, true_size, _GRID_TOLERANCE, 0) else true_size
         )
 
+    @property
+    def is_in_metres(self) -> bool:
+        """Whether the CRS's own unit is a metre on the ground here, as in UTM."""
+        linear = self.transform
+        nominal_size = np.hypot([linear.b, linear.a], [linear.e, linear.d])
+        return bool(np.allclose(nominal_size, self.pixel_size, 1e-9, 0))
+
     @cached_property
     def squareness(self) -> float:
         """The sine of the angle at which rows and columns meet on the ground.

@@ -144,6 +144,21 @@ def _layer_options(path: Path, columns: Columns) -> dict[str, str]:
     return options
 
 
+def stack_columns(tables: Sequence[Columns]) -> Columns:
+    """Return the tables' rows one below the other. A column that a table lacks is empty there."""
+    dtypes = {name: column.dtype for table in tables for name, column in table.items()}
+    lengths = [len(next(iter(table.values()), ())) for table in tables]
+    stacked = {}
+    for name, dtype in dtypes.items():
+        parts = [
+            table.get(name, as_column(np.zeros(length), dtype, empty=True))
+            for table, length in zip(tables, lengths, strict=True)
+        ]
+        empty = np.concatenate([np.ma.getmaskarray(part) for part in parts])
+        stacked[name] = as_column(np.concatenate([part.data for part in parts]), empty=empty)
+    return stacked
+
+
 def as_rows(columns: Columns) -> list[dict[str, object]]:
     """Return the columns as a dictionary for each row, with None in the empty cells."""
     lists = [column.tolist() for column in columns.values()]

@@ -23,7 +23,13 @@ from agriuq.files import path_from, publishing_path, write_json
 from agriuq.geo.grid import Shapes, apply_affine, reproject, window_box
 from agriuq.geo.images import holds_colour, open_image, open_raster
 from agriuq.geo.vector_reading import read_layer
-from agriuq.geo.vector_writing import Column, Columns, Features, as_column, write_layers
+from agriuq.geo.vector_writing import (
+    Columns,
+    Features,
+    as_column,
+    stack_columns,
+    write_layers,
+)
 
 _SOURCE = "source"
 """The column that says whether a polygon is still a model's."""
@@ -163,15 +169,5 @@ def _without(features: Features, area: shapely.Geometry, cut: bool) -> Features:
 
 def _joined(old: Features, new: Features) -> Features:
     """Return both sets of features, with empty cells where one lacks a column of the other's."""
-
-    def column(name: str) -> Column:
-        dtype = {**new.columns, **old.columns}[name].dtype
-        parts = [
-            each.columns.get(name, as_column(np.zeros(len(each.shapes)), dtype, empty=True))
-            for each in (old, new)
-        ]
-        empty = np.concatenate([np.ma.getmaskarray(part) for part in parts])
-        return as_column(np.concatenate([np.ma.getdata(part) for part in parts]), empty=empty)
-
-    columns = {name: column(name) for name in {**old.columns, **new.columns}}
+    columns = stack_columns([old.columns, new.columns])
     return Features(np.concatenate([old.shapes, new.shapes]), columns)

@@ -30,11 +30,14 @@ def on_cluster(mapper: Mapper, address: str | None, options: LoadOptions) -> Ite
         yield replace(mapper, cluster=cluster)
 
 
-def map_inputs(mapper: Mapper, inputs: Sequence[Path], wait: bool = False) -> dict[str, MapSummary]:
+def map_inputs(
+    mapper: Mapper, inputs: Sequence[Path], wait: bool = False, stems: Sequence[str] | None = None
+) -> dict[str, MapSummary]:
     """Write the maps of every input, and return the summaries by the stems of their files.
 
     Maps that are already up to date are kept. With `wait`, those that another command is using are
     waited for. A bad file stops no other: one `UserError` names all failures at the end.
+    `stems` names the inputs' files, where that has been chosen already.
     """
     if not is_utf8(str(mapper.out.absolute())):
         raise UserError(
@@ -44,7 +47,7 @@ def map_inputs(mapper: Mapper, inputs: Sequence[Path], wait: bool = False) -> di
     summaries: dict[str, MapSummary] = {}
     failures = []
     reused = 0
-    named = list(zip(inputs, choose_stems(inputs, mapper.out), strict=True))
+    named = list(zip(inputs, stems or choose_stems(inputs, mapper.out), strict=True))
     announced = False
     with progress("Predicting", len(inputs)) as advance:
         for index, (path, stem) in enumerate(named):

@@ -15,7 +15,7 @@ from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 
 RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence"
 SUMMARY, PREVIEW = "summary.json", "preview.png"
-_OUTPUT = re.compile(rf"(.+)_(({'|'.join(RASTERS)})\.tif|preview\.png|spray\.tif|scout_\d+\.jpg)")
+_OUTPUT = re.compile(rf"(.+)_(({'|'.join(RASTERS)}|spray|rates)\.tif|preview\.png|scout_\d+\.jpg)")
 _MAX_STEM_BYTES = 229
 """What the longest ending, `_probabilities.tif.aux.xml`, leaves of a name's 255 bytes."""
 

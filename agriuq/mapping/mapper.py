@@ -1,7 +1,7 @@
 """Writing the maps, the preview and the summary of one photo or orthomosaic."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain
@@ -12,8 +12,9 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 import agriuq
-from agriuq.calibration.conformal import ConformalCalibration, cover_interval
+from agriuq.calibration.conformal import ConformalCalibration, Doubles, cover_interval
 from agriuq.calibration.guarantee import ConformalGuarantee, load_conformal
+from agriuq.calibration.plot_size import cover_quantiles
 from agriuq.errors import printable
 from agriuq.files import write_json
 from agriuq.geo.content import content_digest
@@ -115,6 +116,11 @@ class Mapper:
     def conformal(self) -> ConformalCalibration | None:
         """The run's errors on its validation images, from which cover intervals follow."""
         return load_conformal(self.predictor)
+
+    @cached_property
+    def _quantiles(self) -> Callable[[float], Doubles]:
+        assert self.conformal
+        return cover_quantiles(self.conformal, self.level)
 
     def origin(self, path: Path) -> str:
         """Return a digest of the run, its calibration and an input's content."""
@@ -257,7 +263,7 @@ class Mapper:
         if not (conformal and self._stated_level(valid)):
             return {}
         guarantee = ConformalGuarantee.of(conformal, self.predictor, source.ground_resolution)
-        quantiles = conformal.quantiles(self.level)
+        quantiles = self._quantiles(guarantee.in_image_pixels(valid))
         low, high = cover_interval(totals.evidence, quantiles, np.divide(totals.counts, valid))
         names = self.predictor.class_names
         return {

@@ -57,5 +57,22 @@ def embed_file(jpeg: Path) -> str:
     return _data_uri(jpeg.read_bytes(), "jpeg")
 
 
+def embed_within(picture: Image.Image, size: float) -> str:
+    """Return a data URI of at most `size` characters, for which the picture is shrunk if need be.
+
+    A photo becomes a JPEG, and a picture with a palette a PNG.
+    """
+    kind = "png" if picture.mode == "P" else "jpeg"
+    while True:
+        buffer = io.BytesIO()
+        picture.save(buffer, kind, quality=82)
+        uri = _data_uri(buffer.getvalue(), kind)
+        if len(uri) <= size or max(picture.size) == 1:
+            return uri
+        factor = 0.95 * (size / len(uri)) ** 0.5
+        width, height = (max(int(factor * length), 1) for length in picture.size)
+        picture = picture.resize((width, height))
+
+
 def _data_uri(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -5,14 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import (
     Dataset,
+    Instances,
     LabelKind,
     Labels,
     Sample,
@@ -23,7 +26,7 @@ from agriuq.datasets.base import (
 from agriuq.datasets.formats.class_names import ClassMapping, map_classes, normalise_name
 from agriuq.datasets.formats.label_files import expecting
 from agriuq.datasets.formats.masks import upright
-from agriuq.datasets.formats.shapes import Polygon, Shape, paint, paint_nested
+from agriuq.datasets.formats.shapes import Polygon, Shape, number_nested, paint, paint_nested
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.unlabelled import unlabelled_note
 from agriuq.errors import UserError, abbreviate
@@ -47,6 +50,8 @@ class ImageAnnotation:
     boxes: list[Shape] = field(default_factory=list)
     """The bounding boxes of objects without an outline. Their pixels are ignored."""
     kind: LabelKind | None = None
+    instances: list[int] = field(default_factory=list)
+    """Each shape's number in `Instances`. Without them, each shape is a plant of its own."""
 
     @property
     def is_empty(self) -> bool:
@@ -158,6 +163,7 @@ def build_dataset(
             name=_sample_name(annotation.image, root),
             image=annotation.image,
             read_labels=partial(_rasterise, annotation, mapping, config),
+            read_instances=partial(_rasterise_instances, annotation, mapping, config),
             label_file=annotation.file,
             kind=annotation.kind,
         )
@@ -217,10 +223,26 @@ def _rasterise(annotation: ImageAnnotation, mapping: ClassMapping, config: DataC
             boxes = [(box, 1) for box in annotation.boxes]
             outlines = [(shape, 0) for shape, _ in shapes]
             labels[paint([*boxes, *outlines], height, width, 0) > 0] = IGNORE
+    return _aligned(labels, annotation, config)
+
+
+def _rasterise_instances(
+    annotation: ImageAnnotation, mapping: ClassMapping, config: DataConfig
+) -> Instances:
+    """Return an annotation's instances `(height, width)`, aligned with the upright photo."""
+    shapes = [(shape, mapping.labels[name]) for shape, name in annotation.shapes]
+    numbers = np.array([0, *(annotation.instances or range(1, len(shapes) + 1))], np.int32)
+    with expecting(config.format, annotation.file):
+        topmost = number_nested(shapes, *(annotation.size or image_size(annotation.image)))
+    return _aligned(np.ascontiguousarray(numbers[topmost]), annotation, config)
+
+
+def _aligned(mask: NDArray[Any], annotation: ImageAnnotation, config: DataConfig) -> NDArray[Any]:
+    """Return a mask that was drawn at the annotation's size, turned as the photo is read."""
     if annotation.size is None:
-        return labels
+        return mask
     # labelme shows photos upright. COCO files come from tools of both kinds.
     orientation = config.mask_orientation
     if orientation == "auto" and config.format == "labelme":
         orientation = "upright"
-    return np.asarray(upright(Image.fromarray(labels), annotation.image, orientation))
+    return np.asarray(upright(Image.fromarray(mask), annotation.image, orientation))

@@ -5,10 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from agriuq.classes import Class
 from agriuq.config.parsing import parse_yaml
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import Dataset, Labels, Sample, layout_error
+from agriuq.datasets.base import Dataset, Instances, Labels, Sample, layout_error
 from agriuq.datasets.formats.coco import read_shapes
 from agriuq.datasets.formats.label_files import expecting, read_json
 from agriuq.datasets.formats.shapes import paint
@@ -74,8 +76,14 @@ def _samples(root: Path, file: Path) -> dict[int, Sample]:
     for image in content["images"]:
         # `path` starts at the authors' own /datasets folder.
         name = image["path"].partition(f"{NAME}/")[2] or image["path"].lstrip("/")
-        labels = partial(_rasterise, file, shapes[image["id"]], image["height"], image["width"])
-        samples[image["id"]] = Sample(name, root / name, labels, file)
+        drawn = file, shapes[image["id"]], image["height"], image["width"]
+        samples[image["id"]] = Sample(
+            name=name,
+            image=root / name,
+            read_labels=partial(_rasterise, *drawn),
+            read_instances=partial(_number_fruit, *drawn),
+            label_file=file,
+        )
     return samples
 
 
@@ -88,3 +96,15 @@ def _rasterise(file: Path, segmentations: list[tuple[int, Any]], height: int, wi
             for shape in read_shapes(segmentation)
         ]
         return paint(shapes, height, width, 0)
+
+
+def _number_fruit(
+    file: Path, segmentations: list[tuple[int, Any]], height: int, width: int
+) -> Instances:
+    """Paint each segmentation's number, counted from 1, in the order of `_rasterise`."""
+    instances = np.zeros((height, width), np.uint32, order="F")
+    with expecting("COCO", file):
+        for number, (_, segmentation) in enumerate(segmentations, start=1):
+            for shape in read_shapes(segmentation):
+                shape.paint(instances, number)
+    return np.ascontiguousarray(instances, np.int32)

@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import UNSPLIT, Dataset, layout_error, split_from_folders, split_in_name
+from agriuq.datasets.base import (
+    CROWD,
+    UNSPLIT,
+    Dataset,
+    layout_error,
+    split_from_folders,
+    split_in_name,
+)
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
 from agriuq.datasets.formats.shapes import NormalisedPolygon, Polygon, RleMask, Shape, as_points
@@ -161,6 +168,8 @@ def _read_annotations(
         if not annotation:
             continue
         if shapes := read_shapes(entry.get("segmentation")):
+            number = CROWD if entry.get("iscrowd") else len(annotation.shapes) + 1
+            annotation.instances.extend([number] * len(shapes))
             annotation.shapes.extend((shape, names[category]) for shape in shapes)
         elif entry.get("bbox"):
             corners = as_points(entry["bbox"]).cumsum(0)  # A bbox is x, y, width and height.

@@ -15,7 +15,7 @@ from rasterio import Affine
 from rasterio.features import rasterize
 
 from agriuq.config.schema import IGNORE, DataConfig
-from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Labels, Sample
+from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Instances, Labels, Sample
 from agriuq.datasets.formats.class_names import (
     ClassMapping,
     is_background,
@@ -78,6 +78,7 @@ class LabelledMosaic:
                 name=f"{self.files.orthomosaic.name} x{window.left} y{window.top}",
                 image=self.files.orthomosaic,
                 read_labels=partial(self.rasteriser.paint, window),
+                read_instances=partial(self.rasteriser.instances, window),
                 label_file=self.files.labels[0].file,
                 window=window,
                 # What the outline cuts off a block is ignored, but the rest is labelled throughout.
@@ -152,29 +153,38 @@ class Rasteriser:
         return self.polygons if self.outline is None else self.outline
 
     def paint(self, window: Window) -> Labels:
-        """Return a window's labels `(height, width)`, ignored outside the outline.
+        """Return a window's labels `(height, width)`, ignored outside the outline."""
+        labels: Labels = np.full(window.shape, self.undrawn, np.uint8)
+        self._burn(self.labels, labels, window)
+        if self.outline is not None:
+            outlines = self.outline.geometries[self.outline.query(window_box(window))]
+            inside = rasterize(outlines, window.shape, transform=_corner(window), dtype="uint8")
+            labels[inside == 0] = IGNORE
+        return labels
+
+    def instances(self, window: Window) -> Instances:
+        """Return a window's instances `(height, width)`. Each feature is one plant."""
+        instances = np.zeros(window.shape, np.int32)
+        self._burn(np.arange(1, len(self.labels) + 1), instances, window)
+        return instances
+
+    def _burn(self, values: NDArray[Any], canvas: NDArray[Any], window: Window) -> None:
+        """Paint each polygon's value onto a window's canvas.
 
         Features have no order, so smaller polygons cover larger ones: a weed within a crop row
         stays.
         """
-        burn = partial(
-            rasterize,
-            out_shape=window.shape,
-            transform=Affine.translation(window.left, window.top),
-            dtype="uint8",
-        )
         indices = np.sort(self.polygons.query(window_box(window)))
         areas = shapely.area(self.polygons.geometries[indices])
         largest_first = indices[np.argsort(-areas, kind="stable")]
         polygons = self.polygons.geometries[largest_first]
-        shapes = list(zip(polygons, self.labels[largest_first].tolist(), strict=True))
-        labels: Labels = np.full(window.shape, self.undrawn, np.uint8)
+        shapes = list(zip(polygons, values[largest_first].tolist(), strict=True))
         if shapes:
-            burn(shapes, out=labels)
-        if self.outline is not None:
-            outlines = self.outline.geometries[self.outline.query(window_box(window))]
-            labels[burn(outlines) == 0] = IGNORE
-        return labels
+            rasterize(shapes, out=canvas, transform=_corner(window))
+
+
+def _corner(window: Window) -> Affine:
+    return Affine.translation(window.left, window.top)
 
 
 def _side_for_enough_blocks(whole: Window, area: shapely.STRtree) -> int:

@@ -10,6 +10,7 @@ from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import (
     SPLITS,
     Dataset,
+    Instances,
     Labels,
     Sample,
     layout_error,
@@ -44,7 +45,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
         if not plants:
             raise layout_error(root, LAYOUT, f"{image.relative_to(root)} has no plant mask")
         labels = partial(_labels, plants, find_mask(split, image, "maskVoid"))
-        return Sample(f"{split}/{image.name}", image, labels, plants)
+        instances = partial(_instances, plants)
+        return Sample(f"{split}/{image.name}", image, labels, plants, read_instances=instances)
 
     splits = {}
     for split, folder in subfolders(folders["images"]).items():
@@ -59,21 +61,21 @@ def read(root: Path, config: DataConfig) -> Dataset:
 
 def _labels(plants: Path, void: Path | None) -> Labels:
     """Return labels `(height, width)` that are 1 on plants and ignored in the void mask."""
-    labels = _instances(plants).astype(np.uint8)
+    labels = (_instances(plants) > 0).astype(np.uint8)
     if void:
-        ignored = _instances(void)
+        ignored = _instances(void) > 0
         if ignored.shape != labels.shape:
             raise UserError(f"{void} and {plants} differ in size. Download them again.")
         labels[ignored] = IGNORE
     return labels
 
 
-def _instances(path: Path) -> np.typing.NDArray[np.bool_]:
-    """Return the mask `(height, width)` of pixels that belong to any instance.
+def _instances(path: Path) -> Instances:
+    """Return a mask's instances `(height, width)`, which are its palette indices.
 
-    Those have a palette index above 0. Colours cannot be used, because the background is not black.
+    Colours cannot be used, because the background is not black.
     """
     with open_picture(path) as mask:
         if len(mask.getbands()) > 1:
             raise UserError(f"{path} is {mask.mode}, not a palette PNG. Use the published file.")
-        return np.asarray(mask) > 0
+        return np.asarray(mask).astype(np.int32)

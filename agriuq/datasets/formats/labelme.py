@@ -100,7 +100,19 @@ def read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) -
         size=size if all(size) else None,
         shapes=shapes,
         kind="draft" if _is_draft(content) else None,
+        instances=_instance_numbers(with_area),
     )
+
+
+def _instance_numbers(entries: Any) -> list[int]:
+    """Return each shape's instance. Shapes with one label and one `group_id` are one plant."""
+    groups: dict[tuple[str, str], int] = {}
+    return [
+        number
+        if entry.get("group_id") is None
+        else groups.setdefault((str(entry["label"]), str(entry["group_id"])), number)
+        for number, entry in enumerate(entries, start=1)
+    ]
 
 
 def shapes_digest(shapes: Any) -> str:

@@ -53,7 +53,12 @@ def paint_nested(
     label_of = np.array([undrawn, *(label for _, label in shapes)], np.uint8)
     if len(set(label_of[1:])) < 2:
         return paint(shapes, height, width, undrawn)
-    # Each pixel holds the number of its topmost shape, counted from 1.
+    return np.ascontiguousarray(label_of[number_nested(shapes, height, width)])
+
+
+def number_nested(shapes: Sequence[tuple[Shape, int]], height: int, width: int) -> Canvas:
+    """Return the number, counted from 1, of the shape that `paint_nested` shows at each pixel."""
+    is_ignored = np.array([False, *(label == IGNORE for _, label in shapes)])
     top = np.zeros((height, width), np.min_scalar_type(len(shapes)), order="F")
     areas = np.array([0, *(shape.paint(top, n) for n, (shape, _) in enumerate(shapes, start=1))])
     visible = np.bincount(top.ravel("K"), minlength=len(areas))
@@ -62,9 +67,9 @@ def paint_nested(
         own = np.zeros((height, width), np.uint8, order="F")
         shapes[number - 1][0].paint(own, 1)
         inside = own > 0
-        gives_way = (areas > _LARGER * areas[number]) & (label_of != IGNORE)
+        gives_way = (areas > _LARGER * areas[number]) & ~is_ignored
         top[inside] = np.where(gives_way[top[inside]], number, top[inside])
-    return np.ascontiguousarray(label_of[top])
+    return top
 
 
 def as_points(numbers: Any) -> Points:

@@ -1,6 +1,5 @@
 """The draft: soil and plant from a vegetation index, with the doubtful pixels left out."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,10 +8,10 @@ import numpy as np
 from agriuq.config.schema import DataConfig, VegetationIndex
 from agriuq.datasets.base import Labels, Sample
 from agriuq.errors import UserError
+from agriuq.geo.band_roles import find_infrared, find_red
 from agriuq.geo.bands import band_colour
-from agriuq.geo.images import is_photo, open_image, open_raster
-from agriuq.geo.raster_reading import RasterSource
-from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range, ndvi
+from agriuq.geo.images import open_image, open_raster
+from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range
 from agriuq.progress import track
 
 _INDEX_NAMES = {"exg": "excess green", "ndvi": "NDVI"}
@@ -89,7 +88,7 @@ class Draft:
 def _choose_bands(block: Sample, config: DataConfig) -> tuple[VegetationIndex, list[int] | None]:
     """Return NDVI with its bands if the image has near infrared, and otherwise excess green."""
     with open_raster(block.image, block.nodata) as raster:
-        infrared = None if config.draft == "exg" else _find_infrared(raster)
+        infrared = None if config.draft == "exg" else find_infrared(raster)
         if infrared is None:
             if config.draft == "ndvi":
                 raise UserError(
@@ -103,32 +102,5 @@ def _choose_bands(block: Sample, config: DataConfig) -> tuple[VegetationIndex, l
         elif config.bands:
             red = config.bands[0] - 1
         else:
-            red = _find_red(raster, infrared)
+            red = find_red(raster, infrared)
         return "ndvi", [red + 1, infrared + 1]
-
-
-def _find_infrared(raster: RasterSource) -> int | None:
-    """Return the band that is described as near infrared or, with no descriptions, the last."""
-    if is_photo(raster):
-        return None
-    if any(map(band_colour, raster.descriptions)):
-        described = (
-            band
-            for band, description in enumerate(raster.descriptions)
-            if band_colour(description) == "infrared"
-            and not re.search("edge|thermal|long|lwir|short|swir", description)
-        )
-        return next(described, None)
-    values = raster.values()
-    varying = [band for band, row in zip(raster.bands, values.T, strict=True) if row.std() > 0]
-    return varying[-1] if len(varying) > 3 else None
-
-
-def _find_red(raster: RasterSource, infrared: int) -> int:
-    """Return the one of the first three bands with which NDVI varies most.
-
-    Soil reflects much red and leaves hardly any. Multispectral files often tag their bands wrongly.
-    """
-    values = raster.values().astype(np.float32)
-    pairs = (values[:, [place, raster.bands.index(infrared)]] for place in range(3))
-    return raster.bands[int(np.argmax([ndvi(pair).std() for pair in pairs]))]

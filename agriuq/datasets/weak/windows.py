@@ -209,19 +209,20 @@ def _read_polygons(
     mapping = map_classes(sorted(set(names)), config, file)
     drawn = shapely.STRtree(features.polygons)
     labels = np.array([mapping.labels[name] for name in names])
-    samples = [
-        Sample(
-            name=f"window {window.number}",
-            image=mosaic,
-            read_labels=partial(
-                Rasteriser(drawn, labels, 0, shapely.STRtree([window.outline])).paint, window.window
-            ),
-            label_file=file,
-            window=window.window,
-            kind="dense",
+    samples = []
+    for window in windows:
+        rasteriser = Rasteriser(drawn, labels, 0, shapely.STRtree([window.outline]))
+        samples.append(
+            Sample(
+                name=f"window {window.number}",
+                image=mosaic,
+                read_labels=partial(rasteriser.paint, window.window),
+                read_instances=partial(rasteriser.instances, window.window),
+                label_file=file,
+                window=window.window,
+                kind="dense",
+            )
         )
-        for window in windows
-    ]
     return Dataset(mapping.classes, {UNSPLIT: samples}, problems=mapping.problems)
 
 

@@ -1,1 +1,1 @@
-"""`agriuq plots`: canopy cover for each plot of a trial, with a conformal interval."""
+"""`agriuq plots`: canopy cover, stand counts and indices for each plot, with intervals."""

@@ -1,6 +1,8 @@
 """Zonal statistics: each plot's canopy cover by class, with a conformal interval and flags."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import shapely
@@ -10,24 +12,14 @@ from numpy.typing import NDArray
 
 from agriuq.calibration.conformal import Doubles, cover_interval, cover_sums
 from agriuq.calibration.guarantee import ConformalGuarantee
+from agriuq.calibration.plot_size import cover_quantiles
 from agriuq.config.schema import IGNORE
 from agriuq.field.map_reader import MapReader
+from agriuq.field.plots.band_means import PixelValues
 from agriuq.field.plots.outlines import Plots
 from agriuq.geo.grid import Shapes, window_box
-from agriuq.geo.vector_writing import Column, Columns, as_column
 from agriuq.geo.windows import Window
 
-FLAGS = {
-    "no_geometry": "with no shape in the orthomosaic's CRS, or none inside the buffer",
-    "outside": "not on the orthomosaic, and left empty",
-    "nodata": "on pixels without data, and left empty",
-    "partial": "with data on less than 90% of the area, so the cover is of that part alone",
-    "novel": "out-of-distribution (unlike the training data), so the interval may not hold",
-    "size": "unlike the validation images in size, so the interval may not hold",
-    "cover": "with far more of a class than any validation image, so the interval may not hold",
-    "settings": "mapped with other settings than the calibration, so the interval may not hold",
-}
-"""What each value in the column `flags` means, as the report words it."""
 _MIN_VALID_FRACTION = 0.9
 """A plot with data on less of its area than this is flagged `partial`."""
 _MIN_PIXELS = 1e-3
@@ -44,10 +36,39 @@ class ZonalSums:
     """The out-of-distribution pixels: `(plots,)`."""
     evidence: Doubles
     """Each class's sums of the probability p and of p(1 − p): `(plots, 2, classes)`."""
+    values: Doubles
+    """The sums of each further value, and of its valid pixels: `(2, plots, values, classes)`."""
+
+    @cached_property
+    def valid(self) -> Doubles:
+        """The pixels with data: `(plots,)`."""
+        return np.asarray(self.counts.sum(1))
+
+    @cached_property
+    def has_data(self) -> NDArray[np.bool_]:
+        """Whether each plot has more data than a sliver."""
+        return self.valid > _MIN_PIXELS
+
+    @cached_property
+    def cover(self) -> Doubles:
+        """Each class's share of the pixels with data, or NaN: `(plots, classes)`."""
+        return _ratio(self.counts, self.valid[:, None])
+
+    @cached_property
+    def novel_fraction(self) -> Doubles:
+        """The out-of-distribution share of the pixels with data, or NaN: `(plots,)`."""
+        return _ratio(self.novel, self.valid)
+
+    @cached_property
+    def means(self) -> Doubles:
+        """The mean of each value over each class's pixels, or NaN: `(plots, values, classes)`."""
+        return _ratio(*self.values)
 
 
-def zonal_sums(maps: MapReader, outlines: Shapes, classes: int) -> ZonalSums:
-    """Sum the maps inside each outline, block by block.
+def zonal_sums(
+    maps: MapReader, outlines: Shapes, classes: int, further: Sequence[PixelValues] = ()
+) -> ZonalSums:
+    """Sum the maps and any further values inside each outline, block by block.
 
     The outlines are in pixel coordinates, and `classes` is the number of classes.
     """
@@ -57,78 +78,81 @@ def zonal_sums(maps: MapReader, outlines: Shapes, classes: int) -> ZonalSums:
         counts=np.zeros((count, classes)),
         novel=np.zeros(count),
         evidence=np.zeros((count, 2, classes)),
+        values=np.zeros((2, count, sum(len(each.names) for each in further), classes)),
     )
     for block in maps.blocks("Measuring plots"):
         plots = tree.query(window_box(block), "intersects")
         if not len(plots):
             continue
         labels, novel = maps.classes(block).ravel(), maps.novel(block).ravel()
-        evidence = maps.evidence(block).reshape(classes, -1)
+        evidence = maps.evidence(block).reshape(classes, -1) if maps.has_evidence else None
+        values = [band.ravel() for each in further for band in each.read(block)]
         for plot in plots:
             pixels, weights = _overlaps(outlines[plot], block)
-            sums.counts[plot] += np.bincount(labels[pixels], weights, IGNORE)[:classes]
+            own = labels[pixels]
+            sums.counts[plot] += np.bincount(own, weights, IGNORE)[:classes]
             sums.novel[plot] += weights[novel[pixels]].sum()
-            sums.evidence[plot] += cover_sums(evidence[:, pixels], weights)
+            if evidence is not None:
+                sums.evidence[plot] += cover_sums(evidence[:, pixels], weights)
+            for place, band in enumerate(values):
+                known = np.isfinite(band[pixels])
+                terms = weights[known] * band[pixels][known], weights[known]
+                sums.values[:, plot, place] += [
+                    np.bincount(own[known], term, IGNORE)[:classes] for term in terms
+                ]
     return sums
 
 
-def tabulate(
-    plots: Plots, maps: MapReader, names: list[str], guarantee: ConformalGuarantee, level: float
-) -> dict[str, Column]:
-    """Return the plot table's computed columns, which follow the plots' own attributes.
+def cover_columns(
+    plots: Plots,
+    sums: ZonalSums,
+    names: Sequence[str],
+    guarantee: ConformalGuarantee | None,
+    level: float,
+) -> dict[str, Doubles]:
+    """Return the valid fraction, the area, and each class's cover with its interval at `level`."""
+    ends = np.full((2, *sums.counts.shape), np.nan)
+    if guarantee:
+        quantiles_for = cover_quantiles(guarantee.conformal, level)
+        for plot in np.flatnonzero(sums.has_data):
+            quantiles = quantiles_for(guarantee.in_image_pixels(sums.valid[plot]))
+            ends[:, plot] = cover_interval(sums.evidence[plot], quantiles, sums.cover[plot])
+    fractions = np.where(sums.has_data, _ratio(sums.valid, shapely.area(plots.outlines)), 0)
+    numbers = {"valid_fraction": fractions.clip(0, 1).round(6), "area_m2": plots.areas}
+    for label, name in enumerate(names):
+        for suffix, values in zip(("", "_low", "_high"), (sums.cover, *ends), strict=True):
+            numbers[f"{name}_cover{suffix}"] = values[:, label]
+    return numbers
 
-    They hold the valid fraction, the area, each class's canopy cover with its conformal interval at
-    the coverage `level`, the out-of-distribution fraction and the flags.
-    """
-    sums = zonal_sums(maps, plots.outlines, len(names))
-    quantiles = guarantee.conformal.quantiles(level)
-    valid = sums.counts.sum(1)
+
+def cover_flags(
+    plots: Plots,
+    sums: ZonalSums,
+    extent: shapely.Polygon,
+    guarantee: ConformalGuarantee | None,
+    max_novel_fraction: float | None,
+) -> list[list[str]]:
+    """Return each plot's flags. `extent` is the orthomosaic's, in pixel coordinates."""
     areas = shapely.area(plots.outlines)
-    has_data = valid > _MIN_PIXELS
-    covers = np.full((3, *sums.counts.shape), np.nan)  # The cover, and its interval's two ends.
-    novel = np.full(len(valid), np.nan)
+    inside = shapely.area(shapely.intersection(plots.outlines, extent))
     flags = []
-    height, width = maps.shape
-    inside = shapely.area(shapely.intersection(plots.outlines, shapely.box(0, 0, width, height)))
-    for plot, pixels in enumerate(valid):
-        if not has_data[plot]:
+    for plot, (pixels, novel) in enumerate(zip(sums.valid, sums.novel_fraction, strict=True)):
+        if not sums.has_data[plot]:
             absent = "nodata" if inside[plot] > _MIN_PIXELS else "outside"
             flags.append([absent if areas[plot] else "no_geometry"])
             continue
-        cover = sums.counts[plot] / pixels
-        novel[plot] = sums.novel[plot] / pixels
-        covers[:, plot] = cover, *cover_interval(sums.evidence[plot], quantiles, cover)
-        partial = ["partial"] if pixels < _MIN_VALID_FRACTION * areas[plot] else []
-        flags.append([*partial, *guarantee.flags(pixels, novel[plot], sums.evidence[plot])])
-    fractions = np.divide(valid, areas, out=np.zeros_like(valid), where=has_data).clip(0, 1)
-    numbers = {"valid_fraction": fractions.round(6), "area_m2": plots.areas}
-    for label, name in enumerate(names):
-        for suffix, values in zip(("", "_low", "_high"), covers[..., label], strict=True):
-            numbers[f"{name}_cover{suffix}"] = values
-    numbers["novel_fraction"] = (
-        novel if guarantee.max_novel_fraction is not None else novel * np.nan
-    )
-    columns = {name: np.ma.masked_invalid(values) for name, values in numbers.items()}
-    return columns | {"flags": as_column([" ".join(plot_flags) for plot_flags in flags], object)}
+        own = ["partial"] if pixels < _MIN_VALID_FRACTION * areas[plot] else []
+        if guarantee:
+            own += guarantee.flags(pixels, novel, sums.evidence[plot])
+        elif max_novel_fraction is not None and novel > max_novel_fraction:
+            own.append("novel")
+        flags.append(own)
+    return flags
 
 
-def join(own: Columns, computed: Columns) -> tuple[Columns, list[str]]:
-    """Join the plots' `own` columns and the `computed` ones, and return them with notes.
-
-    An own column whose name is taken gets the suffix `_own`, and a note says so. Names are compared
-    without letter case, as in a GeoPackage.
-    """
-    taken = {name.casefold() for name in computed}
-    columns, notes = {}, []
-    for name, values in own.items():
-        free = name
-        while free.casefold() in taken:
-            free += "_own"
-        if free != name:
-            notes.append(f"The plots' column {name} is now {free}, since its name was taken.")
-        taken.add(free.casefold())
-        columns[free] = values
-    return {**columns, **computed}, notes
+def _ratio(sums: Doubles, pixels: Doubles) -> Doubles:
+    """Divide by a number of pixels, with NaN where there are none."""
+    return np.asarray(sums / np.where(pixels > _MIN_PIXELS, pixels, np.nan))
 
 
 def _overlaps(outline: shapely.Geometry, block: Window) -> tuple[NDArray[np.int64], Doubles]:

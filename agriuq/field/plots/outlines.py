@@ -1,6 +1,7 @@
 """The plots of a trial: from the user's file, or as a regular grid."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from agriuq.geo.vector_writing import Column, Columns, as_column
 
 MAX_PLOTS = 100_000
 _SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".zip")
+_ID_COLUMNS = "plot", "plotid", "plotids", "plotno", "plotnumber", "id", "name"
 _AS_WRITTEN = {"datetime_as_string": True, "DATE_AS_STRING": "YES"}
 
 
@@ -36,6 +38,22 @@ class Plots:
     areas: NDArray[np.float64]
     """The outlines' areas in square metres, or NaN if the orthomosaic has no CRS."""
     notes: Sequence[str] = ()
+
+    @property
+    def ids(self) -> Column:
+        """The attribute that names the plots: one with a usual name for that, or else the first."""
+        names = {
+            re.sub(r"[\W_]", "", name.casefold()): name for name in reversed(list(self.columns))
+        }
+        usual = (names[name] for name in _ID_COLUMNS if name in names)
+        return self.columns[next(usual, next(iter(self.columns)))]
+
+    def moved(self, source: GeoGrid | None, target: GeoGrid | None) -> "Plots":
+        """Return the plots with their outlines on another flight's grid."""
+        if source == target or not (source and target):
+            return self
+        outlines = apply_affine(~target.transform, source.to_crs(self.outlines, target.crs))
+        return replace(self, outlines=outlines)
 
     def shrunk(self, metres: float, grid: GeoGrid) -> "Plots":
         """Return the plots with their outlines buffered inwards by `metres`."""

@@ -1,73 +1,56 @@
-"""The page that `plots` writes, and its maps of canopy cover."""
+"""The page that `plots` writes: the plots on the photo, their table and their growth curves."""
 
-import matplotlib
+from collections.abc import Iterator, Sequence
+
 import numpy as np
-import shapely
-from matplotlib.collections import PatchCollection
-from numpy.typing import NDArray
-from shapely.plotting import patch_from_polygon
 
 from agriuq.classes import Class
-from agriuq.field.map_reader import MapReader
-from agriuq.field.page import FieldPage, class_backdrop, show_backdrop
-from agriuq.geo.grid import Shapes
-from agriuq.geo.vector_writing import Columns, as_rows
-from agriuq.reporting.figures import aspect, new_figure
-from agriuq.reporting.html import embed
-from agriuq.reporting.painting import WARNING
+from agriuq.field.page import FieldPage
+from agriuq.field.plots.measuring import FlightResult
+from agriuq.field.viewer.scene import Quantity, Scene
+from agriuq.geo.vector_writing import Columns
 
-_MAX_ROWS, _MAX_MAPS, _MAX_OWN_COLUMNS = 2000, 8, 4
+_MAX_OWN_COLUMNS = 12
 
 
 def write_plots_page(
-    page: FieldPage, maps: MapReader, outlines: Shapes, own: Columns, computed: Columns
+    page: FieldPage, results: Sequence[FlightResult], own: Columns, is_season: bool
 ) -> None:
-    """Write the report: maps of canopy cover for the foreground classes, and the plot table.
-
-    `own` holds the plots' attributes, and `computed` the columns that `tabulate` gives.
-    """
-    plants = page.run.manifest.classes[1:]
-    backdrop = class_backdrop(maps, page.run)
-    figures = {
-        plant.name: _cover_maps(maps, backdrop, outlines, computed, plant)
-        for plant in plants[:_MAX_MAPS]
-    }
-    shown = {name: column[:_MAX_ROWS] for name, column in {**own, **computed}.items()}
-    page.write(
-        "plots",
-        plants=plants,
-        figures=figures,
-        own=list(own)[:_MAX_OWN_COLUMNS],
-        rows=as_rows(shown),
-        count=len(outlines),
-    )
+    """Write the report. `own` holds the plots' attributes. A season gets growth curves too."""
+    classes = page.run.manifest.classes
+    attributes = [Quantity(name, own[name]) for name in list(own)[:_MAX_OWN_COLUMNS]]
+    scenes = [
+        Scene(
+            backdrop=result.backdrop,
+            shapes=result.plots.outlines,
+            labels=result.plots.ids,
+            quantities=[*attributes, *_quantities(result, classes)],
+            flagged=np.asarray(result.columns["flags"] != ""),
+            dots={name: stand.plants.centroids for name, stand in result.stands.items()},
+            title=result.flight.label if is_season else "",
+            day=result.flight.day,
+        )
+        for result in results
+    ]
+    page.write("plots", scenes, counted=bool(results[0].stands), is_season=is_season)
 
 
-def _cover_maps(
-    maps: MapReader, backdrop: NDArray[np.uint8], outlines: Shapes, computed: Columns, plant: Class
-) -> str:
-    """Return a data URI of two maps: each plot's cover by one class, and its interval's width."""
-    cover = computed[f"{plant.name}_cover"]
-    low = computed[f"{plant.name}_cover_low"]
-    high = computed[f"{plant.name}_cover_high"]
-    has_outline = ~shapely.is_empty(outlines)
-    patches = [patch_from_polygon(outline) for outline in outlines[has_outline]]
-    flagged = np.asarray(computed["flags"][has_outline] != "")
-    edges = np.where(flagged, WARNING, "white").tolist()
-    line_widths = min(1.2, 20 / (len(patches) + 1) ** 0.5) * (1 + 1.5 * flagged)
-    panels = {"Canopy cover": (cover, "viridis"), "Width of the interval": (high - low, "magma")}
-    with new_figure(10.5, 4.4 * aspect(*maps.shape) + 0.6) as figure:
-        for axes, (title, (values, colormap)) in zip(
-            figure.subplots(1, 2), panels.items(), strict=True
-        ):
-            show_backdrop(axes, maps, backdrop, 0.25, title)
-            colours = matplotlib.colormaps[colormap].with_extremes(bad="0.8")
-            collection = PatchCollection(
-                patches, cmap=colours, edgecolors=edges, linewidths=line_widths
-            )
-            collection.set_array(values[has_outline])
-            collection.set_clim(0, max(values.filled(0).max(), 1e-3))
-            axes.add_collection(collection)
-            bar = axes.inset_axes((1.02, 0.05, 0.03, 0.9))
-            figure.colorbar(collection, bar, format=lambda share, _: f"{100 * share:.3g}%")
-        return embed(figure)
+def _quantities(result: FlightResult, classes: Sequence[Class]) -> Iterator[Quantity]:
+    """Yield the computed columns, with each interval beside its value."""
+    columns = result.columns
+
+    def with_interval(title: str, key: str, is_share: bool) -> Quantity:
+        interval = columns[f"{key}_low"], columns[f"{key}_high"]
+        return Quantity(title, columns[key], interval, is_share, is_mapped=True)
+
+    for entry in classes[1:]:
+        yield with_interval(f"{entry.name} cover", f"{entry.name}_cover", True)
+    for name in result.stands:
+        yield with_interval(f"{name} count", f"{name}_count", False)
+        yield Quantity(f"{name} per m²", columns[f"{name}_per_m2"], is_mapped=True)
+    for key, (name, value) in result.means.items():
+        if name != classes[0].name:
+            yield Quantity(f"{value} of {name}", columns[key], is_mapped=True)
+    yield Quantity("m²", columns["area_m2"])
+    yield Quantity("with data", columns["valid_fraction"], is_share=True)
+    yield Quantity("flags", columns["flags"])

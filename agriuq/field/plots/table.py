@@ -1,80 +1,198 @@
-"""The body of `agriuq plots`: writing the table of canopy cover by plot, and its page."""
+"""The body of `agriuq plots`: writing the table by plot and flight, the plants and the page."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import shapely
 
-from agriuq.errors import UserError
+from agriuq.calibration.guarantee import ConformalGuarantee
+from agriuq.errors import UserError, printable
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import publishing_outputs
-from agriuq.field.plots.canopy_cover import FLAGS, join, tabulate
-from agriuq.field.plots.outlines import Plots, grid_plots, read_plots
+from agriuq.field.page import FieldPage
+from agriuq.field.plots.flights import Season
+from agriuq.field.plots.measuring import FlightResult, FlightSurvey, PlotOptions
+from agriuq.field.plots.outlines import Plots, read_plots
 from agriuq.field.plots.page import write_plots_page
 from agriuq.files import write_csv
+from agriuq.geo.grid import apply_affine, reproject
 from agriuq.geo.images import open_raster
-from agriuq.geo.vector_writing import as_rows, field_names, with_all_digits, write_layer
+from agriuq.geo.vector_writing import (
+    Columns,
+    as_column,
+    as_rows,
+    field_names,
+    stack_columns,
+    with_all_digits,
+    write_layer,
+)
 
-_ENDINGS = ".csv", ".gpkg"
+FLAGS = {
+    "no_geometry": "with no shape in the orthomosaic's CRS, or none inside the buffer",
+    "outside": "not on the orthomosaic, and left empty",
+    "nodata": "on pixels without data, and left empty",
+    "partial": "with data on less than 90% of the area, so the figures are of that part alone",
+    "novel": "out-of-distribution (unlike the training data), so the interval may not hold",
+    "size": "unlike the validation images in size, so the interval may not hold",
+    "cover": "with far more of a class than any validation image, so the interval may not hold",
+    "settings": "mapped with other settings than the calibration, so the interval may not hold",
+    "merged": "with plants that have grown together, so do not believe the count",
+}
+"""What each value in the column `flags` means, as the report words it."""
+PLANTS = "_plants.gpkg"
+_ENDINGS = ".csv", ".gpkg", "_field.csv"
 
 
-def plots_from_file(orthomosaic: Orthomosaic, file: Path, layer: str | None) -> Plots:
-    """Read the plots from a vector file, unless the result would overwrite that file."""
-    if file.resolve() == (orthomosaic.out / f"{orthomosaic.stem}_plots.gpkg").resolve():
+def plots_from_file(season: Season, file: Path, layer: str | None) -> Plots:
+    """Read the plots onto the first flight, unless the result would overwrite their file."""
+    first = season.flights[0].orthomosaic
+    if file.resolve() == (first.out / f"{season.stem}_plots.gpkg").resolve():
         raise UserError(f"The result would be written over {file}. Give another --out.")
-    with open_raster(orthomosaic.path) as source:
-        return read_plots(file, layer, source.dataset, orthomosaic.grid)
-
-
-def plots_from_grid(orthomosaic: Orthomosaic, width: float, height: float) -> Plots:
-    """Lay a regular grid of plots of `width` × `height` metres over the orthomosaic."""
-    return grid_plots(width, height, orthomosaic.require_grid("--grid"))
+    with open_raster(first.path) as source:
+        return read_plots(file, layer, source.dataset, first.grid)
 
 
 def write_plot_table(
-    orthomosaic: Orthomosaic, plots: Plots, level: float, buffer: float
+    season: Season, plots: Plots, options: PlotOptions, buffer: float
 ) -> list[str]:
-    """Write `<stem>_plots` as CSV, GeoPackage and HTML, and return the findings as sentences.
+    """Write the files `<stem>_plots*`, and return the findings as sentences.
 
-    `level` is the coverage of the conformal intervals. Each plot is first shrunk by `buffer`
-    metres.
+    `plots` lie on the first flight. Each is first shrunk by `buffer` metres.
     """
-    guarantee = orthomosaic.guarantee()
-    name = f"{orthomosaic.stem}_plots"
-    guarantee.conformal.quantiles(level)  # Reject an unreachable level before predicting.
+    first = season.flights[0].orthomosaic
     if buffer:
-        plots = plots.shrunk(buffer, orthomosaic.require_grid("--buffer"))
-    orthomosaic.note(*plots.notes)
-    with (
-        publishing_outputs(orthomosaic.out, name, _ENDINGS) as folder,
-        orthomosaic.maps() as (maps, _),
-    ):
-        computed = tabulate(plots, maps, orthomosaic.predictor.class_names, guarantee, level)
-        columns, renamed = join(plots.columns, computed)
-        orthomosaic.note(*renamed)
-        for column, field in zip(columns, field_names(columns), strict=True):
-            if field != column:
-                orthomosaic.note(f"A GeoPackage ignores letter case, so {column} is {field} there.")
-        own = {
-            key: with_all_digits(column) for key, column in columns.items() if key not in computed
-        }
-        write_csv(folder / f"{name}.csv", as_rows({**own, **computed}))
-        write_layer(
-            folder / f"{name}.gpkg", plots.shapes, plots.crs, columns, _geometry_type(plots)
+        plots = plots.shrunk(buffer, first.require_grid("--buffer"))
+    first.note(*plots.notes)
+    surveys = [
+        FlightSurvey(flight, plots.moved(first.grid, flight.orthomosaic.grid), options)
+        for flight in season.flights
+    ]
+    name = f"{season.stem}_plots"
+    with publishing_outputs(first.out, name, _ENDINGS, PLANTS, bool(options.counted)) as folder:
+        results = [survey.measure(len(surveys)) for survey in surveys]
+        computed = _long_table(season, results, [result.columns for result in results])
+        own = _write_table(folder / name, plots, computed, first)
+        fields = _long_table(season, results, [result.whole_field.columns for result in results])
+        write_csv(folder / f"{name}_field.csv", as_rows(fields))
+        if options.counted:
+            _write_plants(folder / f"{season.stem}{PLANTS}", season, results)
+        flags = computed["flags"].tolist()
+        alert = _alert(flags)
+        findings = _findings(season, results, flags, surveys[0].guarantee, options)
+        source = season.source.resolve().name if season.is_folder else season.source.name
+        page = FieldPage(
+            folder / f"{name}.html", source, first.predictor.run, first.notes, findings, alert
         )
-        counts = Counter(flag for flags in computed["flags"].tolist() for flag in flags.split())
-        findings = [
-            f"{len(plots.shapes)} plots. On average, {100 * level:g}% of a class's "
-            f"intervals hold the true cover. {guarantee.condition}",
-            *(
-                f"{counts[flag]} flagged {flag}: {why}."
-                for flag, why in FLAGS.items()
-                if counts[flag]
-            ),
-        ]
-        page = orthomosaic.page(folder / f"{name}.html", findings)
-        write_plots_page(page, maps, plots.outlines, own, computed)
-    return findings
+        write_plots_page(page, results, own, season.is_folder)
+    return [alert, *findings] if alert else findings
+
+
+def _long_table(
+    season: Season, results: Sequence[FlightResult], tables: Sequence[Columns]
+) -> Columns:
+    """Stack a table of each flight. Those of a folder get the columns `date` and `flight` first."""
+    if not season.is_folder:
+        return tables[0]
+    dated = []
+    for result, table in zip(results, tables, strict=True):
+        rows = len(next(iter(table.values())))
+        texts = {"date": result.flight.label, "flight": printable(result.flight.orthomosaic.stem)}
+        first = {key: as_column([text] * rows, object) for key, text in texts.items()}
+        dated.append({**first, **table})
+    return stack_columns(dated)
+
+
+def _write_table(path: Path, plots: Plots, computed: Columns, first: Orthomosaic) -> Columns:
+    """Write the table as CSV and GeoPackage, and return the plots' own columns as it names them.
+
+    An own column whose name is taken gets the suffix `_own`. Names are compared without letter
+    case, as in a GeoPackage.
+    """
+    taken, own = {name.casefold() for name in computed}, {}
+    for name, values in plots.columns.items():
+        free = name
+        while free.casefold() in taken:
+            free += "_own"
+        if free != name:
+            first.note(f"The plots' column {name} is now {free}, since its name was taken.")
+        taken.add(free.casefold())
+        own[free] = values
+    rows = np.arange(len(computed["flags"])) % len(plots.shapes)
+    repeated = {name: values[rows] for name, values in own.items()}
+    columns = {**repeated, **computed}
+    for column, field in zip(columns, field_names(columns), strict=True):
+        if field != column:
+            first.note(f"A GeoPackage ignores letter case, so {column} is {field} there.")
+    exact = {name: with_all_digits(values) for name, values in repeated.items()}
+    write_csv(Path(f"{path}.csv"), as_rows({**exact, **computed}))
+    write_layer(Path(f"{path}.gpkg"), plots.shapes[rows], plots.crs, columns, _geometry_type(plots))
+    return own
+
+
+def _write_plants(path: Path, season: Season, results: Sequence[FlightResult]) -> None:
+    """Write a point for each counted plant, in the first flight's CRS."""
+    crs, points, tables = results[0].flight.orthomosaic.crs, [], []
+    for result in results:
+        orthomosaic, parts = result.flight.orthomosaic, []
+        pixel_area = orthomosaic.grid.pixel_area if orthomosaic.grid else np.nan
+        for name, stand in result.stands.items():
+            plants = stand.plants
+            placed = apply_affine(orthomosaic.transform, shapely.points(plants.centroids))
+            points.append(reproject(placed, orthomosaic.crs, crs))
+            parts.append(
+                {
+                    "plot": result.plots.ids[stand.plots],
+                    "class": as_column([name] * len(stand.plots), object),
+                    "area_m2": np.ma.masked_invalid(plants.pixels * pixel_area),
+                    "confidence": as_column(plants.confidence.round(4)),
+                    "merged": as_column(plants.merged),
+                }
+            )
+        tables.append(stack_columns(parts))
+    write_layer(path, np.concatenate(points), crs, _long_table(season, results, tables), "Point")
+
+
+def _alert(flags: Sequence[str]) -> str | None:
+    """Return the sentence that must come before all others, if most rows are flagged."""
+    flagged = sum(map(bool, flags))
+    if 2 * flagged <= len(flags):
+        return None
+    ((flag, _),) = Counter(" ".join(flags).split()).most_common(1)
+    return (
+        f"Most plots are flagged ({flagged} of {len(flags)}), so do not take these figures as they "
+        f"stand. The commonest flag is {flag}: {FLAGS[flag]}."
+    )
+
+
+def _findings(
+    season: Season,
+    results: Sequence[FlightResult],
+    flags: Sequence[str],
+    guarantee: ConformalGuarantee | None,
+    options: PlotOptions,
+) -> list[str]:
+    counts = Counter(" ".join(flags).split())
+    flagged = [f"{counts[f]} flagged {f}: {why}." for f, why in FLAGS.items() if counts[f]]
+    extent = f"{len(results[0].plots.shapes)} plots"
+    if season.is_folder:
+        extent += f" in {len(results)} flights"
+    promise = f"{extent}, without intervals."
+    if guarantee:
+        promise = (
+            f"{extent}. On average, {100 * options.level:g}% of a class's intervals hold the true "
+            f"{'cover or count' if options.counted else 'cover'}. {guarantee.condition}"
+        )
+    fields = [
+        result.whole_field.finding(
+            f"The whole field of {result.flight.label}" if season.is_folder else "The whole field",
+            options.level,
+        )
+        for result in results
+        if result.whole_field.windows or not season.is_folder
+    ]
+    return [*flagged, promise, *fields] if _alert(flags) else [promise, *flagged, *fields]
 
 
 def _geometry_type(plots: Plots) -> str:

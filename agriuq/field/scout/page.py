@@ -7,28 +7,47 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from agriuq.field.map_reader import MapReader
-from agriuq.field.page import FieldPage, class_backdrop, show_backdrop
+from agriuq.field.page import FieldPage
+from agriuq.field.viewer.backdrop import Backdrop
+from agriuq.field.viewer.scene import Quantity, Scene
+from agriuq.geo.grid import Shapes
 from agriuq.geo.source import ImageSource
+from agriuq.geo.vector_writing import Columns
 from agriuq.geo.windows import Window
-from agriuq.reporting.figures import aspect, new_figure
-from agriuq.reporting.html import embed
+from agriuq.reporting.html import embed_within
 from agriuq.reporting.painting import paint_classes
 from agriuq.run.saved_run import Run
 
 _PICTURE_SIDE = 384
+_PICTURES_BYTES = 11e6
+"""What the pictures of all stops may take of the page."""
+
+
+def embed_stop(picture: NDArray[np.uint8], stops: int) -> str:
+    """Return the picture of one of so many stops as a data URI."""
+    return embed_within(Image.fromarray(picture), _PICTURES_BYTES / stops)
+
+
+def walk_scene(backdrop: Backdrop, places: Shapes, columns: Columns) -> Scene:
+    """Return the scene of the places in walking order, from the columns of the GeoJSON file."""
+    quantities = [
+        Quantity("stop", columns["order"]),
+        Quantity("rank", columns["rank"]),
+        Quantity("expected error", columns["expected_error"], is_share=True),
+        Quantity("out-of-distribution", columns["novel_fraction"], is_share=True),
+        Quantity("reason", columns["reason"]),
+    ]
+    return Scene(backdrop, places, columns["order"], quantities, is_route=True)
 
 
 def write_scout_page(
-    page: FieldPage,
-    stops: Sequence[tuple[str, object, str]],
-    walk: tuple[MapReader, NDArray[np.float64]] | None = None,
+    page: FieldPage, stops: Sequence[tuple[str, object, str]], walk: Scene | None = None
 ) -> None:
     """Write the report: the chosen places or photos, and a map of the walk if there is one.
 
-    Each stop is a title, a reason and a picture's data URI. `walk` holds the maps and the stops'
-    `(x, y)` pixel coordinates `(stops, 2)`, in walking order.
+    Each stop is a title, a reason and a picture's data URI.
     """
-    page.write("scout", stops=stops, route=_route_map(*walk, page.run) if walk else None)
+    page.write("scout", [walk] if walk else [], stops=stops)
 
 
 def picture_of(source: ImageSource, maps: MapReader, place: Window, run: Run) -> NDArray[np.uint8]:
@@ -54,15 +73,3 @@ def picture_of(source: ImageSource, maps: MapReader, place: Window, run: Run) ->
             ImageDraw.Draw(half).rectangle(frame, outline="white", width=2)
         halves.append(np.asarray(half))
     return np.hstack(halves)
-
-
-def _route_map(maps: MapReader, points: NDArray[np.float64], run: Run) -> str:
-    """Return a data URI of the class map with the numbered stops, joined in walking order."""
-    with new_figure(8, 7.6 * aspect(*maps.shape) + 0.6) as figure:
-        axes = figure.subplots()
-        show_backdrop(axes, maps, class_backdrop(maps, run), 0.4, "")
-        axes.plot(*points.T, color="black", linewidth=1.2)
-        disc = {"boxstyle": "circle,pad=0.25", "facecolor": "white"}
-        for number, (x, y) in enumerate(points, 1):
-            axes.text(x, y, str(number), ha="center", va="center", fontsize=8, bbox=disc)
-        return embed(figure)

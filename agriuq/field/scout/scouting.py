@@ -12,9 +12,10 @@ from agriuq.field.orthomosaic import MapCache, Orthomosaic
 from agriuq.field.outputs import publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.scout.drafts import write_draft
-from agriuq.field.scout.page import picture_of, write_scout_page
+from agriuq.field.scout.page import embed_stop, picture_of, walk_scene, write_scout_page
 from agriuq.field.scout.ranking import ScoutCandidates
 from agriuq.field.scout.route import short_walk
+from agriuq.field.viewer.backdrop import Backdrop
 from agriuq.files import write_bytes, write_csv
 from agriuq.geo.grid import WGS84, GeoGrid
 from agriuq.geo.images import open_image
@@ -22,7 +23,6 @@ from agriuq.geo.vector_writing import Column, as_column, as_rows, write_gpx, wri
 from agriuq.geo.windows import Window
 from agriuq.mapping.inputs import find_inputs
 from agriuq.progress import track
-from agriuq.reporting.html import embed_file, embed_photo
 
 DRAFTS = "to_label"
 _SIDE, _MAX_PLACES = 64, 1_000_000
@@ -61,6 +61,7 @@ def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None
         order = short_walk(positions)
         chosen, boxes, positions = chosen[order], boxes[order], positions[order]
         pictures = [f"{name}_{number:02}.jpg" for number in range(1, len(chosen) + 1)]
+        uris = []
         with open_image(
             orthomosaic.path, summary.bands, orthomosaic.predictor.input_spec, summary.nodata
         ) as source:
@@ -68,6 +69,7 @@ def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None
                 left, top, right, bottom = (round(edge) for edge in box.bounds)
                 picture = picture_of(source, maps, Window(top, left, bottom, right), run)
                 Image.fromarray(picture).save(folder / file, quality=90)
+                uris.append(embed_stop(picture, len(chosen)))
         columns = {"order": as_column(range(1, len(chosen) + 1)), "rank": as_column(order + 1)}
         columns |= _describe(candidates, chosen.tolist(), run.class_names)
         columns["picture"] = as_column(pictures, object)
@@ -79,15 +81,11 @@ def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None
         side = float(cells.size[0] * grid.pixel_size[0])
         findings = [f"{len(chosen)} places of {side:.2g} m, on a walk of {length:,.0f} m."]
         stops = [
-            (
-                f"{row['order']}. {point.y:.7f}, {point.x:.7f}",
-                row["reason"],
-                embed_file(folder / file),
-            )
-            for row, point, file in zip(as_rows(columns), points, pictures, strict=True)
+            (f"{row['order']}. {point.y:.7f}, {point.x:.7f}", row["reason"], uri)
+            for row, point, uri in zip(as_rows(columns), points, uris, strict=True)
         ]
-        page = orthomosaic.page(folder / f"{name}.html", findings)
-        write_scout_page(page, stops, (maps, shapely.get_coordinates(centres)))
+        walk = walk_scene(Backdrop.of(orthomosaic, maps, summary), boxes, columns)
+        write_scout_page(FieldPage.of(orthomosaic, folder / f"{name}.html", findings), stops, walk)
     return findings
 
 
@@ -128,7 +126,8 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
                 map_cache.reading(stem, summary) as maps,
                 open_image(photo, summary.bands, predictor.input_spec, summary.nodata) as image,
             ):
-                picture_uri = embed_photo(picture_of(image, maps, image.whole, predictor.run))
+                picture = picture_of(image, maps, image.whole, predictor.run)
+                picture_uri = embed_stop(picture, min(count, len(ranked)))
                 stops.append((f"{row['rank']}. {photo.name}", row["reason"], picture_uri))
                 draft = drafts / f"{stem}.json"
                 if draft.exists():

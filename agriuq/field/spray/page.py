@@ -4,31 +4,40 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.ticker import PercentFormatter
+from numpy.typing import NDArray
+from scipy import ndimage
 
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
-from agriuq.field.map_reader import MapReader
-from agriuq.field.page import FieldPage, class_backdrop, show_backdrop
+from agriuq.field.page import FieldPage
 from agriuq.field.spray.prescription import DECISIONS, Prescription
-from agriuq.reporting.figures import add_legend, aspect, new_figure
+from agriuq.field.viewer.backdrop import Backdrop, MapOverlay
+from agriuq.field.viewer.scene import Quantity, Scene
+from agriuq.geo.grid import GeoGrid
+from agriuq.geo.vector_writing import as_column
+from agriuq.reporting.figures import new_figure
 from agriuq.reporting.html import embed
-from agriuq.reporting.painting import ACCENT, WARNING, paint_classes
-from agriuq.run.saved_run import Run
+from agriuq.reporting.painting import ACCENT, WARNING
+from agriuq.uncertainty import Floats
 
-_NOVEL = Class("novel", (0, 114, 178))
+_NOVEL_COLOUR = 0, 114, 178
+_MOST_PATCHES = 5000
 
 
 def write_spray_page(
-    page: FieldPage, maps: MapReader, plan: Prescription, savings: Mapping[float, float]
+    page: FieldPage,
+    backdrop: Backdrop,
+    plan: Prescription,
+    savings: Mapping[float, float],
+    grid: GeoGrid,
 ) -> None:
-    """Write the report: the prescription map, and the area saved against the miss rate."""
-    page.write(
-        "spray", map=_spray_map(maps, page.run, plan), curve=_saving_curve(savings, plan.miss_rate)
-    )
+    """Write the report: the prescription on the photo, its patches, and the area saved."""
+    scene = _patches(backdrop, plan, grid)
+    page.write("spray", [scene], curve=_saving_curve(savings, plan.miss_rate))
 
 
-def _spray_map(maps: MapReader, run: Run, plan: Prescription) -> str:
-    """Return a data URI of the class map beside the cells to spray.
+def _prescription_overlay(plan: Prescription) -> MapOverlay:
+    """Paint the cells to spray.
 
     Out-of-distribution cells that do not reach the spray threshold get a colour of their own.
     """
@@ -36,22 +45,45 @@ def _spray_map(maps: MapReader, run: Run, plan: Prescription) -> str:
     cells = sums.rule.cells
     kinds = plan.decisions()
     legend = list(DECISIONS)
-    backdrop = class_backdrop(maps, run)
     novel = cells.with_slivers(sums.novel & ~sums.targeted(plan.miss_rate))
     if novel.any():
         kinds[novel & (kinds != IGNORE)] = len(legend)
-        label = (
-            "spray (out-of-distribution)" if plan.sprays_novel else "leave (out-of-distribution)"
-        )
-        legend.append(Class(label, _NOVEL.colour))
+        fate = "spray" if plan.sprays_novel else "leave"
+        legend.append(Class(f"{fate} (out-of-distribution)", _NOVEL_COLOUR))
     bottom, right = np.multiply(cells.shape, cells.size).tolist()
-    with new_figure(10.5, 5 * aspect(*maps.shape) + 0.9) as figure:
-        for axes, title in zip(figure.subplots(1, 2), ("Classes", "Prescription"), strict=True):
-            show_backdrop(axes, maps, backdrop, 1, title)
-        axes.imshow(paint_classes(kinds, legend), extent=(0, right, bottom, 0))
-        add_legend(figure, run.manifest.classes, "outside lower left", 4)
-        add_legend(figure, legend, "outside lower right", 4)
-        return embed(figure)
+    return MapOverlay.of("Prescription", kinds, legend, (bottom, right))
+
+
+def _patches(backdrop: Backdrop, plan: Prescription, grid: GeoGrid) -> Scene:
+    """Return the scene of the largest patches of sprayed cells, numbered by their size."""
+    sums = plan.cell_sums
+    patches, count = ndimage.label(plan.decisions() == 1)
+
+    def total(values: Floats) -> NDArray[np.float64]:
+        return np.bincount(patches.ravel(), values.ravel(), count + 1).astype(float)
+
+    pixels = total(sums.pixels)
+    largest = 1 + np.argsort(-pixels[1:], stable=True)[:_MOST_PATCHES]
+    traced = sums.rule.cells.zones(patches, np.isin(patches, largest))
+    outlines = {n: shape for batch in traced for shape, n in zip(*batch, strict=True)}
+
+    def share(title: str, values: Floats) -> Quantity:
+        return Quantity(title, as_column(total(values)[largest] / pixels[largest]), is_share=True)
+
+    numbers = as_column(np.arange(1, len(largest) + 1))
+    targets = zip(sums.rule.targets.values(), sums.expected, strict=True)
+    return Scene(
+        backdrop=backdrop,
+        shapes=np.array([outlines[number] for number in largest], object),
+        labels=as_column([""] * len(largest), object),
+        quantities=[
+            Quantity("patch", numbers),
+            Quantity("m²", as_column(pixels[largest] * grid.pixel_area)),
+            *(share(f"{name} cover", expected) for name, expected in targets),
+            share("out-of-distribution", sums.pixels * sums.novel),
+        ],
+        overlays=[_prescription_overlay(plan)],
+    )
 
 
 def _saving_curve(savings: Mapping[float, float], miss_rate: float) -> str:

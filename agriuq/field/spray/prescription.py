@@ -16,13 +16,14 @@ from agriuq.errors import UserError
 from agriuq.field.cells import CellGrid
 from agriuq.field.map_reader import MapReader
 from agriuq.field.spray.threshold import MeasuredMiss, measured_miss, spray_threshold
-from agriuq.geo.grid import WGS84, GeoGrid
+from agriuq.geo.grid import WGS84, GeoGrid, Shapes
 from agriuq.geo.qgis_styles import write_class_style
 from agriuq.geo.vector_writing import as_column, writing_layer
 from agriuq.uncertainty import Floats
 
 MAX_CELLS = 4_000_000
 DECISIONS = Class("leave", (171, 214, 196)), Class("spray", (213, 94, 0))
+RATES, _NO_RATE = "_rates.tif", -9999
 _CELLS_AT_ONCE = 50_000
 
 
@@ -150,67 +151,63 @@ class Prescription:
         )
         return self.cell_sums.rule.cells.with_slivers(decisions)
 
-    def write(self, folder: Path, name: str, grid: GeoGrid, merge: bool) -> None:
-        """Write the map as a GeoTIFF with a QGIS style, a GeoPackage and a WGS 84 Shapefile.
+    def write(self, folder: Path, stem: str, grid: GeoGrid, merge: bool) -> int:
+        """Write the map as GeoTIFFs, a GeoPackage and a Shapefile, and count its polygons.
 
-        With `merge`, equal neighbours in a row of cells become one polygon.
+        With `merge`, equal neighbours are dissolved into zones.
         """
-        decisions = self.decisions()
-        self._write_raster(folder, name, grid, decisions)
-        self._write_polygons(folder, name, grid, decisions, merge)
+        decisions, name = self.decisions(), f"{stem}_spray"
+        rates = np.where(decisions == IGNORE, _NO_RATE, decisions * float(self.application_rate))
+        self._write_raster(folder / f"{name}.tif", grid, "spray", decisions, IGNORE)
+        self._write_raster(folder / f"{stem}{RATES}", grid, "rate", rates.astype("f4"), _NO_RATE)
+        write_class_style(folder / f"{name}.qml", DECISIONS)
+        return self._write_polygons(folder, name, grid, decisions, merge)
 
     def _write_raster(
-        self, folder: Path, name: str, grid: GeoGrid, decisions: NDArray[np.uint8]
+        self, path: Path, grid: GeoGrid, band: str, values: NDArray[np.number], nodata: float
     ) -> None:
         cells = self.cell_sums.rule.cells
         transform = grid.transform @ rasterio.Affine.scale(*cells.size[::-1])
         with rasterio.MemoryFile() as file:
-            layout = {"nodata": IGNORE, "compress": "deflate", "resampling": "nearest"}
+            layout = {"nodata": nodata, "compress": "deflate", "resampling": "nearest"}
             height, width = cells.shape
             with file.open(
-                "COG", width, height, 1, grid.crs, transform, "uint8", **layout
+                "COG", width, height, 1, grid.crs, transform, values.dtype, **layout
             ) as raster:
-                raster.write(decisions[None])
-                raster.descriptions = ("spray",)
-                raster.write_colormap(1, {i: (*d.colour, 255) for i, d in enumerate(DECISIONS)})
-            (folder / f"{name}.tif").write_bytes(file.read())
-        write_class_style(folder / f"{name}.qml", DECISIONS)
+                raster.write(values[None])
+                raster.descriptions = (band,)
+                if values.dtype == np.uint8:
+                    raster.write_colormap(1, {i: (*d.colour, 255) for i, d in enumerate(DECISIONS)})
+            path.write_bytes(file.read())
 
     def _write_polygons(
         self, folder: Path, name: str, grid: GeoGrid, decisions: NDArray[np.uint8], merge: bool
-    ) -> None:
+    ) -> int:
         cells = self.cell_sums.rule.cells
         novel = cells.with_slivers(self.cell_sums.novel)
         # Cells merge only if they agree both in the decision and in being out-of-distribution.
         kinds = np.where(decisions == IGNORE, decisions, decisions + np.uint8(2) * novel)
+        batches = cells.zones(kinds, kinds != IGNORE) if merge else _single_cells(cells, kinds)
+        count = 0
         with (
             writing_layer(folder / f"{name}.gpkg", grid.crs) as append_to_geopackage,
             writing_layer(folder / f"{name}.shp", WGS84) as append_to_shapefile,
         ):
-            for rows, columns, lengths in _cell_runs(kinds, merge):
-                boxes = cells.boxes(rows, columns, lengths)
-                spray = decisions[rows, columns]
-                rates = {"rate": as_column(spray * self.application_rate, dtype=float)}
-                marks = {"spray": spray, "novel": novel[rows, columns]}
+            for shapes, own in batches:
+                marks = {"spray": own % 2, "novel": own // 2}
+                rates = {"rate": as_column(marks["spray"] * float(self.application_rate))}
                 fields = rates | {key: as_column(v, dtype=np.int32) for key, v in marks.items()}
-                append_to_geopackage(grid.to_crs(boxes, grid.crs), fields)
-                append_to_shapefile(grid.to_crs(boxes, WGS84), rates)
+                append_to_geopackage(grid.to_crs(shapes, grid.crs), fields)
+                append_to_shapefile(grid.to_crs(shapes, WGS84), rates)
+                count += len(shapes)
+        return count
 
 
-def _cell_runs(kinds: NDArray[np.uint8], merge: bool) -> Iterator[NDArray[np.int64]]:
-    """Yield the row, column and length of each run of cells with data, in batches `(3, runs)`.
-
-    With `merge`, a run is a stretch of equal cells in a row. Otherwise each cell is its own run.
-    """
-    width = kinds.shape[1]
-    step = max(_CELLS_AT_ONCE // width, 1)
-    for top in range(0, len(kinds), step):
-        part = kinds[top : top + step]
-        begins = np.ones(part.shape, bool)
-        if merge:
-            begins[:, 1:] = part[:, 1:] != part[:, :-1]
-        starts = np.flatnonzero(begins)
-        runs = np.stack([top + starts // width, starts % width, np.diff(starts, append=part.size)])
-        kept = part.ravel()[starts] != IGNORE
-        if kept.any():
-            yield runs[:, kept]
+def _single_cells(
+    cells: CellGrid, kinds: NDArray[np.uint8]
+) -> Iterator[tuple[Shapes, NDArray[np.integer]]]:
+    """Yield the rectangle and the kind of each cell with data, in batches."""
+    places = np.flatnonzero(kinds != IGNORE)
+    for start in range(0, len(places), _CELLS_AT_ONCE):
+        rows, columns = np.divmod(places[start : start + _CELLS_AT_ONCE], kinds.shape[1])
+        yield cells.boxes(rows, columns), kinds[rows, columns]

@@ -1,14 +1,16 @@
 """The body of `agriuq spray`: writing the prescription map, its JSON summary and its page."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
-from agriuq.errors import UserError, match_name, suggest
+from agriuq.errors import UserError
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import publishing_outputs
+from agriuq.field.page import FieldPage
 from agriuq.field.spray.page import write_spray_page
-from agriuq.field.spray.prescription import CellSums, Prescription, SprayRule, lay_cells
+from agriuq.field.spray.prescription import RATES, CellSums, Prescription, SprayRule, lay_cells
 from agriuq.field.spray.threshold import MeasuredMiss
+from agriuq.field.viewer.backdrop import Backdrop
 from agriuq.files import write_json
 
 _ENDINGS = (
@@ -24,6 +26,7 @@ _ENDINGS = (
     ".qix",
 )
 _MIN_SQUARENESS = 0.99
+MANY_POLYGONS = 10_000
 
 
 def write_spray_map(
@@ -39,10 +42,10 @@ def write_spray_map(
 
     `classes` names the targets, of whose pixels at most the share `miss_rate` is missed, as a mean
     over images. Cells are `metres` a side, and sprayed ones get the rate `application_rate`.
-    `sprays_novel` sprays out-of-distribution cells too, and `merge` joins equal neighbours into one
-    polygon.
+    `sprays_novel` sprays out-of-distribution cells too, and `merge` dissolves equal neighbours into
+    zones.
     """
-    targets = _targets(orthomosaic, classes)
+    targets = orthomosaic.find_classes("--class", classes)
     grid = orthomosaic.require_grid("spray")
     rule = SprayRule(orthomosaic.guarantee(), lay_cells(grid, metres), targets)
     rule.thresholds(miss_rate)  # Reject an unreachable miss rate before predicting.
@@ -63,7 +66,7 @@ def write_spray_map(
     orthomosaic.note(*pooled_warnings)
     name = f"{orthomosaic.stem}_spray"
     with (
-        publishing_outputs(orthomosaic.out, name, _ENDINGS) as folder,
+        publishing_outputs(orthomosaic.out, name, _ENDINGS, RATES, writes_companion=True) as folder,
         orthomosaic.maps() as (maps, summary),
     ):
         if not summary.valid_pixels:
@@ -72,7 +75,13 @@ def write_spray_map(
             )
         sums = CellSums.read(maps, rule)
         plan = Prescription(sums, miss_rate, sprays_novel, application_rate)
-        plan.write(folder, name, grid, merge)
+        polygons = plan.write(folder, orthomosaic.stem, grid, merge)
+        if polygons > MANY_POLYGONS:
+            orthomosaic.note(
+                f"The Shapefile has {polygons:,} polygons, and a terminal may refuse more than "
+                f"{MANY_POLYGONS:,}. {'Give' if merge else 'Add --merge, give'} a larger --cell, "
+                f"or load {orthomosaic.stem}{RATES}."
+            )
         area = summary.valid_pixels * grid.pixel_area
         sprayed = sums.share(plan.sprayed(miss_rate))
         novel = sums.share(sums.novel)
@@ -91,6 +100,7 @@ def write_spray_map(
             "measured_miss": {target: asdict(miss) for target, miss in misses.items()},
             "cell": metres,
             "rate": application_rate,
+            "polygons": polygons,
             "area_m2": area,
             "sprayed_fraction": sprayed,
             "saved_fraction": 1 - sprayed,
@@ -115,8 +125,15 @@ def write_spray_map(
                 f"Novel (out-of-distribution) cells make up {novel:.1%} of the area, "
                 f"and are {fate}."
             )
-        write_spray_page(orthomosaic.page(folder / f"{name}.html", findings), maps, plan, savings)
-    return findings
+        alert = None
+        if novel > 0.5:
+            alert = (
+                "Most of the field is unlike the training data, so do not spray by this map. "
+                "Label some of this flight, and train again."
+            )
+        page = replace(FieldPage.of(orthomosaic, folder / f"{name}.html", findings), alert=alert)
+        write_spray_page(page, Backdrop.of(orthomosaic, maps, summary), plan, savings, grid)
+    return [alert, *findings] if alert else findings
 
 
 def _describe_miss(target: str, miss: MeasuredMiss) -> str:
@@ -142,18 +159,6 @@ def _pooled_warnings(misses: Mapping[str, MeasuredMiss], miss_rate: float) -> li
         for target, miss in misses.items()
         if miss.pooled_is_larger(miss_rate)
     ]
-
-
-def _targets(orthomosaic: Orthomosaic, asked: Sequence[str]) -> dict[int, str]:
-    """Return the run's classes that the user named, as names by class index."""
-    names = orthomosaic.predictor.class_names
-    targets = {}
-    for word in asked:
-        name = match_name(word, names)
-        if not name:
-            raise UserError(f"--class {word} is no class of the run. {suggest(word, names)}")
-        targets[names.index(name)] = name
-    return targets
 
 
 def _format_area(square_metres: float) -> str:

@@ -16,7 +16,7 @@ from rasterio.enums import Resampling
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.files import publishing_path
-from agriuq.geo.bands import described_colours, find_white
+from agriuq.geo.band_roles import use_display_colours
 from agriuq.geo.images import holds_colour, open_image, open_raster
 from agriuq.geo.raster_reading import RasterSource, gdal_settings, open_gdal
 from agriuq.geo.source import visible
@@ -104,11 +104,8 @@ class PhotoTiles:
     def _find_colours(self, path: Path) -> tuple[Sequence[int], float]:
         """Return the bands to show as red, green and blue, and the value to show as white."""
         with open_raster(path, self._config.nodata) as raster:
-            asked = [number - 1 for number in self._config.bands or ()]
-            tagged = described_colours(raster.tags)
-            bands = (asked or described_colours(raster.descriptions) or tagged or raster.bands)[:3]
-            raster.use(bands)
-            return bands, 255 if raster.dtype == "uint8" else find_white(raster.values())
+            use_display_colours(raster, self._config.bands)
+            return raster.bands, raster.white
 
     def _read_photo(self, path: Path) -> Image.Image:
         with open_raster(path) as raster:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import fastapi
 import uvicorn
@@ -17,12 +17,13 @@ from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from agriuq.errors import UserError, printable
+from agriuq.errors import UserError, explaining_os_errors, printable
 from agriuq.labelling.app.overlays import Overlay, paint_labels, paint_overlay
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
 from agriuq.labelling.app.project_maps import MapSource
 from agriuq.labelling.app.session import Session
 from agriuq.labelling.app.tools import ToolUse, use_tool
+from agriuq.labelling.app.trial_grid import ClickedLayout, saved_plots
 from agriuq.labelling.project_config import project_settings
 from agriuq.locks import locked
 from agriuq.run.saved_run import Run
@@ -125,6 +126,7 @@ def make_app(session: Session, token: str, port: int) -> FastAPI:
     _add_page(app, token)
     _add_tiles(app, session)
     _add_actions(app, session)
+    _add_layout(app, session)
     return app
 
 
@@ -220,3 +222,18 @@ def _add_actions(app: FastAPI, session: Session) -> None:
     def stop() -> None:
         if session.finishing:
             session.finishing.stop()
+
+
+def _add_layout(app: FastAPI, session: Session) -> None:
+    @app.get("/plots")
+    def plots() -> list[dict[str, Any]]:
+        return saved_plots(session.image(0), session.folder)
+
+    @app.post("/layout")
+    def preview(layout: ClickedLayout) -> dict[str, Any]:
+        return layout.lay(session.image(0), session.folder, save=False)
+
+    @app.post("/layout/save")
+    def save(layout: ClickedLayout) -> dict[str, Any]:
+        with session.project.lock, explaining_os_errors():
+            return layout.lay(session.image(0), session.folder, save=True)

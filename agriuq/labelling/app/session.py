@@ -1,5 +1,6 @@
 """What one `agriuq label` holds while it runs, and the thread that keeps its model up to date."""
 
+import shlex
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from agriuq.errors import UserError, explaining_os_errors, first_line, printable
 from agriuq.geo.images import open_raster
 from agriuq.labelling.app.photo_tiles import PhotoTiles
 from agriuq.labelling.app.project_maps import ProjectMaps
+from agriuq.labelling.app.trial_grid import PLOTS
 from agriuq.labelling.finishing import CACHE, MAPS, Finishing, FinishPlan
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import CONFIG, complete_settings
@@ -98,6 +100,7 @@ class Session:
             "images": [{"name": printable(i.name), "size": i.whole.shape} for i in images],
             "metresPerPixel": ground_resolution,
             "hasDraft": data.draft is not None,
+            "isMosaic": images[0].is_mosaic,
             "hasRun": self.run is not None,
         }
 
@@ -188,7 +191,18 @@ class Session:
             "failed": finishing.failed,
             "run": printable(str(finishing.plan.run)),
             "maps": printable(str(self.folder / MAPS)),
+            "plots": self._plots_command(finishing.plan.run),
         }
+
+    def _plots_command(self, run: Path) -> str | None:
+        """Return the command that makes the plot table from the finished maps of an orthomosaic."""
+        mosaic, file, nodata = self.image(0), self.folder / PLOTS, self.project.config.data.nodata
+        if not mosaic.is_mosaic:
+            return None
+        words = ["agriuq", "plots", run, mosaic.path, file if file.exists() else "--grid=2"]
+        words += ["--count", self.project.names[1], "--out", self.folder / MAPS]
+        words += [] if nodata is None else [f"--nodata={nodata:g}"]
+        return printable(shlex.join(map(str, words)))
 
     def _model_status(self) -> str:
         live = self.maps.live

@@ -2,6 +2,7 @@
 
 const { get, post, Outbox, Refusal } = await import(`./server.js${location.search}`);
 const { FieldMap, LOWEST_MODEL_ZOOM } = await import(`./map.js${location.search}`);
+const { LayoutEditor } = await import(`./layout.js${location.search}`);
 
 const POLL_MS = 400;
 const MESSAGE_MS = 6000;
@@ -30,6 +31,7 @@ let state = await waitUntilOpen();
 const project = await get("/project");
 const map = new FieldMap($("map"));
 const outbox = new Outbox(project.folder, say);
+const layout = new LayoutEditor(map.leaflet, project.folder, () => choose({ window: null }));
 const viewKey = `agriuq view ${project.folder}`;
 /** What this tab has chosen. All else is the server's. */
 const view = { image: 0, tool: "brush", label: 1, kind: "classes", source: null, window: null };
@@ -106,7 +108,7 @@ function whenChanged(name, value, draw) {
 
 const openWindow = () => state.windows.find((window) => window.number === view.window);
 const brushWidth = () => BRUSH_WIDTHS[$("size").value];
-const activeTool = () => (held.has(" ") ? "move" : view.tool);
+const activeTool = () => (held.has(" ") || layout.isOpen ? "move" : view.tool);
 
 function source() {
   if (view.source in state.sources) return view.source;
@@ -180,7 +182,8 @@ function renderMap() {
 
   const tooFar = onDemand && map.zoom < LOWEST_MODEL_ZOOM;
   const hint = tooFar ? "Zoom in, or press Next place, to see the map." : HINTS[view.kind];
-  $("hint").hidden = Boolean(open) || !hint;
+  $("layout-form").hidden = !layout.isOpen;
+  $("hint").hidden = Boolean(open) || layout.isOpen || !hint;
   $("hint").textContent = hint ?? "";
 
   const unit = (project.metresPerPixel ?? 1) / map.magnification;
@@ -226,6 +229,8 @@ function renderFinishing() {
     $("commands").replaceChildren(...commands.map(row));
   });
   $("finish-text").textContent = finishText(job, commands);
+  $("finish-next").hidden = !job?.plots || job.running || job.failed;
+  whenChanged("plots", job?.plots, () => ($("plots-command").textContent = job?.plots ?? ""));
   $("run-finish").hidden = Boolean(job);
   $("stop-finish").hidden = $("finish-bar").hidden = !isFinishing();
   $("finish-status").textContent = isFinishing() ? state.finishing.status : "";
@@ -248,6 +253,7 @@ function finishText(job, commands) {
 // What the user does
 
 function choose(choices) {
+  if (layout.isOpen && ("tool" in choices || "label" in choices)) layout.close();
   Object.assign(view, choices);
   if ("label" in choices && view.tool !== "plant") view.tool = "brush";
   render();
@@ -271,6 +277,7 @@ function goToNextPlace() {
 
 function goToWindow(window) {
   if (!window) return choose({ window: null });
+  if (layout.isOpen) layout.close();
   return attempt(async () => {
     await post(`/windows/${window.number}/open`);
     view.window = window.number;
@@ -372,7 +379,7 @@ const KEYS = {
   n: goToNextPlace,
   w: checkWindows,
   enter: confirmWindow,
-  escape: () => choose({ window: null }),
+  escape: () => layout.close(),
   "[": () => resizeBrush(-1),
   "]": () => resizeBrush(1),
   ",": () => leaf(-1),
@@ -390,7 +397,7 @@ function pressKey(event) {
   const key = event.key.toLowerCase();
   const isBrowsers = (event.ctrlKey || event.metaKey) && !event.altKey && key !== "z";
   const isControls = event.target.matches("input, select, button:focus-visible") && !/^[\w[\],.?]$/.test(key);
-  if (isBrowsers || isControls || event.target === $("new-class")) return;
+  if (isBrowsers || isControls || event.target.matches("#new-class, [type=number]")) return;
   if (document.querySelector("dialog[open]")) return;
   if (key === " " || key === "v") {
     held.add(key);
@@ -478,6 +485,7 @@ function welcome() {
 }
 
 $("photo").append(...project.images.map(({ name }, index) => new Option(name, index)));
+$("lay-out").hidden = !project.isMosaic;
 $("photos").hidden = project.images.length < 2;
 $("panel").inert = $("view").hidden = $("scale").hidden = false;
 $("opening").hidden = true;

@@ -1,0 +1,122 @@
+"""Intervals for a plot that is larger than the calibration images, in which errors partly cancel.
+
+A plot is taken as a random mixture of the images. Its errors would cancel like those of k
+independent images only if they were not correlated within a field, so the mixture keeps a share ρ
+of their variance however large the plot is. The model's bias never cancels.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from agriuq.calibration.conformal import ConformalCalibration, Doubles, conformal_quantile
+from agriuq.counting.fitting import CountCalibration
+
+_LEAST_CORRELATION = 0.25
+_VARIANCES = 0.5 ** np.arange(10, 0, -1)
+"""The variances of a mixture's mean error, relative to one image's, that are simulated."""
+_DRAWS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class _MixtureQuantiles:
+    """The quantile of an error, from a single image's down to that of a mixture of many."""
+
+    quantiles: Doubles
+    """Those for each of `_VARIANCES`, and then the conformal quantile of single images."""
+    images: int
+    correlation: float
+
+    @classmethod
+    def simulate(
+        cls,
+        errors: Doubles,
+        scales: Doubles,
+        single: float,
+        correlation: float,
+        level: float,
+    ) -> "_MixtureQuantiles":
+        """Draw mixtures of the images, whose score is their summed error over their summed scale.
+
+        Dirichlet weights that sum to α give the mixture's mean 1 / (α + 1) of an image's variance.
+        """
+        images, random = len(errors), np.random.default_rng(0)
+        tail = (1 + level) / 2
+        few_images = stats.t.ppf(tail, max(images - 1, 1)) / stats.norm.ppf(tail)
+        quantiles = []
+        for variance in _VARIANCES:
+            weights = random.dirichlet(np.full(images, (1 / variance - 1) / images), _DRAWS)
+            scores = np.abs(weights @ errors) / (weights @ scales)
+            quantiles.append(few_images * np.quantile(scores, level))
+        return cls(np.array([*quantiles, single]), images, correlation)
+
+    def at(self, size: float) -> float:
+        """Return the quantile for a plot that is `size` times as large as an image.
+
+        Where errors are rare, independent ones give the larger quantile, so that is tried too.
+        """
+        size = max(size, 1)
+        unknown_bias = (1 - 1 / size) / self.images
+        variances = [rho + (1 - rho) / size + unknown_bias for rho in (0, self.correlation)]
+        spreads = np.sqrt([*_VARIANCES, 1])
+        return float(np.interp(np.sqrt(variances), spreads, self.quantiles).max())
+
+
+def error_correlations(conformal: ConformalCalibration) -> Doubles:
+    """Return the share ρ of each class's error variance that is taken to persist over a plot.
+
+    It is the share that an image's quarters have in common, or a floor if that is lower.
+    """
+    assert conformal.covers is not None and conformal.noise is not None
+    variance = (conformal.covers[:, 0] - conformal.covers[:, 1]).var(0)
+    independent = conformal.noise.mean(0) / np.maximum(variance, np.finfo(float).tiny)
+    return np.asarray((1 - independent.clip(0, 1)).clip(_LEAST_CORRELATION))
+
+
+def cover_quantiles(conformal: ConformalCalibration, level: float) -> Callable[[float], Doubles]:
+    """Return a function from an area, in the images' pixels, to its quantiles for `cover_interval`.
+
+    Up to the images' size they are the conformal quantiles. So they are for any area, if the
+    calibration did not measure how its errors are correlated.
+    """
+    single = conformal.quantiles(level)
+    if conformal.covers is None or conformal.noise is None:
+        return lambda _: single
+    pixels = conformal.shapes[:, 2]
+    image_size = np.quantile(pixels, 0.9)
+    cover, centre, scale = np.moveaxis(conformal.covers * pixels[:, None, None], 0, -1)
+    by_class = [
+        _MixtureQuantiles.simulate(errors, scales, quantile, correlation, level)
+        for errors, scales, quantile, correlation in zip(
+            cover - centre, scale, single, error_correlations(conformal), strict=True
+        )
+    ]
+    return lambda area: np.array([mixtures.at(area / image_size) for mixtures in by_class])
+
+
+def count_margins(
+    calibration: CountCalibration,
+    correlation: float,
+    level: float,
+    counts: NDArray[np.int64],
+    areas: Doubles,
+) -> NDArray[np.int64]:
+    """Return how far the true count of each plot may lie from the found one.
+
+    A plot stands for as many images as its area, in the images' pixels, or its count does. The
+    margin is at least 1, since a plant on a plot's border may fall to either side.
+    """
+    errors, pixels = calibration.errors, calibration.pixels
+    single = float(conformal_quantile(np.abs(errors), level))
+    # One more image, with one error, stands for the mistakes that are too rare to have been seen.
+    unseen = math.copysign(1, errors.sum())
+    mixtures = _MixtureQuantiles.simulate(
+        np.append(errors, unseen), np.append(pixels / pixels.mean(), 1), single, correlation, level
+    )
+    sizes = np.maximum(areas / pixels.mean(), counts / max(calibration.counts.mean(), 1)).clip(1)
+    margins = [size * mixtures.at(size) for size in sizes]
+    return np.asarray(np.rint(margins).clip(1), np.int64)

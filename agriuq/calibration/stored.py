@@ -1,0 +1,56 @@
+"""The conformal file of a calibrated run: the errors in cover and counts, and its check windows."""
+
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load, save
+
+from agriuq.calibration.conformal import ConformalCalibration
+from agriuq.calibration.field_cover import WindowSample
+from agriuq.counting.fitting import CountCalibration
+from agriuq.counting.splitting import Splitting
+
+
+@dataclass(frozen=True, eq=False)
+class StoredErrors:
+    """All that `calibrate` has measured for the intervals and thresholds of a segmentation run."""
+
+    conformal: ConformalCalibration
+    counts: Mapping[int, CountCalibration] = field(default_factory=dict)
+    """The counts' calibration of each class whose labels have instances, by class index."""
+    windows: WindowSample | None = None
+    """Where the images lie, if they are check windows of an orthomosaic."""
+
+    def to_bytes(self) -> bytes:
+        """Return the content of the safetensors file."""
+        groups: dict[str, Mapping[str, Any]] = {"": self.conformal.arrays()}
+        for label, counts in self.counts.items():
+            groups[f"count{label}."] = vars(counts) | {"splitting": astuple(counts.splitting)}
+        if self.windows:
+            groups["windows."] = vars(self.windows)
+        return save(
+            {
+                prefix + name: np.ascontiguousarray(array)
+                for prefix, arrays in groups.items()
+                for name, array in arrays.items()
+            }
+        )
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "StoredErrors":
+        """Read the content of a safetensors file."""
+        groups: dict[str, dict[str, Any]] = {}
+        for key, array in load(content).items():
+            group, _, name = key.rpartition(".")
+            groups.setdefault(group, {})[name] = array
+        conformal, windows = groups.pop(""), groups.pop("windows", None)
+        counts = {
+            int(group.removeprefix("count")): CountCalibration(
+                Splitting(*arrays.pop("splitting").tolist()), **arrays
+            )
+            for group, arrays in groups.items()
+        }
+        sample = WindowSample(**windows) if windows else None
+        return cls(ConformalCalibration(**conformal), counts, sample)

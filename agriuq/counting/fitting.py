@@ -1,0 +1,140 @@
+"""Fitting each class's splitting to labelled instances, and measuring the counts' errors."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from agriuq.config.schema import IGNORE
+from agriuq.counting.splitting import Splitting, find_basins, typical_radius
+from agriuq.datasets.base import CROWD, Instances, Labels, Sample
+
+_BLURS = 0.12, 0.18, 0.25, 0.35, 0.5, 0.7, 1.0
+_LEAST_AREAS = 0.005, 0.01, 0.02, 0.035, 0.06, 0.1, 0.15, 0.22, 0.3, 0.4
+_SLIVER = 0.5
+"""The share of a typical plant's area below which one that the image's edge cuts is not counted."""
+
+Mistakes = NDArray[np.int64]
+"""The false and the missed plants, and all that are found, at each candidate: `(candidates, 3)`."""
+
+
+@dataclass(frozen=True, eq=False)
+class CountCalibration:
+    """One class's fitted splitting, with its errors on the labelled images."""
+
+    splitting: Splitting
+    errors: NDArray[np.int64]
+    """Each image's true count less the found one, with a splitting fitted on the other images."""
+    counts: NDArray[np.int64]
+    """The plants that were found in each image."""
+    pixels: NDArray[np.int64]
+    """Each image's labelled pixels."""
+
+    @classmethod
+    def fit(
+        cls, radius: float, mistakes: Sequence[Mistakes], pixels: Sequence[int]
+    ) -> "CountCalibration":
+        """Choose the candidate that is best over the images whose `count_mistakes` are given."""
+        total = np.sum(mistakes, axis=0)
+        false, missed, found = np.transpose([own[_best(total - own)] for own in mistakes])
+        blur, least_area = list(product(_BLURS, _LEAST_AREAS))[_best(total)]
+        return cls(Splitting(radius, blur, least_area), missed - false, found, np.array(pixels))
+
+
+def _best(mistakes: Mistakes) -> int:
+    """Return the candidate with the fewest false or missed plants, whichever are more.
+
+    That also balances the two, so that they cancel in a large plot. Of equal candidates, the one
+    whose neighbours do best is taken, since it has most room for other ground.
+    """
+    worse = mistakes[:, :2].max(1).reshape(len(_BLURS), -1).astype(float)
+    around = ndimage.gaussian_filter(worse, 1.5, mode="constant", cval=worse.max())
+    return int(np.lexsort([around.ravel(), worse.ravel()])[0])
+
+
+class CountFitter:
+    """A collector of the mistakes in labelled images, as their predictions come in."""
+
+    def __init__(self, samples: Sequence[Sample], classes: int) -> None:
+        """Measure the typical plant of each class but the background, where there are instances."""
+        areas: dict[int, list[int]] = defaultdict(list)
+        for sample in samples:
+            if sample.read_instances:
+                instances = sample.read_instances()
+                numbers, labels = instances[instances > 0], sample.read_labels()[instances > 0]
+                for label in np.intersect1d(labels, range(1, classes)).tolist():
+                    areas[label] += np.unique_counts(numbers[labels == label]).counts.tolist()
+        self.radii = {label: typical_radius(own, own) for label, own in areas.items()}
+        self.mistakes: dict[int, list[Mistakes]] = defaultdict(list)
+        self.pixels: dict[int, list[int]] = defaultdict(list)
+
+    def add(self, sample: Sample, labels: Labels, predicted: NDArray[np.integer]) -> None:
+        """Compare one image's predicted classes `(height, width)` with its instances."""
+        if not sample.read_instances:
+            return
+        instances = sample.read_instances()
+        for label, radius in self.radii.items():
+            mistakes = count_mistakes(predicted == label, labels, instances, label, radius)
+            if mistakes is not None:
+                self.mistakes[label].append(mistakes)
+                self.pixels[label].append(int(np.count_nonzero(labels != IGNORE)))
+
+    def fit(self) -> dict[int, CountCalibration]:
+        """Return the calibration of each class that could be counted, by its index."""
+        return {
+            label: CountCalibration.fit(self.radii[label], mistakes, self.pixels[label])
+            for label, mistakes in self.mistakes.items()
+        }
+
+
+def count_mistakes(
+    predicted: NDArray[np.bool_], labels: Labels, instances: Instances, label: int, radius: float
+) -> Mistakes | None:
+    """Compare the plants in one image's `predicted` mask of a class with its true instances.
+
+    A found plant stands for the instance that it overlaps most, and a second one on the same
+    instance is false. The result is None if a crowd leaves the true count unknown.
+    """
+    truth = np.where(labels == label, instances, 0)
+    if (truth == CROWD).any():
+        return None
+    typical = Splitting(radius)
+    predicted = predicted & (labels != IGNORE)
+    slivers = _slivers(truth, labels, _SLIVER * typical.typical_area)
+    true_count = len(np.setdiff1d(truth[truth > 0], slivers))
+    rows, columns = np.nonzero(predicted)
+    beneath, pixels = truth[rows, columns], typical.on_lattice(predicted)
+    mistakes = []
+    for blur in _BLURS:
+        basins = find_basins(Splitting(radius, blur).terrain(pixels))
+        owners = basins[rows // typical.step, columns // typical.step]
+        areas = np.bincount(owners, minlength=1)
+        matches = _largest_overlaps(owners, beneath, len(areas))
+        for least_area in _LEAST_AREAS:
+            found = matches[areas >= least_area * typical.typical_area]
+            found = found[~np.isin(found, slivers)]
+            hits = np.count_nonzero(np.unique(found))
+            mistakes.append((len(found) - hits, true_count - hits, len(found)))
+    return np.array(mistakes)
+
+
+def _slivers(truth: Instances, labels: Labels, least_pixels: float) -> Instances:
+    """Return the small instances at the edge of the labelled area, which mostly lie beyond it."""
+    at_edge = ndimage.maximum_filter(labels == IGNORE, 3, mode="constant", cval=True)
+    numbers, areas = np.unique_counts(truth[truth > 0])
+    return np.intersect1d(numbers[areas < least_pixels], truth[at_edge])
+
+
+def _largest_overlaps(owners: Instances, beneath: Instances, count: int) -> Instances:
+    """Return the instance that most pixels of each of `count` basins lie on, or 0 for none."""
+    base = int(beneath.max(initial=0)) + 1
+    pairs, overlaps = np.unique_counts((owners.astype(np.int64) * base + beneath)[beneath > 0])
+    basins, instances = np.divmod(pairs[np.argsort(-overlaps, stable=True)], base)
+    first = np.unique(basins, return_index=True)[1]
+    matches = np.zeros(count, np.int32)
+    matches[basins[first]] = instances[first]
+    return matches

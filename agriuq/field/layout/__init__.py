@@ -1,0 +1,1 @@
+"""`agriuq layout`: the plots of a trial from its four corners, joined with a field book."""

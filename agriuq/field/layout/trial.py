@@ -1,0 +1,161 @@
+"""The plots of a rotated or skewed trial, from its four corners."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from rasterio.crs import CRS
+
+from agriuq.datasets.formats.geo import require_transform
+from agriuq.errors import UserError
+from agriuq.field.plots.outlines import MAX_PLOTS
+from agriuq.files import publishing_path
+from agriuq.geo.grid import GeoGrid, Shapes, apply_affine, reproject, window_box
+from agriuq.geo.images import open_raster
+from agriuq.geo.vector_writing import Columns, as_column, write_layer
+
+Corners = NDArray[np.float64]
+"""Four points `(4, 2)`: the first range's start and end, then the last range's end and start."""
+
+
+@dataclass(frozen=True, eq=False)
+class TrialPlots:
+    """The plots of a trial in the order of their numbers, with their columns."""
+
+    shapes: Shapes
+    crs: CRS | None
+    columns: Columns
+    off_mosaic: int
+    """The number of plots whose centres are not on the orthomosaic."""
+    size: tuple[float, float] | None
+    """A middle plot's sides along and across its range, in metres, if the CRS is known."""
+
+    def write(self, path: Path) -> None:
+        """Write the plots as a GeoPackage or as GeoJSON."""
+        with publishing_path(path) as staged:
+            write_layer(staged, self.shapes, self.crs, self.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class TrialLayout:
+    """How a trial is divided into plots."""
+
+    corners: Corners
+    """In the orthomosaic's CRS."""
+    rows: int
+    """The number of plots in a range."""
+    ranges: int
+    alleys: tuple[float, float] = (0, 0)
+    """The width in metres between two rows, and between two ranges."""
+    border: float = 0
+    """The width in metres that is left out on each side of every plot."""
+    serpentine: bool = False
+    """Whether every other range is numbered backwards."""
+
+    @property
+    def options(self) -> list[str]:
+        """The options of `agriuq layout` that give this layout."""
+        corners = ",".join(f"{value:.12g}" for value in self.corners.ravel())
+        words = [f"--corners={corners}", "--rows", str(self.rows), "--ranges", str(self.ranges)]
+        if any(self.alleys):
+            words += ["--alley", "{:g},{:g}".format(*self.alleys)]
+        if self.border:
+            words += ["--border", f"{self.border:g}"]
+        return [*words, "--serpentine"] if self.serpentine else words
+
+    def lay_on(self, mosaic: Path) -> TrialPlots:
+        """Return the plots, or raise `UserError` if the layout is impossible or off the mosaic."""
+        if self.rows * self.ranges > MAX_PLOTS:
+            raise UserError(
+                f"{self.rows:,} rows in {self.ranges:,} ranges are over {MAX_PLOTS:,} plots. "
+                "Divide the trial."
+            )
+        with open_raster(mosaic) as raster:
+            require_transform(raster)
+            crs, transform = raster.dataset.crs, raster.dataset.transform
+            grid = (
+                GeoGrid(crs, transform, *raster.whole.shape) if raster.ground_resolution else None
+            )
+            (flown,) = apply_affine(transform, np.array([window_box(raster.whole)]))
+        outline = shapely.Polygon(self.corners)
+        self._require_placed(outline, flown, mosaic, crs)
+        if not grid and (any(self.alleys) or self.border):
+            raise UserError(
+                f"{mosaic} has no CRS on the globe, which alleys and a border in metres need. "
+                "Assign its CRS in QGIS."
+            )
+        metric = grid.metric_crs if grid and not grid.is_in_metres else crs
+        corners = shapely.get_coordinates(reproject(np.array([outline]), crs, metric))[:4]
+        ranges, rows = np.divmod(np.arange(self.rows * self.ranges), self.rows)
+        if self.serpentine:
+            rows = np.where(ranges % 2, self.rows - 1 - rows, rows)
+        in_metres = self._cut(corners, rows, ranges)
+        shapes = reproject(in_metres, metric, crs)
+        numbers = {"plot": np.arange(len(rows)), "row": rows, "range": ranges}
+        first, second, third = shapely.get_coordinates(in_metres[len(rows) // 2])[:3]
+        size = float(np.linalg.norm(second - first)), float(np.linalg.norm(third - second))
+        return TrialPlots(
+            shapes=shapes,
+            crs=crs,
+            columns={name: as_column(values + 1) for name, values in numbers.items()},
+            off_mosaic=int((~shapely.intersects(shapely.centroid(shapes), flown)).sum()),
+            size=size if grid else None,
+        )
+
+    def _require_placed(
+        self, outline: shapely.Polygon, flown: shapely.Polygon, mosaic: Path, crs: CRS | None
+    ) -> None:
+        sides = np.roll(self.corners, -1, 0) - self.corners
+        turns = _cross(sides, np.roll(sides, -1, 0))
+        if not ((turns > 0).all() or (turns < 0).all()):
+            raise UserError(
+                "The corners do not go round a trial: its sides cross, or bend inwards. Give the "
+                "first plot's outer corner, the end of the first range, the opposite corner, and "
+                "the start of the last range."
+            )
+        left, bottom, right, top = flown.bounds
+        reach = 10 * max(right - left, top - bottom)
+        if not (
+            outline.intersects(flown) and flown.dwithin(shapely.points(self.corners), reach).all()
+        ):
+            raise UserError(
+                f"The corners do not lie on {mosaic}, which spans x from {left:.9g} to "
+                f"{right:.9g} and y from {bottom:.9g} to {top:.9g} ({crs or 'no CRS'}). Give them "
+                "in that CRS, each with x before y."
+            )
+
+    def _cut(self, corners: Corners, rows: NDArray[np.int64], ranges: NDArray[np.int64]) -> Shapes:
+        """Return the plots at those places, counted from 0, by bilinear interpolation.
+
+        Alleys and the border are measured at right angles to their own run, in the trial's middle.
+        """
+        start, end, opposite, last = corners
+        along, across = (end - start + opposite - last) / 2, (last - start + opposite - end) / 2
+        extents = abs(_cross(along, across)) / np.linalg.norm([across, along], axis=1)
+        u0, u1 = self._spans(rows, self.rows, self.alleys[0], extents[0], "rows")
+        v0, v1 = self._spans(ranges, self.ranges, self.alleys[1], extents[1], "ranges")
+        u, v = np.stack([u0, u1, u1, u0], 1)[..., None], np.stack([v0, v0, v1, v1], 1)[..., None]
+        twist = start - end + opposite - last
+        return np.asarray(
+            shapely.polygons(start + u * (end - start) + v * (last - start) + u * v * twist)
+        )
+
+    def _spans(
+        self, places: NDArray[np.int64], count: int, alley: float, extent: float, noun: str
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Return where plots begin and end in one direction, as shares of the trial's `extent`."""
+        pitch = (extent + alley) / count
+        if pitch - alley - 2 * self.border <= 1e-6 * pitch:
+            raise UserError(
+                f"The trial is {extent:.4g} m across its {count} {noun}, so alleys of {alley:g} m "
+                f"and a border of {self.border:g} m leave nothing of a plot. Give less, or swap "
+                "the rows and the ranges."
+            )
+        begins = places * pitch
+        return (begins + self.border) / extent, (begins + pitch - alley - self.border) / extent
+
+
+def _cross(first: NDArray[np.float64], second: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0])

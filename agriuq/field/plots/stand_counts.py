@@ -1,0 +1,208 @@
+"""Stand counts: the plants of a class in an orthomosaic's map, and how many each plot holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage.measure import regionprops_table
+
+from agriuq.calibration.conformal import Doubles, images_needed
+from agriuq.calibration.guarantee import ConformalGuarantee
+from agriuq.calibration.plot_size import count_margins, error_correlations
+from agriuq.counting.fitting import CountCalibration
+from agriuq.counting.splitting import Splitting, find_basins, typical_radius
+from agriuq.field import map_reader
+from agriuq.field.map_reader import MapReader
+from agriuq.geo.grid import Shapes
+from agriuq.geo.windows import Window
+from agriuq.progress import track
+from agriuq.uncertainty import Floats
+
+_CLUMP = 4
+"""The area, in typical plants, above which a connected patch has grown together."""
+_MERGED_SHARE, _CLOSED_CANOPY = 1 / 3, 0.7
+"""A plot is `merged` above this share of its plants' area in such patches, or above this cover."""
+_SAMPLE_SIDE, _SAMPLES_ACROSS, _SPECK, _LEAST_RADIUS = 1024, 4, 9, 3.0
+_NUDGE = 1e-4, 1.618e-4
+"""A shift, in pixels, that gives a centroid on the line between two plots to one of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plants:
+    """Some plants of one class. Each array has an entry for each of them."""
+
+    centroids: Doubles
+    """Their columns and rows in the orthomosaic, `(plants, 2)`."""
+    pixels: Doubles
+    confidence: Doubles
+    """The mean, over a plant's pixels, of the probability of its class."""
+    merged: NDArray[np.bool_]
+    """Whether it was cut from a patch that has grown together."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Plants"]) -> "Plants":
+        """Return the plants of all parts, from the top of the orthomosaic down."""
+        none = cls(np.zeros((0, 2)), np.zeros(0), np.zeros(0), np.zeros(0, bool))
+        arrays = zip(*(vars(part).values() for part in (none, *parts)), strict=True)
+        joined = cls(*map(np.concatenate, arrays))
+        return joined.take(np.lexsort(joined.centroids.T))
+
+    def take(self, indices: NDArray[np.integer]) -> "Plants":
+        """Return the plants at those indices."""
+        return Plants(*(array[indices] for array in vars(self).values()))
+
+
+@dataclass(frozen=True, eq=False)
+class StandCount:
+    """One class's plants in the plots of one flight."""
+
+    plants: Plants
+    """The plants, once for each plot that holds them."""
+    plots: NDArray[np.int64]
+    """The index of each plant's plot."""
+    counts: NDArray[np.int64]
+    merged: NDArray[np.bool_]
+    """Whether each plot's plants have grown together."""
+
+    @classmethod
+    def of(cls, plants: Plants, outlines: Shapes, cover: Doubles) -> "StandCount":
+        """Give each plant to the outline that holds its centroid. `cover` is each plot's."""
+        points = shapely.points(plants.centroids + _NUDGE)
+        inside, plots = shapely.STRtree(outlines).query(points, "intersects")
+        plants, count = plants.take(inside), len(outlines)
+        area = np.bincount(plots, plants.pixels, count)
+        merged_area = np.bincount(plots, plants.pixels * plants.merged, count)
+        merged = (merged_area > _MERGED_SHARE * area) | (cover > _CLOSED_CANOPY)
+        return cls(plants, plots, np.bincount(plots, minlength=count), merged)
+
+
+@dataclass(frozen=True)
+class CountRule:
+    """How one class is counted in one flight, and how far the count may be off."""
+
+    label: int
+    name: str
+    calibration: CountCalibration | None
+    guarantee: ConformalGuarantee | None
+    level: float
+
+    @property
+    def why_no_interval(self) -> str | None:
+        """A note on why a calibrated run gives this count no interval, if it gives none."""
+        if self.guarantee and not self.calibration:
+            return (
+                f"The count of {self.name} has no interval, and its splitting is not fitted: the "
+                "calibration has no single plants of it. Calibrate again, on check windows or on "
+                "labels with a polygon for each plant."
+            )
+        needed = images_needed(1 - self.level)
+        if self.calibration and len(self.calibration.errors) < needed:
+            return (
+                f"The count of {self.name} has no interval, which needs {needed} calibration "
+                "images whose plants are all drawn singly. Label more, and calibrate again."
+            )
+        return None
+
+    def splitting(self, maps: MapReader) -> Splitting:
+        """Return the fitted splitting in the maps' pixels or, without one, a guess from them."""
+        if not (self.calibration and self.guarantee):
+            return Splitting(_guess_radius(maps, self.label))
+        fitted = self.calibration.splitting
+        return replace(fitted, radius=fitted.radius / self.guarantee.gsd_ratio)
+
+    def margins(self, counts: NDArray[np.int64], pixels: Doubles) -> Doubles:
+        """Return half the width of the interval for plots with those counts and areas, or NaN."""
+        if not (self.calibration and self.guarantee) or self.why_no_interval:
+            return np.full(len(counts), np.nan)
+        correlation = error_correlations(self.guarantee.conformal)[self.label]
+        areas = pixels * self.guarantee.in_image_pixels(1)
+        return count_margins(self.calibration, correlation, self.level, counts, areas).astype(float)
+
+
+def find_plants(maps: MapReader, label: int, splitting: Splitting, outlines: Shapes) -> Plants:
+    """Return a class's plants in and near the outlines, block by block.
+
+    Each block of the lattice is split together with its margin, and keeps the plants whose peaks
+    it holds. A plant that crosses a block's edge is thus found once, and whole.
+    """
+    step, margin, tree = splitting.step, splitting.margin, shapely.STRtree(outlines)
+    lattice = Window(0, 0, *(-(-length // step) for length in maps.shape))
+    parts = []
+    for block in track("Counting plants", lattice.split(map_reader.SIDE, map_reader.SIDE)):
+        around = Window(
+            block.top - margin, block.left - margin, block.bottom + margin, block.right + margin
+        ).intersection(lattice)
+        corners = step * np.array([around.left, around.top, around.right, around.bottom])
+        if len(tree.query(shapely.box(*corners), "intersects")):
+            pixels, confidence = _read_lattice(maps, label, splitting, around)
+            if pixels.any():
+                parts.append(_split(pixels, confidence, splitting, around, block))
+    return Plants.join(parts)
+
+
+def _read_lattice(maps: MapReader, label: int, splitting: Splitting, cells: Window) -> Floats:
+    """Return the class's pixels and their summed confidence in some cells, `(2, rows, columns)`."""
+    step, whole = splitting.step, Window(0, 0, *maps.shape)
+    sums = np.zeros((2, *cells.shape), np.float32)
+    side = max(map_reader.SIDE // step, 1)
+    for part in cells.split(side, side):
+        edges = (step * edge for edge in (part.top, part.left, part.bottom, part.right))
+        window = Window(*edges).intersection(whole)
+        mask = maps.classes(window) == label
+        if mask.any():
+            confidence = maps.band("confidence", window) * mask
+            sums[:, *part.within(cells)] = [splitting.on_lattice(v) for v in (mask, confidence)]
+    return sums
+
+
+def _split(
+    pixels: Floats, confidence: Floats, splitting: Splitting, around: Window, block: Window
+) -> Plants:
+    """Return the plants whose peaks lie in `block`, from the sums of the cells `around` it."""
+    terrain = splitting.terrain(pixels, (around.top, around.left))
+    basins = find_basins(terrain)
+    is_peak = (terrain > 0) & (terrain == ndimage.maximum_filter(terrain, 3))
+    own = np.unique(basins[block.within(around)][is_peak[block.within(around)]])
+    patches, _ = ndimage.label(pixels > splitting.step**2 / 2)
+    is_clump = np.bincount(patches.ravel(), pixels.ravel()) > _CLUMP * splitting.typical_area
+    is_clump[0] = False
+    cells = rows, columns = np.nonzero(pixels)
+
+    def total(values: NDArray[np.number]) -> Doubles:
+        return np.asarray(np.bincount(basins[cells], values, basins.max() + 1)[own], float)
+
+    weights = pixels[cells].astype(float)
+    own = own[total(weights) >= splitting.least_area * splitting.typical_area]
+    area = total(weights)
+    centres = [total(weights * (columns + around.left)), total(weights * (rows + around.top))]
+    return Plants(
+        centroids=((centres / area + 0.5) * splitting.step).T,
+        pixels=area,
+        confidence=total(confidence[cells]) / area,
+        merged=total(weights * is_clump[patches[cells]]) > area / 2,
+    )
+
+
+def _guess_radius(maps: MapReader, label: int) -> float:
+    """Return a typical plant's radius, from the connected patches in some parts of the map.
+
+    A long patch is taken for a row, whose plants are as large as it is wide.
+    """
+    whole = Window(0, 0, *maps.shape)
+    starts = (
+        np.unique(np.linspace(0, (length - 1) // _SAMPLE_SIDE, _SAMPLES_ACROSS + 2).astype(int))
+        for length in maps.shape
+    )
+    areas, discs = [], []
+    for top, left in product(*((_SAMPLE_SIDE * start).tolist() for start in starts)):
+        window = Window(top, left, top + _SAMPLE_SIDE, left + _SAMPLE_SIDE).intersection(whole)
+        patches, _ = ndimage.label(maps.classes(window) == label, np.ones((3, 3)))
+        patches[np.bincount(patches.ravel())[patches] < _SPECK] = 0
+        sizes = regionprops_table(patches, properties=("area", "axis_minor_length"))
+        areas += sizes["area"].tolist()
+        discs += np.minimum(sizes["area"], np.pi * sizes["axis_minor_length"] ** 2 / 4).tolist()
+    return max(typical_radius(discs, areas) if areas else 0, _LEAST_RADIUS)

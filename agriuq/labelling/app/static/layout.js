@@ -1,0 +1,129 @@
+// Laying out a trial's plots: the user clicks its four corners, and sees the grid on the photo.
+
+const { leaflet: L } = await import(`./leaflet.js${location.search}`);
+const { get, post, Refusal } = await import(`./server.js${location.search}`);
+
+const STEPS = [
+  "Click the outer corner of the first plot.",
+  "Click the outer corner at the end of the first range.",
+  "Click the opposite corner of the trial.",
+  "Click the outer corner at the start of the last range.",
+];
+const FIELDS = ["rows", "ranges", "row-alley", "range-alley", "border"];
+const STYLE = { color: "#ffe14d", weight: 1.5, fill: false };
+const MOST_LABELS = 300;
+const $ = (id) => document.getElementById(id);
+
+export class LayoutEditor {
+  /** `onChange` is called when the editor opens or closes. The browser keeps what was entered. */
+  constructor(leaflet, project, onChange) {
+    Object.assign(this, { leaflet, onChange, isOpen: false, asked: 0, saved: [], shapes: [] });
+    this.key = `agriuq layout ${project}`;
+    [this.grid, this.labels, this.handles] = [0, 1, 2].map(() => L.layerGroup().addTo(leaflet));
+    const kept = JSON.parse(localStorage.getItem(this.key) ?? "{}");
+    this.corners = kept.corners ?? [];
+    for (const id of FIELDS) $(id).value = kept[id] ?? $(id).value;
+    $("serpentine").checked = Boolean(kept.serpentine);
+    $("layout-form").oninput = () => this.update();
+    $("layout-form").onsubmit = (event) => (event.preventDefault(), this.save());
+    $("clear-corners").onclick = () => ((this.corners = []), this.update());
+    $("close-layout").onclick = () => this.close();
+    $("lay-out").onclick = () => this.open();
+    leaflet.on("click", ({ latlng }) => this.addCorner(latlng));
+    leaflet.on("moveend", () => this.showLabels());
+    get("/plots").then((plots) => this.show((this.saved = plots)), (error) => this.tell(error.message));
+  }
+
+  open() {
+    this.isOpen = true;
+    this.onChange();
+    this.update();
+  }
+
+  close() {
+    this.isOpen = false;
+    this.asked += 1;
+    this.handles.clearLayers();
+    this.show(this.saved);
+    this.onChange();
+  }
+
+  addCorner({ lng, lat }) {
+    if (!this.isOpen || this.corners.length === STEPS.length) return;
+    this.corners.push([lng, lat]);
+    this.update();
+  }
+
+  get layout() {
+    const [rows, ranges, rowAlley, rangeAlley, border] = FIELDS.map((id) => Number($(id).value));
+    const { corners } = this;
+    return { corners, rows, ranges, alleys: [rowAlley, rangeAlley], border, serpentine: $("serpentine").checked };
+  }
+
+  tell(text, command = "") {
+    $("layout-text").textContent = text;
+    $("layout-command").textContent = command;
+  }
+
+  /** Show the corners, and the grid once there are four. */
+  async update() {
+    const asked = ++this.asked;
+    const typed = Object.fromEntries(FIELDS.map((id) => [id, $(id).value]));
+    localStorage.setItem(this.key, JSON.stringify({ ...this.layout, ...typed }));
+    this.showHandles();
+    $("save-layout").disabled = true;
+    const step = STEPS[this.corners.length] ?? (!$("layout-form").checkValidity() && "Fill in the numbers.");
+    if (step) return this.show([]), this.tell(step);
+    const answer = await this.ask("/layout");
+    if (asked !== this.asked) return;
+    this.show(answer.plots ?? []);
+    $("save-layout").disabled = !answer.plots;
+    const size = answer.size ? `Plots of ${answer.size.map((side) => +side.toPrecision(3)).join(" by ")} m. ` : "";
+    this.tell(answer.error ?? `${size}Drag a corner to move it.`);
+  }
+
+  async save() {
+    if (this.saved.length && !confirm("Replace the plots that the project has?")) return;
+    const answer = await this.ask("/layout/save");
+    if (answer.error) return this.tell(answer.error);
+    this.saved = answer.plots;
+    this.tell("Saved as plots.gpkg in the project. To join a field book, run this with --force --fieldbook CSV:", answer.command);
+  }
+
+  ask(path) {
+    const explain = (error) => ({ error: error instanceof Refusal ? error.message : "agriuq label has stopped." });
+    return post(path, this.layout).catch(explain);
+  }
+
+  showHandles() {
+    this.handles.clearLayers();
+    this.corners.forEach(([column, row], place) => {
+      const icon = L.divIcon({ className: "corner", html: String(place + 1), iconSize: [22, 22] });
+      const handle = L.marker([row, column], { icon, draggable: true }).addTo(this.handles);
+      handle.on("dragend", () => {
+        this.corners[place] = [handle.getLatLng().lng, handle.getLatLng().lat];
+        this.update();
+      });
+    });
+  }
+
+  show(plots) {
+    this.grid.clearLayers();
+    this.shapes = plots.map(({ label, area }) => {
+      const shape = L.geoJSON(area, { style: STYLE, interactive: false }).addTo(this.grid);
+      return { label, bounds: shape.getBounds() };
+    });
+    this.showLabels();
+  }
+
+  /** Number the plots in view or, if they are many, the first and the last of them. */
+  showLabels() {
+    this.labels.clearLayers();
+    const seen = this.shapes.filter(({ bounds }) => this.leaflet.getBounds().contains(bounds.getCenter()));
+    for (const { label, bounds } of seen.length > MOST_LABELS ? [seen[0], seen.at(-1)] : seen) {
+      const html = Object.assign(document.createElement("span"), { textContent: label });
+      const icon = L.divIcon({ className: "plot-label", html, iconSize: [80, 16] });
+      L.marker(bounds.getCenter(), { icon, interactive: false, keyboard: false }).addTo(this.labels);
+    }
+  }
+}

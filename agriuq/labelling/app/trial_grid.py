@@ -1,0 +1,68 @@
+"""The plots that a user lays out in the page, by clicking a trial's four corners."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import shapely
+from pydantic import BaseModel, Field, FiniteFloat
+
+from agriuq.datasets.weak.blocks import FieldImage
+from agriuq.errors import UserError, printable
+from agriuq.field.layout.trial import TrialLayout
+from agriuq.field.plots.outlines import read_plots
+from agriuq.geo.grid import Shapes, apply_affine
+from agriuq.geo.images import open_raster
+
+PLOTS = "plots.gpkg"
+_MOST_SHOWN = 10_000
+_Metres = Annotated[FiniteFloat, Field(ge=0)]
+
+
+class ClickedLayout(BaseModel):
+    """The options of `agriuq layout`, with the corners in the orthomosaic's pixel coordinates."""
+
+    corners: list[tuple[FiniteFloat, FiniteFloat]] = Field(min_length=4, max_length=4)
+    rows: int = Field(ge=1)
+    ranges: int = Field(ge=1)
+    alleys: tuple[_Metres, _Metres]
+    border: _Metres
+    serpentine: bool
+
+    def lay(self, mosaic: FieldImage, folder: Path, save: bool) -> dict[str, Any]:
+        """Return the plots to draw, their size and the same as a command. `save` writes them."""
+        if not mosaic.is_mosaic:
+            raise UserError("Plots are laid out on an orthomosaic, and not on photos.")
+        with open_raster(mosaic.path) as raster:
+            transform = raster.dataset.transform
+        corners = np.column_stack(transform @ np.transpose(self.corners))
+        trial = TrialLayout(
+            corners, self.rows, self.ranges, self.alleys, self.border, self.serpentine
+        )
+        plots = trial.lay_on(mosaic.path)
+        if save:
+            plots.write(folder / PLOTS)
+        words = ["agriuq", "layout", str(mosaic.path), *trial.options, "--out", str(folder / PLOTS)]
+        return {
+            "plots": _drawn(apply_affine(~transform, plots.shapes), plots.columns["plot"].tolist()),
+            "size": plots.size,
+            "command": printable(shlex.join(words)),
+        }
+
+
+def saved_plots(mosaic: FieldImage, folder: Path) -> list[dict[str, Any]]:
+    """Return the plots of the project's file to draw, or none if it has no such file."""
+    if not (mosaic.is_mosaic and (folder / PLOTS).exists()):
+        return []
+    with open_raster(mosaic.path) as raster:
+        plots = read_plots(folder / PLOTS, None, raster.dataset, None)
+    return _drawn(plots.outlines, plots.ids.tolist())
+
+
+def _drawn(outlines: Shapes, labels: list[object]) -> list[dict[str, Any]]:
+    return [
+        {"label": str(label), "area": shapely.geometry.mapping(outline)}
+        for outline, label in zip(outlines[:_MOST_SHOWN], labels, strict=False)
+        if not outline.is_empty
+    ]
