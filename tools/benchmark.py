@@ -9,6 +9,11 @@ python tools/benchmark.py draft data/potato/west/mosaic.tif data/potato/east --o
 python tools/benchmark.py strokes data/potato/west data/potato/east --out out/strokes
 python tools/benchmark.py corrections data/potato/west --test data/potato/east --out out/loop
 python tools/benchmark.py windows out/strokes/run data/potato/east
+python tools/benchmark.py opening data/potato/west/mosaic.tif
+python tools/benchmark.py counts runs/potato data/potato/west data/potato/east
+python tools/benchmark.py plots runs/potato data/potato/east
+python tools/benchmark.py field runs/potato data/potato/east
+python tools/benchmark.py trial runs/student data/potato/west/mosaic.tif
 python tools/benchmark.py large configs/peanut.yaml
 python tools/benchmark.py segformer
 python tools/benchmark.py members runs/peanut data/peanut/images/test
@@ -27,9 +32,11 @@ import typer
 from benchmarks.datasets import datasets
 from benchmarks.experts import experts
 from benchmarks.fields import peers
-from benchmarks.hectare import busy, hectare
+from benchmarks.hectare import busy, hectare, trial
 from benchmarks.intervals import intervals
+from benchmarks.label_page import opening
 from benchmarks.memory import classes
+from benchmarks.plot_tables import counts, field, plots
 from benchmarks.runtimes import runtimes
 from benchmarks.scales import gsd, large
 from benchmarks.season import season
@@ -40,8 +47,9 @@ from benchmarks.weak_labels import corrections, draft, strokes, windows
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
 _QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, corrections, windows
-_COST = hectare, runtimes, classes, busy, large, segformer, members, peers, training
-for command in (*_QUALITY, *_COST):
+_PLOTS = counts, plots, field
+_COST = hectare, trial, opening, runtimes, classes, busy, large, segformer, members, peers, training
+for command in (*_QUALITY, *_PLOTS, *_COST):
     app.command()(command)
 
 if __name__ == "__main__":

@@ -95,6 +95,32 @@ def hectare(
     )
 
 
+def trial(student: Path, mosaic: Path, megapixels: float = 900, plots: int = 2000) -> None:
+    """Time the plot table, with counts of the first plant class, against the student's predict."""
+    with tempfile.TemporaryDirectory() as name:
+        field = repeat(mosaic, Path(name, "field.vrt"), megapixels)
+        measure_predict(student, repeat(mosaic, Path(name, "speck/field.vrt"), 0.01))
+        costs = {"predict --compact": measure_predict(student, field, "--compact")}
+        with rasterio.open(field) as source:
+            left, bottom, right, top = source.bounds
+        corners = ",".join(map(str, (left, top, right, top, right, bottom, left, bottom)))
+        layout = "--corners", corners, "--rows", 50, "--ranges", plots // 50
+        measure(*AGRIUQ, "layout", field, *layout, "--out", Path(name, "plots.gpkg"))
+        files = student.absolute(), field, Path(name, "plots.gpkg"), "--out", Path(name, "maps")
+        crop = Run.open(student).class_names[1]
+        costs[f"then plots --count {crop}"] = measure(*AGRIUQ, "plots", *files, "--count", crop)
+        page = Path(name, "maps/field_plots.html").stat().st_size
+    baseline = costs["predict --compact"].seconds
+    print_table(
+        "| seconds | share of predict's | peak GB",
+        (
+            f"{t} | {c.seconds:.0f} | {c.seconds / baseline:.2f} | {c.peak_gb:.2f}"
+            for t, c in costs.items()
+        ),
+    )
+    print(f"\nThe page takes {page / 1e6:.1f} MB.")
+
+
 def busy(config: Path, student: Path, mosaic: Path, steps: int = 30) -> None:
     """Time training and prediction alone, and beside one process that keeps a core busy."""
     with tempfile.TemporaryDirectory() as name:

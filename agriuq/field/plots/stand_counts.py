@@ -110,7 +110,7 @@ class CountRule:
     def splitting(self, maps: MapReader) -> Splitting:
         """Return the fitted splitting in the maps' pixels or, without one, a guess from them."""
         if not (self.calibration and self.guarantee):
-            return Splitting(_guess_radius(maps, self.label))
+            return Splitting(guess_radius(maps, self.label))
         fitted = self.calibration.splitting
         return replace(fitted, radius=fitted.radius / self.guarantee.gsd_ratio)
 
@@ -187,7 +187,7 @@ def _split(
     )
 
 
-def _guess_radius(maps: MapReader, label: int) -> float:
+def guess_radius(maps: MapReader, label: int) -> float:
     """Return a typical plant's radius, from the connected patches in some parts of the map.
 
     A long patch is taken for a row, whose plants are as large as it is wide.

@@ -4,8 +4,10 @@
 const $ = (id) => document.getElementById(id);
 const ORANGE = "#d55e00";
 const CLICK_REACH = 12;
+/** The room on screen that each plant needs before its dot is drawn. */
+const AREA_FOR_A_DOT = 900;
 /** The widths on screen between which a plot's colour fades, so that its plants show. */
-const FADES_FROM = 170, FADES_TO = 340;
+const FADES_FROM = 120, FADES_TO = 220;
 
 /** Give a feature the path, the box and the middle of its rings. */
 function measure(feature) {
@@ -164,7 +166,7 @@ class MapView {
     const size = Math.sqrt((box.right - box.left) * (box.bottom - box.top)) * zoom;
     if (feature.colour) {
       const shown = zoom < 2.5 * this.leastZoom ? 1 : (FADES_TO - size) / (FADES_TO - FADES_FROM);
-      context.globalAlpha = 0.7 * Math.min(Math.max(shown, 0), 1);
+      context.globalAlpha = 0.6 * Math.min(Math.max(shown, 0), 1);
       context.fillStyle = feature.colour;
       context.fill(path, "evenodd");
     }
@@ -176,17 +178,14 @@ class MapView {
   }
 
   drawDots() {
-    const { context, canvas } = this;
-    for (const { colour, points } of this.scene.dots) {
-      const seen = [];
+    const { context, canvas, scene } = this;
+    const screenArea = scene.shape[0] * scene.shape[1] * this.zoom ** 2;
+    for (const { colour, points } of scene.dots) {
+      if (screenArea < (AREA_FOR_A_DOT * points.length) / 2) continue;
+      Object.assign(context, { fillStyle: colour, strokeStyle: "#fff", lineWidth: 1.2 });
       for (let at = 0; at < points.length; at += 2) {
         const [x, y] = this.toScreen(points[at], points[at + 1]);
-        if (x > 0 && y > 0 && x < canvas.clientWidth && y < canvas.clientHeight) seen.push([x, y]);
-      }
-      // Dots that would crowd each other say nothing.
-      if (seen.length > (canvas.clientWidth * canvas.clientHeight) / 1200) continue;
-      Object.assign(context, { fillStyle: colour, strokeStyle: "#fff", lineWidth: 1.2 });
-      for (const [x, y] of seen) {
+        if (x < 0 || y < 0 || x > canvas.clientWidth || y > canvas.clientHeight) continue;
         context.beginPath();
         context.arc(x, y, 2.8, 0, 2 * Math.PI);
         context.fill();
