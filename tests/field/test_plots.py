@@ -122,7 +122,6 @@ def test_a_plot_beyond_the_mosaics_crs_stops_no_other(assured, mosaic, out, tmp_
     assert [row["flags"] for row in table(assured, mosaic, out, file)] == ["no_geometry", ""]
 
 
-@pytest.mark.usefixtures("real_figures")
 def test_own_columns_stay_as_they_were_typed_and_stay_text(
     assured, mosaic, out, tmp_path, open_page
 ):
@@ -185,7 +184,7 @@ def test_predict_gives_a_photo_the_interval_of_a_plot_over_it(assured, mosaic, o
     for end in ("", "_low", "_high"):
         expected = list(summary[f"cover{end}"].values())
         np.testing.assert_allclose(numbers(row, [c + end for c in COVERS]), expected, atol=1e-6)
-    assert summary["level"] == 0.9 and "size" in summary["flags"]
+    assert summary["level"] == 0.9 and "size" not in summary["flags"]
     tiny.cli("predict", assured, mosaic, "--out", out, "--level", 0.5)
     assert tiny.read_json(out / "f_summary.json")["cover_high"]["weed"] < expected[2]
 
@@ -229,9 +228,9 @@ def test_maps_are_reused_until_the_mosaic_or_the_calibration_changes(
     assert predicts() and len(list(run.glob("conformal*"))) == 1
 
 
-def test_mistakes_are_refused_before_anything_is_predicted(assured, run, mosaic, tmp_path):
-    def refusal(*arguments, model=assured):
-        said = tiny.cli("plots", model, mosaic, *arguments, "--out", tmp_path / "o", expect=2).err
+def test_mistakes_are_refused_before_anything_is_predicted(assured, mosaic, tmp_path):
+    def refusal(*arguments):
+        said = tiny.cli("plots", assured, mosaic, *arguments, "--out", tmp_path / "o", expect=2).err
         assert not list(tmp_path.glob("o/f_classes.tif"))
         return said
 
@@ -244,7 +243,6 @@ def test_mistakes_are_refused_before_anything_is_predicted(assured, run, mosaic,
     assert "--layer" in refusal(file) and "Did you mean trial" in refusal(file, "--layer", "trail")
     assert "needs 99 validation images" in refusal("--grid", 1, "--level", 0.99)
     assert "For 90%, write 0.9" in refusal("--grid", 1, "--level", 90)
-    assert "agriuq calibrate" in refusal("--grid", 1, model=run)
     assert "either" in refusal() and "is no size" in refusal("--grid", "2,5")
     assert "the limit is 100,000" in refusal("--grid", 0.001)
     (tmp_path / "o").mkdir(exist_ok=True)

@@ -50,7 +50,6 @@ def test_places_are_doubtful_spread_out_and_unlike_each_other():
     assert "near weed" in found.reason(other_kind, CLASSES)
 
 
-@pytest.mark.usefixtures("real_figures")
 def test_a_mosaic_gets_a_walk_with_reasons_and_pictures(run, mosaic, tmp_path, open_page):
     """Without a calibration."""
     tiny.cli("scout", run, mosaic, "--points", 9, "--size", 0.2, "--out", tmp_path)

@@ -14,7 +14,7 @@ from agriuq.calibration.conformal import PROBABILITY_OF_BYTE
 from agriuq.calibration.guarantee import load_conformal
 from agriuq.demo.field import draw_field
 from agriuq.field.cells import CellGrid
-from agriuq.field.spray import prescription
+from agriuq.field.spray import prescription, spray_map
 from agriuq.field.spray.threshold import spray_threshold
 from agriuq.geo.windows import Window
 from tests import tiny
@@ -74,8 +74,9 @@ def test_a_cell_is_sprayed_from_the_threshold_or_if_it_is_novel(
 
 
 @pytest.mark.parametrize("more", [(), ("--merge",)])
-def test_the_three_files_hold_one_grid(assured, mosaic, out, more, monkeypatch):
+def test_the_four_files_hold_one_grid(assured, mosaic, out, more, monkeypatch):
     monkeypatch.setattr(prescription, "_CELLS_AT_ONCE", 100)
+    monkeypatch.setattr(spray_map, "MANY_POLYGONS", 200)
     found = spray(assured, mosaic, out, "--rate", 150, *more)
     with rasterio.open(out / "f_spray.tif") as raster:
         grid = raster.transform
@@ -89,7 +90,12 @@ def test_the_three_files_hold_one_grid(assured, mosaic, out, more, monkeypatch):
             zip(shapes, rates, strict=True), found.shape, -1, transform=grid
         )
         assert (burnt == np.select([found == 0, found == 1], [0, 150], -1)).all()
-        assert (len(shapes) < (found != 255).sum()) == bool(more)
+        assert (len(shapes) < (found != 255).sum() / 4) == bool(more)
+    with rasterio.open(out / "f_rates.tif") as raster:
+        assert raster.transform == grid and (raster.read(1, masked=True).filled(-1) == burnt).all()
+    figures = tiny.read_json(out / "f_spray.json")
+    assert figures["polygons"] == len(shapes)
+    assert any("a terminal may refuse" in note for note in figures["notes"]) != bool(more)
 
 
 def test_a_known_resolution_scales_the_cells(assured, tmp_path):
@@ -111,7 +117,7 @@ def test_cells_larger_than_the_validation_images_are_flagged(assured, mosaic, ou
     assert "size" in tiny.read_json(out / "f_spray.json")["flags"]
 
 
-def test_mistakes_are_refused(assured, classifier, mosaic, tmp_path):
+def test_mistakes_are_refused(assured, run, classifier, mosaic, tmp_path):
     def refusal(*more, model=assured, raster=mosaic, target="weed"):
         options = "--class", target, "--cell", 0.2, "--out", tmp_path / "o", *more
         said = tiny.cli("spray", model, raster, *options, expect=2).err
@@ -123,5 +129,6 @@ def test_mistakes_are_refused(assured, classifier, mosaic, tmp_path):
     assert "For 5%, write 0.05" in refusal("--miss", 5)
     assert "less than a pixel" in refusal("--cell", 0.001)
     assert "--cell nan" in refusal("--cell", "nan")
+    assert "agriuq calibrate" in refusal(model=run)
     assert "segmentation run" in refusal(model=classifier)
     assert "no CRS" in refusal(raster=tiny.save(tmp_path / "a.png", draw_field(40, 40, 0)[0]))

@@ -4,6 +4,7 @@ import http.client
 import io
 import json
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -171,17 +172,36 @@ def test_the_whole_loop_with_a_reload_a_second_tab_and_a_kill(tmp_path, tabs):
         expect(page.locator("#warnings")).to_contain_text("the model's own map in every pixel")
         expect_strokes(page, 6)
 
+        page.click("#lay-out")
+        middle = look_at(page, (350, 420), 0)
+        corners = np.array([(100, 150), (600, 200), (580, 450), (80, 400)])
+        for corner in corners:
+            page.mouse.click(*(middle + corner - (350, 420)))
+        page.fill("#rows", "2")
+        expect(page.locator(".plot-label")).to_have_text(list("123456"))
+        page.click("#save-layout")
+        expect(page.locator("#layout-command")).to_contain_text("--rows 2 --ranges 3")
+        laid = shapely.from_wkb(pyogrio.raw.read(project / "plots.gpkg")[2])
+        (trial,) = on_ground([shapely.Polygon(corners)])
+        assert shapely.union_all(laid, 1e-6).hausdorff_distance(trial) < 0.02
+        page.reload()
+        expect(page.locator(".plot-label")).to_have_count(6)
+        expect_strokes(page, 6)
+
         page.click("#finish")
         expect(page.locator("#commands li")).to_have_count(3)
         page.click("#run-finish")
         expect(page.locator("#finish-text")).to_contain_text(re.compile("Done|stopped"))
         assert "Done" in page.inner_text("#finish-text"), page.text_content("#finish-log")
+        next_command = shlex.split(page.inner_text("#plots-command"))[1:]
         page.click("#close-finish")
         page.keyboard.press("Escape")
         expect(page.locator("#map")).to_have_attribute("data-shown", re.compile("finished/classes"))
     assert server.returncode == 0
     assert tiny.read_json(project / "run/agriuq.json")["calibration"]["images"] == 9
     assert tiny.read_raster(project / "maps/field_classes.tif").shape == (1, *TRUTH.shape)
+    assert "Reusing" in tiny.cli(*next_command).err
+    assert all(row["plant_count"] for row in tiny.read_csv(project / "maps/field_plots.csv"))
 
 
 def test_the_server_shows_a_run_to_its_own_page_and_to_nobody_else(tmp_path, run, tabs):

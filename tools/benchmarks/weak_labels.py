@@ -120,7 +120,7 @@ def corrections(
     """Let a simulated user correct the live model on TRAIN, and score it on --test or on --split.
 
     Each seed is run with the views that next offers, and with random ones. With --finish, a run is
-    also trained on the first seed's project.
+    also trained on each project of the views that next offers.
     """
     truth = Truth.open(train)
     held_out = Truth.open(test).dataset.samples if test else truth.dataset.splits[split]
@@ -154,8 +154,9 @@ def corrections(
             print(rows[-1], flush=True)
     rounds = map(str, [*range(0, count, _PER_ROUND), count])
     print_table(" | ".join(["views | seed", *rounds, "worst round | seconds a fit"]), sorted(rows))
-    if finish:
-        _print_run(agriuq.train(out / "next_0" / CONFIG, out / "run"), test or train, truth)
+    for seed in range(seeds) if finish else ():
+        run = agriuq.train(out / f"next_{seed}" / CONFIG, out / f"run_{seed}")
+        _print_run(run, test or train, truth)
 
 
 def _correct(

@@ -58,6 +58,11 @@ class FieldBook:
         header = table[start]
         if len(header) > MAX_COLUMNS:
             raise UserError(f"{file} has over {MAX_COLUMNS} columns. Keep those that you need.")
+        if _split(file, f"{text}\nend", delimiter)[-1] != ["end"]:
+            raise UserError(
+                f"{file}, line {len(table)}, has a quote that is never closed. Remove it, or save "
+                "the file again from the spreadsheet."
+            )
         rows = {}
         for number, cells in enumerate(table[start + 1 :], start + 2):
             if any(cells[len(header) :]):
@@ -167,7 +172,7 @@ def _read_text(file: Path) -> str:
 
 
 def _split(file: Path, text: str, delimiter: str) -> list[list[str]]:
-    """Return the rows of cells, or none if the quotes do not fit that delimiter."""
+    """Return the rows of cells, without the spaces around them."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         return [[cell.strip() for cell in cells] for cells in reader]

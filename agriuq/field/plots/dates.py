@@ -18,16 +18,17 @@ _MONTH_2, _DAY_2 = r"(?P<month>\d\d)", r"(?P<day>\d\d)"
 _TIME = r"(?:\d{4}|\d{6})?"
 
 
-def _orders(month: str, day: str, gap: str) -> list[str]:
-    return [gap.join(p) for p in ((_YEAR, month, day), (day, month, _YEAR), (month, day, _YEAR))]
+def _orders(month: str, day: str, gap: str, second_gap: str) -> list[str]:
+    orders = (_YEAR, month, day), (day, month, _YEAR), (month, day, _YEAR)
+    return [first + gap + second + second_gap + third for first, second, third in orders]
 
 
 _SPELLINGS = [
     re.compile(rf"(?<!\d){pattern}(?!\d)")
     for pattern in (
-        *_orders(r"(?P<month>\d\d?)", _DAY, _GAP),
-        *_orders(_NAMED, _DAY, f"(?:{_GAP})?"),
-        *(pattern + _TIME for pattern in _orders(_MONTH_2, _DAY_2, "")),
+        *_orders(r"(?P<month>\d\d?)", _DAY, f"(?P<gap>{_GAP})", "(?P=gap)"),
+        *_orders(_NAMED, _DAY, f"(?:{_GAP})?", f"(?:{_GAP})?"),
+        *(pattern + _TIME for pattern in _orders(_MONTH_2, _DAY_2, "", "")),
     )
 ]
 
@@ -40,7 +41,7 @@ def date_in_name(name: str) -> date | None:
     readings = sorted(_readings(name.lower()))
     if not readings:
         return None
-    # Readings that share characters with the first one compete with it, as in 1_2_2026_05_12.
+    # Readings that share characters with the first one compete with it, as in 25_05_2026_10_30.
     rivals = {day for start, _, day in readings if start < readings[0][1]}
     return rivals.pop() if len(rivals) == 1 else None
 

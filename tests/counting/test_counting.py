@@ -1,0 +1,142 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import shapely
+from scipy import ndimage
+from skimage.measure import regionprops
+
+from agriuq.calibration.plot_size import count_margins
+from agriuq.counting.fitting import CountCalibration, CountFitter, count_mistakes
+from agriuq.counting.splitting import Splitting
+from agriuq.datasets.base import CROWD, Sample
+from agriuq.demo.field import draw_field
+from agriuq.field import map_reader
+from agriuq.field.plots.stand_counts import StandCount, find_plants, guess_radius
+from tests.counting.discs import ArrayMaps, draw_stand
+
+
+def plants_in(mask, splitting=None, confidence=0.8):
+    maps = ArrayMaps.of(mask, confidence)
+    whole = np.array([shapely.box(0, 0, *mask.shape[::-1])])
+    return find_plants(maps, 1, splitting or Splitting(guess_radius(maps, 1)), whole)
+
+
+def fit(stands, spoil=lambda mask: mask):
+    samples = [
+        Sample("", Path(), np.uint8(stand > 0).copy, Path(), read_instances=stand.copy)
+        for stand in stands
+    ]
+    fitter = CountFitter(samples, 2)
+    for sample, stand in zip(samples, stands, strict=True):
+        fitter.add(sample, sample.read_labels(), np.uint8(spoil(stand > 0)))
+    return fitter.fit()[1]
+
+
+def test_plants_that_stand_alone_have_the_centroid_and_area_of_their_region():
+    stand = draw_stand(220, 300, 0, touching=0)
+    confidence = np.random.default_rng(0).random(stand.shape)
+    plants = plants_in(stand > 0, confidence=confidence)
+    regions = sorted(regionprops(stand, confidence), key=lambda region: region.centroid[1])
+    plants = plants.take(
+        np.argsort(
+            [
+                np.argmin(np.hypot(*(np.array([r.centroid[::-1] for r in regions]) - c).T))
+                for c in plants.centroids
+            ]
+        )
+    )
+    np.testing.assert_allclose(
+        plants.centroids - 0.5, [r.centroid[::-1] for r in regions], atol=0.15
+    )
+    np.testing.assert_allclose(plants.confidence, [r.intensity_mean for r in regions], rtol=1e-5)
+    assert plants.pixels.tolist() == [region.area for region in regions]
+    assert not plants.merged.any()
+
+
+@pytest.mark.parametrize("radius", [5, 12, 30])
+def test_touching_plants_are_split_without_any_labels(radius):
+    stand = draw_stand(24 * radius, 30 * radius, radius, radius)
+    assert ndimage.label(stand)[1] < 0.85 * stand.max()
+    assert len(plants_in(stand > 0).pixels) == stand.max()
+
+
+def test_a_fit_joins_leaves_and_drops_specks_where_the_default_does_not():
+    def spoil(mask):
+        mask = mask & (np.arange(mask.shape[1]) % 16 > 4)
+        for row in range(0, len(mask), 72):
+            mask[row : row + 6, :12] = True
+        return mask
+
+    calibration = fit([draw_stand(144, 216, seed, touching=0) for seed in range(6)], spoil)
+    assert calibration.splitting.radius == pytest.approx(12, abs=1)
+    assert np.abs(calibration.errors).sum() <= 1
+    new = draw_stand(288, 288, 99, touching=0)
+    assert len(plants_in(spoil(new > 0), calibration.splitting).pixels) == new.max()
+    assert len(plants_in(spoil(new > 0), Splitting(12, 0.12, 0.02)).pixels) > 1.5 * new.max()
+
+
+def test_an_images_error_comes_from_a_fit_on_the_others():
+    mistakes = np.full((3, 70, 3), 5)
+    mistakes[0, 10], mistakes[1:, 10] = (0, 0, 7), (1, 0, 8)
+    mistakes[0, 50], mistakes[1:, 50] = (0, 4, 3), (0, 0, 7)
+    calibration = CountCalibration.fit(9, list(mistakes), [1, 1, 1])
+    assert calibration.errors.tolist() == [4, -1, -1] and calibration.counts.tolist() == [3, 8, 8]
+
+
+def test_slivers_at_the_edge_count_on_neither_side_and_a_crowd_on_none():
+    stand = draw_stand(144, 144, 1, touching=0)
+    stand[:3, 60:80] = 9
+    labels = np.uint8(stand > 0)
+    for predicted in (stand > 0, (stand > 0) & (stand != 9)):
+        assert count_mistakes(predicted, labels, stand, 1, 12)[30].tolist() == [0, 0, 4]
+    assert count_mistakes(stand == 1, labels, stand, 1, 12)[30].tolist() == [0, 3, 1]
+    assert count_mistakes(stand > 0, labels, np.where(stand == 1, CROWD, stand), 1, 12) is None
+
+
+@pytest.mark.parametrize("kind", ["leafy", "noise", "rows", "closed"])
+def test_the_plants_do_not_change_with_the_block_size(kind, monkeypatch):
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(310, 420)), 4)
+    mask = {
+        "leafy": draw_field(310, 420, 3)[1] > 0,
+        "noise": noise > 0,
+        "rows": np.indices(noise.shape)[0] % 40 < 14,
+        "closed": np.ones(noise.shape, bool),
+    }[kind]
+    expected = plants_in(mask, Splitting(9))
+    assert len(expected.pixels) > 20
+    for side in (31, 64):
+        monkeypatch.setattr(map_reader, "SIDE", side)
+        found = plants_in(mask, Splitting(9))
+        np.testing.assert_allclose(found.centroids, expected.centroids)
+        assert (found.pixels == expected.pixels).all() and (found.merged == expected.merged).all()
+
+
+def test_a_plant_has_one_plot_and_a_closed_row_is_flagged():
+    mask = draw_stand(216, 432, 2, touching=0) > 0
+    mask[:, 216:] = np.indices((216, 216))[0] % 72 // 24 == 1
+    plants = plants_in(mask)
+    line = plants.centroids[~plants.merged][0, 0]
+    plots = shapely.box([0, line, 216], 0, [line, 216, 432], 216)
+    stand = StandCount.of(plants, plots, np.array([0.1, 0.1, 0.3]))
+    assert stand.counts[:2].sum() == 9 and stand.counts[2] > 0
+    assert stand.merged.tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(("size", "shared"), [(1, 0), (4, 0), (30, 0), (30, 0.2)])
+def test_count_intervals_hold_in_plots_of_many_images(size, shared):
+    """A few plants are missed and a few invented, at rates that may differ from plot to plot."""
+    random, held, margins = np.random.default_rng(size), [], []
+
+    def errors(count, images):
+        rate = 0.3 * random.lognormal(0, shared + 1e-9, count)
+        return random.poisson(images * rate) - random.poisson(images * 0.2, count)
+
+    for _ in range(40):
+        calibration = CountCalibration(Splitting(9), errors(30, 1), np.full(30, 6), np.full(30, 99))
+        (margin,) = count_margins(
+            calibration, 0.25, 0.9, np.array([6 * size]), np.array([99 * size])
+        )
+        held.append(np.abs(errors(200, size)) <= margin)
+        margins.append(margin)
+    assert np.mean(held) >= 0.89 and np.mean(margins) <= 1.5 + 0.8 * size

@@ -1,0 +1,139 @@
+"""The pages of `plots`, `spray` and `scout` as a reader uses them, offline and on a phone."""
+
+import json
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pytest
+import shapely
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from agriuq.field.viewer import scene
+from agriuq.field.viewer.backdrop import Backdrop, MapOverlay
+from agriuq.geo.vector_writing import as_column
+from agriuq.reporting.html import embed_within
+from tests import tiny
+from tests.field.test_plots import PLAIN, table, write_geojson
+
+MARKUP = "</script><b>1</b><img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def phone():
+    """A function that opens a file. It may log nothing, ask for nothing, and must fit the width."""
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    faults = []
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(executable_path=program)) as chromium,
+    ):
+        context = chromium.new_context(viewport={"width": 360, "height": 720}, offline=True)
+        context.on("weberror", lambda event: faults.append(event.error))
+        context.on("console", lambda message: faults.append(message.text))
+        context.on("request", lambda r: r.is_navigation_request() or faults.append(r.url))
+
+        def open_file(path):
+            page = context.new_page()
+            page.goto(path.as_uri())
+            expect(page.locator("#scale")).to_contain_text(" m")
+            assert page.evaluate("document.documentElement.scrollWidth") <= 360
+            return page
+
+        yield open_file
+    assert not faults
+
+
+def column(page, place):
+    return [
+        text.split("\n")[0]
+        for text in page.locator(f"#table td:nth-child({place})").all_inner_texts()
+    ]
+
+
+def test_a_plot_is_clicked_sorted_and_zoomed_and_its_id_stays_text(
+    assured, mosaic, out, tmp_path, phone
+):
+    plots = [
+        (shapely.box(60, 150, 156, 230), {"id": "b"}),
+        (PLAIN, {"id": MARKUP}),
+        (None, {"id": "a"}),
+    ]
+    rows = table(assured, mosaic, out, write_geojson(tmp_path / "a.geojson", plots))
+    page = phone(out / "f_plots.html")
+    assert column(page, 1) == ["b", MARKUP, "a"] and not page.locator("b, .alert").count()
+    box = page.locator("#map").bounding_box()
+    zoom = box["width"] / 300 / 1.03
+    page.click(
+        "#map", position={"x": box["width"] / 2 + 30 * zoom, "y": box["height"] / 2 - 50 * zoom}
+    )
+    expect(page.locator("#details")).to_contain_text(MARKUP)
+    expect(page.locator("#details")).to_contain_text(f"{float(rows[1]['crop_cover_high']):.1%}")
+    covers = sorted(float(row["crop_cover"]) for row in rows[:2])
+    texts = [f"{cover:.1%}" for cover in covers]
+    assert [page.inner_text("#least"), page.inner_text("#most")] == texts
+    for order in (texts, texts[::-1]):
+        page.click("#table th:nth-child(2)")
+        assert column(page, 2) == [*order, "–"]
+
+    def bar_in_pixels_a_metre():
+        return page.locator("#scale").bounding_box()["width"] / float(
+            page.inner_text("#scale")[:-2]
+        )
+
+    assert bar_in_pixels_a_metre() == pytest.approx(100 * zoom, rel=0.01)
+    page.click("#zoom-in")
+    page.wait_for_timeout(100)
+    assert bar_in_pixels_a_metre() == pytest.approx(200 * zoom, rel=0.01)
+    page.select_option("#colour", "")
+    page.uncheck(".overlay")
+    page.wait_for_timeout(100)
+    drawn = page.evaluate("[...map.context.getImageData(...map.toScreen(150.5, 165.5), 1, 1).data]")
+    np.testing.assert_allclose(drawn[:3], tiny.read_raster(mosaic)[:3, 165, 150], atol=25)
+
+
+def test_a_season_has_curves_and_leads_with_its_flags(assured, mosaic, tmp_path, phone):
+    (tmp_path / "season").mkdir()
+    for day in ("2026-05-01", "2026-05-11", "2026-05-31"):
+        shutil.copy(mosaic, tmp_path / f"season/{day}.tif")
+    said = tiny.cli("plots", assured, tmp_path / "season", "--grid", 0.4, "--out", tmp_path)
+    page = phone(tmp_path / "season_plots.html")
+    assert said.out.startswith("Most plots are flagged")
+    text = page.inner_text("body")
+    assert (
+        text.index("Most plots are flagged") < text.index("flagged size") < text.index("90% of a")
+    )
+    page.select_option("#flight", "2026-05-11")
+    page.click("#table tbody tr:nth-child(21)")
+    expect(page.locator("#curves")).to_contain_text("crop cover, plot 21")
+    expect(page.locator("#shown")).to_have_text("48 of 48 rows, 2026-05-11.")
+    x = [float(circle.get_attribute("cx")) for circle in page.locator("#curves circle").all()]
+    assert (x[2] - x[1]) / (x[1] - x[0]) == pytest.approx(2)
+
+
+def test_spray_and_scout_list_their_patches_and_stops(assured, mosaic, out, phone):
+    tiny.cli(
+        "spray", assured, mosaic, "--class", "weed", "--cell", 0.1, "--miss", 0.3, "--out", out
+    )
+    figures, page = tiny.read_json(out / "f_spray.json"), phone(out / "f_spray.html")
+    sprayed = figures["area_m2"] - figures["saved_m2"]
+    assert sum(map(float, column(page, 2))) == pytest.approx(sprayed, rel=0.01)
+    assert "No terminal has been tried" in page.inner_text("body")
+    tiny.cli("scout", assured, mosaic, "--points", 4, "--out", out)
+    page = phone(out / "f_scout.html")
+    page.click("#table tbody tr:nth-child(3)")
+    assert column(page, 1) == list("1234") and page.inner_text("#details dd") == "3"
+
+
+def test_pictures_and_rows_keep_to_their_budgets(monkeypatch):
+    noise = np.random.default_rng(0).integers(256, size=(600, 600, 3), dtype=np.uint8)
+    assert 10_000 < len(embed_within(Image.fromarray(noise), 40_000)) <= 40_000
+    monkeypatch.setattr(scene, "_FEATURE_BYTES", 5000)
+    backdrop = Backdrop("", MapOverlay("", "", (9, 9), []), (9, 9), None)
+    names = as_column(["<" * 5000] * 100, object)
+    crowded = scene.Scene(backdrop, np.array([PLAIN] * 100), names, [scene.Quantity("a", names)])
+    text = scene.scenes_as_json([crowded], [])
+    (described,) = json.loads(text)["scenes"]
+    assert len(text) < 5500 and described["features"] and described["total"] == 100
