@@ -1,9 +1,11 @@
 """The `agriuq demo` command."""
 
+import json
 from pathlib import Path
 
 from agriuq.cli.calibrate import calibrate
 from agriuq.cli.evaluate import evaluate
+from agriuq.cli.layout import layout
 from agriuq.cli.options import OutOption
 from agriuq.cli.plots import plots
 from agriuq.cli.predict import predict
@@ -15,26 +17,35 @@ _CELL_METRES = 0.2
 
 
 def demo(out: OutOption = Path("out/demo")) -> None:
-    """Try agriuq on a synthetic field, from training to a plot table and a spray map.
+    """Try agriuq on a synthetic field, from training to stand counts and a spray map.
 
     It generates its own labelled photos and orthomosaic, and downloads nothing.
     """
-    from agriuq.demo.project import write_project
+    from agriuq.demo.project import ALLEY, RANGES, ROWS, trial_corners, write_project
     from agriuq.progress import say
 
     say(f"Drawing a synthetic field and labelled photos of another, in {out}.")
-    config, field, outlines = write_project(out)
+    files = write_project(out)
+    config, field, outlines = files.config, files.mosaic, files.plots
     run, maps, scores = out / "run", out / "maps", out / "scores"
     say(f"\n$ agriuq train {config} --out {run} --resume")
     train(config, run, resume=True)
-    say(f"\n$ agriuq calibrate {run} --accuracy {_ACCURACY}")
-    calibrate(run, _ACCURACY)
+    keys = [
+        "data.format=coco",
+        f"data.labels={json.dumps(str(files.plants.absolute()), ensure_ascii=False)}",
+    ]
+    say(f"\n$ agriuq calibrate {run} --accuracy {_ACCURACY} --set {' --set '.join(keys)}")
+    calibrate(run, _ACCURACY, assignments=keys)
     say(f"\n$ agriuq predict {run} {field} --out {maps}")
     predict(run, [field], maps)
     say(f"\n$ agriuq evaluate {run} --out {scores}")
     evaluate(run, scores)
-    say(f"\n$ agriuq plots {run} {field} {outlines} --out {maps}")
-    plots(run, field, maps, outlines)
+    corners, alleys = trial_corners(), f"{ALLEY},{ALLEY}"
+    trial = f"--corners {corners} --rows {ROWS} --ranges {RANGES} --alley {alleys}"
+    say(f"\n$ agriuq layout {field} {trial} --out {outlines} --force")
+    layout(field, corners, ROWS, RANGES, outlines, alleys, force=True)
+    say(f"\n$ agriuq plots {run} {field} {outlines} --count crop --index exg --out {maps}")
+    plots(run, field, maps, outlines, count=["crop"], index=["exg"])
     say(f"\n$ agriuq spray {run} {field} --class weed --cell {_CELL_METRES} --out {maps}")
     spray(run, field, maps, ["weed"], _CELL_METRES)
     print(
@@ -45,6 +56,6 @@ def demo(out: OutOption = Path("out/demo")) -> None:
         f"\n  {scores / 'report.html'}          the scores and the worst photos"
         f"\n  {maps / 'field_classes.tif'}      in QGIS, over {field}"
         f"\n  {maps / 'field_uncertainty.tif'}  in QGIS"
-        f"\n  {maps / 'field_plots.html'}       each plot's canopy cover, with its interval"
+        f"\n  {maps / 'field_plots.html'}       each plot's cover and count, with intervals"
         f"\n  {maps / 'field_spray.html'}       where to spray, and what that saves"
     )

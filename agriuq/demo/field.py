@@ -34,6 +34,14 @@ def draw_field(
     `yellowed` adds a patch of that many yellowed crop plants. The demo's training photos have none,
     so they are out-of-distribution.
     """
+    image, labels, _ = draw_plants(height, width, seed, yellowed)
+    return image, labels
+
+
+def draw_plants(
+    height: int, width: int, seed: int, yellowed: int = 0
+) -> tuple[NDArray[np.uint8], NDArray[np.uint8], NDArray[np.int32]]:
+    """Return what `draw_field` does, and each pixel's plant by a number, which is 0 for soil."""
     random = np.random.default_rng(seed)
 
     def noise(grain: int) -> NDArray[np.float32]:
@@ -44,10 +52,10 @@ def draw_field(
 
     soil = np.array([128, 102, 76]) * (1 + 0.09 * noise(3) + 0.07 * noise(12))
     image = soil.clip(0, 255).astype(np.uint8)
-    labels = np.zeros((height, width), np.uint8)
+    instances, plant_labels = np.zeros((height, width), np.int32), [0]
 
     def plant(species: _Species, x: float, y: float) -> None:
-        """Draw one plant around `(x, y)` into both the image and the labels."""
+        """Draw one plant around `(x, y)` into both the image and the instances."""
         size = random.uniform(0.7, 1.25)
         tint = random.normal(0, 9, 3)
         for leaf in range(species.leaves):
@@ -57,7 +65,8 @@ def draw_field(
             shape = centre, (length, size * species.width), np.degrees(angle)
             colour = (species.colour + tint) * random.uniform(0.8, 1.2)
             cv2.ellipse(image, shape, colour.tolist(), -1, cv2.LINE_AA)
-            cv2.ellipse(labels, shape, (species.label,), -1)
+            cv2.ellipse(instances, shape, (len(plant_labels),), -1)
+        plant_labels.append(species.label)
 
     weed_count = max(1, height * width // 5000)
     for x, y in random.uniform(0, (width, height), (weed_count, 2)):
@@ -69,4 +78,4 @@ def draw_field(
     for x, y in random.normal((0.7 * width, 0.35 * height), 55, (yellowed, 2)):
         plant(_YELLOWED, x, y)
     lit = cv2.GaussianBlur(image, (0, 0), 0.7) * (1 + 0.12 * noise(160)) + 5 * noise(1)
-    return lit.clip(0, 255).astype(np.uint8), labels
+    return lit.clip(0, 255).astype(np.uint8), np.array(plant_labels, np.uint8)[instances], instances

@@ -1,17 +1,17 @@
-"""The demo's files: labelled photos, a config, a georeferenced orthomosaic and its plots."""
+"""The demo's files: labelled photos, a config and a georeferenced orthomosaic of a trial."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import rasterio
-import shapely
 from PIL import Image
 from rasterio.transform import from_origin
 
-from agriuq.demo.field import CLASSES, draw_field
+from agriuq.demo.field import CLASSES, draw_field, draw_plants
 from agriuq.errors import UserError
-from agriuq.files import publishing_path, write_json, write_text
+from agriuq.files import publishing_path, write_text
 
 _GSD = 0.005
 """The ground sampling distance (GSD) of the photos and the orthomosaic, in metres."""
@@ -21,6 +21,9 @@ _PHOTOS = ("train", 32), ("val", 8), ("test", 8), ("val", 16)
 
 A photo's number is its seed. Add groups at the end, so that an earlier demo's folder stays valid.
 """
+_SIDE = 224
+"""The side of a photo and of a plot, in pixels."""
+ROWS, RANGES, ALLEY = 4, 3, 0.13
 _HEADING = "# agriuq demo: synthetic photos, and a small model with random weights.\n"
 _CONFIG = """\
 data:
@@ -40,43 +43,75 @@ predict:
 """
 
 
-def write_project(out: Path) -> tuple[Path, Path, Path]:
-    """Write the demo's files, and return the paths of the config, the orthomosaic and the plots.
+@dataclass(frozen=True)
+class DemoFiles:
+    """The paths of the demo's inputs."""
+
+    config: Path
+    mosaic: Path
+    plots: Path
+    """The file that `layout` is to write."""
+    plants: Path
+    """The validation photos' single plants, which their masks do not tell apart."""
+
+
+def write_project(out: Path) -> DemoFiles:
+    """Write the demo's files, and return their paths.
 
     Existing files are replaced only if an earlier demo wrote them, which the config's heading
     shows.
     """
-    config = out / "demo.yaml"
-    field = out / "field.tif"
-    data = out / "data"
-    plots = out / "plots.geojson"
+    config, data = out / "demo.yaml", out / "data"
+    files = DemoFiles(config, out / "field.tif", out / "plots.geojson", out / "plants_val.json")
     is_earlier_demo = config.is_file() and config.read_bytes().startswith(_HEADING.encode())
-    for path in (config, field, plots, data, out / "run", out / "maps", out / "scores"):
+    for path in (*vars(files).values(), data, out / "run", out / "maps", out / "scores"):
         if path.exists() and not is_earlier_demo:
             raise UserError(f"The demo would write over {path}. Give it another --out.")
     root = json.dumps(data.resolve().as_posix(), ensure_ascii=False)
     text = _CONFIG.format(root=root, classes=", ".join(CLASSES), metres=_GSD)
     write_text(config, _HEADING + text)
-    splits = [split for split, count in _PHOTOS for _ in range(count)]
-    for seed, split in enumerate(splits, start=1):
-        for folder, pixels in zip(("images", "masks"), draw_field(224, 224, seed), strict=True):
+    splits = dict(enumerate((split for split, count in _PHOTOS for _ in range(count)), start=1))
+    for seed, split in splits.items():
+        for folder, pixels in zip(("images", "masks"), draw_field(_SIDE, _SIDE, seed), strict=True):
             with publishing_path(data / folder / split / f"{seed:03}.png") as draft:
                 Image.fromarray(pixels).save(draft, "PNG")
-    _write_orthomosaic(field, height=800, width=1100)
-    _write_plots(plots)
-    return config, field, plots
+    _write_plants(files.plants, [seed for seed, split in splits.items() if split == "val"])
+    _write_orthomosaic(files.mosaic, height=800, width=1100)
+    return files
 
 
-def _write_plots(path: Path) -> None:
-    """Write a GeoJSON file with three rows of four plots, each of the size of a photo."""
-    features = []
-    for row, column in np.ndindex(3, 4):
-        left, top = _TRANSFORM @ (60 + 250 * column, 40 + 250 * row)
-        outline = shapely.box(left, top - 224 * _GSD, left + 224 * _GSD, top)
-        plot = {"properties": {"plot": f"{row + 1:02}{column + 1:02}"}}
-        features.append({"type": "Feature", **plot, "geometry": outline.__geo_interface__})
-    crs = {"type": "name", "properties": {"name": _CRS}}
-    write_json(path, {"type": "FeatureCollection", "crs": crs, "features": features})
+def trial_corners() -> str:
+    """Return the value of `layout --corners` for plots that each have the size of a photo."""
+    left, top = _TRANSFORM @ (60, 40)
+    width, height = (count * (_SIDE * _GSD + ALLEY) - ALLEY for count in (ROWS, RANGES))
+    right, bottom = left + width, top - height
+    return ",".join(
+        f"{value:.2f}" for value in (left, top, right, top, right, bottom, left, bottom)
+    )
+
+
+def _write_plants(path: Path, seeds: list[int]) -> None:
+    """Write a COCO file with a run-length mask for each plant in the validation photos."""
+    images, annotations = [], []
+    for seed in seeds:
+        images.append({"id": seed, "file_name": f"images/val/{seed:03}.png"})
+        _, labels, instances = draw_plants(_SIDE, _SIDE, seed)
+        for number in np.unique(instances[instances > 0]):
+            mask = instances == number
+            changes = np.flatnonzero(np.diff(mask.ravel("F"), prepend=False))
+            lengths = np.diff(changes, prepend=0, append=mask.size).tolist()
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": seed,
+                    "category_id": int(labels[mask][0]),
+                    "segmentation": {"counts": lengths, "size": mask.shape},
+                }
+            )
+    categories = [{"id": label, "name": name} for label, name in enumerate(CLASSES) if label]
+    write_text(
+        path, json.dumps({"images": images, "categories": categories, "annotations": annotations})
+    )
 
 
 def _write_orthomosaic(path: Path, height: int, width: int) -> None:

@@ -115,12 +115,12 @@ def corrections(
     split: str = "test",
     count: int = 150,
     seeds: int = 3,
-    finish: bool = False,
+    finish: int = 0,
 ) -> None:
     """Let a simulated user correct the live model on TRAIN, and score it on --test or on --split.
 
-    Each seed is run with the views that next offers, and with random ones. With --finish, a run is
-    also trained on each project of the views that next offers.
+    Each seed is run with the views that next offers, and with random ones. With --finish N, a run
+    is also trained on the first N projects of the views that next offers.
     """
     truth = Truth.open(train)
     held_out = Truth.open(test).dataset.samples if test else truth.dataset.splits[split]
@@ -154,7 +154,7 @@ def corrections(
             print(rows[-1], flush=True)
     rounds = map(str, [*range(0, count, _PER_ROUND), count])
     print_table(" | ".join(["views | seed", *rounds, "worst round | seconds a fit"]), sorted(rows))
-    for seed in range(seeds) if finish else ():
+    for seed in range(finish):
         run = agriuq.train(out / f"next_{seed}" / CONFIG, out / f"run_{seed}")
         _print_run(run, test or train, truth)
 
