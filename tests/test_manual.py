@@ -108,16 +108,18 @@ def test_the_python_page_names_every_function_with_its_arguments():
 
 
 @pytest.mark.slow
-def test_the_walk_from_photos_to_qgis(models, tmp_path, monkeypatch):
+def test_the_walk_from_labelled_photos_to_a_plot_table(models, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tiny.write_dataset(tmp_path / "my_labels", {"train": 6, "val": 24, "test": 2})
     tiny.write_raster(tmp_path / "field.tif", draw_field(220, 260, 500)[0])
     small = tiny.settings("my_labels", models["vit"], "train.steps=30", "train.head_lr=0.01")
-    for words in typed(page("walk")):
+    label, *others = typed(page("walk"))
+    assert label[0] == "label"  # It serves until it is stopped, and has its own tests.
+    for words in others:
         tiny.cli(*words)
         if words[0] == "init":
             written = yaml.safe_load((config := tmp_path / "field.yaml").read_text())["data"]
             written["classes"] = small["data"]["classes"]
             config.write_text(json.dumps(small | {"data": written}))
-    for name in re.findall(r"`([\w/]+\.(?:tif|html))`", page("walk")):
+    for name in re.findall(r"`([\w/]+\.(?:tif|html|csv))`", page("walk")):
         assert list(tmp_path.rglob(name)), name

@@ -10,9 +10,12 @@ from safetensors.torch import load_file
 
 import agriuq
 from agriuq import UserError
-from agriuq.calibration.guarantee import load_conformal
+from agriuq.calibration.guarantee import load_conformal, load_errors
+from agriuq.calibration.plot_size import cover_quantiles
+from agriuq.counting.splitting import Splitting
 from agriuq.demo.field import draw_field
 from agriuq.field.spray.threshold import spray_threshold
+from agriuq.geo.content import content_digest
 from agriuq.geo.images import open_image
 from agriuq.run.saved_run import Run
 from agriuq.training.train import train
@@ -106,6 +109,17 @@ def test_a_released_calibration_keeps_its_guarantees(monkeypatch):
     conformal = load_conformal(agriuq.load("."))
     np.testing.assert_allclose(conformal.quantiles(0.9), [1.57675113, 1.24128357, 1.17491246])
     assert spray_threshold(conformal, 1, "crop", 8, 0.3) == pytest.approx(26.805704)
+
+
+def test_a_released_calibration_keeps_its_counts_and_its_windows(monkeypatch):
+    monkeypatch.chdir(SAVED / "format_1/counted")
+    errors = load_errors(agriuq.load("."))
+    assert errors.counts[1].splitting == Splitting(13.704117368456696, 0.35, 0.02)
+    assert errors.counts[1].errors.tolist() == [1, -1, 0, 0, 1, 0, 0, 1, 1]
+    assert errors.windows.places[1].tolist() == [102, 204, 153, 256]
+    assert errors.windows.mosaic.tobytes().hex() == content_digest(SAVED / "../projects/field.tif")
+    narrowed = cover_quantiles(errors.conformal, 0.9)(16 * 48**2)
+    np.testing.assert_allclose(narrowed, [1.598, 1.208, 1.351], rtol=0.03)
 
 
 @pytest.mark.parametrize("pattern", ["novelty.safetensors", "conformal_*", "members/*"])

@@ -1,5 +1,6 @@
 """A labelling project, and the model that follows it, without a browser."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -47,6 +48,23 @@ def source(request, tmp_path):
     if request.param == "mosaic":
         return write_mosaic(tmp_path / "field")
     return tiny.save(tmp_path / "photos/a.png", IMAGE).parent
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "checked", "pixels"),
+    [
+        ("on_mosaic", "field.tif", 9, [18915, 3341, 1255]),
+        ("on_photos", "photos", 1, [5776, 1534, 0]),
+    ],
+)
+def test_a_released_project_opens_whole_after_moving(name, images, checked, pixels, tmp_path):
+    saved = shutil.copytree(tiny.ROOT / "tests/projects", tmp_path / "projects")
+    project = open_project(saved / images, saved / name)
+    assert project.names == ["soil", "crop", "weed"]
+    assert [(painted(project) == label).sum() for label in (1, 2)] == [7000, 1441]
+    labels = [project.window_labels(w.number).ravel() for w in project.windows if w.checked]
+    assert len(labels) == checked
+    assert np.bincount(np.concatenate(labels), minlength=3).tolist() == pixels
 
 
 def test_every_change_is_on_disk_and_can_be_undone(source, tmp_path):

@@ -1,0 +1,20 @@
+# Written by agriuq label, which keeps the keys that you add. agriuq train takes it.
+model:
+  family: lite
+  weights: null
+data:
+  format: labelme
+  root: .
+  images: ../photos
+  strokes: true
+  labels: strokes
+  windows: windows
+  block: 100
+  draft: exg
+  draft_range:
+  - 0.0759
+  - 0.1149
+  classes:
+    soil: '#5c4b3c'
+    crop: '#009e73'
+    weed: '#e69f00'
