@@ -16,7 +16,8 @@ from scipy import stats
 from agriuq.calibration.conformal import ConformalCalibration, Doubles, conformal_quantile
 from agriuq.counting.fitting import CountCalibration
 
-_LEAST_CORRELATION = 0.25
+_LEAST_CORRELATION, _LEAST_COUNT_CORRELATION = 0.25, 0.1
+"""The floors on ρ for cover and for counts, since a few images measure it poorly."""
 _VARIANCES = 0.5 ** np.arange(10, 0, -1)
 """The variances of a mixture's mean error, relative to one image's, that are simulated."""
 _DRAWS = 2000
@@ -98,9 +99,19 @@ def cover_quantiles(conformal: ConformalCalibration, level: float) -> Callable[[
     return lambda area: np.array([mixtures.at(area / image_size) for mixtures in by_class])
 
 
+def count_correlation(calibration: CountCalibration) -> float:
+    """Return the share ρ of a count's error variance that is taken to persist over a plot.
+
+    Independent mistakes would give a variance equal to their mean number. ρ is the share beyond.
+    """
+    independent = calibration.mistakes.mean()
+    variance = calibration.errors.var()
+    shared = 1 - independent / variance if variance else 0
+    return float(max(shared, _LEAST_COUNT_CORRELATION))
+
+
 def count_margins(
     calibration: CountCalibration,
-    correlation: float,
     level: float,
     counts: NDArray[np.int64],
     areas: Doubles,
@@ -111,6 +122,7 @@ def count_margins(
     margin is at least 1, since a plant on a plot's border may fall to either side.
     """
     errors, pixels = calibration.errors, calibration.pixels
+    correlation = count_correlation(calibration)
     single = float(conformal_quantile(np.abs(errors), level))
     # One more image, with one error, stands for the mistakes that are too rare to have been seen.
     unseen = math.copysign(1, errors.sum())

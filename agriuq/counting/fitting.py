@@ -29,6 +29,8 @@ class CountCalibration:
     splitting: Splitting
     errors: NDArray[np.int64]
     """Each image's true count less the found one, with a splitting fitted on the other images."""
+    mistakes: NDArray[np.int64]
+    """Each image's false and missed plants together, with that same splitting."""
     counts: NDArray[np.int64]
     """The plants that were found in each image."""
     pixels: NDArray[np.int64]
@@ -42,7 +44,8 @@ class CountCalibration:
         total = np.sum(mistakes, axis=0)
         false, missed, found = np.transpose([own[_best(total - own)] for own in mistakes])
         blur, least_area = list(product(_BLURS, _LEAST_AREAS))[_best(total)]
-        return cls(Splitting(radius, blur, least_area), missed - false, found, np.array(pixels))
+        splitting = Splitting(radius, blur, least_area)
+        return cls(splitting, missed - false, missed + false, found, np.array(pixels))
 
 
 def _best(mistakes: Mistakes) -> int:

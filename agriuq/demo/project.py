@@ -92,7 +92,8 @@ def trial_corners() -> str:
 
 def _write_plants(path: Path, seeds: list[int]) -> None:
     """Write a COCO file with a run-length mask for each plant in the validation photos."""
-    images, annotations = [], []
+    images = []
+    annotations: list[dict[str, object]] = []
     for seed in seeds:
         images.append({"id": seed, "file_name": f"images/val/{seed:03}.png"})
         _, labels, instances = draw_plants(_SIDE, _SIDE, seed)

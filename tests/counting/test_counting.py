@@ -123,20 +123,21 @@ def test_a_plant_has_one_plot_and_a_closed_row_is_flagged():
     assert stand.merged.tolist() == [False, False, True]
 
 
-@pytest.mark.parametrize(("size", "shared"), [(1, 0), (4, 0), (30, 0), (30, 0.2)])
+@pytest.mark.parametrize(("size", "shared"), [(1, 0), (4, 0), (30, 0), (30, 0.2), (30, 0.8)])
 def test_count_intervals_hold_in_plots_of_many_images(size, shared):
     """A few plants are missed and a few invented, at rates that may differ from plot to plot."""
     random, held, margins = np.random.default_rng(size), [], []
 
-    def errors(count, images):
+    def mistakes(count, images):
         rate = 0.3 * random.lognormal(0, shared + 1e-9, count)
-        return random.poisson(images * rate) - random.poisson(images * 0.2, count)
+        return random.poisson(images * rate), random.poisson(images * 0.2, count)
 
     for _ in range(40):
-        calibration = CountCalibration(Splitting(9), errors(30, 1), np.full(30, 6), np.full(30, 99))
-        (margin,) = count_margins(
-            calibration, 0.25, 0.9, np.array([6 * size]), np.array([99 * size])
+        missed, false = mistakes(30, 1)
+        calibration = CountCalibration(
+            Splitting(9), missed - false, missed + false, np.full(30, 6), np.full(30, 99)
         )
-        held.append(np.abs(errors(200, size)) <= margin)
+        (margin,) = count_margins(calibration, 0.9, np.array([6 * size]), np.array([99 * size]))
+        held.append(np.abs(np.subtract(*mistakes(200, size))) <= margin)
         margins.append(margin)
-    assert np.mean(held) >= 0.89 and np.mean(margins) <= 1.5 + 0.8 * size
+    assert np.mean(held) >= 0.89 and np.mean(margins) <= 1.5 + (0.6 + shared / 2) * size

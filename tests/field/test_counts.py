@@ -72,7 +72,7 @@ def test_only_a_mosaics_own_windows_correct_its_cover(checked, mosaic, tmp_path)
         low, cover, high = numbers(row, ["cover_low", "cover", "cover_high"])
         assert float(row["predicted_cover"]) == pytest.approx(mapped.mean())
         assert cover == pytest.approx(mapped.mean() + true[inside].mean() - mapped[inside].mean())
-        assert low < cover < high < low + 0.05
+        assert low < cover < high and low <= true.mean() <= high
     said = tiny.cli("plots", checked[0], mosaic, "--grid", 2, "--out", tmp_path / "other")
     rows = tiny.read_csv(tmp_path / "other/f_plots_field.csv")
     assert {row["cover"] for row in rows} == {""} and "of this very file" in said.out

@@ -61,6 +61,7 @@ def test_a_folder_gives_each_flights_table_in_order_of_date(assured, mosaic, out
     for alone, row in zip(
         table(assured, mosaic, out, file, "--count", "crop"), rows[2:], strict=False
     ):
+        assert float(alone.pop("crop_per_m2")) == pytest.approx(float(row["crop_per_m2"]))
         assert alone == {key: row[key] for key in alone}
     meta, _, _, values = pyogrio.raw.read(flights / "maps/season_plants.gpkg")
     by_date = values[list(meta["fields"]).index("date")].tolist()

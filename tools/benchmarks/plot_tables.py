@@ -18,7 +18,7 @@ import agriuq
 from agriuq.calibration.conformal import ConformalCalibration, Doubles, as_evidence, cover_interval
 from agriuq.calibration.field_cover import corrected_cover
 from agriuq.calibration.guarantee import load_errors
-from agriuq.calibration.plot_size import count_margins, cover_quantiles, error_correlations
+from agriuq.calibration.plot_size import count_margins, cover_quantiles
 from agriuq.counting.fitting import CountCalibration, CountFitter
 from agriuq.counting.splitting import Splitting, find_basins
 from agriuq.datasets.base import Labels, Sample
@@ -137,7 +137,8 @@ def _tuned_baseline(known: _Field, field: _Field, label: int, radius: float) -> 
         pixels = splitting.on_lattice(_greenness(mosaic) > threshold)
         cells = np.nonzero(pixels)
         basins = find_basins(splitting.terrain(pixels))[cells]
-        areas, y, x = (np.bincount(basins, pixels[cells] * term) for term in (1, *cells))
+        areas = np.bincount(basins, pixels[cells])
+        y, x = (np.bincount(basins, pixels[cells] * place) for place in cells)
         kept = areas > 0
         centroids = (np.column_stack([x, y])[kept] / areas[kept, None] + 0.5) * splitting.step
         return centroids, areas[kept] / splitting.typical_area
@@ -248,9 +249,9 @@ def _try(
     holds = (narrowed[:, :, 0] <= true_covers) & (true_covers <= narrowed[:, :, 1])
     for label in range(1, len(field.names)):
         true, held, widths = _within(field.centroids[label], windows).sum(1), [], []
-        for conformal, fitted in calibrations:
-            own, rho = found(label, fitted[label].splitting), error_correlations(conformal)[label]
-            margins = count_margins(fitted[label], rho, _LEVEL, own, sums.valid)
+        for _, fitted in calibrations:
+            own = found(label, fitted[label].splitting)
+            margins = count_margins(fitted[label], _LEVEL, own, sums.valid)
             held.append(np.abs(own - true) <= margins)
             widths.append(margins + np.minimum(margins, own))
         cells = [

@@ -38,7 +38,7 @@ def segformer(repeats: int = 5) -> None:
         checkpoint = Path(name, "b2")
         network.save_pretrained(checkpoint)
         settings = {
-            "data": read_config(write_project(Path(name))[0])["data"],
+            "data": read_config(write_project(Path(name)).config)["data"],
             "model": {"family": "segformer", "weights": str(checkpoint)},
             "method": {"members": MEMBERS},
             "train": {"steps": 40, "crop": 128},

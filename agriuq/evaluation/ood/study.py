@@ -28,7 +28,7 @@ from agriuq.run.saved_run import Run
 
 EXPERIMENTS = ("image", "pixel", "held_out")
 _TUNING_IMAGES = 16
-Scene = Callable[[Sample], Example]
+ExampleMaker = Callable[[Sample], Example]
 
 
 def study_ood(
@@ -176,7 +176,7 @@ class _Study:
             partial(pasted_scene, foreign=foreign[::4], known=self.tuning, seed=seed),
         )
 
-    def pixels(self, title: str, scene: Scene, tuning_scene: Scene) -> OodExperiment:
+    def pixels(self, title: str, scene: ExampleMaker, tuning_scene: ExampleMaker) -> OodExperiment:
         """Run a pixel-level experiment on the scenes that the two functions make of the samples."""
         tuning = map(tuning_scene, track(f"{title}, thresholds", self.tuning))
         return detect_ood_pixels(self.predictor, map(scene, track(title, self.samples)), tuning)

@@ -12,7 +12,7 @@ from skimage.measure import regionprops_table
 
 from agriuq.calibration.conformal import Doubles, images_needed
 from agriuq.calibration.guarantee import ConformalGuarantee
-from agriuq.calibration.plot_size import count_margins, error_correlations
+from agriuq.calibration.plot_size import count_margins
 from agriuq.counting.fitting import CountCalibration
 from agriuq.counting.splitting import Splitting, find_basins, typical_radius
 from agriuq.field import map_reader
@@ -118,9 +118,8 @@ class CountRule:
         """Return half the width of the interval for plots with those counts and areas, or NaN."""
         if not (self.calibration and self.guarantee) or self.why_no_interval:
             return np.full(len(counts), np.nan)
-        correlation = error_correlations(self.guarantee.conformal)[self.label]
         areas = pixels * self.guarantee.in_image_pixels(1)
-        return count_margins(self.calibration, correlation, self.level, counts, areas).astype(float)
+        return count_margins(self.calibration, self.level, counts, areas).astype(float)
 
 
 def find_plants(maps: MapReader, label: int, splitting: Splitting, outlines: Shapes) -> Plants:
