@@ -12,7 +12,7 @@ from agriuq.demo.field import draw_field
 from agriuq.hardware import CPU
 from agriuq.methods.defaults import resolve
 from agriuq.training.propagation.features import FeatureExtractor
-from agriuq.training.propagation.probe import Probe
+from agriuq.training.propagation.probe import BlockPoints, Probe, fit_probe
 from agriuq.training.propagation.pseudo_labels import propagate_strokes
 from tests import tiny
 from tests.labelling.fields import IMAGE, TRUTH, shorten, write_mosaic, write_strokes
@@ -31,6 +31,26 @@ def test_a_probe_gives_a_block_what_it_gives_each_of_its_pixels(models):
     )
     plain = probe.log_probabilities(points).exp().T.reshape(3, 45, 60)
     np.testing.assert_allclose(probe.predict(features), plain, atol=1e-3)
+
+
+@pytest.mark.parametrize("crop_strokes", [0, 1])
+def test_strokes_on_weeds_alone_find_other_weeds_and_leave_the_crop(crop_strokes):
+    """Each plant has a look of its own, which a probe could learn by heart."""
+    random = torch.Generator().manual_seed(0)
+    kinds = torch.randn(3, 200, generator=random) * 0.3
+
+    def plants(labels):
+        features = kinds[labels] + torch.randn(len(labels), 200, generator=random)
+        features[:, 0] += 8 * (labels > 0)
+        return features
+
+    truth = torch.tensor([0] * 6 + [1] * 3 + [2]).repeat(600)
+    painted = torch.tensor([2] * 20 + [1] * crop_strokes)
+    strokes = plants(painted).repeat(24, 1)
+    points = BlockPoints(plants(truth), truth.clamp(max=1), strokes, painted.repeat(24), 1)
+    found = fit_probe([points], 3).log_probabilities(plants(truth)).argmax(1)
+    recalls = [float((found == truth)[truth == label].float().mean()) for label in range(3)]
+    assert min(recalls) > 0.9
 
 
 @pytest.mark.parametrize("options", [[], ["--draft"]])

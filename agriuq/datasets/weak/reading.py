@@ -105,8 +105,7 @@ class WeakField:
         notes = []
         if hidden := len(painted.keys() - set(outside)):
             notes.append(f"Strokes lie in {hidden} check windows, and are left out there.")
-        plants = plant_classes(set(mapping.labels.values()))
-        plant = plants[0] if len(plants) == 1 else IGNORE
+        plant = _class_of_drafted_plants(set(mapping.labels.values()))
         samples = []
         for block in outside:
             read = partial(_read_weak, block, painted.get(block), self.draft)
@@ -161,14 +160,10 @@ def read(root: Path, config: DataConfig) -> Dataset:
     return replace(dataset, notes=[*notes, *dataset.notes])
 
 
-def plant_classes(painted: Collection[int]) -> list[int]:
-    """Return the classes that a draft's plants may have, given the classes that have strokes.
-
-    They are of the first class after the soil, until that has strokes of its own.
-    """
-    if PLANT not in painted:
-        return [PLANT]
-    return sorted(label for label in painted if 0 < label < IGNORE)
+def _class_of_drafted_plants(painted: Collection[int]) -> int:
+    """Return the first class after the soil, or `IGNORE` once it and another have strokes."""
+    has_others = any(PLANT < label < IGNORE for label in painted)
+    return IGNORE if has_others and PLANT in painted else PLANT
 
 
 def _image_name(stroke: Stroke) -> str:

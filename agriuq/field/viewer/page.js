@@ -3,6 +3,7 @@
 
 const { columns, scenes } = JSON.parse($("scenes").textContent);
 const VIRIDIS = ["#440154", "#3b528b", "#21918c", "#5ec962", "#fde725"];
+const LONGEST_UNWRAPPED = 40;
 const MOST_ROWS = 2000;
 const order = { place: null, sign: 1 };
 const map = new MapView($("map"), choose);
@@ -80,7 +81,8 @@ function showTable() {
   const features = scene().features.filter(({ cells }) => cells.some(matches));
   if (order.place !== null) features.sort(compare);
   const row = (feature) => {
-    const cells = feature.cells.map((cell, place) => element("td", {}, ...cellNodes(cell, columns[place])));
+    const kind = (cell) => (typeof cell === "string" && cell.length > LONGEST_UNWRAPPED ? "sentence" : "");
+    const cells = feature.cells.map((cell, place) => element("td", { className: kind(cell) }, ...cellNodes(cell, columns[place])));
     const className = `${feature.flagged ? "flagged" : ""} ${feature.index === map.chosen ? "chosen" : ""}`;
     return element("tr", { feature, className, onclick: () => goTo(feature) }, ...cells);
   };

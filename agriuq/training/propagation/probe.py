@@ -17,7 +17,6 @@ from torch import Tensor
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import WeakLabels
-from agriuq.datasets.weak.reading import plant_classes
 from agriuq.geo.vegetation import PLANT, SOIL
 from agriuq.models.base import resize
 from agriuq.seeds import named_generator
@@ -32,6 +31,8 @@ _REACH = 15
 _HIDDEN, _STEPS, _LR, _WEIGHT_DECAY = 32, 250, 0.01, 2.0
 _GROUND_BATCH, _STROKE_BATCH = 384, 128
 _STROKE_WEIGHT = 0.2
+_CROP_PRIOR, _HALVING_STROKES = 0.03, 3
+"""How far a drafted plant leans to the first plant class, and its strokes that halve this."""
 _Q = 0.7
 """The exponent of the generalised cross-entropy, which lets the probe overrule a wrong draft."""
 _COLOUR_GAIN, _TOKEN_GAIN = 2, 1 / 3
@@ -143,9 +144,13 @@ def fit_probe(blocks: Sequence[BlockPoints], class_count: int) -> Probe | None:
     allowed = torch.zeros(2, class_count, dtype=torch.bool)
     if len(drafted):
         allowed[SOIL, SOIL] = True
-        allowed[PLANT, plant_classes(set(classes.tolist()))] = True
-    is_taught = allowed.any(0) | (torch.bincount(classes, minlength=class_count) > 0)
-    never = torch.where(is_taught, 0.0, -100.0)
+        allowed[PLANT, sorted({PLANT, *classes.tolist()} - {SOIL})] = True
+    painted = torch.bincount(classes, minlength=class_count)
+    never = torch.where(allowed.any(0) | (painted > 0), 0.0, -100.0)
+    # Users paint what is wrong, so at first only weeds. The prior keeps the crop from turning into
+    # weed, and is weak so that those strokes still spread to other weeds.
+    prior = _CROP_PRIOR / (1 + painted[PLANT] / (_HALVING_STROKES * _STROKE_POINTS))
+    chances = painted[classes] ** -0.5
 
     random = torch.Generator().manual_seed(0)
     hidden_weight, head_weight = (
@@ -164,10 +169,12 @@ def fit_probe(blocks: Sequence[BlockPoints], class_count: int) -> Probe | None:
         loss = torch.zeros(())
         if len(drafted):
             batch = drafted[torch.randint(len(drafted), (_GROUND_BATCH,), generator=random)]
-            agreeing = log_p(ground[batch]).masked_fill(~allowed[draft[batch]], -math.inf)
-            loss = loss + ((1 - (_Q * agreeing.logsumexp(1)).exp()) / _Q).mean()
+            found, labels = log_p(ground[batch]), draft[batch]
+            agreeing = found.masked_fill(~allowed[labels], -math.inf).logsumexp(1)
+            loss = loss + (1 - prior) * _generalised_cross_entropy(agreeing)
+            loss = loss + prior * _generalised_cross_entropy(found.gather(1, labels[:, None]))
         if len(classes):
-            batch = torch.randint(len(classes), (_STROKE_BATCH,), generator=random)
+            batch = torch.multinomial(chances, _STROKE_BATCH, replacement=True, generator=random)
             loss = loss + _STROKE_WEIGHT * F.nll_loss(log_p(strokes[batch]), classes[batch])
         optimizer.zero_grad()
         loss.backward()
@@ -177,6 +184,10 @@ def fit_probe(blocks: Sequence[BlockPoints], class_count: int) -> Probe | None:
     weight = probe.hidden_weight.detach() * scale
     bias = probe.hidden_bias.detach() - weight @ mean
     return Probe(weight, bias, probe.head_weight.detach(), probe.head_bias.detach() + never)
+
+
+def _generalised_cross_entropy(log_p: Tensor) -> Tensor:
+    return ((1 - (_Q * log_p).exp()) / _Q).mean()
 
 
 def _standardisation(points: Tensor, colour_count: int) -> tuple[Tensor, Tensor]:
