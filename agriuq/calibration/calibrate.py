@@ -81,7 +81,7 @@ def _calibrate(
     hardware = choose_hardware(device)
     run = check_fast_paths(run, selection.samples, hardware, config.model.weights)
     predictor = load_with_config(run, config, precision, device)
-    validation = predict_validation(predictor, selection)
+    validation = predict_validation(predictor, selection, config.data.is_judged_by_windows)
     temperature = fit_temperature(validation)
     if Run.open(run.path) != opened:  # A lock does not keep its folder from being deleted.
         raise UserError(f"{run.path} was replaced while it was calibrated. Calibrate it again.")

@@ -61,7 +61,9 @@ class MemberLogProbs:
         return (sums / sums.sum(0)).numpy()
 
 
-def predict_validation(predictor: Predictor, selection: SplitSelection) -> MemberLogProbs:
+def predict_validation(
+    predictor: Predictor, selection: SplitSelection, are_windows: bool = False
+) -> MemberLogProbs:
     """Predict on every labelled pixel or, where those are too many to hold, a seeded sample."""
     labelled = sum(int((sample.read_labels() != IGNORE).sum()) for sample in selection.samples)
     size = labelled * predictor.backend.member_count * len(predictor.class_names)
@@ -70,7 +72,7 @@ def predict_validation(predictor: Predictor, selection: SplitSelection) -> Membe
     labels: list[Labels] = []
     conformal: ConformalCalibration | None = None
     resolutions, measured = [], []
-    counting = CountFitter(selection.samples, len(predictor.class_names))
+    counting = CountFitter(selection.samples, len(predictor.class_names), from_drafts=are_windows)
     count = 0
     for sample in track("Calibrating", selection.samples):
         example = sample.load()

@@ -17,6 +17,9 @@ _BLURS = 0.12, 0.18, 0.25, 0.35, 0.5, 0.7, 1.0
 _LEAST_AREAS = 0.005, 0.01, 0.02, 0.035, 0.06, 0.1, 0.15, 0.22, 0.3, 0.4
 _SLIVER = 0.5
 """The share of a typical plant's area below which one that the image's edge cuts is not counted."""
+_SPECK, _FRAGMENT, _GAP = 0.05, 0.25, 3
+"""In a corrected draft, the shares of a typical plant's area below which a patch is no plant: on
+its own, and within that many pixels of a larger one."""
 
 Mistakes = NDArray[np.int64]
 """The false and the missed plants, and all that are found, at each candidate: `(candidates, 3)`."""
@@ -62,8 +65,12 @@ def _best(mistakes: Mistakes) -> int:
 class CountFitter:
     """A collector of the mistakes in labelled images, as their predictions come in."""
 
-    def __init__(self, samples: Sequence[Sample], classes: int) -> None:
-        """Measure the typical plant of each class but the background, where there are instances."""
+    def __init__(self, samples: Sequence[Sample], classes: int, from_drafts: bool = False) -> None:
+        """Measure the typical plant of each class but the background, where there are instances.
+
+        `from_drafts` says that the labels are a model's with corrections, which leave specks.
+        """
+        self.from_drafts = from_drafts
         areas: dict[int, list[int]] = defaultdict(list)
         for sample in samples:
             if sample.read_instances:
@@ -81,7 +88,8 @@ class CountFitter:
             return
         instances = sample.read_instances()
         for label, radius in self.radii.items():
-            mistakes = count_mistakes(predicted == label, labels, instances, label, radius)
+            plants = _without_specks(instances, radius) if self.from_drafts else instances
+            mistakes = count_mistakes(predicted == label, labels, plants, label, radius)
             if mistakes is not None:
                 self.mistakes[label].append(mistakes)
                 self.pixels[label].append(int(np.count_nonzero(labels != IGNORE)))
@@ -123,6 +131,16 @@ def count_mistakes(
             hits = np.count_nonzero(np.unique(found))
             mistakes.append((len(found) - hits, true_count - hits, len(found)))
     return np.array(mistakes)
+
+
+def _without_specks(instances: Instances, radius: float) -> Instances:
+    """Return the instances without those that are specks, or fragments of a larger plant."""
+    numbers = instances.clip(0)
+    areas = np.where(numbers, np.bincount(numbers.ravel())[numbers], 0)
+    shares = areas / Splitting(radius).typical_area
+    beside_larger = np.unique(numbers[ndimage.maximum_filter(areas, 2 * _GAP + 1) > areas])
+    least = np.where(np.isin(numbers, beside_larger), _FRAGMENT, _SPECK)
+    return np.where((numbers > 0) & (shares < least), 0, instances)
 
 
 def _slivers(truth: Instances, labels: Labels, least_pixels: float) -> Instances:

@@ -35,6 +35,8 @@ def project_settings(source: Path, folder: Path, assignments: Sequence[str]) -> 
     is_mosaic = found["format"] == "geo"
     if not is_mosaic and folder.resolve().is_relative_to(images):
         raise UserError(f"--out {folder} lies among the photos. Give a folder outside {images}.")
+    if source.is_file():  # A link keeps its name, so the maps get the name that the user knows.
+        images = source.parent.resolve() / source.name
     places = {"root": str(folder.resolve()), "images": str(images)}
     if (folder / CONFIG).exists():
         settings = read_config(folder / CONFIG)

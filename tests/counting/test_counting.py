@@ -141,3 +141,18 @@ def test_count_intervals_hold_in_plots_of_many_images(size, shared):
         held.append(np.abs(np.subtract(*mistakes(200, size))) <= margin)
         margins.append(margin)
     assert np.mean(held) >= 0.89 and np.mean(margins) <= 1.5 + (0.6 + shared / 2) * size
+
+
+def test_specks_and_fragments_in_a_corrected_draft_are_no_plants():
+    instances = np.zeros((100, 100), np.int32)
+    instances[10:40, 10:40], instances[60:70, 60:70] = 1, 2  # A plant and a seedling.
+    predicted = instances > 0
+    instances[41:51, 10:20], instances[80, 20], instances[20:24, 80:84] = 3, 4, 5
+    labels = np.uint8(instances > 0)
+    sample = Sample("", Path(), labels.copy, Path(), read_instances=instances.copy)
+    for from_drafts, missed in ((True, 0), (False, 3)):
+        fitter = CountFitter([sample], 2, from_drafts)
+        fitter.add(sample, labels, predicted)
+        assert fitter.fit()[1].counts.tolist() == [2] and fitter.fit()[1].errors.tolist() == [
+            missed
+        ]

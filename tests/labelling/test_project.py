@@ -67,6 +67,13 @@ def test_a_released_project_opens_whole_after_moving(name, images, checked, pixe
     assert np.bincount(np.concatenate(labels), minlength=3).tolist() == pixels
 
 
+def test_a_linked_orthomosaic_is_mapped_under_the_links_name(tmp_path):
+    (link := tmp_path / "june.tif").symlink_to(write_mosaic(tmp_path / "field"))
+    project = open_project(link, tmp_path / "project")
+    assert str(link) in FinishPlan.of(project, None).commands[-1]
+    assert len(open_project(link.resolve(), tmp_path / "project").windows) == 30
+
+
 def test_every_change_is_on_disk_and_can_be_undone(source, tmp_path):
     project, random = open_project(source, tmp_path / "project"), np.random.default_rng(0)
     first = project.windows[0]
