@@ -73,15 +73,6 @@ def hectare(
         rows["the student, with --compact"] = cost.seconds / megapixels, cost.peak_gb
         rows["its bare network"] = _bare_network(student), math.nan
         rows["the bare reading, on one core"] = _bare_reading(field) / megapixels, math.nan
-        target = Run.open(student).class_names[-1]
-        for command in (
-            ["plots", "--grid", 2],
-            ["spray", "--class", target, "--cell", 0.5],
-            ["scout"],
-        ):
-            arguments = student.absolute(), field, "--out", field.with_name("maps")
-            after = measure(*AGRIUQ, command[0], *arguments, *command[1:])
-            rows[f"then {' '.join(map(str, command))}"] = after.seconds / megapixels, after.peak_gb
     baseline, _ = next(iter(rows.values()))
     lines = (
         f"{title} | {seconds:.3f} | {baseline / seconds:.1f} | {gb:.2f}".replace("nan", "")
@@ -96,7 +87,7 @@ def hectare(
 
 
 def trial(student: Path, mosaic: Path, megapixels: float = 900, plots: int = 2000) -> None:
-    """Time the plot table, with counts of the first plant class, against the student's predict."""
+    """Time the plot table, with counts, and spray and scout, against the student's predict."""
     with tempfile.TemporaryDirectory() as name:
         field = repeat(mosaic, Path(name, "field.vrt"), megapixels)
         measure_predict(student, repeat(mosaic, Path(name, "speck/field.vrt"), 0.01))
@@ -107,9 +98,13 @@ def trial(student: Path, mosaic: Path, megapixels: float = 900, plots: int = 200
         layout = "--corners", corners, "--rows", 50, "--ranges", plots // 50
         measure(*AGRIUQ, "layout", field, *layout, "--out", Path(name, "plots.gpkg"))
         files = student.absolute(), field, Path(name, "plots.gpkg"), "--out", Path(name, "maps")
-        crop = Run.open(student).class_names[1]
+        names = Run.open(student).class_names
+        crop, target = names[1], names[-1]
         costs[f"then plots --count {crop}"] = measure(*AGRIUQ, "plots", *files, "--count", crop)
-        page = Path(name, "maps/field_plots.html").stat().st_size
+        for command, *options in (("spray", "--class", target, "--cell", "0.5"), ("scout",)):
+            arguments = student.absolute(), field, "--out", Path(name, "maps"), *options
+            costs[" ".join(["then", command, *options])] = measure(*AGRIUQ, command, *arguments)
+        page = max(file.stat().st_size for file in Path(name, "maps").glob("*.html"))
     baseline = costs["predict --compact"].seconds
     print_table(
         "| seconds | share of predict's | peak GB",
@@ -118,7 +113,7 @@ def trial(student: Path, mosaic: Path, megapixels: float = 900, plots: int = 200
             for t, c in costs.items()
         ),
     )
-    print(f"\nThe page takes {page / 1e6:.1f} MB.")
+    print(f"\nThe largest page takes {page / 1e6:.1f} MB.")
 
 
 def busy(config: Path, student: Path, mosaic: Path, steps: int = 30) -> None:
