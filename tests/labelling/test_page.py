@@ -183,7 +183,7 @@ def test_the_whole_loop_with_a_reload_a_second_tab_and_a_kill(tmp_path, tabs):
         expect(page.locator("#layout-command")).to_contain_text("--rows 2 --ranges 3")
         laid = shapely.from_wkb(pyogrio.raw.read(project / "plots.gpkg")[2])
         (trial,) = on_ground([shapely.Polygon(corners)])
-        assert shapely.union_all(laid, 1e-6).hausdorff_distance(trial) < 0.02
+        assert shapely.union_all(laid, grid_size=1e-6).hausdorff_distance(trial) < 0.02
         page.reload()
         expect(page.locator(".plot-label")).to_have_count(6)
         expect_strokes(page, 6)
