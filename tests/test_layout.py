@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 from collections import Counter
 
 from tests import tiny
@@ -31,3 +33,10 @@ def test_the_architecture_page_names_every_folder_and_only_files_that_exist():
     assert len(files) > 30
     for name in files:
         assert (tiny.ROOT / name).exists() or any(PACKAGE.rglob(name)), name
+
+
+def test_predict_starts_without_the_libraries_of_counting():
+    script = "import sys, agriuq.mapping.batch; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "agriuq.counting.splitting" in loaded
+    assert not {"scipy.stats", "scipy.ndimage", "skimage.segmentation"} & set(loaded)

@@ -8,8 +8,8 @@ lie at random, and a better model makes its interval narrower.
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 from agriuq.calibration.conformal import Doubles
 
@@ -39,7 +39,7 @@ def corrected_cover(
     residuals = weights * (labelled - predicted - correction)
     spread = np.sqrt((residuals**2).sum(0) / (count - 1))
     skewness = ((residuals / np.maximum(spread, 1e-12)) ** 3).mean(0)
-    t = stats.t.ppf((1 + level) / 2, count - 1)
+    t = scipy.stats.t.ppf((1 + level) / 2, count - 1)
     # A few windows hold most of the error, so the interval reaches further on their side.
     reach = np.abs(skewness) * (2 * t**2 + 1) / (6 * np.sqrt(count))  # By Cornish and Fisher.
     below, above = (t + np.where(side * skewness > 0, reach, 0) for side in (-1, 1))

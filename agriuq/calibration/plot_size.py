@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 from agriuq.calibration.conformal import ConformalCalibration, Doubles, conformal_quantile
 from agriuq.counting.fitting import CountCalibration
@@ -47,7 +47,8 @@ class _MixtureQuantiles:
         """
         images, random = len(errors), np.random.default_rng(0)
         tail = (1 + level) / 2
-        few_images = stats.t.ppf(tail, max(images - 1, 1)) / stats.norm.ppf(tail)
+        # Student's quantile over the normal one. scipy.stats is too slow to import for predict.
+        few_images = scipy.special.stdtrit(max(images - 1, 1), tail) / scipy.special.ndtri(tail)
         quantiles = []
         for variance in _VARIANCES:
             weights = random.dirichlet(np.full(images, (1 / variance - 1) / images), _DRAWS)
@@ -67,7 +68,7 @@ class _MixtureQuantiles:
         return float(np.interp(np.sqrt(variances), spreads, self.quantiles).max())
 
 
-def error_correlations(conformal: ConformalCalibration) -> Doubles:
+def cover_correlations(conformal: ConformalCalibration) -> Doubles:
     """Return the share ρ of each class's error variance that is taken to persist over a plot.
 
     It is the share that an image's quarters have in common, or a floor if that is lower.
@@ -93,7 +94,7 @@ def cover_quantiles(conformal: ConformalCalibration, level: float) -> Callable[[
     by_class = [
         _MixtureQuantiles.simulate(errors, scales, quantile, correlation, level)
         for errors, scales, quantile, correlation in zip(
-            cover - centre, scale, single, error_correlations(conformal), strict=True
+            cover - centre, scale, single, cover_correlations(conformal), strict=True
         )
     ]
     return lambda area: np.array([mixtures.at(area / image_size) for mixtures in by_class])

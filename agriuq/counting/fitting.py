@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from agriuq.config.schema import IGNORE
 from agriuq.counting.splitting import Splitting, find_basins, typical_radius
@@ -58,7 +58,7 @@ def _best(mistakes: Mistakes) -> int:
     whose neighbours do best is taken, since it has most room for other ground.
     """
     worse = mistakes[:, :2].max(1).reshape(len(_BLURS), -1).astype(float)
-    around = ndimage.gaussian_filter(worse, 1.5, mode="constant", cval=worse.max())
+    around = scipy.ndimage.gaussian_filter(worse, 1.5, mode="constant", cval=worse.max())
     return int(np.lexsort([around.ravel(), worse.ravel()])[0])
 
 
@@ -138,14 +138,14 @@ def _without_specks(instances: Instances, radius: float) -> Instances:
     numbers = instances.clip(0)
     areas = np.where(numbers, np.bincount(numbers.ravel())[numbers], 0)
     shares = areas / Splitting(radius).typical_area
-    beside_larger = np.unique(numbers[ndimage.maximum_filter(areas, 2 * _GAP + 1) > areas])
+    beside_larger = np.unique(numbers[scipy.ndimage.maximum_filter(areas, 2 * _GAP + 1) > areas])
     least = np.where(np.isin(numbers, beside_larger), _FRAGMENT, _SPECK)
     return np.where((numbers > 0) & (shares < least), 0, instances)
 
 
 def _slivers(truth: Instances, labels: Labels, least_pixels: float) -> Instances:
     """Return the small instances at the edge of the labelled area, which mostly lie beyond it."""
-    at_edge = ndimage.maximum_filter(labels == IGNORE, 3, mode="constant", cval=True)
+    at_edge = scipy.ndimage.maximum_filter(labels == IGNORE, 3, mode="constant", cval=True)
     numbers, areas = np.unique_counts(truth[truth > 0])
     return np.intersect1d(numbers[areas < least_pixels], truth[at_edge])
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
+import skimage
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
-from skimage.segmentation import watershed
 
 from agriuq.datasets.base import Instances
 from agriuq.uncertainty import Floats
@@ -64,17 +64,20 @@ class Splitting:
         """
         radius, density = self.radius / self.step, pixels / self.step**2
         solid = np.pad(density > 0.5, 1)
-        depth = ndimage.distance_transform_edt(solid)[1:-1, 1:-1].clip(None, _DEEPEST * radius)
+        depth = scipy.ndimage.distance_transform_edt(solid)[1:-1, 1:-1].clip(
+            None, _DEEPEST * radius
+        )
         height = (density + depth) * (1 + _RIPPLE * _noise(pixels.shape, corner))
         sigma = self.blur * radius
         return np.asarray(
-            ndimage.gaussian_filter(height, sigma, mode="constant", truncate=_BLUR_REACH)
+            scipy.ndimage.gaussian_filter(height, sigma, mode="constant", truncate=_BLUR_REACH)
         )
 
 
 def find_basins(terrain: Floats) -> Instances:
     """Number each cell by the peak that lies uphill of it, with 0 where the terrain is 0."""
-    return np.asarray(watershed(-terrain, connectivity=2, mask=terrain > 0), np.int32)
+    basins = skimage.segmentation.watershed(-terrain, connectivity=2, mask=terrain > 0)
+    return np.asarray(basins, np.int32)
 
 
 def typical_radius(areas: ArrayLike, weights: ArrayLike) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 import rasterio.warp
 import shapely
 from numpy.typing import NDArray
+from rasterio import Affine
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
@@ -44,6 +45,11 @@ def reproject(shapes: Shapes, source: CRS | None, target: CRS | None) -> Shapes:
 def apply_affine(transform: rasterio.Affine, shapes: Shapes) -> Shapes:
     """Return the geometries with an affine transform applied to their coordinates."""
     return np.asarray(shapely.transform(shapes, lambda at: np.column_stack(transform @ at.T)))
+
+
+def window_transform(window: Window) -> Affine:
+    """Return the transform from a window's own pixel coordinates to the whole image's."""
+    return Affine.translation(window.left, window.top)
 
 
 def window_box(window: Window) -> shapely.Polygon:
@@ -83,10 +89,7 @@ class GeoGrid:
         true_size = np.asarray(np.linalg.norm(self._pixel_sides, axis=1))
         if not self.crs.is_projected:
             return true_size
-        linear = self.transform
-        nominal_size = (
-            np.hypot([linear.b, linear.a], [linear.e, linear.d]) * self.crs.linear_units_factor[1]
-        )
+        nominal_size = self._size_in_crs_units * self.crs.linear_units_factor[1]
         return np.asarray(
             nominal_size if np.allclose(nominal_size, true_size, _GRID_TOLERANCE, 0) else true_size
         )
@@ -94,9 +97,12 @@ class GeoGrid:
     @property
     def is_in_metres(self) -> bool:
         """Whether the CRS's own unit is a metre on the ground here, as in UTM."""
+        return bool(np.allclose(self._size_in_crs_units, self.pixel_size, 1e-9, 0))
+
+    @property
+    def _size_in_crs_units(self) -> NDArray[np.float64]:
         linear = self.transform
-        nominal_size = np.hypot([linear.b, linear.a], [linear.e, linear.d])
-        return bool(np.allclose(nominal_size, self.pixel_size, 1e-9, 0))
+        return np.asarray(np.hypot([linear.b, linear.a], [linear.e, linear.d]))
 
     @cached_property
     def squareness(self) -> float:

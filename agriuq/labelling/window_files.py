@@ -20,7 +20,7 @@ from agriuq.datasets.weak.windows import CHECKED, DRAFTED, MOSAIC, NUMBER, Check
 from agriuq.errors import UserError
 from agriuq.field.scout.drafts import SMALLEST_AREA, TOLERANCE, labelme_content, labelme_shapes
 from agriuq.files import path_from, publishing_path, write_json
-from agriuq.geo.grid import Shapes, apply_affine, reproject, window_box
+from agriuq.geo.grid import Shapes, apply_affine, reproject, window_box, window_transform
 from agriuq.geo.images import holds_colour, open_image, open_raster
 from agriuq.geo.vector_reading import read_layer
 from agriuq.geo.vector_writing import (
@@ -145,7 +145,7 @@ def _trace(
     labels: Labels, window: CheckWindow, simplify: bool
 ) -> list[tuple[shapely.Geometry, int]]:
     """Return the regions of all classes but the background, in the orthomosaic's pixels."""
-    corner = rasterio.Affine.translation(window.window.left, window.window.top)
+    corner = window_transform(window.window)
     traced = rasterio.features.shapes(labels, labels != 0, transform=corner)
     regions = [(shapely.geometry.shape(shape), int(label)) for shape, label in traced]
     if not simplify:

@@ -124,8 +124,11 @@ class Mapper:
 
     def origin(self, path: Path) -> str:
         """Return a digest of the run, its calibration and an input's content."""
-        state = content_digest(path) + self.predictor.signature
-        return hashlib.sha256(state.encode()).hexdigest()
+        return self.origin_of(content_digest(path))
+
+    def origin_of(self, digest: str) -> str:
+        """Return the `origin` of an input that has that `content_digest`."""
+        return hashlib.sha256((digest + self.predictor.signature).encode()).hexdigest()
 
     def saved_summary(self, stem: str) -> MapSummary | None:
         """Return the summary of the maps `<stem>_*` in `out`, or None if it cannot be read."""

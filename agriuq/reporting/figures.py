@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -11,14 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from agriuq.classes import Class
 from agriuq.files import publishing_path
 from agriuq.reporting.painting import (
     ACCENT,
-    MUTED,
     NOVELTY_COLOURS,
     NOVELTY_RANGE,
     NOVELTY_TITLE,
@@ -77,12 +74,6 @@ def show_classes(
 ) -> None:
     """Draw a class map `(height, width)` in the classes' colours."""
     show_picture(axes, paint_classes(labels, classes), title)
-
-
-def add_legend(figure: Any, classes: Sequence[Class], place: str, columns: int) -> None:
-    """Add a legend of the classes' colours to a figure, at the matplotlib location `place`."""
-    patches = [Patch(facecolor=entry.hex, edgecolor=MUTED) for entry in classes]
-    figure.legend(patches, [entry.name for entry in classes], loc=place, ncols=columns)
 
 
 def show_uncertainty(

@@ -10,7 +10,7 @@ from scipy import stats
 
 from agriuq.calibration.conformal import ConformalCalibration, as_evidence
 from agriuq.calibration.field_cover import corrected_cover
-from agriuq.calibration.plot_size import cover_quantiles, error_correlations
+from agriuq.calibration.plot_size import cover_correlations, cover_quantiles
 
 EVIDENCE = as_evidence(np.full((2, 20, 20), 0.5, np.float32))
 
@@ -43,7 +43,7 @@ def test_the_quarters_tell_how_much_of_the_error_is_shared():
     measured = reduce(add, map(image, errors))
     np.testing.assert_allclose(measured.noise, calibration(errors).noise, atol=1e-9)
     many = calibration(quarter_errors(np.random.default_rng(0), 5000, 4, 0.05))
-    assert error_correlations(many)[1] == pytest.approx(0.05**2 / (0.05**2 + 0.03**2), abs=0.02)
+    assert cover_correlations(many)[1] == pytest.approx(0.05**2 / (0.05**2 + 0.03**2), abs=0.02)
 
 
 @pytest.mark.parametrize(

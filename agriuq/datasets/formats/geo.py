@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from rasterio import Affine
 from rasterio.features import rasterize
 
 from agriuq.config.schema import IGNORE, DataConfig
@@ -24,7 +23,7 @@ from agriuq.datasets.formats.class_names import (
 )
 from agriuq.datasets.formats.geo_layers import GeoFiles, class_names, find_files, unused_layer_notes
 from agriuq.errors import UserError
-from agriuq.geo.grid import window_box
+from agriuq.geo.grid import window_box, window_transform
 from agriuq.geo.images import open_raster
 from agriuq.geo.raster_reading import RasterSource
 from agriuq.geo.vector_reading import read_polygons
@@ -158,7 +157,9 @@ class Rasteriser:
         self._burn(self.labels, labels, window)
         if self.outline is not None:
             outlines = self.outline.geometries[self.outline.query(window_box(window))]
-            inside = rasterize(outlines, window.shape, transform=_corner(window), dtype="uint8")
+            inside = rasterize(
+                outlines, window.shape, transform=window_transform(window), dtype="uint8"
+            )
             labels[inside == 0] = IGNORE
         return labels
 
@@ -180,11 +181,7 @@ class Rasteriser:
         polygons = self.polygons.geometries[largest_first]
         shapes = list(zip(polygons, values[largest_first].tolist(), strict=True))
         if shapes:
-            rasterize(shapes, out=canvas, transform=_corner(window))
-
-
-def _corner(window: Window) -> Affine:
-    return Affine.translation(window.left, window.top)
+            rasterize(shapes, out=canvas, transform=window_transform(window))
 
 
 def _side_for_enough_blocks(whole: Window, area: shapely.STRtree) -> int:

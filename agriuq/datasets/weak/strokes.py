@@ -21,7 +21,7 @@ from agriuq.datasets.formats.labelme import WITHOUT_AREA, is_labelme, read_annot
 from agriuq.datasets.formats.shapes import as_points, paint_nested
 from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.errors import UserError
-from agriuq.geo.grid import window_box
+from agriuq.geo.grid import window_box, window_transform
 from agriuq.geo.images import open_raster
 from agriuq.geo.raster_reading import RasterSource
 from agriuq.geo.vector_reading import PolygonFeatures, VectorLayer, on_grid, read_layer
@@ -79,7 +79,7 @@ class StrokePainter:
         places = np.sort(self.areas.query(window_box(window)))
         if len(places):
             shapes = zip(self.areas.geometries[places], self.labels[places].tolist(), strict=True)
-            corner = rasterio.Affine.translation(window.left, window.top)
+            corner = window_transform(window)
             rasterio.features.rasterize(shapes, out=labels, transform=corner)
         return labels
 

@@ -94,10 +94,10 @@ class FieldBook:
                 if all(theirs == ours for theirs, ours, line in pairs if line):
                     continue
                 title = f"fieldbook_{key}"
-                advice = " If they should agree, check --serpentine and the corners' order."
                 notes.append(
                     f"The column {self.header[place]} of {self.file} differs from the layout's "
-                    f"{key}, and is kept as {title}.{advice}"
+                    f"{key}, and is kept as {title}. If they should agree, check --serpentine and "
+                    "the corners' order."
                 )
             title = title or f"column_{place + 1}"
             names = (title if number == 1 else f"{title}_{number}" for number in count(1))

@@ -21,7 +21,7 @@ from agriuq.field.plots.dates import date_in_name
 from agriuq.field.plots.flights import Flight, find_rasters
 from agriuq.geo.band_roles import find_infrared, find_red
 from agriuq.geo.bands import RGB, band_colour
-from agriuq.geo.grid import apply_affine, reproject, window_box
+from agriuq.geo.grid import apply_affine, reproject, window_box, window_transform
 from agriuq.geo.images import open_raster
 from agriuq.geo.raster_reading import RasterSource
 from agriuq.geo.windows import Window
@@ -149,9 +149,9 @@ class RasterValues:
         rasterio.warp.reproject(
             _read_scaled(self.raster, source),
             values,
-            src_transform=_window_transform(self.raster, source),
+            src_transform=_georeference(self.raster, source),
             src_crs=self.raster.dataset.crs or _ANY_CRS,
-            dst_transform=_window_transform(self.mosaic, window),
+            dst_transform=_georeference(self.mosaic, window),
             dst_crs=self.mosaic.dataset.crs or _ANY_CRS,
             src_nodata=np.nan,
             dst_nodata=np.nan,
@@ -259,5 +259,5 @@ def _read_scaled(raster: RasterSource, window: Window) -> Floats:
     return values
 
 
-def _window_transform(raster: RasterSource, window: Window) -> Affine:
-    return raster.dataset.transform @ Affine.translation(window.left, window.top)
+def _georeference(raster: RasterSource, window: Window) -> Affine:
+    return raster.dataset.transform @ window_transform(window)

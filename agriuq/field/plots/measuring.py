@@ -56,7 +56,7 @@ class FlightSurvey:
         self.errors = load_errors(orthomosaic.predictor)
         self.guarantee = orthomosaic.guarantee() if self.errors else None
         if self.errors:
-            self.errors.conformal.quantiles(level)
+            self.errors.conformal.quantiles(level)  # Reject an unreachable level before predicting.
         else:
             orthomosaic.note(
                 "The intervals are empty, because the run has no errors on labelled images to make "
@@ -69,7 +69,7 @@ class FlightSurvey:
         ]
         orthomosaic.note(*(rule.why_no_interval for rule in self.rules if rule.why_no_interval))
         with open_values(flight, options.rasters, options.indices):
-            pass
+            pass  # Opening them rejects a wrong raster or index.
 
     def measure(self, flights: int) -> FlightResult:
         """Predict if necessary, and measure. The page is shared among that many `flights`."""
@@ -95,9 +95,8 @@ class FlightSurvey:
                 means[f"{name}_{value}_mean"] = name, value
                 columns[f"{name}_{value}_mean"] = np.ma.masked_invalid(sums.means[:, place, label])
         fit = predictor.novelty_fit
-        columns["novel_fraction"] = np.ma.masked_invalid(
-            sums.novel_fraction * (1 if fit else np.nan)
-        )
+        novel = sums.novel_fraction if fit else np.full_like(sums.novel_fraction, np.nan)
+        columns["novel_fraction"] = np.ma.masked_invalid(novel)
         limit = fit.warning_fraction if fit else None
         extent = shapely.box(0, 0, *maps.shape[::-1])
         flags = cover_flags(plots, sums, extent, self.guarantee, limit)

@@ -12,7 +12,6 @@ from agriuq.datasets.fingerprint import count_labels
 from agriuq.field.map_reader import MapReader
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.plots.canopy_cover import zonal_sums
-from agriuq.geo.content import content_digest
 from agriuq.geo.grid import window_box
 from agriuq.geo.vector_writing import Columns, as_column
 from agriuq.geo.windows import Window
@@ -44,7 +43,7 @@ class WholeField:
         """Return the field's cover. The field is the check windows' outline, or all with data."""
         names = orthomosaic.predictor.class_names
         field = np.array([summary.cover[name] for name in names], float)
-        sample = _own_windows(orthomosaic, errors)
+        sample = _own_windows(orthomosaic, summary, errors)
         if not (errors and sample and summary.valid_pixels):
             return cls(names, field, np.full((3, len(names)), np.nan), 0)
         outline = shapely.from_wkb(sample.outline.tobytes())
@@ -87,12 +86,15 @@ class WholeField:
         )
 
 
-def _own_windows(orthomosaic: Orthomosaic, errors: StoredErrors | None) -> WindowSample | None:
+def _own_windows(
+    orthomosaic: Orthomosaic, summary: MapSummary, errors: StoredErrors | None
+) -> WindowSample | None:
     """Return the calibration's check windows, if they are enough and lie on this orthomosaic."""
     sample = errors.windows if errors else None
     if not sample or len(sample.places) < _FEWEST_WINDOWS:
         return None
-    return sample if sample.mosaic.tobytes().hex() == content_digest(orthomosaic.path) else None
+    origin = orthomosaic.map_cache.mapper.origin_of(sample.mosaic.tobytes().hex())
+    return sample if origin == summary.origin else None
 
 
 def _shares(counts: Doubles) -> Doubles:

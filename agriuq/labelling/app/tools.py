@@ -13,7 +13,7 @@ from agriuq.config.schema import IGNORE
 from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.datasets.weak.strokes import MAX_WIDTH, Stroke
 from agriuq.errors import UserError
-from agriuq.geo.grid import window_box
+from agriuq.geo.grid import window_box, window_transform
 from agriuq.geo.windows import Window
 from agriuq.labelling.app.project_maps import MapSource, ProjectMaps
 from agriuq.labelling.stroke_files import as_line
@@ -76,6 +76,6 @@ def _clicked_plant(use: ToolUse, image: FieldImage, maps: ProjectMaps) -> shapel
     clicked = plants[row - window.top, column - window.left] if is_inside else 0
     if not clicked:
         raise UserError("The map has no plant there. Paint it with the brush.")
-    corner = rasterio.Affine.translation(window.left, window.top)
+    corner = window_transform(window)
     ((outline, _),) = rasterio.features.shapes(plants, plants == clicked, transform=corner)
     return shapely.geometry.shape(outline)
