@@ -17,6 +17,9 @@ train:
   epochs: 100  # five cycles of 20; the first is dropped
   batch_size: 4
   rare_sampling: 0
+  exposure: 0  # the paper varies the light in its policies alone
+  colour_cast: 0
+  distortion: 0
   lr: 2.0e-4
   head_lr: 2.0e-4
   crop: 352  # our choice

@@ -14,7 +14,7 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
-from agriuq.calibration import novelty
+from agriuq.calibration import novelty, tolerance_trials
 from agriuq.evaluation.compare import cost
 from agriuq.training import preflight
 from agriuq.training import train as training
@@ -71,6 +71,7 @@ def real_novelty():
 def shortcuts(request, monkeypatch):
     """Less of what few tests look at. Runs that outlive one test are trained without these."""
     monkeypatch.setattr(os, "fsync", lambda _: None)
+    monkeypatch.setattr(tolerance_trials, "_CROPS", 2)
     monkeypatch.setattr(cost, "_TIMINGS", 1)
     monkeypatch.setattr(preflight, "seconds_per_step", lambda *_: 1)
     if "real_figures" not in request.fixturenames:

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import agriuq
 from agriuq import UserError
-from agriuq.calibration.guarantee import load_conformal, load_errors
+from agriuq.calibration.guarantee import load_errors
 from agriuq.calibration.plot_size import cover_quantiles
 from agriuq.counting.splitting import Splitting
 from agriuq.demo.field import draw_field
@@ -106,7 +106,7 @@ def test_info_shows_the_run(run):
 
 def test_a_released_calibration_keeps_its_guarantees(monkeypatch):
     monkeypatch.chdir(SAVED / "format_1/conformal")
-    conformal = load_conformal(agriuq.load("."))
+    conformal = load_errors(agriuq.load(".")).conformal
     np.testing.assert_allclose(conformal.quantiles(0.9), [1.57675113, 1.24128357, 1.17491246])
     assert spray_threshold(conformal, 1, "crop", 8, 0.3) == pytest.approx(26.805704)
 

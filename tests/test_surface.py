@@ -9,11 +9,11 @@ import agriuq
 from agriuq.cli import app
 from agriuq.config.schema import Config
 from agriuq.datasets.loading import FORMATS
-from agriuq.evaluation.robustness.shifts import SHIFTS
 from agriuq.inference.predictor import Predictor
 from agriuq.methods.adapting.ensemble import AdaptedEnsemble
 from agriuq.methods.table import METHODS
 from agriuq.models.families import FAMILIES
+from agriuq.shifts.table import SHIFTS
 from agriuq.training.augmentation import POLICIES
 from tests import tiny
 

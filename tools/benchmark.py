@@ -3,6 +3,9 @@
 python tools/benchmark.py datasets data --out out/datasets
 python tools/benchmark.py intervals out/datasets/*/default
 python tools/benchmark.py season data/soy --out out/season
+python tools/benchmark.py flights runs/potato --mosaic data/potato/east
+python tools/benchmark.py edges runs/potato data/potato/east
+python tools/benchmark.py patchy
 python tools/benchmark.py experts out/datasets/rust/default data/rust/votes
 python tools/benchmark.py gsd runs/potato data/potato/east
 python tools/benchmark.py draft data/potato/west/mosaic.tif data/potato/east --out out/draft
@@ -36,7 +39,8 @@ from benchmarks.hectare import busy, hectare, trial
 from benchmarks.intervals import intervals
 from benchmarks.label_page import opening
 from benchmarks.memory import classes
-from benchmarks.plot_tables import counts, field, plots
+from benchmarks.other_flights import edges, flights
+from benchmarks.plot_tables import counts, field, patchy, plots
 from benchmarks.runtimes import runtimes
 from benchmarks.scales import gsd, large
 from benchmarks.season import season
@@ -47,7 +51,7 @@ from benchmarks.weak_labels import corrections, draft, strokes, windows
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
 _QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, corrections, windows
-_PLOTS = counts, plots, field
+_PLOTS = counts, plots, field, patchy, flights, edges
 _COST = hectare, trial, opening, runtimes, classes, busy, large, segformer, members, peers, training
 for command in (*_QUALITY, *_PLOTS, *_COST):
     app.command()(command)

@@ -5,10 +5,9 @@ Each labelled photo of val and test stands for one plot.
 python tools/field_trial.py runs/peanut
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import product
 from operator import add
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,6 @@ from agriuq.calibration.conformal import (
     cover_sums,
 )
 from agriuq.datasets.base import Labels
-from agriuq.evaluation.robustness.shifts import apply_shift
 from agriuq.field.cells import CellGrid
 from agriuq.field.scout.ranking import ScoutCandidates
 from agriuq.field.spray.threshold import spray_threshold
@@ -36,7 +34,6 @@ from agriuq.inference.loading import load
 from agriuq.inference.predictor import Predictor
 from agriuq.progress import track
 from agriuq.run.data import choose_images, reconfigure
-from agriuq.seeds import named_generator
 from agriuq.uncertainty import Prediction
 
 LEVEL = 0.9
@@ -105,31 +102,12 @@ def main(run: Path, target: str = "weed") -> None:
     )
     print_table("locations in the test photos | wrong pixels", scout_rows(test))
 
-    trials = {
-        "none": test,
-        "none, halves of photos": list(_cut(test, rows=1)),
-        "none, quarters of photos": list(_cut(test, rows=2)),
-    }
-    for shift, severity in product(("darker", "blur"), (1, 3)):
-        trials[f"{shift}, severity {severity}"] = predict(predictor, "test", shift, severity)
-    print_table(
-        "shift | photos | contains the true cover | flagged as OOD | neither",
-        shift_rows(_calibrate(val), trials, label, max_novel_fraction),
-    )
 
-
-def predict(predictor: Predictor, split: str, shift: str = "", severity: int = 0) -> list[Photo]:
-    """Predict a split's photos or, under a distribution shift, every third of them."""
+def predict(predictor: Predictor, split: str) -> list[Photo]:
+    """Predict a split's photos."""
     samples = choose_images(predictor.run, reconfigure(predictor.run), split).samples
-    if shift:
-        samples = samples[::3]
-    photos = []
-    for sample in track(f"Predicting {split} {shift}", samples):
-        example = sample.load()
-        if shift:
-            example = apply_shift(example, shift, severity, named_generator(0, sample.name, shift))
-        photos.append(Photo(predictor.whole(example.source), example.labels))
-    return photos
+    examples = (sample.load() for sample in track(f"Predicting {split}", samples))
+    return [Photo(predictor.whole(example.source), example.labels) for example in examples]
 
 
 def interval_rows(photos: Sequence[Photo], label: int) -> Iterator[str]:
@@ -227,35 +205,9 @@ def scout_rows(photos: Sequence[Photo]) -> Iterator[str]:
     yield f"{SCOUT_POINTS} random ones with plants, on average | {wrong_at_random:,.0f}"
 
 
-def shift_rows(
-    calibration: ConformalCalibration,
-    trials: Mapping[str, Sequence[Photo]],
-    label: int,
-    max_novel_fraction: float,
-) -> Iterator[str]:
-    """Yield each trial's shares of photos with a correct interval, an OOD warning, or neither."""
-    for name, photos in trials.items():
-        low, high, truth = _intervals(calibration, photos, label)
-        covered = (low <= truth) & (truth <= high)
-        novel_fractions = [np.mean(np.asarray(photo.prediction.novel)) for photo in photos]
-        flagged = np.array(novel_fractions) > max_novel_fraction
-        shares = [f"{mask.mean():.0%}" for mask in (covered, flagged, ~covered & ~flagged)]
-        yield " | ".join([name, str(len(covered)), *shares])
-
-
 def _calibrate(photos: Sequence[Photo]) -> ConformalCalibration:
     """Return the conformal calibration from all of these photos."""
     return reduce(add, (photo.calibration for photo in photos))
-
-
-def _cut(photos: Sequence[Photo], rows: int) -> Iterator[Photo]:
-    """Cut each photo's maps into two columns and so many rows, and yield the parts."""
-    for photo, row, column in product(photos, range(rows), range(2)):
-        height, width = np.floor_divide(photo.labels.shape, [rows, 2])
-        part = np.s_[..., row * height : (row + 1) * height, column * width : (column + 1) * width]
-        names = "probabilities", "epistemic", "variance", "novelty"
-        maps = {name: getattr(photo.prediction, name)[part] for name in names}
-        yield Photo(Prediction(**maps), photo.labels[part])
 
 
 def _random_splits(photos: Sequence[Photo]) -> Iterator[tuple[list[Photo], list[Photo]]]:

@@ -1,6 +1,7 @@
 """Calibrating a run on its validation images, and removing the calibration again."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
@@ -12,12 +13,13 @@ import shapely
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.field_cover import WindowSample
 from agriuq.calibration.novelty import fit_novelty
-from agriuq.calibration.review import choose_threshold
+from agriuq.calibration.review import ReviewTargets, choose_threshold
 from agriuq.calibration.stored import StoredErrors
 from agriuq.calibration.temperature import fit_temperature
+from agriuq.calibration.tolerance_trials import measure_tolerance
 from agriuq.calibration.validation import MemberLogProbs, predict_validation
 from agriuq.config.parsing import Overrides
-from agriuq.config.schema import Config
+from agriuq.config.schema import Config, Task
 from agriuq.datasets.base import Sample
 from agriuq.datasets.loading import find_root
 from agriuq.datasets.selection import select
@@ -29,6 +31,7 @@ from agriuq.geo.content import content_digest
 from agriuq.geo.grid import window_box
 from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.loading import load_with_config
+from agriuq.inference.predictor import Predictor
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.progress import warn
 from agriuq.run.data import choose_images, open_data, reconfigure, recover_index
@@ -61,7 +64,7 @@ def _main_scores(scores: Scores) -> dict[str, float | None]:
 
 
 def calibrate(
-    run: Run, accuracy: float, overrides: Overrides, precision: str, device: str
+    run: Run, targets: ReviewTargets, overrides: Overrides, precision: str, device: str
 ) -> CalibrationResult:
     """Fit the temperature, the review threshold and the conformal guarantee, and store them.
 
@@ -69,11 +72,11 @@ def calibrate(
     only if all its training images are present. The members' weights are never touched.
     """
     with run.changing() as current:
-        return _calibrate(current, accuracy, overrides, precision, device)
+        return _calibrate(current, targets, overrides, precision, device)
 
 
 def _calibrate(
-    run: Run, accuracy: float, overrides: Overrides, precision: str, device: str
+    run: Run, targets: ReviewTargets, overrides: Overrides, precision: str, device: str
 ) -> CalibrationResult:
     opened = run
     config = reconfigure(run, [*overrides, ("predict.calibrated", False)])
@@ -83,24 +86,19 @@ def _calibrate(
     predictor = load_with_config(run, config, precision, device)
     validation = predict_validation(predictor, selection, config.data.is_judged_by_windows)
     temperature = fit_temperature(validation)
+    errors = _stored_errors(predictor, config, validation)
     if Run.open(run.path) != opened:  # A lock does not keep its folder from being deleted.
         raise UserError(f"{run.path} was replaced while it was calibrated. Calibrate it again.")
-    p = validation.probabilities(temperature)
-    correct = p.argmax(0) == validation.labels
-    threshold, review_fraction, accuracy_of_rest = choose_threshold(entropy(p), correct, accuracy)
     calibration = Calibration(
         temperature=temperature,
-        review_threshold=threshold,
-        review_fraction=review_fraction,
-        accuracy_of_rest=accuracy_of_rest,
-        target_accuracy=accuracy,
+        **_fit_review(validation, temperature, targets, run.task),
         images=len(selection.samples),
         deterministic=predictor.settings.deterministic,
         tile=predictor.settings.tile,
         overlap=predictor.settings.overlap,
         precision=predictor.settings.precision,
         ground_resolution=validation.ground_resolution,
-        conformal=_write_conformal(run, config, validation),
+        conformal=_write_conformal(run, errors) if errors else None,
     )
     if run.manifest.novelty is None:
         run = _add_novelty(run, config, selection, hardware)
@@ -115,16 +113,49 @@ def uncalibrate(run: Run) -> None:
             _store(current.updated(calibration=None))
 
 
-def _write_conformal(run: Run, config: Config, validation: MemberLogProbs) -> Weights | None:
+def _fit_review(
+    validation: MemberLogProbs, temperature: float, targets: ReviewTargets, task: Task
+) -> dict[str, Any]:
+    """Return the manifest's keys for the review threshold that meets both targets."""
+    p = validation.probabilities(temperature)
+    uncertainty, predicted = entropy(p), p.argmax(0)
+    right = predicted == validation.labels
+    is_plant = ((predicted > 0) | (validation.labels > 0)) & (task == "segmentation")
+    threshold = choose_threshold(uncertainty, right, targets.accuracy)
+    if targets.plant_accuracy:
+        on_plants = choose_threshold(uncertainty[is_plant], right[is_plant], targets.plant_accuracy)
+        threshold = min(threshold, max(on_plants, choose_threshold(uncertainty, right, math.inf)))
+    accepted = uncertainty <= threshold
+    accepted_plants = right[accepted & is_plant]
+    return {
+        "review_threshold": threshold,
+        "review_fraction": 1 - accepted.mean(),
+        "accuracy_of_rest": right[accepted].mean(),
+        "target_accuracy": targets.accuracy,
+        "plant_accuracy_of_rest": accepted_plants.mean() if accepted_plants.size else None,
+        "target_plant_accuracy": targets.plant_accuracy,
+    }
+
+
+def _stored_errors(
+    predictor: Predictor, config: Config, validation: MemberLogProbs
+) -> StoredErrors | None:
+    """Return what a segmentation run's intervals follow from, after trying it in other light."""
+    conformal, samples = validation.conformal, validation.measured
+    if not conformal:
+        return None
+    assert conformal.covers is not None
+    tolerance = measure_tolerance(predictor, samples, conformal.covers[:, 0], validation.looks)
+    return StoredErrors(conformal, validation.counts, _window_sample(config, samples), tolerance)
+
+
+def _write_conformal(run: Run, errors: StoredErrors) -> Weights:
     """Write a segmentation run's conformal file, and return the manifest's entry for it.
 
     The file is named after its content, so the previous one stays valid until the manifest is
     replaced.
     """
-    if not validation.conformal:
-        return None
-    windows = _window_sample(config, validation.measured)
-    content = StoredErrors(validation.conformal, validation.counts, windows).to_bytes()
+    content = errors.to_bytes()
     digest = hashlib.sha256(content).hexdigest()
     name = f"conformal_{digest[:8]}.safetensors"
     write_bytes(run.path / name, content)

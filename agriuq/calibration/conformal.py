@@ -35,6 +35,8 @@ _SMALLER, _LARGER = 2, 4
 """The factors by which an area may be below or above the validation images' and stay similar."""
 _COVER_FACTOR, _COVER_MARGIN = 2, 0.05
 """A flagged cover exceeds the validation images' highest by both this factor and this margin."""
+_SCALE_FACTOR, _SCALE_MARGIN = 1.5, 0.002
+"""A flagged mean of p(1 − p) exceeds the validation images' highest times this, plus this."""
 ROUNDING = 1e-9
 """A margin that keeps floating-point error from tipping a rank or a comparison."""
 
@@ -59,7 +61,7 @@ def cover_sums(evidence: Iterable[Evidence], weights: Doubles | None = None) -> 
     )
 
 
-def _centre_and_scale(sums: Doubles) -> tuple[Doubles, Doubles]:
+def centre_and_scale(sums: Doubles) -> tuple[Doubles, Doubles]:
     """Return each class's estimated cover and the scale of its error, from `cover_sums`.
 
     The estimate is the mean of p. That is nearer to the truth than a count of predicted classes,
@@ -106,7 +108,7 @@ class ConformalCalibration:
         labelled = labels != IGNORE
         sums = cover_sums(codes[labelled] for codes in evidence)
         counts = np.bincount(labels.ravel(), minlength=IGNORE)[: len(evidence)]
-        centre, scale = _centre_and_scale(sums)
+        centre, scale = centre_and_scale(sums)
         cover = counts / counts.sum()
         histograms = np.zeros((len(evidence), len(_CELL_SIDES), len(CELL_BIN_EDGES)), np.int64)
         for label in np.flatnonzero(counts):
@@ -171,9 +173,19 @@ class ConformalCalibration:
         if self.covers is None:
             return False
         highest = self.covers[:, 1].max(0)
-        cover, _ = _centre_and_scale(sums)
+        cover, _ = centre_and_scale(sums)
         limit = np.maximum(_COVER_FACTOR * highest, highest + _COVER_MARGIN)
         return bool((cover > limit).any())
+
+    def exceeds_uncertainty(self, sums: Doubles) -> bool:
+        """Tell whether the model is far less sure of a class in an area than in any image.
+
+        Its errors were never measured there. Unlike novelty, this rises only where harm is done.
+        """
+        if self.covers is None:
+            return False
+        _, scale = centre_and_scale(sums)
+        return bool((scale > _SCALE_FACTOR * self.covers[:, 2].max(0) + _SCALE_MARGIN).any())
 
     def reaches(self, level: float) -> bool:
         """Tell whether there are enough images for a guarantee at that coverage level."""
@@ -206,7 +218,7 @@ def cover_interval(sums: Doubles, quantiles: Doubles, cover: Doubles) -> tuple[D
     `sums` comes from `cover_sums`. The interval is widened to hold `cover`, the share of predicted
     pixels that is reported beside it.
     """
-    centre, scale = _centre_and_scale(sums)
+    centre, scale = centre_and_scale(sums)
     low = (centre - quantiles * scale).clip(0)
     high = (centre + quantiles * scale).clip(None, 1)
     return np.minimum(low, cover), np.maximum(high, cover)

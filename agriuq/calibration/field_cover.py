@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 
 from agriuq.calibration.conformal import Doubles
 
+_DENSER = 2
+"""How many times denser than in every window a class must be mapped, to count as unchecked."""
+
 
 @dataclass(frozen=True, eq=False)
 class WindowSample:
@@ -27,12 +30,21 @@ class WindowSample:
 
 
 def corrected_cover(
-    field: Doubles, labelled: Doubles, predicted: Doubles, pixels: Doubles, level: float
+    field: Doubles,
+    labelled: Doubles,
+    predicted: Doubles,
+    pixels: Doubles,
+    level: float,
+    unchecked: Doubles | float = 0,
 ) -> Doubles:
     """Return each class's corrected cover, with the ends of its interval, as `(3, classes)`.
 
     `field` is the map's cover of the field, `(classes,)`. `labelled` and `predicted` are the covers
-    of the windows, `(windows, classes)`, which are weighted by their `pixels`.
+    of the windows, `(windows, classes)`, which are weighted by their `pixels`. The interval allows
+    for all of the `unchecked_cover` being wrong.
+
+    The ends are NaN for a class of which no window holds any, or any error. It may grow in patches
+    that the map misses, of which the windows then say nothing. The background shares that doubt.
     """
     count, weights = len(pixels), (pixels / pixels.mean())[:, None]
     correction = (weights * (labelled - predicted)).mean(0)
@@ -42,7 +54,34 @@ def corrected_cover(
     t = scipy.stats.t.ppf((1 + level) / 2, count - 1)
     # A few windows hold most of the error, so the interval reaches further on their side.
     reach = np.abs(skewness) * (2 * t**2 + 1) / (6 * np.sqrt(count))  # By Cornish and Fisher.
-    below, above = (t + np.where(side * skewness > 0, reach, 0) for side in (-1, 1))
-    estimate, standard_error = field + correction, spread / np.sqrt(count)
-    ends = estimate - below * standard_error, estimate + above * standard_error
-    return np.array([estimate, *ends]).clip(0, 1)
+    sides = np.array([[-1], [1]])
+    margins = (t + np.where(sides * skewness > 0, reach, 0)) * spread / np.sqrt(count)
+    margins = np.maximum(margins, _least_margin(labelled, level)) + unchecked
+    is_known = labelled.any(0) & (labelled != predicted).any(0)
+    is_known[0] = is_known.all()
+    estimate = field + correction
+    ends = np.where(is_known, estimate + sides * margins, np.nan)
+    return np.vstack([estimate, ends]).clip(0, 1)
+
+
+def unchecked_cover(cells: Doubles, predicted: Doubles) -> Doubles:
+    """Return each class's share of the field that lies in patches far denser than any window.
+
+    `cells` holds the map's pixels of each class in squares of a window's size, `(cells, classes)`,
+    and `predicted` its covers of the windows. The background gets the sum of the other classes.
+    """
+    is_denser = cells > _DENSER * predicted.max(0) * cells.sum(1).max()
+    plants = (cells * is_denser).sum(0)[1:] / cells.sum()
+    return np.append(plants.sum(), plants)
+
+
+def _least_margin(labelled: Doubles, level: float) -> Doubles:
+    """Return the error from patches that are rare enough to have escaped all windows.
+
+    Where few windows hold a class, their errors may all be small by chance. A patch is then taken
+    to be wrong by a share of the densest window's cover, which falls as more windows hold it.
+    """
+    escaping_share = 1 - (1 - level) ** (1 / len(labelled))
+    errors = labelled.max(0) / (1 + np.count_nonzero(labelled, axis=0))
+    errors[0] = errors[1:].max(initial=0)
+    return np.asarray(escaping_share * errors)

@@ -1,11 +1,54 @@
-"""The conformal guarantee of a calibrated run on one input, and where it may not hold."""
+"""The conformal guarantee of a calibrated run on one input, and whether it covers an area of it."""
 
 from dataclasses import dataclass
 
-from agriuq.calibration.conformal import CONDITION, ConformalCalibration, Doubles
+import numpy as np
+
+from agriuq.calibration.appearance import MEASURES, Patches
+from agriuq.calibration.conformal import CONDITION, ConformalCalibration, Doubles, cover_interval
+from agriuq.calibration.flags import WIDENED
+from agriuq.calibration.plot_size import cover_quantiles
 from agriuq.calibration.stored import StoredErrors
+from agriuq.calibration.tolerance import CAUSES, ChangeCost, ChangeMap, Tolerance
 from agriuq.errors import UserError
+from agriuq.geo.source import ImageSource
 from agriuq.inference.predictor import Predictor
+
+MAX_GSD_RATIO = 1.5
+"""The factor within which a ground sampling distance (GSD) is like another."""
+_NOTABLE_WIDENING = 0.1
+"""The share of its width that an interval must gain, to be flagged."""
+_NOVELTY_ALLOWANCE = 2
+"""How many times the novel share that a change gave on the validation crops is put down to it."""
+_UNTRIED_LIGHT = (
+    "This calibration has not tried other light, and may not notice it. Calibrate again."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class MappedArea:
+    """What is known of a plot or a whole input without its labels."""
+
+    pixels: float
+    """Its valid pixels."""
+    evidence: Doubles
+    """Its `cover_sums`."""
+    cover: Doubles
+    """Each class's share of its predicted pixels."""
+    novel_fraction: float | None
+    change: ChangeCost
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """Whether the calibration covers an area, with the area's cover intervals if it does."""
+
+    flags: list[str]
+    """Why its intervals are widened or empty, out of `FLAGS`."""
+    ends: Doubles | None = None
+    """The low and the high ends, `(2, classes)`, or None where they might not hold."""
+    widening: Doubles | None = None
+    """The factor by which each class's intervals are wider than on the validation images."""
 
 
 @dataclass(frozen=True)
@@ -13,50 +56,88 @@ class ConformalGuarantee:
     """A run's conformal calibration, with what decides whether it applies to one input."""
 
     conformal: ConformalCalibration
+    tolerance: Tolerance | None
     gsd_ratio: float
     """The input's ground sampling distance (GSD) over the calibration images', or else 1."""
+    scale: float
+    """The factor by which the input is resampled for the model."""
+    suits_resolution: bool
     max_novel_fraction: float | None
     """The share of an area that may be out-of-distribution, if the run has a novelty score."""
-    other_settings: str | None = None
+    other_settings: str | None
     """A sentence on how the maps' settings differ from the calibration's, if they do."""
 
     @classmethod
     def of(
-        cls, conformal: ConformalCalibration, predictor: Predictor, ground_resolution: float | None
+        cls, errors: StoredErrors, predictor: Predictor, ground_resolution: float | None
     ) -> "ConformalGuarantee":
         """Return the guarantee for an input with a GSD of that many metres, if it is known."""
         known_gsd = predictor.ground_resolution
         gsd_ratio = ground_resolution / known_gsd if ground_resolution and known_gsd else 1
+        scale, known_scale = (predictor.scale_at(gsd) for gsd in (ground_resolution, known_gsd))
+        plant_size = scale / known_scale / gsd_ratio
+        is_bridged = 1 / MAX_GSD_RATIO <= plant_size <= MAX_GSD_RATIO
+        # An enlarged image is blurred, and only the trials know what that costs.
+        is_enlarged = scale > MAX_GSD_RATIO * max(known_scale, 1)
         fit = predictor.novelty_fit
-        max_novel_fraction = fit.warning_fraction if fit else None
-        return cls(conformal, gsd_ratio, max_novel_fraction, other_settings(predictor))
+        return cls(
+            conformal=errors.conformal,
+            tolerance=errors.tolerance,
+            gsd_ratio=gsd_ratio,
+            scale=scale,
+            suits_resolution=is_bridged and not (is_enlarged and errors.tolerance is None),
+            max_novel_fraction=fit.warning_fraction if fit else None,
+            other_settings=other_settings(predictor),
+        )
 
     @property
     def condition(self) -> str:
         """The sentences that must follow any statement of the guarantee."""
-        return f"{CONDITION} {self.other_settings}" if self.other_settings else CONDITION
+        return CONDITION if self.tolerance else f"{CONDITION} {_UNTRIED_LIGHT}"
 
     def in_image_pixels(self, pixels: float) -> float:
         """Convert an area in the input's pixels to one in those of the calibration images."""
         return pixels * self.gsd_ratio**2
 
-    def flags(self, pixels: float, novel_fraction: float | None, sums: Doubles) -> list[str]:
-        """Return the reasons why the guarantee may not hold on an area of that many valid pixels.
+    def changes(self, source: ImageSource) -> ChangeMap:
+        """Return what the input's light, colour, blur and noise will cost, from place to place."""
+        if self.tolerance is None:
+            return ChangeMap(len(self.conformal.showing), np.zeros((0, 2)), [])
+        return ChangeMap.of(self.tolerance, Patches.of(source, self.scale))
 
-        `novel` means that too much of it is out-of-distribution, and `size` that its size is unlike
-        the validation images'. `cover` means that its `cover_sums` show far more of a
-        class than they did, and `settings` that its maps were not made as the calibration's were.
-        """
-        flags = []
-        if self.max_novel_fraction is not None and (novel_fraction or 0) > self.max_novel_fraction:
-            flags.append("novel")
-        if not self.conformal.suits_size(self.in_image_pixels(pixels)):
-            flags.append("size")
-        if self.conformal.exceeds_cover(sums):
-            flags.append("cover")
-        if self.other_settings:
-            flags.append("settings")
-        return flags
+    def judge(self, area: MappedArea, level: float) -> Verdict:
+        """Decide whether an area's intervals at that level are kept, widened or left empty."""
+        size = self.in_image_pixels(area.pixels)
+        usual = cover_quantiles(self.conformal, level)(size)
+        added = area.change.added_quantiles(usual)
+        gains = added / np.maximum(usual, np.finfo(np.float32).tiny)
+        limit = self.max_novel_fraction
+        # Light that was tried, and did little harm, accounts for the novelty that it gave then.
+        expected = 0 if area.change.breaks_model else area.change.novel.sum()
+        novel = (area.novel_fraction or 0) - _NOVELTY_ALLOWANCE * expected
+        doubts = {
+            "resolution": not self.suits_resolution,
+            "novel": limit is not None and novel > limit,
+            "size": not self.conformal.suits_size(size),
+            "cover": self.conformal.exceeds_cover(area.evidence),
+            "uncertain": self.conformal.exceeds_uncertainty(area.evidence),
+            "settings": self.other_settings is not None,
+        }
+        flags = [flag for flag, applies in doubts.items() if applies]
+        if area.change.breaks_model:
+            return Verdict([*_main_causes(area.change.losses), *flags])
+        if flags:
+            return Verdict(flags)
+        if gains.sum(0).max() > _NOTABLE_WIDENING:
+            flags = [*_main_causes(gains.max(1)), WIDENED]
+        ends = cover_interval(area.evidence, usual + added.sum(0), area.cover)
+        return Verdict(flags, np.array(ends), 1 + gains.sum(0))
+
+
+def _main_causes(costs: Doubles) -> list[str]:
+    """Return the flags of the measures that cost at least half as much as the costliest."""
+    names = (MEASURES[measure] for measure in np.flatnonzero(costs >= costs.max() / 2))
+    return list(dict.fromkeys(CAUSES[name] for name in names))
 
 
 def other_settings(predictor: Predictor) -> str | None:
@@ -79,23 +160,17 @@ def load_errors(predictor: Predictor) -> StoredErrors | None:
     return StoredErrors.from_bytes(predictor.run.read(predictor.calibration.conformal))
 
 
-def load_conformal(predictor: Predictor) -> ConformalCalibration | None:
-    """Read what `calibrate` stored for cover intervals and spray thresholds, if it is in use."""
-    errors = load_errors(predictor)
-    return errors.conformal if errors else None
-
-
-def require_conformal(predictor: Predictor) -> ConformalCalibration:
-    """Return the run's conformal calibration, or raise a `UserError` that says why it has none."""
+def require_errors(predictor: Predictor) -> StoredErrors:
+    """Return `load_errors`, or raise a `UserError` that says why the run has none."""
     run = predictor.run
     if run.task == "classification":
         raise UserError(
             f"{run.path} classifies whole photos, so it has no cover. Give another run."
         )
-    conformal = load_conformal(predictor)
-    if conformal is None:
+    errors = load_errors(predictor)
+    if errors is None:
         raise UserError(
             f"A guarantee needs the errors on validation images, and {run.path} has none in use. "
             f"First run: agriuq calibrate {run.path}"
         )
-    return conformal
+    return errors

@@ -14,6 +14,7 @@ from torch import Tensor
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Load, Sample
 from agriuq.datasets.splits import seeded_subset
+from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.source import Pixels
 from agriuq.hardware import Hardware
 from agriuq.inference.ensemble import Ensemble
@@ -172,6 +173,7 @@ def _views(predictor: Predictor, data: _FitData, count: int, blur: float) -> Ite
     """Yield `count` training views, randomly flipped and turned, and blurred by up to `blur`.
 
     Most fill a tile, with mirror images of an image that is smaller, as training's crops did.
+    Their light is not varied, since Gaussians that are wide enough for that hold other crops too.
     """
     seed = derive_seed(predictor.run.manifest.config.seed, SeedUse.VIEW, int(blur > 0))
     random = np.random.default_rng(seed)
@@ -189,7 +191,7 @@ def _views(predictor: Predictor, data: _FitData, count: int, blur: float) -> Ite
                     part = whole.crop_around(centre, round(_SMALL_VIEW_SIDE * tile))
                 else:
                     part = whole.crop_around(centre, tile).mirrored_to(tile)
-                pixels = np.where(part.valid[..., None], part.pixels, _mean_colour(part))
+                pixels = fill_nodata(part.pixels, part.valid)
                 labels = part.labels
             if blur:
                 pixels = _blurred(pixels, random.uniform(2 / 3, 1) * blur)
@@ -204,10 +206,6 @@ def _views(predictor: Predictor, data: _FitData, count: int, blur: float) -> Ite
                 labels=torch.from_numpy(labels.astype(np.int64))[None],
                 is_blurred=blur > 0,
             )
-
-
-def _mean_colour(example: Example) -> Floats:
-    return np.asarray(example.pixels.sum((0, 1)) / max(example.valid.sum(), 1), np.float32)
 
 
 @torch.no_grad()

@@ -8,6 +8,7 @@ of their variance however large the plot is. The model's bias never cancels.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import scipy
@@ -79,6 +80,7 @@ def cover_correlations(conformal: ConformalCalibration) -> Doubles:
     return np.asarray((1 - independent.clip(0, 1)).clip(_LEAST_CORRELATION))
 
 
+@lru_cache(4)
 def cover_quantiles(conformal: ConformalCalibration, level: float) -> Callable[[float], Doubles]:
     """Return a function from an area, in the images' pixels, to its quantiles for `cover_interval`.
 

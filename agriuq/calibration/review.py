@@ -1,5 +1,6 @@
 """Selective prediction: marking the most uncertain pixels for review, and scoring the rest."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,16 @@ from agriuq.uncertainty import Floats
 
 MAX_REVIEWED = 0.5
 """The largest share of the validation pixels that the threshold may mark for review."""
+
+
+@dataclass(frozen=True)
+class ReviewTargets:
+    """The accuracies that the pixels outside the review mask should reach. 0 asks for nothing."""
+
+    accuracy: float = 0.99
+    """The accuracy of all pixels, which the soil alone may reach."""
+    plant_accuracy: float = 0.95
+    """The accuracy of those that are labelled or predicted as anything but the background."""
 
 
 @dataclass(frozen=True)
@@ -40,17 +51,15 @@ class ReviewCounter:
         )
 
 
-def choose_threshold(
-    uncertainty: Floats, right: NDArray[np.bool_], accuracy: float
-) -> tuple[float, float, float]:
-    """Return the review threshold, the share of pixels above it, and the accuracy of the rest.
+def choose_threshold(uncertainty: Floats, right: NDArray[np.bool_], accuracy: float) -> float:
+    """Return the highest uncertainty up to which some pixels `(pixels,)` reach an accuracy.
 
-    The threshold is the highest uncertainty up to which the pixels reach `accuracy`. It is never
-    below the median, even if that misses the target. Both arrays are `(pixels,)`.
+    It is never below their median, even if that misses the target. Without pixels, it is infinite.
     """
+    if not len(right):
+        return math.inf
     values, bins, counts = np.unique(uncertainty, return_inverse=True, return_counts=True)
     kept = counts.cumsum()
     accuracies = np.bincount(bins, right).cumsum() / kept
     fewest = np.searchsorted(kept, (1 - MAX_REVIEWED) * len(right))
-    last = np.flatnonzero(accuracies >= accuracy).max(initial=fewest)
-    return float(values[last]), float(1 - kept[last] / len(right)), float(accuracies[last])
+    return float(values[np.flatnonzero(accuracies >= accuracy).max(initial=fewest)])

@@ -9,6 +9,7 @@ from safetensors.numpy import load, save
 
 from agriuq.calibration.conformal import ConformalCalibration
 from agriuq.calibration.field_cover import WindowSample
+from agriuq.calibration.tolerance import Tolerance
 from agriuq.counting.fitting import CountCalibration
 from agriuq.counting.splitting import Splitting
 
@@ -22,6 +23,8 @@ class StoredErrors:
     """The counts' calibration of each class whose labels have instances, by class index."""
     windows: WindowSample | None = None
     """Where the images lie, if they are check windows of an orthomosaic."""
+    tolerance: Tolerance | None = None
+    """What other light, blur and noise have cost on them, if that was tried."""
 
     def to_bytes(self) -> bytes:
         """Return the content of the safetensors file."""
@@ -30,6 +33,8 @@ class StoredErrors:
             groups[f"count{label}."] = vars(counts) | {"splitting": astuple(counts.splitting)}
         if self.windows:
             groups["windows."] = vars(self.windows)
+        if self.tolerance:
+            groups["tolerance."] = vars(self.tolerance)
         return save(
             {
                 prefix + name: np.ascontiguousarray(array)
@@ -46,6 +51,7 @@ class StoredErrors:
             group, _, name = key.rpartition(".")
             groups.setdefault(group, {})[name] = array
         conformal, windows = groups.pop(""), groups.pop("windows", None)
+        tried = groups.pop("tolerance", None)
         counts = {
             int(group.removeprefix("count")): CountCalibration(
                 Splitting(*arrays.pop("splitting").tolist()), **arrays
@@ -53,4 +59,5 @@ class StoredErrors:
             for group, arrays in groups.items()
         }
         sample = WindowSample(**windows) if windows else None
-        return cls(ConformalCalibration(**conformal), counts, sample)
+        tolerance = Tolerance(**tried) if tried else None
+        return cls(ConformalCalibration(**conformal), counts, sample, tolerance)

@@ -8,7 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from agriuq.calibration.conformal import NODATA_BYTE, ConformalCalibration, Evidence, as_evidence
+from agriuq.calibration.appearance import look_of
+from agriuq.calibration.conformal import (
+    NODATA_BYTE,
+    ConformalCalibration,
+    Doubles,
+    Evidence,
+    as_evidence,
+)
 from agriuq.calibration.outliers import outlier_notes
 from agriuq.config.schema import IGNORE
 from agriuq.counting.fitting import CountCalibration, CountFitter
@@ -46,6 +53,8 @@ class MemberLogProbs:
     """The images that those errors are of, in their order."""
     counts: Mapping[int, CountCalibration] = field(default_factory=dict)
     """The fitted splitting and the errors in count, for each class that has instances."""
+    looks: Sequence[Doubles] = ()
+    """The `appearance` of each image that has enough data to tell."""
     ground_resolution: float | None = None
     """The images' median ground sampling distance (GSD), if it is known of all."""
 
@@ -71,7 +80,7 @@ def predict_validation(
     views: list[_View] = []
     labels: list[Labels] = []
     conformal: ConformalCalibration | None = None
-    resolutions, measured = [], []
+    resolutions, measured, looks = [], [], []
     counting = CountFitter(selection.samples, len(predictor.class_names), from_drafts=are_windows)
     count = 0
     for sample in track("Calibrating", selection.samples):
@@ -89,6 +98,7 @@ def predict_validation(
                 errors = ConformalCalibration.of(evidence, example.labels)
                 conformal = conformal + errors if conformal else errors
                 measured.append(sample)
+                looks.append(look_of(example.source, predictor.scale_for(example.source)))
                 counting.add(sample, example.labels, evidence.argmax(0))
         labels.append(example.labels[chosen])
         count += len(labels[-1])
@@ -106,6 +116,7 @@ def predict_validation(
         conformal=conformal,
         measured=measured,
         counts=counting.fit(),
+        looks=[look for look in looks if look is not None],
         ground_resolution=median_gsd(resolutions),
     )
 

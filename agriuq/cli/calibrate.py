@@ -19,11 +19,18 @@ from agriuq.cli.options import (
 def calibrate(
     run: RunArgument,
     accuracy: Annotated[
-        float,
+        float | None,
         typer.Option(
             help="Aim for this accuracy, from 0 to 1, on the pixels that are not marked for review."
         ),
-    ] = 0.99,
+    ] = None,
+    plant_accuracy: Annotated[
+        float | None,
+        typer.Option(
+            help="Aim for this accuracy on those of them that are labelled or predicted as plants. "
+            "If neither option is given, the two are 0.99 and 0.95."
+        ),
+    ] = None,
     undo: Annotated[
         bool, typer.Option("--undo", help="Remove the calibration from the run.")
     ] = False,
@@ -48,7 +55,12 @@ def calibrate(
         return
     overrides = parse_assignments(assignments)
     result = api.calibrate(
-        run, accuracy=accuracy, overrides=overrides, precision=precision, device=device
+        run,
+        accuracy=accuracy,
+        plant_accuracy=plant_accuracy,
+        overrides=overrides,
+        precision=precision,
+        device=device,
     )
     _print_result(run, result)
 
@@ -78,13 +90,19 @@ def _print_result(run: Path, result: Mapping[str, Any]) -> None:
         before, after = result["before"][key], result["after"][key]
         if before is not None and after is not None:
             print(f"  {title} {before:.4f} becomes {after:.4f}")
+    on_plants = result["plant_accuracy_of_rest"]
     print(
         f"Check the {result['review_fraction']:.1%} of {unit} that predict now marks for review, "
-        f"and the rest is {result['accuracy_of_rest']:.2%} correct."
+        f"and the rest is {result['accuracy_of_rest']:.2%} correct"
+        + ("." if on_plants is None else f", or {on_plants:.2%} on plants alone.")
     )
-    if result["accuracy_of_rest"] < result["target_accuracy"]:
-        print(
-            f"Reviewing {MAX_REVIEWED:.0%} does not reach an accuracy of "
-            f"{result['target_accuracy']:.2%}. "
-            "Lower --accuracy, or train on more labels."
-        )
+    for key, option, subject in (
+        ("accuracy", "--accuracy", ""),
+        ("plant_accuracy", "--plant-accuracy", " of the plants"),
+    ):
+        reached, target = result[f"{key}_of_rest"], result[f"target_{key}"]
+        if reached is not None and reached < target:
+            print(
+                f"Reviewing {MAX_REVIEWED:.0%}{subject} does not reach an accuracy of "
+                f"{target:.2%}. Lower {option}, or train on more labels."
+            )

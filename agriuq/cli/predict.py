@@ -1,7 +1,7 @@
 """The `agriuq predict` command."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -112,10 +112,21 @@ def predict(
         return
     for stem, summary in zip(stems, results, strict=True):
         print(f"{out / stem}_*: {_describe(summary)}")
-    guaranteed = next((summary for summary in results if summary["condition"]), None)
-    if guaranteed:
-        coverage, condition = guaranteed["level"], guaranteed["condition"]
+    _print_guarantee([summary for summary in results if summary["level"]])
+
+
+def _print_guarantee(summaries: Sequence[Mapping[str, Any]]) -> None:
+    """Say how often the intervals of some summaries hold, and why any of them has none."""
+    from agriuq.calibration.flags import count_flags, explain
+
+    written = [summary for summary in summaries if summary["cover_low"]]
+    empty = [summary["flags"] for summary in summaries if not summary["cover_low"]]
+    if written:
+        coverage, condition = written[0]["level"], written[0]["condition"]
         print(f"{coverage:.0%} of such intervals contain the true cover. {condition}")
+    if empty:
+        which = f" for {len(empty)} of the {len(summaries)} inputs" if len(summaries) > 1 else ""
+        print(f"There is no interval{which}. {explain(count_flags(empty))}")
 
 
 def _describe(summary: Mapping[str, Any]) -> str:

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agriuq.calibration.guarantee import ConformalGuarantee, require_conformal
+from agriuq.calibration.guarantee import ConformalGuarantee, require_errors
+from agriuq.calibration.tolerance import ChangeMap
 from agriuq.errors import UserError, match_name, require_extra, suggest
 from agriuq.field.map_reader import MapReader, open_maps
 from agriuq.geo.grid import GeoGrid
-from agriuq.geo.images import open_raster
+from agriuq.geo.images import open_image, open_raster
 from agriuq.inference.loading import LoadOptions
 from agriuq.mapping.batch import map_inputs, on_cluster
 from agriuq.mapping.inputs import choose_stems
@@ -124,7 +125,7 @@ class Orthomosaic:
 
         If the calibration images' GSD is unknown, a note says that it is assumed to be the same.
         """
-        conformal = require_conformal(self.predictor)
+        errors = self.map_cache.mapper.errors or require_errors(self.predictor)
         if not self.predictor.ground_resolution:
             size = (
                 f" of {100 * self.ground_resolution:.3g} cm a pixel"
@@ -135,7 +136,13 @@ class Orthomosaic:
                 "The labelled photos' ground resolution is unknown, and is assumed to be the "
                 f"mosaic's{size}."
             )
-        return ConformalGuarantee.of(conformal, self.predictor, self.ground_resolution)
+        return ConformalGuarantee.of(errors, self.predictor, self.ground_resolution)
+
+    def changes(self, guarantee: ConformalGuarantee, summary: MapSummary) -> ChangeMap:
+        """Return the costs of this flight's light and blur, in the bands that its maps are of."""
+        spec = self.predictor.input_spec
+        with open_image(self.path, summary.bands, spec, summary.nodata) as source:
+            return guarantee.changes(source)
 
     def find_classes(self, option: str, asked: Sequence[str]) -> dict[int, str]:
         """Return the run's classes that the user named with an option, as names by class index."""

@@ -108,9 +108,11 @@ class Predictor:
 
     def scale_for(self, source: ImageSource) -> float:
         """Return the factor by which an image is resampled for the network."""
-        if source.at_working_scale:
-            return 1
-        return self.input_spec.scale_for(source.ground_resolution if self.resample else None)
+        return 1 if source.at_working_scale else self.scale_at(source.ground_resolution)
+
+    def scale_at(self, ground_resolution: float | None) -> float:
+        """Return that factor for an image with that ground sampling distance (GSD), if known."""
+        return self.input_spec.scale_for(ground_resolution if self.resample else None)
 
     def differences(self, other: InferenceSettings) -> list[str]:
         """Return the names of the settings in which `other` would give other maps.

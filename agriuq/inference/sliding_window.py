@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.resampling import GridShape, resize_image, resize_maps, scaled_shape
 from agriuq.geo.source import ImageSource, Pixels, Valid
 from agriuq.geo.windows import CHUNK_SIDE, Window
@@ -215,19 +216,9 @@ def _run_batch(
     # Convolutions are fastest with the bands innermost, and a raster is read band by band.
     images = np.empty((len(batch), *shape, batch[0].pixels.shape[2]), np.float32)
     for image, tile in zip(images, batch, strict=True):
+        pixels = fill_nodata(tile.pixels, tile.valid)
         if shape == tile.window.shape:
-            image[:] = _fill_nodata(source.scaled(tile.pixels), tile.valid)
+            image[:] = source.scaled(pixels)
         else:
-            pixels = _fill_nodata(source.as_uint8(tile.pixels).copy(), tile.valid)
-            image[:] = resize_image(pixels, shape) / np.float32(255)
+            image[:] = resize_image(source.as_uint8(pixels), shape) / np.float32(255)
     return batch, job.run(images)
-
-
-def _fill_nodata(image: Pixels, valid: Valid) -> Pixels:
-    """Fill a tile's nodata pixels with its mean colour, in place, and return the tile.
-
-    A single NaN in the input would spread over the whole tile's output.
-    """
-    if not valid.all():
-        image[~valid] = image[valid].mean(0, dtype=np.float64)
-    return image

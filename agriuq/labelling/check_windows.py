@@ -170,8 +170,8 @@ def _own_drafter(
         raise UserError(f"The labels of {source} are all ignored, so nothing drafts. Give --run.")
 
     def draft(block: Sample) -> Labels:
-        pixels = replace(block, input_spec=spec).load().pixels
-        return np.asarray(probe.predict(extractor.extract(pixels)).argmax(0), np.uint8)
+        example = replace(block, input_spec=spec).load()
+        return np.asarray(probe.predict(extractor.extract(example)).argmax(0), np.uint8)
 
     return draft
 

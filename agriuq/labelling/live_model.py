@@ -163,7 +163,7 @@ class LiveModel:
         block = self.project.images[image].block(window, self.project.field.config)
         example = replace(block, input_spec=self._input_spec).load()
         with self._extracting:  # Two at once would only share the same cores.
-            return self.extractor.extract(example.pixels), example.valid
+            return self.extractor.extract(example), example.valid
 
     def _draw_points(self, block: Sample) -> BlockPoints:
         features, valid = self._features(_place(self.project, block))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from agriuq.calibration.guarantee import MAX_GSD_RATIO
 from agriuq.geo.source import ImageSource, Pixels
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.predictor import Predictor
@@ -11,8 +12,6 @@ from agriuq.uncertainty import NOVEL_SHARE
 
 _MAX_TILE_RATIO = 1.5
 """A tile that much wider than the labelled images can look novel for its size alone."""
-_MAX_GSD_RATIO = 1.5
-"""A ground sampling distance (GSD) further than this factor from the run's draws a warning."""
 _PART_TILES, _FEWEST_SAMPLES = 2, 8
 """The side of a part that can be novel by itself: in tiles, and at least in thumbnail pixels."""
 _PART_FACTOR = 2.5
@@ -108,10 +107,10 @@ def _gsd_warnings(predictor: Predictor, source: ImageSource) -> Iterator[str]:
                 f"{sizes}, which is more than resampling bridges, so plants have another size than "
                 "the model knows. Train on images like this one."
             )
-        elif scale > _MAX_GSD_RATIO * max(spec.scale, 1):
+        elif scale > MAX_GSD_RATIO * max(spec.scale, 1):
             yield (
                 f"{sizes}, so it was enlarged {scale:.2g} times. That adds no detail: small plants "
-                "may be missed, and intervals may not hold. Fly lower, or train on such images."
+                "may be missed. Fly lower, or train on such images."
             )
     elif _far_apart(gsd, known_gsd):
         if known_gsd == spec.ground_resolution:
@@ -124,7 +123,7 @@ def _gsd_warnings(predictor: Predictor, source: ImageSource) -> Iterator[str]:
 
 
 def _far_apart(one: float, other: float) -> bool:
-    return max(one / other, other / one) > _MAX_GSD_RATIO
+    return max(one / other, other / one) > MAX_GSD_RATIO
 
 
 def _pixel_sizes(now: float, then: float) -> str:

@@ -1,20 +1,19 @@
 """Writing the maps, the preview and the summary of one photo or orthomosaic."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 import agriuq
-from agriuq.calibration.conformal import ConformalCalibration, Doubles, cover_interval
-from agriuq.calibration.guarantee import ConformalGuarantee, load_conformal
-from agriuq.calibration.plot_size import cover_quantiles
+from agriuq.calibration.flags import explain
+from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea, load_errors
+from agriuq.calibration.stored import StoredErrors
 from agriuq.errors import printable
 from agriuq.files import write_json
 from agriuq.geo.content import content_digest
@@ -39,6 +38,8 @@ if TYPE_CHECKING:
 
 _SMALLEST_TO_KEEP = 2**20
 """The fewest pixels that an input needs for its finished blocks to outlast a fault or Ctrl-C."""
+_REVISION = 2
+"""A number that rises when the same run maps or summarises an input differently."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,16 @@ class MapSummary:
     """How often the conformal interval from `cover_low` to `cover_high` holds the true cover."""
     cover_low: dict[str, float] | None = None
     cover_high: dict[str, float] | None = None
+    """Both are None where the calibration does not cover the input."""
     flags: Sequence[str] = ()
-    """The reasons why that guarantee may not hold here, from `ConformalGuarantee.flags`."""
+    """Why the intervals are widened or empty, out of `FLAGS`."""
     condition: str | None = None
+    """When the intervals hold or, where there are none, why and what to do."""
     compact: bool = False
     """Whether the uncertainty raster holds scaled bytes."""
     scale: float = 1
     """The factor by which the input was resampled for the model."""
+    revision: int = 1
 
     @property
     def inputs(self) -> tuple[object, ...]:
@@ -113,14 +117,9 @@ class Mapper:
         return raster_formats(self.predictor, self.probabilities, self.compact)
 
     @cached_property
-    def conformal(self) -> ConformalCalibration | None:
+    def errors(self) -> StoredErrors | None:
         """The run's errors on its validation images, from which cover intervals follow."""
-        return load_conformal(self.predictor)
-
-    @cached_property
-    def _quantiles(self) -> Callable[[float], Doubles]:
-        assert self.conformal
-        return cover_quantiles(self.conformal, self.level)
+        return load_errors(self.predictor)
 
     def origin(self, path: Path) -> str:
         """Return a digest of the run, its calibration and an input's content."""
@@ -144,7 +143,9 @@ class Mapper:
         They are up to date if they have that `origin`, and this mapper's options and settings.
         """
         saved = self.saved_summary(stem)
-        if not saved or saved.origin != origin or saved.nodata != self.nodata:
+        if not saved or saved.revision != _REVISION:
+            return None
+        if saved.origin != origin or saved.nodata != self.nodata:
             return None
         present = {name for name in RASTERS if (self.out / f"{stem}_{name}.tif").exists()}
         if self.reuses == "identical":
@@ -204,6 +205,7 @@ class Mapper:
         """Return all that a block depends on, which must be the same for it to be reused."""
         return {
             "version": agriuq.__version__,
+            "revision": _REVISION,
             "origin": origin,
             "settings": asdict(self.predictor.settings),
             "panels": panels,
@@ -247,6 +249,7 @@ class Mapper:
             nodata=self.nodata,
             compact=self.compact,
             scale=self.predictor.scale_for(source),
+            revision=_REVISION,
             **self._intervals(totals, source, means.get("novel_fraction")),
         )
         write_json(folder / SUMMARY, asdict(summary))
@@ -254,25 +257,23 @@ class Mapper:
 
     def _stated_level(self, valid_pixels: int) -> float | None:
         """Return the level of an input's cover intervals, or None if it can have none."""
-        has_intervals = self.conformal and valid_pixels and self.conformal.reaches(self.level)
+        has_intervals = self.errors and valid_pixels and self.errors.conformal.reaches(self.level)
         return self.level if has_intervals else None
 
     def _intervals(
         self, totals: MapTotals, source: ImageSource, novel_fraction: float | None
     ) -> dict[str, Any]:
         """Return the summary's fields for conformal cover intervals, if the run can give them."""
-        conformal = self.conformal
         valid = int(totals.counts.sum())
-        if not (conformal and self._stated_level(valid)):
+        if not (self.errors and self._stated_level(valid)):
             return {}
-        guarantee = ConformalGuarantee.of(conformal, self.predictor, source.ground_resolution)
-        quantiles = self._quantiles(guarantee.in_image_pixels(valid))
-        low, high = cover_interval(totals.evidence, quantiles, np.divide(totals.counts, valid))
+        guarantee = ConformalGuarantee.of(self.errors, self.predictor, source.ground_resolution)
+        change = guarantee.changes(source).within()
+        area = MappedArea(valid, totals.evidence, totals.counts / valid, novel_fraction, change)
+        verdict = guarantee.judge(area, self.level)
+        fields = {"level": self.level, "flags": verdict.flags}
+        if verdict.ends is None:
+            return fields | {"condition": f"There is no interval. {explain(verdict.flags)}"}
         names = self.predictor.class_names
-        return {
-            "cover_low": dict(zip(names, low.tolist(), strict=True)),
-            "cover_high": dict(zip(names, high.tolist(), strict=True)),
-            "level": self.level,
-            "flags": guarantee.flags(valid, novel_fraction, totals.evidence),
-            "condition": guarantee.condition,
-        }
+        low, high = (dict(zip(names, ends, strict=True)) for ends in verdict.ends.tolist())
+        return fields | {"cover_low": low, "cover_high": high, "condition": guarantee.condition}

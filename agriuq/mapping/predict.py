@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from agriuq.calibration.guarantee import other_settings, require_conformal
+from agriuq.calibration.guarantee import other_settings, require_errors
 from agriuq.errors import UserError
 from agriuq.inference.loading import LoadOptions
 from agriuq.locks import locked
@@ -35,7 +35,7 @@ def predict_files(
     for note in predictor.notes:
         warn(note)
     if level is not None:
-        require_conformal(predictor).quantiles(level)  # A refusal comes before the long work.
+        require_errors(predictor).conformal.quantiles(level)  # Refuse before the long work.
     if predictor.task == "classification":
         if scheduler is not None:
             raise UserError(

@@ -40,12 +40,14 @@ class Family:
 
     def defaults(self, task: Task) -> RawConfig:
         """Return the family's config defaults for a task, which the user's config overrides."""
-        common = {"model": {"weights": self.weights}, "train": {"lr": self.lr}}
+        common = {"model": {"weights": self.weights}, "train": {"lr": self.lr, **_VARIATION}}
         if task == "classification":
             return overlay(overlay(common, _CLASSIFICATION), self.classification)
         return overlay(common, self.segmentation or {})
 
 
+_VARIATION = {"exposure": 1.5, "colour_cast": 0.5, "distortion": 0.15}
+"""How far every family's training crops vary in light and sharpness."""
 _CLASSIFICATION = {"train": {"steps": 200, "batch_size": 16, "crop": 224, "head_lr": 3e-3}}
 
 FAMILIES = {
@@ -55,7 +57,7 @@ FAMILIES = {
         full_lr=1e-5,
         segmentation={
             "method": {"blocks": 4, "first_cycle": 0.6},
-            "train": {"steps": 700, "crop": 224, "head_lr": 3e-3, "dice": 1, "exposure": 1.5},
+            "train": {"steps": 700, "crop": 224, "head_lr": 3e-3, "dice": 1},
             "predict": {"tile": 224, "overlap_share": 3 / 16},
         },
         classification={
@@ -90,14 +92,7 @@ FAMILIES = {
         full_lr=2e-3,
         segmentation={
             "method": {"first_cycle": 0.6},
-            "train": {
-                "steps": 1000,
-                "batch_size": 8,
-                "crop": 160,
-                "head_lr": 6e-3,
-                "dice": 1,
-                "exposure": 1.5,
-            },
+            "train": {"steps": 1000, "batch_size": 8, "crop": 160, "head_lr": 6e-3, "dice": 1},
         },
     ),
     "hf": Family("microsoft/resnet-50", lr=1e-3, full_lr=1e-4, segmentation=None),

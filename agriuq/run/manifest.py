@@ -74,6 +74,9 @@ class Calibration(BaseModel, frozen=True):
     precision: str | None = Field(default=None, repr=False)
     ground_resolution: float | None = Field(default=None, repr=False)
     """The calibration images' ground sampling distance (GSD). None stands for the run's own."""
+    plant_accuracy_of_rest: float | None = Field(default=None, repr=False)
+    """The accuracy of the unmarked pixels that are labelled or predicted as plants."""
+    target_plant_accuracy: float = Field(default=0, repr=False)
 
 
 class Agreement(BaseModel, frozen=True):

@@ -12,6 +12,7 @@ from agriuq.datasets.base import Example
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.geo.resampling import resize_square
 from agriuq.seeds import SeedUse, derive_seed
+from agriuq.shifts.variation import FlightVariation
 from agriuq.training.augmentation import build_policy
 from agriuq.training.image_cache import CLOSEST_ZOOM, ImageCache
 
@@ -59,6 +60,7 @@ class StepBatches(torch.utils.data.Dataset[tuple[Tensor, Tensor]], ABC):
         self.seed = config.seed
         self.size = config.train.batch_size
         self.crop = crop
+        self.variation = FlightVariation.of(config.train)
         self.slots = range(self.size)
         """This process's part of each batch."""
 
@@ -75,15 +77,6 @@ class StepBatches(torch.utils.data.Dataset[tuple[Tensor, Tensor]], ABC):
         """Return training's sample number `draw`: an image `(crop, crop, bands)` and its target."""
 
 
-def vary_exposure(image: np.ndarray, stops: float, random: np.random.Generator) -> np.ndarray:
-    """Return an image in 0–1 that half of the time is darker or brighter by up to `stops`."""
-    if not stops or random.random() >= 0.5:
-        return image
-    # Brighten by only half as many stops, since clipping hides what the labels mark.
-    gain = 2 ** random.uniform(-stops, stops / 2)
-    return np.asarray(np.minimum(image * np.float32(gain), 1))
-
-
 class LabelledBatches(StepBatches):
     """Augmented batches with labels `(batch, crop, crop)` or, in classification, `(batch,)`."""
 
@@ -92,7 +85,6 @@ class LabelledBatches(StepBatches):
         self.images = images
         self.policy = build_policy(policy, images.bands)
         self.rare_sampling = config.train.rare_sampling
-        self.exposure = config.train.exposure
 
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
         index, label = self._choose(draw)
@@ -103,7 +95,7 @@ class LabelledBatches(StepBatches):
         else:
             view = self._zoom(example, random)
         self.policy.set_random_seed(int(random.integers(2**31)))
-        view["image"] = vary_exposure(view["image"], self.exposure, random)
+        view["image"] = self.variation(view["image"], random)
         augmented = self.policy(**view)
         return np.atleast_3d(augmented["image"]), augmented.get("mask", example.labels)
 

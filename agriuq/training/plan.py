@@ -14,15 +14,17 @@ import numpy as np
 from agriuq.classes import Class
 from agriuq.config.parsing import apply_overrides, flatten
 from agriuq.config.schema import Config
-from agriuq.datasets.base import Dataset
+from agriuq.datasets.base import Dataset, Example, Sample
 from agriuq.datasets.check.checks import (
     DatasetReport,
     DividedDataset,
     Keep,
     read_dataset,
 )
+from agriuq.datasets.class_colours import ClassColours, ColourPair
 from agriuq.datasets.fingerprint import Fingerprint
 from agriuq.methods.defaults import with_affordable_tile
+from agriuq.shifts.variation import cast_strength
 
 _SCALES = 1 / 16, 0.09, 0.125, 0.18, 0.25, 0.35, 0.5, 0.7
 """The working scales below 1 that are chosen from. Each has about half the pixels of the next."""
@@ -93,7 +95,7 @@ def make_plan(
         plan = plan.choosing(choose_scale(fingerprint, classes, config.train.crop))
     scale = plan.config.data.scale or 1
     assert isinstance(scale, float | int)
-    report = read_dataset(plan.config, data, keep)
+    report, colour_choices = read_colours(plan.config, data, user_keys, keep)
     if config.task == "segmentation" and not report.errors:
         counts = report.counts["train"]
         if fingerprint and is_free("train.crop", "predict.tile", "predict.overlap"):
@@ -103,9 +105,27 @@ def make_plan(
             plan = plan.choosing(choose_steps(config.train.steps, pixels, data.dataset))
         if is_free("train.rare_sampling"):
             plan = plan.choosing(choose_rare_sampling(counts, data.dataset))
+    plan = plan.choosing(*colour_choices)
     if is_free("predict.tile"):
         plan = replace(plan, config=with_affordable_tile(plan.config, len(classes)))
     return plan, report
+
+
+def read_colours(
+    config: Config, data: DividedDataset, user_keys: Collection[str] | None, keep: Keep | None
+) -> tuple[DatasetReport, list[Choice]]:
+    """Read a dataset as `read_dataset` does, and choose `train.colour_cast` unless that is set."""
+    if not (config.train.colour_cast and are_unset(user_keys, "train.colour_cast")):
+        return read_dataset(config, data, keep), []
+    colours = ClassColours([sample.name for sample in data.splits.get("train", [])])
+
+    def keep_colours(sample: Sample, example: Example) -> None:
+        colours.add(sample, example)
+        if keep:
+            keep(sample, example)
+
+    report = read_dataset(config, data, keep_colours)
+    return report, [choose_colour_cast(config.train.colour_cast, colours.closest_pair(), report)]
 
 
 def are_unset(user_keys: Collection[str] | None, *keys: str) -> bool:
@@ -161,6 +181,16 @@ def choose_steps(usual: int, labelled_pixels: float, dataset: Dataset) -> Choice
     if factor == _MOST_STEPS:
         reason += " That is enough for more steps, if you have the time."
     return Choice("train.steps", steps, reason)
+
+
+def choose_colour_cast(usual: float, pair: ColourPair | None, report: DatasetReport) -> Choice:
+    """Keep the casts from taking a class over halfway to another that colour tells it from."""
+    limit = cast_strength(pair.distance / 2, report.input_spec.channels) if pair else usual
+    if not pair or limit >= usual:
+        return Choice("train.colour_cast", usual, "no two classes differ by a slight colour.")
+    one, other = (report.dataset.classes[label].name for label in pair.labels)
+    reason = f"colour tells {one} from {other}, so the model must not be indifferent to it."
+    return Choice("train.colour_cast", round(limit, 2), reason)
 
 
 def choose_rare_sampling(counts: np.ndarray, dataset: Dataset) -> Choice:

@@ -47,7 +47,15 @@ from agriuq.training.history import StepLog, draw_curves, write_log
 from agriuq.training.image_cache import ImageCache
 from agriuq.training.loop import TrainingLoop, member_file
 from agriuq.training.monitor import ValidationMonitor
-from agriuq.training.plan import Plan, are_unset, choose_rare_sampling, count_steps, make_plan
+from agriuq.training.plan import (
+    Choice,
+    Plan,
+    are_unset,
+    choose_rare_sampling,
+    count_steps,
+    make_plan,
+    read_colours,
+)
 from agriuq.training.propagation.pseudo_labels import propagate_strokes
 from agriuq.training.resuming import (
     check_same_data,
@@ -152,7 +160,12 @@ def _plan_student(
     divided = divide_dataset(blocked, divide, teacher.manifest.input_spec)
     if user_keys and are_unset(user_keys, "predict.tile"):
         config = with_affordable_tile(config, len(divided.dataset.classes))
-    return Plan(config), read_dataset(blocked, divided)
+    taught = teacher.manifest.config.train
+    if (taught.colour_cast or taught.distortion) and are_unset(user_keys, "train.colour_cast"):
+        choice = Choice("train.colour_cast", taught.colour_cast, "as for its teacher.")
+        return Plan(config).choosing(choice), read_dataset(blocked, divided)
+    report, choices = read_colours(blocked, divided, user_keys, keep=None)
+    return Plan(config).choosing(*choices), report
 
 
 def _plan_continuation(

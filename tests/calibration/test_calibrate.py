@@ -131,3 +131,26 @@ def test_a_classifiers_calibration_holds_for_one_mode_of_prediction(photos, mode
 
 def test_a_percentage_is_refused_with_the_fix(run):
     assert "write 0.99" in tiny.cli("calibrate", run, "--accuracy", 99, expect=2).err
+
+
+def test_the_review_mask_is_about_the_plants_where_soil_alone_is_accurate_enough(run, tmp_path):
+    photos = []
+    for seed in (5000, 5001):
+        pixels, labels = (np.concatenate([part] * 4) for part in draw_field(64, 64, seed))
+        pixels[64:], labels[64:] = (128, 102, 76), 0
+        tiny.save(tmp_path / f"data/images/val/new_{seed}.png", pixels)
+        tiny.save(tmp_path / f"data/masks/val/new_{seed}.png", labels)
+        photos.append((pixels, labels))
+    copy, keys = shutil.copytree(run, tmp_path / "run"), {"data.root": tmp_path / "data"}
+    assert agriuq.calibrate(copy, accuracy=0.9, overrides=keys)["review_fraction"] == 0
+    result = agriuq.calibrate(copy, plant_accuracy=0.9, overrides=keys)
+    right = []
+    for pixels, labels in photos:
+        found = agriuq.load(copy).predict(pixels)
+        right += list((found.classes == labels)[~found.review & (found.classes + labels > 0)])
+    assert result["review_fraction"] > 0
+    assert np.mean(right) == pytest.approx(result["plant_accuracy_of_rest"], abs=0.005)
+    assert result["plant_accuracy_of_rest"] == pytest.approx(0.9, abs=0.005)
+    usual = agriuq.calibrate(copy, overrides=keys)
+    assert (usual["target_accuracy"], usual["target_plant_accuracy"]) == (0.99, 0.95)
+    assert usual["review_fraction"] >= result["review_fraction"]

@@ -184,3 +184,16 @@ def test_a_cover_far_beyond_the_calibrations_is_noticed(seen, here, expected):
     sums = cover_sums(field(here)[0].reshape(2, -1))
     assert record.exceeds_cover(sums) is expected
     assert not replace(record, covers=None).exceeds_cover(sums)
+
+
+@pytest.mark.parametrize(("doubtful", "expected"), [(100, False), (150, False), (170, True)])
+def test_far_more_doubt_than_in_any_image_is_noticed(doubtful, expected):
+    def field(pixels):
+        plant = np.where(np.arange(1000) < pixels, 0.5, 0).astype(np.float32).reshape(20, 50)
+        return as_evidence(np.stack([1 - plant, plant]))
+
+    labels = np.zeros((20, 50), np.uint8)
+    record = reduce(add, (ConformalCalibration.of(field(n), labels) for n in (20, 100)))
+    sums = cover_sums(field(doubtful).reshape(2, -1))
+    assert record.exceeds_uncertainty(sums) is expected
+    assert not replace(record, covers=None).exceeds_uncertainty(sums)

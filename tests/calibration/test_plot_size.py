@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from agriuq.calibration.conformal import ConformalCalibration, as_evidence
-from agriuq.calibration.field_cover import corrected_cover
+from agriuq.calibration.field_cover import corrected_cover, unchecked_cover
 from agriuq.calibration.plot_size import cover_correlations, cover_quantiles
 
 EVIDENCE = as_evidence(np.full((2, 20, 20), 0.5, np.float32))
@@ -99,3 +99,23 @@ def test_the_fields_interval_holds_however_biased_the_model_is(gain, widest):
     alone = 2 * stats.t.ppf(0.95, 29) * stats.sem(true[draws], axis=1).mean()
     assert 0.87 <= np.mean((low <= wanted) & (wanted <= high)) <= 0.95
     assert np.mean(high - low) < widest * alone
+
+
+@pytest.mark.parametrize("windows", [9, 30])
+@pytest.mark.parametrize(("found", "elsewhere"), [(0, 0), (0.5, 0), (0.9, 0), (0.5, 0.005)])
+def test_the_fields_interval_holds_for_a_patchy_weed_or_is_empty(windows, found, elsewhere):
+    random = np.random.default_rng(0)
+    patches = (random.random(3000) < 0.03) * random.uniform(0.05, 0.6, 3000)
+    thin = elsewhere * random.exponential(size=3000)
+    weeds = patches + thin, found * patches + thin * random.lognormal(0, 0.3, 3000)
+    true, mapped = (np.column_stack([1 - weed, weed]) for weed in weeds)
+    holds = []
+    for d in random.integers(3000, size=(300, windows)):
+        unchecked = unchecked_cover(mapped, mapped[d])
+        _, low, high = corrected_cover(
+            mapped.mean(0), true[d], mapped[d], np.ones(windows), 0.9, unchecked
+        )
+        assert np.isnan(low).tolist() == [not true[d, 1].any()] * 2
+        if true[d, 1].any():
+            holds.append((low <= true.mean(0)) & (true.mean(0) <= high))
+    assert len(holds) > 50 and np.mean(holds, 0).min() >= 0.85

@@ -188,3 +188,14 @@ def test_a_real_multispectral_mosaic_with_wrong_tags_gets_its_red_band():
     text, dataset = draft_config(tiny.real_data("rasters/plantcv/615.tif"), [], draft=True)
     assert yaml.safe_load(text)["data"]["draft_bands"] == [3, 5]
     assert {0, 1} <= {*np.concatenate([s.read_labels().ravel() for s in dataset.samples])}
+
+
+@pytest.mark.parametrize("gains", [(0.85, 1.15, 0.85), (1.15, 0.85, 1.15)])
+def test_a_colour_cast_gives_the_draft_of_the_clean_flight(field, tmp_path, gains):
+    cast = tiny.write_raster(tmp_path / "cast/f.tif", np.uint8((IMAGE * gains).clip(0, 255)))
+    (plain, clean, _), (settings, found, _) = (
+        init(mosaic, "--draft", "--set", "data.block=128") for mosaic in (field / "field.tif", cast)
+    )
+    assert "draft_gain" not in plain["data"]
+    assert settings["data"]["draft_gain"] == pytest.approx(gains[0] / gains[1], rel=0.03)
+    assert np.mean(whole_labels(found) == whole_labels(clean)) > 0.98

@@ -86,9 +86,7 @@ def test_risks_and_the_review_threshold_follow_from_sorting():
     ranking.update(uncertainty, ~right)
     assert ranking.risks() == pytest.approx(1 - accuracies[199::200], abs=1e-3)
 
-    threshold, share, rest = choose_threshold(uncertainty, right, 0.95)
-    kept = uncertainty <= threshold
-    assert (share, rest) == pytest.approx((1 - kept.mean(), right[kept].mean()))
-    assert rest >= 0.95 > accuracies[kept.sum() :].max()
-    assert choose_threshold(uncertainty, right, 1)[1] == pytest.approx(0.5, abs=1e-3)
-    assert choose_threshold(uncertainty, right, 0.5)[1] == 0
+    kept = uncertainty <= choose_threshold(uncertainty, right, 0.95)
+    assert right[kept].mean() >= 0.95 > accuracies[kept.sum() :].max()
+    assert choose_threshold(uncertainty, right, 1) == pytest.approx(np.median(uncertainty), 1e-3)
+    assert choose_threshold(uncertainty, right, 0.5) == uncertainty.max()

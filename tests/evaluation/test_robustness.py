@@ -5,7 +5,7 @@ from PIL import Image
 
 from agriuq.evaluation.robustness import study
 from agriuq.evaluation.robustness.findings import RobustnessResults
-from agriuq.evaluation.robustness.shifts import SHIFTS
+from agriuq.shifts.table import SHIFTS
 from tests import tiny
 
 TWO = "--shifts", "Darker, motion-blur"

@@ -16,6 +16,7 @@ from rasterio.warp import transform_geom
 import agriuq
 from agriuq.calibration import guarantee
 from agriuq.demo.field import draw_field
+from agriuq.mapping import mapper
 from tests import tiny
 
 IMAGE = draw_field(64, 96, 1)[0]
@@ -70,13 +71,18 @@ def test_the_shapefile_misses_no_more_true_weed_than_was_asked(run, tmp_path):
 
 
 def test_a_larger_pooled_share_is_warned_of_and_a_missing_one_is_named(assured, small, monkeypatch):
-    stored = guarantee.load_conformal(agriuq.load(assured))
-    counts = stored.counts.copy()
+    errors = guarantee.load_errors(agriuq.load(assured))
+
+    def store(counts):
+        changed = replace(errors, conformal=replace(errors.conformal, counts=counts))
+        monkeypatch.setattr(mapper, "load_errors", lambda _: changed)
+
+    counts = errors.conformal.counts.copy()
     counts[..., 0] += 9 * counts.sum(-1)
-    monkeypatch.setattr(guarantee, "load_conformal", lambda _: replace(stored, counts=counts))
+    store(counts)
     said, figures, _ = spray(assured, small)
     assert "misses more weed where it is dense: 9" in said.err and "pooled" in figures["flags"]
-    monkeypatch.setattr(guarantee, "load_conformal", lambda _: replace(stored, counts=None))
+    store(None)
     said, figures, _ = spray(assured, small)
     assert "run agriuq calibrate again" in said.out and "pooled" not in figures["flags"]
 
@@ -92,12 +98,14 @@ def test_a_larger_pooled_share_is_warned_of_and_a_missing_one_is_named(assured, 
 def test_spray_predicts_as_the_calibration_did(assured, recorded, other, used, small, tmp_path):
     run, own = edited(assured, tmp_path, recorded), agriuq.load(assured).settings
     said = tiny.cli("predict", run, small, "--out", tmp_path / "o", *other)
-    assert "guarantee may not hold with" in said.out and "calibrated with --" in said.err
-    assert "settings" in tiny.read_json(tmp_path / "o/f_summary.json")["flags"]
+    assert "There is no interval" in said.out and "calibrated with --" in said.err
+    summary = tiny.read_json(tmp_path / "o/f_summary.json")
+    assert "settings" in summary["flags"] and summary["cover_low"] is None
+    assert "contain the true cover" not in said.out
     said, figures, summary = spray(run, small)
     settings = summary["settings"]
     assert (settings["tile"], settings["overlap"]) == (used or (own.tile, own.overlap))
-    assert "may not hold" not in said.out and "settings" not in figures["flags"] + summary["flags"]
+    assert figures["guaranteed"] and "settings" not in figures["flags"] + summary["flags"]
 
 
 @pytest.mark.parametrize("passed", [True, False])
@@ -105,7 +113,7 @@ def test_bf16_stands_for_fp32_only_if_it_was_validated(assured, passed, small, t
     check = {"score_change": 0, "ece_change": 0, "rank_correlation": float(passed)}
     run = edited(assured, tmp_path, {"precision": "fp32"}, bf16=check)
     _, figures, _ = spray(run, small, "--precision", "bf16")
-    assert ("settings" in figures["flags"]) != passed
+    assert ("settings" in figures["flags"]) != passed and figures["guaranteed"] == passed
     assert ("Reusing" in spray(run, small)[0].err) == passed
 
 

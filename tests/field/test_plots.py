@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from itertools import product
 
 import numpy as np
 import pyogrio.raw
@@ -13,7 +14,7 @@ from rasterio.warp import transform_geom
 
 from agriuq import load
 from agriuq.calibration.conformal import ConformalCalibration, as_evidence
-from agriuq.calibration.guarantee import load_conformal
+from agriuq.calibration.guarantee import load_errors
 from agriuq.demo.field import draw_field
 from agriuq.geo.photos import read_photo
 from agriuq.inference.predictor import Predictor
@@ -79,9 +80,10 @@ def test_cover_and_area_agree_with_a_direct_count(assured, mosaic, out, tmp_path
         np.testing.assert_allclose(numbers(row), count(classes, shape), atol=2e-4)
         # On its central meridian, UTM is 0.9996 of true.
         assert float(row["area_m2"]) == pytest.approx(shape.area / 1e4 / 0.9996**2, rel=1e-4)
-        for cover in COVERS:
-            low, middle, high = numbers(row, [f"{cover}_low", cover, f"{cover}_high"])
-            assert 0 <= low <= middle <= high <= 1 and low < high
+    for row, cover in product(rows[:3], COVERS):
+        low, middle, high = numbers(row, [f"{cover}_low", cover, f"{cover}_high"])
+        assert 0 <= low <= middle <= high <= 1 and low < high
+    assert "size" in rows[3]["flags"] and rows[3]["crop_cover_low"] == ""
     meta, _, saved, columns = pyogrio.raw.read(out / "f_plots.gpkg")
     assert list(meta["fields"]) == list(rows[0]) and CRS.from_user_input(meta["crs"]) == crs
     assert list(saved) == list(pyogrio.raw.read(tmp_path / name)[2]) or name == "a.shp"
@@ -197,7 +199,7 @@ def test_calibrate_and_predict_score_a_photo_without_the_temperature(assured, va
     expected = as_evidence(plain.predict(read_photo(photos[0]).pixels).probabilities)
     assert np.mean(evidence != expected) < 1e-3
     (labels,) = tiny.read_raster(validation / "masks/val/001.png")
-    stored = load_conformal(load(assured)).errors
+    stored = load_errors(load(assured)).conformal.errors
     np.testing.assert_allclose(
         stored[0], ConformalCalibration.of(evidence, labels).errors[0], atol=0.02
     )

@@ -11,7 +11,7 @@ from rasterio.warp import transform_geom
 
 import agriuq
 from agriuq.calibration.conformal import PROBABILITY_OF_BYTE
-from agriuq.calibration.guarantee import load_conformal
+from agriuq.calibration.guarantee import load_errors
 from agriuq.demo.field import draw_field
 from agriuq.field.cells import CellGrid
 from agriuq.field.spray import prescription, spray_map
@@ -53,7 +53,7 @@ def test_a_cell_is_sprayed_from_the_threshold_or_if_it_is_novel(
     predictor, weed = agriuq.load(assured), tiny.read_raster(out / "f_evidence.tif")[2]
     pixels, novelty = by_cell(weed != 255), tiny.read_raster(out / "f_uncertainty.tif")[-1]
     targeted = by_cell(PROBABILITY_OF_BYTE[weed]) >= spray_threshold(
-        load_conformal(predictor), 2, "weed", 16, 0.2
+        load_errors(predictor).conformal, 2, "weed", 16, 0.2
     )
     novel = by_cell(novelty > 1) > predictor.novelty_fit.warning_fraction * pixels
     assert (novel & ~targeted).any() and 0.02 < targeted.mean() < 0.9
@@ -107,7 +107,10 @@ def test_a_known_resolution_scales_the_cells(assured, tmp_path):
     found = spray(run, mosaic, tmp_path, "--ignore-novel", "--miss", 0.2, cell=0.17)
     sums = by_cell(PROBABILITY_OF_BYTE[tiny.read_raster(tmp_path / "f_evidence.tif")[2]], 17)
     assert (
-        found == (4 * sums >= spray_threshold(load_conformal(agriuq.load(run)), 2, "weed", 34, 0.2))
+        found
+        == (
+            4 * sums >= spray_threshold(load_errors(agriuq.load(run)).conformal, 2, "weed", 34, 0.2)
+        )
     ).all()
     assert "assumed" not in (tmp_path / "f_spray.json").read_text()
 

@@ -102,9 +102,8 @@ def test_a_season_has_curves_and_leads_with_its_flags(assured, mosaic, tmp_path,
     page = phone(tmp_path / "season_plots.html")
     assert said.out.startswith("Most plots are flagged")
     text = page.inner_text("body")
-    assert (
-        text.index("Most plots are flagged") < text.index("flagged size") < text.index("90% of a")
-    )
+    assert text.index("Most plots are flagged") < text.index("Give larger plots")
+    assert "flagged size" in text and "90% of a" not in text
     page.select_option("#flight", "2026-05-11")
     page.click("#table tbody tr:nth-child(21)")
     expect(page.locator("#curves")).to_contain_text("crop cover, plot 21")

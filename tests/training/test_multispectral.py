@@ -8,11 +8,11 @@ from agriuq import UserError
 from agriuq.config.parsing import read_config
 from agriuq.datasets.check.checks import check_dataset
 from agriuq.demo.field import draw_field
-from agriuq.evaluation.robustness.shifts import SHIFTS, apply_shift
 from agriuq.geo.images import open_image
 from agriuq.methods.defaults import resolve
 from agriuq.models.families import build_model
 from agriuq.seeds import named_generator
+from agriuq.shifts.table import SHIFTS, apply_shift
 from agriuq.training.augmentation import POLICIES
 from agriuq.training.train import train
 from tests import tiny

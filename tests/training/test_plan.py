@@ -8,6 +8,7 @@ from agriuq import UserError
 from agriuq.classes import Class
 from agriuq.config.schema import Config
 from agriuq.datasets.base import Dataset, Sample
+from agriuq.datasets.check.checks import divide_dataset
 from agriuq.datasets.fingerprint import Fingerprint, object_widths
 from agriuq.demo.field import draw_field
 from agriuq.geo.resampling import resize_image, resize_nearest
@@ -128,3 +129,25 @@ def test_a_planned_run_resumes_without_a_warning(large, models, tmp_path, monkey
     found = Run.open(agriuq.train(settings, tmp_path / "broken", resume=True)).manifest
     assert (found.members, found.plan) == (expected.members, expected.plan)
     assert "keeps the settings" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("second", "spread", "usual"),
+    [((92, 140, 60), 1, False), ((92, 140, 60), 25, True), ((200, 40, 40), 1, True)],
+    ids=["yellowed", "mottled", "ripe"],
+)
+def test_casts_are_weaker_only_where_a_slight_colour_is_the_label(tmp_path, second, spread, usual):
+    random = np.random.default_rng(0)
+    for number, split in enumerate(["train"] * 3 + ["val"]):
+        labels = random.integers(3, size=(8, 8)).repeat(8, 0).repeat(8, 1)
+        colours = np.array([(128, 102, 76), (72, 140, 66), second])[labels]
+        image = (colours + random.normal(0, spread, colours.shape)).clip(0, 255)
+        tiny.save(tmp_path / f"images/{split}/{number}.png", np.uint8(image))
+        tiny.save(tmp_path / f"masks/{split}/{number}.png", np.uint8(labels))
+    config = tiny.config(tmp_path, {})
+    chosen, _ = plan.make_plan(config, divide_dataset(config), user_keys=[])
+    cast = chosen.config.train.colour_cast
+    assert cast == config.train.colour_cast if usual else 0.1 < cast < 0.2
+    assert ("colour tells crop from weed" in chosen.describe()) != usual
+    kept, _ = plan.make_plan(config, divide_dataset(config), ["train.colour_cast"])
+    assert kept.config.train.colour_cast == config.train.colour_cast

@@ -7,6 +7,7 @@ import yaml
 
 import agriuq
 from agriuq.config.schema import ModelConfig
+from agriuq.datasets.base import Example
 from agriuq.datasets.check.checks import check_dataset
 from agriuq.demo.field import draw_field
 from agriuq.hardware import CPU
@@ -23,7 +24,8 @@ def iou(predicted, truth):
 
 
 def test_a_probe_gives_a_block_what_it_gives_each_of_its_pixels(models):
-    features = FeatureExtractor(ModelConfig(**models["vit"]), CPU).extract(IMAGE[:45, :60])
+    block = Example(IMAGE[:45, :60], np.zeros((45, 60), np.uint8), np.ones((45, 60), bool), None)
+    features = FeatureExtractor(ModelConfig(**models["vit"]), CPU).extract(block)
     points = features.at(np.arange(45 * 60))
     assert points.shape[1] == 8 + 2 * tiny.VIT["hidden_size"]
     probe = Probe(

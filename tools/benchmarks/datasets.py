@@ -138,7 +138,7 @@ def _settings(name: str, config: Path, folder: Path) -> Mapping[str, Any]:
         return {"model": {"family": "lite"}} if name == "lite" else {}
     default = Run.open(folder / "default").manifest
     planned = default.config
-    keys = {"crop", "dice", "exposure", "rare_sampling", "steps"}
+    keys = {"crop", "dice", "exposure", "colour_cast", "distortion", "rare_sampling", "steps"}
     shared = {
         "data": {"scale": planned.data.scale},
         "train": planned.train.model_dump(include=keys),

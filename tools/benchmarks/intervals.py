@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from agriuq.calibration.conformal import Doubles
-from agriuq.calibration.guarantee import require_conformal
+from agriuq.calibration.guarantee import require_errors
 from agriuq.inference.loading import load
 from benchmarks.timing import print_table
 
@@ -33,7 +33,7 @@ def intervals(runs: list[Path]) -> None:
 
 def _rows(run: Path) -> Iterator[str]:
     predictor = load(run)
-    covers = require_conformal(predictor).covers
+    covers = require_errors(predictor).conformal.covers
     assert covers is not None, f"calibrate {run} again"
     for name, (truth, cover, s) in list(zip(predictor.class_names, covers.T, strict=True))[1:]:
         scores = [_interval_score(truth, cover, scale(cover, s)) for scale in _SCALES.values()]

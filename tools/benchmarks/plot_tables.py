@@ -16,7 +16,7 @@ from scipy import ndimage, stats
 
 import agriuq
 from agriuq.calibration.conformal import ConformalCalibration, Doubles, as_evidence, cover_interval
-from agriuq.calibration.field_cover import corrected_cover
+from agriuq.calibration.field_cover import corrected_cover, unchecked_cover
 from agriuq.calibration.guarantee import load_errors
 from agriuq.calibration.plot_size import count_margins, cover_quantiles
 from agriuq.counting.fitting import CountCalibration, CountFitter
@@ -41,7 +41,7 @@ _WINDOW_SIDE, _WINDOWS = 262, 30
 
 
 @dataclass(frozen=True, eq=False)
-class _Field:
+class LabelledField:
     """An orthomosaic with its true labels, and each class's true centroids `(plants, 2)`."""
 
     mosaic: Path
@@ -51,7 +51,8 @@ class _Field:
     gsd: float
 
     @classmethod
-    def open(cls, root: Path) -> "_Field":
+    def open(cls, root: Path) -> "LabelledField":
+        """Read the labelled orthomosaic in a folder."""
         truth = Truth.open(root)
         drawn = read_labelled_mosaic(root, truth.config)
         polygons, kinds = drawn.rasteriser.polygons.geometries, drawn.rasteriser.labels
@@ -90,7 +91,7 @@ class _Field:
         return np.array([window_box(Window(0, 0, *self.labels.shape))])
 
 
-def _within(points: Doubles, plots: Sequence[Window]) -> NDArray[np.bool_]:
+def within(points: Doubles, plots: Sequence[Window]) -> NDArray[np.bool_]:
     """Return which plot holds which point, `(plots, points)`."""
     top, left, bottom, right = np.array([(p.top, p.left, p.bottom, p.right) for p in plots]).T
     x, y = points.T[..., None]
@@ -103,12 +104,12 @@ def counts(run: Path, train: Path, test: Path) -> None:
     Excess green gets the same watershed. Its threshold, blur and range of areas are those that
     count best in the plots of TRAIN, on which RUN was trained.
     """
-    known, field = _Field.open(train), _Field.open(test)
+    known, field = LabelledField.open(train), LabelledField.open(test)
     errors, plots, rows = load_errors(agriuq.load(run)), field.plots(2, 2), []
     assert errors
     with field.mapped(run) as maps:
         for label, fitted in sorted(errors.counts.items()):
-            true = _within(field.centroids[label], plots).sum(1)
+            true = within(field.centroids[label], plots).sum(1)
             unfitted = Splitting(guess_radius(maps, label))
             found = {
                 title: find_plants(maps, label, splitting, field.outline).centroids
@@ -116,7 +117,7 @@ def counts(run: Path, train: Path, test: Path) -> None:
             }
             found["excess green"] = _tuned_baseline(known, field, label, fitted.splitting.radius)
             for title, points in found.items():
-                error = np.abs(_within(points, plots).sum(1) - true).sum() / true.sum()
+                error = np.abs(within(points, plots).sum(1) - true).sum() / true.sum()
                 total = f"{len(points)} of {len(field.centroids[label])}"
                 rows.append(f"{field.names[label]} | {title} | {100 * error:.1f} | {total}")
     print_table(f"class | method | summed absolute error in {len(plots)} plots, % | plants", rows)
@@ -129,7 +130,9 @@ def _greenness(mosaic: Path) -> NDArray[np.float32]:
     return np.asarray(ndimage.gaussian_filter(green, 1))
 
 
-def _tuned_baseline(known: _Field, field: _Field, label: int, radius: float) -> Doubles:
+def _tuned_baseline(
+    known: LabelledField, field: LabelledField, label: int, radius: float
+) -> Doubles:
     """Return the centroids that excess green finds in `field`, tuned on `known`."""
 
     def pieces(mosaic: Path, threshold: float, blur: float) -> tuple[Doubles, Doubles]:
@@ -144,13 +147,13 @@ def _tuned_baseline(known: _Field, field: _Field, label: int, radius: float) -> 
         return centroids, areas[kept] / splitting.typical_area
 
     plots = known.plots(2, 2)[::5]
-    true, trials = _within(known.centroids[label], plots).sum(1), []
+    true, trials = within(known.centroids[label], plots).sum(1), []
     limits = [*np.geomspace(0.005, 20, 25), np.inf]
     for threshold, blur in product(
         (0.025, 0.04, 0.06, 0.09, 0.12, 0.15, 0.19), (0.18, 0.35, 0.6, 1.0)
     ):
         centroids, areas = pieces(known.mosaic, threshold, blur)
-        inside = _within(centroids[areas >= limits[0]], plots)
+        inside = within(centroids[areas >= limits[0]], plots)
         larger = [inside[:, areas[areas >= limits[0]] >= limit].sum(1) for limit in limits]
         for least, most in product(range(len(limits)), repeat=2):
             error = np.abs(larger[least] - larger[most] - true).sum()
@@ -166,7 +169,7 @@ def plots(run: Path, test: Path, draws: int = 100) -> None:
 
     The same is done with quarters of those blocks, which are as small as check windows.
     """
-    saved, field = Run.open(run), _Field.open(test)
+    saved, field = Run.open(run), LabelledField.open(test)
     config = reconfigure(saved)
     blocks = [b for split in ("val", "test") for b in choose_images(saved, config, split).samples]
     pools = {"blocks": blocks, "quarters": [part for b in blocks for part in _quarters(b)]}
@@ -226,7 +229,10 @@ def _draw_calibrations(run: Path, pool: Sequence[Sample], draws: int) -> Iterato
 
 
 def _try(
-    calibrations: Sequence[_Calibration], field: _Field, maps: MapReader, size: tuple[int, int]
+    calibrations: Sequence[_Calibration],
+    field: LabelledField,
+    maps: MapReader,
+    size: tuple[int, int],
 ) -> Iterator[str]:
     """Yield a row for each class but the background, on how the intervals fare in such plots."""
     windows = field.plots(*size)
@@ -236,7 +242,7 @@ def _try(
     @cache
     def found(label: int, splitting: Splitting) -> NDArray[np.int64]:
         plants = find_plants(maps, label, splitting, field.outline)
-        return np.asarray(_within(plants.centroids, windows).sum(1))
+        return np.asarray(within(plants.centroids, windows).sum(1))
 
     def intervals(quantiles: Doubles) -> Doubles:
         pairs = zip(sums.evidence, sums.cover, strict=True)
@@ -248,7 +254,7 @@ def _try(
     plain = np.array([intervals(conformal.quantiles(_LEVEL)) for conformal, _ in calibrations])
     holds = (narrowed[:, :, 0] <= true_covers) & (true_covers <= narrowed[:, :, 1])
     for label in range(1, len(field.names)):
-        true, held, widths = _within(field.centroids[label], windows).sum(1), [], []
+        true, held, widths = within(field.centroids[label], windows).sum(1), [], []
         for _, fitted in calibrations:
             own = found(label, fitted[label].splitting)
             margins = count_margins(fitted[label], _LEVEL, own, sums.valid)
@@ -267,7 +273,7 @@ def field(run: Path, test: Path, draws: int = 5000) -> None:
 
     Windows are drawn with replacement, as from a field that is far larger than they are.
     """
-    truth = _Field.open(test)
+    truth = LabelledField.open(test)
     whole = Window(0, 0, *truth.labels.shape)
     windows = whole.split(_WINDOW_SIDE, _WINDOW_SIDE)
     with truth.mapped(run) as maps:
@@ -284,11 +290,9 @@ def field(run: Path, test: Path, draws: int = 5000) -> None:
     rows = []
     for title, labels in models.items():
         predicted, (mapped,) = truth.covers(labels, windows), truth.covers(labels, [whole])
-        _, low, high = np.stack(
-            [corrected_cover(mapped, labelled[c], predicted[c], pixels[c], _LEVEL) for c in chosen],
-            1,
-        )
-        holds, widths = ((low <= true) & (true <= high)).mean(0), (high - low).mean(0)
+        low, high = _field_intervals(mapped, labelled, predicted, pixels, chosen)
+        written = np.isfinite(low).sum(0)
+        holds, widths = ((low <= true) & (true <= high)).sum(0) / written, np.nanmean(high - low, 0)
         for label in range(1, len(true)):
             figures = (
                 100 * mapped[label],
@@ -300,4 +304,50 @@ def field(run: Path, test: Path, draws: int = 5000) -> None:
             rows.append(" | ".join([title, truth.names[label], *cells]))
     print_table(
         "map | class | mapped, % | true, % | % hold | width, points | of windows alone", rows
+    )
+
+
+def _field_intervals(
+    mapped: Doubles,
+    labelled: Doubles,
+    predicted: Doubles,
+    pixels: Doubles,
+    draws: NDArray[np.int64],
+) -> Doubles:
+    """Return the ends `(2, draws, classes)` of the field's interval, for each draw of windows."""
+    cells = predicted * pixels[:, None]
+    found = [
+        corrected_cover(
+            mapped,
+            labelled[d],
+            predicted[d],
+            pixels[d],
+            _LEVEL,
+            unchecked_cover(cells, predicted[d]),
+        )
+        for d in draws
+    ]
+    return np.stack(found, 1)[1:]
+
+
+def patchy(draws: int = 2000) -> None:
+    """Estimate the cover of a simulated weed that grows in patches, in 3% of the windows."""
+    random, count = np.random.default_rng(0), 5000
+    patches = (random.random(count) < 0.03) * random.uniform(0.05, 0.6, count)
+    thin = random.gamma(0.7, 0.008, count)
+    found_thin, rows = thin * random.lognormal(0, 0.3, count), []
+    for elsewhere, found, windows in product((0, 1), (0.9, 0.5, 0), (9, 30)):
+        weeds = patches + elsewhere * thin, found * patches + elsewhere * found_thin
+        labelled, predicted = (np.column_stack([1 - weed, weed]) for weed in weeds)
+        chosen = random.integers(count, size=(draws, windows))
+        ends = _field_intervals(predicted.mean(0), labelled, predicted, np.ones(count), chosen)
+        low, high = ends[:, np.isfinite(ends[0, :, 1]), 1]
+        holds = np.mean((low <= weeds[0].mean()) & (weeds[0].mean() <= high))
+        figures = (
+            f"{100 * len(low) / draws:.0f} | {100 * holds:.0f} | {100 * np.mean(high - low):.1f}"
+        )
+        rows.append(f"{'thin' if elsewhere else 'none'} | {found:.0%} | {windows} | {figures}")
+    print_table(
+        "weed elsewhere | mapped of the patches | windows | % written | % hold | width, points",
+        rows,
     )

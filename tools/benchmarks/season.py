@@ -10,6 +10,7 @@ import numpy as np
 import typer
 
 import agriuq
+from agriuq.calibration.flags import count_flags
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.init.draft_config import draft_config
 from agriuq.files import publishing_path, write_text
@@ -22,10 +23,11 @@ _CROP = "soy_plant"
 _LABELS = "_annotations.coco.json"
 
 
-def season(soy: Path, out: Annotated[Path, typer.Option()]) -> None:
+def season(soy: Path, out: Annotated[Path, typer.Option()], learn: bool = True) -> None:
     """Test cover intervals on later dates, then learn ten of their photos with and without --from.
 
     SOY holds a folder for each date. Repeat the command to go on after an interruption.
+    --no-learn stops after the intervals.
     """
     photos = sorted(soy.glob("*/*.jpg"))
     dates = sorted({photo.parent for photo in photos})
@@ -37,6 +39,8 @@ def season(soy: Path, out: Annotated[Path, typer.Option()]) -> None:
     if not Run.open(first).manifest.calibration:
         agriuq.calibrate(first)
     _print_intervals(first, _subset(later, out / "later"), out / "maps")
+    if not learn:
+        return
 
     grown = _subset(early + new, out / "grown")
     rest = _subset([photo for photo in later if photo not in new], out / "rest")
@@ -78,17 +82,18 @@ def _print_intervals(path: Path, data: Path, maps: Path) -> None:
     samples = choose_images(run, reconfigure(run, [("data.root", str(data))]), "test").samples
     summaries = agriuq.predict(path, [sample.image for sample in samples], maps, level=0.9)
     label = run.class_names.index(_CROP)
-    figures = []
+    errors, written = [], []
     for sample, summary in zip(samples, summaries, strict=True):
         labels = sample.read_labels()
         truth = np.mean(labels[labels != IGNORE] == label)
-        low, high = summary["cover_low"][_CROP], summary["cover_high"][_CROP]
-        holds, flagged = low <= truth <= high, bool(summary["flags"])
-        error = abs(summary["cover"][_CROP] - truth)
-        figures.append([holds, flagged, holds or flagged, error, high - low])
+        errors.append(abs(summary["cover"][_CROP] - truth))
+        if summary["cover_low"]:
+            written.append(summary["cover_low"][_CROP] <= truth <= summary["cover_high"][_CROP])
+    flags = count_flags(summary["flags"] for summary in summaries)
+    row = f"{len(errors)} | {100 * np.mean(errors):.1f} | {len(written)} | {sum(written)} | {flags}"
     print_table(
-        "photos | % that hold | % flagged | % either | mean error, in points | mean width",
-        [" | ".join([str(len(figures)), *(f"{x:.1f}" for x in 100 * np.mean(figures, 0))])],
+        "photos | mean error, in points | intervals written | that hold | flags",
+        [row],
     )
 
 

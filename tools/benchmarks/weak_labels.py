@@ -184,7 +184,7 @@ class _ProbeScorer:
         self, samples: Sequence[Sample], extractor: FeatureExtractor, classes: int
     ) -> None:
         examples = (sample.load() for sample in samples)
-        self.pairs = [(extractor.extract(each.pixels), each.labels) for each in examples]
+        self.pairs = [(extractor.extract(each), each.labels) for each in examples]
         self.classes = classes
 
     def miou(self, model: LiveModel) -> float:

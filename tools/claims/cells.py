@@ -32,19 +32,23 @@ class Setting:
         return self.name.partition("/")[0]
 
 
+_NO_CASTS, _NO_EXPOSURE = ("train.colour_cast=0", "train.distortion=0"), "train.exposure=0"
+"""The claims are about the methods' own robustness, so the study varies the light little."""
+
+
 def _peanut(name: str, *assignments: str, seeds: int = 1, ood: bool = False) -> Setting:
     """Return a segmentation setting on peanut, with 500 training steps."""
-    return Setting(
-        f"peanut/{name}", (_EQUAL_CYCLES, "train.steps=500", *assignments), seeds=seeds, ood=ood
-    )
+    keys = _EQUAL_CYCLES, *_NO_CASTS, "train.steps=500", *assignments
+    return Setting(f"peanut/{name}", keys, seeds=seeds, ood=ood)
 
 
 def _beans(name: str, method: str, *more: str, seeds: int = 2, **options: bool) -> Setting:
     """Return a classification setting on beans, with the given method."""
-    return Setting(f"beans/{name}", (f"method.name={method}", *more), seeds, **options)
+    keys = f"method.name={method}", *_NO_CASTS, _NO_EXPOSURE, *more
+    return Setting(f"beans/{name}", keys, seeds, **options)
 
 
-_SEGFORMER = "model.family=segformer", STAND_IN, "train.crop=192"
+_SEGFORMER = "model.family=segformer", STAND_IN, "train.crop=192", _NO_EXPOSURE
 _EULER = "method.adapters=2", "method.members=8"
 _OTHER_METHODS = "snapshot", "mc_dropout", "lora_ensemble", "sve", "euler_lora", "singular_bnn"
 _UNETS = "model.family=smp", "method.name=deep_ensemble", "method.members=5", "train.steps=2500"
@@ -60,8 +64,8 @@ SETTINGS = [
     _peanut("one_policy", "method.policies=geometric+photometric+blur_noise+occlusion"),
     _peanut("segformer", *_SEGFORMER),
     _peanut("segformer_frozen", *_SEGFORMER, "method.targets=[mlp]"),
-    Setting("peanut/default", (_EQUAL_CYCLES,)),
-    Setting("peanut/five_unets", _UNETS),
+    Setting("peanut/default", (_EQUAL_CYCLES, *_NO_CASTS)),
+    Setting("peanut/five_unets", (*_UNETS, *_NO_CASTS, _NO_EXPOSURE)),
     _beans("deep_ensemble", "deep_ensemble"),
     _beans("lora_ensemble", "lora_ensemble"),
     _beans("sve", "sve"),

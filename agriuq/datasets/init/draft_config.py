@@ -33,6 +33,7 @@ _ADVICE = {
     "block": "Keep it as you label more, so that the splits stay.",
     "strokes": "Lines and points are labels too, and what is not drawn is unlabelled.",
     "draft": "Model-labelled soil and plant, from this vegetation index.",
+    "draft_gain": "Green is multiplied by this, since the soil shows a colour cast.",
     "draft_range": "Below is soil and above is plant. What lies between is left out.",
     "windows": "agriuq windows puts the check windows here.",
 }

@@ -11,8 +11,10 @@ from agriuq.errors import UserError
 from agriuq.geo.band_roles import find_infrared, find_red
 from agriuq.geo.bands import band_colour
 from agriuq.geo.images import open_image, open_raster
-from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range
+from agriuq.geo.source import Valid
+from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range, find_green_gain
 from agriuq.progress import track
+from agriuq.uncertainty import Floats
 
 _INDEX_NAMES = {"exg": "excess green", "ndvi": "NDVI"}
 _MEASURED_BLOCKS = 48
@@ -30,6 +32,8 @@ class Draft:
     bands: Sequence[int] | None
     """The numbers, from 1, of red, green and blue, or for NDVI of red and near infrared."""
     doubtful: tuple[float, float] = (0, 0)
+    green_gain: float = 1
+    """The gain on the green band that corrects the white balance, for excess green."""
 
     @classmethod
     def of(cls, config: DataConfig, blocks: Sequence[Sample]) -> "Draft":
@@ -43,12 +47,19 @@ class Draft:
                 f"data.draft_bands has {len(bands)} bands. Give red, green and blue for exg, and "
                 "red and near infrared for ndvi."
             )
-        return replace(draft, doubtful=config.draft_range or draft._measure(blocks))
+        draft = replace(draft, green_gain=config.draft_gain or 1)
+        if config.draft_range:
+            return replace(draft, doubtful=config.draft_range)
+        measured = blocks[:_MEASURED_BLOCKS]
+        if draft.index == "exg" and not config.draft_gain:
+            draft = replace(draft, green_gain=find_green_gain(map(draft._read_bands, measured)))
+        return replace(draft, doubtful=draft._measure(measured))
 
     def as_keys(self) -> dict[str, object]:
         """Return the keys of the `data` section that give this draft."""
         bands = {"draft_bands": list(self.bands)} if self.bands else {}
-        return {"draft": self.index, **bands, "draft_range": list(self.doubtful)}
+        gain = {"draft_gain": self.green_gain} if self.green_gain != 1 else {}
+        return {"draft": self.index, **bands, **gain, "draft_range": list(self.doubtful)}
 
     def read(self, block: Sample) -> Labels:
         """Return a block's draft `(height, width)`: soil is 0, and plant is 1."""
@@ -60,18 +71,21 @@ class Draft:
         return replace(self, doubtful=(middle, middle))
 
     def _greenness(self, block: Sample) -> Greenness:
+        return Greenness.of(self.index, *self._read_bands(block), self.green_gain)
+
+    def _read_bands(self, block: Sample) -> tuple[Floats, Valid]:
         assert block.window
         if self.index == "exg":
             with open_image(block.image, self.bands, nodata=block.nodata) as source:
                 pixels, valid = source.read(block.window)
-                return Greenness.of("exg", source.scaled(pixels), valid)
+                return source.scaled(pixels), valid
         with open_raster(block.image, block.nodata) as raster:
             raster.use([number - 1 for number in self.bands or ()])
             pixels, valid = raster.read(block.window)
-            return Greenness.of("ndvi", pixels.astype(np.float32), valid)
+            return pixels.astype(np.float32), valid
 
     def _measure(self, blocks: Sequence[Sample]) -> tuple[float, float]:
-        measured = track("Finding soil and plants", blocks[:_MEASURED_BLOCKS])
+        measured = track("Finding soil and plants", blocks)
         try:
             return find_doubtful_range(self.index, [self._greenness(block) for block in measured])
         except NoSplitError as missing:

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from agriuq.config.schema import Task
 from agriuq.errors import UserError, first_line
-from agriuq.evaluation.robustness.shifts import SHIFTS
 from agriuq.evaluation.robustness.suite import CLEAN
+from agriuq.shifts.table import SHIFTS
 
 ROBUSTNESS = "robustness.json"
 MAX_RELATIVE_LOSS = 0.1

@@ -14,13 +14,13 @@ from agriuq.classes import Class
 from agriuq.evaluation.evaluate import Case, PhotoCase
 from agriuq.evaluation.results import SCORE_TITLES
 from agriuq.evaluation.robustness.findings import MAX_RELATIVE_LOSS, RobustnessResults
-from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS
 from agriuq.evaluation.saved import SavedEvaluation
 from agriuq.files import publishing_path
 from agriuq.reporting.figures import LINE_COLOURS, new_figure
 from agriuq.reporting.html import embed, embed_file, write_page
 from agriuq.reporting.painting import ACCENT, MUTED, WARNING, paint_classes, paint_uncertainty
 from agriuq.run.saved_run import Run
+from agriuq.shifts.table import SEVERITIES, SHIFTS
 
 EXAMPLE = "example.jpg"
 _EXAMPLE_BOX = 240, 720

@@ -10,8 +10,8 @@ from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Sample
 from agriuq.datasets.splits import SplitSelection
 from agriuq.errors import UserError, suggest
-from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS, apply_shift
 from agriuq.seeds import named_generator
+from agriuq.shifts.table import SEVERITIES, SHIFTS, apply_shift
 
 CLEAN = "clean"
 _QUICK_SEVERITIES, _QUICK_IMAGES, _QUICK_SIDE = (1, 3, 5), 6, 224

@@ -10,15 +10,16 @@ from exactextract import exact_extract
 from exactextract.raster import NumPyRasterSource
 from numpy.typing import NDArray
 
-from agriuq.calibration.conformal import Doubles, cover_interval, cover_sums
-from agriuq.calibration.guarantee import ConformalGuarantee
-from agriuq.calibration.plot_size import cover_quantiles
+from agriuq.calibration.conformal import Doubles, cover_sums
+from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea, Verdict
+from agriuq.calibration.tolerance import ChangeMap
 from agriuq.config.schema import IGNORE
 from agriuq.field.map_reader import MapReader
 from agriuq.field.plots.band_means import PixelValues
 from agriuq.field.plots.outlines import Plots
 from agriuq.geo.grid import Shapes, window_box
 from agriuq.geo.windows import Window
+from agriuq.run.manifest import NoveltyFit
 
 _MIN_VALID_FRACTION = 0.9
 """A plot with data on less of its area than this is flagged `partial`."""
@@ -103,20 +104,46 @@ def zonal_sums(
     return sums
 
 
+def judge_plots(
+    plots: Plots, sums: ZonalSums, guarantee: ConformalGuarantee, changes: ChangeMap, level: float
+) -> list[Verdict]:
+    """Return each plot's cover intervals at `level`, or the reasons why it has none.
+
+    Where most of a flight is not covered, the plots that seem to be have slipped through, and so
+    lose their intervals too.
+    """
+    verdicts = [Verdict([]) for _ in plots.outlines]
+    for plot in np.flatnonzero(sums.has_data):
+        area = MappedArea(
+            pixels=sums.valid[plot],
+            evidence=sums.evidence[plot],
+            cover=sums.cover[plot],
+            novel_fraction=sums.novel_fraction[plot],
+            change=changes.within(plots.outlines[plot]),
+        )
+        verdicts[plot] = guarantee.judge(area, level)
+    is_kept = np.array([verdict.ends is not None for verdict in verdicts])
+    is_judged = sums.has_data & ["size" not in verdict.flags for verdict in verdicts]
+    if 2 * is_kept.sum() < is_judged.sum():
+        for plot in np.flatnonzero(is_kept):
+            verdicts[plot] = Verdict(["flight"])
+    return verdicts
+
+
+def flag_novel_plots(sums: ZonalSums, fit: NoveltyFit | None) -> list[Verdict]:
+    """Return the verdicts of a run without a calibration, which knows only what is novel."""
+    is_novel = sums.novel_fraction > (fit.warning_fraction if fit else np.inf)
+    return [Verdict(["novel"] if novel else []) for novel in is_novel]
+
+
 def cover_columns(
-    plots: Plots,
-    sums: ZonalSums,
-    names: Sequence[str],
-    guarantee: ConformalGuarantee | None,
-    level: float,
+    plots: Plots, sums: ZonalSums, names: Sequence[str], verdicts: Sequence[Verdict]
 ) -> dict[str, Doubles]:
-    """Return the valid fraction, the area, and each class's cover with its interval at `level`."""
+    """Return the valid fraction, the area, and each class's cover with its interval."""
     ends = np.full((2, *sums.counts.shape), np.nan)
-    if guarantee:
-        quantiles_for = cover_quantiles(guarantee.conformal, level)
-        for plot in np.flatnonzero(sums.has_data):
-            quantiles = quantiles_for(guarantee.in_image_pixels(sums.valid[plot]))
-            ends[:, plot] = cover_interval(sums.evidence[plot], quantiles, sums.cover[plot])
+    for plot, verdict in enumerate(verdicts):
+        if verdict.ends is not None:
+            ends[:, plot] = verdict.ends
     fractions = np.where(sums.has_data, _ratio(sums.valid, shapely.area(plots.outlines)), 0)
     numbers = {"valid_fraction": fractions.clip(0, 1).round(6), "area_m2": plots.areas}
     for label, name in enumerate(names):
@@ -125,28 +152,17 @@ def cover_columns(
     return numbers
 
 
-def cover_flags(
-    plots: Plots,
-    sums: ZonalSums,
-    extent: shapely.Polygon,
-    guarantee: ConformalGuarantee | None,
-    max_novel_fraction: float | None,
-) -> list[list[str]]:
-    """Return each plot's flags. `extent` is the orthomosaic's, in pixel coordinates."""
+def data_flags(plots: Plots, sums: ZonalSums, extent: shapely.Polygon) -> list[list[str]]:
+    """Return each plot's flag for missing data. `extent` is the orthomosaic's, in pixels."""
     areas = shapely.area(plots.outlines)
     inside = shapely.area(shapely.intersection(plots.outlines, extent))
     flags = []
-    for plot, (pixels, novel) in enumerate(zip(sums.valid, sums.novel_fraction, strict=True)):
-        if not sums.has_data[plot]:
+    for plot, pixels in enumerate(sums.valid):
+        if sums.has_data[plot]:
+            flags.append(["partial"] if pixels < _MIN_VALID_FRACTION * areas[plot] else [])
+        else:
             absent = "nodata" if inside[plot] > _MIN_PIXELS else "outside"
             flags.append([absent if areas[plot] else "no_geometry"])
-            continue
-        own = ["partial"] if pixels < _MIN_VALID_FRACTION * areas[plot] else []
-        if guarantee:
-            own += guarantee.flags(pixels, novel, sums.evidence[plot])
-        elif max_novel_fraction is not None and novel > max_novel_fraction:
-            own.append("novel")
-        flags.append(own)
     return flags
 
 

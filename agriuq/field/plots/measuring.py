@@ -8,10 +8,17 @@ import numpy as np
 import shapely
 
 from agriuq.calibration.conformal import Doubles
-from agriuq.calibration.guarantee import load_errors
+from agriuq.calibration.guarantee import Verdict
 from agriuq.field.map_reader import MapReader
 from agriuq.field.plots.band_means import open_values
-from agriuq.field.plots.canopy_cover import ZonalSums, cover_columns, cover_flags, zonal_sums
+from agriuq.field.plots.canopy_cover import (
+    ZonalSums,
+    cover_columns,
+    data_flags,
+    flag_novel_plots,
+    judge_plots,
+    zonal_sums,
+)
 from agriuq.field.plots.flights import Flight
 from agriuq.field.plots.outlines import Plots
 from agriuq.field.plots.stand_counts import CountRule, StandCount, find_plants
@@ -39,6 +46,7 @@ class FlightResult:
     plots: Plots
     columns: Columns
     """The computed columns, with a row for each plot."""
+    verdicts: Sequence[Verdict]
     stands: dict[str, StandCount]
     """The counted plants, by the name of their class."""
     means: dict[str, tuple[str, str]]
@@ -53,7 +61,7 @@ class FlightSurvey:
     def __init__(self, flight: Flight, plots: Plots, options: PlotOptions) -> None:
         self.flight, self.plots, self.options = flight, plots, options
         orthomosaic, level = flight.orthomosaic, options.level
-        self.errors = load_errors(orthomosaic.predictor)
+        self.errors = orthomosaic.map_cache.mapper.errors
         self.guarantee = orthomosaic.guarantee() if self.errors else None
         if self.errors:
             self.errors.conformal.quantiles(level)  # Reject an unreachable level before predicting.
@@ -81,14 +89,19 @@ class FlightSurvey:
             open_values(self.flight, options.rasters, options.indices) as values,
         ):
             sums = zonal_sums(maps, plots.outlines, len(classes), values)
-            numbers = cover_columns(plots, sums, classes, self.guarantee, options.level)
+            if self.guarantee:
+                changes = orthomosaic.changes(self.guarantee, summary)
+                verdicts = judge_plots(plots, sums, self.guarantee, changes, options.level)
+            else:
+                verdicts = flag_novel_plots(sums, predictor.novelty_fit)
+            numbers = cover_columns(plots, sums, classes, verdicts)
             stands = {rule.name: self._count(rule, maps, sums) for rule in self.rules}
             whole_field = WholeField.measure(orthomosaic, maps, summary, self.errors, options.level)
             backdrop = Backdrop.of(orthomosaic, maps, summary, flights)
         columns = {name: np.ma.masked_invalid(own) for name, own in numbers.items()}
         for rule in self.rules:
             area = plots.areas * numbers["valid_fraction"]
-            columns |= _count_columns(rule, stands[rule.name], sums, area)
+            columns |= _count_columns(rule, stands[rule.name], sums, verdicts, area)
         means = {}
         for place, value in enumerate(name for each in values for name in each.names):
             for label, name in enumerate(classes):
@@ -97,23 +110,30 @@ class FlightSurvey:
         fit = predictor.novelty_fit
         novel = sums.novel_fraction if fit else np.full_like(sums.novel_fraction, np.nan)
         columns["novel_fraction"] = np.ma.masked_invalid(novel)
-        limit = fit.warning_fraction if fit else None
         extent = shapely.box(0, 0, *maps.shape[::-1])
-        flags = cover_flags(plots, sums, extent, self.guarantee, limit)
+        flags = data_flags(plots, sums, extent)
+        for own, verdict in zip(flags, verdicts, strict=True):
+            own += verdict.flags
         for plot in np.flatnonzero(np.any([s.merged & sums.has_data for s in stands.values()], 0)):
             flags[plot].append("merged")
         columns["flags"] = as_column([" ".join(own) for own in flags], object)
-        return FlightResult(self.flight, plots, columns, stands, means, whole_field, backdrop)
+        return FlightResult(
+            self.flight, plots, columns, verdicts, stands, means, whole_field, backdrop
+        )
 
     def _count(self, rule: CountRule, maps: MapReader, sums: ZonalSums) -> StandCount:
         plants = find_plants(maps, rule.label, rule.splitting(maps), self.plots.outlines)
         return StandCount.of(plants, self.plots.outlines, sums.cover[:, rule.label])
 
 
-def _count_columns(rule: CountRule, stand: StandCount, sums: ZonalSums, area: Doubles) -> Columns:
+def _count_columns(
+    rule: CountRule, stand: StandCount, sums: ZonalSums, verdicts: Sequence[Verdict], area: Doubles
+) -> Columns:
     """Return a class's count with its interval, and the plants for each m² of `area`."""
     counts = np.where(sums.has_data, stand.counts, np.nan)
-    margins = rule.margins(stand.counts, sums.valid)
+    widening = [np.nan if v.widening is None else v.widening[rule.label] for v in verdicts]
+    margins = np.rint(rule.margins(stand.counts, sums.valid) * widening)
+    margins[stand.merged] = np.nan
     whole = {
         "count": counts,
         "count_low": (counts - margins).clip(0),

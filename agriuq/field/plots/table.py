@@ -1,12 +1,12 @@
 """The body of `agriuq plots`: writing the table by plot and flight, the plants and the page."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import shapely
 
+from agriuq.calibration.flags import FLAGS, WIDENED, count_flags, explain
 from agriuq.calibration.guarantee import ConformalGuarantee
 from agriuq.errors import UserError, printable
 from agriuq.field.orthomosaic import Orthomosaic
@@ -29,18 +29,6 @@ from agriuq.geo.vector_writing import (
     write_layer,
 )
 
-FLAGS = {
-    "no_geometry": "with no shape in the orthomosaic's CRS, or none inside the buffer",
-    "outside": "not on the orthomosaic, and left empty",
-    "nodata": "on pixels without data, and left empty",
-    "partial": "with data on less than 90% of the area, so the figures are of that part alone",
-    "novel": "out-of-distribution (unlike the training data), so the interval may not hold",
-    "size": "unlike the validation images in size, so the interval may not hold",
-    "cover": "with far more of a class than any validation image, so the interval may not hold",
-    "settings": "mapped with other settings than the calibration, so the interval may not hold",
-    "merged": "with plants that have grown together, so do not believe the count",
-}
-"""What each value in the column `flags` means, as the report words it."""
 PLANTS = "_plants.gpkg"
 _ENDINGS = ".csv", ".gpkg", "_field.csv"
 
@@ -78,7 +66,7 @@ def write_plot_table(
         write_csv(folder / f"{name}_field.csv", as_rows(fields))
         if options.counted:
             _write_plants(folder / f"{season.stem}{PLANTS}", season, results)
-        flags = computed["flags"].tolist()
+        flags = [text.split() for text in computed["flags"].tolist()]
         alert = _alert(flags)
         findings = _findings(season, results, flags, surveys[0].guarantee, options)
         source = season.source.resolve().name if season.is_folder else season.source.name
@@ -154,35 +142,46 @@ def _write_plants(path: Path, season: Season, results: Sequence[FlightResult]) -
     write_layer(path, np.concatenate(points), crs, _long_table(season, results, tables), "Point")
 
 
-def _alert(flags: Sequence[str]) -> str | None:
-    """Return the sentence that must come before all others, if most rows are flagged."""
-    flagged = sum(map(bool, flags))
+def _alert(flags: Sequence[Sequence[str]]) -> str | None:
+    """Return the sentence that must come before all others, if most rows are in doubt."""
+    # A widened interval holds, so only what is flagged after `widened` is a doubt.
+    doubts = [own[own.index(WIDENED) + 1 :] if WIDENED in own else own for own in flags]
+    flagged = sum(map(bool, doubts))
     if 2 * flagged <= len(flags):
         return None
-    ((flag, _),) = Counter(" ".join(flags).split()).most_common(1)
+    counts = count_flags(doubts)
+    flag = max(counts, key=counts.__getitem__)
     return (
         f"Most plots are flagged ({flagged} of {len(flags)}), so do not take these figures as they "
-        f"stand. The commonest flag is {flag}: {FLAGS[flag]}."
+        f"stand. The commonest flag is {flag}: {FLAGS[flag].meaning}."
     )
 
 
 def _findings(
     season: Season,
     results: Sequence[FlightResult],
-    flags: Sequence[str],
+    flags: Sequence[Sequence[str]],
     guarantee: ConformalGuarantee | None,
     options: PlotOptions,
 ) -> list[str]:
-    counts = Counter(" ".join(flags).split())
-    flagged = [f"{counts[f]} flagged {f}: {why}." for f, why in FLAGS.items() if counts[f]]
+    flagged = [
+        f"{n} flagged {flag}: {FLAGS[flag].meaning}." for flag, n in count_flags(flags).items()
+    ]
     extent = f"{len(results[0].plots.shapes)} plots"
     if season.is_folder:
         extent += f" in {len(results)} flights"
-    promise = f"{extent}, without intervals."
-    if guarantee:
-        promise = (
+    verdicts = [verdict for result in results for verdict in result.verdicts]
+    promises = [f"{extent}, without intervals."]
+    if guarantee and any(verdict.ends is not None for verdict in verdicts):
+        promises = [
             f"{extent}. On average, {100 * options.level:g}% of a class's intervals hold the true "
             f"{'cover or count' if options.counted else 'cover'}. {guarantee.condition}"
+        ]
+    refused = [verdict.flags for verdict in verdicts if verdict.ends is None and verdict.flags]
+    if guarantee and refused:
+        promises.append(
+            f"The intervals of {len(refused)} of {len(verdicts)} rows are empty, since they might "
+            f"not hold. {explain(count_flags(refused))}"
         )
     fields = [
         result.whole_field.finding(
@@ -192,7 +191,7 @@ def _findings(
         for result in results
         if result.whole_field.windows or not season.is_folder
     ]
-    return [*flagged, promise, *fields] if _alert(flags) else [promise, *flagged, *fields]
+    return [*promises, *flagged, *fields]
 
 
 def _geometry_type(plots: Plots) -> str:

@@ -6,9 +6,10 @@ import numpy as np
 import shapely
 
 from agriuq.calibration.conformal import Doubles
-from agriuq.calibration.field_cover import WindowSample, corrected_cover
+from agriuq.calibration.field_cover import WindowSample, corrected_cover, unchecked_cover
 from agriuq.calibration.stored import StoredErrors
 from agriuq.datasets.fingerprint import count_labels
+from agriuq.field.cells import CellGrid
 from agriuq.field.map_reader import MapReader
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.plots.canopy_cover import zonal_sums
@@ -53,7 +54,9 @@ class WholeField:
         predicted = _shares(np.array([count_labels(classes, len(names)) for classes in windows]))
         assert errors.conformal.covers is not None
         labelled, pixels = errors.conformal.covers[:, 0], errors.conformal.shapes[:, 2]
-        corrected = corrected_cover(field, labelled, predicted, pixels.astype(float), level)
+        cells = _cell_counts(maps, outline, float(np.sqrt(pixels.max())), len(names))
+        unchecked = unchecked_cover(cells, predicted)
+        corrected = corrected_cover(field, labelled, predicted, 1.0 * pixels, level, unchecked)
         return cls(names, field, corrected, len(pixels))
 
     @property
@@ -76,14 +79,21 @@ class WholeField:
                 f"{subject} is mapped as {covers}. For an interval on that, calibrate on at least "
                 f"{_FEWEST_WINDOWS} check windows of this very file."
             )
-        covers = ", ".join(
-            f"{cover:.2%} {name} ({low:.2%} to {high:.2%})"
-            for name, (cover, low, high) in zip(self.names[1:], self.corrected.T[1:], strict=True)
-        )
-        return (
-            f"{subject} has {covers}, corrected by {self.windows} check windows, with "
-            f"{100 * level:g}% intervals."
-        )
+        covers, lacking = [], []
+        for name, (cover, low, high) in zip(self.names[1:], self.corrected.T[1:], strict=True):
+            if np.isnan(low):
+                covers.append(f"{cover:.2%} {name}")
+                lacking.append(name)
+            else:
+                covers.append(f"{cover:.2%} {name} ({low:.2%} to {high:.2%})")
+        text = f"{subject} has {', '.join(covers)}, corrected by {self.windows} check windows"
+        text += f", with {100 * level:g}% intervals." if len(lacking) < len(covers) else "."
+        if lacking:
+            text += (
+                f" There is no interval for {' or '.join(lacking)}, since no window shows how far "
+                "the map is off there. Check more windows, and calibrate again."
+            )
+        return text
 
 
 def _own_windows(
@@ -95,6 +105,19 @@ def _own_windows(
         return None
     origin = orthomosaic.map_cache.mapper.origin_of(sample.mosaic.tobytes().hex())
     return sample if origin == summary.origin else None
+
+
+def _cell_counts(maps: MapReader, outline: shapely.Geometry, side: float, classes: int) -> Doubles:
+    """Return each class's pixels in the squares of that side that meet an outline."""
+    grid = CellGrid(maps.shape, (side, side))
+    counts = grid.zeros(classes)
+    for block in maps.blocks():
+        labels = maps.classes(block)
+        for label, sums in enumerate(counts):
+            grid.add(sums, block, labels == label)
+    rows, columns = np.nonzero(counts.any(0))
+    inside = shapely.intersects(outline, grid.boxes(rows, columns))
+    return np.asarray(counts[:, rows[inside], columns[inside]].T, float)
 
 
 def _shares(counts: Doubles) -> Doubles:

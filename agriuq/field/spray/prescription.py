@@ -8,7 +8,7 @@ import numpy as np
 import rasterio
 from numpy.typing import NDArray
 
-from agriuq.calibration.conformal import PROBABILITY_OF_BYTE
+from agriuq.calibration.conformal import PROBABILITY_OF_BYTE, Doubles, cover_sums
 from agriuq.calibration.guarantee import ConformalGuarantee
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
@@ -88,6 +88,8 @@ class CellSums:
     """Each target's sum of probabilities, or its expected pixels: `(targets, rows, columns)`."""
     novel: NDArray[np.bool_]
     """Whether the cell is out-of-distribution: `(rows, columns)`."""
+    evidence: Doubles
+    """The `cover_sums` of the whole orthomosaic."""
 
     @classmethod
     def read(cls, maps: MapReader, rule: SprayRule) -> "CellSums":
@@ -96,14 +98,16 @@ class CellSums:
         pixels = cells.zeros()
         novel = cells.zeros()
         expected = cells.zeros(len(rule.targets))
+        totals = np.zeros((2, len(rule.guarantee.conformal.showing)))
         for block in maps.blocks("Summing cells"):
             evidence = maps.evidence(block)
+            totals += cover_sums(codes.ravel() for codes in evidence)
             cells.add(pixels, block, evidence[0] != IGNORE)
             cells.add(novel, block, maps.novel(block))
             for sums, label in zip(expected, rule.targets, strict=True):
                 cells.add(sums, block, PROBABILITY_OF_BYTE[evidence[label]])
         max_novel_pixels = (rule.guarantee.max_novel_fraction or 0) * pixels
-        return cls(rule=rule, pixels=pixels, expected=expected, novel=novel > max_novel_pixels)
+        return cls(rule, pixels, expected, novel > max_novel_pixels, totals)
 
     def targeted(self, miss_rate: float) -> NDArray[np.bool_]:
         """Return a mask `(rows, columns)` of the cells where any target reaches its threshold."""

@@ -3,6 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
+import numpy as np
+
+from agriuq.calibration.conformal import highest_level
+from agriuq.calibration.flags import WIDENED, explain
+from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea
 from agriuq.errors import UserError
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import publishing_outputs
@@ -12,6 +17,7 @@ from agriuq.field.spray.prescription import RATES, CellSums, Prescription, Spray
 from agriuq.field.spray.threshold import MeasuredMiss
 from agriuq.field.viewer.backdrop import Backdrop
 from agriuq.files import write_json
+from agriuq.mapping.mapper import MapSummary
 
 _ENDINGS = (
     ".tif",
@@ -87,13 +93,12 @@ def write_spray_map(
         novel = sums.share(sums.novel)
         savings = plan.savings()
         names = list(targets.values())
-        flags = ["novel"] if novel > 0 else []
-        if too_large:
-            flags.append("size")
-        if rule.guarantee.other_settings:
-            flags.append("settings")
-        if pooled_warnings:
-            flags.append("pooled")
+        doubts = _doubts(orthomosaic, rule.guarantee, summary, sums)
+        applying = {"novel": novel > 0, "size": too_large, "pooled": pooled_warnings}
+        flags = [*doubts, *(f for f, applies in applying.items() if applies and f not in doubts)]
+        condition = rule.guarantee.condition
+        if doubts:
+            condition = f"No miss rate is promised on this flight. {explain(doubts)}"
         results = {
             "classes": names,
             "miss": miss_rate,
@@ -108,32 +113,52 @@ def write_spray_map(
             "novel_fraction": novel,
             "flags": flags,
             "savings": [{"miss": key, "saved_fraction": saved} for key, saved in savings.items()],
-            "condition": rule.guarantee.condition,
+            "guaranteed": not doubts,
+            "condition": condition,
             "notes": orthomosaic.notes,
         }
         write_json(folder / f"{name}.json", results)
         findings = [
             f"Spray {sprayed:.1%} of {_format_area(area)}, in cells of {metres:g} m. "
             f"That saves {_format_area(area * (1 - sprayed))}, or {1 - sprayed:.1%}.",
-            f"On average over images, at most {100 * miss_rate:g}% of the pixels of "
-            f"{', and of '.join(names)} in an image are missed. {rule.guarantee.condition}",
-            *(_describe_miss(target, miss) for target, miss in misses.items()),
         ]
+        if not doubts:
+            findings += [
+                f"On average over images, at most {100 * miss_rate:g}% of the pixels of "
+                f"{', and of '.join(names)} in an image are missed. {condition}",
+                *(_describe_miss(target, miss) for target, miss in misses.items()),
+            ]
         if novel:
             fate = "all sprayed" if sprays_novel else "outside the guarantee"
             findings.append(
                 f"Novel (out-of-distribution) cells make up {novel:.1%} of the area, "
                 f"and are {fate}."
             )
-        alert = None
+        alert = condition if doubts else None
         if novel > 0.5:
             alert = (
                 "Most of the field is unlike the training data, so do not spray by this map. "
-                "Label some of this flight, and train again."
+                f"{alert or 'Label some of this flight, and train again.'}"
             )
         page = replace(FieldPage.of(orthomosaic, folder / f"{name}.html", findings), alert=alert)
         write_spray_page(page, Backdrop.of(orthomosaic, maps, summary), plan, savings, grid)
     return [alert, *findings] if alert else findings
+
+
+def _doubts(
+    orthomosaic: Orthomosaic, guarantee: ConformalGuarantee, summary: MapSummary, sums: CellSums
+) -> list[str]:
+    """Return the flags that void the guarantee on a flight. A threshold cannot be widened."""
+    conformal = guarantee.conformal
+    area = MappedArea(
+        pixels=np.median(conformal.shapes[:, 2]) / guarantee.in_image_pixels(1),
+        evidence=sums.evidence,
+        cover=np.array(list(summary.cover.values())),
+        novel_fraction=summary.novel_fraction,
+        change=orthomosaic.changes(guarantee, summary).within(),
+    )
+    verdict = guarantee.judge(area, min(0.9, highest_level(len(conformal.errors))))
+    return [flag for flag in verdict.flags if flag != WIDENED]
 
 
 def _describe_miss(target: str, miss: MeasuredMiss) -> str:

@@ -21,7 +21,7 @@ from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.train import train
 
 _SMALL_UNET = {"options": {"encoder_depth": 4, "decoder_channels": [64, 32, 16, 16]}}
-_HARD_LABEL_KEYS = "class_weights", "rare_sampling", "dice", "exposure"
+_HARD_LABEL_KEYS = "class_weights", "rare_sampling", "dice"
 _NOT_FOR_STUDENTS = ("task", "method", "data.scale", *(f"train.{key}" for key in _HARD_LABEL_KEYS))
 
 
@@ -67,7 +67,7 @@ def student_config(teacher: Predictor, overrides: Overrides, weights: str | None
     steps = 3 * teacher.run.manifest.members[-1].step
     if config.task == "segmentation" and (family == "lite" or not model.model_fields_set):
         return resolve(apply_overrides(overlay(settings, _lite(config, steps)), overrides), "--set")
-    settings["train"] = {"dice": 0, "exposure": 0}
+    settings["train"] = {"dice": 0}
     keeps_vit = config.model.family == family == "vit"
     defaults = _coarse_vit(config, steps, weights) if keeps_vit else _small_network(config, steps)
     if config.task == "classification":

@@ -19,6 +19,7 @@ from agriuq.datasets.loading import window_blocks
 from agriuq.errors import UserError
 from agriuq.files import publishing_path
 from agriuq.geo.images import image_size, open_image, open_raster
+from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.resampling import resize_square, scaled_shape
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor
@@ -27,7 +28,7 @@ from agriuq.progress import progress, warn
 from agriuq.run.manifest import BackboneIdentity, Teacher
 from agriuq.run.networks import read_tensors
 from agriuq.seeds import SeedUse, derive_seed
-from agriuq.training.batches import StepBatches, vary_exposure
+from agriuq.training.batches import StepBatches
 
 _MEGAPIXELS, _LITE_MEGAPIXELS = 64, 20
 """The default budgets. A `lite` student trains so fast that its teacher would take most time."""
@@ -275,7 +276,7 @@ class DistillationDataset:
         if not valid.any():
             return False
         if self.teacher.task == "segmentation":
-            pixels = np.where(valid[..., None], pixels, pixels[valid].mean(0).astype(np.uint8))
+            pixels = fill_nodata(pixels, valid)
         labels = np.full(valid.shape, IGNORE, np.uint8)
         if self.with_labels:
             labels[valid] = part.read_labels()[valid]
@@ -310,7 +311,6 @@ class _SoftLabelBatches(StepBatches):
         self.files = soft_labels.files
         self.augments = not soft_labels.starts_from_teacher
         self.task = config.task
-        self.exposure = config.train.exposure
         self.chances = np.divide(soft_labels.areas, sum(soft_labels.areas))
 
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
@@ -335,5 +335,5 @@ class _SoftLabelBatches(StepBatches):
             padded = np.pad(part, [*padding, (0, 0)], "symmetric")
             views.append(np.rot90(padded[::flip], turns))
         image, targets = views
-        image = vary_exposure(image / np.float32(255), self.exposure, random)
+        image = self.variation(image / np.float32(255), random)
         return image, np.moveaxis(targets, -1, 0).astype(np.float32, "C")

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from agriuq.config.schema import ModelConfig
+from agriuq.datasets.base import Example
+from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.source import Pixels, visible
 from agriuq.geo.vegetation import excess_green
 from agriuq.hardware import Hardware, keeping_random_state
@@ -78,8 +80,9 @@ class FeatureExtractor:
             self.backbone = model.eval().to(self.device)
 
     @torch.no_grad()
-    def extract(self, pixels: Pixels) -> BlockFeatures:
-        """Return the features of a block `(height, width, bands)` in uint8."""
+    def extract(self, example: Example) -> BlockFeatures:
+        """Return the features of a block, whose nodata is filled as it is in prediction."""
+        pixels = fill_nodata(example.pixels, example.valid)
         height, width = pixels.shape[:2]
         model = self.backbone
         if model is None:

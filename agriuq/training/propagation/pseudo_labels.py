@@ -9,12 +9,20 @@ from agriuq.config.schema import IGNORE, ModelConfig
 from agriuq.datasets.base import Example, Sample, WeakLabels
 from agriuq.datasets.check.checks import DatasetReport, Keep
 from agriuq.datasets.fingerprint import count_labels
-from agriuq.geo.source import visible
-from agriuq.geo.vegetation import PLANT, SOIL, Greenness, NoSplitError, find_doubtful_range
+from agriuq.geo.source import Valid, visible
+from agriuq.geo.vegetation import (
+    PLANT,
+    SOIL,
+    Greenness,
+    NoSplitError,
+    find_doubtful_range,
+    find_green_gain,
+)
 from agriuq.hardware import Hardware
 from agriuq.progress import track
 from agriuq.training.propagation.features import BlockFeatures, FeatureExtractor
 from agriuq.training.propagation.probe import BlockPoints, Probe, fit_probe
+from agriuq.uncertainty import Floats
 
 _LEAST_CONFIDENCE = 0.6
 _MEASURED_BLOCKS = 96
@@ -75,7 +83,7 @@ def _read_blocks(samples: Sequence[Sample], extractor: FeatureExtractor) -> list
         else:
             no_draft = np.full_like(example.labels, IGNORE)
             weak = WeakLabels(example.labels, example.labels != IGNORE, no_draft)
-        blocks.append(_Block(sample, example, weak, extractor.extract(example.pixels)))
+        blocks.append(_Block(sample, example, weak, extractor.extract(example)))
     return blocks
 
 
@@ -96,11 +104,15 @@ def _with_draft(blocks: Sequence[_Block]) -> list[WeakLabels]:
     if any((weak.draft != IGNORE).any() for weak in given):
         return given
 
-    def greenness(block: _Block) -> Greenness:
-        rgb = np.divide(visible(block.example.pixels), 255, dtype=np.float32)
-        return Greenness.of("exg", rgb, block.example.valid)
+    def colours(block: _Block) -> tuple[Floats, Valid]:
+        return np.divide(visible(block.example.pixels), 255, dtype=np.float32), block.example.valid
 
     measured = blocks[:: 1 + len(blocks) // _MEASURED_BLOCKS]
+    green_gain = find_green_gain(map(colours, measured))
+
+    def greenness(block: _Block) -> Greenness:
+        return Greenness.of("exg", *colours(block), green_gain)
+
     try:
         doubtful = find_doubtful_range("exg", [greenness(block) for block in measured])
     except NoSplitError:

@@ -12,8 +12,8 @@ from agriuq.evaluation.ood.pasting import (
     PlantPhoto,
     paste,
 )
-from agriuq.evaluation.robustness.shifts import SEVERITIES, SHIFTS, apply_shift
 from agriuq.seeds import named_generator
+from agriuq.shifts.table import SEVERITIES, SHIFTS, apply_shift
 
 IMAGE, LABELS = draw_field(90, 120, 0)
 WHOLE = np.ones_like(LABELS, bool)

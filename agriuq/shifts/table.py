@@ -67,12 +67,18 @@ def _saturation(image: Array, factor: float, _: Random) -> Array:
 
 
 def _shadows(image: Array, light: float, random: Random) -> Array:
-    """Cast soft-edged shadows on two fifths of the image, dimming blue the least."""
+    """Cast soft-edged shadows on two fifths of the image."""
     height, width = image.shape[:2]
     coarse = random.standard_normal((height // 80 + 3, width // 80 + 3), np.float32)
     field = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
-    shade = cv2.GaussianBlur((field > np.quantile(field, 0.6)).astype(np.float32), (0, 0), 1.5)
-    return np.asarray(image * (1 + shade[..., None] * (light ** np.array([1.1, 1, 0.85]) - 1)))
+    depth = cv2.GaussianBlur((field > np.quantile(field, 0.6)).astype(np.float32), (0, 0), 1.5)
+    return shade(image, depth, light)
+
+
+def shade(image: Array, depth: Array, light: float) -> Array:
+    """Leave the share `light` where `depth` `(height, width)` is 1, and dim blue the least."""
+    exponents = np.array([1.1, 1, 0.85] if image.shape[2] == 3 else [1])
+    return np.asarray(image * (1 + depth[..., None] * (light**exponents - 1)))
 
 
 def _motion_blur(image: Array, length: int, random: Random) -> Array:
@@ -88,7 +94,13 @@ def _white_balance(image: Array, gain: float, random: Random) -> Array:
     return np.asarray(image * gain ** (random.choice([-1, 1]) * np.array([1, 0, -1])))
 
 
-def _jpeg(image: Array, quality: int, _: Random) -> Array:
+def _tint(image: Array, share: float, random: Random) -> Array:
+    """Give the image a green or a magenta cast at random, by green against red and blue."""
+    return np.asarray(image * (1 + share * random.choice([-1, 1]) * np.array([-1, 1, -1])))
+
+
+def compress_as_jpeg(image: Array, quality: int, _: Random | None = None) -> Array:
+    """Return an RGB image in 0–1 as a JPEG file of that quality holds it."""
     file = io.BytesIO()
     Image.fromarray(_to_uint8(image)).save(file, "jpeg", quality=quality)
     return np.asarray(np.asarray(Image.open(file)) / 255)
@@ -145,13 +157,21 @@ SHIFTS = {
     "white_balance": Shift(
         "white balance", _white_balance, (1.08, 1.16, 1.25, 1.4, 1.6), "red and blue by {}"
     ),
-    "jpeg": Shift("JPEG compression", _jpeg, (50, 30, 18, 10, 5), "quality {}"),
+    "tint": Shift(
+        "green or magenta cast", _tint, (0.04, 0.07, 0.11, 0.15, 0.25), "each band by {:.0%}"
+    ),
+    "jpeg": Shift("JPEG compression", compress_as_jpeg, (50, 30, 18, 10, 5), "quality {}"),
     "resolution": Shift("coarser resolution", _resolution, (1.5, 2, 3, 4, 6), "{}× coarser"),
 }
 
 
 def apply_shift(example: Example, name: str, severity: int, random: Random) -> Example:
-    """Return the example under the shift called `name`, at a severity from 1 to 5.
+    """Return the example under the shift called `name`, at a severity from 1 to 5."""
+    return shifted(example, SHIFTS[name], SHIFTS[name].levels[severity - 1], random)
+
+
+def shifted(example: Example, shift: Shift, level: Any, random: Random) -> Example:
+    """Return the example under a shift at any level.
 
     A multispectral image is shifted three bands at a time, as if they were red, green and blue, and
     with the same random draws for each three.
@@ -159,16 +179,16 @@ def apply_shift(example: Example, name: str, severity: int, random: Random) -> E
     count = example.pixels.shape[2]
     triples = (np.arange(first, first + 3) % count for first in range(0, count, 3))
     parts = [replace(example, pixels=example.pixels.take(bands, 2)) for bands in triples]
-    shifted = [_apply(part, SHIFTS[name], severity, copy.deepcopy(random)) for part in parts]
-    return replace(shifted[0], pixels=np.dstack([part.pixels for part in shifted])[..., :count])
+    parts = [_apply(part, shift, level, copy.deepcopy(random)) for part in parts]
+    return replace(parts[0], pixels=np.dstack([part.pixels for part in parts])[..., :count])
 
 
-def _apply(example: Example, shift: Shift, severity: int, random: Random) -> Example:
+def _apply(example: Example, shift: Shift, level: Any, random: Random) -> Example:
     """Apply a shift to an example with three bands, and keep its nodata pixels black."""
     image = example.pixels / np.float32(255)
     # Black nodata would bleed into a blur, and darken the mean.
     image[~example.valid] = image[example.valid].mean(0) if example.valid.any() else 0
-    changed = shift.change(image, shift.levels[severity - 1], random)
+    changed = shift.change(image, level, random)
     if not shift.moves:
         return replace(example, pixels=_to_uint8(changed) * example.valid[..., None])
     size = np.array(example.valid.shape[::-1])

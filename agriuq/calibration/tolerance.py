@@ -1,0 +1,142 @@
+"""What other light, blur or noise cost a run on its validation images, and so will cost a flight.
+
+`calibrate` changes some validation crops in each of the ways that `appearance` measures, ever more
+strongly. A flight that looks different is then judged by what that much of that change has cost.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from agriuq.calibration.appearance import MEASURES, Patches, appearance
+from agriuq.calibration.conformal import Doubles
+
+BROKEN_LOSS = 0.1
+"""The share of its mIoU that a run may lose under a change, and still be given wider intervals."""
+CAUSES = {
+    "brightness": "light",
+    "contrast": "light",
+    "saturation": "colour",
+    "green": "colour",
+    "warmth": "colour",
+    "sharpness": "blur",
+    "grain": "noise",
+}
+"""The flag that a change in each measure gives."""
+_USUAL_DEVIATIONS, _LEAST_MARGIN = 2.5, 0.05
+"""How far a measure may lie from the validation images' mean, by their spread and in any case."""
+_NEIGHBOURS = 9
+"""The patches that are pooled to tell how one place looks, so that its plants do not decide."""
+
+
+@dataclass(frozen=True, eq=False)
+class ChangeCost:
+    """What the change in each of the `MEASURES` is expected to cost in one area."""
+
+    losses: Doubles
+    """The shares of the mIoU that are lost, `(measures,)`. A change that was never tried has 1."""
+    novel: Doubles
+    """The shares of the pixels that become novel, harmful or not, `(measures,)`."""
+    scales: Doubles
+    """Each class's error scale before a change, over that after it, `(measures, classes)`."""
+    drifts: Doubles
+    """How far a change moves each class's cover, over its error scale, `(measures, classes)`."""
+
+    @classmethod
+    def none(cls, classes: int) -> "ChangeCost":
+        """Return the cost of no change."""
+        shape = len(MEASURES), classes
+        return cls(
+            np.zeros(len(MEASURES)), np.zeros(len(MEASURES)), np.ones(shape), np.zeros(shape)
+        )
+
+    @classmethod
+    def mean(cls, costs: Sequence["ChangeCost"]) -> "ChangeCost":
+        """Return the cost of an area that is made of equal parts with those costs."""
+        arrays = zip(*(vars(cost).values() for cost in costs), strict=True)
+        return cls(*(np.mean(each, axis=0) for each in arrays))
+
+    @property
+    def breaks_model(self) -> bool:
+        """Whether the changes together cost too much for any interval."""
+        return bool(self.losses.sum() > BROKEN_LOSS)
+
+    def added_quantiles(self, quantiles: Doubles) -> Doubles:
+        """Return what each change adds to the quantiles `(classes,)`, as `(measures, classes)`.
+
+        An error after a change is at most the error before it, plus how far the cover has moved.
+        Where the model grows unsure, its intervals widen by themselves, and need nothing added.
+        """
+        return np.asarray((quantiles * (self.scales - 1) + self.drifts).clip(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Tolerance:
+    """How the validation images look, and what each trial of a change has cost on them.
+
+    The fields' names are the saved tensors' names. Trials of one change come in order of strength.
+    """
+
+    looks: Doubles
+    """Each validation image's `appearance`, `(images, measures)`."""
+    measures: NDArray[np.int64]
+    """The index of the measure that each trial has changed, `(trials,)`."""
+    offsets: Doubles
+    """How far it has moved that measure, up or down, `(trials,)`."""
+    losses: Doubles
+    novel: Doubles
+    scales: Doubles
+    drifts: Doubles
+    """These four are as in `ChangeCost`, with a row for each trial."""
+
+    def cost(self, look: Doubles) -> ChangeCost:
+        """Return the cost of an `appearance`, by interpolating between the trials."""
+        cost = ChangeCost.none(self.scales.shape[1])
+        offsets = look - self.looks.mean(0)
+        margins = np.maximum(_USUAL_DEVIATIONS * self.looks.std(0), _LEAST_MARGIN)
+        for measure in np.flatnonzero(np.abs(offsets) > margins):
+            offset = offsets[measure]
+            tried = (self.measures == measure) & (self.offsets * offset > 0)
+            if not tried.any():  # A sharper or a cleaner image does no harm.
+                continue
+            steps = np.maximum.accumulate(np.abs([0, *self.offsets[tried]]))
+            losses = np.maximum.accumulate([0, *self.losses[tried]])
+            cost.losses[measure] = np.interp(abs(offset), steps, losses, right=1)
+            cost.novel[measure] = np.interp(abs(offset), steps, [0, *self.novel[tried]])
+            for found, trials in ((cost.scales, self.scales), (cost.drifts, self.drifts)):
+                columns = np.vstack([found[measure], trials[tried]]).T
+                found[measure] = [np.interp(abs(offset), steps, column) for column in columns]
+        return cost
+
+
+@dataclass(frozen=True, eq=False)
+class ChangeMap:
+    """The cost of one input's changes from place to place, since a cloud or a gust is local."""
+
+    classes: int
+    centres: Doubles
+    """The columns and rows of the places, `(places, 2)`. There are none if nothing is known."""
+    costs: Sequence[ChangeCost]
+
+    @classmethod
+    def of(cls, tolerance: Tolerance, patches: Patches) -> "ChangeMap":
+        """Return the costs around each of an input's patches."""
+        costs = []
+        for centre in patches.centres:
+            nearest = np.argsort(np.hypot(*(patches.centres - centre).T), stable=True)
+            costs.append(tolerance.cost(appearance(patches.moments[nearest[:_NEIGHBOURS]])))
+        return cls(tolerance.scales.shape[1], patches.centres, costs)
+
+    def within(self, outline: shapely.Geometry | None = None) -> ChangeCost:
+        """Return the cost in an outline, or at the nearest place to it, or in the whole input."""
+        if not self.costs:
+            return ChangeCost.none(self.classes)
+        if outline is None:
+            return ChangeCost.mean(self.costs)
+        distances = shapely.distance(outline, shapely.points(self.centres))
+        return ChangeCost.mean(
+            [self.costs[n] for n in np.flatnonzero(distances == distances.min())]
+        )

@@ -1,0 +1,125 @@
+"""Measuring a run's `Tolerance`, by changing the light and the sharpness of validation crops."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from agriuq.calibration.appearance import MEASURES, look_of
+from agriuq.calibration.conformal import Doubles, as_evidence, centre_and_scale, cover_sums
+from agriuq.calibration.tolerance import BROKEN_LOSS, Tolerance
+from agriuq.config.schema import IGNORE
+from agriuq.datasets.base import Example, Sample
+from agriuq.inference.predictor import Predictor
+from agriuq.progress import track
+from agriuq.shifts.table import SHIFTS, Array, Random, Shift, shifted
+
+_CROPS, _CROP_SIDE = 10, 224
+
+
+def _green(image: Array, share: float, _: Random) -> Array:
+    return np.asarray(image * (1 + share * np.array([-1, 1, -1])))
+
+
+def _warm(image: Array, gain: float, _: Random) -> Array:
+    return np.asarray(image * gain ** np.array([1, 0, -1]))
+
+
+@dataclass(frozen=True)
+class _Change:
+    """A change that moves one measure one way, with the levels to try from the mildest on."""
+
+    measure: str
+    function: Callable[[Array, float, Random], Array]
+    levels: Sequence[float]
+
+
+_CHANGES = (
+    _Change("brightness", SHIFTS["darker"].change, (0.5, 0.25, 0.1)),
+    _Change("brightness", SHIFTS["brighter"].change, (1.4, 2)),
+    _Change("contrast", SHIFTS["contrast"].change, (0.5, 0.25, 0.1)),
+    _Change("contrast", SHIFTS["contrast"].change, (1.4, 2.2)),
+    _Change("saturation", SHIFTS["saturation"].change, (0.7, 0.45, 0.2)),
+    _Change("saturation", SHIFTS["saturation"].change, (1.6, 3)),
+    _Change("green", _green, (0.07, 0.15, 0.25)),
+    _Change("green", _green, (-0.07, -0.15, -0.25)),
+    _Change("warmth", _warm, (1.12, 1.3, 1.6)),
+    _Change("warmth", _warm, (1 / 1.12, 1 / 1.3, 1 / 1.6)),
+    _Change("sharpness", SHIFTS["blur"].change, (1.2, 2.5, 4)),
+    _Change("grain", SHIFTS["noise"].change, (0.02, 0.05, 0.12)),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class _Outcome:
+    """How some crops look, and what a run makes of them."""
+
+    look: Doubles
+    covers: Doubles
+    """Each crop's estimated cover, `(crops, classes)`."""
+    scale: Doubles
+    """The scale of the cover's error, summed over the crops, `(classes,)`."""
+    miou: float
+    novel_fraction: float
+
+    @classmethod
+    def of(cls, predictor: Predictor, crops: Sequence[Example]) -> "_Outcome":
+        classes = len(predictor.class_names)
+        estimates, novel, confusion = [], [], np.zeros((classes, classes))
+        for crop in crops:
+            prediction, labelled = predictor.whole(crop.source), crop.labels != IGNORE
+            evidence = as_evidence(prediction.probabilities[:, crop.valid])
+            estimates.append(centre_and_scale(cover_sums(evidence)))
+            novel.append(0 if prediction.novel is None else prediction.novel[crop.valid].mean())
+            np.add.at(confusion, (crop.labels[labelled], prediction.classes[labelled]), 1)
+        hits, true, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+        ious = hits[true > 0] / (true + predicted - hits)[true > 0]
+        covers, scales = np.swapaxes(estimates, 0, 1)
+        looks = np.array([look_of(crop.source) for crop in crops])
+        return cls(looks.mean(0), covers, scales.sum(0), float(ious.mean()), float(np.mean(novel)))
+
+
+def measure_tolerance(
+    predictor: Predictor, samples: Sequence[Sample], covers: Doubles, looks: Sequence[Doubles]
+) -> Tolerance | None:
+    """Try each change on crops of the samples, until it breaks the uncalibrated predictor.
+
+    `covers` `(samples, classes)` are their labelled covers, and `looks` their `look_of`. The result
+    is None if the images are too small, or have too little data, to tell how they look.
+    """
+    crops = [crop for crop in _choose_crops(samples, covers) if look_of(crop.source) is not None]
+    if not (crops and looks):
+        return None
+    before, trials = _Outcome.of(predictor, crops), []
+    for change in track("Trying other light", _CHANGES):
+        measure = MEASURES.index(change.measure)
+        shift = Shift(change.measure, change.function, change.levels, wording="{}")
+        for level in change.levels:
+            random = np.random.default_rng(0)
+            after = _Outcome.of(predictor, [shifted(crop, shift, level, random) for crop in crops])
+            loss = 1 - after.miou / before.miou if before.miou else 0
+            drift = np.abs(after.covers - before.covers).sum(0) / after.scale
+            offset = after.look[measure] - before.look[measure]
+            novel = max(after.novel_fraction - before.novel_fraction, 0)
+            trials.append((measure, offset, loss, novel, before.scale / after.scale, drift))
+            if loss > BROKEN_LOSS:
+                break
+    return Tolerance(np.array(looks), *map(np.array, zip(*trials, strict=True)))
+
+
+def _choose_crops(samples: Sequence[Sample], covers: Doubles) -> list[Example]:
+    """Return crops at the working scale, each of another image, aimed at each plant in turn."""
+    random, crops = np.random.default_rng(0), []
+    waiting = random.permutation(len(samples)).tolist()
+    plants = (1 + np.flatnonzero(covers[:, 1:].any(0))).tolist() or [0]
+    for turn in range(min(_CROPS, len(samples))):
+        label = plants[turn % len(plants)]
+        place = next((place for place in waiting if covers[place, label]), waiting[0])
+        waiting.remove(place)
+        whole = samples[place].load_resampled()
+        centre = whole.random_labelled_pixel(random, label if covers[place, label] else None)
+        crop = whole.crop_around(centre, _CROP_SIDE)
+        if (crop.labels != IGNORE).any():
+            crops.append(copy.deepcopy(crop))  # A crop would keep its whole photo in memory.
+    return crops

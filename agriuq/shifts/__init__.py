@@ -1,0 +1,1 @@
+"""Distribution shifts: the ways in which one flight differs from another, made synthetically."""

@@ -1,0 +1,128 @@
+"""That an interval which is written holds, and that the commands say why one is not."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import rasterio
+
+import agriuq
+from agriuq.calibration.guarantee import load_errors
+from agriuq.datasets.base import Example
+from agriuq.demo.field import draw_field
+from agriuq.geo.resampling import resize_image
+from agriuq.mapping import mapper
+from agriuq.run.saved_run import Run
+from agriuq.shifts.table import apply_shift
+from tests import tiny
+from tests.field.test_plots import table
+
+PHOTOS = [draw_field(80, 96, 4000 + seed) for seed in range(20)]
+IMAGE, TRUTH = (
+    np.vstack([np.hstack([photo[part] for photo in PHOTOS[n : n + 5]]) for n in range(0, 20, 5)])
+    for part in (0, 1)
+)
+GRID = "--grid", "0.96x0.8"
+
+
+def shifted(shift, severity):
+    field = Example(IMAGE, TRUTH, np.ones(TRUTH.shape, bool), None)
+    return apply_shift(field, shift, severity, np.random.default_rng(0)).pixels
+
+
+def holding(rows):
+    """Whether each of the intervals that are written holds."""
+    return [
+        float(row[f"{name}_cover_low"])
+        <= np.mean(labels == label)
+        <= float(row[f"{name}_cover_high"])
+        for row, (_, labels) in zip(rows, PHOTOS, strict=True)
+        for label, name in ((1, "crop"), (2, "weed"))
+        if row["crop_cover_low"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("image", "least_written"),
+    [
+        (IMAGE, 0.9),
+        (np.uint8(IMAGE * [0.93, 1.07, 0.93]), 0.8),
+        (np.uint8(IMAGE * [0.75, 0.7, 0.62]), 0),
+        (shifted("motion_blur", 2), 0),
+        (shifted("shadows", 3), 0),
+        (shifted("jpeg", 3), 0),
+    ],
+    ids=["clean", "green", "evening", "motion", "shadows", "jpeg"],
+)
+def test_the_intervals_that_are_written_hold(assured, tmp_path, image, least_written):
+    rows = table(assured, tiny.write_raster(tmp_path / "f.tif", image), tmp_path, *GRID)
+    holds = holding(rows)
+    assert len(holds) >= least_written * 40 and sum(holds) >= 0.85 * len(holds)
+    assert all(row["flags"] for row in rows if not row["crop_cover_low"])
+
+
+@pytest.mark.parametrize(
+    ("shift", "flag"), [("blur", "blur"), ("darker", "light"), ("saturation", "colour")]
+)
+def test_no_command_promises_anything_on_a_broken_flight(assured, tmp_path, shift, flag):
+    mosaic = tiny.write_raster(tmp_path / "f.tif", shifted(shift, 5))
+    spraying = "--class", "weed", "--cell", 0.16, "--miss", 0.2
+    for command, options in {"predict": (), "plots": GRID, "spray": spraying}.items():
+        said = tiny.cli(command, assured, mosaic, *options, "--out", tmp_path).out
+        assert f"({flag})" in said and "check windows of this flight" in said
+        assert "90% of" not in said and "at most" not in said
+    summary, figures = (tiny.read_json(tmp_path / f"f_{n}.json") for n in ("summary", "spray"))
+    assert summary["cover"]["soil"] is not None and summary["cover_low"] is None
+    assert flag in summary["flags"] and flag in figures["flags"] and not figures["guaranteed"]
+    for row in tiny.read_csv(tmp_path / "f_plots.csv"):
+        assert row["crop_cover"] and not row["crop_cover_high"] and flag in row["flags"].split()
+    for page in ("plots", "spray"):
+        assert "check windows of this flight" in (tmp_path / f"f_{page}.html").read_text("utf-8")
+
+
+def test_a_change_that_cost_something_on_val_widens_the_intervals(assured, tmp_path, monkeypatch):
+    errors, widths = load_errors(agriuq.load(assured)), {}
+    mosaic = tiny.write_raster(tmp_path / "f.tif", np.uint8(IMAGE * [0.93, 1.07, 0.93]))
+    for drift in (0, 3):
+        tried = errors.tolerance
+        tried = replace(tried, losses=0 * tried.losses, scales=0 * tried.scales + 1)
+        stored = replace(errors, tolerance=replace(tried, drifts=0 * tried.drifts + drift))
+        monkeypatch.setattr(mapper, "load_errors", lambda _, stored=stored: stored)
+        said = tiny.cli("plots", assured, mosaic, *GRID, "--out", tmp_path).out
+        rows = [row for row in tiny.read_csv(tmp_path / "f_plots.csv") if row["crop_cover_low"]]
+        widths[drift] = [float(r["crop_cover_high"]) - float(r["crop_cover_low"]) for r in rows]
+        assert {row["flags"] for row in rows} == {"colour widened" if drift else ""}
+        assert "90% of" in said and "Most plots are flagged" not in said
+    assert np.greater(widths[3], widths[0]).all()
+
+
+def test_an_old_calibration_uses_what_it_has(assured, tmp_path, monkeypatch):
+    older = replace(load_errors(agriuq.load(assured)), tolerance=None)
+    monkeypatch.setattr(mapper, "load_errors", lambda _: older)
+    run = shutil.copytree(assured, tmp_path / "run")
+    Run.open(run).updated(ground_resolution=0.01).save()
+    mosaic = tiny.write_raster(tmp_path / "f.tif", IMAGE)
+    said = tiny.cli("plots", run, mosaic, *GRID, "--out", tmp_path).out
+    assert "has not tried other light" in said
+    assert len(holding(tiny.read_csv(tmp_path / "f_plots.csv"))) >= 36
+    coarser = tiny.PLACE["transform"] @ rasterio.Affine.scale(4)
+    tiny.write_raster(mosaic, resize_image(IMAGE, (80, 120)), transform=coarser)
+    rows = table(run, mosaic, tmp_path, *GRID)
+    assert not holding(rows) and all("resolution" in row["flags"] for row in rows)
+
+
+def test_plots_that_slip_through_in_a_foreign_flight_lose_their_intervals(assured, tmp_path):
+    image = IMAGE.copy()
+    image[:, 96:] = np.where((TRUTH == 0)[..., None], np.uint8([72, 140, 66]), IMAGE)[:, 96:]
+    rows = table(assured, tiny.write_raster(tmp_path / "f.tif", image), tmp_path, *GRID)
+    assert not holding(rows) and all("cover" in row["flags"] for row in rows[1::5])
+
+
+def test_a_summary_of_a_release_that_kept_every_interval_is_not_reused(assured, tmp_path):
+    mosaic = tiny.write_raster(tmp_path / "f.tif", PHOTOS[0][0])
+    (summary,) = agriuq.predict(assured, mosaic, tmp_path)
+    file = tmp_path / "f_summary.json"
+    file.write_text(file.read_text().replace('"revision"', '"unknown"'))
+    assert "Reusing" not in tiny.cli("predict", assured, mosaic, "--out", tmp_path).err
+    assert tiny.read_json(file) == summary
