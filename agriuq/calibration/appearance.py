@@ -1,9 +1,8 @@
 """How an image looks, whatever it shows: its light, its colour, its sharpness and its noise.
 
-It is measured in small patches at the working scale, without the model.
+It is measured in small patches as the model gets them: at the working scale, and white-balanced.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,17 +10,22 @@ import numpy as np
 from agriuq.calibration.conformal import Doubles
 from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.resampling import resize_image, scaled_shape
-from agriuq.geo.source import ImageSource, Pixels, visible
-from agriuq.geo.windows import Window
+from agriuq.geo.source import ImageSource, visible
+from agriuq.geo.white_balance import spot_colours, with_green_gain
+from agriuq.uncertainty import Floats
 
-MEASURES = "brightness", "contrast", "saturation", "green", "warmth", "sharpness", "grain"
+MEASURES = (
+    *("brightness", "contrast", "saturation", "green", "warmth"),
+    *("sharpness", "grain", "blockiness"),
+)
 """What `appearance` gives, each as a logarithm."""
 _PATCH_SIDE, _MOST_PATCHES = 128, 256
 _LEAST_VALID_SHARE = 0.5
 _DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
-_STEPS = 1, 3, 12
+_STEPS = 3, 12
 """The distances in pixels over which brightness is compared."""
-_LEAST_MOMENT = 1e-4
+_JPEG_BLOCK = 8
+_FLOOR = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,77 +34,89 @@ class Patches:
 
     centres: Doubles
     """Their columns and rows in the image, `(patches, 2)`."""
-    moments: Doubles
-    """Their `patch_moments`, `(patches, moments)`."""
+    statistics: Doubles
+    """Their `patch_statistics`, `(patches, figures)`."""
 
     @classmethod
-    def of(cls, source: ImageSource, scale: float) -> "Patches":
-        """Measure at most a few hundred patches of an image that is resampled by `scale`."""
-        side = round(_PATCH_SIDE / scale)
-        spacing = max(side, math.sqrt(source.whole.area / _MOST_PATCHES))
-        tops, lefts = (
-            np.linspace(0, max(length - side, 0), math.ceil(length / spacing)).astype(int).tolist()
-            for length in source.whole.shape
-        )
-        centres, moments = [], []
-        for top in tops:
-            for left in lefts:
-                window = Window(top, left, top + side, left + side).intersection(source.whole)
-                pixels, valid = source.read_uint8(window)
-                shape = scaled_shape(window.shape, scale)
-                if valid.mean() >= _LEAST_VALID_SHARE and min(shape) > max(_STEPS):
-                    pixels = fill_nodata(pixels, valid)
-                    moments.append(patch_moments(resize_image(pixels, shape)))
-                    centres.append(((left + window.right) / 2, (top + window.bottom) / 2))
-        return cls(np.array(centres).reshape(-1, 2), np.array(moments))
+    def of(cls, source: ImageSource, scale: float = 1, green_gain: float = 1) -> "Patches":
+        """Measure at most a few hundred patches of an image, resampled and balanced as given."""
+        centres, statistics = [], []
+        for window in source.whole.spread(round(_PATCH_SIDE / scale), _MOST_PATCHES):
+            pixels, valid = source.read_uint8(window)
+            shape = scaled_shape(window.shape, scale)
+            if valid.mean() >= _LEAST_VALID_SHARE and min(shape) > max(_STEPS):
+                rgb = resize_image(fill_nodata(visible(pixels), valid), shape) / np.float32(255)
+                statistics.append(patch_statistics(with_green_gain(rgb, green_gain)))
+                centres.append(((window.left + window.right) / 2, (window.top + window.bottom) / 2))
+        return cls(np.array(centres).reshape(-1, 2), np.array(statistics))
+
+    @property
+    def look(self) -> Doubles | None:
+        """The `appearance` of the whole image, if it has enough data to tell."""
+        return appearance(self.statistics) if len(self.statistics) else None
 
 
-def look_of(source: ImageSource, scale: float = 1) -> Doubles | None:
-    """Return the `appearance` of an image that is resampled by `scale`, if it has enough data."""
-    moments = Patches.of(source, scale).moments
-    return appearance(moments) if len(moments) else None
+def patch_statistics(rgb: Floats) -> Doubles:
+    """Return the figures from which `appearance` follows, for `(height, width, 3)` in 0–1.
 
-
-def patch_moments(pixels: Pixels) -> Doubles:
-    """Return the means from which `appearance` follows, for uint8 `(height, width, bands)`.
-
-    They are red, green and blue, and the distance from grey. Then come the differences over each of
-    `_STEPS` in each of `_DIRECTIONS`: first those in brightness, and then those in colour.
+    They are the means of red, green and blue, the peak saturation, the noise in colour and the
+    blockiness. Then come the differences in brightness over each of `_STEPS`, in each direction.
     """
-    bands = np.divide(np.moveaxis(visible(pixels), 2, 0), 255, dtype=np.float32, order="C")
+    bands = np.ascontiguousarray(np.moveaxis(rgb, 2, 0))
     means, grey = bands.mean((1, 2)), bands.mean(0)
-    # With each band over its mean, a colour cast does not pass for differences in colour.
-    red, green, blue = bands * (means.mean() / np.maximum(means, _LEAST_MOMENT))[:, None, None]
-    layers = np.stack([grey, green - (red + blue) / 2])
-    height, width = grey.shape
-    differences = []
-    for step in _STEPS:
-        for down, across in step * np.array(_DIRECTIONS):
-            ahead = layers[:, down:, max(across, 0) : width + min(across, 0)]
-            behind = layers[:, : height - down, max(-across, 0) : width + min(-across, 0)]
-            differences.append(np.abs(ahead - behind).mean((1, 2)))
-    chroma = np.abs(bands - grey).mean()
-    return np.array([*means, chroma, *np.transpose(differences).ravel()], float)
+    # With each band over its mean, a colour cast does not pass for noise in colour.
+    red, green, blue = bands * (means.mean() / np.maximum(means, _FLOOR))[:, None, None]
+    colour_noise = _differences(green - (red + blue) / 2, step=1).mean()
+    blockiness = min(_blockiness(grey), _blockiness(grey.T))
+    differences = np.concatenate([_differences(grey, step) for step in _STEPS])
+    return np.array([*means, _peak_saturation(rgb), colour_noise, blockiness, *differences], float)
 
 
-def appearance(moments: Doubles) -> Doubles:
-    """Return the `MEASURES` of an area, from the moments `(patches, moments)` of its patches.
+def appearance(statistics: Doubles) -> Doubles:
+    """Return the `MEASURES` of an area, from its patches' statistics `(patches, figures)`.
 
-    Saturation counts the differences in colour too, since a blue cast can make soil grey. Sharpness
-    is that of the most blurred direction, so that motion counts. Grain is the noise in colour, of
-    which soil has far less than of that in brightness.
+    Saturation is that of the most colourful spots, which are leaves in any light and on any soil.
+    Sharpness is that of the most blurred direction, so that motion counts. Grain is the noise in
+    colour, of which soil has far less than of that in brightness.
     """
-    medians = np.maximum(np.median(moments, 0), _LEAST_MOMENT)
-    red, green, blue, chroma = medians[:4]
-    (_, middle, coarse), (fine_colour, _, coarse_colour) = medians[4:].reshape(2, len(_STEPS), -1)
+    floored = np.maximum(statistics, _FLOOR)
+    red, green, blue, _, colour_noise, blockiness, *differences = np.median(floored, 0)
+    near, far = np.reshape(differences, (len(_STEPS), -1))
     brightness = (red + green + blue) / 3
     measures = {
         "brightness": brightness,
-        "contrast": coarse.mean() / brightness,
-        "saturation": (chroma + 2 * coarse_colour.mean()) / brightness,
+        "contrast": far.mean() / brightness,
+        "saturation": np.quantile(floored[:, 3], 0.75),
         "green": 2 * green / (red + blue),
         "warmth": red / blue,
-        "sharpness": (middle / coarse).min(),
-        "grain": fine_colour.mean() / coarse.mean(),
+        "sharpness": (near / far).min(),
+        "grain": colour_noise / far.mean(),
+        "blockiness": blockiness,
     }
     return np.log([measures[name] for name in MEASURES])
+
+
+def _differences(values: Floats, step: int) -> Floats:
+    """Return the mean absolute difference over `step` pixels, in each of `_DIRECTIONS`."""
+    height, width = values.shape
+    means = []
+    for down, across in step * np.array(_DIRECTIONS):
+        ahead = values[down:, max(across, 0) : width + min(across, 0)]
+        behind = values[: height - down, max(-across, 0) : width + min(-across, 0)]
+        means.append(np.abs(ahead - behind).mean())
+    return np.array(means)
+
+
+def _peak_saturation(rgb: Floats) -> float:
+    """Return the distance from grey, over the brightness, that few small spots exceed."""
+    spots = spot_colours(rgb, np.ones(rgb.shape[:2], bool)).T
+    grey = spots.mean(0)
+    # A quarter of the patch's brightness keeps the noise in a shadow from passing for colour.
+    saturation = np.abs(spots - grey).mean(0) / (grey + grey.mean() / 4 + _FLOOR)
+    return float(np.quantile(saturation, 0.99))
+
+
+def _blockiness(grey: Floats) -> float:
+    """Return how much more the brightness steps between every eighth pair of rows than overall."""
+    steps = np.abs(np.diff(grey, axis=0)).mean(1) + _FLOOR
+    return float(max(steps[n::_JPEG_BLOCK].mean() for n in range(_JPEG_BLOCK)) / steps.mean())

@@ -34,7 +34,7 @@ FLAGS = {
         "of another white balance or saturation than the validation images", _CHECK_WINDOWS
     ),
     "blur": Flag("less sharp than the validation images", _CHECK_WINDOWS),
-    "noise": Flag("noisier than the validation images", _CHECK_WINDOWS),
+    "noise": Flag("noisier or more compressed than the validation images", _CHECK_WINDOWS),
     "resolution": Flag("with pixels of a size that the calibration does not cover", _CHECK_WINDOWS),
     "novel": Flag("out-of-distribution (unlike the training data)", _CHECK_WINDOWS),
     "cover": Flag("with more of a class than the validation images had", _CHECK_WINDOWS),

@@ -59,8 +59,6 @@ class ConformalGuarantee:
     tolerance: Tolerance | None
     gsd_ratio: float
     """The input's ground sampling distance (GSD) over the calibration images', or else 1."""
-    scale: float
-    """The factor by which the input is resampled for the model."""
     suits_resolution: bool
     max_novel_fraction: float | None
     """The share of an area that may be out-of-distribution, if the run has a novelty score."""
@@ -84,7 +82,6 @@ class ConformalGuarantee:
             conformal=errors.conformal,
             tolerance=errors.tolerance,
             gsd_ratio=gsd_ratio,
-            scale=scale,
             suits_resolution=is_bridged and not (is_enlarged and errors.tolerance is None),
             max_novel_fraction=fit.warning_fraction if fit else None,
             other_settings=other_settings(predictor),
@@ -99,11 +96,12 @@ class ConformalGuarantee:
         """Convert an area in the input's pixels to one in those of the calibration images."""
         return pixels * self.gsd_ratio**2
 
-    def changes(self, source: ImageSource) -> ChangeMap:
+    def changes(self, predictor: Predictor, source: ImageSource) -> ChangeMap:
         """Return what the input's light, colour, blur and noise will cost, from place to place."""
         if self.tolerance is None:
             return ChangeMap(len(self.conformal.showing), np.zeros((0, 2)), [])
-        return ChangeMap.of(self.tolerance, Patches.of(source, self.scale))
+        patches = Patches.of(source, predictor.scale_for(source), predictor.green_gain(source))
+        return ChangeMap.of(self.tolerance, patches)
 
     def judge(self, area: MappedArea, level: float) -> Verdict:
         """Decide whether an area's intervals at that level are kept, widened or left empty."""

@@ -24,6 +24,7 @@ CAUSES = {
     "warmth": "colour",
     "sharpness": "blur",
     "grain": "noise",
+    "blockiness": "noise",
 }
 """The flag that a change in each measure gives."""
 _USUAL_DEVIATIONS, _LEAST_MARGIN = 2.5, 0.05
@@ -127,7 +128,7 @@ class ChangeMap:
         costs = []
         for centre in patches.centres:
             nearest = np.argsort(np.hypot(*(patches.centres - centre).T), stable=True)
-            costs.append(tolerance.cost(appearance(patches.moments[nearest[:_NEIGHBOURS]])))
+            costs.append(tolerance.cost(appearance(patches.statistics[nearest[:_NEIGHBOURS]])))
         return cls(tolerance.scales.shape[1], patches.centres, costs)
 
     def within(self, outline: shapely.Geometry | None = None) -> ChangeCost:

@@ -1,16 +1,16 @@
 """Measuring a run's `Tolerance`, by changing the light and the sharpness of validation crops."""
 
-import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from agriuq.calibration.appearance import MEASURES, look_of
+from agriuq.calibration.appearance import MEASURES, Patches
 from agriuq.calibration.conformal import Doubles, as_evidence, centre_and_scale, cover_sums
 from agriuq.calibration.tolerance import BROKEN_LOSS, Tolerance
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Sample
+from agriuq.geo.white_balance import with_green_gain
 from agriuq.inference.predictor import Predictor
 from agriuq.progress import track
 from agriuq.shifts.table import SHIFTS, Array, Random, Shift, shifted
@@ -48,6 +48,7 @@ _CHANGES = (
     _Change("warmth", _warm, (1 / 1.12, 1 / 1.3, 1 / 1.6)),
     _Change("sharpness", SHIFTS["blur"].change, (1.2, 2.5, 4)),
     _Change("grain", SHIFTS["noise"].change, (0.02, 0.05, 0.12)),
+    _Change("blockiness", SHIFTS["jpeg"].change, (30, 15, 7)),
 )
 
 
@@ -76,7 +77,7 @@ class _Outcome:
         hits, true, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
         ious = hits[true > 0] / (true + predicted - hits)[true > 0]
         covers, scales = np.swapaxes(estimates, 0, 1)
-        looks = np.array([look_of(crop.source) for crop in crops])
+        looks = np.array([Patches.of(crop.source).look for crop in crops])
         return cls(looks.mean(0), covers, scales.sum(0), float(ious.mean()), float(np.mean(novel)))
 
 
@@ -85,12 +86,14 @@ def measure_tolerance(
 ) -> Tolerance | None:
     """Try each change on crops of the samples, until it breaks the uncalibrated predictor.
 
-    `covers` `(samples, classes)` are their labelled covers, and `looks` their `look_of`. The result
-    is None if the images are too small, or have too little data, to tell how they look.
+    `covers` `(samples, classes)` are their labelled covers, and `looks` their `appearance`. The
+    result is None if the images are too small, or have too little data, to tell how they look.
     """
-    crops = [crop for crop in _choose_crops(samples, covers) if look_of(crop.source) is not None]
+    crops = _choose_crops(predictor, samples, covers)
     if not (crops and looks):
         return None
+    # A flight is measured after its white balance, so what is tried is what that leaves of a cast.
+    predictor = replace(predictor, run=predictor.run.updated(white_balance=None))
     before, trials = _Outcome.of(predictor, crops), []
     for change in track("Trying other light", _CHANGES):
         measure = MEASURES.index(change.measure)
@@ -108,8 +111,10 @@ def measure_tolerance(
     return Tolerance(np.array(looks), *map(np.array, zip(*trials, strict=True)))
 
 
-def _choose_crops(samples: Sequence[Sample], covers: Doubles) -> list[Example]:
-    """Return crops at the working scale, each of another image, aimed at each plant in turn."""
+def _choose_crops(
+    predictor: Predictor, samples: Sequence[Sample], covers: Doubles
+) -> list[Example]:
+    """Return crops as the model gets them, each of another image, aimed at each plant in turn."""
     random, crops = np.random.default_rng(0), []
     waiting = random.permutation(len(samples)).tolist()
     plants = (1 + np.flatnonzero(covers[:, 1:].any(0))).tolist() or [0]
@@ -120,6 +125,13 @@ def _choose_crops(samples: Sequence[Sample], covers: Doubles) -> list[Example]:
         whole = samples[place].load_resampled()
         centre = whole.random_labelled_pixel(random, label if covers[place, label] else None)
         crop = whole.crop_around(centre, _CROP_SIDE)
-        if (crop.labels != IGNORE).any():
-            crops.append(copy.deepcopy(crop))  # A crop would keep its whole photo in memory.
+        if (crop.labels != IGNORE).any() and Patches.of(crop.source).look is not None:
+            balanced = with_green_gain(
+                crop.pixels / np.float32(255), predictor.green_gain(whole.source)
+            )
+            pixels = np.rint(255 * balanced).astype(np.uint8)
+            # Copies, since a crop would keep its whole photo in memory.
+            crops.append(
+                replace(crop, pixels=pixels, labels=crop.labels.copy(), valid=crop.valid.copy())
+            )
     return crops

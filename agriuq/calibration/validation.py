@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from agriuq.calibration.appearance import look_of
+from agriuq.calibration.appearance import Patches
 from agriuq.calibration.conformal import (
     NODATA_BYTE,
     ConformalCalibration,
@@ -21,6 +21,7 @@ from agriuq.config.schema import IGNORE
 from agriuq.counting.fitting import CountCalibration, CountFitter
 from agriuq.datasets.base import Example, Labels, Sample, median_gsd
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
+from agriuq.geo.source import ImageSource
 from agriuq.inference.backend import Output
 from agriuq.inference.member_statistics import apply_temperature
 from agriuq.inference.predictor import Predictor
@@ -92,13 +93,15 @@ def predict_validation(
             if chosen:
                 views.append(_photo_view(predictor, example, count))
         else:
-            tile_views, evidence = _tile_views(predictor, example, chosen, count)
+            source = example.source
+            tile_views, evidence = _tile_views(predictor, source, chosen, count)
             views += tile_views
             if (example.labels != IGNORE).any():
                 errors = ConformalCalibration.of(evidence, example.labels)
                 conformal = conformal + errors if conformal else errors
                 measured.append(sample)
-                looks.append(look_of(example.source, predictor.scale_for(example.source)))
+                seen = predictor.scale_for(source), predictor.green_gain(source)
+                looks.append(Patches.of(source, *seen).look)
                 counting.add(sample, example.labels, evidence.argmax(0))
         labels.append(example.labels[chosen])
         count += len(labels[-1])
@@ -142,7 +145,7 @@ def _photo_view(predictor: Predictor, example: Example, number: int) -> _View:
 
 
 def _tile_views(
-    predictor: Predictor, example: Example, chosen: NDArray[np.bool_], first_number: int
+    predictor: Predictor, source: ImageSource, chosen: NDArray[np.bool_], first_number: int
 ) -> tuple[list[_View], Evidence]:
     """Return a view for each tile, and the evidence of the blended map."""
     numbers = np.full(chosen.shape, -1, np.int32)
@@ -157,7 +160,6 @@ def _tile_views(
         return tile
 
     # The predictor is uncalibrated, so its probabilities are those before temperature scaling.
-    source = example.source
     job = predictor.sliding_window(source, members=True)
     shapes: dict[Output, tuple[int, ...]] = {"probabilities": job.shapes["probabilities"]}
     evidence = np.full((len(predictor.class_names), *chosen.shape), NODATA_BYTE, np.uint8)

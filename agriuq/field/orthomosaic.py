@@ -142,7 +142,7 @@ class Orthomosaic:
         """Return the costs of this flight's light and blur, in the bands that its maps are of."""
         spec = self.predictor.input_spec
         with open_image(self.path, summary.bands, spec, summary.nodata) as source:
-            return guarantee.changes(source)
+            return guarantee.changes(self.predictor, source)
 
     def find_classes(self, option: str, asked: Sequence[str]) -> dict[int, str]:
         """Return the run's classes that the user named with an option, as names by class index."""

@@ -1,12 +1,10 @@
 """Vegetation indices, and the thresholds at which one tells plants from soil."""
 
-import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
 
 from agriuq.config.schema import IGNORE, VegetationIndex
 from agriuq.uncertainty import Floats
@@ -20,10 +18,6 @@ _SMOOTHING = 1
 _DOUBTFUL = 0.33, 0.5
 """The doubtful values, as shares of the way from the soil's median to the plants'."""
 _ITERATIONS, _TONES_OF_GROUND = 20, 2
-_CASTS = 0.1, 0.42
-"""The log of green over red and blue up to which soil is neutral, and up to which it is soil."""
-_LEAST_GREENER, _DARKEST_PLANTS = 0.24, 0.6
-"""By how much plants exceed their soil in that log, and the least share of its light they have."""
 
 
 @dataclass(frozen=True)
@@ -64,24 +58,18 @@ class Greenness:
     """A form of the index that does not depend on the light, and so tells what a pixel shows."""
 
     @classmethod
-    def of(
-        cls, index: VegetationIndex, bands: Floats, valid: NDArray[np.bool_], green_gain: float = 1
-    ) -> "Greenness":
-        """Measure an image `(height, width, bands)` that has the bands of `index`.
-
-        For excess green, the green band is first multiplied by `green_gain`.
-        """
+    def of(cls, index: VegetationIndex, bands: Floats, valid: NDArray[np.bool_]) -> "Greenness":
+        """Measure an image `(height, width, bands)` that has the bands of `index`."""
         bands = np.where(valid[..., None], bands, np.float32(0))
         if index == "ndvi":
             values = tint = ndvi(bands)
         else:
-            bands[..., 1] *= green_gain
             values = excess_green(bands)
             total = bands.sum(2)
             chromatic = values * (total + _DAMPING) / np.maximum(total, 1e-3)
             # Yellow soil has excess green too, but is redder than it is green.
             tint = np.where(bands[..., 1] > bands[..., 0], chromatic, 0)
-        smoothed = gaussian_filter(values, _SMOOTHING)
+        smoothed = scipy.ndimage.gaussian_filter(values, _SMOOTHING)
         return cls(np.where(valid, smoothed, np.nan), np.where(valid, tint, np.nan))
 
     def labels(self, doubtful: tuple[float, float]) -> NDArray[np.uint8]:
@@ -89,34 +77,6 @@ class Greenness:
         low, high = doubtful
         labels = np.select([self.values <= low, self.values > high], [SOIL, PLANT], IGNORE)
         return labels.astype(np.uint8)
-
-
-def find_green_gain(images: Iterable[tuple[Floats, NDArray[np.bool_]]]) -> float:
-    """Return the gain on green that takes a green or magenta cast out of some images' soil.
-
-    Each is RGB `(height, width, 3)` in 0–1, with its valid-data mask. The gain is 1 unless clearly
-    greener plants show that the rest is soil, so a closed canopy is not made to look like one.
-    """
-    colours = np.concatenate([rgb[::3, ::3][valid[::3, ::3]] for rgb, valid in images])
-    if not len(colours):
-        return 1
-    ground = np.median(colours, 0)
-    for _ in range(2):  # Under a cast, bright soil has more excess green than dark plants.
-        values = excess_green(colours * np.float32([1, np.exp(-_log_green(ground)), 1]))
-        is_plant = values > sum(_two_medians(values)) / 2
-        if not is_plant.any():
-            return 1
-        ground, plants = np.median(colours[~is_plant], 0), np.median(colours[is_plant], 0)
-    cast = _log_green(ground)
-    stands_out = _log_green(plants) - cast >= _LEAST_GREENER
-    is_shade = plants.sum() < _DARKEST_PLANTS * ground.sum()  # Leaves look greener in shade.
-    is_cast = _CASTS[0] < abs(cast) < _CASTS[1]
-    return round(math.exp(-cast), 3) if is_cast and stands_out and not is_shade else 1
-
-
-def _log_green(rgb: Floats) -> float:
-    red, green, blue = np.maximum(rgb, 1e-3)
-    return math.log(2 * green / (red + blue))
 
 
 def find_doubtful_range(index: VegetationIndex, parts: list[Greenness]) -> tuple[float, float]:
@@ -129,7 +89,7 @@ def find_doubtful_range(index: VegetationIndex, parts: list[Greenness]) -> tuple
     limits, among = _PLAUSIBLE[index], np.isfinite(values)
     for _ in range(_TONES_OF_GROUND):
         values, tint = values[among], tint[among]
-        soil, plant = _two_medians(values)
+        soil, plant = two_medians(values)
         if plant - soil < limits.least_contrast:
             raise NoSplitError("soil" if np.median(tint) > limits.greenest_soil else "plants")
         among = values > (soil + plant) / 2
@@ -141,15 +101,18 @@ def find_doubtful_range(index: VegetationIndex, parts: list[Greenness]) -> tuple
     raise NoSplitError("plants")
 
 
-def _two_medians(values: Floats) -> tuple[float, float]:
+def two_medians(values: Floats) -> tuple[float, float]:
     """Split values in two by the isodata method, and return the median of each group.
 
     It starts far above the soil's noise, and so finds seedlings on a few thousandths of the ground,
     where Otsu's method would halve the soil.
     """
     low, high = np.percentile(values, [2, 99.95])
+    count = 0
     for _ in range(_ITERATIONS):
         is_high = values > (low + high) / 2
-        if is_high.any():
-            low, high = np.median(values[~is_high]), np.median(values[is_high])
+        if is_high.sum() in (0, count):
+            break
+        count = is_high.sum()
+        low, high = np.median(values[~is_high]), np.median(values[is_high])
     return float(low), float(high)

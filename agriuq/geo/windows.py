@@ -1,5 +1,6 @@
 """Rectangular windows on a raster's pixel grid."""
 
+import math
 from dataclasses import dataclass
 from itertools import product
 
@@ -45,6 +46,15 @@ class Window:
         """Return the pixels that two windows share. They must intersect."""
         top, left = max(self.top, other.top), max(self.left, other.left)
         return Window(top, left, min(self.bottom, other.bottom), min(self.right, other.right))
+
+    def spread(self, side: int, most: int) -> list["Window"]:
+        """Return squares that cover this window or, if that takes over about `most`, sample it."""
+        spacing = max(side, math.sqrt(self.area / most))
+        starts = []
+        for start, length in zip((self.top, self.left), self.shape, strict=True):
+            count, reach = min(math.ceil(length / spacing), most), max(length - side, 0)
+            starts.append([start + reach * n // max(count - 1, 1) for n in range(count)])
+        return [Window(y, x, y + side, x + side).intersection(self) for y, x in product(*starts)]
 
     def split(self, height: int, width: int, touching: "Window | None" = None) -> list["Window"]:
         """Cut this window along the image's grid of that spacing, in reading order.

@@ -15,6 +15,7 @@ from agriuq.geo.input_spec import InputSpec
 from agriuq.geo.photos import MAX_MEGAPIXELS
 from agriuq.geo.resampling import resize_square
 from agriuq.geo.source import ImageSource
+from agriuq.geo.white_balance import ground_of
 from agriuq.geo.windows import Window
 from agriuq.inference.backend import Backend, InferenceSettings, Outputs
 from agriuq.inference.sliding_window import SlidingWindow, blend, predict_tiles
@@ -104,6 +105,8 @@ class Predictor:
         text = repr((state, scaling, reporting))
         if self.input_spec.scale:
             text += repr((self.input_spec.scale, manifest.ground_resolution, self.resample))
+        if manifest.white_balance:
+            text += repr(manifest.white_balance)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def scale_for(self, source: ImageSource) -> float:
@@ -113,6 +116,11 @@ class Predictor:
     def scale_at(self, ground_resolution: float | None) -> float:
         """Return that factor for an image with that ground sampling distance (GSD), if known."""
         return self.input_spec.scale_for(ground_resolution if self.resample else None)
+
+    def green_gain(self, source: ImageSource) -> float:
+        """Return the factor on an image's green band that takes a colour cast out of it."""
+        balance = self.run.manifest.white_balance
+        return balance.gain(ground_of(source)) if balance else 1
 
     def differences(self, other: InferenceSettings) -> list[str]:
         """Return the names of the settings in which `other` would give other maps.
@@ -220,6 +228,7 @@ class Predictor:
             workers=self.backend.workers,
             scale=self.scale_for(source),
             members=self.backend.member_count,
+            green_gain=self.green_gain,
         )
 
     def window_prediction(self, window: Window, outputs: Outputs) -> WindowPrediction:

@@ -18,15 +18,20 @@ _PART_FACTOR = 2.5
 """How much more of a part must be novel than of a whole input, since a field has many parts."""
 
 
-def resampling_notice(predictor: Predictor, source: ImageSource) -> str | None:
-    """Say that an input is resampled for its ground sampling distance (GSD), if it is."""
+def input_notices(predictor: Predictor, source: ImageSource) -> Iterator[str]:
+    """Say that an input is resampled for its ground sampling distance (GSD), or white-balanced."""
     spec, scale = predictor.input_spec, predictor.scale_for(source)
-    if not (source.ground_resolution and spec.ground_resolution) or scale == (spec.scale or 1):
-        return None
-    return (
-        f"{_pixel_sizes(source.ground_resolution, spec.ground_resolution)} in training, so it is "
-        f"resampled by {scale:.3g} for the model. The maps stay on its own grid."
-    )
+    if source.ground_resolution and spec.ground_resolution and scale != (spec.scale or 1):
+        yield (
+            f"{_pixel_sizes(source.ground_resolution, spec.ground_resolution)} in training, so it "
+            f"is resampled by {scale:.3g} for the model. The maps stay on its own grid."
+        )
+    gain = predictor.green_gain(source)
+    if gain != 1:
+        yield (
+            f"Its ground is {'greener' if gain < 1 else 'less green'} than in training, so green "
+            f"is multiplied by {gain:.2f} for the model."
+        )
 
 
 def input_warnings(

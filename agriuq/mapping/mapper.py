@@ -24,7 +24,7 @@ from agriuq.geo.windows import Window
 from agriuq.inference.backend import InferenceSettings
 from agriuq.inference.predictor import Predictor
 from agriuq.mapping.blocks import BlockStore, MapTotals, SavedMaps
-from agriuq.mapping.input_warnings import input_warnings, resampling_notice
+from agriuq.mapping.input_warnings import input_notices, input_warnings
 from agriuq.mapping.inputs import PREVIEW, RASTERS, SUMMARY, source_name
 from agriuq.mapping.outdated import write_outdated_notes
 from agriuq.mapping.preview import draw_preview
@@ -75,6 +75,8 @@ class MapSummary:
     """Whether the uncertainty raster holds scaled bytes."""
     scale: float = 1
     """The factor by which the input was resampled for the model."""
+    green_gain: float = 1
+    """The factor on its green band that took a colour cast out."""
     revision: int = 1
 
     @property
@@ -172,7 +174,7 @@ class Mapper:
         with open_image(path, self.bands, self.predictor.input_spec, self.nodata) as source:
             area = source.whole.area
             panels = self.predictor.sliding_window(source).panels(source)
-            if notice := resampling_notice(self.predictor, source):
+            for notice in input_notices(self.predictor, source):
                 say(f"{path}: {notice}")
             job = self._describe_job(origin, panels)
             worth_keeping = area >= _SMALLEST_TO_KEEP
@@ -249,6 +251,7 @@ class Mapper:
             nodata=self.nodata,
             compact=self.compact,
             scale=self.predictor.scale_for(source),
+            green_gain=self.predictor.green_gain(source),
             revision=_REVISION,
             **self._intervals(totals, source, means.get("novel_fraction")),
         )
@@ -268,7 +271,7 @@ class Mapper:
         if not (self.errors and self._stated_level(valid)):
             return {}
         guarantee = ConformalGuarantee.of(self.errors, self.predictor, source.ground_resolution)
-        change = guarantee.changes(source).within()
+        change = guarantee.changes(self.predictor, source).within()
         area = MappedArea(valid, totals.evidence, totals.counts / valid, novel_fraction, change)
         verdict = guarantee.judge(area, self.level)
         fields = {"level": self.level, "flags": verdict.flags}

@@ -46,7 +46,7 @@ class Family:
         return overlay(common, self.segmentation or {})
 
 
-_VARIATION = {"exposure": 1.5, "colour_cast": 0.5, "distortion": 0.15}
+_VARIATION = {"exposure": 1.5, "colour_cast": 0.25, "distortion": 0.1}
 """How far every family's training crops vary in light and sharpness."""
 _CLASSIFICATION = {"train": {"steps": 200, "batch_size": 16, "crop": 224, "head_lr": 3e-3}}
 

@@ -12,6 +12,7 @@ from agriuq.config.schema import Config
 from agriuq.errors import UserError, first_line
 from agriuq.files import write_json
 from agriuq.geo.input_spec import RGB_INPUT, BandSpec, InputSpec
+from agriuq.geo.white_balance import WhiteBalance
 
 FORMAT_VERSION = 1
 _RASTER_NAME = re.compile(r"\.(tiff?|jp2|vrt)\b", re.IGNORECASE)
@@ -151,6 +152,8 @@ class Manifest(BaseModel, frozen=True):
     scaling: Scaling
     ground_resolution: float | None
     """The ground sampling distance (GSD) of the training images in metres, if it is known."""
+    white_balance: WhiteBalance | None = None
+    """The training images' ground, in an RGB segmentation run that was trained with casts."""
     calibration: Calibration | None = None
     backbone: BackboneIdentity
     members: list[Member] = []

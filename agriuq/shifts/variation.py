@@ -12,8 +12,11 @@ import numpy as np
 from agriuq.config.schema import TrainConfig
 from agriuq.shifts.table import Array, Random, compress_as_jpeg, shade
 
-_CAST_SHARE = 0.75
-"""The share of the images that get a colour cast."""
+_CAST_SHARE, _WEAKEST_CAST = 0.25, 0.4
+"""The share of the images that get a colour cast, and its least share of the full strength.
+
+Most images keep their colours, so that a model still learns the shades that tell crop from weed.
+"""
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def cast_gains(bands: int, strength: float, random: Random) -> Array:
     direction = random.standard_normal(bands)
     direction -= direction.mean()
     direction /= max(float(np.linalg.norm(direction)), 1e-9)
-    length = random.random() * np.log1p(strength) * _unit_length(bands)
+    length = random.uniform(_WEAKEST_CAST, 1) * np.log1p(strength) * _unit_length(bands)
     return np.asarray(np.exp(length * direction), np.float32)
 
 

@@ -114,7 +114,7 @@ def make_plan(
 def read_colours(
     config: Config, data: DividedDataset, user_keys: Collection[str] | None, keep: Keep | None
 ) -> tuple[DatasetReport, list[Choice]]:
-    """Read a dataset as `read_dataset` does, and choose `train.colour_cast` unless that is set."""
+    """Read a dataset as `read_dataset` does, and lower `train.colour_cast` if it calls for that."""
     if not (config.train.colour_cast and are_unset(user_keys, "train.colour_cast")):
         return read_dataset(config, data, keep), []
     colours = ClassColours([sample.name for sample in data.splits.get("train", [])])
@@ -125,7 +125,8 @@ def read_colours(
             keep(sample, example)
 
     report = read_dataset(config, data, keep_colours)
-    return report, [choose_colour_cast(config.train.colour_cast, colours.closest_pair(), report)]
+    pair = colours.closest_pair()
+    return report, list(choose_colour_cast(config.train.colour_cast, pair, report)) if pair else []
 
 
 def are_unset(user_keys: Collection[str] | None, *keys: str) -> bool:
@@ -183,14 +184,13 @@ def choose_steps(usual: int, labelled_pixels: float, dataset: Dataset) -> Choice
     return Choice("train.steps", steps, reason)
 
 
-def choose_colour_cast(usual: float, pair: ColourPair | None, report: DatasetReport) -> Choice:
+def choose_colour_cast(usual: float, pair: ColourPair, report: DatasetReport) -> Iterator[Choice]:
     """Keep the casts from taking a class over halfway to another that colour tells it from."""
-    limit = cast_strength(pair.distance / 2, report.input_spec.channels) if pair else usual
-    if not pair or limit >= usual:
-        return Choice("train.colour_cast", usual, "no two classes differ by a slight colour.")
-    one, other = (report.dataset.classes[label].name for label in pair.labels)
-    reason = f"colour tells {one} from {other}, so the model must not be indifferent to it."
-    return Choice("train.colour_cast", round(limit, 2), reason)
+    limit = cast_strength(pair.distance / 2, report.input_spec.channels)
+    if limit < usual:
+        one, other = (report.dataset.classes[label].name for label in pair.labels)
+        reason = f"colour tells {one} from {other}, so the model must not be indifferent to it."
+        yield Choice("train.colour_cast", round(limit, 2), reason)
 
 
 def choose_rare_sampling(counts: np.ndarray, dataset: Dataset) -> Choice:

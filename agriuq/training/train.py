@@ -16,13 +16,15 @@ from agriuq.calibration.density import fit_density
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.config.schema import Config
-from agriuq.datasets.base import Sample
+from agriuq.datasets.base import Load, Sample
 from agriuq.datasets.check.checks import DatasetReport, divide_dataset, read_dataset
 from agriuq.datasets.index import DatasetIndex
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.selection import grown_splits, student_splits
+from agriuq.datasets.splits import seeded_subset
 from agriuq.errors import UserError
 from agriuq.files import write_bytes
+from agriuq.geo.white_balance import WhiteBalance, ground_of
 from agriuq.hardware import Hardware, training_state
 from agriuq.locks import locked
 from agriuq.methods.defaults import with_affordable_tile
@@ -65,6 +67,7 @@ from agriuq.training.resuming import (
 )
 
 _MIN_DENSITY_VIEWS, _MAX_DENSITY_VIEWS = 64, 10_000
+_BALANCED_IMAGES = 64
 _SOFT_LABELS_FOLDER = "lessons"
 """An interrupted distillation is resumed from it, so it keeps its name."""
 _IMAGE_CACHE = ".images"
@@ -252,6 +255,7 @@ class _Training:
         val = self.report.splits.get("val", [])
         # A classifier's cached photos are shrunk, and so not what prediction will see.
         load = self.cache.load if config.task == "segmentation" else Sample.load
+        run = run.updated(white_balance=self._white_balance(load))
         run = fit_novelty(run, self.report.splits["train"], val, self.hardware, load=load)
         run = check_fast_paths(run, val, self.hardware)
         run.save()  # The manifest comes last, so a folder that has one holds a whole run.
@@ -339,6 +343,15 @@ class _Training:
                         init_from_parent(member_tensors(model), self.parent, run_index)
                 loop.run(model, run_index, advance)
         return checkpoint.history
+
+    def _white_balance(self, load: Load) -> WhiteBalance | None:
+        """Return the ground that the model knows, if other flights are to be corrected to it."""
+        config, cast = self.config, self.config.train.colour_cast
+        if not (cast and config.task == "segmentation" and self.report.input_spec.channels == 3):
+            return None
+        samples = seeded_subset(self.report.splits["train"], _BALANCED_IMAGES)
+        grounds = [ground for s in samples if (ground := ground_of(load(s).source))]
+        return WhiteBalance.of(grounds, cast) if grounds else None
 
     def _monitor(self, crop: int, steps: int) -> ValidationMonitor | None:
         """Return what validates during training, if there is a val split and this process logs."""

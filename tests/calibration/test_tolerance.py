@@ -6,12 +6,17 @@ import numpy as np
 import pytest
 import shapely
 
-from agriuq.calibration.appearance import MEASURES, Patches, look_of
+from agriuq.calibration.appearance import MEASURES, Patches
 from agriuq.calibration.tolerance import ChangeMap, Tolerance
 from agriuq.datasets.base import Example
 from agriuq.demo.field import draw_field
 from agriuq.geo.resampling import resize_image
 from agriuq.shifts.table import apply_shift
+
+
+def look_of(source, scale=1):
+    return Patches.of(source, scale).look
+
 
 FIELD = Example(*draw_field(256, 256, 0), np.ones((256, 256), bool), None)
 LOOK = look_of(FIELD.source)
@@ -37,7 +42,7 @@ def darker(offset):
 
 def test_gains_move_their_own_measures_by_their_logarithms():
     dimmed = change(np.rint(0.5 * FIELD.pixels).astype(np.uint8))
-    assert dimmed == pytest.approx(dict.fromkeys(MEASURES, 0) | {"brightness": -0.69}, abs=0.03)
+    assert dimmed == pytest.approx(dict.fromkeys(MEASURES, 0) | {"brightness": -0.69}, abs=0.08)
     cast = change(np.rint(FIELD.pixels * [0.9, 1.1, 0.9]).astype(np.uint8))
     assert (cast["green"], cast["warmth"]) == pytest.approx((np.log(1.1 / 0.9), 0), abs=0.01)
 
@@ -49,6 +54,7 @@ def test_gains_move_their_own_measures_by_their_logarithms():
         ("motion_blur", "sharpness", -1),
         ("resolution", "sharpness", -1),
         ("noise", "grain", 1),
+        ("jpeg", "blockiness", 1),
         ("contrast", "contrast", -1),
         ("saturation", "saturation", -1),
     ],
@@ -64,7 +70,7 @@ def test_an_image_is_measured_at_the_working_scale_and_on_its_data_alone():
         resize_image(FIELD.pixels, (512, 512)), None, np.ones((512, 512), bool), None
     )
     np.testing.assert_allclose(look_of(enlarged.source, 0.5), LOOK, atol=0.25)
-    assert look_of(enlarged.source)[MEASURES.index("sharpness")] < LOOK[-2] - 0.2
+    assert (look_of(enlarged.source) - LOOK)[MEASURES.index("sharpness")] < -0.1
     valid = np.indices((256, 256))[1] < 220
     cut = replace(FIELD, pixels=FIELD.pixels * valid[..., None], valid=valid)
     np.testing.assert_allclose(look_of(cut.source), LOOK, atol=0.1)

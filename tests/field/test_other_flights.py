@@ -83,7 +83,7 @@ def test_no_command_promises_anything_on_a_broken_flight(assured, tmp_path, shif
 
 def test_a_change_that_cost_something_on_val_widens_the_intervals(assured, tmp_path, monkeypatch):
     errors, widths = load_errors(agriuq.load(assured)), {}
-    mosaic = tiny.write_raster(tmp_path / "f.tif", np.uint8(IMAGE * [0.93, 1.07, 0.93]))
+    mosaic = tiny.write_raster(tmp_path / "f.tif", np.uint8(IMAGE * [1.05, 1, 0.93]))
     for drift in (0, 3):
         tried = errors.tolerance
         tried = replace(tried, losses=0 * tried.losses, scales=0 * tried.scales + 1)

@@ -97,7 +97,7 @@ def test_every_plot_keeps_its_row_and_says_what_is_wrong(assured, mosaic, out, t
         "nodata": shapely.box(0, 0, 50, 50),
         "no_geometry": None,
         "partial": shapely.box(0, 0, 100, 100),
-        "novel": shapely.box(210, 160, 300, 240),
+        "novel cover": shapely.box(210, 160, 300, 240),
         "size": shapely.box(100, 60, 130, 90),
     }
     file = write_geojson(tmp_path / "a.geojson", [(s, {"is": flag}) for flag, s in cases.items()])

@@ -7,7 +7,6 @@ from agriuq.geo.vegetation import (
     NoSplitError,
     excess_green,
     find_doubtful_range,
-    find_green_gain,
     ndvi,
 )
 
@@ -71,14 +70,3 @@ def test_seedlings_on_a_few_thousandths_of_the_ground_are_found():
 def test_no_split_is_invented(image, missing):
     with pytest.raises(NoSplitError, match=missing):
         find_doubtful_range("exg", [measure(image)])
-
-
-@pytest.mark.parametrize("green", [0.75, 1.35])
-def test_a_cast_is_taken_out_of_soil_but_not_out_of_a_canopy(green):
-    def gain(image):
-        cast = np.float32(image * [1, green, 1] / 255).clip(0, 1)
-        return find_green_gain([(cast, np.ones(image.shape[:2], bool))])
-
-    image, _ = draw_field(300, 300, 0)
-    assert gain(image) == pytest.approx(1 / green, rel=0.02) and gain(image / [1, green, 1]) == 1
-    assert gain(ground(LEAF)) == gain(ground(SOIL)) == 1

@@ -12,7 +12,8 @@ from agriuq.geo.band_roles import find_infrared, find_red
 from agriuq.geo.bands import band_colour
 from agriuq.geo.images import open_image, open_raster
 from agriuq.geo.source import Valid
-from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range, find_green_gain
+from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range
+from agriuq.geo.white_balance import find_green_gain, with_green_gain
 from agriuq.progress import track
 from agriuq.uncertainty import Floats
 
@@ -47,7 +48,8 @@ class Draft:
                 f"data.draft_bands has {len(bands)} bands. Give red, green and blue for exg, and "
                 "red and near infrared for ndvi."
             )
-        draft = replace(draft, green_gain=config.draft_gain or 1)
+        if draft.index == "exg":
+            draft = replace(draft, green_gain=config.draft_gain or 1)
         if config.draft_range:
             return replace(draft, doubtful=config.draft_range)
         measured = blocks[:_MEASURED_BLOCKS]
@@ -71,7 +73,8 @@ class Draft:
         return replace(self, doubtful=(middle, middle))
 
     def _greenness(self, block: Sample) -> Greenness:
-        return Greenness.of(self.index, *self._read_bands(block), self.green_gain)
+        bands, valid = self._read_bands(block)
+        return Greenness.of(self.index, with_green_gain(bands, self.green_gain), valid)
 
     def _read_bands(self, block: Sample) -> tuple[Floats, Valid]:
         assert block.window

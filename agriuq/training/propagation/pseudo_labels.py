@@ -16,8 +16,8 @@ from agriuq.geo.vegetation import (
     Greenness,
     NoSplitError,
     find_doubtful_range,
-    find_green_gain,
 )
+from agriuq.geo.white_balance import find_green_gain, with_green_gain
 from agriuq.hardware import Hardware
 from agriuq.progress import track
 from agriuq.training.propagation.features import BlockFeatures, FeatureExtractor
@@ -111,7 +111,8 @@ def _with_draft(blocks: Sequence[_Block]) -> list[WeakLabels]:
     green_gain = find_green_gain(map(colours, measured))
 
     def greenness(block: _Block) -> Greenness:
-        return Greenness.of("exg", *colours(block), green_gain)
+        rgb, valid = colours(block)
+        return Greenness.of("exg", with_green_gain(rgb, green_gain), valid)
 
     try:
         doubtful = find_doubtful_range("exg", [greenness(block) for block in measured])

@@ -1,0 +1,130 @@
+"""Taking a green or magenta cast out of a flight, by the colour of its ground.
+
+Soils differ in red against blue, but hardly in green against both, which is the cast that harms a
+model most. So only that is corrected.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from agriuq.geo.source import ImageSource, Valid
+from agriuq.geo.vegetation import excess_green, two_medians
+from agriuq.uncertainty import Floats
+
+_WINDOW_SIDE, _MOST_WINDOWS, _MOST_COLOURS = 128, 100, 20_000
+_SPOT = 3
+"""The side in pixels of the squares whose colours are averaged, against noise."""
+_STRONGEST_CAST = 0.42
+"""The furthest that the ground's `green` can be from soil's, and still be soil under a cast."""
+_LEAST_GREENER, _DARKEST_PLANTS = 0.24, 0.6
+"""By how much plants exceed their soil in `green`, and the least share of its light they have."""
+_USUAL_DEVIATIONS, _LEAST_MARGIN = 2, 0.05
+_WIDEST_SOIL_MARGIN = 0.15
+"""Training grounds that vary more than this include canopies, which then pass for soil."""
+_BLIND_SHARE = 0.8
+"""The share of training's strongest cast that a model is taken to bear."""
+_NEUTRAL_MARGIN = 0.1
+"""The `green` within which any soil lies under a right white balance."""
+
+
+@dataclass(frozen=True)
+class Ground:
+    """The less green of the two groups into which an image's pixels fall."""
+
+    green: float
+    """The logarithm of its green over the mean of its red and blue."""
+    bears_plants: bool
+    """Whether the other group is clearly greener. If not, this may be bare soil or a canopy."""
+
+    @classmethod
+    def of(cls, images: Iterable[tuple[Floats, Valid]]) -> "Ground | None":
+        """Return the ground of RGB images in 0–1 with their masks, or None without enough data."""
+        colours = np.concatenate([spot_colours(rgb, valid) for rgb, valid in images])
+        colours = colours[:: 1 + len(colours) // _MOST_COLOURS]
+        if not len(colours):
+            return None
+        ground = np.median(colours, 0)
+        for _ in range(2):  # Under a cast, bright soil has more excess green than dark plants.
+            values = excess_green(with_green_gain(colours, math.exp(-_log_green(ground))))
+            is_plant = values > sum(two_medians(values)) / 2
+            if not is_plant.any():
+                return cls(_log_green(ground), bears_plants=False)
+            ground, plants = np.median(colours[~is_plant], 0), np.median(colours[is_plant], 0)
+        stands_out = _log_green(plants) - _log_green(ground) >= _LEAST_GREENER
+        is_shade = plants.sum() < _DARKEST_PLANTS * ground.sum()  # Leaves look greener in shade.
+        return cls(_log_green(ground), bears_plants=bool(stands_out and not is_shade))
+
+
+_GROUNDS: WeakKeyDictionary[ImageSource, Ground | None] = WeakKeyDictionary()
+
+
+def ground_of(source: ImageSource) -> Ground | None:
+    """Return the ground of an RGB image. It is measured once, in windows all over the image."""
+    if source not in _GROUNDS:
+        windows = source.whole.spread(_WINDOW_SIDE, _MOST_WINDOWS)
+        parts = ((source.scaled(pixels), valid) for pixels, valid in map(source.read, windows))
+        _GROUNDS[source] = Ground.of(parts)
+    return _GROUNDS[source]
+
+
+class WhiteBalance(BaseModel, frozen=True):
+    """The ground that a model knows, and how far another flight's is corrected towards it."""
+
+    green: float
+    """The `Ground.green` of the training images."""
+    margin: float = Field(ge=0)
+    """The distance from that within which an image is left as it is."""
+    blind_limit: float = Field(ge=0)
+    """The most that is corrected without plants in view. The model has learnt to bear as much."""
+
+    @classmethod
+    def of(cls, grounds: Sequence[Ground], colour_cast: float) -> "WhiteBalance":
+        """Return the balance of a model that was trained on those grounds, with such casts."""
+        greens = [ground.green for ground in grounds]
+        margin = max(_USUAL_DEVIATIONS * float(np.std(greens)), _LEAST_MARGIN)
+        limit = _BLIND_SHARE * math.log1p(colour_cast)
+        return cls(green=np.median(greens), margin=margin, blind_limit=limit)
+
+    def gain(self, ground: Ground | None) -> float:
+        """Return the factor on the green band of an image with that ground.
+
+        A closed canopy looks like soil under a green cast. It keeps its colour as far as the model
+        can tell, since no more than `blind_limit` is taken from it.
+        """
+        cast = ground.green - self.green if ground else 0
+        if not ground or not self.margin < abs(cast) < _STRONGEST_CAST:
+            return 1
+        is_soil = ground.bears_plants and self.margin < _WIDEST_SOIL_MARGIN
+        limit = _STRONGEST_CAST if is_soil else self.blind_limit
+        return round(math.exp(-np.clip(cast, -limit, limit)), 3)
+
+
+def find_green_gain(images: Iterable[tuple[Floats, Valid]]) -> float:
+    """Return the gain on green that makes the soil of some images neutral, for a draft.
+
+    Each is RGB `(height, width, 3)` in 0–1, with its valid-data mask.
+    """
+    return WhiteBalance(green=0, margin=_NEUTRAL_MARGIN, blind_limit=0).gain(Ground.of(images))
+
+
+def with_green_gain(colours: Floats, gain: float) -> Floats:
+    """Return colours `(..., 3)` in 0–1 with their green multiplied by `gain`."""
+    return colours if gain == 1 else np.minimum(colours * np.float32([1, gain, 1]), 1)
+
+
+def spot_colours(rgb: Floats, valid: Valid) -> Floats:
+    """Return the mean colours `(spots, 3)` of the small squares of an image that have only data."""
+    rows, columns = (length - length % _SPOT for length in valid.shape)
+    parts = [np.s_[y:rows:_SPOT, x:columns:_SPOT] for y, x in np.ndindex(_SPOT, _SPOT)]
+    has_data = np.all([valid[part] for part in parts], axis=0)
+    return np.asarray(np.mean([rgb[part] for part in parts], axis=0)[has_data], np.float32)
+
+
+def _log_green(rgb: Floats) -> float:
+    red, green, blue = np.maximum(rgb, 1e-3)
+    return math.log(2 * green / (red + blue))
