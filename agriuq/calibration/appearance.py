@@ -11,7 +11,7 @@ from agriuq.calibration.conformal import Doubles
 from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.resampling import resize_image, scaled_shape
 from agriuq.geo.source import ImageSource, visible
-from agriuq.geo.white_balance import spot_colours, with_green_gain
+from agriuq.geo.white_balance import NO_GAINS, Gains, spot_colours, with_gains
 from agriuq.uncertainty import Floats
 
 MEASURES = (
@@ -38,15 +38,16 @@ class Patches:
     """Their `patch_statistics`, `(patches, figures)`."""
 
     @classmethod
-    def of(cls, source: ImageSource, scale: float = 1, green_gain: float = 1) -> "Patches":
+    def of(cls, source: ImageSource, scale: float = 1, gains: Gains = NO_GAINS) -> "Patches":
         """Measure at most a few hundred patches of an image, resampled and balanced as given."""
         centres, statistics = [], []
         for window in source.whole.spread(round(_PATCH_SIDE / scale), _MOST_PATCHES):
             pixels, valid = source.read_uint8(window)
             shape = scaled_shape(window.shape, scale)
             if valid.mean() >= _LEAST_VALID_SHARE and min(shape) > max(_STEPS):
-                rgb = resize_image(fill_nodata(visible(pixels), valid), shape) / np.float32(255)
-                statistics.append(patch_statistics(with_green_gain(rgb, green_gain)))
+                seen = resize_image(fill_nodata(visible(pixels), valid), shape)
+                rgb = np.divide(seen, 255, dtype=np.float32)
+                statistics.append(patch_statistics(with_gains(rgb, gains)))
                 centres.append(((window.left + window.right) / 2, (window.top + window.bottom) / 2))
         return cls(np.array(centres).reshape(-1, 2), np.array(statistics))
 

@@ -144,8 +144,7 @@ def _stored_errors(
     conformal, samples = validation.conformal, validation.measured
     if not conformal:
         return None
-    assert conformal.covers is not None
-    tolerance = measure_tolerance(predictor, samples, conformal.covers[:, 0], validation.looks)
+    tolerance = measure_tolerance(predictor, validation)
     return StoredErrors(conformal, validation.counts, _window_sample(config, samples), tolerance)
 
 

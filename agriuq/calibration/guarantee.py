@@ -78,12 +78,13 @@ class ConformalGuarantee:
         # An enlarged image is blurred, and only the trials know what that costs.
         is_enlarged = scale > MAX_GSD_RATIO * max(known_scale, 1)
         fit = predictor.novelty_fit
+        covered = errors.tolerance.covered_novelty if errors.tolerance else 0
         return cls(
             conformal=errors.conformal,
             tolerance=errors.tolerance,
             gsd_ratio=gsd_ratio,
             suits_resolution=is_bridged and not (is_enlarged and errors.tolerance is None),
-            max_novel_fraction=fit.warning_fraction if fit else None,
+            max_novel_fraction=max(fit.warning_fraction, covered) if fit else None,
             other_settings=other_settings(predictor),
         )
 
@@ -100,7 +101,7 @@ class ConformalGuarantee:
         """Return what the input's light, colour, blur and noise will cost, from place to place."""
         if self.tolerance is None:
             return ChangeMap(len(self.conformal.showing), np.zeros((0, 2)), [])
-        patches = Patches.of(source, predictor.scale_for(source), predictor.green_gain(source))
+        patches = Patches.of(source, predictor.scale_for(source), predictor.gains(source))
         return ChangeMap.of(self.tolerance, patches)
 
     def judge(self, area: MappedArea, level: float) -> Verdict:

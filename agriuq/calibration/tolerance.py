@@ -29,6 +29,7 @@ CAUSES = {
 """The flag that a change in each measure gives."""
 _USUAL_DEVIATIONS, _LEAST_MARGIN = 2.5, 0.05
 """How far a measure may lie from the validation images' mean, by their spread and in any case."""
+_NOVELTY_HEADROOM = 1.25
 _NEIGHBOURS = 9
 """The patches that are pooled to tell how one place looks, so that its plants do not decide."""
 
@@ -83,6 +84,8 @@ class Tolerance:
 
     looks: Doubles
     """Each validation image's `appearance`, `(images, measures)`."""
+    novel_fractions: Doubles
+    """Each one's share of novel pixels, which is high in the check windows of a novel flight."""
     measures: NDArray[np.int64]
     """The index of the measure that each trial has changed, `(trials,)`."""
     offsets: Doubles
@@ -92,6 +95,11 @@ class Tolerance:
     scales: Doubles
     drifts: Doubles
     """These four are as in `ChangeCost`, with a row for each trial."""
+
+    @property
+    def covered_novelty(self) -> float:
+        """The share of novel pixels up to which an area is like the validation images."""
+        return _NOVELTY_HEADROOM * float(np.quantile(self.novel_fractions, 0.9))
 
     def cost(self, look: Doubles) -> ChangeCost:
         """Return the cost of an `appearance`, by interpolating between the trials."""
@@ -138,6 +146,5 @@ class ChangeMap:
         if outline is None:
             return ChangeCost.mean(self.costs)
         distances = shapely.distance(outline, shapely.points(self.centres))
-        return ChangeCost.mean(
-            [self.costs[n] for n in np.flatnonzero(distances == distances.min())]
-        )
+        nearest = np.flatnonzero(distances == distances.min())
+        return ChangeCost.mean([self.costs[place] for place in nearest.tolist()])

@@ -8,9 +8,10 @@ import numpy as np
 from agriuq.calibration.appearance import MEASURES, Patches
 from agriuq.calibration.conformal import Doubles, as_evidence, centre_and_scale, cover_sums
 from agriuq.calibration.tolerance import BROKEN_LOSS, Tolerance
+from agriuq.calibration.validation import MemberLogProbs
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Sample
-from agriuq.geo.white_balance import with_green_gain
+from agriuq.geo.white_balance import with_gains
 from agriuq.inference.predictor import Predictor
 from agriuq.progress import track
 from agriuq.shifts.table import SHIFTS, Array, Random, Shift, shifted
@@ -81,19 +82,18 @@ class _Outcome:
         return cls(looks.mean(0), covers, scales.sum(0), float(ious.mean()), float(np.mean(novel)))
 
 
-def measure_tolerance(
-    predictor: Predictor, samples: Sequence[Sample], covers: Doubles, looks: Sequence[Doubles]
-) -> Tolerance | None:
-    """Try each change on crops of the samples, until it breaks the uncalibrated predictor.
+def measure_tolerance(predictor: Predictor, validation: MemberLogProbs) -> Tolerance | None:
+    """Try each change on crops of the validation images, until it breaks the predictor.
 
-    `covers` `(samples, classes)` are their labelled covers, and `looks` their `appearance`. The
-    result is None if the images are too small, or have too little data, to tell how they look.
+    The predictor is uncalibrated. The result is None if the images are too small, or have too
+    little data, to tell how they look.
     """
-    crops = _choose_crops(predictor, samples, covers)
-    if not (crops and looks):
+    assert validation.conformal and validation.conformal.covers is not None
+    crops = _choose_crops(predictor, validation.measured, validation.conformal.covers[:, 0])
+    if not (crops and validation.looks):
         return None
     # A flight is measured after its white balance, so what is tried is what that leaves of a cast.
-    predictor = replace(predictor, run=predictor.run.updated(white_balance=None))
+    predictor = predictor.without_white_balance()
     before, trials = _Outcome.of(predictor, crops), []
     for change in track("Trying other light", _CHANGES):
         measure = MEASURES.index(change.measure)
@@ -108,7 +108,8 @@ def measure_tolerance(
             trials.append((measure, offset, loss, novel, before.scale / after.scale, drift))
             if loss > BROKEN_LOSS:
                 break
-    return Tolerance(np.array(looks), *map(np.array, zip(*trials, strict=True)))
+    columns = validation.looks, validation.novel_fractions, *zip(*trials, strict=True)
+    return Tolerance(*map(np.array, columns))
 
 
 def _choose_crops(
@@ -126,9 +127,7 @@ def _choose_crops(
         centre = whole.random_labelled_pixel(random, label if covers[place, label] else None)
         crop = whole.crop_around(centre, _CROP_SIDE)
         if (crop.labels != IGNORE).any() and Patches.of(crop.source).look is not None:
-            balanced = with_green_gain(
-                crop.pixels / np.float32(255), predictor.green_gain(whole.source)
-            )
+            balanced = with_gains(crop.pixels / np.float32(255), predictor.gains(whole.source))
             pixels = np.rint(255 * balanced).astype(np.uint8)
             # Copies, since a crop would keep its whole photo in memory.
             crops.append(

@@ -22,7 +22,6 @@ from agriuq.counting.fitting import CountCalibration, CountFitter
 from agriuq.datasets.base import Example, Labels, Sample, median_gsd
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
 from agriuq.geo.source import ImageSource
-from agriuq.inference.backend import Output
 from agriuq.inference.member_statistics import apply_temperature
 from agriuq.inference.predictor import Predictor
 from agriuq.inference.sliding_window import Tile, blend, predict_tiles
@@ -31,6 +30,7 @@ from agriuq.seeds import named_generator
 from agriuq.uncertainty import Floats
 
 _MAX_PROBABILITIES = 24_000_000
+_BLENDED = "probabilities", "novelty"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +54,8 @@ class MemberLogProbs:
     """The images that those errors are of, in their order."""
     counts: Mapping[int, CountCalibration] = field(default_factory=dict)
     """The fitted splitting and the errors in count, for each class that has instances."""
+    novel_fractions: Sequence[float] = ()
+    """Each measured image's share of out-of-distribution pixels."""
     looks: Sequence[Doubles] = ()
     """The `appearance` of each image that has enough data to tell."""
     ground_resolution: float | None = None
@@ -81,7 +83,7 @@ def predict_validation(
     views: list[_View] = []
     labels: list[Labels] = []
     conformal: ConformalCalibration | None = None
-    resolutions, measured, looks = [], [], []
+    resolutions, measured, looks, novel_fractions = [], [], [], []
     counting = CountFitter(selection.samples, len(predictor.class_names), from_drafts=are_windows)
     count = 0
     for sample in track("Calibrating", selection.samples):
@@ -94,13 +96,14 @@ def predict_validation(
                 views.append(_photo_view(predictor, example, count))
         else:
             source = example.source
-            tile_views, evidence = _tile_views(predictor, source, chosen, count)
+            tile_views, evidence, novel_fraction = _tile_views(predictor, source, chosen, count)
             views += tile_views
             if (example.labels != IGNORE).any():
                 errors = ConformalCalibration.of(evidence, example.labels)
                 conformal = conformal + errors if conformal else errors
                 measured.append(sample)
-                seen = predictor.scale_for(source), predictor.green_gain(source)
+                novel_fractions.append(novel_fraction)
+                seen = predictor.scale_for(source), predictor.gains(source)
                 looks.append(Patches.of(source, *seen).look)
                 counting.add(sample, example.labels, evidence.argmax(0))
         labels.append(example.labels[chosen])
@@ -119,6 +122,7 @@ def predict_validation(
         conformal=conformal,
         measured=measured,
         counts=counting.fit(),
+        novel_fractions=novel_fractions,
         looks=[look for look in looks if look is not None],
         ground_resolution=median_gsd(resolutions),
     )
@@ -146,8 +150,8 @@ def _photo_view(predictor: Predictor, example: Example, number: int) -> _View:
 
 def _tile_views(
     predictor: Predictor, source: ImageSource, chosen: NDArray[np.bool_], first_number: int
-) -> tuple[list[_View], Evidence]:
-    """Return a view for each tile, and the evidence of the blended map."""
+) -> tuple[list[_View], Evidence, float]:
+    """Return a view for each tile, and the evidence and the novel share of the blended map."""
     numbers = np.full(chosen.shape, -1, np.int32)
     numbers[chosen] = first_number + np.arange(chosen.sum())
     views = []
@@ -161,14 +165,16 @@ def _tile_views(
 
     # The predictor is uncalibrated, so its probabilities are those before temperature scaling.
     job = predictor.sliding_window(source, members=True)
-    shapes: dict[Output, tuple[int, ...]] = {"probabilities": job.shapes["probabilities"]}
+    shapes = {name: shape for name, shape in job.shapes.items() if name in _BLENDED}
+    novel_pixels = 0
     evidence = np.full((len(predictor.class_names), *chosen.shape), NODATA_BYTE, np.uint8)
     for panel in replace(job, shapes=shapes).panels(source):
         tiles = map(keep_view, predict_tiles(job, source, panel))
         for chunk, outputs in blend(tiles, shapes, panel):
             if outputs:
                 evidence[:, *chunk.slices] = as_evidence(outputs["probabilities"])
-    return views, evidence
+                novel_pixels += int(np.greater(outputs.get("novelty", 0), 1).sum())
+    return views, evidence, novel_pixels / max(int((evidence[0] != NODATA_BYTE).sum()), 1)
 
 
 def _joined(parts: Sequence[np.ndarray]) -> Tensor:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from agriuq.geo.source import Pixels, Valid
 
-_Places = NDArray[np.int32]
+_Places = NDArray[np.signedinteger]
 
 
 def fill_nodata(pixels: Pixels, valid: Valid) -> Pixels:

@@ -1,8 +1,4 @@
-"""Taking a green or magenta cast out of a flight, by the colour of its ground.
-
-Soils differ in red against blue, but hardly in green against both, which is the cast that harms a
-model most. So only that is corrected.
-"""
+"""Taking a colour cast out of a flight, by the colours of its ground and its plants."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -28,8 +24,14 @@ _WIDEST_SOIL_MARGIN = 0.15
 """Training grounds that vary more than this include canopies, which then pass for soil."""
 _BLIND_SHARE = 0.8
 """The share of training's strongest cast that a model is taken to bear."""
+_WARMEST_CAST = 0.6
+"""The most that is taken from the logarithm of red over blue."""
 _NEUTRAL_MARGIN = 0.1
 """The `green` within which any soil lies under a right white balance."""
+
+Gains = tuple[float, float, float]
+"""The factors on red, green and blue."""
+NO_GAINS: Gains = 1, 1, 1
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Ground:
 
     green: float
     """The logarithm of its green over the mean of its red and blue."""
+    warmths: tuple[float, float]
+    """The logarithm of red over blue, in it and in the other group."""
     bears_plants: bool
     """Whether the other group is clearly greener. If not, this may be bare soil or a canopy."""
 
@@ -48,16 +52,17 @@ class Ground:
         colours = colours[:: 1 + len(colours) // _MOST_COLOURS]
         if not len(colours):
             return None
-        ground = np.median(colours, 0)
+        ground = plants = np.median(colours, 0)
         for _ in range(2):  # Under a cast, bright soil has more excess green than dark plants.
-            values = excess_green(with_green_gain(colours, math.exp(-_log_green(ground))))
+            values = excess_green(with_gains(colours, (1, math.exp(-_log_green(ground)), 1)))
             is_plant = values > sum(two_medians(values)) / 2
             if not is_plant.any():
-                return cls(_log_green(ground), bears_plants=False)
+                break
             ground, plants = np.median(colours[~is_plant], 0), np.median(colours[is_plant], 0)
         stands_out = _log_green(plants) - _log_green(ground) >= _LEAST_GREENER
         is_shade = plants.sum() < _DARKEST_PLANTS * ground.sum()  # Leaves look greener in shade.
-        return cls(_log_green(ground), bears_plants=bool(stands_out and not is_shade))
+        warmths = _log_warmth(ground), _log_warmth(plants)
+        return cls(_log_green(ground), warmths, bears_plants=bool(stands_out and not is_shade))
 
 
 _GROUNDS: WeakKeyDictionary[ImageSource, Ground | None] = WeakKeyDictionary()
@@ -77,44 +82,74 @@ class WhiteBalance(BaseModel, frozen=True):
 
     green: float
     """The `Ground.green` of the training images."""
-    margin: float = Field(ge=0)
+    green_margin: float = Field(ge=0)
     """The distance from that within which an image is left as it is."""
     blind_limit: float = Field(ge=0)
-    """The most that is corrected without plants in view. The model has learnt to bear as much."""
+    """The most of that to correct without plants in view. The model has learnt to bear it."""
+    warmths: tuple[float, float]
+    """The `Ground.warmths` of the training images."""
+    warmth_margin: float = Field(ge=0)
 
     @classmethod
     def of(cls, grounds: Sequence[Ground], colour_cast: float) -> "WhiteBalance":
         """Return the balance of a model that was trained on those grounds, with such casts."""
         greens = [ground.green for ground in grounds]
-        margin = max(_USUAL_DEVIATIONS * float(np.std(greens)), _LEAST_MARGIN)
-        limit = _BLIND_SHARE * math.log1p(colour_cast)
-        return cls(green=np.median(greens), margin=margin, blind_limit=limit)
+        planted = [ground for ground in grounds if ground.bears_plants] or grounds
+        return cls(
+            green=np.median(greens),
+            green_margin=_margin(greens),
+            blind_limit=_BLIND_SHARE * math.log1p(colour_cast),
+            warmths=np.median([ground.warmths for ground in planted], 0).tolist(),
+            warmth_margin=_margin([ground.warmths[0] for ground in grounds]),
+        )
 
-    def gain(self, ground: Ground | None) -> float:
-        """Return the factor on the green band of an image with that ground.
+    def gains(self, ground: Ground | None) -> Gains:
+        """Return the factors that take the cast out of an image with that ground."""
+        if ground is None:
+            return NO_GAINS
+        green, warmth = self._green_cast(ground), self._warm_cast(ground)
+        red, green, blue = np.exp([-warmth / 2, -green, warmth / 2]).round(3).tolist()
+        return red, green, blue
+
+    def _green_cast(self, ground: Ground) -> float:
+        """Return the cast of green against red and blue, in which soils hardly differ.
 
         A closed canopy looks like soil under a green cast. It keeps its colour as far as the model
         can tell, since no more than `blind_limit` is taken from it.
         """
-        cast = ground.green - self.green if ground else 0
-        if not ground or not self.margin < abs(cast) < _STRONGEST_CAST:
-            return 1
-        is_soil = ground.bears_plants and self.margin < _WIDEST_SOIL_MARGIN
-        limit = _STRONGEST_CAST if is_soil else self.blind_limit
-        return round(math.exp(-np.clip(cast, -limit, limit)), 3)
+        cast = ground.green - self.green
+        if not self.green_margin < abs(cast) < _STRONGEST_CAST:
+            return 0
+        is_soil = ground.bears_plants and self.green_margin < _WIDEST_SOIL_MARGIN
+        return cast if is_soil else float(np.clip(cast, -self.blind_limit, self.blind_limit))
+
+    def _warm_cast(self, ground: Ground) -> float:
+        """Return the cast of red against blue, as far as both the soil and the plants show it.
+
+        Another soil changes only the one, and a ripening crop only the other.
+        """
+        changes = np.subtract(ground.warmths, self.warmths)
+        cast = float(np.median([0, *changes]))
+        return (
+            min(max(cast, -_WARMEST_CAST), _WARMEST_CAST) if abs(cast) > self.warmth_margin else 0
+        )
 
 
 def find_green_gain(images: Iterable[tuple[Floats, Valid]]) -> float:
     """Return the gain on green that makes the soil of some images neutral, for a draft.
 
-    Each is RGB `(height, width, 3)` in 0–1, with its valid-data mask.
+    Each is RGB `(height, width, 3)` in 0–1, with its valid-data mask. The gain is 1 unless plants
+    show that the rest is soil.
     """
-    return WhiteBalance(green=0, margin=_NEUTRAL_MARGIN, blind_limit=0).gain(Ground.of(images))
+    ground = Ground.of(images)
+    if ground and ground.bears_plants and _NEUTRAL_MARGIN < abs(ground.green) < _STRONGEST_CAST:
+        return round(math.exp(-ground.green), 3)
+    return 1
 
 
-def with_green_gain(colours: Floats, gain: float) -> Floats:
-    """Return colours `(..., 3)` in 0–1 with their green multiplied by `gain`."""
-    return colours if gain == 1 else np.minimum(colours * np.float32([1, gain, 1]), 1)
+def with_gains(colours: Floats, gains: Gains) -> Floats:
+    """Return colours `(..., 3)` in 0–1 with their bands multiplied by those factors."""
+    return colours if gains == NO_GAINS else np.minimum(colours * np.array(gains, np.float32), 1)
 
 
 def spot_colours(rgb: Floats, valid: Valid) -> Floats:
@@ -128,3 +163,12 @@ def spot_colours(rgb: Floats, valid: Valid) -> Floats:
 def _log_green(rgb: Floats) -> float:
     red, green, blue = np.maximum(rgb, 1e-3)
     return math.log(2 * green / (red + blue))
+
+
+def _log_warmth(rgb: Floats) -> float:
+    red, _, blue = np.maximum(rgb, 1e-3)
+    return math.log(red / blue)
+
+
+def _margin(values: Sequence[float]) -> float:
+    return max(_USUAL_DEVIATIONS * float(np.std(values)), _LEAST_MARGIN)

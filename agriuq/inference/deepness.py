@@ -74,7 +74,7 @@ def export_for_deepness(predictor: Predictor, path: Path) -> None:
     for frame in frames:
         source = predictor.input_spec.read_array(frame)
         source.at_working_scale = True  # The plugin resamples to the metadata's `resolution`.
-        expected.append(predictor.whole(source).probabilities)
+        expected.append(predictor.without_white_balance().whole(source).probabilities)
     verify(content, predictor, tiles, np.stack(expected))
     write_bytes(path, content)
 

@@ -166,7 +166,8 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
         node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
     program.model.metadata_props.update(_metadata(predictor))
     content = program.model_proto.SerializeToString()
-    verify(content, predictor, image, predictor.predict(image[0]).probabilities[None])
+    expected = predictor.without_white_balance().predict(image[0]).probabilities
+    verify(content, predictor, image, expected[None])
     write_bytes(path, content)
     return frame
 

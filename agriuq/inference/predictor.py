@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,7 +15,7 @@ from agriuq.geo.input_spec import InputSpec
 from agriuq.geo.photos import MAX_MEGAPIXELS
 from agriuq.geo.resampling import resize_square
 from agriuq.geo.source import ImageSource
-from agriuq.geo.white_balance import ground_of
+from agriuq.geo.white_balance import NO_GAINS, Gains, ground_of
 from agriuq.geo.windows import Window
 from agriuq.inference.backend import Backend, InferenceSettings, Outputs
 from agriuq.inference.sliding_window import SlidingWindow, blend, predict_tiles
@@ -117,10 +117,14 @@ class Predictor:
         """Return that factor for an image with that ground sampling distance (GSD), if known."""
         return self.input_spec.scale_for(ground_resolution if self.resample else None)
 
-    def green_gain(self, source: ImageSource) -> float:
-        """Return the factor on an image's green band that takes a colour cast out of it."""
+    def gains(self, source: ImageSource) -> Gains:
+        """Return the factors on an image's bands that take a colour cast out of it."""
         balance = self.run.manifest.white_balance
-        return balance.gain(ground_of(source)) if balance else 1
+        return balance.gains(ground_of(source)) if balance else NO_GAINS
+
+    def without_white_balance(self) -> "Predictor":
+        """Return a predictor that takes each image's colours as they are."""
+        return replace(self, run=self.run.updated(white_balance=None))
 
     def differences(self, other: InferenceSettings) -> list[str]:
         """Return the names of the settings in which `other` would give other maps.
@@ -228,7 +232,7 @@ class Predictor:
             workers=self.backend.workers,
             scale=self.scale_for(source),
             members=self.backend.member_count,
-            green_gain=self.green_gain,
+            gains=self.gains,
         )
 
     def window_prediction(self, window: Window, outputs: Outputs) -> WindowPrediction:

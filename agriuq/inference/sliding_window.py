@@ -15,7 +15,7 @@ import numpy as np
 from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.resampling import GridShape, resize_image, resize_maps, scaled_shape
 from agriuq.geo.source import ImageSource, Pixels, Valid
-from agriuq.geo.white_balance import with_green_gain
+from agriuq.geo.white_balance import NO_GAINS, Gains, with_gains
 from agriuq.geo.windows import CHUNK_SIDE, Window
 from agriuq.inference.backend import Output, Outputs
 from agriuq.inference.tiling import Span, Tiling
@@ -48,8 +48,8 @@ class SlidingWindow:
     """How many members `run` combines, which decides the memory that a tile takes."""
     scale: float = 1
     """The factor by which the input is resampled for the network."""
-    green_gain: Callable[[ImageSource], float] = lambda _: 1
-    """The function from an input to the factor on its green band, which is one for all tiles."""
+    gains: Callable[[ImageSource], Gains] = lambda _: NO_GAINS
+    """The function from an input to the factors on its bands, which are the same in all tiles."""
 
     @property
     def input_tiling(self) -> Tiling:
@@ -167,7 +167,7 @@ def predict_tiles(job: SlidingWindow, source: ImageSource, block: Window) -> Ite
     columns = job.input_tiling.shares(source.width, block.left, block.right)
     batches = _batches(source, list(rows), list(columns), min(job.batch_size, job.tiles_at_once))
     workers = min(job.workers, job.tiles_at_once)
-    run = partial(_run_batch, job, source, job.green_gain(source))
+    run = partial(_run_batch, job, source, job.gains(source))
     for batch, outputs in map_ahead(run, batches, workers if workers > 1 else 0):
         for index, tile in enumerate(batch):
             window = tile.window
@@ -213,7 +213,7 @@ def _batches(
 
 
 def _run_batch(
-    job: SlidingWindow, source: ImageSource, green_gain: float, batch: list[_TileInput]
+    job: SlidingWindow, source: ImageSource, gains: Gains, batch: list[_TileInput]
 ) -> tuple[list[_TileInput], Outputs]:
     shape = job.network_shape(batch[0].window.shape)
     # Convolutions are fastest with the bands innermost, and a raster is read band by band.
@@ -224,4 +224,4 @@ def _run_batch(
             image[:] = source.scaled(pixels)
         else:
             image[:] = resize_image(source.as_uint8(pixels), shape) / np.float32(255)
-    return batch, job.run(with_green_gain(images, green_gain))
+    return batch, job.run(with_gains(images, gains))

@@ -7,6 +7,7 @@ import numpy as np
 from agriuq.calibration.guarantee import MAX_GSD_RATIO
 from agriuq.geo.source import ImageSource, Pixels
 from agriuq.geo.thumbnails import Thumbnails
+from agriuq.geo.white_balance import NO_GAINS
 from agriuq.inference.predictor import Predictor
 from agriuq.uncertainty import NOVEL_SHARE
 
@@ -26,12 +27,10 @@ def input_notices(predictor: Predictor, source: ImageSource) -> Iterator[str]:
             f"{_pixel_sizes(source.ground_resolution, spec.ground_resolution)} in training, so it "
             f"is resampled by {scale:.3g} for the model. The maps stay on its own grid."
         )
-    gain = predictor.green_gain(source)
-    if gain != 1:
-        yield (
-            f"Its ground is {'greener' if gain < 1 else 'less green'} than in training, so green "
-            f"is multiplied by {gain:.2f} for the model."
-        )
+    gains = predictor.gains(source)
+    if gains != NO_GAINS:
+        factors = "{:.2f}, {:.2f} and {:.2f}".format(*gains)
+        yield f"It has a colour cast, so the model gets its red, green and blue times {factors}."
 
 
 def input_warnings(

@@ -20,6 +20,7 @@ from agriuq.geo.content import content_digest
 from agriuq.geo.images import open_image
 from agriuq.geo.raster_writing import write_raster
 from agriuq.geo.source import ImageSource
+from agriuq.geo.white_balance import NO_GAINS
 from agriuq.geo.windows import Window
 from agriuq.inference.backend import InferenceSettings
 from agriuq.inference.predictor import Predictor
@@ -75,8 +76,8 @@ class MapSummary:
     """Whether the uncertainty raster holds scaled bytes."""
     scale: float = 1
     """The factor by which the input was resampled for the model."""
-    green_gain: float = 1
-    """The factor on its green band that took a colour cast out."""
+    gains: Sequence[float] = NO_GAINS
+    """The factors on its red, green and blue that took a colour cast out."""
     revision: int = 1
 
     @property
@@ -251,7 +252,7 @@ class Mapper:
             nodata=self.nodata,
             compact=self.compact,
             scale=self.predictor.scale_for(source),
-            green_gain=self.predictor.green_gain(source),
+            gains=list(self.predictor.gains(source)),
             revision=_REVISION,
             **self._intervals(totals, source, means.get("novel_fraction")),
         )

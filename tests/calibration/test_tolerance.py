@@ -23,6 +23,7 @@ LOOK = look_of(FIELD.source)
 BRIGHTNESS = MEASURES.index("brightness")
 DARKER = Tolerance(
     looks=LOOK + np.outer([-0.04, 0.04], np.ones(len(MEASURES))),
+    novel_fractions=np.zeros(2),
     measures=np.array([BRIGHTNESS] * 2),
     offsets=np.array([-0.5, -1.5]),
     losses=np.array([0.02, 0.22]),

@@ -83,7 +83,7 @@ def test_no_command_promises_anything_on_a_broken_flight(assured, tmp_path, shif
 
 def test_a_change_that_cost_something_on_val_widens_the_intervals(assured, tmp_path, monkeypatch):
     errors, widths = load_errors(agriuq.load(assured)), {}
-    mosaic = tiny.write_raster(tmp_path / "f.tif", np.uint8(IMAGE * [1.05, 1, 0.93]))
+    mosaic = tiny.write_raster(tmp_path / "f.tif", shifted("saturation", 2))
     for drift in (0, 3):
         tried = errors.tolerance
         tried = replace(tried, losses=0 * tried.losses, scales=0 * tried.scales + 1)
@@ -126,3 +126,16 @@ def test_a_summary_of_a_release_that_kept_every_interval_is_not_reused(assured, 
     file.write_text(file.read_text().replace('"revision"', '"unknown"'))
     assert "Reusing" not in tiny.cli("predict", assured, mosaic, "--out", tmp_path).err
     assert tiny.read_json(file) == summary
+
+
+def test_labels_of_a_novel_flight_bring_its_intervals_back(assured, tmp_path):
+    for number in range(24):
+        pixels, labels = draw_field(80, 96, 6000 + number)
+        tiny.save(tmp_path / f"data/images/val/new_{number}.png", 255 - pixels)
+        tiny.save(tmp_path / f"data/masks/val/new_{number}.png", labels)
+    run, mosaic = shutil.copytree(assured, tmp_path / "run"), tmp_path / "f.tif"
+    before = table(run, tiny.write_raster(mosaic, 255 - IMAGE), tmp_path, *GRID)
+    assert not holding(before) and all("novel" in row["flags"] for row in before)
+    agriuq.calibrate(run, overrides={"data.root": tmp_path / "data"})
+    holds = holding(table(run, mosaic, tmp_path, *GRID))
+    assert len(holds) >= 36 and np.mean(holds) >= 0.85

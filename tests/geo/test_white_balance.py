@@ -19,7 +19,7 @@ def cast(image, green):
 
 
 def gain(image):
-    return KNOWN.gain(ground_of(RgbArraySource(image)))
+    return KNOWN.gains(ground_of(RgbArraySource(image)))[1]
 
 
 @pytest.mark.parametrize("green", [0.75, 0.87, 1.15, 1.35])
@@ -27,6 +27,16 @@ def test_a_cast_is_found_whatever_the_cover(green):
     for seed, rows in ((1, 300), (2, 70)):
         assert gain(cast(draw_field(rows, 300, seed)[0], green)) == pytest.approx(1 / green, 0.02)
     assert gain(cast(FIELD, 1.03)) == 1
+
+
+def test_warm_light_is_corrected_and_a_redder_soil_or_crop_is_not():
+    image, labels = draw_field(300, 300, 1)
+    warm = np.rint(image * [1.12, 1, 1 / 1.12]).clip(0, 255).astype(np.uint8)
+    found = KNOWN.gains(ground_of(RgbArraySource(warm)))
+    assert found == pytest.approx((1 / 1.12, 1, 1.12), abs=0.02)
+    for part in (labels == 0, labels > 0):
+        changed = np.where(part[..., None], warm, image)
+        assert KNOWN.gains(ground_of(RgbArraySource(changed))) == (1, 1, 1)
 
 
 def test_without_plants_no_more_is_corrected_than_the_model_bears():
@@ -60,8 +70,8 @@ def test_a_flight_with_a_cast_is_mapped_as_the_clean_one_in_any_block(run, tmp_p
     clean = agriuq.load(run).predict(FIELD).classes
     mosaic = tiny.write_raster(tmp_path / "f.tif", cast(FIELD, 1.35))
     said = tiny.cli("predict", run, mosaic, "--out", tmp_path)
-    assert "green is multiplied by 0.74" in said.err
-    assert tiny.read_json(tmp_path / "f_summary.json")["green_gain"] == pytest.approx(0.74, 0.01)
+    assert "blue times 1.00, 0.74 and 1.00" in said.err
+    assert tiny.read_json(tmp_path / "f_summary.json")["gains"] == pytest.approx([1, 0.74, 1], 0.01)
     assert np.mean(tiny.read_raster(tmp_path / "f_classes.tif")[0] == clean) > 0.99
 
 

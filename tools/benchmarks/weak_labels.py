@@ -1,7 +1,7 @@
 """What a draft, strokes and check windows are worth, measured against complete labels."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import islice
@@ -28,6 +28,7 @@ from agriuq.datasets.weak.reading import WeakField
 from agriuq.files import write_text
 from agriuq.geo.images import open_image
 from agriuq.hardware import choose_hardware
+from agriuq.labelling.finishing import Finishing, FinishPlan
 from agriuq.labelling.live_model import LiveModel
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import CONFIG, complete_settings, project_settings
@@ -130,25 +131,13 @@ def corrections(
     for seed in range(seeds):
         for views in ("next", "random"):
             folder = out / f"{views}_{seed}"
-            folder.mkdir(parents=True)
-            settings = project_settings(source, folder, [f"data.split_seed={seed}"])
-            project = Project(folder, complete_settings(settings, truth.dataset.classes))
+            project = _new_project(source, folder, truth, seed)
             model = LiveModel(project, choose_hardware())
             scorer = scorer or _ProbeScorer(held_out, model.extractor, len(truth.names))
-            random = np.random.default_rng(seed)
-            while model.progress < 1:
-                model.update(lambda: True)
-            curve, waits = [scorer.miou(model)], []
-            while len(project.strokes) < count:
-                goal = min(len(project.strokes) + _PER_ROUND, count)
-                while len(project.strokes) < goal:
-                    block = model.suggest(random if views == "random" else None)
-                    assert block
-                    _correct(project, model, truth, block, goal - len(project.strokes), random)
-                    began = time.perf_counter()
-                    model.update()
-                    waits.append(time.perf_counter() - began)
+            curve, waits = [], []
+            for seconds in _paint(project, model, truth, count, seed, at_random=views == "random"):
                 curve.append(scorer.miou(model))
+                waits += seconds
             cells = [*(f"{miou:.3f}" for miou in curve), f"{np.diff(curve).min():+.3f}"]
             rows.append(" | ".join([views, str(seed), *cells, f"{np.median(waits):.1f}"]))
             print(rows[-1], flush=True)
@@ -157,6 +146,49 @@ def corrections(
     for seed in range(finish):
         run = agriuq.train(out / f"next_{seed}" / CONFIG, out / f"run_{seed}")
         _print_run(run, test or train, truth)
+
+
+def walk(train: Path, out: Out, count: int = 150) -> None:
+    """Take the README's path on the orthomosaic in TRAIN, to a calibrated run in --out/run.
+
+    The strokes are simulated, and the 30 check windows get the true labels.
+    """
+    truth = Truth.open(train)
+    mosaic = truth.dataset.samples[0].image
+    project = _new_project(mosaic, out, truth, seed=0)
+    project.add_windows(_WINDOWS)
+    for window in list(project.windows):
+        project.change_window(replace(window, checked=True), truth.read(mosaic, window.window))
+    list(_paint(project, LiveModel(project, choose_hardware()), truth, count, seed=0))
+    finishing = Finishing(FinishPlan.of(project, None))
+    finishing.run(afterwards=lambda: None)
+    print(*finishing.log, sep="\n")
+
+
+def _new_project(source: Path, folder: Path, truth: Truth, seed: int) -> Project:
+    folder.mkdir(parents=True)
+    settings = project_settings(source, folder, [f"data.split_seed={seed}"])
+    return Project(folder, complete_settings(settings, truth.dataset.classes))
+
+
+def _paint(
+    project: Project, model: LiveModel, truth: Truth, count: int, seed: int, at_random: bool = False
+) -> Iterator[list[float]]:
+    """Paint `count` strokes. Yield at the start, and the seconds of the fits after each round."""
+    random = np.random.default_rng(seed)
+    while model.progress < 1:
+        model.update(lambda: True)
+    yield []
+    while len(project.strokes) < count:
+        goal, waits = min(len(project.strokes) + _PER_ROUND, count), []
+        while len(project.strokes) < goal:
+            block = model.suggest(random if at_random else None)
+            assert block
+            _correct(project, model, truth, block, goal - len(project.strokes), random)
+            began = time.perf_counter()
+            model.update()
+            waits.append(time.perf_counter() - began)
+        yield waits
 
 
 def _correct(

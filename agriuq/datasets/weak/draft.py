@@ -13,7 +13,7 @@ from agriuq.geo.bands import band_colour
 from agriuq.geo.images import open_image, open_raster
 from agriuq.geo.source import Valid
 from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range
-from agriuq.geo.white_balance import find_green_gain, with_green_gain
+from agriuq.geo.white_balance import find_green_gain, with_gains
 from agriuq.progress import track
 from agriuq.uncertainty import Floats
 
@@ -74,7 +74,7 @@ class Draft:
 
     def _greenness(self, block: Sample) -> Greenness:
         bands, valid = self._read_bands(block)
-        return Greenness.of(self.index, with_green_gain(bands, self.green_gain), valid)
+        return Greenness.of(self.index, with_gains(bands, (1, self.green_gain, 1)), valid)
 
     def _read_bands(self, block: Sample) -> tuple[Floats, Valid]:
         assert block.window

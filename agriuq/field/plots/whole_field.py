@@ -53,10 +53,13 @@ class WholeField:
         windows = (maps.classes(Window(*place)) for place in sample.places.tolist())
         predicted = _shares(np.array([count_labels(classes, len(names)) for classes in windows]))
         assert errors.conformal.covers is not None
-        labelled, pixels = errors.conformal.covers[:, 0], errors.conformal.shapes[:, 2]
+        labelled, pixels = (
+            errors.conformal.covers[:, 0],
+            errors.conformal.shapes[:, 2].astype(float),
+        )
         cells = _cell_counts(maps, outline, float(np.sqrt(pixels.max())), len(names))
         unchecked = unchecked_cover(cells, predicted)
-        corrected = corrected_cover(field, labelled, predicted, 1.0 * pixels, level, unchecked)
+        corrected = corrected_cover(field, labelled, predicted, pixels, level, unchecked)
         return cls(names, field, corrected, len(pixels))
 
     @property
@@ -74,9 +77,9 @@ class WholeField:
         """Return a sentence on the cover of each class but the background."""
         if not self.windows:
             shares = zip(self.names[1:], np.nan_to_num(self.predicted[1:]), strict=True)
-            covers = ", ".join(f"{share:.2%} {name}" for name, share in shares)
+            mapped = ", ".join(f"{share:.2%} {name}" for name, share in shares)
             return (
-                f"{subject} is mapped as {covers}. For an interval on that, calibrate on at least "
+                f"{subject} is mapped as {mapped}. For an interval on that, calibrate on at least "
                 f"{_FEWEST_WINDOWS} check windows of this very file."
             )
         covers, lacking = [], []

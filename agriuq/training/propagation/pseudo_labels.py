@@ -17,7 +17,7 @@ from agriuq.geo.vegetation import (
     NoSplitError,
     find_doubtful_range,
 )
-from agriuq.geo.white_balance import find_green_gain, with_green_gain
+from agriuq.geo.white_balance import find_green_gain, with_gains
 from agriuq.hardware import Hardware
 from agriuq.progress import track
 from agriuq.training.propagation.features import BlockFeatures, FeatureExtractor
@@ -112,7 +112,7 @@ def _with_draft(blocks: Sequence[_Block]) -> list[WeakLabels]:
 
     def greenness(block: _Block) -> Greenness:
         rgb, valid = colours(block)
-        return Greenness.of("exg", with_green_gain(rgb, green_gain), valid)
+        return Greenness.of("exg", with_gains(rgb, (1, green_gain, 1)), valid)
 
     try:
         doubtful = find_doubtful_range("exg", [greenness(block) for block in measured])
