@@ -102,7 +102,7 @@ def train(
 def calibrate(
     run: StrPath,
     *,
-    accuracy: float | None = None,
+    accuracy: float = 0.99,
     plant_accuracy: float | None = None,
     overrides: GivenOverrides = None,
     precision: str = "auto",
@@ -116,8 +116,8 @@ def calibrate(
     Args:
         run: The folder that `train` wrote.
         accuracy: The accuracy wanted of the pixels that are not marked for review, in 0–1.
-        plant_accuracy: The same for those of them that are labelled or predicted as plants. If
-            neither is given, they are 0.99 and 0.95.
+        plant_accuracy: The same for those of them that are labelled or predicted as plants, with 0
+            for no such target. None stands for 0.95, or less where `accuracy` is below 0.99.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
         precision: `auto`, `fp32`, `bf16` or `int8`.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
@@ -132,18 +132,17 @@ def calibrate(
     Example:
         >>> agriuq.calibrate("runs/field")["temperature"]
     """
-    for option, target in (("--accuracy", accuracy), ("--plant-accuracy", plant_accuracy)):
-        if target is not None and not 0 < target <= 1:
-            raise UserError(f"{option} {target:g} is not a fraction in 0–1. For 99%, write 0.99.")
+    if not 0 < accuracy <= 1:
+        raise UserError(f"--accuracy {accuracy:g} is not a fraction in 0–1. For 99%, write 0.99.")
+    if not 0 <= (plant_accuracy or 0) <= 1:
+        raise UserError(f"--plant-accuracy {plant_accuracy} is not in 0–1. For 95%, write 0.95.")
 
     from agriuq.calibration.calibrate import calibrate as calibrate_run
     from agriuq.calibration.review import ReviewTargets
     from agriuq.run.saved_run import Run
 
     saved = Run.open(Path(run))
-    targets = ReviewTargets()
-    if accuracy or plant_accuracy:
-        targets = ReviewTargets(accuracy or 0, plant_accuracy or 0)
+    targets = ReviewTargets.of(accuracy, plant_accuracy)
     return calibrate_run(saved, targets, _as_overrides(overrides), precision, device).as_dict()
 
 

@@ -10,16 +10,26 @@ from agriuq.uncertainty import Floats
 
 MAX_REVIEWED = 0.5
 """The largest share of the validation pixels that the threshold may mark for review."""
+_PLANT_ACCURACY, _PLANT_ERROR_FACTOR = 0.95, 5
+"""The usual target on plants, which may have that many times the errors of a looser `accuracy`."""
 
 
 @dataclass(frozen=True)
 class ReviewTargets:
     """The accuracies that the pixels outside the review mask should reach. 0 asks for nothing."""
 
-    accuracy: float = 0.99
+    accuracy: float
     """The accuracy of all pixels, which the soil alone may reach."""
-    plant_accuracy: float = 0.95
+    plant_accuracy: float
     """The accuracy of those that are labelled or predicted as anything but the background."""
+
+    @classmethod
+    def of(cls, accuracy: float, plant_accuracy: float | None = None) -> "ReviewTargets":
+        """Return the targets. Unless given, the plants' follows from that of all pixels."""
+        if plant_accuracy is None:
+            allowed_errors = _PLANT_ERROR_FACTOR * (1 - accuracy)
+            plant_accuracy = min(max(round(1 - allowed_errors, 6), 0), _PLANT_ACCURACY)
+        return cls(accuracy, plant_accuracy)
 
 
 @dataclass(frozen=True)

@@ -19,16 +19,16 @@ from agriuq.cli.options import (
 def calibrate(
     run: RunArgument,
     accuracy: Annotated[
-        float | None,
+        float,
         typer.Option(
             help="Aim for this accuracy, from 0 to 1, on the pixels that are not marked for review."
         ),
-    ] = None,
+    ] = 0.99,
     plant_accuracy: Annotated[
         float | None,
         typer.Option(
             help="Aim for this accuracy on those of them that are labelled or predicted as plants. "
-            "If neither option is given, the two are 0.99 and 0.95."
+            "The default is 0.95, or less with a lower --accuracy. 0 turns this target off."
         ),
     ] = None,
     undo: Annotated[

@@ -24,8 +24,8 @@ _WIDEST_SOIL_MARGIN = 0.15
 """Training grounds that vary more than this include canopies, which then pass for soil."""
 _BLIND_SHARE = 0.8
 """The share of training's strongest cast that a model is taken to bear."""
-_WARMEST_CAST = 0.6
-"""The most that is taken from the logarithm of red over blue."""
+_WARMEST_CAST = 0.55
+"""The same as `_STRONGEST_CAST`, for the logarithm of red over blue."""
 _NEUTRAL_MARGIN = 0.1
 """The `green` within which any soil lies under a right white balance."""
 
@@ -104,10 +104,16 @@ class WhiteBalance(BaseModel, frozen=True):
         )
 
     def gains(self, ground: Ground | None) -> Gains:
-        """Return the factors that take the cast out of an image with that ground."""
+        """Return the factors that take the cast out of an image with that ground.
+
+        A ground that no light could give is left as it is, and so stays out-of-distribution.
+        """
         if ground is None:
             return NO_GAINS
-        green, warmth = self._green_cast(ground), self._warm_cast(ground)
+        warmth = self._warm_cast(ground)
+        if math.hypot((ground.green - self.green) / _STRONGEST_CAST, warmth / _WARMEST_CAST) > 1:
+            return NO_GAINS
+        green = self._green_cast(ground)
         red, green, blue = np.exp([-warmth / 2, -green, warmth / 2]).round(3).tolist()
         return red, green, blue
 
@@ -118,7 +124,7 @@ class WhiteBalance(BaseModel, frozen=True):
         can tell, since no more than `blind_limit` is taken from it.
         """
         cast = ground.green - self.green
-        if not self.green_margin < abs(cast) < _STRONGEST_CAST:
+        if abs(cast) <= self.green_margin:
             return 0
         is_soil = ground.bears_plants and self.green_margin < _WIDEST_SOIL_MARGIN
         return cast if is_soil else float(np.clip(cast, -self.blind_limit, self.blind_limit))
@@ -130,9 +136,7 @@ class WhiteBalance(BaseModel, frozen=True):
         """
         changes = np.subtract(ground.warmths, self.warmths)
         cast = float(np.median([0, *changes]))
-        return (
-            min(max(cast, -_WARMEST_CAST), _WARMEST_CAST) if abs(cast) > self.warmth_margin else 0
-        )
+        return cast if abs(cast) > self.warmth_margin else 0
 
 
 def find_green_gain(images: Iterable[tuple[Floats, Valid]]) -> float:

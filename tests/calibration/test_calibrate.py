@@ -143,7 +143,7 @@ def test_the_review_mask_is_about_the_plants_where_soil_alone_is_accurate_enough
         photos.append((pixels, labels))
     copy, keys = shutil.copytree(run, tmp_path / "run"), {"data.root": tmp_path / "data"}
     assert agriuq.calibrate(copy, accuracy=0.9, overrides=keys)["review_fraction"] == 0
-    result = agriuq.calibrate(copy, plant_accuracy=0.9, overrides=keys)
+    result = agriuq.calibrate(copy, accuracy=0.9, plant_accuracy=0.9, overrides=keys)
     right = []
     for pixels, labels in photos:
         found = agriuq.load(copy).predict(pixels)

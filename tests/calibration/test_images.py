@@ -99,7 +99,7 @@ def test_the_calibration_images_gsd_is_recorded(copy, tmp_path):
 def test_a_calibration_writes_back_no_stale_manifest(copy, monkeypatch):
     stale = Run.open(copy)
     stale.updated(training_seconds=123).save()
-    calibrating.calibrate(stale, ReviewTargets(), [], "fp32", "cpu")
+    calibrating.calibrate(stale, ReviewTargets.of(0.99), [], "fp32", "cpu")
     calibrating.uncalibrate(stale)
     assert Run.open(copy) == stale.updated(training_seconds=123)
     monkeypatch.setattr(calibrating, "fit_temperature", lambda _: stale.save() or 1)

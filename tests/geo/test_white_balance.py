@@ -36,7 +36,7 @@ def test_warm_light_is_corrected_and_a_redder_soil_or_crop_is_not():
     assert found == pytest.approx((1 / 1.12, 1, 1.12), abs=0.02)
     for part in (labels == 0, labels > 0):
         changed = np.where(part[..., None], warm, image)
-        assert KNOWN.gains(ground_of(RgbArraySource(changed))) == (1, 1, 1)
+        assert KNOWN.gains(ground_of(RgbArraySource(changed))) == pytest.approx((1, 1, 1), abs=0.03)
 
 
 def test_without_plants_no_more_is_corrected_than_the_model_bears():

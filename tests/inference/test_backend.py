@@ -53,7 +53,7 @@ class Graph(Backend):
 
 def test_each_named_output_reaches_its_own_band(run, tmp_path):
     settings = InferenceSettings(32, 8, "fp32", ColourShares.name, deterministic=False)
-    predictor = Predictor(Run.open(run), ColourShares(), settings)
+    predictor = Predictor(Run.open(run), ColourShares(), settings).without_white_balance()
     image = np.random.default_rng(0).integers(1, 256, (70, 90, 3), np.uint8)
     map_inputs(Mapper(predictor, tmp_path / "out"), [tiny.write_raster(tmp_path / "f.tif", image)])
     *_, epistemic, variance, novelty = tiny.read_raster(tmp_path / "out/f_uncertainty.tif")
