@@ -20,7 +20,7 @@ MEASURES = (
 )
 """What `appearance` gives, each as a logarithm."""
 _PATCH_SIDE, _MOST_PATCHES = 128, 256
-_LEAST_VALID_SHARE = 0.5
+_LEAST_VALID_SHARE = 0.75
 _DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
 _STEPS = 3, 12
 """The distances in pixels over which brightness is compared."""

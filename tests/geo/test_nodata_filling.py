@@ -9,14 +9,14 @@ from agriuq.geo.nodata_filling import fill_nodata
 PIXELS = np.random.default_rng(0).random((30, 40, 3), np.float32)
 
 
-@pytest.mark.parametrize("rows", [(0, 30), (3, 29), (12, 14)])
-@pytest.mark.parametrize("columns", [(0, 7), (25, 40), (9, 10)])
-def test_a_rectangle_of_data_is_mirrored_as_numpy_pads_it(rows, columns):
+def test_the_data_is_mirrored_at_half_the_distance_until_it_ends():
     valid = np.zeros((30, 40), bool)
-    valid[slice(*rows), slice(*columns)] = True
-    padding = (rows[0], 30 - rows[1]), (columns[0], 40 - columns[1]), (0, 0)
-    expected = np.pad(PIXELS[slice(*rows), slice(*columns)], padding, "symmetric")
-    np.testing.assert_array_equal(fill_nodata(PIXELS, valid), expected)
+    valid[:, 5:10] = True
+    filled = fill_nodata(PIXELS, valid)
+    np.testing.assert_array_equal(filled[:, [11, 13, 15, 17, 39]], PIXELS[:, [8, 7, 6, 5, 5]])
+    np.testing.assert_array_equal(filled[:, [3, 1]], PIXELS[:, [6, 7]])
+    turned = fill_nodata(PIXELS.swapaxes(0, 1), valid.T)
+    np.testing.assert_array_equal(turned, filled.swapaxes(0, 1))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -33,9 +33,8 @@ def test_any_mask_is_filled_from_its_data_alone(seed):
 
 @pytest.mark.parametrize("backend", ["torch", "onnx"])
 def test_the_ground_beside_nodata_is_mapped_as_if_the_field_went_on(run, backend):
-    half = draw_field(64, 32, 7)[0]
-    field = np.hstack([half, half[:, ::-1]])
+    image, valid = draw_field(64, 64, 7)[0], np.indices((64, 64))[1] < 32
     predictor = agriuq.load(run, backend=backend, precision="fp32")
-    alpha = np.repeat(np.uint8([255, 0]), 32) * np.ones((64, 1), np.uint8)
-    cut, whole = (predictor.predict(image) for image in (np.dstack([field, alpha]), field))
-    np.testing.assert_array_equal(cut.probabilities[..., :32], whole.probabilities[..., :32])
+    cut = predictor.predict(np.dstack([image, valid * np.uint8(255)]))
+    whole = predictor.without_white_balance().predict(fill_nodata(image, valid))
+    np.testing.assert_array_equal(cut.probabilities[:, valid], whole.probabilities[:, valid])
