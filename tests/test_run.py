@@ -160,3 +160,10 @@ def test_a_released_run_reads_described_bands_as_it_did_in_training(trained_on, 
     with open_image(path, input_spec=run.manifest.input_spec) as source:
         np.testing.assert_array_equal(source.read(source.whole)[0], IMAGE[..., order])
         assert ("described as blue, green, red" in str(source.warnings)) == (trained_on == "a.tif")
+
+
+def test_a_released_calibration_keeps_what_other_light_costs(monkeypatch):
+    monkeypatch.chdir(SAVED / "format_1/balanced")
+    tolerance = load_errors(agriuq.load(".")).tolerance
+    darker = tolerance.looks.mean(0) - 0.7 * np.eye(8)[0]
+    np.testing.assert_allclose(tolerance.cost(darker).drifts[0], [0.114, 0.102, 0.057], atol=1e-3)

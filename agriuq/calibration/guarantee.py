@@ -109,7 +109,7 @@ class ConformalGuarantee:
         size = self.in_image_pixels(area.pixels)
         usual = cover_quantiles(self.conformal, level)(size)
         added = area.change.added_quantiles(usual)
-        gains = added / np.maximum(usual, np.finfo(np.float32).tiny)
+        shares = added / np.maximum(usual, np.finfo(np.float32).tiny)
         limit = self.max_novel_fraction
         # Light that was tried, and did little harm, accounts for the novelty that it gave then.
         expected = 0 if area.change.breaks_model else area.change.novel.sum()
@@ -127,10 +127,10 @@ class ConformalGuarantee:
             return Verdict([*_main_causes(area.change.losses), *flags])
         if flags:
             return Verdict(flags)
-        if gains.sum(0).max() > _NOTABLE_WIDENING:
-            flags = [*_main_causes(gains.max(1)), WIDENED]
+        if shares.sum(0).max() > _NOTABLE_WIDENING:
+            flags = [*_main_causes(shares.max(1)), WIDENED]
         ends = cover_interval(area.evidence, usual + added.sum(0), area.cover)
-        return Verdict(flags, np.array(ends), 1 + gains.sum(0))
+        return Verdict(flags, np.array(ends), 1 + shares.sum(0))
 
 
 def _main_causes(costs: Doubles) -> list[str]:

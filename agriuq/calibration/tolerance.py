@@ -5,7 +5,7 @@ strongly. A flight that looks different is then judged by what that much of that
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
@@ -27,9 +27,12 @@ CAUSES = {
     "blockiness": "noise",
 }
 """The flag that a change in each measure gives."""
-_USUAL_DEVIATIONS, _LEAST_MARGIN = 2.5, 0.05
-"""How far a measure may lie from the validation images' mean, by their spread and in any case."""
+_USUAL_DEVIATIONS = 2.5
+"""How far a measure may lie from the validation images' mean, in their standard deviations."""
+_LEAST_MARGINS = [0.05 if name in ("green", "warmth", "blockiness") else 0.15 for name in MEASURES]
+"""How far it may lie in any case, which is further for those that the plants in view move too."""
 _NOVELTY_HEADROOM = 1.25
+_WIDESPREAD = 0.25
 _NEIGHBOURS = 9
 """The patches that are pooled to tell how one place looks, so that its plants do not decide."""
 
@@ -105,7 +108,7 @@ class Tolerance:
         """Return the cost of an `appearance`, by interpolating between the trials."""
         cost = ChangeCost.none(self.scales.shape[1])
         offsets = look - self.looks.mean(0)
-        margins = np.maximum(_USUAL_DEVIATIONS * self.looks.std(0), _LEAST_MARGIN)
+        margins = np.maximum(_USUAL_DEVIATIONS * self.looks.std(0), _LEAST_MARGINS)
         for measure in np.flatnonzero(np.abs(offsets) > margins):
             offset = offsets[measure]
             tried = (self.measures == measure) & (self.offsets * offset > 0)
@@ -138,6 +141,17 @@ class ChangeMap:
             nearest = np.argsort(np.hypot(*(patches.centres - centre).T), stable=True)
             costs.append(tolerance.cost(appearance(patches.statistics[nearest[:_NEIGHBOURS]])))
         return cls(tolerance.scales.shape[1], patches.centres, costs)
+
+    def widespread(self) -> ChangeCost:
+        """Return the whole input's cost, without the drift from changes in a small part of it.
+
+        Some places of any field look unusual for what grows there. Their losses still count.
+        """
+        cost = self.within()
+        shares = np.mean([place.drifts.any(1) for place in self.costs] or [0], axis=0)
+        is_widespread = np.reshape(shares >= _WIDESPREAD, (-1, 1))
+        scales = np.where(is_widespread, cost.scales, 1)
+        return replace(cost, scales=scales, drifts=is_widespread * cost.drifts)
 
     def within(self, outline: shapely.Geometry | None = None) -> ChangeCost:
         """Return the cost in an outline, or at the nearest place to it, or in the whole input."""

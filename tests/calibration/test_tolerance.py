@@ -98,3 +98,6 @@ def test_a_cloud_costs_only_the_ground_below_it():
     sunny, shaded = (changes.within(shapely.box(x, 10, x + 30, 40)) for x in (800, 1200))
     assert not sunny.losses.any() and shaded.breaks_model
     assert changes.within().losses.sum() == pytest.approx(shaded.losses.sum() / 3, rel=0.1)
+    assert changes.widespread().drifts.any()
+    small_cloud = replace(changes, costs=[shaded, *9 * [sunny]]).widespread()
+    assert small_cloud.losses.any() and not small_cloud.added_quantiles(np.ones(2)).any()

@@ -155,7 +155,7 @@ def _doubts(
         evidence=sums.evidence,
         cover=np.array(list(summary.cover.values())),
         novel_fraction=summary.novel_fraction,
-        change=orthomosaic.changes(guarantee, summary).within(),
+        change=orthomosaic.changes(guarantee, summary).widespread(),
     )
     verdict = guarantee.judge(area, min(0.9, highest_level(len(conformal.errors))))
     return [flag for flag in verdict.flags if flag != WIDENED]
