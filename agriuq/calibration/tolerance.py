@@ -148,8 +148,8 @@ class ChangeMap:
         Some places of any field look unusual for what grows there. Their losses still count.
         """
         cost = self.within()
-        shares = np.mean([place.drifts.any(1) for place in self.costs] or [0], axis=0)
-        is_widespread = np.reshape(shares >= _WIDESPREAD, (-1, 1))
+        changed = np.sum([place.drifts.any(1) for place in self.costs], axis=0)
+        is_widespread = np.reshape(changed >= _WIDESPREAD * len(self.costs), (-1, 1))
         scales = np.where(is_widespread, cost.scales, 1)
         return replace(cost, scales=scales, drifts=is_widespread * cost.drifts)
 

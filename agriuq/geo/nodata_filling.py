@@ -9,8 +9,11 @@ import scipy
 
 from agriuq.geo.source import Pixels, Valid
 
-_STRETCH = 2
-"""How many times the mirror image is drawn out, which changed the maps less than a true one."""
+_STRETCHED = 16
+"""The width in pixels over which the mirror image is drawn out to twice its depth.
+
+That changes the maps less than a true mirror does. Further out, it would look blurred.
+"""
 
 
 def fill_nodata(pixels: Pixels, valid: Valid) -> Pixels:
@@ -26,7 +29,9 @@ def fill_nodata(pixels: Pixels, valid: Valid) -> Pixels:
     )
     holes = np.nonzero(~valid)
     edges = nearest[:, *holes]
-    mirrored = np.rint(edges + (edges - holes) / _STRETCH).astype(int)
+    distances = np.hypot(*(edges - holes))
+    depths = distances - np.minimum(distances, _STRETCHED) / 2
+    mirrored = np.rint(edges + (edges - holes) * depths / distances).astype(int)
     rows, columns = mirrored.clip(0, np.subtract(valid.shape, 1)[:, None])
     filled = pixels.copy()
     filled[holes] = pixels[*nearest[:, rows, columns]]  # The mirrored place may lack data too.

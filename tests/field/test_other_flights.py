@@ -83,7 +83,7 @@ def test_no_command_promises_anything_on_a_broken_flight(assured, tmp_path, shif
 
 def test_a_change_that_cost_something_on_val_widens_the_intervals(assured, tmp_path, monkeypatch):
     errors, widths = load_errors(agriuq.load(assured)), {}
-    mosaic = tiny.write_raster(tmp_path / "f.tif", shifted("saturation", 2))
+    mosaic = tiny.write_raster(tmp_path / "f.tif", np.uint8(0.65 * IMAGE))
     for drift in (0, 3):
         tried = errors.tolerance
         tried = replace(tried, losses=0 * tried.losses, scales=0 * tried.scales + 1)
@@ -92,7 +92,7 @@ def test_a_change_that_cost_something_on_val_widens_the_intervals(assured, tmp_p
         said = tiny.cli("plots", assured, mosaic, *GRID, "--out", tmp_path).out
         rows = [row for row in tiny.read_csv(tmp_path / "f_plots.csv") if row["crop_cover_low"]]
         widths[drift] = [float(r["crop_cover_high"]) - float(r["crop_cover_low"]) for r in rows]
-        assert {row["flags"] for row in rows} == {"colour widened" if drift else ""}
+        assert {row["flags"] for row in rows} == {"light widened" if drift else ""}
         assert "90% of" in said and "Most plots are flagged" not in said
     assert np.greater(widths[3], widths[0]).all()
 

@@ -9,12 +9,14 @@ from agriuq.geo.nodata_filling import fill_nodata
 PIXELS = np.random.default_rng(0).random((30, 40, 3), np.float32)
 
 
-def test_the_data_is_mirrored_at_half_the_distance_until_it_ends():
+def test_the_data_is_mirrored_at_half_the_distance_and_then_in_full():
     valid = np.zeros((30, 40), bool)
     valid[:, 5:10] = True
     filled = fill_nodata(PIXELS, valid)
     np.testing.assert_array_equal(filled[:, [11, 13, 15, 17, 39]], PIXELS[:, [8, 7, 6, 5, 5]])
     np.testing.assert_array_equal(filled[:, [3, 1]], PIXELS[:, [6, 7]])
+    wide = fill_nodata(PIXELS, np.indices((30, 40))[1] < 20)
+    np.testing.assert_array_equal(wide[:, 35:], PIXELS[:, 11:6:-1])
     turned = fill_nodata(PIXELS.swapaxes(0, 1), valid.T)
     np.testing.assert_array_equal(turned, filled.swapaxes(0, 1))
 

@@ -33,7 +33,8 @@ def losses(run):
 @pytest.mark.slow
 def test_mask2former_learns_its_pixels(data, models, tmp_path):
     faster = "train.steps=90", "train.batch_size=4", "train.lr=0.01", "train.head_lr=0.01"
-    train(tiny.config(data, models["mask2former"], *faster, "method.policies=basic"), tmp_path)
+    plain = "method.policies=basic", "train.exposure=0", "train.colour_cast=0", "train.distortion=0"
+    train(tiny.config(data, models["mask2former"], *faster, *plain), tmp_path)
     image, labels = draw_field(128, 128, seed=99)
     plants = agriuq.load(tmp_path).predict(image).classes > 0
     assert (plants & (labels > 0)).sum() / (plants | (labels > 0)).sum() > 0.5

@@ -151,7 +151,7 @@ def corrections(
 def walk(train: Path, out: Out, count: int = 150) -> None:
     """Take the README's path on the orthomosaic in TRAIN, to a calibrated run in --out/run.
 
-    The strokes are simulated, and the 30 check windows get the true labels.
+    The strokes are simulated, and the project's check windows, with 30 more, get the true labels.
     """
     truth = Truth.open(train)
     mosaic = truth.dataset.samples[0].image
