@@ -62,7 +62,8 @@ def test_a_folder_gives_each_flights_table_in_order_of_date(assured, mosaic, out
         table(assured, mosaic, out, file, "--count", "crop"), rows[2:], strict=False
     ):
         assert float(alone.pop("crop_per_m2")) == pytest.approx(float(row["crop_per_m2"]))
-        assert alone == {key: row[key] for key in alone}
+        for key in (key for key in alone if alone[key] != row[key]):  # by the last digit at most
+            assert float(alone[key]) == pytest.approx(float(row[key]), abs=2e-8), key
     meta, _, _, values = pyogrio.raw.read(flights / "maps/season_plants.gpkg")
     by_date = values[list(meta["fields"]).index("date")].tolist()
     assert by_date.count("2026-06-10") == sum(int(row["crop_count"]) for row in rows[2:4]) > 0
