@@ -14,17 +14,17 @@ from agriuq.datasets.base import Example, Sample
 from agriuq.geo.white_balance import with_gains
 from agriuq.inference.predictor import Predictor
 from agriuq.progress import track
-from agriuq.shifts.table import SHIFTS, Array, Random, Shift, shifted
+from agriuq.shifts.table import SHIFTS, Array, Random, Shift, green_cast, shifted, warm_cast
 
 _CROPS, _CROP_SIDE = 10, 224
 
 
 def _green(image: Array, share: float, _: Random) -> Array:
-    return np.asarray(image * (1 + share * np.array([-1, 1, -1])))
+    return green_cast(image, share)
 
 
 def _warm(image: Array, gain: float, _: Random) -> Array:
-    return np.asarray(image * gain ** np.array([1, 0, -1]))
+    return warm_cast(image, gain)
 
 
 @dataclass(frozen=True)

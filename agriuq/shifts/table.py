@@ -89,14 +89,24 @@ def _motion_blur(image: Array, length: int, random: Random) -> Array:
     return cv2.filter2D(image, -1, kernel / kernel.sum())
 
 
+def warm_cast(image: Array, gain: float, sign: int = 1) -> Array:
+    """Multiply red by a gain and divide blue by it, or the reverse with a `sign` of -1."""
+    return np.asarray(image * gain ** (sign * np.array([1, 0, -1])))
+
+
+def green_cast(image: Array, share: float) -> Array:
+    """Raise green and lower red and blue by a share. A negative one gives a magenta cast."""
+    return np.asarray(image * (1 + share * np.array([-1, 1, -1])))
+
+
 def _white_balance(image: Array, gain: float, random: Random) -> Array:
     """Make the image too warm or too cool at random, by opposite gains on red and blue."""
-    return np.asarray(image * gain ** (random.choice([-1, 1]) * np.array([1, 0, -1])))
+    return warm_cast(image, gain, random.choice([-1, 1]))
 
 
 def _tint(image: Array, share: float, random: Random) -> Array:
     """Give the image a green or a magenta cast at random, by green against red and blue."""
-    return np.asarray(image * (1 + share * random.choice([-1, 1]) * np.array([-1, 1, -1])))
+    return green_cast(image, share * random.choice([-1, 1]))
 
 
 def compress_as_jpeg(image: Array, quality: int, _: Random | None = None) -> Array:
