@@ -1,9 +1,10 @@
-"""Reading a flight's date from the name of its file."""
+"""Reading a flight's date from the name of its file or folder."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
+from pathlib import Path
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {"sept": 9} | {
@@ -31,6 +32,12 @@ _SPELLINGS = [
         *(pattern + _TIME for pattern in _orders(_MONTH_2, _DAY_2, "", "")),
     )
 ]
+
+
+def date_of(path: Path, root: Path) -> date | None:
+    """Return the date in a file's name or else in the nearest of its folders below `root`."""
+    folders = (folder.name for folder in path.parents if root in folder.parents)
+    return next(filter(None, map(date_in_name, (path.stem, *folders))), None)
 
 
 def date_in_name(name: str) -> date | None:
