@@ -11,6 +11,7 @@ from agriuq.errors import UserError, match_name, require_extra, suggest
 from agriuq.field.map_reader import MapReader, open_maps
 from agriuq.geo.grid import GeoGrid
 from agriuq.geo.images import open_image, open_raster
+from agriuq.geo.projections import is_local
 from agriuq.inference.loading import LoadOptions
 from agriuq.mapping.batch import map_inputs, on_cluster
 from agriuq.mapping.inputs import choose_stems
@@ -87,7 +88,7 @@ class Orthomosaic:
     """One input orthomosaic, with its georeferencing and its maps.
 
     `ground_resolution` is its ground sampling distance (GSD) in metres, and `grid` its place on the
-    globe. Both are None if it is not georeferenced.
+    globe or in a local CRS. Both are None if it is not georeferenced.
     """
 
     def __init__(self, map_cache: MapCache, path: Path, stem: str | None = None) -> None:
@@ -111,8 +112,16 @@ class Orthomosaic:
         self.grid = grid if self.ground_resolution else None
         self.stem = stem or choose_stems([path], self.out)[0]
 
-    def require_grid(self, purpose: str) -> GeoGrid:
-        """Return the georeferenced grid, or raise a `UserError` that says `purpose` needs one."""
+    def require_grid(self, purpose: str, *, or_local: bool = False) -> GeoGrid:
+        """Return the grid on the globe, or raise a `UserError` that says `purpose` needs one.
+
+        With `or_local`, only lengths on the ground are needed, so a local CRS will do.
+        """
+        if is_local(self.crs) and not or_local:
+            raise UserError(
+                f"{self.path} is in a local CRS, and {purpose} needs a CRS on the globe. "
+                "Georeference it by ground control points, as with QGIS's Georeferencer."
+            )
         if not self.grid:
             raise UserError(
                 f"{self.path} has no CRS on the globe, which {purpose} needs. Give a georeferenced "

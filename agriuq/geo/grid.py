@@ -12,6 +12,7 @@ from rasterio import Affine
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
+from agriuq.geo.projections import LOCAL_METRES, is_local, metres_per_unit
 from agriuq.geo.windows import Window
 
 WGS84 = CRS.from_epsg(4326)
@@ -23,11 +24,17 @@ _GRID_TOLERANCE = 0.005
 def reproject(shapes: Shapes, source: CRS | None, target: CRS | None) -> Shapes:
     """Reproject geometries from the `source` CRS to the `target` CRS.
 
-    If either CRS is missing, the two are taken to be the same. A geometry that cannot be expressed
-    in the target becomes an empty polygon.
+    If either CRS is missing, the two are taken to be the same. So are two local CRSs, but for their
+    units, since files do not keep what tells them apart. A geometry that cannot be expressed in the
+    target becomes an empty polygon.
     """
     if not (source and target) or source == target:
         return shapes
+    if is_local(source) and is_local(target):
+        old, new = metres_per_unit(source), metres_per_unit(target)
+        return apply_affine(Affine.scale(old / new), shapes) if old and new else shapes
+    if is_local(source) or is_local(target):
+        return np.full(len(shapes), shapely.Polygon())
 
     def move(points: NDArray[np.float64]) -> NDArray[np.float64]:
         moved = rasterio.warp.transform(source, target, *points.T)
@@ -74,8 +81,11 @@ class GeoGrid:
     def metric_crs(self) -> CRS:
         """An equal-area CRS in metres, centred on the raster.
 
-        Areas are true in it everywhere, and lengths are true near the raster.
+        Areas are true in it everywhere, and lengths are true near the raster. A local CRS stays
+        local.
         """
+        if is_local(self.crs):
+            return LOCAL_METRES
         (centre,) = self.to_crs(shapely.points([[self.width / 2, self.height / 2]]), WGS84)
         return CRS.from_dict(proj="laea", lon_0=centre.x, lat_0=centre.y, datum="WGS84", units="m")
 
@@ -87,9 +97,9 @@ class GeoGrid:
         that a cell of 1 m is a whole number of pixels where a GIS says so.
         """
         true_size = np.asarray(np.linalg.norm(self._pixel_sides, axis=1))
-        if not self.crs.is_projected:
+        if self.crs.is_geographic:
             return true_size
-        nominal_size = self._size_in_crs_units * self.crs.linear_units_factor[1]
+        nominal_size = self._size_in_crs_units * self.crs.units_factor[1]
         return np.asarray(
             nominal_size if np.allclose(nominal_size, true_size, _GRID_TOLERANCE, 0) else true_size
         )

@@ -18,9 +18,12 @@ from agriuq.config.schema import MAX_BANDS
 from agriuq.errors import UserError, abbreviate, first_line
 from agriuq.geo.bands import band_colour, described_colours, find_alpha, find_colours, find_white
 from agriuq.geo.nodata import could_be_brightness, find_flat_border, holds_nodata
+from agriuq.geo.projections import adopt_prj, is_local, is_on_globe, metres_per_unit
 from agriuq.geo.source import SAMPLE_SIDE, ImageSource, Pixels, Valid
 from agriuq.geo.windows import Window
 
+MAX_SIDE, MAX_GIGAPIXELS = 1_000_000, 100
+"""The largest raster that is opened: its pixels a side, and in all."""
 _CACHE_BYTES = 64 * 2**20
 _EARTH_CENTRED_METRES = "EPSG:4978"
 _warning_filters_lock = threading.Lock()
@@ -35,10 +38,17 @@ class RasterSource(ImageSource):
     """
 
     def __init__(self, path: Path, dataset: Any, nodata: float | None = None) -> None:
+        if max(dataset.shape) > MAX_SIDE or math.prod(dataset.shape) > MAX_GIGAPIXELS * 1e9:
+            raise UserError(
+                f"{path} claims {dataset.width:,} × {dataset.height:,} pixels, and the limit is "
+                f"{MAX_SIDE:,} a side and {MAX_GIGAPIXELS} gigapixels. If that is its true size, "
+                "cut it into parts. Otherwise export it again."
+            )
+        prj = adopt_prj(path, dataset)
         super().__init__(
             height=dataset.height,
             width=dataset.width,
-            files=[Path(file) for file in dataset.files],
+            files=[*map(Path, dataset.files), *prj],
             georeference=georeference(dataset),
             ground_resolution=_ground_resolution(dataset),
         )
@@ -259,9 +269,12 @@ def _ground_resolution(dataset: Any) -> float | None:
     """Return the ground sampling distance (GSD) in metres, or None if it is unknown.
 
     It is measured on the globe at the raster's centre, so that it is also true for a CRS in degrees
-    and for Web Mercator.
+    and for Web Mercator. A local CRS is taken at its word.
     """
-    if not dataset.crs or not (dataset.crs.is_projected or dataset.crs.is_geographic):
+    if is_local(dataset.crs) and not dataset.transform.is_identity:
+        unit = metres_per_unit(dataset.crs) or 0
+        return unit * abs(dataset.transform.determinant) ** 0.5 or None
+    if not is_on_globe(dataset.crs):
         return None
     row, column = dataset.height // 2, dataset.width // 2
     xs, ys = dataset.xy([row, row + 1, row], [column, column, column + 1])
