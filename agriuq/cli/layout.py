@@ -44,7 +44,7 @@ def layout(
     ] = False,
     fieldbook: Annotated[
         Path | None,
-        typer.Option(metavar="CSV", help="Join this table's columns by plot, or by row and range."),
+        typer.Option(metavar="CSV", help="Join this table's columns by position, or else by plot."),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
 ) -> None:
@@ -66,16 +66,22 @@ def layout(
 
     from agriuq.field.layout.fieldbook import FieldBook
     from agriuq.field.layout.trial import TrialLayout
+    from agriuq.geo.projections import is_local
 
     alleys = row_alley, range_alley
     trial = TrialLayout(np.reshape(points, (4, 2)), rows, ranges, alleys, border, serpentine)
     plots = trial.lay_on(mosaic)
+    if out.suffix.lower() == ".geojson" and is_local(plots.crs):
+        raise UserError(
+            f"{mosaic} is in a local CRS, and GeoJSON needs a CRS on the globe. End --out in .gpkg."
+        )
     if plots.off_mosaic:
         warn(f"{plots.off_mosaic} plots are not on {mosaic}. Check the corners.")
     if fieldbook:
-        columns, notes = FieldBook.read(fieldbook).join(plots.columns)
-        plots = replace(plots, columns=columns)
-        for note in notes:
+        joined = FieldBook.read(fieldbook).join(plots.columns)
+        plots = replace(plots, columns=joined.columns)
+        print(f"{fieldbook} is joined with {joined.placement}.")
+        for note in joined.notes:
             warn(note)
     plots.write(out)
     size = " of {:.3g} by {:.3g} m".format(*plots.size) if plots.size else ""

@@ -15,16 +15,16 @@ BOOK = [("1", "007", "Müller €", "1.5"), ("2", "010", "a;b, c", ""), ("6", "3
 
 def write_mosaic(path, crs="EPSG:32632"):
     bounds = rasterio.warp.transform_bounds("EPSG:32632", crs, 5e5, 5_599_940, 500_060, 5_600_000)
-    place = rasterio.transform.from_bounds(*bounds, 8, 8)
-    return tiny.write_raster(path, np.zeros((8, 8, 3), np.uint8), crs=crs, transform=place)
+    place = rasterio.transform.from_bounds(*bounds, 120, 120)
+    return tiny.write_raster(path, np.zeros((120, 120, 3), np.uint8), crs=crs, transform=place)
 
 
 @pytest.fixture
 def lay(tmp_path):
-    def lay(*options, corners=SQUARE, crs="EPSG:32632", rows=3, expect=0):
+    def lay(*options, corners=SQUARE, crs="EPSG:32632", rows=3, ranges=2, expect=0):
         out = tmp_path / "plots.gpkg"
         out.unlink(missing_ok=True)
-        options = "--corners", corners, "--rows", rows, "--ranges", 2, "--out", out, *options
+        options = "--corners", corners, "--rows", rows, "--ranges", ranges, "--out", out, *options
         said = tiny.cli("layout", write_mosaic(tmp_path / "f.tif", crs), *options, expect=expect)
         if expect:
             assert not out.exists()
@@ -93,6 +93,9 @@ def test_mistakes_are_refused_and_no_file_is_replaced_unasked(lay, tmp_path):
     assert "leave nothing of a plot" in lay("--alley", "3,0", expect=2)
     assert "out of range" in lay("--border", -1, expect=2)
     assert "over 100,000 plots" in lay(rows=10**9, expect=2)
+    assert "at least one pixel wide" in lay(rows=13, expect=2)
+    assert "at least one pixel wide" in lay("--border", 0.8, expect=2)
+    assert len(lay(rows=12)[0]) == 24
     assert "2 plots are not on" in lay(corners=SQUARE.replace("500001", "499996"))[2]
     again = "layout", tmp_path / "f.tif", "--corners", SQUARE, "--rows", 1, "--ranges", 1
     assert "--force" in tiny.cli(*again, "--out", tmp_path / "plots.gpkg", expect=2).err
@@ -149,3 +152,103 @@ def test_row_and_range_decide_and_ambiguous_numbers_stay_text(lay, tmp_path):
 def test_a_field_book_that_cannot_be_joined_is_refused(lay, tmp_path, content, message):
     (tmp_path / "book.csv").write_bytes(content)
     assert message in lay("--fieldbook", tmp_path / "book.csv", expect=2)
+
+
+@pytest.fixture
+def join(lay, tmp_path):
+    def join(header, line, *options, across=3, deep=2, **layout):
+        """Join a serpentine trial's book. `line` may use `n`, `far` and `along`, all from 1."""
+        lines = [f"{header},entry"]
+        for number in range(across * deep):
+            far, along = divmod(number, across)
+            along = across - along if far % 2 else along + 1
+            lines.append(",".join(map(str, (*line(number + 1, far + 1, along), number + 1))))
+        (tmp_path / "book.csv").write_text("\n".join(lines))
+        layout = {"rows": across, "ranges": deep} | layout
+        result = lay("--fieldbook", tmp_path / "book.csv", *options, **layout)
+        return result if layout.get("expect") else result[1]
+
+    return join
+
+
+@pytest.mark.parametrize("deep", [2, 3])
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("plot_id,row,column,plot", lambda n, far, along: (f"T{n}", far, along, n)),
+        ("row,tier,plot", lambda n, far, along: (far, along, f"0{far}0{(n - 1) % 3 + 1}")),
+        ("Plot,Range,Pass", lambda n, far, along: (n, far, along)),
+        ("Range,Col", lambda n, far, along: (far, along)),
+        ("PLOT,ROW,COLUMN", lambda n, far, along: (100 + n, far, along)),
+        ("plot,Field Row,Field Column", lambda n, far, along: (n, far - 1, along - 1)),
+        ("range,row", lambda n, far, along: (far + 1, along + 10)),
+        ("plotNumber,rowNumber,colNumber", lambda n, far, along: (n, far, along)),
+        (
+            "plot_id,plot_number,range_number,row_number,col_number",
+            lambda n, far, along: (900 - 7 * n, n, "NA", far, along),
+        ),
+    ],
+)
+def test_a_book_is_joined_by_position_under_its_usual_names(join, header, line, deep):
+    assert join(header, line, deep=deep)["entry"] == [1, 2, 3, 6, 5, 4, 7, 8, 9][: 3 * deep]
+
+
+def test_the_books_own_numbers_are_kept(join):
+    columns = join("PLOT,ROW,COLUMN", lambda n, far, along: (100 + n, far, along), "--serpentine")
+    assert columns["fieldbook_plot"] == [101, 102, 103, 104, 105, 106]
+    assert columns["fieldbook_row"] == columns["range"] and columns["COLUMN"] == columns["row"]
+
+
+def test_columns_are_the_ranges_only_if_the_shape_and_the_plot_numbers_say_so(join):
+    book = "plot,column,row", lambda n, far, along: (n, far, along)
+    assert join(*book)["entry"] == [1, 2, 3, 6, 5, 4]
+    assert "fits the layout both with" in join(*book, deep=3, expect=2)
+    unnumbered = "row,column", lambda n, far, along: (far, along)
+    assert join(*unnumbered)["entry"] == [1, 2, 3, 6, 5, 4]
+    assert "fits the layout both with" in join(*unnumbered, deep=3, expect=2)
+    for header in ("plot,row,column", "plot,range,row"):
+        said = join(header, lambda *place: place, rows=2, ranges=3, expect=2)
+        assert "Give --rows 3 --ranges 2" in said
+
+
+def test_a_range_that_repeats_the_column_is_not_taken_on_trust(join):
+    header = "plot_number,row_number,col_number,range_number"
+    book = header, lambda n, far, along: (n, far, along, along)
+    assert join(*book)["entry"] == [1, 2, 3, 6, 5, 4]
+    assert "and also with" in join(*book, deep=3, expect=2)
+
+
+def test_plot_numbers_alone_may_start_anywhere_if_they_are_consecutive(join):
+    columns = join("plot", lambda n, far, along: [n + 2], "--serpentine")
+    assert (columns["entry"], columns["fieldbook_plot"]) == ([1, 2, 3, 4, 5, 6], [3, 4, 5, 6, 7, 8])
+    assert join("plot,pass", lambda n, far, along: (n, along), "--serpentine")["entry"][3] == 4
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "message"),
+    [
+        ("plot", lambda n, far, along: [2 * n - 1], "are not the layout's"),
+        ("plot", lambda n, far, along: [4 * far + along], "are not the layout's"),
+        ("plot,pass", lambda n, far, along: (n, along), "pass of"),
+        ("range,row", lambda n, far, along: (far, 2 * along - 1), "do not fit"),
+        ("plot,row,column", lambda n, far, along: (n, far, " ABC"[along]), "as whole numbers"),
+        ("plot,row,column", lambda n, far, along: (n, 3 - far, along), "lies at row 2 column 1"),
+        ("plot,loc,row,col", lambda n, far, along: (n, far, 1, along), "of one location"),
+        ("plot,LOCATION", lambda n, far, along: (n + 900 * (far - 1), far), "are not the layout's"),
+    ],
+)
+def test_a_book_that_could_put_an_entry_on_a_wrong_plot_is_refused(join, header, line, message):
+    assert message in join(header, line, expect=2)
+
+
+def test_a_layout_does_not_get_the_first_of_several_locations(join):
+    book = "plot,LOCATION", lambda n, far, along: (n, "FARGO" if far < 3 else "MINOT")
+    assert "FARGO, MINOT in the column LOCATION" in join(*book, deep=4, ranges=2, expect=2)
+
+
+def test_missing_numbers_are_empty_and_text_stays(lay, tmp_path):
+    book = tmp_path / "book.csv"
+    book.write_text("plot,yield,n,origin\n1,1.5,#N/A,NA\n2,NA,4,EU\n3,1e-04,.,\n")
+    columns = lay("--fieldbook", book, ranges=1)[1]
+    assert (columns["yield"], columns["n"]) == ([1.5, None, 0.0001], [None, 4, None])
+    assert columns["origin"] == ["NA", "EU", None]

@@ -3,25 +3,49 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, filterfalse
 from pathlib import Path
 
 import charset_normalizer
 import numpy as np
 
 from agriuq.errors import UserError, abbreviate, first_line
+from agriuq.field.layout.positions import KeyColumn, Placement, PlotFinder, pairs_among
 from agriuq.geo.vector_writing import Column, Columns, as_column
 
 MAX_MEGABYTES, MAX_COLUMNS = 20, 500
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = ",;\t|"
-_KEY = re.compile(r"(plot|row|range)(?:id|no|nr|num|number)?")
-_PLACE = re.compile(r"(\d{1,9})(?:[.,]0{1,2})?")
+_SPELLINGS = {
+    "plot": "plot",
+    "range": "range",
+    "row": "row|positioncoordinatey",
+    "column": "column|col|tier|positioncoordinatex",
+    "pass": "pass",
+}
+_KEY = re.compile(
+    "(?:fieldmap|field|plot)?(?:{})(?:id|no|nr|num|number)?".format(
+        "|".join(f"(?P<{key}>{spellings})" for key, spellings in _SPELLINGS.items())
+    )
+)
+_SITE = re.compile(r"(?:location|loc|site|environment|env|year|studyyear)(?:name|id)?")
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "."}
+"""How R, spreadsheets, databases and SAS write that a number is missing."""
 _INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,14})")
-_DECIMAL = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:[.,]\d+)?")
+_DECIMAL = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:[.,]\d+)?(?:[eE][-+]\d\d)?")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+
+
+@dataclass(frozen=True, eq=False)
+class JoinedBook:
+    """A trial's columns with those of its field book beside them."""
+
+    columns: Columns
+    placement: Placement
+    notes: list[str]
+    """Warnings of what did not match."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +56,11 @@ class FieldBook:
     header: list[str]
     rows: dict[int, list[str]]
     """The cells, as many as the header has, by the number of the row in the spreadsheet."""
-    keys: dict[str, int]
-    """The place in the header of each of `plot`, `row` and `range` that it has."""
     decimal_mark: str
 
     @classmethod
     def read(cls, file: Path) -> "FieldBook":
-        """Read the table below the first row that names a plot, or a row and a range."""
+        """Read the table below the first row that names a plot, or a pair of positions."""
         text = _read_text(file)
         tables = {delimiter: _split(file, text, delimiter) for delimiter in _DELIMITERS}
         headers = [
@@ -50,8 +72,9 @@ class FieldBook:
         ]
         if not headers:
             raise UserError(
-                f"{file} has no header with a column plot, or with the columns row and range. "
-                "Rename the columns that say which plot a line is of."
+                f"{file} has no header with a column plot, or with the columns row and range, "
+                "row and column, or range and pass. Rename the columns that say which plot a line "
+                "is of."
             )
         _, start, delimiter = min(headers)
         table = tables[delimiter]
@@ -72,82 +95,118 @@ class FieldBook:
                 )
             if any(cells) and cells != header:
                 rows[number] = (cells + [""] * len(header))[: len(header)]
-        return cls(file, header, rows, _find_keys(file, header), "," if delimiter == ";" else ".")
+        return cls(file, header, rows, "," if delimiter == ";" else ".")
 
-    def join(self, plots: Columns) -> tuple[Columns, list[str]]:
-        """Return the plots' columns with the book's beside them, and notes on what did not match.
+    def join(self, plots: Columns) -> JoinedBook:
+        """Put each line beside its plot, or raise `UserError` if it is unsure which that is.
 
-        Row and range decide where the book has both. Its own plot numbers are then kept as
-        `fieldbook_plot`, unless they are the layout's.
+        The book's own plot, row and range are kept as `fieldbook_plot` and so on, unless they are
+        the layout's.
         """
-        by = ["row", "range"] if {"row", "range"} <= self.keys.keys() else ["plot"]
-        places = list(zip(*(plots[key].tolist() for key in by), strict=True))
-        lines, notes = self._match(by, places)
+        layout = {name: column.tolist() for name, column in plots.items()}
+        places = self._find_keys()
+        keys = {key: self._key_column(place) for key, place in places.items()}
+        placement = PlotFinder(self.file, keys, layout).place()
+        lines, notes = placement.lines, self._left_over(placement, layout)
+        shared = {place: key for key, place in places.items() if key in layout}
         columns = dict(plots)
         for place, title in enumerate(self.header):
             texts = [self.rows[line][place] if line else "" for line in lines]
-            key = next((key for key, at in self.keys.items() if at == place), None)
-            if key in by or not (title or any(texts)):
+            if not any(texts) and (not title or title.casefold() in layout):
                 continue
-            if key:
-                pairs = zip(map(_place_number, texts), plots[key].tolist(), lines, strict=True)
-                if all(theirs == ours for theirs, ours, line in pairs if line):
+            if key := shared.get(place):
+                pairs = zip(lines, layout[key], strict=True)
+                if all(keys[key].numbers.get(line) == ours for line, ours in pairs if line):
                     continue
                 title = f"fieldbook_{key}"
-                notes.append(
-                    f"The column {self.header[place]} of {self.file} differs from the layout's "
-                    f"{key}, and is kept as {title}. If they should agree, check --serpentine and "
-                    "the corners' order."
-                )
+                if key == "plot" and key not in placement.by:
+                    notes.append(
+                        f"The column {self.header[place]} of {self.file} differs from the layout's "
+                        f"plot, and is kept as {title}. If they should agree, check --serpentine "
+                        "and the corners' order."
+                    )
             title = title or f"column_{place + 1}"
             names = (title if number == 1 else f"{title}_{number}" for number in count(1))
             columns[next(name for name in names if name not in columns)] = self._typed(texts)
-        return columns, notes
+        return JoinedBook(columns, placement, notes)
 
-    def _match(
-        self, by: Sequence[str], places: Sequence[tuple[int, ...]]
-    ) -> tuple[list[int | None], list[str]]:
-        """Return the book's line for each of the plots' places, and notes on those left over."""
+    def _key_column(self, place: int) -> KeyColumn:
+        cells = {line: row[place] for line, row in self.rows.items() if not _is_missing(row[place])}
+        return KeyColumn(self.header[place], cells)
 
-        def describe(values: Sequence[object]) -> str:
-            return " ".join(
-                f"{key} {value or '(empty)'}" for key, value in zip(by, values, strict=True)
-            )
+    def _find_keys(self) -> dict[str, int]:
+        """Return the place in the header of each key's column, leaving out those that are empty.
 
-        known, strays = set(places), []
-        lines: dict[tuple[int | None, ...], int] = {}
-        for line, cells in self.rows.items():
-            written = [cells[self.keys[key]] for key in by]
-            place = tuple(map(_place_number, written))
-            if place in lines:
-                raise UserError(
-                    f"{self.file} has {describe(place)} twice, in lines {lines[place]} and {line}. "
-                    "Keep one line for each plot."
-                )
-            if place in known:
-                lines[place] = line
-            else:
-                strays.append(f"{describe(written)} (line {line})")
-        if not lines:
+        Of `plot` and `plot_id`, the plain name is taken. Where positions decide, `plot_number` is
+        taken before `plot_id`, which is a database's.
+        """
+        found: dict[str, list[int]] = {}
+        for place, title in enumerate(self.header):
+            key = _key_of(title)
+            if key and self._key_column(place).cells:
+                found.setdefault(key, []).append(place)
+        has_positions = bool(pairs_among(found))
+        if not (has_positions or "plot" in found):
             raise UserError(
-                f"No line of {self.file} matches a plot. It has {abbreviate(strays, 3) or 'none'}, "
-                f"and the layout runs from {describe(min(places))} to {describe(max(places))}. "
-                "Give it the columns row and range, counted from 1."
+                f"No line of {self.file} has a plot or a position. Fill in the column plot, or "
+                "row and range."
             )
-        notes = []
+        keys = {}
+        for key, places in found.items():
+            places = [place for place in places if self.header[place].casefold() == key] or places
+            if key == "plot" and has_positions:
+                places = [min(places, key=lambda at: _bare(self.header[at]).endswith("id"))]
+            if len(places) > 1:
+                raise UserError(
+                    f"{self.file} has the columns {abbreviate(self.header[at] for at in places)}, "
+                    f"and each could be the {key}. Name just one of them {key}."
+                )
+            keys[key] = places[0]
+        return keys
+
+    def _left_over(self, placement: Placement, layout: Mapping[str, Sequence[int]]) -> list[str]:
+        """Return notes on the lines without a plot, and on the plots without a line."""
+        placed, axes, notes = set(placement.lines), sorted(placement.by, reverse=True), []
+        written = {_key_of(column.title): column.cells for column in placement.by.values()}
+        strays = [
+            " ".join(f"{name} {cells.get(line, '(empty)')}" for name, cells in written.items())
+            + f" (line {line})"
+            for line in self.rows
+            if line not in placed
+        ]
         if strays:
+            self._require_one_site()
             notes.append(
                 f"The layout has no plot for these of {self.file}: {abbreviate(strays, 20)}."
             )
-        if missing := [describe(place) for place in places if place not in lines]:
+        missing = [
+            " ".join(f"{axis} {layout[axis][plot]}" for axis in axes)
+            for plot, line in enumerate(placement.lines)
+            if not line
+        ]
+        if missing:
             notes.append(f"{self.file} has no line for {abbreviate(missing, 20)}.")
-        return [lines.get(place) for place in places], notes
+        return notes
+
+    def _require_one_site(self) -> None:
+        """Refuse a book of several locations or years, of which the layout would get the first."""
+        for place, title in enumerate(self.header):
+            if _SITE.fullmatch(_bare(title)):
+                sites = dict.fromkeys(self._key_column(place).cells.values())
+                if len(sites) > 1:
+                    raise UserError(
+                        f"{self.file} has more plots than the layout, with {abbreviate(sites)} in "
+                        f"the column {title}. Keep the lines of this orthomosaic's trial."
+                    )
 
     def _typed(self, texts: Sequence[str]) -> Column:
-        """Return a column as numbers where that cannot change what it says, and else as text."""
-        given, empty = {text for text in texts if text}, [not text for text in texts]
+        """Return a column as numbers where that cannot change what it says, and else as text.
+
+        `NA` and its like are empty among numbers, and stay as they are among text.
+        """
+        given, empty = set(filterfalse(_is_missing, texts)), list(map(_is_missing, texts))
         if given and all(map(_INTEGER.fullmatch, given)):
-            return as_column([int(text or 0) for text in texts], np.int64, empty)
+            return as_column([int(text) if text in given else 0 for text in texts], np.int64, empty)
         if given and all(map(_DECIMAL.fullmatch, given)):
             numbers = {text: float(text.replace(",", ".")) for text in given}
             # 1.1 and 1.10 may be two entries, and 1,250 a thousand times 1.25.
@@ -157,7 +216,7 @@ class FieldBook:
             )
             if not (are_codes or any(grouped)):
                 return as_column([numbers.get(text, 0) for text in texts], float, empty)
-        return as_column(texts, object, empty)
+        return as_column(texts, object, [not text for text in texts])
 
 
 def _read_text(file: Path) -> str:
@@ -182,32 +241,20 @@ def _split(file: Path, text: str, delimiter: str) -> list[list[str]]:
         ) from error
 
 
+def _is_missing(text: str) -> bool:
+    return text.casefold() in _MISSING
+
+
+def _bare(title: str) -> str:
+    """Return a title in lower case, without its spaces and punctuation."""
+    return re.sub(r"[\W_]", "", title.casefold())
+
+
 def _key_of(title: str) -> str | None:
-    match = _KEY.fullmatch(re.sub(r"[\W_]", "", title.casefold()))
-    return match[1] if match else None
+    match = _KEY.fullmatch(_bare(title))
+    return match.lastgroup if match else None
 
 
 def _names_plots(cells: Sequence[str]) -> bool:
     keys = set(map(_key_of, cells))
-    return "plot" in keys or {"row", "range"} <= keys
-
-
-def _find_keys(file: Path, header: Sequence[str]) -> dict[str, int]:
-    """Return the place of each key's column. Of `plot` and `plot_id`, the plain name is taken."""
-    keys = {}
-    for key in ("plot", "row", "range"):
-        places = [place for place, title in enumerate(header) if _key_of(title) == key]
-        places = [place for place in places if header[place].casefold() == key] or places
-        if len(places) > 1:
-            raise UserError(
-                f"{file} has the columns {abbreviate(header[place] for place in places)}, and "
-                f"each could be the {key}. Name one of them {key}, and the others otherwise."
-            )
-        if places:
-            keys[key] = places[0]
-    return keys
-
-
-def _place_number(text: str) -> int | None:
-    match = _PLACE.fullmatch(text)
-    return int(match[1]) if match else None
+    return "plot" in keys or bool(pairs_among(keys))

@@ -10,10 +10,11 @@ from rasterio.crs import CRS
 
 from agriuq.datasets.formats.geo import require_transform
 from agriuq.errors import UserError
-from agriuq.field.plots.outlines import MAX_PLOTS
+from agriuq.field.plots.outlines import MAX_PLOTS, narrower_than_a_pixel
 from agriuq.files import publishing_path
 from agriuq.geo.grid import GeoGrid, Shapes, apply_affine, reproject, window_box
 from agriuq.geo.images import open_raster
+from agriuq.geo.projections import crs_name
 from agriuq.geo.vector_writing import Columns, as_column, write_layer
 
 Corners = NDArray[np.float64]
@@ -83,7 +84,7 @@ class TrialLayout:
         self._require_placed(outline, flown, mosaic, crs)
         if not grid and (any(self.alleys) or self.border):
             raise UserError(
-                f"{mosaic} has no CRS on the globe, which alleys and a border in metres need. "
+                f"{mosaic} has no CRS, which alleys and a border in metres need. "
                 "Assign its CRS in QGIS."
             )
         metric = grid.metric_crs if grid and not grid.is_in_metres else crs
@@ -93,6 +94,11 @@ class TrialLayout:
             rows = np.where(ranges % 2, self.rows - 1 - rows, rows)
         in_metres = self._cut(corners, rows, ranges)
         shapes = reproject(in_metres, metric, crs)
+        if narrower_than_a_pixel(apply_affine(~transform, shapes)).any():
+            raise UserError(
+                f"The plots would be narrower than a pixel of {mosaic}, and each must be at least "
+                "one pixel wide. Give fewer rows or ranges, or less for alleys and the border."
+            )
         numbers = {"plot": np.arange(len(rows)), "row": rows, "range": ranges}
         first, second, third = shapely.get_coordinates(in_metres[len(rows) // 2])[:3]
         size = float(np.linalg.norm(second - first)), float(np.linalg.norm(third - second))
@@ -122,7 +128,7 @@ class TrialLayout:
         ):
             raise UserError(
                 f"The corners do not lie on {mosaic}, which spans x from {left:.9g} to "
-                f"{right:.9g} and y from {bottom:.9g} to {top:.9g} ({crs or 'no CRS'}). Give them "
+                f"{right:.9g} and y from {bottom:.9g} to {top:.9g} ({crs_name(crs)}). Give them "
                 "in that CRS, each with x before y."
             )
 

@@ -15,12 +15,16 @@ from rasterio.crs import CRS
 from agriuq.errors import UserError, abbreviate, match_name, suggest
 from agriuq.field.cells import CellGrid
 from agriuq.geo.grid import GeoGrid, Shapes, apply_affine, reproject
-from agriuq.geo.vector_reading import VectorLayer, list_layers, on_grid, read_layer
+from agriuq.geo.vector_reading import VectorLayer, VectorTable, list_layers, on_grid, read_layer
 from agriuq.geo.vector_writing import Column, Columns, as_column
 
 MAX_PLOTS = 100_000
 _SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".zip")
-_ID_COLUMNS = "plot", "plotid", "plotids", "plotno", "plotnumber", "id", "name"
+_ID_COLUMNS = "plot", "plotid", "plotids", "plotno", "plotnumber", "plotname", "id", "name"
+_LEAST_REPAIR = 1e-3
+"""The share by which a repair must change an outline's area, for the plot to be flagged."""
+_HALF_PIXEL = 0.499
+"""The radius of a circle that must fit into a plot, less what rounding may take."""
 _AS_WRITTEN = {"datetime_as_string": True, "DATE_AS_STRING": "YES"}
 
 
@@ -33,20 +37,15 @@ class Plots:
     crs: CRS | None
     columns: Columns
     """The plots' own attributes, which are copied to the output."""
+    ids: Column
+    """The one of those columns that names the plots. No two have the same value."""
     outlines: Shapes
     """The polygons that are measured, in the orthomosaic's pixel coordinates. Some may be empty."""
     areas: NDArray[np.float64]
     """The outlines' areas in square metres, or NaN if the orthomosaic has no CRS."""
+    repaired: Sequence[int] = ()
+    """The indices of the plots whose outlines crossed themselves."""
     notes: Sequence[str] = ()
-
-    @property
-    def ids(self) -> Column:
-        """The attribute that names the plots: one with a usual name for that, or else the first."""
-        names = {
-            re.sub(r"[\W_]", "", name.casefold()): name for name in reversed(list(self.columns))
-        }
-        usual = (names[name] for name in _ID_COLUMNS if name in names)
-        return self.columns[next(usual, next(iter(self.columns)))]
 
     def moved(self, source: GeoGrid | None, target: GeoGrid | None) -> "Plots":
         """Return the plots with their outlines on another flight's grid."""
@@ -58,8 +57,28 @@ class Plots:
     def shrunk(self, metres: float, grid: GeoGrid) -> "Plots":
         """Return the plots with their outlines buffered inwards by `metres`."""
         inner = shapely.buffer(grid.to_crs(self.outlines, grid.metric_crs), -metres)
+        if shapely.is_empty(inner).all():
+            raise UserError(f"--buffer {metres:g} leaves nothing of any plot. Give fewer metres.")
         outlines = apply_affine(~grid.transform, reproject(inner, grid.metric_crs, grid.crs))
         return replace(self, outlines=outlines, areas=shapely.area(inner))
+
+    def require_pixel_wide(self, mosaic: Path) -> None:
+        """Raise `UserError` if a plot is narrower than a pixel of the orthomosaic it lies on."""
+        narrow = narrower_than_a_pixel(self.outlines)
+        if narrow.any():
+            raise UserError(
+                f"These plots are narrower than a pixel of {mosaic}: "
+                f"{abbreviate(self.ids[narrow].tolist())}. A plot must be at least one pixel wide, "
+                "inside any --buffer. Widen or delete them, or give a smaller buffer."
+            )
+
+
+def narrower_than_a_pixel(outlines: Shapes) -> NDArray[np.bool_]:
+    """Tell which outlines, in pixel coordinates, are nowhere a pixel wide. An empty one is not."""
+    # Any other outline has over a pixel of area for each of its perimeter, and needs no buffer.
+    narrow = np.asarray(shapely.area(outlines) < shapely.length(outlines))
+    narrow[narrow] = shapely.is_empty(shapely.buffer(outlines[narrow], -_HALF_PIXEL))
+    return narrow
 
 
 def read_plots(file: Path, name: str | None, raster: Any, grid: GeoGrid | None) -> Plots:
@@ -84,13 +103,14 @@ def read_plots(file: Path, name: str | None, raster: Any, grid: GeoGrid | None) 
         raise UserError(f"{layer} holds no plots. Draw some, and save the layer's edits.")
     in_pixels = on_grid(layer, np.where(absent, shapely.Polygon(), table.shapes), table.crs, raster)
     outlines = np.array([_repaired(shape) for shape in in_pixels], object)
-    columns = {key: _column(values, table.dtypes[key]) for key, values in table.columns.items()}
-    # Keep the feature ids if nothing else names the plots, or if they are more than row numbers.
-    ids_are_row_numbers = np.ptp(table.ids - np.arange(len(absent))) == 0 and table.ids[0] in (0, 1)
-    has_id_column = any(key.lower() in ("id", "fid") for key in columns)
-    if not columns or not (ids_are_row_numbers or has_id_column):
-        columns = {"fid": as_column(table.ids)} | columns
+    is_changed = ~np.isclose(shapely.area(outlines), shapely.area(in_pixels), _LEAST_REPAIR, 0)
+    columns, key = _named_columns(table)
     notes = []
+    if is_changed.any():
+        notes.append(
+            f"In {layer}, the outline of {key} {abbreviate(columns[key][is_changed].tolist())} "
+            "crosses itself, so only what it encloses is measured. Put its corners in order."
+        )
     if bool(table.crs) != bool(raster.crs):
         notes.append(
             f"Of {layer} and the orthomosaic, only one has a CRS. Both are taken to be in it."
@@ -101,15 +121,24 @@ def read_plots(file: Path, name: str | None, raster: Any, grid: GeoGrid | None) 
         shapes=table.shapes,
         crs=table.crs or raster.crs,
         columns=columns,
+        ids=columns[key],
         outlines=outlines,
         areas=_areas(outlines, grid),
+        repaired=np.flatnonzero(is_changed).tolist(),
         notes=notes,
     )
 
 
 def grid_plots(width: float, height: float, grid: GeoGrid) -> Plots:
     """Return a regular grid of plots of `width` × `height` metres, from the raster's corner."""
-    cells = CellGrid.of((grid.height, grid.width), np.array([height, width]) / grid.pixel_size)
+    size = np.array([height, width]) / grid.pixel_size
+    if size.min() < 2 * _HALF_PIXEL:
+        raise UserError(
+            f"--grid {width:g}x{height:g} gives plots that are narrower than a pixel, which is "
+            f"{grid.pixel_size[size.argmin()]:.3g} m. Give larger ones: each must be at least one "
+            f"pixel wide, and the limit is {MAX_PLOTS:,} plots."
+        )
+    cells = CellGrid.of((grid.height, grid.width), size)
     if cells.count > MAX_PLOTS:
         raise UserError(
             f"--grid {width:g}x{height:g} gives {cells.count:,} plots, and the limit is "
@@ -123,6 +152,7 @@ def grid_plots(width: float, height: float, grid: GeoGrid) -> Plots:
         shapes=grid.to_crs(boxes, grid.crs),
         crs=grid.crs,
         columns=own,
+        ids=own["plot"],
         outlines=boxes,
         areas=_areas(boxes, grid),
     )
@@ -147,6 +177,34 @@ def _choose_layer(file: Path, name: str | None) -> VectorLayer:
             f"{file} has the layers {abbreviate(layers)}. Choose the plots with --layer."
         )
     return next(iter(layers.values()))
+
+
+def _named_columns(table: VectorTable) -> tuple[Columns, str]:
+    """Return a layer's columns, and the name of one that has another value for each plot.
+
+    That is one with a usual name, or else the first. The feature ids are added as `fid` if none of
+    those will do, or if they are more than row numbers.
+    """
+    columns = {key: _column(values, table.dtypes[key]) for key, values in table.columns.items()}
+    usual = [
+        key
+        for name in _ID_COLUMNS
+        for key in columns
+        if re.sub(r"[\W_]", "", key.casefold()) == name
+    ]
+    unique = [
+        key
+        for key in (*usual, *list(columns)[:1])
+        if len(set(columns[key].compressed().tolist())) == len(table.ids)
+    ]
+    are_row_numbers = np.ptp(table.ids - np.arange(len(table.ids))) == 0 and table.ids[0] in (0, 1)
+    names = {key.casefold() for key in columns}
+    if unique and (are_row_numbers or names & {"id", "fid"}):
+        return columns, unique[0]
+    fid = "fid"
+    while fid in names:
+        fid += "_"
+    return {fid: as_column(table.ids)} | columns, unique[0] if unique else fid
 
 
 def _repaired(shape: Any) -> Any:
