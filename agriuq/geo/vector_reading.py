@@ -2,10 +2,11 @@
 
 import os
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ import shapely
 from numpy.typing import NDArray
 from rasterio.crs import CRS
 
-from agriuq.errors import UserError, first_line
+from agriuq.errors import UserError, abbreviate, first_line
 from agriuq.geo.grid import Shapes, apply_affine, reproject
 from agriuq.geo.plain_names import STAND_IN, is_plain, linked_as_plain
+from agriuq.geo.projections import crs_name, is_local
 
 MAX_MEGABYTES = 200
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson")
@@ -78,7 +80,7 @@ def list_layers(file: Path) -> list[VectorLayer]:
 def read_layer(layer: VectorLayer, **options: Any) -> VectorTable:
     """Read a layer's features in two dimensions, passing `options` to `pyogrio.raw.read`."""
     with _reading(layer.file) as path:
-        renamed = path.stem == STAND_IN and STAND_IN in pyogrio.list_layers(path)[:, 0]
+        renamed = Path(path).stem == STAND_IN and STAND_IN in pyogrio.list_layers(path)[:, 0]
         meta, ids, wkb, values = pyogrio.raw.read(
             path, STAND_IN if renamed else layer.name, force_2d=True, return_fids=True, **options
         )
@@ -117,26 +119,60 @@ def on_grid(layer: VectorLayer, shapes: Shapes, crs: CRS | None, raster: Any) ->
 
     The bounding box of at least one of them must touch the raster.
     """
+    if crs and raster.crs and is_local(crs) != is_local(raster.crs):
+        raise UserError(
+            f"{layer} ({crs_name(crs)}) cannot be placed on {raster.name} "
+            f"({crs_name(raster.crs)}), since a local CRS has no place on the globe. Save the "
+            "layer in the raster's CRS, as a GeoPackage."
+        )
     placed = apply_affine(~raster.transform, reproject(shapes, crs, raster.crs))
     extent = shapely.box(0, 0, *raster.shape[::-1])
     if not shapely.intersects(shapely.envelope(placed), extent).any():
         raise UserError(
-            f"No polygon of {layer} ({crs or 'no CRS'}) lies on {raster.name} "
-            f"({raster.crs or 'no CRS'}). Check the layer's CRS, and that it is of this field."
+            f"No polygon of {layer} ({crs_name(crs)}) lies on {raster.name} "
+            f"({crs_name(raster.crs)}). Check the layer's CRS, and that it is of this field."
         )
     return placed
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[Path]:
+def _reading(file: Path) -> Iterator[str]:
     """Yield the path to read `file` at, silence warnings, and turn a failure into a `UserError`."""
-    errors = pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeDecodeError
+    errors = (
+        pyogrio.errors.DataSourceError,
+        pyogrio.errors.DataLayerError,
+        UnicodeDecodeError,
+        zipfile.BadZipFile,
+    )
     plain = nullcontext(file.absolute()) if is_plain(file) else linked_as_plain(file)
     try:
         with warnings.catch_warnings(action="ignore"), plain as path:
-            yield path
+            is_zip = file.suffix.lower() == ".zip"
+            yield f"/vsizip/{{{path}}}/{_zipped_source(file)}" if is_zip else str(path)
     except errors as error:
         raise UserError(
             f"{file} cannot be read as polygons ({first_line(error)[:200]}). Export it again; a "
             "Shapefile needs its .shx, .dbf and .prj beside it."
         ) from error
+
+
+def _zipped_source(file: Path) -> str:
+    """Return the place in a zip of its one vector file, or of its one folder of Shapefiles."""
+    with zipfile.ZipFile(file) as archive:
+        sizes = {PurePosixPath(entry.filename): entry.file_size for entry in archive.infolist()}
+    found = [
+        member
+        for member in sizes
+        if member.suffix.lower() in (*VECTOR_SUFFIXES, ".json") and not member.name.startswith(".")
+    ]
+    found = [member for member in found if member.suffix.lower() != ".json"] or found
+    found = [member for member in found if len(member.parts) == 1] or found
+    sources = {member.parent if member.suffix.lower() == ".shp" else member for member in found}
+    if len(sources) != 1:
+        raise UserError(
+            f"{file} holds {abbreviate(found) or 'no Shapefile, GeoPackage or GeoJSON'}. Unpack "
+            "it, and give the one file with the polygons."
+        )
+    if max(sizes[member] for member in found) > MAX_MEGABYTES * 1e6:
+        raise UserError(f"{file} unpacks to over {MAX_MEGABYTES} MB. Export the polygons alone.")
+    return "/".join(sources.pop().parts)

@@ -40,11 +40,12 @@ def find_inputs(paths: Sequence[Path]) -> list[Path]:
     return list(by_real_path.values())
 
 
-def choose_stems(inputs: Sequence[Path], out: Path) -> list[str]:
+def choose_stems(inputs: Sequence[Path], out: Path, root: Path | None = None) -> list[str]:
     """Return a unique stem for the names of each input's output files.
 
     It is the input's own stem, or a longer one if another input has that, either now or already in
-    `out`. Letter case is ignored, as it is on Windows and macOS.
+    `out`. Letter case is ignored, as it is on Windows and macOS. If the inputs lie below a `root`,
+    all their folders below it may go into the stem.
     """
     owners = {
         path.name.removesuffix(f"_{SUMMARY}").casefold(): _summary_source(path)
@@ -55,15 +56,15 @@ def choose_stems(inputs: Sequence[Path], out: Path) -> list[str]:
         match = _OUTPUT.fullmatch(path.name)
         if match and path.resolve().parent == out.resolve():
             owners[match[1].casefold()] = None
-    wanted = Counter(name.casefold() for path in inputs for name in set(_preferred_stems(path)))
+    wanted = Counter(name.casefold() for path in inputs for name in _preferred_stems(path, root))
     stems = []
     for path in inputs:
         source = source_name(path)
-        own = Counter(name.casefold() for name in set(_preferred_stems(path)))
+        own = Counter(name.casefold() for name in _preferred_stems(path, root))
         # Take the first name that no other input could take, and that no other source has in `out`.
         stem = next(
             name
-            for name in _candidate_stems(path)
+            for name in _candidate_stems(path, root)
             if wanted[name.casefold()] == own[name.casefold()]
             and owners.get(name.casefold(), source) == source
         )
@@ -101,15 +102,18 @@ def usable_stem(name: str) -> str:
     return encoded[: _MAX_STEM_BYTES - len(ending)].decode(errors="ignore") + ending
 
 
-def _preferred_stems(path: Path) -> list[str]:
-    """Return the file's stem alone, with its folder's name, and with its extension."""
+def _preferred_stems(path: Path, root: Path | None) -> list[str]:
+    """Return the file's stem alone, with its folder, with its extension, and with all folders."""
     in_folder = f"{path.absolute().parent.name}_{path.stem}"
-    return [usable_stem(name) for name in (path.stem, in_folder, f"{path.stem}_{path.suffix[1:]}")]
+    names = [path.stem, in_folder, f"{path.stem}_{path.suffix[1:]}"]
+    if root:
+        names.append("_".join(dict.fromkeys(path.relative_to(root).with_suffix("").parts)))
+    return list(dict.fromkeys(map(usable_stem, names)))
 
 
-def _candidate_stems(path: Path) -> Iterator[str]:
+def _candidate_stems(path: Path, root: Path | None) -> Iterator[str]:
     """Yield the preferred stems, and then numbered ones without end."""
-    yield from _preferred_stems(path)
+    yield from _preferred_stems(path, root)
     yield from (usable_stem(f"{path.stem}_{number}") for number in count(1))
 
 

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyogrio.raw
@@ -6,7 +7,7 @@ import pytest
 import rasterio
 
 from agriuq.demo.field import draw_field
-from agriuq.field.plots.dates import date_in_name
+from agriuq.field.plots.dates import date_in_name, date_of
 from tests import tiny
 from tests.field.test_plots import PLAIN, RING, table, write_plots
 
@@ -36,6 +37,85 @@ def test_a_date_is_found_in_any_usual_order(name):
 )
 def test_an_ambiguous_date_is_none(name):
     assert date_in_name(name) is None
+
+
+@pytest.mark.parametrize(
+    ("path", "day"),
+    [
+        ("2026-06-01/odm/ortho.tif", "2026-06-01"),
+        ("sown 2026-04-01/2026-06-01/ortho.tif", "2026-06-01"),
+        ("2026-06-01/2026-06-02.tif", "2026-06-02"),
+        ("june/ortho.tif", "None"),
+    ],
+)
+def test_the_nearest_date_below_the_root_counts(path, day):
+    root = Path("2025-01-01/2025-02-02")
+    assert str(date_of(root / path, root)) == day
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("{}.tif", ["DAS7", "DAS14", "DAS21"]),
+        ("{}/odm/odm.tif", ["DAS7", "DAS14"]),
+        ("{}/odm/odm.tif", ["2026-06-01", "2026-06-15"]),
+    ],
+)
+def test_flights_are_known_by_their_folders_and_ordered_by_their_numbers(
+    assured, tmp_path, pattern, names
+):
+    for name in names:
+        tiny.write_raster(tmp_path / "season" / pattern.format(name), draw_field(40, 40, 1)[0])
+    rows = table(assured, tmp_path / "season", tmp_path, "--grid", 0.4)
+    assert [row["date"].removesuffix("_odm") for row in rows] == names
+
+
+def write_tiles(folder, name, overlap):
+    """Cut a picture of 200 pixels' width in two, and return the whole."""
+    image = draw_field(150, 200, 1)[0]
+    for number, (left, right) in enumerate([(0, 130 + overlap), (130, 200)]):
+        place = tiny.PLACE["transform"] @ rasterio.Affine.translation(left, 0)
+        tiny.write_raster(folder / name.format(number), image[:, left:right], transform=place)
+    return image
+
+
+@pytest.mark.parametrize(
+    ("name", "overlap"),
+    [("2026-06-01_{}.tif", 0), ("2026-06-01/tiles/{}.tif", 20), ("mosaic_{}.tif", 2)],
+)
+def test_tiles_are_not_taken_for_flights(assured, tmp_path, name, overlap):
+    write_tiles(tmp_path / "tiles", name, overlap)
+    said = tiny.cli("plots", assured, tmp_path / "tiles", "--grid", 1, "--out", tmp_path, expect=2)
+    assert "tiles of one flight" in said.err and "Build Virtual Raster" in said.err
+
+
+def test_parts_of_a_field_on_two_dates_are_two_flights(assured, tmp_path):
+    write_tiles(tmp_path / "season", "2026-06-1{}.tif", 0)
+    rows = table(assured, tmp_path / "season", tmp_path, write_plots(tmp_path / "a.gpkg", [PLAIN]))
+    assert [row["date"] for row in rows] == ["2026-06-10", "2026-06-11"]
+
+
+def test_a_vrt_stands_for_its_tiles(assured, tmp_path):
+    whole = tiny.write_raster(tmp_path / "f.tif", write_tiles(tmp_path / "season", "{}.tif", 0))
+    source = (
+        '<SimpleSource><SourceFilename relativeToVRT="1">{0}.tif</SourceFilename>'
+        '<SourceBand>{1}</SourceBand><SrcRect xOff="0" yOff="0" xSize="{3}" ySize="150"/>'
+        '<DstRect xOff="{2}" yOff="0" xSize="{3}" ySize="150"/></SimpleSource>'
+    )
+    bands = "".join(
+        f'<VRTRasterBand dataType="Byte" band="{band}">{source.format(0, band, 0, 130)}'
+        f"{source.format(1, band, 130, 70)}</VRTRasterBand>"
+        for band in (1, 2, 3)
+    )
+    place = ",".join(map(str, tiny.PLACE["transform"].to_gdal()))
+    (tmp_path / "season/2026-06-01.vrt").write_text(
+        '<VRTDataset rasterXSize="200" rasterYSize="150"><SRS>EPSG:32632</SRS>'
+        f"<GeoTransform>{place}</GeoTransform>{bands}</VRTDataset>"
+    )
+    options = write_plots(tmp_path / "a.gpkg", [PLAIN]), "--count", "crop"
+    (joined,) = table(assured, tmp_path / "season", tmp_path, *options)
+    (alone,) = table(assured, whole, tmp_path, *options)
+    assert joined == alone | {"date": "2026-06-01", "flight": "2026-06-01"}
 
 
 def test_a_folder_gives_each_flights_table_in_order_of_date(assured, mosaic, out, tmp_path):

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import zipfile
 from itertools import product
 
 import numpy as np
@@ -163,6 +164,80 @@ def test_a_crossed_outline_and_parts_that_overlap_count_once(assured, mosaic, ou
     areas = [float(row["area_m2"]) for row in rows]
     assert areas == pytest.approx([0.4, 0.768, 0.768, 0.768], rel=2e-3)
     assert numbers(rows[1]) == numbers(rows[2]) == numbers(rows[3])
+    assert ["repaired" in row["flags"].split() for row in rows] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("columns", "key"),
+    [
+        ({"row": [1, 1, 2], "col": [1, 2, 1]}, "fid"),
+        ({"block": [1, 1, 2], "PlotName": ["a", "b", "c"]}, "PlotName"),
+        ({"plot": [1, 2, 1], "name": ["a", "b", "c"]}, "name"),
+        ({"plot": [1, None, 3], "FID": ["a", "a", "b"]}, "fid_"),
+        ({"entry": ["a", "b", "c"], "Plot No.": [7, 8, 9]}, "Plot No."),
+    ],
+)
+def test_a_plant_names_one_plot_of_the_table(assured, mosaic, out, tmp_path, columns, key):
+    features = [
+        (shapely.box(80 * n, 60, 80 * n + 80, 150), {name: own[n] for name, own in columns.items()})
+        for n in range(3)
+    ]
+    file = write_geojson(tmp_path / "a.geojson", features)
+    rows = table(assured, mosaic, out, file, "--count", "crop")
+    names = list(map(str, pyogrio.raw.read(out / "f_plants.gpkg", columns=["plot"])[3][0]))
+    assert [names.count(row[key]) for row in rows] == [int(row["crop_count"]) for row in rows]
+    assert len(set(names)) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "folder"), [("a.shp", ""), ("a.shp", "my trial/v1.2/"), ("a.gpkg", "trial/")]
+)
+def test_plots_are_found_in_any_folder_of_a_zip(assured, mosaic, out, tmp_path, name, folder):
+    write_plots(tmp_path / name, [PLAIN, RING])
+    with zipfile.ZipFile(packed := tmp_path / "wow!.ZIP", "w") as archive:
+        for file in tmp_path.glob("a.*"):
+            archive.write(file, folder + file.name)
+            archive.writestr(f"__MACOSX/{folder}._{file.name}", "")
+    assert table(assured, mosaic, out, packed) == table(assured, mosaic, out, tmp_path / name)
+    with zipfile.ZipFile(packed, "a") as archive:
+        archive.write(tmp_path / name, f"{folder}old.gpkg")
+    assert "Unpack it" in tiny.cli("plots", assured, mosaic, packed, "--out", out, expect=2).err
+
+
+def test_plots_narrower_than_a_pixel_are_refused_before_predicting(assured, mosaic, tmp_path):
+    def refusal(*arguments, source=mosaic):
+        return tiny.cli("plots", assured, source, *arguments, "--out", tmp_path / "o", expect=2).err
+
+    slanted = shapely.LineString([(60, 60), (200, 200)]).buffer(0.4, cap_style="flat")
+    file = write_plots(tmp_path / "a.gpkg", [PLAIN, slanted, shapely.box(60, 60, 61, 200)])
+    assert ": 001. A plot must be at least one pixel wide" in refusal(file)
+    file = write_plots(tmp_path / "b.gpkg", [PLAIN, shapely.box(60, 60, 70.5, 200)])
+    assert ": 001. A plot must be" in refusal(file, "--buffer", 0.05)
+    assert "leaves nothing of any plot" in refusal(file, "--buffer", 5)
+    for size in ("0.009x5", "0.000001"):
+        assert "narrower than a pixel, which is 0.01 m" in refusal("--grid", size)
+    tiny.write_raster(tmp_path / "season/2026-05-01.tif", draw_field(240, 300, 1)[0])
+    coarse = tiny.PLACE["transform"] @ rasterio.Affine.scale(12)
+    tiny.write_raster(
+        tmp_path / "season/2026-06-01.tif", draw_field(20, 25, 1)[0], transform=coarse
+    )
+    assert "2026-06-01.tif: 001." in refusal(file, source=tmp_path / "season")
+    assert not list(tmp_path.glob("o/*.tif"))
+
+
+def test_a_trial_in_a_local_crs_is_laid_out_and_measured(assured, tmp_path):
+    local = 'LOCAL_CS["Site",LOCAL_DATUM["Peg",0],UNIT["metre",1]]'
+    place = {"crs": local, "transform": rasterio.Affine(0.01, 0, 0, 0, -0.01, 0.8)}
+    mosaic = tiny.write_raster(tmp_path / "f.tif", draw_field(80, 120, 1)[0], **place)
+    lay = "layout", mosaic, "--corners", "0,.8,1.2,.8,1.2,0,0,0", "--rows", 2, "--ranges", 1
+    said = tiny.cli(*lay, "--out", tmp_path / "a.geojson", expect=2)
+    assert "GeoJSON needs a CRS on the globe" in said.err
+    tiny.cli(*lay, "--alley", "0.2,0", "--out", tmp_path / "a.gpkg")
+    rows = table(assured, mosaic, tmp_path, tmp_path / "a.gpkg", "--buffer", 0.1)
+    assert [float(row["area_m2"]) for row in rows] == pytest.approx([0.3 * 0.6] * 2)
+    (tmp_path / "a.geojson").write_text(shapely.to_geojson(shapely.box(0, 0, 1, 1)))
+    said = tiny.cli("plots", assured, mosaic, tmp_path / "a.geojson", "--out", tmp_path, expect=2)
+    assert "a local CRS has no place on the globe" in said.err
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import shapely
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from agriuq.demo.field import draw_field
 from agriuq.field.viewer import scene
 from agriuq.field.viewer.backdrop import Backdrop, MapOverlay
 from agriuq.geo.vector_writing import as_column
@@ -110,6 +111,32 @@ def test_a_season_has_curves_and_leads_with_its_flags(assured, mosaic, tmp_path,
     expect(page.locator("#shown")).to_have_text("48 of 48 rows, 2026-05-11.")
     x = [float(circle.get_attribute("cx")) for circle in page.locator("#curves circle").all()]
     assert (x[2] - x[1]) / (x[1] - x[0]) == pytest.approx(2)
+
+
+def test_after_back_the_controls_still_say_what_is_shown(assured, tmp_path, phone):
+    for seed, day in enumerate(("2026-05-01", "2026-06-01")):
+        tiny.write_raster(tmp_path / f"season/{day}.tif", draw_field(80, 80, seed)[0])
+    tiny.cli("plots", assured, tmp_path / "season", "--grid", 0.4, "--out", tmp_path)
+    page = phone(tmp_path / "season_plots.html")
+    page.select_option("#flight", "2026-05-01")
+    page.select_option("#colour", label="weed cover")
+    page.fill("#filter", "no such plot")
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_timeout(300)
+    rows = 0 if page.input_value("#filter") else 4
+    expect(page.locator("#shown")).to_have_text(f"{rows} of 4 rows, {page.input_value('#flight')}.")
+    expect(page.locator("#curves")).to_contain_text(page.inner_text("#colour :checked"))
+
+
+def test_two_flights_of_one_date_are_told_apart(assured, tmp_path, phone):
+    for seed, name in enumerate(("2026-06-01_120m", "2026-06-01_30m")):
+        tiny.write_raster(tmp_path / f"season/{name}.tif", draw_field(80, 90 - seed, seed)[0])
+    tiny.cli("plots", assured, tmp_path / "season", "--grid", 0.4, "--out", tmp_path)
+    page = phone(tmp_path / "season_plots.html")
+    titles = ["2026-06-01 (2026-06-01_30m)", "2026-06-01 (2026-06-01_120m)"]
+    assert page.locator("#flight option").all_inner_texts() == titles
+    assert len({point.get_attribute("cx") for point in page.locator("#curves circle").all()}) == 2
 
 
 def test_spray_and_scout_list_their_patches_and_stops(assured, mosaic, out, phone):

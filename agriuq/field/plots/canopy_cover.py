@@ -153,7 +153,7 @@ def cover_columns(
 
 
 def data_flags(plots: Plots, sums: ZonalSums, extent: shapely.Polygon) -> list[list[str]]:
-    """Return each plot's flag for missing data. `extent` is the orthomosaic's, in pixels."""
+    """Return each plot's flags for its outline and missing data. `extent` is the orthomosaic's."""
     areas = shapely.area(plots.outlines)
     inside = shapely.area(shapely.intersection(plots.outlines, extent))
     flags = []
@@ -163,6 +163,8 @@ def data_flags(plots: Plots, sums: ZonalSums, extent: shapely.Polygon) -> list[l
         else:
             absent = "nodata" if inside[plot] > _MIN_PIXELS else "outside"
             flags.append([absent if areas[plot] else "no_geometry"])
+    for plot in plots.repaired:
+        flags[plot].append("repaired")
     return flags
 
 

@@ -1,22 +1,33 @@
 """The flights that `plots` measures: one orthomosaic, or a folder of them in order of date."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import combinations
 from pathlib import Path
+
+import numpy as np
+import shapely
 
 from agriuq.errors import UserError, abbreviate, printable
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
-from agriuq.field.plots.dates import date_in_name
-from agriuq.geo.images import PHOTO_SUFFIXES
+from agriuq.field.plots.dates import date_in_name, date_of
+from agriuq.geo.images import PHOTO_SUFFIXES, open_raster
 from agriuq.mapping.inputs import choose_stems, find_inputs, usable_stem
 
 MAX_FLIGHTS = 200
+_LEAST_OVERLAP = 2 / 3
+"""Two rasters of one date are tiles if they share less than this of the smaller one's extent."""
+_JOIN_TILES = (
+    "Join each flight's tiles, in QGIS with Raster > Miscellaneous > Build Virtual Raster, or with "
+    "gdalbuildvrt. Save the .vrt beside them with the date in its name, and it stands for them."
+)
 
 
 @dataclass(frozen=True)
 class Flight:
-    """An orthomosaic, with its date if its name gives one."""
+    """An orthomosaic, with its date if its name or a folder's gives one."""
 
     orthomosaic: Orthomosaic
     day: date | None
@@ -45,16 +56,17 @@ class Season:
         if len(paths) > MAX_FLIGHTS:
             raise UserError(
                 f"{source} holds {len(paths):,} rasters, and the limit is {MAX_FLIGHTS} flights. "
-                "Give a folder with one orthomosaic for each flight."
+                f"Give a folder with one orthomosaic for each flight. {_JOIN_TILES}"
             )
+        stems = choose_stems(paths, map_cache.mapper.out, source)
         flights = [
-            Flight(Orthomosaic(map_cache, path, stem), date_in_name(stem))
-            for path, stem in zip(paths, choose_stems(paths, map_cache.mapper.out), strict=True)
+            Flight(Orthomosaic(map_cache, path, stem), date_of(path, source))
+            for path, stem in zip(paths, stems, strict=True)
         ]
-        flights.sort(key=lambda flight: flight.day or date.max)
-        for flight in flights:
-            flight.orthomosaic.require_grid("a folder of flights")
-        if undated := [flight.orthomosaic.path.name for flight in flights if not flight.day]:
+        flights.sort(key=lambda flight: (flight.day or date.max, _by_numbers(flight.orthomosaic)))
+        _require_whole_flights(flights)
+        undated = [f.orthomosaic.path.relative_to(source) for f in flights if not f.day]
+        if undated:
             flights[0].orthomosaic.note(
                 f"No date, or an ambiguous one, is in the name of {abbreviate(undated)}, so the "
                 "name stands for it. Write dates as 2026-05-31."
@@ -66,15 +78,54 @@ class Season:
         """Whether the table is a long one, by plot and date."""
         return self.source.is_dir()
 
+    def title_of(self, flight: Flight) -> str:
+        """Return what tells a flight from the others: its label and, on a shared date, its name."""
+        is_shared = sum(other.label == flight.label for other in self.flights) > 1
+        name = printable(flight.orthomosaic.stem)
+        return f"{flight.label} ({name})" if is_shared else flight.label
+
 
 def find_rasters(folder: Path, others: Collection[Path] = ()) -> list[Path]:
-    """List a folder's rasters, without photos, agriuq's own maps, and those in the `others`."""
+    """List a folder's rasters, without photos, agriuq's own maps, and those in the `others`.
+
+    A VRT stands for the rasters that it is made of.
+    """
     rasters = [
         path
         for path in find_inputs([folder])
         if path.suffix.lower() not in PHOTO_SUFFIXES
         and not any(path.resolve().is_relative_to(other.resolve()) for other in others)
     ]
+    parts = {part for path in rasters if path.suffix.lower() == ".vrt" for part in _parts_of(path)}
+    rasters = [path for path in rasters if path.resolve() not in parts]
     if not rasters:
         raise UserError(f"{folder} holds no GeoTIFFs. Give a folder with one for each flight.")
     return rasters
+
+
+def _parts_of(vrt: Path) -> set[Path]:
+    with open_raster(vrt) as raster:
+        return {file.resolve() for file in raster.files} - {vrt.resolve()}
+
+
+def _by_numbers(orthomosaic: Orthomosaic) -> list[str | int]:
+    """Return a key that sorts names by the values of their numbers, so DAS7 before DAS14."""
+    parts = re.split(r"(\d+)", orthomosaic.stem.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def _require_whole_flights(flights: Sequence[Flight]) -> None:
+    """Refuse rasters that are not on the globe, or lie side by side with the same date or none."""
+    grids = [flight.orthomosaic.require_grid("a folder of flights") for flight in flights]
+    extents = {
+        flight: grid.to_crs(np.array([shapely.box(0, 0, grid.width, grid.height)]), grids[0].crs)[0]
+        for flight, grid in zip(flights, grids, strict=True)
+    }
+    for (one, first), (other, second) in combinations(extents.items(), 2):
+        least = _LEAST_OVERLAP * min(first.area, second.area)
+        if one.day == other.day and first.intersection(second).area < least:
+            raise UserError(
+                f"{one.orthomosaic.path} and {other.orthomosaic.path} lie side by side, and have "
+                f"{'the same' if one.day else 'no'} date, so they are tiles of one flight. "
+                f"{_JOIN_TILES} If they are of different fields, give each its own folder."
+            )

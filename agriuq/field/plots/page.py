@@ -6,6 +6,7 @@ import numpy as np
 
 from agriuq.classes import Class
 from agriuq.field.page import FieldPage
+from agriuq.field.plots.flights import Season
 from agriuq.field.plots.measuring import FlightResult
 from agriuq.field.viewer.scene import Quantity, Scene
 from agriuq.geo.vector_writing import Columns
@@ -14,7 +15,7 @@ _MAX_OWN_COLUMNS = 12
 
 
 def write_plots_page(
-    page: FieldPage, results: Sequence[FlightResult], own: Columns, is_season: bool
+    page: FieldPage, results: Sequence[FlightResult], own: Columns, season: Season
 ) -> None:
     """Write the report. `own` holds the plots' attributes. A season gets growth curves too."""
     classes = page.run.manifest.classes
@@ -27,12 +28,12 @@ def write_plots_page(
             quantities=[*attributes, *_quantities(result, classes)],
             flagged=np.asarray(result.columns["flags"] != ""),
             dots={name: stand.plants.centroids for name, stand in result.stands.items()},
-            title=result.flight.label if is_season else "",
+            title=season.title_of(result.flight) if season.is_folder else "",
             day=result.flight.day,
         )
         for result in results
     ]
-    page.write("plots", scenes, counted=bool(results[0].stands), is_season=is_season)
+    page.write("plots", scenes, counted=bool(results[0].stands), is_season=season.is_folder)
 
 
 def _quantities(result: FlightResult, classes: Sequence[Class]) -> Iterator[Quantity]:

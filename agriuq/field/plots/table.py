@@ -51,12 +51,14 @@ def write_plot_table(
     """
     first = season.flights[0].orthomosaic
     if buffer:
-        plots = plots.shrunk(buffer, first.require_grid("--buffer"))
+        plots = plots.shrunk(buffer, first.require_grid("--buffer", or_local=True))
     first.note(*plots.notes)
     surveys = [
         FlightSurvey(flight, plots.moved(first.grid, flight.orthomosaic.grid), options)
         for flight in season.flights
     ]
+    for survey in surveys:
+        survey.plots.require_pixel_wide(survey.flight.orthomosaic.path)
     name = f"{season.stem}_plots"
     with publishing_outputs(first.out, name, _ENDINGS, PLANTS, bool(options.counted)) as folder:
         results = [survey.measure(len(surveys)) for survey in surveys]
@@ -73,7 +75,7 @@ def write_plot_table(
         page = FieldPage(
             folder / f"{name}.html", source, first.predictor.run, first.notes, findings, alert
         )
-        write_plots_page(page, results, own, season.is_folder)
+        write_plots_page(page, results, own, season)
     return [alert, *findings] if alert else findings
 
 
@@ -185,7 +187,9 @@ def _findings(
         )
     fields = [
         result.whole_field.finding(
-            f"The whole field of {result.flight.label}" if season.is_folder else "The whole field",
+            f"The whole field of {season.title_of(result.flight)}"
+            if season.is_folder
+            else "The whole field",
             options.level,
         )
         for result in results

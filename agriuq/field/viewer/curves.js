@@ -12,7 +12,8 @@ function svg(tag, attributes, ...children) {
 /** Draw the column at `place` for all plots, and with its interval for the one `chosen`. */
 function drawCurves(chart, scenes, place, chosen, format) {
   const [width, height] = [chart.clientWidth, chart.clientHeight];
-  const days = scenes.every(({ day }) => day) ? scenes.map(({ day }) => day) : scenes.map((_, at) => at);
+  const areDatesDistinct = scenes.every(({ day }, at) => day && day !== scenes[at - 1]?.day);
+  const days = areDatesDistinct ? scenes.map(({ day }) => day) : scenes.map((_, at) => at);
   const series = new Map();
   scenes.forEach((scene, flight) => {
     for (const { index, cells, flagged, label } of scene.features) {
