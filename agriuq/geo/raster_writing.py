@@ -30,12 +30,9 @@ _SMALLEST_OVERVIEW = 512
 _CLASSIC_BYTES = 2**32 - 2**26
 """The most data for a classic TIFF, whose offsets have 32 bits. More makes a BigTIFF."""
 _FIRST_PRIVATE_TAG = 32768
-_LAYOUT = (
-    b"LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\n"
-    b"BLOCK_TRAILER=LAST_4_BYTES_REPEATED\nKNOWN_INCOMPATIBLE_EDITION=NO\n "
-)
-_GHOST_AREA = b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%b" % (len(_LAYOUT), _LAYOUT)
-"""The text after the header by which GDAL knows a COG. Its length is even, as offsets must be."""
+_METADATA_END = b"</GDALMetadata>"
+_TILE_INTERLEAVE = b'  <Item name="INTERLEAVE" domain="IMAGE_STRUCTURE">TILE</Item>\n'
+"""How GDAL declares bands that alternate chunk by chunk. It can write that only from 3.11 on."""
 _LEADER, _TRAILER = 4, 4
 
 
@@ -133,7 +130,28 @@ def _tags_from_gdal(
             dataset.scales = [band.scale for band in raster.scales]
             dataset.offsets = [band.offset for band in raster.scales]
     with open_gdal(path):  # GDAL only logs a write that fails on closing, as on a full disk.
-        return read_directory(path.read_bytes())
+        tags = read_directory(path.read_bytes())
+    if len(raster.bands) > 1:
+        metadata = tags[Tag.GDAL_METADATA]
+        content = metadata.content.replace(_METADATA_END, _TILE_INTERLEAVE + _METADATA_END)
+        tags[Tag.GDAL_METADATA] = Field(metadata.type, content)
+    return tags
+
+
+def _ghost_area(raster: RasterFormat) -> bytes:
+    """Return the text after the header by which GDAL knows a COG, padded to an even length."""
+    lines = [
+        "LAYOUT=IFDS_BEFORE_DATA",
+        "BLOCK_ORDER=ROW_MAJOR",
+        "BLOCK_LEADER=SIZE_AS_UINT4",
+        "BLOCK_TRAILER=LAST_4_BYTES_REPEATED",
+        *(["INTERLEAVE=BAND"] if len(raster.bands) > 1 else []),
+        "KNOWN_INCOMPATIBLE_EDITION=NO",
+        " ",  # It leaves room for a YES.
+    ]
+    layout = "\n".join(lines)
+    area = f"GDAL_STRUCTURAL_METADATA_SIZE={len(layout):06} bytes\n{layout}".encode()
+    return area + bytes(len(area) % 2)
 
 
 def _front(tags: Mapping[int, Field], levels: list[_Level], raster: RasterFormat) -> bytes:
@@ -147,8 +165,10 @@ def _front(tags: Mapping[int, Field], levels: list[_Level], raster: RasterFormat
         if tag < _FIRST_PRIVATE_TAG or tag == Tag.GDAL_NODATA
     } | {Tag.SUBFILE_TYPE: Field.of(1)}
 
+    ghost_area = _ghost_area(raster)
+
     def packed(data_start: int) -> bytes:
-        front = header(len(header(0, big)) + len(_GHOST_AREA), big) + _GHOST_AREA
+        front = header(len(header(0, big)) + len(ghost_area), big) + ghost_area
         for index, level in enumerate(levels):
             start = data_start + sum(int(space.sum()) for space in spaces[index + 1 :])
             ends = start + spaces[index].cumsum().reshape(sizes[index].shape)

@@ -23,6 +23,7 @@ class Tag(IntEnum):
     HEIGHT = 257
     TILE_OFFSETS = 324
     TILE_BYTE_COUNTS = 325
+    GDAL_METADATA = 42112
     GDAL_NODATA = 42113
 
 

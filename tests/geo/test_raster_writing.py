@@ -1,8 +1,11 @@
 """Rasters joined from chunks, with GDAL as the oracle."""
 
+import re
+
 import numpy as np
 import pytest
 import rasterio
+import tifffile
 from PIL import Image
 from rasterio.enums import Resampling
 from rio_cogeo import cog_validate
@@ -62,6 +65,34 @@ def test_gdal_reads_a_valid_cog_with_the_same_values(kind, shape, big, tmp_path,
         assert found.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
         assert (found.scales[0], found.offsets[0]) == ((0.25, -3) if raster.scales else (1, 0))
         assert "alpha" not in [tag.name for tag in found.colorinterp]
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize(("shape", "big"), [((40, 60), 0), ((515, 1031), 0), ((800, 600), 1)])
+def test_the_layout_is_what_gdals_validator_demands(kind, shape, big, tmp_path, monkeypatch):
+    """These are the rules of validate_cloud_optimized_geotiff.py that rio-cogeo does not check."""
+    if big:
+        monkeypatch.setattr(raster_writing, "_CLASSIC_BYTES", 0)
+    raster, path = FORMATS[kind], tmp_path / "a.tif"
+    write_raster(path, raster, *store(tmp_path, raster, noise(raster, shape), tiny.PLACE))
+    content = path.read_bytes()
+    ghost = re.match(rb"GDAL_STRUCTURAL_METADATA_SIZE=(\d{6}) bytes\n", content[8 + 8 * big :])
+    ghost_end = 8 + 8 * big + ghost.end() + int(ghost[1])
+    with tifffile.TiffFile(path) as file:
+        pages = list(file.pages)
+        metadata = pages[0].tags["GDAL_METADATA"].value
+    assert pages[0].offset == ghost_end + ghost_end % 2
+    places = [tag.valueoffset for page in pages for tag in page.tags]
+    assert not any(place % 2 for place in [*places, *(page.offset for page in pages)])
+    declared = '<Item name="INTERLEAVE" domain="IMAGE_STRUCTURE">TILE</Item>' in metadata
+    assert declared == (len(raster.bands) > 1)
+    end = max(places)
+    for page in reversed(pages):
+        tiles = np.reshape([page.dataoffsets, page.databytecounts], (2, len(raster.bands), -1))
+        for start, size in tiles.T.reshape(-1, 2):  # Tile by tile, and in each band by band.
+            assert start > end and int.from_bytes(content[start - 4 : start], "little") == size
+            end = start + size
+            assert content[end - 4 : end] == content[end : end + 4]
 
 
 @pytest.mark.parametrize("kind", FORMATS)
