@@ -217,8 +217,8 @@ def predict(
         probabilities: Whether to write each class's probability too.
         bands: The files' red, green and blue bands, counted from 1. For a multispectral run, each
             of its own bands.
-        nodata: The value of all bands in an empty pixel, such as 0 for a black border that the
-            files do not mark.
+        nodata: The value of all bands in an empty pixel, where the files do not mark it. An
+            orthomosaic's flat border is empty without it, and counts as field with -1.
         level: How often a calibrated run's conformal intervals should contain the true canopy
             cover. The default is 0.9.
         tile: The side of the sliding window in pixels, in place of the run's own.

@@ -99,12 +99,15 @@ class Orthomosaic:
         self.notes = map_cache.notes
         if path.is_dir():
             raise UserError(f"{path} is a folder. Give one orthomosaic, or use predict for photos.")
-        with open_raster(path) as source:
+        with open_raster(path, map_cache.mapper.nodata) as source:
             if source.georeference and "transform" not in source.georeference:
                 raise UserError(
                     f"{path} is placed by control points, and has no grid on the ground. "
                     "Give it one with gdalwarp, or in QGIS with Raster > Projections > Warp."
                 )
+            doubtful_border = source.border_warning()
+            if doubtful_border:
+                raise UserError(f"{path}: {doubtful_border}")
             self.ground_resolution = source.ground_resolution
             dataset = source.dataset
             self.crs, self.transform = dataset.crs, dataset.transform

@@ -9,6 +9,7 @@ from rasterio.errors import RasterioError
 
 from agriuq.errors import UserError
 from agriuq.files import is_utf8
+from agriuq.geo.borders import KEEP_BORDER
 from agriuq.geo.input_spec import RGB_INPUT, InputSpec, StretchedSource
 from agriuq.geo.photos import orientation, read_photo
 from agriuq.geo.plain_names import linked_as_plain
@@ -17,6 +18,7 @@ from agriuq.geo.source import ImageSource
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 IMAGE_SUFFIXES = (*PHOTO_SUFFIXES, ".tif", ".tiff", ".jp2", ".vrt")
+_LEAST_NOTICED = 0.0005
 
 
 def list_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
@@ -79,7 +81,7 @@ def open_image(
     """Open a photo or a raster as the bands that a run takes.
 
     `bands` says which of the file's bands those are, counted from 1. Pixels that hold `nodata` in
-    all bands are empty.
+    all bands are empty, and so is an orthomosaic's flat border.
     """
     with open_raster(path, nodata) as raster:
         source = _stretch(raster, bands, input_spec) or _as_rgb(raster, bands, input_spec, nodata)
@@ -88,6 +90,11 @@ def open_image(
                 f"The model learnt from other files ({input_spec.bands.count} bands of "
                 f"{input_spec.bands.dtype}), so brightness and colour may differ here."
             )
+        source.notices += [
+            f"{border}, and is left out as a border. If it is field, give --nodata {KEEP_BORDER}."
+            for border in raster.borders
+            if border.share >= _LEAST_NOTICED
+        ]
         yield source
 
 

@@ -17,7 +17,8 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from agriuq.config.schema import MAX_BANDS
 from agriuq.errors import UserError, abbreviate, first_line
 from agriuq.geo.bands import band_colour, described_colours, find_alpha, find_colours, find_white
-from agriuq.geo.nodata import could_be_brightness, find_flat_border, holds_nodata
+from agriuq.geo.borders import KEEP_BORDER, Border, find_borders
+from agriuq.geo.nodata import could_be_brightness, holds_nodata
 from agriuq.geo.projections import adopt_prj, is_local, is_on_globe, metres_per_unit
 from agriuq.geo.source import SAMPLE_SIDE, ImageSource, Pixels, Valid
 from agriuq.geo.windows import Window
@@ -28,13 +29,16 @@ _CACHE_BYTES = 64 * 2**20
 _EARTH_CENTRED_METRES = "EPSG:4978"
 _warning_filters_lock = threading.Lock()
 _last_sample: dict[object, tuple[Pixels, Valid | bool]] = {}
+_known_borders: dict[object, list[Border]] = {}
+_MOST_KNOWN_BORDERS = 64
 
 
 class RasterSource(ImageSource):
     """An image source that reads a raster through GDAL, window by window.
 
     It reads every band but alpha, until `use` or `use_colours` selects others. Pixels that hold
-    `nodata` in all bands are empty, besides those that the file marks.
+    `nodata` in all bands are empty, besides those that the file marks. So is the flat border of an
+    orthomosaic, unless `nodata` is `KEEP_BORDER`.
     """
 
     def __init__(self, path: Path, dataset: Any, nodata: float | None = None) -> None:
@@ -130,16 +134,61 @@ class RasterSource(ImageSource):
         return pixels[valid]
 
     def border_warning(self) -> str | None:
-        """Return a warning if a flat border, such as a black one, is not marked as nodata."""
-        data, mask = self._sample
-        border = find_flat_border(data[self.bands], self._valid(data, mask))
-        if not border:
-            return None
-        value, share = border
-        return (
-            f"{share:.0%} of the mosaic is one flat colour, {value:.9g} in every band, and counts "
-            f"as field. If it is a border that was not flown, give --nodata {value:.9g}."
-        )
+        """Return a warning if a flat area at the rim may be a border, or part of the picture.
+
+        That is so without a georeference, as for a leaf on black, and in one or two bands, as for
+        the ground in a height model.
+        """
+        doubtful = [] if self._is_orthomosaic or self._given_nodata is not None else self._borders
+        for border in doubtful:
+            if border.share:
+                return (
+                    f"{border}, which may be a border that was not flown. Give --nodata "
+                    f"{border.value:.9g} to leave it out, or --nodata {KEEP_BORDER} if it is field."
+                )
+        return None
+
+    @property
+    def borders(self) -> list[Border]:
+        """The flat borders that are read as nodata."""
+        return self._borders if self._is_orthomosaic and self._given_nodata != KEEP_BORDER else []
+
+    @property
+    def _is_orthomosaic(self) -> bool:
+        return bool(self.georeference) and len(self._data_bands) >= 3
+
+    @property
+    def _data_bands(self) -> list[int]:
+        return [index for index in range(len(self.tags)) if index != self.alpha]
+
+    @property
+    def _border_bands(self) -> list[int]:
+        """The bands in which a border is flat. One that is not in use may be filled otherwise."""
+        return sorted(self.bands) if len(self.bands) >= 3 else self._data_bands
+
+    @property
+    def _borders(self) -> list[Border]:
+        """The flat areas along the rim, which are cached for several files."""
+        key = self._state, *self._border_bands, self._given_nodata
+        borders = _known_borders.get(key)
+        if borders is None:
+            data, mask = self._sample
+            visible, unmarked = self._visible(data, mask), self._unmarked(data)
+            found = find_borders(data[self._border_bands], visible, unmarked, self.whole.shape)
+            # A nodata value marks its border, but for the noise that JPEG leaves in it.
+            marks = *self._file_nodata, self._given_nodata
+            borders = [border for border in found if border.tolerance or border.value not in marks]
+            if len(_known_borders) >= _MOST_KNOWN_BORDERS:
+                _known_borders.clear()
+            _known_borders[key] = borders
+        return borders
+
+    @cached_property
+    def _state(self) -> tuple[object, ...]:
+        """What changes whenever the raster's files do."""
+        stats = [file.stat() for file in (self.path, *self.files) if file.exists()]
+        states = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
+        return self.path.absolute(), self.dataset.shape, *states
 
     @cached_property
     def _sample(self) -> tuple[Pixels, Valid | bool]:
@@ -148,32 +197,29 @@ class RasterSource(ImageSource):
         The last file's sample is cached, because making one can take a pass over the file, and the
         file is reopened for each block.
         """
-        stats = [file.stat() for file in (self.path, *self.files) if file.exists()]
-        states = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
-        key = self.path.absolute(), self.dataset.shape, *states
-        sample = _last_sample.get(key)
+        sample = _last_sample.get(self._state)
         if sample is None:
             side = SAMPLE_SIDE // math.ceil((len(self.tags) / 8) ** 0.5)
             sample = self._read(out_shape=(min(self.height, side), min(self.width, side)))
             _last_sample.clear()
-            _last_sample[key] = sample
+            _last_sample[self._state] = sample
         return sample
 
     def read(self, window: Window) -> tuple[Pixels, Valid]:
         """Return a window's pixels `(height, width, bands)` and its valid-data mask."""
         data, mask = self._read(window=((window.top, window.bottom), (window.left, window.right)))
-        return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask)
+        return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask, window)
 
     def read_reduced(self, window: Window, shape: tuple[int, int]) -> tuple[Pixels, Valid]:
         """Return a window as `read` does, but at a smaller shape, from any overviews."""
         spans = (window.top, window.bottom), (window.left, window.right)
         data, mask = self._read(window=spans, out_shape=shape)
-        return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask)
+        return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask, window)
 
     def sample(self) -> tuple[Pixels, Valid]:
         """Return the whole raster as `read` does, squeezed to about a thousand pixels a side."""
         data, mask = self._sample
-        return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask)
+        return np.moveaxis(data[self.bands], 0, -1), self._valid(data, mask, self.whole)
 
     def close(self) -> None:
         """Close the file, after any read that another thread has begun."""
@@ -192,18 +238,29 @@ class RasterSource(ImageSource):
         except (RasterioError, ValueError) as error:
             raise unreadable(self.path, error) from error
 
-    def _valid(self, data: Pixels, mask: Valid | bool) -> Valid:
-        """Return which pixels are finite, unmasked, not transparent and not nodata."""
-        valid = np.ones(data.shape[1:], bool) & mask
+    def _valid(self, data: Pixels, mask: Valid | bool, window: Window) -> Valid:
+        """Return which pixels of a window are visible, and neither nodata nor in a border."""
+        valid = self._visible(data, mask) & self._unmarked(data)
+        for border in self.borders:
+            valid &= ~border.covers(data[self._border_bands], window, self.whole.shape)
+        return valid
+
+    def _visible(self, data: Pixels, mask: Valid | bool) -> Valid:
+        """Return which pixels are finite, unmasked and not transparent."""
+        visible = np.ones(data.shape[1:], bool) & mask
         if data.dtype.kind == "f":
-            valid &= np.isfinite(data[self.bands]).all(0)
+            visible &= np.isfinite(data[self.bands]).all(0)
         if self.alpha is not None:
-            valid &= data[self.alpha] > 0
-        data_bands = [index for index in range(len(data)) if index != self.alpha]
+            visible &= data[self.alpha] > 0
+        return visible
+
+    def _unmarked(self, data: Pixels) -> Valid:
+        """Return which pixels no nodata value marks."""
+        marked = np.zeros(data.shape[1:], bool)
         for values, one_band_decides in self._nodata_rules:
             held = holds_nodata(data, values)
-            valid &= ~(held[self.bands].any(0) if one_band_decides else held[data_bands].all(0))
-        return valid
+            marked |= held[self.bands].any(0) if one_band_decides else held[self._data_bands].all(0)
+        return ~marked
 
     @cached_property
     def _nodata_rules(self) -> list[tuple[Sequence[float | None], bool]]:
@@ -227,8 +284,9 @@ class RasterSource(ImageSource):
 
 
 def forget_sample() -> None:
-    """Drop the cached sample of the last raster, whose sources may have changed since."""
+    """Drop the cached sample and borders of rasters, whose sources may have changed since."""
     _last_sample.clear()
+    _known_borders.clear()
 
 
 def open_gdal(path: Path, mode: str = "r", **profile: Any) -> Any:

@@ -36,6 +36,8 @@ class ImageSource(ABC):
     at_working_scale: bool = False
     """Whether the image was resampled for a run already, so that a predictor takes it as it is."""
     warnings: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    """What a user should know of how it is read, although nothing is wrong."""
 
     @property
     def whole(self) -> Window:
@@ -50,7 +52,7 @@ class ImageSource(ABC):
         """
 
     def border_warning(self) -> str | None:
-        """Return a warning if a raster has a flat border that is not marked as nodata."""
+        """Return a warning if a flat area at a raster's rim counts as field, but may be none."""
         return None
 
     def scaled(self, pixels: Pixels) -> NDArray[np.float32]:

@@ -1,6 +1,5 @@
 """Forecasting the time and the disk space of a long prediction, from a trial on a few tiles."""
 
-import shlex
 import shutil
 import time
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ from agriuq.mapping.blocks import encode_chunk
 from agriuq.mapping.mapper import Mapper
 from agriuq.mapping.preview import blank_thumbnails
 from agriuq.progress import duration, say
+from agriuq.shell import command_line
 from agriuq.threads import thread_count
 
 MIN_PIXELS = 8_000_000
@@ -186,7 +186,7 @@ def _student_advice(mapper: Mapper, path: Path) -> str:
     commands = (
         [distill, ["agriuq", "calibrate", student]] if mapper.predictor.calibration else [distill]
     )
-    lines = [f"  {shlex.join(map(str, command))}" for command in commands]
+    lines = [f"  {command_line(*command)}" for command in commands]
     return "\n".join(
         [
             "A distilled student is about ten times faster, and takes some ten minutes to train:",

@@ -20,7 +20,8 @@ _PART_FACTOR = 2.5
 
 
 def input_notices(predictor: Predictor, source: ImageSource) -> Iterator[str]:
-    """Say that an input is resampled for its ground sampling distance (GSD), or white-balanced."""
+    """Say that an input has a border, is resampled for its GSD, or is white-balanced."""
+    yield from source.notices
     spec, scale = predictor.input_spec, predictor.scale_for(source)
     if source.ground_resolution and spec.ground_resolution and scale != (spec.scale or 1):
         yield (

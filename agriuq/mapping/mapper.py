@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 _SMALLEST_TO_KEEP = 2**20
 """The fewest pixels that an input needs for its finished blocks to outlast a fault or Ctrl-C."""
-_REVISION = 2
+_REVISION = 3
 """A number that rises when the same run maps or summarises an input differently."""
 
 
@@ -194,15 +194,17 @@ class Mapper:
                 for name, raster in self.formats.items():
                     write_raster(maps_folder / f"{name}.tif", raster, maps.chunks[name], source)
                 write_styles(maps_folder, self.formats, self.manifest.classes)
-                if not self._repeats(self.saved_summary(stem), origin):
+                summary = self._summarise(maps_folder, maps, path, source, origin)
+                if not self._repeats(self.saved_summary(stem), summary):
                     write_outdated_notes(maps_folder, self.out, stem)
-                return self._summarise(maps_folder, maps, path, source, origin)
+                return summary
 
-    def _repeats(self, saved: MapSummary | None, origin: str) -> bool:
-        """Tell whether the maps of that `origin` will be the same as the saved ones."""
+    def _repeats(self, saved: MapSummary | None, new: MapSummary) -> bool:
+        """Tell whether the new maps show the same as the saved ones, of whichever revision."""
         if not saved or self.predictor.differences(saved.settings):
             return False
-        return (saved.origin, saved.bands, saved.nodata) == (origin, self.bands, self.nodata)
+        keys = "origin", "bands", "nodata", "valid_pixels", "scale"
+        return all(getattr(saved, key) == getattr(new, key) for key in keys)
 
     def _describe_job(self, origin: str, panels: Sequence[Window]) -> dict[str, object]:
         """Return all that a block depends on, which must be the same for it to be reused."""

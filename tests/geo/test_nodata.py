@@ -76,10 +76,7 @@ def test_a_given_nodata_value_empties_pixels_that_hold_it_in_all_bands(name, val
     path = (tiny.write_raster if name == "a.tif" else tiny.save)(tmp_path / name, pixels)
     _, valid, _, border = read(path, nodata=value)
     assert (valid == INSIDE).all() and not border
-    _, valid, _, border = read(path)
-    assert valid.all()
-    if name == "a.tif":
-        assert border.startswith("16% of the mosaic") and border.endswith(f"--nodata {value}.")
+    np.testing.assert_array_equal(read(path)[1], INSIDE if name == "a.tif" else True)
 
 
 def test_a_given_nodata_value_adds_to_the_files_own_and_stays_out_of_the_white_level(tmp_path):
@@ -94,7 +91,7 @@ def test_a_given_nodata_value_adds_to_the_files_own_and_stays_out_of_the_white_l
 def test_a_shadow_is_no_border(tmp_path):
     pixels = RGB.copy()
     pixels[10:30, 10:30] = pixels[0, :3] = 0
-    assert not read(tiny.write_raster(tmp_path / "a.tif", pixels))[3]
+    assert read(tiny.write_raster(tmp_path / "a.tif", pixels))[1].all()
 
 
 @pytest.mark.parametrize(
