@@ -73,7 +73,7 @@ class Border:
         if near.any():
             near &= data.min(0) >= self.value - self.tolerance
             near &= data.max(0) <= self.value + self.tolerance
-        return near
+        return np.asarray(near)
 
 
 def find_borders(
