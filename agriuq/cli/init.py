@@ -5,7 +5,13 @@ from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import NodataOption, SetOption, with_nodata
+from agriuq.cli.options import (
+    BandNamesOption,
+    NodataOption,
+    SetOption,
+    with_band_names,
+    with_nodata,
+)
 from agriuq.errors import UserError, abbreviate
 from agriuq.files import write_text
 from agriuq.progress import warn
@@ -32,12 +38,13 @@ def init(
             "--draft", help="Draft soil and plant from a vegetation index, without labels."
         ),
     ] = False,
+    band_names: BandNamesOption = None,
 ) -> None:
     """Write a training config for a folder of labelled images, or for images without labels.
 
     It detects the label format, the classes and the splits.
     """
-    assignments = with_nodata(assignments, nodata)
+    assignments = with_band_names(with_nodata(assignments, nodata), band_names)
 
     from agriuq.datasets.init.draft_config import describe_splits, draft_config
     from agriuq.datasets.messages import join_messages

@@ -1,5 +1,6 @@
 """The arguments and options that several commands share, and their parsing."""
 
+import json
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -76,6 +77,14 @@ BandsOption = Annotated[
         "multispectral run, give a number for each band that it was trained on.",
     ),
 ]
+BandNamesOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ROLES",
+        help="Give each band's role, in the file's order, such as blue,green,red,nir,red_edge. "
+        "More roles are thermal, pan, swir, coastal, alpha and other.",
+    ),
+]
 NodataOption = Annotated[
     float | None,
     typer.Option(
@@ -135,6 +144,18 @@ def parse_bands(bands: str | None) -> list[int] | None:
     return [int(band) for band in bands.split(",")]
 
 
+def parse_band_names(band_names: str | None) -> list[str] | None:
+    """Parse the value of `--band-names`, such as `blue,green,red,nir`, into names of roles."""
+    if band_names is None:
+        return None
+
+    from agriuq.geo.bands import check_band_names
+
+    names = [name.strip().lower() for name in band_names.split(",")]
+    check_band_names(names, "--band-names")
+    return names
+
+
 def open_map_cache(
     run: Path,
     out: Path,
@@ -146,21 +167,27 @@ def open_map_cache(
     scheduler: str | None,
     compact: bool,
     any_settings: bool = False,
+    band_names: list[str] | None = None,
 ) -> "MapCache":
     """Load a run for `plots`, `spray` or `scout`, which predict only the maps that `out` lacks.
 
     `any_settings` accepts maps of another tile, overlap or precision than the calibration's.
+    Without `bands`, the model's bands are found among any `band_names`.
     """
     from agriuq.field.orthomosaic import MapCache
     from agriuq.inference.loading import LoadOptions
     from agriuq.run.saved_run import Run
 
     saved = Run.open(run)
+    input_spec = saved.manifest.input_spec
+    numbers = input_spec.check_band_numbers(parse_bands(bands))
+    if band_names and not numbers:
+        numbers = input_spec.numbers_among(band_names)
     return MapCache.open(
         run,
         out,
         LoadOptions(device, precision, weights=weights).as_calibrated(saved),
-        bands=saved.manifest.input_spec.check_band_numbers(parse_bands(bands)),
+        bands=numbers,
         nodata=check_nodata(nodata),
         scheduler=scheduler,
         compact=compact,
@@ -171,3 +198,9 @@ def open_map_cache(
 def with_nodata(assignments: list[str] | None, nodata: float | None) -> list[str]:
     """Return the texts of `--set`, followed by `--nodata` as the config key that it stands for."""
     return [*(assignments or []), *([] if nodata is None else [f"data.nodata={nodata!r}"])]
+
+
+def with_band_names(assignments: list[str] | None, band_names: str | None) -> list[str]:
+    """Return the texts of `--set`, followed by `--band-names` as the config key of that name."""
+    names = parse_band_names(band_names)
+    return [*(assignments or []), *([f"data.band_names={json.dumps(names)}"] if names else [])]

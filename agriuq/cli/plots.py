@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from agriuq.cli.options import (
+    BandNamesOption,
     BandsOption,
     CompactOption,
     DeviceOption,
@@ -17,6 +18,7 @@ from agriuq.cli.options import (
     SchedulerOption,
     WeightsOption,
     open_map_cache,
+    parse_band_names,
     require_positive,
 )
 from agriuq.errors import UserError, require_fraction
@@ -29,7 +31,7 @@ def plots(
         typer.Argument(
             metavar="MOSAIC",
             help="The georeferenced orthomosaic, or a folder with one for each flight, which has "
-            "the date in its name.",
+            "the date in its name or its folder's.",
         ),
     ],
     out: OutOption,
@@ -84,6 +86,7 @@ def plots(
             "ndvi, gndvi or ndre. Can be repeated.",
         ),
     ] = None,
+    band_names: BandNamesOption = None,
 ) -> None:
     """Measure each plot's canopy cover, stand count and indices, with conformal intervals.
 
@@ -96,21 +99,27 @@ def plots(
     if (file is None) == (grid is None):
         raise UserError("Give either a file of plots after the orthomosaic, or --grid METRES.")
     width, height = _parse_grid(grid) if grid is not None else (0, 0)
+    names = parse_band_names(band_names)
     map_cache = open_map_cache(
-        run, out, bands, nodata, precision, device, weights, scheduler, compact
+        run, out, bands, nodata, precision, device, weights, scheduler, compact, band_names=names
     )
 
-    from agriuq.field.plots.flights import Season
+    from agriuq.field.plots.flights import Season, find_rasters
     from agriuq.field.plots.measuring import PlotOptions
     from agriuq.field.plots.outlines import grid_plots
     from agriuq.field.plots.table import plots_from_file, write_plot_table
+    from agriuq.geo.band_files import require_stacked
 
-    options = PlotOptions(level, count or (), mean or (), index or ())
+    options = PlotOptions(level, count or (), mean or (), index or (), names)
+    if mosaic.exists() and map_cache.mapper.predictor.input_spec.channels > 1:
+        require_stacked(find_rasters(mosaic, options.rasters) if mosaic.is_dir() else [mosaic])
     season = Season.open(map_cache, mosaic, options.rasters)
     if file:
         outlines = plots_from_file(season, file, layer)
     else:
-        outlines = grid_plots(width, height, season.flights[0].orthomosaic.require_grid("--grid"))
+        outlines = grid_plots(
+            width, height, season.flights[0].orthomosaic.require_grid("--grid", or_local=True)
+        )
     print(*write_plot_table(season, outlines, options, buffer), sep="\n")
     print(f"The table is {out / season.stem}_plots.csv, beside a .gpkg and an .html report.")
 

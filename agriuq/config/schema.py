@@ -138,6 +138,9 @@ class DataConfig(Section):
     draft_range: Annotated[tuple[float, float] | None, BeforeValidator(_as_number_list)] = None
     # A project's run is found by the repr of its config, so keys that it may lack stay out of that.
     draft_gain: float | None = Field(default=None, gt=0, le=10, repr=False)
+    band_names: Annotated[list[str] | None, BeforeValidator(_normalise_names)] = Field(
+        default=None, min_length=1, max_length=MAX_BANDS, repr=False
+    )
     windows: str | None = None
 
     @property

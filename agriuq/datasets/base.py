@@ -175,7 +175,9 @@ class Sample:
 
     def load(self) -> Example:
         """Read the image and its labels, with nodata pixels set to black and ignored."""
-        with open_image(self.image, input_spec=self.input_spec, nodata=self.nodata) as source:
+        # A run may have learnt false colour as RGB, and on labelled images its scores tell.
+        input_spec = replace(self.input_spec, takes_false_colour=True)
+        with open_image(self.image, input_spec=input_spec, nodata=self.nodata) as source:
             window = self.window or source.whole
             require_size(self.image, *window.shape)
             pixels, valid = source.read(window)

@@ -1,14 +1,138 @@
-"""Finding which of a raster's bands are near infrared and red, and which to show as a picture."""
+"""Finding which of a raster's bands has which role, and which to show as a picture."""
 
-import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from agriuq.geo.bands import band_colour, described_colours, find_white
+from agriuq.errors import UserError, abbreviate
+from agriuq.geo.bands import (
+    NIR,
+    RGB,
+    ROLES,
+    band_role,
+    bands_with_role,
+    check_band_names,
+    described_colours,
+    find_colours,
+    find_white,
+)
 from agriuq.geo.images import is_photo
 from agriuq.geo.raster_reading import RasterSource
-from agriuq.geo.vegetation import ndvi
+from agriuq.geo.vegetation import ndvi, two_medians
+
+NAME_THE_BANDS = (
+    "Give each band's role in the file's order, such as --band-names blue,green,red,red_edge,nir."
+)
+_INFRARED_RISE = 1.05, 10
+"""How many times brighter than soil plants are in near infrared. Heat is less, and height more."""
+
+
+@dataclass(frozen=True)
+class BandRoles:
+    """What is known of the role of each of a raster's bands."""
+
+    raster: RasterSource
+    names: Sequence[str]
+    """For each band of the file, a name that gives its role, or else `""`."""
+
+    @classmethod
+    def of(cls, raster: RasterSource, band_names: Sequence[str] | None = None) -> "BandRoles":
+        """Return the roles that the user has named, or else those that the file states.
+
+        Tags of red, green and blue state nothing, since writers give them to any first three bands.
+        """
+        count = len(raster.tags)
+        if not band_names:
+            tags = ["" if tag in (*RGB, "alpha") else tag for tag in raster.tags]
+            pairs = zip(raster.descriptions, tags, strict=True)
+            return cls(raster, [next(filter(band_role, pair), "") for pair in pairs])
+        check_band_names(band_names, "data.band_names")
+        if len(band_names) == count - 1 == raster.alpha:
+            return cls(raster, [*band_names, "alpha"])
+        if len(band_names) != count:
+            raise UserError(
+                f"{raster.path} has {count} bands, and --band-names or data.band_names names "
+                f"{len(band_names)}. Name each band in the file's order, any odd one as other."
+            )
+        return cls(raster, band_names)
+
+    @property
+    def unknown(self) -> list[int]:
+        """The indices of the bands, apart from alpha, whose roles are not known."""
+        return [
+            band for band, name in enumerate(self.names) if not name and band != self.raster.alpha
+        ]
+
+    def find(self, role: str) -> int | None:
+        """Return the index of the band with a role, or None. Several such bands are refused."""
+        found = bands_with_role(role, self.names)
+        if len(found) > 1:
+            rivals = abbreviate(f"{band + 1} ({self.names[band]})" for band in found)
+            raise UserError(
+                f"{self.raster.path}: the bands {rivals} could each be the {ROLES[role].title}. "
+                f"{NAME_THE_BANDS} Call the ones that are not to be used other."
+            )
+        return found[0] if found else None
+
+    def chosen_as(self, names: Sequence[str], bands: Sequence[int]) -> "BandRoles":
+        """Add that these `bands`, counted from 0, are read as a model's bands of those `names`.
+
+        A choice that repeats a band, or takes one of a role that the model lacks, only fills the
+        model's channels, and says nothing. A band that gets two roles has none.
+        """
+        roles = [band_role(name) for name in names]
+        if len(set(bands)) < len(bands) or max(bands) >= len(self.names):
+            return self
+        if any(band_role(self.names[band]) not in ("", *roles) for band in bands):
+            return self
+        settled = ["" if band_role(name) in roles else name for name in self.names]
+        for band, name, role in zip(bands, names, roles, strict=True):
+            stated = band_role(self.names[band])
+            if not role:
+                settled[band] = self.names[band]
+            elif stated == role or not (stated or bands_with_role(role, self.names)):
+                settled[band] = name
+        return replace(self, names=settled)
+
+    def completed(self) -> "BandRoles":
+        """Add the roles that follow without a choice between bands.
+
+        Those are the colours of a picture, and near infrared as the only band beside the colours.
+        """
+        raster, roles = self.raster, self
+        if not any(map(band_role, raster.descriptions)):
+            with suppress(UserError):  # It has too few bands for a picture, or too many.
+                colours = find_colours(raster.path, raster.tags, raster.alpha, raster.is_plain)
+                if set(colours) <= set(self.unknown):
+                    roles = self.chosen_as(RGB, colours)
+        colours_named = described_colours(roles.names)
+        is_open = len(roles.unknown) == 1 and not bands_with_role(NIR, roles.names)
+        if colours_named and is_open and not is_photo(raster):
+            (spare,) = roles.unknown
+            if behaves_as_infrared(raster, spare, colours_named[0]):
+                return roles.chosen_as([NIR], [spare])
+        return roles
+
+
+def behaves_as_infrared(raster: RasterSource, band: int, red: int) -> bool:
+    """Tell whether plants outshine the soil in a band as in near infrared, and as in no other.
+
+    That tells it from red edge, panchromatic and thermal bands, whatever each band's gain.
+    """
+    values = raster.values().astype(np.float32)
+    if not len(values) or not {band, red} <= set(raster.bands):
+        return False
+    place = raster.bands.index(band)
+    index = ndvi(values[:, [raster.bands.index(red), place]])
+    is_plant = index > np.mean(two_medians(index))
+    if is_plant.all() or not is_plant.any():
+        return False
+    with np.errstate(all="ignore"):
+        rise = np.median(values[is_plant], 0) / np.median(values[~is_plant], 0)
+    least, most = _INFRARED_RISE
+    return bool(least < rise[place] < most and rise[place] == np.nanmax(rise))
 
 
 def use_display_colours(raster: RasterSource, asked: Sequence[int] | None) -> None:
@@ -20,23 +144,6 @@ def use_display_colours(raster: RasterSource, asked: Sequence[int] | None) -> No
     tagged = described_colours(raster.tags)
     raster.use((given or described_colours(raster.descriptions) or tagged or raster.bands)[:3])
     raster.white = 255 if raster.dtype == "uint8" else find_white(raster.values())
-
-
-def find_infrared(raster: RasterSource) -> int | None:
-    """Return the band that is described as near infrared or, with no descriptions, the last."""
-    if is_photo(raster):
-        return None
-    if any(map(band_colour, raster.descriptions)):
-        described = (
-            band
-            for band, description in enumerate(raster.descriptions)
-            if band_colour(description) == "infrared"
-            and not re.search("edge|thermal|long|lwir|short|swir", description)
-        )
-        return next(described, None)
-    values = raster.values()
-    varying = [band for band, row in zip(raster.bands, values.T, strict=True) if row.std() > 0]
-    return varying[-1] if len(varying) > 3 else None
 
 
 def find_red(raster: RasterSource, infrared: int) -> int:

@@ -1,17 +1,82 @@
-"""Detection of a raster's red, green, blue and alpha bands, and of its white level."""
+"""The roles that a raster's bands can have, and detection of its colours, alpha and white level."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from agriuq.errors import UserError
+from agriuq.errors import UserError, suggest
 from agriuq.geo.source import Pixels
 
 RGB = ("red", "green", "blue")
-_INITIALS = {colour[0]: colour for colour in RGB}
-_INFRARED = {"nir", "infrared", "infra", "edge", "rededge"}
+NIR, RED_EDGE, OTHER = "nir", "red_edge", "other"
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a band can hold, and the names by which cameras and programs call that."""
+
+    title: str
+    words: str
+    """A pattern of the words that name it, in lower case and with single spaces."""
+    letter: str | None = None
+    """The letter that names it where there is no other word."""
+    nanometres: range = range(0)
+
+
+ROLES = {
+    "thermal": Role("thermal", "(thermal|long ?wave)( infra ?red| ir)?|lwir|tir|temperature"),
+    "swir": Role("short-wave infrared", "short ?wave( infra ?red| ir)?|swir"),
+    NIR: Role("near infrared", "(near ?)?(infra ?red|ir)|nir", "n", range(760, 1001)),
+    RED_EDGE: Role("red edge", "(red ?)?edge|re|reg", None, range(695, 751)),
+    "coastal": Role("coastal blue", "coastal( blue)?"),
+    OTHER: Role("something else", "other|far ?red|yellow|ndvi|ndre|d[est]m|chm|height|elevation"),
+    "red": Role("red", "red", "r", range(620, 691)),
+    "green": Role("green", "green|gre", "g", range(520, 581)),
+    "blue": Role("blue", "blue|blu", "b", range(440, 501)),
+    "pan": Role("panchromatic", "pan|panchro|panchromatic"),
+    "alpha": Role("alpha", "alpha"),
+}
+"""The roles by their names. One whose words hold another's, as `red edge` does, comes first."""
+
+
+def band_role(name: str) -> str:
+    """Return the role that a name such as `Blue (475 nm)`, `RE` or `842 nm` gives, or else `""`."""
+    name = name.lower()
+    words, found = " ".join(re.findall(r"[a-z]+", name)), []
+    for key, role in ROLES.items():
+        words, count = re.subn(rf"\b({role.words})\b", "", words)
+        if count or name == role.letter:
+            found.append(key)
+    wavelength = re.search(r"(?<![\d.])(\d{3,4})(\.\d+)? ?(nm|nanomet)", name)
+    if wavelength and not found:
+        found = [key for key, role in ROLES.items() if int(wavelength[1]) in role.nanometres]
+    return found[0] if len(found) == 1 else ""
+
+
+def bands_with_role(role: str, names: Sequence[str]) -> list[int]:
+    """Return the indices of the names that give a role.
+
+    A plain name, such as `red edge`, stands for the usual band. So it is returned without those
+    that have a number, such as `red edge-705`.
+    """
+    found = [band for band, name in enumerate(names) if band_role(name) == role]
+    return [band for band in found if not re.search(r"\d", names[band])] or found
+
+
+def check_band_names(names: Sequence[str], source: str) -> None:
+    """Raise `UserError` if a name that the option or key `source` gives is of no role."""
+    for name in names:
+        if not band_role(name):
+            raise UserError(f"{source}: '{name}' is no role of a band. {suggest(name, ROLES)}")
+
+
+def band_colour(description: str) -> str:
+    """Return `infrared` for a description of near infrared or red edge, and otherwise its role."""
+    role = band_role(description)
+    return "infrared" if role in (NIR, RED_EDGE) else role
 
 
 def find_alpha(sample: Pixels, tags: Sequence[str]) -> int | None:
@@ -38,24 +103,10 @@ def find_alpha(sample: Pixels, tags: Sequence[str]) -> int | None:
     return index if opaque in (255, 65535) and extreme_share > 0.99 else None
 
 
-def band_colour(description: str) -> str:
-    """Return the colour that a description such as `blue (475 nm)` names, or else `""`.
-
-    It is `red`, `green`, `blue` or `infrared`. The description is in lower case.
-    """
-    words = set(re.findall(r"[a-z]+", _INITIALS.get(description, description)))
-    if words & _INFRARED:
-        return "infrared"
-    colours = words & set(RGB)
-    return colours.pop() if len(colours) == 1 else ""
-
-
 def described_colours(descriptions: Sequence[str]) -> list[int] | None:
     """Return the indices of the bands described as red, green and blue, if there is one of each."""
-    colours = [band_colour(description) for description in descriptions]
-    if all(colours.count(colour) == 1 for colour in RGB):
-        return [colours.index(colour) for colour in RGB]
-    return None
+    found = [bands_with_role(colour, descriptions) for colour in RGB]
+    return [bands[0] for bands in found] if all(len(bands) == 1 for bands in found) else None
 
 
 def find_colours(path: Path, tags: Sequence[str], alpha: int | None, eight_bit: bool) -> list[int]:

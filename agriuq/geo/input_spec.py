@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from agriuq.config.schema import MAX_SCALE, MIN_SCALE
 from agriuq.errors import UserError, abbreviate
-from agriuq.geo.bands import RGB, described_colours
+from agriuq.geo.bands import OTHER, RGB, band_role, bands_with_role, described_colours
 from agriuq.geo.source import ImageSource, MemorySource, Pixels, RgbArraySource, Valid
 from agriuq.geo.windows import Window
 
@@ -60,33 +60,60 @@ class BandSpec(BaseModel, frozen=True):
         """Whether there are exactly three bands, which can stand for red, green and blue."""
         return len(self.numbers) == 3
 
+    def find_by_role(self, names: Sequence[str]) -> list[int] | None:
+        """Return the indices of these bands among a file's `names`, if each one's role tells it."""
+        found = []
+        for description in self.descriptions:
+            role = band_role(description)
+            bands = bands_with_role(role, names) if role not in ("", OTHER) else []
+            if len(bands) != 1 or bands[0] in found:
+                return None
+            found += bands
+        return found
+
+    def require_roles(
+        self, path: object, descriptions: Sequence[str], bands: Sequence[int]
+    ) -> None:
+        """Raise `UserError` if a file describes one of its `bands` as another than the model's."""
+        for band, name in zip(bands, self.descriptions, strict=True):
+            description = descriptions[band] if band < len(descriptions) else ""
+            roles = {band_role(description), band_role(name)}
+            is_another = description in filter(None, self.descriptions) and description != name
+            if name and (is_another or ("" not in roles and len(roles) > 1)):
+                raise UserError(
+                    f"{path}: band {band + 1} is {description}, but was {name} in training. "
+                    f"{self._advice}"
+                )
+
+    @property
+    def _advice(self) -> str:
+        return f"Give the numbers of {abbreviate(self.names, 12)}, in that order, with --bands."
+
     def find(
         self, path: object, descriptions: Sequence[str], count: int, asked: Sequence[int] | None
     ) -> list[int]:
         """Return the indices of these bands in a file that has `count` bands besides alpha.
 
         The band numbers in `asked`, counted from 1, take precedence. Otherwise the bands are
-        matched by their descriptions or, failing that, by their positions in the training images.
+        matched by their descriptions, by the roles that those give or, failing that, by their
+        positions in the training images.
         """
         if asked:
             return [number - 1 for number in asked]
         if all(name and descriptions.count(name) == 1 for name in self.descriptions):
             return [descriptions.index(name) for name in self.descriptions]
-        colours = described_colours(descriptions)
-        learnt_rgb = not any(self.descriptions) or described_colours(self.descriptions) == [0, 1, 2]
-        if colours and learnt_rgb and self.is_colour and self.count == count == 3:
-            return colours
-        advice = f"Give the numbers of {abbreviate(self.names, 12)}, in that order, with --bands."
+        if by_role := self.find_by_role(descriptions):
+            return by_role
+        if not any(self.descriptions) and self.is_colour and self.count == count == 3:
+            if colours := described_colours(descriptions):
+                return colours
+            RGB_BANDS.require_roles(path, descriptions, self.indices)
         if count != self.count:
             raise UserError(
-                f"{path} has {count} bands where the training images had {self.count}. {advice}"
+                f"{path} has {count} bands where the training images had {self.count}. "
+                f"{self._advice}"
             )
-        for number, name in zip(self.numbers, self.descriptions, strict=True):
-            description = descriptions[number - 1] if number <= len(descriptions) else ""
-            if name and description != name and description in filter(None, self.descriptions):
-                raise UserError(
-                    f"{path}: band {number} is {description}, but was {name} in training. {advice}"
-                )
+        self.require_roles(path, descriptions, self.indices)
         return self.indices
 
     def scale_mismatch(self, values: Pixels) -> str | None:
@@ -136,6 +163,8 @@ class InputSpec:
     """Whether the bands' descriptions, and not only their tags, order an 8-bit RGB raster."""
     scale: float | None = None
     """The working scale: a factor on the training images' size. With None, nothing is resampled."""
+    takes_false_colour: bool = False
+    """Whether a picture is read as RGB even if its bands are described as others."""
 
     @classmethod
     def measured(cls, bands: BandSpec) -> "InputSpec":
@@ -174,6 +203,31 @@ class InputSpec:
                 "Give the number of each, in that order."
             )
         return [int(number) for number in numbers]
+
+    def numbers_among(self, band_names: Sequence[str]) -> list[int] | None:
+        """Return the numbers of the model's bands in a file whose bands have those names.
+
+        It is None if the model does not know its own bands' roles.
+        """
+        if any(band_role(name) in ("", OTHER) for name in self.bands.descriptions):
+            return None
+        bands = self.bands.find_by_role(band_names)
+        if not bands:
+            raise UserError(
+                f"The model takes {abbreviate(self.bands.names, 12)}, and --band-names "
+                f"{','.join(band_names)} does not have one of each. Mend it, or give the numbers "
+                "of the bands that are to stand for those with --bands."
+            )
+        return [band + 1 for band in bands]
+
+    def require_colours(self, path: object, descriptions: Sequence[str], bands: list[int]) -> None:
+        """Raise `UserError` unless a picture's three `bands` may be read as the model's."""
+        if self.takes_false_colour:
+            return
+        # A run that read its rasters by their tags has learnt the colours in the files' order.
+        if self.colours_by_description or not described_colours(descriptions):
+            spec = self.bands if any(self.bands.descriptions) else RGB_BANDS
+            spec.require_roles(path, descriptions, [bands[i] for i in np.argsort(spec.order)])
 
     def takes_as_photo(self, dtype: str, count: int) -> bool:
         """Tell whether an 8-bit colour image with `count` bands of `dtype` is read unstretched.

@@ -184,8 +184,10 @@ def test_keys_that_do_not_fit_are_named(field, keys, cause):
         open_dataset(validate({"data": {"format": "geo", "root": str(field)} | keys}, "").data)
 
 
-def test_a_real_multispectral_mosaic_with_wrong_tags_gets_its_red_band():
-    text, dataset = draft_config(tiny.real_data("rasters/plantcv/615.tif"), [], draft=True)
+@pytest.mark.parametrize("key", ["draft=ndvi", "band_names=blue,green,red,red_edge,nir"])
+def test_a_real_multispectral_mosaic_with_wrong_tags_gets_its_red_band(key):
+    mosaic = tiny.real_data("rasters/plantcv/615.tif")
+    text, dataset = draft_config(mosaic, [f"data.{key}"], draft=True)
     assert yaml.safe_load(text)["data"]["draft_bands"] == [3, 5]
     assert {0, 1} <= {*np.concatenate([s.read_labels().ravel() for s in dataset.samples])}
 

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import rasterio
@@ -7,6 +9,7 @@ import shapely
 from rasterstats import zonal_stats
 
 from agriuq.field.plots import band_means
+from agriuq.geo.band_roles import BandRoles
 from agriuq.geo.images import open_raster
 from tests import tiny
 from tests.field.test_plots import PLAIN, table, write_plots
@@ -92,7 +95,7 @@ def test_bands_are_found_by_their_descriptions(tmp_path):
     with rasterio.open(path, "r+") as raster:
         raster.descriptions = names
     with open_raster(path) as raster:
-        values = band_means.IndexValues.of(list(band_means.INDICES), raster, None)
+        values = band_means.IndexValues.of(list(band_means.INDICES), BandRoles.of(raster))
         found = dict(zip(values.names, values.read(raster.whole)[:, 0, 0], strict=True))
     expected = {"exg": 1, "exgr": 1 - (14 - 30) / 45, "gli": 0.6, "vari": 20 / 35, "ngrdi": 0.5}
     assert found == pytest.approx(expected | {"ndvi": 0.8, "gndvi": 0.5, "ndre": 5 / 13})
@@ -117,3 +120,67 @@ def test_mistakes_are_refused_before_anything_is_predicted(assured, mosaic, tmp_
     assert "needs near infrared" in refusal("--index", "ndvi")
     assert "Did you mean ngrdi" in refusal("--index", "ngrd")
     assert "Did you mean crop" in refusal("--count", "crops")
+
+
+def means_of(height, assured, mosaic, out, *options):
+    path = tiny.write_raster(out.parent / "h.tif", height[..., None])
+    file = write_plots(out.parent / "a.gpkg", [PLAIN])
+    (row,) = table(assured, mosaic, out, file, "--mean", path, *options)
+    return float(row["soil_h_mean"]), float(row["crop_h_mean"])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "marker", "options"),
+    [
+        ("float32", 0.3, -10000, ()),
+        ("float32", 0.3, -10000, ("--nodata", -10000)),
+        ("float32", 0.3, -5000, ()),
+        ("float32", 312.5, -99, ()),
+        ("float32", 0.3, 777, ("--nodata", 777)),
+        ("float32", 0.3, 0, ("--nodata", 0)),
+        ("float32", 0.3, np.finfo("float32").min, ()),
+        ("float64", 0.3, np.finfo("float64").min, ()),
+        ("int16", 300, -32768, ()),
+        ("uint16", 300, 65535, ()),
+    ],
+)
+def test_undeclared_nodata_is_left_out(dtype, value, marker, options, assured, mosaic, out):
+    height = np.full((240, 300), value, dtype)
+    height[:, :140] = marker
+    assert means_of(height, assured, mosaic, out, *options) == pytest.approx((value, value))
+
+
+def test_nodata_that_resampling_has_smeared_is_left_out(assured, mosaic, out):
+    height = np.full((240, 300), 0.3, np.float32)
+    height[:, :140], height[:, 140:142] = -9999, (-6000, -1500)
+    assert means_of(height, assured, mosaic, out) == pytest.approx((0.3, 0.3))
+
+
+@pytest.mark.parametrize("options", [(), ("--nodata", 0)])
+def test_the_ground_of_a_height_model_is_no_nodata(options, assured, mosaic, out):
+    rows, columns = np.indices((240, 300)) // 4 % 2
+    height = np.float32(0.4 * rows * columns)
+    assert means_of(height, assured, mosaic, out, *options) == pytest.approx((0.1, 0.1), abs=0.03)
+
+
+@pytest.mark.parametrize("place", [np.s_[:, :140], np.s_[100:110, 150:160]])
+def test_a_fill_of_zeros_on_the_field_is_asked_about(place, assured, mosaic, out):
+    elevation = np.random.default_rng(0).normal(300, 0.1, (240, 300, 1)).astype(np.float32)
+    elevation[:50, :50] = 0  # The orthomosaic has no data there.
+    assert means_of(elevation[..., 0], assured, mosaic, out) == pytest.approx((300, 300), abs=0.1)
+    elevation[place] = 0
+    path = tiny.write_raster(out.parent / "h.tif", elevation)
+    said = tiny.cli("plots", assured, mosaic, "--grid", 1, "--mean", path, "--out", out, expect=2)
+    assert "filled with 0" in said.err and "rio edit-info" in said.err
+    assert min(means_of(elevation[..., 0], assured, mosaic, out, "--nodata", -1)) < 299.9
+
+
+def test_a_flight_s_raster_is_found_by_the_date_of_its_folder(assured, mosaic, tmp_path):
+    heights = {"2026-06-01": 0.25, "2026-06-15": 0.5}
+    for day, height in heights.items():
+        (tmp_path / "flights" / day).mkdir(parents=True)
+        shutil.copy(mosaic, tmp_path / "flights" / day / "result.tif")
+        tiny.write_raster(tmp_path / "h" / day / "dsm.tif", np.full((240, 300, 1), height))
+    file = write_plots(tmp_path / "a.gpkg", [PLAIN])
+    rows = table(assured, tmp_path / "flights", tmp_path / "out", file, "--mean", tmp_path / "h")
+    assert {row["date"]: float(row["crop_h_mean"]) for row in rows} == heights

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from agriuq.classes import Class
 from agriuq.config.schema import Config
-from agriuq.datasets.band_statistics import measure_bands
+from agriuq.datasets.band_statistics import is_true_colour, measure_bands
 from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Example, Sample, median_gsd, read_as
 from agriuq.datasets.fingerprint import count_labels
 from agriuq.datasets.groups import roboflow_notes
@@ -24,9 +24,10 @@ from agriuq.datasets.splits import (
     unsplit_samples,
     without_drafts,
 )
+from agriuq.datasets.stroke_masks import find_stroke_masks
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.bands import RGB
-from agriuq.geo.images import image_size, is_photo, open_raster
+from agriuq.geo.images import PHOTO_SUFFIXES, image_size, is_photo, open_raster
 from agriuq.geo.input_spec import InputSpec
 from agriuq.progress import progress
 from agriuq.threads import map_ahead, thread_count
@@ -93,7 +94,11 @@ def divide_dataset(
         errors.append(str(error))
         splits = dict(dataset.splits)
     train = splits.get("train") or splits.get(UNSPLIT, [])
-    input_spec = input_spec or measure_bands(train, data.bands)
+    if not input_spec:
+        input_spec = measure_bands(train, data.bands, data.band_names)
+        errors += _false_colour(train, input_spec)
+        if strokes := find_stroke_masks(read_as(train, input_spec), data):
+            errors.append(strokes.problem(dataset.classes))
     if not (input_spec.scale and input_spec.ground_resolution):
         gsd = data.ground_resolution or _measure_gsd(train)
         input_spec = replace(input_spec, ground_resolution=gsd)
@@ -159,6 +164,18 @@ def read_dataset(
             *_band_notes(readable.get("train", []), input_spec, bool(data.bands)),
         ],
     )
+
+
+def _false_colour(samples: Sequence[Sample], input_spec: InputSpec) -> Iterator[str]:
+    """Yield an error for each raster among RGB images whose bands are described as others."""
+    images = sorted({sample.image for sample in samples}) if input_spec.is_rgb else []
+    for image in (image for image in images if image.suffix.lower() not in PHOTO_SUFFIXES):
+        with suppress(UserError), open_raster(image) as raster:
+            if not is_true_colour(raster):
+                yield (
+                    f"{image} has the bands {abbreviate(raster.descriptions)}, and most training "
+                    "images have red, green and blue. Export it in those, or move it away."
+                )
 
 
 def _measure_gsd(samples: Sequence[Sample]) -> float | None:

@@ -9,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, named_path, subfolders
+from agriuq.datasets.looks import Look, is_named_as_previews, look_of
 from agriuq.errors import abbreviate
 from agriuq.geo.images import list_images
 
@@ -79,6 +80,9 @@ def find_pairs(
             if len(usable) > len(pairs.mask_folders):
                 pairs.mask_folders = usable
         without_mask = [path for path in photos.files if path not in matched]
+        for folder in _folders_without_photos(without_mask, list(matched)):
+            without_mask = [path for path in without_mask if path.parent != folder]
+            pairs.notes.append(f"{folder} holds more masks or previews, so that is left out.")
         if labels.files and without_mask:
             message = f"No mask for {abbreviate(without_mask)}."
             if spare:
@@ -159,7 +163,10 @@ def _find_images_and_masks(
     if not photos:
         if images:
             named_path(site, images, "images")  # Raises if the path does not exist.
-        rest = [path for path in list_images(site) if labels.folder not in path.parents]
+        usual = [folders[name] for name in (*MASK_FOLDERS, *OTHER_MASK_FOLDERS) if name in folders]
+        rest = [
+            path for path in list_images(site) if {labels.folder, *usual}.isdisjoint(path.parents)
+        ]
         tops = {path.relative_to(site).parts[:-1][:1] for path in rest}
         top = tops.pop() if len(tops) == 1 else ()
         folder = site if not top or top[0].lower() in SPLIT_NAMES else site / top[0]
@@ -177,6 +184,19 @@ def _mask_folders(site: Path, photos: _FileSet, labels: _FileSet) -> list[str]:
         and _match(photos, _FileSet(folder, list_images(folder)), [])
     ]
     return [labels.folder.name, *rivals]
+
+
+def _folders_without_photos(without_mask: list[Path], with_mask: list[Path]) -> list[Path]:
+    """Return the folders among the images that have no masks, since they hold no photos."""
+    folders = {path.parent for path in without_mask} - {path.parent for path in with_mask}
+    if not (folders and with_mask) or look_of(with_mask) == Look.FLAT:
+        return []
+    return [
+        folder
+        for folder in sorted(folders)
+        if is_named_as_previews(folder.name)
+        or look_of([path for path in without_mask if path.parent == folder]) == Look.FLAT
+    ]
 
 
 def _separate_by_last_word(root: Path) -> tuple[_FileSet, _FileSet]:

@@ -10,14 +10,15 @@ from typing import Any
 
 from agriuq.config.parsing import assign, overlay, validate
 from agriuq.config.schema import NAMING_FORMATS, DataConfig
-from agriuq.datasets.base import UNSPLIT, Dataset
-from agriuq.datasets.formats import geo, voc
+from agriuq.datasets.band_statistics import measure_bands
+from agriuq.datasets.base import UNSPLIT, Dataset, read_as
+from agriuq.datasets.formats import geo
 from agriuq.datasets.formats.geo_layers import GeoFiles, find_files
-from agriuq.datasets.formats.pairing import find_pairs
 from agriuq.datasets.groups import find_group
 from agriuq.datasets.init.block_side import choose_block_side
-from agriuq.datasets.init.guessing import guess_format, other_masks_folder, require_one_mask_folder
+from agriuq.datasets.init.guessing import guess_format
 from agriuq.datasets.init.mask_classes import MaskClasses, guess_classes
+from agriuq.datasets.init.mask_folders import find_masks
 from agriuq.datasets.init.weak_keys import (
     add_image_keys,
     add_stroke_keys,
@@ -26,13 +27,17 @@ from agriuq.datasets.init.weak_keys import (
 )
 from agriuq.datasets.loading import scan_dataset
 from agriuq.datasets.splits import draft_notes, seeded_subset
+from agriuq.datasets.stroke_masks import find_stroke_masks
 from agriuq.datasets.unlabelled import has_blank_mask, unlabelled_note
 from agriuq.errors import UserError
+from agriuq.geo.band_files import require_stacked
+from agriuq.geo.images import list_images
 
 _ADVICE = {
     "block": "Keep it as you label more, so that the splits stay.",
     "strokes": "Lines and points are labels too, and what is not drawn is unlabelled.",
     "draft": "Model-labelled soil and plant, from this vegetation index.",
+    "band_names": "Each band's role, in the files' order.",
     "draft_gain": "Green is multiplied by this, since the soil shows a colour cast.",
     "draft_range": "Below is soil and above is plant. What lies between is left out.",
     "windows": "agriuq windows puts the check windows here.",
@@ -66,6 +71,8 @@ def draft_config(
         add_image_keys(data, source)
     elif "format" not in data:
         data["format"] = guess_format(root, given)
+    if data["format"] == "geo" and "images" not in data:
+        require_stacked(list_images(root))
     add_stroke_keys(data, root, validate(settings, "--set").data, draft)
     config = validate(settings, "--set").data
     notes = []
@@ -91,25 +98,40 @@ def draft_config(
 
 def _add_mask_keys(data: dict[str, Any], root: Path, config: DataConfig) -> MaskClasses | None:
     """Add the `folder` format's keys to `data`, and return the classes if they were guessed."""
-    labels = config.label_place or voc.masks_folder(root)
-    pairs = find_pairs(root, config.images, labels)
-    require_one_mask_folder(root, pairs.mask_folders)
-    if not labels and not pairs.found:
-        labels = other_masks_folder(root, config)
-        pairs = find_pairs(root, config.images, labels)
-    if labels:
-        data.setdefault("labels", labels)
+    pairs, keys = find_masks(root, config)
+    for key, folder in keys.items():
+        data.setdefault(key, folder)
     if config.classes or not pairs.found:
         return None
     masks = guess_classes(root, pairs.found, config)
+    _add_classes(data, config, masks)
+    guessed = validate({"data": data}, "--set").data
+    samples = scan_dataset(guessed).samples
+    input_spec = measure_bands(samples, config.bands, config.band_names)
+    strokes = find_stroke_masks(read_as(samples, input_spec), guessed)
+    if strokes and guessed.classes:
+        codes = list(guessed.classes.values())
+        unpainted = codes[strokes.unpainted]
+        config = config.model_copy(update={"ignore": [*config.ignore, unpainted]})
+        masks = guess_classes(root, pairs.found, config, codes[strokes.ground])
+        masks.notes.append(
+            f"The masks hold strokes, so {unpainted} is taken for what is not painted, and is "
+            "ignored. Strokes teach a model, and cannot calibrate or score it. If the masks are "
+            "complete, add --set data.undrawn=background."
+        )
+        _add_classes(data, config, masks)
+    return masks
+
+
+def _add_classes(data: dict[str, Any], config: DataConfig, masks: MaskClasses) -> None:
+    """Put the guessed classes into `data`, with all that is ignored."""
     codes = {name: code for name, code in masks.codes.items() if code not in config.ignore}
     ignore = list(dict.fromkeys([*config.ignore, *masks.ignore]))
     if len(ignore) == 3 and all(isinstance(code, int) for code in ignore):
         ignore.append(ignore[-1])  # Three numbers would be read as one colour.
     data["classes"] = json.loads(json.dumps(codes))  # Colours become lists, as YAML gives them.
-    if masks.ignore:
+    if ignore:
         data["ignore"] = json.loads(json.dumps(ignore))
-    return masks
 
 
 def _blank_mask_notes(dataset: Dataset, config: DataConfig) -> list[str]:

@@ -9,11 +9,13 @@ from agriuq.datasets.formats.coco import is_coco
 from agriuq.datasets.formats.label_files import read_json
 from agriuq.datasets.formats.label_maps import find_label_map
 from agriuq.datasets.formats.labelme import is_labelme
-from agriuq.datasets.formats.pairing import OTHER_MASK_FOLDERS, Pairs, find_pairs
+from agriuq.datasets.formats.pairing import Pairs, find_pairs
 from agriuq.datasets.formats.yolo import find_texts
+from agriuq.datasets.init.mask_folders import find_masks
 from agriuq.datasets.init.unknown_labels import require_no_masks
 from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError
+from agriuq.geo.band_files import require_stacked
 from agriuq.geo.images import list_files, list_images
 from agriuq.geo.vector_reading import VECTOR_SUFFIXES
 
@@ -63,36 +65,14 @@ def guess_format(root: Path, config: DataConfig) -> str:
         return "geo"
     if voc.masks_folder(root):
         return "voc"  # Its reader says what is missing.
-    if other_masks_folder(root, config):
+    if find_masks(root, config)[0].found:
         return "folder"
     if problems := pairs.problems or json_errors:
         raise UserError(join_messages(problems, 5))
+    require_stacked(images)
     require_no_masks(root, images)
     folders = {image.parent for image in images}
     sites = [root, *(path for name, path in subfolders(root).items() if name in SPLIT_NAMES)]
     if len(folders) < 2 or root in folders or any("images" in subfolders(site) for site in sites):
         raise layout_error(root, _EXPECTED, "it holds no labels of a known kind")
     return "class_folders"
-
-
-def other_masks_folder(root: Path, config: DataConfig) -> str | None:
-    """Return the folder of masks that has a less usual name, such as `semantics`, if any."""
-    names = {
-        path.name
-        for pattern in ("*/", "*/*/")
-        for path in root.glob(pattern)
-        if path.name.lower() in OTHER_MASK_FOLDERS
-    }
-    paired = [name for name in sorted(names) if find_pairs(root, config.images, name).found]
-    require_one_mask_folder(root, paired)
-    return paired[0] if paired else None
-
-
-def require_one_mask_folder(root: Path, names: list[str]) -> None:
-    """Ask for `data.labels` if more than one of these folders could hold the labels."""
-    if len(names) > 1:
-        choices = " or ".join(f"--set data.labels={name}" for name in names)
-        raise UserError(
-            f"{root}: {' and '.join(f'{name}/' for name in names)} each hold masks for the images. "
-            f"Set data.labels to the folder with the classes: {choices}."
-        )

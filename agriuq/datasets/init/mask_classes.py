@@ -52,8 +52,13 @@ class _Tally:
     in_jpeg: set[Code] = field(default_factory=set)
 
 
-def guess_classes(root: Path, pairs: list[Pair], config: DataConfig) -> MaskClasses:
-    """Guess the classes from all the masks, naming them by the label map if there is one."""
+def guess_classes(
+    root: Path, pairs: list[Pair], config: DataConfig, ground: Code | None = None
+) -> MaskClasses:
+    """Guess the classes from all the masks, naming them by the label map if there is one.
+
+    `ground` is the code of the background, where the images have shown that.
+    """
     guess = MaskClasses(label_map=find_label_map(root))
     entries = read_label_map(guess.label_map) if guess.label_map else []
     tally = _count_codes(pairs, config, entries)
@@ -78,7 +83,10 @@ def guess_classes(root: Path, pairs: list[Pair], config: DataConfig) -> MaskClas
     if entries and len(values) == len(codes):
         names = _name_values(guess, entries, {v for v in values if v not in config.ignore})
     # The background is the code named as one, or else 0 or black, or else the commonest.
-    background = max(codes, key=lambda c: (is_background(names.get(c, "")), c in _BLACK, pixels[c]))
+    background = max(
+        codes,
+        key=lambda c: (is_background(names.get(c, "")), c == ground, c in _BLACK, pixels[c]),
+    )
     # Values follow in ascending order, and colours from the commonest down.
     foreground = sorted(
         set(codes) - {background}, key=lambda c: (0, c) if isinstance(c, int) else (1, -pixels[c])
@@ -93,7 +101,7 @@ def guess_classes(root: Path, pairs: list[Pair], config: DataConfig) -> MaskClas
         guess.shares[name] = pixels[code] / total
     commonest = max(codes, key=pixels.__getitem__)
     is_doubtful = background != commonest and pixels[background] < _SMALL_BACKGROUND * total
-    if is_doubtful and background not in (*names, *config.ignore):
+    if is_doubtful and background not in (*names, *config.ignore, ground):
         guess.notes.append(
             f"{background} is taken for the background, but covers only "
             f"{pixels[background] / total:.0%} of the masks, and {commonest} covers "

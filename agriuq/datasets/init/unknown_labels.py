@@ -2,31 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from enum import IntEnum
 from itertools import pairwise, permutations
 from pathlib import Path
 
-import numpy as np
-from rasterio.errors import RasterioError
-
 from agriuq.datasets.base import SPLIT_NAMES
 from agriuq.datasets.formats.pairing import IMAGE_FOLDERS
-from agriuq.datasets.splits import seeded_subset
+from agriuq.datasets.init.mask_folders import no_masks_message
+from agriuq.datasets.looks import Look, is_named_as_previews, look_of
 from agriuq.errors import UserError, abbreviate
-from agriuq.geo.images import list_files, open_raster
+from agriuq.geo.images import list_files
+from agriuq.shell import command_line
 
 _LABEL_SUFFIXES = (".json", ".txt", ".xml", ".npy", ".npz", ".mat")
 _OR_CLASSES = "If each folder is a class, add --set data.format=class_folders."
-
-
-class _Look(IntEnum):
-    """How much a picture looks like a mask."""
-
-    PHOTO = 0
-    ONE_BAND = 1
-    FEW_VALUES = 2
 
 
 @dataclass(frozen=True)
@@ -37,25 +26,39 @@ class _Folder:
     files: frozenset[Path]
     stems: frozenset[str]
     suffixes: frozenset[str]
-    look: _Look
+    look: Look
 
 
 def require_no_masks(root: Path, images: Sequence[Path]) -> None:
     """Raise `UserError` if what would pass for class folders may be images with their labels."""
     folders = _folders_by_name(root, images)
-    masks_of = defaultdict(list)
+    previews = [f.name for f in folders if f.look == Look.PHOTO and is_named_as_previews(f.name)]
+    masks_of, lookalikes = defaultdict(list), []
     for photos, masks in permutations(folders, 2):
-        if _could_be_masks(photos, masks, are_alone=len(folders) == 2):
-            masks_of[photos].append(masks.name)
+        is_twin = masks.name in previews and masks.stems <= photos.stems
+        if is_twin or _could_be_masks(photos, masks, are_alone=len(folders) == 2):
+            if masks.look == Look.PHOTO:
+                lookalikes.append(masks.name)
+            else:
+                masks_of[photos].append(masks.name)
     if masks_of:
-        photos = min(masks_of, key=lambda f: (f.name.lower() not in IMAGE_FOLDERS, f.look))
-        raise UserError(
-            f"{root}: {abbreviate(masks_of[photos], 8)} could hold the masks of the images in "
-            f"{photos.name}. Set data.images and data.labels to say which is which, as in --set "
-            f"data.images={photos.name} --set data.labels={masks_of[photos][0]}. {_OR_CLASSES}"
+        photos = min(
+            masks_of,
+            key=lambda f: (f.name.lower() not in IMAGE_FOLDERS, f.name in previews, f.look),
         )
+        names = masks_of[photos]
+        options = command_line(
+            "--set", f"data.images={photos.name}", "--set", f"data.labels={names[0]}"
+        )
+        raise UserError(
+            f"{root}: {abbreviate(names, 8)} could hold the masks of the images in {photos.name}. "
+            f"Set data.images and data.labels to say which is which, as in {options}. {_OR_CLASSES}"
+        )
+    if lookalikes:
+        name = min(lookalikes, key=lambda name: (name not in previews, name in IMAGE_FOLDERS))
+        raise UserError(f"{no_masks_message(root, name)} {_OR_CLASSES}")
     twins = _twins(images)
-    if len(twins) > len(images) / 3 and _look(list(twins)) > _look(list(twins.values())):
+    if len(twins) > len(images) / 3 and look_of(list(twins)) > look_of(list(twins.values())):
         mask, photo = next(iter(twins.items()))
         raise UserError(
             f"{mask} could be the mask of {photo.name}. If so, name each mask NAME_mask.png, or "
@@ -89,7 +92,7 @@ def _folders_by_name(root: Path, images: Sequence[Path]) -> list[_Folder]:
             files=frozenset(files),
             stems=frozenset(file.stem.lower() for file in files),
             suffixes=frozenset(file.suffix.lower() for file in files),
-            look=_look(files),
+            look=look_of(files),
         )
         for name, files in by_name.items()
     ]
@@ -101,7 +104,7 @@ def _could_be_masks(photos: _Folder, masks: _Folder, are_alone: bool) -> bool:
         return False
     if len(photos.stems & masks.stems) <= len(masks.stems) / 2:
         is_comparable = are_alone or len(photos.files) == len(masks.files)
-        return is_comparable and masks.look == _Look.FEW_VALUES > photos.look
+        return is_comparable and masks.look == Look.FLAT > photos.look
     if masks.look > photos.look or photos.name.lower() in IMAGE_FOLDERS:
         return True
     return are_alone and masks.look == photos.look and masks.suffixes != photos.suffixes
@@ -115,18 +118,3 @@ def _twins(images: Sequence[Path]) -> dict[Path, Path]:
         for shorter, longer in pairwise(ordered)
         if longer.parent == shorter.parent and longer.stem.startswith(shorter.stem)
     }
-
-
-def _look(files: Sequence[Path]) -> _Look:
-    """Return the look of the least mask-like among a few of the files."""
-    looks = []
-    for file in seeded_subset(files, 3):
-        with suppress(UserError, RasterioError), open_raster(file) as raster:
-            bands = raster.dataset.read(out_shape=(48, 48))
-            pixels = bands.reshape(len(bands), -1).T
-            counts = np.sort(np.unique(pixels, axis=0, return_counts=True)[1])
-            if counts[-16:].sum() > 0.97 * len(pixels):
-                looks.append(_Look.FEW_VALUES)
-            else:
-                looks.append(_Look.ONE_BAND if len(bands) == 1 else _Look.PHOTO)
-    return min(looks, default=_Look.PHOTO)

@@ -14,6 +14,7 @@ from agriuq.datasets.weak.draft import Draft
 from agriuq.datasets.weak.reading import WeakField
 from agriuq.datasets.weak.strokes import has_strokes, labelme_has_strokes
 from agriuq.errors import UserError, abbreviate
+from agriuq.geo.band_files import require_stacked
 from agriuq.geo.images import is_photo, list_images, open_raster
 from agriuq.geo.vector_reading import VECTOR_SUFFIXES
 
@@ -27,6 +28,7 @@ def add_image_keys(data: dict[str, Any], source: Path) -> None:
     images = list_images(place) if place.is_dir() else [place]
     if not images:
         raise UserError(f"{place} holds no photos and no orthomosaic. Give the folder with them.")
+    require_stacked(images)
     with open_raster(images[0]) as raster:
         is_mosaic = source.is_file() or (len(images) == 1 and not is_photo(raster))
     data.setdefault("format", "geo" if is_mosaic else "labelme")
@@ -68,11 +70,11 @@ def add_weak_keys(
     if draft or config.draft:
         found = Draft.of(config, field.sampled)
         data |= found.as_keys()
-        if found.index == "ndvi" and not config.draft_bands:
+        if found.index == "ndvi" and not (config.draft_bands or config.band_names):
             red, infrared = found.bands or ()
             notes.append(
                 f"NDVI takes band {red} as red, and band {infrared} as near "
-                "infrared. If those are others, give them with --set data.draft_bands=RED,NIR."
+                "infrared. If those are others, give each band's role with --band-names."
             )
     data["block"] = field.config.block
     if out:

@@ -8,9 +8,9 @@ import numpy as np
 from agriuq.config.schema import DataConfig, VegetationIndex
 from agriuq.datasets.base import Labels, Sample
 from agriuq.errors import UserError
-from agriuq.geo.band_roles import find_infrared, find_red
-from agriuq.geo.bands import band_colour
-from agriuq.geo.images import open_image, open_raster
+from agriuq.geo.band_roles import NAME_THE_BANDS, BandRoles, behaves_as_infrared, find_red
+from agriuq.geo.bands import NIR, RGB, described_colours
+from agriuq.geo.images import is_photo, open_image, open_raster
 from agriuq.geo.source import Valid
 from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range
 from agriuq.geo.white_balance import find_green_gain, with_gains
@@ -104,20 +104,51 @@ class Draft:
 
 def _choose_bands(block: Sample, config: DataConfig) -> tuple[VegetationIndex, list[int] | None]:
     """Return NDVI with its bands if the image has near infrared, and otherwise excess green."""
+    colours = config.bands and config.bands[:3]
     with open_raster(block.image, block.nodata) as raster:
-        infrared = None if config.draft == "exg" else find_infrared(raster)
-        if infrared is None:
-            if config.draft == "ndvi":
-                raise UserError(
-                    f"{block.image} has no band of near infrared. Set data.draft to exg, or "
-                    "data.draft_bands to the numbers of red and near infrared."
-                )
-            return "exg", config.bands and config.bands[:3]
-        colours = [band_colour(description) for description in raster.descriptions]
-        if "red" in colours:
-            red = colours.index("red")
-        elif config.bands:
-            red = config.bands[0] - 1
-        else:
-            red = find_red(raster, infrared)
-        return "ndvi", [red + 1, infrared + 1]
+        roles = BandRoles.of(raster, config.band_names)
+        named = described_colours(roles.names) if config.band_names else None
+        if named and not colours and not (raster.is_plain and named == [0, 1, 2]):
+            colours = [band + 1 for band in named]
+        if config.draft == "exg":
+            return "exg", colours
+        if config.bands and len(config.bands) >= len(RGB) and not any(roles.names):
+            roles = roles.chosen_as(RGB, [number - 1 for number in config.bands[:3]])
+        pair = _find_red_and_infrared(roles, is_asked=config.draft == "ndvi")
+        if pair:
+            return "ndvi", [band + 1 for band in pair]
+        if config.draft == "ndvi":
+            raise UserError(
+                f"{block.image} has no band of near infrared, or none of red, that is known as "
+                "such. Set data.band_names to each band's role, or data.draft to exg."
+            )
+        roles = roles.completed()
+        has_colours = described_colours(roles.names)
+        # Beside known colours, one band that is no near infrared leaves excess green.
+        if len(raster.bands) > len(RGB) and len(roles.unknown) > (1 if has_colours else 0):
+            raise UserError(
+                f"{block.image} does not say which of its {len(raster.bands)} bands are red and "
+                f"near infrared, which the draft needs. {NAME_THE_BANDS}"
+            )
+        if any(roles.names) and not (has_colours or colours):
+            raise NoDraftError(
+                f"{block.image} has neither red and near infrared nor the three colours, so there "
+                "is no draft. Paint strokes on each class instead, or set data.draft_bands."
+            )
+        return "exg", colours
+
+
+def _find_red_and_infrared(roles: BandRoles, is_asked: bool) -> tuple[int, int] | None:
+    """Return the indices of red and near infrared, if they are known.
+
+    Of bands without names, the last is near infrared if it behaves so, and if it is the only one
+    after the colours or the config asks for NDVI. Red is then found by measuring.
+    """
+    raster = roles.raster
+    red, infrared = roles.find("red"), roles.find(NIR)
+    last = raster.bands[-1]
+    may_be_last = len(raster.bands) == 4 or (is_asked and len(raster.bands) > 4)
+    if infrared is None and may_be_last and last in roles.unknown and not is_photo(raster):
+        red = find_red(raster, last) if red is None else red
+        infrared = last if behaves_as_infrared(raster, last, red) else None
+    return None if red is None or infrared is None else (red, infrared)

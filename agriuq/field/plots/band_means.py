@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -17,21 +17,26 @@ from rasterio.crs import CRS
 from rasterio.enums import Resampling
 
 from agriuq.errors import UserError, abbreviate, match_name, printable, suggest
-from agriuq.field.plots.dates import date_in_name
+from agriuq.field.plots.dates import date_of
 from agriuq.field.plots.flights import Flight, find_rasters
-from agriuq.geo.band_roles import find_infrared, find_red
-from agriuq.geo.bands import RGB, band_colour
+from agriuq.field.plots.unmarked_nodata import Markers, find_doubtful_fill
+from agriuq.geo.band_roles import NAME_THE_BANDS, BandRoles, behaves_as_infrared
+from agriuq.geo.bands import NIR, RED_EDGE, RGB, ROLES, bands_with_role
+from agriuq.geo.borders import KEEP_BORDER
 from agriuq.geo.grid import apply_affine, reproject, window_box, window_transform
 from agriuq.geo.images import open_raster
+from agriuq.geo.input_spec import InputSpec
+from agriuq.geo.projections import crs_name, is_local, metres_per_unit
 from agriuq.geo.raster_reading import RasterSource
+from agriuq.geo.source import Valid
 from agriuq.geo.windows import Window
+from agriuq.shell import command_line
 from agriuq.uncertainty import Floats
 
 MAX_MEAN_BANDS = 64
-_INFRARED, _RED_EDGE = "near infrared", "red edge"
 _READ_SIDE = 1024
 _ANY_CRS = CRS.from_epsg(3857)
-"""The CRS that GDAL is told of where neither raster has one."""
+"""The CRS that GDAL is told of where the rasters have none, or a local one."""
 
 
 def _normalised_difference(first: Floats, second: Floats) -> Floats:
@@ -44,9 +49,9 @@ INDICES: dict[str, tuple[Sequence[str], Callable[..., Floats]]] = {
     "gli": (RGB, lambda r, g, b: _normalised_difference(2 * g, r + b)),
     "vari": (RGB, lambda r, g, b: (g - r) / (g + r - b)),
     "ngrdi": (("green", "red"), _normalised_difference),
-    "ndvi": ((_INFRARED, "red"), _normalised_difference),
-    "gndvi": ((_INFRARED, "green"), _normalised_difference),
-    "ndre": ((_INFRARED, _RED_EDGE), _normalised_difference),
+    "ndvi": ((NIR, "red"), _normalised_difference),
+    "gndvi": ((NIR, "green"), _normalised_difference),
+    "ndre": ((NIR, RED_EDGE), _normalised_difference),
 }
 """Each vegetation index's bands, and its formula on them."""
 
@@ -63,43 +68,66 @@ class PixelValues(Protocol):
 
 
 @dataclass(frozen=True)
+class ScaledBands:
+    """A raster's selected bands in their true units, without any value that stands for no data."""
+
+    source: RasterSource
+    markers: Sequence[Markers]
+
+    @classmethod
+    def of(cls, source: RasterSource, nodata: float | None = None) -> "ScaledBands":
+        """Find each band's undeclared nodata values, among which may be the user's `nodata`."""
+        return cls(source, [Markers.find(band, nodata) for band in source.values().T])
+
+    def read(self, window: Window) -> Floats:
+        """Return a window's bands `(bands, height, width)`, with NaN on nodata."""
+        pixels, valid = self.source.read(window)
+        with np.errstate(over="ignore"):  # The lowest float64 is a usual nodata value.
+            values = np.moveaxis(pixels, 2, 0).astype(np.float32, order="C")
+        for own, band, markers in zip(values, self.source.bands, self.markers, strict=True):
+            own[~valid | markers.held(own)] = np.nan
+            own *= self.source.dataset.scales[band]
+            own += self.source.dataset.offsets[band]
+        return values
+
+
+@dataclass(frozen=True)
 class IndexValues:
     """Vegetation indices from the orthomosaic's own bands."""
 
     names: Sequence[str]
-    mosaic: RasterSource
+    mosaic: ScaledBands
     roles: Sequence[str]
     """What each of the orthomosaic's selected bands is."""
 
     @classmethod
-    def of(
-        cls, asked: Sequence[str], mosaic: RasterSource, rgb: Sequence[int] | None
-    ) -> "IndexValues":
-        """Select the bands that the indices need. `rgb` holds the user's numbers for those."""
-        names = list(dict.fromkeys(map(_index_name, asked)))
-        bands = _find_roles(mosaic, rgb)
+    def of(cls, asked: Sequence[str], known: BandRoles) -> "IndexValues":
+        """Select the bands that the indices need, and raise `UserError` unless each is known."""
+        names, mosaic = list(dict.fromkeys(map(_index_name, asked))), known.raster
+        bands: dict[str, int] = {}
         for name in names:
-            if missing := [role for role in INDICES[name][0] if role not in bands]:
-                possible = [key for key, (roles, _) in INDICES.items() if set(roles) <= set(bands)]
-                raise UserError(
-                    f"--index {name} needs {abbreviate(missing)}, and no band of {mosaic.path} is "
-                    "known to be that. Describe its bands in the file, or give the index as a "
-                    f"raster with --mean. Its bands allow: {', '.join(possible) or 'none'}."
-                )
-        roles = list(dict.fromkeys(role for name in names for role in INDICES[name][0]))
-        mosaic.use([bands[role] for role in roles])
-        return cls(names, mosaic, roles)
+            for role in INDICES[name][0]:
+                band = known.find(role)
+                if band is None:
+                    raise UserError(
+                        f"--index {name} needs {ROLES[role].title}, and no band of {mosaic.path} "
+                        f"is known to be that. {NAME_THE_BANDS} Or give the index as a raster "
+                        "with --mean."
+                    )
+                bands[role] = band
+        mosaic.use(list(bands.values()))
+        return cls(names, ScaledBands.of(mosaic), list(bands))
 
     @property
     def note(self) -> str:
         """A sentence that says which bands were taken for which."""
-        pairs = zip(self.mosaic.bands, self.roles, strict=True)
-        taken = ", ".join(f"band {band + 1} as {role}" for band, role in pairs)
-        return f"--index takes {taken}. Check that against your camera."
+        pairs = zip(self.mosaic.source.bands, self.roles, strict=True)
+        taken = ", ".join(f"band {band + 1} as {ROLES[role].title}" for band, role in pairs)
+        return f"--index takes {taken}. If those are others, give --band-names."
 
     def read(self, window: Window) -> Floats:
         """Return a window's indices `(names, height, width)`."""
-        bands = dict(zip(self.roles, _read_scaled(self.mosaic, window), strict=True))
+        bands = dict(zip(self.roles, self.mosaic.read(window), strict=True))
         with np.errstate(all="ignore"):
             formulas = (INDICES[name] for name in self.names)
             return np.array([formula(*map(bands.get, roles)) for roles, formula in formulas])
@@ -110,12 +138,22 @@ class RasterValues:
     """The bands of another raster, on any grid, at the orthomosaic's pixels."""
 
     names: Sequence[str]
-    raster: RasterSource
+    bands: ScaledBands
     mosaic: RasterSource
 
+    @property
+    def raster(self) -> RasterSource:
+        """The raster whose bands are read."""
+        return self.bands.source
+
     @classmethod
-    def of(cls, name: str, raster: RasterSource, mosaic: RasterSource) -> "RasterValues":
-        """Name the raster's bands, and raise `UserError` unless it lies on the orthomosaic."""
+    def of(
+        cls, name: str, raster: RasterSource, mosaic: RasterSource, nodata: float | None
+    ) -> "RasterValues":
+        """Name the raster's bands, and raise `UserError` unless it lies on the orthomosaic.
+
+        `nodata` is the orthomosaic's. It marks this raster too, unless it is a true value there.
+        """
         if len(raster.bands) > MAX_MEAN_BANDS:
             raise UserError(
                 f"--mean {raster.path} has {len(raster.bands)} bands, and the limit is "
@@ -125,14 +163,45 @@ class RasterValues:
         if not all(described) or len(set(described)) < len(described):
             described = [f"b{band + 1}" for band in raster.bands]
         names = [f"{name}_{band}" for band in described] if len(described) > 1 else [name]
-        values = cls(names, raster, mosaic)
+        values = cls(names, ScaledBands.of(raster, nodata), mosaic)
         same_kind = bool(raster.dataset.crs) == bool(mosaic.dataset.crs)
         if not (same_kind and values._source_window(mosaic.whole)):
             raise UserError(
-                f"--mean {raster.path} ({raster.dataset.crs or 'no CRS'}) does not lie on "
-                f"{mosaic.path} ({mosaic.dataset.crs or 'no CRS'}). Check its georeference."
+                f"--mean {raster.path} ({crs_name(raster.dataset.crs)}) does not lie on "
+                f"{mosaic.path} ({crs_name(mosaic.dataset.crs)}). Check its georeference."
             )
-        return values
+        return values._without_fill(nodata)
+
+    def _without_fill(self, nodata: float | None) -> "RasterValues":
+        """Leave out a fill such as 0 if it is the user's `nodata`, and otherwise ask about it."""
+        pixels, valid = self.raster.sample()
+        is_settled = nodata == KEEP_BORDER or self.raster.dataset.nodata is not None
+        markers = []
+        for band, own in zip(np.moveaxis(pixels, 2, 0), self.bands.markers, strict=True):
+            fill = (
+                None if nodata == KEEP_BORDER else find_doubtful_fill(band, valid & ~own.held(band))
+            )
+            if fill and fill[0] == nodata:
+                own = replace(own, values=(*own.values, fill[0]))
+            elif fill and not is_settled and self._lies_on_field(fill[1]):
+                value, path = f"{fill[0]:g}", self.raster.path
+                declare = "rio", "edit-info", path, "--nodata"
+                raise UserError(
+                    f"--mean {path} has an area that is filled with {value}, and does not say "
+                    "whether that stands for no data. If it does, run:\n"
+                    f"  {command_line(*declare, value)}\n"
+                    f"If {value} is a true value, declare another as nodata in that way, or give "
+                    f"--nodata {KEEP_BORDER}."
+                )
+            markers.append(own)
+        return replace(self, bands=replace(self.bands, markers=markers))
+
+    def _lies_on_field(self, area: Valid) -> bool:
+        """Tell whether an area of the raster's sample lies on the orthomosaic's data."""
+        field = self.mosaic.sample()[1]
+        placed = np.zeros(field.shape, np.float32)
+        self._warp(area.astype(np.float32), self.raster.whole, placed, self.mosaic.whole, "nearest")
+        return bool((placed[field] > 0).any())
 
     def read(self, window: Window) -> Floats:
         """Return the value under each pixel's centre or, of a finer raster, the mean over it."""
@@ -146,18 +215,25 @@ class RasterValues:
                 values[:, *part.within(window)] = self.read(part)
             return values
         is_finer = self._footprint(window).area > 1.5 * window.area
+        method = "average" if is_finer else "nearest"
+        self._warp(self.bands.read(source), source, values, window, method)
+        return values
+
+    def _warp(self, pixels: Floats, source: Window, out: Floats, window: Window, how: str) -> None:
+        """Resample `pixels`, which span a window of the raster, to one of the orthomosaic."""
+        source_crs, source_transform = _georeference(self.raster, source, pixels)
+        crs, transform = _georeference(self.mosaic, window, out)
         rasterio.warp.reproject(
-            _read_scaled(self.raster, source),
-            values,
-            src_transform=_georeference(self.raster, source),
-            src_crs=self.raster.dataset.crs or _ANY_CRS,
-            dst_transform=_georeference(self.mosaic, window),
-            dst_crs=self.mosaic.dataset.crs or _ANY_CRS,
+            pixels,
+            out,
+            src_transform=source_transform,
+            src_crs=source_crs,
+            dst_transform=transform,
+            dst_crs=crs,
             src_nodata=np.nan,
             dst_nodata=np.nan,
-            resampling=Resampling.average if is_finer else Resampling.nearest,
+            resampling=Resampling[how],
         )
-        return values
 
     def _footprint(self, window: Window) -> shapely.Geometry:
         """Return a window of the orthomosaic in the raster's pixel coordinates."""
@@ -176,7 +252,10 @@ class RasterValues:
 
 @contextmanager
 def open_values(
-    flight: Flight, rasters: Sequence[Path], indices: Sequence[str]
+    flight: Flight,
+    rasters: Sequence[Path],
+    indices: Sequence[str],
+    band_names: Sequence[str] | None,
 ) -> Iterator[list[PixelValues]]:
     """Open what `--mean` and `--index` name for one flight.
 
@@ -186,16 +265,20 @@ def open_values(
     mapper, values = orthomosaic.map_cache.mapper, list[PixelValues]()
     with ExitStack() as stack:
         mosaic = stack.enter_context(open_raster(orthomosaic.path, mapper.nodata))
+        roles = BandRoles.of(mosaic, band_names)
         if indices:
-            rgb = mapper.bands if orthomosaic.predictor.input_spec.is_rgb else None
-            own = IndexValues.of(indices, mosaic, rgb)
-            if not mosaic.is_plain or _INFRARED in own.roles:
+            if not band_names:
+                roles = _with_run_s_roles(roles, orthomosaic.predictor.input_spec, mapper.bands)
+            own = IndexValues.of(indices, roles.completed())
+            if not band_names and (not mosaic.is_plain or NIR in own.roles):
                 orthomosaic.note(own.note)
             values.append(own)
         for path in rasters:
             if file := _of_same_date(path, flight) if path.is_dir() else path:
                 name = printable(path.resolve().name if path.is_dir() else path.stem)
-                values.append(RasterValues.of(name, stack.enter_context(open_raster(file)), mosaic))
+                kept = KEEP_BORDER if mapper.nodata == KEEP_BORDER else None
+                raster = stack.enter_context(open_raster(file, kept))
+                values.append(RasterValues.of(name, raster, mosaic, mapper.nodata))
         names = Counter(name for each in values for name in each.names)
         if twice := [name for name, count in names.items() if count > 1]:
             raise UserError(
@@ -206,7 +289,7 @@ def open_values(
 
 def _of_same_date(folder: Path, flight: Flight) -> Path | None:
     """Return a folder's raster with the flight's date, or None after a note that it has none."""
-    files = [f for f in find_rasters(folder) if flight.day and date_in_name(f.stem) == flight.day]
+    files = [f for f in find_rasters(folder) if flight.day and date_of(f, folder) == flight.day]
     if len(files) > 1:
         raise UserError(
             f"--mean {folder} has {abbreviate(file.name for file in files)} of {flight.label}. "
@@ -214,8 +297,8 @@ def _of_same_date(folder: Path, flight: Flight) -> Path | None:
         )
     if not files:
         flight.orthomosaic.note(
-            f"No raster in {folder} has the date {flight.label} in its name, so that flight has "
-            "no mean of it."
+            f"No raster in {folder} has the date {flight.label} in its name or its folder's, so "
+            "that flight has no mean of it."
         )
     return files[0] if files else None
 
@@ -227,37 +310,34 @@ def _index_name(word: str) -> str:
     return name
 
 
-def _find_roles(mosaic: RasterSource, rgb: Sequence[int] | None) -> dict[str, int]:
-    """Return the index of each band whose role is known, by its description or else its place."""
-    roles = {}
-    for band, description in enumerate(mosaic.descriptions):
-        if "edge" in description:
-            roles[_RED_EDGE] = band
-        elif band_colour(description) in RGB:
-            roles[band_colour(description)] = band
-    infrared = find_infrared(mosaic)
-    if infrared is not None:
-        roles[_INFRARED] = infrared
-    if rgb or not any(map(band_colour, mosaic.descriptions)):
-        try:
-            mosaic.use_colours(rgb)
-            roles |= dict(zip(RGB, mosaic.bands, strict=True))
-        except UserError:  # It is a stack whose bands have no names.
-            if infrared is not None:
-                roles["red"] = find_red(mosaic, infrared)
-    return roles
+def _with_run_s_roles(
+    roles: BandRoles, input_spec: InputSpec, numbers: Sequence[int] | None
+) -> BandRoles:
+    """Add the roles of a run's own bands, which `--bands` or else their positions place.
+
+    In a stack, positions are taken only if the pixels bear out the one of near infrared.
+    """
+    spec, mosaic = input_spec.bands, roles.raster
+    if numbers:
+        names = RGB if spec.is_colour and not any(spec.descriptions) else spec.descriptions
+        return roles.chosen_as(names, [number - 1 for number in numbers])
+    if any(roles.names) or input_spec.is_rgb or len(mosaic.bands) != spec.count:
+        return roles
+    placed = roles.chosen_as(spec.descriptions, spec.indices)
+    infrared, red = (bands_with_role(role, placed.names) for role in (NIR, "red"))
+    if spec.count > len(RGB) and infrared and red:
+        return placed if behaves_as_infrared(mosaic, infrared[0], red[0]) else roles
+    return placed
 
 
-def _read_scaled(raster: RasterSource, window: Window) -> Floats:
-    """Return the selected bands `(bands, height, width)` in true units, with NaN on nodata."""
-    pixels, valid = raster.read(window)
-    values = np.moveaxis(pixels, 2, 0).astype(np.float32, order="C")
-    for own, band in zip(values, raster.bands, strict=True):
-        own *= raster.dataset.scales[band]
-        own += raster.dataset.offsets[band]
-    values[:, ~valid] = np.nan
-    return values
+def _georeference(raster: RasterSource, window: Window, pixels: Floats) -> tuple[CRS, Affine]:
+    """Return the CRS and the transform of `pixels` `(..., height, width)` that span a window.
 
-
-def _georeference(raster: RasterSource, window: Window) -> Affine:
-    return raster.dataset.transform @ window_transform(window)
+    GDAL cannot warp between local CRSs, so their coordinates are given as metres in another.
+    """
+    crs = raster.dataset.crs
+    rows, columns = np.divide(window.shape, pixels.shape[-2:])
+    transform = raster.dataset.transform @ window_transform(window) @ Affine.scale(columns, rows)
+    if is_local(crs):
+        return _ANY_CRS, Affine.scale(metres_per_unit(crs) or 1) @ transform
+    return crs or _ANY_CRS, transform

@@ -36,6 +36,8 @@ class PlotOptions:
     counted: Sequence[str] = ()
     rasters: Sequence[Path] = ()
     indices: Sequence[str] = ()
+    band_names: Sequence[str] | None = None
+    """Each band's role, in the orthomosaic's order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +78,7 @@ class FlightSurvey:
             for label, name in orthomosaic.find_classes("--count", options.counted).items()
         ]
         orthomosaic.note(*(rule.why_no_interval for rule in self.rules if rule.why_no_interval))
-        with open_values(flight, options.rasters, options.indices):
+        with open_values(flight, options.rasters, options.indices, options.band_names):
             pass  # Opening them rejects a wrong raster or index.
 
     def measure(self, flights: int) -> FlightResult:
@@ -86,7 +88,9 @@ class FlightSurvey:
         classes = predictor.class_names
         with (
             orthomosaic.maps() as (maps, summary),
-            open_values(self.flight, options.rasters, options.indices) as values,
+            open_values(
+                self.flight, options.rasters, options.indices, options.band_names
+            ) as values,
         ):
             sums = zonal_sums(maps, plots.outlines, len(classes), values)
             if self.guarantee:

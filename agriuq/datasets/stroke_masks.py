@@ -1,0 +1,108 @@
+"""Noticing masks that hold only strokes, in which one value stands for all that is not painted."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from agriuq.classes import Class
+from agriuq.config.schema import IGNORE, DataConfig
+from agriuq.datasets.base import Example, Sample
+from agriuq.datasets.splits import seeded_subset
+from agriuq.errors import UserError
+
+_MASKS, _SIDE = 12, 512
+"""How many masks are looked at, and the side of the crop that is taken of each."""
+_LEAST_UNPAINTED = 0.6
+_STEP = 4
+"""The distance in pixels over which colours are compared across a border."""
+_LEAST_CONTRAST = 0.2
+"""The step in colour at a true border, in standard deviations of the image's colour."""
+_LEAST_BORDER = 100
+_LEAST_LENGTH, _DOT = 3, 7
+"""A stroke is that many times as long as it is wide, or is a dot of at most that width."""
+
+
+@dataclass(frozen=True)
+class StrokeMasks:
+    """The finding that a dataset's masks hold strokes."""
+
+    unpainted: int
+    """The label of what is not painted."""
+    ground: int
+    """The painted label that looks most like that, and so covers most of the ground."""
+
+    def problem(self, classes: Sequence[Class]) -> str:
+        """Return the message for a config in which what is not painted is a class."""
+        name = classes[self.unpainted].name
+        return (
+            f"The masks seem to hold strokes, with {name} for all that is not painted, so the "
+            f"model would learn plants as {name}. Move it from data.classes to data.ignore. If "
+            "the masks are complete, set data.undrawn to background."
+        )
+
+
+def find_stroke_masks(samples: Sequence[Sample], config: DataConfig) -> StrokeMasks | None:
+    """Return the label that is not painted, if the others are strokes.
+
+    They are if one label fills most of the masks, there are at least two more, and one of those is
+    drawn in lines that follow no edge in the images. Thin leaves and roots do follow edges.
+    """
+    if config.format not in ("folder", "voc") or config.undrawn == "background":
+        return None
+    counts = {}
+    for sample in seeded_subset(samples, _MASKS):
+        with suppress(UserError):  # The check of the dataset reports it.
+            counts[sample] = np.bincount(sample.read_labels().ravel(), minlength=IGNORE + 1)
+    total = np.sum([np.zeros(IGNORE + 1), *counts.values()], 0)
+    unpainted = int(total[:IGNORE].argmax())
+    painted = [label for label in np.flatnonzero(total[:IGNORE]).tolist() if label != unpainted]
+    if len(painted) < 2 or total[unpainted] < _LEAST_UNPAINTED * total.sum():
+        return None
+    crops: dict[int, list[Example]] = {label: [] for label in painted}
+    random = np.random.default_rng(0)
+    for sample, own in counts.items():
+        with suppress(UserError):
+            example = sample.load()
+            for label in (label for label in painted if own[label]):
+                crop = example.crop_around(example.random_labelled_pixel(random, label), _SIDE)
+                crops[label].append(
+                    Example(crop.pixels.copy(), crop.labels.copy(), crop.valid, None)
+                )
+    contrasts = {label: _contrast(crops[label], label, unpainted) for label in painted}
+    ground = min(painted, key=contrasts.__getitem__)
+    if contrasts[ground] < _LEAST_CONTRAST and _is_drawn_in_lines(crops[ground], ground):
+        return StrokeMasks(unpainted, ground)
+    return None
+
+
+def _contrast(crops: Sequence[Example], label: int, other: int) -> float:
+    """Return the mean step in colour from `other` into `label`, in the band where it is largest."""
+    steps = []
+    for crop in crops:
+        spread = crop.pixels.std((0, 1)) + 1
+        for turns in range(4):
+            labels, pixels = np.rot90(crop.labels, turns), np.rot90(crop.pixels, turns)
+            crossing = (labels[_STEP:] == label) & (labels[:-_STEP] == other)
+            inside, outside = pixels[_STEP:][crossing], pixels[:-_STEP][crossing]
+            steps.append((inside.astype(np.float32) - outside) / spread)
+    if sum(map(len, steps)) < _LEAST_BORDER:
+        return np.inf
+    return float(np.abs(np.concatenate(steps).mean(0)).max())
+
+
+def _is_drawn_in_lines(crops: Sequence[Example], label: int) -> bool:
+    """Tell whether most of a label's pixels lie in lines and dots."""
+    masks = [crop.labels == label for crop in crops]
+    return 2 * sum(map(_count_in_lines, masks)) > sum(int(mask.sum()) for mask in masks)
+
+
+def _count_in_lines(mask: NDArray[np.bool_]) -> int:
+    regions, count = scipy.ndimage.label(mask, np.ones((3, 3)))
+    depth = scipy.ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
+    widths = 2 * np.array(scipy.ndimage.maximum(depth, regions, range(1, count + 1))) - 1
+    areas = np.bincount(regions.ravel())[1:]
+    return int(areas[(areas >= _LEAST_LENGTH * widths**2) | (widths <= _DOT)].sum())
