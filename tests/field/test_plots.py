@@ -295,7 +295,7 @@ def test_maps_are_reused_until_the_mosaic_or_the_calibration_changes(
     spraying = "--class", "crop", "--cell", 0.2, "--miss", 0.4
     tiny.cli("predict", run, mosaic, "--out", tmp_path, "--probabilities")
     assert not predicts() and (tmp_path / "f_probabilities.tif").exists()
-    assert predicts("--bands", "3,2,1") and not predicts()
+    assert predicts("--bands", "1,2,3") and not predicts()
     os.utime(mosaic, (1, 1))
     assert not predicts()
     size = mosaic.stat().st_size
