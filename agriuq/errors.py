@@ -16,6 +16,10 @@ class ClusterError(UserError):
     """A failure of Dask's scheduler or workers, rather than of the file that they worked on."""
 
 
+class BusyError(UserError):
+    """A refusal for a reason that passes, such as a file that another program is writing."""
+
+
 class CompileError(Exception):
     """A network that could not be turned into a compiled graph. The message says why."""
 

@@ -4,12 +4,17 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
+import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from agriuq.errors import printable
+from agriuq.errors import BusyError, printable
+
+_FORMULA_START = re.compile(r'^(?= *[\t\r\n])|(?:^|(?<=[;\t\r\n]))(?=[ "]*[=+\-@])')
+"""Where a formula could begin: at a cell's start, or where a spreadsheet may split the cell."""
 
 
 @contextmanager
@@ -48,6 +53,10 @@ def publishing(
 def _swap(moves: Mapping[Path, Path], outdated: Iterable[Path], aside: Path) -> None:
     """Move the outdated files into the folder `aside`, and then make the moves, or undo it all."""
     done: list[tuple[Path, Path]] = []
+    outdated = list(outdated)
+    for path in (*outdated, *moves.values()):
+        if path.suffix.lower() == ".gpkg":
+            release_geopackage(path)
     try:
         for number, path in enumerate(filter(Path.is_file, outdated)):
             done.append((path, aside / f".outdated_{number}"))
@@ -61,6 +70,30 @@ def _swap(moves: Mapping[Path, Path], outdated: Iterable[Path], aside: Path) -> 
             with suppress(OSError):
                 after.rename(before)
         raise
+
+
+def release_geopackage(path: Path) -> None:
+    """Make a GeoPackage one file that may be replaced, or raise `BusyError` if a GIS has it open.
+
+    QGIS keeps its latest saves in a `-wal` file, also after a crash. Beside another GeoPackage of
+    that name, they would corrupt it.
+    """
+    sidecars = [path.with_name(path.name + ending) for ending in ("-wal", "-shm", "-journal")]
+    if path.exists() and any(file.exists() for file in sidecars):
+        try:
+            with closing(sqlite3.connect(path, timeout=0.5, isolation_level=None)) as connection:
+                connection.execute("PRAGMA journal_mode = DELETE")
+                connection.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            raise BusyError(
+                f"{path} is open in another program, such as QGIS. Save any edits there and remove "
+                "its layers, or write to another place."
+            ) from error
+        except sqlite3.DatabaseError:
+            pass  # It is damaged, so no program can be using it.
+    for file in sidecars:
+        with suppress(OSError):
+            file.unlink()
 
 
 @contextmanager
@@ -89,6 +122,20 @@ def path_from(folder: Path, path: Path) -> str:
     return Path(os.path.relpath(target, start) if is_reachable else target).as_posix()
 
 
+def file_state(path: Path) -> tuple[int, ...]:
+    """Return a value that changes whenever a file is saved, without reading it.
+
+    A save to a GeoPackage that QGIS has open changes only the `-wal` file beside it.
+    """
+    state: list[int] = []
+    for file in (path, path.with_name(f"{path.name}-wal")):
+        with suppress(OSError):
+            stat = file.stat()
+            if stat.st_size:
+                state += [stat.st_ino, stat.st_size, stat.st_mtime_ns]
+    return tuple(state)
+
+
 def is_utf8(name: str) -> bool:
     """Tell whether a file's name is valid UTF-8, which one from a Latin-1 archive is not."""
     return printable(name) == name
@@ -97,7 +144,8 @@ def is_utf8(name: str) -> bool:
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
     """Write rows as a CSV file atomically, with a column for each key that any row has.
 
-    Text that a spreadsheet would run as a formula gets an apostrophe in front.
+    Text that a spreadsheet would run as a formula gets an apostrophe in front. So does such a
+    part after a semicolon, since spreadsheets in many countries split there.
     """
     columns = list({column: None for row in rows for column in row})
     text = io.StringIO()
@@ -110,11 +158,11 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
 
 def _csv_cell(value: object) -> object:
     """Escape text that a spreadsheet would run as a formula, and round floats to 8 digits."""
-    if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n")):
-        return f"'{value}"
+    if isinstance(value, str):
+        return _FORMULA_START.sub("'", value)
     return f"{value:.8g}" if isinstance(value, float) else value
 
 
-def write_json(path: Path, value: object) -> None:
-    """Write indented JSON atomically. NaN and infinity raise `ValueError`."""
-    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+def write_json(path: Path, value: object, indent: int | None = 2) -> None:
+    """Write JSON atomically. NaN and infinity raise `ValueError`."""
+    write_text(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")

@@ -46,7 +46,9 @@ def layout(
         Path | None,
         typer.Option(metavar="CSV", help="Join this table's columns by position, or else by plot."),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the plots in an existing file.")
+    ] = False,
 ) -> None:
     """Lay out the plots of a trial from its four corners, and join its field book.
 
@@ -60,11 +62,12 @@ def layout(
     if out.suffix.lower() not in (".gpkg", ".geojson"):
         raise UserError(f"--out {out} is no GeoPackage or GeoJSON. End it in .gpkg or .geojson.")
     if out.exists() and not force:
-        raise UserError(f"{out} exists. Change --out, or add --force to replace it.")
+        raise UserError(f"{out} exists. Change --out, or add --force to replace its plots.")
 
     import numpy as np
 
     from agriuq.field.layout.fieldbook import FieldBook
+    from agriuq.field.layout.saving import save_plots
     from agriuq.field.layout.trial import TrialLayout
     from agriuq.geo.projections import is_local
 
@@ -83,7 +86,7 @@ def layout(
         print(f"{fieldbook} is joined with {joined.placement}.")
         for note in joined.notes:
             warn(note)
-    plots.write(out)
+    save_plots(plots, out, force)
     size = " of {:.3g} by {:.3g} m".format(*plots.size) if plots.size else ""
     print(f"{out} has {rows * ranges} plots{size}. Look at them over the orthomosaic in QGIS.")
 

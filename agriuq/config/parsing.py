@@ -10,6 +10,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from agriuq.config.projects import CONFIG, project_places
 from agriuq.config.schema import Config, Section
 from agriuq.errors import UserError, first_line, suggest
 
@@ -87,7 +88,10 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
 
 
 def read_config(path: Path) -> RawConfig:
-    """Read a YAML config file into nested dictionaries, without validating its keys."""
+    """Read a YAML config file into nested dictionaries, without validating its keys.
+
+    The config of a labelling project means the project that it lies in, even after a move.
+    """
     if not path.is_file():
         raise UserError(
             f"There is no config file {path}. Check the path, or write one with agriuq init."
@@ -97,7 +101,8 @@ def read_config(path: Path) -> RawConfig:
     settings = parse_yaml(path.read_bytes(), path)
     if not isinstance(settings, dict):
         raise UserError(f"{path} holds no keys. A config needs at least `data:` with its `root:`.")
-    return settings
+    places = project_places(settings.get("data"), path.parent) if path.name == CONFIG else {}
+    return overlay(settings, {"data": places}) if places else settings
 
 
 def parse_assignments(assignments: Iterable[str] | None) -> Overrides:

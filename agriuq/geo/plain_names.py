@@ -45,5 +45,6 @@ def written_as_plain(path: Path) -> Iterator[Path]:
     parent = path.absolute().parent
     with tempfile.TemporaryDirectory(dir=parent if is_plain(parent) else None) as folder:
         yield Path(folder, STAND_IN + path.suffix)
-        for file in list(Path(folder).iterdir()):
-            shutil.move(file, path.with_suffix(file.suffix))
+        for file in Path(folder).iterdir():
+            # On Windows, a file that is moved out of a temporary folder stays private to its owner.
+            shutil.copyfile(file, path.with_suffix(file.suffix))

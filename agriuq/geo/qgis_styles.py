@@ -1,8 +1,9 @@
 """QGIS style files (`.qml`), which QGIS applies to a raster of the same name."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import matplotlib
 from matplotlib.colors import to_hex
@@ -11,6 +12,8 @@ from agriuq.classes import Class
 from agriuq.reporting.painting import UNCERTAINTY_COLOURS
 
 _STOPS = 9
+_SEAL = b"\n<!-- agriuq wrote "
+"""What begins the digest at the end of a style, by which a change is noticed."""
 
 
 def write_class_style(path: Path, classes: Sequence[Class], clear: int | None = None) -> None:
@@ -44,8 +47,22 @@ def write_ramp_style(path: Path, band: int, top: float, unit: str = "") -> None:
     _write(path, renderer)
 
 
+def is_users_style(path: Path) -> bool:
+    """Tell whether a style file exists, and was saved by QGIS or changed since it was written."""
+    if not path.is_file():
+        return False
+    whole = path.read_bytes()
+    content, sealed, _ = whole.partition(_SEAL)
+    return whole != content + _seal(content) if sealed else not whole.startswith(b"<qgis ")
+
+
 def _write(path: Path, renderer: Element) -> None:
     root = Element("qgis", version="3.22", styleCategories="Symbology")
     SubElement(root, "pipe").append(renderer)
     indent(root)
-    ElementTree(root).write(path, encoding="utf-8")
+    content = tostring(root, encoding="utf-8")
+    path.write_bytes(content + _seal(content))
+
+
+def _seal(content: bytes) -> bytes:
+    return _SEAL + hashlib.sha256(content).hexdigest()[:16].encode() + b" -->\n"

@@ -2,6 +2,7 @@
 
 import errno
 import re
+import shutil
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -45,11 +46,15 @@ def as_column(values: Any, dtype: Any = None, empty: Any = False) -> Column:
 
 
 def write_layer(
-    path: Path, shapes: Shapes, crs: CRS | None, columns: Columns, kind: str = "Polygon"
+    path: Path,
+    shapes: Shapes,
+    crs: CRS | None,
+    columns: Columns,
+    kind: str = "Polygon",
+    layer: str | None = None,
 ) -> None:
-    """Write geometries and their attributes to a new vector file, as `writing_layer` does."""
-    with writing_layer(path, crs, kind) as append:
-        append(shapes, columns)
+    """Write geometries and their attributes as `writing_layer` does, or under the name `layer`."""
+    write_layers(path, {layer or layer_name(path): Features(shapes, columns, kind)}, crs)
 
 
 @contextmanager
@@ -65,14 +70,16 @@ def writing_layer(
 
         def append(shapes: Shapes, columns: Columns) -> None:
             features = Features(shapes, columns, kind)
-            _write(plain, _layer_name(path), features, crs, append=plain.exists())
+            _write(plain, layer_name(path), features, crs, append=plain.exists())
 
         yield append
 
 
 def write_layers(path: Path, layers: Mapping[str, Features], crs: CRS | None) -> None:
-    """Write several layers, by their names, to a new GeoPackage."""
+    """Write layers by their names. A GeoPackage that exists keeps its other layers."""
     with _writing(path) as plain:
+        if path.suffix.lower() == ".gpkg" and path.exists():
+            shutil.copyfile(path, plain)
         for name, features in layers.items():
             _write(plain, name, features, crs, append=False)
 
@@ -88,9 +95,7 @@ def _writing(path: Path) -> Iterator[Path]:
         raise OSError(errno.EIO, cause, str(path)) from error
 
 
-def _write(
-    path: Path, layer: str | None, features: Features, crs: CRS | None, append: bool
-) -> None:
+def _write(path: Path, layer: str, features: Features, crs: CRS | None, append: bool) -> None:
     columns = features.columns
     # pyogrio warns of a missing CRS, which the command's notes have already reported.
     with warnings.catch_warnings(action="ignore"):
@@ -100,7 +105,7 @@ def _write(
             [np.ma.getdata(column) for column in columns.values()],
             field_names(columns),
             [np.ma.getmaskarray(column) for column in columns.values()],
-            layer=layer,
+            layer=None if path.suffix == ".shp" else layer,
             driver=_DRIVERS[path.suffix.lower()],
             geometry_type=features.kind,
             crs=crs.to_wkt() if crs else None,
@@ -126,10 +131,8 @@ def field_names(columns: Collection[str]) -> list[str]:
     return list(names.values())
 
 
-def _layer_name(path: Path) -> str | None:
+def layer_name(path: Path) -> str:
     """Return the name of a file's layer: its stem, with a prefix if GeoPackage would refuse it."""
-    if path.suffix == ".shp":
-        return None
     return f"layer_{path.stem}" if _REFUSED_LAYER.match(path.stem) else path.stem
 
 

@@ -1,33 +1,41 @@
 """Placing check windows at random, and drafting their labels, as `agriuq windows` does."""
 
-import json
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import shapely
-import yaml
 
-from agriuq.config.parsing import overlay, parse_yaml, read_config, validate
+from agriuq.config.parsing import overlay, read_config, validate
 from agriuq.config.schema import Config, DataConfig
 from agriuq.datasets.band_statistics import measure_bands
 from agriuq.datasets.base import Labels, Sample, read_as
 from agriuq.datasets.formats.geo import block_grid
+from agriuq.datasets.formats.label_files import read_text
 from agriuq.datasets.init.weak_keys import default_windows
 from agriuq.datasets.loading import find_root, open_dataset
 from agriuq.datasets.splits import seeded_subset, split_seed, training_splits
 from agriuq.datasets.weak.blocks import FieldImage, find_images, shuffled, with_data
 from agriuq.datasets.weak.draft import Draft
+from agriuq.datasets.weak.flight_record import FlightRecord
 from agriuq.datasets.weak.reading import WeakField
 from agriuq.datasets.weak.strokes import read_strokes
-from agriuq.datasets.weak.windows import CheckWindow, list_windows, outside_windows, windows_path
+from agriuq.datasets.weak.windows import (
+    CheckWindow,
+    labels_digest,
+    list_windows,
+    outside_windows,
+    read_windows,
+    windows_path,
+)
 from agriuq.errors import UserError
 from agriuq.files import write_text
 from agriuq.geo.grid import window_box
-from agriuq.labelling.window_files import save_windows
+from agriuq.labelling.config_text import edited_config
+from agriuq.labelling.edits import complete_edit, make_edit
+from agriuq.labelling.window_files import label_names, window_files
 from agriuq.locks import locked
 from agriuq.progress import track, warn
 
@@ -66,6 +74,7 @@ def add_windows(config_file: Path, count: int, run: Path | None, device: str) ->
     path = windows_path(root, data)
     assert path
     with locked(path.parent, f".{path.name}.lock", "Wait for it to end."):
+        complete_edit(path.parent)
         dataset, images = open_dataset(data), find_images(root, data)
         if data.is_weak:
             field = WeakField.open(root, data)
@@ -91,13 +100,14 @@ def add_windows(config_file: Path, count: int, run: Path | None, device: str) ->
                     config, config_file, dataset.samples, learnt, len(names), device
                 )
             by_name = {image.name: image for image in images}
-            drafts: dict[CheckWindow, Labels | None] = {
+            drafts = {
                 replace(w, drafted=True): draft(by_name[w.image].block(w.window, data))
                 for w in track("Drafting the windows", waiting)
             }
-            save_windows(path, images, drafts, names, simplify=True)
+            _save_drafts(root, data, images, drafts, names)
     if lacks_key:
-        _add_windows_key(config_file, data)
+        wanted = overlay(settings, {"data": {"windows": data.windows}})
+        write_text(config_file, edited_config(read_text(config_file), wanted))
     assignments = [f"data.windows={path.absolute()}"]
     if run and images[0].is_mosaic:
         assignments += [f"data.root={root.absolute()}", f"data.images={images[0].path.absolute()}"]
@@ -176,16 +186,34 @@ def _own_drafter(
     return draft
 
 
-def _add_windows_key(file: Path, data: DataConfig) -> None:
-    """Add `data.windows` to a config file, as one more line if its layout allows that."""
-    wanted = overlay(read_config(file), {"data": {"windows": data.windows}})
-    line = f"windows: {json.dumps(data.windows, ensure_ascii=False)}"
-    text = re.sub(
-        r"^data:[ \t]*(#.*)?\r?\n(?:[ \t]*(#.*)?\r?\n)*( +)",
-        lambda start: f"{start[0]}{line}\n{start[3]}",
-        file.read_bytes().decode(errors="replace"),
-        flags=re.MULTILINE,
-    )
-    if text.count("windows:") != 1 or parse_yaml(text, file) != wanted:
-        text = yaml.safe_dump(wanted, sort_keys=False, allow_unicode=True)
-    write_text(file, text)
+def _save_drafts(
+    root: Path,
+    config: DataConfig,
+    images: Sequence[FieldImage],
+    drafts: Mapping[CheckWindow, Labels],
+    names: Sequence[str],
+) -> None:
+    """Save windows with their drafts, and record those. Where a user has drawn, that stays."""
+    path = windows_path(root, config)
+    assert path
+    config = config.model_copy(update={"classes": {name: i for i, name in enumerate(names)}})
+    files, record = window_files(path, config, images), FlightRecord(path)
+    if not path.exists():
+        record.file.unlink(missing_ok=True)
+    files.create()
+    record.add(image for image in images if image.is_mosaic)
+
+    def saved_labels(numbers: Collection[int]) -> dict[CheckWindow, Labels]:
+        saved = [window for window in list_windows(root, config) if window.number in numbers]
+        samples = read_windows(root, config, saved).samples if saved else []
+        return {w: sample.read_labels() for w, sample in zip(saved, samples, strict=True)}
+
+    numbers = {window.number for window in drafts}
+    drawn = {window.number for window, labels in saved_labels(numbers).items() if np.ptp(labels)}
+    windows = {w: None if w.number in drawn else labels for w, labels in drafts.items()}
+    make_edit(path.parent, files.saving(windows, label_names(names), simplify=True))
+    recorded = [
+        replace(window, draft_digest=labels_digest(labels))
+        for window, labels in saved_labels(numbers - drawn).items()
+    ]
+    make_edit(path.parent, files.saving(dict.fromkeys(recorded), label_names(names)))

@@ -62,7 +62,10 @@ class _SeenGround:
 class LiveModel:
     """A probe on cached features. One thread updates it, while others predict with it."""
 
-    def __init__(self, project: Project, hardware: Hardware) -> None:
+    def __init__(
+        self, project: Project, hardware: Hardware, device_lock: "Lock | None" = None
+    ) -> None:
+        """Load the backbone. `device_lock` is shared with any other model on the same device."""
         self.project = project
         settings = project.config.model_dump(mode="json", exclude_unset=True)
         self.probe: Probe | None = None
@@ -70,7 +73,7 @@ class LiveModel:
         """A number that grows with every fit."""
         self.extractor = FeatureExtractor(resolve(settings).model, hardware)
         self._input_spec = measure_bands(project.field.sampled, project.config.data.bands)
-        self._extracting = Lock()
+        self._extracting = device_lock or Lock()
         self._features = lru_cache(_KEPT_FEATURES)(self._extract)
         self._predictions = lru_cache(_KEPT_PREDICTIONS)(self._predict)
         self._points: dict[str, BlockPoints] = {}

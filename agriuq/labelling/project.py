@@ -1,38 +1,59 @@
 """A labelling project: its classes, strokes and check windows. Each change is saved at once."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from threading import RLock
 
 import numpy as np
-import shapely
 
-from agriuq.classes import Class, default_colour
-from agriuq.config.parsing import RawConfig, overlay, read_config, validate
+from agriuq.classes import Class
+from agriuq.config.parsing import RawConfig, read_config, validate
+from agriuq.config.projects import CONFIG
 from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Dataset, Labels
 from agriuq.datasets.formats.class_names import listed_classes, map_classes, normalise_name
 from agriuq.datasets.messages import join_messages
+from agriuq.datasets.weak.flight_record import FlightRecord
 from agriuq.datasets.weak.reading import WeakField
 from agriuq.datasets.weak.strokes import Stroke, StrokePainter, read_strokes
-from agriuq.datasets.weak.windows import CheckWindow, list_windows, read_windows, windows_path
+from agriuq.datasets.weak.windows import (
+    CheckWindow,
+    labels_digest,
+    list_windows,
+    read_windows,
+    windows_path,
+)
 from agriuq.errors import UserError
+from agriuq.files import file_state
 from agriuq.geo.grid import window_box
 from agriuq.labelling.check_windows import place_windows
-from agriuq.labelling.project_config import CONFIG, class_keys, write_settings
-from agriuq.labelling.stroke_files import save_strokes
-from agriuq.labelling.window_files import save_windows
+from agriuq.labelling.edits import Edit, InvalidEditError, complete_edit, make_edit
+from agriuq.labelling.project_config import changing_classes, write_settings
+from agriuq.labelling.project_flight import adopt_flight
+from agriuq.labelling.stroke_files import StrokeFiles, stroke_files
+from agriuq.labelling.window_files import WindowFiles, label_names, window_files
 
 _FIRST_WINDOWS = 30
 _MOST_CLASSES, _MOST_UNDOS = 32, 200
 
 
-class Project:
-    """The labels in a project's folder. A thread holds `lock` while it changes them.
+@dataclass(frozen=True)
+class _Change:
+    """A change in the project's history."""
 
-    Its lists are replaced and never altered, so another thread may go on reading one.
+    opposite: Edit
+    """The edit that reverses what was last done with it: making it, or taking it back."""
+    plan_undo: Callable[[Edit], Edit] = list
+    """Returns the edit that takes it back, given `opposite`, with what was drafted since."""
+
+
+class Project:
+    """The labels in a project's folder. A thread holds `lock` while it uses the files.
+
+    The files are the truth: a change is made to them, and then read back. The lists are replaced
+    and never altered, so another thread may go on reading one.
     """
 
     def __init__(self, folder: Path, settings: RawConfig) -> None:
@@ -46,11 +67,16 @@ class Project:
         self.revision = 0
         """A number that grows with every change."""
         self._window_labels: dict[int, Labels] = {}
-        self._undos: list[Callable[[], None]] = []
-        self._stamp: object = None
-        save_strokes(folder, self.config.data, self.field.images, [], changed=[])
+        self._undos: list[_Change] = []
+        self._redos: list[_Change] = []
+        self._states: dict[Path, object] = {}
+        self._record = FlightRecord(self._window_files.path)
+        self._stroke_files.create()
+        self._read(self._file_states())
+        adopt_flight(folder, self._record, self.field, self.windows, self.strokes)
         write_settings(folder, settings)
         self.refresh()
+        self._add_unknown_classes()
         if not self.windows:
             # Placed before any stroke, they are a random sample of the whole field.
             self.add_windows(_FIRST_WINDOWS)
@@ -76,22 +102,17 @@ class Project:
 
     def refresh(self) -> None:
         """Read the files again if another program, such as QGIS, has changed them."""
-        if self._stamp == self._file_states():
-            return
-        self.config = validate(read_config(self.folder / CONFIG), self.folder / CONFIG)
-        self.strokes, _ = read_strokes(self.folder, self.config.data, self.field.images)
-        self.windows = list_windows(self.folder, self.config.data)
-        self._window_labels, self._undos = {}, []
-        for name in dict.fromkeys(stroke.name for stroke in self.strokes):
-            if map_classes([name], self.config.data, self.folder).problems:
-                self._set_classes([*self.classes, Class(name, default_colour(len(self.classes)))])
-        self._saved()
-
-    def files(self, *names: str) -> list[Path]:
-        """Return the project's files with those names, and the labelme files in such folders."""
-        places = [self.folder / name for name in names]
-        found = (file for place in places for file in (place, *place.rglob("*.json")))
-        return sorted(filter(Path.is_file, found))
+        complete_edit(self.folder)
+        # Reading a GeoPackage after a crash of QGIS changes it once more.
+        for _ in range(2):
+            states = self._file_states()
+            if states == self._states:
+                return
+            self._window_labels, self._undos, self._redos = {}, [], []
+            self.config = validate(read_config(self.folder / CONFIG), self.folder / CONFIG)
+            self._read(states)
+            if self._file_states() == states:
+                self._add_unknown_classes()
 
     def labels_of(self, strokes: Iterable[Stroke]) -> Mapping[str, int]:
         """Return the class index for each name that those strokes have."""
@@ -101,22 +122,23 @@ class Project:
         """Add a stroke. A polygon replaces what was painted under it."""
         for window in self.windows:
             if window.image == stroke.image and window_box(window.window).contains(stroke.shape):
-                raise UserError(
+                raise InvalidEditError(
                     f"That is check window {window.number}, which the model must not learn from. "
                     "Paint beside it, or open it under Check."
                 )
-        below = _erased(self.strokes, stroke) if stroke.is_polygon else self.strokes
-        self._change_strokes([*below, stroke])
+        self._record.add([self.images[stroke.image]])
+        eraser = stroke if stroke.is_polygon else None
+        self._make_undoable(self._stroke_files.painting(self.strokes, stroke, eraser))
 
     def erase(self, eraser: Stroke) -> None:
         """Cut away all that a stroke of the eraser touches."""
-        self._change_strokes(_erased(self.strokes, eraser))
+        self._make_undoable(self._stroke_files.painting(self.strokes, None, eraser))
 
     def window(self, number: int) -> CheckWindow:
         """Return the check window with that number."""
         found = next((window for window in self.windows if window.number == number), None)
         if found is None:
-            raise UserError(f"There is no check window {number}. Load the page again.")
+            raise InvalidEditError(f"There is no check window {number}. Load the page again.")
         return found
 
     def window_labels(self, number: int) -> Labels:
@@ -128,23 +150,45 @@ class Project:
             self._window_labels[number] = dataset.samples[0].read_labels()
         return self._window_labels[number]
 
+    def undrawn_label(self, number: int) -> int:
+        """Return the label of the ground between the plants that are drawn in a check window."""
+        return self._window_files.undrawn_label(self.window(number))
+
     def paint_window(self, number: int, stroke: Stroke) -> None:
         """Paint a stroke into a check window's labels."""
         window = self.window(number)
         painted = StrokePainter([stroke], self.labels_of([stroke])).paint(window.window)
         if (painted < 0).all():
-            raise UserError("That lies outside the open check window. Paint within its frame.")
+            raise InvalidEditError(
+                "That lies outside the open check window. Paint within its frame."
+            )
         labels = np.where(painted < 0, self.window_labels(number), painted).astype(np.uint8)
         self.change_window(window, labels)
 
-    def change_window(self, window: CheckWindow, labels: Labels, undoable: bool = True) -> None:
-        """Give a check window that state and those labels."""
-        before = {self.window(window.number): self.window_labels(window.number)}
+    def change_window(self, window: CheckWindow, labels: Labels | None = None) -> None:
+        """Give a check window that state and, unless they are None, those labels."""
+        self._make_undoable(self._saving_windows({window: labels}), window.number)
+
+    def confirm_window(self, number: int) -> None:
+        """Record that a person has found a check window's labels complete."""
+        window = self.window(number)
+        if not window.has_labels:
+            raise InvalidEditError(f"Check window {number} has no labels yet. Open it first.")
+        self.change_window(replace(window, checked=True))
+
+    def draft_window(self, number: int, draft: Labels) -> None:
+        """Give a check window a model's labels to correct, unless a user has drawn in it."""
+        window = replace(self.window(number), drafted=True)
+        self._redos = []
+        if np.ptp(self.window_labels(number)):
+            self._make(self._saving_windows({window: None}))
+            return
         # A model's draft may still have a class that was taken back a moment ago.
-        is_known = (labels < len(self.classes)) | (labels == IGNORE)
-        self._set_windows({window: np.where(is_known, labels, 0).astype(np.uint8)})
-        if undoable:
-            self._remember(partial(self._set_windows, before))
+        is_known = (draft < len(self.classes)) | (draft == IGNORE)
+        labels = np.where(is_known, draft, 0).astype(np.uint8)
+        self._make(self._saving_windows({window: labels}), number)
+        recorded = replace(window, draft_digest=labels_digest(self.window_labels(number)))
+        self._make(self._saving_windows({recorded: None}), number)
 
     def add_windows(self, count: int) -> None:
         """Place up to `count` more check windows, which get their drafts when they are opened."""
@@ -152,9 +196,12 @@ class Project:
         painted = field.painted_blocks(self.strokes)
         new = place_windows(field.images, field.blocks, painted, self.windows, total)
         if new:
-            self._set_windows(dict.fromkeys(new))
+            self._record.add(self.images[window.image] for window in new)
+            self._window_files.create()
+            self.refresh()
+            self._make(self._saving_windows(dict.fromkeys(new)))
         elif self.windows:
-            raise UserError("The field has no room for more check windows.")
+            raise InvalidEditError("The field has no room for more check windows.")
 
     def name_class(self, index: int, name: str) -> None:
         """Rename a class or, with the index after the last, add one.
@@ -164,94 +211,127 @@ class Project:
         name, classes = " ".join(name.split()), self.classes
         others = [normalise_name(entry.name) for i, entry in enumerate(classes) if i != index]
         if not name or normalise_name(name) in others:
-            raise UserError("Each class needs a name of its own.")
+            raise InvalidEditError("Each class needs a name of its own.")
         if index > min(len(classes), _MOST_CLASSES - 1):
-            raise UserError(f"There is room for {_MOST_CLASSES} classes.")
+            raise InvalidEditError(f"There is room for {_MOST_CLASSES} classes.")
         if index < len(classes):
-            self._rename(index, name)
-            self._remember(partial(self._rename, index, classes[index].name))
+            # Windows that are drafted later get the new name too, so undoing is renaming again.
+            undo = partial(self._renaming, index, classes[index].name)
+            self._make_undoable(self._renaming(index, name), plan_undo=lambda _: undo())
             return
-        checked = {w: self.window_labels(w.number) for w in self.windows if w.checked}
-        self._set_windows({replace(w, checked=False): labels for w, labels in checked.items()})
-        self._set_classes([*classes, Class(name, default_colour(index))])
+        unticked = dict.fromkeys(replace(w, checked=False) for w in self.windows if w.checked)
+        edit = [
+            *changing_classes(self.folder, [*self.names, name]),
+            *self._saving_windows(unticked),
+        ]
 
-        def take_back() -> None:
-            self._set_classes(classes)
-            self._set_windows(checked)
+        def take_back(undo: Edit) -> Edit:
+            drafted = self._window_files.renaming(partial(self._has_label, index), self.names[1])
+            return [*undo, *drafted]
 
-        self._remember(take_back)
+        self._make_undoable(edit, plan_undo=take_back)
 
     def undo(self) -> None:
         """Take back the last change."""
         if not self._undos:
-            raise UserError("There is nothing to undo.")
-        self._undos[-1]()
+            raise InvalidEditError("There is nothing to undo.")
+        change = self._undos[-1]
+        self._redos.append(replace(change, opposite=self._make(change.plan_undo(change.opposite))))
         self._undos.pop()
 
-    def _rename(self, index: int, name: str) -> None:
-        labels = self.labels_of(self.strokes)
-        drafted = {w: self.window_labels(w.number) for w in self.windows if w.has_labels}
-        self._set_strokes(
-            [replace(s, name=name) if labels[s.name] == index else s for s in self.strokes]
-        )
-        classes = self.classes
-        self._set_classes(
-            [replace(c, name=name) if i == index else c for i, c in enumerate(classes)]
-        )
-        self._set_windows(drafted)
+    def redo(self) -> None:
+        """Make the change again that was last taken back."""
+        if not self._redos:
+            raise InvalidEditError("There is nothing to redo.")
+        change = self._redos[-1]
+        self._undos.append(replace(change, opposite=self._make(change.opposite)))
+        self._redos.pop()
 
-    def _change_strokes(self, strokes: list[Stroke]) -> None:
-        before = self.strokes
-        if strokes != before:
-            self._set_strokes(strokes)
-            self._remember(partial(self._set_strokes, before))
+    @property
+    def _stroke_files(self) -> StrokeFiles:
+        return stroke_files(self.folder, self.config.data, self.field.images)
 
-    def _set_strokes(self, strokes: list[Stroke]) -> None:
-        strokes = sorted(strokes, key=lambda stroke: not stroke.is_polygon)  # As the files have it.
-        changed = set(strokes) ^ set(self.strokes)
-        save_strokes(self.folder, self.config.data, self.field.images, strokes, changed)
-        self.strokes = strokes
-        self._saved()
-
-    def _set_windows(self, windows: Mapping[CheckWindow, Labels | None]) -> None:
+    @property
+    def _window_files(self) -> WindowFiles:
         path = windows_path(self.folder, self.config.data)
-        if path and windows:
-            save_windows(path, self.field.images, windows, self.names)
-            self.windows = list_windows(self.folder, self.config.data)
-            known = {w.number: labels for w, labels in windows.items() if labels is not None}
-            self._window_labels |= known
-            self._saved()
+        if not path:
+            raise UserError(f"{self.folder / CONFIG} lacks data.windows. Restore that key.")
+        return window_files(path, self.config.data, self.field.images)
 
-    def _set_classes(self, classes: Sequence[Class]) -> None:
-        settings = overlay(read_config(self.folder / CONFIG), {"data": class_keys(classes)})
-        config = validate(settings, self.folder / CONFIG)
-        write_settings(self.folder, settings)
-        self.config = config
-        self._saved()
+    def _saving_windows(self, windows: Mapping[CheckWindow, Labels | None]) -> Edit:
+        return self._window_files.saving(windows, label_names(self.names)) if windows else []
 
-    def _remember(self, undo: Callable[[], None]) -> None:
-        self._undos = [*self._undos, undo][-_MOST_UNDOS:]
+    def _renaming(self, index: int, name: str) -> Edit:
+        names = [*self.names[:index], name, *self.names[index + 1 :]]
+        is_renamed = partial(self._has_label, index)
+        return [
+            *changing_classes(self.folder, names),
+            *self._stroke_files.renaming(is_renamed, name),
+            *(self._window_files.renaming(is_renamed, name) if self.windows else []),
+        ]
 
-    def _saved(self) -> None:
-        self._stamp = self._file_states()
+    def _has_label(self, label: int, name: str) -> bool:
+        return map_classes([name], self.config.data, self.folder).labels[name] == label
+
+    def _make_undoable(
+        self, edit: Edit, window: int | None = None, plan_undo: Callable[[Edit], Edit] = list
+    ) -> None:
+        if edit:
+            change = _Change(self._make(edit, window), plan_undo)
+            self._undos, self._redos = [*self._undos, change][-_MOST_UNDOS:], []
+
+    def _make(self, edit: Edit, window: int | None = None) -> Edit:
+        """Make an edit, and return the one that undoes it. It may say which `window` it is of."""
+        undo = make_edit(self.folder, edit, lambda: self._file_states() == self._states)
+        files = {change.file for change in edit}
+        states = self._file_states()
+        if self.folder / CONFIG in files:
+            self.config = validate(read_config(self.folder / CONFIG), self.folder / CONFIG)
+        if not files <= set(self._stroke_files.files()):
+            known = self._window_labels.items() if window else ()
+            self._window_labels = {number: labels for number, labels in known if number != window}
+        # What another program has saved meanwhile is left for the next refresh to notice.
+        own = {file: state for file, state in states.items() if file in files}
+        others = {file: state for file, state in self._states.items() if file not in files}
+        self._read(others | own, files)
+        return undo
+
+    def _read(self, states: dict[Path, object], edited: Iterable[Path] = ()) -> None:
+        """Read the `edited` files, and those whose state differs from when they were last read."""
+        files = states.keys() | self._states.keys()
+        changed = {*edited, *(f for f in files if states.get(f) != self._states.get(f))}
+        data, stroke_files = self.config.data, self._stroke_files.files()
+        if not changed <= set(stroke_files):
+            self.windows = list_windows(self.folder, data)
+        stale = [
+            file for file in stroke_files if file in changed or self.folder / CONFIG in changed
+        ]
+        read, _ = read_strokes(self.folder, data, self.field.images, stale) if stale else ([], [])
+        # The live model knows a stroke by its identity, so one that is unchanged stays itself.
+        same = {_identity(stroke): stroke for stroke in self.strokes if stroke.file in stale}
+        by_file: dict[Path | None, list[Stroke]] = {file: [] for file in stroke_files}
+        for stroke in (s for s in self.strokes if s.file in by_file and s.file not in stale):
+            by_file[stroke.file].append(stroke)
+        for stroke in read:
+            by_file[stroke.file].append(same.get(_identity(stroke), stroke))
+        self.strokes = [stroke for strokes in by_file.values() for stroke in strokes]
+        self._states = states
         self.revision += 1
 
-    def _file_states(self) -> list[tuple[Path, int, int]]:
-        data = self.config.data
-        files = self.files(CONFIG, *data.label_places, data.windows or CONFIG)
-        stats = [(file, file.stat()) for file in files]
-        return [(file, stat.st_mtime_ns, stat.st_size) for file, stat in stats]
+    def _add_unknown_classes(self) -> None:
+        """Add a class for each new name that another program has given to strokes."""
+        data = self.config.data.model_copy(update={"undrawn": "ignore"})
+        spelt = {normalise_name(stroke.name): stroke.name for stroke in self.strokes}
+        unknown = [n for n in spelt.values() if map_classes([n], data, self.folder).problems]
+        if unknown:
+            self._make(changing_classes(self.folder, [*self.names, *unknown]))
+
+    def _file_states(self) -> dict[Path, object]:
+        """Return the state of each file that holds labels, and of an orthomosaic."""
+        mosaic = [image.path for image in self.field.images[:1] if image.is_mosaic]
+        labels = *self._stroke_files.files(), *self._window_files.files()
+        return {file: file_state(file) for file in (self.folder / CONFIG, *labels, *mosaic)}
 
 
-def _erased(strokes: Sequence[Stroke], eraser: Stroke) -> list[Stroke]:
-    """Return the strokes without what an area covers. A line loses its whole width there."""
-    kept = []
-    for stroke in strokes:
-        if stroke.image != eraser.image or not stroke.area.intersects(eraser.area):
-            kept.append(stroke)
-            continue
-        cut = eraser.area if stroke.is_polygon else eraser.area.buffer(stroke.width / 2)
-        rest = shapely.make_valid(stroke.shape, method="structure").difference(cut)
-        if not rest.is_empty:
-            kept.append(replace(stroke, shape=rest))
-    return kept
+def _identity(stroke: Stroke) -> Sequence[object]:
+    return stroke.file, stroke.feature, stroke.name, stroke.width, stroke.shape.wkb

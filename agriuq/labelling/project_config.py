@@ -1,6 +1,7 @@
 """Creating a labelling project's `config.yaml`, and keeping it up to date."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +9,22 @@ import yaml
 
 from agriuq.classes import Class, default_colour
 from agriuq.config.parsing import RawConfig, assign, overlay, read_config, validate
+from agriuq.config.projects import CONFIG, LINES, PHOTO_STROKES, PLANTS, is_project
+from agriuq.datasets.formats.label_files import read_text
 from agriuq.datasets.init.weak_keys import add_image_keys, fourth_band_keys
 from agriuq.datasets.weak.blocks import photo_folder
 from agriuq.datasets.weak.draft import Draft, NoDraftError
+from agriuq.datasets.weak.flight_record import FlightRecord, PixelSample
 from agriuq.datasets.weak.reading import WeakField
-from agriuq.errors import UserError
+from agriuq.datasets.weak.windows import windows_path
+from agriuq.errors import BusyError, UserError
 from agriuq.files import write_text
-from agriuq.labelling.stroke_files import LINES, PHOTO_STROKES, PLANTS
+from agriuq.geo.geopackage import open_geopackage
+from agriuq.labelling.config_text import edited_config
+from agriuq.labelling.edits import Edit, TextChange, complete_edit
+from agriuq.labelling.project_runs import migrate_runs
 from agriuq.progress import warn
 
-CONFIG = "config.yaml"
 _HEADING = "# Written by agriuq label, which keeps the keys that you add. agriuq train takes it.\n"
 _FIRST_CLASSES = [Class(name, default_colour(i)) for i, name in enumerate(("soil", "plant"))]
 
@@ -25,7 +32,7 @@ _FIRST_CLASSES = [Class(name, default_colour(i)) for i, name in enumerate(("soil
 def project_settings(source: Path, folder: Path, assignments: Sequence[str]) -> RawConfig:
     """Return the settings of the project in `folder`, on the orthomosaic or the photos `source`.
 
-    No pixel is read, and nothing is written. A new project's settings have no classes yet.
+    What a kill has interrupted is completed first. A new project's settings have no classes yet.
     """
     if not source.exists():
         raise UserError(f"There is no {source}. Give an orthomosaic or a folder of photos.")
@@ -39,8 +46,9 @@ def project_settings(source: Path, folder: Path, assignments: Sequence[str]) -> 
         images = source.parent.resolve() / source.name
     places = {"root": str(folder.resolve()), "images": str(images)}
     if (folder / CONFIG).exists():
+        _require_same_project(read_config(folder / CONFIG), folder, images, found["format"])
+        _recover(folder)
         settings = read_config(folder / CONFIG)
-        _require_same_project(settings, folder, images, found["format"])
     else:
         labels = [PLANTS, LINES] if is_mosaic else PHOTO_STROKES
         windows = "windows.gpkg" if is_mosaic else "windows"
@@ -64,27 +72,52 @@ def complete_settings(settings: RawConfig, classes: Sequence[Class] | None) -> R
     except NoDraftError as error:
         warn(str(error))
     if not config.classes:
-        data |= class_keys(classes or _FIRST_CLASSES)
+        data["classes"] = {entry.name: entry.hex for entry in classes or _FIRST_CLASSES}
     return overlay(settings, {"data": data})
 
 
-def class_keys(classes: Sequence[Class]) -> dict[str, Any]:
-    """Return the key of the `data` section that lists those classes."""
-    return {"classes": {entry.name: entry.hex for entry in classes}}
+def changing_classes(folder: Path, names: Sequence[str]) -> Edit:
+    """Return the edit that gives a project's classes those names, with a colour for any new one."""
+    settings = read_config(folder / CONFIG)
+    old = (validate(settings, folder / CONFIG).data.classes or {}).values()
+    codes = [*old, *map(default_colour, range(len(old), len(names)))]
+    written = [Class("", code).hex if isinstance(code, tuple) else code for code in codes]
+    settings = overlay(settings, {"data": {"classes": dict(zip(names, written, strict=True))}})
+    validate(settings, folder / CONFIG)
+    change = TextChange.of(folder / CONFIG, edited_config(read_text(folder / CONFIG), settings))
+    return [change] if change.after != change.before else []
 
 
 def write_settings(folder: Path, settings: Mapping[str, Any]) -> None:
-    """Write a project's config, unless it holds those settings already."""
+    """Write a project's config, or only those of its keys that differ."""
     file = folder / CONFIG
-    if not file.exists() or repr(read_config(file)) != repr(settings):
+    if not file.exists():
         write_text(file, _HEADING + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+    elif (text := edited_config(read_text(file), settings)) != read_text(file):
+        write_text(file, text)
+
+
+def _recover(folder: Path) -> None:
+    """Bring a project's files into a state that every command can read."""
+    for file in folder.glob("*.gpkg"):
+        if file.with_name(f"{file.name}-journal").exists():
+            with suppress(BusyError), open_geopackage(file):
+                pass  # Opening it rolls back a transaction that a kill has interrupted.
+    complete_edit(folder)
+    migrate_runs(folder)
 
 
 def _require_same_project(settings: RawConfig, folder: Path, images: Path, kind: str) -> None:
-    """Raise `UserError` unless a config is a project's, on those images or on lost ones."""
+    """Raise `UserError` unless a config is a project's, and may be of those images.
+
+    An orthomosaic that the project has no record of must be like its earlier one, if that exists.
+    """
     data = validate(settings, folder / CONFIG).data
-    if not (data.strokes and data.images and data.labels in ([PLANTS, LINES], PHOTO_STROKES)):
+    windows = windows_path(folder, data)
+    if not (is_project(data.model_dump()) and data.images and windows):
         raise UserError(f"{folder / CONFIG} was not written by agriuq label. Change --out.")
-    earlier = Path(data.images)
-    if data.format != kind or (earlier.exists() and not earlier.samefile(images)):
+    earlier, is_other = Path(data.images), data.format != kind
+    if not is_other and earlier.is_file() and not FlightRecord(windows).file.exists():
+        is_other = not PixelSample.of(earlier).matches(PixelSample.of(images))
+    if is_other:
         raise UserError(f"{folder} holds the labels of {earlier}. For {images}, change --out.")

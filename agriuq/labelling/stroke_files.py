@@ -1,49 +1,37 @@
-"""Writing a project's strokes, in files that QGIS or labelme open."""
+"""The edits that add, erase and rename a project's strokes, in files that QGIS or labelme open."""
 
-import base64
-import io
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
-from PIL import Image
+from numpy.typing import NDArray
 
+from agriuq.config.projects import LINES, PLANTS
 from agriuq.config.schema import DataConfig
+from agriuq.datasets.formats.geo_layers import find_label_layers
+from agriuq.datasets.formats.label_files import label_files, read_json
+from agriuq.datasets.formats.labelme import WITHOUT_AREA, read_shape
+from agriuq.datasets.formats.shapes import paint
 from agriuq.datasets.weak.blocks import FieldImage
-from agriuq.datasets.weak.strokes import WIDTH, Stroke, StrokePainter, metres_per_pixel
+from agriuq.datasets.weak.strokes import (
+    WIDTH,
+    Stroke,
+    StrokePainter,
+    labelme_line,
+    metres_per_pixel,
+)
 from agriuq.field.scout.drafts import labelme_content, labelme_shape
-from agriuq.files import path_from, publishing_path, write_json
-from agriuq.geo.grid import apply_affine
+from agriuq.files import path_from, publishing_path
 from agriuq.geo.images import open_raster
 from agriuq.geo.vector_writing import as_column, write_layer
 from agriuq.geo.windows import Window
-from agriuq.labelling.window_files import require_closed
-
-PLANTS, LINES, PHOTO_STROKES = "plants.gpkg", "strokes.gpkg", "strokes"
-"""An orthomosaic's files of polygons and of lines, which lie over them, and the photos' folder."""
-
-
-def save_strokes(
-    folder: Path,
-    config: DataConfig,
-    images: Sequence[FieldImage],
-    strokes: Sequence[Stroke],
-    changed: Collection[Stroke],
-) -> None:
-    """Write those files of a project that hold the `changed` strokes, or that do not exist yet."""
-    if not images[0].is_mosaic:
-        (folder / PHOTO_STROKES).mkdir(exist_ok=True)
-        names = {stroke.image for stroke in changed}
-        for photo in (image for image in images if image.name in names):
-            own = [stroke for stroke in strokes if stroke.image == photo.name]
-            _save_labelme(folder / PHOTO_STROKES / f"{photo.name}.json", photo, own)
-        return
-    for file, polygons in ((folder / PLANTS, True), (folder / LINES, False)):
-        if not file.exists() or any(stroke.is_polygon == polygons for stroke in changed):
-            own = [stroke for stroke in strokes if stroke.is_polygon == polygons]
-            _save_layer(file, config, images[0], own, polygons)
+from agriuq.labelling.edits import Change, Edit, TextChange
+from agriuq.labelling.labelme_shapes import Entry, renaming_shapes, with_pixels
+from agriuq.labelling.layer_changes import CLASS, LayerChanges, changing_layer
 
 
 def as_line(points: Any) -> shapely.LineString:
@@ -52,46 +40,183 @@ def as_line(points: Any) -> shapely.LineString:
     return shapely.LineString(line if np.ptp(line, axis=0).any() else [line[0], line[0] + 0.01])
 
 
-def _lines(stroke: Stroke) -> list[shapely.LineString]:
-    return [as_line(shapely.get_coordinates(part)) for part in shapely.get_parts(stroke.shape)]
+@dataclass(frozen=True)
+class StrokeLayers:
+    """An orthomosaic's strokes: a GeoPackage of polygons, and one of lines that lie over them."""
+
+    folder: Path
+    config: DataConfig
+    mosaic: FieldImage
+
+    def create(self) -> None:
+        """Write the files that do not exist yet."""
+        with open_raster(self.mosaic.path) as raster:
+            crs = raster.dataset.crs
+        names = {CLASS: as_column([], object)}
+        for name, kind, columns in (
+            (PLANTS, "MultiPolygon", names),
+            (LINES, "MultiLineString", names | {WIDTH: as_column([], float)}),
+        ):
+            if not (self.folder / name).exists():
+                with publishing_path(self.folder / name) as staged:
+                    write_layer(staged, np.array([], object), crs, columns, kind)
+
+    def files(self) -> list[Path]:
+        """List the files in painting order."""
+        return [self.folder / PLANTS, self.folder / LINES]
+
+    def painting(
+        self, strokes: Sequence[Stroke], new: Stroke | None, eraser: Stroke | None
+    ) -> Edit:
+        """Return the edit that cuts the `strokes` under an eraser, and adds a new one."""
+        changes: list[Change] = []
+        for layer in find_label_layers(self.folder, self.config):
+            own = [stroke for stroke in strokes if stroke.file == layer.file]
+            cut = {s.feature for s in own if eraser and s.area.intersects(eraser.area)}
+            gains = new is not None and layer.file.name == (PLANTS if new.is_polygon else LINES)
+            if not (cut or gains):
+                continue
+            with changing_layer(layer, self.mosaic, self.config.column) as features:
+                for fid, parts in _by_feature(s for s in own if s.feature in cut).items():
+                    assert eraser
+                    rest = [r for s in parts if not (r := _rest(s, eraser)).is_empty]
+                    if rest:
+                        whole = rest[0] if len(rest) == 1 else shapely.GeometryCollection(rest)
+                        features.update(fid, {}, whole)
+                    else:
+                        features.delete(fid)
+                if new and gains:
+                    features.insert(new.shape, self._attributes(new, features))
+            changes += features.changes
+        return changes
+
+    def renaming(self, is_renamed: Callable[[str], bool], name: str) -> Edit:
+        """Return the edit that gives `name` to each stroke whose class `is_renamed` accepts."""
+        changes: list[Change] = []
+        for layer in find_label_layers(self.folder, self.config):
+            with changing_layer(layer, self.mosaic, self.config.column) as features:
+                features.rename(is_renamed, name)
+            changes += features.changes
+        return changes
+
+    def _attributes(self, stroke: Stroke, features: LayerChanges) -> dict[str, object]:
+        attributes: dict[str, object] = {features.class_column: stroke.name}
+        if not stroke.is_polygon:
+            with open_raster(self.mosaic.path) as raster:
+                attributes[WIDTH] = round(stroke.width * metres_per_pixel(raster, self.config), 9)
+        return attributes
 
 
-def _save_layer(
-    file: Path, config: DataConfig, mosaic: FieldImage, strokes: Sequence[Stroke], polygons: bool
-) -> None:
-    require_closed(file)
-    with open_raster(mosaic.path) as raster:
-        crs, transform = raster.dataset.crs, raster.dataset.transform
-        pixel_side = metres_per_pixel(raster, config)
-    columns = {"class": as_column([stroke.name for stroke in strokes], object)}
-    shapes = [stroke.shape for stroke in strokes]
-    if not polygons:
-        columns[WIDTH] = as_column([round(s.width * pixel_side, 9) for s in strokes], float)
-        shapes = [shapely.MultiLineString(_lines(stroke)) for stroke in strokes]
-    placed = apply_affine(transform, np.array(shapes, object))
-    with publishing_path(file) as staged:
-        write_layer(staged, placed, crs, columns, "MultiPolygon" if polygons else "MultiLineString")
+@dataclass(frozen=True)
+class StrokeLabelmeFiles:
+    """The strokes on photos: a folder with a labelme file for each photo that is painted."""
+
+    folder: Path
+    config: DataConfig
+    photos: Sequence[FieldImage]
+
+    @property
+    def _place(self) -> Path:
+        return self.folder / (self.config.label_place or "")
+
+    def create(self) -> None:
+        """Make the folder, unless it exists."""
+        self._place.mkdir(exist_ok=True)
+
+    def files(self) -> list[Path]:
+        """List the files in painting order."""
+        return label_files(self.folder, self.config, ".json")
+
+    def painting(
+        self, strokes: Sequence[Stroke], new: Stroke | None, eraser: Stroke | None
+    ) -> Edit:
+        """Return the edit that cuts the `strokes` under an eraser, and adds a new one."""
+        tool = new or eraser
+        assert tool
+        photo = next(photo for photo in self.photos if photo.name == tool.image)
+        own = [stroke for stroke in strokes if stroke.image == photo.name and stroke.file]
+        contents = {}
+        if eraser:
+            for file in {s.file for s in own if s.file and s.area.intersects(eraser.area)}:
+                content = read_json(file)
+                kept = (_erased(entry, eraser, photo, file) for entry in content["shapes"])
+                contents[file] = content | {"shapes": [entry for rest in kept for entry in rest]}
+        if new:
+            # The last of a photo's files lies on top of the others.
+            file = max([self._place / f"{photo.name}.json", *(s.file for s in own if s.file)])
+            content = contents.get(file) or _content(file, photo)
+            contents[file] = content | {"shapes": [*content["shapes"], *_entries(new, photo)]}
+        return [TextChange.of_json(file, content) for file, content in contents.items()]
+
+    def renaming(self, is_renamed: Callable[[str], bool], name: str) -> Edit:
+        """Return the edit that gives `name` to each stroke whose class `is_renamed` accepts."""
+        return renaming_shapes(self.files(), is_renamed, name)
 
 
-def _save_labelme(file: Path, photo: FieldImage, strokes: Sequence[Stroke]) -> None:
-    shapes = [_as_mask(stroke, photo) for stroke in strokes if stroke.is_polygon]
-    shapes += [
-        labelme_shape(stroke.name, "linestrip", list(line.coords)) | {WIDTH: stroke.width}
-        for stroke in strokes
-        if not stroke.is_polygon
-        for line in _lines(stroke)
-    ]
-    image = path_from(file.parent, photo.path)
-    write_json(file, labelme_content(image, photo.whole.shape, shapes, flags={}))
+StrokeFiles = StrokeLayers | StrokeLabelmeFiles
 
 
-def _as_mask(stroke: Stroke, photo: FieldImage) -> dict[str, Any]:
-    """Return a polygon as a labelme mask, which unlike its polygons may have holes."""
-    left, top, right, bottom = stroke.shape.bounds
-    box = Window(int(top), int(left), int(bottom) + 1, int(right) + 1).intersection(photo.whole)
-    inside = StrokePainter([stroke], {stroke.name: 0}).paint(box) == 0
-    png = io.BytesIO()
-    Image.fromarray(inside * np.uint8(255)).save(png, "PNG")
-    corners = [(box.left, box.top), (box.right - 1, box.bottom - 1)]
-    mask = base64.b64encode(png.getvalue()).decode()
-    return labelme_shape(stroke.name, "mask", corners) | {"mask": mask}
+def stroke_files(folder: Path, config: DataConfig, images: Sequence[FieldImage]) -> StrokeFiles:
+    """Return the files for the strokes of a project on an orthomosaic, or on photos."""
+    if images[0].is_mosaic:
+        return StrokeLayers(folder, config, images[0])
+    return StrokeLabelmeFiles(folder, config, images)
+
+
+def _by_feature(strokes: Iterable[Stroke]) -> dict[int, list[Stroke]]:
+    features = defaultdict(list)
+    for stroke in strokes:
+        assert stroke.feature is not None
+        features[stroke.feature].append(stroke)
+    return features
+
+
+def _rest(stroke: Stroke, eraser: Stroke) -> shapely.Geometry:
+    """Return a stroke's shape without what an eraser covers. A line loses its whole width there."""
+    cut = eraser.area if stroke.is_polygon else eraser.area.buffer(stroke.width / 2)
+    return shapely.make_valid(stroke.shape, method="structure").difference(cut)
+
+
+def _content(file: Path, photo: FieldImage) -> Any:
+    """Return the content of a photo's labelme file, which need not exist yet."""
+    if file.exists():
+        return read_json(file)
+    return labelme_content(path_from(file.parent, photo.path), photo.whole.shape, [], flags={})
+
+
+def _entries(stroke: Stroke, photo: FieldImage) -> list[Entry]:
+    """Return a new stroke as labelme shapes. A polygon becomes a mask, which may have holes."""
+    entry = labelme_shape(stroke.name, "linestrip", [])
+    if not stroke.is_polygon:
+        return _as_lines(entry | {WIDTH: stroke.width}, stroke.shape)
+    inside = _covered(stroke, photo.whole)
+    return [with_pixels(entry, inside, as_mask=True)] if inside.any() else []
+
+
+def _as_lines(entry: Entry, shape: shapely.Geometry) -> list[Entry]:
+    parts = (shapely.get_coordinates(part) for part in shapely.get_parts(shape))
+    return [entry | {"shape_type": "linestrip", "points": p.tolist()} for p in parts if len(p)]
+
+
+def _covered(stroke: Stroke, whole: Window) -> NDArray[np.bool_]:
+    return np.asarray(StrokePainter([stroke], {stroke.name: 0}).paint(whole) == 0)
+
+
+def _erased(entry: Entry, eraser: Stroke, photo: FieldImage, file: Path) -> list[Entry]:
+    """Return what an eraser leaves of a labelme shape, with the shape's other keys."""
+    if entry.get("shape_type") in WITHOUT_AREA:
+        stroke = labelme_line(entry, photo.name)
+        if not stroke.area.intersects(eraser.area):
+            return [entry]
+        rest = _rest(stroke, eraser)
+        if stroke.shape.geom_type == "LineString":
+            return _as_lines(entry, rest)
+        return [] if rest.is_empty else [entry | {"points": shapely.get_coordinates(rest).tolist()}]
+    corners = shapely.MultiPoint(entry["points"])
+    if entry.get("shape_type") != "circle" and not corners.envelope.dwithin(eraser.area, 2):
+        return [entry]
+    inside = paint([(read_shape(entry, file), 1)], *photo.whole.shape, undrawn=0) > 0
+    rest = inside & ~_covered(eraser, photo.whole)
+    if np.array_equal(rest, inside):
+        return [entry]
+    return [with_pixels(entry, rest, entry.get("shape_type") == "mask")] if rest.any() else []

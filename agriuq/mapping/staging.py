@@ -10,6 +10,7 @@ from pathlib import Path
 
 from agriuq.errors import ClusterError, UserError
 from agriuq.files import publishing, write_text
+from agriuq.geo.qgis_styles import is_users_style
 from agriuq.locks import locked
 from agriuq.mapping.inputs import PREVIEW, RASTERS, SUMMARY
 from agriuq.progress import say
@@ -62,9 +63,13 @@ def staging(
         shutil.rmtree(folder, ignore_errors=True)
     try:
         write_text(blocks / JOB, text)
-        outdated = _earlier_maps(out, stem)
+        outdated: list[Path] = []
         with publishing(out, maps, prefix=f"{stem}_", outdated=outdated, last=SUMMARY):
             yield blocks, maps
+            outdated += _earlier_maps(out, stem)
+            for style in maps.glob("*.qml"):
+                if is_users_style(out / f"{stem}_{style.name}"):
+                    style.unlink()
     except BaseException as error:
         bad_input = isinstance(error, UserError) and not isinstance(error, ClusterError)
         if worth_keeping and not bad_input and any(blocks.glob("*.npz")):
@@ -80,4 +85,5 @@ def _earlier_maps(out: Path, stem: str) -> list[Path]:
     if not (out / f"{stem}_{SUMMARY}").exists():
         return []
     rasters = [f"{kind}.{end}" for kind in RASTERS for end in ("tif", "qml", "tif.aux.xml")]
-    return [out / f"{stem}_{name}" for name in (SUMMARY, PREVIEW, *rasters)]
+    files = [out / f"{stem}_{name}" for name in (SUMMARY, PREVIEW, *rasters)]
+    return [file for file in files if not (file.suffix == ".qml" and is_users_style(file))]

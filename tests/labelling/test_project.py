@@ -1,6 +1,5 @@
 """A labelling project, and the model that follows it, without a browser."""
 
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -10,37 +9,14 @@ import shapely
 from agriuq import UserError
 from agriuq.config.parsing import read_config, validate
 from agriuq.datasets.loading import open_dataset
-from agriuq.datasets.weak.strokes import Stroke, StrokePainter
+from agriuq.datasets.weak.strokes import Stroke
 from agriuq.geo.grid import window_box
 from agriuq.hardware import CPU
 from agriuq.labelling.finishing import FinishPlan
 from agriuq.labelling.live_model import LiveModel
-from agriuq.labelling.project import Project
-from agriuq.labelling.project_config import complete_settings, project_settings
-from agriuq.labelling.stroke_files import as_line
 from tests import tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, places, write_mosaic, write_vectors
-
-
-def open_project(source, folder):
-    folder.mkdir(exist_ok=True)
-    settings = project_settings(source, folder, ["model.weights=null"])
-    return Project(folder, complete_settings(settings, None))
-
-
-def painted(project):
-    (image,) = project.field.images
-    return StrokePainter(project.strokes, project.labels_of(project.strokes)).paint(image.whole)
-
-
-def state(project):
-    windows = [(w.window, w.checked) for w in project.windows]
-    drafted = [project.window_labels(w.number).tobytes() for w in project.windows if w.drafted]
-    return project.names, painted(project).tobytes(), windows, drafted
-
-
-def stroke(project, points, name="plant", width=5):
-    return Stroke(project.field.images[0].name, as_line(points), width, name)
+from tests.labelling.projects import open_project, painted, state, stroke
 
 
 @pytest.fixture(params=["mosaic", "photos"])
@@ -50,27 +26,10 @@ def source(request, tmp_path):
     return tiny.save(tmp_path / "photos/a.png", IMAGE).parent
 
 
-@pytest.mark.parametrize(
-    ("name", "images", "checked", "pixels"),
-    [
-        ("on_mosaic", "field.tif", 9, [18915, 3341, 1255]),
-        ("on_photos", "photos", 1, [5776, 1534, 0]),
-    ],
-)
-def test_a_released_project_opens_whole_after_moving(name, images, checked, pixels, tmp_path):
-    saved = shutil.copytree(tiny.ROOT / "tests/projects", tmp_path / "projects")
-    project = open_project(saved / images, saved / name)
-    assert project.names == ["soil", "crop", "weed"]
-    assert [(painted(project) == label).sum() for label in (1, 2)] == [7000, 1441]
-    labels = [project.window_labels(w.number).ravel() for w in project.windows if w.checked]
-    assert len(labels) == checked
-    assert np.bincount(np.concatenate(labels), minlength=3).tolist() == pixels
-
-
 def test_a_linked_orthomosaic_is_mapped_under_the_links_name(tmp_path):
     (link := tmp_path / "june.tif").symlink_to(write_mosaic(tmp_path / "field"))
     project = open_project(link, tmp_path / "project")
-    assert str(link) in FinishPlan.of(project, None).commands[-1]
+    assert str(link) in FinishPlan.of(project, None).steps[-1]
     assert len(open_project(link.resolve(), tmp_path / "project").windows) == 30
 
 
@@ -78,9 +37,7 @@ def test_every_change_is_on_disk_and_can_be_undone(source, tmp_path):
     project, random = open_project(source, tmp_path / "project"), np.random.default_rng(0)
     first = project.windows[0]
     assert len(project.windows) == 30
-    project.change_window(
-        replace(first, drafted=True), TRUTH[first.window.slices].clip(0, 1), False
-    )
+    project.draft_window(1, TRUTH[first.window.slices].clip(0, 1))
     centre = shapely.get_coordinates(window_box(first.window).centroid)
     ring = shapely.box(20, 20, 160, 160) - shapely.box(60, 60, 90, 90)
 
@@ -111,6 +68,9 @@ def test_every_change_is_on_disk_and_can_be_undone(source, tmp_path):
         project.undo()
         assert state(project) == before
     assert state(open_project(source, project.folder)) == states[0] and not project.can_undo
+    for after in states[1:]:
+        project.redo()
+        assert state(project) == after
 
 
 def test_the_eraser_leaves_nothing_under_it_and_the_rest_as_it_was(tmp_path):
@@ -144,31 +104,6 @@ def test_changes_from_a_gis_are_taken_up_and_not_overwritten(tmp_path):
     assert (
         project.names == ["soil", "plant", "thistle"] and (painted(project)[96:104, 99] == 2).all()
     )
-    (project.folder / "strokes.gpkg-wal").touch()
-    with pytest.raises(UserError, match="being edited in another program"):
-        project.paint(stroke(project, [(0, 0), (300, 300)]))
-    assert len(project.strokes) == 1
-
-
-def test_a_project_belongs_to_its_images(tmp_path):
-    mosaic = write_mosaic(tmp_path / "may")
-    open_project(mosaic, tmp_path / "project")
-    with pytest.raises(UserError, match="holds the labels of"):
-        open_project(write_mosaic(tmp_path / "june"), tmp_path / "project")
-    renamed = mosaic.rename(mosaic.with_name("may.tif"))
-    moved = (tmp_path / "project").rename(tmp_path / "moved")
-    assert len(open_project(renamed, moved).windows) == 30
-    assert open_dataset(validate(read_config(moved / "config.yaml"), "").data).samples
-
-
-def test_finishing_overwrites_no_run(tmp_path):
-    project = open_project(write_mosaic(tmp_path), tmp_path / "project")
-    first = FinishPlan.of(project, None)
-    first.run.mkdir()
-    assert FinishPlan.of(project, None) == first
-    assert [command[0] for command in first.commands] == ["train", "predict"]
-    project.paint(stroke(project, [(0, 0), (300, 300)]))
-    assert FinishPlan.of(project, None).run.name == "run_2"
 
 
 def test_the_live_model_starts_from_the_draft_and_follows_strokes(tmp_path):

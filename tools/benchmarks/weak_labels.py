@@ -19,6 +19,7 @@ from agriuq.calibration.conformal import (
     cover_interval,
     cover_sums,
 )
+from agriuq.config.projects import CONFIG, LINES, PLANTS
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Sample
 from agriuq.datasets.fingerprint import count_labels
@@ -28,11 +29,12 @@ from agriuq.datasets.weak.reading import WeakField
 from agriuq.files import write_text
 from agriuq.geo.images import open_image
 from agriuq.hardware import choose_hardware
+from agriuq.labelling.edits import make_edit
 from agriuq.labelling.finishing import Finishing, FinishPlan
 from agriuq.labelling.live_model import LiveModel
 from agriuq.labelling.project import Project
-from agriuq.labelling.project_config import CONFIG, complete_settings, project_settings
-from agriuq.labelling.stroke_files import LINES, PLANTS, save_strokes
+from agriuq.labelling.project_config import complete_settings, project_settings
+from agriuq.labelling.stroke_files import StrokeLayers
 from agriuq.metrics.confusion import ConfusionMatrix
 from agriuq.run.saved_run import Run
 from agriuq.training.propagation.features import FeatureExtractor
@@ -93,7 +95,10 @@ def strokes(train: Path, test: Path, out: Out, count: int = 120, seed: int = 0) 
     data = out / "data"
     data.mkdir(parents=True)
     (data / mosaic.name).symlink_to(mosaic.path.absolute())
-    save_strokes(data, field.config, field.images, painted, painted)
+    layers = StrokeLayers(data, field.config.model_copy(update={"labels": [LINES]}), mosaic)
+    layers.create()
+    for stroke in painted:
+        make_edit(data, layers.painting([], stroke, None))
     (data / PLANTS).unlink()
     assert (data / LINES).exists()
     write_text(out / CONFIG, draft_config(data, [], out=out / CONFIG)[0])

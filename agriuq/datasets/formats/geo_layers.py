@@ -102,10 +102,22 @@ def find_orthomosaic(root: Path, config: DataConfig) -> Path:
 
 
 def find_label_layers(root: Path, config: DataConfig) -> Sequence[VectorLayer]:
-    """Return the label layers. Where the config names their files, no other file is opened."""
+    """Return the layers of strokes. Where the config names their files, no other file is opened.
+
+    Such a file may hold more, such as a layer of notes, if one layer is named after it.
+    """
     if not config.label_places:
         return find_files(root, config).labels
-    return list(dict.fromkeys(_named_layer(root, "labels", n) for n in config.label_places))
+    layers = (_own_layer(root, n) or _named_layer(root, "labels", n) for n in config.label_places)
+    return list(dict.fromkeys(layers))
+
+
+def _own_layer(root: Path, name: str) -> VectorLayer | None:
+    """Return the layer that is named after a GeoPackage, if `name` is one that has such a layer."""
+    if Path(name).suffix.lower() != ".gpkg":
+        return None
+    file = named_path(root, name, "labels")
+    return next((layer for layer in list_layers(file) if layer.name == file.stem), None)
 
 
 def find_outline(root: Path, config: DataConfig) -> VectorLayer | None:
@@ -160,7 +172,7 @@ def _as_one_class(layer: VectorLayer, raster: Any) -> PolygonFeatures | None:
         return None
     with suppress(UserError):
         features = read_polygons(layer, raster)
-        return None if _usual_column(features) else features
+        return None if usual_column(features.columns) else features
     return None
 
 
@@ -203,9 +215,9 @@ def class_names(
     if config.column:
         column: str | None = _asked_column(features, layer, config.column)
     elif is_one_of_several:
-        column = _usual_column(features)
+        column = usual_column(features.columns)
     else:
-        column = _usual_column(features) or _only_column(features, layer)
+        column = usual_column(features.columns) or _only_column(features, layer)
     names = (
         column_texts(features.columns[column]) if column else [layer.name] * len(features.polygons)
     )
@@ -260,10 +272,10 @@ def has_class_column(layer: VectorLayer) -> bool:
     return bool(set(columns) & (set(_COLUMNS) - {"type", "name"}))
 
 
-def _usual_column(features: PolygonFeatures) -> str | None:
+def usual_column(columns: Iterable[str]) -> str | None:
     """Return the column with a usual name for the class, such as `class`, if there is one."""
-    columns = {normalise_name(name): name for name in features.columns}
-    return next((columns[name] for name in _COLUMNS if name in columns), None)
+    spelt = {normalise_name(name): name for name in columns}
+    return next((spelt[name] for name in _COLUMNS if name in spelt), None)
 
 
 def _only_column(features: PolygonFeatures, layer: VectorLayer) -> str | None:

@@ -92,7 +92,7 @@ def read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) -
     with_area = [
         entry for entry in content["shapes"] if entry.get("shape_type") not in WITHOUT_AREA
     ]
-    shapes = [(_read_shape(entry, file), str(entry["label"])) for entry in with_area]
+    shapes = [(read_shape(entry, file), str(entry["label"])) for entry in with_area]
     return ImageAnnotation(
         image=image,
         file=file,
@@ -134,7 +134,8 @@ def _is_draft(content: Any) -> bool:
     return all(entry.get("description") == DRAFT_MARK for entry in content["shapes"])
 
 
-def _read_shape(entry: Any, file: Path) -> Shape:
+def read_shape(entry: Any, file: Path) -> Shape:
+    """Return a labelme shape that has an area."""
     points = as_points(entry["points"])
     match entry.get("shape_type") or "polygon":
         case "rectangle" if len(points) == 2:

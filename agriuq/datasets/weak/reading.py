@@ -20,8 +20,9 @@ from agriuq.datasets.groups import group_of
 from agriuq.datasets.splits import hashed_split
 from agriuq.datasets.weak.blocks import FieldImage, choose_side, find_images, list_blocks, with_data
 from agriuq.datasets.weak.draft import Draft
+from agriuq.datasets.weak.flight_record import FlightRecord
 from agriuq.datasets.weak.strokes import Stroke, StrokePainter, read_strokes
-from agriuq.datasets.weak.windows import CheckWindow, list_windows, outside_windows
+from agriuq.datasets.weak.windows import CheckWindow, list_windows, outside_windows, windows_path
 from agriuq.errors import UserError
 from agriuq.geo.vegetation import PLANT
 
@@ -153,6 +154,9 @@ def read(root: Path, config: DataConfig) -> Dataset:
         raise UserError("data.labels lies over data.draft only as strokes. Set data.strokes: true.")
     field = WeakField.open(root, config)
     strokes, notes = read_strokes(root, config, field.images)
+    if windows := windows_path(root, config):
+        painted = {stroke.image for stroke in strokes}
+        FlightRecord(windows).require_same(i for i in field.images if i.name in painted)
     source = root / (config.label_place or "")
     if not (strokes or field.draft):
         raise UserError(f"{source} holds no strokes. Paint some on each class, and save them.")

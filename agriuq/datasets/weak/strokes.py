@@ -1,7 +1,7 @@
 """Strokes (scribbles): lines and points with a brush width, from a GIS or from labelme."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,10 @@ class Stroke:
     width: float
     """The brush's width in pixels, which a polygon has no use for."""
     name: str
+    file: Path | None = None
+    """The file that it was read from."""
+    feature: int | None = None
+    """Its feature's id, if that is a vector file."""
 
     @property
     def is_polygon(self) -> bool:
@@ -85,23 +89,27 @@ class StrokePainter:
 
 
 def read_strokes(
-    root: Path, config: DataConfig, images: Sequence[FieldImage]
+    root: Path,
+    config: DataConfig,
+    images: Sequence[FieldImage],
+    only: Collection[Path] | None = None,
 ) -> tuple[list[Stroke], list[str]]:
-    """Return a dataset's strokes in painting order, and any notes."""
+    """Return a dataset's strokes in painting order, or those of some files `only`, and notes."""
     if not config.strokes:
         return [], []
     if config.format == "geo":
-        return _read_layers(find_label_layers(root, config), images[0], config)
+        return _read_layers(find_label_layers(root, config), images[0], config, only)
     finder = ImageFinder(root, config)
     by_path = {image.path: image for image in images}
     strokes = []
-    for file in label_files(root, config, ".json"):
+    for file in label_files(root, config, ".json") if only is None else sorted(only):
         content = read_json(file)
         if is_labelme(content) and WINDOW_SOURCE not in content:
             with expecting("labelme", file):
                 annotation = read_annotation(content, file, root, finder)
                 if annotation.image in by_path and annotation.kind != "draft":
-                    strokes += _labelme_strokes(content, annotation, by_path[annotation.image])
+                    own = _labelme_strokes(content, annotation, by_path[annotation.image])
+                    strokes += [replace(stroke, file=file) for stroke in own]
     return strokes, []
 
 
@@ -134,13 +142,16 @@ def metres_per_pixel(raster: RasterSource, config: DataConfig) -> float:
 
 
 def _read_layers(
-    layers: Sequence[VectorLayer], mosaic: FieldImage, config: DataConfig
+    layers: Sequence[VectorLayer],
+    mosaic: FieldImage,
+    config: DataConfig,
+    only: Collection[Path] | None,
 ) -> tuple[list[Stroke], list[str]]:
     """Return the strokes of vector layers. In one without widths, smaller polygons come later."""
     strokes: list[Stroke] = []
     notes = []
     with open_raster(mosaic.path) as raster:
-        for layer in layers:
+        for layer in (layer for layer in layers if only is None or layer.file in only):
             table = read_layer(layer)
             drawn = ~(shapely.is_missing(table.shapes) | shapely.is_empty(table.shapes))
             if not drawn.any():
@@ -154,8 +165,9 @@ def _read_layers(
             names, layer_notes = class_names(features, layer, config, len(layers) > 1)
             notes += layer_notes
             order = range(len(shapes)) if column else np.argsort(-shapely.area(shapes), stable=True)
+            ids = table.ids[drawn].tolist()
             strokes += [
-                Stroke(mosaic.name, part, widths[place], names[place])
+                Stroke(mosaic.name, part, widths[place], names[place], layer.file, ids[place])
                 for place in order
                 for part in _parts(shapes[place])
             ]
@@ -201,13 +213,16 @@ def _labelme_strokes(content: Any, annotation: ImageAnnotation, photo: FieldImag
             Stroke(photo.name, shapely.geometry.shape(shape), 0, names[int(number) - 1])
             for shape, number in rasterio.features.shapes(painted, painted > 0)
         ]
-    for entry in content["shapes"]:
-        if entry.get("shape_type") in WITHOUT_AREA:
-            points = as_points(entry["points"])
-            is_line = entry["shape_type"].startswith("line") and len(points) > 1
-            brush = float(DEFAULT_WIDTH if entry.get(WIDTH) is None else entry[WIDTH])
-            if not 0 <= brush <= MAX_WIDTH:
-                raise ValueError(f"the width {brush:g} is not from 0 to {MAX_WIDTH} pixels")
-            shape = shapely.LineString(points) if is_line else shapely.MultiPoint(points)
-            strokes.append(Stroke(photo.name, shape, brush, str(entry["label"])))
-    return strokes
+    lines = (entry for entry in content["shapes"] if entry.get("shape_type") in WITHOUT_AREA)
+    return [*strokes, *(labelme_line(entry, photo.name) for entry in lines)]
+
+
+def labelme_line(entry: Any, image: str) -> Stroke:
+    """Return a labelme shape that is a line or points as a stroke."""
+    points = as_points(entry["points"])
+    is_line = entry["shape_type"].startswith("line") and len(points) > 1
+    brush = float(DEFAULT_WIDTH if entry.get(WIDTH) is None else entry[WIDTH])
+    if not 0 <= brush <= MAX_WIDTH:
+        raise ValueError(f"the width {brush:g} is not from 0 to {MAX_WIDTH} pixels")
+    shape = shapely.LineString(points) if is_line else shapely.MultiPoint(points)
+    return Stroke(image, shape, brush, str(entry["label"]))

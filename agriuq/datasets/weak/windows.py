@@ -4,39 +4,55 @@ On an orthomosaic they are a GeoPackage with two layers. On photos they are a fo
 each with a labelme file.
 """
 
-import filecmp
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import UNSPLIT, Dataset, Sample, expand_path
+from agriuq.datasets.base import UNSPLIT, Dataset, Labels, Sample, expand_path
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
-from agriuq.datasets.formats.class_names import map_classes, normalise_name
+from agriuq.datasets.formats.class_names import (
+    ClassMapping,
+    is_background,
+    map_classes,
+    normalise_name,
+)
 from agriuq.datasets.formats.geo import Rasteriser
-from agriuq.datasets.formats.geo_layers import class_names, column_texts, find_orthomosaic
+from agriuq.datasets.formats.geo_layers import (
+    WINDOW_LAYERS,
+    class_names,
+    column_texts,
+    find_orthomosaic,
+    usual_column,
+)
 from agriuq.datasets.formats.label_files import expecting, read_json
 from agriuq.datasets.formats.labelme import is_labelme, read_annotation
+from agriuq.datasets.weak.blocks import FieldImage
+from agriuq.datasets.weak.flight_record import FlightRecord, PixelSample
 from agriuq.datasets.weak.strokes import WINDOW_SOURCE
 from agriuq.errors import UserError, abbreviate
-from agriuq.geo.grid import window_box
+from agriuq.geo.grid import Shapes, window_box
 from agriuq.geo.images import list_files, open_raster
 from agriuq.geo.vector_reading import (
     PolygonFeatures,
     VectorLayer,
+    VectorTable,
     list_layers,
     on_grid,
     read_layer,
-    read_polygons,
 )
 from agriuq.geo.windows import Window
 
 CHECKED, DRAFTED, NUMBER, MOSAIC = "checked", "drafted", "window", "mosaic"
 """The columns of the windows' layer. `checked` is also the flag of a window's labelme file."""
+DRAFT_DIGEST = "draft_digest"
 _YES = ("true", "1", "-1", "yes", "y", "x", "ok", "t", CHECKED)
 _NO = ("", "false", "0", "no", "n", "f")
 
@@ -57,11 +73,36 @@ class CheckWindow:
     """Its polygon on an orthomosaic, in pixel coordinates."""
     file: Path | None = None
     """Its labelme file, if it was cut from a photo."""
+    feature: int | None = None
+    """The id of its feature, if it is in a GeoPackage."""
+    draft_digest: str | None = None
+    """The `labels_digest` of the draft that it was given, if that was recorded."""
 
     @property
     def has_labels(self) -> bool:
         """Whether it is drafted or checked. Otherwise it is only a place."""
         return self.drafted or self.checked
+
+
+@dataclass(frozen=True, eq=False)
+class WindowPolygons:
+    """The labelled polygons in some check windows of an orthomosaic."""
+
+    layer: VectorLayer
+    ids: list[int]
+    rasteriser: Rasteriser
+    """Their shapes in pixel coordinates and their labels, in the order of `ids`."""
+    mapping: ClassMapping
+
+
+def labels_digest(labels: Labels) -> str:
+    """Return a short digest of a window's labels."""
+    return hashlib.sha256(np.ascontiguousarray(labels, np.uint8).data).hexdigest()[:16]
+
+
+def is_untouched(window: CheckWindow, labels: Labels) -> bool:
+    """Tell whether a window's labels are known to be those that a model has drafted."""
+    return window.draft_digest == labels_digest(labels)
 
 
 def windows_path(root: Path, config: DataConfig) -> Path | None:
@@ -89,13 +130,18 @@ def read_windows(root: Path, config: DataConfig, windows: Sequence[CheckWindow])
     """Return some of a dataset's check windows as samples. What is not drawn is background."""
     path = windows_path(root, config)
     assert path
-    config = config.model_copy(update={"undrawn": "background", "unlabelled": "background"})
+    config = with_undrawn_background(config)
     if path.is_dir():
         dataset = _read_cut_outs(path, config, windows)
     else:
         dataset = _read_polygons(path, find_orthomosaic(root, config), config, windows)
     stated = partial(replace, nodata=config.nodata, ground_resolution=config.ground_resolution)
     return replace(dataset, splits={UNSPLIT: list(map(stated, dataset.samples))})
+
+
+def with_undrawn_background(config: DataConfig) -> DataConfig:
+    """Return the data section under which check windows are read."""
+    return config.model_copy(update={"undrawn": "background", "unlabelled": "background"})
 
 
 def skipped_notes(windows: Sequence[CheckWindow]) -> list[str]:
@@ -128,6 +174,8 @@ def outside_windows(blocks: Iterable[Sample], windows: Sequence[CheckWindow]) ->
 def find_layers(file: Path) -> tuple[VectorLayer, VectorLayer]:
     """Return a file's layer of check windows, and the layer with their labels."""
     layers = list_layers(file)
+    if set(WINDOW_LAYERS) <= {layer.name for layer in layers}:
+        return VectorLayer(file, WINDOW_LAYERS[0]), VectorLayer(file, WINDOW_LAYERS[1])
     with_column = [
         layer
         for layer in layers
@@ -144,44 +192,65 @@ def find_layers(file: Path) -> tuple[VectorLayer, VectorLayer]:
 
 def _list_polygons(file: Path, mosaic: Path) -> list[CheckWindow]:
     layer, _ = find_layers(file)
-    if not len(read_layer(layer, max_features=1).shapes):
+    table = read_layer(layer)
+    kept, outlines = _polygons_of(layer, table, mosaic)
+    if not kept.any():
         return []
     with open_raster(mosaic) as raster:
-        features, whole = read_polygons(layer, raster.dataset), raster.whole
-    cells = {normalise_name(name): column_texts(v) for name, v in features.columns.items()}
-    empty = [""] * len(features.polygons)
-    for placed_on in set(cells.get(MOSAIC, ())):
-        _require_same_flight(file, file.parent / placed_on, mosaic)
-    numbers = cells.get(NUMBER, empty)
-    if not all(map(str.isdecimal, numbers)) or len(set(numbers)) < len(numbers):
-        numbers = [str(place + 1) for place in range(len(numbers))]
+        whole = raster.whole
+    cells = {normalise_name(name): column_texts(v[kept]) for name, v in table.columns.items()}
+    empty = [""] * len(outlines)
+    _require_same_flight(file, cells.get(MOSAIC, ()), FieldImage(mosaic, mosaic.name, whole, True))
     windows = []
-    for place, outline in enumerate(features.polygons):
-        left, top, right, bottom = (round(edge) for edge in outline.bounds)
-        box = Window(top, left, bottom, right)
-        if not (box.area and box.intersects(whole)):
-            raise UserError(f"Window {numbers[place]} of {file} is not on {mosaic}. Delete it.")
+    for place, number in enumerate(_numbers(cells.get(NUMBER, empty))):
+        outline = outlines[place]
+        box = None if outline.is_empty else _box_of(outline)
+        if not (box and box.area and box.intersects(whole)):
+            raise UserError(f"Window {number} of {file} is not on {mosaic}. Delete it.")
         windows.append(
             CheckWindow(
-                number=int(numbers[place]),
+                number=number,
                 image=mosaic.name,
                 window=box.intersection(whole),
-                checked=_is_ticked(cells[CHECKED][place], layer),
+                checked=_is_ticked(cells.get(CHECKED, empty)[place], layer),
                 drafted=cells.get(DRAFTED, empty)[place].lower() not in ("false", "0"),
                 outline=outline,
+                feature=int(table.ids[kept][place]),
+                draft_digest=cells.get(DRAFT_DIGEST, empty)[place] or None,
             )
         )
     return windows
 
 
-def _require_same_flight(file: Path, placed_on: Path, mosaic: Path) -> None:
-    """Raise `UserError` if the windows were labelled on another orthomosaic that still exists."""
-    is_other = placed_on.is_file() and not placed_on.samefile(mosaic)
-    if is_other and not filecmp.cmp(placed_on, mosaic, shallow=False):
-        raise UserError(
-            f"The check windows in {file} were placed on {placed_on.resolve()}, and not on "
-            f"{mosaic}. Give that file as data.images, or place new windows for this one."
-        )
+def _box_of(outline: shapely.Geometry) -> Window:
+    left, top, right, bottom = (round(edge) for edge in outline.bounds)
+    return Window(top, left, bottom, right)
+
+
+def _numbers(cells: Sequence[str]) -> list[int]:
+    """Return the windows' numbers. One without a number of its own gets a new one."""
+    new = count(1 + max((int(cell) for cell in cells if cell.isdecimal()), default=0))
+    numbers: dict[int, None] = {}
+    for cell in cells:
+        numbers[int(cell) if cell.isdecimal() and int(cell) not in numbers else next(new)] = None
+    return list(numbers)
+
+
+def _require_same_flight(file: Path, placed_on: Iterable[str], mosaic: FieldImage) -> None:
+    """Raise `UserError` if the windows were labelled on another orthomosaic.
+
+    Windows without a record of it are compared with the files that they name, if those exist.
+    """
+    record = FlightRecord(file)
+    record.require_same([mosaic])
+    for name in set(placed_on) if record.lacking([mosaic]) else ():
+        other = file.parent / name
+        is_other = other.is_file() and not other.samefile(mosaic.path)
+        if is_other and not PixelSample.of(other).matches(PixelSample.of(mosaic.path)):
+            raise UserError(
+                f"The check windows in {file} were placed on {other.resolve()}, and not on "
+                f"{mosaic.path}. Give that file as data.images, or place new windows for this one."
+            )
 
 
 def _is_ticked(text: str, layer: VectorLayer) -> bool:
@@ -191,27 +260,56 @@ def _is_ticked(text: str, layer: VectorLayer) -> bool:
     return word in _YES
 
 
-def _read_polygons(
+def _polygons_of(
+    layer: VectorLayer, table: VectorTable, mosaic: Path
+) -> tuple[NDArray[np.bool_], Shapes]:
+    """Return which features of a layer are polygons, and those in the orthomosaic's pixels."""
+    kept = (shapely.get_dimensions(table.shapes) == 2) & ~shapely.is_empty(table.shapes)
+    if not kept.any():
+        return kept, table.shapes[kept]
+    with open_raster(mosaic) as raster:
+        return kept, on_grid(layer, table.shapes[kept], table.crs, raster.dataset)
+
+
+def read_window_polygons(
     file: Path, mosaic: Path, config: DataConfig, windows: Sequence[CheckWindow]
-) -> Dataset:
+) -> WindowPolygons:
+    """Return the labelled polygons that reach into some of a GeoPackage's check windows."""
     _, layer = find_layers(file)
     table = read_layer(layer)
-    kept = (shapely.get_dimensions(table.shapes) == 2) & ~shapely.is_empty(table.shapes)
-    polygons = table.shapes[kept]
-    if kept.any():
-        with open_raster(mosaic) as raster:
-            polygons = on_grid(layer, polygons, table.crs, raster.dataset)
+    kept, polygons = _polygons_of(layer, table, mosaic)
     outlines = shapely.STRtree([window_box(window.window).buffer(-0.5) for window in windows])
     inside = np.unique(outlines.query(polygons)[0])
     columns = {name: column[kept][inside] for name, column in table.columns.items()}
     features = PolygonFeatures(polygons[inside], columns, others=0)
     names, _ = class_names(features, layer, config.model_copy(update={"column": None}), False)
-    mapping = map_classes(sorted(set(names)), config, file)
-    drawn = shapely.STRtree(features.polygons)
-    labels = np.array([mapping.labels[name] for name in names])
-    samples = []
+    mapping = map_classes(sorted(set(names)), with_undrawn_background(config), file)
+    labels = np.array([mapping.labels[name] for name in names], int)
+    column = usual_column(table.columns)
+    drawn = column_texts(table.columns[column][kept]) if column else names
+    undrawn = _undrawn_label([entry.name for entry in mapping.classes], drawn)
+    rasteriser = Rasteriser(shapely.STRtree(features.polygons), labels, undrawn, None)
+    return WindowPolygons(layer, table.ids[kept][inside].tolist(), rasteriser, mapping)
+
+
+def _undrawn_label(classes: Sequence[str], drawn: Iterable[str]) -> int:
+    """Return the label of the ground between a layer's polygons, given their classes' names.
+
+    That is the soil, wherever it is listed, unless the soil is drawn and the first class is not.
+    """
+    soil = next((label for label, name in enumerate(classes) if is_background(name)), 0)
+    names = set(map(normalise_name, drawn))
+    is_reversed = normalise_name(classes[soil]) in names and normalise_name(classes[0]) not in names
+    return 0 if is_reversed else soil
+
+
+def _read_polygons(
+    file: Path, mosaic: Path, config: DataConfig, windows: Sequence[CheckWindow]
+) -> Dataset:
+    drawn = read_window_polygons(file, mosaic, config, windows)
+    mapping, samples = drawn.mapping, []
     for window in windows:
-        rasteriser = Rasteriser(drawn, labels, 0, shapely.STRtree([window.outline]))
+        rasteriser = replace(drawn.rasteriser, outline=shapely.STRtree([window.outline]))
         samples.append(
             Sample(
                 name=f"window {window.number}",
@@ -241,6 +339,7 @@ def _list_cut_outs(folder: Path) -> list[CheckWindow]:
                         checked=bool((content.get("flags") or {}).get(CHECKED)),
                         drafted=bool(source["drafted"]),
                         file=file,
+                        draft_digest=source.get(DRAFT_DIGEST),
                     )
                 )
     return windows

@@ -10,12 +10,11 @@ from rasterio.crs import CRS
 
 from agriuq.datasets.formats.geo import require_transform
 from agriuq.errors import UserError
-from agriuq.field.plots.outlines import MAX_PLOTS, narrower_than_a_pixel
-from agriuq.files import publishing_path
+from agriuq.field.plots.outlines import MAX_PLOTS
 from agriuq.geo.grid import GeoGrid, Shapes, apply_affine, reproject, window_box
 from agriuq.geo.images import open_raster
 from agriuq.geo.projections import crs_name
-from agriuq.geo.vector_writing import Columns, as_column, write_layer
+from agriuq.geo.vector_writing import Columns, as_column
 
 Corners = NDArray[np.float64]
 """Four points `(4, 2)`: the first range's start and end, then the last range's end and start."""
@@ -32,11 +31,6 @@ class TrialPlots:
     """The number of plots whose centres are not on the orthomosaic."""
     size: tuple[float, float] | None
     """A middle plot's sides along and across its range, in metres, if the CRS is known."""
-
-    def write(self, path: Path) -> None:
-        """Write the plots as a GeoPackage or as GeoJSON."""
-        with publishing_path(path) as staged:
-            write_layer(staged, self.shapes, self.crs, self.columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +88,6 @@ class TrialLayout:
             rows = np.where(ranges % 2, self.rows - 1 - rows, rows)
         in_metres = self._cut(corners, rows, ranges)
         shapes = reproject(in_metres, metric, crs)
-        if narrower_than_a_pixel(apply_affine(~transform, shapes)).any():
-            raise UserError(
-                f"The plots would be narrower than a pixel of {mosaic}, and each must be at least "
-                "one pixel wide. Give fewer rows or ranges, or less for alleys and the border."
-            )
         numbers = {"plot": np.arange(len(rows)), "row": rows, "range": ranges}
         first, second, third = shapely.get_coordinates(in_metres[len(rows) // 2])[:3]
         size = float(np.linalg.norm(second - first)), float(np.linalg.norm(third - second))

@@ -14,7 +14,7 @@ import numpy as np
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Labels
 from agriuq.datasets.weak.blocks import FieldImage
-from agriuq.errors import UserError
+from agriuq.errors import BusyError, UserError
 from agriuq.field.map_reader import open_maps
 from agriuq.geo.windows import Window
 from agriuq.labelling.app.overlays import Overlay, as_labels
@@ -41,7 +41,8 @@ class ProjectMaps:
         self.project, self.run = project, run
         self.live: LiveModel | None = None
         self._predictor: Predictor | None = None
-        self._predicting = threading.Lock()
+        self._device = threading.Lock()
+        """Held by the thread that uses the device, since MPS crashes when two do at once."""
         self._run_prediction = lru_cache(_KEPT_PREDICTIONS)(self._predict_with_run)
         self._stems: dict[str, str] = {}
         self._finished_version = 0
@@ -64,6 +65,17 @@ class ProjectMaps:
         """The model that finishing would build on, which drafts the windows and is scored."""
         return "run" if self.run and not self.project.strokes else "live"
 
+    def ready_source(self, wanted: MapSource) -> MapSource:
+        """Return the source that a click was made on or, if that is gone, the current one.
+
+        It raises `BusyError` while the model is starting, as when the page sends an earlier click.
+        """
+        is_gone = wanted not in self.versions and (wanted == "finished" or not self.run)
+        source = self.current if is_gone else wanted
+        if source not in self.versions and not (self.live and self.live.version):
+            raise BusyError("The model is still starting.")
+        return source
+
     def load_models(self, device: str) -> None:
         """Load the run, if there is one, and the live model."""
         from agriuq.hardware import choose_hardware
@@ -72,7 +84,8 @@ class ProjectMaps:
 
         if self.run:
             self._predictor = LoadOptions(device).load(self.run.path)
-        self.live = LiveModel(self.project, choose_hardware(device))
+        with self._device:
+            self.live = LiveModel(self.project, choose_hardware(device), self._device)
 
     def find_finished(self) -> None:
         """Take up the finished maps in the project, if they have as many classes as it has."""
@@ -128,5 +141,5 @@ class ProjectMaps:
         assert self._predictor
         block = self.project.images[image].block(window, self.project.field.config)
         example = replace(block, input_spec=self._predictor.input_spec).load()
-        with self._predicting:
+        with self._device:
             return self._predictor.whole(example.source)

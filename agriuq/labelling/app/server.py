@@ -3,6 +3,7 @@
 import io
 import secrets
 import socket
+import threading
 import webbrowser
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
@@ -17,13 +18,14 @@ from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from agriuq.errors import UserError, explaining_os_errors, printable
+from agriuq.errors import BusyError, UserError, explaining_os_errors, printable
 from agriuq.labelling.app.overlays import Overlay, paint_labels, paint_overlay
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
 from agriuq.labelling.app.project_maps import MapSource
 from agriuq.labelling.app.session import Session
 from agriuq.labelling.app.tools import ToolUse, use_tool
 from agriuq.labelling.app.trial_grid import ClickedLayout, saved_plots
+from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import project_settings
 from agriuq.locks import locked
 from agriuq.run.saved_run import Run
@@ -64,14 +66,13 @@ def serve(
     device: str,
 ) -> None:
     """Open or create the project `out` on some images, and serve its page until interrupted."""
-    settings = project_settings(source, out, assignments)
     saved = Run.open(run) if run else None
     if saved and saved.task != "segmentation":
         raise UserError(f"{run} classifies whole photos, and has no map. Give another --run.")
     with (
         locked(out, advice="Use the page that it serves, or change --out."),
         _listen(port) as listener,
-        closing(Session(out, settings, saved, device)) as session,
+        closing(Session(out, project_settings(source, out, assignments), saved, device)) as session,
         suppress(KeyboardInterrupt),
     ):
         if session.opened.wait(_SECONDS_TO_OPEN) and not session.state()["open"]:
@@ -83,7 +84,8 @@ def serve(
         )
         session.is_served = True
         if browser:
-            webbrowser.open(address)
+            # A browser that runs in the terminal, or one from $BROWSER, does not return at once.
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         config = uvicorn.Config(make_app(session, token, port), log_level="error", ws="none")
         uvicorn.Server(config).run([listener])
 
@@ -122,6 +124,7 @@ def make_app(session: Session, token: str, port: int) -> FastAPI:
         response.headers.update(_HEADERS)
         return response
 
+    app.add_exception_handler(BusyError, lambda _, error: _refusal(503, str(error)))
     app.add_exception_handler(UserError, lambda _, error: _refusal(409, str(error)))
     _add_page(app, token)
     _add_tiles(app, session)
@@ -191,28 +194,32 @@ def _add_actions(app: FastAPI, session: Session) -> None:
     app.post("/next")(session.suggest)
     app.post("/finish")(session.finish)
     app.post("/windows/{number}/open")(session.open_window)
-    app.post("/windows/{number}/confirm")(session.confirm_window)
     app.get("/strokes/{index}")(session.strokes)
 
+    # The page gives each edit a `key`, and sends it again until it has an answer.
     @app.post("/tool")
-    def tool(use: ToolUse) -> None:
-        with session.editing():
-            use_tool(use, session.image(use.image), session.maps)
+    def tool(use: ToolUse, key: str | None = None) -> None:
+        session.edit(lambda _: use_tool(use, session.image(use.image), session.maps), key)
 
     @app.post("/undo")
-    def undo() -> None:
-        with session.editing() as project:
-            project.undo()
+    def undo(key: str | None = None) -> None:
+        session.edit(Project.undo, key)
+
+    @app.post("/redo")
+    def redo(key: str | None = None) -> None:
+        session.edit(Project.redo, key)
 
     @app.post("/classes")
-    def name_class(change: _ClassName) -> None:
-        with session.editing() as project:
-            project.name_class(change.index, change.name)
+    def name_class(change: _ClassName, key: str | None = None) -> None:
+        session.edit(lambda project: project.name_class(change.index, change.name), key)
+
+    @app.post("/windows/{number}/confirm")
+    def confirm_window(number: int, key: str | None = None) -> None:
+        session.edit(lambda project: project.confirm_window(number), key)
 
     @app.post("/windows/more")
-    def more_windows() -> None:
-        with session.editing() as project:
-            project.add_windows(_MORE_WINDOWS)
+    def more_windows(key: str | None = None) -> None:
+        session.edit(lambda project: project.add_windows(_MORE_WINDOWS), key)
 
     @app.post("/finish/plan")
     def plan() -> list[str]:
@@ -227,7 +234,8 @@ def _add_actions(app: FastAPI, session: Session) -> None:
 def _add_layout(app: FastAPI, session: Session) -> None:
     @app.get("/plots")
     def plots() -> list[dict[str, Any]]:
-        return saved_plots(session.image(0), session.folder)
+        with session.project.lock:
+            return saved_plots(session.image(0), session.folder)
 
     @app.post("/layout")
     def preview(layout: ClickedLayout) -> dict[str, Any]:
@@ -236,4 +244,6 @@ def _add_layout(app: FastAPI, session: Session) -> None:
     @app.post("/layout/save")
     def save(layout: ClickedLayout) -> dict[str, Any]:
         with session.project.lock, explaining_os_errors():
-            return layout.lay(session.image(0), session.folder, save=True)
+            laid = layout.lay(session.image(0), session.folder, save=True)
+            session.update_plots_command()
+            return laid

@@ -1,33 +1,37 @@
 """What one `agriuq label` holds while it runs, and the thread that keeps its model up to date."""
 
-import shlex
 import threading
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import shapely.geometry
 
 from agriuq.config.parsing import RawConfig, validate
+from agriuq.config.projects import CONFIG
 from agriuq.datasets.weak.blocks import FieldImage, find_images
-from agriuq.errors import UserError, explaining_os_errors, first_line, printable
+from agriuq.errors import BusyError, UserError, explaining_os_errors, first_line, printable
 from agriuq.geo.images import open_raster
 from agriuq.labelling.app.photo_tiles import PhotoTiles
 from agriuq.labelling.app.project_maps import ProjectMaps
-from agriuq.labelling.app.trial_grid import PLOTS
+from agriuq.labelling.app.trial_grid import PLOTS, plots_layer
+from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.finishing import CACHE, MAPS, Finishing, FinishPlan
 from agriuq.labelling.project import Project
-from agriuq.labelling.project_config import CONFIG, complete_settings
+from agriuq.labelling.project_config import complete_settings
+from agriuq.labelling.project_runs import LATEST
 from agriuq.progress import say
 from agriuq.run.saved_run import Run
+from agriuq.shell import command_line
 
 _SECONDS_BETWEEN_LOOKS = 2
 """How often the files are checked for another program's changes."""
 _OUTLINE_TOLERANCE = 0.2
-_LOG_LINES = 200
+_LOG_LINES, _REMEMBERED_EDITS = 200, 1000
 
 
 class Session:
@@ -46,6 +50,8 @@ class Session:
         self.finishing: Finishing | None = None
         self._opening: tuple[str, float | None] = "Opening", None
         self._maps: ProjectMaps | None = None
+        self._plots_command: str | None = None
+        self._made: deque[str] = deque(maxlen=_REMEMBERED_EDITS)
         self._learnt: object = None
         self._scored: object = None
         self._findings: dict[str, Any] = {"scores": [], "warnings": [], "needs": []}
@@ -57,7 +63,7 @@ class Session:
     def maps(self) -> ProjectMaps:
         """The project's maps, or a `UserError` while it is still being opened."""
         if self._maps is None:
-            raise UserError("The project is not open yet.")
+            raise BusyError("The project is not open yet.")
         return self._maps
 
     @property
@@ -75,19 +81,35 @@ class Session:
 
     @contextmanager
     def editing(self) -> Iterator[Project]:
-        """Yield the project to change, as it is on disk, and let the model follow afterwards."""
-        with self.project.lock, explaining_os_errors():
-            if self.finishing and self.finishing.is_running:
-                raise UserError("The labels are in use until finishing ends. Wait, or stop it.")
-            self.project.refresh()
-            yield self.project
+        """Yield the project to change, as it is on disk, and let the model follow afterwards.
+
+        Any refusal but an `InvalidEditError` becomes a `BusyError`, so the page keeps its edit.
+        """
+        try:
+            with self.project.lock, explaining_os_errors():
+                if self.finishing and self.finishing.is_running:
+                    raise BusyError("The labels are in use until finishing ends. Wait, or stop it.")
+                self.project.refresh()
+                yield self.project
+        except InvalidEditError:
+            raise
+        except UserError as error:
+            raise BusyError(str(error)) from error
         self._wake.set()
+
+    def edit(self, make: Callable[[Project], None], key: str | None) -> None:
+        """Make an edit, unless one with that `key` was made and only its answer was lost."""
+        with self.project.lock:
+            if key is None or key not in self._made:
+                with self.editing() as project:
+                    make(project)
+                self._made.extend([key] if key else [])
 
     def image(self, index: int) -> FieldImage:
         """Return one of the project's images, by its place in their list."""
         images = self.project.field.images
         if not 0 <= index < len(images):
-            raise UserError(f"There is no image {index + 1}. Load the page again.")
+            raise InvalidEditError(f"There is no image {index + 1}. Load the page again.")
         return images[index]
 
     def describe(self) -> dict[str, Any]:
@@ -142,21 +164,15 @@ class Session:
 
     def open_window(self, number: int) -> None:
         """Give a check window the model's draft, unless it has labels already."""
+        if self.project.window(number).has_labels:
+            return
         with self.editing() as project:
             window, maps = project.window(number), self.maps
+            if maps.current not in maps.versions:
+                raise BusyError("There is no model to draft the window yet. Paint, or wait.")
             if not window.has_labels:
-                if maps.current not in maps.versions:
-                    raise UserError("There is no model to draft the window yet. Paint, or wait.")
                 draft = maps.classes(maps.current, project.images[window.image], window.window)
-                project.change_window(replace(window, drafted=True), draft, undoable=False)
-
-    def confirm_window(self, number: int) -> None:
-        """Record that a person has found a check window's labels complete."""
-        with self.editing() as project:
-            window = project.window(number)
-            if not window.has_labels:
-                raise UserError(f"Check window {number} has no labels yet. Open it first.")
-            project.change_window(replace(window, checked=True), project.window_labels(number))
+                project.draft_window(number, draft)
 
     def suggest(self) -> dict[str, int]:
         """Return the image and the window where a stroke should help most."""
@@ -177,6 +193,7 @@ class Session:
         """Begin to train, calibrate and map in the background."""
         with self.project.lock:
             self.finishing = Finishing(self.plan_finish())
+            self.update_plots_command()
             self.maps.forget_finished()
         threading.Thread(target=self.finishing.run, args=[self.maps.find_finished]).start()
 
@@ -191,18 +208,21 @@ class Session:
             "failed": finishing.failed,
             "run": printable(str(finishing.plan.run)),
             "maps": printable(str(self.folder / MAPS)),
-            "plots": self._plots_command(finishing.plan.run),
+            "plots": self._plots_command,
         }
 
-    def _plots_command(self, run: Path) -> str | None:
-        """Return the command that makes the plot table from the finished maps of an orthomosaic."""
+    def update_plots_command(self) -> None:
+        """Write the command that makes the plot table from the finished maps of an orthomosaic."""
         mosaic, file, nodata = self.image(0), self.folder / PLOTS, self.project.config.data.nodata
         if not mosaic.is_mosaic:
-            return None
+            return
+        run = self.folder / LATEST
         words = ["agriuq", "plots", run, mosaic.path, file if file.exists() else "--grid=2"]
+        if layer := plots_layer(self.folder):
+            words += ["--layer", layer]
         words += ["--count", self.project.names[1], "--out", self.folder / MAPS]
         words += [] if nodata is None else [f"--nodata={nodata:g}"]
-        return printable(shlex.join(map(str, words)))
+        self._plots_command = command_line(*words)
 
     def _model_status(self) -> str:
         live = self.maps.live

@@ -12,10 +12,10 @@ from scipy import ndimage
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.datasets.weak.strokes import MAX_WIDTH, Stroke
-from agriuq.errors import UserError
 from agriuq.geo.grid import window_box, window_transform
 from agriuq.geo.windows import Window
 from agriuq.labelling.app.project_maps import MapSource, ProjectMaps
+from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.stroke_files import as_line
 
 _PLANT_REACH = 256
@@ -43,12 +43,14 @@ def use_tool(use: ToolUse, image: FieldImage, maps: ProjectMaps) -> None:
     """Change the project of those maps as a tool says."""
     project = maps.project
     if use.label >= len(project.classes):
-        raise UserError("That class is gone. Choose another.")
+        raise InvalidEditError("That class is gone. Choose another.")
     line = as_line(use.points).simplify(_TOLERANCE)
     if not line.intersects(window_box(image.whole)):
-        raise UserError("That lies beside the photo.")
-    name = project.names[0 if use.tool == "eraser" else use.label]
-    stroke = Stroke(image.name, line, use.width, name)
+        raise InvalidEditError("That lies beside the photo.")
+    label = use.label
+    if use.tool == "eraser":
+        label = 0 if use.window is None else project.undrawn_label(use.window)
+    stroke = Stroke(image.name, line, use.width, project.names[label])
     if use.tool == "plant":
         stroke = replace(stroke, shape=_clicked_plant(use, image, maps))
     if use.window is not None:
@@ -62,20 +64,22 @@ def use_tool(use: ToolUse, image: FieldImage, maps: ProjectMaps) -> None:
 def _clicked_plant(use: ToolUse, image: FieldImage, maps: ProjectMaps) -> shapely.Geometry:
     """Return the outline of the connected plant pixels at the click, as the page shows them."""
     column, row = map(int, use.points[0])
+    soil = 0
     if use.window is not None:
         window = maps.project.window(use.window).window
         labels = maps.project.window_labels(use.window)
+        soil = maps.project.undrawn_label(use.window)
     else:
         top, left = row - _PLANT_REACH, column - _PLANT_REACH
         window = image.whole.intersection(
             Window(top, left, row + _PLANT_REACH, column + _PLANT_REACH)
         )
-        labels = maps.classes(use.source, image, window)
-    plants, _ = ndimage.label((labels != 0) & (labels != IGNORE))
+        labels = maps.classes(maps.ready_source(use.source), image, window)
+    plants, _ = ndimage.label((labels != soil) & (labels != IGNORE))
     is_inside = window.intersects(Window(row, column, row + 1, column + 1))
     clicked = plants[row - window.top, column - window.left] if is_inside else 0
     if not clicked:
-        raise UserError("The map has no plant there. Paint it with the brush.")
+        raise InvalidEditError("The map has no plant there. Paint it with the brush.")
     corner = window_transform(window)
     ((outline, _),) = rasterio.features.shapes(plants, plants == clicked, transform=corner)
     return shapely.geometry.shape(outline)

@@ -1,6 +1,5 @@
 """The plots that a user lays out in the page, by clicking a trial's four corners."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,11 +8,14 @@ import shapely
 from pydantic import BaseModel, Field, FiniteFloat
 
 from agriuq.datasets.weak.blocks import FieldImage
-from agriuq.errors import UserError, printable
+from agriuq.errors import UserError
+from agriuq.field.layout.saving import save_plots
 from agriuq.field.layout.trial import TrialLayout
 from agriuq.field.plots.outlines import read_plots
 from agriuq.geo.grid import Shapes, apply_affine
 from agriuq.geo.images import open_raster
+from agriuq.geo.vector_reading import list_layers
+from agriuq.shell import command_line
 
 PLOTS = "plots.gpkg"
 _MOST_SHOWN = 10_000
@@ -42,12 +44,12 @@ class ClickedLayout(BaseModel):
         )
         plots = trial.lay_on(mosaic.path)
         if save:
-            plots.write(folder / PLOTS)
+            save_plots(plots, folder / PLOTS)
         words = ["agriuq", "layout", str(mosaic.path), *trial.options, "--out", str(folder / PLOTS)]
         return {
             "plots": _drawn(apply_affine(~transform, plots.shapes), plots.columns["plot"].tolist()),
             "size": plots.size,
-            "command": printable(shlex.join(words)),
+            "command": command_line(*words),
         }
 
 
@@ -56,8 +58,14 @@ def saved_plots(mosaic: FieldImage, folder: Path) -> list[dict[str, Any]]:
     if not (mosaic.is_mosaic and (folder / PLOTS).exists()):
         return []
     with open_raster(mosaic.path) as raster:
-        plots = read_plots(folder / PLOTS, None, raster.dataset, None)
+        plots = read_plots(folder / PLOTS, plots_layer(folder), raster.dataset, None)
     return _drawn(plots.outlines, plots.ids.tolist())
+
+
+def plots_layer(folder: Path) -> str | None:
+    """Return the name of the plots' layer, if a user has added others to the project's file."""
+    file = folder / PLOTS
+    return file.stem if file.exists() and len(list_layers(file)) > 1 else None
 
 
 def _drawn(outlines: Shapes, labels: list[object]) -> list[dict[str, Any]]:

@@ -37,6 +37,8 @@ const viewKey = `agriuq view ${project.folder}`;
 const view = { image: 0, tool: "brush", label: 1, kind: "classes", source: null, window: null };
 const drawn = {};
 const held = new Set();
+/** The lines that stand for strokes until those are saved. */
+const unsaved = [];
 let message = { text: "", until: 0 };
 let isGone = false;
 let plannedCommands = null;
@@ -74,6 +76,7 @@ async function attempt(action = () => {}) {
     isGone = false;
     if (state.sources.finished && !before.sources.finished) view.source = "finished";
     await loadStrokes();
+    if (!outbox.waiting.length) for (const line of unsaved.splice(0)) line.remove();
   } catch (error) {
     if (error instanceof Refusal) say(error.message);
     else isGone = true;
@@ -126,6 +129,10 @@ function render() {
   const text = isGone ? GONE : Date.now() < message.until ? message.text : state.error;
   $("message").hidden = !text;
   $("message").textContent = text ?? "";
+  const waiting = outbox.waiting.length;
+  $("waiting").hidden = isGone || !outbox.obstacle;
+  $("waiting-text").textContent =
+    `${waiting === 1 ? "1 change is" : `${waiting} changes are`} kept, and not saved yet. ${outbox.obstacle}`;
   $("status").textContent = `${state.strokes} strokes · ${isGone ? "Not connected" : state.status}`;
   renderTools();
   renderMap();
@@ -311,8 +318,13 @@ function resizeBrush(step) {
   render();
 }
 
+function requireSaved() {
+  if (outbox.waiting.length) throw new Refusal("Some changes are not saved yet, and would be left out.");
+}
+
 function finish() {
   return attempt(async () => {
+    if (!isFinishing()) requireSaved();
     plannedCommands = isFinishing() ? null : await post("/finish/plan");
     $("finishing").showModal();
   });
@@ -352,10 +364,10 @@ function useTool(event) {
     points.push(map.pixelAt(to));
     line.addLatLng(points.at(-1).toReversed());
   };
-  drag(event, extend, async () => {
+  drag(event, extend, () => {
     if (!window) view.source = null;
-    await change("/tool", use);
-    if (!isGone) line.remove();
+    unsaved.push(line);
+    change("/tool", use);
   });
 }
 
@@ -375,7 +387,7 @@ const KEYS = {
   c: () => choose({ kind: "classes" }),
   u: () => choose({ kind: "total" }),
   o: () => choose({ kind: "novelty" }),
-  z: () => change("/undo"),
+  z: (event) => change(event.shiftKey ? "/redo" : "/undo"),
   n: goToNextPlace,
   w: checkWindows,
   enter: confirmWindow,
@@ -406,7 +418,7 @@ function pressKey(event) {
     choose({ label: key - 1 });
   } else if (Object.hasOwn(KEYS, key)) {
     // A key that is held down must not confirm windows that nobody has looked at.
-    if (!(event.repeat && key === "enter")) KEYS[key]();
+    if (!(event.repeat && key === "enter")) KEYS[key](event);
   } else {
     return;
   }
@@ -416,7 +428,8 @@ function pressKey(event) {
 function connectControls() {
   const actions = {
     help: KEYS["?"],
-    undo: KEYS.z,
+    undo: () => change("/undo"),
+    discard: () => outbox.discard().then(() => attempt()),
     next: goToNextPlace,
     check: checkWindows,
     confirm: confirmWindow,
@@ -447,7 +460,7 @@ function connectControls() {
     const index = state.classes.length;
     const wereChecked = state.windows.some((window) => window.checked);
     await change("/classes", { index, name: $("new-class").value });
-    if (state.classes.length === index) return;
+    if (state.classes.length === index && !outbox.obstacle) return;
     $("new-class").value = "";
     document.activeElement.blur();
     choose({ label: index });

@@ -1,9 +1,13 @@
 // Requests to the server. Each one carries the token from the page's address.
 
 const token = new URLSearchParams(location.search).get("token");
+const RETRY_MS = 1500;
 
 /** The server has understood a request, and declined it with a reason for the user. */
 export class Refusal extends Error {}
+
+/** A refusal for a reason that may pass, such as a file that QGIS is writing. */
+export class Busy extends Refusal {}
 
 export function address(path) {
   return `${path}${path.includes("?") ? "&" : "?"}token=${token}`;
@@ -15,7 +19,8 @@ async function request(path, options) {
   // A server that was started again has another token, so to this page it is still gone.
   if (response.status === 403) throw new Error("The token is out of date.");
   const answer = await response.json().catch(() => ({}));
-  throw new Refusal(answer.error ?? "agriuq could not do that. Its terminal may say why.");
+  const Reason = response.status >= 500 ? Busy : Refusal;
+  throw new Reason(answer.error ?? "agriuq could not do that. Its terminal may say why.");
 }
 
 export const get = (path) => request(path);
@@ -32,28 +37,51 @@ export class Outbox {
   constructor(project, onRefusal) {
     this.key = `agriuq outbox ${project}`;
     this.onRefusal = onRefusal;
+    /** Why the first change that waits could not be saved yet, if the server has said so. */
+    this.obstacle = null;
+    this.nextTry = 0;
   }
 
   get waiting() {
     return JSON.parse(localStorage.getItem(this.key) ?? "[]");
   }
 
+  /** Add a change. Its key lets the server know it again, if its answer gets lost. */
   add(path, body) {
-    localStorage.setItem(this.key, JSON.stringify([...this.waiting, { path, body }]));
+    const change = { path: `${path}?key=${crypto.randomUUID()}`, body };
+    localStorage.setItem(this.key, JSON.stringify([...this.waiting, change]));
   }
 
-  /** Send all that waits. It throws if the server is gone, and then keeps the rest. */
+  /** Give up the first change that waits. */
+  discard() {
+    return navigator.locks.request(this.key, () => this.dropFirst());
+  }
+
+  dropFirst() {
+    localStorage.setItem(this.key, JSON.stringify(this.waiting.slice(1)));
+    this.obstacle = null;
+    this.nextTry = 0;
+  }
+
+  /** Send what waits, until the server is busy. It throws if the server is gone. */
   send() {
     return navigator.locks.request(this.key, async () => {
-      for (let change; (change = this.waiting[0]); ) {
+      while (this.waiting.length && Date.now() >= this.nextTry) {
+        const [{ path, body }] = this.waiting;
         try {
-          await post(change.path, change.body);
+          await post(path, body);
         } catch (error) {
           if (!(error instanceof Refusal)) throw error;
+          if (error instanceof Busy) {
+            this.obstacle = error.message;
+            this.nextTry = Date.now() + RETRY_MS;
+            return;
+          }
           this.onRefusal(error.message);
         }
-        localStorage.setItem(this.key, JSON.stringify(this.waiting.slice(1)));
+        this.dropFirst();
       }
+      if (!this.waiting.length) this.obstacle = null;
     });
   }
 }

@@ -1,0 +1,36 @@
+"""The files of a labelling project, and following a project that has been moved or copied."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+CONFIG = "config.yaml"
+PLANTS, LINES, PHOTO_STROKES = "plants.gpkg", "strokes.gpkg", "strokes"
+"""An orthomosaic's files of polygons and of lines, which lie over them, and the photos' folder."""
+
+
+def is_project(data: Mapping[str, Any]) -> bool:
+    """Tell whether a config's `data` section is one that `agriuq label` writes."""
+    has_places = all(isinstance(data.get(key), str) for key in ("root", "images"))
+    is_own = data.get("labels") in ([PLANTS, LINES], PHOTO_STROKES)
+    return has_places and is_own and data.get("strokes") is True
+
+
+def project_places(data: object, folder: Path) -> dict[str, str]:
+    """Return the `root` and `images` of the project in `folder`, whose config has that `data`.
+
+    The config may name the place that the project was copied or moved from. Images that came along
+    are preferred to those at their old place. For any other config, the result is empty.
+    """
+    if not (isinstance(data, Mapping) and is_project(data)):
+        return {}
+    if not (folder / (PHOTO_STROKES if data["labels"] == PHOTO_STROKES else LINES)).exists():
+        return {}
+    root, images = folder.resolve(), Path(data["images"])
+    old_root = Path(data["root"])
+    is_reachable = old_root.is_absolute() and old_root.anchor == images.anchor
+    beside = os.path.normpath(
+        root / (os.path.relpath(images, old_root) if is_reachable else images)
+    )
+    return {"root": str(root), "images": beside if Path(beside).exists() else str(images)}

@@ -1,0 +1,108 @@
+"""Planning changes to the features of a layer that lies over an orthomosaic."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import shapely
+
+from agriuq.datasets.formats.class_names import normalise_name
+from agriuq.datasets.formats.geo_layers import usual_column
+from agriuq.datasets.weak.blocks import FieldImage
+from agriuq.geo.geopackage import GeoPackage, Row, open_geopackage
+from agriuq.geo.grid import apply_affine, reproject
+from agriuq.geo.images import open_raster
+from agriuq.geo.vector_reading import VectorLayer, read_layer
+from agriuq.labelling.edits import FeatureChange, changed_meanwhile
+
+CLASS = "class"
+
+
+class LayerChanges:
+    """A collector of changes to one layer's features, whose geometries are given in pixels."""
+
+    def __init__(
+        self,
+        package: GeoPackage,
+        layer: str,
+        place: Callable[[shapely.Geometry], Any],
+        class_column: str | None,
+    ) -> None:
+        self.table = package.table(layer)
+        self.class_column = class_column or usual_column(self.table.types) or CLASS
+        self.changes: list[FeatureChange] = []
+        self._package, self._place = package, place
+        self._next_id = package.next_id(self.table)
+
+    def attributes(self, fid: int) -> Row:
+        """Return a feature's values in all attribute columns."""
+        row = self._row(fid)
+        return {column: row[column] for column in self.table.types}
+
+    def insert(self, shape: shapely.Geometry, attributes: Row) -> None:
+        """Add a feature."""
+        for part in self.table.split(shape):
+            self._add(self._next_id, None, self._with_shape(attributes, part))
+            self._next_id += 1
+
+    def update(self, fid: int, attributes: Row, shape: shapely.Geometry | None = None) -> None:
+        """Give a feature those values and, unless it is None, that geometry."""
+        old, new = self._row(fid), self._with_shape(attributes, None)
+        if shape is not None:
+            first, *others = self.table.split(shape)
+            for part in others:
+                self.insert(part, {**self.attributes(fid), **new})
+            new = self._with_shape(attributes, first)
+        new = {column: value for column, value in new.items() if old.get(column) != value}
+        if new:
+            self._add(fid, {column: old.get(column) for column in new}, new)
+
+    def delete(self, fid: int) -> None:
+        """Remove a feature."""
+        self._add(fid, self._row(fid), None)
+
+    def rename(self, is_renamed: Callable[[str], bool], name: str) -> None:
+        """Give `name` to each feature whose class `is_renamed` accepts."""
+        column = self._spelt(self.class_column)
+        if column in self.table.types:
+            for fid, value in self._package.values(self.table, column).items():
+                if is_renamed(str(value)):
+                    self.update(fid, {column: name})
+
+    def _spelt(self, column: str) -> str:
+        """Return a column's name as the layer spells it."""
+        own = (c for c in self.table.types if normalise_name(c) == normalise_name(column))
+        return column if column in self.table.types else next(own, column)
+
+    def _row(self, fid: int) -> Row:
+        row = self._package.row(self.table, fid)
+        if row is None:
+            raise changed_meanwhile(self._package.path)
+        return row
+
+    def _with_shape(self, attributes: Row, shape: shapely.Geometry | None) -> Row:
+        """Return the values under the layer's own spelling of their columns, with a geometry."""
+        row = {self._spelt(column): value for column, value in attributes.items()}
+        if shape is not None:
+            row[self.table.geometry_column] = self.table.encode(self._place(shape))
+        return row
+
+    def _add(self, fid: int, before: Row | None, after: Row | None) -> None:
+        self.changes.append(FeatureChange(self._package.path, self.table.name, fid, before, after))
+
+
+@contextmanager
+def changing_layer(
+    layer: VectorLayer, mosaic: FieldImage, class_column: str | None = None
+) -> Iterator[LayerChanges]:
+    """Yield a collector of changes to a layer. Nothing is written."""
+    layer_crs = read_layer(layer, max_features=1).crs
+    with open_raster(mosaic.path) as raster:
+        crs, transform = raster.dataset.crs, raster.dataset.transform
+
+    def place(shape: shapely.Geometry) -> Any:
+        return reproject(apply_affine(transform, np.array([shape])), crs, layer_crs)[0]
+
+    with open_geopackage(layer.file) as package:
+        yield LayerChanges(package, layer.name, place, class_column)
