@@ -15,7 +15,7 @@ NIR, RED_EDGE, OTHER = "nir", "red_edge", "other"
 
 
 @dataclass(frozen=True)
-class Role:
+class BandRole:
     """What a band can hold, and the names by which cameras and programs call that."""
 
     title: str
@@ -27,17 +27,19 @@ class Role:
 
 
 ROLES = {
-    "thermal": Role("thermal", "(thermal|long ?wave)( infra ?red| ir)?|lwir|tir|temperature"),
-    "swir": Role("short-wave infrared", "short ?wave( infra ?red| ir)?|swir"),
-    NIR: Role("near infrared", "(near ?)?(infra ?red|ir)|nir", "n", range(760, 1001)),
-    RED_EDGE: Role("red edge", "(red ?)?edge|re|reg", None, range(695, 751)),
-    "coastal": Role("coastal blue", "coastal( blue)?"),
-    OTHER: Role("something else", "other|far ?red|yellow|ndvi|ndre|d[est]m|chm|height|elevation"),
-    "red": Role("red", "red", "r", range(620, 691)),
-    "green": Role("green", "green|gre", "g", range(520, 581)),
-    "blue": Role("blue", "blue|blu", "b", range(440, 501)),
-    "pan": Role("panchromatic", "pan|panchro|panchromatic"),
-    "alpha": Role("alpha", "alpha"),
+    "thermal": BandRole("thermal", "(thermal|long ?wave)( infra ?red| ir)?|lwir|tir|temperature"),
+    "swir": BandRole("short-wave infrared", "short ?wave( infra ?red| ir)?|swir"),
+    NIR: BandRole("near infrared", "(near ?)?(infra ?red|ir)|nir", "n", range(760, 1001)),
+    RED_EDGE: BandRole("red edge", "(red ?)?edge|re|reg", None, range(695, 751)),
+    "coastal": BandRole("coastal blue", "coastal( blue)?"),
+    OTHER: BandRole(
+        "something else", "other|far ?red|yellow|ndvi|ndre|d[est]m|chm|height|elevation"
+    ),
+    "red": BandRole("red", "red", "r", range(620, 691)),
+    "green": BandRole("green", "green|gre", "g", range(520, 581)),
+    "blue": BandRole("blue", "blue|blu", "b", range(440, 501)),
+    "pan": BandRole("panchromatic", "pan|panchro|panchromatic"),
+    "alpha": BandRole("alpha", "alpha"),
 }
 """The roles by their names. One whose words hold another's, as `red edge` does, comes first."""
 
