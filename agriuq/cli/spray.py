@@ -40,9 +40,8 @@ def spray(
     miss: Annotated[
         float,
         typer.Option(
-            help="Allow this fraction of an image's target pixels to stay unsprayed (1 - recall), "
-            "as a mean over images. The share of all target pixels, in which dense patches weigh "
-            "more, is measured and printed but not promised."
+            help="Allow this fraction of the target's pixels to stay unsprayed (1 - recall). It "
+            "bounds both the share of all of them and the mean share in an image."
         ),
     ] = 0.05,
     rate: Annotated[

@@ -119,24 +119,26 @@ def test_too_few_images_are_refused_with_the_number_that_is_needed(images):
         spray_threshold(record_of(shown[:18]), 2, "weed", 4, 0.05)
 
 
-def test_rare_dense_patches_show_in_the_pooled_share_and_not_in_the_mean(images):
+def test_rare_dense_patches_lower_the_threshold_or_are_refused(images):
     """Two images are all weed, which the model takes for soil."""
     blind = as_evidence(np.full((3, SIDE, SIDE), np.c_[[1, 0, 0]][:, None], np.float32))
     weed = np.full((SIDE, SIDE), 2, np.uint8)
     shown = [image for image in images if (image[1] == 2).any()]
     dense = shown + 2 * [(blind, weed, ConformalCalibration.of(blind, weed))]
-    for chosen in (shown, dense):
+    for chosen, miss in ((shown, 0.1), (dense, 0.2), (dense, 0.35)):
         record = record_of(chosen)
-        threshold = spray_threshold(record, 2, "weed", 6, 0.1)
+        threshold = spray_threshold(record, 2, "weed", 6, miss)
         losses = [missed(evidence, labels, 6, threshold) for evidence, labels, _ in chosen]
         pixels = [(labels == 2).sum() for _, labels, _ in chosen]
-        found = measured_miss(record, 2, 6, 0.1)
-        assert found.mean == pytest.approx(np.mean(losses), rel=1e-5) and found.mean < 0.1
+        found = measured_miss(record, 2, 6, miss)
+        assert found.mean == pytest.approx(np.mean(losses), rel=1e-5) and found.mean < miss
         assert found.pooled == pytest.approx(np.average(losses, weights=pixels))
-        assert found.pooled_is_larger(0.1) == (chosen is dense)
-    assert found.pooled > 0.2
+        assert found.pooled < miss
+    with pytest.raises(UserError, match=r"share of all weed.*dense patches.*--miss 0\.1\d or"):
+        spray_threshold(record, 2, "weed", 6, 0.05)
     older = ConformalCalibration(**replace(record, counts=None).arrays())
-    assert measured_miss(older, 2, 6, 0.1) == replace(found, pooled=None)
+    assert spray_threshold(older, 2, "weed", 6, 0.05) > 0
+    assert measured_miss(older, 2, 6, 0.1).pooled is None
 
 
 def test_the_saved_covers_give_the_scores(images):

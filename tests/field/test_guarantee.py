@@ -70,21 +70,14 @@ def test_the_shapefile_misses_no_more_true_weed_than_was_asked(run, tmp_path):
     assert f"{measured['pooled']:.1%} of all weed pixels" in said.out
 
 
-def test_a_larger_pooled_share_is_warned_of_and_a_missing_one_is_named(assured, small, monkeypatch):
+def test_a_calibration_without_pixel_counts_promises_only_the_mean(assured, small, monkeypatch):
     errors = guarantee.load_errors(agriuq.load(assured))
-
-    def store(counts):
-        changed = replace(errors, conformal=replace(errors.conformal, counts=counts))
-        monkeypatch.setattr(mapper, "load_errors", lambda _: changed)
-
-    counts = errors.conformal.counts.copy()
-    counts[..., 0] += 9 * counts.sum(-1)
-    store(counts)
+    older = replace(errors, conformal=replace(errors.conformal, counts=None))
+    monkeypatch.setattr(mapper, "load_errors", lambda _: older)
     said, figures, _ = spray(assured, small)
-    assert "misses more weed where it is dense: 9" in said.err and "pooled" in figures["flags"]
-    store(None)
-    said, figures, _ = spray(assured, small)
-    assert "run agriuq calibrate again" in said.out and "pooled" not in figures["flags"]
+    assert said.out.startswith("The missed share of all the target is not promised")
+    assert "run agriuq calibrate again" in said.out
+    assert figures["flags"] == ["mean_only"] and not figures["guaranteed"]
 
 
 @pytest.mark.parametrize(
@@ -137,18 +130,20 @@ def test_the_area_of_a_rotated_grid_in_degrees_is_true(assured, tmp_path):
     place = rasterio.Affine(1e-7, 0, 9, 0, -1e-7, 60) @ rasterio.Affine.rotation(40)
     mosaic = tiny.write_raster(tmp_path / "f.tif", IMAGE, crs="EPSG:4326", transform=place)
     said, figures, _ = spray(assured, mosaic)
-    corners = place @ np.array([[0, 0, 96, 96], [0, 64, 64, 0]])
-    area = abs(Geod(ellps="WGS84").polygon_area_perimeter(*corners)[0])
+    _, _, binary, _ = pyogrio.raw.read(tmp_path / "o/f_spray.shp")
+    measure = Geod(ellps="WGS84").geometry_area_perimeter
+    area = sum(abs(measure(cell)[0]) for cell in shapely.from_wkb(binary))
     assert figures["area_m2"] == pytest.approx(area, rel=1e-3) and "rhombus" in said.err
 
 
-def test_a_black_border_is_named_and_nodata_takes_it_out(assured, tmp_path):
+def test_a_black_border_is_not_sprayed(assured, tmp_path):
     image = IMAGE.copy()
     image[:, 48:] = 0
     marked = tiny.write_raster(tmp_path / "marked/f.tif", image, nodata=0)
     mosaic = tiny.write_raster(tmp_path / "f.tif", image)
-    assert "50% of the mosaic is one flat colour" in spray(assured, mosaic)[0].err
+    said, by_default, _ = spray(assured, mosaic)
+    assert "50.0% of the raster is flat" in said.err
     said, figures, summary = spray(assured, mosaic, "--nodata", 0)
-    assert figures == spray(assured, marked)[1] and "flat colour" not in said.err
+    assert by_default == figures == spray(assured, marked)[1] and "is flat" not in said.err
     assert figures["area_m2"] == pytest.approx(0.64 * 0.48)
     assert agriuq.predict(assured, mosaic, tmp_path / "p", nodata=np.uint8(0)) == [summary]

@@ -68,16 +68,25 @@ def test_the_intervals_that_are_written_hold(assured, tmp_path, image, least_wri
 def test_no_command_promises_anything_on_a_broken_flight(assured, tmp_path, shift, flag):
     mosaic = tiny.write_raster(tmp_path / "f.tif", shifted(shift, 5))
     spraying = "--class", "weed", "--cell", 0.16, "--miss", 0.2
-    for command, options in {"predict": (), "plots": GRID, "spray": spraying}.items():
+    commands = {"predict": (), "plots": GRID, "spray": spraying}
+    if shift == "saturation":  # Most of this one is novel.
+        said = tiny.cli(
+            "spray", assured, mosaic, *commands.pop("spray"), "--out", tmp_path, expect=2
+        )
+        assert "no prescription is written" in said.err and not list(tmp_path.glob("f_spray*"))
+    for command, options in commands.items():
         said = tiny.cli(command, assured, mosaic, *options, "--out", tmp_path).out
         assert f"({flag})" in said and "check windows of this flight" in said
         assert "90% of" not in said and "at most" not in said
-    summary, figures = (tiny.read_json(tmp_path / f"f_{n}.json") for n in ("summary", "spray"))
+    summary = tiny.read_json(tmp_path / "f_summary.json")
     assert summary["cover"]["soil"] is not None and summary["cover_low"] is None
-    assert flag in summary["flags"] and flag in figures["flags"] and not figures["guaranteed"]
+    assert flag in summary["flags"]
+    if "spray" in commands:
+        figures = tiny.read_json(tmp_path / "f_spray.json")
+        assert flag in figures["flags"] and not figures["guaranteed"]
     for row in tiny.read_csv(tmp_path / "f_plots.csv"):
         assert row["crop_cover"] and not row["crop_cover_high"] and flag in row["flags"].split()
-    for page in ("plots", "spray"):
+    for page in commands.keys() - {"predict"}:
         assert "check windows of this flight" in (tmp_path / f"f_{page}.html").read_text("utf-8")
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -62,7 +63,7 @@ def test_a_cell_is_sprayed_from_the_threshold_or_if_it_is_novel(
     found = spray(assured, mosaic, out, "--miss", 0.2)
     assert (found == np.where(pixels, targeted | novel, 255)).all()
     figures = tiny.read_json(out / "f_spray.json")
-    assert figures["saved_m2"] == pytest.approx(pixels[found == 0].sum() / 1e4)
+    assert figures["saved_m2"] == pytest.approx((found == 0).sum() * 0.16**2)
     curve = {point["miss"]: point["saved_fraction"] for point in figures["savings"]}
     assert curve[0.2] == figures["saved_fraction"] and list(curve.values()) == sorted(
         curve.values()
@@ -96,6 +97,61 @@ def test_the_four_files_hold_one_grid(assured, mosaic, out, more, monkeypatch):
     figures = tiny.read_json(out / "f_spray.json")
     assert figures["polygons"] == len(shapes)
     assert any("a terminal may refuse" in note for note in figures["notes"]) != bool(more)
+
+
+@pytest.mark.parametrize(
+    ("cell", "more"), [(0.16, ()), (0.7, ("--merge",)), (0.2998, ()), (0.1, ("--merge",))]
+)
+def test_the_areas_are_those_of_the_polygons(assured, mosaic, out, cell, more):
+    """The cells reach beyond the mosaic's edge and over its nodata, and 0.2998 leaves a sliver."""
+    options = "--class", "weed", "--cell", cell, "--miss", 0.3, "--out", out, *more
+    said = tiny.cli("spray", assured, mosaic, *options).out
+    _, _, binary, (rates, *_) = pyogrio.raw.read(out / "f_spray.gpkg")
+    areas, figures = shapely.area(shapely.from_wkb(binary)), tiny.read_json(out / "f_spray.json")
+    assert figures["area_m2"] == pytest.approx(areas.sum())
+    assert figures["sprayed_m2"] == pytest.approx(areas[rates > 0].sum())
+    assert figures["saved_m2"] == pytest.approx(areas[rates == 0].sum())
+    assert figures["sprayed_fraction"] == pytest.approx(areas[rates > 0].sum() / areas.sum())
+    assert f"Spray {figures['sprayed_m2']:.4g} m²" in said
+
+
+@pytest.mark.parametrize("more", [(), ("--ignore-novel",)])
+def test_a_foreign_field_gets_no_prescription(assured, tmp_path, more):
+    image, out = draw_field(96, 96, 3)[0], tmp_path / "o"
+    options = "--class", "weed", "--cell", 0.16, "--out", out, *more
+
+    def refusal():
+        mosaic = tiny.write_raster(tmp_path / "f.tif", 255 - image)
+        return tiny.cli("spray", assured, mosaic, *options, expect=2).err
+
+    said = refusal()
+    assert "so no prescription is written" in said and "earlier map" not in said
+    assert not [*out.glob("f_spray*"), *out.glob("f_rates*")]
+    spray(assured, tiny.write_raster(tmp_path / "f.tif", image), out)
+    earlier = (out / "f_spray.dbf").read_bytes()
+    assert "f_spray.shp is an earlier map" in refusal()
+    assert (out / "f_spray.dbf").read_bytes() == earlier and (out / "f_spray_outdated.txt").exists()
+
+
+def test_dense_patches_that_the_model_overlooks_are_not_left_unsprayed(run, tmp_path):
+    """Of 60 photos, two show a weed that looks like soil. The field is those photos."""
+    photos = [draw_field(64, 64, 3000 + seed) for seed in range(60)]
+    for pixels, labels in photos[:2]:
+        pixels[:], labels[:32] = np.median(pixels[labels == 0], axis=0), 2
+    for number, (pixels, labels) in enumerate(photos):
+        tiny.save(tmp_path / f"data/images/val/new_{number}.png", pixels + number % 2)
+        tiny.save(tmp_path / f"data/masks/val/new_{number}.png", labels)
+    run = shutil.copytree(run, tmp_path / "run")
+    agriuq.calibrate(run, overrides={"data.root": tmp_path / "data", "predict.overlap": 0})
+    image = np.hstack([pixels + number % 2 for number, (pixels, _) in enumerate(photos)])
+    mosaic = tiny.write_raster(tmp_path / "f.tif", image)
+    options = "--class", "weed", "--cell", 0.16, "--out", tmp_path, "--ignore-novel"
+    said = tiny.cli("spray", run, mosaic, *options, expect=2).err
+    assert "overlooks dense patches" in said and not list(tmp_path.glob("f_spray*"))
+    lowest = float(re.search(r"give --miss ([\d.]+) or more", said)[1])
+    left = spray(run, mosaic, tmp_path, "--ignore-novel", "--miss", lowest) == 0
+    weed = by_cell(np.hstack([labels == 2 for _, labels in photos]))
+    assert weed[left].sum() / weed.sum() <= lowest
 
 
 def test_a_known_resolution_scales_the_cells(assured, tmp_path):

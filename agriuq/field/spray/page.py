@@ -10,7 +10,7 @@ from scipy import ndimage
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
 from agriuq.field.page import FieldPage
-from agriuq.field.spray.prescription import DECISIONS, Prescription
+from agriuq.field.spray.prescription import DECISIONS, Prescription, cell_area
 from agriuq.field.viewer.backdrop import Backdrop, MapOverlay
 from agriuq.field.viewer.scene import Quantity, Scene
 from agriuq.geo.grid import GeoGrid
@@ -63,7 +63,8 @@ def _patches(backdrop: Backdrop, plan: Prescription, grid: GeoGrid) -> Scene:
         return np.bincount(patches.ravel(), values.ravel(), count + 1).astype(float)
 
     pixels = total(sums.pixels)
-    largest = 1 + np.argsort(-pixels[1:], stable=True)[:_MOST_PATCHES]
+    areas = np.bincount(patches.ravel()) * cell_area(sums.rule.cells, grid)
+    largest = 1 + np.argsort(-areas[1:], stable=True)[:_MOST_PATCHES]
     traced = sums.rule.cells.zones(patches, np.isin(patches, largest))
     outlines = {n: shape for batch in traced for shape, n in zip(*batch, strict=True)}
 
@@ -78,7 +79,7 @@ def _patches(backdrop: Backdrop, plan: Prescription, grid: GeoGrid) -> Scene:
         labels=as_column([""] * len(largest), object),
         quantities=[
             Quantity("patch", numbers),
-            Quantity("m²", as_column(pixels[largest] * grid.pixel_area)),
+            Quantity("m²", as_column(areas[largest])),
             *(share(f"{name} cover", expected) for name, expected in targets),
             share("out-of-distribution", sums.pixels * sums.novel),
         ],

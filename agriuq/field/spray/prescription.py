@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from agriuq.config.schema import IGNORE
 from agriuq.errors import UserError
 from agriuq.field.cells import CellGrid
 from agriuq.field.map_reader import MapReader
-from agriuq.field.spray.threshold import MeasuredMiss, measured_miss, spray_threshold
+from agriuq.field.spray.threshold import MeasuredMiss, MissCurve, measured_miss, spray_threshold
 from agriuq.geo.grid import WGS84, GeoGrid, Shapes
 from agriuq.geo.qgis_styles import write_class_style
 from agriuq.geo.vector_writing import as_column, writing_layer
@@ -42,6 +43,11 @@ def lay_cells(grid: GeoGrid, metres: float) -> CellGrid:
     return cells
 
 
+def cell_area(cells: CellGrid, grid: GeoGrid) -> float:
+    """Return the area of one whole cell on the ground, in square metres."""
+    return float(np.prod(cells.size)) * grid.pixel_area
+
+
 @dataclass(frozen=True)
 class SprayRule:
     """The conformal rule that decides which cells of a grid are sprayed."""
@@ -55,6 +61,12 @@ class SprayRule:
     def side(self) -> float:
         """A cell's side, measured in pixels of the validation images."""
         return float(np.sqrt(np.prod(self.cells.size))) * self.guarantee.gsd_ratio
+
+    @property
+    def lowest_miss_rate(self) -> float:
+        """The lowest miss rate that the validation images can bound for every target."""
+        curves = (MissCurve.of(self.guarantee.conformal, k, self.side) for k in self.targets)
+        return max(curve.lowest_miss_rate for curve in curves)
 
     def thresholds(self, miss_rate: float) -> NDArray[np.float64]:
         """Return the sum of probabilities at or above which a cell is sprayed: `(targets,)`.
@@ -114,9 +126,19 @@ class CellSums:
         reached = self.expected >= self.rule.thresholds(miss_rate)[:, None, None]
         return np.asarray(reached.any(0) & (self.pixels > 0))
 
+    @property
+    def novel_ground(self) -> float:
+        """The share of the valid pixels that lies in out-of-distribution cells."""
+        return float(self.pixels.sum(dtype=float, where=self.novel) / self.pixels.sum(dtype=float))
+
+    @cached_property
+    def written(self) -> NDArray[np.bool_]:
+        """A mask `(rows, columns)` of the cells that the map has. Each is written whole."""
+        return self.rule.cells.with_slivers(self.pixels > 0)
+
     def share(self, cells: NDArray[np.bool_]) -> float:
-        """Return the share of the valid area that lies in a mask `(rows, columns)` of cells."""
-        return float(self.pixels.sum(dtype=float, where=cells) / self.pixels.sum(dtype=float))
+        """Return the share of the map's area that lies in a mask `(rows, columns)` of cells."""
+        return float(self.rule.cells.with_slivers(cells)[self.written].mean())
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +147,7 @@ class Prescription:
 
     cell_sums: CellSums
     miss_rate: float
-    """The highest share of a target's pixels that may be missed, as a mean over images."""
+    """The highest share of a target's pixels that may be missed."""
     sprays_novel: bool
     """Whether out-of-distribution cells are sprayed too."""
     application_rate: float
@@ -138,10 +160,9 @@ class Prescription:
     def savings(self) -> dict[float, float]:
         """Return the share of the area that is left unsprayed, by miss rate.
 
-        The miss rates start at the lowest that the number of validation images allows.
+        The miss rates start at the lowest that the validation images allow.
         """
-        rule = self.cell_sums.rule
-        lowest = 1 / (rule.guarantee.conformal.showing[list(rule.targets)].min() + 1)
+        lowest = self.cell_sums.rule.lowest_miss_rate
         misses = np.union1d(np.linspace(lowest, max(0.3, self.miss_rate), 30), [self.miss_rate])
         return {
             miss_rate: 1 - self.cell_sums.share(self.sprayed(miss_rate))

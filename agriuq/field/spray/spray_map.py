@@ -1,7 +1,9 @@
 """The body of `agriuq spray`: writing the prescription map, its JSON summary and its page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -13,11 +15,19 @@ from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.spray.page import write_spray_page
-from agriuq.field.spray.prescription import RATES, CellSums, Prescription, SprayRule, lay_cells
+from agriuq.field.spray.prescription import (
+    RATES,
+    CellSums,
+    Prescription,
+    SprayRule,
+    cell_area,
+    lay_cells,
+)
 from agriuq.field.spray.threshold import MeasuredMiss
 from agriuq.field.viewer.backdrop import Backdrop
 from agriuq.files import write_json
 from agriuq.mapping.mapper import MapSummary
+from agriuq.shell import command_line
 
 _ENDINGS = (
     ".tif",
@@ -32,6 +42,8 @@ _ENDINGS = (
     ".qix",
 )
 _MIN_SQUARENESS = 0.99
+_MOST_NOVEL = 0.5
+"""The share of a field in out-of-distribution cells, above which no map is written."""
 MANY_POLYGONS = 10_000
 
 
@@ -46,15 +58,19 @@ def write_spray_map(
 ) -> list[str]:
     """Write the files `<stem>_spray.*`, and return the findings as sentences.
 
-    `classes` names the targets, of whose pixels at most the share `miss_rate` is missed, as a mean
-    over images. Cells are `metres` a side, and sprayed ones get the rate `application_rate`.
-    `sprays_novel` sprays out-of-distribution cells too, and `merge` dissolves equal neighbours into
-    zones.
+    `classes` names the targets, of whose pixels at most the share `miss_rate` is missed. Cells are
+    `metres` a side, and sprayed ones get the rate `application_rate`. `sprays_novel` sprays
+    out-of-distribution cells too, and `merge` dissolves equal neighbours into zones.
+
+    It raises `UserError` if that miss rate cannot be kept, or most of the field is novel.
     """
     targets = orthomosaic.find_classes("--class", classes)
     grid = orthomosaic.require_grid("spray")
     rule = SprayRule(orthomosaic.guarantee(), lay_cells(grid, metres), targets)
-    rule.thresholds(miss_rate)  # Reject an unreachable miss rate before predicting.
+    name = f"{orthomosaic.stem}_spray"
+    shapefile = orthomosaic.out / f"{name}.shp"
+    with _warning_of_earlier(shapefile):
+        rule.thresholds(miss_rate)  # Reject an unreachable miss rate before predicting.
     too_large = rule.side > rule.guarantee.conformal.widest_cell * 1.001
     if too_large:
         orthomosaic.note(
@@ -68,9 +84,7 @@ def write_spray_map(
             "warp it to UTM."
         )
     misses = rule.measured_misses(miss_rate)
-    pooled_warnings = _pooled_warnings(misses, miss_rate)
-    orthomosaic.note(*pooled_warnings)
-    name = f"{orthomosaic.stem}_spray"
+    is_mean_only = rule.guarantee.conformal.counts is None
     with (
         publishing_outputs(orthomosaic.out, name, _ENDINGS, RATES, writes_companion=True) as folder,
         orthomosaic.maps() as (maps, summary),
@@ -80,6 +94,8 @@ def write_spray_map(
                 f"Every pixel of {orthomosaic.path} is nodata. Export the orthomosaic again."
             )
         sums = CellSums.read(maps, rule)
+        with _warning_of_earlier(shapefile):
+            _require_familiar(orthomosaic.path, sums)
         plan = Prescription(sums, miss_rate, sprays_novel, application_rate)
         polygons = plan.write(folder, orthomosaic.stem, grid, merge)
         if polygons > MANY_POLYGONS:
@@ -88,17 +104,20 @@ def write_spray_map(
                 f"{MANY_POLYGONS:,}. {'Give' if merge else 'Add --merge, give'} a larger --cell, "
                 f"or load {orthomosaic.stem}{RATES}."
             )
-        area = summary.valid_pixels * grid.pixel_area
+        area = int(sums.written.sum()) * cell_area(rule.cells, grid)
         sprayed = sums.share(plan.sprayed(miss_rate))
         novel = sums.share(sums.novel)
         savings = plan.savings()
         names = list(targets.values())
         doubts = _doubts(orthomosaic, rule.guarantee, summary, sums)
-        applying = {"novel": novel > 0, "size": too_large, "pooled": pooled_warnings}
+        applying = {"novel": novel > 0, "size": too_large, "mean_only": is_mean_only}
         flags = [*doubts, *(f for f, applies in applying.items() if applies and f not in doubts)]
         condition = rule.guarantee.condition
         if doubts:
             condition = f"No miss rate is promised on this flight. {explain(doubts)}"
+        elif is_mean_only:
+            condition = _mean_only_condition(orthomosaic.predictor.run.path, miss_rate)
+        is_guaranteed = not (doubts or is_mean_only)
         results = {
             "classes": names,
             "miss": miss_rate,
@@ -108,24 +127,26 @@ def write_spray_map(
             "polygons": polygons,
             "area_m2": area,
             "sprayed_fraction": sprayed,
+            "sprayed_m2": area * sprayed,
             "saved_fraction": 1 - sprayed,
             "saved_m2": area * (1 - sprayed),
             "novel_fraction": novel,
             "flags": flags,
             "savings": [{"miss": key, "saved_fraction": saved} for key, saved in savings.items()],
-            "guaranteed": not doubts,
+            "guaranteed": is_guaranteed,
             "condition": condition,
             "notes": orthomosaic.notes,
         }
         write_json(folder / f"{name}.json", results)
         findings = [
-            f"Spray {sprayed:.1%} of {_format_area(area)}, in cells of {metres:g} m. "
+            f"Spray {_format_area(area * sprayed)}, or {sprayed:.1%} of the {_format_area(area)} "
+            f"that the cells of {metres:g} m cover. "
             f"That saves {_format_area(area * (1 - sprayed))}, or {1 - sprayed:.1%}.",
         ]
-        if not doubts:
+        if is_guaranteed:
             findings += [
-                f"On average over images, at most {100 * miss_rate:g}% of the pixels of "
-                f"{', and of '.join(names)} in an image are missed. {condition}",
+                f"On average, at most {100 * miss_rate:g}% of the pixels of "
+                f"{', and of '.join(names)} are missed, in all and in an image. {condition}",
                 *(_describe_miss(target, miss) for target, miss in misses.items()),
             ]
         if novel:
@@ -134,15 +155,34 @@ def write_spray_map(
                 f"Novel (out-of-distribution) cells make up {novel:.1%} of the area, "
                 f"and are {fate}."
             )
-        alert = condition if doubts else None
-        if novel > 0.5:
-            alert = (
-                "Most of the field is unlike the training data, so do not spray by this map. "
-                f"{alert or 'Label some of this flight, and train again.'}"
-            )
+        alert = None if is_guaranteed else condition
         page = replace(FieldPage.of(orthomosaic, folder / f"{name}.html", findings), alert=alert)
         write_spray_page(page, Backdrop.of(orthomosaic, maps, summary), plan, savings, grid)
     return [alert, *findings] if alert else findings
+
+
+@contextmanager
+def _warning_of_earlier(shapefile: Path) -> Iterator[None]:
+    """Add to a refusal that the Shapefile which lies in the output folder is not its answer."""
+    try:
+        yield
+    except UserError as error:
+        if not shapefile.exists():
+            raise
+        raise UserError(
+            f"{error} {shapefile} is an earlier map, and is left as it was. Do not take it for "
+            "this one."
+        ) from error
+
+
+def _require_familiar(mosaic: Path, sums: CellSums) -> None:
+    """Raise `UserError` if most of a field lies in out-of-distribution cells."""
+    if sums.novel_ground > _MOST_NOVEL:
+        raise UserError(
+            f"{sums.novel_ground:.0%} of {mosaic} is out-of-distribution (unlike the training "
+            "data), so no prescription is written. Label some of this flight, then train and "
+            "calibrate again."
+        )
 
 
 def _doubts(
@@ -162,28 +202,21 @@ def _doubts(
 
 
 def _describe_miss(target: str, miss: MeasuredMiss) -> str:
-    """Say which share of all of a target's pixels the threshold misses in the validation images."""
-    if miss.pooled is None:
-        return (
-            f"The missed share of all {target} pixels (pooled) is not promised, and this "
-            "calibration did not measure it. To see it, run agriuq calibrate again."
-        )
+    """Say which share of a target's pixels the threshold misses in the validation images."""
     return (
         f"In the {miss.images} validation images that set the threshold, {miss.pooled:.1%} of all "
-        f"{target} pixels (pooled) are missed, and {miss.mean:.1%} of an image's on average. The "
-        "pooled share is not promised: one dense patch that the model overlooks can raise it."
+        f"{target} pixels (pooled) are missed, and {miss.mean:.1%} of an image's on average."
     )
 
 
-def _pooled_warnings(misses: Mapping[str, MeasuredMiss], miss_rate: float) -> list[str]:
-    """Return a warning for each target whose pooled share is larger than its mean over images."""
-    return [
-        f"The model misses more {target} where it is dense: {miss.pooled:.1%} of all its pixels "
-        f"in the validation images, against a mean over images of {miss.mean:.1%}. --miss bounds "
-        "only that mean. Give a lower --miss, or label more dense patches and train again."
-        for target, miss in misses.items()
-        if miss.pooled_is_larger(miss_rate)
-    ]
+def _mean_only_condition(run: Path, miss_rate: float) -> str:
+    """Say what a calibration promises that has not counted the missed pixels."""
+    return (
+        "The missed share of all the target is not promised, since this calibration did not "
+        f"measure it. Only an image's is {100 * miss_rate:g}% or less on average, and dense "
+        f"patches may be missed. To bound both, run agriuq calibrate again:\n"
+        f"  {command_line('agriuq', 'calibrate', run)}"
+    )
 
 
 def _format_area(square_metres: float) -> str:
