@@ -1,9 +1,11 @@
 """Choosing the device and the floating-point precision that a model runs in."""
 
 import re
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ContextDecorator, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -44,6 +46,48 @@ class Hardware:
 
 
 CPU = Hardware(torch.device("cpu"), "fp32")
+
+
+class _FullFloat32(ContextDecorator):
+    """A context in which torch computes float32 with all its bits.
+
+    By default cuDNN rounds a convolution's inputs to TF32, and a program may ask the same of matrix
+    products. The settings are the whole process's, so the last thread to leave restores them.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._restoring = ExitStack()
+
+    def __enter__(self) -> None:
+        backends: Any = torch.backends
+        # A setting follows those before it unless it was set itself, and should go on doing so.
+        settings = (
+            backends,
+            backends.cudnn,
+            backends.cudnn.conv,
+            backends.cuda.matmul,
+            backends.mkldnn.conv,
+            backends.mkldnn.matmul,
+        )
+        with self._lock:
+            self._users += 1
+            for setting in settings:
+                before = setting.fp32_precision
+                if before != "ieee":
+                    self._restoring.callback(setattr, setting, "fp32_precision", before)
+                    setting.fp32_precision = "ieee"
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._restoring.close()
+
+
+full_float32 = _FullFloat32()
+"""The context, or decorator, for all code that runs a network."""
 
 
 def choose_hardware(
@@ -163,7 +207,7 @@ def training_state(device: torch.device, reproducible: bool) -> Iterator[None]:
     """
     kernels = _deterministic_kernels(device) if reproducible else nullcontext()
     try:
-        with kernels, keeping_random_state(device), torch.enable_grad():
+        with kernels, full_float32, keeping_random_state(device), torch.enable_grad():
             yield
     except RuntimeError as error:
         if not is_out_of_memory(error):

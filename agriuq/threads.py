@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +14,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_THIS_THREAD = threading.local()
 
 
 def available_cores() -> int:
@@ -30,6 +32,12 @@ def thread_count() -> int:
     return max(1, int(limit)) if limit.isdecimal() else available_cores()
 
 
+def free_threads() -> int:
+    """Return `thread_count`, less the other workers if this thread is one of `map_ahead`'s."""
+    others: int = getattr(_THIS_THREAD, "other_workers", 0)
+    return max(1, thread_count() - others)
+
+
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[Result]:
@@ -40,7 +48,9 @@ def map_ahead(
     if not workers:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(
+        workers, initializer=lambda: setattr(_THIS_THREAD, "other_workers", workers - 1)
+    )
     running: deque[Future[Result]] = deque()
     try:
         for item in items:

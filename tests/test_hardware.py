@@ -1,4 +1,7 @@
+import json
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -153,3 +156,36 @@ def test_train_exits_2_when_memory_runs_out(method, data, models, tmp_path, monk
     config = tiny.write_config(tmp_path / "c.yaml", data, models["vit"])
     said = tiny.cli("train", config, "--out", tmp_path / "run", expect=2).err
     assert "ran out of memory" in said and "Lower train.batch_size" in said
+
+
+FLOAT32_SCRIPT = """
+import json, sys, torch, numpy, agriuq
+backends, seen = torch.backends, set()
+state = lambda: (backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision)
+torch.set_float32_matmul_precision("high")
+predictor, before = agriuq.load(sys.argv[1], backend="torch", precision="fp32"), state()
+torch.nn.modules.module.register_module_forward_hook(lambda *_: seen.add(state()) or None)
+predictor.predict(numpy.zeros((64, 64, 3), "uint8"))
+after = state()
+legacy = backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
+backends.fp32_precision = "ieee"
+print(json.dumps([before, sorted(seen), after, legacy, state()]))
+"""
+
+
+def test_fp32_is_not_tf32_and_the_programs_settings_stay(run):
+    """It runs in a process of its own, since torch's defaults cannot be set back."""
+    printed = subprocess.check_output([sys.executable, "-c", FLOAT32_SCRIPT, run])
+    before, during, after, legacy, inherited = json.loads(printed)
+    assert before == after == ["tf32", "tf32"] and during == [["ieee", "ieee"]]
+    assert legacy == [True, "high"] and inherited == ["ieee", "tf32"]
+
+
+def test_training_computes_in_full_float32_until_the_last_user_leaves():
+    conv = torch.backends.cudnn.conv
+    first, second = (training_state(torch.device("cpu"), False) for _ in range(2))
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        assert conv.fp32_precision == "ieee"
+    assert conv.fp32_precision == "tf32"

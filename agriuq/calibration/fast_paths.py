@@ -12,11 +12,11 @@ from scipy.stats import spearmanr
 
 from agriuq.datasets.base import Example, Sample
 from agriuq.datasets.splits import seeded_subset
-from agriuq.errors import CompileError
+from agriuq.errors import CompileError, first_line
 from agriuq.hardware import CPU, Hardware, has_bf16
 from agriuq.inference.backend import Backend, InferenceSettings
 from agriuq.inference.compiled.cache import load_graph
-from agriuq.inference.compiled.runtime import CompiledBackend
+from agriuq.inference.compiled.runtime import CompiledBackend, GraphMemoryError
 from agriuq.inference.loading import resolve_settings
 from agriuq.inference.optimize import load_ensemble
 from agriuq.inference.paths import is_worth_compiling
@@ -70,8 +70,8 @@ def _check_on_cpu(trial: "_Trial", bf16_validated: bool) -> list[PathCheck]:
         checks.append(trial.check("fp32"))
         if trial.run.manifest.config.model.family in _TRANSFORMERS:
             checks.append(trial.check("int8"))
-    except CompileError as error:
-        warn(f"The model could not be compiled ({error}), so it will predict in torch.")
+    except (CompileError, GraphMemoryError) as error:
+        warn(f"The model could not be compiled ({first_line(error)}), so it will predict in torch.")
     return [check for check in checks if check]
 
 

@@ -16,7 +16,7 @@ from agriuq.datasets.base import Example, Load, Sample
 from agriuq.datasets.splits import seeded_subset
 from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.source import Pixels
-from agriuq.hardware import Hardware
+from agriuq.hardware import Hardware, full_float32
 from agriuq.inference.ensemble import Ensemble
 from agriuq.inference.loading import resolve_settings
 from agriuq.inference.optimize import load_ensemble
@@ -208,6 +208,7 @@ def _views(predictor: Predictor, data: _FitData, count: int, blur: float) -> Ite
             )
 
 
+@full_float32
 @torch.no_grad()
 def _fit_gaussians(model: Model, views: Iterator[_View], advance: Advance) -> list[Density]:
     """Return DDU's class-wise density, followed by the Gaussians of each descriptor.

@@ -88,6 +88,7 @@ def _metadata(predictor: Predictor) -> dict[str, str]:
         "tile_size": settings.tile,
         "tiles_overlap": math.ceil(100 * settings.overlap / settings.tile),
         "seg_thresh": 0.0,  # Every pixel gets its most probable class, as in `predict`.
+        "seg_small_segment": 0,  # The plugin's median filter would erase small plants.
     }
     gsd, scale = predictor.input_spec.ground_resolution, predictor.input_spec.scale or 1
     if gsd:

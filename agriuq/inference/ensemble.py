@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from agriuq.errors import UserError
-from agriuq.hardware import Hardware, is_out_of_memory
+from agriuq.hardware import Hardware, full_float32, is_out_of_memory
 from agriuq.inference.backend import Backend, Output, Outputs
 from agriuq.inference.member_statistics import apply_temperature, mean_probabilities, summarise
 from agriuq.methods.adapters.core import adapters_in
@@ -89,11 +89,13 @@ class Ensemble(Backend):
         """Return the side of a tile, limited to what the networks take."""
         return self.members[0].fit_side(side)
 
+    @full_float32
     @torch.inference_mode()
     def __call__(self, images: Tensor) -> Tensor:
         """Return the members' own log p `(members, batch, classes, ...)` for images in 0–1."""
         return torch.stack(self._forward(self.hardware.to_device(images)).log_p)
 
+    @full_float32
     @torch.inference_mode()
     def run(self, tiles: Floats, members: bool = False) -> Outputs:
         """Predict on a batch of tiles, as `Backend.run` describes.

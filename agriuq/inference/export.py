@@ -19,7 +19,7 @@ from agriuq.geo.resampling import IMAGE_FILTER, MAP_FILTER, GridShape, filter_we
 from agriuq.geo.source import MemorySource, Pixels
 from agriuq.inference.backend import Output
 from agriuq.inference.compiled.compiler import MAX_BYTES
-from agriuq.inference.compiled.runtime import NO_TELEMETRY, open_session
+from agriuq.inference.compiled.runtime import NO_TELEMETRY, explaining_memory, open_session
 from agriuq.inference.predictor import Predictor
 from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS, Floats
 
@@ -215,8 +215,15 @@ def _metadata(predictor: Predictor) -> dict[str, str]:
 
 def verify(content: bytes, predictor: Predictor, graph_input: Pixels, expected: Floats) -> None:
     """Raise `UserError` unless a graph gives the `expected` probabilities of the predictor."""
-    session = open_session(content)
-    (actual,) = session.run(["probabilities"], {INPUT: graph_input})
+    try:
+        with explaining_memory():
+            (actual,) = open_session(content).run(["probabilities"], {INPUT: graph_input})
+    except Exception as failure:  # ONNX Runtime's errors have no base class.
+        raise UserError(
+            f"The model of {predictor.run.path} could not be verified "
+            f"({first_line(failure)[:200]}), so nothing was written. Export for smaller images, or "
+            "a student from agriuq distill."
+        ) from failure
     error = np.abs(actual - expected).mean()
     if not error < _TOLERANCE:  # Written this way so that NaN fails too.
         raise UserError(

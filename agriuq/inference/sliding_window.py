@@ -72,6 +72,15 @@ class SlidingWindow:
         inside = 2 * 4 * self.members * math.prod(self.shapes["probabilities"])
         return max(1, _TILE_BYTES // ((self.bytes_per_pixel + inside) * self.tiling.tile**2))
 
+    def workers_for(self, source: ImageSource) -> int:
+        """Return how many threads predict an image's tiles, or 0 if the caller's thread does.
+
+        An image with too few tiles for them takes its tiles in turn, each on all cores.
+        """
+        workers = min(self.workers, self.tiles_at_once)
+        tiles = math.prod(len(self.input_tiling.spans(n, 0, n)) for n in source.whole.shape)
+        return workers if 1 < workers <= tiles else 0
+
     def panels(self, source: ImageSource) -> list[Window]:
         """Split an image into full-height panels, which are narrower where outputs are larger.
 
@@ -166,9 +175,9 @@ def predict_tiles(job: SlidingWindow, source: ImageSource, block: Window) -> Ite
     rows = job.input_tiling.shares(source.height, block.top, block.bottom)
     columns = job.input_tiling.shares(source.width, block.left, block.right)
     batches = _batches(source, list(rows), list(columns), min(job.batch_size, job.tiles_at_once))
-    workers = min(job.workers, job.tiles_at_once)
+    workers = job.workers_for(source)
     run = partial(_run_batch, job, source, job.gains(source))
-    for batch, outputs in map_ahead(run, batches, workers if workers > 1 else 0):
+    for batch, outputs in map_ahead(run, batches, workers):
         for index, tile in enumerate(batch):
             window = tile.window
             kept = window.intersection(block)

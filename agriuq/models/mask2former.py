@@ -106,12 +106,13 @@ class Mask2Former(Model):
         masks, classes = self.queries(features)[-1]
         size = features[0].shape[-2:]
         with torch.autocast(masks.device.type, enabled=False):
-            # One image at a time, since a hundred masks at full size take much memory.
-            scores = [
-                _semantic_map(mask_logits, class_logits, size)
-                for mask_logits, class_logits in zip(masks, classes, strict=True)
-            ]
-        return torch.stack(scores).clamp(min=1e-30).log()
+            # One image at a time, since a hundred masks at full size take much memory. A traced
+            # loop would serve only the batch size that it was traced with.
+            parts = [(masks, classes)]
+            if not torch.onnx.is_in_onnx_export():
+                parts = list(zip(masks.split(1), classes.split(1), strict=True))
+            scores = [_semantic_maps(*logits, size) for logits in parts]
+        return torch.cat(scores).clamp(min=1e-30).log()
 
     def loss(
         self,
@@ -171,11 +172,11 @@ class Mask2Former(Model):
         }
 
 
-def _semantic_map(mask_logits: Tensor, class_logits: Tensor, size: torch.Size) -> Tensor:
-    """Combine the queries of one image into class scores `(classes, height, width)`."""
-    class_probabilities = class_logits.softmax(-1)[:, :-1]
-    mask_probabilities = resize(mask_logits[None], size)[0].sigmoid()
-    return torch.einsum("qc,qhw->chw", class_probabilities, mask_probabilities)
+def _semantic_maps(mask_logits: Tensor, class_logits: Tensor, size: torch.Size) -> Tensor:
+    """Combine each image's queries into class scores `(batch, classes, height, width)`."""
+    class_probabilities = class_logits.softmax(-1)[..., :-1]
+    mask_probabilities = resize(mask_logits, size).sigmoid()
+    return torch.einsum("bqc,bqhw->bchw", class_probabilities, mask_probabilities)
 
 
 def build(config: ModelConfig, classes: int) -> Model:

@@ -4,9 +4,12 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
+from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import agriuq
@@ -99,6 +102,55 @@ def test_the_cache_survives_damage_and_no_room_and_drops_the_oldest(run, graphs,
         np.testing.assert_array_equal(found, expected)
         assert not oldest.exists()
         monkeypatch.setenv("AGRIUQ_CACHE", str(next(graphs.iterdir())))  # No folder.
+
+
+def test_a_read_only_cache_is_used(run, graphs, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    agriuq.load(run, backend="onnx")
+    monkeypatch.setattr(Path, "touch", refuse)  # Permissions would not stop the user root.
+    monkeypatch.setattr(compiler, "compile_graph", lambda *_: pytest.fail("It compiled again."))
+    assert agriuq.load(run, backend="onnx").predict(IMAGE).classes.shape == IMAGE.shape[:2]
+
+
+@pytest.mark.parametrize("limit", [2, 4, 12])
+@pytest.mark.parametrize("size", [(64, 64), (64, 100), (250, 250)])
+def test_a_graph_uses_the_threads_that_are_allowed_and_no_more(run, limit, size, monkeypatch):
+    """Each caller computes, and so does all but one of each session's threads."""
+    monkeypatch.setenv("OMP_NUM_THREADS", str(limit))
+    predictor, callers, pools = agriuq.load(run, backend="onnx"), set(), {}
+    run_session = onnxruntime.InferenceSession.run
+
+    def watched(session, *arguments):
+        callers.add(threading.get_ident())
+        pools[session] = session.get_session_options().intra_op_num_threads - 1
+        return run_session(session, *arguments)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", watched)
+    predictor.predict(draw_field(*size, 0)[0])
+    workers = 1 if callers == {threading.get_ident()} else predictor.backend.workers
+    assert workers + sum(pools.values()) == limit
+    assert size != (250, 250) or workers > 1
+
+
+def test_a_lack_of_memory_is_explained(run, tmp_path, monkeypatch):
+    """The graph that runs instead asks for 128 TB."""
+    greedy = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]>'
+        "g (int64[1] size) => (float[N] y) { y = ConstantOfShape(size) }"
+    )
+    session = onnxruntime.InferenceSession(greedy.SerializeToString())
+    run_session = onnxruntime.InferenceSession.run
+    agriuq.load(run, backend="onnx")
+    monkeypatch.setattr(
+        onnxruntime.InferenceSession,
+        "run",
+        lambda *_: run_session(session, None, {"size": np.array([2**45])}),
+    )
+    mosaic = tiny.write_raster(tmp_path / "f.tif", IMAGE)
+    said = tiny.cli("predict", run, mosaic, "--out", tmp_path, "--backend", "onnx", expect=2).err
+    assert "ran out of memory" in said and not list(tmp_path.glob("f_*"))
 
 
 def test_a_damaged_run_is_noticed_although_its_graph_is_cached(run, tmp_path):

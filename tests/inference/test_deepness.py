@@ -9,6 +9,7 @@ import pytest
 
 import agriuq
 from agriuq.demo.field import draw_field
+from agriuq.inference import deepness
 from tests import tiny
 
 SAVED = tiny.ROOT / "tests/runs/format_1"
@@ -30,6 +31,7 @@ def test_it_has_the_plugins_input_output_and_metadata(data, models, tmp_path):
         "tile_size": 64,
         "tiles_overlap": 38,
         "seg_thresh": 0,
+        "seg_small_segment": 0,
     }
     images = np.stack([draw_field(64, 64, seed)[0] for seed in range(3)])
     (found,) = session.run(None, {given.name: np.float32(images.transpose(0, 3, 1, 2) / 255)})
@@ -43,6 +45,25 @@ def test_released_runs_are_exported(name, tmp_path, monkeypatch):
     tiny.cli("export", ".", "--out", tmp_path / "m.onnx", "--for", "deepness")
     (given,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_inputs()
     assert given.shape[1] == agriuq.load(".").input_spec.bands.count
+
+
+def test_mask2former_takes_any_batch(data, models, tmp_path):
+    run = agriuq.train(
+        tiny.settings(data, models["mask2former"], "train.steps=2"), tmp_path / "run"
+    )
+    tiny.cli("export", run, "--out", tmp_path / "m.onnx", "--for", "deepness")
+    images = np.stack([draw_field(64, 64, seed)[0] for seed in range(3)])
+    tiles = np.float32(images.transpose(0, 3, 1, 2) / 255)
+    (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"image": tiles})
+    predictor = agriuq.load(run).without_white_balance()
+    expected = [predictor.predict(image).probabilities for image in images]
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_graph_that_onnx_runtime_rejects_is_refused(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(deepness, "_IR_VERSION", 999)
+    said = tiny.cli("export", run, "--out", tmp_path / "m.onnx", "--for", "deepness", expect=2).err
+    assert "nothing was written" in said and not list(tmp_path.iterdir())
 
 
 def test_what_the_plugin_cannot_take_is_refused(run, classifier, tmp_path):

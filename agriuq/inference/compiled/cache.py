@@ -63,7 +63,8 @@ def _read(key: str) -> bytes | None:
         with suppress(OSError):
             graph = path.read_bytes()
             if path.name == _name(key, graph):
-                path.touch()
+                with suppress(OSError):  # A cache that is read-only still serves.
+                    path.touch()
                 return graph
     return None
 

@@ -1,16 +1,20 @@
 """Running a compiled graph in ONNX Runtime, which needs neither torch nor transformers."""
 
 import json
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import onnx
 
 from agriuq.environment import default_variable
+from agriuq.errors import UserError
 from agriuq.inference.backend import Backend, Output, Outputs
-from agriuq.threads import thread_count
+from agriuq.threads import free_threads, thread_count
 from agriuq.uncertainty import Floats
 
 # Without this variable, ONNX Runtime reports its use to Microsoft.
@@ -24,11 +28,30 @@ FREE_AXES = {2: "height", 3: "width"}
 """The names of the axes of `IMAGES` that may have any length."""
 _FATAL_ONLY = 4
 _MAX_WORKERS = 8
+_OUT_OF_MEMORY = re.compile("Failed to allocate memory|bad.alloc")
+
+
+class GraphMemoryError(UserError):
+    """The error for a graph that needs more memory than ONNX Runtime can get."""
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Turn ONNX Runtime's errors for a lack of memory into a `GraphMemoryError`."""
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors have no base class.
+        if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
+            raise
+        raise GraphMemoryError(
+            "ONNX Runtime ran out of memory. End other programs, give a smaller --tile, or set "
+            "OMP_NUM_THREADS=1 so that it holds one tile at a time."
+        ) from error
 
 
 @default_variable(*NO_TELEMETRY)
 def open_session(graph: bytes, side: int | None = None) -> Any:
-    """Open a graph in ONNX Runtime on the CPU, with threads that sleep while they wait.
+    """Open a graph in ONNX Runtime on the CPU, with `free_threads` that sleep while they wait.
 
     With a `side`, it takes only squares of that size. What follows from the size alone, such as a
     ViT's resized position embedding, is then computed once and not for each tile.
@@ -37,7 +60,7 @@ def open_session(graph: bytes, side: int | None = None) -> Any:
     if side:
         for axis in FREE_AXES.values():
             options.add_free_dimension_override_by_name(axis, side)
-    options.intra_op_num_threads = thread_count()
+    options.intra_op_num_threads = free_threads()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = _FATAL_ONLY  # Each error is raised as well.
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
@@ -68,7 +91,7 @@ class CompiledBackend(Backend):
     """The back end that runs a graph from `compile_graph` on the CPU, one tile on each core.
 
     Threads that each take a whole tile never wait for one another. So they lose little to other
-    busy programs, and need not spin.
+    busy programs, and need not spin. A tile that runs alone gets all the threads.
     """
 
     name = "onnx"
@@ -80,7 +103,8 @@ class CompiledBackend(Backend):
         self._graph = graph
         self.card = GraphCard.of(onnx.load_from_string(graph))
         self._whole_side = self._padded(self.fit_side(tile))
-        self._for_whole_tiles = open_session(graph, self._whole_side)
+        self._sessions: dict[tuple[int | None, int], Any] = {}
+        self._opening = threading.Lock()
         self.precision = self.card.precision
         self.member_count = self.card.member_count
         self.has_epistemic = self.card.has_epistemic
@@ -91,10 +115,6 @@ class CompiledBackend(Backend):
         """The outputs that its temperature and the graph's out-of-distribution scores add."""
         scores = self.card.ood_scores
         return scores if self.temperature is None else ["uncalibrated", *scores]
-
-    @cached_property
-    def _for_any_size(self) -> Any:
-        return open_session(self._graph)
 
     def fit_side(self, side: int) -> int:
         """Return the side of a tile, limited to what the networks take."""
@@ -112,6 +132,15 @@ class CompiledBackend(Backend):
     def _padded(self, side: int) -> int:
         return max(side + -side % self.card.multiple, self.card.smallest_side)
 
+    def _session(self, side: int | None) -> Any:
+        """Return the session for squares of that side, or for any size, on the free threads."""
+        key = side, free_threads()
+        with self._opening:
+            if key not in self._sessions:
+                self._sessions[key] = open_session(self._graph, side)
+            return self._sessions[key]
+
+    @explaining_memory()
     def _run_tile(self, tile: Floats, names: list[Output]) -> list[Floats]:
         """Pad one tile `(height, width, bands)` as `Model` does, and return those outputs."""
         height, width, _ = tile.shape
@@ -119,5 +148,5 @@ class CompiledBackend(Backend):
         images = np.pad(np.moveaxis(tile, -1, 0), [(0, 0), *padding], "edge")[None]
         inputs = {IMAGES: images, TEMPERATURE: np.array(self.temperature or 1, np.float32)}
         is_whole = images.shape[2:] == (self._whole_side, self._whole_side)
-        session = self._for_whole_tiles if is_whole else self._for_any_size
+        session = self._session(self._whole_side if is_whole else None)
         return [values[..., :height, :width] for values in session.run(names, inputs)]

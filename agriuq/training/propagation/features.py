@@ -14,7 +14,7 @@ from agriuq.datasets.base import Example
 from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.source import Pixels, visible
 from agriuq.geo.vegetation import excess_green
-from agriuq.hardware import Hardware, keeping_random_state
+from agriuq.hardware import Hardware, full_float32, keeping_random_state
 from agriuq.models.families import FAMILIES, build_model
 from agriuq.models.vit import ViT
 
@@ -79,6 +79,7 @@ class FeatureExtractor:
             assert isinstance(model, ViT)
             self.backbone = model.eval().to(self.device)
 
+    @full_float32
     @torch.no_grad()
     def extract(self, example: Example) -> BlockFeatures:
         """Return the features of a block, whose nodata is filled as it is in prediction."""
