@@ -24,6 +24,6 @@ def quote_for_cmd(word: str) -> str:
 
 
 def _in_quotes(text: str) -> str:
-    """Return text in double quotes. A backslash escapes a quote, so those before one are doubled."""
+    """Return text in double quotes, with any backslashes before a quote doubled."""
     doubled = re.sub(r'(\\+)(?="|\Z)', r"\1\1", text)
     return '"' + doubled.replace('"', '""') + '"'

@@ -13,6 +13,7 @@ from agriuq.calibration.tolerance import CAUSES, ChangeCost, ChangeMap, Toleranc
 from agriuq.errors import UserError
 from agriuq.geo.source import ImageSource
 from agriuq.inference.predictor import Predictor
+from agriuq.shell import command_line
 
 MAX_GSD_RATIO = 1.5
 """The factor within which a ground sampling distance (GSD) is like another."""
@@ -170,6 +171,6 @@ def require_errors(predictor: Predictor) -> StoredErrors:
     if errors is None:
         raise UserError(
             f"A guarantee needs the errors on validation images, and {run.path} has none in use. "
-            f"First run: agriuq calibrate {run.path}"
+            f"First run: {command_line('agriuq', 'calibrate', run.path)}"
         )
     return errors

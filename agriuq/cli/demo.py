@@ -11,6 +11,8 @@ from agriuq.cli.plots import plots
 from agriuq.cli.predict import predict
 from agriuq.cli.spray import spray
 from agriuq.cli.train import train
+from agriuq.progress import say
+from agriuq.shell import command_line
 
 _ACCURACY = 0.999
 _CELL_METRES = 0.2
@@ -22,31 +24,30 @@ def demo(out: OutOption = Path("out/demo")) -> None:
     It generates its own labelled photos and orthomosaic, and downloads nothing.
     """
     from agriuq.demo.project import ALLEY, RANGES, ROWS, trial_corners, write_project
-    from agriuq.progress import say
 
     say(f"Drawing a synthetic field and labelled photos of another, in {out}.")
     files = write_project(out)
     config, field, outlines = files.config, files.mosaic, files.plots
     run, maps, scores = out / "run", out / "maps", out / "scores"
-    say(f"\n$ agriuq train {config} --out {run} --resume")
+    _announce("train", config, "--out", run, "--resume")
     train(config, run, resume=True)
     keys = [
         "data.format=coco",
         f"data.labels={json.dumps(str(files.plants.absolute()), ensure_ascii=False)}",
     ]
-    say(f"\n$ agriuq calibrate {run} --accuracy {_ACCURACY} --set {' --set '.join(keys)}")
+    _announce("calibrate", run, "--accuracy", _ACCURACY, "--set", keys[0], "--set", keys[1])
     calibrate(run, _ACCURACY, assignments=keys)
-    say(f"\n$ agriuq predict {run} {field} --out {maps}")
+    _announce("predict", run, field, "--out", maps)
     predict(run, [field], maps)
-    say(f"\n$ agriuq evaluate {run} --out {scores}")
+    _announce("evaluate", run, "--out", scores)
     evaluate(run, scores)
     corners, alleys = trial_corners(), f"{ALLEY},{ALLEY}"
-    trial = f"--corners {corners} --rows {ROWS} --ranges {RANGES} --alley {alleys}"
-    say(f"\n$ agriuq layout {field} {trial} --out {outlines} --force")
+    trial = "--corners", corners, "--rows", ROWS, "--ranges", RANGES, "--alley", alleys
+    _announce("layout", field, *trial, "--out", outlines, "--force")
     layout(field, corners, ROWS, RANGES, outlines, alleys, force=True)
-    say(f"\n$ agriuq plots {run} {field} {outlines} --count crop --index exg --out {maps}")
+    _announce("plots", run, field, outlines, "--count", "crop", "--index", "exg", "--out", maps)
     plots(run, field, maps, outlines, count=["crop"], index=["exg"])
-    say(f"\n$ agriuq spray {run} {field} --class weed --cell {_CELL_METRES} --out {maps}")
+    _announce("spray", run, field, "--class", "weed", "--cell", _CELL_METRES, "--out", maps)
     spray(run, field, maps, ["weed"], _CELL_METRES)
     print(
         "\nAll of this is synthetic. No training photo has yellowed plants like the field's:"
@@ -59,3 +60,8 @@ def demo(out: OutOption = Path("out/demo")) -> None:
         f"\n  {maps / 'field_plots.html'}       each plot's cover and count, with intervals"
         f"\n  {maps / 'field_spray.html'}       where to spray, and what that saves"
     )
+
+
+def _announce(*arguments: object) -> None:
+    """Print the command that does the demo's next step."""
+    say(f"\n$ {command_line('agriuq', *arguments)}")

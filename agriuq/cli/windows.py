@@ -1,12 +1,12 @@
 """The `agriuq windows` command."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from agriuq.cli.options import ConfigArgument, DeviceOption
+from agriuq.shell import command_line
 
 
 def windows(
@@ -42,4 +42,4 @@ def windows(
     command = ["agriuq", "calibrate", str(run or "RUN")]
     if run or placed.config_changed:
         command += [part for key in placed.assignments for part in ("--set", key)]
-    print(f"  {shlex.join(command)}")
+    print(f"  {command_line(*command)}")

@@ -4,8 +4,6 @@ A checkpoint that lacks a needed weight is refused, so that none is silently lef
 """
 
 import json
-import os
-import shlex
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -21,6 +19,7 @@ from transformers.utils.hub import cached_file
 from agriuq.config.schema import ModelConfig
 from agriuq.errors import UserError, abbreviate, first_line, suggest
 from agriuq.models.base import PretrainedInfo
+from agriuq.shell import command_line
 
 _WEIGHTS_FILE = "model.safetensors"
 _PREPROCESSOR_FILE = "preprocessor_config.json"
@@ -71,11 +70,11 @@ def require_safetensors(folder: Path, shards: bool = True) -> None:
             f"model.weights: {folder} has no {_WEIGHTS_FILE}. Copy the checkpoint's weights into "
             "it, beside config.json."
         )
-    quoted = f'"{folder}"' if os.name == "nt" else shlex.quote(str(folder))
     raise UserError(
         f"model.weights: {folder} has its weights only in {abbreviate(pickles, 2)}. That is a "
         f"pickle, which can run code, so agriuq does not load it. If you trust its source, add "
-        f'{_WEIGHTS_FILE} with this command, and try again:\npython -c "{_CONVERSION}" {quoted}'
+        f"{_WEIGHTS_FILE} with this command, and try again:\n"
+        f'python -c "{_CONVERSION}" {command_line(folder)}'
     )
 
 
