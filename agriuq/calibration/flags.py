@@ -27,6 +27,7 @@ FLAGS = {
     "partial": Flag(
         "with data on less than 90% of the area, so the figures are of that part alone"
     ),
+    "repaired": Flag("with an outline that crosses itself, so the figures are of what it encloses"),
     "light": Flag(
         "darker, brighter or of other contrast than the validation images", _CHECK_WINDOWS
     ),

@@ -50,9 +50,12 @@ def distill(
     """
     from agriuq.config.parsing import parse_assignments
     from agriuq.errors import check_nodata
+    from agriuq.geo.images import image_size
     from agriuq.mapping.inputs import find_inputs
 
     files = find_inputs(unlabelled or [])
+    for file in files:
+        image_size(file)  # Refuse a bad file before the long work.
 
     from agriuq.inference.loading import load
     from agriuq.training.distillation.distill import distill
