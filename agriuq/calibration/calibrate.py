@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -13,10 +13,12 @@ import shapely
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.field_cover import WindowSample
 from agriuq.calibration.novelty import fit_novelty
+from agriuq.calibration.remembered import CalibrationOverrides, as_options
 from agriuq.calibration.review import ReviewTargets, choose_threshold
 from agriuq.calibration.stored import StoredErrors
 from agriuq.calibration.temperature import fit_temperature
 from agriuq.calibration.tolerance_trials import measure_tolerance
+from agriuq.calibration.uncorrected_windows import require_corrected
 from agriuq.calibration.validation import MemberLogProbs, predict_validation
 from agriuq.config.parsing import Overrides
 from agriuq.config.schema import Config, Task
@@ -33,10 +35,11 @@ from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.loading import load_with_config
 from agriuq.inference.predictor import Predictor
 from agriuq.metrics.scores import Scorer, Scores
-from agriuq.progress import warn
+from agriuq.progress import say, warn
 from agriuq.run.data import choose_images, open_data, reconfigure, recover_index
 from agriuq.run.manifest import Calibration, Weights
 from agriuq.run.saved_run import Run
+from agriuq.shell import command_line
 from agriuq.uncertainty import entropy
 
 
@@ -70,6 +73,7 @@ def calibrate(
 
     A run that lacks the check of its fast paths or its novelty score gets those too, the latter
     only if all its training images are present. The members' weights are never touched.
+    The `overrides` are added to those of the run's calibration, unless they name other data.
     """
     with run.changing() as current:
         return _calibrate(current, targets, overrides, precision, device)
@@ -79,12 +83,20 @@ def _calibrate(
     run: Run, targets: ReviewTargets, overrides: Overrides, precision: str, device: str
 ) -> CalibrationResult:
     opened = run
-    config = reconfigure(run, [*overrides, ("predict.calibrated", False)])
-    selection = _select_validation(run, config)
+    chosen = CalibrationOverrides.of(run, overrides)
+    if chosen.kept:
+        say(f"As in the last calibration: {as_options(chosen.kept)}")
+    if chosen.dropped:
+        warn(f"This call names other data, so it goes without: {as_options(chosen.dropped)}")
+    config = reconfigure(run, [*chosen.values.items(), ("predict.calibrated", False)])
+    with _naming_kept(run, chosen):
+        selection = _select_validation(run, config)
     hardware = choose_hardware(device)
     run = check_fast_paths(run, selection.samples, hardware, config.model.weights)
     predictor = load_with_config(run, config, precision, device)
+    require_corrected(config.data, selection, lambda: predictor)
     validation = predict_validation(predictor, selection, config.data.is_judged_by_windows)
+    _require_same_counts(run, validation, chosen)
     temperature = fit_temperature(validation)
     errors = _stored_errors(predictor, config, validation)
     if Run.open(run.path) != opened:  # A lock does not keep its folder from being deleted.
@@ -99,6 +111,8 @@ def _calibrate(
         precision=predictor.settings.precision,
         ground_resolution=validation.ground_resolution,
         conformal=_write_conformal(run, errors) if errors else None,
+        overrides=chosen.values,
+        run_folder=str(run.path.resolve()) if chosen.values else None,
     )
     if run.manifest.novelty is None:
         run = _add_novelty(run, config, selection, hardware)
@@ -111,6 +125,45 @@ def uncalibrate(run: Run) -> None:
     with run.changing() as current:
         if current.manifest.calibration:
             _store(current.updated(calibration=None))
+
+
+@contextmanager
+def _naming_kept(run: Run, chosen: CalibrationOverrides) -> Iterator[None]:
+    """Add to a refusal that the data is the last calibration's, and how to forget that."""
+    try:
+        yield
+    except UserError as error:
+        if not any(key.startswith("data.") for key in chosen.kept):
+            raise
+        raise UserError(
+            f"{error} The last calibration was made with {as_options(chosen.kept)}. To go without "
+            f"that, first run: {_undo_command(run)}"
+        ) from error
+
+
+def _require_same_counts(
+    run: Run, validation: MemberLogProbs, chosen: CalibrationOverrides
+) -> None:
+    """Keep a calibration from losing its counts because it did not record its labels."""
+    earlier = run.manifest.calibration
+    if validation.counts or not (earlier and earlier.conformal):
+        return
+    try:
+        had_counts = bool(StoredErrors.from_bytes(run.read(earlier.conformal)).counts)
+    except UserError:  # Calibrating again is the way to replace a damaged file.
+        return
+    if had_counts and earlier.overrides is None and not chosen.names_data:
+        raise UserError(
+            f"{run.path} would lose its intervals for counts, since these labels do not tell "
+            "single plants apart. Give the --set of its last calibration again, which was not "
+            f"recorded. To go without counts, first run: {_undo_command(run)}"
+        )
+    if had_counts:
+        warn("The counts lose their intervals, since these labels do not tell single plants apart.")
+
+
+def _undo_command(run: Run) -> str:
+    return command_line("agriuq", "calibrate", run.path, "--undo")
 
 
 def _fit_review(

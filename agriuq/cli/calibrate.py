@@ -32,7 +32,7 @@ def calibrate(
         ),
     ] = None,
     undo: Annotated[
-        bool, typer.Option("--undo", help="Remove the calibration from the run.")
+        bool, typer.Option("--undo", help="Remove the calibration, and its --set, from the run.")
     ] = False,
     assignments: SetOption = None,
     precision: PrecisionOption = "auto",
@@ -43,7 +43,7 @@ def calibrate(
 
     They are stored in the run, and the weights do not change. Afterwards, predict marks the
     uncertain pixels for review (selective prediction), and plots and spray can use conformal
-    prediction.
+    prediction. The values of --set are stored too, and apply again to the next calibration.
     """
     assignments = with_nodata(assignments, nodata)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agriuq.calibration.uncorrected_windows import require_corrected
 from agriuq.config.parsing import Overrides
 from agriuq.config.schema import Config
 from agriuq.datasets.splits import SplitSelection
@@ -61,12 +62,14 @@ class EvaluationOptions:
     def choose(self, run: Run) -> tuple[Config, SplitSelection]:
         """Return the run's config with the overrides applied, and the images to score.
 
-        Any notes on the choice of images are printed as warnings.
+        Any notes on the choice of images are printed as warnings. Check windows that nobody has
+        corrected raise `UserError`.
         """
         config = reconfigure(run, self.overrides)
         selection = choose_images(run, config, self.split.lower())
         for note in selection.notes:
             warn(note)
+        require_corrected(config.data, selection, lambda: self.predictor(run, config))
         return config, selection
 
     def predictor(self, run: Run, config: Config, backend: str = "auto") -> Predictor:

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -78,6 +79,10 @@ class Calibration(BaseModel, frozen=True):
     plant_accuracy_of_rest: float | None = Field(default=None, repr=False)
     """The accuracy of the unmarked pixels that are labelled or predicted as plants."""
     target_plant_accuracy: float = Field(default=0, repr=False)
+    overrides: dict[str, Any] | None = Field(default=None, repr=False)
+    """The values of `--set` that it was made with, if they were recorded."""
+    run_folder: str | None = Field(default=None, repr=False)
+    """Where the run lay then, so that paths among those values can follow it when it moves."""
 
 
 class Agreement(BaseModel, frozen=True):

@@ -79,9 +79,12 @@ def test_predict_writes_a_review_mask_until_the_calibration_is_off(calibrated, t
 
 
 def test_twice_gives_the_same_and_the_uncalibrated_run_stays_reachable(calibrated, run, tmp_path):
-    copy = shutil.copytree(calibrated, tmp_path / "run")
+    copy = shutil.copytree(run, tmp_path / "run")
     tiny.cli("calibrate", copy, "--accuracy", 0.997)
-    assert (copy / "agriuq.json").read_bytes() == (calibrated / "agriuq.json").read_bytes()
+    first = (copy / "agriuq.json").read_bytes()
+    tiny.cli("calibrate", copy, "--accuracy", 0.997)
+    assert (copy / "agriuq.json").read_bytes() == first
+    assert stored(copy) == stored(calibrated) | {"overrides": {}, "run_folder": None}
     plain, asked = (
         agriuq.load(run).predict(IMAGE),
         agriuq.load(copy, calibrated=False).predict(IMAGE),
