@@ -1,10 +1,11 @@
+import csv
 from itertools import count
 from pathlib import Path
 
 import pytest
 
 from agriuq.errors import UserError, explaining_os_errors
-from agriuq.files import publishing, write_text
+from agriuq.files import publishing, write_csv, write_text
 
 
 def names(folder):
@@ -58,3 +59,13 @@ def test_a_locked_file_leaves_the_earlier_set_whole(step, tmp_path, monkeypatch)
         for name in "0abd":
             (staging / name).write_text("new")
     assert {p.name: p.read_text() for p in tmp_path.iterdir()} == dict.fromkeys("abc", "old")
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_no_cell_is_a_formula_wherever_a_spreadsheet_splits(delimiter, tmp_path):
+    ids = ["a;=1+1;", "=1", " +1", "a\t@b", 'a;"=1"', "a\n-1", "\t=1", "a; =1"]
+    write_csv(tmp_path / "a.csv", [{"n": 1, "plot": text} for text in [*ids, "a-1;b"]])
+    with (tmp_path / "a.csv").open(newline="") as file:
+        cells = [cell for row in csv.reader(file, delimiter=delimiter) for cell in row]
+    assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
+    assert (tmp_path / "a.csv").read_text().endswith("1,a-1;b\n")

@@ -1,6 +1,5 @@
 """Remembering the `--set` of a calibration, so that the next one is made on the same data."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agriuq.config.parsing import Overrides, flatten, is_within
+from agriuq.config.parsing import Overrides, assignment, flatten, is_within
 from agriuq.datasets.base import expand_path
 from agriuq.run.data import reconfigure
 from agriuq.run.saved_run import Run
@@ -67,13 +66,8 @@ class CalibrationOverrides:
 
 def as_options(values: Mapping[str, Any]) -> str:
     """Return values by their dotted keys as a user would type them after a command."""
-    return command_line(
-        *(
-            word
-            for key, value in values.items()
-            for word in ("--set", f"{key}={json.dumps(value, ensure_ascii=False)}")
-        )
-    )
+    pairs = (("--set", assignment(key, value)) for key, value in values.items())
+    return command_line(*(word for pair in pairs for word in pair))
 
 
 def _recall(run: Run) -> dict[str, Any]:

@@ -64,6 +64,14 @@ def require_corrected(
         )
 
 
+def window_state(window: CheckWindow, labels: Labels, predicted: Labels) -> State:
+    """Return a window's state by its record. A model's `predicted` labels judge an empty one."""
+    if _plants(labels).any():
+        return "untouched" if is_untouched(window, labels) else "corrected"
+    shown = _plants(predicted)[labels != IGNORE].sum()
+    return "empty" if shown > _FEW_PLANTS * labels.size else "bare"
+
+
 def uncorrected_cause(states: Mapping[State, int]) -> str | None:
     """Say why checked windows in those states cannot judge a model, or return None if they can."""
     counts, total = Counter(states), sum(states.values())
@@ -95,15 +103,12 @@ class _Judge:
     def state(self, window: CheckWindow, sample: Sample) -> State:
         """Return the state of one window, whose labels are the sample's."""
         labels = sample.read_labels()
-        if not _plants(labels).any():
-            shows_plants = _plants(self._predict(sample))[labels != IGNORE].sum()
-            return "empty" if shows_plants > _FEW_PLANTS * labels.size else "bare"
-        if window.draft_digest:
-            is_draft = is_untouched(window, labels)
-        else:
-            drafts = self._drafts(sample) if window.drafted else ()
-            is_draft = any(_is_same(labels, draft) for draft in drafts)
-        return "untouched" if is_draft else "corrected"
+        has_plants = _plants(labels).any()
+        state = window_state(window, labels, labels if has_plants else self._predict(sample))
+        may_be_draft = state == "corrected" and window.drafted and not window.draft_digest
+        if may_be_draft and any(_is_same(labels, draft) for draft in self._drafts(sample)):
+            return "untouched"
+        return state
 
     def shows_green(self, selection: SplitSelection) -> bool:
         """Tell whether a vegetation index finds plants in the windows, which a run may overlook."""

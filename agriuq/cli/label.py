@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import DeviceOption, NodataOption, SetOption, with_nodata
+from agriuq.cli.options import (
+    BandNamesOption,
+    DeviceOption,
+    NodataOption,
+    SetOption,
+    with_band_names,
+    with_nodata,
+)
 from agriuq.errors import require_extra
 
 
@@ -40,6 +47,7 @@ def label(
         bool, typer.Option("--no-browser", help="Print the page's address without opening it.")
     ] = False,
     assignments: SetOption = None,
+    band_names: BandNamesOption = None,
     device: DeviceOption = "auto",
     nodata: NodataOption = None,
 ) -> None:
@@ -51,4 +59,5 @@ def label(
 
     from agriuq.labelling.app.server import serve
 
-    serve(source, out, run, port, not no_browser, with_nodata(assignments, nodata), device)
+    assignments = with_band_names(with_nodata(assignments, nodata), band_names)
+    serve(source, out, run, port, not no_browser, assignments, device)

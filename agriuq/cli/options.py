@@ -89,8 +89,8 @@ NodataOption = Annotated[
     float | None,
     typer.Option(
         metavar="VALUE",
-        help="Treat pixels that hold this value in all bands as empty, such as 0 for a black "
-        "border that the file does not mark.",
+        help="Treat pixels that hold this value in all bands as empty. An orthomosaic's flat "
+        "border, such as a black one, is empty without it, and counts as field with -1.",
     ),
 ]
 DeterministicOption = Annotated[

@@ -1,8 +1,10 @@
 """Parsing and validation of a config, from a YAML file or from `--set` overrides."""
 
+import json
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -114,6 +116,14 @@ def parse_assignments(assignments: Iterable[str] | None) -> Overrides:
             raise UserError(f"--set {assignment} has no value. Write --set train.steps=500.")
         overrides.append((key.strip(), parse_yaml(text, f"--set {assignment}")))
     return overrides
+
+
+def assignment(key: str, value: object) -> str:
+    """Return the text for `--set` that gives a key a value, quoted only where YAML needs that."""
+    with suppress(UserError):
+        if isinstance(value, str) and parse_yaml(value, key) == value:
+            return f"{key}={value}"
+    return f"{key}={json.dumps(value, ensure_ascii=False)}"
 
 
 def apply_overrides(settings: Mapping[str, Any], overrides: Overrides) -> RawConfig:

@@ -136,10 +136,9 @@ class DataConfig(Section):
     draft: Annotated[VegetationIndex | None, BeforeValidator(_normalise_name)] = None
     draft_bands: BandNumbers | None = None
     draft_range: Annotated[tuple[float, float] | None, BeforeValidator(_as_number_list)] = None
-    # A project's run is found by the repr of its config, so keys that it may lack stay out of that.
-    draft_gain: float | None = Field(default=None, gt=0, le=10, repr=False)
+    draft_gain: float | None = Field(default=None, gt=0, le=10)
     band_names: Annotated[list[str] | None, BeforeValidator(_normalise_names)] = Field(
-        default=None, min_length=1, max_length=MAX_BANDS, repr=False
+        default=None, min_length=1, max_length=MAX_BANDS
     )
     windows: str | None = None
 
@@ -289,8 +288,8 @@ class TrainConfig(Section):
     rare_sampling: float = Field(default=0.0, ge=0, le=1)
     dice: float = Field(default=0.0, ge=0)
     exposure: float = Field(default=0.0, ge=0, le=8)
-    colour_cast: float = Field(default=0.0, ge=0, le=3, repr=False)
-    distortion: float = Field(default=0.0, ge=0, le=1, repr=False)
+    colour_cast: float = Field(default=0.0, ge=0, le=3)
+    distortion: float = Field(default=0.0, ge=0, le=1)
     reproducible: bool = False
     workers: int | None = Field(default=None, ge=0, le=256)
     precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(_normalise_name)] = "auto"

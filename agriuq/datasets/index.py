@@ -35,6 +35,8 @@ class SampleContent:
     thumbnail: bytes
     footprint: str | None = None
     """The outline on the ground of an orthomosaic's block, as WKT in WGS 84."""
+    strokes: str | None = None
+    """A digest of the strokes on a weakly labelled block, which may agree with its draft."""
 
     @classmethod
     def of(cls, sample: Sample, example: Example) -> "SampleContent":
@@ -45,6 +47,7 @@ class SampleContent:
             kind=label_kind(sample, example),
             thumbnail=thumbnail(example.pixels),
             footprint=footprint(sample),
+            strokes=_digest(sample.read_weak().strokes) if sample.read_weak else None,
         )
 
     @classmethod

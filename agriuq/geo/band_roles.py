@@ -27,6 +27,7 @@ NAME_THE_BANDS = (
 )
 _INFRARED_RISE = 1.05, 10
 """How many times brighter than soil plants are in near infrared. Heat is less, and height more."""
+_LEAD_OVER_RED_EDGE = 1.2
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,8 @@ class BandRoles:
     def completed(self) -> "BandRoles":
         """Add the roles that follow without a choice between bands.
 
-        Those are the colours of a picture, and near infrared as the only band beside the colours.
+        Those are the colours of a picture, and near infrared where the pixels leave no doubt of it
+        among the one or two bands beside the colours.
         """
         raster, roles = self.raster, self
         if not any(map(band_role, raster.descriptions)):
@@ -108,21 +110,25 @@ class BandRoles:
                 if set(colours) <= set(self.unknown):
                     roles = self.chosen_as(RGB, colours)
         colours_named = described_colours(roles.names)
-        is_open = len(roles.unknown) == 1 and not bands_with_role(NIR, roles.names)
+        is_open = len(roles.unknown) <= 2 and not bands_with_role(NIR, roles.names)
         if colours_named and is_open and not is_photo(raster):
-            (spare,) = roles.unknown
-            if behaves_as_infrared(raster, spare, colours_named[0]):
-                return roles.chosen_as([NIR], [spare])
+            for band in roles.unknown:
+                rivals = [other for other in roles.unknown if other != band]
+                if behaves_as_infrared(raster, band, colours_named[0], rivals):
+                    return roles.chosen_as([NIR], [band])
         return roles
 
 
-def behaves_as_infrared(raster: RasterSource, band: int, red: int) -> bool:
+def behaves_as_infrared(
+    raster: RasterSource, band: int, red: int, red_edges: Sequence[int] = ()
+) -> bool:
     """Tell whether plants outshine the soil in a band as in near infrared, and as in no other.
 
-    That tells it from red edge, panchromatic and thermal bands, whatever each band's gain.
+    That tells it from red edge, panchromatic and thermal bands, whatever each band's gain. In any
+    `red_edges`, plants must outshine the soil too, but clearly less.
     """
     values = raster.values().astype(np.float32)
-    if not len(values) or not {band, red} <= set(raster.bands):
+    if not len(values) or not {band, red, *red_edges} <= set(raster.bands):
         return False
     place = raster.bands.index(band)
     index = ndvi(values[:, [raster.bands.index(red), place]])
@@ -132,7 +138,9 @@ def behaves_as_infrared(raster: RasterSource, band: int, red: int) -> bool:
     with np.errstate(all="ignore"):
         rise = np.median(values[is_plant], 0) / np.median(values[~is_plant], 0)
     least, most = _INFRARED_RISE
-    return bool(least < rise[place] < most and rise[place] == np.nanmax(rise))
+    edges = rise[[raster.bands.index(edge) for edge in red_edges]]
+    is_clear = ((least < edges) & (edges < rise[place] / _LEAD_OVER_RED_EDGE)).all()
+    return bool(is_clear and least < rise[place] < most and rise[place] == np.nanmax(rise))
 
 
 def use_display_colours(raster: RasterSource, asked: Sequence[int] | None) -> None:

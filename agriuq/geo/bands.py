@@ -75,12 +75,6 @@ def check_band_names(names: Sequence[str], source: str) -> None:
             raise UserError(f"{source}: '{name}' is no role of a band. {suggest(name, ROLES)}")
 
 
-def band_colour(description: str) -> str:
-    """Return `infrared` for a description of near infrared or red edge, and otherwise its role."""
-    role = band_role(description)
-    return "infrared" if role in (NIR, RED_EDGE) else role
-
-
 def find_alpha(sample: Pixels, tags: Sequence[str]) -> int | None:
     """Return the index of the alpha band in a sample `(bands, height, width)`, or None.
 

@@ -111,6 +111,8 @@ def _as_rgb(
             photo.valid &= (photo.pixels != nodata).any(2)
         return photo
     raster.use_colours(band_numbers, input_spec.colours_by_description)
+    if not band_numbers:
+        input_spec.require_colours(raster.path, raster.descriptions, raster.bands)
     return raster
 
 

@@ -16,7 +16,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from agriuq.config.schema import MAX_BANDS
 from agriuq.errors import UserError, abbreviate, first_line
-from agriuq.geo.bands import band_colour, described_colours, find_alpha, find_colours, find_white
+from agriuq.geo.bands import described_colours, find_alpha, find_colours, find_white
 from agriuq.geo.borders import KEEP_BORDER, Border, find_borders
 from agriuq.geo.nodata import could_be_brightness, holds_nodata
 from agriuq.geo.projections import adopt_prj, is_local, is_on_globe, metres_per_unit
@@ -111,7 +111,7 @@ class RasterSource(ImageSource):
         else:
             self.use(find_colours(self.path, self.tags, self.alpha, self.dtype == "uint8"))
             descriptions = [self.descriptions[band] for band in self.bands]
-            if described not in (None, self.bands) or "infrared" in map(band_colour, descriptions):
+            if described not in (None, self.bands):
                 self.warnings.append(
                     f"The bands are described as {abbreviate(descriptions)}, but were read as red, "
                     "green and blue. Give an RGB export, or --bands."

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from agriuq.config.parsing import overlay, read_config, validate
+from agriuq.config.parsing import assignment, overlay, read_config, validate
 from agriuq.config.schema import Config, DataConfig
 from agriuq.datasets.band_statistics import measure_bands
 from agriuq.datasets.base import Labels, Sample, read_as
@@ -108,9 +108,10 @@ def add_windows(config_file: Path, count: int, run: Path | None, device: str) ->
     if lacks_key:
         wanted = overlay(settings, {"data": {"windows": data.windows}})
         write_text(config_file, edited_config(read_text(config_file), wanted))
-    assignments = [f"data.windows={path.absolute()}"]
+    places = {"windows": path}
     if run and images[0].is_mosaic:
-        assignments += [f"data.root={root.absolute()}", f"data.images={images[0].path.absolute()}"]
+        places |= {"root": root, "images": images[0].path}
+    assignments = [assignment(f"data.{k}", str(place.absolute())) for k, place in places.items()]
     return PlacedWindows(path, len(new), len(old) + len(new), lacks_key, assignments)
 
 
@@ -174,7 +175,7 @@ def _own_drafter(
     model = resolve(config.model_dump(mode="json", exclude_unset=True), source).model
     extractor = FeatureExtractor(model, choose_hardware(device))
     learnt = samples if config.data.is_weak else painted
-    spec = measure_bands(learnt, config.data.bands)
+    spec = measure_bands(learnt, config.data.bands, config.data.band_names)
     probe = probe_for(read_as(learnt, spec), classes, extractor)
     if probe is None:
         raise UserError(f"The labels of {source} are all ignored, so nothing drafts. Give --run.")

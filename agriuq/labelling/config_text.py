@@ -31,7 +31,8 @@ def edited_config(text: str, wanted: Mapping[str, Any]) -> str:
 def _with_key(text: str, section: str, key: str, value: object) -> str:
     """Return the text with one key of a section set, or added as its first."""
     written = f"{key}: {json.dumps(value, ensure_ascii=False)}"
-    sections = {name.value: node for name, node in yaml.compose(text, yaml.SafeLoader).value}
+    root = yaml.compose(text, yaml.SafeLoader)
+    sections = {name.value: node for name, node in root.value} if root else {}
     if section not in sections:
         return f"{text.rstrip()}\n{section}:\n  {written}\n"
     node = sections[section]

@@ -1,6 +1,5 @@
 """Finishing a project: the commands that train, calibrate and map it, run one after another."""
 
-import json
 import os
 import re
 import shutil
@@ -12,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from agriuq.config.parsing import read_config
+from agriuq.config.parsing import assignment, read_config
 from agriuq.config.projects import CONFIG
 from agriuq.errors import UserError, explaining_os_errors, printable
 from agriuq.files import publishing_path
@@ -82,7 +81,9 @@ class FinishPlan:
         nodata = [] if data.nodata is None else [f"--nodata={data.nodata:g}"]
         if any(window.checked for window in project.windows):
             keys = {"root": data.root, "images": data.images, "windows": data.windows}
-            other_flight = [f"--set=data.{key}={json.dumps(value)}" for key, value in keys.items()]
+            other_flight = [
+                f"--set={assignment(f'data.{key}', value)}" for key, value in keys.items()
+            ]
             steps.append(["calibrate", str(run), *([*other_flight, *nodata] if copy_of else [])])
         if not in_place:
             steps += [FolderStep(latest, next(free))] if latest.exists() else []

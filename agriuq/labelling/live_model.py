@@ -72,7 +72,8 @@ class LiveModel:
         self.version = 0
         """A number that grows with every fit."""
         self.extractor = FeatureExtractor(resolve(settings).model, hardware)
-        self._input_spec = measure_bands(project.field.sampled, project.config.data.bands)
+        data = project.config.data
+        self._input_spec = measure_bands(project.field.sampled, data.bands, data.band_names)
         self._extracting = device_lock or Lock()
         self._features = lru_cache(_KEPT_FEATURES)(self._extract)
         self._predictions = lru_cache(_KEPT_PREDICTIONS)(self._predict)

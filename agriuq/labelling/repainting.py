@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from agriuq.datasets.base import Labels
 
-Mask = NDArray[np.bool_]
+PixelMask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class DrawnShapes:
     labels: Sequence[int]
     undrawn: int
     """The label where no shape is."""
-    covers: Callable[[int, Mask], bool]
+    covers: Callable[[int, PixelMask], bool]
     """Whether the shape at an index holds any of some pixels, if only under another shape."""
     is_bare: Callable[[int], bool]
     """Whether the shape at an index has nothing that a user has added, and so may be merged."""
@@ -38,7 +38,7 @@ class ShapeChange:
     """The index of the shape or, for a new one, of any shape that it was cut from."""
     is_new: bool
     label: int
-    pixels: Mask | None
+    pixels: PixelMask | None
     """Its pixels, or None if its outline stays. A shape without any is deleted."""
 
 
@@ -77,7 +77,7 @@ class _Plants:
             if not others and undrawn not in (label, self.labels[number]):
                 self.labels[number] = label
 
-    def take_away(self, pixels: Mask) -> None:
+    def take_away(self, pixels: PixelMask) -> None:
         """Take pixels from their shapes. Of a plant that falls apart, the largest part stays it."""
         before, self.numbers = self.numbers, np.where(pixels, 0, self.numbers)
         for number in np.unique(before[pixels & (before > 0)]).tolist():
@@ -89,7 +89,7 @@ class _Plants:
                     self.cut_from[len(self.labels)] = number
                     self._create(parts == part, self.labels[number])
 
-    def add(self, pixels: Mask, label: int) -> None:
+    def add(self, pixels: PixelMask, label: int) -> None:
         """Give a patch to the plant of its class that it touches most, or make it a new plant.
 
         A patch that bridges the gap between two plants joins them.
@@ -126,7 +126,7 @@ class _Plants:
                 changes.append(ShapeChange(number - 1, False, label, None))
         return changes
 
-    def _create(self, pixels: Mask, label: int) -> None:
+    def _create(self, pixels: PixelMask, label: int) -> None:
         self.numbers[pixels] = len(self.labels)
         self.labels.append(label)
 

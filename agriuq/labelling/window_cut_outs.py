@@ -22,7 +22,7 @@ from agriuq.files import publishing_path
 from agriuq.geo.images import holds_colour, list_files, open_image, open_raster
 from agriuq.labelling.edits import Edit, TextChange
 from agriuq.labelling.labelme_shapes import Entry, renaming_shapes, with_pixels
-from agriuq.labelling.repainting import DrawnShapes, Mask, repaint
+from agriuq.labelling.repainting import DrawnShapes, PixelMask, repaint
 
 _OUTLINE_KEYS = "label", "points", "shape_type", "mask"
 _MARKS = CHECKED, DRAFT_MARK
@@ -106,12 +106,12 @@ class WindowCutOuts:
         shapes = [read_shape(entries[place], file) for place in places]
         spelt = [str(entries[place]["label"]) for place in places]
         label_of = map_classes(spelt, self.config, file).labels
-        labels = [label_of[name] for name in spelt]
+        labels, (height, width) = [label_of[name] for name in spelt], wanted.shape
 
-        def covers(index: int, pixels: Mask) -> bool:
-            return bool(paint([(shapes[index], 1)], *wanted.shape, undrawn=0)[pixels].any())
+        def covers(index: int, pixels: PixelMask) -> bool:
+            return bool(paint([(shapes[index], 1)], height, width, undrawn=0)[pixels].any())
 
-        topmost = number_nested(list(zip(shapes, labels, strict=True)), *wanted.shape)
+        topmost = number_nested(list(zip(shapes, labels, strict=True)), height, width)
         drawn = DrawnShapes(topmost, labels, 0, covers, lambda i: _is_bare(entries[places[i]]))
         result = dict(enumerate(entries))
         for number, change in enumerate(repaint(drawn, wanted), len(entries)):

@@ -34,7 +34,7 @@ from agriuq.geo.vector_writing import Features, as_column, write_layers
 from agriuq.geo.windows import Window
 from agriuq.labelling.edits import Edit
 from agriuq.labelling.layer_changes import CLASS, LayerChanges, changing_layer
-from agriuq.labelling.repainting import DrawnShapes, Mask, repaint
+from agriuq.labelling.repainting import DrawnShapes, PixelMask, repaint
 
 _SOURCE = "source"
 """The column that says whether a polygon is still a model's."""
@@ -177,7 +177,7 @@ class _WindowPolygons:
         is_ours = self.features.attributes(fid).get(_SOURCE) in (CHECKED, DRAFT_MARK)
         return {_SOURCE: self.source} if is_ours else {}
 
-    def _reshaped(self, index: int, pixels: Mask) -> shapely.Geometry:
+    def _reshaped(self, index: int, pixels: PixelMask) -> shapely.Geometry:
         """Return some pixels of the window, with what a polygon covers beyond the window."""
         whole = shapely.make_valid(self.shapes[index], method="structure")
         beyond = shapely.difference(whole, window_box(self.window), grid_size=1e-3)
@@ -188,7 +188,7 @@ class _WindowPolygons:
         numbers = np.zeros(1 + len(self.rasteriser.labels), int)
         numbers[1 + self.places] = np.arange(1, 1 + len(self.places))
 
-        def covers(index: int, pixels: Mask) -> bool:
+        def covers(index: int, pixels: PixelMask) -> bool:
             corner = window_transform(self.window)
             inside = rasterio.features.rasterize(
                 [self.shapes[index]], pixels.shape, transform=corner
@@ -205,7 +205,7 @@ class _WindowPolygons:
         return DrawnShapes(topmost, labels, self.rasteriser.undrawn, covers, is_bare)
 
 
-def _traced(pixels: Mask, window: Window) -> shapely.Geometry:
+def _traced(pixels: PixelMask, window: Window) -> shapely.Geometry:
     """Return the outline of some of a window's pixels, in the orthomosaic's pixel coordinates."""
     corner = window_transform(window)
     traced = rasterio.features.shapes(pixels.astype(np.uint8), pixels, transform=corner)

@@ -4,7 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from agriuq.config.parsing import Overrides, apply_overrides, is_within, validate
+from agriuq.config.parsing import Overrides, apply_overrides, is_within, read_config, validate
+from agriuq.config.projects import CONFIG, is_project, project_places
 from agriuq.config.schema import NAMING_FORMATS, Config, DataConfig
 from agriuq.datasets.base import Dataset
 from agriuq.datasets.formats.class_names import with_classes
@@ -34,6 +35,8 @@ def reconfigure(run: Run, overrides: Overrides = ()) -> Config:
             )
     settings = run.manifest.config.model_dump(mode="json")
     settings["data"]["root"] = run.locate(settings["data"]["root"])
+    if all(key != "data.root" for key, _ in overrides):
+        settings["data"] |= _own_project(run)
     settings["model"]["weights"] = run.backbone_weights
     own = validate(settings, run.path).data
     given = validate(apply_overrides(settings, overrides), "--set").data
@@ -46,6 +49,16 @@ def reconfigure(run: Run, overrides: Overrides = ()) -> Config:
         settings["data"]["ground_resolution"] = None
     settings["data"] |= _for_other_root(own, given)
     return validate(apply_overrides(settings, overrides), "--set")
+
+
+def _own_project(run: Run) -> dict[str, str]:
+    """Return the `root` and `images` of the labelling project that a project's run lies in."""
+    file, data = run.path.resolve().parent / CONFIG, run.manifest.config.data
+    if not (is_project(data.model_dump()) and file.is_file()):
+        return {}
+    own = read_config(file).get("data")
+    places = project_places(own, file.parent)
+    return places if places and own and own.get("format") == data.format else {}
 
 
 def _for_other_root(own: DataConfig, given: DataConfig) -> dict[str, object]:

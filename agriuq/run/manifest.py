@@ -175,6 +175,8 @@ class Manifest(BaseModel, frozen=True):
     parent: Parent | None = None
     plan: dict[str, str] = {}
     """The reason for each config key that was derived from the data."""
+    user_keys: list[str] | None = None
+    """The dotted config keys that the user set, if they were recorded."""
     trained_parameters: int
     total_parameters: int
     training_seconds: float = 0

@@ -1,9 +1,11 @@
 """Checking whether training may resume in a folder that already holds a run."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from agriuq.config.parsing import flatten
+from agriuq.config.projects import is_project
 from agriuq.config.schema import Config
 from agriuq.datasets.base import SPLITS
 from agriuq.datasets.check.checks import DatasetReport, Keep, divide_dataset, read_dataset
@@ -11,6 +13,7 @@ from agriuq.datasets.index import UNUSED, DatasetIndex
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.selection import saved_splits
 from agriuq.errors import UserError, abbreviate, first_line
+from agriuq.methods.defaults import resolve
 from agriuq.progress import warn
 from agriuq.run.data import read_index, with_saved_block
 from agriuq.run.manifest import Manifest, read_manifest
@@ -33,18 +36,10 @@ def earlier_attempt(
             "a finished run" if finished.exists() else "an unfinished run. Add --resume to go on"
         )
         raise UserError(f"{out} holds {state}. To train anew, change --out or delete that folder.")
-    earlier = read_manifest(finished if finished.exists() else unfinished, finished.exists())
-    # The number of loader workers changes no result, so it may differ from the first attempt's.
-    train = earlier.config.train.model_copy(update={"workers": config.train.workers})
-    earlier = earlier.model_copy(
-        update={"config": earlier.config.model_copy(update={"train": train})}
-    )
+    earlier = _earlier_manifest(out, config)
     then = flatten(earlier.config.model_dump(mode="json"))
     now = flatten(config.model_dump(mode="json"))
-    # Compare as text, because the order of data.classes matters and == on dicts ignores it.
-    changed = [key for key in now if str(then[key]) != str(now[key])]
-    if config.data.scale == "auto":  # The first attempt has chosen it.
-        changed = [key for key in changed if key != "data.scale"]
+    changed = _changed_keys(earlier.config, config)
     for key in changed:
         if user_keys is None or key in user_keys:
             raise UserError(
@@ -55,6 +50,51 @@ def earlier_attempt(
     if kept:
         warn(f"{out} keeps the settings that it began with: {kept}.")
     return earlier
+
+
+def is_same_training(settings: Mapping[str, Any], out: Path) -> bool:
+    """Tell whether `out` holds no run, or one that was begun with those settings on that data."""
+    if not ((out / MANIFEST).exists() or (out / UNFINISHED / MANIFEST).exists()):
+        return True
+    config = resolve(settings)
+    try:
+        earlier = _earlier_manifest(out, config)
+        # A key that the user has removed counts too, and a default that has changed does not.
+        if {*flatten(settings), *(earlier.user_keys or ())} & {
+            *_changed_keys(earlier.config, config)
+        }:
+            return False
+        run = Run(out, earlier)
+        _require_unchanged(run, _check_saved_splits(run))
+    except UserError:
+        return False
+    return True
+
+
+def _earlier_manifest(out: Path, config: Config) -> Manifest:
+    """Return the manifest in `out`, with the keys of a new config that change no result.
+
+    Those are the number of loader workers, and the place of a labelling project that has moved.
+    """
+    is_finished = (out / MANIFEST).exists()
+    earlier = read_manifest(
+        out / (MANIFEST if is_finished else f"{UNFINISHED}/{MANIFEST}"), is_finished
+    )
+    train = earlier.config.train.model_copy(update={"workers": config.train.workers})
+    data = earlier.config.data
+    if is_project(data.model_dump()) and is_project(config.data.model_dump()):
+        data = data.model_copy(update={"root": config.data.root, "images": config.data.images})
+    moved = earlier.config.model_copy(update={"train": train, "data": data})
+    return earlier.model_copy(update={"config": moved})
+
+
+def _changed_keys(earlier: Config, config: Config) -> list[str]:
+    then, now = (flatten(each.model_dump(mode="json")) for each in (earlier, config))
+    # Compare as text, because the order of data.classes matters and == on dicts ignores it.
+    changed = [key for key in now if str(then[key]) != str(now[key])]
+    if config.data.scale == "auto":  # The first attempt has chosen it.
+        return [key for key in changed if key != "data.scale"]
+    return changed
 
 
 def check_same_data(earlier: Run, keep: Keep | None) -> DatasetReport:
@@ -120,7 +160,7 @@ def _changes(then: DatasetIndex, now: DatasetIndex) -> Iterator[str]:
                 names["removed"].append(entry.name)
         elif old and old.pixels != new.pixels:
             names["other pixels in"].append(entry.name)
-        elif old and old.labels != new.labels:
+        elif old and (old.labels != new.labels or old.strokes not in (None, new.strokes)):
             names["other labels for"].append(entry.name)
     if then.is_complete:
         names["added"] = [e.name for e in now.within(UNUSED) if e.name not in earlier_names]

@@ -100,7 +100,7 @@ def train(
         processes.wait_for_everyone()  # All must have seen the folder before the main one writes.
         if finished:
             run = Run.open(out)
-            require_still_finished(run)
+            require_still_finished(Run(out, earlier or run.manifest))
             say(f"{out} is already finished.")
             shutil.rmtree(out / UNFINISHED, ignore_errors=True)
             return run
@@ -141,6 +141,7 @@ def train(
             training = _Training(
                 config=plan.config,
                 reasons=earlier.plan if earlier else plan.reasons,
+                user_keys=earlier.user_keys if earlier else sorted(user_keys or ()) or None,
                 report=report,
                 index=index,
                 out=out,
@@ -201,6 +202,7 @@ class _Training:
     config: Config
     reasons: dict[str, str]
     """Why the plan chose each key that it set."""
+    user_keys: list[str] | None
     report: DatasetReport
     index: DatasetIndex
     out: Path
@@ -301,6 +303,7 @@ class _Training:
             teacher=teacher,
             parent=describe_parent(self.parent) if self.parent else None,
             plan=self.reasons,
+            user_keys=self.user_keys,
             versions={"agriuq": agriuq.__version__} | {name: version(name) for name in _LIBRARIES},
             splits=self.index.names,
             block=report.dataset.block,

@@ -35,9 +35,16 @@ def plots(run, tmp_path):
     return measure
 
 
-@pytest.mark.parametrize("bands", [f"{FIVE},thermal", f"{FIVE},pan", EDGE_LAST])
+@pytest.mark.parametrize("bands", [f"{FIVE},thermal", f"{FIVE},pan"])
 def test_unnamed_bands_are_asked_about_and_then_give_the_right_index(bands, plots):
     assert "--band-names" in plots(bands, "--bands", "3,2,1", expect=2)
+    assert plots(bands, "--band-names", bands) == {"ndvi": 0.8}
+
+
+@pytest.mark.parametrize("bands", [FIVE, EDGE_LAST])
+def test_near_infrared_is_told_from_the_red_edge_in_either_order(bands, plots):
+    assert plots(bands, "--bands", "3,2,1") == {"ndvi": 0.8}
+    assert "--band-names" in plots(bands, "--bands", "3,2,1", "--index", "ndre", expect=2)
     assert plots(bands, "--band-names", bands, "--index", "ndre") == {"ndvi": 0.8, "ndre": 0.2}
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import rasterio
 
+from agriuq import UserError
 from agriuq.datasets.band_statistics import measure_bands
 from agriuq.datasets.base import Sample
 from agriuq.demo.field import draw_field
@@ -121,6 +122,12 @@ def test_a_model_of_16_bit_rgb_finds_its_colours_by_description_too(learnt, tmp_
     np.testing.assert_array_equal(*pictures)
 
 
-def test_false_colour_is_named(tmp_path):
-    (warning,) = read(described(tmp_path / "a.tif", RGB, ("NIR", "Red", "Green")))[2]
-    assert "described as nir, red, green" in warning
+@pytest.mark.parametrize("pixels", [RGB, RGB * np.uint16(257)])
+@pytest.mark.parametrize(
+    "names", [("NIR", "Red", "Green"), ("R", "G", "LWIR"), ("Green", "Red", ""), ("RE", "G", "B")]
+)
+def test_false_colour_is_refused_unless_its_bands_are_chosen(pixels, names, tmp_path):
+    path = described(tmp_path / "a.tif", pixels, names)
+    with pytest.raises(UserError, match=r"a\.tif: band . is .* with --bands"):
+        read(path)
+    assert (read(path, [1, 2, 3])[0] == pixels).all()

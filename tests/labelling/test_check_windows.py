@@ -155,7 +155,7 @@ def test_windows_calibrate_an_old_run_on_a_new_flight_and_on_no_other(run, train
     _, *command = shlex.split(told.splitlines()[-1])
     assert "from 9 images" in tiny.cli(*command).out
     other = f"data.images={trained / 'field.tif'}"
-    assert f"were placed on {mosaic}" in tiny.cli(*command, "--set", other, expect=2).err
+    assert "is not the image that" in tiny.cli(*command, "--set", other, expect=2).err
 
 
 def test_a_fully_labelled_orthomosaic_gains_the_key_and_keeps_its_training_blocks(tmp_path):
@@ -185,7 +185,9 @@ def test_windows_on_photos_are_labelme_files(tmp_path):
         assert content["flags"] == {"checked": False, "model-labelled": True}
         cut = np.asarray(tiny.Image.open(file.with_name(content["imagePath"])))[..., :3]
         assert (cut == draw_field(120, 180, int(window.image[0]))[0][window.window.slices]).all()
-        file.write_text(json.dumps(content | {"flags": {"checked": True}}))
+        plant = {"label": "plant", "shape_type": "polygon", "points": [[0, 0], [20, 0], [0, 20]]}
+        edited = {"flags": {"checked": True}, "shapes": [*content["shapes"], plant]}
+        file.write_text(json.dumps(content | edited))
     run = agriuq.train(shorten(config), tmp_path / "run")
     learnt = tiny.read_json(run / "agriuq.json")["splits"]["train"]
     assert not any("window" in name for name in learnt)

@@ -22,7 +22,7 @@ from playwright.sync_api import expect, sync_playwright
 from agriuq.config.parsing import read_config, validate
 from agriuq.datasets.weak.windows import list_windows
 from agriuq.geo.grid import window_box
-from tests import browser, tiny
+from tests import browser, gis, tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, places, write_mosaic
 
 pytestmark = pytest.mark.slow
@@ -236,3 +236,49 @@ def test_the_server_shows_a_run_to_its_own_page_and_to_nobody_else(tmp_path, run
         assert "Another agriuq command" in second.err
         taken = tiny.cli("label", mosaic, "--out", tmp_path / "b", "--port", place.port, expect=2)
         assert f"--port {place.port} cannot be used" in taken.err
+
+
+def test_the_page_keeps_every_edit_until_it_is_saved(tmp_path, tabs):
+    mosaic, project = write_mosaic(tmp_path), tmp_path / "project"
+    with labelling(mosaic, project) as (server, address):
+        page = tabs(address)
+        page.click("#start")
+        expect(page.locator("#status")).to_contain_text("Up to date")
+        crops = outside_windows(project, places(1, 12))
+        with gis.held_open(project / "strokes.gpkg") as qgis:
+            page.mouse.click(*look_at(page, crops[0], 1))
+            expect_strokes(page, 1)
+            qgis.run("BEGIN IMMEDIATE")
+            for point in crops[1:4]:
+                page.mouse.click(*look_at(page, point, 1))
+            expect(page.locator("#waiting")).to_contain_text(re.compile("3 changes.*is writing"))
+            page.click("#discard")
+            expect(page.locator("#waiting")).to_contain_text("2 changes")
+            qgis.run("ROLLBACK")
+            expect_strokes(page, 3)
+            expect(page.locator("#waiting")).to_be_hidden()
+
+        page.keyboard.press("Control+z")
+        expect_strokes(page, 2)
+        page.keyboard.press("Control+Shift+Z")
+        expect_strokes(page, 3)
+
+        def lose_the_answer(route):
+            route.fetch()
+            route.abort()
+
+        page.route("**/undo?*", lose_the_answer, times=1)
+        page.keyboard.press("z")
+        expect_strokes(page, 2)
+        assert len(saved_lines(project)[0]) == 2
+
+        server.kill()
+        server.wait()
+        page.keyboard.press("p")
+        page.mouse.click(*look_at(page, crops[4], 1))
+        expect(page.locator("#message")).to_contain_text("No stroke is lost")
+
+    with labelling(mosaic, project, port=urlsplit(address).port) as (_, address):
+        expect_strokes(tabs(address), 3)
+    (plant,) = shapely.from_wkb(pyogrio.raw.read(project / "plants.gpkg")[2])
+    assert plant.contains(on_ground([shapely.Point(crops[4])])[0])

@@ -13,8 +13,9 @@ from scipy import ndimage
 
 from agriuq.datasets.weak.strokes import Stroke
 from agriuq.datasets.weak.windows import is_untouched, read_windows
-from agriuq.errors import BusyError
+from agriuq.errors import BusyError, UserError
 from agriuq.geo.grid import reproject
+from agriuq.labelling.app.trial_grid import ClickedLayout, saved_plots
 from agriuq.labelling.config_text import edited_config
 from tests import gis, tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, write_mosaic, write_vectors
@@ -275,3 +276,26 @@ def test_a_config_keeps_its_comments(text):
     assert yaml.safe_load(edited) == wanted
     assert list(yaml.safe_load(edited)["data"]["classes"]) == ["y", "no"]
     assert all(comment in edited for comment in ("# Trial 7", "# here", "# last", "# end"))
+
+
+def test_saving_a_layout_keeps_a_field_book_or_refuses(project):
+    corners = [(100, 100), (500, 100), (500, 400), (100, 400)]
+    layout = ClickedLayout(
+        corners=corners, rows=2, ranges=2, alleys=(0, 0), border=0, serpentine=False
+    )
+    (mosaic,), file = project.field.images, project.folder / "plots.gpkg"
+
+    def save(**changes):
+        return layout.model_copy(update=changes).lay(mosaic, project.folder, save=True)["plots"]
+
+    save(rows=3)
+    write_vectors(file, on_ground([shapely.Point(9, 9)]), layer="notes", text=["wet"])
+    save()
+    gis.sql(file, "ALTER TABLE plots ADD entry TEXT")
+    gis.sql(file, "UPDATE plots SET entry = 'G' || plot")
+    assert save(border=0.1) != save() and len(saved_plots(mosaic, project.folder)) == 4
+    for other in ({"rows": 3}, {"serpentine": True}):
+        with pytest.raises(UserError, match="entry, which would be lost"):
+            save(**other)
+    assert gis.sql(file, "SELECT fid, entry FROM plots") == [(n, f"G{n}") for n in range(1, 5)]
+    assert gis.sql(file, "SELECT text FROM notes") == [("wet",)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise, permutations
 from pathlib import Path
 
+from agriuq.config.parsing import assignment
 from agriuq.datasets.base import SPLIT_NAMES
 from agriuq.datasets.formats.pairing import IMAGE_FOLDERS
 from agriuq.datasets.init.mask_folders import no_masks_message
@@ -48,7 +49,10 @@ def require_no_masks(root: Path, images: Sequence[Path]) -> None:
         )
         names = masks_of[photos]
         options = command_line(
-            "--set", f"data.images={photos.name}", "--set", f"data.labels={names[0]}"
+            "--set",
+            assignment("data.images", photos.name),
+            "--set",
+            assignment("data.labels", names[0]),
         )
         raise UserError(
             f"{root}: {abbreviate(names, 8)} could hold the masks of the images in {photos.name}. "

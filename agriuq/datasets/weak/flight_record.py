@@ -148,4 +148,4 @@ def _read_patch(raster: RasterSource, window: Window) -> NDArray[np.float64]:
         values = raster.dataset.read(raster.dataset.indexes[:3], window=spans)
     except RasterioError as error:
         raise unreadable(raster.path, error) from error
-    return np.nan_to_num(np.asarray(values, float), posinf=0, neginf=0).clip(-1e30, 1e30)
+    return np.asarray(np.nan_to_num(values.astype(float)).clip(-1e30, 1e30))

@@ -34,11 +34,12 @@ def save_plots(plots: TrialPlots, path: Path, force: bool = False) -> None:
             f"{path} has other plots, with the columns {abbreviate(added)}, which would be lost. "
             "Keep its rows, ranges and numbering, or rename that file first."
         )
+    name = layer.name if layer else None
     release_geopackage(path)
     with publishing_path(path) as staged:
         if layers:
             shutil.copyfile(path, staged)
-        write_layer(staged, plots.shapes, plots.crs, plots.columns, layer=layer and layer.name)
+        write_layer(staged, plots.shapes, plots.crs, plots.columns, layer=name)
 
 
 def _layers(path: Path, force: bool) -> list[VectorLayer]:

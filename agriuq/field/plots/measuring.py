@@ -25,6 +25,7 @@ from agriuq.field.plots.stand_counts import CountRule, StandCount, find_plants
 from agriuq.field.plots.whole_field import WholeField
 from agriuq.field.viewer.backdrop import Backdrop
 from agriuq.geo.vector_writing import Columns, as_column
+from agriuq.shell import command_line
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ class FlightSurvey:
         else:
             orthomosaic.note(
                 "The intervals are empty, because the run has no errors on labelled images to make "
-                f"them from. For those, run: agriuq calibrate {orthomosaic.predictor.run.path}"
+                "them from. For those, run: "
+                + command_line("agriuq", "calibrate", orthomosaic.predictor.run.path)
             )
         fitted = self.errors.counts if self.errors else {}
         self.rules = [

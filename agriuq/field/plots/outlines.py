@@ -46,6 +46,8 @@ class Plots:
     repaired: Sequence[int] = ()
     """The indices of the plots whose outlines crossed themselves."""
     notes: Sequence[str] = ()
+    layer: VectorLayer | None = None
+    """What they were read from, unless they are a grid."""
 
     def moved(self, source: GeoGrid | None, target: GeoGrid | None) -> "Plots":
         """Return the plots with their outlines on another flight's grid."""
@@ -122,6 +124,7 @@ def read_plots(file: Path, name: str | None, raster: Any, grid: GeoGrid | None) 
         crs=table.crs or raster.crs,
         columns=columns,
         ids=columns[key],
+        layer=layer,
         outlines=outlines,
         areas=_areas(outlines, grid),
         repaired=np.flatnonzero(is_changed).tolist(),

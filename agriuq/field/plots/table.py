@@ -10,13 +10,13 @@ from agriuq.calibration.flags import FLAGS, WIDENED, count_flags, explain
 from agriuq.calibration.guarantee import ConformalGuarantee
 from agriuq.errors import UserError, printable
 from agriuq.field.orthomosaic import Orthomosaic
-from agriuq.field.outputs import publishing_outputs
+from agriuq.field.outputs import OutputJob, publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.plots.flights import Season
 from agriuq.field.plots.measuring import FlightResult, FlightSurvey, PlotOptions
 from agriuq.field.plots.outlines import Plots, read_plots
 from agriuq.field.plots.page import write_plots_page
-from agriuq.files import write_csv
+from agriuq.files import path_from, write_csv
 from agriuq.geo.grid import apply_affine, reproject
 from agriuq.geo.images import open_raster
 from agriuq.geo.vector_writing import (
@@ -30,7 +30,6 @@ from agriuq.geo.vector_writing import (
 )
 
 PLANTS = "_plants.gpkg"
-_ENDINGS = ".csv", ".gpkg", "_field.csv"
 
 
 def plots_from_file(season: Season, file: Path, layer: str | None) -> Plots:
@@ -49,7 +48,7 @@ def write_plot_table(
 
     `plots` lie on the first flight. Each is first shrunk by `buffer` metres.
     """
-    first = season.flights[0].orthomosaic
+    first, job = season.flights[0].orthomosaic, _job(season, plots)
     if buffer:
         plots = plots.shrunk(buffer, first.require_grid("--buffer", or_local=True))
     first.note(*plots.notes)
@@ -60,7 +59,7 @@ def write_plot_table(
     for survey in surveys:
         survey.plots.require_pixel_wide(survey.flight.orthomosaic.path)
     name = f"{season.stem}_plots"
-    with publishing_outputs(first.out, name, _ENDINGS, PLANTS, bool(options.counted)) as folder:
+    with publishing_outputs(first.out, name, job) as folder:
         results = [survey.measure(len(surveys)) for survey in surveys]
         computed = _long_table(season, results, [result.columns for result in results])
         own = _write_table(folder / name, plots, computed, first)
@@ -77,6 +76,22 @@ def write_plot_table(
         )
         write_plots_page(page, results, own, season)
     return [alert, *findings] if alert else findings
+
+
+def _job(season: Season, plots: Plots) -> OutputJob | None:
+    """Return what tells a trial's table from another's. A grid is no trial, and has no job.
+
+    It is the same trial if its file or its outlines are the same, and it lies on the same ground.
+    """
+    if not plots.layer:
+        return None
+    out = season.flights[0].orthomosaic.out
+    flights = path_from(out, season.source.resolve()) if season.is_folder else ""
+    points = shapely.get_coordinates(plots.shapes)
+    signs = f"{path_from(out, plots.layer.file)} {plots.layer.name}", points.tobytes().hex()
+    ground = shapely.convex_hull(shapely.multipoints(points))
+    title = f"the plots in {plots.layer.file.name} on {season.source.resolve().name}"
+    return OutputJob.of(title, *(f"{flights} {sign}" for sign in signs), ground=ground.wkt)
 
 
 def _long_table(

@@ -9,14 +9,14 @@ from PIL import Image
 from agriuq.errors import UserError
 from agriuq.field.cells import CellGrid
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
-from agriuq.field.outputs import publishing_outputs
+from agriuq.field.outputs import OutputJob, publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.scout.drafts import write_draft
 from agriuq.field.scout.page import embed_stop, picture_of, walk_scene, write_scout_page
 from agriuq.field.scout.ranking import ScoutCandidates
 from agriuq.field.scout.route import short_walk
 from agriuq.field.viewer.backdrop import Backdrop
-from agriuq.files import write_bytes, write_csv
+from agriuq.files import path_from, write_bytes, write_csv
 from agriuq.geo.grid import WGS84, GeoGrid
 from agriuq.geo.images import open_image
 from agriuq.geo.vector_writing import Column, as_column, as_rows, write_gpx, write_layer
@@ -38,9 +38,8 @@ def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None
     name = f"{orthomosaic.stem}_scout"
     cells = _places(grid, metres)
     run = orthomosaic.predictor.run
-    endings = ".geojson", ".gpx", "_[0-9]*.jpg"
     with (
-        publishing_outputs(orthomosaic.out, name, endings) as folder,
+        publishing_outputs(orthomosaic.out, name) as folder,
         orthomosaic.maps() as (maps, summary),
     ):
         candidates = ScoutCandidates.read(maps, cells, len(run.class_names), "Looking for places")
@@ -102,7 +101,8 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
     photos = [p for p in find_inputs([source]) if drafts.resolve() not in p.resolve().parents]
     if not photos:
         raise UserError(f"{source} holds only drafts. Give the folder of unlabelled photos.")
-    with publishing_outputs(out, "scout", [".csv"]) as folder:
+    job = OutputJob.of(f"the photos in {source.resolve().name}", path_from(out, source.resolve()))
+    with publishing_outputs(out, "scout", job) as folder:
         summaries = map_cache.summaries(photos)
         stems = list(summaries)
         parts = []

@@ -12,7 +12,7 @@ from agriuq.calibration.flags import WIDENED, explain
 from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea
 from agriuq.errors import UserError
 from agriuq.field.orthomosaic import Orthomosaic
-from agriuq.field.outputs import publishing_outputs
+from agriuq.field.outputs import OutputJob, publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.spray.page import write_spray_page
 from agriuq.field.spray.prescription import (
@@ -29,18 +29,6 @@ from agriuq.files import write_json
 from agriuq.mapping.mapper import MapSummary
 from agriuq.shell import command_line
 
-_ENDINGS = (
-    ".tif",
-    ".tif.aux.xml",
-    ".qml",
-    ".json",
-    ".gpkg",
-    ".sh[px]",
-    ".dbf",
-    ".prj",
-    ".cpg",
-    ".qix",
-)
 _MIN_SQUARENESS = 0.99
 _MOST_NOVEL = 0.5
 """The share of a field in out-of-distribution cells, above which no map is written."""
@@ -84,9 +72,11 @@ def write_spray_map(
             "warp it to UTM."
         )
     misses = rule.measured_misses(miss_rate)
+    sprayed_classes = " and ".join(sorted(targets.values()))
+    job = OutputJob.of(f"spraying {sprayed_classes}", sprayed_classes)
     is_mean_only = rule.guarantee.conformal.counts is None
     with (
-        publishing_outputs(orthomosaic.out, name, _ENDINGS, RATES, writes_companion=True) as folder,
+        publishing_outputs(orthomosaic.out, name, job) as folder,
         orthomosaic.maps() as (maps, summary),
     ):
         if not summary.valid_pixels:

@@ -14,6 +14,7 @@ from PIL import Image
 from rasterio.enums import Resampling
 
 from agriuq.config.schema import DataConfig
+from agriuq.datasets.band_statistics import is_true_colour
 from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.files import publishing_path
 from agriuq.geo.band_roles import use_display_colours
@@ -109,7 +110,7 @@ class PhotoTiles:
 
     def _read_photo(self, path: Path) -> Image.Image:
         with open_raster(path) as raster:
-            is_rgb = holds_colour(raster)
+            is_rgb = holds_colour(raster) and is_true_colour(raster)
         with open_image(path, nodata=self._config.nodata) if is_rgb else self._open(path) as source:
             return Image.fromarray(source.picture(source.whole))
 

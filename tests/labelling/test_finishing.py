@@ -1,0 +1,145 @@
+"""Which run finishing trains, and where a project keeps its runs."""
+
+import shlex
+import shutil
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from agriuq import UserError
+from agriuq.demo.field import draw_field
+from agriuq.labelling.finishing import Finishing, FinishPlan, FolderStep
+from agriuq.run.data import reconfigure
+from agriuq.run.saved_run import Run
+from tests import tiny
+from tests.labelling.fields import IMAGE, TRUTH, places
+from tests.labelling.projects import open_project, stroke
+
+QUICK = "model.architecture=test_efficientnet method.members=2 train.steps=4 train.crop=48"
+SMALL = slice(300), slice(300)
+
+
+def finish(project, given_run=None, until=None):
+    """Take the plan's steps, and return the commands' names and the folders that are moved."""
+    plan, taken = FinishPlan.of(project, given_run), []
+    with pytest.MonkeyPatch.context() as patch:
+
+        def run_command(job, command):
+            job.failed = command[0] == until
+            if not job.failed:
+                tiny.cli(*command)
+
+        patch.setattr(Finishing, "_run_command", run_command)
+        Finishing(plan).run(lambda: None)
+    for step in plan.steps:
+        is_move = isinstance(step, FolderStep)
+        taken.append(f"{step.source.name} to {step.target.name}" if is_move else step[0])
+    return taken
+
+
+def weights(run):
+    return Run.open(run).files
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    trial = tmp_path_factory.mktemp("trial")
+    mosaic = tiny.write_raster(trial / "field.tif", IMAGE[SMALL])
+    project = open_project(mosaic, trial / "project", *QUICK.split(), "predict.tile=128")
+    for window in project.windows[:3]:
+        project.change_window(replace(window, checked=True), TRUTH[window.window.slices].clip(0, 1))
+    project.paint(stroke(project, [(0, 0), (300, 300)]))
+    assert finish(project) == ["train", "calibrate", "predict"]
+    return trial
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    trial = shutil.copytree(finished, tmp_path / "trial")
+    return open_project(trial / "field.tif", trial / "project")
+
+
+def is_up_to_date(project):
+    return not any(isinstance(step, FolderStep) for step in FinishPlan.of(project, None).steps)
+
+
+def test_a_copy_uses_its_own_files_and_does_not_train_again(finished, tmp_path):
+    trial = shutil.copytree(finished, tmp_path / "trial")
+    data = reconfigure(Run.open(trial / "project/run")).data
+    assert (data.root, data.images) == (str(trial / "project"), str(trial / "field.tif"))
+    project = open_project(trial / "field.tif", trial / "project")
+    window = project.windows[3]
+    project.change_window(replace(window, checked=True), TRUTH[window.window.slices].clip(0, 1))
+    assert finish(project) == ["train", "calibrate", "predict"]
+    run = Run.open(trial / "project/run")
+    assert run.files == weights(finished / "project/run") and run.manifest.calibration.images == 4
+
+
+def test_run_is_the_latest_and_earlier_ones_are_kept(copy, finished):
+    folder, first = copy.folder, weights(finished / "project/run")
+    copy.paint(stroke(copy, [(0, 300), (300, 0)], "soil"))
+    assert ["mv", str(folder / "run"), str(folder / "run_1")] in map(
+        shlex.split, FinishPlan.of(copy, None).lines
+    )
+    finish(copy, until="calibrate")
+    assert weights(folder / "run") == first != (second := weights(folder / "run_next"))
+    assert finish(copy) == ["train", "calibrate", "run to run_1", "run_next to run", "predict"]
+    assert (weights(folder / "run_1"), weights(folder / "run")) == (first, second)
+    mosaic, maps = copy.field.images[0].path, folder / "maps"
+    options = "--grid=1", "--level=0.5", "--out", maps
+    assert "Reusing" in tiny.cli("plots", folder / "run", mosaic, *options).err
+
+
+def test_any_stroke_or_key_asks_for_a_new_run(copy):
+    blocks = Run.open(copy.folder / "run").manifest.splits["train"]
+    learnt = [block.window for block in copy.field.blocks if block.name in blocks]
+    soil = next(
+        (x, y)
+        for x, y in places(0, 50, TRUTH[SMALL])
+        if any(w.left + 3 < x < w.right - 3 and w.top + 3 < y < w.bottom - 3 for w in learnt)
+    )
+    assert is_up_to_date(copy)
+    copy.paint(stroke(copy, [soil], "soil", 1))
+    assert not is_up_to_date(copy)
+    copy.undo()
+    assert is_up_to_date(copy)
+    settings = yaml.safe_load((copy.folder / "config.yaml").read_text())
+    del settings["train"]["steps"]
+    (copy.folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+    assert not is_up_to_date(copy)
+
+
+def test_a_given_run_is_copied_once_and_then_follows_its_project(finished, tmp_path):
+    image, truth = draw_field(300, 300, 3)
+    mosaic, given = tiny.write_raster(tmp_path / "a/june.tif", image), finished / "project/run"
+    project = open_project(mosaic, tmp_path / "a/project")
+    for window in project.windows[:2]:
+        project.change_window(replace(window, checked=True), truth[window.window.slices].clip(0, 1))
+    assert finish(project, given) == ["run to run", "calibrate", "predict"]
+    assert len(FinishPlan.of(project, given).steps) == 2
+    moved = (tmp_path / "a").rename(tmp_path / "b")
+    assert "from 2 images" in tiny.cli("calibrate", moved / "project/run").out
+
+
+def test_the_latest_of_a_released_projects_runs_becomes_run(copy):
+    folder = copy.folder
+    for name in ("run_2", "run_10"):
+        (shutil.copytree(folder / "run", folder / name) / name).touch()
+    (folder / "run_11/.unfinished").mkdir(parents=True)
+    (folder / ".cache").mkdir(exist_ok=True)
+    (folder / ".cache/runs.json").write_text("{}")
+    for _ in range(2):
+        open_project(copy.field.images[0].path, folder)
+        marks = sorted(str(path.relative_to(folder)) for path in folder.glob("run*/run_*"))
+        assert marks == ["run/run_10", "run_10/run_10", "run_2/run_2"] and weights(folder / "run_1")
+
+
+def test_a_project_without_a_record_knows_its_flight_by_its_run(copy):
+    mosaic, record = copy.field.images[0].path, copy.folder / "windows.flight.json"
+    record.unlink()
+    open_project(mosaic, copy.folder)
+    record.unlink()
+    tiny.write_raster(mosaic, draw_field(300, 300, 3)[0])
+    with pytest.raises(UserError, match="labels of another flight"):
+        open_project(mosaic, copy.folder)
