@@ -29,8 +29,10 @@ State = Literal["corrected", "untouched", "empty", "bare"]
 """What became of a window. An `empty` one lacks the plants that show, and a `bare` one has none."""
 _FEW_PLANTS = 0.002
 """The share of a window below which a model's plants may be its own mistakes."""
-_UNCORRECTED_FOR_EACH = 3
-"""How many uncorrected windows may come to each corrected one."""
+_EMPTY_FOR_EACH = 3
+"""How many windows may be wrongly empty for each corrected one."""
+_UNTOUCHED_FOR_EACH = 9
+"""Untouched drafts may be right. From this many on, one of them could set a 90% interval."""
 _STRAY_SHARE, _STRAY_PIXELS = 0.03, 3
 """The share of its plants, plus the pixels, in which a draft may differ when it is read back."""
 _SMALLEST_AREA, _TOLERANCE = 12, 0.9
@@ -52,7 +54,7 @@ def require_corrected(
     states: Counter[State] = Counter()
     for sample in selection.samples:
         states[judge.state(_window_of(sample, windows), sample)] += 1
-        if (1 + _UNCORRECTED_FOR_EACH) * states["corrected"] >= len(selection.samples):
+        if (1 + _EMPTY_FOR_EACH) * states["corrected"] >= len(selection.samples):
             return
     if states.total() == states["bare"] + states["empty"] and judge.shows_green(selection):
         states = Counter({"empty": states.total()})
@@ -78,8 +80,9 @@ def uncorrected_cause(states: Mapping[State, int]) -> str | None:
     untouched, empty, corrected = counts["untouched"], counts["empty"], counts["corrected"]
     uncorrected = untouched + empty
     # In a nearly bare field, a few windows in which the model imagines plants are rightly empty.
-    are_many = (1 + _UNCORRECTED_FOR_EACH) * uncorrected >= total or (untouched and not corrected)
-    if not (are_many and uncorrected > _UNCORRECTED_FOR_EACH * corrected):
+    are_many = (1 + _EMPTY_FOR_EACH) * uncorrected >= total or (untouched and not corrected)
+    outweigh = empty > _EMPTY_FOR_EACH * corrected or uncorrected >= _UNTOUCHED_FOR_EACH * corrected
+    if not (are_many and outweigh):
         return None
     causes = {
         "still the model's draft, untouched": untouched,

@@ -1,6 +1,6 @@
 """Noticing masks that hold only strokes, in which one value stands for all that is not painted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, DataConfig
-from agriuq.datasets.base import Example, Sample
+from agriuq.datasets.base import Example, Labels, Sample
 from agriuq.datasets.splits import seeded_subset
 from agriuq.errors import UserError
 
@@ -24,6 +24,8 @@ _LEAST_CONTRAST = 0.2
 _LEAST_BORDER = 100
 _LEAST_LENGTH, _DOT = 3, 7
 """A stroke is that many times as long as it is wide, or is a dot of at most that width."""
+_WIDEST = 0.06
+"""The width of the widest brush, as a share of the mask's shorter side."""
 
 
 @dataclass(frozen=True)
@@ -53,14 +55,18 @@ def find_stroke_masks(samples: Sequence[Sample], config: DataConfig) -> StrokeMa
     """
     if config.format not in ("folder", "voc") or config.undrawn == "background":
         return None
-    counts = {}
+    masks = {}
     for sample in seeded_subset(samples, _MASKS):
         with suppress(UserError):  # The check of the dataset reports it.
-            counts[sample] = np.bincount(sample.read_labels().ravel(), minlength=IGNORE + 1)
+            masks[sample] = sample.read_labels()
+    counts = {s: np.bincount(mask.ravel(), minlength=IGNORE + 1) for s, mask in masks.items()}
     total = np.sum([np.zeros(IGNORE + 1), *counts.values()], 0)
     unpainted = int(total[:IGNORE].argmax())
     painted = [label for label in np.flatnonzero(total[:IGNORE]).tolist() if label != unpainted]
     if len(painted) < 2 or total[unpainted] < _LEAST_UNPAINTED * total.sum():
+        return None
+    in_lines = [label for label in painted if _is_drawn_in_lines(masks.values(), label)]
+    if not in_lines:  # No image need be decoded.
         return None
     crops: dict[int, list[Example]] = {label: [] for label in painted}
     random = np.random.default_rng(0)
@@ -74,7 +80,7 @@ def find_stroke_masks(samples: Sequence[Sample], config: DataConfig) -> StrokeMa
                 )
     contrasts = {label: _contrast(crops[label], label, unpainted) for label in painted}
     ground = min(painted, key=contrasts.__getitem__)
-    if contrasts[ground] < _LEAST_CONTRAST and _is_drawn_in_lines(crops[ground], ground):
+    if contrasts[ground] < _LEAST_CONTRAST and ground in in_lines:
         return StrokeMasks(unpainted, ground)
     return None
 
@@ -94,15 +100,23 @@ def _contrast(crops: Sequence[Example], label: int, other: int) -> float:
     return float(np.abs(np.concatenate(steps).mean(0)).max())
 
 
-def _is_drawn_in_lines(crops: Sequence[Example], label: int) -> bool:
-    """Tell whether most of a label's pixels lie in lines and dots."""
-    masks = [crop.labels == label for crop in crops]
-    return 2 * sum(map(_count_in_lines, masks)) > sum(int(mask.sum()) for mask in masks)
+def _is_drawn_in_lines(labels: Iterable[Labels], label: int) -> bool:
+    """Tell whether most of a label's pixels lie in lines and dots, in a crop of each mask."""
+    in_lines, painted = 0, 0
+    for own in (each == label for each in labels):
+        if len(places := np.flatnonzero(own)):
+            middle = np.unravel_index(places[len(places) // 2], own.shape)
+            top, left = (max(int(at) - _SIDE // 2, 0) for at in middle)
+            crop = own[top : top + _SIDE, left : left + _SIDE]
+            in_lines += _count_in_lines(crop, _WIDEST * min(own.shape))
+            painted += int(crop.sum())
+    return 2 * in_lines > painted
 
 
-def _count_in_lines(mask: NDArray[np.bool_]) -> int:
+def _count_in_lines(mask: NDArray[np.bool_], widest: float) -> int:
     regions, count = scipy.ndimage.label(mask, np.ones((3, 3)))
     depth = scipy.ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
     widths = 2 * np.array(scipy.ndimage.maximum(depth, regions, range(1, count + 1))) - 1
     areas = np.bincount(regions.ravel())[1:]
-    return int(areas[(areas >= _LEAST_LENGTH * widths**2) | (widths <= _DOT)].sum())
+    is_line = (areas >= _LEAST_LENGTH * widths**2) & (widths <= widest)
+    return int(areas[is_line | (widths <= _DOT)].sum())

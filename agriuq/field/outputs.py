@@ -8,7 +8,7 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from itertools import count
@@ -20,6 +20,7 @@ from agriuq.errors import BusyError, UserError
 from agriuq.files import publishing, release_geopackage
 from agriuq.geo.geopackage import open_geopackage
 from agriuq.locks import locked
+from agriuq.mapping.inputs import SET_ASIDE
 from agriuq.mapping.outdated import OUTDATED, warn_of_outdated
 from agriuq.progress import warn
 
@@ -38,16 +39,16 @@ class OutputJob:
     signs: list[str]
     """Digests of which any one shows a later job to be this one."""
     ground: str | None = None
-    """The outline, as WKT, of which a later job must also share at least half."""
+    """A trial's outline, as WKT, of which a later job must also share at least half."""
 
     @classmethod
     def of(cls, title: str, *signs: str, ground: str | None = None) -> "OutputJob":
         """Return the job that those texts stand for. They may be paths, which no page must show."""
         return cls(title, [hashlib.sha256(ascii(s).encode()).hexdigest() for s in signs], ground)
 
-    def is_repeated_by(self, other: "OutputJob | None") -> bool:
+    def is_repeated_by(self, other: "OutputJob") -> bool:
         """Tell whether another job is this one again, perhaps after a correction."""
-        if not (other and set(self.signs) & set(other.signs)):
+        if not set(self.signs) & set(other.signs):
             return False
         if not (self.ground and other.ground):
             return True
@@ -59,7 +60,7 @@ class OutputJob:
 class _OutputRecord:
     """The job of a set of files, and the digest of each by its name."""
 
-    job: OutputJob | None
+    job: OutputJob
     digests: Mapping[str, str]
 
     @classmethod
@@ -69,7 +70,7 @@ class _OutputRecord:
         if found:
             with suppress(ValueError, LookupError, TypeError):
                 saved = json.loads(base64.b64decode(found[2]))
-                return cls(saved["job"] and OutputJob(**saved["job"]), dict(saved["digests"]))
+                return cls(OutputJob(**saved["job"]), dict(saved["digests"]))
         return None
 
     def append_to(self, page: Path) -> None:
@@ -80,41 +81,46 @@ class _OutputRecord:
 
 
 @contextmanager
-def publishing_outputs(out: Path, name: str, job: OutputJob | None = None) -> Iterator[Path]:
+def publishing_outputs(
+    out: Path, name: str, endings: Sequence[str], job: OutputJob
+) -> Iterator[Path]:
     """Yield a staging folder whose files move into `out` together when the block ends.
 
     `name` is `<stem>_<command>`, or the command's alone, and the block must write `<name>.html`.
-    Files that were written without a `job` are replaced by those of any job. This raises a
-    `UserError` rather than write over anything else, as it does while another command is writing.
+    This raises a `UserError` rather than write over a user's file or another trial's, as it does
+    while another command is writing. For the files `name` with one of the `endings`, it does so
+    before the block. The files of any other job are moved to a folder.
     """
     page = out / f"{name}.html"
     with locked(out, f".{name}.lock"):
-        if record := _OutputRecord.read(page):  # What is sure to be refused is refused at once.
-            _replaceable(page, record, job, [n for n in record.digests if n.startswith(f"{name}.")])
+        _replaceable(page, job, [name + ending for ending in (*endings, page.suffix)])
         outdated: list[Path] = []
         staging = out / f".{name}.staging"
         with publishing(out, staging, outdated=outdated, first=page.name) as folder:
             yield folder
             digests = {file.name: _digest(file) for file in sorted(folder.iterdir())}
             _OutputRecord(job, digests).append_to(folder / page.name)
-            record = _OutputRecord.read(page)
-            if page.exists() and not record:
-                _set_aside(page, digests)
-            own = _replaceable(page, record or _OutputRecord(None, {}), job, digests)
+            record, own = _OutputRecord.read(page), _replaceable(page, job, digests)
             for style in folder.glob(f"*{_STYLE}"):
                 if (out / style.name).exists() and out / style.name not in own:
                     style.unlink()  # The user's own style stays.
+            if own and not (record and record.job.is_repeated_by(job)):
+                _set_aside(page, own)
             caches = _caches([*own, *(out / new for new in digests)])
             outdated += [*caches, *(f for f in own if f != page), out / f"{name}{OUTDATED}", page]
     warn_of_outdated(out, name.rpartition("_")[0])
 
 
-def _replaceable(
-    page: Path, record: _OutputRecord, job: OutputJob | None, new_names: Collection[str]
-) -> list[Path]:
-    """List the recorded files that are unchanged, or refuse if another is in a new file's way."""
-    out = page.parent
-    if record.job and not record.job.is_repeated_by(job):
+def _replaceable(page: Path, job: OutputJob, new_names: Collection[str]) -> list[Path]:
+    """List the recorded files that are unchanged, or refuse if another is in a new file's way.
+
+    Beside a page without a record, the files of the new names are listed.
+    """
+    out, record = page.parent, _OutputRecord.read(page)
+    if page.exists() and not record:
+        return [file for file in (out / name for name in new_names) if file.is_file()]
+    record = record or _OutputRecord(job, {})
+    if record.job.ground and job.ground and not record.job.is_repeated_by(job):
         raise UserError(
             f"{out / page.stem}.* are for {record.job.title}, and would be written over. Give "
             "another --out, or move or delete those files."
@@ -152,15 +158,13 @@ def _digest(file: Path) -> str:
         return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
-def _set_aside(page: Path, names: Collection[str]) -> None:
-    """Move the files beside a page without a record, which may have been changed, to a folder."""
-    out = page.parent
-    files = [file for file in (out / name for name in names) if file.is_file() and file != page]
+def _set_aside(page: Path, files: Collection[Path]) -> None:
+    """Move a page and its files into a numbered folder beside them."""
     for file in (file for file in files if file.suffix == ".gpkg"):
         release_geopackage(file)
-    numbered = (out / f"earlier_{number}" for number in count(1))
-    folder = next(path for path in numbered if not (path / page.name).exists())
+    numbered = (page.with_name(f"{SET_ASIDE}{number}") for number in count(1))
+    folder = next(path for path in numbered if not any((path / f.name).exists() for f in files))
     folder.mkdir(exist_ok=True)
-    for file in [*files, page]:
+    for file in sorted(files, key=lambda file: file == page):
         file.rename(folder / file.name)
-    warn(f"The earlier {page.stem}.* may have been edited, so they are kept in {folder}.")
+    warn(f"The earlier {page.stem}.* may be of another job, so they are kept in {folder}.")

@@ -15,6 +15,8 @@ from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 
 RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence"
 SUMMARY, PREVIEW = "summary.json", "preview.png"
+SET_ASIDE = "earlier_"
+"""The start of the name of a folder with the outputs of an earlier job."""
 _OUTPUT = re.compile(rf"(.+)_(({'|'.join(RASTERS)}|spray|rates)\.tif|preview\.png|scout_\d+\.jpg)")
 _MAX_STEM_BYTES = 229
 """What the longest ending, `_probabilities.tif.aux.xml`, leaves of a name's 255 bytes."""
@@ -129,6 +131,10 @@ def _summary_source(summary: Path) -> str | None:
 
 
 def _is_output(path: Path) -> bool:
-    """Tell whether a file is named like a map and has that map's summary beside it."""
+    """Tell whether a file is named like a map and has that map's summary beside it.
+
+    For a file that has been set aside, the summary lies beside its folder.
+    """
     match = _OUTPUT.fullmatch(path.name)
-    return bool(match and path.with_name(f"{match[1]}_{SUMMARY}").exists())
+    folder = path.parent.parent if path.parent.name.startswith(SET_ASIDE) else path.parent
+    return bool(match and (folder / f"{match[1]}_{SUMMARY}").exists())

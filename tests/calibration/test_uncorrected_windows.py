@@ -154,8 +154,9 @@ def test_windows_that_were_only_ticked_in_labelme_are_refused(tmp_path, recorded
         ({"bare": 27, "empty": 3}, False),
         ({"bare": 27, "untouched": 3}, True),
         ({"bare": 24, "corrected": 3, "untouched": 3}, False),
-        ({"corrected": 8, "untouched": 22}, False),
-        ({"corrected": 7, "untouched": 12, "empty": 11}, True),
+        ({"corrected": 4, "untouched": 26}, False),
+        ({"corrected": 3, "untouched": 27}, True),
+        ({"corrected": 7, "untouched": 1, "empty": 22}, True),
     ],
 )
 def test_the_share_of_uncorrected_windows_decides(states, is_refused):

@@ -2,11 +2,13 @@
 
 import re
 
+import numpy as np
 import pyogrio
 import pyogrio.raw
 import pytest
 import shapely
 
+from agriuq.mapping.inputs import find_inputs
 from tests import gis, tiny
 from tests.field.test_plots import write_plots
 from tests.labelling.fields import write_vectors
@@ -39,11 +41,10 @@ def test_scout_leaves_a_users_photo_and_removes_its_own_surplus(run_on_field, ou
 
 def test_a_second_trial_does_not_replace_the_first(run_on_field, out, tmp_path):
     west, east = [shapely.box(60, 60, 120, 120)], [shapely.box(150, 60, 210, 120)]
-    run_on_field("plots", "--grid", 1)
     run_on_field("plots", write_plots(tmp_path / "west.gpkg", west))
     before = contents(out)
-    for other in ("--grid=1", write_plots(tmp_path / "east.gpkg", east)):
-        assert "are for the plots in west.gpkg" in run_on_field("plots", other, expect=2)
+    other = write_plots(tmp_path / "east.gpkg", east)
+    assert "are for the plots in west.gpkg" in run_on_field("plots", other, expect=2)
     (tmp_path / "east.gpkg").replace(tmp_path / "west.gpkg")
     run_on_field("plots", tmp_path / "west.gpkg", expect=2)
     assert contents(out) == before
@@ -54,11 +55,19 @@ def test_a_second_trial_does_not_replace_the_first(run_on_field, out, tmp_path):
         "plots", write_plots(tmp_path / "renamed.gpkg", [*west, shapely.box(60, 130, 120, 150)])
     )
     assert len(tiny.read_csv(out / "f_plots.csv")) == 2
+    assert not list(out.glob("earlier*"))
+    run_on_field("plots", "--grid", 1)
+    assert len(tiny.read_csv(out / "earlier_1/f_plots.csv")) == 2
 
 
-def test_another_class_does_not_replace_a_prescription(run_on_field):
+def test_the_prescription_for_another_class_is_kept(run_on_field, out):
     run_on_field("spray", *SPRAY)
-    assert "for spraying weed" in run_on_field("spray", "--class", "crop", "--cell", 0.16, expect=2)
+    before = contents(out)
+    assert "kept in" in run_on_field("spray", "--class", "crop", "--cell", 0.16)
+    kept = contents(out / "earlier_1")
+    assert kept.items() < before.items() and {"f_spray.shp", "f_rates.tif"} < kept.keys()
+    photo = tiny.save(out / "mine.png", np.zeros((8, 8, 3), np.uint8))
+    assert find_inputs([out]) == [photo]
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def write_plot_table(
     for survey in surveys:
         survey.plots.require_pixel_wide(survey.flight.orthomosaic.path)
     name = f"{season.stem}_plots"
-    with publishing_outputs(first.out, name, job) as folder:
+    with publishing_outputs(first.out, name, (".csv", ".gpkg"), job) as folder:
         results = [survey.measure(len(surveys)) for survey in surveys]
         computed = _long_table(season, results, [result.columns for result in results])
         own = _write_table(folder / name, plots, computed, first)
@@ -78,15 +78,15 @@ def write_plot_table(
     return [alert, *findings] if alert else findings
 
 
-def _job(season: Season, plots: Plots) -> OutputJob | None:
-    """Return what tells a trial's table from another's. A grid is no trial, and has no job.
+def _job(season: Season, plots: Plots) -> OutputJob:
+    """Return what tells a trial's table from another's. All grids are one job.
 
     It is the same trial if its file or its outlines are the same, and it lies on the same ground.
     """
-    if not plots.layer:
-        return None
     out = season.flights[0].orthomosaic.out
     flights = path_from(out, season.source.resolve()) if season.is_folder else ""
+    if not plots.layer:
+        return OutputJob.of("a grid", flights)
     points = shapely.get_coordinates(plots.shapes)
     signs = f"{path_from(out, plots.layer.file)} {plots.layer.name}", points.tobytes().hex()
     ground = shapely.convex_hull(shapely.multipoints(points))

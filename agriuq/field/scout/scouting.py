@@ -37,9 +37,9 @@ def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None
     grid = orthomosaic.require_grid("a walk")
     name = f"{orthomosaic.stem}_scout"
     cells = _places(grid, metres)
-    run = orthomosaic.predictor.run
+    run, job = orthomosaic.predictor.run, OutputJob.of("a walk", name)
     with (
-        publishing_outputs(orthomosaic.out, name) as folder,
+        publishing_outputs(orthomosaic.out, name, (".geojson", ".gpx"), job) as folder,
         orthomosaic.maps() as (maps, summary),
     ):
         candidates = ScoutCandidates.read(maps, cells, len(run.class_names), "Looking for places")
@@ -102,7 +102,7 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
     if not photos:
         raise UserError(f"{source} holds only drafts. Give the folder of unlabelled photos.")
     job = OutputJob.of(f"the photos in {source.resolve().name}", path_from(out, source.resolve()))
-    with publishing_outputs(out, "scout", job) as folder:
+    with publishing_outputs(out, "scout", [".csv"], job) as folder:
         summaries = map_cache.summaries(photos)
         stems = list(summaries)
         parts = []

@@ -76,7 +76,7 @@ def write_spray_map(
     job = OutputJob.of(f"spraying {sprayed_classes}", sprayed_classes)
     is_mean_only = rule.guarantee.conformal.counts is None
     with (
-        publishing_outputs(orthomosaic.out, name, job) as folder,
+        publishing_outputs(orthomosaic.out, name, (".gpkg", ".shp", ".json"), job) as folder,
         orthomosaic.maps() as (maps, summary),
     ):
         if not summary.valid_pixels:
