@@ -94,6 +94,21 @@ def read_config(path: Path) -> RawConfig:
 
     The config of a labelling project means the project that it lies in, even after a move.
     """
+    settings = _read_as_written(path)
+    places = project_places(settings.get("data"), path.parent) if path.name == CONFIG else {}
+    return overlay(settings, {"data": places}) if places else settings
+
+
+def stated_images(project: Path) -> str | None:
+    """Return `data.images` as a labelling project's config has it, or None for another folder."""
+    with suppress(UserError):
+        data = _read_as_written(project / CONFIG).get("data")
+        if data and project_places(data, project):
+            return str(data["images"])
+    return None
+
+
+def _read_as_written(path: Path) -> RawConfig:
     if not path.is_file():
         raise UserError(
             f"There is no config file {path}. Check the path, or write one with agriuq init."
@@ -103,8 +118,7 @@ def read_config(path: Path) -> RawConfig:
     settings = parse_yaml(path.read_bytes(), path)
     if not isinstance(settings, dict):
         raise UserError(f"{path} holds no keys. A config needs at least `data:` with its `root:`.")
-    places = project_places(settings.get("data"), path.parent) if path.name == CONFIG else {}
-    return overlay(settings, {"data": places}) if places else settings
+    return settings
 
 
 def parse_assignments(assignments: Iterable[str] | None) -> Overrides:

@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from agriuq.classes import Class, default_colour
-from agriuq.config.parsing import RawConfig, assign, overlay, read_config, validate
+from agriuq.config.parsing import RawConfig, assign, overlay, read_config, stated_images, validate
 from agriuq.config.projects import CONFIG, LINES, PHOTO_STROKES, PLANTS, is_project
-from agriuq.datasets.formats.label_files import read_text
+from agriuq.datasets.formats.label_files import read_json, read_text
 from agriuq.datasets.init.weak_keys import add_image_keys, fourth_band_keys
 from agriuq.datasets.weak.blocks import photo_folder
 from agriuq.datasets.weak.draft import Draft, NoDraftError
@@ -18,11 +18,12 @@ from agriuq.datasets.weak.flight_record import FlightRecord, PixelSample
 from agriuq.datasets.weak.reading import WeakField
 from agriuq.datasets.weak.windows import windows_path
 from agriuq.errors import BusyError, UserError
-from agriuq.files import write_text
+from agriuq.files import write_json, write_text
 from agriuq.geo.geopackage import open_geopackage
 from agriuq.labelling.config_text import edited_config
 from agriuq.labelling.edits import Edit, TextChange, complete_edit
 from agriuq.labelling.project_runs import migrate_runs
+from agriuq.mapping.inputs import SUMMARY, summary_source
 from agriuq.progress import warn
 
 _HEADING = "# Written by agriuq label, which keeps the keys that you add. agriuq train takes it.\n"
@@ -93,8 +94,22 @@ def write_settings(folder: Path, settings: Mapping[str, Any]) -> None:
     file = folder / CONFIG
     if not file.exists():
         write_text(file, _HEADING + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
-    elif (text := edited_config(read_text(file), settings)) != read_text(file):
+        return
+    _follow_images(folder, Path(settings["data"]["images"]))
+    text = edited_config(read_text(file), settings)
+    if text != read_text(file):
         write_text(file, text)
+
+
+def _follow_images(folder: Path, images: Path) -> None:
+    """Tell a project's maps where its images now are, before its config forgets their old place."""
+    old = folder / (stated_images(folder) or images)
+    if old == images or (images.is_file() and old.name != images.name):
+        return
+    for file in folder.glob(f"*/*_{SUMMARY}"):
+        source = summary_source(file, (old, images))
+        if source != summary_source(file):
+            write_json(file, read_json(file) | {"source": source})
 
 
 def _recover(folder: Path) -> None:

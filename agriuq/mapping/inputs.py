@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
+from agriuq.config.parsing import read_config, stated_images
+from agriuq.config.projects import CONFIG
 from agriuq.errors import UserError, printable
 from agriuq.files import is_utf8
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
@@ -49,8 +51,9 @@ def choose_stems(inputs: Sequence[Path], out: Path, root: Path | None = None) ->
     `out`. Letter case is ignored, as it is on Windows and macOS. If the inputs lie below a `root`,
     all their folders below it may go into the stem.
     """
+    move = _project_move(out)
     owners = {
-        path.name.removesuffix(f"_{SUMMARY}").casefold(): _summary_source(path)
+        path.name.removesuffix(f"_{SUMMARY}").casefold(): summary_source(path, move)
         for path in out.glob(f"*_{SUMMARY}")
     }
     for path in inputs:
@@ -83,7 +86,7 @@ def source_name(path: Path) -> str:
 def require_own_stem(path: Path, out: Path, stem: str) -> None:
     """Raise `UserError` if another input's maps have taken the stem since it was chosen."""
     summary = out / f"{stem}_{SUMMARY}"
-    if summary.exists() and _summary_source(summary) != source_name(path):
+    if summary.exists() and summary_source(summary, _project_move(out)) != source_name(path):
         raise UserError(
             f"Another command has just written other maps as {out / stem}_*. "
             f"Repeat this one, and the maps of {path} get a name of their own."
@@ -119,15 +122,28 @@ def _candidate_stems(path: Path, root: Path | None) -> Iterator[str]:
     yield from (usable_stem(f"{path.stem}_{number}") for number in count(1))
 
 
-def _summary_source(summary: Path) -> str | None:
+def summary_source(summary: Path, move: tuple[Path, Path] | None = None) -> str | None:
     """Return the input path that a summary file records, or None if it is not one of ours.
 
-    Such a file then belongs to no input, so it is never overwritten.
+    Such a file then belongs to no input, so it is never overwritten. `move` has the old and the new
+    place of an input, or of a folder of them.
     """
     try:
-        return str(json.loads(summary.read_bytes())["source"])
+        source = str(json.loads(summary.read_bytes())["source"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
+    old = source_name(move[0]) if move else ""
+    if move and Path(source).is_relative_to(old):
+        return source_name(move[1] / Path(source).relative_to(old))
+    return source
+
+
+def _project_move(out: Path) -> tuple[Path, Path] | None:
+    """Return where its images were and are, if `out` lies in a labelling project."""
+    project = out.resolve().parent
+    if old := stated_images(project):
+        return project / old, Path(read_config(project / CONFIG)["data"]["images"])
+    return None
 
 
 def _is_output(path: Path) -> bool:

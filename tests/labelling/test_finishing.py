@@ -9,6 +9,7 @@ import yaml
 
 from agriuq import UserError
 from agriuq.demo.field import draw_field
+from agriuq.labelling.app.project_maps import ProjectMaps
 from agriuq.labelling.finishing import Finishing, FinishPlan, FolderStep
 from agriuq.run.data import reconfigure
 from agriuq.run.saved_run import Run
@@ -74,6 +75,17 @@ def test_a_copy_uses_its_own_files_and_does_not_train_again(finished, tmp_path):
     assert finish(project) == ["train", "calibrate", "predict"]
     run = Run.open(trial / "project/run")
     assert run.files == weights(finished / "project/run") and run.manifest.calibration.images == 4
+
+
+@pytest.mark.parametrize("is_opened", [False, True])
+def test_a_copy_keeps_its_maps_under_their_names(finished, is_opened, tmp_path):
+    trial = shutil.copytree(finished, tmp_path / "trial")
+    folder, mosaic = trial / "project", trial / "field.tif"
+    if is_opened:
+        assert "finished" in ProjectMaps(open_project(mosaic, folder), None).versions
+    options = "--grid=1", "--level=0.5", "--out", folder / "maps"
+    assert "Reusing" in tiny.cli("plots", folder / "run", mosaic, *options).err
+    assert [file.name for file in folder.glob("maps/*_plots.csv")] == ["field_plots.csv"]
 
 
 def test_run_is_the_latest_and_earlier_ones_are_kept(copy, finished):

@@ -51,6 +51,7 @@ class Session:
         self._opening: tuple[str, float | None] = "Opening", None
         self._maps: ProjectMaps | None = None
         self._plots_command: str | None = None
+        self._shown_plans: dict[int, FinishPlan] = {}
         self._made: deque[str] = deque(maxlen=_REMEMBERED_EDITS)
         self._learnt: object = None
         self._scored: object = None
@@ -187,12 +188,18 @@ class Session:
         with self.editing() as project:
             if not (project.strokes or project.config.data.draft or self.run):
                 raise UserError("There is nothing to learn from yet. Paint on each class.")
-            return FinishPlan.of(project, self.run.path if self.run else None)
+            plan = FinishPlan.of(project, self.run.path if self.run else None)
+            self._shown_plans = {project.revision: plan}
+            return plan
 
     def finish(self) -> None:
         """Begin to train, calibrate and map in the background."""
-        with self.project.lock:
-            self.finishing = Finishing(self.plan_finish())
+        with self.editing() as project:
+            # Planning may read all training blocks, so the plan that the page has shown is taken.
+            self.finishing = Finishing(
+                self._shown_plans.get(project.revision) or self.plan_finish()
+            )
+            self._shown_plans = {}
             self.update_plots_command()
             self.maps.forget_finished()
         threading.Thread(target=self.finishing.run, args=[self.maps.find_finished]).start()

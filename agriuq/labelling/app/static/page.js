@@ -325,6 +325,7 @@ function requireSaved() {
 function finish() {
   return attempt(async () => {
     if (!isFinishing()) requireSaved();
+    if (state.sources.finished) say("Checking whether the run has learnt these labels…");
     plannedCommands = isFinishing() ? null : await post("/finish/plan");
     $("finishing").showModal();
   });
