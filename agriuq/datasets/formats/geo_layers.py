@@ -11,6 +11,7 @@ from typing import Any
 import shapely
 from numpy.typing import NDArray
 
+from agriuq.config.projects import is_project
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import layout_error, named_path
 from agriuq.datasets.formats.class_names import normalise_name
@@ -104,20 +105,20 @@ def find_orthomosaic(root: Path, config: DataConfig) -> Path:
 def find_label_layers(root: Path, config: DataConfig) -> Sequence[VectorLayer]:
     """Return the layers of strokes. Where the config names their files, no other file is opened.
 
-    Such a file may hold more, such as a layer of notes, if one layer is named after it.
+    A labelling project's files may hold more, such as a layer of notes, beside their own layers.
     """
     if not config.label_places:
         return find_files(root, config).labels
-    layers = (_own_layer(root, n) or _named_layer(root, "labels", n) for n in config.label_places)
-    return list(dict.fromkeys(layers))
+    if is_project(config.model_dump()):
+        return [_own_layer(root, name) for name in config.label_places]
+    return list(dict.fromkeys(_named_layer(root, "labels", n) for n in config.label_places))
 
 
-def _own_layer(root: Path, name: str) -> VectorLayer | None:
-    """Return the layer that is named after a GeoPackage, if `name` is one that has such a layer."""
-    if Path(name).suffix.lower() != ".gpkg":
-        return None
+def _own_layer(root: Path, name: str) -> VectorLayer:
+    """Return the layer that is named after a file, or else its only one."""
     file = named_path(root, name, "labels")
-    return next((layer for layer in list_layers(file) if layer.name == file.stem), None)
+    named = (layer for layer in list_layers(file) if layer.name == file.stem)
+    return next(named, None) or _named_layer(root, "labels", name)
 
 
 def find_outline(root: Path, config: DataConfig) -> VectorLayer | None:
