@@ -1,5 +1,6 @@
 """That a project belongs to its flight and to its folder, wherever those are."""
 
+import json
 import shutil
 
 import numpy as np
@@ -82,6 +83,15 @@ def test_a_released_project_adopts_its_flight_and_refuses_the_next(released, nam
     assert (
         "is not the image that" in tiny.cli("train", config, "--out", released / "r", expect=2).err
     )
+
+
+@pytest.mark.parametrize(("name", "images"), [("on_mosaic", "field.tif"), ("on_photos", "photos")])
+def test_a_saved_record_still_knows_its_flight(released, name, images):
+    record = tiny.read_json(released / f"{name}.flight.json")
+    for entry in record.values():
+        entry["digest"] = None  # So that the pixels are compared.
+    (released / name / "windows.flight.json").write_text(json.dumps(record))
+    assert open_project(released / images, released / name).windows
 
 
 def test_photos_that_were_replaced_before_there_was_a_record_are_refused(released):

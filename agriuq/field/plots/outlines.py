@@ -162,7 +162,7 @@ def grid_plots(width: float, height: float, grid: GeoGrid) -> Plots:
 
 
 def _choose_layer(file: Path, name: str | None) -> VectorLayer:
-    """Return the layer called `name` or, without a name, the file's only layer."""
+    """Return the layer called `name` or, without a name, the file's only layer or its layout."""
     if not file.is_file():
         raise UserError(f"There is no file {file}. Check the path.")
     if file.suffix.lower() not in _SUFFIXES:
@@ -175,6 +175,9 @@ def _choose_layer(file: Path, name: str | None) -> VectorLayer:
         return layers[matched]
     if not layers:
         raise UserError(f"{file} holds no plots. Draw some, and save the layer's edits.")
+    own = layers.get(file.stem)
+    if own and {"plot", "row", "range"} <= read_layer(own, max_features=1).columns.keys():
+        return own
     if len(layers) > 1:
         raise UserError(
             f"{file} has the layers {abbreviate(layers)}. Choose the plots with --layer."

@@ -244,6 +244,4 @@ def _add_layout(app: FastAPI, session: Session) -> None:
     @app.post("/layout/save")
     def save(layout: ClickedLayout) -> dict[str, Any]:
         with session.project.lock, explaining_os_errors():
-            laid = layout.lay(session.image(0), session.folder, save=True)
-            session.update_plots_command()
-            return laid
+            return layout.lay(session.image(0), session.folder, save=True)

@@ -18,12 +18,11 @@ from agriuq.errors import BusyError, UserError, explaining_os_errors, first_line
 from agriuq.geo.images import open_raster
 from agriuq.labelling.app.photo_tiles import PhotoTiles
 from agriuq.labelling.app.project_maps import ProjectMaps
-from agriuq.labelling.app.trial_grid import PLOTS, plots_layer
+from agriuq.labelling.app.trial_grid import PLOTS
 from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.finishing import CACHE, MAPS, Finishing, FinishPlan
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import complete_settings
-from agriuq.labelling.project_runs import LATEST
 from agriuq.progress import say
 from agriuq.run.saved_run import Run
 from agriuq.shell import command_line
@@ -50,7 +49,6 @@ class Session:
         self.finishing: Finishing | None = None
         self._opening: tuple[str, float | None] = "Opening", None
         self._maps: ProjectMaps | None = None
-        self._plots_command: str | None = None
         self._shown_plans: dict[int, FinishPlan] = {}
         self._made: deque[str] = deque(maxlen=_REMEMBERED_EDITS)
         self._learnt: object = None
@@ -200,7 +198,6 @@ class Session:
                 self._shown_plans.get(project.revision) or self.plan_finish()
             )
             self._shown_plans = {}
-            self.update_plots_command()
             self.maps.forget_finished()
         threading.Thread(target=self.finishing.run, args=[self.maps.find_finished]).start()
 
@@ -215,21 +212,18 @@ class Session:
             "failed": finishing.failed,
             "run": printable(str(finishing.plan.run)),
             "maps": printable(str(self.folder / MAPS)),
-            "plots": self._plots_command,
+            "plots": self._plots_command(finishing.plan.run),
         }
 
-    def update_plots_command(self) -> None:
-        """Write the command that makes the plot table from the finished maps of an orthomosaic."""
+    def _plots_command(self, run: Path) -> str | None:
+        """Return the command that makes the plot table from the finished maps of an orthomosaic."""
         mosaic, file, nodata = self.image(0), self.folder / PLOTS, self.project.config.data.nodata
         if not mosaic.is_mosaic:
-            return
-        run = self.folder / LATEST
+            return None
         words = ["agriuq", "plots", run, mosaic.path, file if file.exists() else "--grid=2"]
-        if layer := plots_layer(self.folder):
-            words += ["--layer", layer]
         words += ["--count", self.project.names[1], "--out", self.folder / MAPS]
         words += [] if nodata is None else [f"--nodata={nodata:g}"]
-        self._plots_command = command_line(*words)
+        return command_line(*words)
 
     def _model_status(self) -> str:
         live = self.maps.live

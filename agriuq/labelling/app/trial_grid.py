@@ -14,7 +14,6 @@ from agriuq.field.layout.trial import TrialLayout
 from agriuq.field.plots.outlines import read_plots
 from agriuq.geo.grid import Shapes, apply_affine
 from agriuq.geo.images import open_raster
-from agriuq.geo.vector_reading import list_layers
 from agriuq.shell import command_line
 
 PLOTS = "plots.gpkg"
@@ -58,14 +57,8 @@ def saved_plots(mosaic: FieldImage, folder: Path) -> list[dict[str, Any]]:
     if not (mosaic.is_mosaic and (folder / PLOTS).exists()):
         return []
     with open_raster(mosaic.path) as raster:
-        plots = read_plots(folder / PLOTS, plots_layer(folder), raster.dataset, None)
+        plots = read_plots(folder / PLOTS, None, raster.dataset, None)
     return _drawn(plots.outlines, plots.ids.tolist())
-
-
-def plots_layer(folder: Path) -> str | None:
-    """Return the name of the plots' layer, if a user has added others to the project's file."""
-    file = folder / PLOTS
-    return file.stem if file.exists() and len(list_layers(file)) > 1 else None
 
 
 def _drawn(outlines: Shapes, labels: list[object]) -> list[dict[str, Any]]:
