@@ -13,8 +13,9 @@ PLANTS, LINES, PHOTO_STROKES = "plants.gpkg", "strokes.gpkg", "strokes"
 def is_project(data: Mapping[str, Any]) -> bool:
     """Tell whether a config's `data` section is one that `agriuq label` writes."""
     has_places = all(isinstance(data.get(key), str) for key in ("root", "images"))
-    is_own = data.get("labels") in ([PLANTS, LINES], PHOTO_STROKES)
-    return has_places and is_own and data.get("strokes") is True
+    own_labels = ("geo", [PLANTS, LINES]), ("labelme", PHOTO_STROKES)
+    has_labels = (data.get("format"), data.get("labels")) in own_labels
+    return has_places and has_labels and data.get("strokes") is True and bool(data.get("windows"))
 
 
 def project_places(data: object, folder: Path) -> dict[str, str]:

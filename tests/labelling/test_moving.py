@@ -6,13 +6,14 @@ import shutil
 import numpy as np
 import pytest
 import rasterio
+import shapely
 
 from agriuq import UserError
 from agriuq.config.parsing import read_config, validate
 from agriuq.datasets.loading import open_checked_windows, open_dataset
 from agriuq.demo.field import draw_field
 from tests import tiny
-from tests.labelling.fields import IMAGE, TRUTH, write_mosaic
+from tests.labelling.fields import IMAGE, TRUTH, on_ground, write_mosaic, write_vectors
 from tests.labelling.projects import open_project, painted, stroke
 
 
@@ -92,6 +93,17 @@ def test_a_saved_record_still_knows_its_flight(released, name, images):
         entry["digest"] = None  # So that the pixels are compared.
     (released / name / "windows.flight.json").write_text(json.dumps(record))
     assert open_project(released / images, released / name).windows
+
+
+def test_a_users_own_config_is_not_taken_for_a_projects(tmp_path):
+    folder = write_mosaic(tmp_path / "field").parent
+    line = on_ground([shapely.LineString([(10, 100), (300, 100)])])
+    write_vectors(folder / "mine.gpkg", line, layer="strokes", name=["plant"], width=[0.1])
+    (tmp_path / "strokes").mkdir()
+    data = {"format": "geo", "root": str(folder), "images": "field.tif", "labels": "strokes"}
+    data |= {"strokes": True, "draft": "exg", "windows": "windows.gpkg"}
+    (tmp_path / "config.yaml").write_text(json.dumps({"data": data}))
+    assert open_dataset(data_of(tmp_path)).strokes == 1
 
 
 def test_photos_that_were_replaced_before_there_was_a_record_are_refused(released):
