@@ -167,6 +167,7 @@ def test_the_whole_loop_with_a_reload_a_second_tab_and_a_kill(tmp_path, tabs):
                 page.keyboard.press("3")
                 page.locator("#map").click()
             page.keyboard.press("Enter")
+        expect(page.locator("#window-title")).to_have_text("Window 10, model-labelled.")
         expect(page.locator("#needs")).to_contain_text("plots has enough")
         expect(page.locator("#scores")).to_contain_text(re.compile(r"mIoU 0\.\d+ 95%: "))
         expect(page.locator("#warnings")).to_contain_text("the model's own map in every pixel")

@@ -287,6 +287,7 @@ function goToWindow(window) {
   if (layout.isOpen) layout.close();
   return attempt(async () => {
     await post(`/windows/${window.number}/open`);
+    if (layout.isOpen) return; // The user has turned to that while the window was drafted.
     view.window = window.number;
     showImage(window.image);
     map.goTo(window, -1, 3);
