@@ -122,6 +122,15 @@ def path_from(folder: Path, path: Path) -> str:
     return Path(os.path.relpath(target, start) if is_reachable else target).as_posix()
 
 
+def path_after_move(path: Path, then: Path, now: Path) -> Path:
+    """Return where a file lies if it has moved along with a folder, from `then` to `now`.
+
+    A relative path starts at that folder. One on another drive has stayed where it was.
+    """
+    is_reachable = then.is_absolute() and then.anchor == path.anchor
+    return Path(os.path.normpath(now / (os.path.relpath(path, then) if is_reachable else path)))
+
+
 def file_state(path: Path) -> tuple[int, ...]:
     """Return a value that changes whenever a file is saved, without reading it.
 

@@ -13,14 +13,14 @@ import shapely
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.field_cover import WindowSample
 from agriuq.calibration.novelty import fit_novelty
-from agriuq.calibration.remembered import CalibrationOverrides, as_options
+from agriuq.calibration.remembered import CalibrationOverrides
 from agriuq.calibration.review import ReviewTargets, choose_threshold
 from agriuq.calibration.stored import StoredErrors
 from agriuq.calibration.temperature import fit_temperature
 from agriuq.calibration.tolerance_trials import measure_tolerance
 from agriuq.calibration.uncorrected_windows import require_corrected
 from agriuq.calibration.validation import MemberLogProbs, predict_validation
-from agriuq.config.parsing import Overrides
+from agriuq.config.parsing import Overrides, set_options
 from agriuq.config.schema import Config, Task
 from agriuq.datasets.base import Sample
 from agriuq.datasets.loading import find_root
@@ -85,9 +85,9 @@ def _calibrate(
     opened = run
     chosen = CalibrationOverrides.of(run, overrides)
     if chosen.kept:
-        say(f"As in the last calibration: {as_options(chosen.kept)}")
+        say(f"As in the last calibration: {set_options(chosen.kept)}")
     if chosen.dropped:
-        warn(f"This call names other data, so it goes without: {as_options(chosen.dropped)}")
+        warn(f"This call names other data, so it goes without: {set_options(chosen.dropped)}")
     config = reconfigure(run, [*chosen.values.items(), ("predict.calibrated", False)])
     with _naming_kept(run, chosen):
         selection = _select_validation(run, config)
@@ -136,7 +136,7 @@ def _naming_kept(run: Run, chosen: CalibrationOverrides) -> Iterator[None]:
         if not any(key.startswith("data.") for key in chosen.kept):
             raise
         raise UserError(
-            f"{error} The last calibration was made with {as_options(chosen.kept)}. To go without "
+            f"{error} The last calibration was made with {set_options(chosen.kept)}. To go without "
             f"that, first run: {_undo_command(run)}"
         ) from error
 

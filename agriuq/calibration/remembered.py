@@ -1,17 +1,15 @@
 """Remembering the `--set` of a calibration, so that the next one is made on the same data."""
 
-import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agriuq.config.parsing import Overrides, assignment, flatten, is_within
+from agriuq.config.parsing import Overrides, flatten, is_within
 from agriuq.datasets.base import expand_path
+from agriuq.files import path_after_move
 from agriuq.run.data import reconfigure
 from agriuq.run.saved_run import Run
-from agriuq.shell import command_line
 
 _ROOT = "data.root"
 _IN_ROOT = "data.images", "data.labels", "data.outline", "data.windows"
@@ -64,12 +62,6 @@ class CalibrationOverrides:
         return any(key in self.given for key in (*_REPLACES, "data.labels"))
 
 
-def as_options(values: Mapping[str, Any]) -> str:
-    """Return values by their dotted keys as a user would type them after a command."""
-    pairs = (("--set", assignment(key, value)) for key, value in values.items())
-    return command_line(*(word for pair in pairs for word in pair))
-
-
 def _recall(run: Run) -> dict[str, Any]:
     """Return the overrides of a run's calibration, with the paths as they are after any move."""
     calibration = run.manifest.calibration
@@ -104,10 +96,9 @@ def _followed(name: str, then: Path, now: Path) -> str:
     """Return the file that lies to a run's folder `now` as `name` did `then`, or else `name`."""
     original = Path(name)
     if original.is_absolute():
-        with suppress(ValueError):  # On Windows, no relative path leads to another drive.
-            own = Path(os.path.normpath(now / os.path.relpath(original, then)))
-            if own.exists() and _is_copy(own, original, now):
-                return str(own)
+        own = path_after_move(original, then, now)
+        if own.exists() and _is_copy(own, original, now):
+            return str(own)
     return name
 
 

@@ -104,15 +104,12 @@ def plots(
         run, out, bands, nodata, precision, device, weights, scheduler, compact, band_names=names
     )
 
-    from agriuq.field.plots.flights import Season, find_rasters
+    from agriuq.field.plots.flights import Season
     from agriuq.field.plots.measuring import PlotOptions
     from agriuq.field.plots.outlines import grid_plots
     from agriuq.field.plots.table import plots_from_file, write_plot_table
-    from agriuq.geo.band_files import require_stacked
 
     options = PlotOptions(level, count or (), mean or (), index or (), names)
-    if mosaic.exists() and map_cache.mapper.predictor.input_spec.channels > 1:
-        require_stacked(find_rasters(mosaic, options.rasters) if mosaic.is_dir() else [mosaic])
     season = Season.open(map_cache, mosaic, options.rasters)
     if file:
         outlines = plots_from_file(season, file, layer)

@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 from agriuq.config.projects import CONFIG, project_places
 from agriuq.config.schema import Config, Section
 from agriuq.errors import UserError, first_line, suggest
+from agriuq.shell import command_line
 
 RawConfig = dict[str, Any]
 """A config as nested mappings, before it is validated."""
@@ -138,6 +139,12 @@ def assignment(key: str, value: object) -> str:
         if isinstance(value, str) and parse_yaml(value, key) == value:
             return f"{key}={value}"
     return f"{key}={json.dumps(value, ensure_ascii=False)}"
+
+
+def set_options(values: Mapping[str, Any]) -> str:
+    """Return values by their dotted keys as the `--set` options that a user would type."""
+    pairs = (("--set", assignment(key, value)) for key, value in values.items())
+    return command_line(*(word for pair in pairs for word in pair))
 
 
 def apply_overrides(settings: Mapping[str, Any], overrides: Overrides) -> RawConfig:

@@ -1,9 +1,10 @@
 """The files of a labelling project, and following a project that has been moved or copied."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from agriuq.files import path_after_move
 
 CONFIG = "config.yaml"
 PLANTS, LINES, PHOTO_STROKES = "plants.gpkg", "strokes.gpkg", "strokes"
@@ -29,9 +30,5 @@ def project_places(data: object, folder: Path) -> dict[str, str]:
     if not (folder / (PHOTO_STROKES if data["labels"] == PHOTO_STROKES else LINES)).exists():
         return {}
     root, images = folder.resolve(), Path(data["images"])
-    old_root = Path(data["root"])
-    is_reachable = old_root.is_absolute() and old_root.anchor == images.anchor
-    beside = os.path.normpath(
-        root / (os.path.relpath(images, old_root) if is_reachable else images)
-    )
-    return {"root": str(root), "images": beside if Path(beside).exists() else str(images)}
+    beside = path_after_move(images, Path(data["root"]), root)
+    return {"root": str(root), "images": str(beside if beside.exists() else images)}

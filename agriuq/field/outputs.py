@@ -36,23 +36,25 @@ class OutputJob:
 
     title: str
     """The job in a user's words."""
-    signs: list[str]
-    """Digests of which any one shows a later job to be this one."""
-    ground: str | None = None
+    identifiers: list[str]
+    """Digests of what identifies it. A later job that shares one may be the same job."""
+    outline: str | None = None
     """A trial's outline, as WKT, of which a later job must also share at least half."""
 
     @classmethod
-    def of(cls, title: str, *signs: str, ground: str | None = None) -> "OutputJob":
+    def of(cls, title: str, *identifiers: str, outline: str | None = None) -> "OutputJob":
         """Return the job that those texts stand for. They may be paths, which no page must show."""
-        return cls(title, [hashlib.sha256(ascii(s).encode()).hexdigest() for s in signs], ground)
+        return cls(
+            title, [hashlib.sha256(ascii(s).encode()).hexdigest() for s in identifiers], outline
+        )
 
     def is_repeated_by(self, other: "OutputJob") -> bool:
         """Tell whether another job is this one again, perhaps after a correction."""
-        if not set(self.signs) & set(other.signs):
+        if not set(self.identifiers) & set(other.identifiers):
             return False
-        if not (self.ground and other.ground):
+        if not (self.outline and other.outline):
             return True
-        then, now = shapely.from_wkt([self.ground, other.ground])
+        then, now = shapely.from_wkt([self.outline, other.outline])
         return bool(then.intersection(now).area >= min(then.area, now.area) / 2)
 
 
@@ -93,14 +95,16 @@ def publishing_outputs(
     """
     page = out / f"{name}.html"
     with locked(out, f".{name}.lock"):
-        _replaceable(page, job, [name + ending for ending in (*endings, page.suffix)])
+        expected = [name + ending for ending in (*endings, page.suffix)]
+        _replaceable(page, _OutputRecord.read(page), job, expected)
         outdated: list[Path] = []
         staging = out / f".{name}.staging"
         with publishing(out, staging, outdated=outdated, first=page.name) as folder:
             yield folder
             digests = {file.name: _digest(file) for file in sorted(folder.iterdir())}
             _OutputRecord(job, digests).append_to(folder / page.name)
-            record, own = _OutputRecord.read(page), _replaceable(page, job, digests)
+            record = _OutputRecord.read(page)
+            own = _replaceable(page, record, job, digests)
             for style in folder.glob(f"*{_STYLE}"):
                 if (out / style.name).exists() and out / style.name not in own:
                     style.unlink()  # The user's own style stays.
@@ -111,21 +115,24 @@ def publishing_outputs(
     warn_of_outdated(out, name.rpartition("_")[0])
 
 
-def _replaceable(page: Path, job: OutputJob, new_names: Collection[str]) -> list[Path]:
+def _replaceable(
+    page: Path, record: _OutputRecord | None, job: OutputJob, new_names: Collection[str]
+) -> list[Path]:
     """List the recorded files that are unchanged, or refuse if another is in a new file's way.
 
     Beside a page without a record, the files of the new names are listed.
     """
-    out, record = page.parent, _OutputRecord.read(page)
+    out = page.parent
     if page.exists() and not record:
         return [file for file in (out / name for name in new_names) if file.is_file()]
     record = record or _OutputRecord(job, {})
-    if record.job.ground and job.ground and not record.job.is_repeated_by(job):
+    if record.job.outline and job.outline and not record.job.is_repeated_by(job):
         raise UserError(
             f"{out / page.stem}.* are for {record.job.title}, and would be written over. Give "
             "another --out, or move or delete those files."
         )
-    present = [file for file in out.iterdir() if file.name in {*record.digests, *new_names}]
+    names = {*record.digests, *new_names}
+    present = [file for file in out.iterdir() if file.name in names]
     own = [file for file in present if record.digests.get(file.name) == _digest(file)]
     harmless = {*own, *_caches(out / name for name in new_names)}
     for file in sorted(present):

@@ -107,14 +107,14 @@ class GeoPackage:
 
     def insert(self, table: FeatureTable, fid: int, row: Row) -> None:
         """Add a feature, and any column that the layer lacks for it."""
-        self._make_room(table, row)
+        self._extend_layer(table, row)
         columns = ", ".join(map(_quoted, [table.id_column, *row]))
         statement = f"INSERT INTO {_quoted(table.name)} ({columns}) VALUES (?{', ?' * len(row)})"
         self._connection.execute(statement, [fid, *row.values()])
 
     def update(self, table: FeatureTable, fid: int, row: Row) -> None:
         """Set some values of a feature, and add any column that the layer lacks for them."""
-        self._make_room(table, row)
+        self._extend_layer(table, row)
         columns = ", ".join(f"{_quoted(column)} = ?" for column in row)
         self._connection.execute(
             f"UPDATE {_quoted(table.name)} SET {columns} WHERE {_quoted(table.id_column)} = ?",
@@ -150,7 +150,7 @@ class GeoPackage:
         query = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name"
         return [name for (name,) in self._connection.execute(query)]
 
-    def _make_room(self, table: FeatureTable, row: Row) -> None:
+    def _extend_layer(self, table: FeatureTable, row: Row) -> None:
         """Add the columns that a row needs, and widen the layer's stated extent to hold it."""
         present = {name.lower() for name in (table.geometry_column, *self.table(table.name).types)}
         for column, value in row.items():

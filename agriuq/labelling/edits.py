@@ -175,7 +175,7 @@ def _rebased(change: TextChange) -> TextChange:
 
 
 def _merged(base: Any, ours: Any, theirs: Any) -> Any:
-    """Return `theirs` with our changes to `base`, wherever they have left the value as it was."""
+    """Return the three-way merge of two changes to `base`, in which `theirs` wins a conflict."""
     if theirs == base:
         return ours
     if all(isinstance(value, dict) for value in (base, ours, theirs)):

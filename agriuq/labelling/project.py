@@ -40,7 +40,7 @@ _MOST_CLASSES, _MOST_UNDOS = 32, 200
 
 
 @dataclass(frozen=True)
-class _Change:
+class _UndoStep:
     """A change in the project's history."""
 
     opposite: Edit
@@ -67,8 +67,8 @@ class Project:
         self.revision = 0
         """A number that grows with every change."""
         self._window_labels: dict[int, Labels] = {}
-        self._undos: list[_Change] = []
-        self._redos: list[_Change] = []
+        self._undos: list[_UndoStep] = []
+        self._redos: list[_UndoStep] = []
         self._states: dict[Path, object] = {}
         self._record = FlightRecord(self._window_files.path)
         self._stroke_files.create()
@@ -109,7 +109,7 @@ class Project:
             if states == self._states:
                 return
             self._window_labels, self._undos, self._redos = {}, [], []
-            self.config = validate(read_config(self.folder / CONFIG), self.folder / CONFIG)
+            self._read_config()
             self._read(states)
             if self._file_states() == states:
                 self._add_unknown_classes()
@@ -277,7 +277,7 @@ class Project:
         self, edit: Edit, window: int | None = None, plan_undo: Callable[[Edit], Edit] = list
     ) -> None:
         if edit:
-            change = _Change(self._make(edit, window), plan_undo)
+            change = _UndoStep(self._make(edit, window), plan_undo)
             self._undos, self._redos = [*self._undos, change][-_MOST_UNDOS:], []
 
     def _make(self, edit: Edit, window: int | None = None) -> Edit:
@@ -286,7 +286,7 @@ class Project:
         files = {change.file for change in edit}
         states = self._file_states()
         if self.folder / CONFIG in files:
-            self.config = validate(read_config(self.folder / CONFIG), self.folder / CONFIG)
+            self._read_config()
         if not files <= set(self._stroke_files.files()):
             known = self._window_labels.items() if window else ()
             self._window_labels = {number: labels for number, labels in known if number != window}
@@ -296,20 +296,23 @@ class Project:
         self._read(others | own, files)
         return undo
 
+    def _read_config(self) -> None:
+        self.config = validate(read_config(self.folder / CONFIG), self.folder / CONFIG)
+
     def _read(self, states: dict[Path, object], edited: Iterable[Path] = ()) -> None:
         """Read the `edited` files, and those whose state differs from when they were last read."""
         files = states.keys() | self._states.keys()
         changed = {*edited, *(f for f in files if states.get(f) != self._states.get(f))}
-        data, stroke_files = self.config.data, self._stroke_files.files()
-        if not changed <= set(stroke_files):
+        data, painted_files = self.config.data, self._stroke_files.files()
+        if not changed <= set(painted_files):
             self.windows = list_windows(self.folder, data)
         stale = [
-            file for file in stroke_files if file in changed or self.folder / CONFIG in changed
+            file for file in painted_files if file in changed or self.folder / CONFIG in changed
         ]
         read, _ = read_strokes(self.folder, data, self.field.images, stale) if stale else ([], [])
         # The live model knows a stroke by its identity, so one that is unchanged stays itself.
         same = {_identity(stroke): stroke for stroke in self.strokes if stroke.file in stale}
-        by_file: dict[Path | None, list[Stroke]] = {file: [] for file in stroke_files}
+        by_file: dict[Path | None, list[Stroke]] = {file: [] for file in painted_files}
         for stroke in (s for s in self.strokes if s.file in by_file and s.file not in stale):
             by_file[stroke.file].append(stroke)
         for stroke in read:

@@ -96,8 +96,9 @@ def write_settings(folder: Path, settings: Mapping[str, Any]) -> None:
         write_text(file, _HEADING + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
         return
     _follow_images(folder, Path(settings["data"]["images"]))
-    text = edited_config(read_text(file), settings)
-    if text != read_text(file):
+    old = read_text(file)
+    text = edited_config(old, settings)
+    if text != old:
         write_text(file, text)
 
 

@@ -26,7 +26,7 @@ class DrawnShapes:
     """The label where no shape is."""
     covers: Callable[[int, PixelMask], bool]
     """Whether the shape at an index holds any of some pixels, if only under another shape."""
-    is_bare: Callable[[int], bool]
+    may_merge: Callable[[int], bool]
     """Whether the shape at an index has nothing that a user has added, and so may be merged."""
 
 
@@ -131,7 +131,7 @@ class _Plants:
         self.labels.append(label)
 
     def _may_merge(self, number: int) -> bool:
-        return number > len(self.drawn.labels) or self.drawn.is_bare(number - 1)
+        return number > len(self.drawn.labels) or self.drawn.may_merge(number - 1)
 
     def _touched_before(self, one: int, other: int) -> bool:
         before = self.drawn.topmost

@@ -79,7 +79,8 @@ class StrokeLayers:
             with changing_layer(layer, self.mosaic, self.config.column) as features:
                 for fid, parts in _by_feature(s for s in own if s.feature in cut).items():
                     assert eraser
-                    rest = [r for s in parts if not (r := _rest(s, eraser)).is_empty]
+                    shapes = (_rest(stroke, eraser) for stroke in parts)
+                    rest = [shape for shape in shapes if not shape.is_empty]
                     if rest:
                         whole = rest[0] if len(rest) == 1 else shapely.GeometryCollection(rest)
                         features.update(fid, {}, whole)

@@ -112,7 +112,9 @@ class WindowCutOuts:
             return bool(paint([(shapes[index], 1)], height, width, undrawn=0)[pixels].any())
 
         topmost = number_nested(list(zip(shapes, labels, strict=True)), height, width)
-        drawn = DrawnShapes(topmost, labels, 0, covers, lambda i: _is_bare(entries[places[i]]))
+        drawn = DrawnShapes(
+            topmost, labels, 0, covers, lambda i: _has_no_user_data(entries[places[i]])
+        )
         result = dict(enumerate(entries))
         for number, change in enumerate(repaint(drawn, wanted), len(entries)):
             new = labelme_shape("", "polygon", []) | {"description": DRAFT_MARK}
@@ -145,7 +147,7 @@ def _marked(entry: Entry, source: str) -> Entry:
     return entry | {"description": source} if entry.get("description") in _MARKS else entry
 
 
-def _is_bare(entry: Entry) -> bool:
+def _has_no_user_data(entry: Entry) -> bool:
     """Tell whether a shape has no group, flag, description or other key from a user."""
     added = (value for key, value in entry.items() if key not in _OUTLINE_KEYS)
     return all(value in (None, {}, "", *_MARKS) for value in added)

@@ -94,7 +94,7 @@ class WindowLayers:
                 self._save_frame(window, frames)
         with changing_layer(label_layer, self.mosaic) as features:
             for window, labels in windows.items():
-                polygons = _WindowPolygons(window, drawn, features, names)
+                polygons = _WindowEditor(window, drawn, features, names)
                 if labels is not None and not polygons.ids:
                     polygons.draw(labels, simplify)
                 else:
@@ -117,7 +117,7 @@ class WindowLayers:
             frames.update(window.feature, state)
 
 
-class _WindowPolygons:
+class _WindowEditor:
     """The polygons in one window, with the collector of their changes."""
 
     def __init__(
@@ -195,14 +195,14 @@ class _WindowPolygons:
             )
             return bool(inside[pixels].any())
 
-        def is_bare(index: int) -> bool:
+        def may_merge(index: int) -> bool:
             attributes = self.features.attributes(self.ids[index])
             own = self.features.class_column, _SOURCE
             return all(v is None for column, v in attributes.items() if column not in own)
 
         topmost = numbers[self.rasteriser.instances(self.window)]
         labels = self.rasteriser.labels[self.places].tolist()
-        return DrawnShapes(topmost, labels, self.rasteriser.undrawn, covers, is_bare)
+        return DrawnShapes(topmost, labels, self.rasteriser.undrawn, covers, may_merge)
 
 
 def _traced(pixels: PixelMask, window: Window) -> shapely.Geometry:

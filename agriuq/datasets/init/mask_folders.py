@@ -4,7 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from agriuq.config.parsing import assignment
+from agriuq.config.parsing import set_options
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import SPLIT_NAMES
 from agriuq.datasets.formats import voc
@@ -17,7 +17,6 @@ from agriuq.datasets.formats.pairing import (
 from agriuq.datasets.looks import Look, is_named_as_previews, look_of
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import list_images
-from agriuq.shell import command_line
 
 
 def find_masks(root: Path, config: DataConfig) -> tuple[Pairs, dict[str, str]]:
@@ -39,9 +38,7 @@ def find_masks(root: Path, config: DataConfig) -> tuple[Pairs, dict[str, str]]:
         elif pairs.found or named:
             choices[name] = pairs, images
     if len(choices) > 1:
-        options = " or ".join(
-            command_line("--set", assignment("data.labels", name)) for name in choices
-        )
+        options = " or ".join(set_options({"data.labels": name}) for name in choices)
         raise UserError(
             f"{root}: {' and '.join(f'{name}/' for name in choices)} each hold masks for the "
             f"images. Set data.labels to the folder with the classes: {options}."
@@ -70,7 +67,7 @@ def _advice(folders: dict[str, list[Path]]) -> str:
     """Return a sentence on the labels that lie beside a folder of previews, if any do."""
     for name, files in folders.items():
         if look_of(files) == Look.FLAT:
-            option = command_line("--set", assignment("data.labels", name))
+            option = set_options({"data.labels": name})
             return f"If {name} holds them, add {option}."
     return "If they are here in such an export, move the previews away."
 
@@ -110,9 +107,7 @@ def _pair(
     names = [name for name, own in candidates.items() if own.found]
     names = [name for name in names if not is_named_as_previews(name)] or names
     if len(names) > 1:
-        options = " or ".join(
-            command_line("--set", assignment("data.images", name)) for name in names
-        )
+        options = " or ".join(set_options({"data.images": name}) for name in names)
         raise UserError(
             f"{root}: {abbreviate(names)} each hold images for the masks in {labels}. "
             f"Set data.images to the folder with the photos: {options}."

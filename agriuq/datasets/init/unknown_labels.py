@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from itertools import pairwise, permutations
 from pathlib import Path
 
-from agriuq.config.parsing import assignment
+from agriuq.config.parsing import set_options
 from agriuq.datasets.base import SPLIT_NAMES
 from agriuq.datasets.formats.pairing import IMAGE_FOLDERS
 from agriuq.datasets.init.mask_folders import no_masks_message
 from agriuq.datasets.looks import Look, is_named_as_previews, look_of
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import list_files
-from agriuq.shell import command_line
 
 _LABEL_SUFFIXES = (".json", ".txt", ".xml", ".npy", ".npz", ".mat")
 _OR_CLASSES = "If each folder is a class, add --set data.format=class_folders."
@@ -48,12 +47,7 @@ def require_no_masks(root: Path, images: Sequence[Path]) -> None:
             key=lambda f: (f.name.lower() not in IMAGE_FOLDERS, f.name in previews, f.look),
         )
         names = masks_of[photos]
-        options = command_line(
-            "--set",
-            assignment("data.images", photos.name),
-            "--set",
-            assignment("data.labels", names[0]),
-        )
+        options = set_options({"data.images": photos.name, "data.labels": names[0]})
         raise UserError(
             f"{root}: {abbreviate(names, 8)} could hold the masks of the images in {photos.name}. "
             f"Set data.images and data.labels to say which is which, as in {options}. {_OR_CLASSES}"

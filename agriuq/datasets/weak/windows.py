@@ -88,7 +88,6 @@ class CheckWindow:
 class WindowPolygons:
     """The labelled polygons in some check windows of an orthomosaic."""
 
-    layer: VectorLayer
     ids: list[int]
     rasteriser: Rasteriser
     """Their shapes in pixel coordinates and their labels, in the order of `ids`."""
@@ -130,7 +129,7 @@ def read_windows(root: Path, config: DataConfig, windows: Sequence[CheckWindow])
     """Return some of a dataset's check windows as samples. What is not drawn is background."""
     path = windows_path(root, config)
     assert path
-    config = with_undrawn_background(config)
+    config = _with_undrawn_background(config)
     if path.is_dir():
         dataset = _read_cut_outs(path, config, windows)
     else:
@@ -139,7 +138,7 @@ def read_windows(root: Path, config: DataConfig, windows: Sequence[CheckWindow])
     return replace(dataset, splits={UNSPLIT: list(map(stated, dataset.samples))})
 
 
-def with_undrawn_background(config: DataConfig) -> DataConfig:
+def _with_undrawn_background(config: DataConfig) -> DataConfig:
     """Return the data section under which check windows are read."""
     return config.model_copy(update={"undrawn": "background", "unlabelled": "background"})
 
@@ -283,13 +282,13 @@ def read_window_polygons(
     columns = {name: column[kept][inside] for name, column in table.columns.items()}
     features = PolygonFeatures(polygons[inside], columns, others=0)
     names, _ = class_names(features, layer, config.model_copy(update={"column": None}), False)
-    mapping = map_classes(sorted(set(names)), with_undrawn_background(config), file)
+    mapping = map_classes(sorted(set(names)), _with_undrawn_background(config), file)
     labels = np.array([mapping.labels[name] for name in names], int)
     column = usual_column(table.columns)
     drawn = column_texts(table.columns[column][kept]) if column else names
     undrawn = _undrawn_label([entry.name for entry in mapping.classes], drawn)
     rasteriser = Rasteriser(shapely.STRtree(features.polygons), labels, undrawn, None)
-    return WindowPolygons(layer, table.ids[kept][inside].tolist(), rasteriser, mapping)
+    return WindowPolygons(table.ids[kept][inside].tolist(), rasteriser, mapping)
 
 
 def _undrawn_label(classes: Sequence[str], drawn: Iterable[str]) -> int:

@@ -8,13 +8,12 @@ import numpy as np
 
 from agriuq.errors import UserError, abbreviate
 from agriuq.field.layout.trial import TrialPlots
+from agriuq.field.plots.outlines import LAYOUT_COLUMNS
 from agriuq.files import publishing_path, release_geopackage
 from agriuq.geo.geopackage import column_type, open_geopackage
 from agriuq.geo.grid import reproject
 from agriuq.geo.vector_reading import VectorLayer, list_layers, read_layer
 from agriuq.geo.vector_writing import as_rows, field_names, layer_name, write_layer
-
-_POSITION = "plot", "row", "range"
 
 
 def save_plots(plots: TrialPlots, path: Path, force: bool = False) -> None:
@@ -55,13 +54,15 @@ def _layers(path: Path, force: bool) -> list[VectorLayer]:
 
 
 def _added_columns(layer: VectorLayer) -> list[str]:
-    return [name for name in read_layer(layer, max_features=1).columns if name not in _POSITION]
+    return [
+        name for name in read_layer(layer, max_features=1).columns if name not in LAYOUT_COLUMNS
+    ]
 
 
 def _same_plots(layer: VectorLayer, plots: TrialPlots) -> list[int] | None:
     """Return each plot's feature id, if the layer has the same numbers at the same positions."""
     table = read_layer(layer)
-    if not set(_POSITION) <= table.columns.keys():
+    if not set(LAYOUT_COLUMNS) <= table.columns.keys():
         return None
     ids = dict(zip(_positions(table.columns), table.ids.tolist(), strict=True))
     wanted = _positions(plots.columns)
@@ -70,13 +71,13 @@ def _same_plots(layer: VectorLayer, plots: TrialPlots) -> list[int] | None:
 
 
 def _positions(columns: Mapping[str, np.ndarray]) -> list[tuple[object, ...]]:
-    return list(zip(*(columns[name].tolist() for name in _POSITION), strict=True))
+    return list(zip(*(columns[name].tolist() for name in LAYOUT_COLUMNS), strict=True))
 
 
 def _update(layer: VectorLayer, ids: list[int], plots: TrialPlots) -> None:
     """Give the features their new outlines and the columns of any field book, in a transaction."""
     shapes = reproject(plots.shapes, plots.crs, read_layer(layer, max_features=1).crs)
-    book = {name: values for name, values in plots.columns.items() if name not in _POSITION}
+    book = {name: values for name, values in plots.columns.items() if name not in LAYOUT_COLUMNS}
     book = dict(zip(field_names(book), book.values(), strict=True))
     with open_geopackage(layer.file) as package:
         package.begin()

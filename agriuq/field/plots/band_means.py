@@ -268,7 +268,7 @@ def open_values(
         roles = BandRoles.of(mosaic, band_names)
         if indices:
             if not band_names:
-                roles = _with_run_s_roles(roles, orthomosaic.predictor.input_spec, mapper.bands)
+                roles = _with_roles_of_run(roles, orthomosaic.predictor.input_spec, mapper.bands)
             own = IndexValues.of(indices, roles.completed())
             if not band_names and (not mosaic.is_plain or NIR in own.roles):
                 orthomosaic.note(own.note)
@@ -310,7 +310,7 @@ def _index_name(word: str) -> str:
     return name
 
 
-def _with_run_s_roles(
+def _with_roles_of_run(
     roles: BandRoles, input_spec: InputSpec, numbers: Sequence[int] | None
 ) -> BandRoles:
     """Add the roles of a run's own bands, which `--bands` or else their positions place.

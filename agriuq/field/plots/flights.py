@@ -13,6 +13,7 @@ import shapely
 from agriuq.errors import UserError, abbreviate, printable
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
 from agriuq.field.plots.dates import date_in_name, date_of
+from agriuq.geo.band_files import require_stacked
 from agriuq.geo.images import PHOTO_SUFFIXES, open_raster
 from agriuq.mapping.inputs import choose_stems, find_inputs, usable_stem
 
@@ -49,10 +50,12 @@ class Season:
     @classmethod
     def open(cls, map_cache: MapCache, source: Path, others: Collection[Path]) -> "Season":
         """Open an orthomosaic, or those in a folder that are not among the `others` or in them."""
+        paths = find_rasters(source, others) if source.is_dir() else [source]
+        if source.exists() and map_cache.mapper.predictor.input_spec.channels > 1:
+            require_stacked(paths)
         if not source.is_dir():
             only = Orthomosaic(map_cache, source)
             return cls(source, only.stem, [Flight(only, date_in_name(source.stem))])
-        paths = find_rasters(source, others)
         if len(paths) > MAX_FLIGHTS:
             raise UserError(
                 f"{source} holds {len(paths):,} rasters, and the limit is {MAX_FLIGHTS} flights. "
@@ -63,7 +66,9 @@ class Season:
             Flight(Orthomosaic(map_cache, path, stem), date_of(path, source))
             for path, stem in zip(paths, stems, strict=True)
         ]
-        flights.sort(key=lambda flight: (flight.day or date.max, _by_numbers(flight.orthomosaic)))
+        flights.sort(
+            key=lambda flight: (flight.day or date.max, _natural_sort_key(flight.orthomosaic))
+        )
         _require_whole_flights(flights)
         undated = [f.orthomosaic.path.relative_to(source) for f in flights if not f.day]
         if undated:
@@ -108,7 +113,7 @@ def _parts_of(vrt: Path) -> set[Path]:
         return {file.resolve() for file in raster.files} - {vrt.resolve()}
 
 
-def _by_numbers(orthomosaic: Orthomosaic) -> list[str | int]:
+def _natural_sort_key(orthomosaic: Orthomosaic) -> list[str | int]:
     """Return a key that sorts names by the values of their numbers, so DAS7 before DAS14."""
     parts = re.split(r"(\d+)", orthomosaic.stem.casefold())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]

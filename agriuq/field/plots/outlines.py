@@ -19,6 +19,8 @@ from agriuq.geo.vector_reading import VectorLayer, VectorTable, list_layers, on_
 from agriuq.geo.vector_writing import Column, Columns, as_column
 
 MAX_PLOTS = 100_000
+LAYOUT_COLUMNS = "plot", "row", "range"
+"""The columns that `agriuq layout` gives each plot."""
 _SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".zip")
 _ID_COLUMNS = "plot", "plotid", "plotids", "plotno", "plotnumber", "plotname", "id", "name"
 _LEAST_REPAIR = 1e-3
@@ -66,7 +68,7 @@ class Plots:
 
     def require_pixel_wide(self, mosaic: Path) -> None:
         """Raise `UserError` if a plot is narrower than a pixel of the orthomosaic it lies on."""
-        narrow = narrower_than_a_pixel(self.outlines)
+        narrow = _narrower_than_a_pixel(self.outlines)
         if narrow.any():
             raise UserError(
                 f"These plots are narrower than a pixel of {mosaic}: "
@@ -75,7 +77,7 @@ class Plots:
             )
 
 
-def narrower_than_a_pixel(outlines: Shapes) -> NDArray[np.bool_]:
+def _narrower_than_a_pixel(outlines: Shapes) -> NDArray[np.bool_]:
     """Tell which outlines, in pixel coordinates, are nowhere a pixel wide. An empty one is not."""
     # Any other outline has over a pixel of area for each of its perimeter, and needs no buffer.
     narrow = np.asarray(shapely.area(outlines) < shapely.length(outlines))
@@ -176,7 +178,7 @@ def _choose_layer(file: Path, name: str | None) -> VectorLayer:
     if not layers:
         raise UserError(f"{file} holds no plots. Draw some, and save the layer's edits.")
     own = layers.get(file.stem)
-    if own and {"plot", "row", "range"} <= read_layer(own, max_features=1).columns.keys():
+    if own and set(LAYOUT_COLUMNS) <= read_layer(own, max_features=1).columns.keys():
         return own
     if len(layers) > 1:
         raise UserError(

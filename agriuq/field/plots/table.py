@@ -88,10 +88,10 @@ def _job(season: Season, plots: Plots) -> OutputJob:
     if not plots.layer:
         return OutputJob.of("a grid", flights)
     points = shapely.get_coordinates(plots.shapes)
-    signs = f"{path_from(out, plots.layer.file)} {plots.layer.name}", points.tobytes().hex()
-    ground = shapely.convex_hull(shapely.multipoints(points))
+    identifiers = f"{path_from(out, plots.layer.file)} {plots.layer.name}", points.tobytes().hex()
+    outline = shapely.convex_hull(shapely.multipoints(points))
     title = f"the plots in {plots.layer.file.name} on {season.source.resolve().name}"
-    return OutputJob.of(title, *(f"{flights} {sign}" for sign in signs), ground=ground.wkt)
+    return OutputJob.of(title, *(f"{flights} {text}" for text in identifiers), outline=outline.wkt)
 
 
 def _long_table(

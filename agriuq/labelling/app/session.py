@@ -102,7 +102,8 @@ class Session:
             if key is None or key not in self._made:
                 with self.editing() as project:
                     make(project)
-                self._made.extend([key] if key else [])
+                if key:
+                    self._made.append(key)
 
     def image(self, index: int) -> FieldImage:
         """Return one of the project's images, by its place in their list."""
