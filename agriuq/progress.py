@@ -1,11 +1,13 @@
-"""Progress bars, progress lines and warnings, all on stderr."""
+"""Progress and warnings: on stderr, or through a callback of the caller's."""
 
 import logging
 import math
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Protocol, TypeVar
 
@@ -17,6 +19,32 @@ from agriuq.errors import printable
 LOGGER = logging.getLogger("agriuq")
 SECONDS_BETWEEN_LINES = 20
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ProgressEvent:
+    """What a `progress=` callback is told: how far a task has come, or one line of news."""
+
+    text: str
+    """The task's title, such as `Training`, or the line."""
+    share: float | None = None
+    """How much of the task is done, in 0–1. It is None for a line."""
+    status: str = ""
+    """The task's time left, and figures such as its loss."""
+
+
+ProgressCallback = Callable[[ProgressEvent], None]
+_CALLBACK = ContextVar[ProgressCallback | None]("progress", default=None)
+
+
+@contextmanager
+def reporting_to(callback: ProgressCallback | None) -> Iterator[None]:
+    """Send the progress inside the block to a callback, if one is given, and not to stderr."""
+    token = _CALLBACK.set(callback or _CALLBACK.get())
+    try:
+        yield
+    finally:
+        _CALLBACK.reset(token)
 
 
 class Advance(Protocol):
@@ -35,8 +63,11 @@ def warn(text: str) -> None:
 
 
 def say(text: str) -> None:
-    """Print one line of progress."""
-    print(text, file=sys.stderr, flush=True)
+    """Report one line of progress."""
+    if callback := _CALLBACK.get():
+        callback(ProgressEvent(text))
+    else:
+        print(text, file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:
@@ -53,14 +84,14 @@ def progress(title: str, total: int, done: float = 0) -> Iterator[Advance]:
     A terminal gets a bar with the time left, and a log file gets a line now and then. `done` is the
     work that a resumed job has already finished.
     """
-    console = Console(stderr=True)
+    console, callback = Console(stderr=True), _CALLBACK.get()
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
         TextColumn("{task.fields[status]}", markup=False),
         console=console,
-        disable=not console.is_terminal,
+        disable=callback is not None or not console.is_terminal,
     )
     task = bar.add_task(title, total=total, completed=int(done), status="")
     started_at = printed_at = time.monotonic()
@@ -77,7 +108,10 @@ def progress(title: str, total: int, done: float = 0) -> Iterator[Advance]:
         time_left = timedelta(seconds=round(seconds_per_unit * (total - done)))
         status = f"{time_left} left  {note}".rstrip()
         bar.update(task, completed=done, status=status)
-        if bar.disable and (now - printed_at > SECONDS_BETWEEN_LINES or math.isclose(done, total)):
+        is_due = now - printed_at > SECONDS_BETWEEN_LINES or math.isclose(done, total)
+        if callback:
+            callback(ProgressEvent(title, min(done / total, 1), status))
+        elif bar.disable and is_due:
             say(f"{title} {done / total:4.0%}  {status}")
             printed_at = now
 
