@@ -7,15 +7,9 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset, Sample
+from agriuq.dates import date_group
 from agriuq.errors import UserError, abbreviate
 
-_YEAR = r"(?P<year>(19|20)\d\d)"
-_DATES = (
-    rf"(?<!\d){_YEAR}(?P<month>[01]\d)(?P<day>[0-3]\d)(\d{{4}}|\d{{6}})?(?!\d)",
-    rf"(?<!\d){_YEAR}[-_./](?P<month>[01]?\d)[-_./](?P<day>[0-3]?\d)(?!\d)",
-    # A month before its day still gives each date one group.
-    rf"(?<!\d)(?P<day>[0-3]?\d)[-_.](?P<month>[0-3]?\d)[-_.]{_YEAR}(?!\d)",
-)
 _ROBOFLOW_VERSION = re.compile(r"((_(jpe?g|png|tiff?|bmp|webp|heic))?\.rf\.[0-9a-z]+)+$")
 """What Roboflow appends to a photo's name, differently for each of its augmented versions."""
 
@@ -62,10 +56,7 @@ def find_group(name: str, rule: str) -> str | None:
     or its whole match if it has none.
     """
     if rule.lower() == "date":
-        for pattern in _DATES:
-            if date := re.search(pattern, name):
-                return f"{date['year']}-{int(date['month']):02}-{int(date['day']):02}"
-        return None
+        return date_group(name)
     if rule.lower() == "folder":
         folders = [part.lower() for part in PurePosixPath(name).parts[:-1]]
         return "/".join(part for part in folders if part not in SPLIT_NAMES) or None

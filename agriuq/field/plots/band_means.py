@@ -16,8 +16,8 @@ from rasterio import Affine
 from rasterio.crs import CRS
 from rasterio.enums import Resampling
 
+from agriuq.dates import date_of
 from agriuq.errors import UserError, abbreviate, match_name, printable, suggest
-from agriuq.field.plots.dates import date_of
 from agriuq.field.plots.flights import Flight, find_rasters
 from agriuq.field.plots.unmarked_nodata import Markers, find_doubtful_fill
 from agriuq.geo.band_roles import NAME_THE_BANDS, BandRoles, behaves_as_infrared
