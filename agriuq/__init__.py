@@ -6,41 +6,41 @@ from typing import TYPE_CHECKING, Any
 from agriuq.errors import UserError
 
 if TYPE_CHECKING:
-    from agriuq.api import calibrate, evaluate, predict, train
+    from agriuq.api import calibrate, evaluate, layout, predict, train
     from agriuq.inference.loading import load
     from agriuq.methods.adapting.adapt import adapt
+    from agriuq.progress import ProgressEvent
     from agriuq.uncertainty import Prediction
 
 __version__ = "0.1.0"
 __all__ = [
     "Prediction",
+    "ProgressEvent",
     "UserError",
     "__version__",
     "adapt",
     "calibrate",
     "evaluate",
+    "layout",
     "load",
     "predict",
     "train",
 ]
 
-# Imported on first use, so that `agriuq --help` does not wait for torch.
-_LAZY_IMPORTS = {
+# Imported on first use, so that `import agriuq` does not wait for torch. The rest is in `api`.
+_MODULES = {
     "Prediction": "agriuq.uncertainty",
+    "ProgressEvent": "agriuq.progress",
     "adapt": "agriuq.methods.adapting.adapt",
-    "calibrate": "agriuq.api",
-    "evaluate": "agriuq.api",
     "load": "agriuq.inference.loading",
-    "predict": "agriuq.api",
-    "train": "agriuq.api",
 }
 
 
 def __getattr__(name: str) -> Any:
     """Import a public name from its module when it is first used."""
-    if name not in _LAZY_IMPORTS:
+    if name not in __all__:
         raise AttributeError(f"module 'agriuq' has no attribute {name!r}")
-    return getattr(import_module(_LAZY_IMPORTS[name]), name)
+    return getattr(import_module(_MODULES.get(name, "agriuq.api")), name)
 
 
 def __dir__() -> list[str]:

@@ -6,6 +6,7 @@ import typer
 from pydantic import BaseModel
 
 import agriuq
+from agriuq import api
 from agriuq.cli import app
 from agriuq.config.schema import Config
 from agriuq.datasets.loading import FORMATS
@@ -48,7 +49,7 @@ def python():
     methods = [
         getattr(AdaptedEnsemble, name) for name in ("extra_loss", "snapshot", "save", "load")
     ]
-    commands = agriuq.train, agriuq.calibrate, agriuq.evaluate, agriuq.predict
+    commands = [getattr(agriuq, name) for name in agriuq.__all__ if name in api.__all__]
     for function in (agriuq.load, agriuq.adapt, Predictor.predict, *methods, *commands):
         for place, p in enumerate(inspect.signature(function).parameters.values(), start=1):
             where = f"{place}: " * (p.kind == p.POSITIONAL_OR_KEYWORD)

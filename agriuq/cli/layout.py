@@ -1,16 +1,12 @@
 """The `agriuq layout` command."""
 
-import math
-import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from agriuq.cli.options import MosaicArgument, require_positive
-from agriuq.errors import UserError
-from agriuq.progress import warn
+from agriuq import api
+from agriuq.cli.options import MosaicArgument
 
 
 def layout(
@@ -54,51 +50,19 @@ def layout(
 
     The trial may be rotated or skewed. The result is a layer for agriuq plots and for QGIS.
     """
-    points = _parse_numbers("--corners", corners, 8, "X1,Y1,X2,Y2,X3,Y3,X4,Y4")
-    row_alley, range_alley = _parse_numbers("--alley", alley, 2, "0.3,1")
-    for option, metres in (("--alley", row_alley), ("--alley", range_alley), ("--border", border)):
-        if metres:
-            require_positive(option, metres)
-    if out.suffix.lower() not in (".gpkg", ".geojson"):
-        raise UserError(f"--out {out} is no GeoPackage or GeoJSON. End it in .gpkg or .geojson.")
-    if out.exists() and not force:
-        raise UserError(f"{out} exists. Change --out, or add --force to replace its plots.")
-
-    import numpy as np
-
-    from agriuq.field.layout.fieldbook import FieldBook
-    from agriuq.field.layout.saving import save_plots
-    from agriuq.field.layout.trial import TrialLayout
-    from agriuq.geo.projections import is_local
-
-    alleys = row_alley, range_alley
-    trial = TrialLayout(np.reshape(points, (4, 2)), rows, ranges, alleys, border, serpentine)
-    plots = trial.lay_on(mosaic)
-    if out.suffix.lower() == ".geojson" and is_local(plots.crs):
-        raise UserError(
-            f"{mosaic} is in a local CRS, and GeoJSON needs a CRS on the globe. End --out in .gpkg."
-        )
-    if plots.off_mosaic:
-        warn(f"{plots.off_mosaic} plots are not on {mosaic}. Check the corners.")
+    plots = api.layout(
+        mosaic,
+        corners=corners,
+        rows=rows,
+        ranges=ranges,
+        out=out,
+        alley=alley,
+        border=border,
+        serpentine=serpentine,
+        fieldbook=fieldbook,
+        force=force,
+    )
     if fieldbook:
-        joined = FieldBook.read(fieldbook).join(plots.columns)
-        plots = replace(plots, columns=joined.columns)
-        print(f"{fieldbook} is joined with {joined.placement}.")
-        for note in joined.notes:
-            warn(note)
-    save_plots(plots, out, force)
+        print(f"{fieldbook} is joined with {plots.placement}.")
     size = " of {:.3g} by {:.3g} m".format(*plots.size) if plots.size else ""
     print(f"{out} has {rows * ranges} plots{size}. Look at them over the orthomosaic in QGIS.")
-
-
-def _parse_numbers(option: str, text: str, count: int, example: str) -> list[float]:
-    """Parse a list of `count` numbers, which may have spaces and brackets as a GIS copies them."""
-    try:
-        numbers = [float(word) for word in re.findall(r"[^\s,;()\[\]]+", text)]
-    except ValueError:
-        numbers = []
-    if len(numbers) != count or not all(map(math.isfinite, numbers)):
-        raise UserError(
-            f"{option} {text} is not {count} numbers. Write {example}, with decimal points."
-        )
-    return numbers

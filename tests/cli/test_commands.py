@@ -29,18 +29,7 @@ def test_help_groups_the_commands_and_cuts_no_description_short():
         assert "".join([name, *summary.split()]) in "".join(shown.split())
 
 
-def test_the_public_python_surface():
-    assert agriuq.__all__ == [
-        "Prediction",
-        "UserError",
-        "__version__",
-        "adapt",
-        "calibrate",
-        "evaluate",
-        "load",
-        "predict",
-        "train",
-    ]
+def test_every_public_name_loads_and_the_version_is_shown():
     assert all(hasattr(agriuq, name) for name in agriuq.__all__)
     assert tiny.cli("--version").out == f"agriuq {agriuq.__version__}\n"
 

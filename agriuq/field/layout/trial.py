@@ -1,6 +1,6 @@
 """The plots of a rotated or skewed trial, from its four corners."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,13 @@ from rasterio.crs import CRS
 
 from agriuq.datasets.formats.geo import require_transform
 from agriuq.errors import UserError
+from agriuq.field.layout.fieldbook import FieldBook
+from agriuq.field.layout.positions import Placement
 from agriuq.field.plots.outlines import MAX_PLOTS
 from agriuq.geo.grid import GeoGrid, Shapes, apply_affine, reproject, window_box
 from agriuq.geo.images import open_raster
 from agriuq.geo.projections import crs_name
-from agriuq.geo.vector_writing import Columns, as_column
+from agriuq.geo.vector_writing import Columns, as_column, as_rows
 
 Corners = NDArray[np.float64]
 """Four points `(4, 2)`: the first range's start and end, then the last range's end and start."""
@@ -27,10 +29,23 @@ class TrialPlots:
     shapes: Shapes
     crs: CRS | None
     columns: Columns
-    off_mosaic: int
-    """The number of plots whose centres are not on the orthomosaic."""
     size: tuple[float, float] | None
     """A middle plot's sides along and across its range, in metres, if the CRS is known."""
+    warnings: list[str]
+    """What to check: plots that lie off the orthomosaic, and a field book's lines that misfit."""
+    placement: Placement | None = None
+    """Which of a field book's columns say where its lines belong."""
+
+    @property
+    def rows(self) -> list[dict[str, object]]:
+        """Each plot's `plot`, `row` and `range`, with the columns of any field book."""
+        return as_rows(self.columns)
+
+    def joined_with(self, fieldbook: Path) -> "TrialPlots":
+        """Return the plots with a field book's columns beside their own."""
+        book = FieldBook.read(fieldbook).join(self.columns)
+        warnings = [*self.warnings, *book.notes]
+        return replace(self, columns=book.columns, warnings=warnings, placement=book.placement)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,12 +106,13 @@ class TrialLayout:
         numbers = {"plot": np.arange(len(rows)), "row": rows, "range": ranges}
         first, second, third = shapely.get_coordinates(in_metres[len(rows) // 2])[:3]
         size = float(np.linalg.norm(second - first)), float(np.linalg.norm(third - second))
+        off = (~shapely.intersects(shapely.centroid(shapes), flown)).sum()
         return TrialPlots(
             shapes=shapes,
             crs=crs,
             columns={name: as_column(values + 1) for name, values in numbers.items()},
-            off_mosaic=int((~shapely.intersects(shapely.centroid(shapes), flown)).sum()),
             size=size if grid else None,
+            warnings=[f"{off} plots are not on {mosaic}. Check the corners."] if off else [],
         )
 
     def _require_placed(

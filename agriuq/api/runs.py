@@ -1,48 +1,34 @@
-"""Training, calibrating, evaluating and predicting from Python. The commands call these too.
+"""Making a run and predicting with it: `train`, `calibrate`, `distill` and `predict`."""
 
-Each function imports the heavy modules when it runs, after its quick checks, so a mistake is
-reported before the seconds that torch takes to load.
-"""
-
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from os import PathLike
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from agriuq.config.parsing import Overrides, apply_overrides, flatten, read_config, validate
-from agriuq.environment import sleeping_threads
-from agriuq.errors import (
-    UserError,
-    check_nodata,
-    explaining_os_errors,
-    require_extra,
-    require_fraction,
+from agriuq.api.arguments import (
+    GivenConfig,
+    GivenOverrides,
+    StrPath,
+    StrPaths,
+    as_overrides,
+    as_paths,
+    public_call,
+    read_settings,
+    to_json_types,
 )
-
-StrPath = str | PathLike[str]
-GivenOverrides = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
-
-
-@contextmanager
-def _public_call() -> Iterator[None]:
-    """Turn `OSError` into `UserError`, calm torch's threads, and undo new warning filters."""
-    with warnings.catch_warnings(), explaining_os_errors(), sleeping_threads():
-        yield
+from agriuq.errors import UserError, check_nodata, require_extra, require_fraction
+from agriuq.progress import ProgressCallback
 
 
-@_public_call()
+@public_call
 def train(
-    config: StrPath | Mapping[str, Any],
+    config: GivenConfig,
     out: StrPath,
     *,
     overrides: GivenOverrides = None,
     resume: bool = False,
     device: str = "auto",
     from_run: StrPath | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Path:
     """Train an ensemble on labelled images, and save it as a run.
 
@@ -54,6 +40,7 @@ def train(
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         from_run: A finished run to continue on the config's data, in a quarter of its steps. It is
             not changed.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
         The run's folder, which the other functions and `load` take.
@@ -64,14 +51,9 @@ def train(
     Example:
         >>> run = agriuq.train("field.yaml", "runs/field", overrides={"train.steps": 200})
     """
-    if isinstance(config, Mapping):
-        settings, source = _to_json_types(dict(config)), "the config"
-    else:
-        settings, source = read_config(Path(config)), str(Path(config))
-    changes = _as_overrides(overrides)
-    if changes:
-        settings = apply_overrides(settings, changes)
-        source = f"{source} with --set"
+    from agriuq.config.parsing import flatten, validate
+
+    settings, source = read_settings(config, overrides)
     validate(settings, source)
 
     from agriuq.run.saved_run import Run
@@ -98,7 +80,7 @@ def train(
         return run.path
 
 
-@_public_call()
+@public_call
 def calibrate(
     run: StrPath,
     *,
@@ -107,6 +89,7 @@ def calibrate(
     overrides: GivenOverrides = None,
     precision: str = "auto",
     device: str = "auto",
+    progress: ProgressCallback | None = None,
 ) -> dict[str, Any]:
     """Calibrate a run on its validation images, and store the result in the run.
 
@@ -121,6 +104,7 @@ def calibrate(
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
         precision: `auto`, `fp32`, `bf16` or `int8`.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
         The `calibration` of the run's `agriuq.json`, such as `temperature` and `review_fraction`.
@@ -143,10 +127,10 @@ def calibrate(
 
     saved = Run.open(Path(run))
     targets = ReviewTargets.of(accuracy, plant_accuracy)
-    return calibrate_run(saved, targets, _as_overrides(overrides), precision, device).as_dict()
+    return calibrate_run(saved, targets, as_overrides(overrides), precision, device).as_dict()
 
 
-@_public_call()
+@public_call
 def evaluate(
     run: StrPath,
     out: StrPath | None = None,
@@ -155,6 +139,7 @@ def evaluate(
     overrides: GivenOverrides = None,
     precision: str = "auto",
     device: str = "auto",
+    progress: ProgressCallback | None = None,
 ) -> dict[str, Any]:
     """Score a run on labelled images.
 
@@ -165,6 +150,7 @@ def evaluate(
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
         precision: `auto`, `fp32`, `bf16` or `int8`.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
         The content of `metrics.json`.
@@ -178,16 +164,16 @@ def evaluate(
     from agriuq.evaluation.options import EvaluationOptions
     from agriuq.run.saved_run import Run
 
-    options = EvaluationOptions(split, _as_overrides(overrides), precision, device)
+    options = EvaluationOptions(split, as_overrides(overrides), precision, device)
     saved = Run.open(Path(run))
     metrics = options.metrics(saved) if out is None else options.score(saved, Path(out)).metrics
-    return dict(_to_json_types(metrics))
+    return dict(to_json_types(metrics))
 
 
-@_public_call()
+@public_call
 def predict(
     run: StrPath,
-    inputs: StrPath | Iterable[StrPath],
+    inputs: StrPaths,
     out: StrPath,
     *,
     probabilities: bool = False,
@@ -205,6 +191,7 @@ def predict(
     compact: bool = False,
     backend: str = "auto",
     resample: bool | None = None,
+    progress: ProgressCallback | None = None,
 ) -> list[dict[str, Any]]:
     """Write class and uncertainty maps for photos and orthomosaics of any size.
 
@@ -233,6 +220,7 @@ def predict(
         backend: `auto`, `torch`, or `onnx` for a compiled graph on the CPU.
         resample: Whether to bring an orthomosaic to the training images' ground sampling distance
             (GSD). None keeps the run's setting.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
         The content of each image's `_summary.json` or, for a classifier, its row of the table.
@@ -254,10 +242,10 @@ def predict(
     if level is not None:
         require_fraction("--level", level)
     nodata = check_nodata(nodata)
-    paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
+    paths = as_paths(inputs)
     if not paths:
         raise UserError("There are no inputs to predict on. Give photos, GeoTIFFs or folders.")
-    files = find_inputs([Path(path) for path in paths])
+    files = find_inputs(paths)
 
     from agriuq.inference.loading import LoadOptions
     from agriuq.mapping.predict import predict_files
@@ -285,28 +273,4 @@ def predict(
         level=level,
         scheduler=scheduler,
     )
-    return list(_to_json_types(results))
-
-
-def _as_overrides(overrides: GivenOverrides) -> Overrides:
-    """Return the caller's overrides as a list of dotted keys with JSON values."""
-    if isinstance(overrides, Mapping):
-        overrides = overrides.items()
-    pairs = list(overrides or [])
-    if not all(isinstance(pair, tuple) and isinstance(pair[0], str) for pair in pairs):
-        raise UserError(
-            f"overrides={overrides!r} has no dotted keys with values. "
-            'Write overrides={"train.steps": 200}.'
-        )
-    return [(key, _to_json_types(value)) for key, value in pairs]
-
-
-def _to_json_types(value: Any) -> Any:
-    """Return a copy in JSON's types, converting paths, tuples and NumPy values."""
-
-    def from_numpy(item: Any) -> Any:
-        if not hasattr(item, "tolist"):
-            raise UserError(f"{item!r} cannot be a config's value. Give text, numbers or lists.")
-        return item.tolist()
-
-    return to_jsonable_python(value, fallback=from_numpy)
+    return list(to_json_types(results))
