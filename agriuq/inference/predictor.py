@@ -1,6 +1,5 @@
 """The predictor, which turns an image of any size into a prediction."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.config.schema import Task
+from agriuq.digests import digest
 from agriuq.errors import UserError
 from agriuq.geo.input_spec import InputSpec
 from agriuq.geo.photos import MAX_MEGAPIXELS
@@ -18,6 +18,7 @@ from agriuq.geo.source import ImageSource
 from agriuq.geo.white_balance import NO_GAINS, Gains, ground_of
 from agriuq.geo.windows import Window
 from agriuq.inference.backend import Backend, InferenceSettings, Outputs
+from agriuq.inference.signature import network_digest, values_of
 from agriuq.inference.sliding_window import SlidingWindow, blend, predict_tiles
 from agriuq.metrics.mean_uncertainty import MeanUncertainty
 from agriuq.run.manifest import Calibration, NoveltyFit
@@ -97,17 +98,28 @@ class Predictor:
 
     @property
     def signature(self) -> str:
-        """A digest that changes with anything in the run that changes a prediction."""
-        manifest = self.run.manifest
-        state = self.run.files, self.novelty_fit, self.calibration, self.backend.member_count
-        scaling = manifest.scaling, manifest.spectrum, manifest.config.method
-        reporting = manifest.classes, self.ground_resolution, self.calibrated_settings
-        text = repr((state, scaling, reporting))
-        if self.input_spec.scale:
-            text += repr((self.input_spec.scale, manifest.ground_resolution, self.resample))
-        if manifest.white_balance:
-            text += repr(manifest.white_balance)
-        return hashlib.sha256(text.encode()).hexdigest()
+        """A digest of all in the run and its calibration that decides a map or its summary.
+
+        The tile, overlap and precision in use are compared by `differences`, since maps may serve
+        although those differ. The back end counts in neither.
+        """
+        manifest, spec = self.run.manifest, self.input_spec
+        calibration, balance = self.calibration, manifest.white_balance
+        return digest(
+            network=network_digest(self.run, self.settings.deterministic),
+            classes=[(entry.name, entry.colour) for entry in manifest.classes],
+            bands=values_of(spec.bands, "numbers", "descriptions", "order", "count", "dtype"),
+            stretch=values_of(spec.bands, "black", "white"),
+            colours_by_description=spec.colours_by_description,
+            working_scale=(spec.scale, self.resample) if spec.scale else None,
+            ground_resolution=(spec.ground_resolution, self.ground_resolution),
+            green_balance=values_of(balance, "green", "green_margin", "blind_limit"),
+            warmth_balance=values_of(balance, "warmths", "warmth_margin"),
+            novelty_warnings=values_of(self.novelty_fit, "warning_fraction", "longest_side"),
+            calibration=values_of(calibration, "temperature", "review_threshold"),
+            calibrated_with=values_of(calibration, "tile", "overlap", "precision"),
+            conformal=values_of(calibration.conformal, "sha256") if calibration else None,
+        )
 
     def scale_for(self, source: ImageSource) -> float:
         """Return the factor by which an image is resampled for the network."""

@@ -1,16 +1,16 @@
 """Keeping compiled graphs in the user's cache folder, so that a run is compiled only once."""
 
-import hashlib
 import os
 import uuid
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
-from pydantic_core import to_json
 
 import agriuq
+from agriuq.digests import bytes_digest, digest
 from agriuq.files import publishing
+from agriuq.inference.signature import network_digest
 from agriuq.progress import say
 from agriuq.run.saved_run import Run
 
@@ -47,14 +47,10 @@ def load_graph(run: Run, deterministic: bool, precision: str, weights: str | Non
 
 def _key(run: Run, deterministic: bool, precision: str) -> str:
     """Return a digest of all that a graph follows from, agriuq's own code included."""
-    manifest = run.manifest
-    weights = run.files, run.members(deterministic), run.novelty(deterministic), manifest.backbone
-    shape = manifest.config.model, manifest.config.method, manifest.scaling, len(manifest.classes)
-    digest = hashlib.sha256(to_json((weights, shape, deterministic, precision)))
-    for package in _COMPILED_PACKAGES:
-        for source in sorted(Path(agriuq.__file__).with_name(package).rglob("*.py")):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()[:32]
+    packages = [Path(agriuq.__file__).with_name(name) for name in _COMPILED_PACKAGES]
+    sources = sorted(source for package in packages for source in package.rglob("*.py"))
+    code = bytes_digest(*(source.read_bytes() for source in sources))
+    return digest(network=network_digest(run, deterministic), precision=precision, code=code)[:32]
 
 
 def _read(key: str) -> bytes | None:
@@ -90,4 +86,4 @@ def _folder() -> Path:
 
 
 def _name(key: str, graph: bytes) -> str:
-    return f"{key}_{hashlib.sha256(graph).hexdigest()[:16]}.onnx"
+    return f"{key}_{bytes_digest(graph)[:16]}.onnx"

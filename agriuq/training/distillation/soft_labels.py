@@ -1,9 +1,8 @@
 """The soft labels that a student learns from: its teacher's predictions, cached on disk."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, replace
 from itertools import accumulate, pairwise, product, zip_longest
 from operator import itemgetter
 from pathlib import Path
@@ -16,6 +15,7 @@ from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Example, Labels, Sample
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.datasets.loading import window_blocks
+from agriuq.digests import digest
 from agriuq.errors import UserError
 from agriuq.files import publishing_path
 from agriuq.geo.images import image_size, open_image, open_raster
@@ -48,10 +48,10 @@ class _Part:
     image: Path
     window: Window
     bands: Sequence[int] | None
-    nodata: float | None = field(default=None, repr=False)  # Saved digests use the repr.
-    sample: Sample | None = field(default=None, repr=False)
+    nodata: float | None = None
+    sample: Sample | None = None
     """The training sample that it was cut from, or None for an unlabelled image."""
-    ground_resolution: float | None = field(default=None, repr=False)
+    ground_resolution: float | None = None
 
     def read_labels(self) -> Labels:
         """Return the part's true labels, which in an unlabelled image are all ignored."""
@@ -168,13 +168,11 @@ class DistillationDataset:
             self._parts = _in_equal_areas(training, allowed)
         else:
             self._parts = [part for pair in zip_longest(training, allowed) for part in pair if part]
-        state = repr((run.files, self.teacher.calibration, self.max_pixels, self._parts))
-        if self.nodata is not None:
-            state += f" nodata {self.nodata}"
+        parts = [(p.image, *map(int, astuple(p.window)), p.bands, p.nodata) for p in self._parts]
         return Teacher(
             method=run.manifest.config.method.name,
             members=self.teacher.backend.member_count,
-            digest=hashlib.sha256(state.encode()).hexdigest(),
+            digest=digest(teacher=self.teacher.signature, pixels=self.max_pixels, parts=parts),
         )
 
     @torch.no_grad()
