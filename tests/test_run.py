@@ -51,7 +51,7 @@ def test_a_random_encoder_is_stored_once(data, models, tmp_path):
         ("members/member_02.safetensors", lambda b: b[:-4] + b"flip", "is damaged"),
         ("agriuq.json", None, "is no run"),
         ("agriuq.json", lambda b: b[:200], "agriuq.json is damaged"),
-        ("agriuq.json", lambda b: b.replace(b'version": 1', b'version": 2'), "Upgrade agriuq"),
+        ("agriuq.json", lambda b: b.replace(b'version": 2', b'version": 3'), "Upgrade agriuq"),
         ("agriuq.json", lambda b: b.replace(b'"rank": 8', b'"rank": 4'), "does not fit"),
     ],
 )
@@ -153,7 +153,12 @@ def test_an_inconsistent_manifest_is_refused(change, message, run, tmp_path):
 
 @pytest.mark.parametrize(("trained_on", "order"), [("a.png", [2, 1, 0]), ("a.tif", [0, 1, 2])])
 def test_a_released_run_reads_described_bands_as_it_did_in_training(trained_on, order, tmp_path):
-    run = Run.open(SAVED / "format_1/vit").updated(splits={"train": [trained_on]})
+    manifest = tiny.read_json(SAVED / "format_1/vit/agriuq.json")
+    (tmp_path / "agriuq.json").write_text(
+        json.dumps(manifest | {"splits": {"train": [trained_on]}})
+    )
+    Run.open(tmp_path).save()  # As calibrate does, which writes today's format.
+    run = Run.open(tmp_path)
     path = tiny.write_raster(tmp_path / "bgr.tif", IMAGE, photometric="minisblack")
     with rasterio.open(path, "r+") as raster:
         raster.descriptions = "Blue", "Green", "Red"

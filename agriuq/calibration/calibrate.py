@@ -1,6 +1,5 @@
 """Calibrating a run on its validation images, and removing the calibration again."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ import shapely
 
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.field_cover import WindowSample
+from agriuq.calibration.flights import flights_of, of_other_flights
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.calibration.remembered import CalibrationOverrides
 from agriuq.calibration.review import ReviewTargets, choose_threshold
@@ -27,9 +27,10 @@ from agriuq.datasets.loading import find_root
 from agriuq.datasets.selection import select
 from agriuq.datasets.splits import SplitSelection
 from agriuq.datasets.weak.blocks import find_images
-from agriuq.errors import UserError
+from agriuq.digests import bytes_digest
+from agriuq.errors import UserError, printable
 from agriuq.files import write_bytes
-from agriuq.geo.content import content_digest
+from agriuq.geo.flight import Flight
 from agriuq.geo.grid import window_box
 from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.loading import load_with_config
@@ -37,7 +38,8 @@ from agriuq.inference.predictor import Predictor
 from agriuq.metrics.scores import Scorer, Scores
 from agriuq.progress import say, warn
 from agriuq.run.data import choose_images, open_data, reconfigure, recover_index
-from agriuq.run.manifest import Calibration, Weights
+from agriuq.run.manifest import Calibration, FlightIdentity, Weights
+from agriuq.run.migration import NOT_MEASURED
 from agriuq.run.saved_run import Run
 from agriuq.shell import command_line
 from agriuq.uncertainty import entropy
@@ -54,7 +56,7 @@ class CalibrationResult:
     def as_dict(self) -> dict[str, Any]:
         """Return the manifest's `calibration`, with the main scores `before` and `after` it."""
         scores = {"before": _main_scores(self.before), "after": _main_scores(self.after)}
-        return self.calibration.model_dump() | scores
+        return self.calibration.model_dump(mode="json") | scores
 
 
 def _main_scores(scores: Scores) -> dict[str, float | None]:
@@ -74,6 +76,7 @@ def calibrate(
     A run that lacks the check of its fast paths or its novelty score gets those too, the latter
     only if all its training images are present. The members' weights are never touched.
     The `overrides` are added to those of the run's calibration, unless they name other data.
+    The calibrations of other flights stay.
     """
     with run.changing() as current:
         return _calibrate(current, targets, overrides, precision, device)
@@ -98,7 +101,8 @@ def _calibrate(
     validation = predict_validation(predictor, selection, config.data.is_judged_by_windows)
     _require_same_counts(run, validation, chosen)
     temperature = fit_temperature(validation)
-    errors = _stored_errors(predictor, config, validation)
+    flights = flights_of(validation.measured)
+    errors = _stored_errors(predictor, config, validation, flights)
     if Run.open(run.path) != opened:  # A lock does not keep its folder from being deleted.
         raise UserError(f"{run.path} was replaced while it was calibrated. Calibrate it again.")
     calibration = Calibration(
@@ -113,18 +117,25 @@ def _calibrate(
         conformal=_write_conformal(run, errors) if errors else None,
         overrides=chosen.values,
         run_folder=str(run.path.resolve()) if chosen.values else None,
+        flights=[
+            FlightIdentity(name=printable(flight.path.name), day=flight.day, digest=flight.digest)
+            for flight in flights
+        ],
     )
     if run.manifest.novelty is None:
         run = _add_novelty(run, config, selection, hardware)
-    _store(run.updated(calibration=calibration))
+    others = of_other_flights(run, flights)
+    _store(run.updated(calibration=calibration, earlier_calibrations=others))
+    if others:
+        say(f"The run keeps its calibration of {', '.join(other.subject for other in others)}.")
     return CalibrationResult(calibration, _score(validation, 1), _score(validation, temperature))
 
 
 def uncalibrate(run: Run) -> None:
-    """Take the calibration out of a run."""
+    """Take all calibrations out of a run."""
     with run.changing() as current:
         if current.manifest.calibration:
-            _store(current.updated(calibration=None))
+            _store(current.updated(calibration=None, earlier_calibrations=[]))
 
 
 @contextmanager
@@ -152,7 +163,7 @@ def _require_same_counts(
         had_counts = bool(StoredErrors.from_bytes(run.read(earlier.conformal)).counts)
     except UserError:  # Calibrating again is the way to replace a damaged file.
         return
-    if had_counts and earlier.overrides is None and not chosen.names_data:
+    if had_counts and earlier.overrides is NOT_MEASURED and not chosen.names_data:
         raise UserError(
             f"{run.path} would lose its intervals for counts, since these labels do not tell "
             "single plants apart. Give the --set of its last calibration again, which was not "
@@ -191,14 +202,19 @@ def _fit_review(
 
 
 def _stored_errors(
-    predictor: Predictor, config: Config, validation: MemberLogProbs
+    predictor: Predictor, config: Config, validation: MemberLogProbs, flights: Sequence[Flight]
 ) -> StoredErrors | None:
     """Return what a segmentation run's intervals follow from, after trying it in other light."""
-    conformal, samples = validation.conformal, validation.measured
-    if not conformal:
+    if not validation.conformal:
         return None
-    tolerance = measure_tolerance(predictor, validation)
-    return StoredErrors(conformal, validation.counts, _window_sample(config, samples), tolerance)
+    has_windows = config.data.is_judged_by_windows and flights
+    return StoredErrors(
+        conformal=validation.conformal,
+        counts=validation.counts,
+        windows=_window_sample(config, flights[0], validation.measured) if has_windows else None,
+        tolerance=measure_tolerance(predictor, validation),
+        flights=[flight.sample for flight in flights],
+    )
 
 
 def _write_conformal(run: Run, errors: StoredErrors) -> Weights:
@@ -208,21 +224,19 @@ def _write_conformal(run: Run, errors: StoredErrors) -> Weights:
     replaced.
     """
     content = errors.to_bytes()
-    digest = hashlib.sha256(content).hexdigest()
+    digest = bytes_digest(content)
     name = f"conformal_{digest[:8]}.safetensors"
     write_bytes(run.path / name, content)
     return Weights(file=name, sha256=digest)
 
 
-def _window_sample(config: Config, samples: Sequence[Sample]) -> WindowSample | None:
-    """Return where the calibration images lie, if they are an orthomosaic's check windows."""
+def _window_sample(config: Config, flight: Flight, samples: Sequence[Sample]) -> WindowSample:
+    """Return where a flight's check windows lie."""
     places = [astuple(sample.window) for sample in samples if sample.window]
-    if not (config.data.is_judged_by_windows and places):
-        return None
     geo = config.data.model_copy(update={"format": "geo"})
     (mosaic,) = find_images(find_root(geo), geo)
     return WindowSample(
-        mosaic=np.frombuffer(bytes.fromhex(content_digest(mosaic.path)), np.uint8),
+        mosaic=np.frombuffer(bytes.fromhex(flight.digest), np.uint8),
         places=np.array(places, np.int64),
         outline=np.frombuffer(shapely.to_wkb(mosaic.outline or window_box(mosaic.whole)), np.uint8),
     )
@@ -231,10 +245,9 @@ def _window_sample(config: Config, samples: Sequence[Sample]) -> WindowSample | 
 def _store(run: Run) -> None:
     """Save the manifest, and delete the conformal files that it no longer names."""
     run.save()
-    calibration = run.manifest.calibration
-    in_use = calibration.conformal if calibration else None
+    in_use = [each.conformal.file for each in run.calibrations if each.conformal]
     for file in run.path.glob("conformal_????????.safetensors"):
-        if in_use is None or file.name != in_use.file:
+        if file.name not in in_use:
             file.unlink()
 
 

@@ -76,7 +76,8 @@ def centre_and_scale(sums: Doubles) -> tuple[Doubles, Doubles]:
 class ConformalCalibration:
     """The model's errors on labelled images, from which the conformal guarantees follow.
 
-    Adding two of them pools their images. The fields' names are the saved tensors' names.
+    Adding two of them pools their images. The fields' names are the saved tensors' names. The last
+    three may be `NOT_MEASURED`.
     """
 
     errors: Doubles
@@ -93,9 +94,9 @@ class ConformalCalibration:
     Each image's histogram is in shares of its pixels of that class, and the images are summed.
     """
     counts: NDArray[np.int64] | None = None
-    """The same histograms in pixels, so that a dense image weighs more. Older files lack them."""
+    """The same histograms in pixels, so that a dense image weighs more."""
     covers: Doubles | None = None
-    """Each image's labelled cover, estimated cover and scale, `(images, 3, classes)`, likewise."""
+    """Each image's labelled cover, estimated cover and scale, `(images, 3, classes)`."""
     noise: Doubles | None = None
     """The variance of each image's error, were its quarters independent, `(images, classes)`."""
 

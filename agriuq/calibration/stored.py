@@ -1,6 +1,6 @@
 """The conformal file of a calibrated run: the errors in cover and counts, and its check windows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
@@ -12,6 +12,8 @@ from agriuq.calibration.field_cover import WindowSample
 from agriuq.calibration.tolerance import Tolerance
 from agriuq.counting.fitting import CountCalibration
 from agriuq.counting.splitting import Splitting
+from agriuq.geo.flight import PixelSample
+from agriuq.run.migration import migrate_conformal
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +27,16 @@ class StoredErrors:
     """Where the images lie, if they are check windows of an orthomosaic."""
     tolerance: Tolerance | None = None
     """What other light, blur and noise have cost on them, if that was tried."""
+    flights: Sequence[PixelSample] = ()
+    """The sampled pixels of the calibration's flights."""
 
     def to_bytes(self) -> bytes:
         """Return the content of the safetensors file."""
         groups: dict[str, Mapping[str, Any]] = {"": self.conformal.arrays()}
         for label, counts in self.counts.items():
             groups[f"count{label}."] = vars(counts) | {"splitting": astuple(counts.splitting)}
+        for number, flight in enumerate(self.flights):
+            groups[f"flight{number}."] = vars(flight)
         if self.windows:
             groups["windows."] = vars(self.windows)
         if self.tolerance:
@@ -50,14 +56,20 @@ class StoredErrors:
         for key, array in load(content).items():
             group, _, name = key.rpartition(".")
             groups.setdefault(group, {})[name] = array
-        conformal, windows = groups.pop(""), groups.pop("windows", None)
+        conformal, windows = migrate_conformal(groups.pop("")), groups.pop("windows", None)
         tried = groups.pop("tolerance", None)
         counts = {
             int(group.removeprefix("count")): CountCalibration(
                 Splitting(*arrays.pop("splitting").tolist()), **arrays
             )
             for group, arrays in groups.items()
+            if group.startswith("count")
         }
+        flights = [
+            PixelSample(**{name: array.tolist() for name, array in arrays.items()})
+            for group, arrays in groups.items()
+            if group.startswith("flight")
+        ]
         sample = WindowSample(**windows) if windows else None
         tolerance = Tolerance(**tried) if tried else None
-        return cls(ConformalCalibration(**conformal), counts, sample, tolerance)
+        return cls(ConformalCalibration(**conformal), counts, sample, tolerance, flights)

@@ -1,6 +1,5 @@
 """Saving an evaluation to a folder, and reading it back for `compare` or for reuse."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +11,12 @@ from pydantic import BaseModel
 
 from agriuq.config.schema import Config
 from agriuq.datasets.splits import SplitSelection
+from agriuq.digests import digest
 from agriuq.errors import UserError, first_line
 from agriuq.files import publishing_path, write_json
 from agriuq.metrics.tallies import Tallies, label_counts
 from agriuq.run.manifest import Calibration, NoveltyFit
+from agriuq.run.migration import FORMAT_VERSION, migrate_provenance
 from agriuq.run.saved_run import MANIFEST, Run
 
 METRICS, TALLIES = "metrics.json", "tallies.npz"
@@ -24,6 +25,7 @@ METRICS, TALLIES = "metrics.json", "tallies.npz"
 class Provenance(BaseModel):
     """A record of the run, settings and images that an evaluation depends on."""
 
+    format_version: int = FORMAT_VERSION
     run: Path
     weights: list[str]
     """The SHA-256 of each of the run's files."""
@@ -53,10 +55,29 @@ class Provenance(BaseModel):
             precision=precision,
             classes=run.class_names,
             images=[sample.name for sample in selection.samples],
-            stamp=hashlib.sha256(str(times).encode()).hexdigest(),
+            stamp=digest(sizes_and_times=times),
             calibration=run.manifest.calibration if config.predict.calibrated else None,
             novelty=run.manifest.novelty,
             notes=list(selection.notes),
+        )
+
+    @property
+    def digest(self) -> str:
+        """A digest of all that the scores follow from. A key at its default does not count."""
+        settings = self.config.model_dump(mode="json", exclude_defaults=True)
+        calibration = self.calibration
+        return digest(
+            run=self.run,
+            weights=self.weights,
+            data=settings["data"],
+            class_order=list(self.config.data.classes or ()),
+            predict=settings.get("predict"),
+            precision=self.precision,
+            images=self.images,
+            stamp=self.stamp,
+            temperature=calibration and calibration.temperature,
+            review_threshold=calibration and calibration.review_threshold,
+            novelty=self.novelty and self.novelty.sha256,
         )
 
     def find_run(self) -> Run | None:
@@ -80,9 +101,10 @@ class SavedEvaluation:
         """Read an evaluation from its folder, or raise a `UserError` if that is impossible."""
         try:
             with np.load(folder / TALLIES, allow_pickle=False) as content:
-                provenance = Provenance.model_validate_json(content["provenance"].item())
+                saved = json.loads(content["provenance"].item())
+                provenance = Provenance(**migrate_provenance(saved, folder / TALLIES))
                 return cls(provenance, json.loads(content["metrics"].item()), content["tallies"])
-        except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
+        except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
             cause = first_line(error) if (folder / TALLIES).exists() else "it is missing"
             raise UserError(
                 f"{folder / TALLIES} cannot be read ({cause}). Evaluate again, or give the run."

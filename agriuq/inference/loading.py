@@ -3,6 +3,7 @@
 torch is imported only where it is needed, which it is not for a graph that is in the cache.
 """
 
+import copy
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -33,47 +34,54 @@ class LoadOptions:
     calibrated: bool | None = None
     backend: str = "auto"
     resample: bool | None = None
-    validated_only: bool = False
-    """Whether a precision of `auto` must have passed the run's check, on a GPU too."""
+    like_calibration: bool = False
+    """Whether to predict with the calibration's tile and overlap, in a validated precision."""
+    calibration: int = -1
+    """The index of the calibration to use, in `Run.calibrations`."""
 
     def as_calibrated(self, run: Run) -> "LoadOptions":
-        """Return these options with the tile and overlap that the run was calibrated with.
+        """Return these options, for the settings that the run was calibrated with.
 
         A precision of `auto` becomes the calibration's, unless that one predicts as float32 does.
         """
-        calibration = run.manifest.calibration
-        if not calibration:
+        latest = run.manifest.calibration
+        if not latest:
             return self
-        precision = self.precision
-        if precision == "auto" and not run.is_validated(calibration.precision or "fp32"):
-            precision = calibration.precision or "fp32"
-        return replace(
-            self,
-            tile=calibration.tile,
-            overlap=calibration.overlap,
-            precision=precision,
-            validated_only=True,
-        )
+        follows = self.precision == "auto" and not run.is_validated(latest.precision)
+        precision = latest.precision if follows else self.precision
+        return replace(self, precision=precision, like_calibration=True)
 
     @sleeping_threads()
     def load(self, path: Path) -> Predictor:
         """Open the run at `path`, with these options in place of its own."""
         run = Run.open(path)
+        return self.open(run, self._config(run))
+
+    def recalibrate(self, predictor: Predictor) -> Predictor:
+        """Return a predictor with these options' calibration, which shares another's networks."""
+        return self.open(predictor.run, self._config(predictor.run), predictor.backend)
+
+    def open(self, run: Run, config: PredictConfig, loaded: Backend | None = None) -> Predictor:
+        """Open a run with a `predict` section that already holds any overrides."""
+        calibration = run.calibration(config.deterministic, self.calibration)
+        calibration = calibration if config.calibrated else None
+        temperature = calibration.temperature if calibration else None
+        backend = copy.copy(loaded) if loaded else self._backend(run, config, temperature)
+        backend.temperature = temperature
+        return _predictor(run, config, backend, calibration)
+
+    def _config(self, run: Run) -> PredictConfig:
+        """Return the run's `predict` section, with these options in place of its keys."""
         settings = run.manifest.config.model_dump(mode="json")
         predict = settings["predict"]
+        if self.like_calibration:
+            predict |= _window_of(run.calibrations[self.calibration])
         if self.tile is not None:
             predict |= {"tile": self.tile, "overlap": None}
         for key in ("overlap", "deterministic", "calibrated", "resample"):
             if getattr(self, key) is not None:
                 predict[key] = getattr(self, key)
-        config = validate(settings, "--tile, --overlap")
-        return self.open(run, config.predict)
-
-    def open(self, run: Run, config: PredictConfig) -> Predictor:
-        """Open a run with a `predict` section that already holds any overrides."""
-        calibration = run.calibration(config.deterministic) if config.calibrated else None
-        backend = self._backend(run, config, calibration.temperature if calibration else None)
-        return _predictor(run, config, backend, calibration)
+        return validate(settings, "--tile, --overlap").predict
 
     def _backend(self, run: Run, config: PredictConfig, temperature: float | None) -> Backend:
         """Return the back end of the fastest path, or torch's if `auto` cannot compile the run."""
@@ -94,7 +102,7 @@ class LoadOptions:
         from agriuq.hardware import choose_hardware
         from agriuq.inference.optimize import load_ensemble
 
-        validated = bool(run.bf16_validated) if self.validated_only else run.bf16_validated
+        validated = bool(run.bf16_validated) if self.like_calibration else run.bf16_validated
         hardware = choose_hardware(self.device, path.precision, bf16_validated=validated)
         return load_ensemble(run, config.deterministic, hardware, self.weights, temperature)
 
@@ -163,7 +171,7 @@ def _predictor(
     settings = resolve_settings(run, config, backend)
     novelty_fit = run.novelty(config.deterministic)
     notes = []
-    if config.calibrated and calibration != run.manifest.calibration:
+    if config.calibrated and run.calibrations and not calibration:
         mode = str(config.deterministic).lower()
         notes.append(
             "The run was calibrated for the other mode of prediction, so this one is uncalibrated. "
@@ -173,26 +181,18 @@ def _predictor(
         notes.append(
             f"Novelty was fitted on tiles of {novelty_fit.tile}, and may be off on others."
         )
-    measured = _calibrated_settings(run, calibration, backend, settings) if calibration else None
+    measured = None
+    if calibration:
+        then = resolve_settings(run, config.model_copy(update=_window_of(calibration)), backend)
+        measured = replace(then, precision=calibration.precision)
     return Predictor(
         run, backend, settings, calibration, novelty_fit, notes, measured, config.resample
     )
 
 
-def _calibrated_settings(
-    run: Run, calibration: Calibration, backend: Backend, settings: InferenceSettings
-) -> InferenceSettings:
-    """Return `settings` with the calibration's tile, overlap and precision.
-
-    One that recorded none stands for the run's own.
-    """
-    own = resolve_settings(run, run.manifest.config.predict, backend)
-    return replace(
-        settings,
-        tile=calibration.tile or own.tile,
-        overlap=own.overlap if calibration.overlap is None else calibration.overlap,
-        precision=calibration.precision or "fp32",
-    )
+def _window_of(calibration: Calibration) -> dict[str, int | None]:
+    """Return the keys of `predict` for the sliding window that a calibration was measured with."""
+    return {"tile": calibration.tile, "overlap": calibration.overlap}
 
 
 def resolve_settings(run: Run, config: PredictConfig, backend: Backend) -> InferenceSettings:

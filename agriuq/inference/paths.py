@@ -43,7 +43,6 @@ def is_worth_compiling(run: Run) -> bool:
 def choose_path(run: Run, backend: str, precision: str, device: str) -> InferencePath:
     """Return the fastest path that the options allow and that passed the run's check.
 
-    A run that was never checked gets a compiled graph in float32, or bf16 if that was validated.
     torch is imported only where the answer depends on it.
     """
     _check_options(run, backend, precision, device)
@@ -53,15 +52,12 @@ def choose_path(run: Run, backend: str, precision: str, device: str) -> Inferenc
         backend == "torch" or precision == "bf16" or not is_worth_compiling(run) or _has_gpu(device)
     ):
         return in_torch
-    checks = sorted(run.manifest.fast_paths, key=lambda check: check.seconds_per_megapixel)
-    paths = [InferencePath(check.backend, check.precision) for check in checks if check.passed]
-    if not checks and run.bf16_validated:
-        paths.append(InferencePath("torch", "bf16"))
+    paths = [InferencePath(*path) for path in run.cpu_paths]
     for path in paths:
         allowed = backend in ("auto", path.backend) and precision in ("auto", path.precision)
         if allowed and (path.precision != "bf16" or _cpu_has_bf16()):
             return path
-    return in_torch if checks and not needs_onnx else InferencePath("onnx", "fp32")
+    return InferencePath("onnx", "fp32") if needs_onnx else in_torch
 
 
 def _check_options(run: Run, backend: str, precision: str, device: str) -> None:

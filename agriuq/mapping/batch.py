@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agriuq.errors import ClusterError, UserError
 from agriuq.files import is_utf8
-from agriuq.inference.loading import LoadOptions
+from agriuq.geo.flight import Flight
 from agriuq.mapping.forecast import DiskSpaceError, announce
 from agriuq.mapping.inputs import choose_stems, require_own_stem, usable_stem
 from agriuq.mapping.mapper import Mapper, MapSummary
@@ -16,17 +16,14 @@ from agriuq.progress import progress, say, warn
 
 
 @contextmanager
-def on_cluster(mapper: Mapper, address: str | None, options: LoadOptions) -> Iterator[Mapper]:
-    """Yield the mapper, working on the Dask scheduler at `address` if there is one.
-
-    `options` are those that the mapper's predictor was loaded with.
-    """
+def on_cluster(mapper: Mapper, address: str | None, _options: object = None) -> Iterator[Mapper]:
+    """Yield the mapper, working on the Dask scheduler at `address` if there is one."""
     if address is None:
         yield mapper
         return
     from agriuq.mapping.dask_cluster import connect
 
-    with connect(address, mapper.predictor, options) as cluster:
+    with connect(address) as cluster:
         yield replace(mapper, cluster=cluster)
 
 
@@ -54,8 +51,11 @@ def map_inputs(
             try:
                 with holding_maps(mapper.out, stem, wait):
                     require_own_stem(path, mapper.out, stem)
-                    origin = mapper.origin(path)
-                    earlier = mapper.cached_summary(stem, origin)
+                    flight = Flight.of(path)
+                    own = mapper.for_flight(flight)
+                    if own.calibration_note:
+                        say(f"{path} {own.calibration_note}")
+                    earlier = own.cached_summary(stem, flight)
                     if earlier:
                         reused += 1
                         advance(earlier=True)
@@ -63,9 +63,9 @@ def map_inputs(
                         later = [
                             p for p, name in named[index + 1 :] if not mapper.saved_summary(name)
                         ]
-                        announce(mapper, [path, *later], partial_folder(mapper.out, stem))
+                        announce(own, [path, *later], partial_folder(mapper.out, stem))
                         announced = True
-                    summaries[stem] = earlier or mapper.write(path, stem, origin, advance)
+                    summaries[stem] = earlier or own.write(flight, stem, advance)
             except (ClusterError, DiskSpaceError):
                 raise
             except UserError as error:

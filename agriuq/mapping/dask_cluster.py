@@ -19,6 +19,7 @@ from agriuq.geo.windows import CHUNK_SIDE, Window
 from agriuq.inference.loading import LoadOptions
 from agriuq.inference.predictor import Predictor
 from agriuq.mapping.blocks import BlockStore
+from agriuq.mapping.mapper import Mapper
 from agriuq.mapping.staging import JOB
 from agriuq.progress import say
 
@@ -36,22 +37,22 @@ class _PredictorSpec:
     signature: str
     version: str
 
+    @classmethod
+    def of(cls, predictor: Predictor, options: LoadOptions) -> "_PredictorSpec":
+        """Describe a predictor that was loaded with those options, by absolute paths."""
+        if options.weights and Path(options.weights).exists():
+            options = replace(options, weights=str(Path(options.weights).absolute()))
+        return cls(predictor.run.path.absolute(), options, predictor.signature, agriuq.__version__)
+
 
 @dataclass(frozen=True)
 class Cluster:
-    """A connection to a Dask scheduler whose workers predict blocks with one run."""
+    """A connection to a Dask scheduler whose workers predict blocks."""
 
     client: Client
-    model: _PredictorSpec
-    tile: int
 
     def fill(
-        self,
-        blocks: BlockStore,
-        path: Path,
-        bands: Sequence[int] | None,
-        nodata: float | None,
-        missing: Sequence[Window],
+        self, mapper: Mapper, blocks: BlockStore, path: Path, missing: Sequence[Window]
     ) -> Iterator[Window]:
         """Have the workers predict the `missing` windows, and yield each part as it finishes.
 
@@ -60,16 +61,14 @@ class Cluster:
         threads = sum(self.client.nthreads().values())
         if not threads:
             say("Waiting for a worker. Start one with: dask worker ADDRESS")
-        shared = (
-            self.model,
-            replace(blocks, folder=blocks.folder.absolute()),
-            path.absolute(),
-            bands,
-            nodata,
-        )
+        predictor = mapper.predictor
+        model = _PredictorSpec.of(predictor, mapper.options)
+        blocks = replace(blocks, folder=blocks.folder.absolute())
+        shared = model, blocks, path.absolute(), mapper.bands, mapper.nodata
+        tile = round(predictor.settings.tile / (predictor.input_spec.scale or 1))
         futures = [
             self.client.submit(_try_block, *shared, window, pure=False)
-            for window in self._divide(missing, max(threads, 1))
+            for window in self._divide(missing, max(threads, 1), tile)
         ]
         try:
             for future in as_completed(futures, loop=self.client.loop):
@@ -87,7 +86,7 @@ class Cluster:
                 "The scheduler went away. Start it, and repeat the command."
             ) from error
 
-    def _divide(self, missing: Sequence[Window], threads: int) -> Iterator[Window]:
+    def _divide(self, missing: Sequence[Window], threads: int, tile: int) -> Iterator[Window]:
         """Split the missing windows into jobs of whole strips, a few for each worker thread.
 
         Neighbouring jobs both predict the tiles on their border, so the cuts are at least two tiles
@@ -95,7 +94,7 @@ class Cluster:
         """
         total_rows = sum(window.shape[0] for window in missing)
         even_share = total_rows // (_JOBS_PER_THREAD * threads)
-        bounded = max(min(even_share, _MAX_STRIPS * CHUNK_SIDE), 2 * self.tile)
+        bounded = max(min(even_share, _MAX_STRIPS * CHUNK_SIDE), 2 * tile)
         height = math.ceil(bounded / CHUNK_SIDE) * CHUNK_SIDE
         for window in missing:
             for top in range(window.top, window.bottom, height):
@@ -103,11 +102,8 @@ class Cluster:
 
 
 @contextmanager
-def connect(address: str, predictor: Predictor, options: LoadOptions) -> Iterator[Cluster]:
-    """Connect to the Dask scheduler at `address`, and yield the cluster.
-
-    `options` are those that `predictor` was loaded with, so that workers can load the same.
-    """
+def connect(address: str) -> Iterator[Cluster]:
+    """Connect to the Dask scheduler at `address`, and yield the cluster."""
     try:
         client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -115,19 +111,8 @@ def connect(address: str, predictor: Predictor, options: LoadOptions) -> Iterato
             f"--scheduler {address} does not answer ({first_line(error)}). "
             "Give the address that dask scheduler printed, such as tcp://127.0.0.1:8786."
         ) from error
-    weights = options.weights
-    if weights and Path(weights).exists():
-        options = replace(options, weights=str(Path(weights).absolute()))
-    model = _PredictorSpec(
-        run=predictor.run.path.absolute(),
-        options=options,
-        signature=predictor.signature,
-        version=agriuq.__version__,
-    )
     with client:
-        yield Cluster(
-            client, model, round(predictor.settings.tile / (predictor.input_spec.scale or 1))
-        )
+        yield Cluster(client)
 
 
 def _try_block(*job: Any) -> Window | UserError:

@@ -1,18 +1,20 @@
 """Finding the files to predict on, and naming each one's outputs so that none collide."""
 
-import hashlib
 import json
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from agriuq.config.parsing import read_config, stated_images
 from agriuq.config.projects import CONFIG
+from agriuq.digests import bytes_digest
 from agriuq.errors import UserError, printable
 from agriuq.files import is_utf8
+from agriuq.geo.content import content_digest
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 
 RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence"
@@ -52,10 +54,10 @@ def choose_stems(inputs: Sequence[Path], out: Path, root: Path | None = None) ->
     all their folders below it may go into the stem.
     """
     move = _project_move(out)
-    owners = {
-        path.name.removesuffix(f"_{SUMMARY}").casefold(): summary_source(path, move)
-        for path in out.glob(f"*_{SUMMARY}")
+    summaries = {
+        path.name.removesuffix(f"_{SUMMARY}").casefold(): path for path in out.glob(f"*_{SUMMARY}")
     }
+    owners: dict[str, str | None] = {}
     for path in inputs:
         # An input that is named like a map must not be written over.
         match = _OUTPUT.fullmatch(path.name)
@@ -72,6 +74,7 @@ def choose_stems(inputs: Sequence[Path], out: Path, root: Path | None = None) ->
             for name in _candidate_stems(path, root)
             if wanted[name.casefold()] == own[name.casefold()]
             and owners.get(name.casefold(), source) == source
+            and _is_free_for(path, summaries.get(name.casefold()), move)
         )
         owners[stem.casefold()] = source
         stems.append(stem)
@@ -85,8 +88,7 @@ def source_name(path: Path) -> str:
 
 def require_own_stem(path: Path, out: Path, stem: str) -> None:
     """Raise `UserError` if another input's maps have taken the stem since it was chosen."""
-    summary = out / f"{stem}_{SUMMARY}"
-    if summary.exists() and summary_source(summary, _project_move(out)) != source_name(path):
+    if not _is_free_for(path, out / f"{stem}_{SUMMARY}", _project_move(out)):
         raise UserError(
             f"Another command has just written other maps as {out / stem}_*. "
             f"Repeat this one, and the maps of {path} get a name of their own."
@@ -103,7 +105,7 @@ def usable_stem(name: str) -> str:
     encoded = name.encode()
     if len(encoded) <= _MAX_STEM_BYTES:
         return name
-    ending = f"_{hashlib.sha256(encoded).hexdigest()[:8]}"
+    ending = f"_{bytes_digest(encoded)[:8]}"
     return encoded[: _MAX_STEM_BYTES - len(ending)].decode(errors="ignore") + ending
 
 
@@ -136,6 +138,18 @@ def summary_source(summary: Path, move: tuple[Path, Path] | None = None) -> str 
     if move and Path(source).is_relative_to(old):
         return source_name(move[1] / Path(source).relative_to(old))
     return source
+
+
+def _is_free_for(path: Path, summary: Path | None, move: tuple[Path, Path] | None) -> bool:
+    """Tell whether there is no such summary, or it is of that input, which may have moved since."""
+    if not (summary and summary.exists()):
+        return True
+    source = summary_source(summary, move)
+    if source is None or Path(source).exists() or source == source_name(path):
+        return source == source_name(path)
+    with suppress(UserError):  # A bad file is named when its turn comes.
+        return bool(json.loads(summary.read_bytes()).get("content") == content_digest(path))
+    return False
 
 
 def _project_move(out: Path) -> tuple[Path, Path] | None:

@@ -1,8 +1,7 @@
 """Writing the maps, the preview and the summary of one photo or orthomosaic."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -12,17 +11,20 @@ from pydantic import TypeAdapter, ValidationError
 
 import agriuq
 from agriuq.calibration.flags import explain
+from agriuq.calibration.flights import own_calibration
 from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea, load_errors
 from agriuq.calibration.stored import StoredErrors
+from agriuq.digests import digest
 from agriuq.errors import printable
 from agriuq.files import write_json
-from agriuq.geo.content import content_digest
+from agriuq.geo.flight import Flight
 from agriuq.geo.images import open_image
 from agriuq.geo.raster_writing import write_raster
 from agriuq.geo.source import ImageSource
 from agriuq.geo.white_balance import NO_GAINS
 from agriuq.geo.windows import Window
 from agriuq.inference.backend import InferenceSettings
+from agriuq.inference.loading import LoadOptions
 from agriuq.inference.predictor import Predictor
 from agriuq.mapping.blocks import BlockStore, MapTotals, SavedMaps
 from agriuq.mapping.input_warnings import input_notices, input_warnings
@@ -79,6 +81,8 @@ class MapSummary:
     gains: Sequence[float] = NO_GAINS
     """The factors on its red, green and blue that took a colour cast out."""
     revision: int = 1
+    content: str | None = None
+    """The input's `content_digest`, by which it is recognised after a move."""
 
     @property
     def inputs(self) -> tuple[object, ...]:
@@ -106,8 +110,12 @@ class Mapper:
     """Which earlier maps of the same input and run are kept.
 
     They are the very files that would be written, or maps whose settings predict the same, or maps
-    of any tile, overlap and precision.
+    of any tile, overlap and precision. The back end never counts.
     """
+    options: LoadOptions = field(default_factory=LoadOptions)
+    """What the predictor was loaded with, so that a worker or another flight gets the same."""
+    calibration_note: str | None = None
+    """Which calibration a flight gets, where the run has several."""
 
     @property
     def manifest(self) -> Manifest:
@@ -124,13 +132,24 @@ class Mapper:
         """The run's errors on its validation images, from which cover intervals follow."""
         return load_errors(self.predictor)
 
-    def origin(self, path: Path) -> str:
-        """Return a digest of the run, its calibration and an input's content."""
-        return self.origin_of(content_digest(path))
+    def for_flight(self, flight: Flight) -> "Mapper":
+        """Return the mapper with a flight's own calibration or, if it has none, with the latest."""
+        run = self.predictor.run
+        if len(run.calibrations) < 2 or self.options.calibrated is False:
+            return self
+        index = own_calibration(run, flight)
+        if index is None:
+            latest = run.calibrations[-1].subject
+            note = f"has no calibration of its own, and gets the latest, of {latest}."
+        else:
+            note = "gets its own calibration."
+        options = replace(self.options, calibration=-1 if index is None else index)
+        predictor = options.recalibrate(self.predictor)
+        return replace(self, predictor=predictor, options=options, calibration_note=note)
 
-    def origin_of(self, digest: str) -> str:
-        """Return the `origin` of an input that has that `content_digest`."""
-        return hashlib.sha256((digest + self.predictor.signature).encode()).hexdigest()
+    def origin_of(self, content: str) -> str:
+        """Return a digest of the run, its calibration and an input with that `content_digest`."""
+        return digest(content=content, predictor=self.predictor.signature)
 
     def saved_summary(self, stem: str) -> MapSummary | None:
         """Return the summary of the maps `<stem>_*` in `out`, or None if it cannot be read."""
@@ -140,12 +159,12 @@ class Mapper:
         except (FileNotFoundError, ValidationError):
             return None
 
-    def cached_summary(self, stem: str, origin: str) -> MapSummary | None:
+    def cached_summary(self, stem: str, flight: Flight) -> MapSummary | None:
         """Return the summary of an input's maps in `out` if they are up to date, or else None.
 
-        They are up to date if they have that `origin`, and this mapper's options and settings.
+        They must be of that content, and have this mapper's run, options and settings.
         """
-        saved = self.saved_summary(stem)
+        saved, origin = self.saved_summary(stem), self.origin_of(flight.digest)
         if not saved or saved.revision != _REVISION:
             return None
         if saved.origin != origin or saved.nodata != self.nodata:
@@ -153,7 +172,7 @@ class Mapper:
         present = {name for name in RASTERS if (self.out / f"{stem}_{name}.tif").exists()}
         if self.reuses == "identical":
             wanted = (
-                self.predictor.settings,
+                replace(self.predictor.settings, backend=saved.settings.backend),
                 self.bands,
                 self.compact,
                 self._stated_level(saved.valid_pixels),
@@ -166,18 +185,19 @@ class Mapper:
         same = same_settings and self.bands in (None, saved.bands)
         return saved if same and present >= set(self.formats) else None
 
-    def write(self, path: Path, stem: str, origin: str, advance: Advance) -> MapSummary:
+    def write(self, flight: Flight, stem: str, advance: Advance) -> MapSummary:
         """Predict on one input, write its files as `<stem>_*`, and return its summary.
 
         An interrupted prediction resumes from its finished blocks. `advance` is called with each
         block's share of the image.
         """
+        path = flight.path
         with open_image(path, self.bands, self.predictor.input_spec, self.nodata) as source:
             area = source.whole.area
             panels = self.predictor.sliding_window(source).panels(source)
             for notice in input_notices(self.predictor, source):
                 say(f"{path}: {notice}")
-            job = self._describe_job(origin, panels)
+            job = self._job_digest(flight, panels)
             worth_keeping = area >= _SMALLEST_TO_KEEP
             with staging(self.out, stem, job, worth_keeping) as (blocks_folder, maps_folder):
                 blocks = BlockStore(blocks_folder, self.formats, (blocks_folder / JOB).read_bytes())
@@ -194,7 +214,7 @@ class Mapper:
                 for name, raster in self.formats.items():
                     write_raster(maps_folder / f"{name}.tif", raster, maps.chunks[name], source)
                 write_styles(maps_folder, self.formats, self.manifest.classes)
-                summary = self._summarise(maps_folder, maps, path, source, origin)
+                summary = self._summarise(maps_folder, maps, flight, source)
                 if not self._repeats(self.saved_summary(stem), summary):
                     write_outdated_notes(maps_folder, self.out, stem)
                 return summary
@@ -206,28 +226,33 @@ class Mapper:
         keys = "origin", "bands", "nodata", "valid_pixels", "scale"
         return all(getattr(saved, key) == getattr(new, key) for key in keys)
 
-    def _describe_job(self, origin: str, panels: Sequence[Window]) -> dict[str, object]:
-        """Return all that a block depends on, which must be the same for it to be reused."""
-        return {
-            "version": agriuq.__version__,
-            "revision": _REVISION,
-            "origin": origin,
-            "settings": asdict(self.predictor.settings),
-            "panels": panels,
-            "bands": self.bands,
-            "nodata": self.nodata,
-            "rasters": self.formats,
-        }
+    def _job_digest(self, flight: Flight, panels: Sequence[Window]) -> str:
+        """Return a digest of all that a block depends on, and must share to be reused."""
+        settings = self.predictor.settings
+        return digest(
+            version=agriuq.__version__,
+            revision=_REVISION,
+            origin=self.origin_of(flight.digest),
+            tile=settings.tile,
+            overlap=settings.overlap,
+            precision=settings.precision,
+            deterministic=settings.deterministic,
+            panels=[astuple(panel) for panel in panels],
+            bands=self.bands,
+            nodata=self.nodata,
+            rasters=list(self.formats),
+            compact=self.compact,
+        )
 
     def _fill(
         self, blocks: BlockStore, path: Path, source: ImageSource, missing: Sequence[Window]
     ) -> Iterator[Window]:
         if self.cluster:
-            return self.cluster.fill(blocks, path, self.bands, self.nodata, missing)
+            return self.cluster.fill(self, blocks, path, missing)
         return chain.from_iterable(blocks.fill(self.predictor, source, w) for w in missing)
 
     def _summarise(
-        self, folder: Path, maps: SavedMaps, path: Path, source: ImageSource, origin: str
+        self, folder: Path, maps: SavedMaps, flight: Flight, source: ImageSource
     ) -> MapSummary:
         """Write the preview and the summary into `folder`, and return the summary."""
         classes = self.manifest.classes
@@ -235,27 +260,28 @@ class Mapper:
         means = totals.uncertainty.compute()
         valid = int(totals.counts.sum())
         shares = (totals.counts / max(valid, 1)).tolist()
-        title = printable(path.name)
+        title = printable(flight.path.name)
         draw_preview(folder / PREVIEW, title, source, maps.thumbnails, classes, shares)
         cover = {
             entry.name: share if valid else None
             for entry, share in zip(classes, shares, strict=True)
         }
         summary = MapSummary(
-            source=source_name(path),
+            source=source_name(flight.path),
             cover=cover,
             valid_pixels=valid,
             novel_fraction=means.get("novel_fraction"),
             review_fraction=means.get("review_fraction"),
             warnings=input_warnings(self.predictor, source, means, maps.thumbnails),
             bands=self.bands,
-            origin=origin,
+            origin=self.origin_of(flight.digest),
             settings=self.predictor.settings,
             nodata=self.nodata,
             compact=self.compact,
             scale=self.predictor.scale_for(source),
             gains=list(self.predictor.gains(source)),
             revision=_REVISION,
+            content=flight.digest,
             **self._intervals(totals, source, means.get("novel_fraction")),
         )
         write_json(folder / SUMMARY, asdict(summary))

@@ -51,11 +51,12 @@ def predict_files(
         level=level or Mapper.level,
         nodata=nodata,
         compact=compact,
+        options=options,
     )
     mismatch = other_settings(predictor)
     if mismatch:
         warn(mismatch)
-    with on_cluster(local, scheduler, options) as mapper:
+    with on_cluster(local, scheduler) as mapper:
         summaries = map_inputs(mapper, files)
     for stem in summaries:
         warn_of_outdated(out, stem)

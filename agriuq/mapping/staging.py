@@ -3,7 +3,7 @@
 import json
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
@@ -46,9 +46,7 @@ def partial_folder(out: Path, stem: str) -> Path:
 
 
 @contextmanager
-def staging(
-    out: Path, stem: str, job: Mapping[str, object], worth_keeping: bool
-) -> Iterator[tuple[Path, Path]]:
+def staging(out: Path, stem: str, job: str, worth_keeping: bool) -> Iterator[tuple[Path, Path]]:
     """Yield a folder for blocks and a folder for maps, and publish the maps on success.
 
     Each file in the second folder becomes `<stem>_<name>` in `out`, the summary last. Blocks that
@@ -56,7 +54,7 @@ def staging(
     blocks stay if they are `worth_keeping` and the input was not at fault.
     """
     folder = partial_folder(out, stem)
-    text = json.dumps(job, default=str)
+    text = json.dumps(job)
     blocks, maps = folder / "blocks", folder / "maps"
     same_job = (blocks / JOB).is_file() and (blocks / JOB).read_bytes() == text.encode()
     if not same_job:

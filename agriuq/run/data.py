@@ -9,8 +9,8 @@ from agriuq.config.projects import CONFIG, is_project, project_places
 from agriuq.config.schema import NAMING_FORMATS, Config, DataConfig
 from agriuq.datasets.base import Dataset
 from agriuq.datasets.formats.class_names import with_classes
-from agriuq.datasets.groups import group_of
-from agriuq.datasets.index import DatasetIndex, SampleContent
+from agriuq.datasets.groups import group_of, photo_group
+from agriuq.datasets.index import DatasetIndex, IndexEntry, SampleContent
 from agriuq.datasets.loading import open_checked_windows, open_dataset
 from agriuq.datasets.selection import select, select_windows
 from agriuq.datasets.splits import SplitSelection, split_seed
@@ -94,14 +94,19 @@ def choose_images(run: Run, config: Config, split: str) -> SplitSelection:
 
 
 def read_index(run: Run) -> DatasetIndex:
-    """Return the index that a run has saved or, if it has none, one of the names in its splits."""
+    """Return a run's index or, if that is not measured, one of the names in its splits."""
     manifest = run.manifest
     if manifest.index:
         return DatasetIndex.from_json(run.read(manifest.index))
     config = manifest.config
     limit = config.data.train_images
     is_complete = limit is None or len(manifest.splits["train"]) < limit
-    return DatasetIndex.of_names(manifest.splits, split_seed(config), is_complete)
+    entries = [
+        IndexEntry(name, split, photo_group(name))
+        for split, names in manifest.splits.items()
+        for name in names
+    ]
+    return DatasetIndex(entries, split_seed(config), is_complete)
 
 
 def recover_index(run: Run, dataset: Dataset | None = None) -> DatasetIndex:

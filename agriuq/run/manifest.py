@@ -1,8 +1,8 @@
 """The manifest of a run, `agriuq.json`, whose keys `docs/runs.md` describes."""
 
 import json
-import re
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,7 @@ from agriuq.errors import UserError, first_line
 from agriuq.files import write_json
 from agriuq.geo.input_spec import RGB_INPUT, BandSpec, InputSpec
 from agriuq.geo.white_balance import WhiteBalance
-
-FORMAT_VERSION = 1
-_RASTER_NAME = re.compile(r"\.(tiff?|jp2|vrt)\b", re.IGNORECASE)
+from agriuq.run.migration import FORMAT_VERSION, migrate_manifest
 
 
 class Weights(BaseModel, frozen=True):
@@ -51,12 +49,20 @@ class NoveltyFit(Weights, frozen=True):
     """The distance that 1% of the validation pixels exceed."""
     warning_fraction: float
     """The share of OOD pixels above which a whole input counts as out-of-distribution."""
-    blur: float = Field(default=0, repr=False)  # Digests of maps use the repr.
+    blur: float
     """The σ in pixels of the blur that counts as in-distribution, since the run bears it."""
 
 
+class FlightIdentity(BaseModel, frozen=True):
+    """The file name and the date of a flight, and the `content_digest` by which to recognise it."""
+
+    name: str | None
+    day: date | None
+    digest: str
+
+
 class Calibration(BaseModel, frozen=True):
-    """The temperature, review threshold and conformal errors that `calibrate` fitted."""
+    """What `calibrate` fitted, with the flights and the settings that it was measured on."""
 
     temperature: float = Field(gt=0)
     review_threshold: float
@@ -67,22 +73,30 @@ class Calibration(BaseModel, frozen=True):
     images: int
     deterministic: bool
     """Whether random layers were held at their means during the fit."""
-    conformal: Weights | None = None
-    """In segmentation, the file with the arrays of a `ConformalCalibration`."""
-    # Digests of a calibration use its repr, so keys that released runs lack stay out of that.
-    tile: int | None = Field(default=None, repr=False)
-    """The side of the sliding window that it was measured with, if that was recorded."""
-    overlap: int | None = Field(default=None, repr=False)
-    precision: str | None = Field(default=None, repr=False)
-    ground_resolution: float | None = Field(default=None, repr=False)
+    conformal: Weights | None
+    """In segmentation, the file of its `StoredErrors`, with the places of its check windows."""
+    tile: int
+    """The side of the sliding window that it was measured with."""
+    overlap: int | None
+    """That window's overlap. None stands for the default, as in a config."""
+    precision: str
+    ground_resolution: float | None
     """The calibration images' ground sampling distance (GSD). None stands for the run's own."""
-    plant_accuracy_of_rest: float | None = Field(default=None, repr=False)
+    plant_accuracy_of_rest: float | None
     """The accuracy of the unmarked pixels that are labelled or predicted as plants."""
-    target_plant_accuracy: float = Field(default=0, repr=False)
-    overrides: dict[str, Any] | None = Field(default=None, repr=False)
-    """The values of `--set` that it was made with, if they were recorded."""
-    run_folder: str | None = Field(default=None, repr=False)
+    target_plant_accuracy: float
+    overrides: dict[str, Any] | None
+    """The values of `--set` that it was made with, unless they are `NOT_MEASURED`."""
+    run_folder: str | None
     """Where the run lay then, so that paths among those values can follow it when it moves."""
+    flights: list[FlightIdentity]
+    """The orthomosaics that its images were cut from. Photos belong to no flight."""
+
+    @property
+    def subject(self) -> str:
+        """What it was measured on, in words."""
+        names = [flight.name or "an orthomosaic" for flight in self.flights]
+        return ", ".join(names) or f"{self.images} images"
 
 
 class Agreement(BaseModel, frozen=True):
@@ -115,7 +129,7 @@ class Teacher(BaseModel, frozen=True):
 
     method: str
     members: int
-    digest: str
+    digest: str | None
     """A digest of its weights, its calibration and the image parts chosen for soft labels."""
 
 
@@ -154,12 +168,17 @@ class Manifest(BaseModel, frozen=True):
     bands: list[str] = ["red", "green", "blue"]
     spectrum: BandSpec | None = None
     """The bands and their scaling, if the training images were not 8-bit RGB."""
+    colours_by_description: bool = True
+    """Whether an RGB raster's bands are told by their descriptions, and not by their tags."""
     scaling: Scaling
     ground_resolution: float | None
     """The ground sampling distance (GSD) of the training images in metres, if it is known."""
     white_balance: WhiteBalance | None = None
     """The training images' ground, in an RGB segmentation run that was trained with casts."""
     calibration: Calibration | None = None
+    """The latest calibration, which serves every image that has none of its own."""
+    earlier_calibrations: list[Calibration] = []
+    """The calibrations of other flights, the oldest first."""
     backbone: BackboneIdentity
     members: list[Member] = []
     shared: Weights | None = None
@@ -176,7 +195,7 @@ class Manifest(BaseModel, frozen=True):
     plan: dict[str, str] = {}
     """The reason for each config key that was derived from the data."""
     user_keys: list[str] | None = None
-    """The dotted config keys that the user set, if they were recorded."""
+    """The dotted config keys that the user set, unless they are `NOT_MEASURED`."""
     trained_parameters: int
     total_parameters: int
     training_seconds: float = 0
@@ -186,41 +205,28 @@ class Manifest(BaseModel, frozen=True):
     block: int | None = None
     """The side in pixels of the orthomosaic blocks that `splits` names."""
     index: Weights | None = None
-    """The file of the run's `DatasetIndex`. A run without one knows its images only by name."""
+    """The file of the run's `DatasetIndex`. If `NOT_MEASURED`, its images are known by name."""
 
     @property
     def input_spec(self) -> InputSpec:
         """How the run reads its inputs."""
         spec = InputSpec.measured(self.spectrum) if self.spectrum else RGB_INPUT
-        # A run without an index read its RGB rasters by their tags, whatever their descriptions.
-        read_by_tags = (
-            self.index is None
-            and spec.is_rgb
-            and any(_RASTER_NAME.search(name) for name in self.splits.get("train", []))
-        )
         scale = self.config.data.scale
         return replace(
             spec,
             ground_resolution=self.ground_resolution,
-            colours_by_description=not read_by_tags,
+            colours_by_description=self.colours_by_description,
             scale=scale if isinstance(scale, float) else None,
         )
 
 
 def read_manifest(path: Path, finished: bool = True) -> Manifest:
-    """Read a manifest, and raise `UserError` if it is damaged or has a newer format.
+    """Read a manifest of any format, and raise `UserError` if it is damaged or too new.
 
     The manifest of a run that is not `finished` has no members yet.
     """
     try:
-        content = json.loads(path.read_bytes())
-        version = content["format_version"]
-        if version > FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format {version}, from a newer agriuq; this one reads up to "
-                f"{FORMAT_VERSION}. Upgrade agriuq."
-            )
-        manifest = Manifest.model_validate(content)
+        manifest = Manifest.model_validate(migrate_manifest(json.loads(path.read_bytes()), path))
         _require_consistent(manifest, finished)
         return manifest
     except (ValidationError, ValueError, LookupError, TypeError, RecursionError) as error:

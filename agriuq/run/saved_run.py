@@ -1,6 +1,5 @@
 """The saved run: a folder that can be moved. `docs/runs.md` describes its files."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agriuq.config.schema import Task
+from agriuq.digests import bytes_digest
 from agriuq.errors import UserError
 from agriuq.locks import locked
 from agriuq.run.manifest import (
@@ -76,6 +76,17 @@ class Run:
         return precision == "fp32" or any(c.passed for c in checks if c.precision == precision)
 
     @property
+    def cpu_paths(self) -> list[tuple[str, str]]:
+        """The back ends and precisions that may predict on a CPU, the fastest first.
+
+        Where none was measured, they are bf16 if that was validated, and a graph in float32.
+        """
+        checks = sorted(self.manifest.fast_paths, key=lambda check: check.seconds_per_megapixel)
+        if checks:
+            return [(check.backend, check.precision) for check in checks if check.passed]
+        return [("torch", "bf16"), ("onnx", "fp32")] if self.bf16_validated else [("onnx", "fp32")]
+
+    @property
     def class_names(self) -> list[str]:
         """The names of the classes, in the order of their indices."""
         return [entry.name for entry in self.manifest.classes]
@@ -104,8 +115,8 @@ class Run:
     def verify(self) -> None:
         """Raise `UserError` if any file that the manifest names is missing or damaged."""
         manifest = self.manifest
-        conformal = manifest.calibration.conformal if manifest.calibration else None
-        fits = [manifest.novelty, manifest.deterministic_novelty, conformal]
+        conformal = [calibration.conformal for calibration in self.calibrations]
+        fits = [manifest.novelty, manifest.deterministic_novelty, *conformal]
         for entry in [*self.files, *fits, manifest.index]:
             if entry:
                 self.read(entry)
@@ -126,12 +137,18 @@ class Run:
             return manifest.deterministic_novelty
         return manifest.novelty
 
-    def calibration(self, deterministic: bool) -> Calibration | None:
-        """Return the calibration, if the run has one that holds for that mode of prediction.
+    @property
+    def calibrations(self) -> list[Calibration]:
+        """Its calibrations, the latest last."""
+        latest = self.manifest.calibration
+        return [*self.manifest.earlier_calibrations, latest] if latest else []
+
+    def calibration(self, deterministic: bool, index: int = -1) -> Calibration | None:
+        """Return one of the `calibrations`, if there are any and it holds for that mode.
 
         One that was fitted on sampled members does not hold for their mean, nor the reverse.
         """
-        calibration = self.manifest.calibration
+        calibration = self.calibrations[index] if self.calibrations else None
         samples_members = self.members(deterministic=True) != self.members()
         if calibration and samples_members and calibration.deterministic != deterministic:
             return None
@@ -141,7 +158,7 @@ class Run:
         """Return the bytes of one of the run's files, after checking its digest."""
         path = self.path / weights.file
         content = path.read_bytes() if path.is_file() else None
-        if content is None or hashlib.sha256(content).hexdigest() != weights.sha256:
+        if content is None or bytes_digest(content) != weights.sha256:
             state = "missing" if content is None else "damaged"
             raise UserError(f"{path} is {state}. Copy the whole run again, or train it anew.")
         return content

@@ -1,12 +1,12 @@
 """Writing the weight files of a run, and recognising them again."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
 from safetensors.torch import save
 from torch import Tensor
 
+from agriuq.digests import bytes_digest, file_digest
 from agriuq.files import write_bytes
 from agriuq.models.base import Model
 from agriuq.run.manifest import Weights
@@ -20,8 +20,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
 
 def describe_weights(run: Path, file: str) -> Weights:
     """Return the manifest's entry for a file in the run's folder, with its digest."""
-    with (run / file).open("rb") as content:
-        return Weights(file=file, sha256=hashlib.file_digest(content, "sha256").hexdigest())
+    return Weights(file=file, sha256=file_digest(run / file))
 
 
 def new_tensors(model: Model) -> dict[str, Tensor]:
@@ -36,9 +35,9 @@ def new_tensors(model: Model) -> dict[str, Tensor]:
 
 def fingerprint(model: Model) -> str:
     """Return a digest of the pretrained tensors and their layers' keys, in their order."""
-    digest = hashlib.sha256()
+    parts: list[bytes | memoryview] = []
     for key, tensor in model.tensors().items():
         if key.partition(".")[0] in model.pretrained:
-            digest.update(key.rpartition(".")[0].encode())
-            digest.update(tensor.detach().cpu().contiguous().numpy().data)
-    return digest.hexdigest()
+            values = tensor.detach().cpu().contiguous().numpy()
+            parts += [key.rpartition(".")[0].encode(), values.data]
+    return bytes_digest(*parts)

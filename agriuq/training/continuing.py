@@ -1,6 +1,5 @@
 """Continuing a finished run on grown data, as `train --from` does. That run is the *parent*."""
 
-import hashlib
 import math
 import shutil
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from torch import Tensor
 from agriuq.config.parsing import flatten, is_within, overlay, validate
 from agriuq.config.schema import Config
 from agriuq.datasets.index import DatasetIndex
+from agriuq.digests import bytes_digest
 from agriuq.errors import UserError
 from agriuq.files import publishing_path
 from agriuq.methods.defaults import resolve
@@ -60,10 +60,8 @@ def continued_config(settings: Mapping[str, Any], source: object, parent: Run) -
 
 def describe_parent(parent: Run) -> Parent:
     """Return the manifest's entry for the run that is continued."""
-    digests = "".join(file.sha256 for file in parent.files)
-    return Parent(
-        name=parent.path.resolve().name, digest=hashlib.sha256(digests.encode()).hexdigest()
-    )
+    digest = bytes_digest(*(file.sha256.encode() for file in parent.files))
+    return Parent(name=parent.path.resolve().name, digest=digest)
 
 
 def copy_bundle(parent: Run, out: Path) -> None:

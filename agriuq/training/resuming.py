@@ -17,6 +17,7 @@ from agriuq.methods.defaults import resolve
 from agriuq.progress import warn
 from agriuq.run.data import read_index, with_saved_block
 from agriuq.run.manifest import Manifest, read_manifest
+from agriuq.run.migration import NOT_MEASURED
 from agriuq.run.saved_run import MANIFEST, UNFINISHED, Run
 
 
@@ -174,7 +175,10 @@ def require_same_inputs(earlier: Manifest, now: Manifest, out: Path) -> None:
     if earlier.spectrum != now.spectrum or earlier.backbone != now.backbone:
         changed = "images" if earlier.spectrum != now.spectrum else "pretrained weights"
         raise UserError(f"{out} was started on other {changed}. Restore them, or change --out.")
-    if earlier.teacher != now.teacher:
+    teacher = now.teacher
+    if teacher and earlier.teacher and earlier.teacher.digest is NOT_MEASURED:
+        teacher = teacher.model_copy(update={"digest": NOT_MEASURED})
+    if earlier.teacher != teacher:
         raise UserError(
             f"{out} was started with another teacher or other unlabelled images. "
             "Repeat its command with --resume, or change --out."

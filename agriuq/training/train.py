@@ -68,8 +68,7 @@ from agriuq.training.resuming import (
 
 _MIN_DENSITY_VIEWS, _MAX_DENSITY_VIEWS = 64, 10_000
 _BALANCED_IMAGES = 64
-_SOFT_LABELS_FOLDER = "lessons"
-"""An interrupted distillation is resumed from it, so it keeps its name."""
+_SOFT_LABELS_FOLDER = "soft_labels"
 _IMAGE_CACHE = ".images"
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
 
@@ -294,6 +293,7 @@ class _Training:
             classes=list(report.dataset.classes),
             bands=input_spec.bands.names,
             spectrum=None if input_spec.is_rgb else input_spec.bands,
+            colours_by_description=input_spec.colours_by_description,
             scaling=Scaling(mean=model.mean.flatten().tolist(), std=model.std.flatten().tolist()),
             ground_resolution=input_spec.ground_resolution,
             backbone=backbone,

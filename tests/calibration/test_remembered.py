@@ -102,7 +102,7 @@ def test_an_older_calibration_does_not_lose_its_counts_unasked(copy, monkeypatch
     manifest = tiny.read_json(copy / "run/agriuq.json")
     for key in ("overrides", "run_folder"):
         manifest["calibration"].pop(key, None)
-    (copy / "run/agriuq.json").write_text(json.dumps(manifest))
+    (copy / "run/agriuq.json").write_text(json.dumps(manifest | {"format_version": 1}))
     assert (
         "would lose its intervals for counts" in tiny.cli("calibrate", copy / "run", expect=2).err
     )

@@ -1,0 +1,44 @@
+"""Which of a run's calibrations is a flight's own, and which ones a new calibration replaces."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from agriuq.calibration.stored import StoredErrors
+from agriuq.datasets.base import Sample
+from agriuq.errors import UserError
+from agriuq.geo.flight import Flight
+from agriuq.run.manifest import Calibration
+from agriuq.run.saved_run import Run
+
+
+def flights_of(samples: Sequence[Sample]) -> list[Flight]:
+    """Return the orthomosaics that some samples are blocks or check windows of."""
+    return [Flight.of(path) for path in dict.fromkeys(s.image for s in samples if s.window)]
+
+
+def covers(run: Run, calibration: Calibration, flight: Flight) -> bool:
+    """Tell whether a calibration was measured on a flight, under whichever name or compression."""
+    if not (calibration.flights and calibration.conformal):
+        return False
+    samples = StoredErrors.from_bytes(run.read(calibration.conformal)).flights
+    if samples:
+        return any(flight.sample.matches(sample) for sample in samples)
+    return any(known.digest == flight.digest for known in calibration.flights)
+
+
+def own_calibration(run: Run, flight: Flight) -> int | None:
+    """Return the index in `run.calibrations` of the latest one that covers a flight, if any."""
+    for index, calibration in reversed(list(enumerate(run.calibrations))):
+        if covers(run, calibration, flight):
+            return index
+    return None
+
+
+def of_other_flights(run: Run, flights: Sequence[Flight]) -> list[Calibration]:
+    """Return the calibrations that have a flight which is not among these, and so must stay."""
+    kept = []
+    for calibration in run.calibrations:
+        with suppress(UserError):  # Calibrating again is the way to get rid of a damaged file.
+            if sum(covers(run, calibration, f) for f in flights) < len(calibration.flights):
+                kept.append(calibration)
+    return kept
