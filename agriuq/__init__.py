@@ -6,7 +6,21 @@ from typing import TYPE_CHECKING, Any
 from agriuq.errors import UserError
 
 if TYPE_CHECKING:
-    from agriuq.api import calibrate, evaluate, layout, predict, train
+    from agriuq.api import (
+        calibrate,
+        compare,
+        distill,
+        evaluate,
+        layout,
+        ood,
+        plots,
+        predict,
+        robustness,
+        scout,
+        spray,
+        sweep,
+        train,
+    )
     from agriuq.inference.loading import load
     from agriuq.methods.adapting.adapt import adapt
     from agriuq.progress import ProgressEvent
@@ -20,10 +34,18 @@ __all__ = [
     "__version__",
     "adapt",
     "calibrate",
+    "compare",
+    "distill",
     "evaluate",
     "layout",
     "load",
+    "ood",
+    "plots",
     "predict",
+    "robustness",
+    "scout",
+    "spray",
+    "sweep",
     "train",
 ]
 

@@ -4,7 +4,22 @@ Each function imports the heavy modules when it runs, after its quick checks. So
 instant, and a mistake is reported before the seconds that torch takes to load.
 """
 
-from agriuq.api.field import layout
-from agriuq.api.runs import calibrate, evaluate, predict, train
+from agriuq.api.field import layout, plots, scout, spray
+from agriuq.api.runs import calibrate, distill, predict, train
+from agriuq.api.studies import compare, evaluate, ood, robustness, sweep
 
-__all__ = ["calibrate", "evaluate", "layout", "predict", "train"]
+__all__ = [
+    "calibrate",
+    "compare",
+    "distill",
+    "evaluate",
+    "layout",
+    "ood",
+    "plots",
+    "predict",
+    "robustness",
+    "scout",
+    "spray",
+    "sweep",
+    "train",
+]

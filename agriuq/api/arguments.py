@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from numbers import Integral
 from os import PathLike
@@ -46,7 +46,8 @@ def as_list(given: Any) -> list[Any]:
     """Return the values of a repeatable option, which may be given as one value or as None."""
     if given is None:
         return []
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    is_one = isinstance(given, str | Mapping) or not isinstance(given, Iterable)
+    return [given] if is_one else list(given)
 
 
 def as_paths(given: StrPaths | None) -> list[Path]:
@@ -68,6 +69,18 @@ def as_numbers(option: str, given: object, count: int, example: str) -> list[flo
     return numbers
 
 
+def as_band_names(given: GivenNames | None) -> list[str] | None:
+    """Return the roles of a file's bands, from a list or from text such as `blue,green,red,nir`."""
+    if given is None:
+        return None
+
+    from agriuq.geo.bands import check_band_names
+
+    names = [name.strip().lower() for text in as_list(given) for name in str(text).split(",")]
+    check_band_names(names, "--band-names")
+    return names
+
+
 def require_positive(option: str, value: float) -> float:
     """Return an option's value, or raise `UserError` unless it lies between 1e-6 and 1e6."""
     if not 1e-6 <= value <= 1e6:
@@ -84,8 +97,8 @@ def require_whole(option: str, value: int, least: int, most: float = math.inf) -
     return int(value)
 
 
-def as_overrides(overrides: GivenOverrides) -> list[tuple[str, Any]]:
-    """Return the caller's overrides as a list of dotted keys with JSON values."""
+def as_overrides(overrides: GivenOverrides, nodata: float | None = None) -> list[tuple[str, Any]]:
+    """Return the caller's overrides, and then any `nodata`, as dotted keys with JSON values."""
     if isinstance(overrides, Mapping):
         overrides = overrides.items()
     pairs = list(overrides or [])
@@ -94,18 +107,21 @@ def as_overrides(overrides: GivenOverrides) -> list[tuple[str, Any]]:
             f"overrides={overrides!r} has no dotted keys with values. "
             'Write overrides={"train.steps": 200}.'
         )
+    if nodata is not None:
+        pairs.append(("data.nodata", nodata))
     return [(key, to_json_types(value)) for key, value in pairs]
 
 
-def read_settings(config: GivenConfig, overrides: GivenOverrides) -> tuple[dict[str, Any], str]:
-    """Return a config's settings with the overrides applied, and their name for messages."""
+def read_settings(
+    config: GivenConfig, changes: Sequence[tuple[str, Any]] = ()
+) -> tuple[dict[str, Any], str]:
+    """Return a config's settings with the `changes` applied, and their name for messages."""
     from agriuq.config.parsing import apply_overrides, read_config
 
     if isinstance(config, Mapping):
         settings, source = to_json_types(dict(config)), "the config"
     else:
         settings, source = read_config(Path(config)), str(Path(config))
-    changes = as_overrides(overrides)
     return apply_overrides(settings, changes), f"{source} with --set" if changes else source
 
 

@@ -1,21 +1,32 @@
 """From an orthomosaic to decisions: `layout`, `plots`, `spray` and `scout`."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agriuq.api.arguments import (
+    GivenNames,
     StrPath,
+    StrPaths,
+    as_band_names,
+    as_list,
     as_numbers,
+    as_paths,
     public_call,
     require_positive,
     require_whole,
+    to_json_types,
 )
-from agriuq.errors import UserError
+from agriuq.errors import UserError, check_nodata, require_fraction
 from agriuq.progress import ProgressCallback, warn
 
 if TYPE_CHECKING:
     from agriuq.field.layout.trial import TrialPlots
+    from agriuq.field.orthomosaic import MapCache
+    from agriuq.field.outputs import ReportedRows
+
+MAX_SCOUT_POINTS = 500
 
 
 @public_call
@@ -95,3 +106,270 @@ def layout(
     if file:
         save_plots(laid, file, force)
     return laid
+
+
+@public_call
+def plots(
+    run: StrPath,
+    mosaic: StrPath,
+    plots: StrPath | None = None,
+    *,
+    out: StrPath,
+    level: float = 0.9,
+    buffer: float = 0,
+    grid: float | Sequence[float] | str | None = None,
+    layer: str | None = None,
+    compact: bool = False,
+    bands: Sequence[int] | None = None,
+    nodata: float | None = None,
+    precision: str = "auto",
+    device: str = "auto",
+    weights: StrPath | None = None,
+    scheduler: str | None = None,
+    count: GivenNames | None = None,
+    mean: StrPaths | None = None,
+    index: GivenNames | None = None,
+    band_names: GivenNames | None = None,
+    progress: ProgressCallback | None = None,
+) -> "ReportedRows":
+    """Measure each plot's canopy cover, stand count and indices, with conformal intervals.
+
+    Args:
+        run: The folder that `train` wrote. The intervals need a calibrated run.
+        mosaic: The georeferenced orthomosaic, or a folder with one for each flight.
+        plots: The plot polygons, as a GeoPackage, GeoJSON or Shapefile.
+        out: The folder for the table, its GeoPackage, its report and the maps, which are reused.
+        level: How often an interval should contain the true value, in 0–1.
+        buffer: The metres to leave out along the border of each plot.
+        grid: In place of `plots`, a grid of plots with this side, or width and height, in metres.
+        layer: The layer's name, if `plots` has several.
+        compact: Whether to write the maps' uncertainty in scaled bytes, and not in float32.
+        bands: The numbers of the file's bands that the run takes, counted from 1.
+        nodata: The value of all bands in an empty pixel, where the files do not mark it.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        weights: The backbone's folder, if it is no longer where it was at training.
+        scheduler: The address of a Dask scheduler, whose workers then share the prediction.
+        count: The classes whose plants are counted.
+        mean: Rasters, such as canopy height, whose bands are averaged over each class.
+        index: The vegetation indices that are averaged over each class, such as `ndvi`.
+        band_names: Each band's role, in the file's order, such as `["red", "green", "nir"]`.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
+
+    Returns:
+        A list with a dict for each row of `<stem>_plots.csv`, in which an empty cell is None. The
+        list's `file` is that table's path.
+
+    Raises:
+        UserError: If an input cannot be read, or a file of the user's would be written over.
+
+    Example:
+        >>> rows = agriuq.plots("runs/field", "field.tif", out="maps", grid=2, count=["crop"])
+        >>> rows[0]["crop_cover"], rows[0]["crop_count"]
+    """
+    require_fraction("--level", level)
+    if buffer:
+        require_positive("--buffer", buffer)
+    if (plots is None) == (grid is None):
+        raise UserError("Give either a file of plots after the orthomosaic, or --grid METRES.")
+    width, height = (0, 0) if grid is None else _as_plot_size(grid)
+    roles = as_band_names(band_names)
+    map_cache = _open_map_cache(
+        run, out, compact, bands, nodata, precision, device, weights, scheduler, band_names=roles
+    )
+
+    from agriuq.field.plots.flights import Season
+    from agriuq.field.plots.measuring import PlotOptions
+    from agriuq.field.plots.outlines import grid_plots
+    from agriuq.field.plots.table import plots_from_file, write_plot_table
+
+    options = PlotOptions(float(level), as_list(count), as_paths(mean), as_list(index), roles)
+    season = Season.open(map_cache, Path(mosaic), options.rasters)
+    if plots is None:
+        first = season.flights[0].orthomosaic
+        outlines = grid_plots(width, height, first.require_grid("--grid", or_local=True))
+    else:
+        outlines = plots_from_file(season, Path(plots), layer)
+    return write_plot_table(season, outlines, options, buffer)
+
+
+@public_call
+def spray(
+    run: StrPath,
+    mosaic: StrPath,
+    *,
+    out: StrPath,
+    classes: GivenNames,
+    cell: float,
+    miss: float = 0.05,
+    rate: float = 1,
+    spray_novel: bool = True,
+    merge: bool = False,
+    compact: bool = False,
+    bands: Sequence[int] | None = None,
+    nodata: float | None = None,
+    precision: str = "auto",
+    device: str = "auto",
+    weights: StrPath | None = None,
+    scheduler: str | None = None,
+    progress: ProgressCallback | None = None,
+) -> dict[str, Any]:
+    """Write a prescription map for spot spraying, with a controlled miss rate.
+
+    Args:
+        run: The folder of a calibrated run.
+        mosaic: The georeferenced orthomosaic.
+        out: The folder for `<stem>_spray.*` and for the maps, which are reused.
+        classes: The target classes, such as `["weed"]`.
+        cell: The side of a square cell, in metres.
+        miss: The fraction of a target's pixels that may stay unsprayed (1 - recall).
+        rate: The application rate of sprayed cells, in the unit of the sprayer's terminal.
+        spray_novel: Whether to spray every out-of-distribution cell.
+        merge: Whether to dissolve equal cells into zones, for fewer polygons.
+        compact: Whether to write the maps' uncertainty in scaled bytes, and not in float32.
+        bands: The numbers of the file's bands that the run takes, counted from 1.
+        nodata: The value of all bands in an empty pixel, where the files do not mark it.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        weights: The backbone's folder, if it is no longer where it was at training.
+        scheduler: The address of a Dask scheduler, whose workers then share the prediction.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
+
+    Returns:
+        The content of `<stem>_spray.json`. The miss rate is promised only if `guaranteed` is true.
+
+    Raises:
+        UserError: If the run is not calibrated, the miss rate cannot be kept, or most of the field
+            is out of distribution.
+
+    Example:
+        >>> result = agriuq.spray("runs/field", "field.tif", out="maps", classes="weed", cell=0.5)
+        >>> result["saved_fraction"], result["guaranteed"]
+    """
+    require_fraction("--miss", miss)
+    cell, rate = require_positive("--cell", cell), require_positive("--rate", rate)
+    targets = as_list(classes)
+    if not targets:
+        raise UserError('There is no class to spray. Write classes=["weed"].')
+    map_cache = _open_map_cache(
+        run, out, compact, bands, nodata, precision, device, weights, scheduler
+    )
+
+    from agriuq.field.orthomosaic import Orthomosaic
+    from agriuq.field.spray.spray_map import write_spray_map
+
+    orthomosaic = Orthomosaic(map_cache, Path(mosaic))
+    results = write_spray_map(orthomosaic, targets, float(miss), cell, rate, spray_novel, merge)
+    return dict(to_json_types(results))
+
+
+@public_call
+def scout(
+    run: StrPath,
+    mosaic: StrPath,
+    *,
+    out: StrPath,
+    points: int = 20,
+    size: float | None = None,
+    compact: bool = False,
+    bands: Sequence[int] | None = None,
+    nodata: float | None = None,
+    precision: str = "auto",
+    device: str = "auto",
+    weights: StrPath | None = None,
+    scheduler: str | None = None,
+    progress: ProgressCallback | None = None,
+) -> "ReportedRows":
+    """Choose the locations to inspect in a field, or the photos to label next (active learning).
+
+    Args:
+        run: The folder that `train` wrote.
+        mosaic: The georeferenced orthomosaic, or a folder of photos.
+        out: The folder for the route or the ranking, and for the maps, which are reused.
+        points: The number of locations or photos to choose, at most 500.
+        size: The side of a square location, in metres. The default is 64 pixels.
+        compact: Whether to write the maps' uncertainty in scaled bytes, and not in float32.
+        bands: The numbers of the file's bands that the run takes, counted from 1.
+        nodata: The value of all bands in an empty pixel, where the files do not mark it.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        weights: The backbone's folder, if it is no longer where it was at training.
+        scheduler: The address of a Dask scheduler, whose workers then share the prediction.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
+
+    Returns:
+        A list with a dict for each stop of the walk, with its `longitude` and `latitude`, or for
+        each row of `scout.csv`. The list's `file` is the path of the GPX route, or of that table.
+
+    Raises:
+        UserError: If an input cannot be read, or an orthomosaic has no CRS on the globe.
+
+    Example:
+        >>> stops = agriuq.scout("runs/field", "field.tif", out="maps", points=10)
+        >>> stops[0]["latitude"], stops[0]["longitude"], stops[0]["reason"]
+    """
+    source, points = Path(mosaic), require_whole("--points", points, 1, MAX_SCOUT_POINTS)
+    if size is not None:
+        require_positive("--size", size)
+        if source.is_dir():
+            raise UserError(f"{source} is a folder, whose photos are ranked whole. Drop --size.")
+    map_cache = _open_map_cache(
+        run, out, compact, bands, nodata, precision, device, weights, scheduler, any_settings=True
+    )
+
+    from agriuq.field.orthomosaic import Orthomosaic
+    from agriuq.field.scout.scouting import scout_orthomosaic, scout_photos
+
+    if source.is_dir():
+        return scout_photos(map_cache, source, points)
+    return scout_orthomosaic(Orthomosaic(map_cache, source), points, size)
+
+
+def _as_plot_size(grid: object) -> tuple[float, float]:
+    """Return a plot's width and height in metres, from one number, two, or text such as `2x10`."""
+    text = "x".join(map(str, as_list(grid)))
+    match = re.fullmatch(r"(\d*\.?\d+) *(?:[x×] *(\d*\.?\d+))?", text.strip().lower())
+    if not match:
+        raise UserError(f"--grid {text} is no size. Write metres as 2.5, or width by height: 2x10.")
+    width, height = float(match[1]), float(match[2] or match[1])
+    return require_positive("--grid", width), require_positive("--grid", height)
+
+
+def _open_map_cache(
+    run: StrPath,
+    out: StrPath,
+    compact: bool,
+    bands: Sequence[int] | None,
+    nodata: float | None,
+    precision: str,
+    device: str,
+    weights: StrPath | None,
+    scheduler: str | None,
+    any_settings: bool = False,
+    band_names: list[str] | None = None,
+) -> "MapCache":
+    """Load a run for `plots`, `spray` or `scout`, which predict only the maps that `out` lacks.
+
+    `any_settings` accepts maps of another tile, overlap or precision than the calibration's.
+    Without `bands`, the model's bands are found among any `band_names`.
+    """
+    from agriuq.field.orthomosaic import MapCache
+    from agriuq.inference.loading import LoadOptions
+    from agriuq.run.saved_run import Run
+
+    saved = Run.open(Path(run))
+    input_spec = saved.manifest.input_spec
+    numbers = input_spec.check_band_numbers(bands)
+    if band_names and not numbers:
+        numbers = input_spec.numbers_among(band_names)
+    options = LoadOptions(device, precision, weights=str(weights) if weights else None)
+    return MapCache.open(
+        Path(run),
+        Path(out),
+        options.as_calibrated(saved),
+        bands=numbers,
+        nodata=check_nodata(nodata),
+        scheduler=scheduler,
+        compact=compact,
+        any_settings=any_settings,
+    )

@@ -1,8 +1,8 @@
-"""Making a run and predicting with it: `train`, `calibrate`, `distill` and `predict`."""
+"""Making a run and using it: `train`, `calibrate`, `distill`, `predict` and `export`."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agriuq.api.arguments import (
     GivenConfig,
@@ -15,8 +15,13 @@ from agriuq.api.arguments import (
     read_settings,
     to_json_types,
 )
-from agriuq.errors import UserError, check_nodata, require_extra, require_fraction
-from agriuq.progress import ProgressCallback
+from agriuq.errors import UserError, check_nodata, match_name, require_extra, require_fraction
+from agriuq.progress import ProgressCallback, say, warn
+
+if TYPE_CHECKING:
+    from agriuq.inference.export import FrameGraph
+
+MIN_MEGAPIXELS = 0.01
 
 
 @public_call
@@ -26,8 +31,9 @@ def train(
     *,
     overrides: GivenOverrides = None,
     resume: bool = False,
-    device: str = "auto",
     from_run: StrPath | None = None,
+    device: str = "auto",
+    nodata: float | None = None,
     progress: ProgressCallback | None = None,
 ) -> Path:
     """Train an ensemble on labelled images, and save it as a run.
@@ -37,9 +43,10 @@ def train(
         out: The folder for the run. A run that is already there is never overwritten.
         overrides: Values for dotted config keys, as `--set` gives them.
         resume: Whether to continue an interrupted run in `out`. A finished one is left as it is.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         from_run: A finished run to continue on the config's data, in a quarter of its steps. It is
             not changed.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        nodata: The value of all bands in an empty pixel, where the files do not mark it.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -53,7 +60,7 @@ def train(
     """
     from agriuq.config.parsing import flatten, validate
 
-    settings, source = read_settings(config, overrides)
+    settings, source = read_settings(config, as_overrides(overrides, nodata))
     validate(settings, source)
 
     from agriuq.run.saved_run import Run
@@ -86,9 +93,11 @@ def calibrate(
     *,
     accuracy: float = 0.99,
     plant_accuracy: float | None = None,
+    undo: bool = False,
     overrides: GivenOverrides = None,
     precision: str = "auto",
     device: str = "auto",
+    nodata: float | None = None,
     progress: ProgressCallback | None = None,
 ) -> dict[str, Any]:
     """Calibrate a run on its validation images, and store the result in the run.
@@ -101,9 +110,11 @@ def calibrate(
         accuracy: The accuracy wanted of the pixels that are not marked for review, in 0–1.
         plant_accuracy: The same for those of them that are labelled or predicted as plants, with 0
             for no such target. None stands for 0.95, or less where `accuracy` is below 0.99.
+        undo: Whether to remove the run's calibration instead. The result is then empty.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
         precision: `auto`, `fp32`, `bf16` or `int8`.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        nodata: The value of all bands in an empty pixel, where the files do not mark it.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -122,52 +133,77 @@ def calibrate(
         raise UserError(f"--plant-accuracy {plant_accuracy} is not in 0–1. For 95%, write 0.95.")
 
     from agriuq.calibration.calibrate import calibrate as calibrate_run
+    from agriuq.calibration.calibrate import uncalibrate
     from agriuq.calibration.review import ReviewTargets
     from agriuq.run.saved_run import Run
 
     saved = Run.open(Path(run))
-    targets = ReviewTargets.of(accuracy, plant_accuracy)
-    return calibrate_run(saved, targets, as_overrides(overrides), precision, device).as_dict()
+    if undo:
+        uncalibrate(saved)
+        return {}
+    targets, changes = ReviewTargets.of(accuracy, plant_accuracy), as_overrides(overrides, nodata)
+    return calibrate_run(saved, targets, changes, precision, device).as_dict()
 
 
 @public_call
-def evaluate(
+def distill(
     run: StrPath,
-    out: StrPath | None = None,
     *,
-    split: str = "test",
+    out: StrPath,
+    unlabelled: StrPaths | None = None,
+    bands: Sequence[int] | None = None,
+    nodata: float | None = None,
+    megapixels: float | None = None,
     overrides: GivenOverrides = None,
-    precision: str = "auto",
+    resume: bool = False,
     device: str = "auto",
+    weights: StrPath | None = None,
     progress: ProgressCallback | None = None,
-) -> dict[str, Any]:
-    """Score a run on labelled images.
+) -> Path:
+    """Compress an ensemble into one small, fast network by knowledge distillation.
 
     Args:
-        run: The folder that `train` wrote.
-        out: A folder for `metrics.json` and `report.html`. Without it, nothing is written.
-        split: `train`, `val` or `test`. Data without a test split is scored on `val`.
-        overrides: Values for `data.*`, `predict.*` and `model.weights`.
-        precision: `auto`, `fp32`, `bf16` or `int8`.
+        run: The folder of the ensemble, which is the teacher.
+        out: The folder for the student, which is a run like any other.
+        unlabelled: Photos, orthomosaics or folders of them, to train on besides the run's own data.
+        bands: The numbers of their bands that the run takes, counted from 1.
+        nodata: The value of all their bands in an empty pixel, where the files do not mark it.
+        megapixels: The most megapixels of soft labels. The default is 20 for `lite`, and else 64.
+        overrides: Values for the student's `model.*`, `train.*`, `predict.*`, `data.root`, `seed`.
+        resume: Whether to continue an interrupted student in `out`.
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        weights: The teacher's backbone, if it is no longer where it was at training.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
-        The content of `metrics.json`.
+        The student's folder.
 
     Raises:
-        UserError: If the run or the images are missing or damaged, or have other classes.
+        UserError: If the run has one member, an input cannot be read, or `out` holds another run.
 
     Example:
-        >>> agriuq.evaluate("runs/field", overrides={"data.root": "other_field"})["miou"]
+        >>> student = agriuq.distill("runs/field", out="runs/student", unlabelled=["field.tif"])
     """
-    from agriuq.evaluation.options import EvaluationOptions
-    from agriuq.run.saved_run import Run
+    if megapixels is not None and not megapixels >= MIN_MEGAPIXELS:
+        raise UserError(f"--megapixels {megapixels} is too few. Give {MIN_MEGAPIXELS} or more.")
 
-    options = EvaluationOptions(split, as_overrides(overrides), precision, device)
-    saved = Run.open(Path(run))
-    metrics = options.metrics(saved) if out is None else options.score(saved, Path(out)).metrics
-    return dict(to_json_types(metrics))
+    from agriuq.geo.images import image_size
+    from agriuq.mapping.inputs import find_inputs
+
+    files = find_inputs(as_paths(unlabelled))
+    for file in files:
+        image_size(file)  # Refuse a bad file before the long work.
+
+    from agriuq.inference.loading import load
+    from agriuq.training.distillation.distill import distill as train_student
+    from agriuq.training.distillation.soft_labels import DistillationDataset
+
+    backbone = str(weights) if weights else None
+    teacher = load(run, device=device, weights=backbone)
+    numbers = teacher.input_spec.check_band_numbers(bands)
+    soft_labels = DistillationDataset(teacher, files, numbers, megapixels, check_nodata(nodata))
+    train_student(soft_labels, Path(out), as_overrides(overrides), resume, device, backbone)
+    return Path(out)
 
 
 @public_call
@@ -177,20 +213,20 @@ def predict(
     out: StrPath,
     *,
     probabilities: bool = False,
-    bands: Sequence[int] | None = None,
-    nodata: float | None = None,
-    level: float | None = None,
+    compact: bool = False,
     tile: int | None = None,
     overlap: int | None = None,
+    bands: Sequence[int] | None = None,
+    nodata: float | None = None,
+    precision: str = "auto",
+    backend: str = "auto",
+    device: str = "auto",
+    weights: StrPath | None = None,
     deterministic: bool | None = None,
     calibrated: bool | None = None,
-    weights: StrPath | None = None,
-    precision: str = "auto",
-    device: str = "auto",
-    scheduler: str | None = None,
-    compact: bool = False,
-    backend: str = "auto",
     resample: bool | None = None,
+    scheduler: str | None = None,
+    level: float | None = None,
     progress: ProgressCallback | None = None,
 ) -> list[dict[str, Any]]:
     """Write class and uncertainty maps for photos and orthomosaics of any size.
@@ -202,24 +238,24 @@ def predict(
         inputs: Photos, GeoTIFFs or folders of them, or just one of those.
         out: The folder for the maps. Other files in it stay, and so do maps that are up to date.
         probabilities: Whether to write each class's probability too.
+        compact: Whether to write the uncertainty in scaled bytes, and not in float32.
+        tile: The side of the sliding window in pixels, in place of the run's own.
+        overlap: The pixels that neighbouring tiles share, in place of the run's own.
         bands: The files' red, green and blue bands, counted from 1. For a multispectral run, each
             of its own bands.
         nodata: The value of all bands in an empty pixel, where the files do not mark it. An
             orthomosaic's flat border is empty without it, and counts as field with -1.
-        level: How often a calibrated run's conformal intervals should contain the true canopy
-            cover. The default is 0.9.
-        tile: The side of the sliding window in pixels, in place of the run's own.
-        overlap: The pixels that neighbouring tiles share, in place of the run's own.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
+        backend: `auto`, `torch`, or `onnx` for a compiled graph on the CPU.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        weights: The backbone's folder, if it is no longer where it was at training.
         deterministic: Whether to hold random layers at their means. None keeps the run's setting.
         calibrated: Whether to use what `calibrate` stored. None keeps the run's setting.
-        weights: The backbone's folder, if it is no longer where it was at training.
-        precision: `auto`, `fp32`, `bf16` or `int8`.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
-        scheduler: The address of a Dask scheduler, whose workers then share the blocks.
-        compact: Whether to write the uncertainty in scaled bytes, and not in float32.
-        backend: `auto`, `torch`, or `onnx` for a compiled graph on the CPU.
         resample: Whether to bring an orthomosaic to the training images' ground sampling distance
             (GSD). None keeps the run's setting.
+        scheduler: The address of a Dask scheduler, whose workers then share the blocks.
+        level: How often a calibrated run's conformal intervals should contain the true canopy
+            cover. The default is 0.9.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -274,3 +310,44 @@ def predict(
         scheduler=scheduler,
     )
     return list(to_json_types(results))
+
+
+@public_call
+def export(
+    run: Path,
+    *,
+    out: Path,
+    size: tuple[int, int] | None = None,
+    target: str | None = None,
+    tile: int | None = None,
+    overlap: int | None = None,
+    weights: str | None = None,
+    deterministic: bool | None = None,
+    calibrated: bool | None = None,
+) -> "FrameGraph | None":
+    """Write a run as the ONNX file `out`, for images whose `size` is a height and a width.
+
+    The result is the exported network, or None if the `target` is Deepness.
+    """
+    if out.suffix.lower() != ".onnx":
+        raise UserError(f"--out {out} does not end in .onnx. Write --out model.onnx.")
+    if target is None:
+        require_extra("onnx", "export", "onnxscript")
+    elif not match_name(target, ["deepness"]):
+        raise UserError(f"--for {target} is unknown. Write --for deepness, or drop it.")
+    elif size:
+        raise UserError("--size does not apply to Deepness, which takes square tiles. Give --tile.")
+
+    from agriuq.inference.deepness import export_for_deepness
+    from agriuq.inference.export import export as export_frame
+    from agriuq.inference.loading import LoadOptions
+
+    options = LoadOptions("cpu", "fp32", tile, overlap, weights, deterministic, calibrated, "torch")
+    predictor = options.load(run)
+    for note in predictor.notes:
+        warn(note)
+    if target:
+        export_for_deepness(predictor, out)
+        return None
+    say("Exporting. An ensemble takes about a minute.")
+    return export_frame(predictor, out, size)

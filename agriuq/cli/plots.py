@@ -117,7 +117,7 @@ def plots(
         outlines = grid_plots(
             width, height, season.flights[0].orthomosaic.require_grid("--grid", or_local=True)
         )
-    print(*write_plot_table(season, outlines, options, buffer), sep="\n")
+    print(*write_plot_table(season, outlines, options, buffer).findings, sep="\n")
     print(f"The table is {out / season.stem}_plots.csv, beside a .gpkg and an .html report.")
 
 

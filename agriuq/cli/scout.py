@@ -65,11 +65,11 @@ def scout(
     from agriuq.field.scout.scouting import scout_orthomosaic, scout_photos
 
     if source.is_dir():
-        print(*scout_photos(map_cache, source, points), sep="\n")
+        print(*scout_photos(map_cache, source, points).findings, sep="\n")
         print(f"The ranking is {out / 'scout.csv'}, beside an .html report.")
         return
     orthomosaic = Orthomosaic(map_cache, source)
-    print(*scout_orthomosaic(orthomosaic, points, size), sep="\n")
+    print(*scout_orthomosaic(orthomosaic, points, size).findings, sep="\n")
     print(
         f"The route is {out / orthomosaic.stem}_scout.gpx, beside a .geojson and an .html report."
     )

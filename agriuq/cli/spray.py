@@ -82,10 +82,13 @@ def spray(
     )
 
     from agriuq.field.orthomosaic import Orthomosaic
-    from agriuq.field.spray.spray_map import write_spray_map
+    from agriuq.field.spray.spray_map import spray_findings, write_spray_map
 
     orthomosaic = Orthomosaic(map_cache, mosaic)
-    print(*write_spray_map(orthomosaic, classes, miss, cell, rate, novel, merge), sep="\n")
+    results = write_spray_map(orthomosaic, classes, miss, cell, rate, novel, merge)
+    if not results["guaranteed"]:
+        print(results["condition"])
+    print(*spray_findings(results, novel), sep="\n")
     print(
         f"The map is {out / orthomosaic.stem}_spray.shp, "
         "beside a .tif, a .gpkg, an .html report and a GeoTIFF of the rates."

@@ -40,7 +40,7 @@ def metrics(predictor: Predictor, evaluation: Evaluation) -> dict[str, Any]:
         "confusion": ensemble.segmentation.matrix,
         "members": [{"policy": m.policy, **_scores(scores, names, task)} for m, scores in members],
         "uncertainty": evaluation.mean_uncertainty,
-        "calibration": calibration.model_dump(exclude={"overrides", "run_folder"})
+        "calibration": calibration.model_dump(exclude={"overrides", "run_folder", "flights"})
         if calibration
         else None,
         "review": asdict(reviewed) if reviewed else None,

@@ -5,7 +5,6 @@ and only while they are unchanged and the command is repeated for the same job.
 """
 
 import base64
-import hashlib
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,12 +12,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import shapely
 
+from agriuq.digests import bytes_digest, file_digest
 from agriuq.errors import BusyError, UserError
 from agriuq.files import publishing, release_geopackage
 from agriuq.geo.geopackage import open_geopackage
+from agriuq.geo.vector_writing import Columns, as_rows
 from agriuq.locks import locked
 from agriuq.mapping.inputs import SET_ASIDE
 from agriuq.mapping.outdated import OUTDATED, warn_of_outdated
@@ -28,6 +30,20 @@ _RECORD = re.compile(rb"(.*)<!-- agriuq wrote ([\w+/=]+) -->\s*", re.DOTALL)
 _CACHES = {".tif": (".tif.aux.xml", ".tif.ovr"), ".shp": (".qix", ".sbn", ".sbx")}
 """The statistics, overviews and indexes that a GIS derives from a file, and that go with it."""
 _STYLE = ".qml"
+
+
+class ReportedRows(list[dict[str, Any]]):
+    """The rows that a command wrote to `file`, with None in the empty cells.
+
+    `findings` are the lines at the head of its report page.
+    """
+
+    def __init__(self, columns: Columns, file: Path, findings: Sequence[str]) -> None:
+        super().__init__(
+            {name: None if value == "" else value for name, value in row.items()}
+            for row in as_rows(columns)
+        )
+        self.file, self.findings = file, findings
 
 
 @dataclass(frozen=True)
@@ -44,9 +60,8 @@ class OutputJob:
     @classmethod
     def of(cls, title: str, *identifiers: str, outline: str | None = None) -> "OutputJob":
         """Return the job that those texts stand for. They may be paths, which no page must show."""
-        return cls(
-            title, [hashlib.sha256(ascii(s).encode()).hexdigest() for s in identifiers], outline
-        )
+        # `ascii` escapes the bytes of a file's name that are not UTF-8.
+        return cls(title, [bytes_digest(ascii(text).encode()) for text in identifiers], outline)
 
     def is_repeated_by(self, other: "OutputJob") -> bool:
         """Tell whether another job is this one again, perhaps after a correction."""
@@ -160,9 +175,8 @@ def _digest(file: Path) -> str:
             return "no GeoPackage"
     if file.suffix == ".html":
         found = _RECORD.fullmatch(content := file.read_bytes())
-        return hashlib.sha256(found[1] if found else content).hexdigest()
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()
+        return bytes_digest(found[1] if found else content)
+    return file_digest(file)
 
 
 def _set_aside(page: Path, files: Collection[Path]) -> None:

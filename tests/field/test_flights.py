@@ -6,8 +6,8 @@ import pyogrio.raw
 import pytest
 import rasterio
 
+from agriuq.dates import date_in_name, date_of
 from agriuq.demo.field import draw_field
-from agriuq.field.plots.dates import date_in_name, date_of
 from tests import tiny
 from tests.field.test_plots import PLAIN, RING, table, write_plots
 

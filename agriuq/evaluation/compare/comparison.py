@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from agriuq.config.parsing import parse_yaml
 from agriuq.errors import UserError, abbreviate
 from agriuq.evaluation.compare.cost import Cost
 from agriuq.evaluation.robustness.findings import RobustnessResults
@@ -124,6 +125,17 @@ class Comparison:
         record |= cost | {"intruder_dimensions": entry.intruders}
         shifted = SHIFTED[self.task] if self.studies else ()
         return record | {f"shifted_{name}": self.shifted(entry, name) for name in shifted}
+
+
+class ComparedRows(list[dict[str, Any]]):
+    """The rows of `comparison.csv`, with each varied key's value as the config reads it."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        super().__init__(
+            record | {key: parse_yaml(text, key) for key, text in row.entry.varied.items()}
+            for record, row in zip(comparison.records(), comparison.rows, strict=True)
+        )
+        self.comparison = comparison
 
 
 def require_comparable(kinds: Mapping[str, tuple[str, Sequence[str]]]) -> None:

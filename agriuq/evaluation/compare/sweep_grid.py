@@ -1,12 +1,12 @@
 """The cells of a sweep, from what the user typed after `--vary`."""
 
-import hashlib
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from agriuq.digests import bytes_digest
 from agriuq.errors import UserError
 
 MAX_CELLS = 1000
@@ -38,7 +38,7 @@ class SweepCell:
         It is the cell's name if that is safe, and otherwise a sanitised form of it with a digest.
         """
         safe = re.sub(r"[^a-z0-9_=,+.-]+", "_", self.name.lower())[:_LONGEST_NAME].rstrip(".")
-        digest = hashlib.sha256(self.name.encode()).hexdigest()[:8]
+        digest = bytes_digest(self.name.encode())[:8]
         return safe if safe == self.name else f"{safe}_{digest}"
 
 
@@ -54,6 +54,8 @@ def read_grid(options: Sequence[str]) -> list[SweepCell]:
         if not key.strip() or not all(values):
             raise UserError(f"--vary {option} lacks a value. Write --vary method.name=st_lora,sve.")
         axes[key.strip()] = list(dict.fromkeys([*axes.get(key.strip(), []), *values]))
+    if not axes:
+        raise UserError("There is nothing to vary. Give a config key and its values.")
     count = math.prod(len(values) for values in axes.values())
     if count > MAX_CELLS:
         raise UserError(f"--vary gives {count:,} runs, over the limit of {MAX_CELLS}. Vary less.")

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from agriuq.dates import date_in_name, date_of
 from agriuq.errors import UserError, abbreviate, printable
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
-from agriuq.field.plots.dates import date_in_name, date_of
 from agriuq.geo.band_files import require_stacked
 from agriuq.geo.images import PHOTO_SUFFIXES, open_raster
 from agriuq.mapping.inputs import choose_stems, find_inputs, usable_stem

@@ -10,7 +10,7 @@ from agriuq.calibration.flags import FLAGS, WIDENED, count_flags, explain
 from agriuq.calibration.guarantee import ConformalGuarantee
 from agriuq.errors import UserError, printable
 from agriuq.field.orthomosaic import Orthomosaic
-from agriuq.field.outputs import OutputJob, publishing_outputs
+from agriuq.field.outputs import OutputJob, ReportedRows, publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.plots.flights import Season
 from agriuq.field.plots.measuring import FlightResult, FlightSurvey, PlotOptions
@@ -43,8 +43,8 @@ def plots_from_file(season: Season, file: Path, layer: str | None) -> Plots:
 
 def write_plot_table(
     season: Season, plots: Plots, options: PlotOptions, buffer: float
-) -> list[str]:
-    """Write the files `<stem>_plots*`, and return the findings as sentences.
+) -> ReportedRows:
+    """Write the files `<stem>_plots*`, and return the table's rows.
 
     `plots` lie on the first flight. Each is first shrunk by `buffer` metres.
     """
@@ -62,7 +62,8 @@ def write_plot_table(
     with publishing_outputs(first.out, name, (".csv", ".gpkg"), job) as folder:
         results = [survey.measure(len(surveys)) for survey in surveys]
         computed = _long_table(season, results, [result.columns for result in results])
-        own = _write_table(folder / name, plots, computed, first)
+        own = _own_columns(plots, computed, first)
+        table = _write_table(folder / name, plots, own, computed, first)
         fields = _long_table(season, results, [result.whole_field.columns for result in results])
         write_csv(folder / f"{name}_field.csv", as_rows(fields))
         if options.counted:
@@ -75,7 +76,7 @@ def write_plot_table(
             folder / f"{name}.html", source, first.predictor.run, first.notes, findings, alert
         )
         write_plots_page(page, results, own, season)
-    return [alert, *findings] if alert else findings
+    return ReportedRows(table, first.out / f"{name}.csv", [alert, *findings] if alert else findings)
 
 
 def _job(season: Season, plots: Plots) -> OutputJob:
@@ -109,8 +110,8 @@ def _long_table(
     return stack_columns(dated)
 
 
-def _write_table(path: Path, plots: Plots, computed: Columns, first: Orthomosaic) -> Columns:
-    """Write the table as CSV and GeoPackage, and return the plots' own columns as it names them.
+def _own_columns(plots: Plots, computed: Columns, first: Orthomosaic) -> Columns:
+    """Return the plots' own columns as the table names them.
 
     An own column whose name is taken gets the suffix `_own`. Names are compared without letter
     case, as in a GeoPackage.
@@ -124,6 +125,13 @@ def _write_table(path: Path, plots: Plots, computed: Columns, first: Orthomosaic
             first.note(f"The plots' column {name} is now {free}, since its name was taken.")
         taken.add(free.casefold())
         own[free] = values
+    return own
+
+
+def _write_table(
+    path: Path, plots: Plots, own: Columns, computed: Columns, first: Orthomosaic
+) -> Columns:
+    """Write the plots' own and computed columns as CSV and GeoPackage, and return them all."""
     rows = np.arange(len(computed["flags"])) % len(plots.shapes)
     repeated = {name: values[rows] for name, values in own.items()}
     columns = {**repeated, **computed}
@@ -133,7 +141,7 @@ def _write_table(path: Path, plots: Plots, computed: Columns, first: Orthomosaic
     exact = {name: with_all_digits(values) for name, values in repeated.items()}
     write_csv(Path(f"{path}.csv"), as_rows({**exact, **computed}))
     write_layer(Path(f"{path}.gpkg"), plots.shapes[rows], plots.crs, columns, _geometry_type(plots))
-    return own
+    return columns
 
 
 def _write_plants(path: Path, season: Season, results: Sequence[FlightResult]) -> None:

@@ -9,7 +9,7 @@ from PIL import Image
 from agriuq.errors import UserError
 from agriuq.field.cells import CellGrid
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
-from agriuq.field.outputs import OutputJob, publishing_outputs
+from agriuq.field.outputs import OutputJob, ReportedRows, publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.scout.drafts import write_draft
 from agriuq.field.scout.page import embed_stop, picture_of, walk_scene, write_scout_page
@@ -28,8 +28,8 @@ DRAFTS = "to_label"
 _SIDE, _MAX_PLACES = 64, 1_000_000
 
 
-def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> list[str]:
-    """Plan a walk through the `count` most informative places, and return the findings.
+def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None) -> ReportedRows:
+    """Plan a walk through the `count` most informative places, and return its stops.
 
     Places are squares of `metres` a side, or of a default size in pixels. This writes
     `<stem>_scout` as GeoJSON, GPX and HTML, and a picture of each place.
@@ -85,11 +85,12 @@ def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None
         ]
         walk = walk_scene(Backdrop.of(orthomosaic, maps, summary), boxes, columns)
         write_scout_page(FieldPage.of(orthomosaic, folder / f"{name}.html", findings), stops, walk)
-    return findings
+    columns["longitude"], columns["latitude"] = map(as_column, shapely.get_coordinates(points).T)
+    return ReportedRows(columns, orthomosaic.out / f"{name}.gpx", findings)
 
 
-def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
-    """Rank a folder's photos for labelling, and return the notes and findings as sentences.
+def scout_photos(map_cache: MapCache, source: Path, count: int) -> ReportedRows:
+    """Rank a folder's photos for labelling, and return the ranking.
 
     `scout.csv` ranks them all. The best `count` are copied to `to_label/`, each with a LabelMe
     draft. An existing draft is kept, because it may hold corrections.
@@ -116,7 +117,8 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
             raise UserError(f"Every pixel in {source} is nodata. Export the photos again.")
         files = as_column([photos[index].as_posix() for index in ranked], object)
         columns = {"rank": as_column(range(1, len(ranked) + 1)), "file": files}
-        rows = as_rows(columns | _describe(candidates, ranked, names))
+        columns |= _describe(candidates, ranked, names)
+        rows = as_rows(columns)
         write_csv(folder / "scout.csv", rows)
         stops, notes = [], []
         for index, row in zip(ranked[:count], rows, strict=False):
@@ -144,7 +146,7 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> list[str]:
             folder / "scout.html", source.resolve().name, predictor.run, notes, findings
         )
         write_scout_page(page, stops)
-    return [*notes, *findings]
+    return ReportedRows(columns, out / "scout.csv", [*notes, *findings])
 
 
 def _places(grid: GeoGrid, metres: float | None) -> CellGrid:

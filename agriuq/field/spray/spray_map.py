@@ -1,9 +1,10 @@
 """The body of `agriuq spray`: writing the prescription map, its JSON summary and its page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,6 @@ from agriuq.field.spray.prescription import (
     cell_area,
     lay_cells,
 )
-from agriuq.field.spray.threshold import MeasuredMiss
 from agriuq.field.viewer.backdrop import Backdrop
 from agriuq.files import write_json
 from agriuq.mapping.mapper import MapSummary
@@ -43,8 +43,8 @@ def write_spray_map(
     application_rate: float,
     sprays_novel: bool,
     merge: bool,
-) -> list[str]:
-    """Write the files `<stem>_spray.*`, and return the findings as sentences.
+) -> dict[str, Any]:
+    """Write the files `<stem>_spray.*`, and return the content of the JSON summary.
 
     `classes` names the targets, of whose pixels at most the share `miss_rate` is missed. Cells are
     `metres` a side, and sprayed ones get the rate `application_rate`. `sprays_novel` sprays
@@ -98,7 +98,6 @@ def write_spray_map(
         sprayed = sums.share(plan.sprayed(miss_rate))
         novel = sums.share(sums.novel)
         savings = plan.savings()
-        names = list(targets.values())
         doubts = _doubts(orthomosaic, rule.guarantee, summary, sums)
         applying = {"novel": novel > 0, "size": too_large, "mean_only": is_mean_only}
         flags = [*doubts, *(f for f, applies in applying.items() if applies and f not in doubts)]
@@ -109,7 +108,7 @@ def write_spray_map(
             condition = _mean_only_condition(orthomosaic.predictor.run.path, miss_rate)
         is_guaranteed = not (doubts or is_mean_only)
         results = {
-            "classes": names,
+            "classes": list(targets.values()),
             "miss": miss_rate,
             "measured_miss": {target: asdict(miss) for target, miss in misses.items()},
             "cell": metres,
@@ -128,27 +127,38 @@ def write_spray_map(
             "notes": orthomosaic.notes,
         }
         write_json(folder / f"{name}.json", results)
-        findings = [
-            f"Spray {_format_area(area * sprayed)}, or {sprayed:.1%} of the {_format_area(area)} "
-            f"that the cells of {metres:g} m cover. "
-            f"That saves {_format_area(area * (1 - sprayed))}, or {1 - sprayed:.1%}.",
-        ]
-        if is_guaranteed:
-            findings += [
-                f"On average, at most {100 * miss_rate:g}% of the pixels of "
-                f"{', and of '.join(names)} are missed, in all and in an image. {condition}",
-                *(_describe_miss(target, miss) for target, miss in misses.items()),
-            ]
-        if novel:
-            fate = "all sprayed" if sprays_novel else "outside the guarantee"
-            findings.append(
-                f"Novel (out-of-distribution) cells make up {novel:.1%} of the area, "
-                f"and are {fate}."
-            )
+        findings = spray_findings(results, sprays_novel)
         alert = None if is_guaranteed else condition
         page = replace(FieldPage.of(orthomosaic, folder / f"{name}.html", findings), alert=alert)
         write_spray_page(page, Backdrop.of(orthomosaic, maps, summary), plan, savings, grid)
-    return [alert, *findings] if alert else findings
+    return results
+
+
+def spray_findings(results: Mapping[str, Any], sprays_novel: bool) -> list[str]:
+    """Return sentences on what a map sprays, saves and misses, from its JSON summary."""
+    findings = [
+        f"Spray {_format_area(results['sprayed_m2'])}, or {results['sprayed_fraction']:.1%} of the "
+        f"{_format_area(results['area_m2'])} that the cells of {results['cell']:g} m cover. "
+        f"That saves {_format_area(results['saved_m2'])}, or {results['saved_fraction']:.1%}.",
+    ]
+    if results["guaranteed"]:
+        findings.append(
+            f"On average, at most {100 * results['miss']:g}% of the pixels of "
+            f"{', and of '.join(results['classes'])} are missed, in all and in an image. "
+            f"{results['condition']}"
+        )
+        findings += [
+            f"In the {miss['images']} validation images that set the threshold, "
+            f"{miss['pooled']:.1%} of all {target} pixels (pooled) are missed, and "
+            f"{miss['mean']:.1%} of an image's on average."
+            for target, miss in results["measured_miss"].items()
+        ]
+    if novel := results["novel_fraction"]:
+        fate = "all sprayed" if sprays_novel else "outside the guarantee"
+        findings.append(
+            f"Novel (out-of-distribution) cells make up {novel:.1%} of the area, and are {fate}."
+        )
+    return findings
 
 
 @contextmanager
@@ -189,14 +199,6 @@ def _doubts(
     )
     verdict = guarantee.judge(area, min(0.9, highest_level(len(conformal.errors))))
     return [flag for flag in verdict.flags if flag != WIDENED]
-
-
-def _describe_miss(target: str, miss: MeasuredMiss) -> str:
-    """Say which share of a target's pixels the threshold misses in the validation images."""
-    return (
-        f"In the {miss.images} validation images that set the threshold, {miss.pooled:.1%} of all "
-        f"{target} pixels (pooled) are missed, and {miss.mean:.1%} of an image's on average."
-    )
 
 
 def _mean_only_condition(run: Path, miss_rate: float) -> str:

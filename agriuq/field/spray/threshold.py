@@ -46,7 +46,7 @@ class MissCurve:
     shares: Doubles
     """The sum of the images' missed shares."""
     pooled: Doubles | None
-    """The missed share of all their pixels. Older calibrations lack it."""
+    """The missed share of all their pixels, or None if it was not measured."""
     side: float
     """The side in pixels of the cell to which the thresholds apply."""
 

@@ -1,0 +1,299 @@
+"""Scoring and comparing runs: `evaluate`, `robustness`, `ood`, `compare` and `sweep`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agriuq.api.arguments import (
+    GivenConfig,
+    GivenNames,
+    GivenOverrides,
+    StrPath,
+    StrPaths,
+    as_list,
+    as_overrides,
+    as_paths,
+    public_call,
+    read_settings,
+    require_whole,
+    to_json_types,
+)
+from agriuq.errors import UserError
+from agriuq.progress import ProgressCallback
+
+if TYPE_CHECKING:
+    from agriuq.evaluation.compare.comparison import ComparedRows
+
+
+@public_call
+def evaluate(
+    run: StrPath,
+    out: StrPath | None = None,
+    *,
+    split: str = "test",
+    overrides: GivenOverrides = None,
+    precision: str = "auto",
+    device: str = "auto",
+    nodata: float | None = None,
+    progress: ProgressCallback | None = None,
+) -> dict[str, Any]:
+    """Score a run on labelled images.
+
+    Args:
+        run: The folder that `train` wrote.
+        out: A folder for `metrics.json` and `report.html`. Without it, nothing is written.
+        split: `train`, `val` or `test`. Data without a test split is scored on `val`.
+        overrides: Values for `data.*`, `predict.*` and `model.weights`.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        nodata: The value of all bands in an empty pixel, where the files do not mark it.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
+
+    Returns:
+        The content of `metrics.json`.
+
+    Raises:
+        UserError: If the run or the images are missing or damaged, or have other classes.
+
+    Example:
+        >>> agriuq.evaluate("runs/field", overrides={"data.root": "other_field"})["miou"]
+    """
+    from agriuq.evaluation.options import EvaluationOptions
+    from agriuq.run.saved_run import Run
+
+    options = EvaluationOptions(split, as_overrides(overrides, nodata), precision, device)
+    saved = Run.open(Path(run))
+    metrics = options.metrics(saved) if out is None else options.score(saved, Path(out)).metrics
+    return dict(to_json_types(metrics))
+
+
+@public_call
+def robustness(
+    run: StrPath,
+    *,
+    out: StrPath,
+    quick: bool = False,
+    shifts: GivenNames | None = None,
+    images: int | None = None,
+    seed: int = 0,
+    split: str = "test",
+    overrides: GivenOverrides = None,
+    precision: str = "auto",
+    device: str = "auto",
+    progress: ProgressCallback | None = None,
+) -> list[dict[str, Any]]:
+    """Score a run under distribution shift, such as other light, blur and noise.
+
+    Args:
+        run: The folder that `train` wrote.
+        out: The folder for `robustness.csv` and its report. An interrupted study there is resumed.
+        quick: Whether to test only three severities, on crops of a few images.
+        shifts: The names of the shifts to test. The default is all of them.
+        images: The largest number of images to use. The subset is the same every time.
+        seed: The seed of the random alterations.
+        split: `train`, `val` or `test`. Data without a test split is scored on `val`.
+        overrides: Values for `data.*`, `predict.*` and `model.weights`.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
+
+    Returns:
+        A dict for each row of `robustness.csv`: the clean images, then each shift and severity.
+
+    Raises:
+        UserError: If a shift is unknown, or the run or its images are missing or damaged.
+
+    Example:
+        >>> clean, *blurred = agriuq.robustness("runs/field", out="out/shifts", shifts=["blur"])
+        >>> blurred[-1]["miou"] / clean["miou"]
+    """
+    images, seed = _check_sampling(images, seed)
+
+    from agriuq.evaluation.options import EvaluationOptions
+    from agriuq.evaluation.robustness.study import study_robustness
+    from agriuq.evaluation.robustness.suite import ShiftSuite
+    from agriuq.locks import locked_report
+    from agriuq.run.saved_run import Run
+
+    suite = ShiftSuite.from_options(as_list(shifts), images, seed, quick)
+    options = EvaluationOptions(split, as_overrides(overrides), precision, device)
+    with locked_report(Path(out)):
+        results = study_robustness(Run.open(Path(run)), suite, Path(out), options)
+    return [row | {"level": row["level"] or None} for row in results.rows]
+
+
+@public_call
+def ood(
+    run: StrPath,
+    *,
+    out: StrPath,
+    foreign: StrPath | None = None,
+    images: int | None = None,
+    seed: int = 0,
+    split: str = "test",
+    overrides: GivenOverrides = None,
+    precision: str = "auto",
+    device: str = "auto",
+    progress: ProgressCallback | None = None,
+) -> dict[str, Any]:
+    """Score how well a run detects out-of-distribution (OOD) images and plants.
+
+    Args:
+        run: The folder that `train` wrote.
+        out: The folder for `ood.json` and its report.
+        foreign: A folder of OOD photos. If it holds `images/` and `masks/`, their plants are also
+            pasted into the run's own images, to score OOD pixels.
+        images: The largest number of images to use of each kind.
+        seed: The seed of the pasting.
+        split: `train`, `val` or `test`. Data without a test split is scored on `val`.
+        overrides: Values for `data.*`, `predict.*` and `model.weights`.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
+
+    Returns:
+        The content of `ood.json`. Its `image`, `pixel` and `held_out` hold each score's metrics.
+
+    Raises:
+        UserError: If there is neither `foreign` nor a held-out class, or an image is damaged.
+
+    Example:
+        >>> agriuq.ood("runs/field", out="out/ood", foreign="other_crop")["image"]["novelty"]
+    """
+    images, seed = _check_sampling(images, seed)
+
+    from agriuq.evaluation.ood.study import study_ood
+    from agriuq.evaluation.options import EvaluationOptions
+    from agriuq.locks import locked_report
+    from agriuq.run.saved_run import Run
+
+    folder = None if foreign is None else Path(foreign)
+    options = EvaluationOptions(split, as_overrides(overrides), precision, device)
+    with locked_report(Path(out)):
+        results = study_ood(Run.open(Path(run)), folder, Path(out), options, images, seed)
+    return dict(to_json_types(results))
+
+
+@public_call
+def compare(
+    runs: StrPaths,
+    *,
+    out: StrPath,
+    split: str = "test",
+    overrides: GivenOverrides = None,
+    precision: str = "auto",
+    device: str = "auto",
+    progress: ProgressCallback | None = None,
+) -> "ComparedRows":
+    """Compare the accuracy, calibration and cost of several runs, with the first as the baseline.
+
+    Args:
+        runs: Runs, or folders that `evaluate` or `robustness` wrote.
+        out: The folder for `comparison.csv` and its report.
+        split: `train`, `val` or `test`. Data without a test split is scored on `val`.
+        overrides: Values for `data.*`, `predict.*` and `model.weights`.
+        precision: `auto`, `fp32`, `bf16` or `int8`.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
+
+    Returns:
+        A list with a dict for each row of `comparison.csv`, in which an empty cell is None.
+
+    Raises:
+        UserError: If a folder cannot be read, or the runs differ in their task or their classes.
+
+    Example:
+        >>> first, second = agriuq.compare(["runs/a", "runs/b"], out="out/compared")
+        >>> second["miou_diff_low"], second["miou_diff_high"]
+    """
+    folders = as_paths(runs)
+    if not folders:
+        raise UserError("There are no runs to compare. Give their folders.")
+
+    from agriuq.evaluation.compare.comparison import ComparedRows
+    from agriuq.evaluation.compare.folders import compare_folders
+    from agriuq.evaluation.options import EvaluationOptions
+    from agriuq.locks import locked_report
+
+    options = EvaluationOptions(split, as_overrides(overrides), precision, device)
+    with locked_report(Path(out)):
+        return ComparedRows(compare_folders(folders, Path(out), options))
+
+
+class SweepError(UserError):
+    """The failure of some of a sweep's runs. `rows` compare the others."""
+
+    rows: "ComparedRows"
+
+
+@public_call
+def sweep(
+    config: GivenConfig,
+    *,
+    vary: Mapping[str, Any] | GivenNames,
+    out: StrPath,
+    overrides: GivenOverrides = None,
+    split: str = "val",
+    device: str = "auto",
+    progress: ProgressCallback | None = None,
+) -> "ComparedRows":
+    """Train a run for every combination of config values (grid search), and compare the runs.
+
+    Args:
+        config: A YAML file, or a dict with the same keys.
+        vary: The values to try for each dotted config key, or texts such as `"seed=0,1"`.
+        out: The folder for the runs, `comparison.csv` and its report. Finished runs there are kept.
+        overrides: Values for dotted config keys, for all runs.
+        split: `train`, `val` or `test`.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        progress: A function that gets each `ProgressEvent`, in place of stderr.
+
+    Returns:
+        A list with a dict for each row of `comparison.csv`, in which an empty cell is None.
+
+    Raises:
+        UserError: If a run fails. The others are trained and compared first.
+
+    Example:
+        >>> rows = agriuq.sweep("field.yaml", vary={"method.members": [2, 4]}, out="out/sweep")
+        >>> max(rows, key=lambda row: row["miou"])["method.members"]
+    """
+    from agriuq.config.parsing import apply_overrides
+    from agriuq.evaluation.compare.sweep_grid import read_grid
+
+    settings, source = read_settings(config)
+    settings = apply_overrides(settings, as_overrides(overrides))
+    cells = read_grid(_as_vary_texts(vary))
+
+    from agriuq.evaluation.compare.comparison import ComparedRows
+    from agriuq.evaluation.compare.sweep import sweep as sweep_cells
+    from agriuq.evaluation.options import EvaluationOptions
+
+    options = EvaluationOptions(split, device=device)
+    comparison, failures = sweep_cells(settings, source, cells, Path(out), options)
+    if failures:
+        error = SweepError(
+            f"{len(failures)} of {len(cells)} runs failed, for the reasons above. The others are "
+            "compared. Fix the cause and repeat the command; finished runs are kept."
+        )
+        error.rows = ComparedRows(comparison)
+        raise error
+    return ComparedRows(comparison)
+
+
+def _as_vary_texts(vary: Mapping[str, Any] | GivenNames) -> list[str]:
+    """Return the values to vary as the texts of `--vary`. A key without values gets none."""
+    from agriuq.config.parsing import assignment
+
+    if not isinstance(vary, Mapping):
+        return as_list(vary)
+    texts = []
+    for key, values in to_json_types(vary).items():
+        texts += [assignment(key, value) for value in as_list(values)] or [key]
+    return texts
+
+
+def _check_sampling(images: int | None, seed: int) -> tuple[int | None, int]:
+    """Return a study's number of images and its seed, unless either is out of range."""
+    count = None if images is None else require_whole("--images", images, 1)
+    return count, require_whole("--seed", seed, 0)
