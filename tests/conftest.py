@@ -20,6 +20,7 @@ from agriuq.training import preflight
 from agriuq.training import train as training
 from agriuq.training.train import train
 from tests import browser, tiny
+from tests.shared import SharedFolders
 
 SAVEFIG = Figure.savefig
 
@@ -40,11 +41,26 @@ def blank_figures():
         yield
 
 
+@pytest.fixture(scope="session")
+def shared_folders(tmp_path_factory, worker_id):
+    own = tmp_path_factory.getbasetemp()
+    root = (own if worker_id == "master" else own.parent) / "shared"
+    root.mkdir(exist_ok=True)
+    return SharedFolders(root)
+
+
+@pytest.fixture(autouse=True)
+def shared_folders_stay(shared_folders):
+    yield
+    changed = shared_folders.changes()
+    assert not changed, "this test, or one that ran beside it, wrote to a shared fixture"
+
+
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
+def own_cache(shared_folders):
     """Compiled graphs stay out of the developer's cache, in subprocesses too."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AGRIUQ_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("AGRIUQ_CACHE", str(shared_folders.root / "cache"))
         yield
 
 
@@ -94,35 +110,36 @@ def open_page(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def models(tmp_path_factory):
-    return tiny.save_checkpoints(tmp_path_factory.mktemp("checkpoints"))
+def models(shared_folders):
+    return tiny.model_sections(shared_folders.make("checkpoints", tiny.save_checkpoints))
 
 
 @pytest.fixture(scope="session")
-def data(tmp_path_factory):
-    return tiny.write_dataset(tmp_path_factory.mktemp("data"), {"train": 8, "val": 2, "test": 3})
+def data(shared_folders):
+    splits = {"train": 8, "val": 2, "test": 3}
+    return shared_folders.make("data", lambda folder: tiny.write_dataset(folder, splits))
 
 
 @pytest.fixture(scope="session")
-def photos(tmp_path_factory):
+def photos(shared_folders):
     splits = {"train": 4, "val": 2, "test": 6}
-    return tiny.write_class_folders(tmp_path_factory.mktemp("photos"), splits)
+    return shared_folders.make("photos", lambda folder: tiny.write_class_folders(folder, splits))
 
 
 @pytest.fixture(scope="session")
-def run(tmp_path_factory, data, models):
-    """A small ensemble that has learnt something. Tests must leave it as it is."""
+def run(shared_folders, data, models):
+    """A small ensemble that has learnt something."""
     more = "train.steps=60", "method.members=3", "method.blocks=2", "train.head_lr=0.01"
     config = tiny.config(data, models["vit"], *more)
-    return train(config, tmp_path_factory.mktemp("run"), device="cpu").path
+    return shared_folders.make("run", lambda folder: train(config, folder, device="cpu"))
 
 
 @pytest.fixture(scope="session")
-def classifier(tmp_path_factory, photos, models):
+def classifier(shared_folders, photos, models):
     config = tiny.config(photos, models["vit"], *tiny.CLASSIFY, "train.steps=12")
-    return train(config, tmp_path_factory.mktemp("classifier"), device="cpu").path
+    return shared_folders.make("classifier", lambda folder: train(config, folder, device="cpu"))
 
 
 @pytest.fixture(scope="session")
-def foreign(tmp_path_factory):
-    return tiny.write_foreign(tmp_path_factory.mktemp("foreign"))
+def foreign(shared_folders):
+    return shared_folders.make("foreign", tiny.write_foreign)

@@ -50,7 +50,7 @@ PLACE = {"crs": "EPSG:32632", "transform": rasterio.Affine(0.01, 0, 500_000, 0, 
 
 
 def save_checkpoints(folder):
-    """For each family, the `model` section of a config."""
+    """Write a checkpoint for each family that needs one, and return `model_sections`."""
     torch.manual_seed(0)
     swin = hf.SwinConfig(**SWIN, out_features=STAGES)
     networks = {
@@ -63,7 +63,13 @@ def save_checkpoints(folder):
     }
     for family, network in networks.items():
         network.save_pretrained(folder / family)
-    sections = {family: {"family": family, "weights": str(folder / family)} for family in networks}
+    return model_sections(folder)
+
+
+def model_sections(folder):
+    """For each family, the `model` section of a config."""
+    saved = "vit", "segformer", "mask2former", "hf"
+    sections = {family: {"family": family, "weights": str(folder / family)} for family in saved}
     return sections | {
         "smp": {"family": "smp", "weights": None, "options": SMP},
         "lite": {"family": "lite", "weights": None, "architecture": "test_efficientnet"},

@@ -16,33 +16,37 @@ def small_blocks(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def validation(tmp_path_factory):
-    return tiny.write_dataset(tmp_path_factory.mktemp("validation"), {"val": 24})
+def validation(shared_folders):
+    return shared_folders.make("validation", lambda folder: tiny.write_dataset(folder, {"val": 24}))
 
 
 @pytest.fixture(scope="session")
-def assured(run, validation, tmp_path_factory):
+def assured(shared_folders, run, validation):
     """Calibrated on enough images for the default level and miss rate."""
-    copy = shutil.copytree(run, tmp_path_factory.mktemp("assured") / "run")
-    # The run's two val images set the threshold so loosely that plain ground can be 10% novel.
-    saved = Run.open(copy)
-    saved.updated(
-        novelty=saved.manifest.novelty.model_copy(update={"warning_fraction": 0.25})
-    ).save()
-    tiny.cli("calibrate", copy, "--set", f"data.root={validation}")
-    return copy
+
+    def calibrate(folder):
+        saved = Run.open(shutil.copytree(run, folder / "run"))
+        # The run's two val images set the threshold so loosely that plain ground can be 10% novel.
+        novelty = saved.manifest.novelty.model_copy(update={"warning_fraction": 0.25})
+        saved.updated(novelty=novelty).save()
+        tiny.cli("calibrate", saved.path, "--set", f"data.root={validation}")
+
+    return shared_folders.make("assured", calibrate) / "run"
 
 
 @pytest.fixture(scope="session")
-def mosaic(assured, tmp_path_factory):
+def mosaic(shared_folders, assured):
     """Of 1 cm a pixel, with its maps. The top left is nodata, and the bottom right foreign."""
-    image = draw_field(240, 300, 500)[0]
-    image[160:, 220:] = 255 - image[160:, 220:]
-    rgba = np.dstack([image, np.full((240, 300), 255, np.uint8)])
-    rgba[:50, :50] = 0
-    path = tiny.write_raster(tmp_path_factory.mktemp("mosaic") / "f.tif", rgba)
-    tiny.cli("predict", assured, path, "--out", path.parent / "maps")
-    return path
+
+    def predict(folder):
+        image = draw_field(240, 300, 500)[0]
+        image[160:, 220:] = 255 - image[160:, 220:]
+        rgba = np.dstack([image, np.full((240, 300), 255, np.uint8)])
+        rgba[:50, :50] = 0
+        path = tiny.write_raster(folder / "f.tif", rgba)
+        tiny.cli("predict", assured, path, "--out", folder / "maps")
+
+    return shared_folders.make("mosaic", predict) / "f.tif"
 
 
 @pytest.fixture
