@@ -1,8 +1,7 @@
 """The `agriuq calibrate` command."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -62,7 +61,10 @@ def calibrate(
         precision=precision,
         device=device,
     )
-    _print_result(run, result)
+
+    from agriuq.api.findings import calibration_findings
+
+    print(*calibration_findings(run, result), sep="\n")
 
 
 def _undo(run: Path) -> None:
@@ -72,37 +74,3 @@ def _undo(run: Path) -> None:
 
     uncalibrate(Run.open(run))
     print(f"{run} is uncalibrated.")
-
-
-def _print_result(run: Path, result: Mapping[str, Any]) -> None:
-    """Print the temperature, the scores before and after it, and the share marked for review."""
-    from agriuq.calibration.review import MAX_REVIEWED
-    from agriuq.run.saved_run import Run
-
-    titles = {"nll": "NLL", "ece": "ECE"}
-    unit = "photos"
-    if Run.open(run).task == "segmentation":
-        titles["foreground_ece"] = "foreground ECE"
-        unit = "pixels"
-    temperature, images = result["temperature"], result["images"]
-    print(f"The temperature is {temperature:.2f}, from {images} images. On those:")
-    for key, title in titles.items():
-        before, after = result["before"][key], result["after"][key]
-        if before is not None and after is not None:
-            print(f"  {title} {before:.4f} becomes {after:.4f}")
-    on_plants = result["plant_accuracy_of_rest"]
-    print(
-        f"Check the {result['review_fraction']:.1%} of {unit} that predict now marks for review, "
-        f"and the rest is {result['accuracy_of_rest']:.2%} correct"
-        + ("." if on_plants is None else f", or {on_plants:.2%} on plants alone.")
-    )
-    for key, option, subject in (
-        ("accuracy", "--accuracy", ""),
-        ("plant_accuracy", "--plant-accuracy", " of the plants"),
-    ):
-        reached, target = result[f"{key}_of_rest"], result[f"target_{key}"]
-        if reached is not None and reached < target:
-            print(
-                f"Reviewing {MAX_REVIEWED:.0%}{subject} does not reach an accuracy of "
-                f"{target:.2%}. Lower {option}, or train on more labels."
-            )

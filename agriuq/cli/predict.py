@@ -1,9 +1,8 @@
 """The `agriuq predict` command."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -102,6 +101,7 @@ def predict(
         resample=resample,
     )
 
+    from agriuq.api.findings import map_findings
     from agriuq.mapping.classification import TABLE
     from agriuq.run.saved_run import Run
 
@@ -110,32 +110,4 @@ def predict(
         totals = ", ".join(f"{count} {name}" for name, count in counts.most_common())
         print(f"{out / TABLE}: {totals}")
         return
-    for stem, summary in zip(stems, results, strict=True):
-        print(f"{out / stem}_*: {_describe(summary)}")
-    _print_guarantee([summary for summary in results if summary["level"]])
-
-
-def _print_guarantee(summaries: Sequence[Mapping[str, Any]]) -> None:
-    """Say how often the intervals of some summaries hold, and why any of them has none."""
-    from agriuq.calibration.flags import count_flags, explain
-
-    written = [summary for summary in summaries if summary["cover_low"]]
-    empty = [summary["flags"] for summary in summaries if not summary["cover_low"]]
-    if written:
-        coverage, condition = written[0]["level"], written[0]["condition"]
-        print(f"{coverage:.0%} of such intervals contain the true cover. {condition}")
-    if empty:
-        which = f" for {len(empty)} of the {len(summaries)} inputs" if len(summaries) > 1 else ""
-        print(f"There is no interval{which}. {explain(count_flags(empty))}")
-
-
-def _describe(summary: Mapping[str, Any]) -> str:
-    """Describe an image's canopy cover by class, its intervals and its flags in one line."""
-    low, high = summary["cover_low"], summary["cover_high"]
-    parts = []
-    for name, share in summary["cover"].items():
-        if share is not None:
-            interval = f" ({low[name]:.1%} to {high[name]:.1%})" if low else ""
-            parts.append(f"{name} {share:.1%}{interval}")
-    flagged = f"; flagged: {', '.join(summary['flags'])}" if summary["flags"] else ""
-    return (", ".join(parts) or "no data") + flagged
+    print(*map_findings([f"{out / stem}_*" for stem in stems], results), sep="\n")

@@ -42,7 +42,7 @@ class EvaluationOptions:
         if reuse:
             with suppress(UserError):
                 earlier = SavedEvaluation.read(out)
-                if earlier.provenance == provenance:
+                if earlier.provenance.digest == provenance.digest:
                     return earlier
         predictor = self.predictor(run, config)
         with locked_report(out):

@@ -1,9 +1,9 @@
 """The body of `agriuq robustness`: scoring a run under every distribution shift, resumably."""
 
-import hashlib
 from functools import partial
 from pathlib import Path
 
+from agriuq.digests import digest
 from agriuq.errors import UserError
 from agriuq.evaluation.evaluate import evaluate
 from agriuq.evaluation.options import EvaluationOptions
@@ -29,8 +29,7 @@ def study_robustness(
     config, selection = options.choose(run)
     selection = suite.choose(selection)
     provenance = Provenance.of(run, config, options.precision, selection)
-    inputs = f"{provenance.model_dump_json()} {suite.seed} {suite.side}"
-    cells = f"cells/{hashlib.sha256(inputs.encode()).hexdigest()[:12]}"
+    cells = f"cells/{digest(scores=provenance.digest, seed=suite.seed, side=suite.side)[:12]}"
     folders = {cell: cell_folder(out / cells, *cell) for cell in suite.cells}
     done = {}
     for cell, folder in folders.items():

@@ -1,0 +1,69 @@
+"""The results of `calibrate` and `predict` in words, for the command line and `label`'s page."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from agriuq.calibration.flags import count_flags, explain
+from agriuq.run.saved_run import Run
+
+
+def calibration_findings(run: Path, result: Mapping[str, Any]) -> list[str]:
+    """Return lines on the temperature, the scores before and after it, and the share to review."""
+    from agriuq.calibration.review import MAX_REVIEWED  # It imports torch.
+
+    titles = {"nll": "NLL", "ece": "ECE"}
+    unit = "photos"
+    if Run.open(run).task == "segmentation":
+        titles["foreground_ece"] = "foreground ECE"
+        unit = "pixels"
+    temperature, images = result["temperature"], result["images"]
+    lines = [f"The temperature is {temperature:.2f}, from {images} images. On those:"]
+    for key, title in titles.items():
+        before, after = result["before"][key], result["after"][key]
+        if before is not None and after is not None:
+            lines.append(f"  {title} {before:.4f} becomes {after:.4f}")
+    on_plants = result["plant_accuracy_of_rest"]
+    lines.append(
+        f"Check the {result['review_fraction']:.1%} of {unit} that predict now marks for review, "
+        f"and the rest is {result['accuracy_of_rest']:.2%} correct"
+        + ("." if on_plants is None else f", or {on_plants:.2%} on plants alone.")
+    )
+    for key, option, subject in (
+        ("accuracy", "--accuracy", ""),
+        ("plant_accuracy", "--plant-accuracy", " of the plants"),
+    ):
+        reached, target = result[f"{key}_of_rest"], result[f"target_{key}"]
+        if reached is not None and reached < target:
+            lines.append(
+                f"Reviewing {MAX_REVIEWED:.0%}{subject} does not reach an accuracy of "
+                f"{target:.2%}. Lower {option}, or train on more labels."
+            )
+    return lines
+
+
+def map_findings(names: Sequence[str], summaries: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return a line on each named image's cover, and then how often the intervals hold."""
+    lines = [f"{name}: {_describe(own)}" for name, own in zip(names, summaries, strict=True)]
+    calibrated = [summary for summary in summaries if summary["level"]]
+    written = [summary for summary in calibrated if summary["cover_low"]]
+    empty = [summary["flags"] for summary in calibrated if not summary["cover_low"]]
+    if written:
+        coverage, condition = written[0]["level"], written[0]["condition"]
+        lines.append(f"{coverage:.0%} of such intervals contain the true cover. {condition}")
+    if empty:
+        which = f" for {len(empty)} of the {len(calibrated)} inputs" if len(calibrated) > 1 else ""
+        lines.append(f"There is no interval{which}. {explain(count_flags(empty))}")
+    return lines
+
+
+def _describe(summary: Mapping[str, Any]) -> str:
+    """Describe an image's canopy cover by class, its intervals and its flags in one line."""
+    low, high = summary["cover_low"], summary["cover_high"]
+    parts = []
+    for name, share in summary["cover"].items():
+        if share is not None:
+            interval = f" ({low[name]:.1%} to {high[name]:.1%})" if low else ""
+            parts.append(f"{name} {share:.1%}{interval}")
+    flagged = f"; flagged: {', '.join(summary['flags'])}" if summary["flags"] else ""
+    return (", ".join(parts) or "no data") + flagged
