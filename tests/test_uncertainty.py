@@ -3,12 +3,13 @@ import pytest
 import torch
 from scipy.stats import entropy
 
-from agriuq.inference.member_statistics import summarise
+from agriuq.models.heads import ClassHead
 from agriuq.uncertainty import Prediction
 
 
 def predict(log_p):
-    return Prediction(**{name: v[0].numpy() for name, v in summarise(log_p)._asdict().items()})
+    maps = ClassHead(3).merge([{"classes": member} for member in log_p])
+    return Prediction(**{name: values[0].numpy() for name, values in maps.items()})
 
 
 @pytest.mark.parametrize("axes", [(), (7,), (5, 6)])

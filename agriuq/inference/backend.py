@@ -1,18 +1,16 @@
 """The contract between the sliding window and whatever runs the network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from agriuq.inference.tiling import Tiling
 from agriuq.uncertainty import Floats
 
-Output = Literal[
-    "probabilities", "epistemic", "variance", "members", "uncalibrated", "ddu", "novelty"
-]
-"""The name of something that a back end computes. `Backend.output_shapes` describes each."""
-Outputs = dict[Output, Floats]
+Outputs = dict[str, Floats]
+Shapes = Mapping[str, tuple[int, ...]]
+"""The names of some outputs, each with its shape for one pixel."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,8 @@ class Backend(ABC):
     name: ClassVar[str]
     precision: str
     member_count: int
+    temperature: float | None = None
+    """The temperature of each member's probabilities. It may be changed between calls of `run`."""
     has_epistemic: bool
     """Whether `epistemic` and `variance` can be above 0."""
     pixels_per_batch: int
@@ -60,9 +60,14 @@ class Backend(ABC):
         """Return the side of a tile, limited to what the networks take."""
 
     @property
-    def optional_outputs(self) -> Sequence[Output]:
-        """The outputs among `uncalibrated`, `ddu` and `novelty` that this back end gives."""
-        return ()
+    @abstractmethod
+    def shapes(self) -> Shapes:
+        """The maps of the model's heads, and then any out-of-distribution scores."""
+
+    @property
+    def optional_outputs(self) -> Shapes:
+        """The same as `shapes`."""
+        return self.shapes
 
     @abstractmethod
     def run(self, tiles: Floats, members: bool = False) -> Outputs:
@@ -72,22 +77,15 @@ class Backend(ABC):
         classifier's results have no height and width.
         """
 
-    def output_shapes(self, classes: int, members: bool) -> dict[Output, tuple[int, ...]]:
-        """Return the name of each result of `run`, with its shape for one pixel.
+    def output_shapes(self, members: bool) -> Shapes:
+        """Return the results of `run`, which are `shapes` and up to two more.
 
-        - `probabilities` is the members' mean, after temperature scaling.
-        - `epistemic` and `variance` measure how much the members disagree.
-        - `members` holds each member's probabilities, and is given only when asked for.
-        - `uncalibrated` is the members' mean before temperature scaling.
-        - `ddu` and `novelty` are out-of-distribution scores, from the network's features.
+        `members` holds each member's probabilities, and is given only when asked for.
+        `uncalibrated` is the members' mean before temperature scaling, if there is a temperature.
         """
-        shapes: dict[Output, tuple[int, ...]] = {
-            "probabilities": (classes,),
-            "epistemic": (),
-            "variance": (),
-        }
+        shapes = dict(self.shapes)
         if members:
-            shapes["members"] = (self.member_count, classes)
-        for name in self.optional_outputs:
-            shapes[name] = (classes,) if name == "uncalibrated" else ()
+            shapes["members"] = (self.member_count, *shapes["probabilities"])
+        if self.temperature is not None:
+            shapes["uncalibrated"] = shapes["probabilities"]
         return shapes

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,30 +9,16 @@ from torch import Tensor, nn
 
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware, full_float32, is_out_of_memory
-from agriuq.inference.backend import Backend, Output, Outputs
-from agriuq.inference.member_statistics import apply_temperature, mean_probabilities, summarise
+from agriuq.inference.backend import Backend, Outputs, Shapes
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.models.base import Model, own_tensors
 from agriuq.models.density import Density, last_features
+from agriuq.models.heads import CLASSES, apply_temperature, mean_probabilities
 from agriuq.models.novelty import Novelty
-from agriuq.models.student import UNCERTAINTY_OUTPUTS, uncertainty_outputs
 from agriuq.uncertainty import Floats
 
 # A CPU is busy with one large tile, and slower once a batch outgrows its cache.
 _PIXELS_PER_BATCH = {"cpu": 512**2, "mps": 4 * 512**2, "cuda": 8 * 512**2}
-
-
-class _ForwardPass(NamedTuple):
-    """The raw results of running every member on one batch."""
-
-    log_p: list[Tensor]
-    """Each member's log-probabilities, `(batch, classes, ...)`."""
-    log_shares: Tensor
-    """A student's two uncertainty outputs, `(batch, 2, ...)`. It is empty for other models."""
-    features: list[Any]
-    """The first member's features after each stage of its encoder."""
-    last_features: Tensor
-    """The first member's features before its class layer."""
 
 
 class Ensemble(Backend):
@@ -52,7 +37,7 @@ class Ensemble(Backend):
         hardware: Hardware,
         density: Density | None = None,
         novelty: Novelty | None = None,
-        temperature: float | Tensor | None = None,
+        temperature: float | None = None,
     ) -> None:
         self.shared_stages = count_shared_stages(members)
         try:
@@ -70,20 +55,19 @@ class Ensemble(Backend):
         self.density = density
         self.novelty = novelty
         self.member_count = len(members)
-        self.has_epistemic = len(members) > 1 or members[0].is_student
+        predicts_it = any("epistemic" in head.shapes for head in members[0].heads[1:])
+        self.has_epistemic = len(members) > 1 or predicts_it
         self.pixels_per_batch = _PIXELS_PER_BATCH[hardware.device.type]
         self.overlap = members[0].overlap
         self.largest_batch = sys.maxsize
 
     @property
-    def optional_outputs(self) -> list[Output]:
-        """The outputs that its temperature, its density and its novelty score add."""
-        sources: dict[Output, object] = {
-            "uncalibrated": self.temperature,
-            "ddu": self.density,
-            "novelty": self.novelty,
-        }
-        return [name for name, source in sources.items() if source is not None]
+    def shapes(self) -> Shapes:
+        """The maps of the members' heads, and the scores of the density and the novelty fit."""
+        heads = self.members[0].heads
+        maps = {name: shape for head in heads for name, shape in head.shapes.items()}
+        detectors = {"ddu": self.density, "novelty": self.novelty}
+        return maps | {name: () for name, detector in detectors.items() if detector}
 
     def fit_side(self, side: int) -> int:
         """Return the side of a tile, limited to what the networks take."""
@@ -93,7 +77,10 @@ class Ensemble(Backend):
     @torch.inference_mode()
     def __call__(self, images: Tensor) -> Tensor:
         """Return the members' own log p `(members, batch, classes, ...)` for images in 0–1."""
-        return torch.stack(self._forward(self.hardware.to_device(images)).log_p)
+        images = self.hardware.to_device(images)
+        with self.hardware.autocast():
+            shared = self.members[0].features(images, self.shared_stages)
+            return torch.stack([member(images, shared) for member in self.members])
 
     @full_float32
     @torch.inference_mode()
@@ -121,38 +108,35 @@ class Ensemble(Backend):
             else:
                 return {name: _to_numpy([part[name] for part in parts]) for name in parts[0]}
 
-    def trace(self, images: Tensor, members: bool = False) -> dict[Output, Tensor]:
-        """Compute `run`'s outputs from `(batch, bands, height, width)` in tensors, for export."""
-        first = self.members[0]
-        log_p, log_shares, features, last = self._forward(images)
-        outputs: dict[Output, Tensor] = {}
-        if self.temperature is not None:
-            outputs["uncalibrated"] = mean_probabilities(log_p)
-            for index, member in enumerate(log_p):
-                log_p[index] = apply_temperature(member, self.temperature)
-        outputs["probabilities"], epistemic, variance = summarise(log_p)
-        if first.is_student:
-            epistemic, variance = uncertainty_outputs(log_p[0], log_shares).unbind(1)
-        outputs["epistemic"], outputs["variance"] = epistemic, variance
-        if members:
-            outputs["members"] = torch.stack([member.exp() for member in log_p], 1)
-        if self.density:
-            outputs["ddu"] = first.align(self.density.score(last), images)[:, 0]
-        if self.novelty:
-            outputs["novelty"] = self.novelty.score(first, features, images)[:, 0]
-        return outputs
+    def trace(
+        self, images: Tensor, members: bool = False, temperature: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Compute `run`'s outputs from `(batch, bands, height, width)` in tensors, for export.
 
-    def _forward(self, images: Tensor) -> _ForwardPass:
-        """Run every member on `(batch, bands, height, width)`, reusing the shared features."""
+        A `temperature` takes the place of the back end's own, as the input of a graph.
+        """
         first, *others = self.members
         with self.hardware.autocast():
             shared = first.features(images, self.shared_stages)
             features = first.all_features(images, shared)
-            with last_features(first) as captured:
-                output = first(images, features)
-            classes = output.shape[1] - (UNCERTAINTY_OUTPUTS if first.is_student else 0)
-            log_p = [output[:, :classes], *(member(images, shared) for member in others)]
-        return _ForwardPass(log_p, output[:, classes:], features, captured[0])
+            with last_features(first) as last:
+                by_member = [first.outputs(images, features)]
+            by_member += [member.outputs(images, shared) for member in others]
+        outputs = {}
+        divisor = self.temperature if temperature is None else temperature
+        if divisor is not None:
+            outputs["uncalibrated"] = mean_probabilities(by_member)
+            for member in by_member:
+                member[CLASSES] = apply_temperature(member[CLASSES], divisor)
+        for head in first.heads:
+            outputs |= head.merge(by_member)
+        if members:
+            outputs["members"] = torch.stack([member[CLASSES].exp() for member in by_member], 1)
+        if self.density:
+            outputs["ddu"] = first.align(self.density.score(last[0]), images)[:, 0]
+        if self.novelty:
+            outputs["novelty"] = self.novelty.score(first, features, images)[:, 0]
+        return outputs
 
 
 def _to_numpy(parts: Sequence[Tensor]) -> Floats:

@@ -17,11 +17,10 @@ from agriuq.files import write_bytes
 from agriuq.geo.input_spec import InputSpec
 from agriuq.geo.resampling import IMAGE_FILTER, MAP_FILTER, GridShape, filter_weights
 from agriuq.geo.source import MemorySource, Pixels
-from agriuq.inference.backend import Output
 from agriuq.inference.compiled.compiler import MAX_BYTES
 from agriuq.inference.compiled.runtime import NO_TELEMETRY, explaining_memory, open_session
 from agriuq.inference.predictor import Predictor
-from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS, Floats
+from agriuq.uncertainty import UNCERTAINTY_BANDS, Floats
 
 INPUT = "image"
 MAX_TILES = 256
@@ -70,10 +69,10 @@ class FrameGraph(nn.Module):
         network_shape = job.network_shape(tile_shape)
         self.to_network = _Resize(tile_shape, network_shape, is_image=True)
         self.from_network = _Resize(network_shape, tile_shape, is_image=False)
-        optional = predictor.backend.optional_outputs
-        self.ood_scores = [name for name in optional if name in OOD_BANDS]
+        self.shapes = predictor.backend.shapes
         review = ["review"] if predictor.calibration else []
-        self.outputs = ["classes", "probabilities", *UNCERTAINTY_BANDS, *self.ood_scores, *review]
+        names = ["classes", "probabilities", *UNCERTAINTY_BANDS, *self.shapes, *review]
+        self.outputs = list(dict.fromkeys(names))
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         """Return the tensors that `outputs` names, in that order."""
@@ -82,42 +81,37 @@ class FrameGraph(nn.Module):
             [pixels[..., top:bottom, left:right] for (top, bottom), (left, right) in self.tiles]
         )
         outputs = self.predictor.ensemble.trace(self.to_network(tiles))
-        blended = self._blended({name: self.from_network(maps) for name, maps in outputs.items()})
-        p = blended["probabilities"].clamp(0, 1)
-        epistemic = blended["epistemic"]
+        results = self._blended({name: self.from_network(outputs[name]) for name in self.shapes})
+        p, epistemic = results["probabilities"].clamp(0, 1), results["epistemic"]
         total = torch.maximum(-(p * p.clamp(min=1e-30).log()).sum(1), epistemic)
-        results = {
+        results |= {
             "classes": p.argmax(1).to(torch.uint8),
             "probabilities": p,
             "confidence": p.amax(1),
             "total": total,
             "aleatoric": total - epistemic,
-            "epistemic": epistemic,
-            "variance": blended["variance"],
         }
-        for name in self.ood_scores:
-            results[name] = blended[name]
         if self.predictor.calibration:
             results["review"] = total > self.predictor.calibration.review_threshold
         return tuple(results[name] for name in self.outputs)
 
-    def _blended(self, outputs: dict[Output, Tensor]) -> dict[Output, Tensor]:
+    def _blended(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """Blend all the outputs as one stack, which keeps the graph at one sum for each tile."""
         if len(self.tiles) == 1:
             return outputs
-        names: list[Output] = ["epistemic", "variance", *self.ood_scores]
-        stack = torch.cat([outputs["probabilities"], *(outputs[n][:, None] for n in names)], 1)
+        planes = [maps.reshape(len(maps), -1, *maps.shape[-2:]) for maps in outputs.values()]
         height, width = self.size
         rows, columns = (self.tiling.shares(side, 0, side) for side in self.size)
         total: Tensor | float = 0
-        for tile, ((top, bottom), (left, right)) in zip(stack, self.tiles, strict=True):
-            down, across = torch.tensor(rows[top, bottom]), torch.tensor(columns[left, right])
-            weighted = tile * down[:, None] * across
+        for tile, (down, across) in zip(torch.cat(planes, 1), self.tiles, strict=True):
+            weighted = tile * torch.tensor(rows[down])[:, None] * torch.tensor(columns[across])
+            (top, bottom), (left, right) = down, across
             total = total + F.pad(weighted, (left, width - right, top, height - bottom))
-        mean = torch.as_tensor(total)[None]
-        blended = dict(zip(names, mean[:, -len(names) :].unbind(1), strict=True))
-        blended["probabilities"] = mean[:, : -len(names)]
-        return blended
+        means = torch.split(torch.as_tensor(total), [maps.shape[1] for maps in planes])
+        return {
+            name: mean.reshape(1, *self.shapes[name], *self.size)
+            for name, mean in zip(outputs, means, strict=True)
+        }
 
 
 @default_variable(*NO_TELEMETRY)

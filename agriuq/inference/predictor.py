@@ -1,7 +1,7 @@
 """The predictor, which turns an image of any size into a prediction."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -35,10 +35,18 @@ class WindowPrediction:
 
     window: Window
     prediction: Prediction
-    members: Floats | None
-    """Each member's probabilities `(members, classes, ...)`, if they were asked for."""
-    uncalibrated: Floats | None
-    """The mean probabilities `(classes, ...)` before temperature scaling, in a calibrated run."""
+    outputs: Outputs
+    """All that the back end gave for the window, by the names of `Backend.output_shapes`."""
+
+    @property
+    def members(self) -> Floats | None:
+        """Each member's probabilities `(members, classes, ...)`, if they were asked for."""
+        return self.outputs.get("members")
+
+    @property
+    def uncalibrated(self) -> Floats | None:
+        """The mean probabilities `(classes, ...)` before temperature scaling, if there is any."""
+        return self.outputs.get("uncalibrated")
 
     def cut(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return this window's part of a map over the whole image."""
@@ -238,7 +246,7 @@ class Predictor:
         """Return the job that segments an image, with each member's output too if `members`."""
         return SlidingWindow(
             run=partial(self.backend.run, members=members),
-            shapes=self.backend.output_shapes(len(self.class_names), members),
+            shapes=self.backend.output_shapes(members),
             tiling=self.settings.tiling,
             batch_size=self.batch_size,
             workers=self.backend.workers,
@@ -249,21 +257,10 @@ class Predictor:
 
     def window_prediction(self, window: Window, outputs: Outputs) -> WindowPrediction:
         """Return the prediction that a window's blended outputs stand for."""
-        probabilities = outputs["probabilities"]
-        prediction = Prediction(
-            probabilities=probabilities.clip(0, 1, out=probabilities),
-            epistemic=outputs["epistemic"],
-            variance=outputs["variance"],
-            ddu=outputs.get("ddu"),
-            novelty=outputs.get("novelty"),
-            review_threshold=self.calibration.review_threshold if self.calibration else None,
-        )
-        return WindowPrediction(
-            window=window,
-            prediction=prediction,
-            members=outputs.get("members"),
-            uncalibrated=outputs.get("uncalibrated"),
-        )
+        outputs["probabilities"].clip(0, 1, out=outputs["probabilities"])
+        maps: dict[str, Any] = {key.name: outputs.get(key.name) for key in fields(Prediction)}
+        maps["review_threshold"] = self.calibration.review_threshold if self.calibration else None
+        return WindowPrediction(window, Prediction(**maps), outputs)
 
 
 def _all_nodata(job: SlidingWindow, window: Window) -> Outputs:

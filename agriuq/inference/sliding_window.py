@@ -6,7 +6,7 @@ its outputs are resampled back before they are blended.
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,7 +17,7 @@ from agriuq.geo.resampling import GridShape, resize_image, resize_maps, scaled_s
 from agriuq.geo.source import ImageSource, Pixels, Valid
 from agriuq.geo.white_balance import NO_GAINS, Gains, with_gains
 from agriuq.geo.windows import CHUNK_SIDE, Window
-from agriuq.inference.backend import Output, Outputs
+from agriuq.inference.backend import Outputs, Shapes
 from agriuq.inference.tiling import Span, Tiling
 from agriuq.threads import map_ahead
 from agriuq.uncertainty import Floats
@@ -37,8 +37,7 @@ class SlidingWindow:
 
     It takes `(batch, height, width, bands)` in 0–1, and gives `(batch, *shape, height, width)`.
     """
-    shapes: Mapping[Output, tuple[int, ...]]
-    """The shape of each output for one pixel."""
+    shapes: Shapes
     tiling: Tiling
     """The layout of the tiles as the network sees them."""
     batch_size: int = 1
@@ -116,7 +115,7 @@ class _TileInput:
 class _ChunkSums:
     """The weighted sum of each output over one chunk, which is the blend once all tiles are in."""
 
-    def __init__(self, shapes: Mapping[Output, tuple[int, ...]], window: Window) -> None:
+    def __init__(self, shapes: Shapes, window: Window) -> None:
         self.window = window
         self.valid = np.zeros(window.shape, bool)
         self.sums = {
@@ -142,7 +141,7 @@ class _ChunkSums:
 
 
 def blend(
-    tiles: Iterable[Tile], shapes: Mapping[Output, tuple[int, ...]], block: Window
+    tiles: Iterable[Tile], shapes: Shapes, block: Window
 ) -> Iterator[tuple[Window, Outputs | None]]:
     """Blend the tiles of `predict_tiles`, and yield each chunk of the block in reading order.
 

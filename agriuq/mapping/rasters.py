@@ -30,7 +30,7 @@ _DDU_DEVIATIONS = 5
 def raster_formats(predictor: Predictor, probabilities: bool, compact: bool) -> Formats:
     """Return the rasters to write for each input."""
     bands = [*UNCERTAINTY_BANDS]
-    bands += [name for name in OOD_BANDS if name in predictor.backend.optional_outputs]
+    bands += [name for name in OOD_BANDS if name in predictor.backend.shapes]
     formats = {
         "classes": _class_map("class", predictor.run.manifest.classes),
         "uncertainty": RasterFormat(bands, scales=[_byte_scale(name, predictor) for name in bands])

@@ -7,7 +7,8 @@ from agriuq.config.parsing import RawConfig, overlay, validate
 from agriuq.config.schema import Config, Task, widest_overlap
 from agriuq.errors import UserError
 from agriuq.methods.table import count_sets, find_method
-from agriuq.models.families import classifier_family, find_family
+from agriuq.models.families import classifier_family
+from agriuq.models.table import find_family
 
 _CLASS_FOLDERS = "class_folders"
 _SCRATCH_LR = 1e-3

@@ -4,10 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.methods.adapters.noise import Noise
-from agriuq.models.base import LossWeight, Model, whole_batch
+from agriuq.models.base import Model, whole_batch
+from agriuq.models.heads import LossWeight, Tensors
 
 
 def draw(module: nn.Module, noise: Noise | None) -> None:
@@ -22,14 +24,14 @@ def penalty(module: nn.Module) -> Tensor | float:
 
 
 def data_loss(
-    model: Model, images: Tensor, labels: Tensor, weight: LossWeight = whole_batch
+    model: Model, images: Tensor, targets: Tensors, weight: LossWeight = whole_batch
 ) -> Tensor:
     """Return the mean of the members' losses, from one pass with a copy of the batch for each."""
     sets = _count_sets(model)
     if sets == 1:
-        return model.loss(images, labels, weight=weight)
+        return model.loss(images, targets, weight=weight)
     images, shared = stack_inputs(model, images, sets)
-    return model.loss(images, _repeat(labels, sets), shared, sets, weight)
+    return model.loss(images, _repeat(targets, sets), shared, sets, weight)
 
 
 def mean_prediction(model: Model, images: Tensor) -> Tensor:
@@ -54,7 +56,5 @@ def _count_sets(model: Model) -> int:
 
 
 def _repeat(value: Any, times: int) -> Any:
-    """Repeat a tensor along its first axis, or each tensor in nested lists and tuples."""
-    if isinstance(value, list | tuple):
-        return type(value)(_repeat(item, times) for item in value)
-    return torch.cat(times * [value]) if isinstance(value, Tensor) else value
+    """Repeat a tensor along its first axis, or each tensor in nested lists, tuples and dicts."""
+    return tree_map_only(Tensor, lambda tensor: torch.cat(times * [tensor]), value)

@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 from agriuq.config.schema import MethodConfig, Role
-from agriuq.errors import UserError, suggest
+from agriuq.errors import UserError
 from agriuq.methods.adapters.batch_ensemble import RankOneScales
 from agriuq.methods.adapters.bayesian import MeanField, SingularBNN
 from agriuq.methods.adapters.core import Adapter, Layer
@@ -21,6 +21,7 @@ from agriuq.methods.adapters.lora import LoRA, LoRAEnsemble
 from agriuq.methods.adapters.spectral import SpectralBound
 from agriuq.methods.adapters.sve import SingularValues
 from agriuq.methods.schedules import Cycle, independent_runs, one_run, snapshots
+from agriuq.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ _EVERYWHERE = {"targets": ["mlp", "attention", "attention_out", "decoder"]}
 # ones, but a third of the steps is too few for a new decoder to learn a rare class.
 _JOINT: dict[str, Any] = {"cycles": one_run, "sets": attrgetter("members"), "steps": 1 / 2}
 
-METHODS = {
+_BUILT_IN = {
     "st_lora": Method(_lora, snapshots, defaults=_OWN_POLICIES),
     "lora_ensemble": Method(
         lambda layer, config, _: LoRAEnsemble(layer, config.rank, config.members, config.gain),
@@ -150,13 +151,12 @@ METHODS = {
         highest_lr=1e-4,
     ),
 }
+METHODS = Registry("method", _BUILT_IN)
 
 
 def find_method(name: str) -> Method:
     """Return the method with this name, or raise `UserError` if there is none."""
-    if name not in METHODS:
-        raise UserError(f"method.name: there is no method {name}. {suggest(name, METHODS)}")
-    return METHODS[name]
+    return METHODS.choose(name, "method.name")
 
 
 def count_sets(config: MethodConfig) -> int:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,22 +11,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from agriuq.config.schema import IGNORE, Task
-from agriuq.models.dice import dice_loss
-from agriuq.models.layers import log_softmax
-from agriuq.models.student import UNCERTAINTY_OUTPUTS, distillation_loss, log_outputs
+from agriuq.config.schema import Task
+from agriuq.models.heads import CLASSES, ClassHead, Head, LossWeight, Tensors
 
 PARTS = ("encoder", "decoder", "head", "mixer")
 """The submodules of a model, whose names start the keys of its layers."""
 STATISTICS = ("running_mean", "running_var")
 """The names of BatchNorm's running statistics."""
 _KINDS = {nn.Linear: "linear", nn.Conv2d: "conv", nn.BatchNorm2d: "norm", nn.LayerNorm: "norm"}
-
-LossWeight = Callable[[Tensor], Tensor | float]
-"""The factor on a mean over one process's part of a batch, from the number of its terms.
-
-It may wait for the other processes, so a loss must call it equally often whatever its labels.
-"""
 
 
 def whole_batch(count: Tensor) -> float:
@@ -53,17 +45,17 @@ class Model(nn.Module, ABC):
 
     The encoder is a chain of *stages*, so that members can share the stages in which they agree.
     *Features* are a list: the padded, normalised images, followed by the output of each stage so
-    far. The *head* is the class layer, and is never pretrained. Nor is the *mixer*, which maps any
-    other number of bands to the encoder's three channels. Images are padded so that their sides are
-    multiples of `multiple`.
+    far. `head` is the last layer, which holds the channels of all `heads`, and is never pretrained.
+    Nor is the *mixer*, which maps any other number of bands to the encoder's three channels. Images
+    are padded so that their sides are multiples of `multiple`.
     """
 
     task: Task = "segmentation"
     mean: Tensor
     std: Tensor
-    class_weights: Tensor | None
-    dice = 0.0
-    """The weight of the Dice loss, which is added to the cross-entropy."""
+    class_head: ClassHead
+    heads: list[Head]
+    """The class head and any others, in the order of their channels. `build_model` sets them."""
     largest_side: int | None = None
     """The input size of a network that takes only one size. Crops and tiles stay within it."""
     overlap = 128
@@ -71,8 +63,6 @@ class Model(nn.Module, ABC):
 
     Uncertainty is raised near a tile's edge, and blending must fade that rim out.
     """
-    is_student = False
-    """Whether this is a distilled student, with two more outputs: see `models.student`."""
 
     def __init__(
         self,
@@ -91,7 +81,6 @@ class Model(nn.Module, ABC):
         self.multiple = multiple
         self.register_buffer("mean", torch.tensor(origin.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(origin.std).view(-1, 1, 1), persistent=False)
-        self.register_buffer("class_weights", None, persistent=False)
         self._paths = self._name_layers()
 
     @property
@@ -114,9 +103,15 @@ class Model(nn.Module, ABC):
         self.std = self.std[rgb_index]
         self._paths = self._name_layers()
 
+    def set_heads(self, classes: int, others: Sequence[Head]) -> None:
+        """Divide the last layer's channels among the classes and the other heads."""
+        self.class_head = ClassHead(classes)
+        self.heads = [self.class_head, *others]
+        self.overlap = min(head.overlap or self.overlap for head in self.heads)
+
     def weigh_classes(self, weights: Tensor) -> None:
         """Set each class's weight in the loss, `(classes)`."""
-        self.class_weights = weights
+        self.class_head.class_weights = weights
 
     def stages(self) -> list[nn.Module]:
         """Return the encoder's stages, in the order in which they run."""
@@ -128,10 +123,10 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def decode(self, features: list[Any]) -> Tensor:
-        """Return the class logits, from the features of all stages.
+        """Return the logits of all heads, from the features of all stages.
 
-        They are `(batch, classes, rows, columns)` over the padded images at any resolution, or
-        `(batch, classes)` in classification.
+        They are `(batch, channels, rows, columns)` over the padded images at any resolution, or
+        `(batch, channels)` in classification.
         """
 
     def pool(self, features: list[Any]) -> Tensor:
@@ -186,15 +181,20 @@ class Model(nn.Module, ABC):
         return self._run_stages([pixels], stages)
 
     def forward(self, images: Tensor, shared: list[Any] | None = None) -> Tensor:
-        """Return the log-probabilities of images `(batch, bands, height, width)`.
+        """Return the log-probabilities of the classes, which are the first of `outputs`."""
+        return self.outputs(images, shared)[CLASSES]
 
-        `shared` holds early features of the same images, which are then not computed again. A
-        student's result has its two uncertainty outputs after the classes.
+    def outputs(self, images: Tensor, shared: list[Any] | None = None) -> dict[str, Tensor]:
+        """Return each head's output by its name, for images `(batch, bands, height, width)`.
+
+        `shared` holds early features of the same images, which are then not computed again.
         """
         # Across a handful of classes, torch is several times faster with the pixels innermost.
         scores = self.decode(self.all_features(images, shared)).float().contiguous()
         scores = self.align(scores, images)
-        return log_outputs(scores) if self.is_student else log_softmax(scores)
+        widths = [head.channels for head in self.heads]
+        logits = torch.split(scores, widths, 1) if len(widths) > 1 else [scores]
+        return {head.name: head.activate(x) for head, x in zip(self.heads, logits, strict=True)}
 
     def all_features(self, images: Tensor, shared: list[Any] | None) -> list[Any]:
         """Return the features of all stages, continuing from `shared` if it is given."""
@@ -213,37 +213,22 @@ class Model(nn.Module, ABC):
     def loss(
         self,
         images: Tensor,
-        labels: Tensor,
+        targets: Tensors,
         shared: list[Any] | None = None,
         sets: int = 1,
         weight: LossWeight = whole_batch,
     ) -> Tensor:
-        """Return the training loss over the labelled pixels, or 0 if there are none.
+        """Return the sum of the heads' losses, each on the `targets` that it knows by name.
 
-        It is cross-entropy plus the weighted Dice loss, for `labels` of `(batch, height, width)` or
-        `(batch)`. A student takes soft labels instead, and has the distillation loss. If those
-        end in one more channel with the true labels, it has both losses. `sets` is the number of
-        members whose batches are stacked.
+        `sets` is the number of members whose batches are stacked.
         """
-        output = self(images, shared)
-        if not self.is_student:
-            return self._label_loss(output, labels, sets, weight)
-        soft_labels = labels[:, : output.shape[1]]
-        loss = weight(soft_labels[:, 0].isfinite().sum()) * distillation_loss(output, soft_labels)
-        if labels.shape[1] == output.shape[1]:
-            return loss
-        log_p = output[:, :-UNCERTAINTY_OUTPUTS]
-        return loss + self._label_loss(log_p, labels[:, -1].long(), sets, weight)
-
-    def _label_loss(self, log_p: Tensor, labels: Tensor, sets: int, weight: LossWeight) -> Tensor:
-        losses = F.nll_loss(
-            log_p, labels, self.class_weights, ignore_index=IGNORE, reduction="none"
-        )
-        labelled = (labels != IGNORE).sum()
-        loss = losses.sum() / labelled.clamp(min=1)
-        if self.dice and self.task == "segmentation":
-            loss = loss + self.dice * dice_loss(log_p, labels, sets)
-        return weight(labelled) * loss
+        outputs = self.outputs(images, shared)
+        total = images.new_zeros(())
+        for head in self.heads:
+            # Through views of its own, a head's gradients round alike beside any other head.
+            views = {name: output.view_as(output) for name, output in outputs.items()}
+            total = total + head.loss(views, targets, sets, weight)
+        return total
 
     def layers(self) -> dict[str, nn.Module]:
         """Return every module that holds tensors, by keys such as `encoder.linear12`.

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from transformers.models.mask2former.modeling_mask2former import Mask2FormerLoss
 
 from agriuq.config.schema import IGNORE, ModelConfig
-from agriuq.models.base import LossWeight, Model, PretrainedInfo, resize, whole_batch
+from agriuq.models.base import Model, PretrainedInfo, resize, whole_batch
+from agriuq.models.heads import CLASSES, LossWeight, Tensors
 from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
 from agriuq.models.roles import linears
 
@@ -117,7 +118,7 @@ class Mask2Former(Model):
     def loss(
         self,
         images: Tensor,
-        labels: Tensor,
+        targets: Tensors,
         shared: list[Any] | None = None,
         sets: int = 1,
         weight: LossWeight = whole_batch,
@@ -127,6 +128,7 @@ class Mask2Former(Model):
         *earlier, last = self.queries(features)
         layers = [last, *earlier] if self.supervise_every_layer else [last]
         height, width = features[0].shape[-2:]
+        labels = targets[CLASSES]
         padding = (0, width - labels.shape[-1], 0, height - labels.shape[-2])
         labels = F.pad(labels, padding, value=IGNORE)
         labelled = (labels != IGNORE).flatten(1).any(1)
@@ -136,7 +138,7 @@ class Mask2Former(Model):
         if not present:
             # This zero depends on every output, so that each parameter still gets a gradient.
             return sum((0 * m.sum() + 0 * c.sum() for m, c in layers), images.new_zeros(()))
-        targets = [
+        true_masks = [
             (label == class_ids[:, None, None]).float()
             for label, class_ids in zip(labels, present, strict=True)
         ]
@@ -147,7 +149,7 @@ class Mask2Former(Model):
         with torch.autocast(images.device.type, enabled=False):
             for masks, classes in layers:
                 masks = masks[labelled].masked_fill(ignored, _EMPTY_MASK_LOGIT)
-                terms = self.criterion(masks, classes[labelled], targets, present)
+                terms = self.criterion(masks, classes[labelled], true_masks, present)
                 total = total + sum(factors[name] * term for name, term in terms.items())
         return total
 

@@ -127,16 +127,6 @@ class PretrainedCheckpoint:
             )
         return model, not missing
 
-    def copy(self, folder: Path) -> None:
-        """Copy the checkpoint's files into a folder.
-
-        The checkpoint must have been loaded before, so that all of its files are on this machine.
-        """
-        source = self._folder
-        weights = (self._cached_weights() or source).glob("model*.safetensors*")
-        for file in (source / "config.json", *source.glob(_PREPROCESSOR_FILE), *weights):
-            shutil.copyfile(file, folder / file.name)
-
     def origin(self, *parts: str) -> PretrainedInfo:
         """Return the `PretrainedInfo` for a model whose `parts` come from this checkpoint.
 
@@ -183,6 +173,19 @@ class PretrainedCheckpoint:
         if self._hub_lacks(_WEIGHTS_FILE):
             folders += _cached_pull_requests(self.name)
         return next((folder for folder in folders if (folder / _WEIGHTS_FILE).exists()), None)
+
+
+def save(config: ModelConfig, folder: Path) -> None:
+    """Copy a transformers checkpoint's files into a folder.
+
+    The checkpoint must have been loaded before, so that all of its files are on this machine.
+    """
+    assert config.weights
+    checkpoint = PretrainedCheckpoint.open(config.weights)
+    source = checkpoint._folder
+    weights = (checkpoint._cached_weights() or source).glob("model*.safetensors*")
+    for file in (source / "config.json", *source.glob(_PREPROCESSOR_FILE), *weights):
+        shutil.copyfile(file, folder / file.name)
 
 
 def _cached_pull_requests(name: str) -> list[Path]:

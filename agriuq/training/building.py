@@ -1,6 +1,7 @@
 """Building the model that training starts with, and timing a step of it."""
 
 import time
+from collections.abc import Sequence
 
 import torch
 
@@ -11,12 +12,11 @@ from agriuq.inference.attention import swap_attention
 from agriuq.methods.members import prepare
 from agriuq.methods.objective import data_loss
 from agriuq.models.base import Model
-from agriuq.models.families import FAMILIES, build_model
+from agriuq.models.families import build_model
+from agriuq.models.heads import CLASSES
+from agriuq.models.table import FAMILIES
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.class_weights import class_weights
-
-_SAME_WITHOUT_WEIGHTS = "vit", "lite", "smp"
-"""The families whose model with random weights is that of their default checkpoint."""
 
 
 def training_hardware(config: Config, device: str) -> Hardware:
@@ -27,14 +27,21 @@ def training_hardware(config: Config, device: str) -> Hardware:
 
 
 def new_model(
-    config: Config, report: DatasetReport, run_index: int, student: bool = False
+    config: Config,
+    report: DatasetReport,
+    run_index: int,
+    heads: Sequence[str] = (),
+    student: bool = False,
 ) -> Model:
     """Build the seeded model of one independent run, with its loss settings and no adapters."""
     torch.manual_seed(derive_seed(config.seed, SeedUse.WEIGHTS, run_index))
     weights = class_weights(config.train, report)
     classes = len(report.dataset.classes)
-    model = build_model(config.model, classes, config.task, report.input_spec.channels, student)
-    model.dice = config.train.dice
+    model = build_model(
+        config.model, classes, config.task, report.input_spec.channels, heads or student
+    )
+    if config.train.dice and config.task == "segmentation":
+        model.class_head.losses["dice"] = config.train.dice
     if weights is not None:
         model.weigh_classes(weights)
     return model
@@ -58,8 +65,8 @@ def move_for_training(model: Model, hardware: Hardware) -> None:
 @keeping_random_state()
 def seconds_per_step(config: Config, report: DatasetReport, hardware: Hardware) -> float:
     """Time a training step on random images. A default checkpoint is not downloaded for that."""
-    family = config.model.family
-    if family in _SAME_WITHOUT_WEIGHTS and config.model.weights == FAMILIES[family].weights:
+    family = FAMILIES[config.model.family]
+    if family.same_without_weights and config.model.weights == family.weights:
         untrained = config.model.model_copy(update={"weights": None})
         config = config.model_copy(update={"model": untrained})
     model = apply_method(new_model(config, report, run_index=0), config)
@@ -71,7 +78,7 @@ def seconds_per_step(config: Config, report: DatasetReport, hardware: Hardware) 
     for _ in range(2):  # The first step is slow.
         began = time.perf_counter()
         with hardware.autocast():
-            loss = data_loss(model, images, labels)
+            loss = data_loss(model, images, {CLASSES: labels})
         loss.backward()
         loss.item()  # This waits for a GPU.
     return time.perf_counter() - began

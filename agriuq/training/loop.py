@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from agriuq.config.schema import Config
 from agriuq.errors import UserError
@@ -19,7 +20,8 @@ from agriuq.methods.members import member_tensors
 from agriuq.methods.objective import data_loss, draw, penalty
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import kl_weight
-from agriuq.models.base import LossWeight, Model
+from agriuq.models.base import Model
+from agriuq.models.heads import CLASSES, LossWeight, Tensors
 from agriuq.progress import Advance, duration, say, warn
 from agriuq.run.weights import write_tensors
 from agriuq.seeds import SeedUse, derive_seed
@@ -51,12 +53,12 @@ class _Objective(nn.Module):
         self.weight = weight
 
     def forward(
-        self, images: Tensor, labels: Tensor, hardware: Hardware, beta: float
+        self, images: Tensor, targets: Tensors, hardware: Hardware, beta: float
     ) -> tuple[Tensor, Tensor]:
         """Return the data loss, and the objective, which adds the KL term weighted by `beta`."""
         draw(self.model, Noise())
         with hardware.autocast():
-            loss = data_loss(self.model, images, labels, self.weight)
+            loss = data_loss(self.model, images, targets, self.weight)
         return loss.detach(), loss + beta * penalty(self.model)
 
 
@@ -125,15 +127,17 @@ class TrainingLoop:
         optimizer: torch.optim.Optimizer,
         step: int,
         rates: Sequence[float],
-        batch: Sequence[Tensor],
+        batch: tuple[Tensor, Tensors],
     ) -> float:
         """Take one optimiser step at those learning rates, and return the batch's data loss."""
         # Dropout and draws then depend on the step alone, and no generator's state has to be saved.
         torch.manual_seed(derive_seed(self.config.seed, SeedUse.STEP, step))
-        images, labels = (self.hardware.to_device(tensor) for tensor in batch)
+        if isinstance(batch[1], Tensor):
+            batch = batch[0], {CLASSES: batch[1]}
+        images, targets = tree_map(self.hardware.to_device, batch)
         done = (step + 1) / self.cycles[-1].steps.stop
         beta = kl_weight(self.config.method, self.images.labels, done)
-        loss, total = objective(images, labels, self.hardware, beta)
+        loss, total = objective(images, targets, self.hardware, beta)
         optimizer.zero_grad()
         total.backward()
         loss, total = self.processes.mean(torch.stack([loss, total.detach()]))
@@ -179,7 +183,7 @@ class TrainingLoop:
             weight_decay=train.weight_decay,
         )
 
-    def _loader(self, model: Model, cycle: Cycle, steps: range) -> Iterable[Sequence[Tensor]]:
+    def _loader(self, model: Model, cycle: Cycle, steps: range) -> Iterable[tuple[Tensor, Tensors]]:
         """Return this process's part of the batches of those steps."""
         if not steps:
             return []

@@ -60,7 +60,7 @@ class ValidationMonitor:
                 batch = slice(start, start + self.batch_size)
                 with hardware.autocast():
                     p = mean_prediction(model, hardware.to_device(_as_images(self.pixels[batch])))
-                p = p[:, : self.classes].transpose(0, 1).float().cpu()
+                p = p.transpose(0, 1).float().cpu()
                 if p.isfinite().all():
                     scorer.update(p.numpy(), self.labels[batch])
         scores = scorer.compute()

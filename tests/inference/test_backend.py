@@ -16,13 +16,14 @@ from agriuq.run.saved_run import Run
 from tests import tiny
 
 SAVED = tiny.ROOT / "tests/runs/format_1"
+SHAPES = {"probabilities": (3,), "epistemic": (), "variance": (), "novelty": ()}
 
 
 class ColourShares(Backend):
     """Each class's probability is one colour's share. The outputs come in no special order."""
 
     name, member_count, has_epistemic, pixels_per_batch = "colours", 1, True, 3 * 32**2
-    optional_outputs = ("novelty",)
+    shapes = SHAPES
 
     def fit_side(self, side):
         return side
@@ -37,7 +38,7 @@ class Graph(Backend):
     """An exported tile, in ONNX Runtime."""
 
     name, member_count, has_epistemic, pixels_per_batch = "onnx", 3, True, 1
-    optional_outputs = ("novelty",)
+    shapes = SHAPES
 
     def __init__(self, file):
         self.session = onnxruntime.InferenceSession(file)
@@ -46,7 +47,7 @@ class Graph(Backend):
         return side
 
     def run(self, tiles, members=False):
-        names = list(self.output_shapes(3, members))
+        names = list(self.output_shapes(members))
         arrays = self.session.run(names, {"image": np.uint8(np.rint(255 * tiles))})
         return dict(zip(names, arrays, strict=True))
 
@@ -71,7 +72,7 @@ def test_the_ensemble_gives_the_outputs_that_it_declares(name, members, monkeypa
     side = predictor.settings.tile
     tiles = np.full((2, side, side, predictor.input_spec.channels), 0.5, np.float32)
     pixels = (side, side) if predictor.task == "segmentation" else ()
-    declared = predictor.backend.output_shapes(len(predictor.class_names), members)
+    declared = predictor.backend.output_shapes(members)
     given = {name: array.shape for name, array in predictor.backend.run(tiles, members).items()}
     assert given == {name: (2, *shape, *pixels) for name, shape in declared.items()}
 

@@ -15,8 +15,8 @@ from agriuq.methods.members import select
 from agriuq.methods.objective import stack_inputs
 from agriuq.methods.table import METHODS
 from agriuq.models.base import PretrainedInfo
-from agriuq.models.families import FAMILIES
 from agriuq.models.mask2former import Mask2Former
+from agriuq.models.table import FAMILIES
 from agriuq.training import loop
 from agriuq.training.train import train
 from tests import tiny
@@ -71,7 +71,7 @@ def mask2former(models, tmp_path_factory):
         if step % 2:
             images, labels = images.mT, labels.mT
         optimizer.zero_grad()
-        model.loss(images, labels).backward()
+        model.loss(images, {"classes": labels}).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
     network.config.num_labels = network.class_predictor.out_features - 1

@@ -37,7 +37,7 @@ def prepared(section, *assignments):
 @pytest.mark.parametrize("family", ["vit", "smp"])
 def test_the_manuals_new_method_runs_as_it_is_printed(family, data, models, tmp_path, monkeypatch):
     manual = (tiny.ROOT / "docs/methods.md").read_text().partition("## Adding a method")[2]
-    monkeypatch.setitem(METHODS, "row_gains", None)
+    monkeypatch.setattr(METHODS, "_entries", dict(METHODS))
     exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], {"__name__": "example"})
     run = train(tiny.config(data, models[family], "method.name=row_gains"), tmp_path)
     assert any(key.endswith(".g") for key in load_file(tmp_path / run.manifest.members[0].file))
@@ -53,7 +53,9 @@ def test_every_tensor_of_stacked_members_gets_a_gradient_in_bf16_too(name, famil
             for parameter in adapter.parameters(recurse=False):
                 parameter += 0.01 * torch.randn_like(parameter)
     with torch.autocast("cpu", torch.bfloat16):
-        loss = data_loss(model, torch.rand(2, 3, 64, 64), torch.randint(3, (2, 64, 64)))
+        loss = data_loss(
+            model, torch.rand(2, 3, 64, 64), {"classes": torch.randint(3, (2, 64, 64))}
+        )
     loss.backward()
     own = [p for adapter in adapters_in(model) for p in adapter.parameters(recurse=False)]
     assert all(p.grad.isfinite().all() for p in own)
@@ -65,7 +67,9 @@ def test_the_other_adapters_train_in_bf16(name, models):
     model = prepared(models["segformer"], f"method.name={name}")
     draw(model, Noise())
     with torch.autocast("cpu", torch.bfloat16):
-        loss = data_loss(model, torch.rand(2, 3, 64, 64), torch.randint(3, (2, 64, 64)))
+        loss = data_loss(
+            model, torch.rand(2, 3, 64, 64), {"classes": torch.randint(3, (2, 64, 64))}
+        )
     (loss + penalty(model)).backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
 
@@ -73,12 +77,14 @@ def test_the_other_adapters_train_in_bf16(name, models):
 def test_the_loss_of_stacked_members_is_the_mean_of_theirs(models):
     model = prepared(models["vit"], "method.name=sve", "method.members=3", "method.blocks=2").eval()
     images, labels = torch.rand(2, 3, 28, 28), torch.randint(3, (2, 28, 28))
-    batches, model.dice = [], 1
+    batches, model.class_head.losses["dice"] = [], 1
     for stage in model.stages():
         stage.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
-    together = data_loss(model, images, labels)
+    together = data_loss(model, images, {"classes": labels})
     assert batches == [2, 2, 2, 6, 6]
-    alone = torch.stack([select(model, place).loss(images, labels) for place in range(3)])
+    alone = torch.stack(
+        [select(model, place).loss(images, {"classes": labels}) for place in range(3)]
+    )
     torch.testing.assert_close(together, alone.mean())
 
 

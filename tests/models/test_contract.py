@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from agriuq.methods.members import member_tensors, prepare
-from agriuq.models.families import FAMILIES, build_model
+from agriuq.models.families import build_model
 from agriuq.models.roles import model_roles
+from agriuq.models.table import FAMILIES
 from tests import tiny
 
 
@@ -45,7 +46,7 @@ def test_every_trainable_parameter_gets_a_gradient(section, method):
     with torch.no_grad():  # Layers that start at zero would hold the gradient back at first.
         for parameter in trainable.values():
             parameter += 0.02 * torch.randn_like(parameter)
-    model.loss(torch.rand(4, 3, 64, 64), torch.randint(3, (4, 64, 64))).backward()
+    model.loss(torch.rand(4, 3, 64, 64), {"classes": torch.randint(3, (4, 64, 64))}).backward()
     assert [name for name, p in trainable.items() if p.grad is None or not p.grad.any()] == []
     saved = {id(tensor) for tensor in member_tensors(model).values()}
     assert [name for name, p in trainable.items() if id(p) not in saved] == []
@@ -53,7 +54,7 @@ def test_every_trainable_parameter_gets_a_gradient(section, method):
 
 def test_a_batch_with_no_labelled_pixel_has_a_loss_of_zero(section):
     model, _ = prepared(section)
-    loss = model.loss(torch.rand(2, 3, 64, 64), torch.full((2, 64, 64), 255))
+    loss = model.loss(torch.rand(2, 3, 64, 64), {"classes": torch.full((2, 64, 64), 255)})
     loss.backward()
     assert loss == 0
     assert all(not p.grad.any() for p in model.parameters() if p.grad is not None)
@@ -62,7 +63,7 @@ def test_a_batch_with_no_labelled_pixel_has_a_loss_of_zero(section):
 def test_it_trains_in_bf16(section):
     model, _ = prepared(section)
     with torch.autocast("cpu", torch.bfloat16):
-        loss = model.loss(torch.rand(2, 3, 64, 64), torch.randint(3, (2, 64, 64)))
+        loss = model.loss(torch.rand(2, 3, 64, 64), {"classes": torch.randint(3, (2, 64, 64))})
     loss.backward()
     assert loss.dtype == torch.float32
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)

@@ -63,7 +63,7 @@ def test_mask2former_trains_on_the_librarys_set_loss(mask2formers):
     torch.manual_seed(0)
     expected = theirs((images - model.mean) / model.std, masks, present).loss
     torch.manual_seed(0)
-    torch.testing.assert_close(model.loss(images, labels), expected)
+    torch.testing.assert_close(model.loss(images, {"classes": labels}), expected)
 
 
 def test_mask2former_learns_nothing_from_ignored_pixels(mask2formers, monkeypatch):
@@ -72,7 +72,7 @@ def test_mask2former_learns_nothing_from_ignored_pixels(mask2formers, monkeypatc
     monkeypatch.setattr(model, "queries", lambda _: [(masks, torch.randn(1, 6, 4))])
     labels = torch.randint(3, (1, 64, 64))
     labels[:, 32:] = 255
-    model.loss(torch.rand(1, 3, 64, 64), labels).backward()
+    model.loss(torch.rand(1, 3, 64, 64), {"classes": labels}).backward()
     assert masks.grad[..., :8, :].any() and not masks.grad[..., 8:, :].any()
 
 
@@ -155,7 +155,7 @@ def test_smp_architectures_and_encoders_adapt(architecture, encoder):
     config = tiny.config("unused", section | {"options": {"encoder_name": encoder}})
     model = build_model(config.model, 3)
     prepare(model, config.method, torch.rand(2, 3, 64, 64))
-    model.loss(torch.rand(2, 3, 64, 64), torch.randint(3, (2, 64, 64))).backward()
+    model.loss(torch.rand(2, 3, 64, 64), {"classes": torch.randint(3, (2, 64, 64))}).backward()
     assert [n for n, p in model.named_parameters() if p.requires_grad and p.grad is None] == []
     assert any(key.endswith(".B") for key in member_tensors(model))
     assert model.eval()(torch.rand(1, 3, 37, 50)).shape == (1, 3, 37, 50)

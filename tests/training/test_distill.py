@@ -9,9 +9,9 @@ from scipy.stats import spearmanr
 
 import agriuq
 from agriuq.demo.field import draw_field
-from agriuq.inference.member_statistics import summarise
+from agriuq.models.base import whole_batch
 from agriuq.models.families import build_model
-from agriuq.models.student import distillation_loss, log_outputs, uncertainty_outputs
+from agriuq.models.heads import ClassHead, UncertaintyHead
 from agriuq.training import loop
 from agriuq.training.distillation import soft_labels
 from agriuq.training.distillation.distill import student_config
@@ -33,18 +33,19 @@ def student(run, tmp_path_factory):
 
 def test_the_loss_is_zero_at_the_teachers_values_and_blind_to_nodata():
     log_p = torch.randn(4, 2, 3, 5, 5, generator=torch.Generator().manual_seed(0)).log_softmax(2)
-    mean, *bands = summarise(log_p)
+    mean, *bands = ClassHead(3).merge([{"classes": member} for member in log_p]).values()
     spread = torch.stack(bands, 1)
-    shares = spread / uncertainty_outputs(mean.log(), torch.zeros(1))
+    shares = spread / torch.stack([torch.special.entr(mean).sum(1), 1 - mean.square().sum(1)], 1)
     assert shares.min() > 0 and shares.max() < 1
-    output, taught = (
-        log_outputs(torch.cat([mean.log(), shares.logit()], 1)),
-        torch.cat([mean, spread], 1).log(),
-    )
-    taught[0, :, :2] = torch.nan
-    assert distillation_loss(output, taught) == pytest.approx(0, abs=1e-6)
-    taught[:, 3] += math.log(2)
-    assert distillation_loss(output, taught) == pytest.approx(0.1 * math.log(2) ** 2 / 2, rel=1e-3)
+    head = UncertaintyHead()
+    outputs = {"classes": mean.log(), "uncertainty": head.activate(shares.logit())}
+    taught = {"soft_labels": mean.log(), "uncertainty": spread.log()}
+    for target in taught.values():
+        target[0, :, :2] = torch.nan
+    assert head.loss(outputs, taught, 1, whole_batch) == pytest.approx(0, abs=1e-6)
+    taught["uncertainty"][:, 0] += math.log(2)
+    expected = 0.1 * math.log(2) ** 2 / 2
+    assert head.loss(outputs, taught, 1, whole_batch) == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_student_says_what_its_teacher_says_on_a_new_field(student, run):
@@ -153,14 +154,14 @@ def test_the_default_student_is_lite_unless_a_model_key_is_set(overrides, family
 
 def test_true_labels_add_their_own_loss_and_ignored_ones_nothing():
     config = tiny.config("unused", {"family": "lite", "weights": None})
-    model = build_model(config.model, 3, student=True).eval()
-    images, soft = torch.rand(2, 3, 32, 32), -torch.rand(2, 5, 32, 32)
-    labels = torch.randint(3, (2, 32, 32))
+    model = build_model(config.model, 3, heads=["uncertainty"]).eval()
+    images, labels = torch.rand(2, 3, 32, 32), torch.randint(3, (2, 32, 32))
+    soft = {"soft_labels": -torch.rand(2, 3, 32, 32), "uncertainty": -torch.rand(2, 2, 32, 32)}
     alone, ignored, both = (
-        model.loss(images, torch.cat([soft, *extra], 1))
-        for extra in ([], [255 + 0 * labels[:, None]], [labels[:, None]])
+        model.loss(images, soft | extra)
+        for extra in ({}, {"classes": 255 + 0 * labels}, {"classes": labels})
     )
-    cross_entropy = torch.nn.functional.nll_loss(model(images)[:, :3], labels)
+    cross_entropy = torch.nn.functional.nll_loss(model(images), labels)
     torch.testing.assert_close(ignored, alone)
     torch.testing.assert_close(both, alone + cross_entropy)
 

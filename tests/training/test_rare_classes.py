@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from agriuq.models.dice import dice_loss
 from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_class_weight
 
 from agriuq import UserError
 from agriuq.datasets.check.checks import check_dataset
-from agriuq.models.dice import dice_loss
 from agriuq.models.families import build_model
 from agriuq.training.batches import LabelledBatches, TrainingImages
 from agriuq.training.class_weights import class_weights

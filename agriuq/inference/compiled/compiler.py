@@ -27,7 +27,6 @@ from agriuq.inference.compiled.runtime import (
     GraphCard,
 )
 from agriuq.inference.ensemble import Ensemble
-from agriuq.uncertainty import OOD_BANDS
 
 MAX_BYTES = 0.95 * 2**31
 """The most weights that one ONNX file can hold, beside its nodes."""
@@ -45,12 +44,11 @@ class _TileGraph(nn.Module):
         self.ensemble = copy.copy(ensemble)
         self.ensemble.temperature = _VERIFIED_TEMPERATURE
         self.members = nn.ModuleList(ensemble.members)
-        self.outputs = list(self.ensemble.output_shapes(0, members=True))
+        self.outputs = list(self.ensemble.output_shapes(members=True))
 
     def forward(self, images: Tensor, temperature: Tensor) -> tuple[Tensor, ...]:
         """Return the tensors that `outputs` names, for one padded tile."""
-        self.ensemble.temperature = temperature
-        results = self.ensemble.trace(images, members=True)
+        results = self.ensemble.trace(images, members=True, temperature=temperature)
         return tuple(results[name] for name in self.outputs)
 
 
@@ -66,7 +64,7 @@ def compile_graph(ensemble: Ensemble, tile: int) -> bytes:
         precision="fp32",
         member_count=ensemble.member_count,
         has_epistemic=ensemble.has_epistemic,
-        ood_scores=[name for name in ensemble.optional_outputs if name in OOD_BANDS],
+        shapes=ensemble.shapes,
         overlap=ensemble.overlap,
         multiple=first.multiple,
         smallest_side=first.padded_size(1, 1)[0],
@@ -146,7 +144,6 @@ def _with_card(model: onnx.ModelProto, card: GraphCard) -> bytes:
 def _verify(graph: bytes, ensemble: Ensemble, tile: int) -> None:
     """Raise `ValueError` unless the graph and the ensemble agree on seeded random tiles."""
     compiled = CompiledBackend(graph, tile, _VERIFIED_TEMPERATURE)
-    ensemble.temperature = _VERIFIED_TEMPERATURE
     random = np.random.default_rng(0)
     for shape in (*_ODD_SHAPES, (tile, tile)):
         height, width = map(ensemble.fit_side, shape)

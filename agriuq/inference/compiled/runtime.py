@@ -13,7 +13,7 @@ import onnx
 
 from agriuq.environment import default_variable
 from agriuq.errors import UserError
-from agriuq.inference.backend import Backend, Output, Outputs
+from agriuq.inference.backend import Backend, Outputs, Shapes
 from agriuq.threads import free_threads, thread_count
 from agriuq.uncertainty import Floats
 
@@ -73,7 +73,7 @@ class GraphCard:
     precision: str
     member_count: int
     has_epistemic: bool
-    ood_scores: list[Output]
+    shapes: Shapes
     overlap: int
     multiple: int
     """The number of which the sides of the graph's input must be multiples."""
@@ -111,10 +111,9 @@ class CompiledBackend(Backend):
         self.overlap = self.card.overlap
 
     @property
-    def optional_outputs(self) -> list[Output]:
-        """The outputs that its temperature and the graph's out-of-distribution scores add."""
-        scores = self.card.ood_scores
-        return scores if self.temperature is None else ["uncalibrated", *scores]
+    def shapes(self) -> Shapes:
+        """Those of the ensemble that the graph was compiled from."""
+        return {name: tuple(shape) for name, shape in self.card.shapes.items()}
 
     def fit_side(self, side: int) -> int:
         """Return the side of a tile, limited to what the networks take."""
@@ -122,7 +121,7 @@ class CompiledBackend(Backend):
 
     def run(self, tiles: Floats, members: bool = False) -> Outputs:
         """Predict on a batch of tiles, as `Backend.run` describes."""
-        names = list(self.output_shapes(0, members))
+        names = list(self.output_shapes(members))
         results = [self._run_tile(tile, names) for tile in tiles]
         return {
             name: parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -141,7 +140,7 @@ class CompiledBackend(Backend):
             return self._sessions[key]
 
     @explaining_memory()
-    def _run_tile(self, tile: Floats, names: list[Output]) -> list[Floats]:
+    def _run_tile(self, tile: Floats, names: list[str]) -> list[Floats]:
         """Pad one tile `(height, width, bands)` as `Model` does, and return those outputs."""
         height, width, _ = tile.shape
         padding = [(0, self._padded(side) - side) for side in (height, width)]

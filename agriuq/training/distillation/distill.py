@@ -15,6 +15,7 @@ from agriuq.config.schema import Config
 from agriuq.errors import UserError
 from agriuq.inference.predictor import Predictor
 from agriuq.methods.defaults import resolve
+from agriuq.models.table import find_family
 from agriuq.run.data import reconfigure
 from agriuq.run.saved_run import Run
 from agriuq.training.distillation.soft_labels import DistillationDataset
@@ -74,11 +75,7 @@ def student_config(teacher: Predictor, overrides: Overrides, weights: str | None
         defaults["train"]["crop"] = teacher.settings.tile
     settings = apply_overrides(overlay(settings, defaults), overrides)
     student = resolve(settings, "--set")
-    if student.model.family == "mask2former" and student.task == "segmentation":
-        raise UserError(
-            "model.family: mask2former's queries cannot carry an uncertainty. "
-            "Choose lite, smp, segformer or vit for the student."
-        )
+    find_family(student.model.family, student.task, DistillationDataset.heads)
     if (student.model.architecture, student.model.options) == ("unet", {}):
         return resolve(overlay(settings, {"model": _SMALL_UNET}), "--set")
     return student

@@ -23,7 +23,7 @@ from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.resampling import resize_square, scaled_shape
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor
-from agriuq.models.student import LOG_OFFSET, UNCERTAINTY_OUTPUTS
+from agriuq.models.heads import CLASSES, LOG_OFFSET, SOFT_LABELS, UNCERTAINTY, UncertaintyHead
 from agriuq.progress import progress, warn
 from agriuq.run.manifest import BackboneIdentity, Teacher
 from agriuq.run.networks import read_tensors
@@ -102,6 +102,8 @@ class DistillationDataset:
     and `prepare` generates their soft labels.
     """
 
+    heads = (UNCERTAINTY,)
+    """The heads that the soft labels teach, besides the classes."""
     labels = 1
     """The divisor of the KL term, which stands in for the number of training labels."""
     starts_from_teacher = False
@@ -195,12 +197,13 @@ class DistillationDataset:
             teacher_tensors = read_tensors(run, manifest.shared) | read_tensors(
                 run, manifest.members[-1]
             )
+        classes = len(manifest.classes)
         for key, tensor in tensors.items():
-            part = tensor[:-UNCERTAINTY_OUTPUTS] if key.startswith("head.") else tensor
+            part = tensor[:classes] if key.startswith("head.") else tensor
             if key in teacher_tensors and teacher_tensors[key].shape == part.shape:
                 part.copy_(teacher_tensors[key])
             if key.startswith("head.") and key.endswith(".bias"):
-                tensor[-UNCERTAINTY_OUTPUTS:] = _INITIAL_SHARE_LOGIT
+                tensor[classes:] = _INITIAL_SHARE_LOGIT
 
     def prepare(self, folder: Path) -> None:
         """Write the soft labels of the planned parts into `folder`, until the budget is spent.
@@ -285,7 +288,7 @@ class DistillationDataset:
             outputs = [*prediction.probabilities, prediction.epistemic, prediction.variance]
             targets = np.log(np.stack(outputs) + LOG_OFFSET)
         else:
-            channels = len(self.teacher.class_names) + UNCERTAINTY_OUTPUTS
+            channels = len(self.teacher.class_names) + UncertaintyHead.channels
             targets = np.full((channels, *example.valid.shape), np.nan, np.float16)
         classifies = self.teacher.task == "classification"
         pixels = self.teacher.square(example.source) if classifies else example.pixels
@@ -298,7 +301,7 @@ class DistillationDataset:
 
 
 class _SoftLabelBatches(StepBatches):
-    """Batches of random crops with their soft labels `(batch, classes + 2, ...)`.
+    """Batches of random crops with the targets of a student's heads.
 
     Only a student that does not begin from its teacher also gets flips and quarter turns. A
     teacher's epistemic map changes when the image is turned, so turning blurs the soft labels.
@@ -309,9 +312,16 @@ class _SoftLabelBatches(StepBatches):
         self.files = soft_labels.files
         self.augments = not soft_labels.starts_from_teacher
         self.task = config.task
+        self.classes = len(soft_labels.teacher.class_names)
+        self.with_labels = soft_labels.with_labels
         self.chances = np.divide(soft_labels.areas, sum(soft_labels.areas))
 
-    def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
+    def __getitem__(self, step: int) -> tuple[Tensor, dict[str, Tensor]]:
+        views = [self._view(step * self.size + slot) for slot in self.slots]
+        images = torch.from_numpy(np.stack([image for image, _ in views]))
+        return images.permute(0, 3, 1, 2), torch.utils.data.default_collate([t for _, t in views])
+
+    def _view(self, draw: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         random = np.random.default_rng(derive_seed(self.seed, SeedUse.CROP, draw))
         file = self.files[random.choice(len(self.files), p=self.chances)]
         record = np.load(file, mmap_mode="r")
@@ -322,7 +332,7 @@ class _SoftLabelBatches(StepBatches):
             turns, flip = 0, 1
         if self.task == "classification":
             pixels = np.rot90(resize_square(pixels, self.crop)[::flip], turns)
-            return pixels / np.float32(255), targets.astype(np.float32)
+            return pixels / np.float32(255), self._named(targets)
         # A corner may be drawn outside and moved in, or the borders would hardly ever be seen.
         reach = np.maximum(np.subtract(pixels.shape[:2], self.crop), 0)
         top, left = random.integers(-self.crop // 4, reach + self.crop // 4).clip(0, reach)
@@ -334,4 +344,13 @@ class _SoftLabelBatches(StepBatches):
             views.append(np.rot90(padded[::flip], turns))
         image, targets = views
         image = self.variation(image / np.float32(255), random)
-        return image, np.moveaxis(targets, -1, 0).astype(np.float32, "C")
+        return image, self._named(np.moveaxis(targets, -1, 0))
+
+    def _named(self, taught: np.ndarray) -> dict[str, np.ndarray]:
+        """Divide the channels that `_write_part` saved into targets."""
+        starts = [self.classes, self.classes + UncertaintyHead.channels]
+        soft_labels, uncertainty, labels = np.split(taught.astype(np.float32, "C"), starts)
+        targets = {SOFT_LABELS: soft_labels, UNCERTAINTY: uncertainty}
+        if self.with_labels:
+            targets[CLASSES] = labels[0].astype(np.int64)
+        return targets
