@@ -1,7 +1,7 @@
 """The keys of a config, their types and their limits.
 
-`docs/config.md` explains each key. A model family and a method each override these defaults with
-their own, in `agriuq.methods.defaults`.
+The manual's reference is made from the keys' docstrings. A model family and a method each override
+these defaults with their own, in `agriuq.methods.defaults`.
 """
 
 import re
@@ -78,13 +78,15 @@ def _scale(value: Any) -> Any:
     )
 
 
+_NAME = BeforeValidator(_normalise_name)
+_NAMES = BeforeValidator(_normalise_names)
 MaskCode = Annotated[int | Colour, BeforeValidator(_mask_code)]
 BandNumbers = Annotated[
     list[Annotated[int, Field(ge=1)]],
     Field(min_length=1, max_length=MAX_BANDS),
     BeforeValidator(_as_number_list),
 ]
-Name = Annotated[str, BeforeValidator(_normalise_name)]
+Name = Annotated[str, _NAME]
 Role = Literal["mlp", "attention", "attention_out", "decoder"]
 Task = Literal["segmentation", "classification"]
 VegetationIndex = Literal["exg", "ndvi"]
@@ -94,7 +96,11 @@ class Section(BaseModel):
     """The base of the config and its sections, which are immutable and refuse unknown keys."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
     )
 
     @model_validator(mode="before")
@@ -107,40 +113,67 @@ class DataConfig(Section):
     """The `data` section: where the labelled images are, and how to read and split them."""
 
     format: Name = "folder"
+    """The labels' format: `folder`, `coco`, `labelme`, `yolo`, `voc`, `geo`, `growliflower`,
+    `bup20`, or `class_folders` for classification."""
     root: str
+    """The dataset's folder."""
     images: str | None = None
+    """The images' folder, or the orthomosaic in `geo`. By default it is found in the root."""
     labels: str | list[str] | None = None
+    """The labels' folder or file, found likewise. `geo` takes a layer or a list of layers too."""
     outline: str | None = None
+    """In `geo`, the file or layer of the labelled area. By default it is detected."""
     column: str | None = None
+    """In `geo`, the column that holds the class. By default it is detected."""
     classes: dict[str, MaskCode] | None = Field(default=None, min_length=2, max_length=IGNORE)
+    """Lines `name: mask value or colour`, the background first, or a list of names for the values
+    0, 1, 2 and so on. Only `folder` needs it, since the other formats name their classes."""
     ignore: list[Annotated[int | Colour | str, BeforeValidator(_code_or_label)]] = []
-    undrawn: Annotated[
-        Literal["auto", "background", "ignore"], BeforeValidator(_normalise_name)
-    ] = "auto"
-    unlabelled: Annotated[
-        Literal["auto", "background", "skip"], BeforeValidator(_normalise_name)
-    ] = "auto"
+    """The mask values, colours or labels to leave out. Three numbers are one colour."""
+    undrawn: Annotated[Literal["auto", "background", "ignore"], _NAME] = "auto"
+    """Whether a pixel that no shape covers is `background`, or is left out with `ignore`."""
+    unlabelled: Annotated[Literal["auto", "background", "skip"], _NAME] = "auto"
+    """Whether a photo on which nothing is drawn is `background`, or is left out with `skip`."""
     bands: BandNumbers | None = None
+    """The bands to learn from, from 1, red, green and blue first. By default, all but alpha."""
     nodata: float | None = None
+    """The value of all bands in an empty pixel. With -1, a flat border counts as field."""
     held_out: list[str] = []
-    mask_orientation: Annotated[
-        Literal["auto", "upright", "stored", "label_studio"], BeforeValidator(_normalise_name)
-    ] = "auto"
+    """The classes that training never sees, for `ood` to treat as out of distribution."""
+    mask_orientation: Annotated[Literal["auto", "upright", "stored", "label_studio"], _NAME] = (
+        "auto"
+    )
+    """Whether masks were drawn after a photo's EXIF rotation (`upright`) or before it (`stored`).
+    `label_studio` reads a COCO file's points as shares of the upright photo."""
     ground_resolution: float | None = Field(default=None, gt=0)
+    """The ground sampling distance in metres per pixel. It wins over the images' georeference."""
     scale: Annotated[float | Literal["auto"] | None, BeforeValidator(_scale)] = None
+    """The factor, from 1/16 to 4, by which images are resampled for the model. With `auto` the
+    plan chooses it, and with null nothing is ever resampled."""
     split_seed: int | None = Field(default=None, ge=0, lt=2**32)
+    """The seed of a random split. By default it is `seed`."""
     group: str | None = Field(default=None, min_length=1, max_length=200)
+    """Which images stay in one split: `date`, `folder`, or a regular expression for the path."""
     block: int | None = Field(default=None, ge=16, le=4096)
+    """The side of an orthomosaic's blocks in pixels: by default 512, or less if too few fit."""
     train_images: int | None = Field(default=None, ge=1)
+    """Train on only this many images. A larger subset contains every smaller one."""
     strokes: bool = False
-    draft: Annotated[VegetationIndex | None, BeforeValidator(_normalise_name)] = None
+    """Whether lines and points are labels too, and what is not drawn is unlabelled."""
+    draft: Annotated[VegetationIndex | None, _NAME] = None
+    """The vegetation index that drafts soil and plant: `exg` or `ndvi`."""
     draft_bands: BandNumbers | None = None
+    """The draft's bands, from 1: red, green and blue, or red and near infrared."""
     draft_range: Annotated[tuple[float, float] | None, BeforeValidator(_as_number_list)] = None
+    """The two values of the index between which the draft is doubtful. `init` measures them."""
     draft_gain: float | None = Field(default=None, gt=0, le=10)
-    band_names: Annotated[list[str] | None, BeforeValidator(_normalise_names)] = Field(
+    """For `exg`, the gain on green that takes a colour cast out of the soil. `init` measures it."""
+    band_names: Annotated[list[str] | None, _NAMES] = Field(
         default=None, min_length=1, max_length=MAX_BANDS
     )
+    """Each band's role in the files' order. By default the bands' descriptions give them."""
     windows: str | None = None
+    """The GeoPackage or folder of check windows, which then alone calibrate and score the run."""
 
     @property
     def is_weak(self) -> bool:
@@ -226,10 +259,16 @@ class ModelConfig(Section):
     """The `model` section: the model family, its architecture and its pretrained weights."""
 
     family: Name = "vit"
+    """`vit`, `lite`, `segformer`, `mask2former` or `smp`; in classification also `hf` or `timm`."""
     weights: str | None = None
+    """A name on the hub, a folder, an encoder of `smp`, or null for random weights."""
     architecture: Name | None = None
+    """The architecture for `smp`, and with random weights also for `lite`, `hf` and `timm`."""
     options: dict[str, Any] = {}
+    """Keys of the transformers config, such as `hidden_size`, or arguments for smp or timm."""
     shrink: float = Field(default=1, ge=0.5, le=4)
+    """For `vit`, how many times smaller the encoder sees the image. 1.5 halves the cost, and under
+    1 enlarges the image, which helps with small plants."""
 
 
 class MethodConfig(Section):
@@ -239,25 +278,41 @@ class MethodConfig(Section):
     """
 
     name: Name = "st_lora"
+    """The method, which decides what differs between members and how they arise."""
     members: int = Field(default=4, ge=1, le=128)
+    """The number of predictions that are averaged."""
     rank: int = Field(default=8, ge=1)
+    """The rank r of the low-rank factors, which is clipped to a layer's size."""
     alpha: float | None = Field(default=None, gt=0)
+    """LoRA's α, in `st_lora` and `lora`. By default it is the rank."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
-    targets: Annotated[list[Role], BeforeValidator(_normalise_names)] = ["mlp", "decoder"]
+    """The dropout on the adapters of `st_lora` and `lora`, and the p of `mc_dropout`."""
+    targets: Annotated[list[Role], _NAMES] = ["mlp", "decoder"]
+    """The kinds of layer to adapt: any of `mlp`, `attention`, `attention_out` and `decoder`."""
     blocks: int | None = Field(default=None, ge=1)
+    """Adapt only this many last blocks of the encoder, or all with null."""
     dropped_cycles: int = Field(default=1, ge=0, le=64)
+    """The number of initial cycles that give no snapshot."""
     first_cycle: float | None = Field(default=None, gt=0, lt=1)
-    policies: Annotated[list[str], BeforeValidator(_normalise_names), Field(min_length=1)] = [
-        "basic"
-    ]
+    """The share of the steps for one long dropped cycle. Null gives cycles of equal length."""
+    policies: Annotated[list[str], _NAMES, Field(min_length=1)] = ["basic"]
+    """The members' augmentation policies. Further members get their pairs, then triples."""
     gain: float = Field(default=10.0, gt=0)
+    """The gain of A's Xavier initialisation, in `lora_ensemble` and `euler_lora`."""
     sigma: float = Field(default=0.1, ge=0, le=10)
+    """The σ of `sve`, `euler_lora`, `singular_bnn`, `batch_ensemble` and `mean_field`."""
     adapters: int = Field(default=1, ge=1, le=64)
+    """For `euler_lora`, the number of adapters that the draws are divided among."""
     euler_steps: int = Field(default=2, ge=1, le=64)
+    """For `euler_lora`, the number T of steps in the output projection."""
     kl_weight: float = Field(default=0.01, ge=0)
+    """The weight β of the KL term."""
     kl_warmup: float = Field(default=0.5, ge=0, le=1)
+    """The share of the steps over which β rises from 0."""
     from_scratch: bool = False
+    """Whether `singular_bnn` and `mean_field` train without W₀, as they do with null weights."""
     spectral_bound: float = Field(default=3.0, gt=0)
+    """The bound on a layer's spectral norm in `ddu`."""
 
 
 def _class_weights(value: Any) -> Any:
@@ -275,24 +330,42 @@ class TrainConfig(Section):
     """The `train` section: the training length, batches, optimiser and loss."""
 
     steps: int | None = Field(default=None, ge=1, le=10_000_000)
+    """The total number of steps over all cycles or runs. It wins over `epochs`."""
     epochs: int = Field(default=100, ge=1, le=100_000)
+    """The length of training where `steps` is not set. An epoch takes one crop of each image."""
     batch_size: int = Field(default=4, ge=1, le=1024)
+    """The number of crops in a step."""
     crop: int = Field(default=224, ge=32, le=4096)
+    """The side of a training crop at the working scale. A classifier resizes each photo to it."""
     lr: float = Field(default=2e-4, gt=0)
+    """The peak learning rate of adapters, and of pretrained layers that train in full."""
     head_lr: float = Field(default=3e-3, gt=0)
+    """The peak learning rate of the class layer and a new decoder."""
     weight_decay: float = Field(default=0.0, ge=0)
+    """The decoupled weight decay, as in AdamW."""
     clip: float = Field(default=1.0, gt=0)
+    """The largest norm of the gradient."""
     class_weights: Annotated[
         Literal["balanced"] | dict[str, float] | None, BeforeValidator(_class_weights)
     ] = None
+    """The classes' weights in the loss, such as `{weed: 3}`. `balanced` takes the inverse of each
+    class's share, up to 50 times the commonest class's weight."""
     rare_sampling: float = Field(default=0.0, ge=0, le=1)
+    """The share of the crops that are centred near a class which is drawn evenly from all."""
     dice: float = Field(default=0.0, ge=0)
+    """The weight of a Dice loss beside cross-entropy. Classifiers and Mask2Former ignore it."""
     exposure: float = Field(default=0.0, ge=0, le=8)
+    """Half of the crops are darkened by up to this many stops, or brightened by half as many."""
     colour_cast: float = Field(default=0.0, ge=0, le=3)
+    """A quarter of the crops get a cast, which changes a band by up to this share."""
     distortion: float = Field(default=0.0, ge=0, le=1)
+    """The chance of each of a cloud's shadow, haze, another gamma, softness and JPEG."""
     reproducible: bool = False
+    """Whether to use only deterministic kernels, and refuse a model that needs another."""
     workers: int | None = Field(default=None, ge=0, le=256)
-    precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(_normalise_name)] = "auto"
+    """The number of processes that prepare batches: by default up to 8 on CUDA, and else 0."""
+    precision: Annotated[Literal["auto", "fp32", "bf16"], _NAME] = "auto"
+    """`fp32` or `bf16`. `auto` is bf16 where the device has it, except for `lite` on a CPU."""
 
 
 def widest_overlap(tile: int) -> int:
@@ -304,11 +377,17 @@ class PredictConfig(Section):
     """The `predict` section: the sliding window, sampling, and whether calibration is used."""
 
     tile: int = Field(default=512, ge=32, le=4096)
+    """The side of a tile at the working scale. With many classes, a default of 512 becomes 256."""
     overlap: int | None = Field(default=None, ge=0)
+    """The pixels that neighbouring tiles share, up to ¾ of a tile. Less is faster."""
     overlap_share: float = Field(default=3 / 8, ge=0, le=3 / 4)
+    """The overlap as a share of the tile, up to 128 pixels, where `overlap` is not set."""
     deterministic: bool = False
+    """Whether to use the mean weights of stochastic layers."""
     calibrated: bool = True
+    """Whether to use what `calibrate` stored in the run."""
     resample: bool = True
+    """Whether to bring an input with a known ground sampling distance to the training images'."""
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:
@@ -323,8 +402,10 @@ class PredictConfig(Section):
 class Config(Section):
     """A whole validated config: the task, the seed and the five sections."""
 
-    task: Annotated[Task, BeforeValidator(_normalise_name)] = "segmentation"
+    task: Annotated[Task, _NAME] = "segmentation"
+    """`segmentation`, or `classification`, which the format `class_folders` implies."""
     seed: int = Field(default=0, ge=0, lt=2**32)
+    """The seed of the split, new weights, crops, augmentation and dropout."""
     data: DataConfig
     model: ModelConfig = ModelConfig()
     method: MethodConfig = MethodConfig()
