@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -28,20 +27,17 @@ class Cost(NamedTuple):
     peak_disk_bytes: int
 
 
-def measure(
-    *command: object, out: Path | None = None, variables: Mapping[str, str] | None = None
-) -> Cost:
-    """Run a command with those environment `variables`, and watch the size of the folder `out`."""
+def measure(*command: object, out: Path | None = None) -> Cost:
+    """Run a command, and watch the size of the folder `out`."""
     # A child's peak starts at its parent's size, so a small process stands in between.
     watcher = [sys.executable, "-c", _PEAK_MEMORY_SCRIPT, *map(str, command)]
-    environment = {**os.environ, **(variables or {})}
     peak_disk = 0
     os.sync()
     began = time.perf_counter()
     # In an empty folder, `python -m agriuq` cannot pick up a checkout by accident.
     with (
         tempfile.TemporaryDirectory() as empty,
-        subprocess.Popen(watcher, stdout=subprocess.PIPE, env=environment, cwd=empty) as process,
+        subprocess.Popen(watcher, stdout=subprocess.PIPE, cwd=empty) as process,
     ):
         while process.poll() is None:
             with suppress(subprocess.TimeoutExpired, FileNotFoundError):
@@ -53,14 +49,12 @@ def measure(
         return Cost(seconds, int(process.communicate()[0]) * 1024 / 1e9, peak_disk)
 
 
-def measure_predict(
-    run: Path, mosaic: Path, *options: object, variables: Mapping[str, str] | None = None
-) -> Cost:
+def measure_predict(run: Path, mosaic: Path, *options: object) -> Cost:
     """Measure `agriuq predict` into an empty folder `maps` beside the orthomosaic."""
     out = mosaic.with_name("maps")
     shutil.rmtree(out, ignore_errors=True)
     command = *AGRIUQ, "predict", run.absolute(), mosaic, "--out", out, *options
-    return measure(*command, out=out, variables=variables)
+    return measure(*command, out=out)
 
 
 class TrainingCost(NamedTuple):

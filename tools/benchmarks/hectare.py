@@ -1,8 +1,6 @@
 """Benchmarks on a real orthomosaic, repeated by a VRT to the size of a field."""
 
-import json
 import math
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,14 +22,11 @@ from agriuq.inference.compiled.runtime import open_session
 from agriuq.inference.loading import load
 from agriuq.models.base import Model
 from agriuq.models.families import build_model
-from agriuq.run.saved_run import MANIFEST, Run
+from agriuq.run.saved_run import Run
 from agriuq.threads import map_ahead, thread_count
 from benchmarks.commands import AGRIUQ, Cost, folder_bytes, measure, measure_predict, train_briefly
 from benchmarks.fields import OVERLAP, PEER_SCRIPT, TILE, save_for_peers
 from benchmarks.timing import print_table
-
-RELEASED = "9032f4b"
-_ROOT = Path(__file__).parents[2]
 
 
 def hectare(
@@ -61,7 +56,6 @@ def hectare(
 
         rows = {
             "MONAI with a ResNet-18 U-Net, classes alone": without_start_up(_monai(folder, python)),
-            f"the ensemble at {RELEASED}": without_start_up(_released(folder, teacher)),
             "the ensemble in float32": without_start_up(
                 lambda path: measure_predict(teacher, path, "--precision", "fp32")
             ),
@@ -210,22 +204,3 @@ def _monai(folder: Path, python: Path) -> Callable[[Path], Cost]:
     save_for_peers(build_model(ModelConfig(family="smp"), 3), weights)
     command = python.absolute(), PEER_SCRIPT, "monai", weights
     return lambda path: measure(*command, path, folder / "monai.tif", TILE, OVERLAP)
-
-
-def _released(folder: Path, teacher: Path) -> Callable[[Path], Cost]:
-    """Return the job of the `RELEASED` code, on a copy of the run that it can read."""
-    code, run = folder / "released", shutil.copytree(teacher, folder / "run")
-    subprocess.run(["git", "archive", RELEASED, "-o", f"{code}.tar"], cwd=_ROOT, check=True)
-    shutil.unpack_archive(f"{code}.tar", code)
-    variables = {"PYTHONPATH": str(code)}
-    script = "from agriuq.config import Config; print(Config(data={'root': ''}).model_dump_json())"
-    known = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=code))
-    manifest = json.loads((run / MANIFEST).read_text())
-    for name, section in manifest["config"].items():
-        if isinstance(section, dict):
-            manifest["config"][name] = {key: section[key] for key in section.keys() & known[name]}
-    if manifest["calibration"]:
-        # It cannot read today's conformal file, and so has one map less to write.
-        manifest["calibration"]["conformal"] = None
-    (run / MANIFEST).write_text(json.dumps(manifest))
-    return partial(measure_predict, run, variables=variables)
