@@ -9,6 +9,7 @@ from claims.ranking import SHOWN, method_lines
 from claims.statements import CLAIMS, Claim
 from claims.table import TABLE, Figure, read_table
 from claims.verdicts import judge, lines
+from results import parse_tables, read_measurements
 from scipy import stats
 
 from agriuq.config.parsing import assign, read_config
@@ -73,9 +74,10 @@ def test_a_method_has_the_mean_of_its_seeds_and_an_ablation_has_no_row():
 
 
 def test_the_manual_shows_what_the_table_says():
-    table, manual = read_table(tiny.ROOT / TABLE), tiny.ROOT / "docs/results.md"
-    for shown in (lines(table), *(method_lines(table, dataset) for dataset in SHOWN)):
-        assert "\n".join(shown) in manual.read_text("utf-8")
+    table, recorded = read_table(tiny.ROOT / TABLE), read_measurements()
+    assert recorded["claims"].tables == parse_tables("\n".join(lines(table)))
+    methods = "\n\n".join("\n".join(method_lines(table, dataset)) for dataset in SHOWN)
+    assert recorded["methods"].tables == parse_tables(methods)
 
 
 @pytest.mark.slow

@@ -59,6 +59,7 @@ def demo(out: OutOption = Path("out/demo")) -> None:
         f"\n  {maps / 'field_uncertainty.tif'}  in QGIS"
         f"\n  {maps / 'field_plots.html'}       each plot's cover and count, with intervals"
         f"\n  {maps / 'field_spray.html'}       where to spray, and what that saves"
+        f"\nThe manual's walk-through starts from {field}, with agriuq label."
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import rasterio
+from numpy.typing import NDArray
 from PIL import Image
 from rasterio.transform import from_origin
 
@@ -76,8 +77,13 @@ def write_project(out: Path) -> DemoFiles:
             with publishing_path(data / folder / split / f"{seed:03}.png") as draft:
                 Image.fromarray(pixels).save(draft, "PNG")
     _write_plants(files.plants, [seed for seed, split in splits.items() if split == "val"])
-    _write_orthomosaic(files.mosaic, height=800, width=1100)
+    _write_orthomosaic(files.mosaic)
     return files
+
+
+def draw_orthomosaic() -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """Return the RGB image of the demo's orthomosaic, and its true labels."""
+    return draw_field(800, 1100, seed=0, yellowed=14)
 
 
 def trial_corners() -> str:
@@ -115,9 +121,10 @@ def _write_plants(path: Path, seeds: list[int]) -> None:
     )
 
 
-def _write_orthomosaic(path: Path, height: int, width: int) -> None:
+def _write_orthomosaic(path: Path) -> None:
     """Write an RGBA GeoTIFF of a field, with two corners left transparent as if not flown."""
-    image, _ = draw_field(height, width, seed=0, yellowed=14)
+    image, labels = draw_orthomosaic()
+    height, width = labels.shape
     rows, columns = np.indices((height, width))
     flown = (columns + 3 * rows > 420) & (4 * columns + rows < 4 * width + 250)
     bands = np.dstack([image, np.full_like(flown, 255, np.uint8)]) * flown[..., None]

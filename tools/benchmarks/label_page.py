@@ -12,19 +12,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import rasterio.shutil
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Browser, Page, Playwright, sync_playwright
 
 from benchmarks.commands import AGRIUQ
 from benchmarks.hectare import repeat
 from benchmarks.timing import print_table
 
-_PATIENCE_MS = 900_000
-_PHOTO_IS_SHOWN = """() => document.querySelector("img.leaflet-tile-loaded")
+PATIENCE_MS = 900_000
+PHOTO_IS_SHOWN = """() => document.querySelector("img.leaflet-tile-loaded")
     && !document.querySelector("img.leaflet-tile:not(.leaflet-tile-loaded)")"""
-_STATUS_HOLDS = "(text) => document.getElementById('status').textContent.includes(text)"
-_MAP_HAS_CHANGED = (
-    "(before) => ![before, ''].includes(document.getElementById('map').dataset.shown)"
-)
+STATUS_HOLDS = "(text) => document.getElementById('status').textContent.includes(text)"
+MAP_HAS_CHANGED = "(before) => ![before, ''].includes(document.getElementById('map').dataset.shown)"
 
 
 def opening(mosaic: Path, megapixels: float = 1000, strokes: int = 10) -> None:
@@ -32,22 +30,20 @@ def opening(mosaic: Path, megapixels: float = 1000, strokes: int = 10) -> None:
     rows = []
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
         field = repeat(mosaic, Path(name, "field.vrt"), megapixels)
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), chromium_sandbox=os.geteuid() != 0
-        )
+        browser = launch_chromium(playwright)
         kinds = {"COG": {"driver": "COG"}, "striped": {"driver": "GTiff", "photometric": "ycbcr"}}
         for kind, options in kinds.items():
             path = Path(name, f"{kind}.tif")
             rasterio.shutil.copy(field, path, compress="jpeg", num_threads="all_cpus", **options)
             page = browser.new_page(viewport={"width": 1366, "height": 768})
-            page.set_default_timeout(_PATIENCE_MS)
+            page.set_default_timeout(PATIENCE_MS)
             began = time.perf_counter()
-            with _serving(path, Path(name, kind)) as address:
+            with serving(path, Path(name, kind)) as address:
                 printed = time.perf_counter()
                 page.goto(address)
-                page.wait_for_function(_PHOTO_IS_SHOWN)
+                page.wait_for_function(PHOTO_IS_SHOWN)
                 seconds = [printed - began, time.perf_counter() - printed]
-                page.wait_for_function(_STATUS_HOLDS, arg="Up to date")
+                page.wait_for_function(STATUS_HOLDS, arg="Up to date")
                 seconds.append(time.perf_counter() - began)
                 waits = list(_paint(page, strokes))
             seconds += [statistics.median(waits), max(waits)]
@@ -60,8 +56,16 @@ def opening(mosaic: Path, megapixels: float = 1000, strokes: int = 10) -> None:
     )
 
 
+def launch_chromium(playwright: Playwright) -> Browser:
+    """Start the system's Chromium, whose sandbox does not run as root."""
+    return playwright.chromium.launch(
+        executable_path=shutil.which("chromium"), chromium_sandbox=os.geteuid() != 0
+    )
+
+
 @contextmanager
-def _serving(mosaic: Path, project: Path) -> Iterator[str]:
+def serving(mosaic: Path, project: Path) -> Iterator[str]:
+    """Run `agriuq label` inside the block, and yield the address of its page."""
     command = *AGRIUQ, "label", mosaic, "--out", project, "--no-browser", "--port", "0"
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -78,12 +82,12 @@ def _paint(page: Page, strokes: int) -> Iterator[float]:
         if number % 2 == 0:
             page.keyboard.press("n")
             page.wait_for_timeout(1000)
-            page.wait_for_function(_MAP_HAS_CHANGED, arg="")
+            page.wait_for_function(MAP_HAS_CHANGED, arg="")
         before = page.get_attribute("#map", "data-shown")
         page.mouse.move(850, 350 + 40 * (number % 2))
         page.mouse.down()
         page.mouse.move(880, 360 + 40 * (number % 2), steps=3)
         page.mouse.up()
         began = time.perf_counter()
-        page.wait_for_function(_MAP_HAS_CHANGED, arg=before)
+        page.wait_for_function(MAP_HAS_CHANGED, arg=before)
         yield time.perf_counter() - began

@@ -28,14 +28,18 @@ def in_turns(jobs: Mapping[str, Callable[[], object]], repeats: int) -> dict[str
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
+def describe_hardware() -> str:
+    """Return the names of the CPU and the device, and the number of threads."""
+    cpu = torch.cpu.get_capabilities().get("cpu_name")
+    return f"{cpu}, {torch.get_num_threads()} threads, device {choose_hardware().device}"
+
+
 def print_table(header: str, rows: Iterable[str]) -> None:
     """Print a Markdown table under a line that names the hardware.
 
     The header and each row hold their cells separated by `|`, without the outer bars.
     """
-    hardware = choose_hardware()
-    cpu = torch.cpu.get_capabilities().get("cpu_name")
-    print(f"\n{cpu}, {torch.get_num_threads()} threads, device {hardware.device}\n")
+    print(f"\n{describe_hardware()}\n")
     print(f"| {header} |\n{'|---' * (header.count('|') + 1)}|")
     for row in rows:
         print(f"| {row} |", flush=True)
