@@ -21,7 +21,7 @@ from agriuq.inference.predictor import Predictor
 from agriuq.methods.adapting.ensemble import AdaptedEnsemble
 from agriuq.methods.defaults import resolve
 from agriuq.methods.table import METHODS
-from agriuq.models.families import FAMILIES
+from agriuq.models.table import FAMILIES
 from agriuq.shifts.table import SEVERITIES, SHIFTS
 
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}

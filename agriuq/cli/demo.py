@@ -3,14 +3,9 @@
 import json
 from pathlib import Path
 
-from agriuq.cli.calibrate import calibrate
-from agriuq.cli.evaluate import evaluate
-from agriuq.cli.layout import layout
+import typer
+
 from agriuq.cli.options import OutOption
-from agriuq.cli.plots import plots
-from agriuq.cli.predict import predict
-from agriuq.cli.spray import spray
-from agriuq.cli.train import train
 from agriuq.progress import say
 from agriuq.shell import command_line
 
@@ -29,26 +24,19 @@ def demo(out: OutOption = Path("out/demo")) -> None:
     files = write_project(out)
     config, field, outlines = files.config, files.mosaic, files.plots
     run, maps, scores = out / "run", out / "maps", out / "scores"
-    _announce("train", config, "--out", run, "--resume")
-    train(config, run, resume=True)
+    _run("train", config, "--out", run, "--resume")
     keys = [
         "data.format=coco",
         f"data.labels={json.dumps(str(files.plants.absolute()), ensure_ascii=False)}",
     ]
-    _announce("calibrate", run, "--accuracy", _ACCURACY, "--set", keys[0], "--set", keys[1])
-    calibrate(run, _ACCURACY, assignments=keys)
-    _announce("predict", run, field, "--out", maps)
-    predict(run, [field], maps)
-    _announce("evaluate", run, "--out", scores)
-    evaluate(run, scores)
+    _run("calibrate", run, "--accuracy", _ACCURACY, "--set", keys[0], "--set", keys[1])
+    _run("predict", run, field, "--out", maps)
+    _run("evaluate", run, "--out", scores)
     corners, alleys = trial_corners(), f"{ALLEY},{ALLEY}"
     trial = "--corners", corners, "--rows", ROWS, "--ranges", RANGES, "--alley", alleys
-    _announce("layout", field, *trial, "--out", outlines, "--force")
-    layout(field, corners, ROWS, RANGES, outlines, alleys, force=True)
-    _announce("plots", run, field, outlines, "--count", "crop", "--index", "exg", "--out", maps)
-    plots(run, field, maps, outlines, count=["crop"], index=["exg"])
-    _announce("spray", run, field, "--class", "weed", "--cell", _CELL_METRES, "--out", maps)
-    spray(run, field, maps, ["weed"], _CELL_METRES)
+    _run("layout", field, *trial, "--out", outlines, "--force")
+    _run("plots", run, field, outlines, "--count", "crop", "--index", "exg", "--out", maps)
+    _run("spray", run, field, "--class", "weed", "--cell", _CELL_METRES, "--out", maps)
     print(
         "\nAll of this is synthetic. No training photo has yellowed plants like the field's:"
         "\nthe model classifies them as weed, and is uncertain about only some. Out-of-distribution"
@@ -63,6 +51,11 @@ def demo(out: OutOption = Path("out/demo")) -> None:
     )
 
 
-def _announce(*arguments: object) -> None:
-    """Print the command that does the demo's next step."""
+def _run(*arguments: object) -> None:
+    """Print one of the demo's commands, and run it."""
+    from agriuq.cli import app  # It imports this module.
+
     say(f"\n$ {command_line('agriuq', *arguments)}")
+    exit_code = app([str(word) for word in arguments], "agriuq", standalone_mode=False)
+    if exit_code:  # After Ctrl-C.
+        raise typer.Exit(exit_code)
