@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import rasterio
 import typer
 from benchmarks.label_page import (
     MAP_HAS_CHANGED,
@@ -43,6 +44,8 @@ def screenshot(out: Path = DOCS / "pictures/label.jpg") -> None:
             page.goto(address)
             page.wait_for_function(STATUS_HOLDS, arg="Up to date")
             page.keyboard.press("Escape")  # It closes the welcome, if that is shown.
+            page.keyboard.press("+")
+            page.wait_for_timeout(1000)
             page.wait_for_function(MAP_HAS_CHANGED, arg="")
             page.wait_for_function(PHOTO_IS_SHOWN)
             page.wait_for_timeout(1000)  # The tiles fade in.
@@ -56,7 +59,8 @@ def paint_project(mosaic: Path, folder: Path) -> None:
     project = Project(folder, complete_settings(settings, None))
     (image,) = project.field.image_names.values()
     _, labels = draw_orthomosaic()
-    is_free = np.ones_like(labels, bool)
+    with rasterio.open(mosaic) as raster:
+        is_free = raster.dataset_mask() > 0
     for check_window in project.windows:
         is_free[check_window.window.slices] = False
     random = np.random.default_rng(0)

@@ -12,8 +12,8 @@ from pathlib import Path
 import transformers
 from torch import nn
 
-from agriuq.cli.evaluate import evaluate
-from agriuq.cli.train import train
+import agriuq
+from agriuq.config.parsing import parse_assignments
 from agriuq.run.networks import load_members
 from agriuq.run.saved_run import Run
 
@@ -28,7 +28,8 @@ def pretrain_segformer(out: Path) -> Path:
     """Train a SegFormer-B0 from scratch on wheat, and return its transformers checkpoint."""
     settings = ["model.family=segformer", "model.weights=null", "method.name=single"]
     settings += ["train.steps=400", "train.crop=160", "train.lr=1e-3"]
-    train(Path("configs/wheat.yaml"), out / "wheat_b0", settings, resume=True)
+    overrides = parse_assignments(settings)
+    agriuq.train("configs/wheat.yaml", out / "wheat_b0", overrides=overrides, resume=True)
     (model,) = load_members(Run.open(out / "wheat_b0"))
     network = transformers.SegformerForSemanticSegmentation(transformers.SegformerConfig())
     network.segformer.load_state_dict(model.encoder.state_dict())
@@ -53,9 +54,11 @@ def main() -> None:
     else:
         settings = ["model.weights=microsoft/resnet-50", f"model.options={SMALL_MASK2FORMER}"]
         settings += ["train.steps=400", "train.crop=192"]
-    settings = [f"model.family={family}", *settings]
-    train(Path("configs/peanut.yaml"), out / family, settings, resume=True)
-    evaluate(out / family, out / f"{family}_{arguments.split}", arguments.split)
+    overrides = parse_assignments([f"model.family={family}", *settings])
+    run = agriuq.train("configs/peanut.yaml", out / family, overrides=overrides, resume=True)
+    scores = out / f"{family}_{arguments.split}"
+    metrics = agriuq.evaluate(run, scores, split=arguments.split)
+    print(f"The mIoU is {metrics['miou']:.3f}, and the other scores are in {scores}.")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
 """How a calibrated run and its intervals fare on another flight: in other light, and at edges."""
 
 import csv
-import io
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -17,7 +15,6 @@ from PIL import Image
 from scipy import ndimage
 
 import agriuq
-from agriuq.cli.plots import plots
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Labels
 from agriuq.datasets.fingerprint import count_labels
@@ -170,8 +167,8 @@ def _on_mosaic(run: Path, truth: LabelledField, change: str, folder: Path) -> _T
     write_layer(folder / "plots.gpkg", shapes, crs, {"plot": as_column(np.arange(len(shapes)))})
     shift = SHIFTS.get(change.partition(":")[0])
     counted = [] if shift and shift.moves else list(truth.names[1:])
-    with redirect_stdout(io.StringIO()):
-        plots(run, folder / "field.tif", folder, folder / "plots.gpkg", compact=True, count=counted)
+    mosaic, outlines = folder / "field.tif", folder / "plots.gpkg"
+    agriuq.plots(run, mosaic, outlines, out=folder, compact=True, count=counted)
     rows = list(csv.DictReader((folder / "field_plots.csv").read_text("utf-8-sig").splitlines()))
 
     tally = _Tally(len(truth.names))

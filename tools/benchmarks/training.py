@@ -6,18 +6,15 @@ from collections import Counter
 from pathlib import Path
 
 import torch
+from torch.utils._pytree import tree_map
 
 from agriuq.config.parsing import read_config
-from agriuq.config.schema import Config
-from agriuq.datasets.check.checks import DatasetReport, divide_dataset
+from agriuq.datasets.check.checks import divide_dataset
 from agriuq.hardware import choose_hardware
-from agriuq.inference.attention import swap_attention
 from agriuq.methods.defaults import resolve
-from agriuq.methods.members import prepare
 from agriuq.methods.objective import data_loss
-from agriuq.models.base import Model
-from agriuq.models.families import build_model
 from agriuq.training.batches import TrainingImages
+from agriuq.training.building import apply_method, move_for_training, new_model
 from agriuq.training.image_cache import ImageCache
 from agriuq.training.plan import make_plan
 from benchmarks.timing import precisions, print_table
@@ -39,8 +36,8 @@ def training(config: Path, steps: int = 12) -> None:
     policy_batches = [images.batches(settings, policy, crop) for policy in settings.method.policies]
     models = {}
     for precision in precisions():
-        example = policy_batches[0][0][0]  # The pixels of the first policy's first batch.
-        models[precision] = _model(settings, report, example, precision)
+        models[precision] = apply_method(new_model(settings, report, run_index=0), settings)
+        move_for_training(models[precision], choose_hardware(precision=precision))
     trained = [p for model in models.values() for p in model.parameters() if p.requires_grad]
     optimizer = torch.optim.AdamW(trained, 1e-4)
     nanoseconds = Counter[tuple[str, str]]()
@@ -49,10 +46,10 @@ def training(config: Path, steps: int = 12) -> None:
         for precision, model in models.items():
             hardware = choose_hardware(precision=precision)
             marks = [_now()]
-            pixels, labels = map(hardware.to_device, batches[step + 1])
+            pixels, targets = tree_map(hardware.to_device, batches[step + 1])
             marks.append(_now())
             with hardware.autocast():
-                loss = data_loss(model, pixels, labels)
+                loss = data_loss(model, pixels, targets)
             marks.append(_now())
             optimizer.zero_grad()
             loss.backward()
@@ -69,19 +66,6 @@ def training(config: Path, steps: int = 12) -> None:
         rows.append(" | ".join([precision, *milliseconds]))
     print_table(" | ".join(["ms a step", *PHASES]), rows)
     folder.cleanup()
-
-
-def _model(settings: Config, report: DatasetReport, example: torch.Tensor, precision: str) -> Model:
-    """Build the config's model with its adapters, as training in this precision would."""
-    model = build_model(
-        settings.model, len(report.dataset.classes), settings.task, report.input_spec.channels
-    )
-    model.dice = settings.train.dice
-    device = choose_hardware().device
-    prepare(model, settings.method, example)
-    if device.type == "cpu" and precision == "bf16":
-        swap_attention(model)
-    return model.to(device)
 
 
 def _now() -> int:

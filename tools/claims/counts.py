@@ -11,7 +11,6 @@ from benchmarks.timing import in_turns, print_speeds
 from torch import nn
 
 import agriuq
-from agriuq.cli.train import train
 
 
 def counts() -> None:
@@ -42,7 +41,8 @@ def loading(config: Path = Path("configs/peanut.yaml"), repeats: int = 5) -> Non
     with tempfile.TemporaryDirectory() as folder:
         runs = {method: Path(folder, method) for method in ("full_rank", "st_lora")}
         for method, run in runs.items():
-            train(config, run, [f"method.name={method}", "train.steps=5", "data.train_images=4"])
+            overrides = {"method.name": method, "train.steps": 5, "data.train_images": 4}
+            agriuq.train(config, run, overrides=overrides)
         jobs = {method: partial(first_prediction, run) for method, run in runs.items()}
         print_speeds(in_turns(jobs, repeats))
 

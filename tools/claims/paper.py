@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agriuq.cli.compare import compare
-from agriuq.cli.robustness import robustness
+import agriuq
 from agriuq.config.parsing import assign, read_config
 from agriuq.evaluation.compare.sweep import sweep
 from agriuq.evaluation.compare.sweep_grid import SweepCell
@@ -44,6 +43,7 @@ def paper(
             comparison, _ = sweep(settings, config, [cell], folder / method, options)
             run = comparison.rows[0].entry.scored.provenance.run
             study = out / dataset / "shifts" / f"{name}_{method}"
-            robustness(run, study, shifts=shifts)
+            agriuq.robustness(run, out=study, shifts=shifts)
             studies.append(study)
-    compare(studies, out / dataset)
+    agriuq.compare(studies, out=out / dataset)
+    print(f"The comparison is {out / dataset / 'report.html'}.")
