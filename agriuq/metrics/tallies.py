@@ -45,20 +45,8 @@ class _Columns:
     def split(cls, tallies: Tallies) -> "_Columns":
         """Split tallies `(..., columns)` into their parts."""
         widths = [1, 1, 1, BINS, BINS, 2 * _RANKING_BINS]
-        parts = np.split(tallies, np.cumsum(widths), axis=-1)
-        nll, brier, disagreement, gaps, foreground_gaps, entropies, by_class = parts
-        labelled, predicted, correct = np.split(by_class, 3, axis=-1)
-        return cls(
-            nll=nll,
-            brier=brier,
-            disagreement=disagreement,
-            gaps=gaps,
-            foreground_gaps=foreground_gaps,
-            entropies=entropies,
-            labelled=labelled,
-            predicted=predicted,
-            correct=correct,
-        )
+        *parts, by_class = np.split(tallies, np.cumsum(widths), axis=-1)
+        return cls(*parts, *np.split(by_class, 3, axis=-1))
 
     def join(self) -> Tallies:
         """Concatenate the parts into one tally `(columns)`."""

@@ -77,6 +77,7 @@ class Model(nn.Module, ABC):
         self.decoder = decoder
         self.head = head
         self.mixer: nn.Module = nn.Identity()
+        self.origin = origin
         self.pretrained = origin.parts
         self.multiple = multiple
         self.register_buffer("mean", torch.tensor(origin.mean).view(-1, 1, 1), persistent=False)

@@ -1,5 +1,6 @@
 """Image classification: a linear head on the pooled features of any family's encoder."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -41,11 +42,7 @@ class Classifier(Model):
                 f"model.weights: this network does not turn an image into features "
                 f"({first_line(error)}). Choose an image backbone."
             ) from error
-        origin = PretrainedInfo(
-            parts=("encoder",) if "encoder" in trunk.pretrained else (),
-            mean=trunk.mean.flatten().tolist(),
-            std=trunk.std.flatten().tolist(),
-        )
+        origin = replace(trunk.origin, parts=("encoder",) if "encoder" in trunk.pretrained else ())
         head = nn.Linear(width, classes)
         super().__init__(trunk.encoder, nn.Identity(), head, origin, multiple=1)
         trunk.decoder = trunk.head = nn.Identity()

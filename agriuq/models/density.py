@@ -46,11 +46,7 @@ class Density:
 
     def to(self, device: torch.device) -> "Density":
         """Return this density with its tensors on a device."""
-        return Density(
-            means=self.means.to(device),
-            whiteners=self.whiteners.to(device),
-            log_weights=self.log_weights.to(device),
-        )
+        return Density(**{name: tensor.to(device) for name, tensor in vars(self).items()})
 
     def score(self, features: Tensor) -> Tensor:
         """Return the negative log density −log Σ_c π_c·N(z; μ_c, Σ_c) of each feature vector.

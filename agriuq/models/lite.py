@@ -80,9 +80,6 @@ def build(config: ModelConfig, classes: int) -> Model:
             f"model.weights: the family lite needs a MobileNet or an EfficientNet, which "
             f"{config.weights or config.architecture} is not. Remove the key, or choose smp."
         )
-    origin = PretrainedInfo(
-        trunk.pretrained, trunk.mean.flatten().tolist(), trunk.std.flatten().tolist()
-    )
     stages = [nn.Sequential(network.conv_stem, network.bn1)]
     for block in (block for group in network.blocks for block in group):
         if any(getattr(layer, "stride", None) == (2, 2) for layer in block.modules()):
@@ -90,7 +87,7 @@ def build(config: ModelConfig, classes: int) -> Model:
                 break
             stages.append(nn.Sequential())
         stages[-1].append(block)
-    return Lite(list(stages), classes, origin)
+    return Lite(list(stages), classes, trunk.origin)
 
 
 save = timm.save

@@ -80,7 +80,8 @@ def test_the_ensemble_gives_the_outputs_that_it_declares(name, members, monkeypa
 def test_the_output_members_holds_each_members_own_probabilities(run):
     ensemble = agriuq.load(run, precision="fp32").ensemble
     tiles = np.random.default_rng(0).random((2, 32, 48, 3), np.float32)
-    p = ensemble(torch.from_numpy(tiles).permute(0, 3, 1, 2)).exp().numpy()
+    images = torch.from_numpy(tiles).permute(0, 3, 1, 2)
+    p = np.stack([member(images).exp() for member in ensemble.members])
     found = ensemble.run(tiles, members=True)["members"]
     np.testing.assert_allclose(found, p.swapaxes(0, 1), atol=1e-6)
 

@@ -43,7 +43,9 @@ def test_the_manuals_loop_gives_predicts_result_on_a_frame_of_several_tiles(
     facts = session.get_modelmeta().custom_metadata_map
     assert json.loads(facts["temperature"]) == predictor.calibration.temperature != 1
 
-    (loop,) = re.findall(r"```python\n(.*?)```", (tiny.ROOT / "docs/speed.md").read_text(), re.S)
+    (loop,) = re.findall(
+        r"```python\n(.*?)```", (tiny.ROOT / "docs/topics/speed.md").read_text(), re.S
+    )
     sprayed = []
     exec(loop, {"camera": lambda: [frame], "spray": sprayed.append})
     found = predictor.predict(frame)

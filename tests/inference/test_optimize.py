@@ -18,6 +18,7 @@ from agriuq.run.networks import load_members
 from agriuq.run.saved_run import Run
 from agriuq.training.train import train
 from tests import tiny
+from tests.inference.members import member_probabilities
 
 IMAGE = draw_field(64, 150, 7)[0]
 AVX = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="x86 only")
@@ -36,8 +37,8 @@ def test_the_fast_path_equals_adapters_run_in_turn(
     )
     for images in (torch.rand(2, 3, 64, 50), torch.rand(2, 3, 64, 50)):
         plain = torch.stack([member(images) for member in load_members(run, merge=False)]).exp()
-        torch.testing.assert_close(fast(images).exp(), plain, atol=1e-5, rtol=0)
-    assert 0 < (rough(images).exp() - plain).abs().mean() < 0.01
+        torch.testing.assert_close(member_probabilities(fast, images), plain, atol=1e-5, rtol=0)
+    assert 0 < (member_probabilities(rough, images) - plain).abs().mean() < 0.01
     assert fast.shared_stages == len(fast.members[0].stages()) - ("mlp" in targets)
     assert not any(type(m) is nn.BatchNorm2d for m in fast.members[0].decoder.modules())
 
@@ -64,7 +65,7 @@ def test_a_folded_unet_equals_smps_own(options, folded):
 def test_attention_before_the_first_adapter_runs_once(run):
     ensemble, calls = agriuq.load(run).ensemble, []
     with nn.modules.module.register_module_forward_hook(lambda m, *_: calls.append(type(m))):
-        ensemble(torch.rand(1, 3, 28, 28))
+        member_probabilities(ensemble, torch.rand(1, 3, 28, 28))
     names = [kind.__name__ for kind in calls]
     assert (names.count("Dinov2Attention"), names.count("Dinov2MLP")) == (3 + 3, 2 + 2 * 3)
 

@@ -15,6 +15,7 @@ from agriuq.run.saved_run import Run
 from agriuq.training import loop
 from agriuq.training.train import train
 from tests import tiny
+from tests.inference.members import member_probabilities
 
 IMAGE = draw_field(50, 64, 7)[0]
 CPU = choose_hardware("cpu", "fp32")
@@ -25,7 +26,7 @@ def test_frozen_blocks_run_once_and_adapted_ones_for_each_member(run):
     for member in ensemble.members:
         for index, stage in enumerate(member.stages()):
             stage.register_forward_hook(lambda *_, i=index: calls.__setitem__(i, calls[i] + 1))
-    ensemble(torch.rand(1, 3, 28, 28))
+    member_probabilities(ensemble, torch.rand(1, 3, 28, 28))
     assert calls == [1, 1, 1, 3, 3]
 
 

@@ -20,6 +20,7 @@ from agriuq.models.table import FAMILIES
 from agriuq.training import loop
 from agriuq.training.train import train
 from tests import tiny
+from tests.inference.members import member_probabilities
 
 SIDE = 32
 ONE_OF_EACH_KIND = "st_lora", "lora_ensemble", "singular_bnn", "ddu"
@@ -144,7 +145,7 @@ def test_a_method_keeps_the_contract(
     run = train(config, tmp_path / "whole", device="cpu")
     images, labels = unseen(task)
     predictor = agriuq.load(run.path, device="cpu", backend="torch")
-    log_p = predictor.ensemble(images)
+    log_p = member_probabilities(predictor.ensemble, images).log()
 
     assert len(log_p) == METHODS[name].fixed.get("members", 2)
     accuracy = (log_p.exp().mean(0).argmax(1) == labels).float().mean()

@@ -21,6 +21,7 @@ from agriuq.models.families import build_model
 from agriuq.run.networks import load_members, read_tensors
 from agriuq.training.train import train
 from tests import tiny
+from tests.inference.members import member_probabilities
 
 IMAGE = draw_field(40, 50, 0)[0]
 
@@ -36,7 +37,7 @@ def prepared(section, *assignments):
 
 @pytest.mark.parametrize("family", ["vit", "smp"])
 def test_the_manuals_new_method_runs_as_it_is_printed(family, data, models, tmp_path, monkeypatch):
-    manual = (tiny.ROOT / "docs/methods.md").read_text().partition("## Adding a method")[2]
+    manual = (tiny.ROOT / "docs/topics/methods.md").read_text().partition("## Adding a method")[2]
     monkeypatch.setattr(METHODS, "_entries", dict(METHODS))
     exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], {"__name__": "example"})
     run = train(tiny.config(data, models[family], "method.name=row_gains"), tmp_path)
@@ -107,12 +108,12 @@ def test_euler_draws_divide_among_adapters_and_deterministic_mode_has_none(data,
     assert [member.place for member in run.manifest.members] == [0, 1] * 3
     assert len(run.files) == 1 and "members 1 to 6" in tiny.cli("info", run.path).out
     images = torch.rand(1, 3, 28, 28)
-    drawn, again = (agriuq.load(run.path).ensemble(images) for _ in range(2))
+    drawn, again = (member_probabilities(agriuq.load(run.path).ensemble, images) for _ in range(2))
     assert torch.equal(drawn, again) and len(drawn.unique(dim=0)) == 6
     means = load_members(run, merge=False, deterministic=True)
     assert all((layer.c == 1).all() for mean in means for layer in adapters_in(mean.encoder))
-    found = agriuq.load(run.path, deterministic=True).ensemble(images)
-    torch.testing.assert_close(found, torch.stack([mean(images) for mean in means]))
+    found = member_probabilities(agriuq.load(run.path, deterministic=True).ensemble, images)
+    torch.testing.assert_close(found.log(), torch.stack([mean(images) for mean in means]))
     tiny.cli("evaluate", run.path, "--out", tmp_path, "--set", "predict.deterministic=true")
     assert len(tiny.read_json(tmp_path / "metrics.json")["members"]) == 2
 

@@ -67,7 +67,8 @@ def student_config(teacher: Predictor, overrides: Overrides, weights: str | None
     family = model.family
     steps = 3 * teacher.run.manifest.members[-1].step
     if config.task == "segmentation" and (family == "lite" or not model.model_fields_set):
-        return resolve(apply_overrides(overlay(settings, _lite(config, steps)), overrides), "--set")
+        lite = overlay(_small_network(config, steps), {"model": {"family": "lite"}})
+        return resolve(apply_overrides(overlay(settings, lite), overrides), "--set")
     settings["train"] = {"dice": 0}
     keeps_vit = config.model.family == family == "vit"
     defaults = _coarse_vit(config, steps, weights) if keeps_vit else _small_network(config, steps)
@@ -79,12 +80,6 @@ def student_config(teacher: Predictor, overrides: Overrides, weights: str | None
     if (student.model.architecture, student.model.options) == ("unet", {}):
         return resolve(overlay(settings, {"model": _SMALL_UNET}), "--set")
     return student
-
-
-def _lite(teacher: Config, steps: int) -> RawConfig:
-    """Return the settings of the default student in segmentation."""
-    settings = _small_network(teacher, steps)
-    return overlay(settings, {"model": {"family": "lite"}})
 
 
 def _coarse_vit(teacher: Config, steps: int, weights: str | None) -> RawConfig:

@@ -170,11 +170,14 @@ class DistillationDataset:
             self._parts = _in_equal_areas(training, allowed)
         else:
             self._parts = [part for pair in zip_longest(training, allowed) for part in pair if part]
-        parts = [(p.image, *map(int, astuple(p.window)), p.bands, p.nodata) for p in self._parts]
+        chosen = [
+            (part.image, *map(int, astuple(part.window)), part.bands, part.nodata)
+            for part in self._parts
+        ]
         return Teacher(
             method=run.manifest.config.method.name,
             members=self.teacher.backend.member_count,
-            digest=digest(teacher=self.teacher.signature, pixels=self.max_pixels, parts=parts),
+            digest=digest(teacher=self.teacher.signature, pixels=self.max_pixels, parts=chosen),
         )
 
     @torch.no_grad()

@@ -9,7 +9,7 @@ from tests import tiny
 
 
 def example(title):
-    manual = (tiny.ROOT / "docs/adapt.md").read_text().partition(f"## {title}")[2]
+    manual = (tiny.ROOT / "docs/tutorials/own-modules.md").read_text().partition(f"## {title}")[2]
     names = {}
     torch.manual_seed(0)
     exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], names)
