@@ -14,6 +14,8 @@ import pytest
 FLAGS = """headless disable-gpu disable-quic no-first-run disable-background-networking
     disable-component-update disable-sync remote-debugging-pipe"""
 LOGGED = "Log.entryAdded", "Runtime.consoleAPICalled", "Runtime.exceptionThrown"
+SCRIPT = r"(?s)(?<=<script>).*?(?=</script>)"
+"""Leaflet's code names addresses that it never asks for, and its buttons point to #."""
 PATIENCE = 120
 
 
@@ -45,7 +47,7 @@ class Browser:
         """The page as Chromium has built it, which must log nothing and point to no other file."""
         page, logged = self._load(path)
         assert not logged, f"the page logged {logged}"
-        sources = set(re.findall(r'(?:src|href)="(.{5})', page))
+        sources = set(re.findall(r'(?:src|href)="([^#].{4})', re.sub(SCRIPT, "", page)))
         assert sources == {"data:"}, f"the page points to {sources}"
         assert "<b>" not in page, "text became markup"
         return page

@@ -1,19 +1,17 @@
 """What the report pages of `plots`, `spray` and `scout` share: the header and the viewer."""
 
 import base64
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from agriuq.digests import bytes_digest
 from agriuq.field.orthomosaic import Orthomosaic
+from agriuq.field.viewer.leaflet import leaflet_style, viewer_script
 from agriuq.field.viewer.scene import Scene, scenes_as_json
 from agriuq.reporting.html import write_page
 from agriuq.run.saved_run import Run
-
-_SCRIPTS = "map.js", "curves.js", "page.js"
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,7 @@ class FieldPage:
 
         The page may run the viewer's script, which its policy names by digest, and no other.
         """
-        viewer = files("agriuq.field.viewer")
-        script = "".join((viewer / name).read_text("utf-8") for name in _SCRIPTS)
+        script = viewer_script("map.js", "curves.js", "page.js")
         write_page(
             self.path,
             f"field/{kind}/page.html",
@@ -55,6 +52,7 @@ class FieldPage:
             scenes=scenes,
             scenes_json=scenes_as_json(scenes, self.run.manifest.classes),
             script=script,
-            script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            script_digest=base64.b64encode(bytes.fromhex(bytes_digest(script.encode()))).decode(),
+            leaflet_style=leaflet_style(),
             **values,
         )

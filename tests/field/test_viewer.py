@@ -1,6 +1,8 @@
 """The pages of `plots`, `spray` and `scout` as a reader uses them, offline and on a phone."""
 
+import io
 import json
+import re
 import shutil
 from contextlib import closing
 
@@ -19,6 +21,7 @@ from tests import tiny
 from tests.field.test_plots import PLAIN, table, write_geojson
 
 MARKUP = "</script><b>1</b><img src=x onerror=alert(1)>"
+SCALE = ".leaflet-control-scale-line"
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +42,7 @@ def phone():
         def open_file(path):
             page = context.new_page()
             page.goto(path.as_uri())
-            expect(page.locator("#scale")).to_contain_text(" m")
+            expect(page.locator(SCALE)).to_have_text(re.compile(r"\d+ c?m$"))
             assert page.evaluate("document.documentElement.scrollWidth") <= 360
             return page
 
@@ -80,19 +83,23 @@ def test_a_plot_is_clicked_sorted_and_zoomed_and_its_id_stays_text(
         assert column(page, 2) == [*order, "–"]
 
     def bar_in_pixels_a_metre():
-        return page.locator("#scale").bounding_box()["width"] / float(
-            page.inner_text("#scale")[:-2]
-        )
+        length, unit = page.inner_text(SCALE).split()
+        metres = float(length) * {"m": 1, "cm": 0.01}[unit]
+        return page.locator(SCALE).bounding_box()["width"] / metres
 
     assert bar_in_pixels_a_metre() == pytest.approx(100 * zoom, rel=0.01)
-    page.click("#zoom-in")
-    page.wait_for_timeout(100)
+    page.get_by_label("Zoom in").click()
+    expect(page.locator(SCALE)).to_have_text("50 cm")
     assert bar_in_pixels_a_metre() == pytest.approx(200 * zoom, rel=0.01)
     page.select_option("#colour", "")
     page.uncheck(".overlay")
-    page.wait_for_timeout(100)
-    drawn = page.evaluate("[...map.context.getImageData(...map.toScreen(150.5, 165.5), 1, 1).data]")
-    np.testing.assert_allclose(drawn[:3], tiny.read_raster(mosaic)[:3, 165, 150], atol=25)
+    shown = np.asarray(Image.open(io.BytesIO(page.locator("#map").screenshot())))
+    rows, columns = np.ogrid[160:170, 160:200]  # Beside the plots.
+    top, left = (2 * zoom * (at + 0.5 - middle) for at, middle in ((rows, 120), (columns, 150)))
+    drawn = shown[(top + box["height"] / 2).astype(int), (left + box["width"] / 2).astype(int)]
+    photo = np.moveaxis(tiny.read_raster(mosaic)[:3], 0, 2)[rows, columns]
+    assert np.abs(drawn[..., :3].astype(int) - photo).mean() < 8
+    assert "Vladimir Agafonkin" in (out / "f_plots.html").read_text("utf-8")
 
 
 def test_a_season_has_curves_and_leads_with_its_flags(assured, mosaic, tmp_path, phone):

@@ -94,7 +94,7 @@ function showTable() {
 
 function goTo(feature) {
   choose(feature);
-  if (feature.rings.length) map.fit(feature.box, 2.5);
+  if (feature.rings.length) map.goTo(feature);
   $("viewer").scrollIntoView({ block: "center" });
 }
 
@@ -110,7 +110,7 @@ function heading({ title }, place) {
 }
 
 function showFlight() {
-  map.show(scene(), [...document.querySelectorAll(".pictures")[$("flight").selectedIndex].children]);
+  map.show(scene());
   colourOutlines();
   showTable();
   choose(scene().features.find(({ index }) => index === map.chosen));
@@ -127,6 +127,7 @@ $("table").tHead.append(element("tr", {}, ...columns.map(heading)));
 $("flight").onchange = showFlight;
 $("colour").onchange = colourOutlines;
 $("filter").oninput = showTable;
+$("fit").onclick = () => map.fitWhole();
 for (const box of document.querySelectorAll(".overlay")) box.onchange = () => map.redraw();
 addEventListener("resize", showCurves);
 showFlight();

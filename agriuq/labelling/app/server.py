@@ -7,18 +7,18 @@ import threading
 import webbrowser
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import Annotated, Any
 
 import fastapi
 import uvicorn
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse
 from PIL import Image
 from pydantic import BaseModel, Field
 
 from agriuq.errors import BusyError, UserError, explaining_os_errors, printable
+from agriuq.field.viewer.leaflet import leaflet_style, viewer_script
 from agriuq.labelling.app.overlays import Overlay, paint_labels, paint_overlay
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
 from agriuq.labelling.app.project_maps import MapSource
@@ -32,7 +32,6 @@ from agriuq.run.saved_run import Run
 
 _HOST, _USUAL_PORT = "127.0.0.1", 8765
 _STATIC = Path(__file__).with_name("static")
-_LEAFLET = {"leaflet.js": "index.js", "leaflet.css": "leaflet/leaflet.css"}
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
@@ -138,9 +137,8 @@ def _refusal(status: int, message: str) -> Response:
 
 
 def _add_page(app: FastAPI, token: str) -> None:
-    leaflet = Path(str(distribution("nicegui").locate_file("nicegui/elements/leaflet/dist")))
-    files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
-    files |= {name: leaflet / path for name, path in _LEAFLET.items()}
+    texts = {p.name: p.read_text("utf-8") for p in _STATIC.iterdir() if p.suffix in _MEDIA_TYPES}
+    texts |= {"leaflet.js": viewer_script(), "leaflet.css": leaflet_style()}
 
     @app.get("/")
     def page() -> Response:
@@ -148,9 +146,9 @@ def _add_page(app: FastAPI, token: str) -> None:
 
     @app.get("/static/{name}")
     def static(name: str) -> Response:
-        if name not in files:
+        if name not in texts:
             return _refusal(404, "There is no such file.")
-        return FileResponse(files[name], media_type=_MEDIA_TYPES[files[name].suffix])
+        return Response(texts[name], media_type=_MEDIA_TYPES[Path(name).suffix])
 
 
 def _add_tiles(app: FastAPI, session: Session) -> None:

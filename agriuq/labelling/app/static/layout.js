@@ -1,6 +1,5 @@
 // Laying out a trial's plots: the user clicks its four corners, and sees the grid on the photo.
 
-const { leaflet: L } = await import(`./leaflet.js${location.search}`);
 const { get, post, Refusal } = await import(`./server.js${location.search}`);
 
 const STEPS = [
@@ -9,7 +8,7 @@ const STEPS = [
   "Click the opposite corner of the trial.",
   "Click the outer corner at the start of the last range.",
 ];
-const FIELDS = ["rows", "ranges", "row-alley", "range-alley", "border"];
+const FIELDS = ["rows", "ranges", "row-alley", "range-alley", "border", "fieldbook"];
 const STYLE = { color: "#ffe14d", weight: 1.5, fill: false };
 const MOST_LABELS = 300;
 const $ = (id) => document.getElementById(id);
@@ -56,12 +55,13 @@ export class LayoutEditor {
 
   get layout() {
     const [rows, ranges, rowAlley, rangeAlley, border] = FIELDS.map((id) => Number($(id).value));
-    const { corners } = this;
-    return { corners, rows, ranges, alleys: [rowAlley, rangeAlley], border, serpentine: $("serpentine").checked };
+    const [serpentine, fieldbook] = [$("serpentine").checked, $("fieldbook").value.trim()];
+    return { corners: this.corners, rows, ranges, alley: [rowAlley, rangeAlley], border, serpentine, fieldbook };
   }
 
-  tell(text, command = "") {
+  tell(text, warnings = [], command = "") {
     $("layout-text").textContent = text;
+    $("layout-warnings").textContent = warnings.join(" ");
     $("layout-command").textContent = command;
   }
 
@@ -79,7 +79,7 @@ export class LayoutEditor {
     this.show(answer.plots ?? []);
     $("save-layout").disabled = !answer.plots;
     const size = answer.size ? `Plots of ${answer.size.map((side) => +side.toPrecision(3)).join(" by ")} m. ` : "";
-    this.tell(answer.error ?? `${size}Drag a corner to move it.`);
+    this.tell(answer.error ?? `${size}Drag a corner to move it.`, answer.warnings);
   }
 
   async save() {
@@ -87,7 +87,7 @@ export class LayoutEditor {
     const answer = await this.ask("/layout/save");
     if (answer.error) return this.tell(answer.error);
     this.saved = answer.plots;
-    this.tell("Saved as plots.gpkg in the project. To join a field book, run this with --force --fieldbook CSV:", answer.command);
+    this.tell("Saved as plots.gpkg in the project. This command does the same:", answer.warnings, answer.command);
   }
 
   ask(path) {
@@ -121,9 +121,7 @@ export class LayoutEditor {
     this.labels.clearLayers();
     const seen = this.shapes.filter(({ bounds }) => this.leaflet.getBounds().contains(bounds.getCenter()));
     for (const { label, bounds } of seen.length > MOST_LABELS ? [seen[0], seen.at(-1)] : seen) {
-      const html = Object.assign(document.createElement("span"), { textContent: label });
-      const icon = L.divIcon({ className: "plot-label", html, iconSize: [80, 16] });
-      L.marker(bounds.getCenter(), { icon, interactive: false, keyboard: false }).addTo(this.labels);
+      plotLabel(bounds.getCenter(), label).addTo(this.labels);
     }
   }
 }

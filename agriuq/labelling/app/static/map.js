@@ -1,7 +1,6 @@
 // The Leaflet map: the photo, a model's map over it, the strokes and the check windows.
-// Its coordinates are the image's pixels, and zoom 0 shows them at full size.
+// It builds on field/viewer/pixel_map.js, which the page loads with Leaflet.
 
-const { leaflet: L } = await import(`./leaflet.js${location.search}`);
 const { address } = await import(`./server.js${location.search}`);
 
 const TILE = 256;
@@ -68,19 +67,16 @@ const OverlayLayer = L.GridLayer.extend({
 });
 
 export class FieldMap {
-  constructor(element) {
-    const crs = L.extend({}, L.CRS.Simple, { transformation: new L.Transformation(1, 0, 1, 0) });
-    this.leaflet = L.map(element, {
-      crs,
+  constructor(element, metresPerPixel) {
+    this.leaflet = pixelMap(element, {
       minZoom: LOWEST_ZOOM,
       maxZoom: HIGHEST_ZOOM,
       fadeAnimation: false,
-      attributionControl: false,
       doubleClickZoom: false,
       boxZoom: false,
       keyboard: false,
-      preferCanvas: true,
     });
+    new ScaleBar({ metresPerPixel }).addTo(this.leaflet);
     this.faded = this.leaflet.createPane("faded");
     this.faded.style.zIndex = 300;
     this.strokes = L.layerGroup().addTo(this.leaflet);

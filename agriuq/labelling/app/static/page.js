@@ -29,7 +29,7 @@ function element(tag, properties, ...children) {
 
 let state = await waitUntilOpen();
 const project = await get("/project");
-const map = new FieldMap($("map"));
+const map = new FieldMap($("map"), project.metresPerPixel);
 const outbox = new Outbox(project.folder, say);
 const layout = new LayoutEditor(map.leaflet, project.folder, () => choose({ window: null }));
 const viewKey = `agriuq view ${project.folder}`;
@@ -118,12 +118,6 @@ function source() {
   return state.current;
 }
 
-function lengthText(pixels) {
-  if (!project.metresPerPixel) return `${+pixels.toPrecision(3)} px`;
-  const metres = pixels * project.metresPerPixel;
-  return metres < 1 ? `${+(100 * metres).toPrecision(2)} cm` : `${+metres.toPrecision(3)} m`;
-}
-
 function render() {
   view.label = Math.min(view.label, state.classes.length - 1);
   const text = isGone ? GONE : Date.now() < message.until ? message.text : state.error;
@@ -149,7 +143,7 @@ function renderTools() {
       button.ariaPressed = button.dataset[name] === view[name];
     }
   }
-  $("size-text").textContent = lengthText(brushWidth());
+  $("size-text").textContent = lengthText(brushWidth(), project.metresPerPixel);
   $("undo").disabled = !state.canUndo;
   const moves = activeTool() === "move";
   $("map").classList.toggle("drawing", !moves);
@@ -192,12 +186,6 @@ function renderMap() {
   $("layout-form").hidden = !layout.isOpen;
   $("hint").hidden = Boolean(open) || layout.isOpen || !hint;
   $("hint").textContent = hint ?? "";
-
-  const unit = (project.metresPerPixel ?? 1) / map.magnification;
-  const decade = 10 ** Math.floor(Math.log10(140 * unit));
-  const length = decade * [5, 2, 1].find((factor) => factor * decade <= 140 * unit);
-  $("scale").style.width = `${length / unit}px`;
-  $("scale").textContent = lengthText(length / (project.metresPerPixel ?? 1));
 }
 
 function renderCheck() {
@@ -502,7 +490,7 @@ function welcome() {
 $("photo").append(...project.images.map(({ name }, index) => new Option(name, index)));
 $("lay-out").hidden = !project.isMosaic;
 $("photos").hidden = project.images.length < 2;
-$("panel").inert = $("view").hidden = $("scale").hidden = false;
+$("panel").inert = $("view").hidden = false;
 $("opening").hidden = true;
 if (state.sources.finished && !project.hasRun) view.source = "finished";
 goToAddress();
