@@ -1,63 +1,73 @@
-"""Changing keys in the text of a config, with its comments and its layout left as they are."""
+"""Changing keys in the text of a config, with its comments and its order left as they are."""
 
+import io
 import json
+import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML, CommentedMap, CommentToken
+from ruamel.yaml.error import CommentMark
+from ruamel.yaml.resolver import VersionedResolver
+from yaml import safe_dump
 
-from agriuq.config.parsing import parse_yaml
-from agriuq.errors import UserError
+from agriuq.config.parsing import LARGEST_CONFIG, parse_yaml
+
+
+class _AsWritten(VersionedResolver):
+    """A resolver that takes all values for text, so that `064` or `1e-3` keeps its spelling."""
+
+    @property
+    def versioned_resolver(self) -> Any:
+        """The one pattern that is no text: a key without a value."""
+        return {"": [("tag:yaml.org,2002:null", re.compile(""))]}
 
 
 def edited_config(text: str, wanted: Mapping[str, Any]) -> str:
     """Return a config's text, changed to hold the `wanted` settings.
 
-    Only the keys that differ are written. A layout that does not allow that is written anew.
+    Only the keys that differ are written. The indentation becomes that of agriuq's own configs.
     """
-    with suppress(UserError):
-        edited, old = text, parse_yaml(text, "")
-        for section, keys in wanted.items():
-            for key, value in keys.items() if isinstance(keys, Mapping) else ():
-                # Compared as text, because the order of the classes matters.
-                if key not in (old.get(section) or {}) or repr(old[section][key]) != repr(value):
-                    edited = _with_key(edited, section, key, value)
-        if _in_any_order(parse_yaml(edited, "")) == _in_any_order(wanted):
-            return edited
-    return str(yaml.safe_dump(dict(wanted), sort_keys=False, allow_unicode=True))
-
-
-def _with_key(text: str, section: str, key: str, value: object) -> str:
-    """Return the text with one key of a section set, or added as its first."""
-    written = f"{key}: {json.dumps(value, ensure_ascii=False)}"
-    root = yaml.compose(text, yaml.SafeLoader)
-    sections = {name.value: node for name, node in root.value} if root else {}
-    if section not in sections:
-        return f"{text.rstrip()}\n{section}:\n  {written}\n"
-    node = sections[section]
-    if not (isinstance(node, yaml.MappingNode) and node.value):
+    old = parse_yaml(text, "the config")
+    if json.dumps(old) == json.dumps(wanted):
         return text
-    for name, old in node.value:
-        if name.value == key:
-            return f"{text[: name.start_mark.index]}{written}{text[_end(old) :]}"
-    first = node.value[0][0].start_mark
-    line_end = "\r\n" if "\r\n" in text else "\n"
-    gap = ", " if node.flow_style else line_end + " " * first.column
-    return f"{text[: first.index]}{written}{gap}{text[first.index :]}"
+    yaml, edited = YAML(), io.StringIO()
+    yaml.Resolver, yaml.preserve_quotes, yaml.width = _AsWritten, True, LARGEST_CONFIG
+    # ruamel.yaml would drop the comments above the mark that starts a document.
+    heading, mark, body = text.replace("\r\n", "\n").rpartition("\n---\n")
+    document = yaml.load(body)
+    _update(document, old, wanted, yaml)
+    yaml.dump(document, edited)
+    return f"{heading}{mark}{edited.getvalue()}".replace("\n", "\r\n" if "\r\n" in text else "\n")
 
 
-def _end(node: yaml.Node) -> int:
-    """Return where a value ends. A block's own end lies after the comments that follow it."""
-    if isinstance(node, yaml.CollectionNode) and not node.flow_style:
-        last = node.value[-1]
-        return _end(last[1] if isinstance(node, yaml.MappingNode) else last)
-    return int(node.end_mark.index)
+def _update(node: Any, old: Mapping[str, Any], wanted: Mapping[str, Any], yaml: YAML) -> None:
+    """Make a mapping of the document, which holds `old`, hold what is `wanted`."""
+    added = [key for key in wanted if key not in old]
+    for key in (key for key in old if key not in wanted):
+        if added:  # A renamed class takes over the comment of its line.
+            node.ca.items[added.pop(0)] = node.ca.items.get(key, [None] * 4)
+        del node[key]
+    if added and (lines := _cut_lines_below(node)):
+        node.ca.items[added[-1]] = [None, None, CommentToken(f"\n{lines}", CommentMark(0)), None]
+    for key, value in wanted.items():
+        if isinstance(value, Mapping) and isinstance(old.get(key), Mapping):
+            _update(node[key], old[key], value, yaml)
+        elif key not in old or old[key] != value:
+            # The name is quoted where a reader might mistake it, as with a class called `no`.
+            (name,) = yaml.load(safe_dump([key], allow_unicode=True))
+            node[name] = yaml.load(json.dumps(value, ensure_ascii=False))
+        node.move_to_end(key)
 
 
-def _in_any_order(settings: Mapping[str, Any]) -> dict[str, object]:
-    """Return settings in a form that compares equal whatever the order of a section's keys."""
-    return {
-        name: {k: json.dumps(v) for k, v in keys.items()} if isinstance(keys, Mapping) else keys
-        for name, keys in settings.items()
-    }
+def _cut_lines_below(node: Any) -> str:
+    """Remove and return the comment lines below a block. ruamel.yaml ties them to its last key."""
+    if not (node and isinstance(node, CommentedMap)) or node.fa.flow_style():
+        return ""
+    last = list(node)[-1]
+    comment = node.ca.items.get(last, [None] * 4)[2]
+    if comment is None or isinstance(node[last], CommentedMap):
+        return _cut_lines_below(node[last])
+    beside, _, below = comment.value.partition("\n")
+    comment.value = f"{beside}\n"
+    return str(below)
