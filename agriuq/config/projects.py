@@ -9,6 +9,22 @@ from agriuq.files import path_after_move
 CONFIG = "config.yaml"
 PLANTS, LINES, PHOTO_STROKES = "plants.gpkg", "strokes.gpkg", "strokes"
 """An orthomosaic's files of polygons and of lines, which lie over them, and the photos' folder."""
+LATEST, NEXT = "run", "run_next"
+"""The folder of the latest run, and that in which its successor is trained and calibrated."""
+
+
+def numbered_runs(project: Path) -> dict[int, Path]:
+    """Return the runs that a project has set aside, `run_1` and so on, by their rising numbers."""
+    endings = {path.name.removeprefix(f"{LATEST}_"): path for path in project.glob(f"{LATEST}_*")}
+    return dict(sorted((int(end), path) for end, path in endings.items() if end.isdecimal()))
+
+
+def another_flight(project: Path, images: object) -> str:
+    """Return the message for a project that is opened on images that were not labelled in it."""
+    return (
+        f"{project} holds the labels of another flight than {images}. Give the images that were "
+        "labelled, or change --out."
+    )
 
 
 def is_project(data: Mapping[str, Any]) -> bool:

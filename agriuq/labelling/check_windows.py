@@ -101,10 +101,10 @@ def add_windows(config_file: Path, count: int, run: Path | None, device: str) ->
                 )
             by_name = {image.name: image for image in images}
             drafts = {
-                replace(w, drafted=True): draft(by_name[w.image].block(w.window, data))
+                w: draft(by_name[w.image].block(w.window, data))
                 for w in track("Drafting the windows", waiting)
             }
-            _save_drafts(root, data, images, drafts, names)
+            _write_drafts(root, data, images, drafts, names)
     if lacks_key:
         wanted = overlay(settings, {"data": {"windows": data.windows}})
         write_text(config_file, edited_config(read_text(config_file), wanted))
@@ -137,6 +137,23 @@ def place_windows(
         for number, block in enumerate(islice(with_data(free), wanted), first)
         if block.window
     ]
+
+
+def save_drafts(
+    drafts: Mapping[CheckWindow, Labels],
+    read: Callable[[Collection[int]], Mapping[CheckWindow, Labels]],
+    save: Callable[[Mapping[CheckWindow, Labels | None]], object],
+) -> None:
+    """Save windows with their drafts, and record each draft's digest as it reads back.
+
+    Where a user has drawn, that stays. `read` returns the saved windows with some numbers, and
+    their labels. `save` gives windows their state and, unless they are None, those labels.
+    """
+    numbers = {window.number for window in drafts}
+    drawn = {window.number for window, labels in read(numbers).items() if np.ptp(labels)}
+    save({replace(w, drafted=True): None if w.number in drawn else drafts[w] for w in drafts})
+    saved = read(numbers - drawn)
+    save({replace(w, draft_digest=labels_digest(labels)): None for w, labels in saved.items()})
 
 
 def _run_drafter(run: Path, device: str) -> tuple[list[str], Callable[[Sample], Labels]]:
@@ -187,14 +204,14 @@ def _own_drafter(
     return draft
 
 
-def _save_drafts(
+def _write_drafts(
     root: Path,
     config: DataConfig,
     images: Sequence[FieldImage],
     drafts: Mapping[CheckWindow, Labels],
     names: Sequence[str],
 ) -> None:
-    """Save windows with their drafts, and record those. Where a user has drawn, that stays."""
+    """Write windows with their drafts into the files of a config, which need not exist yet."""
     path = windows_path(root, config)
     assert path
     config = config.model_copy(update={"classes": {name: i for i, name in enumerate(names)}})
@@ -209,12 +226,7 @@ def _save_drafts(
         samples = read_windows(root, config, saved).samples if saved else []
         return {w: sample.read_labels() for w, sample in zip(saved, samples, strict=True)}
 
-    numbers = {window.number for window in drafts}
-    drawn = {window.number for window, labels in saved_labels(numbers).items() if np.ptp(labels)}
-    windows = {w: None if w.number in drawn else labels for w, labels in drafts.items()}
-    make_edit(path.parent, files.saving(windows, label_names(names), simplify=True))
-    recorded = [
-        replace(window, draft_digest=labels_digest(labels))
-        for window, labels in saved_labels(numbers - drawn).items()
-    ]
-    make_edit(path.parent, files.saving(dict.fromkeys(recorded), label_names(names)))
+    def save(windows: Mapping[CheckWindow, Labels | None]) -> None:
+        make_edit(path.parent, files.saving(windows, label_names(names), simplify=True))
+
+    save_drafts(drafts, saved_labels, save)

@@ -1,27 +1,29 @@
 """Finishing a project: the commands that train, calibrate and map it, run one after another."""
 
+import multiprocessing
 import os
-import re
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from agriuq.config.parsing import assignment, read_config
-from agriuq.config.projects import CONFIG
+from agriuq.config.parsing import read_config
+from agriuq.config.projects import CONFIG, LATEST, NEXT, numbered_runs
 from agriuq.errors import UserError, explaining_os_errors, printable
 from agriuq.files import publishing_path
+from agriuq.labelling.commands import Command, call_in_process
 from agriuq.labelling.project import Project
-from agriuq.labelling.project_runs import LATEST, NEXT, free_folders
+from agriuq.progress import ProgressEvent
 from agriuq.run.saved_run import Run
 from agriuq.shell import command_line
 
 MAPS, CACHE = "maps", ".cache"
-_PROGRESS_LINE = re.compile(r"(\D+?) +(\d+)%  (.*)")
+_FLIGHT_KEYS = {"root", "images", "windows", "nodata"}
+"""The keys of `data` that lead another flight's run to the project's check windows."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,7 @@ class FolderStep:
             self.source.rename(self.target)
 
 
-Step = FolderStep | Sequence[str]
-"""What finishing does to a folder, or the arguments of a command."""
+Step = FolderStep | Command
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class FinishPlan:
         """
         folder, data = project.folder, project.config.data
         copy_of = None if project.strokes else given_run
-        latest, free = folder / LATEST, free_folders(folder)
+        latest, first_free = folder / LATEST, 1 + max(numbered_runs(folder), default=0)
+        free = (folder / f"{LATEST}_{number}" for number in count(first_free))
         is_usable = partial(_is_usable, project=project, copy_of=copy_of)
         in_place = is_usable(latest) if latest.exists() else not (folder / NEXT).exists()
         run, steps = latest if in_place else folder / NEXT, list[Step]()
@@ -75,29 +77,23 @@ class FinishPlan:
         if run.exists() and not is_begun:
             steps.append(FolderStep(run, next(free)))
         if not copy_of:
-            steps.append(["train", str(folder / CONFIG), "--out", str(run), "--resume"])
+            steps.append(Command("train", [folder / CONFIG], {"out": run, "resume": True}))
         elif not is_begun:
             steps.append(FolderStep(copy_of, run, is_copy=True))
-        nodata = [] if data.nodata is None else [f"--nodata={data.nodata:g}"]
         if any(window.checked for window in project.windows):
-            keys = {"root": data.root, "images": data.images, "windows": data.windows}
-            other_flight = [
-                f"--set={assignment(f'data.{key}', value)}" for key, value in keys.items()
-            ]
-            steps.append(["calibrate", str(run), *([*other_flight, *nodata] if copy_of else [])])
+            flight = data.model_dump(include=_FLIGHT_KEYS if copy_of else set(), exclude_none=True)
+            overrides = {f"data.{key}": value for key, value in flight.items()}
+            steps.append(Command("calibrate", [run], {"overrides": overrides}))
         if not in_place:
             steps += [FolderStep(latest, next(free))] if latest.exists() else []
             steps.append(FolderStep(run, latest))
-        maps = "--out", str(folder / MAPS), "--compact"
-        return cls(latest, [*steps, ["predict", str(latest), str(data.images), *maps, *nodata]])
+        maps = {"out": folder / MAPS, "compact": True, "nodata": data.nodata}
+        return cls(latest, [*steps, Command("predict", [latest, data.images], maps)])
 
     @property
     def lines(self) -> list[str]:
         """The steps as a user would type them."""
-        return [
-            step.line if isinstance(step, FolderStep) else command_line("agriuq", *step)
-            for step in self.steps
-        ]
+        return [step.line for step in self.steps]
 
 
 @dataclass(eq=False)
@@ -111,10 +107,10 @@ class Finishing:
     share: float | None = None
     """How much of the current task is done, if that is known."""
     log: list[str] = field(default_factory=list)
-    """What the commands have printed, without their progress."""
+    """The news and the warnings of the commands, and any error."""
     is_running: bool = True
     failed: bool = False
-    _process: subprocess.Popen[str] | None = None
+    _process: BaseProcess | None = None
 
     def run(self, afterwards: Callable[[], None]) -> None:
         """Run the commands until one fails, and then call `afterwards`."""
@@ -123,8 +119,7 @@ class Finishing:
                 self._take_steps()
                 afterwards()
         except UserError as error:
-            self.log.append(printable(str(error)))
-            self.failed = True
+            self._show(error)
         finally:
             self.is_running = False
 
@@ -144,28 +139,30 @@ class Finishing:
                 return
             self.step += 1
 
-    def _run_command(self, command: Sequence[str]) -> None:
-        self.status, self.share = f"Starting {command[0]}", None
-        with subprocess.Popen(
-            [sys.executable, "-X", "utf8", "-m", "agriuq", *command],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        ) as self._process:
-            if self.failed:  # It was stopped between two commands.
-                self._process.terminate()
-            for line in self._process.stdout or ():
-                self._read(line.rstrip())
-        if self._process.returncode:
-            self.failed = True
+    def _run_command(self, command: Command) -> None:
+        self.status, self.share = f"Starting {command.name}", None
+        context = multiprocessing.get_context("spawn")
+        events, sender = context.Pipe(duplex=False)
+        process = context.Process(target=call_in_process, args=(command, sender))
+        with sender:
+            process.start()
+        self._process = process
+        if self.failed:  # It was stopped between two commands.
+            process.terminate()
+        with events, suppress(EOFError):
+            while True:
+                self._show(events.recv())
+        process.join()
+        self.failed = self.failed or bool(process.exitcode)
 
-    def _read(self, line: str) -> None:
-        if progress := _PROGRESS_LINE.fullmatch(line):
-            self.status, self.share = f"{progress[1]}: {progress[3]}", int(progress[2]) / 100
-        elif line:
-            self.log.append(line)
+    def _show(self, event: ProgressEvent | UserError) -> None:
+        if isinstance(event, UserError):
+            self.log.append(printable(str(event)))
+            self.failed = True
+        elif event.share is None:
+            self.log.append(printable(event.text))
+        else:
+            self.status, self.share = f"{event.text}: {event.status}", event.share
 
 
 def _is_usable(run: Path, project: Project, copy_of: Path | None) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from agriuq.classes import Class
 from agriuq.config.parsing import RawConfig, read_config, validate
-from agriuq.config.projects import CONFIG
+from agriuq.config.projects import CONFIG, another_flight
 from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Dataset, Labels
 from agriuq.datasets.formats.class_names import listed_classes, map_classes, normalise_name
@@ -18,20 +18,13 @@ from agriuq.datasets.messages import join_messages
 from agriuq.datasets.weak.flight_record import FlightRecord
 from agriuq.datasets.weak.reading import WeakField
 from agriuq.datasets.weak.strokes import Stroke, StrokePainter, read_strokes
-from agriuq.datasets.weak.windows import (
-    CheckWindow,
-    labels_digest,
-    list_windows,
-    read_windows,
-    windows_path,
-)
+from agriuq.datasets.weak.windows import CheckWindow, list_windows, read_windows, windows_path
 from agriuq.errors import UserError
 from agriuq.files import file_state
 from agriuq.geo.grid import window_box
-from agriuq.labelling.check_windows import place_windows
+from agriuq.labelling.check_windows import place_windows, save_drafts
 from agriuq.labelling.edits import Edit, InvalidEditError, complete_edit, make_edit
 from agriuq.labelling.project_config import changing_classes, write_settings
-from agriuq.labelling.project_flight import adopt_flight
 from agriuq.labelling.stroke_files import StrokeFiles, stroke_files
 from agriuq.labelling.window_files import WindowFiles, label_names, window_files
 
@@ -73,7 +66,7 @@ class Project:
         self._record = FlightRecord(self._window_files.path)
         self._stroke_files.create()
         self._read(self._file_states())
-        adopt_flight(folder, self._record, self.field, self.windows, self.strokes)
+        self._record_labelled_images()
         write_settings(folder, settings)
         self.refresh()
         self._add_unknown_classes()
@@ -126,7 +119,8 @@ class Project:
                     f"That is check window {window.number}, which the model must not learn from. "
                     "Paint beside it, or open it under Check."
                 )
-        self._record.add([self.images[stroke.image]])
+        if all(earlier.image != stroke.image for earlier in self.strokes):
+            self._record.add([self.images[stroke.image]])
         eraser = stroke if stroke.is_polygon else None
         self._make_undoable(self._stroke_files.painting(self.strokes, stroke, eraser))
 
@@ -178,17 +172,14 @@ class Project:
 
     def draft_window(self, number: int, draft: Labels) -> None:
         """Give a check window a model's labels to correct, unless a user has drawn in it."""
-        window = replace(self.window(number), drafted=True)
         self._redos = []
-        if np.ptp(self.window_labels(number)):
-            self._make(self._saving_windows({window: None}))
-            return
         # A model's draft may still have a class that was taken back a moment ago.
         is_known = (draft < len(self.classes)) | (draft == IGNORE)
-        labels = np.where(is_known, draft, 0).astype(np.uint8)
-        self._make(self._saving_windows({window: labels}), number)
-        recorded = replace(window, draft_digest=labels_digest(self.window_labels(number)))
-        self._make(self._saving_windows({recorded: None}), number)
+        save_drafts(
+            {self.window(number): np.where(is_known, draft, 0).astype(np.uint8)},
+            read=lambda numbers: {self.window(n): self.window_labels(n) for n in numbers},
+            save=lambda windows: self._make(self._saving_windows(windows), number),
+        )
 
     def add_windows(self, count: int) -> None:
         """Place up to `count` more check windows, which get their drafts when they are opened."""
@@ -215,9 +206,7 @@ class Project:
         if index > min(len(classes), _MOST_CLASSES - 1):
             raise InvalidEditError(f"There is room for {_MOST_CLASSES} classes.")
         if index < len(classes):
-            # Windows that are drafted later get the new name too, so undoing is renaming again.
-            undo = partial(self._renaming, index, classes[index].name)
-            self._make_undoable(self._renaming(index, name), plan_undo=lambda _: undo())
+            self._rename_class(index, name)
             return
         unticked = dict.fromkeys(replace(w, checked=False) for w in self.windows if w.checked)
         edit = [
@@ -258,17 +247,31 @@ class Project:
             raise UserError(f"{self.folder / CONFIG} lacks data.windows. Restore that key.")
         return window_files(path, self.config.data, self.field.images)
 
+    def _record_labelled_images(self) -> None:
+        """Record the images that have labels, or raise `UserError` if they are another flight's."""
+        names = {window.image for window in self.windows} | {s.image for s in self.strokes}
+        labelled = [image for name, image in self.images.items() if name in names]
+        if names and not labelled:
+            raise UserError(another_flight(self.folder, self.config.data.images))
+        self._record.require_same(labelled)
+        self._record.add(labelled)
+
     def _saving_windows(self, windows: Mapping[CheckWindow, Labels | None]) -> Edit:
         return self._window_files.saving(windows, label_names(self.names)) if windows else []
 
-    def _renaming(self, index: int, name: str) -> Edit:
-        names = [*self.names[:index], name, *self.names[index + 1 :]]
-        is_renamed = partial(self._has_label, index)
-        return [
-            *changing_classes(self.folder, names),
-            *self._stroke_files.renaming(is_renamed, name),
-            *(self._window_files.renaming(is_renamed, name) if self.windows else []),
-        ]
+    def _rename_class(self, index: int, name: str) -> None:
+        old, is_renamed = self.names, partial(self._has_label, index)
+
+        def renaming(name: str) -> Edit:
+            windows = self._window_files.renaming(is_renamed, name) if self.windows else []
+            return [*self._stroke_files.renaming(is_renamed, name), *windows]
+
+        def take_back(undo: Edit) -> Edit:
+            # Windows that are drafted later get the new name too, so labels are renamed again.
+            return [*(c for c in undo if c.file == self.folder / CONFIG), *renaming(old[index])]
+
+        config = changing_classes(self.folder, [*old[:index], name, *old[index + 1 :]])
+        self._make_undoable([*config, *renaming(name)], plan_undo=take_back)
 
     def _has_label(self, label: int, name: str) -> bool:
         return map_classes([name], self.config.data, self.folder).labels[name] == label

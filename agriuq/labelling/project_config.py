@@ -14,17 +14,15 @@ from agriuq.datasets.formats.label_files import read_json, read_text
 from agriuq.datasets.init.weak_keys import add_image_keys, fourth_band_keys
 from agriuq.datasets.weak.blocks import photo_folder
 from agriuq.datasets.weak.draft import Draft, NoDraftError
-from agriuq.datasets.weak.flight_record import FlightRecord, PixelSample
 from agriuq.datasets.weak.reading import WeakField
-from agriuq.datasets.weak.windows import windows_path
 from agriuq.errors import BusyError, UserError
 from agriuq.files import write_json, write_text
 from agriuq.geo.geopackage import open_geopackage
 from agriuq.labelling.config_text import edited_config
 from agriuq.labelling.edits import Edit, TextChange, complete_edit
-from agriuq.labelling.project_runs import migrate_runs
 from agriuq.mapping.inputs import SUMMARY, summary_source
 from agriuq.progress import warn
+from agriuq.run.project_migration import migrate_project
 
 _HEADING = "# Written by agriuq label, which keeps the keys that you add. agriuq train takes it.\n"
 _FIRST_CLASSES = [Class(name, default_colour(i)) for i, name in enumerate(("soil", "plant"))]
@@ -46,8 +44,9 @@ def project_settings(source: Path, folder: Path, assignments: Sequence[str]) -> 
     if source.is_file():  # A link keeps its name, so the maps get the name that the user knows.
         images = source.parent.resolve() / source.name
     places = {"root": str(folder.resolve()), "images": str(images)}
+    earlier = None
     if (folder / CONFIG).exists():
-        _require_same_project(read_config(folder / CONFIG), folder, images, found["format"])
+        earlier = _project_images(folder, images, found["format"])
         _recover(folder)
         settings = read_config(folder / CONFIG)
     else:
@@ -56,7 +55,9 @@ def project_settings(source: Path, folder: Path, assignments: Sequence[str]) -> 
         data = {"format": found["format"], **places, "strokes": True, "labels": labels}
         settings = {"model": {"family": "lite"}, "data": data | {"windows": windows}}
     settings = assign(overlay(settings, {"data": places}), assignments)
-    validate(settings, folder / CONFIG)
+    config = validate(settings, folder / CONFIG)
+    if earlier:
+        migrate_project(folder, config.data, earlier)
     return settings
 
 
@@ -120,20 +121,13 @@ def _recover(folder: Path) -> None:
             with suppress(BusyError), open_geopackage(file):
                 pass  # Opening it rolls back a transaction that a kill has interrupted.
     complete_edit(folder)
-    migrate_runs(folder)
 
 
-def _require_same_project(settings: RawConfig, folder: Path, images: Path, kind: str) -> None:
-    """Raise `UserError` unless a config is a project's, and may be of those images.
-
-    An orthomosaic that the project has no record of must be like its earlier one, if that exists.
-    """
-    data = validate(settings, folder / CONFIG).data
-    windows = windows_path(folder, data)
-    if not (is_project(data.model_dump()) and data.images and windows):
+def _project_images(folder: Path, images: Path, kind: str) -> Path:
+    """Return the images that a config names. It must be a project's, and of that format."""
+    data = validate(read_config(folder / CONFIG), folder / CONFIG).data
+    if not (is_project(data.model_dump()) and data.images):
         raise UserError(f"{folder / CONFIG} was not written by agriuq label. Change --out.")
-    earlier, is_other = Path(data.images), data.format != kind
-    if not is_other and earlier.is_file() and not FlightRecord(windows).file.exists():
-        is_other = not PixelSample.of(earlier).matches(PixelSample.of(images))
-    if is_other:
-        raise UserError(f"{folder} holds the labels of {earlier}. For {images}, change --out.")
+    if data.format != kind:
+        raise UserError(f"{folder} holds the labels of {data.images}. For {images}, change --out.")
+    return Path(data.images)

@@ -2,14 +2,18 @@
 
 import shlex
 import shutil
+import threading
+import time
 from dataclasses import replace
 
 import pytest
 import yaml
 
 from agriuq import UserError
+from agriuq.config.projects import CONFIG
 from agriuq.demo.field import draw_field
 from agriuq.labelling.app.project_maps import ProjectMaps
+from agriuq.labelling.commands import Command
 from agriuq.labelling.finishing import Finishing, FinishPlan, FolderStep
 from agriuq.run.data import reconfigure
 from agriuq.run.saved_run import Run
@@ -21,21 +25,23 @@ QUICK = "model.architecture=test_efficientnet method.members=2 train.steps=4 tra
 SMALL = slice(300), slice(300)
 
 
-def finish(project, given_run=None, until=None):
+def finish(project, given_run=None, until=None, as_typed=False):
     """Take the plan's steps, and return the commands' names and the folders that are moved."""
     plan, taken = FinishPlan.of(project, given_run), []
     with pytest.MonkeyPatch.context() as patch:
 
         def run_command(job, command):
-            job.failed = command[0] == until
-            if not job.failed:
-                tiny.cli(*command)
+            job.failed = command.name == until
+            if as_typed and not job.failed:
+                tiny.cli(*shlex.split(command.line)[1:])
+            elif not job.failed:
+                command.call(lambda _: None)
 
         patch.setattr(Finishing, "_run_command", run_command)
         Finishing(plan).run(lambda: None)
     for step in plan.steps:
         is_move = isinstance(step, FolderStep)
-        taken.append(f"{step.source.name} to {step.target.name}" if is_move else step[0])
+        taken.append(f"{step.source.name} to {step.target.name}" if is_move else step.name)
     return taken
 
 
@@ -96,7 +102,8 @@ def test_run_is_the_latest_and_earlier_ones_are_kept(copy, finished):
     )
     finish(copy, until="calibrate")
     assert weights(folder / "run") == first != (second := weights(folder / "run_next"))
-    assert finish(copy) == ["train", "calibrate", "run to run_1", "run_next to run", "predict"]
+    steps = finish(copy, as_typed=True)
+    assert steps == ["train", "calibrate", "run to run_1", "run_next to run", "predict"]
     assert (weights(folder / "run_1"), weights(folder / "run")) == (first, second)
     mosaic, maps = copy.field.images[0].path, folder / "maps"
     options = "--grid=1", "--level=0.5", "--out", maps
@@ -128,7 +135,7 @@ def test_a_given_run_is_copied_once_and_then_follows_its_project(finished, tmp_p
     project = open_project(mosaic, tmp_path / "a/project")
     for window in project.windows[:2]:
         project.change_window(replace(window, checked=True), truth[window.window.slices].clip(0, 1))
-    assert finish(project, given) == ["run to run", "calibrate", "predict"]
+    assert finish(project, given, as_typed=True) == ["run to run", "calibrate", "predict"]
     assert len(FinishPlan.of(project, given).steps) == 2
     moved = (tmp_path / "a").rename(tmp_path / "b")
     assert "from 2 images" in tiny.cli("calibrate", moved / "project/run").out
@@ -155,3 +162,27 @@ def test_a_project_without_a_record_knows_its_flight_by_its_run(copy):
     tiny.write_raster(mosaic, draw_field(300, 300, 3)[0])
     with pytest.raises(UserError, match="labels of another flight"):
         open_project(mosaic, copy.folder)
+
+
+def test_a_commands_process_sends_its_error_and_ends_the_finishing(tmp_path):
+    folder, missing = tmp_path / "folder", Command("train", [tmp_path / "gone"], {"out": tmp_path})
+    folder.mkdir()
+    job = Finishing(FinishPlan(folder, [missing, FolderStep(folder, tmp_path / "moved")]))
+    job.run(lambda: None)
+    assert (job.failed, job.step, job.is_running) == (True, 0, False) and folder.exists()
+    (message,) = job.log
+    assert message.startswith(f"There is no config file {tmp_path / 'gone'}.")
+
+
+@pytest.mark.slow
+def test_a_training_reports_its_progress_until_it_is_stopped(copy):
+    options = {"out": copy.folder / "long", "overrides": {"train.steps": 100_000}}
+    job = Finishing(FinishPlan(copy.folder, [Command("train", [copy.folder / CONFIG], options)]))
+    thread = threading.Thread(target=job.run, args=[lambda: None])
+    thread.start()
+    while job.is_running and not job.status.startswith("Training"):
+        time.sleep(0.1)
+    job.stop()
+    thread.join(60)
+    assert job.status.startswith("Training") and 0 < job.share < 0.1, job.log
+    assert job.failed and not job.is_running and any("100" in line for line in job.log)

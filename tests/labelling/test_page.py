@@ -61,7 +61,7 @@ def tabs():
         def open_tab(address):
             page = context.new_page()
             page.goto(address)
-            expect(page.locator("#scale")).to_be_visible()
+            expect(page.locator(".leaflet-control-scale")).to_be_visible()
             return page
 
         yield open_tab
@@ -170,7 +170,7 @@ def test_the_whole_loop_with_a_reload_a_second_tab_and_a_kill(tmp_path, tabs):
         expect(page.locator("#window-title")).to_have_text("Window 10, model-labelled.")
         expect(page.locator("#needs")).to_contain_text("plots has enough")
         expect(page.locator("#scores")).to_contain_text(re.compile(r"mIoU 0\.\d+ 95%: "))
-        expect(page.locator("#warnings")).to_contain_text("the model's own map in every pixel")
+        expect(page.locator("#warnings")).to_contain_text("still the model's draft, untouched")
         expect_strokes(page, 6)
 
         page.click("#lay-out")
@@ -180,6 +180,9 @@ def test_the_whole_loop_with_a_reload_a_second_tab_and_a_kill(tmp_path, tabs):
             page.mouse.click(*(middle + corner - (350, 420)))
         page.fill("#rows", "2")
         expect(page.locator(".plot-label")).to_have_text(list("123456"))
+        (tmp_path / "book.csv").write_text("plot,entry\n1,A\n2,B\n3,C\n4,D\n5,E\n")
+        page.fill("#fieldbook", str(tmp_path / "book.csv"))
+        expect(page.locator("#layout-warnings")).to_contain_text("book.csv")
         page.click("#save-layout")
         expect(page.locator("#layout-command")).to_contain_text("--rows 2 --ranges 3")
         laid = shapely.from_wkb(pyogrio.raw.read(project / "plots.gpkg")[2])

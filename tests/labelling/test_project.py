@@ -29,7 +29,7 @@ def source(request, tmp_path):
 def test_a_linked_orthomosaic_is_mapped_under_the_links_name(tmp_path):
     (link := tmp_path / "june.tif").symlink_to(write_mosaic(tmp_path / "field"))
     project = open_project(link, tmp_path / "project")
-    assert str(link) in FinishPlan.of(project, None).steps[-1]
+    assert str(link) in FinishPlan.of(project, None).lines[-1]
     assert len(open_project(link.resolve(), tmp_path / "project").windows) == 30
 
 

@@ -1,6 +1,7 @@
 """That the edits of a project keep all that a user has added in QGIS or labelme."""
 
 import json
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -276,13 +277,32 @@ def test_a_config_keeps_its_comments(text):
     assert yaml.safe_load(edited) == wanted
     assert list(yaml.safe_load(edited)["data"]["classes"]) == ["y", "no"]
     assert all(comment in edited for comment in ("# Trial 7", "# here", "# last", "# end"))
+    assert edited.count("\r") == (edited.count("\n") if "\r" in text else 0)
+
+
+def test_a_config_changes_only_in_the_lines_of_its_changed_keys():
+    text = """# Trial 7
+---
+task: segmentation # as ever
+data:
+  block: 064
+  classes:
+    1: 0 # bare
+    maize: 1 # sown in May
+
+# Short, for a first look.
+train: {lr: 1e-3, crop: ~}
+"""
+    data = {"block": 64, "classes": {"1": 0, "crop!": 1, "weed": 2}, "windows": "a.gpkg"}
+    wanted = {"task": "classification", "data": data, "train": {"lr": 0.001, "crop": None}}
+    expected = text.replace("segmentation", '"classification"').replace("maize", "crop!")
+    expected = expected.replace("May\n", 'May\n    weed: 2\n  windows: "a.gpkg"\n')
+    assert edited_config(text, wanted) == expected
 
 
 def test_saving_a_layout_keeps_a_field_book_or_refuses(project):
     corners = [(100, 100), (500, 100), (500, 400), (100, 400)]
-    layout = ClickedLayout(
-        corners=corners, rows=2, ranges=2, alleys=(0, 0), border=0, serpentine=False
-    )
+    layout = ClickedLayout(corners=corners, rows=2, ranges=2)
     (mosaic,), file = project.field.images, project.folder / "plots.gpkg"
 
     def save(**changes):
@@ -299,3 +319,17 @@ def test_saving_a_layout_keeps_a_field_book_or_refuses(project):
             save(**other)
     assert gis.sql(file, "SELECT fid, entry FROM plots") == [(n, f"G{n}") for n in range(1, 5)]
     assert gis.sql(file, "SELECT text FROM notes") == [("wet",)]
+
+
+def test_a_layout_has_the_warnings_and_the_field_book_of_its_command(project, tmp_path):
+    (book := tmp_path / "my book.csv").write_text("plot,entry\n1,A\n2,B\n3,C\n4,D\n")
+    corners = [(-300, 100), (300, 100), (300, 400), (-300, 400)]
+    options = {"alley": (0.1, 0), "border": 0.05, "serpentine": True, "fieldbook": str(book)}
+    layout = ClickedLayout(corners=corners, rows=2, ranges=2, **options)
+    answer = layout.lay(project.field.images[0], project.folder, save=True)
+    file, query = project.folder / "plots.gpkg", "SELECT geom, range, row, entry FROM plots"
+    saved = gis.sql(file, query)
+    file.unlink()
+    said = tiny.cli(*shlex.split(answer["command"])[1:])
+    assert answer["warnings"] == said.err.splitlines() and "2 plots are not on" in said.err
+    assert gis.sql(file, query) == saved and [row[-1] for row in saved] == list("ABCD")

@@ -1,6 +1,5 @@
 """Map tiles of the photo, from an orthomosaic of any size or from one of many photos."""
 
-import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from rasterio.enums import Resampling
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.band_statistics import is_true_colour
 from agriuq.datasets.weak.blocks import FieldImage
+from agriuq.digests import digest
 from agriuq.files import publishing_path
 from agriuq.geo.band_roles import use_display_colours
 from agriuq.geo.images import holds_colour, open_image, open_raster
@@ -75,8 +75,10 @@ class PhotoTiles:
             if first.whole.area <= _QUICK_PIXELS or raster.dataset.overviews(1):
                 return
         stat = first.path.stat()
-        state = repr((stat.st_size, stat.st_mtime_ns, config.bands, config.nodata))
-        copy = cache / f"photo_{hashlib.sha256(state.encode()).hexdigest()[:12]}.tif"
+        state = digest(
+            size=stat.st_size, modified=stat.st_mtime_ns, bands=config.bands, nodata=config.nodata
+        )
+        copy = cache / f"photo_{state[:12]}.tif"
         if not copy.exists():
             report(0)
             for outdated in cache.glob("photo_*.tif"):

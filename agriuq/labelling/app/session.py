@@ -19,13 +19,13 @@ from agriuq.geo.images import open_raster
 from agriuq.labelling.app.photo_tiles import PhotoTiles
 from agriuq.labelling.app.project_maps import ProjectMaps
 from agriuq.labelling.app.trial_grid import PLOTS
+from agriuq.labelling.commands import Command
 from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.finishing import CACHE, MAPS, Finishing, FinishPlan
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import complete_settings
 from agriuq.progress import say
 from agriuq.run.saved_run import Run
-from agriuq.shell import command_line
 
 _SECONDS_BETWEEN_LOOKS = 2
 """How often the files are checked for another program's changes."""
@@ -221,10 +221,9 @@ class Session:
         mosaic, file, nodata = self.image(0), self.folder / PLOTS, self.project.config.data.nodata
         if not mosaic.is_mosaic:
             return None
-        words = ["agriuq", "plots", run, mosaic.path, file if file.exists() else "--grid=2"]
-        words += ["--count", self.project.names[1], "--out", self.folder / MAPS]
-        words += [] if nodata is None else [f"--nodata={nodata:g}"]
-        return command_line(*words)
+        grid, outlines = (None, [file]) if file.exists() else (2, [])
+        options = {"grid": grid, "count": self.project.names[1], "out": self.folder / MAPS}
+        return Command("plots", [run, mosaic.path, *outlines], options | {"nodata": nodata}).line
 
     def _model_status(self) -> str:
         live = self.maps.live

@@ -8,13 +8,12 @@ import shapely
 from pydantic import BaseModel, Field, FiniteFloat
 
 from agriuq.datasets.weak.blocks import FieldImage
-from agriuq.errors import UserError
+from agriuq.errors import UserError, printable
 from agriuq.field.layout.saving import save_plots
-from agriuq.field.layout.trial import TrialLayout
 from agriuq.field.plots.outlines import read_plots
 from agriuq.geo.grid import Shapes, apply_affine
 from agriuq.geo.images import open_raster
-from agriuq.shell import command_line
+from agriuq.labelling.commands import Command
 
 PLOTS = "plots.gpkg"
 _MOST_SHOWN = 10_000
@@ -27,28 +26,28 @@ class ClickedLayout(BaseModel):
     corners: list[tuple[FiniteFloat, FiniteFloat]] = Field(min_length=4, max_length=4)
     rows: int = Field(ge=1)
     ranges: int = Field(ge=1)
-    alleys: tuple[_Metres, _Metres]
-    border: _Metres
-    serpentine: bool
+    alley: tuple[_Metres, _Metres] = 0, 0
+    border: _Metres = 0
+    serpentine: bool = False
+    fieldbook: str = ""
 
     def lay(self, mosaic: FieldImage, folder: Path, save: bool) -> dict[str, Any]:
-        """Return the plots to draw, their size and the same as a command. `save` writes them."""
+        """Return the plots to draw, their size and warnings, and the command. `save` saves them."""
         if not mosaic.is_mosaic:
             raise UserError("Plots are laid out on an orthomosaic, and not on photos.")
         with open_raster(mosaic.path) as raster:
             transform = raster.dataset.transform
         corners = np.column_stack(transform @ np.transpose(self.corners))
-        trial = TrialLayout(
-            corners, self.rows, self.ranges, self.alleys, self.border, self.serpentine
-        )
-        plots = trial.lay_on(mosaic.path)
-        if save:
+        options = self.model_dump(exclude_defaults=True) | {"corners": corners}
+        # The page shows the warnings, which would otherwise fill the terminal as a corner moves.
+        plots = Command("layout", [mosaic.path], options).call(progress=lambda _: None)
+        if save:  # Unlike `force`, this refuses to lose the columns that a user has added.
             save_plots(plots, folder / PLOTS)
-        words = ["agriuq", "layout", str(mosaic.path), *trial.options, "--out", str(folder / PLOTS)]
         return {
             "plots": _drawn(apply_affine(~transform, plots.shapes), plots.columns["plot"].tolist()),
             "size": plots.size,
-            "command": command_line(*words),
+            "warnings": [printable(warning) for warning in plots.warnings],
+            "command": Command("layout", [mosaic.path], options | {"out": folder / PLOTS}).line,
         }
 
 

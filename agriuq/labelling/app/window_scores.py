@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from agriuq.calibration.outlook import windows_outlook
-from agriuq.calibration.uncorrected_windows import uncorrected_cause, window_state
+from agriuq.calibration.uncorrected_windows import State, uncorrected_cause, window_state
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Labels
 from agriuq.datasets.weak.windows import skipped_notes
@@ -45,21 +45,20 @@ def score_windows(maps: ProjectMaps) -> WindowFindings:
     with project.lock:
         names, windows, source = project.names, project.windows, maps.current
         checked = {w: project.window_labels(w.number) for w in windows if w.checked}
-    pairs, states = [], []
+    pairs, states = [], Counter[State]()
     for window, labels in checked.items():
         prediction = maps.predict(source, window.image, window.window)
         if prediction and len(prediction.probabilities) == len(names):
             pairs.append((prediction, np.where(prediction.valid, labels, np.uint8(IGNORE))))
-            states.append(window_state(window, labels, prediction.classes))
+            states[window_state(window, labels, prediction.classes)] += 1
     warnings = skipped_notes(windows)
-    with_plants = [(p, labels) for p, labels in pairs if ((labels > 0) & (labels < IGNORE)).any()]
-    if uncorrected := sum(np.array_equal(p.classes, labels) for p, labels in with_plants):
-        warnings.append(
-            f"{uncorrected} of the windows are the model's own map in every pixel. Mistakes that "
-            "were left in them make these scores too high."
-        )
-    if cause := uncorrected_cause(Counter(states)):
+    if cause := uncorrected_cause(states):
         warnings.append(f"{cause} Finishing will stop until you have corrected them.")
+    elif states["untouched"]:
+        warnings.append(
+            f"{states['untouched']} of the checked windows are still the model's draft, untouched. "
+            "Mistakes that were left in them make these scores too high."
+        )
     showing = {
         name: sum(label in labels for labels in checked.values())
         for label, name in enumerate(names[1:], 1)

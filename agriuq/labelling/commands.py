@@ -1,0 +1,79 @@
+"""Calls of agriuq's public functions, which the page makes and shows as commands to type."""
+
+import logging
+import traceback
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agriuq import api
+from agriuq.config.parsing import assignment
+from agriuq.environment import avoid_page_faults
+from agriuq.errors import UserError
+from agriuq.progress import LOGGER, ProgressCallback, ProgressEvent
+from agriuq.shell import command_line
+
+
+@dataclass(frozen=True)
+class Command:
+    """A public function's name, with its arguments and its keyword options."""
+
+    name: str
+    arguments: Sequence[object]
+    options: Mapping[str, Any]
+
+    @property
+    def line(self) -> str:
+        """The command that does the same in a terminal."""
+        options = (word for pair in self.options.items() for word in _option_words(*pair))
+        return command_line("agriuq", self.name, *self.arguments, *options)
+
+    def call(self, progress: ProgressCallback) -> Any:
+        """Call the function, and return its result."""
+        return getattr(api, self.name)(*self.arguments, **self.options, progress=progress)
+
+
+def call_in_process(command: Command, pipe: Connection) -> None:
+    """Run a command as this process's one job, and send each `ProgressEvent` through a pipe.
+
+    Warnings are sent as lines of news, and a failure as a `UserError`. Once nobody listens, the
+    next event ends the job.
+    """
+    avoid_page_faults(trains=command.name == "train")
+    LOGGER.addHandler(_WarningSender(pipe))
+    with suppress(BrokenPipeError, KeyboardInterrupt):
+        try:
+            command.call(pipe.send)
+        except UserError as error:
+            pipe.send(UserError(str(error)))
+        except Exception:
+            pipe.send(UserError(traceback.format_exc()))
+
+
+class _WarningSender(logging.Handler):
+    """A log handler that sends each warning through a pipe."""
+
+    def __init__(self, pipe: Connection) -> None:
+        super().__init__()
+        self.pipe = pipe
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """Send the record's message as a line of news."""
+        self.pipe.send(ProgressEvent(record.getMessage()))
+
+
+def _option_words(name: str, value: Any) -> list[str]:
+    if value is None or value is False:
+        return []
+    if name == "overrides":
+        return [f"--set={assignment(*pair)}" for pair in value.items()]
+    if value is True:
+        return [f"--{name}"]
+    if isinstance(value, str | Path):
+        return [f"--{name}", str(value)]
+    return [f"--{name}", ",".join(f"{number:.12g}" for number in np.ravel(value))]
