@@ -98,7 +98,10 @@ def test_new_images_miss_no_more_than_was_asked(images, side):
     for out, (evidence, labels, _) in enumerate(shown):
         threshold = spray_threshold(record_of(shown[:out] + shown[out + 1 :]), 2, "weed", side, 0.1)
         losses.append(missed(evidence, labels, side, threshold))
-    assert 0.04 < np.mean(losses) <= 0.1
+    # Risk control is tight to within two images (Angelopoulos et al., Theorem 2). A side that was
+    # not tried is held to the sum of a smaller one, which gives a little more away.
+    slack = 2 / len(shown) + (0 if side in record_of(shown[:1]).sides else 0.025)
+    assert 0.1 - slack < np.mean(losses) <= 0.1
 
 
 def test_ignored_pixels_count_for_neither_side(images):

@@ -11,6 +11,7 @@ from scipy import stats
 from agriuq.calibration.conformal import ConformalCalibration, as_evidence
 from agriuq.calibration.field_cover import corrected_cover, unchecked_cover
 from agriuq.calibration.plot_size import cover_correlations, cover_quantiles
+from tests.margins import normal_margin
 
 EVIDENCE = as_evidence(np.full((2, 20, 20), 0.5, np.float32))
 
@@ -50,15 +51,20 @@ def test_the_quarters_tell_how_much_of_the_error_is_shared():
     ("shared", "bias", "widest"), [(0, 0, 0.7), (0.06, 0, 1.1), (0, 0.08, 0.95)]
 )
 def test_a_large_plots_interval_narrows_only_as_far_as_its_errors_cancel(shared, bias, widest):
-    random, held, ratios = np.random.default_rng(1), [], []
+    random, held, margins, ratios = np.random.default_rng(1), [], [], []
     for _ in range(40):
         conformal = calibration(quarter_errors(random, 30, 4, shared, bias))
         quantiles_for = cover_quantiles(conformal, 0.9)
         assert quantiles_for(300) == pytest.approx(conformal.quantiles(0.9))
         margin = quantiles_for(400 * 25)[1] * conformal.covers[0, 2, 1]
         held.append(np.abs(quarter_errors(random, 200, 100, shared, bias).mean(1)) <= margin)
+        margins.append(margin)
         ratios.append(quantiles_for(400 * 25)[1] / quantiles_for(400)[1])
-    assert np.mean(held) >= 0.88 and np.mean(ratios) < widest
+    assert np.mean(held) >= 0.9 and np.mean(ratios) < widest
+    # A quarter of the variance is taken to persist over a plot even if none does.
+    variance = shared**2 + 0.06**2 / 4
+    expected = normal_margin(bias, variance, max(shared**2 / variance, 0.25), 25, 30)
+    assert np.mean(margins) == pytest.approx(expected, rel=0.1)
 
 
 def test_a_calibration_without_the_quarters_keeps_its_width_and_its_flag():
@@ -93,12 +99,13 @@ def test_the_fields_interval_holds_however_biased_the_model_is(gain, widest):
     predicted = gain * true * random.lognormal(0, 0.1, true.shape)
     field, wanted = (np.average(covers, 0, pixels) for covers in (predicted, true))
     draws = random.integers(5000, size=(1000, 30))
-    _, low, high = np.hstack(
+    estimate, low, high = np.hstack(
         [corrected_cover(field, true[d], predicted[d], pixels[d], 0.9) for d in draws]
     )
     alone = 2 * stats.t.ppf(0.95, 29) * stats.sem(true[draws], axis=1).mean()
     assert 0.87 <= np.mean((low <= wanted) & (wanted <= high)) <= 0.95
     assert np.mean(high - low) < widest * alone
+    assert np.mean(high - low) / 2 < 1.25 * np.quantile(np.abs(estimate - wanted), 0.9)
 
 
 @pytest.mark.parametrize("windows", [9, 30])
@@ -109,13 +116,21 @@ def test_the_fields_interval_holds_for_a_patchy_weed_or_is_empty(windows, found,
     thin = elsewhere * random.exponential(size=3000)
     weeds = patches + thin, found * patches + thin * random.lognormal(0, 0.3, 3000)
     true, mapped = (np.column_stack([1 - weed, weed]) for weed in weeds)
-    holds = []
+    written = []
     for d in random.integers(3000, size=(300, windows)):
         unchecked = unchecked_cover(mapped, mapped[d])
-        _, low, high = corrected_cover(
+        cover = corrected_cover(
             mapped.mean(0), true[d], mapped[d], np.ones(windows), 0.9, unchecked
         )
-        assert np.isnan(low).tolist() == [not true[d, 1].any()] * 2
+        assert np.isnan(cover[1]).tolist() == [not true[d, 1].any()] * 2
         if true[d, 1].any():
-            holds.append((low <= true.mean(0)) & (true.mean(0) <= high))
-    assert len(holds) > 50 and np.mean(holds, 0).min() >= 0.85
+            written.append(cover)
+    estimate, low, high = np.swapaxes(written, 0, 1)
+    holds = (low <= true.mean(0)) & (true.mean(0) <= high)
+    assert len(holds) > 50 and holds.mean(0).min() >= 0.85
+    # Beyond the errors that occur, it may allow for patches that escape all windows, in which half
+    # of the usual cover of 0.33 is wrong, and for all that the map shows.
+    needed = np.quantile(np.abs(estimate - true.mean(0))[:, 1], 0.9)
+    escaping = (1 - 0.1 ** (1 / windows)) * 0.33 / 2
+    allowed = max(2 * needed, escaping) + mapped[:, 1].mean()
+    assert needed < np.mean(high - estimate, 0)[1] < allowed

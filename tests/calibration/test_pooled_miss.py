@@ -61,7 +61,8 @@ def simulate(images, slope, patches):
 )
 def test_both_shares_are_bounded_where_dense_weed_is_overlooked(images, slope, patches):
     pooled, mean, refused = simulate(images, slope, patches)
-    assert 0 < pooled <= MISS and mean <= MISS
+    assert pooled <= MISS and mean <= MISS
+    assert pooled / (1 - refused) > MISS / 2, "the maps that are written spray far too much"
     assert refused < (0.01 if images == 200 else 0.9)
 
 

@@ -14,6 +14,7 @@ from agriuq.demo.field import draw_field
 from agriuq.field import map_reader
 from agriuq.field.plots.stand_counts import StandCount, find_plants, guess_radius
 from tests.counting.discs import ArrayMaps, draw_stand
+from tests.margins import normal_margin
 
 
 def plants_in(mask, splitting=None, confidence=0.8):
@@ -140,7 +141,15 @@ def test_count_intervals_hold_in_plots_of_many_images(size, shared):
         (margin,) = count_margins(calibration, 0.9, np.array([6 * size]), np.array([99 * size]))
         held.append(np.abs(np.subtract(*mistakes(200, size))) <= margin)
         margins.append(margin)
-    assert np.mean(held) >= 0.89 and np.mean(margins) <= 1.5 + (0.6 + shared / 2) * size
+    assert np.mean(held) >= 0.9
+    # A tenth of the variance is taken to persist over a plot even if none does. With the bias that
+    # 30 images leave unknown, that costs a large plot more than twice the least margin that holds.
+    least = np.quantile(np.abs(np.subtract(*mistakes(100_000, size))), 0.9)
+    assert least <= np.mean(margins) <= (2.4 if shared < 0.5 else 1.5) * least
+    if not shared:
+        # The 30 images are joined by one that has one error.
+        expected = size * normal_margin(4 / 31, 0.5 + 0.5 / 31, 0.1, size, 31)
+        assert np.mean(margins) == pytest.approx(expected, rel=0.2)
 
 
 def test_specks_and_fragments_in_a_corrected_draft_are_no_plants():

@@ -7,12 +7,15 @@ import pyogrio.raw
 import pytest
 import rasterio.features
 import shapely
-from scipy import ndimage
+from scipy import ndimage, stats
 
+import agriuq
+from agriuq.calibration.guarantee import load_errors
 from agriuq.demo.field import CLASSES, draw_field
 from tests import tiny
 from tests.field.test_plots import PLAIN, numbers, on_ground, table, write_plots
 from tests.labelling.fields import write_vectors
+from tests.margins import normal_margin
 
 IMAGE, TRUTH = draw_field(384, 512, 77)
 COUNTS = ["crop_count_low", "crop_count", "crop_count_high"]
@@ -44,9 +47,14 @@ def test_counts_have_intervals_and_a_point_for_each_plant(checked, tmp_path):
     meta, _, binary, values = pyogrio.raw.read(tmp_path / "f_plants.gpkg")
     plants, points = dict(zip(meta["fields"], values, strict=True)), shapely.from_wkb(binary)
     plots = shapely.from_wkb(pyogrio.raw.read(tmp_path / "f_plots.gpkg")[2])
+    # A plot is 12 windows large. Their errors are joined by one that is too rare to be seen.
+    errors = load_errors(agriuq.load(checked[0])).counts[1].errors
+    errors = np.append(errors, np.copysign(1, errors.sum()))
+    margin = 12 * normal_margin(errors.mean(), errors.var(), 0.1, 12, 13)
     for row, plot, expected in zip(rows, plots, true, strict=True):
         low, found, high = (int(row[key]) for key in COUNTS)
-        assert low <= expected <= high and low < found < high and abs(found - expected) <= 2
+        assert low <= expected <= high and abs(found - expected) <= 2
+        assert high - found == pytest.approx(margin, rel=0.3) and low == max(2 * found - high, 0)
         assert found == plot.contains(points).sum() == (plants["plot"] == int(row["plot"])).sum()
         assert float(row["crop_per_m2"]) == pytest.approx(found / float(row["area_m2"]))
         assert "size" not in row["flags"]
@@ -64,15 +72,28 @@ def test_only_a_mosaics_own_windows_correct_its_cover(checked, mosaic, tmp_path)
     windows = shapely.from_wkb(
         pyogrio.raw.read(checked[1].with_name("windows.gpkg"), "check_windows")[2]
     )
-    inside = (
-        rasterio.features.rasterize(windows, TRUTH.shape, transform=tiny.PLACE["transform"]) > 0
+    cuts = [
+        rasterio.features.geometry_mask([w], TRUTH.shape, tiny.PLACE["transform"], invert=True)
+        for w in windows
+    ]
+    labelled, predicted = (
+        np.array([np.bincount(image[cut], minlength=3) / 64**2 for cut in cuts])
+        for image in (TRUTH, classes)
     )
+    student = stats.t.ppf(0.95, 11) * stats.sem(labelled - predicted)
+    # Patches that escape all 12 windows may be wrong by a share of the densest window's cover.
+    escaping = (1 - 0.1 ** (1 / 12)) * labelled.max(0) / (1 + np.count_nonzero(labelled, 0))
+    escaping[0] = escaping[1:].max()
     for label, row in enumerate(tiny.read_csv(tmp_path / "f_plots_field.csv")):
         mapped, true = classes == label, np.equal(TRUTH, label)
         low, cover, high = numbers(row, ["cover_low", "cover", "cover_high"])
         assert float(row["predicted_cover"]) == pytest.approx(mapped.mean())
-        assert cover == pytest.approx(mapped.mean() + true[inside].mean() - mapped[inside].mean())
-        assert low < cover < high and low <= true.mean() <= high
+        assert cover == pytest.approx(mapped.mean() + (labelled - predicted)[:, label].mean())
+        assert low <= true.mean() <= high
+        # Skewed errors stretch one side, by at most 0.6 of Student's margin in 12 windows.
+        near, far = sorted([cover - low, high - cover])
+        assert near == pytest.approx(max(student[label], escaping[label]), abs=1e-6)
+        assert far <= max(1.6 * student[label], escaping[label]) + 1e-6
     said = tiny.cli("plots", checked[0], mosaic, "--grid", 2, "--out", tmp_path / "other")
     rows = tiny.read_csv(tmp_path / "other/f_plots_field.csv")
     assert {row["cover"] for row in rows} == {""} and "of this very file" in said.out

@@ -1,11 +1,13 @@
 """That an interval which is written holds, and that the commands say why one is not."""
 
+import math
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import rasterio
+from scipy.special import expit
 
 import agriuq
 from agriuq.calibration.guarantee import load_errors
@@ -16,7 +18,7 @@ from agriuq.mapping import mapper
 from agriuq.run.saved_run import Run
 from agriuq.shifts.table import apply_shift
 from tests import tiny
-from tests.field.test_plots import table
+from tests.field.test_plots import COVERS, numbers, table
 
 PHOTOS = [draw_field(80, 96, 4000 + seed) for seed in range(20)]
 IMAGE, TRUTH = (
@@ -43,12 +45,61 @@ def holding(rows):
     ]
 
 
+def is_tight(rows):
+    """Whether some true cover lies well towards an end of its interval.
+
+    With normal errors, a third of those of 90% intervals exceed 0.6 of the margin.
+    """
+    pairs = zip(rows, PHOTOS, strict=True)
+    written = [(row, labels) for row, (_, labels) in pairs if row["crop_cover_low"]]
+    used = []
+    for label, name in ((1, "crop"), (2, "weed")):
+        ends = [f"{name}_cover_low", f"{name}_cover_high"]
+        low, high = np.transpose([numbers(row, ends) for row, _ in written])
+        true = np.array([np.mean(labels == label) for _, labels in written])
+        used.append(np.abs(2 * true - low - high) / (high - low))
+    return np.max(used) > 0.6
+
+
+def evidence_of(file, window=np.s_[:, :]):
+    """Each class's mean probability, and the scale of its error."""
+    p = expit((tiny.read_raster(file)[:, *window] - 127.0) / 10)
+    total = p.sum()
+    return p.sum((1, 2)) / total, (p * (1 - p)).sum((1, 2)) / total + 1e-4
+
+
+def test_a_plot_of_an_images_size_gets_the_conformal_interval(assured, validation, tmp_path):
+    scores = []
+    agriuq.predict(assured, validation / "images/val", tmp_path / "val")
+    for mask in sorted(validation.glob("masks/val/*.png")):
+        centre, scale = evidence_of(tmp_path / f"val/{mask.stem}_evidence.tif")
+        labels = tiny.read_raster(mask).ravel()
+        scores.append(np.abs(np.bincount(labels, minlength=3) / labels.size - centre) / scale)
+    quantiles = np.sort(scores, 0)[math.ceil(0.9 * (len(scores) + 1)) - 1]
+    rows = table(assured, tiny.write_raster(tmp_path / "f.tif", IMAGE), tmp_path, *GRID)
+    assert sum(not row["flags"] for row in rows) >= 18
+    for row, (y, x) in zip(rows, np.ndindex(4, 5), strict=True):
+        if row["flags"]:
+            continue
+        plot = np.s_[80 * y : 80 * (y + 1), 96 * x : 96 * (x + 1)]
+        centre, scale = evidence_of(tmp_path / "f_evidence.tif", plot)
+        low, cover, high = (
+            numbers(row, [c + end for c in COVERS]) for end in ("_low", "", "_high")
+        )
+        # Light may widen an interval by a tenth without a flag.
+        for found, side in ((low, -1), (high, 1)):
+            ends = [(centre + side * f * quantiles * scale).clip(0, 1) for f in (0.999, 1.101)]
+            least, most = np.maximum(side * np.array(ends), side * np.array(cover))
+            assert (least - 1e-6 <= side * np.array(found)).all()
+            assert (side * np.array(found) <= most + 1e-6).all()
+
+
 @pytest.mark.parametrize(
     ("image", "least_written"),
     [
         (IMAGE, 0.9),
         (np.uint8(IMAGE * [0.93, 1.07, 0.93]), 0.8),
-        (np.uint8(IMAGE * [0.75, 0.7, 0.62]), 0),
+        (np.uint8(IMAGE * [0.75, 0.7, 0.62]), 0.8),
         (shifted("motion_blur", 2), 0),
         (shifted("shadows", 3), 0),
         (shifted("jpeg", 3), 0),
@@ -59,6 +110,7 @@ def test_the_intervals_that_are_written_hold(assured, tmp_path, image, least_wri
     rows = table(assured, tiny.write_raster(tmp_path / "f.tif", image), tmp_path, *GRID)
     holds = holding(rows)
     assert len(holds) >= least_written * 40 and sum(holds) >= 0.85 * len(holds)
+    assert not holds or is_tight(rows)
     assert all(row["flags"] for row in rows if not row["crop_cover_low"])
 
 
@@ -146,5 +198,5 @@ def test_labels_of_a_novel_flight_bring_its_intervals_back(assured, tmp_path):
     before = table(run, tiny.write_raster(mosaic, 255 - IMAGE), tmp_path, *GRID)
     assert not holding(before) and all("novel" in row["flags"] for row in before)
     agriuq.calibrate(run, overrides={"data.root": tmp_path / "data"})
-    holds = holding(table(run, mosaic, tmp_path, *GRID))
-    assert len(holds) >= 36 and np.mean(holds) >= 0.85
+    rows = table(run, mosaic, tmp_path, *GRID)
+    assert len(holding(rows)) >= 36 and np.mean(holding(rows)) >= 0.85 and is_tight(rows)

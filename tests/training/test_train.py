@@ -50,10 +50,12 @@ def test_a_seed_gives_the_same_run(family, data, models, tmp_path):
 def test_the_log_follows_the_cycles_and_members_come_from_their_ends(run):
     rows, manifest = log(run), tiny.read_json(run / "agriuq.json")
     assert [int(row["step"]) for row in rows] == list(range(1, 61))
+    # Each member's cycle is half a cosine of 8 steps, from half of the peak of 0.01 to 1% of it.
+    cycle = 0.01 * (0.01 + (0.5 - 0.01) * np.cos(np.arange(8) / 8 * np.pi / 2) ** 2)
     for member in manifest["members"]:
-        last = rows[member["step"] - 1]
-        assert last["policy"] == member["policy"]
-        assert float(last["head_lr"]) < 0.03 * float(rows[0]["head_lr"])
+        own = rows[member["step"] - 8 : member["step"]]
+        assert {row["policy"] for row in own} == {member["policy"]}
+        assert [float(row["head_lr"]) for row in own] == pytest.approx(cycle, rel=1e-3)
     assert [member["step"] for member in manifest["members"]] == [44, 52, 60]
     assert sorted(path.name for path in run.iterdir()) == [
         "agriuq.json",
