@@ -16,13 +16,14 @@ from agriuq.config.projects import CONFIG, project_places
 from agriuq.config.schema import Config, Section
 from agriuq.errors import UserError, first_line, suggest
 from agriuq.shell import command_line
+from agriuq.text_files import read_text
 
 RawConfig = dict[str, Any]
 """A config as nested mappings, before it is validated."""
 Overrides = Sequence[tuple[str, Any]]
 """Dotted keys with their new values, in the order in which they are applied."""
-LARGEST_CONFIG = 2**20
-"""The largest config file that is read, in bytes."""
+MAX_MEGABYTES = 1
+"""The size of the largest config file that is read."""
 DEEPEST_CONFIG = 20
 """The deepest nesting that a YAML file may have."""
 
@@ -114,9 +115,7 @@ def _read_as_written(path: Path) -> RawConfig:
         raise UserError(
             f"There is no config file {path}. Check the path, or write one with agriuq init."
         )
-    if path.stat().st_size > LARGEST_CONFIG:
-        raise UserError(f"{path} is over 1 MB, too large for a config. Name a YAML file.")
-    settings = parse_yaml(path.read_bytes(), path)
+    settings = parse_yaml(read_text(path, MAX_MEGABYTES), path)
     if not isinstance(settings, dict):
         raise UserError(f"{path} holds no keys. A config needs at least `data:` with its `root:`.")
     return settings

@@ -10,25 +10,14 @@ from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import named_path
 from agriuq.errors import UserError, first_line
 from agriuq.geo.images import list_files
-
-MAX_MEGABYTES = 200
+from agriuq.text_files import MAX_MEGABYTES as MAX_MEGABYTES
+from agriuq.text_files import read_text as read_text
 
 
 def label_files(root: Path, config: DataConfig, *suffixes: str) -> list[Path]:
     """List the label files at `data.labels`, which is a file or a folder, or below the root."""
     place = named_path(root, config.label_place, "labels") if config.label_place else root
     return list_files(place, suffixes) if place.is_dir() else [place]
-
-
-def read_text(path: Path, megabytes: int = MAX_MEGABYTES) -> str:
-    """Read a text file of limited size, in UTF-8 or in the UTF-16 that Windows tools save."""
-    if path.stat().st_size > megabytes * 1e6:
-        raise UserError(f"{path} is over {megabytes} MB, too large for its kind. Split it up.")
-    content = path.read_bytes()
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
 
 
 def read_json(path: Path) -> Any:

@@ -1,23 +1,20 @@
 """Reading a field book from CSV as spreadsheets save it, and joining it to a trial's plots."""
 
-import csv
-import io
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, filterfalse
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 
-from agriuq.errors import UserError, abbreviate, first_line
+from agriuq.errors import UserError, abbreviate
 from agriuq.field.layout.positions import KeyColumn, Placement, PlotFinder, pairs_among
 from agriuq.geo.vector_writing import Column, Columns, as_column
+from agriuq.text_files import Rows, guess_delimiter, read_text, split_rows
 
 MAX_MEGABYTES, MAX_COLUMNS = 20, 500
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t,;|"
 _SPELLINGS = {
     "plot": "plot",
     "range": "range",
@@ -61,32 +58,21 @@ class FieldBook:
     @classmethod
     def read(cls, file: Path) -> "FieldBook":
         """Read the table below the first row that names a plot, or a pair of positions."""
-        text = _read_text(file)
-        tables = {delimiter: _split(file, text, delimiter) for delimiter in _DELIMITERS}
-        headers = [
-            # A title may name the plots too, but has fewer cells than the header.
-            (-sum(map(bool, cells)), number, delimiter)
-            for delimiter, table in tables.items()
-            for number, cells in enumerate(table)
-            if _names_plots(cells)
-        ]
-        if not headers:
+        if not file.is_file():
+            raise UserError(f"There is no file {file}. Check --fieldbook.")
+        text = read_text(file, MAX_MEGABYTES, windows_1252=True)
+        delimiter = guess_delimiter(file, text, _DELIMITERS, fit=_header_fit)
+        table = split_rows(file, text, delimiter)
+        header = max(table, key=_header_cells, default=[])
+        if not _header_cells(header):
             raise UserError(
                 f"{file} has no header with a column plot, or with the columns row and range, "
                 "row and column, or range and pass. Rename the columns that say which plot a line "
                 "is of."
             )
-        _, start, delimiter = min(headers)
-        table = tables[delimiter]
-        header = table[start]
         if len(header) > MAX_COLUMNS:
             raise UserError(f"{file} has over {MAX_COLUMNS} columns. Keep those that you need.")
-        if _split(file, f"{text}\nend", delimiter)[-1] != ["end"]:
-            raise UserError(
-                f"{file}, line {len(table)}, has a quote that is never closed. Remove it, or save "
-                "the file again from the spreadsheet."
-            )
-        rows = {}
+        rows, start = {}, table.index(header)
         for number, cells in enumerate(table[start + 1 :], start + 2):
             if any(cells[len(header) :]):
                 raise UserError(
@@ -219,28 +205,6 @@ class FieldBook:
         return as_column(texts, object, [not text for text in texts])
 
 
-def _read_text(file: Path) -> str:
-    if not file.is_file():
-        raise UserError(f"There is no file {file}. Check --fieldbook.")
-    if file.stat().st_size > MAX_MEGABYTES * 1e6:
-        raise UserError(f"{file} is over {MAX_MEGABYTES} MB. Keep the columns that you need.")
-    decoded = charset_normalizer.from_path(file, cp_isolation=_ENCODINGS, threshold=1).best()
-    if decoded is None or "\0" in str(decoded):
-        raise UserError(f"{file} is no text. In the spreadsheet, save it as CSV UTF-8.")
-    return str(decoded)
-
-
-def _split(file: Path, text: str, delimiter: str) -> list[list[str]]:
-    """Return the rows of cells, without the spaces around them."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        return [[cell.strip() for cell in cells] for cells in reader]
-    except csv.Error as error:
-        raise UserError(
-            f"{file}, line {reader.line_num}, is no CSV ({first_line(error)}). Save it again."
-        ) from error
-
-
 def _is_missing(text: str) -> bool:
     return text.casefold() in _MISSING
 
@@ -255,6 +219,14 @@ def _key_of(title: str) -> str | None:
     return match.lastgroup if match else None
 
 
-def _names_plots(cells: Sequence[str]) -> bool:
+def _header_cells(cells: Sequence[str]) -> int:
+    """Count a row's filled cells if it names a plot or a pair of positions, and else return 0.
+
+    A title may name the plots too, but has fewer cells than the header.
+    """
     keys = set(map(_key_of, cells))
-    return "plot" in keys or bool(pairs_among(keys))
+    return sum(map(bool, cells)) if "plot" in keys or pairs_among(keys) else 0
+
+
+def _header_fit(rows: Rows) -> int:
+    return max(map(_header_cells, rows), default=0)
