@@ -1,7 +1,8 @@
 """Joining compressed chunks, made in any order and by any process, into one GeoTIFF.
 
 The chunks are copied as they are, so each pixel is compressed only once, and an empty chunk costs a
-few bytes. GDAL supplies the tags, and `tiff_directories` puts them in place.
+few bytes. GDAL supplies the tags, and Pillow packs them. No TIFF library puts chunks that are
+already compressed into the order of a cloud-optimised GeoTIFF, so that is done here.
 """
 
 import math
@@ -14,22 +15,26 @@ from typing import Any
 
 import numpy as np
 import rasterio
+from PIL import TiffImagePlugin as tiff
+from PIL.TiffTags import ASCII, LONG, LONG8
 
 from agriuq.geo.chunks import RasterFormat, StoredChunk
 from agriuq.geo.raster_reading import open_gdal
 from agriuq.geo.source import ImageSource
-from agriuq.geo.tiff_directories import Field, Tag, header, pack_directory, read_directory
 from agriuq.geo.windows import CHUNK_SIDE
 from agriuq.threads import map_ahead, thread_count
 
 Chunks = Mapping[tuple[int, int], StoredChunk]
 """The chunks that hold data, by their row and column on the grid of chunks."""
+_Tags = Mapping[int, tuple[int, Any]]
+"""TIFF's number for the type of each tag, and its value, by the tag's number."""
 
 _SMALLEST_OVERVIEW = 512
 """Overviews are added until the last one's longer side is at most this."""
 _CLASSIC_BYTES = 2**32 - 2**26
 """The most data for a classic TIFF, whose offsets have 32 bits. More makes a BigTIFF."""
-_FIRST_PRIVATE_TAG = 32768
+_SUBFILE_TYPE, _FIRST_PRIVATE_TAG, _GDAL_METADATA, _GDAL_NODATA = 254, 32768, 42112, 42113
+"""The numbers of the tags that Pillow has no name for."""
 _METADATA_END = b"</GDALMetadata>"
 _TILE_INTERLEAVE = b'  <Item name="INTERLEAVE" domain="IMAGE_STRUCTURE">TILE</Item>\n'
 """How GDAL declares bands that alternate chunk by chunk. It can write that only from 3.11 on."""
@@ -95,9 +100,7 @@ def _halved(level: _Level, raster: RasterFormat, file: Path) -> _Level:
     return _Level(math.ceil(level.height / 2), math.ceil(level.width / 2), chunks)
 
 
-def _tags_from_gdal(
-    path: Path, raster: RasterFormat, georeference: Mapping[str, Any]
-) -> dict[int, Field]:
+def _tags_from_gdal(path: Path, raster: RasterFormat, georeference: Mapping[str, Any]) -> _Tags:
     """Return the raster's tags, from a file of one pixel that GDAL writes at `path`.
 
     Any sidecar that GDAL needs for an unusual CRS then lies beside the raster, too.
@@ -129,12 +132,19 @@ def _tags_from_gdal(
         if raster.scales:
             dataset.scales = [band.scale for band in raster.scales]
             dataset.offsets = [band.offset for band in raster.scales]
-    with open_gdal(path):  # GDAL only logs a write that fails on closing, as on a full disk.
-        tags = read_directory(path.read_bytes())
+    # GDAL only logs a write that fails on closing, as on a full disk, so it must open the file.
+    with open_gdal(path), path.open("rb") as file:
+        directory = tiff.ImageFileDirectory_v2(file.read(8))
+        file.seek(directory.next)
+        directory.load(file)
+    # Pillow reads text as Latin-1, and writes more than ASCII only if it is given as bytes.
+    tags = {
+        tag: (directory.tagtype[tag], value.encode("latin-1") if isinstance(value, str) else value)
+        for tag, value in directory.items()
+    }
     if len(raster.bands) > 1:
-        metadata = tags[Tag.GDAL_METADATA]
-        content = metadata.content.replace(_METADATA_END, _TILE_INTERLEAVE + _METADATA_END)
-        tags[Tag.GDAL_METADATA] = Field(metadata.type, content)
+        metadata = tags[_GDAL_METADATA][1].replace(_METADATA_END, _TILE_INTERLEAVE + _METADATA_END)
+        tags[_GDAL_METADATA] = ASCII, metadata
     return tags
 
 
@@ -154,33 +164,52 @@ def _ghost_area(raster: RasterFormat) -> bytes:
     return area + bytes(len(area) % 2)
 
 
-def _front(tags: Mapping[int, Field], levels: list[_Level], raster: RasterFormat) -> bytes:
+def _front(tags: _Tags, levels: list[_Level], raster: RasterFormat) -> bytes:
     """Return all that comes before the chunks: the header, and a directory for each level."""
     sizes = [level.sizes(raster) for level in levels]
     spaces = [level_sizes + _LEADER + _TRAILER for level_sizes in sizes]
     big = sum(int(space.sum()) + 8 * space.size for space in spaces) > _CLASSIC_BYTES
-    overview_tags = {
-        tag: field
-        for tag, field in tags.items()
-        if tag < _FIRST_PRIVATE_TAG or tag == Tag.GDAL_NODATA
-    } | {Tag.SUBFILE_TYPE: Field.of(1)}
-
+    overview_tags = {tag: tags[tag] for tag in tags if tag < _FIRST_PRIVATE_TAG}
+    overview_tags |= {_SUBFILE_TYPE: (LONG, 1), _GDAL_NODATA: tags[_GDAL_NODATA]}
     ghost_area = _ghost_area(raster)
 
     def packed(data_start: int) -> bytes:
-        front = header(len(header(0, big)) + len(ghost_area), big) + ghost_area
+        front = _header(len(_header(0, big)) + len(ghost_area), big) + ghost_area
         for index, level in enumerate(levels):
             start = data_start + sum(int(space.sum()) for space in spaces[index + 1 :])
             ends = start + spaces[index].cumsum().reshape(sizes[index].shape)
+            offsets = ends - _TRAILER - sizes[index]
             # The data goes chunk by chunk, and the directory lists it band by band.
-            fields = {
+            level_tags = {
                 **(overview_tags if index else tags),
-                Tag.WIDTH: Field.of(level.width),
-                Tag.HEIGHT: Field.of(level.height),
-                Tag.TILE_OFFSETS: Field.of((ends - _TRAILER - sizes[index]).T, wide=big),
-                Tag.TILE_BYTE_COUNTS: Field.of(sizes[index].T),
+                tiff.IMAGEWIDTH: (LONG, level.width),
+                tiff.IMAGELENGTH: (LONG, level.height),
+                tiff.TILEOFFSETS: (LONG8 if big else LONG, offsets.T.ravel().tolist()),
+                tiff.TILEBYTECOUNTS: (LONG, sizes[index].T.ravel().tolist()),
             }
-            front += pack_directory(fields, len(front), level is levels[-1], big)
+            front += _directory(level_tags, len(front), level is levels[-1], big)
         return front
 
     return packed(len(packed(0)))  # Its length does not depend on the offsets in it.
+
+
+def _header(first_directory: int, big: bool) -> bytes:
+    """Return the first bytes of a little-endian TIFF, or of a BigTIFF if it is `big`."""
+    if big:
+        return struct.pack("<2sHHHQ", b"II", 43, 8, 0, first_directory)
+    return struct.pack("<2sHI", b"II", 42, first_directory)
+
+
+def _directory(tags: _Tags, start: int, is_last: bool, big: bool) -> bytes:
+    """Return an image file directory (IFD) for the offset `start`, with the values of its tags.
+
+    Unless it `is_last`, the next directory must follow it at once.
+    """
+    directory = tiff.ImageFileDirectory_v2(_header(0, big))
+    for tag, (kind, value) in tags.items():
+        directory.tagtype[tag], directory[tag] = kind, value
+    packed = bytearray(directory.tobytes(start))
+    if not is_last:  # Pillow leaves the link to the next one empty. It follows the last entry.
+        word, link = ("<Q", 8 + 20 * len(tags)) if big else ("<I", 2 + 12 * len(tags))
+        struct.pack_into(word, packed, link, start + len(packed))
+    return bytes(packed)

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 import numpy as np
 import pyogrio.errors
 import pyogrio.raw
 import shapely
+from gpxpy.gpx import GPX, GPXRoute, GPXRoutePoint, GPXWaypoint
 from rasterio.crs import CRS
 
 from agriuq.errors import first_line
@@ -178,15 +178,10 @@ def with_all_digits(column: Column) -> Column:
 
 def write_gpx(path: Path, points: Shapes, reasons: Sequence[str]) -> None:
     """Write WGS 84 points to a GPX file, as numbered waypoints and as a route through them."""
-    root = Element("gpx", version="1.1", creator="agriuq")
-    root.set("xmlns", "http://www.topografix.com/GPX/1/1")
-    route = Element("rte")
-    SubElement(route, "name").text = path.stem
+    gpx, route = GPX(), GPXRoute(path.stem)
+    gpx.creator, gpx.routes = "agriuq", [route]
     for number, (point, reason) in enumerate(zip(points, reasons, strict=True), 1):
-        for parent, tag in ((root, "wpt"), (route, "rtept")):
-            stop = SubElement(parent, tag, lat=f"{point.y:.8f}", lon=f"{point.x:.8f}")
-            SubElement(stop, "name").text = str(number)
-            SubElement(stop, "desc").text = reason
-    root.append(route)
-    indent(root)
-    ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+        place = round(point.y, 8), round(point.x, 8)
+        gpx.waypoints.append(GPXWaypoint(*place, name=str(number), description=reason))
+        route.points.append(GPXRoutePoint(*place, name=str(number), description=reason))
+    path.write_text(gpx.to_xml("1.1"), "utf-8")

@@ -18,7 +18,7 @@ from agriuq.geo.source import RgbArraySource
 from tests import tiny
 
 FORMATS = {
-    "floats": RasterFormat(["a", "b & <c>"], "float32"),
+    "floats": RasterFormat(["maïs", "b & <c>"], "float32"),
     "bytes": RasterFormat(list("abcd"), scales=4 * [ByteScale(0.25, -3)]),
     "classes": RasterFormat(["class"], colours=[(9, 8, 7), (0, 200, 0), (200, 0, 0)]),
 }
