@@ -1,12 +1,12 @@
 """A digest of a raster's content, by which its maps are known to be up to date."""
 
-import hashlib
 import uuid
 from contextlib import suppress
 from pathlib import Path
 
 from rasterio.errors import RasterioError
 
+from agriuq.digests import bytes_digest, file_digest
 from agriuq.geo.images import open_raster
 from agriuq.geo.raster_reading import forget_sample, open_gdal
 
@@ -19,22 +19,19 @@ def content_digest(path: Path) -> str:
     digest twice.
     """
     forget_sample()
-    digest = hashlib.sha256()
     with open_raster(path) as raster:
         waiting = list(raster.files)
         has_sources = raster.dataset.driver == "VRT"
-        seen = set()
+        digests: dict[Path, bytes] = {}
         while waiting:
             file = waiting.pop()
             if not file.is_file():
                 return uuid.uuid4().hex
-            if file.resolve() in seen:
+            if file.resolve() in digests:
                 continue
-            seen.add(file.resolve())
-            with file.open("rb") as content:
-                digest.update(hashlib.file_digest(content, "sha256").digest())
+            digests[file.resolve()] = bytes.fromhex(file_digest(file))
             if has_sources:
                 # A sidecar, such as a world file, is no raster.
                 with suppress(RasterioError), open_gdal(file) as source:
                     waiting += map(Path, source.files)
-    return digest.hexdigest()
+    return bytes_digest(*digests.values())

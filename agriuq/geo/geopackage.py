@@ -4,7 +4,6 @@ pyogrio writes only whole layers. These edits leave feature ids, columns, other 
 as they are, and SQLite's locks make them safe while a GIS has the file open.
 """
 
-import hashlib
 import sqlite3
 import struct
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 import shapely
 
+from agriuq.digests import bytes_digest
 from agriuq.errors import BusyError, UserError, first_line
 
 Row = Mapping[str, Any]
@@ -137,14 +137,13 @@ class GeoPackage:
 
     def digest(self) -> str:
         """Return a digest of all tables' columns and rows, which merely opening the file keeps."""
-        digest = hashlib.sha256()
+        records: list[object] = []
         for name in self._table_names():
             if not name.startswith(("rtree_", "sqlite_", "gpkg_contents", "gpkg_ogr_contents")):
                 rows = self._connection.execute(f"SELECT * FROM {_quoted(name)}")
-                digest.update(ascii([name, *(column[0] for column in rows.description)]).encode())
-                for row in rows:
-                    digest.update(ascii(tuple(row)).encode())
-        return digest.hexdigest()
+                records += [[name, *(column[0] for column in rows.description)], *map(tuple, rows)]
+        # Records of outputs hold this digest, so the rows keep this spelling.
+        return bytes_digest(*(ascii(record).encode() for record in records))
 
     def _table_names(self) -> list[str]:
         query = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name"

@@ -1,6 +1,5 @@
 """QGIS style files (`.qml`), which QGIS applies to a raster of the same name."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -9,6 +8,7 @@ import matplotlib
 from matplotlib.colors import to_hex
 
 from agriuq.classes import Class
+from agriuq.digests import bytes_digest
 from agriuq.reporting.painting import UNCERTAINTY_COLOURS
 
 _STOPS = 9
@@ -65,4 +65,4 @@ def _write(path: Path, renderer: Element) -> None:
 
 
 def _seal(content: bytes) -> bytes:
-    return _SEAL + hashlib.sha256(content).hexdigest()[:16].encode() + b" -->\n"
+    return _SEAL + bytes_digest(content)[:16].encode() + b" -->\n"
