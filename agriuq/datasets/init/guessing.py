@@ -1,7 +1,12 @@
 """Guessing a dataset's label format from its files, and asking where that cannot be told."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, permutations
 from pathlib import Path
 
+from agriuq.config.parsing import set_options
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import SPLIT_NAMES, layout_error, subfolders
 from agriuq.datasets.formats import bup20, voc
@@ -9,12 +14,12 @@ from agriuq.datasets.formats.coco import is_coco
 from agriuq.datasets.formats.label_files import read_json
 from agriuq.datasets.formats.label_maps import find_label_map
 from agriuq.datasets.formats.labelme import is_labelme
-from agriuq.datasets.formats.pairing import Pairs, find_pairs
+from agriuq.datasets.formats.pairing import IMAGE_FOLDERS, Pairs, find_pairs
 from agriuq.datasets.formats.yolo import find_texts
-from agriuq.datasets.init.mask_folders import find_masks
-from agriuq.datasets.init.unknown_labels import require_no_masks
+from agriuq.datasets.init.mask_folders import find_masks, no_masks_message
+from agriuq.datasets.looks import Look, is_named_as_previews, look_of
 from agriuq.datasets.messages import join_messages
-from agriuq.errors import UserError
+from agriuq.errors import UserError, abbreviate
 from agriuq.geo.band_files import require_stacked
 from agriuq.geo.images import list_files, list_images
 from agriuq.geo.vector_reading import VECTOR_SUFFIXES
@@ -24,6 +29,19 @@ _EXPECTED = """\
   a folder of photos for each class                      class_folders
   an export of a labelling tool, with its images         coco, labelme, yolo or voc
   an orthomosaic with polygons from a GIS                geo"""
+_LABEL_SUFFIXES = (".json", ".txt", ".xml", ".npy", ".npz", ".mat")
+_OR_CLASSES = "If each folder is a class, add --set data.format=class_folders."
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """The pictures in all folders of one name."""
+
+    name: str
+    files: frozenset[Path]
+    stems: frozenset[str]
+    suffixes: frozenset[str]
+    look: Look
 
 
 def guess_format(root: Path, config: DataConfig) -> str:
@@ -70,9 +88,98 @@ def guess_format(root: Path, config: DataConfig) -> str:
     if problems := pairs.problems or json_errors:
         raise UserError(join_messages(problems, 5))
     require_stacked(images)
-    require_no_masks(root, images)
+    _require_no_masks(root, images)
     folders = {image.parent for image in images}
     sites = [root, *(path for name, path in subfolders(root).items() if name in SPLIT_NAMES)]
     if len(folders) < 2 or root in folders or any("images" in subfolders(site) for site in sites):
         raise layout_error(root, _EXPECTED, "it holds no labels of a known kind")
     return "class_folders"
+
+
+def _require_no_masks(root: Path, images: Sequence[Path]) -> None:
+    """Raise `UserError` if what would pass for class folders may be images with their labels."""
+    folders = _folders_by_name(root, images)
+    previews = [f.name for f in folders if f.look == Look.PHOTO and is_named_as_previews(f.name)]
+    masks_of, lookalikes = defaultdict(list), []
+    for photos, masks in permutations(folders, 2):
+        is_twin = masks.name in previews and masks.stems <= photos.stems
+        if is_twin or _could_be_masks(photos, masks, are_alone=len(folders) == 2):
+            if masks.look == Look.PHOTO:
+                lookalikes.append(masks.name)
+            else:
+                masks_of[photos].append(masks.name)
+    if masks_of:
+        photos = min(
+            masks_of,
+            key=lambda f: (f.name.lower() not in IMAGE_FOLDERS, f.name in previews, f.look),
+        )
+        names = masks_of[photos]
+        options = set_options({"data.images": photos.name, "data.labels": names[0]})
+        raise UserError(
+            f"{root}: {abbreviate(names, 8)} could hold the masks of the images in {photos.name}. "
+            f"Set data.images and data.labels to say which is which, as in {options}. {_OR_CLASSES}"
+        )
+    if lookalikes:
+        name = min(lookalikes, key=lambda name: (name not in previews, name in IMAGE_FOLDERS))
+        raise UserError(f"{no_masks_message(root, name)} {_OR_CLASSES}")
+    twins = _twins(images)
+    if len(twins) > len(images) / 3 and look_of(list(twins)) > look_of(list(twins.values())):
+        mask, photo = next(iter(twins.items()))
+        raise UserError(
+            f"{mask} could be the mask of {photo.name}. If so, name each mask NAME_mask.png, or "
+            f"move the masks to a folder masks/. {_OR_CLASSES}"
+        )
+    stems = {image.stem for image in images}
+    image_folders = {image.parent for image in images}
+    labels = [
+        file
+        for file in list_files(root, _LABEL_SUFFIXES)
+        if file.stem in stems and file.parent not in image_folders
+    ]
+    if len(labels) > len(images) / 2:
+        raise UserError(
+            f"{abbreviate(labels, 2)} could be the images' labels, in a format or a folder that is "
+            f"not known. Export them as COCO, or as PNG masks. {_OR_CLASSES}"
+        )
+
+
+def _folders_by_name(root: Path, images: Sequence[Path]) -> list[_Folder]:
+    """Group the pictures by their top folder, and by their innermost one, apart from splits."""
+    by_name: Mapping[str, list[Path]] = defaultdict(list)
+    for image in images:
+        parts = image.relative_to(root).parts[:-1]
+        names = [name for name in parts if name.lower() not in SPLIT_NAMES]
+        for name in dict.fromkeys([*names[:1], *names[-1:]]):
+            by_name[name].append(image)
+    return [
+        _Folder(
+            name=name,
+            files=frozenset(files),
+            stems=frozenset(file.stem.lower() for file in files),
+            suffixes=frozenset(file.suffix.lower() for file in files),
+            look=look_of(files),
+        )
+        for name, files in by_name.items()
+    ]
+
+
+def _could_be_masks(photos: _Folder, masks: _Folder, are_alone: bool) -> bool:
+    """Tell whether one folder could hold the masks of another, by their files' names and looks."""
+    if not photos.files.isdisjoint(masks.files):
+        return False
+    if len(photos.stems & masks.stems) <= len(masks.stems) / 2:
+        is_comparable = are_alone or len(photos.files) == len(masks.files)
+        return is_comparable and masks.look == Look.FLAT > photos.look
+    if masks.look > photos.look or photos.name.lower() in IMAGE_FOLDERS:
+        return True
+    return are_alone and masks.look == photos.look and masks.suffixes != photos.suffixes
+
+
+def _twins(images: Sequence[Path]) -> dict[Path, Path]:
+    """Return the pictures whose names extend another's in their folder, each with that other."""
+    ordered = sorted(images, key=lambda image: (image.parent, image.stem.replace("_", " ")))
+    return {
+        longer: shorter
+        for shorter, longer in pairwise(ordered)
+        if longer.parent == shorter.parent and longer.stem.startswith(shorter.stem)
+    }
