@@ -19,6 +19,7 @@ from agriuq.geo.bands import (
     find_white,
 )
 from agriuq.geo.images import is_photo
+from agriuq.geo.input_spec import InputSpec
 from agriuq.geo.raster_reading import RasterSource
 from agriuq.geo.vegetation import ndvi, two_medians
 
@@ -77,6 +78,24 @@ class BandRoles:
             )
         return found[0] if found else None
 
+    def find_red_and_infrared(self, is_asked: bool) -> tuple[int, int] | None:
+        """Return the indices of red and near infrared, if they are known.
+
+        Of bands without names, the last is near infrared if it behaves so, and if it is the only
+        one after the colours or NDVI `is_asked` for. Red is then the one of the first three with
+        which NDVI varies most, since soil reflects much red and leaves hardly any.
+        """
+        raster = self.raster
+        red, infrared, last = self.find("red"), self.find(NIR), raster.bands[-1]
+        may_be_last = len(raster.bands) == 4 or (is_asked and len(raster.bands) > 4)
+        if infrared is None and may_be_last and last in self.unknown and not is_photo(raster):
+            if red is None:
+                values = raster.values().astype(np.float32)
+                spreads = [ndvi(values[:, [place, -1]]).std() for place in range(3)]
+                red = raster.bands[np.argmax(spreads)]
+            infrared = last if behaves_as_infrared(raster, last, red) else None
+        return None if red is None or infrared is None else (red, infrared)
+
     def chosen_as(self, names: Sequence[str], bands: Sequence[int]) -> "BandRoles":
         """Add that these `bands`, counted from 0, are read as a model's bands of those `names`.
 
@@ -96,6 +115,23 @@ class BandRoles:
             elif stated == role or not (stated or bands_with_role(role, self.names)):
                 settled[band] = name
         return replace(self, names=settled)
+
+    def as_in_run(self, input_spec: InputSpec, numbers: Sequence[int] | None) -> "BandRoles":
+        """Add the roles of a run's own bands, which `--bands` or else their positions place.
+
+        In a stack, positions are taken only if the pixels bear out the one of near infrared.
+        """
+        spec = input_spec.bands
+        if numbers:
+            names = RGB if spec.is_colour and not any(spec.descriptions) else spec.descriptions
+            return self.chosen_as(names, [number - 1 for number in numbers])
+        if any(self.names) or input_spec.is_rgb or len(self.raster.bands) != spec.count:
+            return self
+        placed = self.chosen_as(spec.descriptions, spec.indices)
+        infrared, red = (bands_with_role(role, placed.names) for role in (NIR, "red"))
+        if spec.count > len(RGB) and infrared and red:
+            return placed if behaves_as_infrared(self.raster, infrared[0], red[0]) else self
+        return placed
 
     def completed(self) -> "BandRoles":
         """Add the roles that follow without a choice between bands.
@@ -152,13 +188,3 @@ def use_display_colours(raster: RasterSource, asked: Sequence[int] | None) -> No
     tagged = described_colours(raster.tags)
     raster.use((given or described_colours(raster.descriptions) or tagged or raster.bands)[:3])
     raster.white = 255 if raster.dtype == "uint8" else find_white(raster.values())
-
-
-def find_red(raster: RasterSource, infrared: int) -> int:
-    """Return the one of the first three bands with which NDVI varies most.
-
-    Soil reflects much red and leaves hardly any. Multispectral files often tag their bands wrongly.
-    """
-    values = raster.values().astype(np.float32)
-    pairs = (values[:, [place, raster.bands.index(infrared)]] for place in range(3))
-    return raster.bands[int(np.argmax([ndvi(pair).std() for pair in pairs]))]

@@ -99,10 +99,18 @@ def find_alpha(sample: Pixels, tags: Sequence[str]) -> int | None:
     return index if opaque in (255, 65535) and extreme_share > 0.99 else None
 
 
+def find_by_role(wanted: Sequence[str], names: Sequence[str]) -> list[int] | None:
+    """Return the index among `names` of each wanted band, if each has a role of its own."""
+    roles = [band_role(name) for name in wanted]
+    if {"", OTHER} & set(roles) or len(set(roles)) < len(roles):
+        return None
+    found = [bands_with_role(role, names) for role in roles]
+    return [bands[0] for bands in found] if all(len(bands) == 1 for bands in found) else None
+
+
 def described_colours(descriptions: Sequence[str]) -> list[int] | None:
     """Return the indices of the bands described as red, green and blue, if there is one of each."""
-    found = [bands_with_role(colour, descriptions) for colour in RGB]
-    return [bands[0] for bands in found] if all(len(bands) == 1 for bands in found) else None
+    return find_by_role(RGB, descriptions)
 
 
 def find_colours(path: Path, tags: Sequence[str], alpha: int | None, eight_bit: bool) -> list[int]:

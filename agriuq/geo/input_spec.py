@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from agriuq.config.schema import MAX_SCALE, MIN_SCALE
 from agriuq.errors import UserError, abbreviate
-from agriuq.geo.bands import OTHER, RGB, band_role, bands_with_role, described_colours
+from agriuq.geo.bands import OTHER, RGB, band_role, described_colours, find_by_role
 from agriuq.geo.source import ImageSource, MemorySource, Pixels, RgbArraySource, Valid
 from agriuq.geo.windows import Window
 
@@ -60,17 +60,6 @@ class BandSpec(BaseModel, frozen=True):
         """Whether there are exactly three bands, which can stand for red, green and blue."""
         return len(self.numbers) == 3
 
-    def find_by_role(self, names: Sequence[str]) -> list[int] | None:
-        """Return the indices of these bands among a file's `names`, if each one's role tells it."""
-        found = []
-        for description in self.descriptions:
-            role = band_role(description)
-            bands = bands_with_role(role, names) if role not in ("", OTHER) else []
-            if len(bands) != 1 or bands[0] in found:
-                return None
-            found += bands
-        return found
-
     def require_roles(
         self, path: object, descriptions: Sequence[str], bands: Sequence[int]
     ) -> None:
@@ -102,7 +91,7 @@ class BandSpec(BaseModel, frozen=True):
             return [number - 1 for number in asked]
         if all(name and descriptions.count(name) == 1 for name in self.descriptions):
             return [descriptions.index(name) for name in self.descriptions]
-        if by_role := self.find_by_role(descriptions):
+        if by_role := find_by_role(self.descriptions, descriptions):
             return by_role
         if not any(self.descriptions) and self.is_colour and self.count == count == 3:
             if colours := described_colours(descriptions):
@@ -211,7 +200,7 @@ class InputSpec:
         """
         if any(band_role(name) in ("", OTHER) for name in self.bands.descriptions):
             return None
-        bands = self.bands.find_by_role(band_names)
+        bands = find_by_role(self.bands.descriptions, band_names)
         if not bands:
             raise UserError(
                 f"The model takes {abbreviate(self.bands.names, 12)}, and --band-names "
@@ -224,7 +213,7 @@ class InputSpec:
         """Raise `UserError` unless a picture's three `bands` may be read as the model's."""
         if self.takes_false_colour:
             return
-        # A run that read its rasters by their tags has learnt the colours in the files' order.
+        # Where only the tags order the bands, the model takes the colours in the file's order.
         if self.colours_by_description or not described_colours(descriptions):
             spec = self.bands if any(self.bands.descriptions) else RGB_BANDS
             spec.require_roles(path, descriptions, [bands[i] for i in np.argsort(spec.order)])

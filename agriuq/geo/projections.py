@@ -19,11 +19,6 @@ def is_local(crs: CRS | None) -> bool:
     return crs is not None and crs.to_wkt().startswith(("LOCAL_CS", "ENGCRS"))
 
 
-def is_on_globe(crs: CRS | None) -> bool:
-    """Tell whether coordinates in a CRS can be turned into longitude and latitude."""
-    return crs is not None and bool(crs.is_projected or crs.is_geographic)
-
-
 def metres_per_unit(crs: CRS) -> float | None:
     """Return the length of a local CRS's unit, or None if the CRS names no unit of length."""
     unit, metres = crs.units_factor

@@ -19,7 +19,7 @@ from agriuq.errors import UserError, abbreviate, first_line
 from agriuq.geo.bands import described_colours, find_alpha, find_colours, find_white
 from agriuq.geo.borders import KEEP_BORDER, Border, find_borders
 from agriuq.geo.nodata import could_be_brightness, holds_nodata
-from agriuq.geo.projections import adopt_prj, is_local, is_on_globe, metres_per_unit
+from agriuq.geo.projections import adopt_prj, is_local, metres_per_unit
 from agriuq.geo.source import SAMPLE_SIDE, ImageSource, Pixels, Valid
 from agriuq.geo.windows import Window
 
@@ -79,7 +79,7 @@ class RasterSource(ImageSource):
     @cached_property
     def bands(self) -> list[int]:
         """The indices of the bands that `read` returns, counted from 0."""
-        return [index for index in range(len(self.tags)) if index != self.alpha]
+        return self._data_bands
 
     @property
     def is_plain(self) -> bool:
@@ -332,7 +332,7 @@ def _ground_resolution(dataset: Any) -> float | None:
     if is_local(dataset.crs) and not dataset.transform.is_identity:
         unit = metres_per_unit(dataset.crs) or 0
         return unit * abs(dataset.transform.determinant) ** 0.5 or None
-    if not is_on_globe(dataset.crs):
+    if not (dataset.crs and (dataset.crs.is_projected or dataset.crs.is_geographic)):
         return None
     row, column = dataset.height // 2, dataset.width // 2
     xs, ys = dataset.xy([row, row + 1, row], [column, column, column + 1])

@@ -1,5 +1,6 @@
 """Vegetation indices, and the thresholds at which one tells plants from soil."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import scipy
 from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE, VegetationIndex
+from agriuq.geo.bands import NIR, RED_EDGE, RGB
 from agriuq.uncertainty import Floats
 
 SOIL, PLANT = 0, 1
@@ -36,16 +38,45 @@ class NoSplitError(Exception):
     """Pixels that do not fall into soil and plants. The message is the one that is missing."""
 
 
+@dataclass(frozen=True)
+class Index:
+    """A vegetation index: the roles of its bands, and its formula on them in that order."""
+
+    roles: Sequence[str]
+    formula: Callable[..., Floats]
+
+
+def _excess_green(red: Floats, green: Floats, blue: Floats, damping: float = 0) -> Floats:
+    return np.asarray((2 * green - red - blue) / (red + green + blue + damping))
+
+
+def _normalised_difference(first: Floats, second: Floats, least_sum: float = -np.inf) -> Floats:
+    return np.asarray((first - second) / np.maximum(first + second, least_sum))
+
+
+INDICES = {
+    "exg": Index(RGB, _excess_green),
+    "exgr": Index(RGB, lambda r, g, b: (3 * g - 2.4 * r - b) / (r + g + b)),
+    "gli": Index(RGB, lambda r, g, b: _normalised_difference(2 * g, r + b)),
+    "vari": Index(RGB, lambda r, g, b: (g - r) / (g + r - b)),
+    "ngrdi": Index(("green", "red"), _normalised_difference),
+    "ndvi": Index((NIR, "red"), _normalised_difference),
+    "gndvi": Index((NIR, "green"), _normalised_difference),
+    "ndre": Index((NIR, RED_EDGE), _normalised_difference),
+}
+"""The indices as they are published. They are not finite where their divisor is 0."""
+
+
 def excess_green(rgb: Floats) -> Floats:
     """Return the excess green index (ExG) of colours `(..., 3)` in 0–1, damped in the dark."""
     red, green, blue = np.moveaxis(rgb, -1, 0)
-    return np.asarray((2 * green - red - blue) / (red + green + blue + _DAMPING))
+    return _excess_green(red, green, blue, _DAMPING)
 
 
 def ndvi(bands: Floats) -> Floats:
-    """Return the normalised difference vegetation index of red and near infrared `(..., 2)`."""
+    """Return the NDVI of red and near infrared `(..., 2)`, which is 0 where both are black."""
     red, infrared = np.moveaxis(bands.clip(0), -1, 0)
-    return np.asarray((infrared - red) / np.maximum(infrared + red, np.finfo(np.float32).tiny))
+    return _normalised_difference(infrared, red, least_sum=float(np.finfo(np.float32).tiny))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,11 @@ import numpy as np
 from agriuq.config.schema import DataConfig, VegetationIndex
 from agriuq.datasets.base import Labels, Sample
 from agriuq.errors import UserError
-from agriuq.geo.band_roles import NAME_THE_BANDS, BandRoles, behaves_as_infrared, find_red
-from agriuq.geo.bands import NIR, RGB, described_colours
-from agriuq.geo.images import is_photo, open_image, open_raster
+from agriuq.geo.band_roles import NAME_THE_BANDS, BandRoles
+from agriuq.geo.bands import RGB, described_colours
+from agriuq.geo.images import open_image, open_raster
 from agriuq.geo.source import Valid
-from agriuq.geo.vegetation import Greenness, NoSplitError, find_doubtful_range
+from agriuq.geo.vegetation import INDICES, Greenness, NoSplitError, find_doubtful_range
 from agriuq.geo.white_balance import find_green_gain, with_gains
 from agriuq.progress import track
 from agriuq.uncertainty import Floats
@@ -43,7 +43,7 @@ class Draft:
         if not bands:
             index, bands = _choose_bands(blocks[0], config)
         draft = cls(index or ("ndvi" if len(bands or ()) == 2 else "exg"), bands)
-        if bands and len(bands) != (2 if draft.index == "ndvi" else 3):
+        if bands and len(bands) != len(INDICES[draft.index].roles):
             raise UserError(
                 f"data.draft_bands has {len(bands)} bands. Give red, green and blue for exg, and "
                 "red and near infrared for ndvi."
@@ -114,7 +114,7 @@ def _choose_bands(block: Sample, config: DataConfig) -> tuple[VegetationIndex, l
             return "exg", colours
         if config.bands and len(config.bands) >= len(RGB) and not any(roles.names):
             roles = roles.chosen_as(RGB, [number - 1 for number in config.bands[:3]])
-        pair = _find_red_and_infrared(roles, is_asked=config.draft == "ndvi")
+        pair = roles.find_red_and_infrared(is_asked=config.draft == "ndvi")
         if pair:
             return "ndvi", [band + 1 for band in pair]
         if config.draft == "ndvi":
@@ -136,19 +136,3 @@ def _choose_bands(block: Sample, config: DataConfig) -> tuple[VegetationIndex, l
                 "is no draft. Paint strokes on each class instead, or set data.draft_bands."
             )
         return "exg", colours
-
-
-def _find_red_and_infrared(roles: BandRoles, is_asked: bool) -> tuple[int, int] | None:
-    """Return the indices of red and near infrared, if they are known.
-
-    Of bands without names, the last is near infrared if it behaves so, and if it is the only one
-    after the colours or the config asks for NDVI. Red is then found by measuring.
-    """
-    raster = roles.raster
-    red, infrared = roles.find("red"), roles.find(NIR)
-    last = raster.bands[-1]
-    may_be_last = len(raster.bands) == 4 or (is_asked and len(raster.bands) > 4)
-    if infrared is None and may_be_last and last in roles.unknown and not is_photo(raster):
-        red = find_red(raster, last) if red is None else red
-        infrared = last if behaves_as_infrared(raster, last, red) else None
-    return None if red is None or infrared is None else (red, infrared)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,15 +20,15 @@ from agriuq.dates import date_of
 from agriuq.errors import UserError, abbreviate, match_name, printable, suggest
 from agriuq.field.plots.flights import Flight, find_rasters
 from agriuq.field.plots.unmarked_nodata import Markers, find_doubtful_fill
-from agriuq.geo.band_roles import NAME_THE_BANDS, BandRoles, behaves_as_infrared
-from agriuq.geo.bands import NIR, RED_EDGE, RGB, ROLES, bands_with_role
+from agriuq.geo.band_roles import NAME_THE_BANDS, BandRoles
+from agriuq.geo.bands import NIR, ROLES
 from agriuq.geo.borders import KEEP_BORDER
 from agriuq.geo.grid import apply_affine, reproject, window_box, window_transform
 from agriuq.geo.images import open_raster
-from agriuq.geo.input_spec import InputSpec
 from agriuq.geo.projections import crs_name, is_local, metres_per_unit
 from agriuq.geo.raster_reading import RasterSource
 from agriuq.geo.source import Valid
+from agriuq.geo.vegetation import INDICES
 from agriuq.geo.windows import Window
 from agriuq.shell import command_line
 from agriuq.uncertainty import Floats
@@ -37,23 +37,6 @@ MAX_MEAN_BANDS = 64
 _READ_SIDE = 1024
 _ANY_CRS = CRS.from_epsg(3857)
 """The CRS that GDAL is told of where the rasters have none, or a local one."""
-
-
-def _normalised_difference(first: Floats, second: Floats) -> Floats:
-    return (first - second) / (first + second)
-
-
-INDICES: dict[str, tuple[Sequence[str], Callable[..., Floats]]] = {
-    "exg": (RGB, lambda r, g, b: (2 * g - r - b) / (r + g + b)),
-    "exgr": (RGB, lambda r, g, b: (3 * g - 2.4 * r - b) / (r + g + b)),
-    "gli": (RGB, lambda r, g, b: _normalised_difference(2 * g, r + b)),
-    "vari": (RGB, lambda r, g, b: (g - r) / (g + r - b)),
-    "ngrdi": (("green", "red"), _normalised_difference),
-    "ndvi": ((NIR, "red"), _normalised_difference),
-    "gndvi": ((NIR, "green"), _normalised_difference),
-    "ndre": ((NIR, RED_EDGE), _normalised_difference),
-}
-"""Each vegetation index's bands, and its formula on them."""
 
 
 class PixelValues(Protocol):
@@ -106,7 +89,7 @@ class IndexValues:
         names, mosaic = list(dict.fromkeys(map(_index_name, asked))), known.raster
         bands: dict[str, int] = {}
         for name in names:
-            for role in INDICES[name][0]:
+            for role in INDICES[name].roles:
                 band = known.find(role)
                 if band is None:
                     raise UserError(
@@ -129,8 +112,8 @@ class IndexValues:
         """Return a window's indices `(names, height, width)`."""
         bands = dict(zip(self.roles, self.mosaic.read(window), strict=True))
         with np.errstate(all="ignore"):
-            formulas = (INDICES[name] for name in self.names)
-            return np.array([formula(*map(bands.get, roles)) for roles, formula in formulas])
+            indices = (INDICES[name] for name in self.names)
+            return np.array([index.formula(*map(bands.get, index.roles)) for index in indices])
 
 
 @dataclass(frozen=True)
@@ -268,7 +251,7 @@ def open_values(
         roles = BandRoles.of(mosaic, band_names)
         if indices:
             if not band_names:
-                roles = _with_roles_of_run(roles, orthomosaic.predictor.input_spec, mapper.bands)
+                roles = roles.as_in_run(orthomosaic.predictor.input_spec, mapper.bands)
             own = IndexValues.of(indices, roles.completed())
             if not band_names and (not mosaic.is_plain or NIR in own.roles):
                 orthomosaic.note(own.note)
@@ -308,26 +291,6 @@ def _index_name(word: str) -> str:
     if not name:
         raise UserError(f"--index {word} is unknown. {suggest(word, INDICES)}")
     return name
-
-
-def _with_roles_of_run(
-    roles: BandRoles, input_spec: InputSpec, numbers: Sequence[int] | None
-) -> BandRoles:
-    """Add the roles of a run's own bands, which `--bands` or else their positions place.
-
-    In a stack, positions are taken only if the pixels bear out the one of near infrared.
-    """
-    spec, mosaic = input_spec.bands, roles.raster
-    if numbers:
-        names = RGB if spec.is_colour and not any(spec.descriptions) else spec.descriptions
-        return roles.chosen_as(names, [number - 1 for number in numbers])
-    if any(roles.names) or input_spec.is_rgb or len(mosaic.bands) != spec.count:
-        return roles
-    placed = roles.chosen_as(spec.descriptions, spec.indices)
-    infrared, red = (bands_with_role(role, placed.names) for role in (NIR, "red"))
-    if spec.count > len(RGB) and infrared and red:
-        return placed if behaves_as_infrared(mosaic, infrared[0], red[0]) else roles
-    return placed
 
 
 def _georeference(raster: RasterSource, window: Window, pixels: Floats) -> tuple[CRS, Affine]:
