@@ -4,6 +4,8 @@ use_directory_urls: false  # So that the built site opens from a folder, without
 theme:
   name: readthedocs
   highlightjs: false  # It would be loaded from the internet.
+extra_css:
+  - site.css
 hooks:
   - tools/site_hooks.py
 watch:

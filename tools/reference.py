@@ -37,7 +37,7 @@ def commands() -> dict[str, Any]:
 
 def config_fields(model: type[BaseModel] = Config, prefix: str = "") -> dict[str, FieldInfo]:
     """Return each config key's field by its dotted name."""
-    fields = {}
+    fields: dict[str, FieldInfo] = {}
     for name, field in model.model_fields.items():
         if inspect.isclass(field.annotation) and issubclass(field.annotation, BaseModel):
             fields |= config_fields(field.annotation, f"{prefix}{name}.")
@@ -84,9 +84,12 @@ def _command_section(name: str, command: Any) -> str:
     shown = [parameter for parameter in command.params if not parameter.hidden]
     for parameter in sorted(shown, key=lambda p: p.param_type_name != "argument"):
         spelling, meaning = parameter.get_help_record(context)
-        rows.append([f"`{spelling}`", _cell(meaning)])
-        if parameter.required or parameter.param_type_name == "argument":
+        if parameter.param_type_name == "argument":
+            spelling = parameter.metavar + ("..." if parameter.nargs == -1 else "")
+            usage.append(spelling if parameter.required else f"[{spelling}]")
+        elif parameter.required:
             usage.append(spelling)
+        rows.append([f"`{spelling}`", _cell(meaning)])
     help_text = _escaped(inspect.cleandoc(command.help))
     usage_block = f"```\n{' '.join(usage)} [OPTIONS]\n```"
     return "\n\n".join([f"## {name}", usage_block, help_text, markdown_table(rows)])
