@@ -1,5 +1,4 @@
 import shutil
-from importlib import import_module
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ import transformers as hf
 
 import agriuq
 from agriuq.config.schema import ModelConfig
-from agriuq.models.families import FAMILIES
+from agriuq.models.table import FAMILIES
 from agriuq.training.train import train
 from tests import tiny
 
@@ -22,7 +21,7 @@ def test_a_bundled_run_needs_nothing_outside_it(family, photos, models, tmp_path
         shutil.copytree(section["weights"], checkpoint)
     else:
         checkpoint.mkdir()
-        save = import_module(f"agriuq.models.{family}").save
+        save = FAMILIES[family].save
         save(ModelConfig(**section), checkpoint)
     section = section | {"weights": str(checkpoint)}
     run = train(tiny.config(photos, section, *tiny.CLASSIFY, "train.steps=2"), tmp_path / "run")

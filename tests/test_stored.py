@@ -4,6 +4,7 @@
 `stored/expected` has the results. Neither may be written again to make a test pass.
 """
 
+import shlex
 import shutil
 from pathlib import Path
 
@@ -88,5 +89,5 @@ def test_a_project_has_its_labels_and_maps_and_does_not_train_again():
     assert (len(project.strokes), sum(w.checked for w in project.windows)) == (14, 10)
     assert "finished" in ProjectMaps(project, None).versions
     steps = FinishPlan.of(project, None).steps
-    assert [step[0] for step in steps] == ["train", "calibrate", "predict"]
-    assert "already finished" in tiny.cli(*steps[0]).err
+    assert [step.name for step in steps] == ["train", "calibrate", "predict"]
+    assert "already finished" in tiny.cli(*shlex.split(steps[0].line)[1:]).err

@@ -82,7 +82,7 @@ def uncorrected_cause(states: Mapping[State, int]) -> str | None:
     # In a nearly bare field, a few windows in which the model imagines plants are rightly empty.
     are_many = (1 + _EMPTY_FOR_EACH) * uncorrected >= total or (untouched and not corrected)
     outweigh = empty > _EMPTY_FOR_EACH * corrected or uncorrected >= _UNTOUCHED_FOR_EACH * corrected
-    if not (are_many and outweigh):
+    if not (uncorrected and are_many and outweigh):
         return None
     causes = {
         "still the model's draft, untouched": untouched,

@@ -22,9 +22,9 @@ from agriuq.counting.fitting import CountCalibration, CountFitter
 from agriuq.datasets.base import Example, Labels, Sample, median_gsd
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
 from agriuq.geo.source import ImageSource
-from agriuq.inference.member_statistics import apply_temperature
 from agriuq.inference.predictor import Predictor
 from agriuq.inference.sliding_window import Tile, blend, predict_tiles
+from agriuq.models.heads import apply_temperature
 from agriuq.progress import track, warn
 from agriuq.seeds import named_generator
 from agriuq.uncertainty import Floats

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agriuq.errors import UserError, suggest
+from agriuq.models.table import FAMILIES, family_names
 from agriuq.run.saved_run import Run
 
 BACKENDS = "auto", "torch", "onnx"
@@ -14,8 +15,6 @@ MIN_COMPILED_PARAMETERS = 300_000
 """The smallest model for which `auto` compiles a graph."""
 _MAX_COMPILED_VALUES = 12_000_000
 """The most members × classes × pixels in a tile for that, of which a graph holds nine copies."""
-_COMPILED_FAMILIES = "lite", "segformer", "smp", "vit"
-"""Mask2Former's code branches on the size of its input, so one traced graph cannot serve all."""
 _NVIDIA_AND_AMD_DRIVERS = "/dev/nvidiactl", "/dev/kfd", "/dev/dxg"
 
 
@@ -29,7 +28,8 @@ class InferencePath:
 
 def is_compilable(run: Run) -> bool:
     """Tell whether the compiled back end takes this kind of run."""
-    return run.task == "segmentation" and run.manifest.config.model.family in _COMPILED_FAMILIES
+    family = FAMILIES.choose(run.manifest.config.model.family, "model.family")
+    return run.task == "segmentation" and family.compiles
 
 
 def is_worth_compiling(run: Run) -> bool:
@@ -70,9 +70,10 @@ def _check_options(run: Run, backend: str, precision: str, device: str) -> None:
         return
     option = "--backend onnx" if backend == "onnx" else "--precision int8"
     if not is_compilable(run):
+        families = family_names(lambda family: family.compiles)
         raise UserError(
-            f"{option} is for segmentation runs of the families {', '.join(_COMPILED_FAMILIES)}, "
-            f"and {run.path} is none. Drop it."
+            f"{option} is for segmentation runs of the families {families}, and {run.path} is "
+            "none. Drop it."
         )
     if backend == "torch" or precision == "bf16" or device not in ("auto", "cpu"):
         raise UserError(

@@ -71,7 +71,7 @@ def blank_thumbnails(predictor: Predictor, source: ImageSource) -> Thumbnails:
         "total": np.float32("nan"),
         "epistemic": np.float32("nan"),
     }
-    if "novelty" in predictor.backend.optional_outputs:
+    if "novelty" in predictor.backend.shapes:
         blanks["novelty"] = np.float32("nan")
     if predictor.calibration:
         blanks["review"] = np.False_

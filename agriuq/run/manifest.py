@@ -165,6 +165,8 @@ class Manifest(BaseModel, frozen=True):
     started_in: str
     """The working directory at training, against which the config's relative paths resolve."""
     classes: list[Class]
+    heads: list[str] = []
+    """The names of the model's heads besides the classes, out of `HEADS`."""
     bands: list[str] = ["red", "green", "blue"]
     spectrum: BandSpec | None = None
     """The bands and their scaling, if the training images were not 8-bit RGB."""

@@ -49,12 +49,14 @@ def migrate_manifest(content: _Json, path: Path) -> _Json:
     if _is_current(content["format_version"], path):
         return content
     unmeasured = dict.fromkeys(["index", "user_keys", "bf16", "white_balance"], NOT_MEASURED)
-    manifest = unmeasured | _migrate_fits(content)
+    manifest: _Json = unmeasured | _migrate_fits(content)
     # A run without an index read its RGB rasters by their tags, whatever their descriptions.
     is_from_rasters = any(map(_RASTER_NAME.search, dict(manifest["splits"]).get("train", [])))
     reads_tags = is_from_rasters and not (manifest["index"] or manifest.get("spectrum"))
     manifest["colours_by_description"] = not reads_tags
-    if manifest.get("teacher"):  # Its digest was of Python objects that no longer exist.
+    if manifest.get("teacher"):
+        manifest["heads"] = ["uncertainty"]
+        # Its digest was of Python objects that no longer exist.
         manifest["teacher"] = manifest["teacher"] | {"digest": NOT_MEASURED}
     calibration = manifest.get("calibration")
     if calibration and calibration["conformal"]:

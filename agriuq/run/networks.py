@@ -32,7 +32,7 @@ def load_backbone(run: Run, weights: str | None = None) -> Model:
     weights = weights or run.backbone_weights
     model = config.model.model_copy(update={"weights": weights})
     classes, bands = len(manifest.classes), len(manifest.bands)
-    backbone = build_model(model, classes, config.task, bands, manifest.teacher is not None)
+    backbone = build_model(model, classes, config.task, bands, manifest.heads)
     if fingerprint(backbone) != manifest.backbone.fingerprint:
         raise UserError(
             f"{weights} holds other weights than {run.path} was trained on. "

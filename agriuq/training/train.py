@@ -266,7 +266,8 @@ class _Training:
     def _first_model(self, cycles: Sequence[Cycle]) -> tuple[Model, Manifest, dict[str, Tensor]]:
         """Return the model with its adapters, its manifest, and its frozen random tensors."""
         config, report, soft_labels = self.config, self.report, self.soft_labels
-        model = new_model(config, report, run_index=0, student=soft_labels is not None)
+        heads = soft_labels.heads if soft_labels is not None else ()
+        model = new_model(config, report, 0, heads)
         backbone = BackboneIdentity(name=config.model.weights, fingerprint=fingerprint(model))
         total_parameters = sum(p.numel() for p in model.parameters())
         new = new_tensors(model)
@@ -291,6 +292,7 @@ class _Training:
             config=config,
             started_in=str(Path.cwd()),
             classes=list(report.dataset.classes),
+            heads=[head.name for head in model.heads[1:]],
             bands=input_spec.bands.names,
             spectrum=None if input_spec.is_rgb else input_spec.bands,
             colours_by_description=input_spec.colours_by_description,
@@ -341,7 +343,8 @@ class _Training:
             unfinished = {cycle.run_index for cycle in cycles if cycle.steps.stop > done}
             for run_index in sorted(unfinished):
                 if run_index:
-                    model = apply_method(new_model(config, self.report, run_index), config)
+                    model = new_model(config, self.report, run_index, manifest.heads)
+                    apply_method(model, config)
                     if self.parent:
                         init_from_parent(member_tensors(model), self.parent, run_index)
                 loop.run(model, run_index, advance)
@@ -372,7 +375,8 @@ def _density_batches(
     batches = images.batches(config, "basic", model.fit_side(config.train.crop))
     views = min(max(len(images), _MIN_DENSITY_VIEWS), _MAX_DENSITY_VIEWS)
     for step in track("Fitting the density", range(math.ceil(views / config.train.batch_size))):
-        yield batches[step]
+        pixels, targets = batches[step]
+        yield pixels, targets["classes"] if isinstance(targets, dict) else targets
 
 
 def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:

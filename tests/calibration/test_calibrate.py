@@ -43,7 +43,9 @@ def test_a_known_temperature_is_recovered(true):
 
 
 def test_the_temperature_acts_on_each_member_before_the_mean(calibrated, run):
-    log_p = agriuq.load(run).ensemble(torch.tensor(IMAGE).permute(2, 0, 1)[None] / 255)
+    images = torch.tensor(IMAGE).permute(2, 0, 1)[None] / 255
+    with torch.no_grad():
+        log_p = torch.stack([member(images) for member in agriuq.load(run).ensemble.members])
     expected = (log_p / stored(calibrated)["temperature"]).softmax(2).mean((0, 1))
     found = agriuq.load(calibrated).predict(IMAGE).probabilities
     np.testing.assert_allclose(found, expected, atol=1e-5)

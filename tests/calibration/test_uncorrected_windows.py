@@ -161,3 +161,7 @@ def test_windows_that_were_only_ticked_in_labelme_are_refused(tmp_path, recorded
 )
 def test_the_share_of_uncorrected_windows_decides(states, is_refused):
     assert bool(uncorrected_cause(states)) == is_refused
+
+
+def test_a_project_without_checked_windows_has_none_that_are_uncorrected():
+    assert uncorrected_cause({}) is None
