@@ -33,7 +33,7 @@ def read_text(path: Path, megabytes: int = MAX_MEGABYTES, windows_1252: bool = F
     best = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=math.inf).best()
     if best is None or "\0" in str(best):
         raise UserError(
-            f"{path} is not UTF-8 text. Save it as UTF-8, which a spreadsheet calls CSV UTF-8."
+            f"{path} is not UTF-8 text. Save it as UTF-8. In a spreadsheet, save it as CSV UTF-8."
         )
     return str(best)
 
