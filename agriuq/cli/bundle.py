@@ -1,9 +1,12 @@
 """The `agriuq bundle` command."""
 
-from agriuq.cli.options import RunArgument, WeightsOption
+from pathlib import Path
+
+from agriuq.cli.options import command
 
 
-def bundle(run: RunArgument, weights: WeightsOption = None) -> None:
+@command()
+def bundle(run: Path, weights: str | None = None) -> None:
     """Copy the pretrained backbone into the run, so that it works without a network."""
     from agriuq.run.bundle import bundle
     from agriuq.run.saved_run import Run

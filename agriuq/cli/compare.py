@@ -1,38 +1,28 @@
 """The `agriuq compare` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+from agriuq import api
+from agriuq.cli.options import argument, command
 
-from agriuq.cli.options import DeviceOption, OutOption, PrecisionOption, SetOption, SplitOption
 
-
-def compare(
-    runs: Annotated[
+@command(
+    api.compare,
+    runs=argument(
         list[Path],
-        typer.Argument(
-            metavar="RUN",
-            help="The folders to compare: runs, or the output of agriuq evaluate or robustness.",
-        ),
-    ],
-    out: OutOption,
-    split: SplitOption = "test",
-    assignments: SetOption = None,
-    precision: PrecisionOption = "auto",
-    device: DeviceOption = "auto",
-) -> None:
+        "RUN",
+        "The folders to compare: runs, or the output of agriuq evaluate or robustness.",
+    ),
+)
+def compare(out: Path, **options: Any) -> None:
     """Compare the accuracy, calibration and cost of several runs side by side.
 
     It writes comparison.csv and report.html.
     """
-    from agriuq.config.parsing import parse_assignments
-    from agriuq.evaluation.compare.folders import compare_folders
-    from agriuq.evaluation.compare.page import print_comparison
-    from agriuq.evaluation.options import EvaluationOptions
-    from agriuq.locks import locked_report
+    rows = api.compare(out=out, **options)
 
-    options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
-    with locked_report(out):
-        print_comparison(compare_folders(runs, out, options))
+    from agriuq.evaluation.compare.page import print_comparison
+
+    print_comparison(rows.comparison)
     print(f"The report is {out / 'report.html'}")

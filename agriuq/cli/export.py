@@ -2,86 +2,35 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+from agriuq.api import runs
+from agriuq.cli.options import command, option
+from agriuq.errors import UserError
 
-from agriuq.cli.options import (
-    CalibratedOption,
-    DeterministicOption,
-    OverlapOption,
-    RunArgument,
-    TileOption,
-    WeightsOption,
+
+@command(
+    runs.export,
+    out=option(Path, "Write the ONNX model to this file.", dir_okay=False, metavar="FILE.onnx"),
+    size=option(
+        str,
+        "Export for input images of this size in pixels, such as 640x480. The default is "
+        "one tile of the sliding window.",
+        metavar="WIDTHxHEIGHT",
+    ),
+    target=option(
+        str,
+        "Export for the QGIS plugin Deepness, which takes tiles and gives only classes.",
+        "--for",
+        metavar="deepness",
+    ),
 )
-from agriuq.errors import UserError, match_name, require_extra
-
-
-def export(
-    run: RunArgument,
-    out: Annotated[
-        Path,
-        typer.Option(
-            dir_okay=False, metavar="FILE.onnx", help="Write the ONNX model to this file."
-        ),
-    ],
-    size: Annotated[
-        str | None,
-        typer.Option(
-            metavar="WIDTHxHEIGHT",
-            help="Export for input images of this size in pixels, such as 640x480. The default is "
-            "one tile of the sliding window.",
-        ),
-    ] = None,
-    target: Annotated[
-        str | None,
-        typer.Option(
-            "--for",
-            metavar="deepness",
-            help="Export for the QGIS plugin Deepness, which takes tiles and gives only classes.",
-        ),
-    ] = None,
-    tile: TileOption = None,
-    overlap: OverlapOption = None,
-    weights: WeightsOption = None,
-    deterministic: DeterministicOption = None,
-    calibrated: CalibratedOption = None,
-) -> None:
+def export(out: Path, size: str | None = None, **options: Any) -> None:
     """Export a run as one ONNX file that computes classes and uncertainty from an image."""
-    frame_size = _parse_size(size)
-    if out.suffix.lower() != ".onnx":
-        raise UserError(f"--out {out} does not end in .onnx. Write --out model.onnx.")
-    if target is None:
-        require_extra("onnx", "export", "onnxscript")
-    elif not match_name(target, ["deepness"]):
-        raise UserError(f"--for {target} is unknown. Write --for deepness, or drop it.")
-    elif size:
-        raise UserError("--size does not apply to Deepness, which takes square tiles. Give --tile.")
-
-    from agriuq.inference.deepness import export_for_deepness
-    from agriuq.inference.export import export
-    from agriuq.inference.loading import load
-    from agriuq.progress import say, warn
-
-    predictor = load(
-        run,
-        device="cpu",
-        precision="fp32",
-        backend="torch",
-        tile=tile,
-        overlap=overlap,
-        weights=weights,
-        deterministic=deterministic,
-        calibrated=calibrated,
-    )
-    for note in predictor.notes:
-        warn(note)
-    if target:
-        export_for_deepness(predictor, out)
+    frame = runs.export(out=out, size=_parse_size(size), **options)
+    if frame is None:
         print(f"{out} is ready. Choose it in Deepness, and load its default parameters.")
         return
-    say("Exporting. An ensemble takes about a minute.")
-    frame = export(predictor, out, frame_size)
     height, width = frame.size
     print(
         f"{out} takes frames {width} wide and {height} high, and gives {', '.join(frame.outputs)}."

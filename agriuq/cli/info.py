@@ -3,23 +3,18 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import typer
-
-from agriuq.cli.options import RunArgument
+from agriuq.cli.options import command, option
 
 if TYPE_CHECKING:
     from agriuq.run.manifest import Member
     from agriuq.run.saved_run import Run
 
 
-def info(
-    run: RunArgument,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the run's whole manifest as JSON.")
-    ] = False,
-) -> None:
+@command(as_json=option(bool, "Print the run's whole manifest as JSON.", "--json"))
+def info(run: Path, as_json: bool = False) -> None:
     """Show a run's method, model, classes, bands, calibration and members, and verify its files."""
     from rich.console import Console
     from rich.table import Table

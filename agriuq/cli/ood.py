@@ -1,20 +1,10 @@
 """The `agriuq ood` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
-
-from agriuq.cli.options import (
-    DeviceOption,
-    ImagesOption,
-    OutOption,
-    PrecisionOption,
-    RunArgument,
-    SeedOption,
-    SetOption,
-    SplitOption,
-)
+from agriuq import api
+from agriuq.cli.options import command, option
 
 _TITLES = {
     "image": "OOD images",
@@ -23,39 +13,25 @@ _TITLES = {
 }
 
 
-def ood(
-    run: RunArgument,
-    out: OutOption,
-    foreign: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FOLDER",
-            help="Use the photos in this folder as OOD images. If it holds images/ and masks/, "
-            "their plants are also pasted into in-distribution images, to score OOD pixels.",
-        ),
-    ] = None,
-    images: ImagesOption = None,
-    seed: SeedOption = 0,
-    split: SplitOption = "test",
-    assignments: SetOption = None,
-    precision: PrecisionOption = "auto",
-    device: DeviceOption = "auto",
-) -> None:
+@command(
+    api.ood,
+    foreign=option(
+        Path,
+        "Use the photos in this folder as OOD images. If it holds images/ and masks/, "
+        "their plants are also pasted into in-distribution images, to score OOD pixels.",
+        metavar="FOLDER",
+    ),
+)
+def ood(out: Path, **options: Any) -> None:
     """Evaluate how well a run detects out-of-distribution (OOD) images and plants.
 
     It needs OOD images from --foreign, or a run that was trained with data.held_out. It writes
     ood.json and report.html.
     """
-    from agriuq.config.parsing import parse_assignments
-    from agriuq.evaluation.ood.study import study_ood
-    from agriuq.evaluation.options import EvaluationOptions
-    from agriuq.locks import locked_report
-    from agriuq.reporting.html import format_number
-    from agriuq.run.saved_run import Run
+    results = api.ood(out=out, **options)
 
-    options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
-    with locked_report(out):
-        results = study_ood(Run.open(run), foreign, out, options, images, seed)
+    from agriuq.reporting.html import format_number
+
     for key, title in _TITLES.items():
         aurocs = [f"{name} {row['auroc']:.3f}" for name, row in results[key].items()]
         if aurocs:

@@ -1,53 +1,26 @@
 """The `agriuq robustness` command."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Any
 
-import typer
+from agriuq import api
+from agriuq.cli.options import command, option
 
-from agriuq.cli.options import (
-    DeviceOption,
-    ImagesOption,
-    OutOption,
-    PrecisionOption,
-    RunArgument,
-    SeedOption,
-    SetOption,
-    SplitOption,
+
+@command(
+    api.robustness,
+    quick=option(bool, "Test only three severities, on crops of a few images.", "--quick"),
+    shifts=option(list[str], "Test only these shifts, such as blur,shadows.", metavar="A,B"),
 )
-
-
-def robustness(
-    run: RunArgument,
-    out: OutOption,
-    quick: Annotated[
-        bool, typer.Option("--quick", help="Test only three severities, on crops of a few images.")
-    ] = False,
-    shifts: Annotated[
-        list[str] | None,
-        typer.Option(metavar="A,B", help="Test only these shifts, such as blur,shadows."),
-    ] = None,
-    images: ImagesOption = None,
-    seed: SeedOption = 0,
-    split: SplitOption = "test",
-    assignments: SetOption = None,
-    precision: PrecisionOption = "auto",
-    device: DeviceOption = "auto",
-) -> None:
+def robustness(out: Path, **options: Any) -> None:
     """Evaluate a run under distribution shift, such as other light, blur and noise.
 
     Each shift is applied to labelled images at five severities. It writes robustness.csv and
     report.html. After an interruption, repeat the command to continue.
     """
-    from agriuq.config.parsing import parse_assignments
-    from agriuq.evaluation.options import EvaluationOptions
-    from agriuq.evaluation.robustness.study import study_robustness
-    from agriuq.evaluation.robustness.suite import ShiftSuite
-    from agriuq.locks import locked_report
-    from agriuq.run.saved_run import Run
+    api.robustness(out=out, **options)
 
-    suite = ShiftSuite.from_options(shifts or [], images, seed, quick)
-    options = EvaluationOptions(split, parse_assignments(assignments), precision, device)
-    with locked_report(out):
-        results = study_robustness(Run.open(run), suite, out, options)
-    print(*results.findings(), sep="\n")
+    from agriuq.evaluation.robustness.findings import RobustnessResults
+
+    print(*RobustnessResults.read(out).findings(), sep="\n")
     print(f"The report is {out / 'report.html'}")

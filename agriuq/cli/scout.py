@@ -1,75 +1,32 @@
 """The `agriuq scout` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+from agriuq import api
+from agriuq.api.field import MAX_SCOUT_POINTS
+from agriuq.cli.options import argument, command, option
 
-from agriuq.cli.options import (
-    BandsOption,
-    CompactOption,
-    DeviceOption,
-    NodataOption,
-    OutOption,
-    PrecisionOption,
-    RunArgument,
-    SchedulerOption,
-    WeightsOption,
-    open_map_cache,
-    require_positive,
+
+@command(
+    api.scout,
+    mosaic=argument(Path, "MOSAIC", "The georeferenced orthomosaic, or a folder of photos."),
+    points=option(int, "Choose this many locations or photos.", min=1, max=MAX_SCOUT_POINTS),
+    size=option(
+        float,
+        "Cut the orthomosaic into square locations with this side.  [default: 64 pixels]",
+        metavar="METRES",
+    ),
 )
-from agriuq.errors import UserError
-
-
-def scout(
-    run: RunArgument,
-    source: Annotated[
-        Path,
-        typer.Argument(
-            metavar="MOSAIC", help="The georeferenced orthomosaic, or a folder of photos."
-        ),
-    ],
-    out: OutOption,
-    points: Annotated[
-        int, typer.Option(min=1, max=500, help="Choose this many locations or photos.")
-    ] = 20,
-    size: Annotated[
-        float | None,
-        typer.Option(
-            metavar="METRES",
-            help="Cut the orthomosaic into square locations with this side.  [default: 64 pixels]",
-        ),
-    ] = None,
-    compact: CompactOption = False,
-    bands: BandsOption = None,
-    nodata: NodataOption = None,
-    precision: PrecisionOption = "auto",
-    device: DeviceOption = "auto",
-    weights: WeightsOption = None,
-    scheduler: SchedulerOption = None,
-) -> None:
+def scout(mosaic: Path, **options: Any) -> None:
     """Choose the locations to inspect in a field, or the photos to label next (active learning).
 
     It prefers what is uncertain or out of distribution. For an orthomosaic it writes a walking
     route as GPX and GeoJSON, and for a folder of photos it writes a ranking, scout.csv.
     """
-    if size is not None:
-        require_positive("--size", size)
-        if source.is_dir():
-            raise UserError(f"{source} is a folder, whose photos are ranked whole. Drop --size.")
-    map_cache = open_map_cache(
-        run, out, bands, nodata, precision, device, weights, scheduler, compact, any_settings=True
-    )
-
-    from agriuq.field.orthomosaic import Orthomosaic
-    from agriuq.field.scout.scouting import scout_orthomosaic, scout_photos
-
-    if source.is_dir():
-        print(*scout_photos(map_cache, source, points).findings, sep="\n")
-        print(f"The ranking is {out / 'scout.csv'}, beside an .html report.")
-        return
-    orthomosaic = Orthomosaic(map_cache, source)
-    print(*scout_orthomosaic(orthomosaic, points, size).findings, sep="\n")
-    print(
-        f"The route is {out / orthomosaic.stem}_scout.gpx, beside a .geojson and an .html report."
-    )
+    rows = api.scout(mosaic=mosaic, **options)
+    print(*rows.findings, sep="\n")
+    if mosaic.is_dir():
+        print(f"The ranking is {rows.file}, beside an .html report.")
+    else:
+        print(f"The route is {rows.file}, beside a .geojson and an .html report.")

@@ -1,95 +1,52 @@
 """The `agriuq spray` command."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Any
 
-import typer
-
-from agriuq.cli.options import (
-    BandsOption,
-    CompactOption,
-    DeviceOption,
-    MosaicArgument,
-    NodataOption,
-    OutOption,
-    PrecisionOption,
-    RunArgument,
-    SchedulerOption,
-    WeightsOption,
-    open_map_cache,
-    require_positive,
-)
-from agriuq.errors import require_fraction
+from agriuq import api
+from agriuq.cli.options import command, option
 
 
-def spray(
-    run: RunArgument,
-    mosaic: MosaicArgument,
-    out: OutOption,
-    classes: Annotated[
+@command(
+    api.spray,
+    classes=option(
         list[str],
-        typer.Option(
-            "--class",
-            metavar="NAME",
-            help="Spray this target class, such as weed. Can be repeated.",
-        ),
-    ],
-    cell: Annotated[
+        "Spray this target class, such as weed. Can be repeated.",
+        "--class",
+        metavar="NAME",
+    ),
+    cell=option(float, "Divide the field into square cells with this side.", metavar="METRES"),
+    miss=option(
         float,
-        typer.Option(metavar="METRES", help="Divide the field into square cells with this side."),
-    ],
-    miss: Annotated[
-        float,
-        typer.Option(
-            help="Allow this fraction of the target's pixels to stay unsprayed (1 - recall). It "
-            "bounds both the share of all of them and the mean share in an image."
-        ),
-    ] = 0.05,
-    rate: Annotated[
-        float,
-        typer.Option(
-            help="Give sprayed cells this application rate, in the unit of the sprayer's terminal."
-        ),
-    ] = 1,
-    novel: Annotated[
+        "Allow this fraction of the target's pixels to stay unsprayed (1 - recall). It "
+        "bounds both the share of all of them and the mean share in an image.",
+    ),
+    rate=option(
+        float, "Give sprayed cells this application rate, in the unit of the sprayer's terminal."
+    ),
+    spray_novel=option(
         bool,
-        typer.Option(
-            "--spray-novel/--ignore-novel",
-            help="Spray every out-of-distribution cell, or treat such cells like the others.",
-        ),
-    ] = True,
-    merge: Annotated[
-        bool,
-        typer.Option("--merge", help="Dissolve equal cells into zones, to write fewer polygons."),
-    ] = False,
-    compact: CompactOption = False,
-    bands: BandsOption = None,
-    nodata: NodataOption = None,
-    precision: PrecisionOption = "auto",
-    device: DeviceOption = "auto",
-    weights: WeightsOption = None,
-    scheduler: SchedulerOption = None,
-) -> None:
+        "Spray every out-of-distribution cell, or treat such cells like the others.",
+        "--spray-novel/--ignore-novel",
+    ),
+    merge=option(bool, "Dissolve equal cells into zones, to write fewer polygons.", "--merge"),
+)
+def spray(mosaic: Path, out: Path, **options: Any) -> None:
     """Write a prescription map for spot spraying, with a controlled miss rate.
 
     It writes a Shapefile, a GeoTIFF, a GeoPackage and an HTML report. The run must be calibrated
     with agriuq calibrate, because the miss rate is a conformal guarantee from validation images.
     """
-    require_fraction("--miss", miss)
-    require_positive("--cell", cell)
-    require_positive("--rate", rate)
-    map_cache = open_map_cache(
-        run, out, bands, nodata, precision, device, weights, scheduler, compact
-    )
+    results = api.spray(mosaic=mosaic, out=out, **options)
 
-    from agriuq.field.orthomosaic import Orthomosaic
-    from agriuq.field.spray.spray_map import spray_findings, write_spray_map
+    from agriuq.field.spray.spray_map import spray_findings
+    from agriuq.mapping.inputs import choose_stems
 
-    orthomosaic = Orthomosaic(map_cache, mosaic)
-    results = write_spray_map(orthomosaic, classes, miss, cell, rate, novel, merge)
     if not results["guaranteed"]:
         print(results["condition"])
-    print(*spray_findings(results, novel), sep="\n")
+    print(*spray_findings(results, options["spray_novel"]), sep="\n")
+    (stem,) = choose_stems([mosaic], out)
     print(
-        f"The map is {out / orthomosaic.stem}_spray.shp, "
+        f"The map is {out / stem}_spray.shp, "
         "beside a .tif, a .gpkg, an .html report and a GeoTIFF of the rates."
     )

@@ -1,47 +1,35 @@
 """The `agriuq sweep` command."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Any
 
-import typer
+from agriuq import api
+from agriuq.api.studies import SweepError
+from agriuq.cli.options import argument, command, option
 
-from agriuq.cli.options import ConfigArgument, DeviceOption, OutOption, SetOption, SplitOption
-from agriuq.errors import UserError
 
-
-def sweep(
-    config: ConfigArgument,
-    vary: Annotated[
-        list[str],
-        typer.Option(
-            metavar="KEY=A,B", help="Try each of these values for a config key. Can be repeated."
-        ),
-    ],
-    out: OutOption,
-    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="KEY=A,B")] = None,
-    assignments: SetOption = None,
-    split: SplitOption = "val",
-    device: DeviceOption = "auto",
-) -> None:
+@command(
+    api.sweep,
+    vary=option(
+        list[str], "Try each of these values for a config key. Can be repeated.", metavar="KEY=A,B"
+    ),
+    more=argument(list[str], "KEY=A,B", "", hidden=True),
+)
+def sweep(vary: list[str], out: Path, more: list[str] | None = None, **options: Any) -> None:
     """Train a run for every combination of config values (grid search), and compare the runs.
 
     After an interruption, repeat the command to continue. Finished runs are kept.
     """
-    from agriuq.config.parsing import assign, read_config
-    from agriuq.evaluation.compare.sweep_grid import read_grid
-
-    settings = assign(read_config(config), assignments)
-    cells = read_grid([*vary, *(more or [])])  # One --vary may be followed by several keys.
+    failure = None
+    try:
+        # One --vary may be followed by several keys.
+        rows = api.sweep(vary=[*vary, *(more or [])], out=out, **options)
+    except SweepError as error:
+        rows, failure = error.rows, error
 
     from agriuq.evaluation.compare.page import print_comparison
-    from agriuq.evaluation.compare.sweep import sweep
-    from agriuq.evaluation.options import EvaluationOptions
 
-    options = EvaluationOptions(split, device=device)
-    comparison, failures = sweep(settings, config, cells, out, options)
-    print_comparison(comparison)
+    print_comparison(rows.comparison)
     print(f"The report is {out / 'report.html'}")
-    if failures:
-        raise UserError(
-            f"{len(failures)} of {len(cells)} runs failed, for the reasons above. The others are "
-            "compared. Fix the cause and repeat the command; finished runs are kept."
-        )
+    if failure:
+        raise failure

@@ -1,49 +1,28 @@
 """The `agriuq train` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+from agriuq import api
+from agriuq.cli.options import command, option
 
-from agriuq.cli.options import (
-    ConfigArgument,
-    DeviceOption,
-    NodataOption,
-    OutOption,
-    ResumeOption,
-    SetOption,
-    with_nodata,
+
+@command(
+    api.train,
+    from_run=option(
+        Path,
+        "Continue this finished run on the config's data, with its splits and in a "
+        "quarter of its steps.",
+        "--from",
+        metavar="RUN",
+    ),
 )
-
-
-def train(
-    config: ConfigArgument,
-    out: OutOption,
-    assignments: SetOption = None,
-    resume: ResumeOption = False,
-    from_run: Annotated[
-        Path | None,
-        typer.Option(
-            "--from",
-            metavar="RUN",
-            help="Continue this finished run on the config's data, with its splits and in a "
-            "quarter of its steps.",
-        ),
-    ] = None,
-    device: DeviceOption = "auto",
-    nodata: NodataOption = None,
-) -> None:
+def train(out: Path, **options: Any) -> None:
     """Train an ensemble on labelled images, and save it as a run.
 
     The run is the folder that the other commands take. An existing run is never overwritten.
     """
-    assignments = with_nodata(assignments, nodata)
-
-    from agriuq import api
-    from agriuq.config.parsing import parse_assignments
-
-    overrides = parse_assignments(assignments)
-    api.train(config, out, overrides=overrides, resume=resume, device=device, from_run=from_run)
+    api.train(out=out, **options)
 
     from agriuq.run.saved_run import Run
     from agriuq.training.distributed import leave_processes

@@ -1,30 +1,20 @@
 """The `agriuq windows` command."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from agriuq.cli.options import ConfigArgument, DeviceOption
+from agriuq.cli.options import command, option
 from agriuq.shell import command_line
 
 
-def windows(
-    config: ConfigArgument,
-    count: Annotated[
-        int,
-        typer.Option(
-            min=1, max=1000, metavar="N", help="Place windows until there are this many in all."
-        ),
-    ] = 30,
-    run: Annotated[
-        Path | None,
-        typer.Option(
-            "--run", metavar="RUN", help="Draft the labels with this run, and with its classes."
-        ),
-    ] = None,
-    device: DeviceOption = "auto",
-) -> None:
+@command(
+    count=option(
+        int, "Place windows until there are this many in all.", min=1, max=1000, metavar="N"
+    ),
+    run=option(
+        Path, "Draft the labels with this run, and with its classes.", "--run", metavar="RUN"
+    ),
+)
+def windows(config: Path, count: int = 30, run: Path | None = None, device: str = "auto") -> None:
     """Place random check windows, and draft their labels for you to correct.
 
     Training never sees them. Once you have checked them, they calibrate and score a run that has

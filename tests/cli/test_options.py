@@ -3,7 +3,7 @@ import rasterio
 from rasterio.crs import CRS
 
 from agriuq import UserError
-from agriuq.cli.options import require_positive
+from agriuq.api.arguments import require_positive
 from agriuq.errors import check_nodata
 from agriuq.field.scout.scouting import _places
 from agriuq.geo.grid import GeoGrid
