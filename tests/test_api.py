@@ -1,24 +1,97 @@
-"""`agriuq.train`, `calibrate`, `evaluate` and `predict`, as a script or a notebook calls them."""
+"""The public functions, as a script or a notebook calls them."""
 
 import copy
+import inspect
 import json
 import logging
+import pkgutil
+import re
 import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import typer
 from PIL import Image
 
 import agriuq
-from agriuq import UserError
+from agriuq import UserError, api, progress
+from agriuq.cli import app
 from agriuq.demo.field import draw_field
+from agriuq.threads import map_ahead
 from tests import tiny
 
 
 def members(run):
     return [path.read_bytes() for path in sorted(run.glob("members/*"))]
+
+
+KEYWORDS = {"--set": "overrides", "--from": "from_run", "--class": "classes"}
+
+
+@pytest.mark.parametrize("name", api.__all__)
+def test_a_function_takes_its_commands_arguments_and_options_and_documents_them(name):
+    function = getattr(agriuq, name)
+    assert inspect.isfunction(function) and name in agriuq.__all__
+    shown = [p for p in typer.main.get_command(app).commands[name].params if not p.hidden]
+    arguments = [p.name for p in shown if p.param_type_name == "argument"]
+    flags = [p.opts[0] for p in shown if p.param_type_name == "option"]
+    keywords = [KEYWORDS.get(flag, flag[2:].replace("-", "_")) for flag in flags]
+    parameters = list(inspect.signature(function).parameters)
+    assert parameters == [*arguments, *keywords, "progress"]
+    assert re.findall(r"^    (\w+): ", inspect.getdoc(function), re.M) == [*parameters, "UserError"]
+    assert "Returns:" in function.__doc__ and f"agriuq.{name}(" in function.__doc__
+
+
+def test_no_submodule_has_a_public_name_which_it_would_shadow():
+    for package in (agriuq, api):
+        modules = {module.name for module in pkgutil.iter_modules(package.__path__)}
+        assert modules and not modules & set(package.__all__)
+
+
+def test_the_functions_load_without_the_heavy_libraries():
+    script = "import sys, agriuq.cli; from agriuq import plots, sweep; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"torch", "numpy", "pydantic", "rasterio", "filelock"} & set(loaded)
+
+
+def test_progress_goes_to_the_callback_and_not_to_stderr(data, models, tmp_path, capsys):
+    config = tiny.settings(data, models["vit"], "train.steps=4")
+    run, photo = tmp_path / "run", next(data.glob("images/test/*"))
+    for function, arguments in (
+        (agriuq.train, (config, run)),
+        (agriuq.calibrate, (run,)),
+        (agriuq.evaluate, (run,)),
+        (agriuq.predict, (run, photo, tmp_path / "maps")),
+    ):
+        events = []
+        function(*arguments, progress=events.append)
+        assert {type(event) for event in events} == {agriuq.ProgressEvent}
+        assert [event.share for event in events if event.share is not None][-1] == pytest.approx(1)
+        assert capsys.readouterr() == ("", "")
+    agriuq.evaluate(run)
+    assert "Evaluating 100%" in capsys.readouterr().err
+
+
+def test_progress_from_worker_threads_reaches_the_callback():
+    events = []
+    with progress.reporting_to(events.append), progress.progress("Working", 2) as advance:
+        list(map_ahead(lambda name: (progress.say(name), advance()), "ab", workers=1))
+    told = [(event.text, event.share) for event in events]
+    assert told == [("a", None), ("Working", 0.5), ("b", None), ("Working", 1)]
+
+
+def test_distill_trains_what_its_command_does(run, data, tmp_path, capsys):
+    photo = next(data.glob("images/test/*"))
+    options = "--set=train.steps=2", "--set=train.crop=32", "--megapixels=0.02"
+    tiny.cli("distill", run, "--out", tmp_path / "command", "--unlabelled", photo, *options)
+    options = {"overrides": {"train.steps": 2, "train.crop": 32}, "megapixels": 0.02}
+    student = agriuq.distill(str(run), out=str(tmp_path / "python"), unlabelled=photo, **options)
+    assert (
+        student == tmp_path / "python" and members(student) == members(tmp_path / "command") != []
+    )
+    assert capsys.readouterr().out == ""
 
 
 def test_a_dict_with_overrides_trains_what_the_command_does(data, models, tmp_path, capsys):
@@ -47,6 +120,8 @@ def test_calibrate_returns_what_it_stores(run, tmp_path, capsys):
     assert result["target_accuracy"] == 0.995
     assert before["nll"] == pytest.approx(uncalibrated["nll"], rel=1e-4)
     assert after["nll"] == pytest.approx(agriuq.evaluate(run, split="val")["nll"], rel=1e-4)
+    assert agriuq.calibrate(run, undo=True) == {}
+    assert agriuq.evaluate(run, split="val") == uncalibrated
     assert capsys.readouterr().out == ""
 
 
@@ -155,13 +230,19 @@ torch.set_grad_enabled(False)
 before = state()
 import agriuq
 assert "onnxruntime" not in sys.modules
-config, photo = sys.argv[1:]
+config, photo, mosaic = sys.argv[1:]
 run = agriuq.train(config, "run")
 agriuq.calibrate(run)
 agriuq.evaluate(run)
 with warnings.catch_warnings(action="error", category=UserWarning):
     agriuq.predict(run, photo, "maps")
 agriuq.load(run)
+agriuq.plots(run, mosaic, out="maps", grid=0.5)
+agriuq.scout(run, mosaic, out="maps", points=1)
+agriuq.robustness(run, out="shifts", quick=True, shifts="noise", images=1)
+agriuq.ood(run, out="ood", foreign=os.path.dirname(photo), images=1)
+agriuq.compare(run, out="compared")
+agriuq.distill(run, out="student", megapixels=0.01, overrides={"train.steps": 2, "train.crop": 32})
 changed = [name for name, value in state().items() if value != before[name]]
 print(json.dumps({"changed": changed, "requests": len(requests)}))
 """
@@ -172,7 +253,8 @@ def test_a_fresh_process_is_left_as_it_was_and_calls_nobody(data, models, tmp_pa
     monkeypatch.delenv("NO_ALBUMENTATIONS_UPDATE", raising=False)
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
     config = tiny.write_config(tmp_path / "c.yaml", data, models["vit"])
-    command = [sys.executable, "-c", SCRIPT, config, next(data.glob("images/test/*"))]
+    mosaic = tiny.write_raster(tmp_path / "f.tif", draw_field(96, 96, 500)[0])
+    command = [sys.executable, "-c", SCRIPT, config, next(data.glob("images/test/*")), mosaic]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout) == {"changed": [], "requests": 0}

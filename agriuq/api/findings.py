@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from agriuq.calibration.flags import count_flags, explain
+from agriuq.calibration.review import MAX_REVIEWED
 from agriuq.run.saved_run import Run
 
 
 def calibration_findings(run: Path, result: Mapping[str, Any]) -> list[str]:
     """Return lines on the temperature, the scores before and after it, and the share to review."""
-    from agriuq.calibration.review import MAX_REVIEWED  # It imports torch.
-
     titles = {"nll": "NLL", "ece": "ECE"}
     unit = "photos"
     if Run.open(run).task == "segmentation":

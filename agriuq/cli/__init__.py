@@ -6,8 +6,9 @@ Each command imports the heavy modules only when it runs, so that `--help` is in
 import io
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from itertools import chain
 from typing import Annotated, Any
 
@@ -15,46 +16,18 @@ import typer
 from typer.core import TyperGroup
 
 import agriuq
-from agriuq.cli import (
-    bundle,
-    calibrate,
-    check,
-    compare,
-    demo,
-    distill,
-    evaluate,
-    export,
-    info,
-    init,
-    label,
-    layout,
-    ood,
-    plots,
-    predict,
-    robustness,
-    scout,
-    spray,
-    sweep,
-    train,
-    windows,
-)
 from agriuq.environment import avoid_page_faults, sleeping_threads
 from agriuq.errors import UserError, explaining_os_errors
 from agriuq.progress import LOGGER, say
 
-_GROUPS: dict[str, list[Callable[..., None]]] = {
-    "Start here": [demo.demo, label.label, init.init, check.check, windows.windows],
-    "Train a model": [train.train, calibrate.calibrate, distill.distill],
-    "Map a field": [predict.predict, layout.layout, plots.plots, spray.spray, scout.scout],
-    "Evaluate and compare": [
-        evaluate.evaluate,
-        robustness.robustness,
-        ood.ood,
-        compare.compare,
-        sweep.sweep,
-    ],
-    "Inspect and share a run": [info.info, export.export, bundle.bundle],
+_GROUPS = {
+    "Start here": ["demo", "label", "init", "check", "windows"],
+    "Train a model": ["train", "calibrate", "distill"],
+    "Map a field": ["predict", "layout", "plots", "spray", "scout"],
+    "Evaluate and compare": ["evaluate", "robustness", "ood", "compare", "sweep"],
+    "Inspect and share a run": ["info", "export", "bundle"],
 }
+"""The commands by job. Each is the function of its name in the module of its name."""
 
 
 class _GroupedCommands(TyperGroup):
@@ -63,11 +36,11 @@ class _GroupedCommands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         """Write a section for each job, with the first paragraph of each command's docstring."""
         width = max(map(len, self.commands))
-        for title, functions in _GROUPS.items():
+        for title, names in _GROUPS.items():
             rows = []
-            for function in functions:
-                first_paragraph = (function.__doc__ or "").split("\n\n")[0]
-                rows.append((function.__name__.ljust(width), " ".join(first_paragraph.split())))
+            for name in names:
+                first_paragraph = (self.commands[name].help or "").split("\n\n")[0]
+                rows.append((name.ljust(width), " ".join(first_paragraph.split())))
             with formatter.section(title):
                 formatter.write_dl(rows)
 
@@ -78,8 +51,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in chain.from_iterable(_GROUPS.values()):
-    app.command(no_args_is_help=command is not demo.demo)(command)
+for name in chain.from_iterable(_GROUPS.values()):
+    app.command(no_args_is_help=name != "demo")(getattr(import_module(f"agriuq.cli.{name}"), name))
 
 
 def _print_version(requested: bool) -> None:

@@ -96,19 +96,16 @@ def detect_ood_pixels(
     )
     for scene in scenes:
         pixels.update(predictor, scene)
-    detected = {}
+    detected, histograms, extras = {}, {}, {}
     for name, histogram in pixels.everything.items():
         if metrics := histogram.compute():
-            detected[name] = metrics
-    histograms = {name: pixels.everything[name].histograms() for name in detected}
-    extras = {}
-    for name in detected:
-        decoys = pixels.decoys[name].compute()
-        extras[name] = {
-            "component_f1": pixels.components[name].compute(),
-            "threshold": best_thresholds.get(name),
-            "decoy_auroc": decoys.auroc if decoys else None,
-        }
+            detected[name], histograms[name] = metrics, histogram.histograms()
+            decoys = pixels.decoys[name].compute()
+            extras[name] = {
+                "component_f1": pixels.components[name].compute(),
+                "threshold": best_thresholds.get(name),
+                "decoy_auroc": decoys.auroc if decoys else None,
+            }
     known = unknown = 0
     if detected:
         _, counts = next(iter(histograms.values()))  # Every score saw the same pixels.

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from agriuq.config.schema import Task
 from agriuq.errors import UserError, first_line
+from agriuq.evaluation.results import SCORE_TITLES
 from agriuq.evaluation.robustness.suite import CLEAN
 from agriuq.shifts.table import SHIFTS
 
@@ -90,7 +91,7 @@ class RobustnessResults(BaseModel):
 
     def findings(self) -> list[str]:
         """Return sentences on what the model survives, where it breaks, and whether that shows."""
-        title = {"miou": "mIoU", "accuracy": "accuracy"}[self.quality]
+        title = SCORE_TITLES[self.quality]
         clean = self.rows[0][self.quality]
         broken = self._rows_where(self.is_broken)
         survived = [SHIFTS[name].title for name in self.shifts if name not in broken]

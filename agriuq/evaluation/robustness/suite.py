@@ -46,13 +46,7 @@ class ShiftSuite:
                 raise UserError(f"--shifts: there is no shift {name}. {suggest(name, SHIFTS)}")
         chosen = [name for name in SHIFTS if name in names or not names]
         if quick:
-            return cls(
-                chosen,
-                severities=_QUICK_SEVERITIES,
-                images=images or _QUICK_IMAGES,
-                side=_QUICK_SIDE,
-                seed=seed,
-            )
+            return cls(chosen, _QUICK_SEVERITIES, images or _QUICK_IMAGES, _QUICK_SIDE, seed)
         return cls(chosen, images=images, seed=seed)
 
     @property
