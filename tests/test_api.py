@@ -237,7 +237,7 @@ agriuq.evaluate(run)
 with warnings.catch_warnings(action="error", category=UserWarning):
     agriuq.predict(run, photo, "maps")
 agriuq.load(run)
-agriuq.plots(run, mosaic, out="maps", grid=0.5)
+agriuq.plots(run, mosaic, out="maps", grid=0.5, level=0.6)
 agriuq.scout(run, mosaic, out="maps", points=1)
 agriuq.robustness(run, out="shifts", quick=True, shifts="noise", images=1)
 agriuq.ood(run, out="ood", foreign=os.path.dirname(photo), images=1)
