@@ -13,7 +13,7 @@ from agriuq.datasets.loading import FORMATS
 from agriuq.inference.predictor import Predictor
 from agriuq.methods.adapting.ensemble import AdaptedEnsemble
 from agriuq.methods.table import METHODS
-from agriuq.models.families import FAMILIES
+from agriuq.models.table import FAMILIES
 from agriuq.shifts.table import SHIFTS
 from agriuq.training.augmentation import POLICIES
 from tests import tiny

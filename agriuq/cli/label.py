@@ -35,7 +35,7 @@ def label(
 
     It needs no labels to start. The page is served to this computer alone.
     """
-    require_extra("label", "agriuq label", "fastapi", "nicegui", "uvicorn")
+    require_extra("label", "agriuq label", "fastapi", "uvicorn")
 
     from agriuq.labelling.app.server import serve
 

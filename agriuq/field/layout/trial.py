@@ -64,17 +64,6 @@ class TrialLayout:
     serpentine: bool = False
     """Whether every other range is numbered backwards."""
 
-    @property
-    def options(self) -> list[str]:
-        """The options of `agriuq layout` that give this layout."""
-        corners = ",".join(f"{value:.12g}" for value in self.corners.ravel())
-        words = [f"--corners={corners}", "--rows", str(self.rows), "--ranges", str(self.ranges)]
-        if any(self.alleys):
-            words += ["--alley", "{:g},{:g}".format(*self.alleys)]
-        if self.border:
-            words += ["--border", f"{self.border:g}"]
-        return [*words, "--serpentine"] if self.serpentine else words
-
     def lay_on(self, mosaic: Path) -> TrialPlots:
         """Return the plots, or raise `UserError` if the layout is impossible or off the mosaic."""
         if self.rows * self.ranges > MAX_PLOTS:
