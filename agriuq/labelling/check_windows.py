@@ -13,7 +13,6 @@ from agriuq.config.schema import Config, DataConfig
 from agriuq.datasets.band_statistics import measure_bands
 from agriuq.datasets.base import Labels, Sample, read_as
 from agriuq.datasets.formats.geo import block_grid
-from agriuq.datasets.formats.label_files import read_text
 from agriuq.datasets.init.weak_keys import default_windows
 from agriuq.datasets.loading import find_root, open_dataset
 from agriuq.datasets.splits import seeded_subset, split_seed, training_splits
@@ -38,6 +37,7 @@ from agriuq.labelling.edits import complete_edit, make_edit
 from agriuq.labelling.window_files import label_names, window_files
 from agriuq.locks import locked
 from agriuq.progress import track, warn
+from agriuq.text_files import read_text
 
 _PROBED_BLOCKS = 96
 

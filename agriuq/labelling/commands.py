@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from agriuq import api
+from agriuq.api.findings import calibration_findings, map_findings
 from agriuq.config.parsing import assignment
 from agriuq.environment import avoid_page_faults
 from agriuq.errors import UserError
@@ -24,7 +25,7 @@ class Command:
     """A public function's name, with its arguments and its keyword options."""
 
     name: str
-    arguments: Sequence[object]
+    arguments: Sequence[Any]
     options: Mapping[str, Any]
 
     @property
@@ -41,18 +42,28 @@ class Command:
 def call_in_process(command: Command, pipe: Connection) -> None:
     """Run a command as this process's one job, and send each `ProgressEvent` through a pipe.
 
-    Warnings are sent as lines of news, and a failure as a `UserError`. Once nobody listens, the
-    next event ends the job.
+    Warnings and findings are sent as lines of news, and a failure as a `UserError`. Once nobody
+    listens, the next event ends the job.
     """
     avoid_page_faults(trains=command.name == "train")
     LOGGER.addHandler(_WarningSender(pipe))
     with suppress(BrokenPipeError, KeyboardInterrupt):
         try:
-            command.call(pipe.send)
+            for line in _findings(command, command.call(pipe.send)):
+                pipe.send(ProgressEvent(line))
         except UserError as error:
             pipe.send(UserError(str(error)))
         except Exception:
             pipe.send(UserError(traceback.format_exc()))
+
+
+def _findings(command: Command, result: Any) -> list[str]:
+    """Return the sentences that the command line prints of a result."""
+    if command.name == "calibrate":
+        return calibration_findings(command.arguments[0], result)
+    if command.name == "predict":
+        return map_findings([Path(summary["source"]).name for summary in result], result)
+    return []
 
 
 class _WarningSender(logging.Handler):

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from ruamel.yaml.error import CommentMark
 from ruamel.yaml.resolver import VersionedResolver
 from yaml import safe_dump
 
-from agriuq.config.parsing import LARGEST_CONFIG, parse_yaml
+from agriuq.config.parsing import parse_yaml
 
 
 class _AsWritten(VersionedResolver):
@@ -32,7 +33,7 @@ def edited_config(text: str, wanted: Mapping[str, Any]) -> str:
     if json.dumps(old) == json.dumps(wanted):
         return text
     yaml, edited = YAML(), io.StringIO()
-    yaml.Resolver, yaml.preserve_quotes, yaml.width = _AsWritten, True, LARGEST_CONFIG
+    yaml.Resolver, yaml.preserve_quotes, yaml.width = _AsWritten, True, sys.maxsize
     # ruamel.yaml would drop the comments above the mark that starts a document.
     heading, mark, body = text.replace("\r\n", "\n").rpartition("\n---\n")
     document = yaml.load(body)

@@ -10,7 +10,7 @@ import yaml
 from agriuq.classes import Class, default_colour
 from agriuq.config.parsing import RawConfig, assign, overlay, read_config, stated_images, validate
 from agriuq.config.projects import CONFIG, LINES, PHOTO_STROKES, PLANTS, is_project
-from agriuq.datasets.formats.label_files import read_json, read_text
+from agriuq.datasets.formats.label_files import read_json
 from agriuq.datasets.init.weak_keys import add_image_keys, fourth_band_keys
 from agriuq.datasets.weak.blocks import photo_folder
 from agriuq.datasets.weak.draft import Draft, NoDraftError
@@ -23,6 +23,7 @@ from agriuq.labelling.edits import Edit, TextChange, complete_edit
 from agriuq.mapping.inputs import SUMMARY, summary_source
 from agriuq.progress import warn
 from agriuq.run.project_migration import migrate_project
+from agriuq.text_files import read_text
 
 _HEADING = "# Written by agriuq label, which keeps the keys that you add. agriuq train takes it.\n"
 _FIRST_CLASSES = [Class(name, default_colour(i)) for i, name in enumerate(("soil", "plant"))]

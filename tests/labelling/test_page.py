@@ -197,6 +197,8 @@ def test_the_whole_loop_with_a_reload_a_second_tab_and_a_kill(tmp_path, tabs):
         page.click("#run-finish")
         expect(page.locator("#finish-text")).to_contain_text(re.compile("Done|stopped"))
         assert "Done" in page.inner_text("#finish-text"), page.text_content("#finish-log")
+        expect(page.locator("#finish-log")).to_contain_text("from 9 images")
+        expect(page.locator("#finish-log")).to_contain_text("field.tif: soil")
         next_command = shlex.split(page.inner_text("#plots-command"))[1:]
         page.click("#close-finish")
         page.keyboard.press("Escape")
