@@ -7,7 +7,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ruamel.yaml import YAML, CommentedMap, CommentToken
+from ruamel.yaml import YAML, CommentToken
+from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import CommentMark
 from ruamel.yaml.resolver import VersionedResolver
 from yaml import safe_dump
