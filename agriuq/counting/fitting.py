@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
 from agriuq.counting.splitting import Splitting, find_basins, typical_radius
-from agriuq.datasets.base import CROWD, Instances, Labels, Sample
+from agriuq.datasets.base import Labels, Sample
+from agriuq.datasets.instances import CROWD, InstanceMask
 
 _BLURS = 0.12, 0.18, 0.25, 0.35, 0.5, 0.7, 1.0
 _LEAST_AREAS = 0.005, 0.01, 0.02, 0.035, 0.06, 0.1, 0.15, 0.22, 0.3, 0.4
@@ -72,10 +73,10 @@ class CountFitter:
         """
         self.from_drafts = from_drafts
         areas: dict[int, list[int]] = defaultdict(list)
-        for sample in samples:
-            if sample.read_instances:
-                instances = sample.read_instances()
-                numbers, labels = instances[instances > 0], sample.read_labels()[instances > 0]
+        for found in map(Sample.read_all_labels, samples):
+            if found.instances:
+                mask = found.instances.mask
+                numbers, labels = mask[mask > 0], found.labels[mask > 0]
                 for label in np.intersect1d(labels, range(1, classes)).tolist():
                     areas[label] += np.unique_counts(numbers[labels == label]).counts.tolist()
         self.radii = {label: typical_radius(own, own) for label, own in areas.items()}
@@ -84,9 +85,10 @@ class CountFitter:
 
     def add(self, sample: Sample, labels: Labels, predicted: NDArray[np.integer]) -> None:
         """Compare one image's predicted classes `(height, width)` with its instances."""
-        if not sample.read_instances:
+        found = sample.read_all_labels().instances if self.radii else None
+        if not found:
             return
-        instances = sample.read_instances()
+        instances = found.mask
         for label, radius in self.radii.items():
             plants = _without_specks(instances, radius) if self.from_drafts else instances
             mistakes = count_mistakes(predicted == label, labels, plants, label, radius)
@@ -103,7 +105,7 @@ class CountFitter:
 
 
 def count_mistakes(
-    predicted: NDArray[np.bool_], labels: Labels, instances: Instances, label: int, radius: float
+    predicted: NDArray[np.bool_], labels: Labels, instances: InstanceMask, label: int, radius: float
 ) -> Mistakes | None:
     """Compare the plants in one image's `predicted` mask of a class with its true instances.
 
@@ -133,7 +135,7 @@ def count_mistakes(
     return np.array(mistakes)
 
 
-def _without_specks(instances: Instances, radius: float) -> Instances:
+def _without_specks(instances: InstanceMask, radius: float) -> InstanceMask:
     """Return the instances without those that are specks, or fragments of a larger plant."""
     numbers = instances.clip(0)
     areas = np.where(numbers, np.bincount(numbers.ravel())[numbers], 0)
@@ -143,14 +145,14 @@ def _without_specks(instances: Instances, radius: float) -> Instances:
     return np.where((numbers > 0) & (shares < least), 0, instances)
 
 
-def _slivers(truth: Instances, labels: Labels, least_pixels: float) -> Instances:
+def _slivers(truth: InstanceMask, labels: Labels, least_pixels: float) -> InstanceMask:
     """Return the small instances at the edge of the labelled area, which mostly lie beyond it."""
     at_edge = scipy.ndimage.maximum_filter(labels == IGNORE, 3, mode="constant", cval=True)
     numbers, areas = np.unique_counts(truth[truth > 0])
     return np.intersect1d(numbers[areas < least_pixels], truth[at_edge])
 
 
-def _largest_overlaps(owners: Instances, beneath: Instances, count: int) -> Instances:
+def _largest_overlaps(owners: InstanceMask, beneath: InstanceMask, count: int) -> InstanceMask:
     """Return the instance that most pixels of each of `count` basins lie on, or 0 for none."""
     base = int(beneath.max(initial=0)) + 1
     pairs, overlaps = np.unique_counts((owners.astype(np.int64) * base + beneath)[beneath > 0])

@@ -14,7 +14,7 @@ import scipy
 import skimage
 from numpy.typing import ArrayLike, NDArray
 
-from agriuq.datasets.base import Instances
+from agriuq.datasets.instances import InstanceMask
 from agriuq.uncertainty import Floats
 
 _CELLS_PER_RADIUS = 4
@@ -74,7 +74,7 @@ class Splitting:
         )
 
 
-def find_basins(terrain: Floats) -> Instances:
+def find_basins(terrain: Floats) -> InstanceMask:
     """Number each cell by the peak that lies uphill of it, with 0 where the terrain is 0."""
     basins = skimage.segmentation.watershed(-terrain, connectivity=2, mask=terrain > 0)
     return np.asarray(basins, np.int32)

@@ -1,17 +1,20 @@
 """The types that every label format is read into, and helpers for a dataset's folders."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from statistics import median
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, Task
+from agriuq.datasets.instances import Instances
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import open_image
 from agriuq.geo.input_spec import RGB_INPUT, InputSpec
@@ -21,10 +24,6 @@ from agriuq.geo.source import MemorySource, Pixels
 from agriuq.geo.windows import Window
 
 Labels = NDArray[np.uint8]
-Instances = NDArray[np.int32]
-"""The number of the plant or fruit that each pixel belongs to, with 0 for none."""
-CROWD = -1
-"""The number in `Instances` of a region with many plants that were not told apart."""
 LabelKind = Literal["dense", "sparse", "draft"]
 """Whether an image is labelled throughout, only in patches, or by a model and not corrected."""
 SPLITS = ("train", "val", "test")
@@ -68,6 +67,8 @@ class Example:
     """The ground sampling distance (GSD) in metres per pixel, if it is known."""
     task: Task = "segmentation"
     at_working_scale: bool = False
+    instances: Instances | None = None
+    """The single plants, or None if the labels do not tell them apart."""
 
     @property
     def source(self) -> MemorySource:
@@ -83,12 +84,19 @@ class Example:
         if scale == 1 or self.at_working_scale:
             return replace(self, at_working_scale=True)
         shape = scaled_shape(self.valid.shape, scale)
+        instances = self.instances
+        if instances:
+            factors = np.divide(shape, self.valid.shape)[::-1]
+            instances = instances.moved(
+                resize_nearest(instances.mask, shape), factors * instances.points
+            )
         return Example(
             pixels=resize_image(self.pixels, shape),
             labels=resize_nearest(self.labels, shape),
             valid=resize_nearest(self.valid, shape),
             ground_resolution=self.ground_resolution and self.ground_resolution / scale,
             at_working_scale=True,
+            instances=instances,
         )
 
     def random_labelled_pixel(
@@ -115,9 +123,11 @@ class Example:
         top = max(0, min(row - side // 2, height - side))
         left = max(0, min(column - side // 2, width - side))
         cut = slice(top, top + side), slice(left, left + side)
-        return replace(
-            self, pixels=self.pixels[cut], labels=self.labels[cut], valid=self.valid[cut]
-        )
+        instances = self.instances
+        if instances:
+            instances = instances.moved(instances.mask[cut], instances.points - (left, top))
+        pixels, labels, valid = self.pixels[cut], self.labels[cut], self.valid[cut]
+        return replace(self, pixels=pixels, labels=labels, valid=valid, instances=instances)
 
     def mirrored_to(self, side: int) -> "Example":
         """Return the example with mirror images below and beside it, until it has that side.
@@ -125,12 +135,28 @@ class Example:
         Blank padding would skew BatchNorm's statistics, and look out-of-distribution.
         """
         padding = [(0, max(side - length, 0)) for length in self.valid.shape]
+        instances = self.instances
+        if instances:
+            size = np.array(self.valid.shape[::-1])
+            tiles = np.array(list(product(*(range(math.ceil(side / length)) for length in size))))
+            points = instances.points
+            copies = (tile * size + np.where(tile % 2, size - points, points) for tile in tiles)
+            instances = instances.moved(np.pad(instances.mask, padding, "symmetric"), *copies)
         return replace(
             self,
             pixels=np.pad(self.pixels, [*padding, (0, 0)], "symmetric"),
             labels=np.pad(self.labels, padding, "symmetric"),
             valid=np.pad(self.valid, padding, "symmetric"),
+            instances=instances,
         )
+
+
+@dataclass(frozen=True, eq=False)
+class SampleLabels:
+    """A sample's class indices, with its instances if the labels tell single plants apart."""
+
+    labels: Labels
+    instances: Instances | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,14 +178,16 @@ class Sample:
     name: str
     """A name that is unique in the dataset, and does not change when the dataset is moved."""
     image: Path
-    read_labels: Callable[[], Labels]
+    read: Callable[[], Labels | SampleLabels]
+    """A reader of the class indices, which gives any instances from the same pass."""
     label_file: Path
     read_held_out: Callable[[], NDArray[np.bool_]] | None = None
     """A reader of the mask `(height, width)` of the pixels whose class is in `data.held_out`."""
     read_weak: Callable[[], WeakLabels] | None = None
     """A reader of the strokes and the draft apart, where those make up the labels."""
-    read_instances: Callable[[], Instances] | None = None
-    """A reader of the instances `(height, width)`, where the labels tell single plants apart."""
+    read_strokes: Callable[[], Labels] | None = None
+    """A reader of the strokes alone, which does not compute the draft."""
+    read_instances: Callable[[], Any] | None = None
     window: Window | None = None
     """The sample's block of an orthomosaic, or None if it is the whole image."""
     input_spec: InputSpec = RGB_INPUT
@@ -173,8 +201,19 @@ class Sample:
     kind: LabelKind | None = None
     """The kind of its labels where the format knows it. Otherwise the labels themselves tell."""
 
+    def read_all_labels(self) -> SampleLabels:
+        """Read the class indices and the instances, without the image."""
+        found = self.read()
+        if self.read_instances and not isinstance(found, SampleLabels):
+            return SampleLabels(found, Instances.of(self.read_instances(), np.zeros((0, 2)), []))
+        return found if isinstance(found, SampleLabels) else SampleLabels(found, None)
+
+    def read_labels(self) -> Labels:
+        """Read the class indices, without the image."""
+        return self.read_all_labels().labels
+
     def load(self) -> Example:
-        """Read the image and its labels, with nodata pixels set to black and ignored."""
+        """Read the image with its labels and instances. Nodata is set to black, and is ignored."""
         # A run may have learnt false colour as RGB, and on labelled images its scores tell.
         input_spec = replace(self.input_spec, takes_false_colour=True)
         with open_image(self.image, input_spec=input_spec, nodata=self.nodata) as source:
@@ -186,7 +225,8 @@ class Sample:
                 f"{self.image} holds {pixels.dtype}, where the model learns from 8-bit RGB. "
                 "Export all labelled images in one way."
             )
-        labels = self.read_labels()
+        found = self.read_all_labels()
+        labels = found.labels
         if self.task == "segmentation" and labels.shape != valid.shape:
             raise UserError(
                 f"{self.image} is {source.width}×{source.height}, but its labels in "
@@ -205,6 +245,7 @@ class Sample:
             valid=valid,
             ground_resolution=self.ground_resolution or source.ground_resolution,
             task=self.task,
+            instances=found.instances and found.instances.within(valid),
         )
 
     def load_resampled(self) -> Example:
@@ -260,10 +301,14 @@ class Dataset:
         """The samples of all splits."""
         return [sample for samples in self.splits.values() for sample in samples]
 
+    def with_fields(self, **fields: Any) -> "Dataset":
+        """Return a copy in which every sample has those values for its fields."""
+        splits = {name: [replace(s, **fields) for s in own] for name, own in self.splits.items()}
+        return replace(self, splits=splits, held_out=[replace(s, **fields) for s in self.held_out])
+
     def read_as(self, input_spec: InputSpec) -> "Dataset":
         """Return a copy whose samples are all read with `input_spec`."""
-        splits = {name: read_as(samples, input_spec) for name, samples in self.splits.items()}
-        return replace(self, splits=splits, held_out=read_as(self.held_out, input_spec))
+        return self.with_fields(input_spec=input_spec)
 
 
 def read_as(samples: Iterable[Sample], input_spec: InputSpec) -> list[Sample]:

@@ -57,7 +57,7 @@ def _shows(block: Sample, grid: GeoGrid, outlines: Shapes, thumbnails: Sequence[
         window = Window(top, left, min(bottom, grid.height), min(right, grid.width))
         if window.area:
             blank = np.zeros(window.shape, np.uint8)
-            pixels = replace(block, window=window, read_labels=blank.copy).load().pixels
+            pixels = replace(block, window=window, read=blank.copy).load().pixels
             if find_similar([thumbnail(pixels)], [thumbnails[position]]) == [0]:
                 return True
     return False

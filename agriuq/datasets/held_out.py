@@ -1,15 +1,16 @@
 """Holding classes out of training, to test out-of-distribution (OOD) detection on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE, Task
-from agriuq.datasets.base import Dataset, Labels, Sample
+from agriuq.datasets.base import Dataset, Sample, SampleLabels
+from agriuq.datasets.instances import Instances
 from agriuq.errors import UserError, suggest
-from agriuq.geo.source import Pixels
 
 
 def hold_out(dataset: Dataset, names: Sequence[str], task: Task) -> Dataset:
@@ -33,25 +34,27 @@ def hold_out(dataset: Dataset, names: Sequence[str], task: Task) -> Dataset:
     is_held_out = np.zeros(IGNORE + 1, bool)
     is_held_out[[class_names.index(name) for name in names]] = True
 
-    def relabel(sample: Sample) -> Sample:
-        return replace(
-            sample,
-            read_labels=partial(_look_up, new_labels, sample.read_labels),
-            read_held_out=partial(_look_up, is_held_out, sample.read_labels),
-        )
+    def read_kept(sample: Sample) -> SampleLabels:
+        found = sample.read_all_labels()
+        instances = found.instances
+        if instances:
+            instances = Instances.of(
+                instances.mask, instances.points, new_labels[instances.classes]
+            )
+        return SampleLabels(np.asarray(new_labels[found.labels]), instances)
+
+    def read_held_out(sample: Sample) -> NDArray[np.bool_]:
+        return np.asarray(is_held_out[sample.read_labels()])
 
     splits: dict[str, list[Sample]] = {}
     set_aside: list[Sample] = []
     for split, samples in dataset.splits.items():
         for sample in samples:
-            if task == "classification" and is_held_out[sample.read_labels()]:
+            if task == "classification" and read_held_out(sample):
                 set_aside.append(sample)
             else:
-                splits.setdefault(split, []).append(relabel(sample))
+                read, read_mask = partial(read_kept, sample), partial(read_held_out, sample)
+                relabelled = replace(sample, read=read, read_held_out=read_mask)
+                splits.setdefault(split, []).append(relabelled)
     classes = [dataset.classes[index] for index in kept]
     return replace(dataset, classes=classes, splits=splits, held_out=set_aside)
-
-
-def _look_up(table: Pixels, read: Callable[[], Labels]) -> Pixels:
-    """Read labels and map each through a lookup table."""
-    return np.asarray(table[read()])

@@ -1,7 +1,6 @@
 """The dataset index: which images a run has used, in which split, and what they held."""
 
 import base64
-import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +12,9 @@ from agriuq.datasets.base import SPLITS, Example, LabelKind, Sample
 from agriuq.datasets.duplicates import find_similar, is_blank, thumbnail
 from agriuq.datasets.footprints import footprint
 from agriuq.datasets.groups import group_of, photo_group
+from agriuq.datasets.instances import Instances
 from agriuq.datasets.sparse_labels import label_kind
+from agriuq.digests import bytes_digest
 from agriuq.errors import UserError
 from agriuq.geo.source import Pixels
 
@@ -21,6 +22,9 @@ UNUSED = "unused"
 """The split of a sample that was there at training, but was left out, as by `data.train_images`."""
 TEACHER = "teacher"
 """The split of a sample that only a student's teacher, or a continued run's parent, trained on."""
+NO_INSTANCES = "none"
+"""What stands for the digest of the instances where the labels do not tell single plants apart."""
+_STEPS_PER_PIXEL = 16
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class SampleContent:
     """The outline on the ground of an orthomosaic's block, as WKT in WGS 84."""
     strokes: str | None = None
     """A digest of the strokes on a weakly labelled block, which may agree with its draft."""
+    instances: str | None = None
+    """A digest of the instances, or `NO_INSTANCES`. None means that they were not measured."""
 
     @classmethod
     def of(cls, sample: Sample, example: Example) -> "SampleContent":
@@ -47,7 +53,8 @@ class SampleContent:
             kind=label_kind(sample, example),
             thumbnail=thumbnail(example.pixels),
             footprint=footprint(sample),
-            strokes=_digest(sample.read_weak().strokes) if sample.read_weak else None,
+            strokes=_digest(sample.read_strokes()) if sample.read_strokes else None,
+            instances=_instances_digest(example.instances) if example.instances else NO_INSTANCES,
         )
 
     @classmethod
@@ -59,9 +66,16 @@ class SampleContent:
 
 
 def _digest(values: Pixels) -> str:
-    digest = hashlib.sha256(str(values.shape).encode())
-    digest.update(np.ascontiguousarray(values).data)
-    return digest.hexdigest()
+    return bytes_digest(str(values.shape).encode(), np.ascontiguousarray(values).data)
+
+
+def _instances_digest(instances: Instances) -> str:
+    """Return a digest of the points and of the outlines, whatever their order and numbers."""
+    places = np.rint(_STEPS_PER_PIXEL * instances.points)
+    rows = np.column_stack([places, instances.classes]).astype("<i8")
+    mask = instances.mask
+    borders = np.packbits(mask[1:] != mask[:-1]), np.packbits(mask[:, 1:] != mask[:, :-1])
+    return bytes_digest(*(part.tobytes() for part in (rows[np.lexsort(rows.T)], *borders)))
 
 
 def find_copies(

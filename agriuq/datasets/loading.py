@@ -1,15 +1,11 @@
-"""Opening a dataset by its label format.
-
-Each format is a module in `agriuq.datasets.formats` with `read(root, config) -> Dataset`.
-"""
+"""Opening a dataset by its label format."""
 
 from dataclasses import replace
-from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import UNSPLIT, Dataset, Sample
+from agriuq.datasets.formats.table import FORMATS, LabelFormat
 from agriuq.datasets.groups import group
 from agriuq.datasets.held_out import hold_out
 from agriuq.datasets.messages import join_messages
@@ -17,31 +13,7 @@ from agriuq.datasets.unlabelled import without_blank_masks
 from agriuq.datasets.weak import reading as weak
 from agriuq.datasets.weak.blocks import find_images
 from agriuq.datasets.weak.windows import list_windows, outside_windows, read_windows, skipped_notes
-from agriuq.errors import UserError, suggest
-
-FORMATS = (
-    "folder",
-    "class_folders",
-    "coco",
-    "labelme",
-    "yolo",
-    "voc",
-    "geo",
-    "growliflower",
-    "bup20",
-)
-_FORMATS_BY_KEY = {
-    "images": ("folder", "coco", "labelme", "voc", "geo"),
-    "labels": ("folder", "coco", "labelme", "voc", "geo"),
-    "outline": ("geo",),
-    "column": ("geo",),
-    "block": ("geo",),
-    "strokes": ("geo", "labelme"),
-    "draft": ("geo", "labelme"),
-    "group": tuple(name for name in FORMATS if name != "geo"),
-}
-"""The formats that accept each of these `data` keys."""
-_MASK_FORMATS = ("folder", "voc", "growliflower", "bup20")
+from agriuq.errors import UserError
 
 
 def open_dataset(config: DataConfig) -> Dataset:
@@ -57,45 +29,45 @@ def scan_dataset(config: DataConfig) -> Dataset:
 
     Problems with single files are collected in `Dataset.problems`, and are not raised.
     """
-    if config.format not in FORMATS:
-        hint = suggest(config.format, FORMATS)
-        raise UserError(f"data.format: there is no format {config.format}. {hint}")
-    for key, formats in _FORMATS_BY_KEY.items():
-        is_weak_block = key == "block" and config.is_weak
-        if getattr(config, key) and config.format not in formats and not is_weak_block:
-            raise UserError(f"data.{key} means nothing in the format {config.format}. Remove it.")
-    for key in ("group", "held_out") if config.is_weak else ():
-        if getattr(config, key):
-            raise UserError(f"data.{key} means nothing for strokes or a draft. Remove it.")
-    if len(config.label_places) > 1 and config.format != "geo":
-        raise UserError(f"data.labels takes one place in the format {config.format}. Name one.")
-    if config.unlabelled == "skip" and config.format in ("geo", "class_folders"):
-        raise UserError(f"data.unlabelled means nothing in the format {config.format}. Remove it.")
+    label_format = FORMATS.choose(config.format, "data.format")
+    _refuse_other_keys(config, label_format)
     root = find_root(config)
     if config.task == "classification" and config.ignore:
         raise UserError("data.ignore is for masks. Remove it, and move unwanted folders away.")
     if config.is_weak:
         return weak.read(root, config)
-    dataset: Dataset = import_module(f"agriuq.datasets.formats.{config.format}").read(root, config)
-    if config.windows and config.format == "geo":
+    dataset = label_format.read(root, config)
+    if config.windows and label_format.is_orthomosaic:
         outside = outside_windows(dataset.samples, list_windows(root, config))
         dataset = replace(dataset, splits={UNSPLIT: outside})
-    if config.format in ("growliflower", "bup20") and (config.classes or config.ignore):
+    if label_format.has_own_classes and (config.classes or config.ignore):
         names = ", ".join(entry.name for entry in dataset.classes)
         raise UserError(
             f"The format {config.format} has its own classes ({names}). "
             "Remove data.classes and data.ignore."
         )
-    if config.unlabelled == "skip" and config.format in _MASK_FORMATS:
+    if config.unlabelled == "skip" and label_format.has_masks:
         dataset = without_blank_masks(dataset)
-    stated = partial(replace, nodata=config.nodata, ground_resolution=config.ground_resolution)
-    splits = {split: list(map(stated, samples)) for split, samples in dataset.splits.items()}
-    dataset = replace(dataset, splits=splits)
+    dataset = dataset.with_fields(nodata=config.nodata, ground_resolution=config.ground_resolution)
     if config.group:
         dataset = group(dataset, config.group)
     if config.held_out:
         return hold_out(dataset, config.held_out, config.task)
     return dataset
+
+
+def _refuse_other_keys(config: DataConfig, label_format: LabelFormat) -> None:
+    """Raise `UserError` if the config sets a key that its format or its weak labels do not take."""
+    taken = {*label_format.keys, *(["block"] if config.is_weak else [])}
+    for key in (key for other in FORMATS.values() for key in other.keys if key not in taken):
+        is_set = config.unlabelled == "skip" if key == "unlabelled" else getattr(config, key)
+        if is_set:
+            raise UserError(f"data.{key} means nothing in the format {config.format}. Remove it.")
+    for key in ("group", "held_out") if config.is_weak else ():
+        if getattr(config, key):
+            raise UserError(f"data.{key} means nothing for strokes or a draft. Remove it.")
+    if len(config.label_places) > 1 and not label_format.is_orthomosaic:
+        raise UserError(f"data.labels takes one place in the format {config.format}. Name one.")
 
 
 def open_checked_windows(config: DataConfig) -> Dataset:

@@ -1,6 +1,5 @@
 """Splitting a dataset into train, val and test, so that no sample moves as the data grows."""
 
-import hashlib
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ import numpy as np
 from agriuq.config.schema import Config
 from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Sample
 from agriuq.datasets.groups import group_of
+from agriuq.digests import bytes_digest
 from agriuq.errors import UserError, abbreviate
 
 T = TypeVar("T")
@@ -75,8 +75,8 @@ def hashed_split(group: str, seed: int) -> str:
 
 def hashed_position(group: str, seed: int) -> float:
     """Hash a seed and a group's name to a number from 0 to 1."""
-    digest = hashlib.sha256(f"{seed} {group}".encode(errors="surrogatepass")).digest()
-    return int.from_bytes(digest[:6]) / 2**48
+    digest = bytes_digest(f"{seed} {group}".encode(errors="surrogatepass"))
+    return int(digest[:12], 16) / 2**48
 
 
 def _draw_splits(listed: Sequence[Sample], seed: int) -> Splits:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import Example, Labels, Sample
+from agriuq.datasets.formats.table import FORMATS
 from agriuq.datasets.splits import seeded_subset
 from agriuq.errors import UserError
 
@@ -53,7 +54,8 @@ def find_stroke_masks(samples: Sequence[Sample], config: DataConfig) -> StrokeMa
     They are if one label fills most of the masks, there are at least two more, and one of those is
     drawn in lines that follow no edge in the images. Thin leaves and roots do follow edges.
     """
-    if config.format not in ("folder", "voc") or config.undrawn == "background":
+    label_format = FORMATS[config.format]
+    if not label_format.has_masks or label_format.has_own_classes or config.undrawn == "background":
         return None
     masks = {}
     for sample in seeded_subset(samples, _MASKS):

@@ -17,6 +17,7 @@ from PIL import Image
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example
+from agriuq.registry import Registry
 
 SEVERITIES = (1, 2, 3, 4, 5)
 Random = np.random.Generator
@@ -38,7 +39,7 @@ class Shift:
     moves: bool = False
     """Whether `change` returns an affine matrix `(2, 3)` instead of an image.
 
-    The matrix acts about the image's centre, and moves the labels too.
+    The matrix acts about the image's centre, and moves the labels and the instances too.
     """
 
     def describe(self, severity: int) -> str:
@@ -147,7 +148,7 @@ _FLIPS = {
     "other diagonal": [[0, -1, 0], [-1, 0, 0]],
 }
 
-SHIFTS = {
+_BUILT_IN = {
     "blur": Shift("blur", _blur, (1.5, 3, 5, 7, 10), "σ {} px"),
     "noise": Shift("noise", _noise, (0.04, 0.08, 0.12, 0.18, 0.25), "σ {}"),
     "darker": Shift("less light", _brightness, (0.6, 0.4, 0.25, 0.1, 0.05), "× {}"),
@@ -173,6 +174,7 @@ SHIFTS = {
     "jpeg": Shift("JPEG compression", compress_as_jpeg, (50, 30, 18, 10, 5), "quality {}"),
     "resolution": Shift("coarser resolution", _resolution, (1.5, 2, 3, 4, 6), "{}× coarser"),
 }
+SHIFTS = Registry("shift", _BUILT_IN)
 
 
 def apply_shift(example: Example, name: str, severity: int, random: Random) -> Example:
@@ -220,7 +222,16 @@ def _apply(example: Example, shift: Shift, level: Any, random: Random) -> Exampl
     valid = move(example.valid.astype(np.uint8), 0) > 0
     moved = cv2.warpAffine(image, matrix, new_size.tolist(), borderMode=cv2.BORDER_REPLICATE)
     labels = move(example.labels, IGNORE) if example.task == "segmentation" else example.labels
-    return replace(example, pixels=_to_uint8(moved) * valid[..., None], labels=labels, valid=valid)
+    instances = example.instances
+    if instances:
+        # OpenCV counts from the first pixel's centre.
+        points = (instances.points - 0.5) @ matrix[:, :2].T + matrix[:, 2] + 0.5
+        # Byte by byte, since it rounds a tie differently for other types than the labels'.
+        planes = np.moveaxis(instances.mask[..., None].view(np.uint8), 2, 0)
+        mask = np.dstack([move(plane, 0) for plane in planes]).view(instances.mask.dtype)
+        instances = instances.moved(mask[..., 0], points)
+    pixels = _to_uint8(moved) * valid[..., None]
+    return replace(example, pixels=pixels, labels=labels, valid=valid, instances=instances)
 
 
 def _to_uint8(image: Array) -> NDArray[np.uint8]:

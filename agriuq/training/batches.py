@@ -13,7 +13,7 @@ from agriuq.datasets.check.checks import DatasetReport
 from agriuq.geo.resampling import resize_square
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.shifts.variation import FlightVariation
-from agriuq.training.augmentation import build_policy
+from agriuq.training.augmentation import LabelledCrop, augment, build_policy
 from agriuq.training.image_cache import CLOSEST_ZOOM, ImageCache
 
 _NEW_SHARE, _MOST_REPEATS = 1 / 3, 5
@@ -87,17 +87,22 @@ class LabelledBatches(StepBatches):
         self.rare_sampling = config.train.rare_sampling
 
     def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
+        crop = self.labelled_crop(draw)
+        return crop.image, crop.labels
+
+    def labelled_crop(self, draw: int) -> LabelledCrop:
+        """Return training's sample number `draw`, cropped and augmented."""
         index, label = self._choose(draw)
         example = self.images[index]
         random = np.random.default_rng(derive_seed(self.seed, SeedUse.CROP, draw))
         if example.task == "segmentation":
-            view = self._crop(example, label, random)
+            example = self._crop(example, label, random)
+            pixels = example.pixels
         else:
-            view = self._zoom(example, random)
+            pixels = self._zoom(example, random)
         self.policy.set_random_seed(int(random.integers(2**31)))
-        view["image"] = self.variation(view["image"], random)
-        augmented = self.policy(**view)
-        return np.atleast_3d(augmented["image"]), augmented.get("mask", example.labels)
+        image = self.variation(pixels / np.float32(255), random)
+        return augment(self.policy, LabelledCrop(image, example.labels, example.instances))
 
     def _choose(self, draw: int) -> tuple[int, int | None]:
         """Return an image's index and, for rare-class sampling, the class its view must show."""
@@ -110,10 +115,8 @@ class LabelledBatches(StepBatches):
         shuffle = np.random.default_rng(derive_seed(self.seed, SeedUse.ORDER, epoch))
         return int(shuffle.permutation(self.images.epoch)[place]), None
 
-    def _crop(
-        self, example: Example, label: int | None, random: np.random.Generator
-    ) -> dict[str, np.ndarray]:
-        """Return a random crop and its mask, moved onto a label if it has none or needs `label`."""
+    def _crop(self, example: Example, label: int | None, random: np.random.Generator) -> Example:
+        """Return a random crop, moved onto a label if it has none or needs `label`."""
         height, width = example.labels.shape
         top = int(random.integers(max(height - self.crop, 0) + 1))
         left = int(random.integers(max(width - self.crop, 0) + 1))
@@ -122,10 +125,9 @@ class LabelledBatches(StepBatches):
             row, column = example.random_labelled_pixel(random, label)
             down, across = random.integers(1 - self.crop // 2, self.crop // 2, 2)
             part = example.crop_around((row + down, column + across), self.crop)
-        part = part.mirrored_to(self.crop)
-        return {"image": part.pixels / np.float32(255), "mask": part.labels}
+        return part.mirrored_to(self.crop)
 
-    def _zoom(self, example: Example, random: np.random.Generator) -> dict[str, np.ndarray]:
+    def _zoom(self, example: Example, random: np.random.Generator) -> np.ndarray:
         """Return a random part of a photo, resized to the crop.
 
         The part is most of the photo, since a small one could miss what gives it its class.
@@ -134,4 +136,4 @@ class LabelledBatches(StepBatches):
         size = np.ceil(whole * random.uniform(CLOSEST_ZOOM, 1)).astype(int)
         top, left = random.integers(whole - size + 1)
         part = example.pixels[top : top + size[0], left : left + size[1]]
-        return {"image": resize_square(part, self.crop) / np.float32(255)}
+        return resize_square(part, self.crop)

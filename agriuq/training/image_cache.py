@@ -1,6 +1,5 @@
 """The labelled images at the working scale, prepared once so that no step decodes a large photo."""
 
-import hashlib
 import threading
 import uuid
 from dataclasses import replace
@@ -9,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from agriuq.datasets.base import Example, Sample
+from agriuq.datasets.instances import Instances
+from agriuq.digests import digest
 from agriuq.geo.resampling import resize_square
 
 CLOSEST_ZOOM = 0.7
@@ -35,7 +36,7 @@ class ImageCache:
     def add(self, sample: Sample, example: Example) -> None:
         """Prepare and keep what a sample's `load` returned. Threads may call this at once."""
         prepared = self._prepare(sample, example)
-        size = prepared.pixels.nbytes + prepared.labels.nbytes + prepared.valid.nbytes
+        size = sum(array.nbytes for array in _arrays(prepared).values())
         with self._lock:
             if size <= self._free_bytes:
                 self._free_bytes -= size
@@ -51,8 +52,11 @@ class ImageCache:
         if sample.name not in self._on_disk:
             return self._prepare(sample, sample.load())
         record = np.load(self._on_disk[sample.name], mmap_mode="r")
-        pixels, labels, valid = (np.asarray(record[name][0]) for name in record.dtype.names)
-        return Example(pixels, labels, valid, None, sample.task, at_working_scale=True)
+        pixels, labels, valid, *rest = (np.asarray(record[name][0]) for name in record.dtype.names)
+        instances = Instances(*rest) if rest else None
+        return Example(
+            pixels, labels, valid, None, sample.task, at_working_scale=True, instances=instances
+        )
 
     def _prepare(self, sample: Sample, example: Example) -> Example:
         """Resample an image, or shrink a classifier's photo to what its closest zoom needs."""
@@ -65,10 +69,15 @@ class ImageCache:
 
     def _write(self, sample: Sample, example: Example) -> Path:
         """Save an example under a name that the processes of a distributed training share."""
-        name = hashlib.sha256(sample.name.encode(errors="surrogatepass")).hexdigest()
-        arrays = {"pixels": example.pixels, "labels": example.labels, "valid": example.valid}
+        arrays = _arrays(example)
         layout = [(key, array.dtype, array.shape) for key, array in arrays.items()]
         self.folder.mkdir(parents=True, exist_ok=True)
         draft = self.folder / f"{uuid.uuid4().hex}.npy"
         np.save(draft, np.array([tuple(arrays.values())], layout))
-        return draft.replace(self.folder / f"{name}.npy")
+        return draft.replace(self.folder / f"{digest(name=sample.name)}.npy")
+
+
+def _arrays(example: Example) -> dict[str, np.ndarray]:
+    """Return all the arrays of an example, by name."""
+    arrays = {"pixels": example.pixels, "labels": example.labels, "valid": example.valid}
+    return arrays | (vars(example.instances) if example.instances else {})

@@ -1,6 +1,6 @@
 """The training plan: the settings that short rules derive from a dataset's fingerprint.
 
-`docs/config.md` states the rules. None of them touches a key that the user has set.
+`docs/topics/training.md` states the rules. None of them touches a key that the user has set.
 """
 
 import math
@@ -15,12 +15,7 @@ from agriuq.classes import Class
 from agriuq.config.parsing import apply_overrides, flatten
 from agriuq.config.schema import Config
 from agriuq.datasets.base import Dataset, Example, Sample
-from agriuq.datasets.check.checks import (
-    DatasetReport,
-    DividedDataset,
-    Keep,
-    read_dataset,
-)
+from agriuq.datasets.check.checks import DatasetReport, DividedDataset, Keep, read_dataset
 from agriuq.datasets.class_colours import ClassColours, ColourPair
 from agriuq.datasets.fingerprint import Fingerprint
 from agriuq.methods.defaults import with_affordable_tile

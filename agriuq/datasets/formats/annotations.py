@@ -5,28 +5,31 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import (
     Dataset,
-    Instances,
     LabelKind,
     Labels,
     Sample,
+    SampleLabels,
     named_path,
     require_size,
     split_in_name,
 )
-from agriuq.datasets.formats.class_names import ClassMapping, map_classes, normalise_name
+from agriuq.datasets.formats.class_names import (
+    ClassMapping,
+    map_classes,
+    normalise_name,
+    with_classes,
+)
 from agriuq.datasets.formats.label_files import expecting
-from agriuq.datasets.formats.masks import upright
-from agriuq.datasets.formats.shapes import Polygon, Shape, number_nested, paint, paint_nested
+from agriuq.datasets.formats.masks import label_orientation
+from agriuq.datasets.formats.shapes import Polygon, Shape, number_nested, paint
+from agriuq.datasets.instances import Instances, Points
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.unlabelled import unlabelled_note
 from agriuq.errors import UserError, abbreviate
@@ -51,7 +54,9 @@ class ImageAnnotation:
     """The bounding boxes of objects without an outline. Their pixels are ignored."""
     kind: LabelKind | None = None
     instances: list[int] = field(default_factory=list)
-    """Each shape's number in `Instances`. Without them, each shape is a plant of its own."""
+    """Each shape's number in the instance mask. Without them, each is a plant of its own."""
+    clicks: list[tuple[Points, str]] = field(default_factory=list)
+    """The points that mark plants, with their class name. They are in no mask."""
 
     @property
     def is_empty(self) -> bool:
@@ -162,8 +167,7 @@ def build_dataset(
         sample = Sample(
             name=_sample_name(annotation.image, root),
             image=annotation.image,
-            read_labels=partial(_rasterise, annotation, mapping, config),
-            read_instances=partial(_rasterise_instances, annotation, mapping, config),
+            read=partial(_rasterise, annotation, mapping, config),
             label_file=annotation.file,
             kind=annotation.kind,
         )
@@ -212,37 +216,50 @@ def _sample_name(image: Path, root: Path) -> str:
     return image.relative_to(root).as_posix() if image.is_relative_to(root) else image.name
 
 
-def _rasterise(annotation: ImageAnnotation, mapping: ClassMapping, config: DataConfig) -> Labels:
-    """Return an annotation's labels `(height, width)`, aligned with the upright photo."""
+def label_points(
+    clicks: Sequence[tuple[Points, str]], mapping: ClassMapping, config: DataConfig
+) -> tuple[Points, list[int]]:
+    """Return named points and their labels. They add no class, so another name is ignored."""
+    names = [name for points, name in clicks for _ in points]
+    labels = map_classes(names, with_classes(config, mapping.classes), Path()).labels
+    points = np.vstack([np.zeros((0, 2)), *(points for points, _ in clicks)])
+    return points, [labels[name] for name in names]
+
+
+def _rasterise(
+    annotation: ImageAnnotation, mapping: ClassMapping, config: DataConfig
+) -> SampleLabels:
+    """Return an annotation's labels and instances, aligned with the upright photo."""
     shapes = [(shape, mapping.labels[name]) for shape, name in annotation.shapes]
     height, width = annotation.size or image_size(annotation.image)
     require_size(annotation.file, height, width)
+    label_of = np.array([mapping.undrawn, *(label for _, label in shapes)], np.uint8)
+    numbers = np.array([0, *(annotation.instances or range(1, len(label_of)))], np.int32)
     with expecting(config.format, annotation.file):
-        labels = paint_nested(shapes, height, width, mapping.undrawn)
+        topmost = np.ascontiguousarray(number_nested(shapes, height, width))
+        labels = label_of[topmost]
         if annotation.boxes:
-            boxes = [(box, 1) for box in annotation.boxes]
-            outlines = [(shape, 0) for shape, _ in shapes]
-            labels[paint([*boxes, *outlines], height, width, 0) > 0] = IGNORE
-    return _aligned(labels, annotation, config)
-
-
-def _rasterise_instances(
-    annotation: ImageAnnotation, mapping: ClassMapping, config: DataConfig
-) -> Instances:
-    """Return an annotation's instances `(height, width)`, aligned with the upright photo."""
-    shapes = [(shape, mapping.labels[name]) for shape, name in annotation.shapes]
-    numbers = np.array([0, *(annotation.instances or range(1, len(shapes) + 1))], np.int32)
-    with expecting(config.format, annotation.file):
-        topmost = number_nested(shapes, *(annotation.size or image_size(annotation.image)))
-    return _aligned(np.ascontiguousarray(numbers[topmost]), annotation, config)
-
-
-def _aligned(mask: NDArray[Any], annotation: ImageAnnotation, config: DataConfig) -> NDArray[Any]:
-    """Return a mask that was drawn at the annotation's size, turned as the photo is read."""
+            in_box = paint([(box, 1) for box in annotation.boxes], height, width, 0) > 0
+            labels[in_box & (topmost == 0)] = IGNORE
+    instances = Instances.outlined(numbers[topmost], label_of)
+    if annotation.clicks:
+        instances = instances.with_points(*label_points(annotation.clicks, mapping, config))
     if annotation.size is None:
-        return mask
+        return SampleLabels(labels, instances)
     # labelme shows photos upright. COCO files come from tools of both kinds.
-    orientation = config.mask_orientation
-    if orientation == "auto" and config.format == "labelme":
-        orientation = "upright"
-    return np.asarray(upright(Image.fromarray(mask), annotation.image, orientation))
+    drawn = config.mask_orientation
+    if drawn == "auto" and config.format == "labelme":
+        drawn = "upright"
+    return _turned(labels, instances, label_orientation((width, height), annotation.image, drawn))
+
+
+def _turned(labels: Labels, instances: Instances, orientation: int) -> SampleLabels:
+    """Return labels and instances as an EXIF orientation from 1 to 8 shows them."""
+    mask, points = instances.mask, instances.points
+    if orientation >= 5:
+        labels, mask, points = labels.T, mask.T, points[:, ::-1]
+    flips_x, flips_y = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+    axes = np.flatnonzero([flips_y, flips_x]).tolist()
+    points = np.where([flips_x, flips_y], mask.shape[::-1] - points, points)
+    turned = instances.moved(np.flip(mask, axes), points)
+    return SampleLabels(np.ascontiguousarray(np.flip(labels, axes)), turned)

@@ -10,10 +10,10 @@ import numpy as np
 from agriuq.classes import Class
 from agriuq.config.parsing import parse_yaml
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import Dataset, Instances, Labels, Sample, layout_error
+from agriuq.datasets.base import Dataset, Sample, SampleLabels, layout_error
 from agriuq.datasets.formats.coco import read_shapes
 from agriuq.datasets.formats.label_files import expecting, read_json
-from agriuq.datasets.formats.shapes import paint
+from agriuq.datasets.instances import Instances
 from agriuq.errors import UserError, first_line
 
 NAME = "CKA_sweet_pepper_2020_summer"
@@ -76,35 +76,20 @@ def _samples(root: Path, file: Path) -> dict[int, Sample]:
     for image in content["images"]:
         # `path` starts at the authors' own /datasets folder.
         name = image["path"].partition(f"{NAME}/")[2] or image["path"].lstrip("/")
-        drawn = file, shapes[image["id"]], image["height"], image["width"]
-        samples[image["id"]] = Sample(
-            name=name,
-            image=root / name,
-            read_labels=partial(_rasterise, *drawn),
-            read_instances=partial(_number_fruit, *drawn),
-            label_file=file,
-        )
+        read = partial(_rasterise, file, shapes[image["id"]], image["height"], image["width"])
+        samples[image["id"]] = Sample(name, root / name, read, file)
     return samples
 
 
-def _rasterise(file: Path, segmentations: list[tuple[int, Any]], height: int, width: int) -> Labels:
-    """Paint pairs of a class index and a COCO segmentation into labels `(height, width)`."""
-    with expecting("COCO", file):
-        shapes = [
-            (shape, index)
-            for index, segmentation in segmentations
-            for shape in read_shapes(segmentation)
-        ]
-        return paint(shapes, height, width, 0)
-
-
-def _number_fruit(
+def _rasterise(
     file: Path, segmentations: list[tuple[int, Any]], height: int, width: int
-) -> Instances:
-    """Paint each segmentation's number, counted from 1, in the order of `_rasterise`."""
-    instances = np.zeros((height, width), np.uint32, order="F")
+) -> SampleLabels:
+    """Paint pairs of a class index and a COCO segmentation. Later fruit cover earlier ones."""
+    label_of = np.array([0, *(index for index, _ in segmentations)], np.uint8)
     with expecting("COCO", file):
+        mask = np.zeros((height, width), np.uint32, order="F")
         for number, (_, segmentation) in enumerate(segmentations, start=1):
             for shape in read_shapes(segmentation):
-                shape.paint(instances, number)
-    return np.ascontiguousarray(instances, np.int32)
+                shape.paint(mask, number)
+    instances = Instances.outlined(mask, label_of)
+    return SampleLabels(label_of[instances.mask], instances)

@@ -7,17 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import (
-    CROWD,
-    UNSPLIT,
-    Dataset,
-    layout_error,
-    split_from_folders,
-    split_in_name,
-)
+from agriuq.datasets.base import UNSPLIT, Dataset, layout_error, split_from_folders, split_in_name
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
 from agriuq.datasets.formats.shapes import NormalisedPolygon, Polygon, RleMask, Shape, as_points
+from agriuq.datasets.instances import CROWD
 from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import PHOTO_SUFFIXES, image_size

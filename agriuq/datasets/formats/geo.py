@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise, product
+from itertools import count, pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,23 @@ from numpy.typing import NDArray
 from rasterio.features import rasterize
 
 from agriuq.config.schema import IGNORE, DataConfig
-from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Instances, Labels, Sample
+from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Labels, Sample, SampleLabels
+from agriuq.datasets.formats.annotations import label_points
 from agriuq.datasets.formats.class_names import (
     ClassMapping,
     is_background,
     map_classes,
     normalise_name,
 )
-from agriuq.datasets.formats.geo_layers import GeoFiles, class_names, find_files, unused_layer_notes
+from agriuq.datasets.formats.geo_layers import (
+    GeoFiles,
+    class_column,
+    class_names,
+    find_files,
+    read_points,
+    unused_layer_notes,
+)
+from agriuq.datasets.instances import InstanceMask, Instances, Points
 from agriuq.errors import UserError
 from agriuq.geo.grid import window_box, window_transform
 from agriuq.geo.images import open_raster
@@ -76,7 +85,7 @@ class LabelledMosaic:
             Sample(
                 name=f"{self.files.orthomosaic.name} x{window.left} y{window.top}",
                 image=self.files.orthomosaic,
-                read_labels=partial(self.rasteriser.paint, window),
+                read=partial(self.rasteriser.read, window),
                 read_instances=partial(self.rasteriser.instances, window),
                 label_file=self.files.labels[0].file,
                 window=window,
@@ -106,6 +115,7 @@ def read_labelled_mosaic(root: Path, config: DataConfig) -> LabelledMosaic:
     notes = []
     names: list[str] = []
     polygons = []
+    clicks: list[tuple[Points, str]] = []
     with open_raster(files.orthomosaic) as raster:
         require_transform(raster)
         for layer in files.labels:
@@ -116,6 +126,8 @@ def read_labelled_mosaic(root: Path, config: DataConfig) -> LabelledMosaic:
             notes += layer_notes
             if features.others:
                 notes.append(f"{layer} has {features.others} points or lines, which are left out.")
+                column = class_column(features, layer, config, len(files.labels) > 1)
+                clicks += read_points(layer, column, raster.dataset)
         outline = read_polygons(files.outline, raster.dataset).polygons if files.outline else None
         unused_notes = unused_layer_notes(files, names, raster.dataset)
         whole = raster.whole
@@ -133,7 +145,8 @@ def read_labelled_mosaic(root: Path, config: DataConfig) -> LabelledMosaic:
     mapping = map_classes(order, config, files.labels[0].file if len(files.labels) == 1 else root)
     labels = np.array([mapping.labels[name] for name in names])
     area = None if outline is None else shapely.STRtree(outline)
-    rasteriser = Rasteriser(shapely.STRtree(polygons), labels, mapping.undrawn, area)
+    points = label_points(clicks, mapping, config)
+    rasteriser = Rasteriser(shapely.STRtree(polygons), labels, mapping.undrawn, area, *points)
     return LabelledMosaic(files, whole, mapping, rasteriser, notes)
 
 
@@ -145,43 +158,56 @@ class Rasteriser:
     labels: NDArray[Any]
     undrawn: int
     outline: shapely.STRtree | None
+    clicks: Points = field(default_factory=lambda: np.zeros((0, 2)))
+    """The plants that were marked by a point, and so are in no mask."""
+    click_labels: Sequence[int] = ()
 
     @property
     def labelled_area(self) -> shapely.STRtree:
         """The outline or, without one, the polygons themselves."""
         return self.polygons if self.outline is None else self.outline
 
-    def paint(self, window: Window) -> Labels:
-        """Return a window's labels `(height, width)`, ignored outside the outline."""
-        labels: Labels = np.full(window.shape, self.undrawn, np.uint8)
-        self._burn(self.labels, labels, window)
+    def read(self, window: Window) -> SampleLabels:
+        """Return a window's labels, ignored outside the outline, and its instances.
+
+        Each feature is one plant, whose point lies in one window however many its polygon reaches.
+        """
+        indices, mask = self._burn(window)
+        labels = np.append(self.undrawn, self.labels[indices]).astype(np.uint8)[mask]
+        centroids = shapely.get_coordinates(shapely.centroid(self.polygons.geometries[indices]))
+        points = np.vstack([centroids, self.clicks]) - (window.left, window.top)
+        instances = Instances.of(mask, points, np.append(self.labels[indices], self.click_labels))
         if self.outline is not None:
             outlines = self.outline.geometries[self.outline.query(window_box(window))]
             inside = rasterize(
                 outlines, window.shape, transform=window_transform(window), dtype="uint8"
             )
             labels[inside == 0] = IGNORE
-        return labels
+            instances = instances.within(inside > 0)
+        return SampleLabels(labels, instances)
 
-    def instances(self, window: Window) -> Instances:
-        """Return a window's instances `(height, width)`. Each feature is one plant."""
-        instances = np.zeros(window.shape, np.int32)
-        self._burn(np.arange(1, len(self.labels) + 1), instances, window)
-        return instances
+    def paint(self, window: Window) -> Labels:
+        """Return a window's labels `(height, width)`."""
+        return self.read(window).labels
 
-    def _burn(self, values: NDArray[Any], canvas: NDArray[Any], window: Window) -> None:
-        """Paint each polygon's value onto a window's canvas.
+    def instances(self, window: Window) -> InstanceMask:
+        """Return which of all the polygons, counted from 1, lies on top in each pixel."""
+        indices, mask = self._burn(window)
+        return np.append(0, indices + 1)[mask]
+
+    def _burn(self, window: Window) -> tuple[NDArray[np.intp], InstanceMask]:
+        """Return the indices of a window's polygons, and their mask, which counts them from 1.
 
         Features have no order, so smaller polygons cover larger ones: a weed within a crop row
         stays.
         """
         indices = np.sort(self.polygons.query(window_box(window)))
-        areas = shapely.area(self.polygons.geometries[indices])
-        largest_first = indices[np.argsort(-areas, kind="stable")]
-        polygons = self.polygons.geometries[largest_first]
-        shapes = list(zip(polygons, values[largest_first].tolist(), strict=True))
-        if shapes:
-            rasterize(shapes, out=canvas, transform=window_transform(window))
+        numbered = zip(self.polygons.geometries[indices], count(1))
+        largest_first = sorted(numbered, key=lambda pair: -pair[0].area)
+        mask = np.zeros(window.shape, np.int32)
+        if largest_first:
+            rasterize(largest_first, out=mask, transform=window_transform(window))
+        return indices, mask
 
 
 def _side_for_enough_blocks(whole: Window, area: shapely.STRtree) -> int:
@@ -193,22 +219,32 @@ def _side_for_enough_blocks(whole: Window, area: shapely.STRtree) -> int:
 def block_grid(whole: Window, area: shapely.STRtree, side: int) -> list[Window]:
     """Return the blocks of about `side` pixels that touch the labelled area.
 
-    An unused strip lies between any two blocks, to limit data leakage between splits. The grid
-    depends on `whole` and `side` alone, and must stay as it is: saved runs name their blocks by it.
+    An unused strip lies between any two blocks, to limit data leakage between splits.
     """
-    gap = math.ceil(side / 16)
+    bounds = shapely.total_bounds(area.geometries)
+    return touched(grid_cells(whole, side, math.ceil(side / 16), bounds), area)
+
+
+def grid_cells(whole: Window, side: int, gap: int, bounds: Sequence[float]) -> list[Window]:
+    """Return the cells of an even grid that reach into `bounds`: left, top, right and bottom.
+
+    The grid must stay as it is, since saved runs name their blocks by it.
+    """
 
     def spans(length: int, low: float, high: float) -> list[tuple[int, int]]:
-        count = max(1, round(length / (side + gap)))
-        edges = np.linspace(0, length + gap, count + 1).astype(int)
+        cells = max(1, round(length / (side + gap)))
+        edges = np.linspace(0, length + gap, cells + 1).astype(int)
         return [(a, b - gap) for a, b in pairwise(edges.tolist()) if b > low and a < high]
 
-    left, top, right, bottom = shapely.total_bounds(area.geometries)
+    left, top, right, bottom = bounds
     cells = product(spans(whole.bottom, top, bottom), spans(whole.right, left, right))
-    windows = [Window(rows[0], columns[0], rows[1], columns[1]) for rows, columns in cells]
-    # Each box spans its block's pixel centres, so that touching only the border does not count.
+    return [Window(rows[0], columns[0], rows[1], columns[1]) for rows, columns in cells]
+
+
+def touched(windows: Sequence[Window], area: shapely.STRtree) -> list[Window]:
+    """Return those of the windows that the area reaches by more than their border."""
     centres = [
         shapely.box(w.left + 0.5, w.top + 0.5, w.right - 0.5, w.bottom - 0.5) for w in windows
     ]
-    touched = area.query(np.array(centres, object), predicate="intersects")[0]
-    return [windows[index] for index in np.unique(touched)]
+    places = area.query(np.array(centres, object), predicate="intersects")[0]
+    return [windows[place] for place in np.unique(places)]

@@ -15,7 +15,9 @@ from agriuq.config.projects import is_project
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import layout_error, named_path
 from agriuq.datasets.formats.class_names import normalise_name
+from agriuq.datasets.instances import Points
 from agriuq.errors import UserError, abbreviate, suggest
+from agriuq.geo.grid import apply_affine, reproject
 from agriuq.geo.images import list_files, list_images, open_raster
 from agriuq.geo.vector_reading import (
     VECTOR_SUFFIXES,
@@ -208,17 +210,8 @@ def unused_layer_notes(files: GeoFiles, names: Sequence[str], raster: Any) -> li
 def class_names(
     features: PolygonFeatures, layer: VectorLayer, config: DataConfig, is_one_of_several: bool
 ) -> tuple[list[str], list[str]]:
-    """Return each polygon's class name, and any notes.
-
-    The name is the layer's if no column gives one. In one of several layers, only `data.column` or
-    a column with a usual name does.
-    """
-    if config.column:
-        column: str | None = _asked_column(features, layer, config.column)
-    elif is_one_of_several:
-        column = usual_column(features.columns)
-    else:
-        column = usual_column(features.columns) or _only_column(features, layer)
+    """Return each polygon's class name, which is the layer's if no column gives one, and notes."""
+    column = class_column(features, layer, config, is_one_of_several)
     names = (
         column_texts(features.columns[column]) if column else [layer.name] * len(features.polygons)
     )
@@ -239,6 +232,28 @@ def class_names(
     if column or is_one_of_several:
         return names, []
     return names, _repeated_id_notes(features, layer, config)
+
+
+def class_column(
+    features: PolygonFeatures, layer: VectorLayer, config: DataConfig, is_one_of_several: bool
+) -> str | None:
+    """Return the column with a layer's classes, if it has one.
+
+    In one of several layers, only `data.column` or a column with a usual name counts.
+    """
+    if config.column:
+        return _asked_column(features, layer, config.column)
+    usual = usual_column(features.columns)
+    return usual if usual or is_one_of_several else _only_column(features, layer)
+
+
+def read_points(layer: VectorLayer, column: str | None, raster: Any) -> list[tuple[Points, str]]:
+    """Return a layer's features that are points, in a raster's pixels and with their class name."""
+    table = read_layer(layer)
+    kept = shapely.get_dimensions(table.shapes) == 0
+    placed = apply_affine(~raster.transform, reproject(table.shapes[kept], table.crs, raster.crs))
+    names = column_texts(table.columns[column][kept]) if column else [layer.name] * len(placed)
+    return list(zip(map(shapely.get_coordinates, placed), names, strict=True))
 
 
 def _repeated_id_notes(

@@ -7,15 +7,8 @@ import numpy as np
 
 from agriuq.classes import Class, default_colour
 from agriuq.config.schema import IGNORE, DataConfig
-from agriuq.datasets.base import (
-    SPLITS,
-    Dataset,
-    Instances,
-    Labels,
-    Sample,
-    layout_error,
-    subfolders,
-)
+from agriuq.datasets.base import SPLITS, Dataset, Sample, SampleLabels, layout_error, subfolders
+from agriuq.datasets.instances import InstanceMask, Instances
 from agriuq.errors import UserError
 from agriuq.geo.images import list_images
 from agriuq.geo.photos import open_picture
@@ -44,9 +37,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
         plants = find_mask(split, image, "maskPlants")
         if not plants:
             raise layout_error(root, LAYOUT, f"{image.relative_to(root)} has no plant mask")
-        labels = partial(_labels, plants, find_mask(split, image, "maskVoid"))
-        instances = partial(_instances, plants)
-        return Sample(f"{split}/{image.name}", image, labels, plants, read_instances=instances)
+        read = partial(_read, plants, find_mask(split, image, "maskVoid"))
+        return Sample(f"{split}/{image.name}", image, read, plants)
 
     splits = {}
     for split, folder in subfolders(folders["images"]).items():
@@ -59,18 +51,19 @@ def read(root: Path, config: DataConfig) -> Dataset:
     return Dataset([Class(name, default_colour(i)) for i, name in enumerate(names)], splits)
 
 
-def _labels(plants: Path, void: Path | None) -> Labels:
-    """Return labels `(height, width)` that are 1 on plants and ignored in the void mask."""
-    labels = (_instances(plants) > 0).astype(np.uint8)
+def _read(plants: Path, void: Path | None) -> SampleLabels:
+    """Return labels that are 1 on plants and ignored in the void mask, with the single plants."""
+    mask = _instances(plants)
+    labels = (mask > 0).astype(np.uint8)
     if void:
         ignored = _instances(void) > 0
         if ignored.shape != labels.shape:
             raise UserError(f"{void} and {plants} differ in size. Download them again.")
         labels[ignored] = IGNORE
-    return labels
+    return SampleLabels(labels, Instances.outlined(mask, np.ones(mask.max() + 1, np.uint8)))
 
 
-def _instances(path: Path) -> Instances:
+def _instances(path: Path) -> InstanceMask:
     """Return a mask's instances `(height, width)`, which are its palette indices.
 
     Colours cannot be used, because the background is not black.

@@ -1,7 +1,6 @@
 """The `labelme` format, which has a JSON file for each photo. Other tools write it too."""
 
 import base64
-import hashlib
 import io
 import json
 import math
@@ -18,13 +17,15 @@ from agriuq.datasets.formats.class_names import normalise_name
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
 from agriuq.datasets.formats.shapes import Bitmap, Circle, Polygon, Shape, as_points
 from agriuq.datasets.messages import join_messages
+from agriuq.digests import bytes_digest
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.photos import without_pixel_limit
 
 LAYOUT = """\
   [train|val|test/]NAME.json
   the images, anywhere below the root"""
-WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_CLICKS = ("point", "points")
+WITHOUT_AREA = (*_CLICKS, "line", "linestrip")
 DRAFT_MARK = "model-labelled"
 """The flag of a file that a model drafted, and the description of each of its shapes."""
 DRAFT_DIGEST = "draftDigest"
@@ -37,7 +38,7 @@ def is_labelme(content: Any) -> bool:
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
-    """List a labelme dataset, leaving out points and lines with a note."""
+    """List a labelme dataset, with a note on the points and lines, which are in no mask."""
     finder = ImageFinder(root, config)
     annotations = []
     problems = []
@@ -92,6 +93,7 @@ def read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) -
     with_area = [
         entry for entry in content["shapes"] if entry.get("shape_type") not in WITHOUT_AREA
     ]
+    clicks = [entry for entry in content["shapes"] if entry.get("shape_type") in _CLICKS]
     shapes = [(read_shape(entry, file), str(entry["label"])) for entry in with_area]
     return ImageAnnotation(
         image=image,
@@ -101,6 +103,7 @@ def read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) -
         shapes=shapes,
         kind="draft" if _is_draft(content) else None,
         instances=_instance_numbers(with_area),
+        clicks=[(as_points(entry["points"]), str(entry["label"])) for entry in clicks],
     )
 
 
@@ -121,7 +124,7 @@ def shapes_digest(shapes: Any) -> str:
         (str(entry["label"]), np.rint(as_points(entry["points"])).astype(int).tolist())
         for entry in shapes
     ]
-    return hashlib.sha256(json.dumps(sorted(rounded)).encode()).hexdigest()
+    return bytes_digest(json.dumps(sorted(rounded)).encode())
 
 
 def _is_draft(content: Any) -> bool:

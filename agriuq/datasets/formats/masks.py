@@ -157,23 +157,30 @@ def _distinct(values: NDArray[np.generic]) -> tuple[NDArray[np.generic], NDArray
 
 
 def upright(mask: Image.Image, image: Path, mask_orientation: str) -> Image.Image:
-    """Return the mask turned to match its photo, which is read upright by its EXIF orientation.
+    """Return the mask turned to match its photo, by its own EXIF orientation if it has one."""
+    exif = mask.getexif()
+    if exif.get(_ORIENTATION, 1) == 1:
+        exif[_ORIENTATION] = label_orientation(mask.size, image, mask_orientation)
+    return ImageOps.exif_transpose(mask)
+
+
+def label_orientation(size: tuple[int, int], image: Path, mask_orientation: str) -> int:
+    """Return the EXIF orientation that turns labels of that width and height like their photo.
 
     Labelling tools differ on whether they turn a photo before it is drawn on. `mask_orientation`
-    says which was done: `upright`, `stored`, or `auto` to tell from the mask's size.
+    says which was done: `upright`, `stored`, or `auto` to tell from the size.
     """
-    if image.suffix.lower() not in PHOTO_SUFFIXES or mask.getexif().get(_ORIENTATION, 1) != 1:
-        return ImageOps.exif_transpose(mask)
+    if image.suffix.lower() not in PHOTO_SUFFIXES:
+        return 1
     with open_picture(image) as photo:
         orientation, stored_size = photo.getexif().get(_ORIENTATION, 1), photo.size
     drawn_upright = mask_orientation in ("upright", "label_studio")
-    if orientation not in range(2, 9) or mask.size != stored_size or drawn_upright:
-        return mask
-    if mask_orientation == "auto" and (orientation < 5 or mask.width == mask.height):
+    if orientation not in range(2, 9) or size != stored_size or drawn_upright:
+        return 1
+    if mask_orientation == "auto" and (orientation < 5 or size[0] == size[1]):
         raise UserError(
             f"{image} is to be shown turned (EXIF orientation {orientation}), and its mask's size "
             "does not tell whether that was drawn before or after turning. If the mask matches the "
             "photo in a viewer, set data.mask_orientation to upright; if not, to stored."
         )
-    mask.getexif()[_ORIENTATION] = orientation
-    return ImageOps.exif_transpose(mask)
+    return int(orientation)

@@ -1,7 +1,4 @@
-"""Shapes as labelling tools save them, and their rasterisation into labels.
-
-Coordinates are x and y from the image's top left corner, so the first pixel's centre is (0.5, 0.5).
-"""
+"""Shapes as labelling tools save them, and their rasterisation into labels."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,8 +10,8 @@ from pycocotools import mask as coco
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Labels
+from agriuq.datasets.instances import Points
 
-Points = NDArray[np.float64]
 Canvas = NDArray[np.unsignedinteger]
 """An array `(height, width)` that shapes paint their numbers into."""
 _HIDDEN_BELOW = 0.1
@@ -51,8 +48,6 @@ def paint_nested(
     stays hidden.
     """
     label_of = np.array([undrawn, *(label for _, label in shapes)], np.uint8)
-    if len(set(label_of[1:])) < 2:
-        return paint(shapes, height, width, undrawn)
     return np.ascontiguousarray(label_of[number_nested(shapes, height, width)])
 
 

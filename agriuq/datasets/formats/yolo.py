@@ -5,13 +5,7 @@ from typing import Any
 
 from agriuq.config.parsing import parse_yaml
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import (
-    SPLIT_NAMES,
-    UNSPLIT,
-    Dataset,
-    layout_error,
-    split_from_folders,
-)
+from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset, layout_error, split_from_folders
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.label_files import expecting, read_text
 from agriuq.datasets.formats.label_maps import find_label_map, read_label_map

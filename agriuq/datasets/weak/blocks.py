@@ -7,7 +7,6 @@ its end. So a window that is placed after a training is still new to that run.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ import shapely
 
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import Sample, layout_error, named_path, split_from_folders, subfolders
-from agriuq.datasets.formats.geo import BLOCK_SIDES, require_transform
+from agriuq.datasets.formats.geo import BLOCK_SIDES, grid_cells, require_transform
 from agriuq.datasets.formats.geo_layers import find_orthomosaic, find_outline
 from agriuq.datasets.groups import group_of
 from agriuq.datasets.splits import hashed_position
@@ -45,17 +44,7 @@ class FieldImage:
 
     def grid(self, side: int, touching: Window | None = None) -> list[Window]:
         """Return blocks of about `side` pixels that cover the image, or only a part of it."""
-        wanted = touching or self.whole
-
-        def spans(length: int, start: int, stop: int) -> list[tuple[int, int]]:
-            edges = np.linspace(0, length, max(1, round(length / side)) + 1).astype(int).tolist()
-            return [(low, high) for low, high in pairwise(edges) if high > start and low < stop]
-
-        cells = product(
-            spans(self.whole.bottom, wanted.top, wanted.bottom),
-            spans(self.whole.right, wanted.left, wanted.right),
-        )
-        return [Window(top, left, bottom, right) for (top, bottom), (left, right) in cells]
+        return grid_cells(self.whole, side, 0, window_box(touching or self.whole).bounds)
 
     def block(self, window: Window, config: DataConfig) -> Sample:
         """Return a window of the image as a sample without labels."""
@@ -63,7 +52,7 @@ class FieldImage:
         return Sample(
             name=name,
             image=self.path,
-            read_labels=partial(np.full, window.shape, IGNORE, np.uint8),
+            read=partial(np.full, window.shape, IGNORE, np.uint8),
             label_file=self.path,
             window=window,
             nodata=config.nodata,

@@ -4,7 +4,6 @@ It lies beside the check windows. It holds samples of the pixels and no digest o
 a flight stays the same when QGIS adds overviews, or when it is compressed or decoded another way.
 """
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import lru_cache
@@ -18,6 +17,7 @@ from rasterio.errors import RasterioError
 
 from agriuq.datasets.formats.label_files import expecting, read_json
 from agriuq.datasets.weak.blocks import FieldImage
+from agriuq.digests import file_digest
 from agriuq.errors import UserError
 from agriuq.files import file_state, write_json
 from agriuq.geo.images import open_raster
@@ -121,8 +121,7 @@ def _digest(image: FieldImage) -> str | None:
 
 @lru_cache(4096)
 def _file_digest(path: Path, _state: object) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_digest(path)
 
 
 @lru_cache(64)

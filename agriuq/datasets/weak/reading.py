@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby, islice
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from agriuq.datasets.formats.class_names import (
     map_classes,
     normalise_name,
 )
+from agriuq.datasets.formats.geo import touched
 from agriuq.datasets.groups import group_of
 from agriuq.datasets.splits import hashed_split
 from agriuq.datasets.weak.blocks import FieldImage, choose_side, find_images, list_blocks, with_data
@@ -107,11 +109,7 @@ class WeakField:
         if hidden := len(painted.keys() - set(outside)):
             notes.append(f"Strokes lie in {hidden} check windows, and are left out there.")
         plant = _class_of_drafted_plants(set(mapping.labels.values()))
-        samples = []
-        for block in outside:
-            read = partial(_read_weak, block, painted.get(block), self.draft)
-            labels = partial(_combine, read, plant)
-            samples.append(replace(block, read_labels=labels, read_weak=read, kind="sparse"))
+        samples = [_with_labels(block, painted.get(block), self.draft, plant) for block in outside]
         return Dataset(
             classes=mapping.classes,
             splits={"train": samples},
@@ -125,13 +123,14 @@ class WeakField:
         self, strokes: Sequence[Stroke], labels: Mapping[str, int]
     ) -> dict[Sample, StrokePainter]:
         """Return each painted block with the painter of its image."""
-        by_image = groupby(sorted(strokes, key=_image_name), _image_name)
+        image_name = attrgetter("image")
+        by_image = groupby(sorted(strokes, key=image_name), image_name)
         painters = {name: StrokePainter(list(own), labels) for name, own in by_image}
         return {
             image.block(window, self.config): painters[image.name]
             for image in self.images
             if image.name in painters
-            for window in painters[image.name].touched(image.grid(self.side))
+            for window in touched(image.grid(self.side), painters[image.name].areas)
         }
 
 
@@ -170,23 +169,27 @@ def _class_of_drafted_plants(painted: Collection[int]) -> int:
     return IGNORE if has_others and PLANT in painted else PLANT
 
 
-def _image_name(stroke: Stroke) -> str:
-    return stroke.image
+def _with_labels(
+    block: Sample, painter: StrokePainter | None, draft: Draft | None, plant: int
+) -> Sample:
+    """Return a block with the strokes over the draft, whose plants get the label `plant`."""
 
+    def read_weak(draft: Draft | None = draft) -> WeakLabels:
+        assert block.window
+        strokes = painter.paint(block.window) if painter else np.full(block.window.shape, -1)
+        painted = strokes >= 0
+        return WeakLabels(
+            strokes=np.where(painted, strokes, IGNORE).astype(np.uint8),
+            painted=painted,
+            draft=draft.read(block) if draft else block.read_labels(),
+        )
 
-def _read_weak(block: Sample, painter: StrokePainter | None, draft: Draft | None) -> WeakLabels:
-    assert block.window
-    strokes = painter.paint(block.window) if painter else np.full(block.window.shape, -1)
-    painted = strokes >= 0
-    return WeakLabels(
-        strokes=np.where(painted, strokes, IGNORE).astype(np.uint8),
-        painted=painted,
-        draft=draft.read(block) if draft else block.read_labels(),
-    )
+    def read() -> Labels:
+        weak = read_weak()
+        drafted = np.where(weak.draft == PLANT, np.uint8(plant), weak.draft)
+        return np.where(weak.painted, weak.strokes, drafted)
 
+    def read_strokes() -> Labels:
+        return read_weak(draft=None).strokes
 
-def _combine(read: partial[WeakLabels], plant: int) -> Labels:
-    """Return the strokes over the draft, whose plants get the label `plant`."""
-    weak = read()
-    drafted = np.where(weak.draft == PLANT, np.uint8(plant), weak.draft)
-    return np.where(weak.painted, weak.strokes, drafted)
+    return replace(block, read=read, read_weak=read_weak, read_strokes=read_strokes, kind="sparse")

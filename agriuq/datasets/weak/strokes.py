@@ -71,12 +71,6 @@ class StrokePainter:
         self.areas = shapely.STRtree([stroke.area for stroke in strokes])
         self.labels = np.array([labels[stroke.name] for stroke in strokes], int)
 
-    def touched(self, windows: Sequence[Window]) -> list[Window]:
-        """Return those of the windows in which a stroke covers the centre of a pixel."""
-        centres = [(w.left + 0.5, w.top + 0.5, w.right - 0.5, w.bottom - 0.5) for w in windows]
-        places = self.areas.query(shapely.box(*np.transpose(centres)), predicate="intersects")[0]
-        return [windows[place] for place in np.unique(places)]
-
     def paint(self, window: Window) -> NDArray[np.int16]:
         """Return a window's labels `(height, width)`, which are −1 where nothing is painted."""
         labels = np.full(window.shape, -1, np.int16)

@@ -4,7 +4,6 @@ On an orthomosaic they are a GeoPackage with two layers. On photos they are a fo
 each with a labelme file.
 """
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -37,6 +36,7 @@ from agriuq.datasets.formats.labelme import is_labelme, read_annotation
 from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.datasets.weak.flight_record import FlightRecord, PixelSample
 from agriuq.datasets.weak.strokes import WINDOW_SOURCE
+from agriuq.digests import bytes_digest
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.grid import Shapes, window_box
 from agriuq.geo.images import list_files, open_raster
@@ -96,7 +96,7 @@ class WindowPolygons:
 
 def labels_digest(labels: Labels) -> str:
     """Return a short digest of a window's labels."""
-    return hashlib.sha256(np.ascontiguousarray(labels, np.uint8).data).hexdigest()[:16]
+    return bytes_digest(np.ascontiguousarray(labels, np.uint8).data)[:16]
 
 
 def is_untouched(window: CheckWindow, labels: Labels) -> bool:
@@ -134,8 +134,7 @@ def read_windows(root: Path, config: DataConfig, windows: Sequence[CheckWindow])
         dataset = _read_cut_outs(path, config, windows)
     else:
         dataset = _read_polygons(path, find_orthomosaic(root, config), config, windows)
-    stated = partial(replace, nodata=config.nodata, ground_resolution=config.ground_resolution)
-    return replace(dataset, splits={UNSPLIT: list(map(stated, dataset.samples))})
+    return dataset.with_fields(nodata=config.nodata, ground_resolution=config.ground_resolution)
 
 
 def _with_undrawn_background(config: DataConfig) -> DataConfig:
@@ -313,7 +312,7 @@ def _read_polygons(
             Sample(
                 name=f"window {window.number}",
                 image=mosaic,
-                read_labels=partial(rasteriser.paint, window.window),
+                read=partial(rasteriser.read, window.window),
                 read_instances=partial(rasteriser.instances, window.window),
                 label_file=file,
                 window=window.window,

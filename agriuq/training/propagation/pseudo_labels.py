@@ -59,7 +59,7 @@ def propagate_strokes(
         labels = np.where(p.max(0) >= _LEAST_CONFIDENCE, p.argmax(0), IGNORE).astype(np.uint8)
         np.copyto(labels, block.weak.strokes, where=block.weak.painted)
         labels[~block.example.valid] = IGNORE
-        samples.append(replace(block.sample, read_labels=labels.copy))
+        samples.append(replace(block.sample, read=labels.copy))
         counts.append(count_labels(labels, classes))
         keep(samples[-1], replace(block.example, labels=labels))
     return replace(
