@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, Task
+from agriuq.datasets.instances import CROWD as CROWD
 from agriuq.datasets.instances import Instances
+from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import open_image
 from agriuq.geo.input_spec import RGB_INPUT, InputSpec
@@ -351,8 +353,13 @@ def subfolders(folder: Path) -> dict[str, Path]:
     return {child.name.lower(): child for child in children if child.is_dir()}
 
 
-def layout_error(root: Path, expected: str, problem: str) -> UserError:
-    """Return an error that shows the expected folder layout beside what `root` holds."""
+def layout_error(root: Path, expected: str, problem: str, causes: Sequence[str] = ()) -> UserError:
+    """Return an error that shows the expected folder layout beside what `root` holds.
+
+    Where problems with single files are known as its `causes`, it names those instead.
+    """
+    if causes:
+        return UserError(join_messages(causes))
 
     def entries(folder: Path) -> list[Path]:
         return [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
@@ -11,7 +11,7 @@ import numpy as np
 from agriuq.datasets.base import SPLITS, Example, LabelKind, Sample
 from agriuq.datasets.duplicates import find_similar, is_blank, thumbnail
 from agriuq.datasets.footprints import footprint
-from agriuq.datasets.groups import group_of, photo_group
+from agriuq.datasets.groups import group_of
 from agriuq.datasets.instances import Instances
 from agriuq.datasets.sparse_labels import label_kind
 from agriuq.digests import bytes_digest
@@ -100,7 +100,7 @@ class IndexEntry:
     """`train`, `val`, `test`, `UNUSED` or `TEACHER`."""
     group: str
     content: SampleContent | None = None
-    """What it held, unless only its name is known."""
+    """What it held, or None if that was not measured."""
 
     @classmethod
     def of(cls, sample: Sample, split: str, content: SampleContent | None = None) -> "IndexEntry":
@@ -118,18 +118,6 @@ class DatasetIndex:
     """The seed from which the split of a new sample is drawn."""
     is_complete: bool = True
     """Whether it lists every sample that was there at training, so that any other one is new."""
-
-    @classmethod
-    def of_names(
-        cls, splits: Mapping[str, Iterable[str]], seed: int, is_complete: bool = True
-    ) -> "DatasetIndex":
-        """Return the index of a run that recorded only the names in each split."""
-        entries = [
-            IndexEntry(name, split, photo_group(name))
-            for split, names in splits.items()
-            for name in names
-        ]
-        return cls(entries, seed, is_complete)
 
     @classmethod
     def from_json(cls, text: bytes) -> "DatasetIndex":

@@ -87,7 +87,7 @@ def augment(policy: Any, crop: LabelledCrop) -> LabelledCrop:
     In a mirrored border, albumentations places a point up to a pixel too far out along each axis.
     """
     instances = crop.instances
-    targets = {"mask": crop.labels} if crop.labels.ndim else {}
+    targets: dict[str, np.ndarray] = {"mask": crop.labels} if crop.labels.ndim else {}
     if instances:
         targets["numbers"] = instances.mask + np.float32(_NUMBER_OFFSET)
         # albumentations counts from the first pixel's centre, and drops what lies before it.
@@ -95,7 +95,7 @@ def augment(policy: Any, crop: LabelledCrop) -> LabelledCrop:
         targets["keypoints"] = np.column_stack([points, instances.classes])
     changed = policy(image=crop.image, **targets)
     if instances:
-        numbers, points = changed["numbers"], changed["keypoints"]
+        numbers, points = changed["numbers"], changed["keypoints"].reshape(-1, 3)
         is_shown = numbers > IGNORE
         mask = np.where(is_shown, numbers - _NUMBER_OFFSET, 0)
         instances = Instances.of(mask, points[:, :2] + 0.5, points[:, 2]).within(is_shown)

@@ -6,16 +6,22 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Example
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.geo.resampling import resize_square
+from agriuq.models.heads import CLASSES
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.shifts.variation import FlightVariation
 from agriuq.training.augmentation import LabelledCrop, augment, build_policy
 from agriuq.training.image_cache import CLOSEST_ZOOM, ImageCache
 
+Batch = tuple[Tensor, dict[str, Tensor]]
+"""Images `(batch, bands, crop, crop)` in 0–1, and what the model's heads learn from, by name."""
+View = tuple[np.ndarray, dict[str, np.ndarray]]
+"""One image `(crop, crop, bands)` of a batch, and its targets by name."""
 _NEW_SHARE, _MOST_REPEATS = 1 / 3, 5
 """The share of an epoch that a continued run's new images are repeated to fill, and the limit."""
 
@@ -50,11 +56,8 @@ class TrainingImages:
         return LabelledBatches(self, config, policy, crop)
 
 
-class StepBatches(torch.utils.data.Dataset[tuple[Tensor, Tensor]], ABC):
-    """A dataset whose item at each training step is that step's whole batch.
-
-    A batch holds images `(batch, bands, crop, crop)` in 0–1, and their labels or soft labels.
-    """
+class StepBatches(torch.utils.data.Dataset[Batch], ABC):
+    """A dataset whose item at each training step is that step's whole batch."""
 
     def __init__(self, config: Config, crop: int) -> None:
         self.seed = config.seed
@@ -64,17 +67,14 @@ class StepBatches(torch.utils.data.Dataset[tuple[Tensor, Tensor]], ABC):
         self.slots = range(self.size)
         """This process's part of each batch."""
 
-    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, step: int) -> Batch:
         views = [self._view(step * self.size + slot) for slot in self.slots]
         images = torch.from_numpy(np.stack([image for image, _ in views]))
-        labels = torch.from_numpy(np.stack([label for _, label in views]))
-        if not labels.is_floating_point():
-            labels = labels.long()
-        return images.permute(0, 3, 1, 2), labels
+        return images.permute(0, 3, 1, 2), default_collate([targets for _, targets in views])
 
     @abstractmethod
-    def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return training's sample number `draw`: an image `(crop, crop, bands)` and its target."""
+    def _view(self, draw: int) -> View:
+        """Return training's sample number `draw`."""
 
 
 class LabelledBatches(StepBatches):
@@ -86,9 +86,9 @@ class LabelledBatches(StepBatches):
         self.policy = build_policy(policy, images.bands)
         self.rare_sampling = config.train.rare_sampling
 
-    def _view(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
+    def _view(self, draw: int) -> View:
         crop = self.labelled_crop(draw)
-        return crop.image, crop.labels
+        return crop.image, {CLASSES: np.array(crop.labels, np.int64)}
 
     def labelled_crop(self, draw: int) -> LabelledCrop:
         """Return training's sample number `draw`, cropped and augmented."""

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from torch import Tensor
 from torch.utils.data import DataLoader
 
 from agriuq.errors import UserError, first_line
 from agriuq.hardware import Hardware
 from agriuq.threads import available_cores
-from agriuq.training.batches import StepBatches
+from agriuq.training.batches import Batch, StepBatches
 
 _MOST_WORKERS = 8
 _BATCHES_PER_WORKER = 2
@@ -22,9 +21,7 @@ _BATCHES_IN_USE = 2
 _SHARED_MEMORY = Path("/dev/shm")
 
 
-def make_loader(
-    batches: StepBatches, steps: range, workers: int
-) -> DataLoader[tuple[Tensor, Tensor]]:
+def make_loader(batches: StepBatches, steps: range, workers: int) -> DataLoader[Batch]:
     """Return a loader of the batches of those steps, which are the same with any workers."""
     return DataLoader(
         batches,
@@ -52,7 +49,8 @@ def count_workers(
         wanted = min(spare_cores, _MOST_WORKERS)
     if wanted <= 0:
         return 0, None
-    batch_bytes = sum(tensor.nbytes for tensor in batches[0])
+    images, targets = batches[0]
+    batch_bytes = sum(tensor.nbytes for tensor in (images, *targets.values()))
     free = shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else 0
     room = free // (processes * batch_bytes) - _BATCHES_IN_USE
     workers = max(0, min(wanted, room // _BATCHES_PER_WORKER))

@@ -5,10 +5,18 @@ import json
 import numpy as np
 from PIL import Image
 
+from agriuq.datasets.groups import photo_group
+from agriuq.datasets.index import DatasetIndex, IndexEntry
 from agriuq.demo.field import draw_field
 from tests import tiny
 
 BUP20 = "CKA_sweet_pepper_2020_summer"
+
+
+def index_of_names(splits, is_complete=True):
+    """An index in which no sample's content was measured."""
+    entries = [IndexEntry(n, split, photo_group(n)) for split in splits for n in splits[split]]
+    return DatasetIndex(entries, 0, is_complete)
 
 
 def palette_image(indices, colours):

@@ -10,7 +10,7 @@ from agriuq.datasets.selection import select
 from agriuq.datasets.splits import training_splits
 from agriuq.demo.field import draw_field
 from tests import tiny
-from tests.datasets.layouts import palette_image
+from tests.datasets.layouts import index_of_names, palette_image
 
 IMAGE = draw_field(20, 30, 0)[0]
 LABELS = np.random.default_rng(0).integers(3, size=(20, 30)).astype(np.uint8)
@@ -142,7 +142,7 @@ def test_a_flat_folder_gets_a_seeded_split_that_later_photos_do_not_disturb(tmp_
     assert len({name for part in saved.values() for name in part}) == 20
     assert saved == names(training_splits(flat, seed=0)) != names(training_splits(flat, seed=1))
     grown = dataset(tiny.write_dataset(tmp_path, {"": 30}, (8, 8)))
-    scored = [s.name for s in select(grown, "test", DatasetIndex.of_names(saved, 0)).samples]
+    scored = [s.name for s in select(grown, "test", index_of_names(saved)).samples]
     assert [name for name in scored if name <= "020.png"] == saved["test"]
     assert scored == names(training_splits(grown, seed=0))["test"]
 
@@ -156,6 +156,4 @@ def test_without_a_test_split_val_is_used_and_said(tmp_path):
 
 def test_a_flat_folder_of_new_photos_is_scored_whole(tmp_path):
     flat = dataset(tiny.write_dataset(tmp_path, {"": 4}))
-    assert (
-        len(select(flat, "test", DatasetIndex.of_names({"train": ["other.png"]}, 0)).samples) == 4
-    )
+    assert len(select(flat, "test", index_of_names({"train": ["other.png"]})).samples) == 4

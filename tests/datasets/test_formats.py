@@ -9,10 +9,9 @@ import pytest
 from PIL import Image
 from pycocotools import mask as coco
 
-from agriuq import UserError
+from agriuq import UserError, text_files
 from agriuq.config.parsing import read_config, validate
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.formats import label_files
 from agriuq.datasets.formats.coco import read_shapes
 from agriuq.datasets.formats.label_maps import read_label_map
 from agriuq.datasets.formats.shapes import paint
@@ -151,7 +150,7 @@ def test_label_files_past_the_limits_are_refused(tmp_path):
     with pytest.raises(UserError, match="nested too deep"):
         read(tmp_path, "coco")
     with file.open("wb") as sparse:
-        sparse.truncate(label_files.MAX_MEGABYTES * 10**6 + 1)
+        sparse.truncate(text_files.MAX_MEGABYTES * 10**6 + 1)
     with pytest.raises(UserError, match="is over 200 MB"):
         read(tmp_path, "coco")
 

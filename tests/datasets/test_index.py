@@ -18,6 +18,7 @@ from agriuq.datasets.sparse_labels import label_kind
 from agriuq.datasets.splits import training_splits
 from agriuq.demo.field import CLASSES, draw_field
 from tests import tiny
+from tests.datasets.layouts import index_of_names
 
 SIZE = 48, 56
 IMAGE, LABELS = draw_field(150, 200, 0)
@@ -135,7 +136,7 @@ def test_unused_training_photos_do_not_become_val(flat):
     add(flat, "new.png", 99)
     held_out = {*index.names["val"], *index.names["test"]}
     assert {*chosen(flat, "val", index), *chosen(flat, "test", index)} == {*held_out, "new.png"}
-    names_only = DatasetIndex.of_names(index.names, 0, is_complete=False)
+    names_only = index_of_names(index.names, is_complete=False)
     selection = select(read(flat), "val", names_only)
     assert [sample.name for sample in selection.samples] == index.names["val"]
     assert (

@@ -4,7 +4,7 @@ import pytest
 from agriuq.config.schema import TrainConfig
 from agriuq.demo.field import draw_field
 from agriuq.methods.defaults import resolve
-from agriuq.models.families import FAMILIES
+from agriuq.models.table import FAMILIES
 from agriuq.shifts.variation import FlightVariation, cast_gains, cast_strength
 
 IMAGE = draw_field(32, 32, 0)[0] / np.float32(255)

@@ -28,7 +28,8 @@ def batches(tmp_path_factory):
 @pytest.mark.parametrize("policy", [*POLICIES, "+".join(POLICIES)])
 def test_labels_stay_on_their_pixels(batches, policy):
     for step in range(3):
-        images, labels = batches(policy)[step]
+        images, targets = batches(policy)[step]
+        labels = targets["classes"]
         assert images.shape == (8, 3, 64, 64) and images.min() >= 0 and images.max() <= 1
         assert (images.argmax(1) == labels)[labels != 255].float().mean() > 0.97
         assert (labels == 255).any() == ("occlusion" in policy)
@@ -50,7 +51,8 @@ def test_exposure_changes_the_light_of_half_the_crops_and_nothing_else(batches):
     plain.slots = exposed.slots = range(200)
     (before, labels), (after, same) = plain[0], exposed[0]
     gains = after.amin((1, 2, 3)) / before.amin((1, 2, 3))
-    assert torch.equal(labels, same) and (gains == 1).float().mean() == pytest.approx(0.5, abs=0.1)
+    assert torch.equal(labels["classes"], same["classes"])
+    assert (gains == 1).float().mean() == pytest.approx(0.5, abs=0.1)
     assert 1 / 4 <= gains.min() < 0.3 and 1.7 < gains.max() <= 2
     torch.testing.assert_close(after, (gains.view(-1, 1, 1, 1) * before).clamp(max=1))
 

@@ -96,6 +96,18 @@ def test_through_every_policy_without_changing_what_it_draws(name, tolerance):
     assert whole > 150
 
 
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_crop_may_hold_no_plant_or_lose_its_only_one(count):
+    example, policy = stand(0, (20, 20)), build_policy("+".join(POLICIES))
+    example = example if count else example.crop_around((0, 0), 3).mirrored_to(20)
+    left = set()
+    for seed in range(60):
+        policy.set_random_seed(seed)
+        crop = LabelledCrop(example.pixels / np.float32(255), example.labels, example.instances)
+        left.add(min(len(augment(policy, crop).instances.points), 1))
+    assert left == {0, count}
+
+
 def test_through_an_elastic_policy(monkeypatch):
     elastic = {"elastic": lambda _: [A.ElasticTransform(alpha=60, sigma=8, p=1)]}
     monkeypatch.setattr(POLICIES, "_entries", elastic)

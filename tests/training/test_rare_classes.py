@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from agriuq.models.dice import dice_loss
 from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_class_weight
 
 from agriuq import UserError
 from agriuq.datasets.check.checks import check_dataset
 from agriuq.models.families import build_model
+from agriuq.models.losses import dice_loss
 from agriuq.training.batches import LabelledBatches, TrainingImages
 from agriuq.training.class_weights import class_weights
 from agriuq.training.image_cache import ImageCache
@@ -32,7 +32,7 @@ def test_the_weighted_loss_is_torch_s(data, models):
     images, labels = torch.rand(2, 3, 28, 28), torch.randint(3, (2, 28, 28))
     model.weigh_classes(weights := torch.tensor([0.5, 1, 4]))
     expected = F.nll_loss(model(images), labels, weights, reduction="sum") / labels.numel()
-    torch.testing.assert_close(model.loss(images, labels), expected)
+    torch.testing.assert_close(model.loss(images, {"classes": labels}), expected)
 
 
 def test_dice_on_sure_predictions_is_scikit_learn_s_f1_without_the_ignored():
@@ -74,7 +74,7 @@ def test_sampling_shows_a_rare_class_often(tmp_path):
     def share(rare):
         config = tiny.config(tmp_path, {}, f"train.rare_sampling={rare}", "train.batch_size=300")
         images = TrainingImages(check_dataset(config), ImageCache(tmp_path, 32))
-        _, labels = LabelledBatches(images, config, "basic", 32)[0]
+        labels = LabelledBatches(images, config, "basic", 32)[0][1]["classes"]
         return (labels == 2).flatten(1).any(1).float().mean()
 
     assert share(0) < 0.02 and share(0.6) == pytest.approx(0.6 / 3, abs=0.06)

@@ -101,11 +101,8 @@ class ImageFinder:
         """Return a note on the images that have no annotation, or no note if all have one."""
         used = {annotation.image for annotation in annotations}
         unlabelled = [path for path in self.all if path not in used]
-        return (
-            [f"No label file names {abbreviate(unlabelled, 3)}, so that is left out."]
-            if unlabelled
-            else []
-        )
+        note = f"No label file names {abbreviate(unlabelled, 3)}, so that is left out."
+        return [note] if unlabelled else []
 
 
 def _match_score(path: Path, written: Path, file: Path, split: str) -> tuple[int, ...]:
@@ -259,7 +256,7 @@ def _turned(labels: Labels, instances: Instances, orientation: int) -> SampleLab
     if orientation >= 5:
         labels, mask, points = labels.T, mask.T, points[:, ::-1]
     flips_x, flips_y = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
-    axes = np.flatnonzero([flips_y, flips_x]).tolist()
+    axes = tuple(np.flatnonzero([flips_y, flips_x]).tolist())
     points = np.where([flips_x, flips_y], mask.shape[::-1] - points, points)
     turned = instances.moved(np.flip(mask, axes), points)
     return SampleLabels(np.ascontiguousarray(np.flip(labels, axes)), turned)

@@ -15,6 +15,7 @@ from agriuq.datasets.formats.coco import read_shapes
 from agriuq.datasets.formats.label_files import expecting, read_json
 from agriuq.datasets.instances import Instances
 from agriuq.errors import UserError, first_line
+from agriuq.text_files import read_text
 
 NAME = "CKA_sweet_pepper_2020_summer"
 LAYOUT = f"""\
@@ -43,7 +44,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
         raise layout_error(root, LAYOUT, "the JSON or the YAML file is missing")
     try:
         samples = _samples(root, labels_file)
-        image_sets = parse_yaml(splits_file.read_bytes(), splits_file)["image_sets"]
+        image_sets = parse_yaml(read_text(splits_file), splits_file)["image_sets"]
         # An empty split is written [null].
         splits = {
             split: [samples[image] for image in image_sets.get(name) or [] if image is not None]

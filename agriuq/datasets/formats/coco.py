@@ -12,7 +12,6 @@ from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, bu
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
 from agriuq.datasets.formats.shapes import NormalisedPolygon, Polygon, RleMask, Shape, as_points
 from agriuq.datasets.instances import CROWD
-from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import PHOTO_SUFFIXES, image_size
 from agriuq.geo.photos import orientation
@@ -53,10 +52,10 @@ def read(root: Path, config: DataConfig) -> Dataset:
             names += by_id.values()
         except UserError as error:
             problems.append(str(error))
-    if not annotations and not problems:
-        raise layout_error(root, LAYOUT, "no JSON file there lists images and annotations")
     if not annotations:
-        raise UserError(join_messages(problems))
+        raise layout_error(
+            root, LAYOUT, "no JSON file there lists images and annotations", problems
+        )
     # A file of everything often stays beside the files that it was split into.
     in_a_split = {annotation.image for annotation in annotations if annotation.split != UNSPLIT}
     annotations = [

@@ -8,7 +8,6 @@ from agriuq.datasets.base import Dataset, Sample, layout_error
 from agriuq.datasets.formats.class_names import listed_classes
 from agriuq.datasets.formats.masks import read_labels, read_mask
 from agriuq.datasets.formats.pairing import find_pairs
-from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 
 LAYOUT = """\
@@ -20,9 +19,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
     """List a dataset of images and masks, whose values or colours `data.classes` gives."""
     pairs = find_pairs(root, config.images, config.label_place)
     if not pairs.found:
-        if pairs.problems:
-            raise UserError(join_messages(pairs.problems))
-        raise layout_error(root, LAYOUT, "there are no masks")
+        raise layout_error(root, LAYOUT, "there are no masks", pairs.problems)
     if config.classes is None:
         first = pairs.found[0]
         mask = read_mask(first.mask, first.image, config)

@@ -1,16 +1,17 @@
 """Parsing of label maps, the files that say which mask colour or value is which class."""
 
-import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from agriuq.config.schema import Colour
-from agriuq.datasets.formats.label_files import read_text
 from agriuq.errors import UserError
+from agriuq.text_files import Rows, guess_delimiter, read_text, split_rows
 
 _FORMAT_ADVICE = "Write a line `name:red,green,blue` for each class."
-_LONGEST_LINE = 200
+_DELIMITERS = ";\t|:,"
+"""A comma comes last, since it also parts the numbers of a colour, and may stand in a name."""
+_LONGEST_FIELD = _MOST_FIELDS = 200
 _COMMENT = re.compile(r'"*(#(?![0-9a-fA-F]{6}\b|N/A|[A-Z/0]+[!?])|sep=)')
 """A comment or Excel's `sep=` line, but neither a hex colour nor a spreadsheet's error."""
 _CODE = r"\d+(\.0+)?|#[0-9a-fA-F]{6}"
@@ -51,10 +52,10 @@ def read_label_map(path: Path) -> list[LabelMapEntry]:
     separator.
     """
     lines = [line.strip() for line in read_text(path, 1).splitlines()]
-    lines = [line for line in lines if not _COMMENT.match(line)]
-    rows = [
-        _split_colours(cells) for cells in _below_header([_split_cells(line) for line in lines])
-    ]
+    text = "\n".join("" if _COMMENT.match(line) else line for line in lines)
+    delimiter = guess_delimiter(path, text, _DELIMITERS, fit=_count_split_rows)
+    rows = [_split_cells(fields) for fields in split_rows(path, text, delimiter) if fields]
+    rows = [_split_colours(cells) for cells in _below_header(rows)]
     rows = [row for row in rows if row and row[0] != "__ignore__"]
     if len(rows) > 1 and len(rows[0]) == 1 and all(len(row) > 1 for row in rows[1:]):
         rows = rows[1:]  # The first line is a title.
@@ -70,15 +71,15 @@ def read_label_map(path: Path) -> list[LabelMapEntry]:
     return entries
 
 
-def _split_cells(line: str) -> list[str]:
-    """Split a line into cells. A comma stays in a name that quotes or other separators set off."""
-    line = line[:_LONGEST_LINE]
-    fields = re.split(r"[:;\t|]", line)
-    if len(fields) == 1:
-        fields = next(csv.reader([line], skipinitialspace=True), [])
+def _count_split_rows(rows: Rows) -> int:
+    return sum(len(fields) > 1 for fields in rows)
+
+
+def _split_cells(fields: list[str]) -> list[str]:
+    """Split a row's fields at colons, and those that list codes or headings, such as `0,255,0`."""
     cells = []
-    for field in fields:
-        parts = [_trim(part) for part in field.split(",")]
+    for field in ":".join(field[:_LONGEST_FIELD] for field in fields[:_MOST_FIELDS]).split(":"):
+        parts = [_trim(part) for part in re.split(r"[,;\t|]", field)]
         has_code = any(re.fullmatch(_CODE, part) for part in parts)
         headings = sum(bool(re.fullmatch("|".join(_HEADINGS), part, re.I)) for part in parts)
         cells += parts if has_code or headings > 1 or not all(parts) else [_trim(field)]

@@ -16,7 +16,6 @@ from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, bu
 from agriuq.datasets.formats.class_names import normalise_name
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
 from agriuq.datasets.formats.shapes import Bitmap, Circle, Polygon, Shape, as_points
-from agriuq.datasets.messages import join_messages
 from agriuq.digests import bytes_digest
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.photos import without_pixel_limit
@@ -55,10 +54,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
                 files_with_lines.append(file)
         except UserError as error:
             problems.append(str(error))
-    if not annotations and not problems:
-        raise layout_error(root, LAYOUT, "no JSON file there has shapes")
     if not annotations:
-        raise UserError(join_messages(problems))
+        raise layout_error(root, LAYOUT, "no JSON file there has shapes", problems)
     notes = finder.unused(annotations)
     if files_with_lines:
         notes.append(
@@ -66,9 +63,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
             "which cover nothing and are left out. To learn from them, set data.strokes."
         )
     names = sorted({name for annotation in annotations for _, name in annotation.shapes})
-    return build_dataset(
-        root, config, annotations, sorted(names, key=normalise_name), problems, notes
-    )
+    names.sort(key=normalise_name)
+    return build_dataset(root, config, annotations, names, problems, notes)
 
 
 def read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) -> ImageAnnotation:

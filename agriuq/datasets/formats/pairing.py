@@ -203,9 +203,8 @@ def _separate_by_last_word(root: Path) -> tuple[_FileSet, _FileSet]:
     """Separate images from masks that lie among them under names such as `NAME_mask.png`."""
     files = list_images(root)
     masks = {path for path in files if _MASK_WORDS & set(_words(path.stem)[-1:])}
-    return _FileSet(root, [path for path in files if path not in masks]), _FileSet(
-        root, sorted(masks)
-    )
+    photos = [path for path in files if path not in masks]
+    return _FileSet(root, photos), _FileSet(root, sorted(masks))
 
 
 def _match(images: _FileSet, masks: _FileSet, problems: list[str]) -> dict[Path, Path]:

@@ -7,13 +7,12 @@ from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import SPLIT_NAMES, Dataset, Sample, layout_error, subfolders
 from agriuq.datasets.formats.class_names import listed_classes, map_classes
-from agriuq.datasets.formats.label_files import read_text
 from agriuq.datasets.formats.label_maps import find_label_map, read_label_map
 from agriuq.datasets.formats.masks import LabelLookup, read_labels
 from agriuq.datasets.formats.pairing import find_pairs
-from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import IMAGE_SUFFIXES
+from agriuq.text_files import read_text
 
 LAYOUT = """\
   labelmap.txt
@@ -37,9 +36,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
         raise layout_error(root, LAYOUT, "SegmentationClass/ is missing")
     pairs = find_pairs(root, config.images, masks, spare=True)
     if not pairs.found:
-        if pairs.problems:
-            raise UserError(join_messages(pairs.problems))
-        raise layout_error(root, LAYOUT, f"{masks} holds no masks")
+        raise layout_error(root, LAYOUT, f"{masks} holds no masks", pairs.problems)
     classes, lookup, problems = _classes(root, config)
     listed = _image_sets(root)
     notes = list(pairs.notes)

@@ -7,12 +7,13 @@ from agriuq.config.parsing import parse_yaml
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, Dataset, layout_error, split_from_folders
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
-from agriuq.datasets.formats.label_files import expecting, read_text
+from agriuq.datasets.formats.label_files import expecting
 from agriuq.datasets.formats.label_maps import find_label_map, read_label_map
 from agriuq.datasets.formats.shapes import NormalisedPolygon, as_points
 from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import list_files
+from agriuq.text_files import read_text
 
 LAYOUT = """\
   data.yaml with names, or classes.txt

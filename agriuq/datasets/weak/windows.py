@@ -34,10 +34,11 @@ from agriuq.datasets.formats.geo_layers import (
 from agriuq.datasets.formats.label_files import expecting, read_json
 from agriuq.datasets.formats.labelme import is_labelme, read_annotation
 from agriuq.datasets.weak.blocks import FieldImage
-from agriuq.datasets.weak.flight_record import FlightRecord, PixelSample
+from agriuq.datasets.weak.flight_record import FlightRecord
 from agriuq.datasets.weak.strokes import WINDOW_SOURCE
 from agriuq.digests import bytes_digest
 from agriuq.errors import UserError, abbreviate
+from agriuq.geo.flight import PixelSample
 from agriuq.geo.grid import Shapes, window_box
 from agriuq.geo.images import list_files, open_raster
 from agriuq.geo.vector_reading import (

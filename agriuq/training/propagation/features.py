@@ -15,7 +15,8 @@ from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.source import Pixels, visible
 from agriuq.geo.vegetation import excess_green
 from agriuq.hardware import Hardware, full_float32, keeping_random_state
-from agriuq.models.families import FAMILIES, build_model
+from agriuq.models.families import build_model
+from agriuq.models.table import FAMILIES
 from agriuq.models.vit import ViT
 
 _MOST_BANDS = 12
