@@ -1,6 +1,8 @@
 # ruff: noqa: E402
+import copy
 import gc
 import os
+from pathlib import Path
 
 # Otherwise the collector walks torch and transformers again and again, from their import on.
 gc.set_threshold(50_000, 10, 10)
@@ -16,6 +18,7 @@ from PIL import Image
 
 from agriuq.calibration import novelty, tolerance_trials
 from agriuq.evaluation.compare import cost
+from agriuq.models.pretrained import PretrainedCheckpoint
 from agriuq.training import preflight
 from agriuq.training import train as training
 from agriuq.training.train import train
@@ -64,6 +67,37 @@ def own_cache(shared_folders):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def checkpoints_loaded_once(shared_folders):
+    """The shared checkpoints never change, and copying a tiny network is far quicker than a load.
+
+    A load that draws random weights is repeated, so that each seed gives what it gives a user.
+    """
+    load, loaded = PretrainedCheckpoint.load, {}
+
+    def load_once(checkpoint, cls, optional=()):
+        key = checkpoint.name, checkpoint.config.to_json_string(), cls, optional
+        if key not in loaded:
+            state = torch.get_rng_state()
+            result = load(checkpoint, cls, optional)
+            is_shared = Path(checkpoint.name).is_relative_to(shared_folders.root)
+            if not (is_shared and torch.equal(state, torch.get_rng_state())):
+                return result
+            loaded[key] = result
+        return copy.deepcopy(loaded[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PretrainedCheckpoint, "load", load_once)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def few_trials():
+    """`calibrate` tries only darker light, on two crops, except within `tiny.real_trials`."""
+    with tiny.trials(tolerance_trials._CHANGES[:1], crops=2):
+        yield
+
+
 @pytest.fixture
 def real_figures(monkeypatch):
     """For one test of each page and picture. Fixtures that outlive the test still get blanks."""
@@ -87,7 +121,6 @@ def real_novelty():
 def shortcuts(request, monkeypatch):
     """Less of what few tests look at. Runs that outlive one test are trained without these."""
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(tolerance_trials, "_CROPS", 2)
     monkeypatch.setattr(cost, "_TIMINGS", 1)
     monkeypatch.setattr(preflight, "seconds_per_step", lambda *_: 1)
     if "real_figures" not in request.fixturenames:

@@ -6,6 +6,7 @@ import io
 import json
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import torch
 import transformers as hf
 from PIL import Image
 
+from agriuq.calibration import tolerance_trials
 from agriuq.cli import main
 from agriuq.config.parsing import assign
 from agriuq.demo.field import CLASSES, draw_field
@@ -180,6 +182,18 @@ def drop_index(run):
     (run / "dataset_index.json").unlink()
     (path,) = run.glob("**/agriuq.json")
     path.write_text(json.dumps({k: v for k, v in read_json(path).items() if k != "index"}))
+
+
+@contextlib.contextmanager
+def trials(changes, crops):
+    """Set the changes of light that `calibrate` tries, and on how many crops."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tolerance_trials, "_CHANGES", changes)
+        patch.setattr(tolerance_trials, "_CROPS", crops)
+        yield
+
+
+real_trials = partial(trials, tolerance_trials._CHANGES, tolerance_trials._CROPS)
 
 
 def real_data(name):

@@ -29,7 +29,8 @@ def assured(shared_folders, run, validation):
         # The run's two val images set the threshold so loosely that plain ground can be 10% novel.
         novelty = saved.manifest.novelty.model_copy(update={"warning_fraction": 0.25})
         saved.updated(novelty=novelty).save()
-        tiny.cli("calibrate", saved.path, "--set", f"data.root={validation}")
+        with tiny.real_trials():
+            tiny.cli("calibrate", saved.path, "--set", f"data.root={validation}")
 
     return shared_folders.make("assured", calibrate) / "run"
 

@@ -49,11 +49,11 @@ torch.rand = lambda count, size, _, device: points[:, :size].repeat(count, 1, 1)
 uneven = torch.zeros(2, 64, 64, dtype=torch.long)
 uneven[0, :20], uneven[0, 40:], uneven[1, 30:] = 1, 2, 255
 one_empty = torch.stack([uneven[0], torch.full((64, 64), 255)])
-cases = [(labels, model.loss(images, labels)) for labels in (uneven, one_empty)]
+cases = [(labels, model.loss(images, {"classes": labels})) for labels in (uneven, one_empty)]
 with join_processes("cpu") as (processes, _):
     own = list(processes.slots(2))
     for labels, expected in cases:
-        loss = model.loss(images[own], labels[own], weight=processes.loss_weight)
+        loss = model.loss(images[own], {"classes": labels[own]}, weight=processes.loss_weight)
         torch.testing.assert_close(processes.mean(loss.detach()), expected, rtol=1e-4, atol=0)
 if leave_processes():
     print("equal")
