@@ -9,7 +9,8 @@ from skimage.measure import regionprops
 from agriuq.calibration.plot_size import count_margins
 from agriuq.counting.fitting import CountCalibration, CountFitter, count_mistakes
 from agriuq.counting.splitting import Splitting
-from agriuq.datasets.base import CROWD, Sample
+from agriuq.datasets.base import Sample, SampleLabels
+from agriuq.datasets.instances import CROWD, Instances
 from agriuq.demo.field import draw_field
 from agriuq.field import map_reader
 from agriuq.field.plots.stand_counts import StandCount, find_plants, guess_radius
@@ -23,11 +24,13 @@ def plants_in(mask, splitting=None, confidence=0.8):
     return find_plants(maps, 1, splitting or Splitting(guess_radius(maps, 1)), whole)
 
 
+def sample_of(mask):
+    instances = Instances.outlined(mask, np.ones(mask.max() + 1, np.uint8))
+    return Sample("", Path(), lambda: SampleLabels(np.uint8(mask > 0), instances), Path())
+
+
 def fit(stands, spoil=lambda mask: mask):
-    samples = [
-        Sample("", Path(), np.uint8(stand > 0).copy, Path(), read_instances=stand.copy)
-        for stand in stands
-    ]
+    samples = [sample_of(stand) for stand in stands]
     fitter = CountFitter(samples, 2)
     for sample, stand in zip(samples, stands, strict=True):
         fitter.add(sample, sample.read_labels(), np.uint8(spoil(stand > 0)))
@@ -158,7 +161,7 @@ def test_specks_and_fragments_in_a_corrected_draft_are_no_plants():
     predicted = instances > 0
     instances[41:51, 10:20], instances[80, 20], instances[20:24, 80:84] = 3, 4, 5
     labels = np.uint8(instances > 0)
-    sample = Sample("", Path(), labels.copy, Path(), read_instances=instances.copy)
+    sample = sample_of(instances)
     for from_drafts, missed in ((True, 0), (False, 3)):
         fitter = CountFitter([sample], 2, from_drafts)
         fitter.add(sample, labels, predicted)
