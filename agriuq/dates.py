@@ -101,7 +101,8 @@ def _readings(name: str) -> list[_Reading]:
         match = spelling.search(name)
         while match:
             gaps = re.findall(r"\D+", match[0])[:2]
-            readings.append(_Reading(*match.span(), order, **match.groupdict(), gaps=gaps))
+            year, month, day = match.group("year", "month", "day")
+            readings.append(_Reading(match.start(), match.end(), order, year, month, day, gaps))
             # Readings may overlap, so the search goes on inside this one.
             match = spelling.search(name, match.start() + 1)
     return sorted(readings, key=lambda reading: (reading.start, reading.end))
