@@ -75,7 +75,7 @@ for _tag, _pattern in {
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
 
 
-def parse_yaml(text: str | bytes, source: object) -> Any:
+def parse_yaml(text: str, source: object) -> Any:
     """Parse YAML with the strict loader, or raise a `UserError` that names `source`."""
     try:
         return yaml.load(text, _Loader)

@@ -10,8 +10,7 @@ from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import named_path
 from agriuq.errors import UserError, first_line
 from agriuq.geo.images import list_files
-from agriuq.text_files import MAX_MEGABYTES as MAX_MEGABYTES
-from agriuq.text_files import read_text as read_text
+from agriuq.text_files import read_text
 
 
 def label_files(root: Path, config: DataConfig, *suffixes: str) -> list[Path]:
