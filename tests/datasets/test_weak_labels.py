@@ -11,8 +11,11 @@ from rasterio.crs import CRS
 
 from agriuq import UserError
 from agriuq.config.parsing import validate
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.index import SampleContent
 from agriuq.datasets.init.draft_config import draft_config
 from agriuq.datasets.loading import open_dataset
+from agriuq.datasets.weak.draft import Draft
 from agriuq.geo.grid import reproject
 from tests import tiny
 from tests.labelling.fields import (
@@ -201,3 +204,17 @@ def test_a_colour_cast_gives_the_draft_of_the_clean_flight(field, tmp_path, gain
     assert "draft_gain" not in plain["data"]
     assert settings["data"]["draft_gain"] == pytest.approx(gains[0] / gains[1], rel=0.03)
     assert np.mean(whole_labels(found) == whole_labels(clean)) > 0.98
+
+
+def test_describing_a_block_computes_its_draft_once_and_notices_its_strokes(tmp_path, monkeypatch):
+    def content(stroke):
+        write_vectors(tmp_path / "a.gpkg", on_ground([stroke]), name=["soil"])
+        keys = {"strokes": True, "draft": "exg", "draft_range": (0.1, 0.2), "draft_gain": 1}
+        config = DataConfig(root=str(tmp_path), format="geo", block=512, **keys)
+        return SampleContent.read(open_dataset(config).samples[0])
+
+    tiny.write_raster(tmp_path / "field.tif", np.full((80, 80, 3), 99, np.uint8))
+    blocks, read = [], Draft.read
+    monkeypatch.setattr(Draft, "read", lambda self, b: blocks.append(b) or read(self, b))
+    one, other = content(shapely.Point(20, 20)), content(shapely.Point(40, 20))
+    assert one.labels == other.labels and one.strokes != other.strokes and len(blocks) == 2

@@ -18,7 +18,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:This DataLoader will create"),
 ]
 MEGABYTE = 2**20
-FIVE_MEGABYTES = [(torch.empty(4, 3, 256, 256), torch.empty(4, 256, 256, dtype=torch.long))]
+FIVE_MEGABYTES = [(torch.empty(4, 3, 256, 256), {"classes": torch.empty(4, 256, 256).long()})]
 
 
 @pytest.fixture
