@@ -70,6 +70,28 @@ def say(text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
 
+class _SayingHandler(logging.Handler):
+    """A log handler that sends records where progress goes, so they appear above the bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """Report the record's message as a line of progress."""
+        say(record.getMessage())
+
+
+@contextmanager
+def saying_warnings() -> Iterator[None]:
+    """Report the `agriuq` logger's records as plain lines of progress inside the block."""
+    handler = _SayingHandler()
+    propagated = LOGGER.propagate
+    LOGGER.addHandler(handler)
+    LOGGER.propagate = False
+    try:
+        yield
+    finally:
+        LOGGER.removeHandler(handler)
+        LOGGER.propagate = propagated
+
+
 def duration(seconds: float) -> str:
     """Return an expected time in round seconds, minutes or hours."""
     if seconds < 100:

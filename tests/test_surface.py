@@ -9,7 +9,7 @@ import agriuq
 from agriuq import api
 from agriuq.cli import app
 from agriuq.config.schema import Config
-from agriuq.datasets.loading import FORMATS
+from agriuq.datasets.formats.table import FORMATS
 from agriuq.inference.predictor import Predictor
 from agriuq.methods.adapting.ensemble import AdaptedEnsemble
 from agriuq.methods.table import METHODS

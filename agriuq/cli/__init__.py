@@ -18,7 +18,7 @@ from typer.core import TyperGroup
 import agriuq
 from agriuq.environment import avoid_page_faults, sleeping_threads
 from agriuq.errors import UserError, explaining_os_errors
-from agriuq.progress import LOGGER, say
+from agriuq.progress import saying_warnings
 
 _GROUPS = {
     "Start here": ["demo", "label", "init", "check", "windows"],
@@ -81,30 +81,8 @@ def main(arguments: list[str] | None = None) -> None:
         # A class name that the console's encoding lacks must not fail a finished command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _printing_warnings(), explaining_os_errors(), sleeping_threads():
+        with saying_warnings(), explaining_os_errors(), sleeping_threads():
             app(arguments, prog_name="agriuq")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
-
-
-class _StderrHandler(logging.Handler):
-    """A log handler that prints records where progress goes, so they appear above the bar."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        """Print the record's message on stderr."""
-        say(record.getMessage())
-
-
-@contextmanager
-def _printing_warnings() -> Iterator[None]:
-    """Print the `agriuq` logger's records as plain lines on stderr inside the block."""
-    handler = _StderrHandler()
-    propagated = LOGGER.propagate
-    LOGGER.addHandler(handler)
-    LOGGER.propagate = False
-    try:
-        yield
-    finally:
-        LOGGER.removeHandler(handler)
-        LOGGER.propagate = propagated

@@ -9,7 +9,6 @@ import numpy as np
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Sample
 from agriuq.datasets.splits import SplitSelection
-from agriuq.errors import UserError, suggest
 from agriuq.seeds import named_generator
 from agriuq.shifts.table import SEVERITIES, SHIFTS, apply_shift
 
@@ -42,8 +41,7 @@ class ShiftSuite:
         typed = (name.strip() for text in shifts for name in text.lower().split(","))
         names = [name.replace("-", "_").replace(" ", "_") for name in typed if name]
         for name in names:
-            if name not in SHIFTS:
-                raise UserError(f"--shifts: there is no shift {name}. {suggest(name, SHIFTS)}")
+            SHIFTS.choose(name, "--shifts")
         chosen = [name for name in SHIFTS if name in names or not names]
         if quick:
             return cls(chosen, _QUICK_SEVERITIES, images or _QUICK_IMAGES, _QUICK_SIDE, seed)
