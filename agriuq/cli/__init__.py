@@ -4,10 +4,7 @@ Each command imports the heavy modules only when it runs, so that `--help` is in
 """
 
 import io
-import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from itertools import chain
 from typing import Annotated, Any
