@@ -84,6 +84,8 @@ def test_an_unreachable_checkpoint_exits_2(family, data, tmp_path):
     assert "model.weights" in result.stderr and "network" in result.stderr
     after_the_plan = result.stderr.rpartition("train.rare_sampling")[2].splitlines()[1:]
     assert 1 <= len(after_the_plan) <= 3
+    lines = result.stderr.splitlines()
+    assert len([line for line in lines if not line.startswith(("The plan", "  "))]) < 6
 
 
 def write_peanut(root):

@@ -1,8 +1,10 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 
+import agriuq
 from agriuq.evaluation import options
 from agriuq.training.train import train
 from tests import tiny
@@ -18,7 +20,7 @@ def numbers(row, name):
     return [float(row[f"{name}{end}"]) for end in ("_low", "", "_high")]
 
 
-def test_runs_and_evaluations_are_compared_image_by_image(run, other, tmp_path, open_page):
+def test_runs_and_evaluations_are_compared_image_by_image(run, other, data, tmp_path, open_page):
     tiny.cli("evaluate", run, "--out", tmp_path / "scores")
     result = tiny.cli("compare", run, other, tmp_path / "scores", "--out", tmp_path)
     first, weak, same = tiny.read_csv(tmp_path / "comparison.csv")
@@ -27,11 +29,19 @@ def test_runs_and_evaluations_are_compared_image_by_image(run, other, tmp_path, 
         low, value, high = numbers(first, name)
         assert low < value < high and value == pytest.approx(metrics[name])
         assert numbers(same, f"{name}_diff") == [0, 0, 0] and not first[f"{name}_diff"]
+    # One resample in 27 holds a single image three times, which is more than a tail of 2.5%.
+    predictor, nlls = agriuq.load(run), []
+    for mask in sorted(data.glob("masks/test/*")):
+        p = predictor.predict(
+            np.dstack(tiny.read_raster(data / "images/test" / mask.name))
+        ).probabilities
+        nlls.append(-np.log(np.take_along_axis(p, tiny.read_raster(mask), 0)).mean())
+    assert numbers(first, "nll")[::2] == pytest.approx([min(nlls), max(nlls)], rel=1e-3)
     assert float(weak["miou_diff"]) == pytest.approx(float(weak["miou"]) - metrics["miou"])
     assert float(weak["miou_diff_high"]) < 0 and "worse -0." in result.out
     assert (weak["run"], weak["method"], weak["members"]) == ("'=<b>weak", "single", "1")
     assert first["intruder_dimensions"] and not weak["intruder_dimensions"]
-    assert same["flops"] == first["flops"] > "0" and float(weak["latency_seconds"]) > 0
+    assert float(same["flops"]) == float(first["flops"]) > 0 and float(weak["latency_seconds"]) > 0
 
     page = open_page(tmp_path / "report.html")
     assert "&lt;b&gt;weak" in page and "<b>" not in page and "<b>weak" in result.out

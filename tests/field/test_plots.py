@@ -2,7 +2,6 @@ import json
 import os
 import shutil
 import zipfile
-from itertools import product
 
 import numpy as np
 import pyogrio.raw
@@ -27,6 +26,7 @@ PARTS = shapely.MultiPolygon(
     [shapely.box(10, 60, 50, 200), shapely.Polygon([(70, 150), (190, 170), (110, 235)])]
 )
 COVERS = [f"{name}_cover" for name in ("soil", "crop", "weed")]
+ENDS = "_low", "_high"
 
 
 def on_ground(shape, transform=tiny.PLACE["transform"]):
@@ -81,9 +81,11 @@ def test_cover_and_area_agree_with_a_direct_count(assured, mosaic, out, tmp_path
         np.testing.assert_allclose(numbers(row), count(classes, shape), atol=2e-4)
         # On its central meridian, UTM is 0.9996 of true.
         assert float(row["area_m2"]) == pytest.approx(shape.area / 1e4 / 0.9996**2, rel=1e-4)
-    for row, cover in product(rows[:3], COVERS):
-        low, middle, high = numbers(row, [f"{cover}_low", cover, f"{cover}_high"])
-        assert 0 <= low <= middle <= high <= 1 and low < high
+    ends = [[numbers(row, [c + end for c in COVERS]) for row in rows[:3]] for end in ENDS]
+    low, high = np.array(ends)
+    true = np.array([count(draw_field(240, 300, 500)[1], shape) for shape in shapes[:3]])
+    # Each true cover lies in its interval, and not all of them near its middle.
+    assert 0.5 < np.max(np.abs(2 * true - low - high) / (high - low)) <= 1
     assert "size" in rows[3]["flags"] and rows[3]["crop_cover_low"] == ""
     meta, _, saved, columns = pyogrio.raw.read(out / "f_plots.gpkg")
     assert list(meta["fields"]) == list(rows[0]) and CRS.from_user_input(meta["crs"]) == crs

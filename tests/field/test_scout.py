@@ -117,3 +117,16 @@ def test_a_photo_may_have_the_name_of_the_command(run, tmp_path, monkeypatch):
     tiny.cli("scout", run, tmp_path / "photos", "--out", tmp_path / "out")
     (row,) = tiny.read_csv(tmp_path / "out/scout.csv")
     assert row["file"].endswith("scout.png") and (tmp_path / "out/scout_classes.tif").is_file()
+
+
+def test_foreign_ground_ranks_first_where_nothing_else_is_novel(run, tmp_path):
+    """The rest is a training photo, again and again."""
+    image = np.tile(draw_field(80, 96, 1)[0], (2, 2, 1))
+    image[100:, 120:] = 255 - image[100:, 120:]
+    mosaic = tiny.write_raster(tmp_path / "f.tif", image)
+    tiny.cli("scout", run, mosaic, "--points", 4, "--size", 0.2, "--out", tmp_path)
+    features = tiny.read_json(tmp_path / "f_scout.geojson")["features"]
+    (best,) = (feature for feature in features if feature["properties"]["rank"] == 1)
+    (x,), (y,) = transform("EPSG:4326", "EPSG:32632", *zip(best["geometry"]["coordinates"]))
+    assert np.greater(~tiny.PLACE["transform"] @ (x, y), (120, 100)).all()
+    assert best["properties"]["reason"].startswith("Novel: 100%")
