@@ -1,6 +1,5 @@
 """Calls of agriuq's public functions, which the page makes and shows as commands to type."""
 
-import logging
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +15,7 @@ from agriuq.api.findings import calibration_findings, map_findings
 from agriuq.config.parsing import assignment
 from agriuq.environment import avoid_page_faults
 from agriuq.errors import UserError
-from agriuq.progress import LOGGER, ProgressCallback, ProgressEvent
+from agriuq.progress import ProgressCallback, reporting_to, say, saying_warnings
 from agriuq.shell import command_line
 
 
@@ -46,11 +45,10 @@ def call_in_process(command: Command, pipe: Connection) -> None:
     listens, the next event ends the job.
     """
     avoid_page_faults(trains=command.name == "train")
-    LOGGER.addHandler(_WarningSender(pipe))
-    with suppress(BrokenPipeError, KeyboardInterrupt):
+    with reporting_to(pipe.send), saying_warnings(), suppress(BrokenPipeError, KeyboardInterrupt):
         try:
             for line in _findings(command, command.call(pipe.send)):
-                pipe.send(ProgressEvent(line))
+                say(line)
         except UserError as error:
             pipe.send(UserError(str(error)))
         except Exception:
@@ -64,18 +62,6 @@ def _findings(command: Command, result: Any) -> list[str]:
     if command.name == "predict":
         return map_findings([Path(summary["source"]).name for summary in result], result)
     return []
-
-
-class _WarningSender(logging.Handler):
-    """A log handler that sends each warning through a pipe."""
-
-    def __init__(self, pipe: Connection) -> None:
-        super().__init__()
-        self.pipe = pipe
-
-    def emit(self, record: logging.LogRecord) -> None:
-        """Send the record's message as a line of news."""
-        self.pipe.send(ProgressEvent(record.getMessage()))
 
 
 def _option_words(name: str, value: Any) -> list[str]:

@@ -126,6 +126,14 @@ def test_checked_windows_calibrate_and_survive_more_windows(moved):
     assert "from 11 images" in result.out and "windows 3 were passed over" in result.err
     (summary,) = agriuq.predict(folder / "run", folder / "field.tif", folder / "maps")
     assert summary["cover_low"]["crop"] < (TRUTH == 1).mean() < summary["cover_high"]["crop"]
+    # With 11 windows the worst one sets the margin, and a whole field's is about that or less.
+    (classes,) = tiny.read_raster(folder / "maps/field_classes.tif")
+    errors = [
+        np.mean(classes[w.window.slices] == 1) - np.mean(TRUTH[w.window.slices] == 1)
+        for w in before
+    ]
+    margin = (summary["cover_high"]["crop"] - summary["cover_low"]["crop"]) / 2
+    assert margin < 1.5 * np.abs(errors).max()
 
 
 def test_a_word_that_is_neither_yes_nor_no_is_refused(moved):

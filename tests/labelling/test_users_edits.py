@@ -50,7 +50,8 @@ def draw_plant(project, box, name="plant", **values):
 
 def plants_in(project):
     sample = read_windows(project.folder, project.config.data, [project.window(1)]).samples[0]
-    return len(np.unique(sample.read_instances()[sample.read_labels() > 0]))
+    found = sample.read_all_labels()
+    return len(np.unique(found.instances.mask[found.labels > 0]))
 
 
 def test_strokes_keep_ids_columns_layers_and_styles(project):
