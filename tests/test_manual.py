@@ -17,7 +17,7 @@ from mkdocs.config import load_config
 from mkdocs.exceptions import Abort
 
 import agriuq
-from agriuq.config.parsing import assign, read_config
+from agriuq.config.parsing import apply_overrides, read_config
 from agriuq.demo.field import draw_field
 from agriuq.methods.defaults import resolve
 from agriuq.training.train import train
@@ -54,7 +54,7 @@ def check_commands(text):
     for name, *words in typed(text):
         given = COMMANDS[name].make_context(name, words).params
         if str(config := given.get("config")).startswith("configs/"):
-            resolve(assign(read_config(tiny.ROOT / config), given["assignments"] or []))
+            resolve(apply_overrides(read_config(tiny.ROOT / config), given["overrides"] or []))
 
 
 def check_names(text):
