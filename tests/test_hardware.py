@@ -173,6 +173,7 @@ print(json.dumps([before, sorted(seen), after, legacy, state()]))
 """
 
 
+@pytest.mark.slow
 def test_fp32_is_not_tf32_and_the_programs_settings_stay(run):
     """It runs in a process of its own, since torch's defaults cannot be set back."""
     printed = subprocess.check_output([sys.executable, "-c", FLOAT32_SCRIPT, run])

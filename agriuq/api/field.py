@@ -18,7 +18,7 @@ from agriuq.api.arguments import (
     require_whole,
     to_json_types,
 )
-from agriuq.errors import UserError, check_nodata, require_fraction
+from agriuq.errors import UserError, check_nodata, require_extra, require_fraction
 from agriuq.progress import ProgressCallback, warn
 
 if TYPE_CHECKING:
@@ -186,7 +186,7 @@ def plots(
     options = PlotOptions(float(level), as_list(count), as_paths(mean), as_list(index), roles)
     season = Season.open(map_cache, Path(mosaic), options.rasters)
     if plots is None:
-        first = season.flights[0].orthomosaic
+        first = season.flights[0]
         outlines = grid_plots(width, height, first.require_grid("--grid", or_local=True))
     else:
         outlines = plots_from_file(season, Path(plots), layer)
@@ -257,8 +257,9 @@ def spray(
 
     from agriuq.field.orthomosaic import Orthomosaic
     from agriuq.field.spray.spray_map import write_spray_map
+    from agriuq.geo.flight import Flight
 
-    orthomosaic = Orthomosaic(map_cache, Path(mosaic))
+    orthomosaic = Orthomosaic(map_cache, Flight.of(Path(mosaic)))
     results = write_spray_map(orthomosaic, targets, float(miss), cell, rate, spray_novel, merge)
     return dict(to_json_types(results))
 
@@ -319,10 +320,11 @@ def scout(
 
     from agriuq.field.orthomosaic import Orthomosaic
     from agriuq.field.scout.scouting import scout_orthomosaic, scout_photos
+    from agriuq.geo.flight import Flight
 
     if source.is_dir():
         return scout_photos(map_cache, source, points)
-    return scout_orthomosaic(Orthomosaic(map_cache, source), points, size)
+    return scout_orthomosaic(Orthomosaic(map_cache, Flight.of(source)), points, size)
 
 
 def _as_plot_size(grid: object) -> tuple[float, float]:
@@ -355,6 +357,7 @@ def _open_map_cache(
     """
     from agriuq.field.orthomosaic import MapCache
     from agriuq.inference.loading import LoadOptions
+    from agriuq.mapping.mapper import Mapper
     from agriuq.run.saved_run import Run
 
     saved = Run.open(Path(run))
@@ -362,14 +365,23 @@ def _open_map_cache(
     numbers = input_spec.check_band_numbers(bands)
     if band_names and not numbers:
         numbers = input_spec.numbers_among(band_names)
+    if scheduler is not None:
+        require_extra("dask", "--scheduler", "distributed")
+    if saved.task == "classification":
+        raise UserError(f"{run} classifies whole photos. Give a segmentation run.")
+    nodata = check_nodata(nodata)
     options = LoadOptions(device, precision, weights=str(weights) if weights else None)
-    return MapCache.open(
-        Path(run),
+    options = options.as_calibrated(saved)
+    predictor = options.load(saved.path)
+    for note in predictor.notes:
+        warn(note)
+    mapper = Mapper(
+        predictor,
         Path(out),
-        options.as_calibrated(saved),
         bands=numbers,
-        nodata=check_nodata(nodata),
-        scheduler=scheduler,
+        nodata=nodata,
         compact=compact,
-        any_settings=any_settings,
+        reuses="any" if any_settings else "equivalent",
+        options=options,
     )
+    return MapCache(mapper, scheduler)

@@ -34,6 +34,15 @@ def own_calibration(run: Run, flight: Flight) -> int | None:
     return None
 
 
+def calibrated_for(run: Run, samples: Sequence[Sample]) -> Run:
+    """Return the run with the calibration of some samples' flight alone, if that has its own."""
+    for flight in flights_of(samples) if run.manifest.earlier_calibrations else ():
+        index = own_calibration(run, flight)
+        if index is not None:
+            return run.updated(calibration=run.calibrations[index], earlier_calibrations=[])
+    return run
+
+
 def of_other_flights(run: Run, flights: Sequence[Flight]) -> list[Calibration]:
     """Return the calibrations that have a flight which is not among these, and so must stay."""
     kept = []

@@ -85,10 +85,11 @@ def _run_rows(saved: "Run") -> dict[str, str]:
             if share
             else "fitted"
         )
-    if calibration := manifest.calibration:
-        rows["calibration"] = (
-            f"temperature {calibration.temperature:.2f}; review {calibration.review_fraction:.1%}, "
-            f"and the rest is {calibration.accuracy_of_rest:.2%} correct"
+    if saved.calibrations:
+        rows["calibration"] = "\n".join(
+            f"on {each.subject}: temperature {each.temperature:.2f}; review "
+            f"{each.review_fraction:.1%}, and the rest is {each.accuracy_of_rest:.2%} correct"
+            for each in saved.calibrations
         )
     return rows
 

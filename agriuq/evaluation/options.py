@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agriuq.calibration.flights import calibrated_for
 from agriuq.calibration.uncorrected_windows import require_corrected
 from agriuq.config.parsing import Overrides
 from agriuq.config.schema import Config
@@ -37,7 +38,7 @@ class EvaluationOptions:
         With `reuse`, an evaluation in `out` is returned as it is if the run, the settings and the
         data files have not changed since.
         """
-        config, selection = self.choose(run)
+        run, config, selection = self.choose(run)
         provenance = Provenance.of(run, config, self.precision, selection)
         if reuse:
             with suppress(UserError):
@@ -55,12 +56,12 @@ class EvaluationOptions:
 
     def metrics(self, run: Run) -> dict[str, Any]:
         """Score the run, and return the content of `metrics.json` without writing anything."""
-        config, selection = self.choose(run)
+        run, config, selection = self.choose(run)
         predictor = self.predictor(run, config)
         return metrics(predictor, evaluate(predictor, selection))
 
-    def choose(self, run: Run) -> tuple[Config, SplitSelection]:
-        """Return the run's config with the overrides applied, and the images to score.
+    def choose(self, run: Run) -> tuple[Run, Config, SplitSelection]:
+        """Return the run with its images' calibration, its overridden config, and those images.
 
         Any notes on the choice of images are printed as warnings. Check windows that nobody has
         corrected raise `UserError`.
@@ -70,7 +71,7 @@ class EvaluationOptions:
         for note in selection.notes:
             warn(note)
         require_corrected(config.data, selection, lambda: self.predictor(run, config))
-        return config, selection
+        return calibrated_for(run, selection.samples), config, selection
 
     def predictor(self, run: Run, config: Config, backend: str = "auto") -> Predictor:
         """Load the run for prediction with `config`, at these options' precision and device."""

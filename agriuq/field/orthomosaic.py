@@ -7,12 +7,12 @@ from pathlib import Path
 
 from agriuq.calibration.guarantee import ConformalGuarantee, require_errors
 from agriuq.calibration.tolerance import ChangeMap
-from agriuq.errors import UserError, match_name, require_extra, suggest
+from agriuq.errors import UserError, match_name, printable, suggest
 from agriuq.field.map_reader import MapReader, open_maps
+from agriuq.geo.flight import Flight
 from agriuq.geo.grid import GeoGrid
 from agriuq.geo.images import open_image, open_raster
 from agriuq.geo.projections import is_local
-from agriuq.inference.loading import LoadOptions
 from agriuq.mapping.batch import map_inputs, on_cluster
 from agriuq.mapping.inputs import choose_stems
 from agriuq.mapping.mapper import Mapper, MapSummary
@@ -27,46 +27,14 @@ class MapCache:
     mapper: Mapper
     scheduler: str | None
     """The value of `--scheduler`, or None to predict without Dask."""
-    options: LoadOptions
     notes: list[str] = field(default_factory=list)
     """The warnings for the report page, of all inputs."""
-
-    @classmethod
-    def open(
-        cls,
-        run: Path,
-        out: Path,
-        options: LoadOptions,
-        *,
-        bands: Sequence[int] | None,
-        nodata: float | None,
-        scheduler: str | None,
-        compact: bool,
-        any_settings: bool,
-    ) -> "MapCache":
-        """Load a segmentation run, and return a cache of its maps in the folder `out`."""
-        if scheduler is not None:
-            require_extra("dask", "--scheduler", "distributed")
-        predictor = options.load(run)
-        if predictor.task == "classification":
-            raise UserError(f"{run} classifies whole photos. Give a segmentation run.")
-        for note in predictor.notes:
-            warn(note)
-        mapper = Mapper(
-            predictor,
-            out,
-            bands=bands,
-            nodata=nodata,
-            compact=compact,
-            reuses="any" if any_settings else "equivalent",
-        )
-        return cls(mapper, scheduler, options)
 
     def summaries(
         self, inputs: Sequence[Path], stems: Sequence[str] | None = None
     ) -> dict[str, MapSummary]:
         """Predict the inputs that lack reusable maps, and return all summaries by file stem."""
-        with on_cluster(self.mapper, self.scheduler, self.options) as mapper:
+        with on_cluster(self.mapper, self.scheduler) as mapper:
             return map_inputs(mapper, inputs, wait=True, stems=stems)
 
     @contextmanager
@@ -85,17 +53,17 @@ class MapCache:
 
 
 class Orthomosaic:
-    """One input orthomosaic, with its georeferencing and its maps.
+    """One flight's orthomosaic, with its georeferencing, its own calibration and its maps.
 
     `ground_resolution` is its ground sampling distance (GSD) in metres, and `grid` its place on the
     globe or in a local CRS. Both are None if it is not georeferenced.
     """
 
-    def __init__(self, map_cache: MapCache, path: Path, stem: str | None = None) -> None:
+    def __init__(self, map_cache: MapCache, flight: Flight, stem: str | None = None) -> None:
         self.map_cache = map_cache
-        self.path = path
+        self.flight = flight
+        self.path = path = flight.path
         self.out = map_cache.mapper.out
-        self.predictor = map_cache.mapper.predictor
         self.notes = map_cache.notes
         if path.is_dir():
             raise UserError(f"{path} is a folder. Give one orthomosaic, or use predict for photos.")
@@ -114,6 +82,13 @@ class Orthomosaic:
             grid = GeoGrid(self.crs, self.transform, *dataset.shape)
         self.grid = grid if self.ground_resolution else None
         self.stem = stem or choose_stems([path], self.out)[0]
+        self.mapper = map_cache.mapper.for_flight(flight)
+        self.predictor = self.mapper.predictor
+
+    @property
+    def label(self) -> str:
+        """The value of the column `date`: the date as in ISO 8601, or else the name."""
+        return self.flight.day.isoformat() if self.flight.day else printable(self.stem)
 
     def require_grid(self, purpose: str, *, or_local: bool = False) -> GeoGrid:
         """Return the grid on the globe, or raise a `UserError` that says `purpose` needs one.
@@ -137,7 +112,7 @@ class Orthomosaic:
 
         If the calibration images' GSD is unknown, a note says that it is assumed to be the same.
         """
-        errors = self.map_cache.mapper.errors or require_errors(self.predictor)
+        errors = self.mapper.errors or require_errors(self.predictor)
         if not self.predictor.ground_resolution:
             size = (
                 f" of {100 * self.ground_resolution:.3g} cm a pixel"

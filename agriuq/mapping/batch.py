@@ -16,7 +16,7 @@ from agriuq.progress import progress, say, warn
 
 
 @contextmanager
-def on_cluster(mapper: Mapper, address: str | None, _options: object = None) -> Iterator[Mapper]:
+def on_cluster(mapper: Mapper, address: str | None) -> Iterator[Mapper]:
     """Yield the mapper, working on the Dask scheduler at `address` if there is one."""
     if address is None:
         yield mapper

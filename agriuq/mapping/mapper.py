@@ -147,9 +147,9 @@ class Mapper:
         predictor = options.recalibrate(self.predictor)
         return replace(self, predictor=predictor, options=options, calibration_note=note)
 
-    def origin_of(self, content: str) -> str:
-        """Return a digest of the run, its calibration and an input with that `content_digest`."""
-        return digest(content=content, predictor=self.predictor.signature)
+    def origin(self, flight: Flight) -> str:
+        """Return a digest of the run, its calibration and an input's content."""
+        return digest(content=flight.digest, predictor=self.predictor.signature)
 
     def saved_summary(self, stem: str) -> MapSummary | None:
         """Return the summary of the maps `<stem>_*` in `out`, or None if it cannot be read."""
@@ -164,7 +164,7 @@ class Mapper:
 
         They must be of that content, and have this mapper's run, options and settings.
         """
-        saved, origin = self.saved_summary(stem), self.origin_of(flight.digest)
+        saved, origin = self.saved_summary(stem), self.origin(flight)
         if not saved or saved.revision != _REVISION:
             return None
         if saved.origin != origin or saved.nodata != self.nodata:
@@ -232,7 +232,7 @@ class Mapper:
         return digest(
             version=agriuq.__version__,
             revision=_REVISION,
-            origin=self.origin_of(flight.digest),
+            origin=self.origin(flight),
             tile=settings.tile,
             overlap=settings.overlap,
             precision=settings.precision,
@@ -274,7 +274,7 @@ class Mapper:
             review_fraction=means.get("review_fraction"),
             warnings=input_warnings(self.predictor, source, means, maps.thumbnails),
             bands=self.bands,
-            origin=self.origin_of(flight.digest),
+            origin=self.origin(flight),
             settings=self.predictor.settings,
             nodata=self.nodata,
             compact=self.compact,

@@ -1,5 +1,6 @@
 """Checking whether training may resume in a folder that already holds a run."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -152,7 +153,7 @@ def _changes(then: DatasetIndex, now: DatasetIndex) -> Iterator[str]:
         for entry in by_name.values()
         if entry.content and entry.name not in earlier_names
     }
-    names: dict[str, list[str]] = {"removed": [], "other pixels in": [], "other labels for": []}
+    names: dict[str, list[str]] = defaultdict(list)
     for entry in then.within(*SPLITS):
         old = entry.content
         new = by_name[entry.name].content if entry.name in by_name else None
@@ -161,8 +162,10 @@ def _changes(then: DatasetIndex, now: DatasetIndex) -> Iterator[str]:
                 names["removed"].append(entry.name)
         elif old and old.pixels != new.pixels:
             names["other pixels in"].append(entry.name)
-        elif old and (old.labels != new.labels or old.strokes not in (None, new.strokes)):
+        elif old and (old.labels != new.labels or old.strokes not in (NOT_MEASURED, new.strokes)):
             names["other labels for"].append(entry.name)
+        elif old and old.instances not in (NOT_MEASURED, new.instances):
+            names["other single plants in"].append(entry.name)
     if then.is_complete:
         names["added"] = [e.name for e in now.within(UNUSED) if e.name not in earlier_names]
     for change, changed in names.items():

@@ -32,6 +32,7 @@ from agriuq.methods.members import member_tensors, replaced_keys
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import count_sets, find_method
 from agriuq.models.base import Model
+from agriuq.models.heads import CLASSES
 from agriuq.progress import progress, say, track, warn
 from agriuq.run.data import read_index, recover_index, require_run_classes, with_saved_block
 from agriuq.run.manifest import BackboneIdentity, Manifest, Member, Scaling, write_manifest
@@ -376,7 +377,7 @@ def _density_batches(
     views = min(max(len(images), _MIN_DENSITY_VIEWS), _MAX_DENSITY_VIEWS)
     for step in track("Fitting the density", range(math.ceil(views / config.train.batch_size))):
         pixels, targets = batches[step]
-        yield pixels, targets["classes"] if isinstance(targets, dict) else targets
+        yield pixels, targets[CLASSES]
 
 
 def _members(out: Path, cycle: Cycle, config: Config) -> Iterator[Member]:

@@ -90,9 +90,14 @@ def test_a_repeated_command_redoes_only_what_has_changed(
 
 def test_another_level_gives_its_own_intervals(run, tmp_path):
     agriuq.calibrate(run := shutil.copytree(run, tmp_path / "run"))
-    photo = tiny.save(tmp_path / "a.png", IMAGE[:40, :40])
-    levels = [agriuq.predict(run, photo, tmp_path, level=n)[0]["level"] for n in (0.5, 0.3, None)]
-    assert levels == [0.5, 0.3, None]
+    photo = tiny.save(tmp_path / "a.png", draw_field(80, 96, 9)[0])  # One of val.
+    wide, narrow, none = (
+        agriuq.predict(run, photo, tmp_path, level=n)[0] for n in (0.5, 0.3, None)
+    )
+    assert [summary["level"] for summary in (wide, narrow, none)] == [0.5, 0.3, None]
+    assert none["cover_low"] is None
+    widths = [s["cover_high"]["crop"] - s["cover_low"]["crop"] for s in (wide, narrow)]
+    assert widths[0] > widths[1] > 0
 
 
 @pytest.mark.parametrize("shape", [(90, 300), (1, 300), (90, 1)])

@@ -9,11 +9,13 @@ from PIL import Image
 import agriuq
 from agriuq import UserError
 from agriuq.datasets import splits
+from agriuq.datasets.index import DatasetIndex, IndexEntry, SampleContent
 from agriuq.demo.field import draw_field
 from agriuq.locks import locked
 from agriuq.run.data import read_index
 from agriuq.run.saved_run import Run
 from agriuq.training import loop
+from agriuq.training.resuming import _changes
 from agriuq.training.train import train
 from tests import tiny
 
@@ -135,3 +137,13 @@ def test_one_command_at_a_time_changes_a_run(command, config, tmp_path):
     with locked(tmp_path / "finished"):
         said = tiny.cli(*command.split(), tmp_path / "finished", expect=2).err
     assert "Another agriuq command" in said and "--out" not in said
+
+
+@pytest.mark.parametrize(("then", "changes"), [("now", []), (None, []), ("before", ["a"])])
+def test_other_instances_are_a_change_unless_they_were_not_measured(then, changes):
+    def index(instances):
+        content = SampleContent("pixels", "labels", "dense", b"", instances=instances)
+        return DatasetIndex([IndexEntry("a", "train", "a", content)], seed=0)
+
+    expected = [f"other single plants in {name}" for name in changes]
+    assert list(_changes(index(then), index("now"))) == expected

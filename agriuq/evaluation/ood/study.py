@@ -46,7 +46,7 @@ def study_ood(
     left out. `images` limits the size of each set of images, and `seed` drives the pasting.
     `ood.json` and `report.html` are written to `out`.
     """
-    config, selection = options.choose(run)
+    run, config, selection = options.choose(run)
     if folder is None and not config.data.held_out:
         raise UserError(
             f"{run.path} holds no class out, so it has no out-of-distribution data. "

@@ -26,7 +26,7 @@ def study_robustness(
     resumes. The cells' folder is named by a digest of all that they depend on, so none is reused
     wrongly or overwritten.
     """
-    config, selection = options.choose(run)
+    run, config, selection = options.choose(run)
     selection = suite.choose(selection)
     provenance = Provenance.of(run, config, options.precision, selection)
     cells = f"cells/{digest(scores=provenance.digest, seed=suite.seed, side=suite.side)[:12]}"

@@ -18,7 +18,8 @@ from rasterio.enums import Resampling
 
 from agriuq.dates import date_of
 from agriuq.errors import UserError, abbreviate, match_name, printable, suggest
-from agriuq.field.plots.flights import Flight, find_rasters
+from agriuq.field.orthomosaic import Orthomosaic
+from agriuq.field.plots.flights import find_rasters
 from agriuq.field.plots.unmarked_nodata import Markers, find_doubtful_fill
 from agriuq.geo.band_roles import NAME_THE_BANDS, BandRoles
 from agriuq.geo.bands import NIR, ROLES
@@ -235,7 +236,7 @@ class RasterValues:
 
 @contextmanager
 def open_values(
-    flight: Flight,
+    orthomosaic: Orthomosaic,
     rasters: Sequence[Path],
     indices: Sequence[str],
     band_names: Sequence[str] | None,
@@ -244,8 +245,7 @@ def open_values(
 
     A folder stands for the raster in it that has the flight's date.
     """
-    orthomosaic = flight.orthomosaic
-    mapper, values = orthomosaic.map_cache.mapper, list[PixelValues]()
+    mapper, values = orthomosaic.mapper, list[PixelValues]()
     with ExitStack() as stack:
         mosaic = stack.enter_context(open_raster(orthomosaic.path, mapper.nodata))
         roles = BandRoles.of(mosaic, band_names)
@@ -257,7 +257,7 @@ def open_values(
                 orthomosaic.note(own.note)
             values.append(own)
         for path in rasters:
-            if file := _of_same_date(path, flight) if path.is_dir() else path:
+            if file := _of_same_date(path, orthomosaic) if path.is_dir() else path:
                 name = printable(path.resolve().name if path.is_dir() else path.stem)
                 kept = KEEP_BORDER if mapper.nodata == KEEP_BORDER else None
                 raster = stack.enter_context(open_raster(file, kept))
@@ -270,17 +270,18 @@ def open_values(
         yield values
 
 
-def _of_same_date(folder: Path, flight: Flight) -> Path | None:
+def _of_same_date(folder: Path, orthomosaic: Orthomosaic) -> Path | None:
     """Return a folder's raster with the flight's date, or None after a note that it has none."""
-    files = [f for f in find_rasters(folder) if flight.day and date_of(f, folder) == flight.day]
+    day, label = orthomosaic.flight.day, orthomosaic.label
+    files = [file for file in find_rasters(folder) if day and date_of(file, folder) == day]
     if len(files) > 1:
         raise UserError(
-            f"--mean {folder} has {abbreviate(file.name for file in files)} of {flight.label}. "
+            f"--mean {folder} has {abbreviate(file.name for file in files)} of {label}. "
             "Keep each kind of raster in a folder of its own."
         )
     if not files:
-        flight.orthomosaic.note(
-            f"No raster in {folder} has the date {flight.label} in its name or its folder's, so "
+        orthomosaic.note(
+            f"No raster in {folder} has the date {label} in its name or its folder's, so "
             "that flight has no mean of it."
         )
     return files[0] if files else None

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from agriuq.dates import date_in_name, date_of
 from agriuq.errors import UserError, abbreviate, printable
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
 from agriuq.geo.band_files import require_stacked
+from agriuq.geo.flight import Flight
 from agriuq.geo.images import PHOTO_SUFFIXES, open_raster
 from agriuq.mapping.inputs import choose_stems, find_inputs, usable_stem
 
@@ -27,25 +27,12 @@ _JOIN_TILES = (
 
 
 @dataclass(frozen=True)
-class Flight:
-    """An orthomosaic, with its date if its name or a folder's gives one."""
-
-    orthomosaic: Orthomosaic
-    day: date | None
-
-    @property
-    def label(self) -> str:
-        """The value of the column `date`: the date as in ISO 8601, or else the name."""
-        return self.day.isoformat() if self.day else printable(self.orthomosaic.stem)
-
-
-@dataclass(frozen=True)
 class Season:
     """The flights over one trial, and the name that their common files get."""
 
     source: Path
     stem: str
-    flights: list[Flight]
+    flights: list[Orthomosaic]
 
     @classmethod
     def open(cls, map_cache: MapCache, source: Path, others: Collection[Path]) -> "Season":
@@ -54,8 +41,8 @@ class Season:
         if source.exists() and map_cache.mapper.predictor.input_spec.channels > 1:
             require_stacked(paths)
         if not source.is_dir():
-            only = Orthomosaic(map_cache, source)
-            return cls(source, only.stem, [Flight(only, date_in_name(source.stem))])
+            only = Orthomosaic(map_cache, Flight.of(source))
+            return cls(source, only.stem, [only])
         if len(paths) > MAX_FLIGHTS:
             raise UserError(
                 f"{source} holds {len(paths):,} rasters, and the limit is {MAX_FLIGHTS} flights. "
@@ -63,16 +50,14 @@ class Season:
             )
         stems = choose_stems(paths, map_cache.mapper.out, source)
         flights = [
-            Flight(Orthomosaic(map_cache, path, stem), date_of(path, source))
+            Orthomosaic(map_cache, Flight.of(path, source), stem)
             for path, stem in zip(paths, stems, strict=True)
         ]
-        flights.sort(
-            key=lambda flight: (flight.day or date.max, _natural_sort_key(flight.orthomosaic))
-        )
+        flights.sort(key=lambda each: (each.flight.day or date.max, _natural_sort_key(each)))
         _require_whole_flights(flights)
-        undated = [f.orthomosaic.path.relative_to(source) for f in flights if not f.day]
+        undated = [f.path.relative_to(source) for f in flights if not f.flight.day]
         if undated:
-            flights[0].orthomosaic.note(
+            flights[0].note(
                 f"No date, or an ambiguous one, is in the name of {abbreviate(undated)}, so the "
                 "name stands for it. Write dates as 2026-05-31."
             )
@@ -83,10 +68,10 @@ class Season:
         """Whether the table is a long one, by plot and date."""
         return self.source.is_dir()
 
-    def title_of(self, flight: Flight) -> str:
+    def title_of(self, flight: Orthomosaic) -> str:
         """Return what tells a flight from the others: its label and, on a shared date, its name."""
         is_shared = sum(other.label == flight.label for other in self.flights) > 1
-        name = printable(flight.orthomosaic.stem)
+        name = printable(flight.stem)
         return f"{flight.label} ({name})" if is_shared else flight.label
 
 
@@ -119,18 +104,18 @@ def _natural_sort_key(orthomosaic: Orthomosaic) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
-def _require_whole_flights(flights: Sequence[Flight]) -> None:
+def _require_whole_flights(flights: Sequence[Orthomosaic]) -> None:
     """Refuse rasters that are not on the globe, or lie side by side with the same date or none."""
-    grids = [flight.orthomosaic.require_grid("a folder of flights") for flight in flights]
+    grids = [flight.require_grid("a folder of flights") for flight in flights]
     extents = {
         flight: grid.to_crs(np.array([shapely.box(0, 0, grid.width, grid.height)]), grids[0].crs)[0]
         for flight, grid in zip(flights, grids, strict=True)
     }
     for (one, first), (other, second) in combinations(extents.items(), 2):
         least = _LEAST_OVERLAP * min(first.area, second.area)
-        if one.day == other.day and first.intersection(second).area < least:
+        if one.flight.day == other.flight.day and first.intersection(second).area < least:
             raise UserError(
-                f"{one.orthomosaic.path} and {other.orthomosaic.path} lie side by side, and have "
-                f"{'the same' if one.day else 'no'} date, so they are tiles of one flight. "
+                f"{one.path} and {other.path} lie side by side, and have "
+                f"{'the same' if one.flight.day else 'no'} date, so they are tiles of one flight. "
                 f"{_JOIN_TILES} If they are of different fields, give each its own folder."
             )

@@ -10,6 +10,7 @@ import shapely
 from agriuq.calibration.conformal import Doubles
 from agriuq.calibration.guarantee import Verdict
 from agriuq.field.map_reader import MapReader
+from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.plots.band_means import open_values
 from agriuq.field.plots.canopy_cover import (
     ZonalSums,
@@ -19,7 +20,6 @@ from agriuq.field.plots.canopy_cover import (
     judge_plots,
     zonal_sums,
 )
-from agriuq.field.plots.flights import Flight
 from agriuq.field.plots.outlines import Plots
 from agriuq.field.plots.stand_counts import CountRule, StandCount, find_plants
 from agriuq.field.plots.whole_field import WholeField
@@ -45,7 +45,7 @@ class PlotOptions:
 class FlightResult:
     """All that was measured in one flight."""
 
-    flight: Flight
+    orthomosaic: Orthomosaic
     plots: Plots
     columns: Columns
     """The computed columns, with a row for each plot."""
@@ -61,10 +61,10 @@ class FlightResult:
 class FlightSurvey:
     """The measurement of one flight. Making it checks the options, before anything is predicted."""
 
-    def __init__(self, flight: Flight, plots: Plots, options: PlotOptions) -> None:
-        self.flight, self.plots, self.options = flight, plots, options
-        orthomosaic, level = flight.orthomosaic, options.level
-        self.errors = orthomosaic.map_cache.mapper.errors
+    def __init__(self, orthomosaic: Orthomosaic, plots: Plots, options: PlotOptions) -> None:
+        self.orthomosaic, self.plots, self.options = orthomosaic, plots, options
+        level = options.level
+        self.errors = orthomosaic.mapper.errors
         self.guarantee = orthomosaic.guarantee() if self.errors else None
         if self.errors:
             self.errors.conformal.quantiles(level)  # Reject an unreachable level before predicting.
@@ -80,18 +80,18 @@ class FlightSurvey:
             for label, name in orthomosaic.find_classes("--count", options.counted).items()
         ]
         orthomosaic.note(*(rule.why_no_interval for rule in self.rules if rule.why_no_interval))
-        with open_values(flight, options.rasters, options.indices, options.band_names):
+        with open_values(orthomosaic, options.rasters, options.indices, options.band_names):
             pass  # Opening them rejects a wrong raster or index.
 
     def measure(self, flights: int) -> FlightResult:
         """Predict if necessary, and measure. The page is shared among that many `flights`."""
-        orthomosaic, plots, options = self.flight.orthomosaic, self.plots, self.options
+        orthomosaic, plots, options = self.orthomosaic, self.plots, self.options
         predictor = orthomosaic.predictor
         classes = predictor.class_names
         with (
             orthomosaic.maps() as (maps, summary),
             open_values(
-                self.flight, options.rasters, options.indices, options.band_names
+                orthomosaic, options.rasters, options.indices, options.band_names
             ) as values,
         ):
             sums = zonal_sums(maps, plots.outlines, len(classes), values)
@@ -124,7 +124,7 @@ class FlightSurvey:
             flags[plot].append("merged")
         columns["flags"] = as_column([" ".join(own) for own in flags], object)
         return FlightResult(
-            self.flight, plots, columns, verdicts, stands, means, whole_field, backdrop
+            orthomosaic, plots, columns, verdicts, stands, means, whole_field, backdrop
         )
 
     def _count(self, rule: CountRule, maps: MapReader, sums: ZonalSums) -> StandCount:

@@ -28,8 +28,8 @@ def write_plots_page(
             quantities=[*attributes, *_quantities(result, classes)],
             flagged=np.asarray(result.columns["flags"] != ""),
             dots={name: stand.plants.centroids for name, stand in result.stands.items()},
-            title=season.title_of(result.flight) if season.is_folder else "",
-            day=result.flight.day,
+            title=season.title_of(result.orthomosaic) if season.is_folder else "",
+            day=result.orthomosaic.flight.day,
         )
         for result in results
     ]

@@ -34,7 +34,7 @@ PLANTS = "_plants.gpkg"
 
 def plots_from_file(season: Season, file: Path, layer: str | None) -> Plots:
     """Read the plots onto the first flight, unless the result would overwrite their file."""
-    first = season.flights[0].orthomosaic
+    first = season.flights[0]
     if file.resolve() == (first.out / f"{season.stem}_plots.gpkg").resolve():
         raise UserError(f"The result would be written over {file}. Give another --out.")
     with open_raster(first.path) as source:
@@ -48,16 +48,16 @@ def write_plot_table(
 
     `plots` lie on the first flight. Each is first shrunk by `buffer` metres.
     """
-    first, job = season.flights[0].orthomosaic, _job(season, plots)
+    first, job = season.flights[0], _job(season, plots)
     if buffer:
         plots = plots.shrunk(buffer, first.require_grid("--buffer", or_local=True))
     first.note(*plots.notes)
     surveys = [
-        FlightSurvey(flight, plots.moved(first.grid, flight.orthomosaic.grid), options)
+        FlightSurvey(flight, plots.moved(first.grid, flight.grid), options)
         for flight in season.flights
     ]
     for survey in surveys:
-        survey.plots.require_pixel_wide(survey.flight.orthomosaic.path)
+        survey.plots.require_pixel_wide(survey.orthomosaic.path)
     name = f"{season.stem}_plots"
     with publishing_outputs(first.out, name, (".csv", ".gpkg"), job) as folder:
         results = [survey.measure(len(surveys)) for survey in surveys]
@@ -84,7 +84,7 @@ def _job(season: Season, plots: Plots) -> OutputJob:
 
     It is the same trial if its file or its outlines are the same, and it lies on the same ground.
     """
-    out = season.flights[0].orthomosaic.out
+    out = season.flights[0].out
     flights = path_from(out, season.source.resolve()) if season.is_folder else ""
     if not plots.layer:
         return OutputJob.of("a grid", flights)
@@ -104,7 +104,7 @@ def _long_table(
     dated = []
     for result, table in zip(results, tables, strict=True):
         rows = len(next(iter(table.values())))
-        texts = {"date": result.flight.label, "flight": printable(result.flight.orthomosaic.stem)}
+        texts = {"date": result.orthomosaic.label, "flight": printable(result.orthomosaic.stem)}
         first = {key: as_column([text] * rows, object) for key, text in texts.items()}
         dated.append({**first, **table})
     return stack_columns(dated)
@@ -146,9 +146,9 @@ def _write_table(
 
 def _write_plants(path: Path, season: Season, results: Sequence[FlightResult]) -> None:
     """Write a point for each counted plant, in the first flight's CRS."""
-    crs, points, tables = results[0].flight.orthomosaic.crs, [], []
+    crs, points, tables = results[0].orthomosaic.crs, [], []
     for result in results:
-        orthomosaic, parts = result.flight.orthomosaic, []
+        orthomosaic, parts = result.orthomosaic, []
         pixel_area = orthomosaic.grid.pixel_area if orthomosaic.grid else np.nan
         for name, stand in result.stands.items():
             plants = stand.plants
@@ -210,7 +210,7 @@ def _findings(
         )
     fields = [
         result.whole_field.finding(
-            f"The whole field of {season.title_of(result.flight)}"
+            f"The whole field of {season.title_of(result.orthomosaic)}"
             if season.is_folder
             else "The whole field",
             options.level,

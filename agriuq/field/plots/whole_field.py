@@ -44,7 +44,7 @@ class WholeField:
         """Return the field's cover. The field is the check windows' outline, or all with data."""
         names = orthomosaic.predictor.class_names
         field = np.array([summary.cover[name] for name in names], float)
-        sample = _own_windows(orthomosaic, summary, errors)
+        sample = _own_windows(summary, errors)
         if not (errors and sample and summary.valid_pixels):
             return cls(names, field, np.full((3, len(names)), np.nan), 0)
         outline = shapely.from_wkb(sample.outline.tobytes())
@@ -99,15 +99,12 @@ class WholeField:
         return text
 
 
-def _own_windows(
-    orthomosaic: Orthomosaic, summary: MapSummary, errors: StoredErrors | None
-) -> WindowSample | None:
-    """Return the calibration's check windows, if they are enough and lie on this orthomosaic."""
+def _own_windows(summary: MapSummary, errors: StoredErrors | None) -> WindowSample | None:
+    """Return the calibration's check windows, if they are enough and lie on the mapped file."""
     sample = errors.windows if errors else None
     if not sample or len(sample.places) < _FEWEST_WINDOWS:
         return None
-    origin = orthomosaic.map_cache.mapper.origin_of(sample.mosaic.tobytes().hex())
-    return sample if origin == summary.origin else None
+    return sample if sample.mosaic.tobytes().hex() == summary.content else None
 
 
 def _cell_counts(maps: MapReader, outline: shapely.Geometry, side: float, classes: int) -> Doubles:
