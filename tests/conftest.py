@@ -1,6 +1,7 @@
 # ruff: noqa: E402
 import copy
 import gc
+import math
 import os
 from pathlib import Path
 
@@ -16,8 +17,9 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
-from agriuq.calibration import novelty, tolerance_trials
+from agriuq.calibration import fast_paths, novelty, tolerance_trials
 from agriuq.evaluation.compare import cost
+from agriuq.inference import paths
 from agriuq.models.pretrained import PretrainedCheckpoint
 from agriuq.training import preflight
 from agriuq.training import train as training
@@ -98,6 +100,14 @@ def few_trials():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compiling_on_request():
+    """A tiny U-Net is large enough for `train` and `auto` to compile it, which takes seconds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(paths, "MIN_COMPILED_PARAMETERS", math.inf)
+        yield
+
+
 @pytest.fixture
 def real_figures(monkeypatch):
     """For one test of each page and picture. Fixtures that outlive the test still get blanks."""
@@ -122,6 +132,8 @@ def shortcuts(request, monkeypatch):
     """Less of what few tests look at. Runs that outlive one test are trained without these."""
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(cost, "_TIMINGS", 1)
+    monkeypatch.setattr(cost, "SIDE", 64)
+    monkeypatch.setattr(fast_paths, "_TIMED_SECONDS", 1e-6)
     monkeypatch.setattr(preflight, "seconds_per_step", lambda *_: 1)
     if "real_figures" not in request.fixturenames:
         monkeypatch.setattr(training, "draw_curves", lambda *_: None)

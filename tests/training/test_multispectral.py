@@ -45,10 +45,10 @@ def write_dataset(root, names=None, classify=False, **kind):
 
 
 @pytest.fixture(scope="module")
-def five(tmp_path_factory, models):
-    root = write_dataset(tmp_path_factory.mktemp("five"), NAMES)
+def five(shared_folders, models):
+    root = shared_folders.make("five_bands", lambda folder: write_dataset(folder, NAMES))
     config = tiny.config(root, models["vit"], "train.steps=60", "train.head_lr=0.01")
-    return train(config, tmp_path_factory.mktemp("five_run"), device="cpu").path
+    return shared_folders.make("five_band_run", lambda folder: train(config, folder, device="cpu"))
 
 
 def classes_of(run, path, *more):

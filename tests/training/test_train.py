@@ -30,6 +30,12 @@ def losses(run):
     return [(row["step"], row["loss"], row["lr"]) for row in log(run)]
 
 
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    """For tests that train many times over, and need to learn nothing."""
+    return tiny.write_dataset(tmp_path_factory.mktemp("few"), {"train": 3, "val": 1}, (48, 56))
+
+
 @pytest.mark.slow
 def test_mask2former_learns_its_pixels(data, models, tmp_path):
     faster = "train.steps=90", "train.batch_size=4", "train.lr=0.01", "train.head_lr=0.01"
@@ -41,9 +47,10 @@ def test_mask2former_learns_its_pixels(data, models, tmp_path):
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_a_seed_gives_the_same_run(family, data, models, tmp_path):
+def test_a_seed_gives_the_same_run(family, few, models, tmp_path):
     for name, seed in (("a", 0), ("b", 0), ("c", 1)):
-        train(tiny.config(data, models[family], f"seed={seed}"), tmp_path / name, device="cpu")
+        config = tiny.config(few, models[family], f"seed={seed}", "train.crop=32")
+        train(config, tmp_path / name, device="cpu")
     assert weights(tmp_path / "a") == weights(tmp_path / "b") != weights(tmp_path / "c")
 
 
@@ -82,9 +89,9 @@ def test_epochs_count_passes_over_the_training_images(data, models, tmp_path):
     ("family", "method"), [("vit", "st_lora"), ("segformer", "deep_ensemble"), ("vit", "ddu")]
 )
 def test_interrupted_at_every_write_it_ends_as_an_unbroken_run(
-    family, method, data, models, tmp_path, monkeypatch
+    family, method, few, models, tmp_path, monkeypatch
 ):
-    config = tiny.config(data, models[family], f"method.name={method}")
+    config = tiny.config(few, models[family], f"method.name={method}", "train.crop=32")
     train(config, tmp_path / "whole", device="cpu")
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     replace, seen = Path.replace, set()
@@ -191,8 +198,8 @@ def test_georeferenced_training_images_give_the_ground_resolution(models, tmp_pa
     [(2, {}, 512), (22, {}, 256), (22, {"tile": 512}, 512), (22, {"overlap": 300}, 512)],
 )
 def test_many_members_and_classes_get_a_smaller_default_tile(
-    members, predict, tile, data, models, tmp_path
+    members, predict, tile, few, models, tmp_path
 ):
-    config = tiny.settings(data, models["lite"], "method.name=mc_dropout", "train.steps=1")
+    config = tiny.settings(few, models["lite"], "method.name=mc_dropout", "train.steps=1")
     config["method"]["members"], config["predict"] = members, predict
     assert Run.open(agriuq.train(config, tmp_path)).manifest.config.predict.tile == tile
