@@ -12,11 +12,12 @@ from agriuq.config.projects import LATEST, another_flight, numbered_runs
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.index import SampleContent, find_copies
 from agriuq.datasets.weak.blocks import FieldImage, find_images
-from agriuq.datasets.weak.flight_record import FlightRecord, PixelSample
+from agriuq.datasets.weak.flight_record import FlightRecord
 from agriuq.datasets.weak.reading import WeakField
 from agriuq.datasets.weak.windows import CheckWindow, list_windows, windows_path
 from agriuq.errors import UserError
 from agriuq.files import publishing_path
+from agriuq.geo.flight import PixelSample
 from agriuq.geo.images import open_image
 from agriuq.run.data import read_index
 from agriuq.run.saved_run import MANIFEST, Run
