@@ -11,8 +11,6 @@ from agriuq.geo.white_balance import NO_GAINS
 from agriuq.inference.predictor import Predictor
 from agriuq.uncertainty import NOVEL_SHARE
 
-_MAX_TILE_RATIO = 1.5
-"""A tile that much wider than the labelled images can look novel for its size alone."""
 _PART_TILES, _FEWEST_SAMPLES = 2, 8
 """The side of a part that can be novel by itself: in tiles, and at least in thumbnail pixels."""
 _PART_FACTOR = 2.5
@@ -48,7 +46,6 @@ def input_warnings(
             f"This is unlike the training data: {means['novel_fraction']:.0%} of it is novel, "
             f"where {NOVEL_SHARE:.0%} is usual. The classes may be wrong even where the model "
             "is sure. Look at the novelty band, and label some images like this one."
-            + _tile_advice(predictor, source)
         )
     elif "novelty" in thumbnails:
         warnings += _novel_part_warnings(predictor, source, thumbnails)
@@ -133,19 +130,3 @@ def _far_apart(one: float, other: float) -> bool:
 
 def _pixel_sizes(now: float, then: float) -> str:
     return f"A pixel is {100 * now:.3g} cm here and was {100 * then:.3g} cm"
-
-
-def _tile_advice(predictor: Predictor, source: ImageSource) -> str:
-    """Suggest a smaller tile, for a novelty score that was fitted on smaller views alone."""
-    labelled_side = predictor.novelty_fit.longest_side if predictor.novelty_fit else None
-    tile_side = min(predictor.settings.tile, max(source.whole.shape))
-    if not labelled_side or tile_side <= _MAX_TILE_RATIO * labelled_side:
-        return ""
-    tile = max(labelled_side, 32)
-    advice = (
-        f" But first try --tile {tile}: the labelled images were no larger, and a wider view "
-        "alone can look novel."
-    )
-    if predictor.calibration and predictor.calibration.conformal:
-        advice += f" For plots and spray, calibrate --set predict.tile={tile}."
-    return advice
