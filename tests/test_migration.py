@@ -31,7 +31,7 @@ def test_a_migrated_run_is_saved_whole(file, tmp_path):
             elif isinstance(value, list) and value and isinstance(value[0], dict):
                 for pair in zip(value, new[key], strict=True):
                     require_kept(*pair)
-            elif key not in ("format_version", "digest"):
+            elif key not in ("format_version", "digest", "longest_side"):
                 assert new[key] == value, key
 
     manifest = Run.open(file.parent).manifest

@@ -8,7 +8,7 @@ validation images that fitted it can all be used here too. The name comes from t
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,8 @@ _COVER_FACTOR, _COVER_MARGIN = 2, 0.05
 """A flagged cover exceeds the validation images' highest by both this factor and this margin."""
 _SCALE_FACTOR, _SCALE_MARGIN = 1.5, 0.002
 """A flagged mean of p(1 − p) exceeds the validation images' highest times this, plus this."""
+_BY_IMAGE, _SUMMED = ("errors", "shapes", "covers", "noise"), ("showing", "shares", "counts")
+"""The arrays with a row for each image, and those that are summed over the images."""
 ROUNDING = 1e-9
 """A margin that keeps floating-point error from tipping a rank or a comparison."""
 
@@ -127,18 +129,10 @@ class ConformalCalibration:
         )
 
     def __add__(self, other: "ConformalCalibration") -> "ConformalCalibration":
-        return ConformalCalibration(
-            errors=np.vstack([self.errors, other.errors]),
-            shapes=np.vstack([self.shapes, other.shapes]),
-            showing=self.showing + other.showing,
-            sides=self.sides,
-            shares=self.shares + other.shares,
-            counts=None
-            if self.counts is None or other.counts is None
-            else self.counts + other.counts,
-            covers=_stacked(self.covers, other.covers),
-            noise=_stacked(self.noise, other.noise),
-        )
+        own, others = vars(self), vars(other)
+        stacked = {name: np.vstack([own[name], others[name]]) for name in _BY_IMAGE}
+        summed = {name: own[name] + others[name] for name in _SUMMED}
+        return replace(self, **stacked, **summed)
 
     @property
     def widest_cell(self) -> int:
@@ -233,10 +227,6 @@ def images_needed(risk: float) -> int:
 def highest_level(images: int) -> float:
     """Return the highest coverage level, in whole percent, that so many images can guarantee."""
     return math.floor(100 * images / (images + 1)) / 100
-
-
-def _stacked(first: Doubles | None, second: Doubles | None) -> Doubles | None:
-    return None if first is None or second is None else np.vstack([first, second])
 
 
 def _noise_of_quarters(evidence: Evidence, labels: NDArray[np.uint8]) -> Doubles:

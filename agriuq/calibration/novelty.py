@@ -1,7 +1,7 @@
-"""Fitting a run's out-of-distribution (OOD) score, `novelty`, and setting its thresholds."""
+"""Fitting a run's out-of-distribution (OOD) scores: `novelty` with its thresholds, and DDU's."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
+from agriuq.calibration.conformal import conformal_quantile
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Load, Sample
 from agriuq.datasets.splits import seeded_subset
@@ -27,8 +28,8 @@ from agriuq.models.density import Density, GaussianStatistics, labelled_rows, la
 from agriuq.models.novelty import Novelty, descriptors, pack_densities
 from agriuq.progress import Advance, progress
 from agriuq.run.manifest import NoveltyFit
-from agriuq.run.networks import load_first_member
-from agriuq.run.saved_run import Run
+from agriuq.run.networks import load_first_member, load_members
+from agriuq.run.saved_run import DENSITY, Run
 from agriuq.run.weights import describe_weights, write_tensors
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.uncertainty import NOVEL_SHARE, Floats
@@ -252,17 +253,27 @@ def _thresholds(distances: Sequence[Floats]) -> tuple[float, float]:
     """
     if not distances:
         return 1, MIN_WARNING_FRACTION
+    # With too few images for that rate of false alarms, the highest value stands in.
+    level = min(1 - FALSE_ALARMS, len(distances) / (len(distances) + 1))
     if all(scores.size == 1 for scores in distances):
-        return max(_conformal_quantile(np.concatenate(distances)), 1e-6), 0
+        return max(float(conformal_quantile(np.concatenate(distances), level)), 1e-6), 0
     threshold = max(float(np.quantile(np.concatenate(distances), 1 - NOVEL_SHARE)), 1e-6)
     fractions = np.array([(scores > threshold).mean() for scores in distances])
-    return threshold, max(_conformal_quantile(fractions), MIN_WARNING_FRACTION)
+    return threshold, max(float(conformal_quantile(fractions, level)), MIN_WARNING_FRACTION)
 
 
-def _conformal_quantile(values: Floats) -> float:
-    """Return the value that a new in-distribution image exceeds at the rate `FALSE_ALARMS`.
+@torch.no_grad()
+def fit_density(run: Run, batches: Iterable[tuple[Tensor, Tensor]], hardware: Hardware) -> Run:
+    """Fit a Gaussian to each class, write the file, and return the run with it in its manifest.
 
-    With too few images for that quantile, it is the highest value.
+    `batches` are training images with their labels. The features are the saved member's, so a
+    resumed run gets the same density.
     """
-    rank = math.ceil((len(values) + 1) * (1 - FALSE_ALARMS))
-    return float(np.sort(values)[min(rank, len(values)) - 1])
+    model = load_members(run)[0].to(hardware.device)
+    statistics = GaussianStatistics()
+    for images, labels in batches:
+        with last_features(model) as captured:
+            model(images.to(hardware.device))
+        statistics.update(*labelled_rows(model, captured[0], labels.to(hardware.device)))
+    write_tensors(run.path / DENSITY, vars(statistics.compute()))
+    return run.updated(density=describe_weights(run.path, DENSITY))

@@ -177,7 +177,7 @@ def _predictor(
             "The run was calibrated for the other mode of prediction, so this one is uncalibrated. "
             f"To change that, calibrate with --set predict.deterministic={mode}."
         )
-    if novelty_fit and settings.tile not in (novelty_fit.tile, novelty_fit.longest_side):
+    if novelty_fit and settings.tile != novelty_fit.tile:
         notes.append(
             f"Novelty was fitted on tiles of {novelty_fit.tile}, and may be off on others."
         )

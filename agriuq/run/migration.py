@@ -48,7 +48,7 @@ def migrate_manifest(content: _Json, path: Path) -> _Json:
     """Return the content of the manifest at `path` in today's format."""
     if _is_current(content["format_version"], path):
         return content
-    unmeasured = dict.fromkeys(["index", "user_keys", "bf16", "white_balance"], NOT_MEASURED)
+    unmeasured = dict.fromkeys(["index", "user_keys", "bf16", "novelty"], NOT_MEASURED)
     manifest: _Json = unmeasured | _migrate_fits(content)
     # A run without an index read its RGB rasters by their tags, whatever their descriptions.
     is_from_rasters = any(map(_RASTER_NAME.search, dict(manifest["splits"]).get("train", [])))
@@ -98,7 +98,9 @@ def _migrate_fits(content: _Json) -> _Json:
             calibration |= own | {"precision": "fp32"}
         migrated["calibration"] = calibration
     for key in ("novelty", "deterministic_novelty"):
-        migrated[key] = {"blur": 0} | content[key] if content.get(key) else NOT_MEASURED
+        fit = content.get(key)
+        if fit:  # One that saw no whole tile was in effect fitted on tiles of its images' size.
+            migrated[key] = {"blur": 0} | fit | {"tile": fit.get("longest_side") or fit["tile"]}
     return migrated
 
 

@@ -12,9 +12,8 @@ from pathlib import Path
 from torch import Tensor
 
 import agriuq
-from agriuq.calibration.density import fit_density
 from agriuq.calibration.fast_paths import check_fast_paths
-from agriuq.calibration.novelty import fit_novelty
+from agriuq.calibration.novelty import fit_density, fit_novelty
 from agriuq.config.schema import Config
 from agriuq.datasets.base import Load, Sample
 from agriuq.datasets.check.checks import DatasetReport, divide_dataset, read_dataset

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -86,9 +88,11 @@ def test_data_without_a_val_split_still_gets_a_threshold(models, foreign, tmp_pa
 def test_a_fit_that_saw_no_whole_tile_says_which_tile_to_try(models, foreign, tmp_path):
     data = tiny.write_dataset(tmp_path / "data", {"train": 4, "val": 2}, size=(32, 40))
     run = train(tiny.config(data, models["vit"]), tmp_path / "run")
-    run.updated(novelty=run.manifest.novelty.model_copy(update={"longest_side": 40})).save()
+    manifest = tiny.read_json(run.path / "agriuq.json") | {"format_version": 1}
+    manifest["novelty"]["longest_side"] = 40
+    (run.path / "agriuq.json").write_text(json.dumps(manifest))
     command = "predict", tmp_path / "run", foreign / "images/0.png", "--out", tmp_path
-    assert "try --tile 40" in tiny.cli(*command).err
+    assert "fitted on tiles of 40" in tiny.cli(*command).err
     said = tiny.cli(*command, "--tile", 40).err
     assert "unlike the training data" in said and "tile" not in said
 
