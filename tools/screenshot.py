@@ -1,5 +1,6 @@
-"""Make the manual's picture of `agriuq label`, on the demo's synthetic field. It needs Chromium.
+"""Make the manual's pictures again, from the demo's synthetic field. It needs Chromium.
 
+agriuq demo
 python tools/screenshot.py
 """
 
@@ -17,39 +18,59 @@ from benchmarks.label_page import (
     launch_chromium,
     serving,
 )
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 from results import DOCS
 from scipy import ndimage
 
 from agriuq.datasets.weak.strokes import Stroke
 from agriuq.demo.field import CLASSES
-from agriuq.demo.project import draw_orthomosaic, write_project
+from agriuq.demo.project import draw_orthomosaic
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import complete_settings, project_settings
 from agriuq.labelling.stroke_files import as_line
 
+_QUALITY = 70
+_SETTLING_MS = 1500
+"""The time that a map gets to finish zooming and fading in."""
 _STROKES_PER_CLASS = 25
 _STROKE_PIXELS = 3
 """The length and the width of a simulated stroke."""
 
 
-def screenshot(out: Path = DOCS / "pictures/label.jpg") -> None:
-    """Paint some simulated strokes on the demo's orthomosaic, and save a picture of the page."""
-    with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
-        mosaic, project = write_project(Path(name)).mosaic, Path(name, "project")
-        paint_project(mosaic, project)
+def screenshots(demo: Path = Path("out/demo"), out: Path = DOCS / "pictures") -> None:
+    """Save pictures of the demo's plot table, and of `label` on its orthomosaic."""
+    with sync_playwright() as playwright:
         page = launch_chromium(playwright).new_page(viewport={"width": 1100, "height": 680})
         page.set_default_timeout(PATIENCE_MS)
+        save_plots_page(page, demo / "maps/field_plots.html", out / "plots.jpg")
+        save_label_page(page, demo / "field.tif", out / "label.jpg")
+
+
+def save_plots_page(page: Page, file: Path, picture: Path) -> None:
+    """Save a picture of a plot table's page, on which one plot is chosen."""
+    page.goto(file.resolve().as_uri())
+    page.click("#map", position={"x": 420, "y": 270})
+    page.mouse.move(0, 0)  # Off the map, where the wheel scrolls past the heading.
+    page.mouse.wheel(0, 45)
+    page.wait_for_timeout(_SETTLING_MS)
+    page.screenshot(path=picture, quality=_QUALITY)
+
+
+def save_label_page(page: Page, mosaic: Path, picture: Path) -> None:
+    """Save a picture of `label`, on a new project with some simulated strokes."""
+    with tempfile.TemporaryDirectory() as name:
+        project = Path(name, "project")
+        paint_project(mosaic, project)
         with serving(mosaic, project) as address:
             page.goto(address)
             page.wait_for_function(STATUS_HOLDS, arg="Up to date")
             page.keyboard.press("Escape")  # It closes the welcome, if that is shown.
             page.keyboard.press("+")
-            page.wait_for_timeout(1000)
+            page.wait_for_timeout(_SETTLING_MS)
             page.wait_for_function(MAP_HAS_CHANGED, arg="")
             page.wait_for_function(PHOTO_IS_SHOWN)
-            page.wait_for_timeout(1000)  # The tiles fade in.
-            page.screenshot(path=out, quality=70)
+            page.wait_for_timeout(_SETTLING_MS)
+            page.screenshot(path=picture, quality=_QUALITY)
 
 
 def paint_project(mosaic: Path, folder: Path) -> None:
@@ -72,4 +93,4 @@ def paint_project(mosaic: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    typer.run(screenshot)
+    typer.run(screenshots)

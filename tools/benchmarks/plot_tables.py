@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import product
 from operator import add
 from pathlib import Path
@@ -21,7 +21,7 @@ from agriuq.calibration.guarantee import load_errors
 from agriuq.calibration.plot_size import count_margins, cover_quantiles
 from agriuq.counting.fitting import CountCalibration, CountFitter
 from agriuq.counting.splitting import Splitting, find_basins
-from agriuq.datasets.base import Labels, Sample
+from agriuq.datasets.base import Labels, Sample, SampleLabels
 from agriuq.datasets.fingerprint import count_labels
 from agriuq.datasets.formats.geo import read_labelled_mosaic
 from agriuq.field.map_reader import MapReader, open_maps
@@ -188,17 +188,15 @@ def plots(run: Path, test: Path, draws: int = 100) -> None:
 
 
 def _quarters(block: Sample) -> Iterator[Sample]:
-    assert block.window and block.read_instances
+    found = block.read_all_labels()
+    assert block.window and found.instances
     (height, width), at = block.window.shape, block.window
-    labels, instances = block.read_labels(), block.read_instances()
     for part in Window(0, 0, height, width).split(-(-height // 2), -(-width // 2)):
         moved = at.top + part.top, at.left + part.left, at.top + part.bottom, at.left + part.right
-        yield replace(
-            block,
-            window=Window(*moved),
-            read_labels=labels[part.slices].copy,
-            read_instances=instances[part.slices].copy,
-        )
+        points = found.instances.points - (part.left, part.top)
+        instances = found.instances.moved(found.instances.mask[part.slices], points)
+        read = partial(SampleLabels, found.labels[part.slices], instances)
+        yield replace(block, window=Window(*moved), read=read)
 
 
 _Calibration = tuple[ConformalCalibration, dict[int, CountCalibration]]

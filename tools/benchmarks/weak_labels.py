@@ -243,7 +243,7 @@ def windows(run: Path, field: Path) -> None:
     config = truth.config.model_copy(update={"block": None})
     errors, sums, covers, predicted = [], [], [], []
     for block in with_data(WeakField.open(field, config).blocks):
-        example = replace(block, read_labels=truth.labels(block).copy).load()
+        example = replace(block, read=truth.labels(block).copy).load()
         labels = example.labels.clip(0, len(predictor.class_names) - 1)
         labelled = example.labels != IGNORE
         labels[~labelled] = IGNORE
