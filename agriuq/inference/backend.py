@@ -64,11 +64,6 @@ class Backend(ABC):
     def shapes(self) -> Shapes:
         """The maps of the model's heads, and then any out-of-distribution scores."""
 
-    @property
-    def optional_outputs(self) -> Shapes:
-        """The same as `shapes`."""
-        return self.shapes
-
     @abstractmethod
     def run(self, tiles: Floats, members: bool = False) -> Outputs:
         """Predict on tiles `(batch, height, width, bands)` in 0–1.

@@ -75,15 +75,6 @@ class Ensemble(Backend):
 
     @full_float32
     @torch.inference_mode()
-    def __call__(self, images: Tensor) -> Tensor:
-        """Return the members' own log p `(members, batch, classes, ...)` for images in 0–1."""
-        images = self.hardware.to_device(images)
-        with self.hardware.autocast():
-            shared = self.members[0].features(images, self.shared_stages)
-            return torch.stack([member(images, shared) for member in self.members])
-
-    @full_float32
-    @torch.inference_mode()
     def run(self, tiles: Floats, members: bool = False) -> Outputs:
         """Predict on a batch of tiles, as `Backend.run` describes.
 

@@ -12,8 +12,7 @@ from agriuq.models.base import Model
 from agriuq.models.classifier import Classifier
 from agriuq.models.heads import HEADS
 from agriuq.models.pretrained import PretrainedCheckpoint
-from agriuq.models.table import FAMILIES as FAMILIES
-from agriuq.models.table import find_family
+from agriuq.models.table import FAMILIES, find_family
 from agriuq.models.vit import VIT_TYPES
 
 
@@ -36,14 +35,12 @@ def build_model(
     classes: int,
     task: Task = "segmentation",
     bands: int = 3,
-    heads: Sequence[str] | bool = (),
+    heads: Sequence[str] = (),
 ) -> Model:
     """Build the model that a config describes, with its pretrained weights and a new last layer.
 
     `heads` names its heads besides the classes, out of `HEADS`.
     """
-    if isinstance(heads, bool):
-        heads = ["uncertainty"] if heads else []
     family = find_family(config.family, task, heads)
     others = [HEADS.choose(name, "heads") for name in heads]
     channels = classes + sum(head.channels for head in others)

@@ -27,19 +27,13 @@ def training_hardware(config: Config, device: str) -> Hardware:
 
 
 def new_model(
-    config: Config,
-    report: DatasetReport,
-    run_index: int,
-    heads: Sequence[str] = (),
-    student: bool = False,
+    config: Config, report: DatasetReport, run_index: int, heads: Sequence[str] = ()
 ) -> Model:
     """Build the seeded model of one independent run, with its loss settings and no adapters."""
     torch.manual_seed(derive_seed(config.seed, SeedUse.WEIGHTS, run_index))
     weights = class_weights(config.train, report)
     classes = len(report.dataset.classes)
-    model = build_model(
-        config.model, classes, config.task, report.input_spec.channels, heads or student
-    )
+    model = build_model(config.model, classes, config.task, report.input_spec.channels, heads)
     if config.train.dice and config.task == "segmentation":
         model.class_head.losses["dice"] = config.train.dice
     if weights is not None:

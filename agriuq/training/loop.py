@@ -21,11 +21,11 @@ from agriuq.methods.objective import data_loss, draw, penalty
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import kl_weight
 from agriuq.models.base import Model
-from agriuq.models.heads import CLASSES, LossWeight, Tensors
+from agriuq.models.heads import LossWeight, Tensors
 from agriuq.progress import Advance, duration, say, warn
 from agriuq.run.weights import write_tensors
 from agriuq.seeds import SeedUse, derive_seed
-from agriuq.training.batches import TrainingImages
+from agriuq.training.batches import Batch, TrainingImages
 from agriuq.training.building import move_for_training
 from agriuq.training.checkpoint import TrainingCheckpoint
 from agriuq.training.distillation.soft_labels import DistillationDataset
@@ -127,13 +127,11 @@ class TrainingLoop:
         optimizer: torch.optim.Optimizer,
         step: int,
         rates: Sequence[float],
-        batch: tuple[Tensor, Tensors],
+        batch: Batch,
     ) -> float:
         """Take one optimiser step at those learning rates, and return the batch's data loss."""
         # Dropout and draws then depend on the step alone, and no generator's state has to be saved.
         torch.manual_seed(derive_seed(self.config.seed, SeedUse.STEP, step))
-        if isinstance(batch[1], Tensor):
-            batch = batch[0], {CLASSES: batch[1]}
         images, targets = tree_map(self.hardware.to_device, batch)
         done = (step + 1) / self.cycles[-1].steps.stop
         beta = kl_weight(self.config.method, self.images.labels, done)
@@ -183,7 +181,7 @@ class TrainingLoop:
             weight_decay=train.weight_decay,
         )
 
-    def _loader(self, model: Model, cycle: Cycle, steps: range) -> Iterable[tuple[Tensor, Tensors]]:
+    def _loader(self, model: Model, cycle: Cycle, steps: range) -> Iterable[Batch]:
         """Return this process's part of the batches of those steps."""
         if not steps:
             return []

@@ -47,6 +47,7 @@ def test_released_runs_are_exported(name, tmp_path, monkeypatch):
     assert given.shape[1] == agriuq.load(".").input_spec.bands.count
 
 
+@pytest.mark.slow
 def test_mask2former_takes_any_batch(data, models, tmp_path):
     run = agriuq.train(
         tiny.settings(data, models["mask2former"], "train.steps=2"), tmp_path / "run"

@@ -56,27 +56,33 @@ def roots(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def mask2former(models, tmp_path_factory):
+def mask2former(models, shared_folders):
     """A checkpoint whose queries find regions, as a published one's do.
 
     Random queries need more steps to settle on their pixels than a case can give. Which region is
     which class is still for the method to learn: the head is not kept.
     """
-    torch.manual_seed(0)
-    section, folder = models["mask2former"], tmp_path_factory.mktemp("mask2former")
-    network = hf.Mask2FormerForUniversalSegmentation.from_pretrained(section["weights"])
-    model = Mask2Former(network, 3, PretrainedInfo()).train()
-    optimizer = torch.optim.AdamW(model.parameters(), 0.003)
-    for step in range(80):
-        images, labels = as_batch([halves(*two, 1000 + step) for two in permutations(range(3), 2)])
-        if step % 2:
-            images, labels = images.mT, labels.mT
-        optimizer.zero_grad()
-        model.loss(images, {"classes": labels}).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
-        optimizer.step()
-    network.config.num_labels = network.class_predictor.out_features - 1
-    network.save_pretrained(folder)
+    section = models["mask2former"]
+
+    def fill(folder):
+        torch.manual_seed(0)
+        network = hf.Mask2FormerForUniversalSegmentation.from_pretrained(section["weights"])
+        model = Mask2Former(network, 3, PretrainedInfo()).train()
+        optimizer = torch.optim.AdamW(model.parameters(), 0.003)
+        for step in range(80):
+            images, labels = as_batch(
+                [halves(*two, 1000 + step) for two in permutations(range(3), 2)]
+            )
+            if step % 2:
+                images, labels = images.mT, labels.mT
+            optimizer.zero_grad()
+            model.loss(images, {"classes": labels}).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimizer.step()
+        network.config.num_labels = network.class_predictor.out_features - 1
+        network.save_pretrained(folder)
+
+    folder = shared_folders.make("finding_mask2former", fill)
     return section | {"weights": str(folder)}
 
 

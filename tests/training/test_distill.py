@@ -26,9 +26,9 @@ def distill(run, out, *options, steps=4, expect=0, model="model.shrink=1.5"):
 
 
 @pytest.fixture(scope="module")
-def student(run, tmp_path_factory):
-    distill(run, out := tmp_path_factory.mktemp("student"), "--set=train.head_lr=0.01", steps=100)
-    return out
+def student(run, shared_folders):
+    faster = "--set=train.head_lr=0.01"
+    return shared_folders.make("student", lambda out: distill(run, out, faster, steps=100))
 
 
 def test_the_loss_is_zero_at_the_teachers_values_and_blind_to_nodata():

@@ -28,7 +28,7 @@ from agriuq.progress import progress, warn
 from agriuq.run.manifest import BackboneIdentity, Teacher
 from agriuq.run.networks import read_tensors
 from agriuq.seeds import SeedUse, derive_seed
-from agriuq.training.batches import StepBatches
+from agriuq.training.batches import StepBatches, View
 
 _MEGAPIXELS, _LITE_MEGAPIXELS = 64, 20
 """The default budgets. A `lite` student trains so fast that its teacher would take most time."""
@@ -319,12 +319,7 @@ class _SoftLabelBatches(StepBatches):
         self.with_labels = soft_labels.with_labels
         self.chances = np.divide(soft_labels.areas, sum(soft_labels.areas))
 
-    def __getitem__(self, step: int) -> tuple[Tensor, dict[str, Tensor]]:
-        views = [self._view(step * self.size + slot) for slot in self.slots]
-        images = torch.from_numpy(np.stack([image for image, _ in views]))
-        return images.permute(0, 3, 1, 2), torch.utils.data.default_collate([t for _, t in views])
-
-    def _view(self, draw: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _view(self, draw: int) -> View:
         random = np.random.default_rng(derive_seed(self.seed, SeedUse.CROP, draw))
         file = self.files[random.choice(len(self.files), p=self.chances)]
         record = np.load(file, mmap_mode="r")
