@@ -169,12 +169,13 @@ def test_the_site_builds_strictly_with_its_reference(tmp_path):
     assert "12,344" in site["measurements"]
 
 
-def test_a_missing_anchor_fails_the_build(tmp_path):
+def test_a_missing_anchor_fails_the_build(tmp_path, caplog):
     docs = shutil.copytree(tiny.ROOT / "docs", tmp_path / "docs")
     (docs / "index.md").write_text("# Start\n\n[Gone](results.md#no-such-section)\n")
     folders = {"docs_dir": str(docs), "site_dir": str(tmp_path / "site")}
-    with pytest.raises(Abort, match="1 warnings"):
+    with pytest.raises(Abort):
         build(load_config(str(tiny.ROOT / "mkdocs.yml"), strict=True, **folders))
+    assert "#no-such-section" in caplog.text
 
 
 def test_the_results_page_shows_the_recorded_figures_and_no_other_table():
@@ -224,8 +225,9 @@ def test_the_python_example(data, models, tmp_path, monkeypatch, capsys):
     )
 
 
-def test_the_python_way_from_labels_to_plots(data, models, tmp_path, monkeypatch):
+def test_the_python_way_from_labels_to_plots(models, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    tiny.write_dataset(data := tmp_path / "data", {"train": 6, "val": 9, "test": 2})
     small = "train.crop=32", "train.head_lr=0.01", "method.blocks=1"
     tiny.write_config(tmp_path / "field.yaml", data, models["vit"], *small)
     image, labels = draw_field(120, 130, 502)

@@ -50,8 +50,7 @@ def save_plots_page(page: Page, file: Path, picture: Path) -> None:
     """Save a picture of a plot table's page, on which one plot is chosen."""
     page.goto(file.resolve().as_uri())
     page.click("#map", position={"x": 420, "y": 270})
-    page.mouse.move(0, 0)  # Off the map, where the wheel scrolls past the heading.
-    page.mouse.wheel(0, 45)
+    page.locator("#map").evaluate("(map) => scrollBy(0, map.getBoundingClientRect().top - 55)")
     page.wait_for_timeout(_SETTLING_MS)
     page.screenshot(path=picture, quality=_QUALITY)
 
