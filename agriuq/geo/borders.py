@@ -1,17 +1,17 @@
-"""Finding the flat border, such as a black one, that fills what was not flown of an orthomosaic.
+"""Finding what was not flown of an orthomosaic: by a nodata value, or as a flat border.
 
-Its colour alone does not tell it from a shadow or a highlight, but its place does: it runs along
-the raster's rim. So it is outlined on a sample of the whole raster, and only pixels of its colour
-within that outline are empty.
+Its colour alone does not tell a border, such as a black one, from a shadow or a highlight, but its
+place does: it runs along the raster's rim. So it is outlined on a sample of the whole raster, and
+only pixels of its colour within that outline are empty.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
 
-from agriuq.geo.nodata import could_be_brightness
 from agriuq.geo.source import Pixels, Valid
 from agriuq.geo.windows import Window
 
@@ -30,6 +30,23 @@ _RINGING_SHARE = 1 / 3
 _FAINT, _FAINT_SHARE = 6, 0.05
 """A border is noisy if that share of the pixels along it differ from it by no more than this."""
 _NEIGHBOURS = np.ones((3, 3), bool)
+_NEAR_BRIGHTEST = 1.1
+
+
+def holds_nodata(data: Pixels, values: Sequence[float | None]) -> Valid:
+    """Return where each band of `(bands, height, width)` holds its own nodata value, if any."""
+    held = np.zeros(data.shape, bool)
+    for band, value in enumerate(values):
+        if value is not None:
+            with np.errstate(over="ignore"):  # A float64 nodata value may not fit a float32 band.
+                held[band] = data[band] == value
+    return held
+
+
+def could_be_brightness(value: float, sample: Pixels) -> bool:
+    """Tell whether a band could hold `value` by being dark or saturated, given a sample of all."""
+    others = sample[np.isfinite(sample) & ~holds_nodata(sample, [value] * len(sample))]
+    return 0 <= value <= _NEAR_BRIGHTEST * float(others.max(initial=0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,7 @@
 """A flight: an orthomosaic with its date, and what recognises it under any name."""
 
+import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, lru_cache
@@ -11,10 +13,10 @@ from numpy.typing import NDArray
 from rasterio.errors import RasterioError
 
 from agriuq.dates import date_in_name, date_of
+from agriuq.digests import bytes_digest, file_digest
 from agriuq.files import file_state
-from agriuq.geo.content import content_digest
 from agriuq.geo.images import open_raster
-from agriuq.geo.raster_reading import RasterSource, unreadable
+from agriuq.geo.raster_reading import RasterSource, forget_sample, open_gdal, unreadable
 from agriuq.geo.windows import Window
 
 _PATCHES_A_SIDE, _PATCH_SIDE = 12, 16
@@ -102,3 +104,29 @@ def _read_patch(raster: RasterSource, window: Window) -> NDArray[np.float64]:
     except RasterioError as error:
         raise unreadable(raster.path, error) from error
     return np.asarray(np.nan_to_num(values.astype(float)).clip(-1e30, 1e30))
+
+
+def content_digest(path: Path) -> str:
+    """Return a digest of the bytes of all files that a raster is read from.
+
+    Those are the file, its sidecars, and the sources of a VRT at any depth. Names and times do not
+    count. A source that is no local file cannot be checked, so its raster never gets the same
+    digest twice.
+    """
+    forget_sample()
+    with open_raster(path) as raster:
+        waiting = list(raster.files)
+        has_sources = raster.dataset.driver == "VRT"
+        digests: dict[Path, bytes] = {}
+        while waiting:
+            file = waiting.pop()
+            if not file.is_file():
+                return uuid.uuid4().hex
+            if file.resolve() in digests:
+                continue
+            digests[file.resolve()] = bytes.fromhex(file_digest(file))
+            if has_sources:
+                # A sidecar, such as a world file, is no raster.
+                with suppress(RasterioError), open_gdal(file) as source:
+                    waiting += map(Path, source.files)
+    return bytes_digest(*digests.values())

@@ -84,7 +84,7 @@ def open_image(
     all bands are empty, and so is an orthomosaic's flat border.
     """
     with open_raster(path, nodata) as raster:
-        source = _stretch(raster, bands, input_spec) or _as_rgb(raster, bands, input_spec, nodata)
+        source = _stretch(raster, bands, input_spec) or _as_rgb(raster, bands, input_spec)
         if not input_spec.is_rgb and not isinstance(source, StretchedSource):
             source.warnings.append(
                 f"The model learnt from other files ({input_spec.bands.count} bands of "
@@ -99,16 +99,13 @@ def open_image(
 
 
 def _as_rgb(
-    raster: RasterSource,
-    band_numbers: Sequence[int] | None,
-    input_spec: InputSpec,
-    nodata: float | None,
+    raster: RasterSource, band_numbers: Sequence[int] | None, input_spec: InputSpec
 ) -> ImageSource:
     """Return the file as an RGB source: a photo through Pillow, anything else through GDAL."""
     if is_photo(raster) and not band_numbers:
         photo = read_photo(raster.path)
-        if nodata is not None:
-            photo.valid &= (photo.pixels != nodata).any(2)
+        if raster.given_nodata is not None:
+            photo.valid &= (photo.pixels != raster.given_nodata).any(2)
         return photo
     raster.use_colours(band_numbers, input_spec.colours_by_description)
     if not band_numbers:

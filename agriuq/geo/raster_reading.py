@@ -17,8 +17,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from agriuq.config.schema import MAX_BANDS
 from agriuq.errors import UserError, abbreviate, first_line
 from agriuq.geo.bands import described_colours, find_alpha, find_colours, find_white
-from agriuq.geo.borders import KEEP_BORDER, Border, find_borders
-from agriuq.geo.nodata import could_be_brightness, holds_nodata
+from agriuq.geo.borders import KEEP_BORDER, Border, could_be_brightness, find_borders, holds_nodata
 from agriuq.geo.projections import adopt_prj, is_local, metres_per_unit
 from agriuq.geo.source import SAMPLE_SIDE, ImageSource, Pixels, Valid
 from agriuq.geo.windows import Window
@@ -59,7 +58,7 @@ class RasterSource(ImageSource):
         self.path = path
         self.dataset = dataset
         self._read_lock = threading.Lock()
-        self._given_nodata = nodata
+        self.given_nodata = nodata
         self._file_nodata: Sequence[float | None] = dataset.nodatavals
         if not 0 < dataset.count <= MAX_BANDS or "complex" in dataset.dtypes[0]:
             dtypes = abbreviate(set(dataset.dtypes)) or "nothing"
@@ -139,7 +138,7 @@ class RasterSource(ImageSource):
         That is so without a georeference, as for a leaf on black, and in one or two bands, as for
         the ground in a height model.
         """
-        doubtful = [] if self._is_orthomosaic or self._given_nodata is not None else self._borders
+        doubtful = [] if self._is_orthomosaic or self.given_nodata is not None else self._borders
         for border in doubtful:
             if border.share:
                 return (
@@ -151,7 +150,7 @@ class RasterSource(ImageSource):
     @property
     def borders(self) -> list[Border]:
         """The flat borders that are read as nodata."""
-        return self._borders if self._is_orthomosaic and self._given_nodata != KEEP_BORDER else []
+        return self._borders if self._is_orthomosaic and self.given_nodata != KEEP_BORDER else []
 
     @property
     def _is_orthomosaic(self) -> bool:
@@ -169,14 +168,14 @@ class RasterSource(ImageSource):
     @property
     def _borders(self) -> list[Border]:
         """The flat areas along the rim, which are cached for several files."""
-        key = self._state, *self._border_bands, self._given_nodata
+        key = self._state, *self._border_bands, self.given_nodata
         borders = _known_borders.get(key)
         if borders is None:
             data, mask = self._sample
             visible, unmarked = self._visible(data, mask), self._unmarked(data)
             found = find_borders(data[self._border_bands], visible, unmarked, self.whole.shape)
             # A nodata value marks its border, but for the noise that JPEG leaves in it.
-            marks = *self._file_nodata, self._given_nodata
+            marks = *self._file_nodata, self.given_nodata
             borders = [border for border in found if border.tolerance or border.value not in marks]
             if len(_known_borders) >= _MOST_KNOWN_BORDERS:
                 _known_borders.clear()
@@ -274,7 +273,7 @@ class RasterSource(ImageSource):
         if marks:
             is_stack = self.dtype != "uint8" and len(self.tags) - (self.alpha is not None) != 3
             rules.append((self._file_nodata, is_stack or any(map(self._is_no_brightness, marks))))
-        given = self._given_nodata
+        given = self.given_nodata
         if given is not None:
             rules.append(([given] * len(self.tags), self._is_no_brightness(given)))
         return rules

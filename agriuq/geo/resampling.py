@@ -37,10 +37,10 @@ def resize_square(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
 
 
 def resize_nearest(values: NDArray[Any], shape: GridShape) -> NDArray[Any]:
-    """Resize labels or a mask `(height, width)`, by taking the value at each new pixel's centre."""
+    """Resize `(height, width, ...)`, such as labels, to the value at each new pixel's centre."""
     rows, columns = (
         ((np.arange(new) + 0.5) * old / new).astype(np.intp)
-        for old, new in zip(values.shape, shape, strict=True)
+        for old, new in zip(values.shape[:2], shape, strict=True)
     )
     return np.asarray(values[rows][:, columns])
 

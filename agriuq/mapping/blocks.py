@@ -15,8 +15,7 @@ from agriuq.calibration.conformal import Doubles, cover_sums
 from agriuq.config.schema import IGNORE
 from agriuq.errors import ClusterError
 from agriuq.files import publishing
-from agriuq.geo.chunks import StoredChunk
-from agriuq.geo.raster_writing import Chunks
+from agriuq.geo.raster_writing import Chunks, StoredChunk
 from agriuq.geo.source import ImageSource, Pixels
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.geo.windows import CHUNK_SIDE, Window

@@ -14,7 +14,7 @@ from agriuq.config.projects import CONFIG
 from agriuq.digests import bytes_digest
 from agriuq.errors import UserError, printable
 from agriuq.files import is_utf8
-from agriuq.geo.content import content_digest
+from agriuq.geo.flight import content_digest
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 
 RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence"

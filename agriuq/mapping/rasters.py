@@ -10,8 +10,8 @@ from safetensors.numpy import load
 from agriuq.calibration.conformal import as_evidence
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
-from agriuq.geo.chunks import RasterFormat
 from agriuq.geo.qgis_styles import write_class_style, write_ramp_style
+from agriuq.geo.raster_writing import RasterFormat
 from agriuq.geo.scaled_bytes import ByteScale
 from agriuq.geo.source import Pixels
 from agriuq.inference.predictor import Predictor, WindowPrediction

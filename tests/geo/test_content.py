@@ -3,7 +3,7 @@ import os
 import rasterio.shutil
 
 from agriuq.demo.field import draw_field
-from agriuq.geo.content import content_digest
+from agriuq.geo.flight import content_digest
 from tests import tiny
 
 

@@ -9,7 +9,7 @@ from rasterio.crs import CRS
 import agriuq
 from agriuq.demo.field import draw_field
 from agriuq.errors import UserError
-from agriuq.geo.content import content_digest
+from agriuq.geo.flight import content_digest
 from agriuq.geo.grid import WGS84, GeoGrid, reproject
 from agriuq.geo.images import open_raster
 from tests import tiny

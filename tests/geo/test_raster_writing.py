@@ -11,8 +11,7 @@ from rasterio.enums import Resampling
 from rio_cogeo import cog_validate
 
 from agriuq.geo import raster_writing
-from agriuq.geo.chunks import RasterFormat, StoredChunk
-from agriuq.geo.raster_writing import write_raster
+from agriuq.geo.raster_writing import RasterFormat, StoredChunk, write_raster
 from agriuq.geo.scaled_bytes import ByteScale
 from agriuq.geo.source import RgbArraySource
 from tests import tiny
