@@ -1,18 +1,73 @@
-"""Predicting on many inputs."""
+"""Predicting on many inputs: their maps or, for a classifier, the table `predictions.csv`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
-from agriuq.errors import ClusterError, UserError
-from agriuq.files import is_utf8
+from agriuq.calibration.guarantee import other_settings, require_errors
+from agriuq.errors import ClusterError, UserError, abbreviate, printable
+from agriuq.files import is_utf8, write_csv
 from agriuq.geo.flight import Flight
+from agriuq.geo.images import open_image
+from agriuq.inference.loading import LoadOptions
+from agriuq.locks import locked
 from agriuq.mapping.forecast import DiskSpaceError, announce
 from agriuq.mapping.inputs import choose_stems, require_own_stem, usable_stem
 from agriuq.mapping.mapper import Mapper, MapSummary
-from agriuq.mapping.staging import holding_maps, partial_folder
+from agriuq.mapping.staging import holding_maps, partial_folder, warn_of_outdated
 from agriuq.progress import progress, say, warn
+from agriuq.uncertainty import Prediction
+
+TABLE = "predictions.csv"
+
+
+def predict_files(
+    run: Path,
+    files: Sequence[Path],
+    out: Path,
+    options: LoadOptions,
+    *,
+    probabilities: bool,
+    compact: bool,
+    bands: Sequence[int] | None,
+    nodata: float | None,
+    level: float | None,
+    scheduler: str | None,
+) -> list[dict[str, Any]]:
+    """Write the outputs for each file, and return its summary or, for a classifier, its row."""
+    predictor = options.load(run)
+    bands = predictor.input_spec.check_band_numbers(bands)
+    for note in predictor.notes:
+        warn(note)
+    if level is not None:
+        require_errors(predictor).conformal.quantiles(level)  # Refuse before the long work.
+    local = Mapper(
+        predictor,
+        out,
+        probabilities,
+        bands,
+        level=level or Mapper.level,
+        nodata=nodata,
+        compact=compact,
+        options=options,
+    )
+    if predictor.task == "classification":
+        if scheduler is not None:
+            raise UserError(
+                f"{run} classifies whole photos, which have no blocks. Drop --scheduler."
+            )
+        with locked(out, f".{TABLE}.lock"):
+            return _classify_inputs(local, files)
+    mismatch = other_settings(predictor)
+    if mismatch:
+        warn(mismatch)
+    with on_cluster(local, scheduler) as mapper:
+        summaries = map_inputs(mapper, files)
+    for stem in summaries:
+        warn_of_outdated(out, stem)
+    return [asdict(summary) for summary in summaries.values()]
 
 
 @contextmanager
@@ -84,3 +139,63 @@ def map_inputs(
         done = [f"The other {len(summaries)} are in {mapper.out}."] if summaries else []
         raise UserError("\n".join(failures + done))
     return summaries
+
+
+def _classify_inputs(mapper: Mapper, inputs: Sequence[Path]) -> list[dict[str, object]]:
+    """Classify photos, and return the rows of the table that is written.
+
+    A bad file stops no other, and is named at the end.
+    """
+    predictor, table = mapper.predictor, mapper.out / TABLE
+    spec = predictor.input_spec
+    rows = []
+    failures = []
+    with progress("Predicting", len(inputs)) as advance:
+        for start in range(0, len(inputs), predictor.batch_size):
+            batch = inputs[start : start + predictor.batch_size]
+            squares = {}
+            for path in batch:
+                try:
+                    with open_image(path, mapper.bands, spec, mapper.nodata) as source:
+                        squares[path] = predictor.square(source, path)
+                        for warning in source.warnings:
+                            warn(f"{path}: {warning}")
+                except UserError as error:
+                    failures.append(str(error))
+            results = predictor.classify(list(squares.values())) if squares else []
+            for path, result in zip(squares, results, strict=True):
+                rows.append(_row(mapper, path, result.prediction))
+            advance(len(batch))
+    if rows:
+        write_csv(table, rows)
+    ood_files = [row["file"] for row in rows if row.get("novel")]
+    if ood_files:
+        warn(
+            f"{len(ood_files)} of {len(rows)} photos are unlike the training data "
+            "(out-of-distribution), and their classes may be wrong even where the model is sure: "
+            f"{abbreviate(ood_files, 3)}. See the column novel."
+        )
+    if failures:
+        done = [f"The other {len(rows)} are in {table}."] if rows else []
+        raise UserError("\n".join(failures + done))
+    return rows
+
+
+def _row(mapper: Mapper, path: Path, prediction: Prediction) -> dict[str, object]:
+    """Return one photo's row of the table."""
+    class_names = mapper.predictor.class_names
+    row: dict[str, object] = {
+        "file": printable(path.as_posix()),
+        "class": class_names[prediction.classes],
+    }
+    scores = {name: float(value) for name, value in prediction.bands().items()}
+    row |= {name: value for name, value in scores.items() if name != "novelty"}
+    if mapper.probabilities:
+        by_class = zip(class_names, prediction.probabilities.tolist(), strict=True)
+        row |= {f"p_{name}": probability for name, probability in by_class}
+    # These columns come last, so that the others keep their places in a run that lacks them.
+    if prediction.novel is not None:
+        row |= {"novelty": scores["novelty"], "novel": int(prediction.novel)}
+    if prediction.review is not None:
+        row["review"] = int(prediction.review)
+    return row

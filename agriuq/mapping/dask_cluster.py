@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from distributed import Client, KilledWorker, as_completed
 
@@ -67,7 +66,7 @@ class Cluster:
         shared = model, blocks, path.absolute(), mapper.bands, mapper.nodata
         tile = round(predictor.settings.tile / (predictor.input_spec.scale or 1))
         futures = [
-            self.client.submit(_try_block, *shared, window, pure=False)
+            self.client.submit(_do_block, *shared, window, pure=False)
             for window in self._divide(missing, max(threads, 1), tile)
         ]
         try:
@@ -115,17 +114,6 @@ def connect(address: str) -> Iterator[Cluster]:
         yield Cluster(client)
 
 
-def _try_block(*job: Any) -> Window | UserError:
-    """Run `_do_block` on a worker, and return a `UserError` instead of raising it.
-
-    The error is rebuilt without its cause, since Dask cannot serialise an exception from GDAL.
-    """
-    try:
-        return _do_block(*job)
-    except UserError as error:
-        return type(error)(str(error))
-
-
 def _do_block(
     model: _PredictorSpec,
     blocks: BlockStore,
@@ -133,19 +121,25 @@ def _do_block(
     bands: Sequence[int] | None,
     nodata: float | None,
     window: Window,
-) -> Window:
-    """Predict and save one window of an input on a worker, and return the window."""
+) -> Window | UserError:
+    """Predict and save one window of an input on a worker, and return it or the `UserError`.
+
+    The error is rebuilt without its cause, since Dask cannot serialise an exception from GDAL.
+    """
     for needed in (model.run, path, blocks.folder / JOB):
         if not needed.exists():
-            raise ClusterError(
+            return ClusterError(
                 f"A worker does not see {needed}. The run, the input and --out must lie on storage "
                 "that all machines have under the same path."
             )
-    with _loading:
-        predictor = _load(model)
-    with open_image(path, bands, predictor.input_spec, nodata) as source:
-        for _ in blocks.fill(predictor, source, window):
-            pass
+    try:
+        with _loading:
+            predictor = _load(model)
+        with open_image(path, bands, predictor.input_spec, nodata) as source:
+            for _ in blocks.fill(predictor, source, window):
+                pass
+    except UserError as error:
+        return type(error)(str(error))
     return window
 
 

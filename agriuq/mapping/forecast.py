@@ -156,16 +156,14 @@ def _random_tiles(source: ImageSource, tile: int, count: int) -> MemorySource | 
     places = np.flatnonzero(sample)
     if not len(places):
         return None
+    shape = source.whole.shape
+    reach = np.maximum(np.subtract(shape, tile), 0)
     tiles = []
     for place in np.random.default_rng(0).choice(places, count):
-        centre = (
-            (np.array(divmod(place, sample.shape[1])) + 0.5) / sample.shape * source.whole.shape
-        )
-        reach = np.maximum(np.subtract(source.whole.shape, tile), 0)
+        centre = (np.array(divmod(place, sample.shape[1])) + 0.5) / sample.shape * shape
         top, left = (centre - tile / 2).clip(0, reach).astype(int).tolist()
-        pixels, valid = source.read_uint8(
-            source.whole.intersection(Window(top, left, top + tile, left + tile))
-        )
+        window = Window(top, left, top + tile, left + tile).intersection(source.whole)
+        pixels, valid = source.read_uint8(window)
         padding = [(0, tile - side) for side in valid.shape]
         tiles.append(
             (np.pad(pixels, [*padding, (0, 0)], "symmetric"), np.pad(valid, padding, "symmetric"))
@@ -183,9 +181,9 @@ def _student_advice(mapper: Mapper, path: Path) -> str:
         distill += ["--bands", ",".join(map(str, mapper.bands))]
     if mapper.nodata is not None:
         distill.append(f"--nodata={mapper.nodata!r}")
-    commands = (
-        [distill, ["agriuq", "calibrate", student]] if mapper.predictor.calibration else [distill]
-    )
+    commands = [distill]
+    if mapper.predictor.calibration:
+        commands.append(["agriuq", "calibrate", student])
     lines = [f"  {command_line(*command)}" for command in commands]
     return "\n".join(
         [

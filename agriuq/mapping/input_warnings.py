@@ -70,9 +70,8 @@ def _novel_part_warnings(
     # Half a window of ground is needed, so that a few pixels at a border do not decide.
     shares = _window_sums(novelty > 1, rows, columns) / valid.clip(side**2 / 2)
     top, left = np.unravel_index(shares.argmax(), shares.shape)
-    if shares[top, left] <= min(
-        _PART_FACTOR * fit.warning_fraction, (1 + fit.warning_fraction) / 2
-    ):
+    limit = min(_PART_FACTOR * fit.warning_fraction, (1 + fit.warning_fraction) / 2)
+    if shares[top, left] <= limit:
         return
     x, y = thumbnails.step * (left + columns / 2), thumbnails.step * (top + rows / 2)
     place = f"column {x:.0f}, row {y:.0f}"
@@ -94,11 +93,8 @@ def _window_sums(mask: Pixels, rows: int, columns: int) -> Pixels:
 
 def _gsd_warnings(predictor: Predictor, source: ImageSource) -> Iterator[str]:
     """Yield a warning if the input's GSD harms its maps, with or without resampling."""
-    spec, gsd, known_gsd = (
-        predictor.input_spec,
-        source.ground_resolution,
-        predictor.ground_resolution,
-    )
+    spec = predictor.input_spec
+    gsd, known_gsd = source.ground_resolution, predictor.ground_resolution
     if not (gsd and known_gsd):
         return
     if spec.scale and spec.ground_resolution and predictor.resample:

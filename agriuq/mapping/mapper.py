@@ -29,10 +29,9 @@ from agriuq.inference.predictor import Predictor
 from agriuq.mapping.blocks import BlockStore, MapTotals, SavedMaps
 from agriuq.mapping.input_warnings import input_notices, input_warnings
 from agriuq.mapping.inputs import PREVIEW, RASTERS, SUMMARY, source_name
-from agriuq.mapping.outdated import write_outdated_notes
 from agriuq.mapping.preview import draw_preview
 from agriuq.mapping.rasters import Formats, raster_formats, write_styles
-from agriuq.mapping.staging import JOB, staging
+from agriuq.mapping.staging import JOB, staging, write_outdated_notes
 from agriuq.progress import Advance, say
 from agriuq.run.manifest import Manifest
 

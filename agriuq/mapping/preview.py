@@ -16,6 +16,7 @@ from PIL import Image, ImageDraw, ImageFont
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
 from agriuq.geo.photos import without_pixel_limit
+from agriuq.geo.resampling import resize_nearest
 from agriuq.geo.source import ImageSource, Pixels, visible
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.predictor import Predictor
@@ -93,8 +94,8 @@ def draw_preview(
     longest = max(source.height, source.width)
     side = int(np.clip(longest / 2, *_SIDES))
     height, width = (max(1, round(length * side / longest)) for length in source.whole.shape)
-    maps = {name: _resampled(thumbnails[name], height, width) for name in thumbnails}
-    image = visible(source.as_uint8(_resampled(source.sample()[0], height, width))).copy()
+    maps = {name: resize_nearest(thumbnails[name], (height, width)) for name in thumbnails}
+    image = visible(source.as_uint8(resize_nearest(source.sample()[0], (height, width)))).copy()
     image[maps["classes"] == IGNORE] = NODATA_GREY
     rows = _subplots(title, image, maps, classes)
 
@@ -174,11 +175,3 @@ def _write(pen: ImageDraw.ImageDraw, x: int, y: int, text: str) -> None:
 def _font() -> ImageFont.FreeTypeFont:
     """Return the font of the reports' figures, which has far more letters than Pillow's own."""
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 15)
-
-
-def _resampled(values: Pixels, height: int, width: int) -> Pixels:
-    """Resample `(rows, columns, ...)` to that size, by the nearest neighbour."""
-    for axis, count in enumerate((height, width)):
-        centres = (np.arange(count) + 0.5) * values.shape[axis] / count
-        values = values.take(centres.astype(int), axis)
-    return values

@@ -1,4 +1,4 @@
-"""The lock on an input's maps, and the hidden folder in which they are built and resumed."""
+"""Replacing an input's maps: their lock, their hidden folder, and notes on what they outdate."""
 
 import json
 import shutil
@@ -13,10 +13,13 @@ from agriuq.files import publishing, write_text
 from agriuq.geo.qgis_styles import is_users_style
 from agriuq.locks import locked
 from agriuq.mapping.inputs import PREVIEW, RASTERS, SUMMARY
-from agriuq.progress import say
+from agriuq.progress import say, warn
 
 JOB = "job.json"
 _SECONDS_BETWEEN_TRIES = 0.2
+OUTDATED = "_outdated.txt"
+"""The ending of a note, after `<stem>_<command>`. Repeating that command removes the note."""
+_COMMANDS = "plots", "spray", "scout"
 
 
 @contextmanager
@@ -85,3 +88,24 @@ def _earlier_maps(out: Path, stem: str) -> list[Path]:
     rasters = [f"{kind}.{end}" for kind in RASTERS for end in ("tif", "qml", "tif.aux.xml")]
     files = [out / f"{stem}_{name}" for name in (SUMMARY, PREVIEW, *rasters)]
     return [file for file in files if not (file.suffix == ".qml" and is_users_style(file))]
+
+
+def write_outdated_notes(folder: Path, out: Path, stem: str) -> None:
+    """Write a note among an input's new maps in `folder`, for each command with files in `out`."""
+    for command in _COMMANDS:
+        if (out / f"{stem}_{command}.html").exists():
+            write_text(folder / f"{command}{OUTDATED}", _note(stem, command) + "\n")
+
+
+def warn_of_outdated(out: Path, stem: str) -> None:
+    """Warn of each command whose files for that stem have such a note."""
+    for command in _COMMANDS:
+        if all((out / f"{stem}_{command}{ending}").exists() for ending in (".html", OUTDATED)):
+            warn(f"In {out}, {_note(stem, command)}")
+
+
+def _note(stem: str, command: str) -> str:
+    return (
+        f"{stem}_{command}.* were made from earlier maps, of another run, input or settings. "
+        f"Repeat agriuq {command}, or delete them."
+    )
