@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, Task
-from agriuq.datasets.instances import CROWD as CROWD
 from agriuq.datasets.instances import Instances
 from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
@@ -189,7 +188,6 @@ class Sample:
     """A reader of the strokes and the draft apart, where those make up the labels."""
     read_strokes: Callable[[], Labels] | None = None
     """A reader of the strokes alone, which does not compute the draft."""
-    read_instances: Callable[[], Any] | None = None
     window: Window | None = None
     """The sample's block of an orthomosaic, or None if it is the whole image."""
     input_spec: InputSpec = RGB_INPUT
@@ -206,8 +204,6 @@ class Sample:
     def read_all_labels(self) -> SampleLabels:
         """Read the class indices and the instances, without the image."""
         found = self.read()
-        if self.read_instances and not isinstance(found, SampleLabels):
-            return SampleLabels(found, Instances.of(self.read_instances(), np.zeros((0, 2)), []))
         return found if isinstance(found, SampleLabels) else SampleLabels(found, None)
 
     def read_labels(self) -> Labels:

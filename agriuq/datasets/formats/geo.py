@@ -86,7 +86,6 @@ class LabelledMosaic:
                 name=f"{self.files.orthomosaic.name} x{window.left} y{window.top}",
                 image=self.files.orthomosaic,
                 read=partial(self.rasteriser.read, window),
-                read_instances=partial(self.rasteriser.instances, window),
                 label_file=self.files.labels[0].file,
                 window=window,
                 # What the outline cuts off a block is ignored, but the rest is labelled throughout.

@@ -15,7 +15,7 @@ from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.digests import file_digest
 from agriuq.errors import UserError
 from agriuq.files import file_state, write_json
-from agriuq.geo.flight import PixelSample as PixelSample
+from agriuq.geo.flight import PixelSample
 
 _MOSAIC = "orthomosaic"
 """The name of an orthomosaic in the record, which lets its file be renamed."""

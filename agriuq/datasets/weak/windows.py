@@ -314,7 +314,6 @@ def _read_polygons(
                 name=f"window {window.number}",
                 image=mosaic,
                 read=partial(rasteriser.read, window.window),
-                read_instances=partial(rasteriser.instances, window.window),
                 label_file=file,
                 window=window.window,
                 kind="dense",
