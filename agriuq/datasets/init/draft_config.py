@@ -30,7 +30,7 @@ from agriuq.datasets.splits import draft_notes, seeded_subset
 from agriuq.datasets.stroke_masks import find_stroke_masks
 from agriuq.datasets.unlabelled import has_blank_mask, unlabelled_note
 from agriuq.errors import UserError
-from agriuq.geo.band_files import require_stacked
+from agriuq.geo.band_roles import require_stacked
 from agriuq.geo.images import list_images
 
 _ADVICE = {

@@ -20,7 +20,7 @@ from agriuq.datasets.init.mask_folders import find_masks, no_masks_message
 from agriuq.datasets.looks import Look, is_named_as_previews, look_of
 from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
-from agriuq.geo.band_files import require_stacked
+from agriuq.geo.band_roles import require_stacked
 from agriuq.geo.images import list_files, list_images
 from agriuq.geo.vector_reading import VECTOR_SUFFIXES
 

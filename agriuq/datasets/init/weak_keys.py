@@ -14,7 +14,7 @@ from agriuq.datasets.weak.draft import Draft
 from agriuq.datasets.weak.reading import WeakField
 from agriuq.datasets.weak.strokes import has_strokes, labelme_has_strokes
 from agriuq.errors import UserError, abbreviate
-from agriuq.geo.band_files import require_stacked
+from agriuq.geo.band_roles import require_stacked
 from agriuq.geo.images import is_photo, list_images, open_raster
 from agriuq.geo.vector_reading import VECTOR_SUFFIXES
 
