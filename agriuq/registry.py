@@ -20,10 +20,10 @@ class Registry(Mapping[str, T]):
         self.kind = kind
         self._entries: dict[str, T] = {}
         for name, entry in entries.items():
-            self.register(name, entry)
+            self[name] = entry
 
-    def register(self, name: str, entry: T) -> None:
-        """Add an entry. A name is never taken over, because saved runs rely on its meaning."""
+    def __setitem__(self, name: str, entry: T) -> None:
+        """Register an entry. A name is never taken over, since saved runs rely on its meaning."""
         if name in self:
             raise UserError(f"There is already a {self.kind} {name}. Choose another name.")
         self._entries[name] = entry

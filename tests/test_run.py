@@ -15,7 +15,7 @@ from agriuq.calibration.plot_size import cover_quantiles
 from agriuq.counting.splitting import Splitting
 from agriuq.demo.field import draw_field
 from agriuq.field.spray.threshold import spray_threshold
-from agriuq.geo.content import content_digest
+from agriuq.geo.flight import content_digest
 from agriuq.geo.images import open_image
 from agriuq.run.saved_run import Run
 from agriuq.training.train import train

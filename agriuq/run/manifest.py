@@ -43,8 +43,6 @@ class NoveltyFit(Weights, frozen=True):
 
     tile: int
     """The side of the tiles that it was fitted on, in pixels."""
-    longest_side: int | None = None
-    """In a fit that saw no whole tile, the longest side of any validation image."""
     threshold: float = Field(gt=0)
     """The distance that 1% of the validation pixels exceed."""
     warning_fraction: float

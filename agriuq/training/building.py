@@ -3,10 +3,13 @@
 import time
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from agriuq.config.schema import Config
+from agriuq.config.schema import Config, TrainConfig
 from agriuq.datasets.check.checks import DatasetReport
+from agriuq.errors import UserError, suggest
 from agriuq.hardware import Hardware, choose_hardware, keeping_random_state
 from agriuq.inference.attention import swap_attention
 from agriuq.methods.members import prepare
@@ -16,7 +19,8 @@ from agriuq.models.families import build_model
 from agriuq.models.heads import CLASSES
 from agriuq.models.table import FAMILIES
 from agriuq.seeds import SeedUse, derive_seed
-from agriuq.training.class_weights import class_weights
+
+_WIDEST_RATIO = 50
 
 
 def training_hardware(config: Config, device: str) -> Hardware:
@@ -76,3 +80,25 @@ def seconds_per_step(config: Config, report: DatasetReport, hardware: Hardware) 
         loss.backward()
         loss.item()  # This waits for a GPU.
     return time.perf_counter() - began
+
+
+def class_weights(config: TrainConfig, report: DatasetReport) -> Tensor | None:
+    """Return each class's weight in the loss, `(classes,)`, or None if the config sets none.
+
+    They are scaled so that the training labels' mean weight is 1, and the learning rates still
+    suit.
+    """
+    if config.class_weights is None:
+        return None
+    names = [entry.name for entry in report.dataset.classes]
+    counts = report.counts["train"].sum(0)
+    if config.class_weights == "balanced":
+        weights = 1 / np.maximum(counts, counts.max() / _WIDEST_RATIO)
+    else:
+        for name in config.class_weights:
+            if name not in names:
+                raise UserError(
+                    f"train.class_weights: there is no class {name}. {suggest(name, names)}"
+                )
+        weights = np.array([config.class_weights.get(name, 1) for name in names])
+    return torch.tensor(weights / np.average(weights, weights=counts), dtype=torch.float32)

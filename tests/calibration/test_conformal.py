@@ -14,7 +14,7 @@ from agriuq.calibration.conformal import (
     cover_interval,
     cover_sums,
 )
-from agriuq.calibration.outliers import outlier_notes
+from agriuq.calibration.validation import outlier_notes
 from agriuq.errors import UserError
 from agriuq.field.spray.threshold import measured_miss, spray_threshold
 

@@ -14,7 +14,7 @@ def test_one_entry_adds_a_format(tmp_path, monkeypatch):
         return Dataset([], {UNSPLIT: [Sample("a", root / config.images, None, root)]})
 
     monkeypatch.setattr(FORMATS, "_entries", dict(FORMATS))
-    FORMATS.register("mine", LabelFormat(read, ["images"]))
+    FORMATS["mine"] = LabelFormat(read, ["images"])
     keys = {"root": str(tmp_path), "format": "mine", "images": "a.png"}
     (sample,) = scan_dataset(DataConfig(**keys, nodata=7)).samples
     assert (sample.image, sample.nodata) == (tmp_path / "a.png", 7)

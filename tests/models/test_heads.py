@@ -57,7 +57,7 @@ def trained(data, models, tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as registry:
         registry.setattr(HEADS, "_entries", dict(HEADS))
-        HEADS.register("colours", Colours())
+        HEADS["colours"] = Colours()
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(LabelledBatches, "_view", with_shares)
             patch.setattr(training, "new_model", with_head)
@@ -121,7 +121,7 @@ def test_a_head_that_is_unknown_or_would_stay_untrained_is_refused(models):
 
 def test_a_registered_loss_counts_by_its_factor(models, monkeypatch):
     monkeypatch.setattr(LOSSES, "_entries", dict(LOSSES))
-    LOSSES.register("soil", lambda log_p, *_: log_p[:, 0].mean())
+    LOSSES["soil"] = lambda log_p, *_: log_p[:, 0].mean()
     model = build_model(tiny.config("unused", models["vit"]).model, 3).eval()
     model.class_head.losses["soil"] = 0.5
     images, labels = torch.rand(2, 3, 28, 28), torch.randint(3, (2, 28, 28))

@@ -10,7 +10,7 @@ from agriuq.datasets.check.checks import check_dataset
 from agriuq.models.families import build_model
 from agriuq.models.losses import dice_loss
 from agriuq.training.batches import LabelledBatches, TrainingImages
-from agriuq.training.class_weights import class_weights
+from agriuq.training.building import class_weights
 from agriuq.training.image_cache import ImageCache
 from agriuq.training.train import train
 from tests import tiny
