@@ -18,7 +18,7 @@ from benchmarks.label_page import (
     launch_chromium,
     serving,
 )
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import FloatRect, Page, sync_playwright
 from results import DOCS
 from scipy import ndimage
 
@@ -30,6 +30,7 @@ from agriuq.labelling.project_config import complete_settings, project_settings
 from agriuq.labelling.stroke_files import as_line
 
 _QUALITY = 70
+_MAP_AND_FIGURES = FloatRect(x=40, y=0, width=1020, height=612)
 _SETTLING_MS = 1500
 """The time that a map gets to finish zooming and fading in."""
 _STROKES_PER_CLASS = 25
@@ -50,9 +51,9 @@ def save_plots_page(page: Page, file: Path, picture: Path) -> None:
     """Save a picture of a plot table's page, on which one plot is chosen."""
     page.goto(file.resolve().as_uri())
     page.click("#map", position={"x": 420, "y": 270})
-    page.locator("#map").evaluate("(map) => scrollBy(0, map.getBoundingClientRect().top - 55)")
+    page.locator("#map").evaluate("(map) => scrollBy(0, map.getBoundingClientRect().top - 40)")
     page.wait_for_timeout(_SETTLING_MS)
-    page.screenshot(path=picture, quality=_QUALITY)
+    page.screenshot(path=picture, quality=_QUALITY, clip=_MAP_AND_FIGURES)
 
 
 def save_label_page(page: Page, mosaic: Path, picture: Path) -> None:
