@@ -89,7 +89,8 @@ def test_a_calibration_without_pixel_counts_promises_only_the_mean(assured, smal
     ids=["recorded", "released"],
 )
 def test_spray_predicts_as_the_calibration_did(assured, recorded, other, used, small, tmp_path):
-    run, own = edited(assured, tmp_path, recorded), agriuq.load(assured).settings
+    run = edited(assured, tmp_path, recorded, **({} if used else {"format_version": 1}))
+    own = agriuq.load(assured).settings
     said = tiny.cli("predict", run, small, "--out", tmp_path / "o", *other)
     assert "There is no interval" in said.out and "calibrated with --" in said.err
     summary = tiny.read_json(tmp_path / "o/f_summary.json")

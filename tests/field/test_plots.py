@@ -19,6 +19,7 @@ from agriuq.demo.field import draw_field
 from agriuq.geo.photos import read_photo
 from agriuq.inference.predictor import Predictor
 from tests import tiny
+from tests.margins import largest_use
 
 PLAIN = shapely.box(100, 60, 196, 140)
 RING = shapely.box(60, 20, 280, 150).difference(shapely.Point(150, 90).buffer(40))
@@ -84,8 +85,7 @@ def test_cover_and_area_agree_with_a_direct_count(assured, mosaic, out, tmp_path
     ends = [[numbers(row, [c + end for c in COVERS]) for row in rows[:3]] for end in ENDS]
     low, high = np.array(ends)
     true = np.array([count(draw_field(240, 300, 500)[1], shape) for shape in shapes[:3]])
-    # Each true cover lies in its interval, and not all of them near its middle.
-    assert 0.5 < np.max(np.abs(2 * true - low - high) / (high - low)) <= 1
+    assert ((low <= true) & (true <= high)).all() and largest_use(true, low, high) > 0.5
     assert "size" in rows[3]["flags"] and rows[3]["crop_cover_low"] == ""
     meta, _, saved, columns = pyogrio.raw.read(out / "f_plots.gpkg")
     assert list(meta["fields"]) == list(rows[0]) and CRS.from_user_input(meta["crs"]) == crs

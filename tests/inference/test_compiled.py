@@ -104,7 +104,7 @@ def test_the_cache_survives_damage_and_no_room_and_drops_the_oldest(run, graphs,
         monkeypatch.setenv("AGRIUQ_CACHE", str(next(graphs.iterdir())))  # No folder.
 
 
-def test_a_read_only_cache_is_used(run, graphs, monkeypatch):
+def test_a_read_only_cache_is_used(run, monkeypatch):
     def refuse(*_):
         raise PermissionError
 
