@@ -1,13 +1,24 @@
-"""Finding copies of an image by its thumbnail, even if resized, saved again, flipped or turned."""
+"""Finding copies of an image by its thumbnail, even if resized, saved again, flipped or turned.
 
-from collections.abc import Sequence
+An orthomosaic that was cut, extended or resampled has another grid, so none of its blocks is a copy
+of a training block, although they show the same pixels. Their footprints on the ground tell that.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import uniform_filter
 
+from agriuq.datasets.base import Sample
+from agriuq.geo.grid import WGS84, GeoGrid, Shapes, apply_affine, reproject, window_box
+from agriuq.geo.images import open_raster
 from agriuq.geo.source import Pixels, visible
+from agriuq.geo.windows import Window
 
 _SIDE = 32
 """The side of a thumbnail in pixels."""
@@ -18,6 +29,7 @@ _MIN_DETAILED_SHARE = 0.05
 _MIN_SIMILARITY = 0.8
 """The cosine similarity of two signatures above which they show the same photo."""
 _COMPARED_AT_ONCE = 256
+_COMPARED_BLOCKS = 10
 
 
 def thumbnail(pixels: Pixels) -> bytes:
@@ -64,3 +76,52 @@ def _signatures(thumbnails: Sequence[bytes]) -> NDArray[np.float32]:
     detail[(abs(contrast) > _NOISE).mean((1, 2)) < _MIN_DETAILED_SHARE] = 0
     lengths = np.linalg.norm(detail, axis=(1, 2), keepdims=True)
     return np.asarray(detail / np.maximum(lengths, 1), np.float32)
+
+
+def footprint(sample: Sample) -> str | None:
+    """Return a block's outline on the ground as WKT in WGS 84, or None if it has none."""
+    grid = _grid(sample.image) if sample.window else None
+    if not (grid and sample.window):
+        return None
+    (outline,) = grid.to_crs(np.array([window_box(sample.window)]), WGS84)
+    return None if outline.is_empty else str(shapely.to_wkt(outline, rounding_precision=10))
+
+
+def find_overlaps(blocks: Sequence[Sample], originals: Mapping[str, bytes]) -> dict[Sample, str]:
+    """Return the blocks of one orthomosaic that share pixels with an original, each with its key.
+
+    `originals` holds thumbnails by their `footprint`. Another flight over the same ground shows
+    other pixels there, and so shares none.
+    """
+    grid = _grid(blocks[0].image) if blocks and originals else None
+    if not grid:
+        return {}
+    keys = list(originals)
+    outlines = apply_affine(~grid.transform, reproject(shapely.from_wkt(keys), WGS84, grid.crs))
+    # Half a pixel less all round, so that touching only the border does not count.
+    boxes = shapely.buffer([window_box(block.window) for block in blocks if block.window], -0.5)
+    pairs = shapely.STRtree(outlines).query(boxes, predicate="intersects").T
+    if not len(pairs) or not _shows(blocks[0], grid, outlines, list(originals.values())):
+        return {}
+    return {blocks[block]: keys[original] for block, original in pairs}
+
+
+def _shows(block: Sample, grid: GeoGrid, outlines: Shapes, thumbnails: Sequence[bytes]) -> bool:
+    """Tell whether a block's orthomosaic shows one of the thumbnails within its outline."""
+    whole = shapely.box(-0.5, -0.5, grid.width + 0.5, grid.height + 0.5)
+    inside = np.flatnonzero(shapely.contains(whole, outlines))
+    for position in inside[:: max(len(inside) // _COMPARED_BLOCKS, 1)]:
+        left, top, right, bottom = (round(edge) for edge in outlines[position].bounds)
+        window = Window(top, left, min(bottom, grid.height), min(right, grid.width))
+        if window.area:
+            blank = np.zeros(window.shape, np.uint8)
+            pixels = replace(block, window=window, read=blank.copy).load().pixels
+            if find_similar([thumbnail(pixels)], [thumbnails[position]]) == [0]:
+                return True
+    return False
+
+
+def _grid(path: Path) -> GeoGrid | None:
+    with open_raster(path) as raster:
+        dataset = raster.dataset
+        return GeoGrid(dataset.crs, dataset.transform, *dataset.shape) if dataset.crs else None

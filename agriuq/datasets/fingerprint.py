@@ -1,18 +1,28 @@
-"""A dataset's fingerprint: the sizes of its images and of the objects that are labelled in them."""
+"""A dataset's fingerprint: the sizes of its images, and its objects' sizes and colours."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Labels, Sample
+from agriuq.datasets.base import Example, Labels, Sample
 from agriuq.errors import UserError
 
 _MOST_IMAGES, _FEWEST_IMAGES, _MOST_PIXELS = 200, 8, 100e6
+_SEARCHED_PIXELS, _KEPT_PIXELS = 500_000, 32
+"""How many pixels of an image are looked at, and how many of each class are kept."""
+_BLACK_OFFSET = 8
+"""What is added to a band before its logarithm, so that the noise in a shadow is not a colour."""
+_FEWEST_COLOURS, _LEAST_SEPARATION = 8, 2
+"""What two classes need for colour to tell them apart: examples, and deviations between them."""
+
+_Colours = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -63,3 +73,73 @@ def count_labels(labels: Labels, classes: int) -> NDArray[np.int64]:
     """Return how many pixels, or photos, each class has."""
     # Pillow counts bytes as they are, where NumPy would first widen each to 64 bits.
     return np.array(Image.fromarray(np.atleast_2d(labels)).histogram()[:classes], np.int64)
+
+
+@dataclass(frozen=True)
+class ColourPair:
+    """Two classes that colour tells apart."""
+
+    distance: float
+    """The distance between their median colours, in logarithms of the bands."""
+    labels: tuple[int, int]
+
+
+class ClassColours:
+    """An accumulator of each class's colours, which tell whether the labels are about colour."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = set(names)
+        self._by_image: dict[str, dict[int, _Colours]] = {}
+        self._has_background = True
+
+    def add(self, sample: Sample, example: Example) -> None:
+        """Keep some pixels of each class, or a classified photo's mean. Threads may call this."""
+        if sample.name not in self._names:
+            return
+        step = math.ceil(math.sqrt(example.valid.size / _SEARCHED_PIXELS))
+        pixels = example.pixels[::step, ::step]
+        if example.task == "classification":
+            self._has_background = False
+            found = {int(example.labels): pixels[example.valid[::step, ::step]].mean(0)[None]}
+        else:
+            labels, found = example.labels[::step, ::step], {}
+            for label in np.flatnonzero(np.bincount(labels.ravel())[:IGNORE]).tolist():
+                rows, columns = np.nonzero(labels == label)
+                kept = slice(None, None, math.ceil(len(rows) / _KEPT_PIXELS))
+                found[label] = pixels[rows[kept], columns[kept]]
+        self._by_image[sample.name] = {label: _chroma(own) for label, own in found.items()}
+
+    def closest_pair(self) -> ColourPair | None:
+        """Return the nearest two classes that colour tells apart, if there are any.
+
+        A class that is greener than the background does not pair with it. That is a plant on soil,
+        which its shape gives away in any light.
+        """
+        parts: dict[int, list[_Colours]] = {}
+        for _, found in sorted(self._by_image.items()):
+            for label, own in found.items():
+                parts.setdefault(label, []).append(own)
+        joined = {label: np.concatenate(own) for label, own in sorted(parts.items())}
+        colours = {label: own for label, own in joined.items() if len(own) >= _FEWEST_COLOURS}
+        medians = {label: np.median(own, 0) for label, own in colours.items()}
+        pairs = []
+        for one, other in combinations(colours, 2):
+            difference = medians[other] - medians[one]
+            distance = float(np.linalg.norm(difference))
+            if not distance or (one == 0 and self._has_background and _is_greener(difference)):
+                continue
+            spreads = [np.var(colours[label] @ difference / distance) for label in (one, other)]
+            if distance >= _LEAST_SEPARATION * np.sqrt(np.mean(spreads)):
+                pairs.append(ColourPair(distance, (one, other)))
+        return min(pairs, key=lambda pair: pair.distance, default=None)
+
+
+def _chroma(pixels: NDArray[np.number]) -> _Colours:
+    """Return colours `(pixels, bands)` without their brightness, so that a cast adds to them."""
+    logs = np.log(pixels.astype(np.float32) + _BLACK_OFFSET)
+    return np.asarray(logs - logs.mean(1, keepdims=True))
+
+
+def _is_greener(difference: _Colours) -> bool:
+    """Tell whether a difference in colour has more green, or any further band, than red."""
+    return bool(max([difference[1], *difference[3:]]) > difference[0])

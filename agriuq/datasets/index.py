@@ -9,11 +9,10 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from agriuq.datasets.base import SPLITS, Example, LabelKind, Sample
-from agriuq.datasets.duplicates import find_similar, is_blank, thumbnail
-from agriuq.datasets.footprints import footprint
-from agriuq.datasets.groups import group_of
+from agriuq.datasets.duplicates import find_similar, footprint, is_blank, thumbnail
 from agriuq.datasets.instances import Instances
 from agriuq.datasets.sparse_labels import label_kind
+from agriuq.datasets.splits import group_of
 from agriuq.digests import bytes_digest
 from agriuq.errors import UserError
 from agriuq.geo.source import Pixels

@@ -1,19 +1,24 @@
-"""Opening a dataset by its label format."""
+"""Opening a dataset by its label format, and leaving out what its config holds out."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import UNSPLIT, Dataset, Sample
+import numpy as np
+from numpy.typing import NDArray
+
+from agriuq.config.schema import IGNORE, DataConfig, Task
+from agriuq.datasets.base import UNSPLIT, Dataset, Sample, SampleLabels
 from agriuq.datasets.formats.table import FORMATS, LabelFormat
-from agriuq.datasets.groups import group
-from agriuq.datasets.held_out import hold_out
+from agriuq.datasets.instances import Instances
 from agriuq.datasets.messages import join_messages
-from agriuq.datasets.unlabelled import without_blank_masks
+from agriuq.datasets.sparse_labels import without_blank_masks
+from agriuq.datasets.splits import regroup
 from agriuq.datasets.weak import reading as weak
 from agriuq.datasets.weak.blocks import find_images
 from agriuq.datasets.weak.windows import list_windows, outside_windows, read_windows, skipped_notes
-from agriuq.errors import UserError
+from agriuq.errors import UserError, suggest
 
 
 def open_dataset(config: DataConfig) -> Dataset:
@@ -50,7 +55,7 @@ def scan_dataset(config: DataConfig) -> Dataset:
         dataset = without_blank_masks(dataset)
     dataset = dataset.with_fields(nodata=config.nodata, ground_resolution=config.ground_resolution)
     if config.group:
-        dataset = group(dataset, config.group)
+        dataset = regroup(dataset, config.group)
     if config.held_out:
         return hold_out(dataset, config.held_out, config.task)
     return dataset
@@ -113,3 +118,50 @@ def find_root(config: DataConfig) -> Path:
             "Put the dataset there, or give its place with --set data.root=FOLDER."
         )
     return root
+
+
+def hold_out(dataset: Dataset, names: Sequence[str], task: Task) -> Dataset:
+    """Return the dataset without the named classes, and with the others renumbered.
+
+    They are held out to test out-of-distribution (OOD) detection. In segmentation their pixels
+    become ignored. In classification their photos move to `Dataset.held_out`.
+    """
+    class_names = [entry.name for entry in dataset.classes]
+    for name in names:
+        if name not in class_names:
+            raise UserError(
+                f"data.held_out: there is no class {name}. {suggest(name, class_names)}"
+            )
+    kept = [index for index, name in enumerate(class_names) if name not in names]
+    if len(kept) < 2:
+        raise UserError("data.held_out leaves fewer than two classes to learn. Hold out fewer.")
+    # Both lookup tables are indexed by the original label.
+    new_labels = np.full(IGNORE + 1, IGNORE, np.uint8)
+    new_labels[kept] = range(len(kept))
+    is_held_out = np.zeros(IGNORE + 1, bool)
+    is_held_out[[class_names.index(name) for name in names]] = True
+
+    def read_kept(sample: Sample) -> SampleLabels:
+        found = sample.read_all_labels()
+        instances = found.instances
+        if instances:
+            instances = Instances.of(
+                instances.mask, instances.points, new_labels[instances.classes]
+            )
+        return SampleLabels(np.asarray(new_labels[found.labels]), instances)
+
+    def read_held_out(sample: Sample) -> NDArray[np.bool_]:
+        return np.asarray(is_held_out[sample.read_labels()])
+
+    splits: dict[str, list[Sample]] = {}
+    set_aside: list[Sample] = []
+    for split, samples in dataset.splits.items():
+        for sample in samples:
+            if task == "classification" and read_held_out(sample):
+                set_aside.append(sample)
+            else:
+                read, read_mask = partial(read_kept, sample), partial(read_held_out, sample)
+                relabelled = replace(sample, read=read, read_held_out=read_mask)
+                splits.setdefault(split, []).append(relabelled)
+    classes = [dataset.classes[index] for index in kept]
+    return replace(dataset, classes=classes, splits=splits, held_out=set_aside)

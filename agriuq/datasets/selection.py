@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Sample
-from agriuq.datasets.footprints import find_overlaps
-from agriuq.datasets.groups import group_of, roboflow_notes
+from agriuq.datasets.duplicates import find_overlaps
 from agriuq.datasets.index import UNUSED, DatasetIndex, IndexEntry, SampleContent, find_copies
 from agriuq.datasets.sparse_labels import find_sparse
 from agriuq.datasets.splits import (
     Splits,
     SplitSelection,
     draft_notes,
+    group_of,
     hashed_split,
+    roboflow_notes,
     seeded_subset,
     training_splits,
     unsplit_samples,

@@ -5,8 +5,8 @@ import json
 import numpy as np
 from PIL import Image
 
-from agriuq.datasets.groups import photo_group
 from agriuq.datasets.index import DatasetIndex, IndexEntry
+from agriuq.datasets.splits import photo_group
 from agriuq.demo.field import draw_field
 from tests import tiny
 

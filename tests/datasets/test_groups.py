@@ -3,9 +3,8 @@ import pytest
 
 from agriuq import UserError
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.groups import find_group
 from agriuq.datasets.loading import open_dataset
-from agriuq.datasets.splits import training_splits
+from agriuq.datasets.splits import find_group, training_splits
 from tests import tiny
 
 

@@ -13,18 +13,18 @@ from agriuq.config.schema import Config
 from agriuq.datasets.band_statistics import is_true_colour, measure_bands
 from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Example, Sample, median_gsd, read_as
 from agriuq.datasets.fingerprint import count_labels
-from agriuq.datasets.groups import roboflow_notes
 from agriuq.datasets.index import UNUSED, DatasetIndex, IndexEntry, SampleContent, find_copies
 from agriuq.datasets.loading import scan_dataset
+from agriuq.datasets.sparse_labels import find_stroke_masks
 from agriuq.datasets.splits import (
     Splits,
     draft_notes,
+    roboflow_notes,
     split_seed,
     training_splits,
     unsplit_samples,
     without_drafts,
 )
-from agriuq.datasets.stroke_masks import find_stroke_masks
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.bands import RGB
 from agriuq.geo.images import PHOTO_SUFFIXES, image_size, is_photo, open_raster

@@ -31,7 +31,7 @@ from agriuq.datasets.formats.masks import label_orientation
 from agriuq.datasets.formats.shapes import Polygon, Shape, number_nested, paint
 from agriuq.datasets.instances import Instances, Points
 from agriuq.datasets.messages import join_messages
-from agriuq.datasets.unlabelled import unlabelled_note
+from agriuq.datasets.sparse_labels import unlabelled_note
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import image_size, list_images
 
@@ -158,12 +158,16 @@ def build_dataset(
                 f"data.unlabelled is skip, and {root} has no shapes. Label some photos."
             )
     if mapping.undrawn != IGNORE:
-        notes = [*notes, *_unlabelled_notes(annotations, config), *_box_notes(annotations, mapping)]
+        empty = [a.image for a in annotations if a.is_empty and a.kind != "draft"]
+        if empty and config.unlabelled == "auto":
+            notes = [*notes, unlabelled_note(empty, len(annotations), "shapes")]
+        notes = [*notes, *_box_notes(annotations, mapping)]
     placed = []
     for annotation in annotations:
+        image = annotation.image
         sample = Sample(
-            name=_sample_name(annotation.image, root),
-            image=annotation.image,
+            name=image.relative_to(root).as_posix() if image.is_relative_to(root) else image.name,
+            image=image,
             read=partial(_rasterise, annotation, mapping, config),
             label_file=annotation.file,
             kind=annotation.kind,
@@ -177,14 +181,6 @@ def build_dataset(
             "Remove one set of labels, or choose one with data.labels.",
         ]
     return Dataset.of(mapping.classes, placed, [*problems, *mapping.problems], notes)
-
-
-def _unlabelled_notes(annotations: Sequence[ImageAnnotation], config: DataConfig) -> list[str]:
-    """Return a note on the photos without any shape, unless the config says what they are."""
-    empty = [a.image for a in annotations if a.is_empty and a.kind != "draft"]
-    if empty and config.unlabelled == "auto":
-        return [unlabelled_note(empty, len(annotations), "shapes")]
-    return []
 
 
 def _box_notes(annotations: Sequence[ImageAnnotation], mapping: ClassMapping) -> list[str]:
@@ -207,10 +203,6 @@ def _box_notes(annotations: Sequence[ImageAnnotation], mapping: ClassMapping) ->
         "segmentation, with polygons. If they are sample patches, draw soil too, and set "
         "data.undrawn to ignore."
     ]
-
-
-def _sample_name(image: Path, root: Path) -> str:
-    return image.relative_to(root).as_posix() if image.is_relative_to(root) else image.name
 
 
 def label_points(

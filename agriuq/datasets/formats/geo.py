@@ -1,9 +1,10 @@
 """The `geo` format: an orthomosaic with polygons from a GIS, cut into separate blocks."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from itertools import count, pairwise, product
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ from agriuq.datasets.formats.geo_layers import (
     unused_layer_notes,
 )
 from agriuq.datasets.instances import InstanceMask, Instances, Points
+from agriuq.datasets.splits import training_splits
 from agriuq.errors import UserError
 from agriuq.geo.grid import window_box, window_transform
 from agriuq.geo.images import open_raster
@@ -44,6 +46,8 @@ BLOCK_SIDES = (
 )
 """The sides, in pixels, that are tried in turn. Each is seven eighths of the one before."""
 _ENOUGH_BLOCKS = 25
+_VAL_BLOCKS = (19, 9)
+"""The val blocks that conformal prediction needs for 95%, as in `spray`, and 90%, in `plots`."""
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
@@ -247,3 +251,46 @@ def touched(windows: Sequence[Window], area: shapely.STRtree) -> list[Window]:
     ]
     places = area.query(np.array(centres, object), predicate="intersects")[0]
     return [windows[place] for place in np.unique(places)]
+
+
+def choose_block_side(mosaic: LabelledMosaic, seed: int) -> int:
+    """Return the largest side that leaves 19 val blocks, or else 9, or else the smallest side.
+
+    A side down to half of that one is preferred if 19 val blocks then show each class, as `spray`
+    needs, or else if it puts each class in every split, or at least in val.
+    """
+    drawn = set(mosaic.rasteriser.labels.tolist()) & set(range(len(mosaic.mapping.classes)))
+
+    @cache
+    def splits(side: int) -> Mapping[str, Sequence[Sample]]:
+        try:
+            return training_splits(mosaic.cut(side), seed=seed)
+        except UserError:  # There are too few blocks to split.
+            return dict.fromkeys(SPLITS, ())
+
+    for needed in _VAL_BLOCKS:
+        largest = next((side for side in BLOCK_SIDES if len(splits(side)["val"]) >= needed), None)
+        if largest is None:
+            continue
+        moderate = [side for side in BLOCK_SIDES if largest / 2 <= side <= largest]
+        everywhere = dict.fromkeys(SPLITS, 1)
+        for wish in (everywhere | {"val": _VAL_BLOCKS[0]}, everywhere, {"val": 1}):
+            for side in moderate:
+                parts = splits(side)
+                shown = (
+                    _each_label_appears(parts[name], drawn, times) for name, times in wish.items()
+                )
+                if len(parts["val"]) >= needed and all(shown):
+                    return side
+        return largest
+    return BLOCK_SIDES[-1]
+
+
+def _each_label_appears(samples: Iterable[Sample], labels: set[int], times: int) -> bool:
+    """Tell whether each of the labels is in that many of the samples."""
+    missing = Counter(dict.fromkeys(labels, times))
+    for sample in samples:
+        missing -= Counter(np.flatnonzero(np.bincount(sample.read_labels().ravel())).tolist())
+        if not missing:
+            break
+    return not missing

@@ -1,25 +1,36 @@
-"""Pairing of each image with its mask, by their folders and names."""
+"""Pairing of each image with its mask, by their folders, their names and their looks.
+
+A preview, in which labels are drawn over a photo, is neither an image nor a mask.
+"""
 
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import IntEnum
 from itertools import takewhile
 from pathlib import Path
 
+import numpy as np
+from rasterio.errors import RasterioError
+
 from agriuq.datasets.base import SPLIT_NAMES, UNSPLIT, named_path, subfolders
-from agriuq.datasets.looks import Look, is_named_as_previews, look_of
-from agriuq.errors import abbreviate
-from agriuq.geo.images import list_images
+from agriuq.datasets.splits import seeded_subset
+from agriuq.errors import UserError, abbreviate
+from agriuq.geo.images import list_images, open_raster
+from agriuq.geo.source import Pixels
 
 MASK_FOLDERS = ("masks", "labels", "annotations", "gt", "mask", "label", "annotation")
-OTHER_MASK_FOLDERS = ("semantics", "semantic", "segmentation", "seg", "ground_truth", "groundtruth")
-"""Less usual names, which `init` knows and writes as `data.labels`."""
+_RARE_FOLDERS = ("semantics", "semantic", "segmentation", "seg", "ground_truth", "groundtruth")
+"""Less usual names of a mask folder, which `init` knows and writes as `data.labels`."""
+KNOWN_MASK_FOLDERS = (*MASK_FOLDERS, *_RARE_FOLDERS)
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "photos", "rgb", "jpegimages")
 _MASK_WORDS = {*MASK_FOLDERS, "seg", "segmentation", "ann"}
 _FILLERS = {*_MASK_WORDS, *IMAGE_FOLDERS, "photo", "jpg", "jpeg", "png", "tif", "tiff"}
 Words = tuple[str, ...]
+_PREVIEW_NAME = re.compile(r"preview|overlay|visuali[sz]|blend|(?<![a-z])vi[sz](?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -52,17 +63,11 @@ def find_pairs(
     `spare`, an image without a mask gives a note, not a problem.
     """
     pairs = Pairs()
-    locations = []
-    inner_folders = []
-    if in_root := _find_images_and_masks(root, images, masks):
-        locations.append(in_root)
-    else:
-        inner_folders = [
-            path for path in subfolders(root).values() if not path.name.startswith(".")
-        ]
-        for folder in inner_folders:
-            if in_folder := _find_images_and_masks(folder, images, masks):
-                locations.append(in_folder)
+    in_root = _find_images_and_masks(root, images, masks)
+    inner_folders = [] if in_root else subfolders(root).values()
+    inner_folders = [path for path in inner_folders if not path.name.startswith(".")]
+    found = [in_root, *(_find_images_and_masks(folder, images, masks) for folder in inner_folders)]
+    locations = [location for location in found if location]
     if not locations and masks:
         named_path(root, masks, "labels")  # Raises if the path does not exist.
     for site, photos, labels in locations or [(root, *_separate_by_last_word(root))]:
@@ -96,15 +101,10 @@ def find_pairs(
                 f"No image for {abbreviate(without_image)}. "
                 f"Put one of the same name in {photos.folder}, or move the mask away."
             )
-    if locations:
-        sites = [site for site, _, _ in locations]
-        skipped = [
-            folder for folder in inner_folders if folder not in sites and list_images(folder)
-        ]
-        if skipped:
-            pairs.notes.append(
-                f"{abbreviate(skipped)} holds images but no masks, so that is left out."
-            )
+    sites = [site for site, _, _ in locations]
+    skipped = [folder for folder in inner_folders if folder not in sites and list_images(folder)]
+    if sites and skipped:
+        pairs.notes.append(f"{abbreviate(skipped)} holds images but no masks, so that is left out.")
     return pairs
 
 
@@ -163,7 +163,7 @@ def _find_images_and_masks(
     if not photos:
         if images:
             named_path(site, images, "images")  # Raises if the path does not exist.
-        usual = [folders[name] for name in (*MASK_FOLDERS, *OTHER_MASK_FOLDERS) if name in folders]
+        usual = [folders[name] for name in KNOWN_MASK_FOLDERS if name in folders]
         rest = [
             path for path in list_images(site) if {labels.folder, *usual}.isdisjoint(path.parents)
         ]
@@ -179,7 +179,7 @@ def _mask_folders(site: Path, photos: _FileSet, labels: _FileSet) -> list[str]:
     rivals = [
         folder.name
         for name, folder in subfolders(site).items()
-        if name in (*MASK_FOLDERS, *OTHER_MASK_FOLDERS)
+        if name in KNOWN_MASK_FOLDERS
         and folder != labels.folder
         and _match(photos, _FileSet(folder, list_images(folder)), [])
     ]
@@ -236,3 +236,35 @@ def _by_key(file_set: _FileSet, problems: list[str]) -> dict[Words, Path]:
         if first != path:
             problems.append(f"{first} and {path} have the same name. Rename or remove one.")
     return files
+
+
+class Look(IntEnum):
+    """How much a picture looks like a mask."""
+
+    PHOTO = 0
+    ONE_BAND = 1
+    FLAT = 2
+
+
+def look_of(files: Collection[Path]) -> Look:
+    """Return the look of the least mask-like among a few of the files that can be read."""
+    looks = []
+    for file in seeded_subset(sorted(files), 3):
+        with suppress(UserError, RasterioError), open_raster(file) as raster:
+            looks.append(_look(raster.dataset.read(out_shape=(48, 48))))
+    return min(looks, default=Look.ONE_BAND)
+
+
+def is_named_as_previews(folder: str) -> bool:
+    """Tell whether a folder's name says that it holds previews."""
+    return bool(_PREVIEW_NAME.search(folder.lower()))
+
+
+def _look(bands: Pixels) -> Look:
+    """Return the look of `(bands, height, width)`. A mask has few values, or is flat in most."""
+    pixels = bands.reshape(len(bands), -1).T
+    counts = np.sort(np.unique(pixels, axis=0, return_counts=True)[1])
+    is_flat = (pixels[1:] == pixels[:-1]).all(1).mean() > 0.9
+    if is_flat or counts[-16:].sum() > 0.97 * len(pixels):
+        return Look.FLAT
+    return Look.ONE_BAND if len(bands) == 1 else Look.PHOTO

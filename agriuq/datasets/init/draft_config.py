@@ -12,13 +12,10 @@ from agriuq.config.parsing import assign, overlay, validate
 from agriuq.config.schema import NAMING_FORMATS, DataConfig
 from agriuq.datasets.band_statistics import measure_bands
 from agriuq.datasets.base import UNSPLIT, Dataset, read_as
-from agriuq.datasets.formats import geo
+from agriuq.datasets.formats.geo import choose_block_side, read_labelled_mosaic
 from agriuq.datasets.formats.geo_layers import GeoFiles, find_files
-from agriuq.datasets.groups import find_group
-from agriuq.datasets.init.block_side import choose_block_side
-from agriuq.datasets.init.guessing import guess_format
+from agriuq.datasets.init.guessing import find_masks, guess_format
 from agriuq.datasets.init.mask_classes import MaskClasses, guess_classes
-from agriuq.datasets.init.mask_folders import find_masks
 from agriuq.datasets.init.weak_keys import (
     add_image_keys,
     add_stroke_keys,
@@ -26,9 +23,8 @@ from agriuq.datasets.init.weak_keys import (
     fourth_band_keys,
 )
 from agriuq.datasets.loading import scan_dataset
-from agriuq.datasets.splits import draft_notes, seeded_subset
-from agriuq.datasets.stroke_masks import find_stroke_masks
-from agriuq.datasets.unlabelled import has_blank_mask, unlabelled_note
+from agriuq.datasets.sparse_labels import find_stroke_masks, has_blank_mask, unlabelled_note
+from agriuq.datasets.splits import draft_notes, find_group, seeded_subset
 from agriuq.errors import UserError
 from agriuq.geo.band_roles import require_stacked
 from agriuq.geo.images import list_images
@@ -83,7 +79,7 @@ def draft_config(
     elif config.format == "folder":
         masks = _add_mask_keys(data, root, config)
     elif config.format == "geo":
-        mosaic = geo.read_labelled_mosaic(root, config)
+        mosaic = read_labelled_mosaic(root, config)
         _name_geo_files(data, root, mosaic.files)
         if "block" not in data:
             data["block"] = choose_block_side(mosaic, config.split_seed or 0)
@@ -187,7 +183,8 @@ def _config_lines(
     yield f"  format: {config.format}"
     for key, value in data.items():
         if key not in ("format", "classes", "ignore"):
-            yield f"  {key}: {_yaml(value)}{_advice(key)}"
+            advice = f"  # {_ADVICE[key]}" if key in _ADVICE else ""
+            yield f"  {key}: {_yaml(value)}{advice}"
     if config.draft and not config.strokes:
         yield "  # To correct the draft, name your strokes, and list their classes below:"
         yield "  # strokes: true"
@@ -220,10 +217,6 @@ def _config_lines(
             groups = {find_group(sample.name, rule) for sample in samples}
             if None not in groups and 3 <= len(groups) < len(samples):
                 yield f"  # group: {rule}  # Keeps each of the {len(groups)} {rule}s in one split."
-
-
-def _advice(key: str) -> str:
-    return f"  # {_ADVICE[key]}" if key in _ADVICE else ""
 
 
 def _yaml(value: Any) -> str:

@@ -1,7 +1,8 @@
-"""Guessing a dataset's label format from its files, and asking where that cannot be told."""
+"""Guessing a dataset's label format and its folders, and asking where those cannot be told."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise, permutations
 from pathlib import Path
@@ -14,10 +15,17 @@ from agriuq.datasets.formats.coco import is_coco
 from agriuq.datasets.formats.label_files import read_json
 from agriuq.datasets.formats.label_maps import find_label_map
 from agriuq.datasets.formats.labelme import is_labelme
-from agriuq.datasets.formats.pairing import IMAGE_FOLDERS, Pairs, find_pairs
+from agriuq.datasets.formats.pairing import (
+    IMAGE_FOLDERS,
+    KNOWN_MASK_FOLDERS,
+    MASK_FOLDERS,
+    Look,
+    Pairs,
+    find_pairs,
+    is_named_as_previews,
+    look_of,
+)
 from agriuq.datasets.formats.yolo import find_texts
-from agriuq.datasets.init.mask_folders import find_masks, no_masks_message
-from agriuq.datasets.looks import Look, is_named_as_previews, look_of
 from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.band_roles import require_stacked
@@ -121,7 +129,7 @@ def _require_no_masks(root: Path, images: Sequence[Path]) -> None:
         )
     if lookalikes:
         name = min(lookalikes, key=lambda name: (name not in previews, name in IMAGE_FOLDERS))
-        raise UserError(f"{no_masks_message(root, name)} {_OR_CLASSES}")
+        raise UserError(f"{_no_masks_message(root, name)} {_OR_CLASSES}")
     twins = _twins(images)
     if len(twins) > len(images) / 3 and look_of(list(twins)) > look_of(list(twins.values())):
         mask, photo = next(iter(twins.items()))
@@ -183,3 +191,93 @@ def _twins(images: Sequence[Path]) -> dict[Path, Path]:
         for shorter, longer in pairwise(ordered)
         if longer.parent == shorter.parent and longer.stem.startswith(shorter.stem)
     }
+
+
+def find_masks(root: Path, config: DataConfig) -> tuple[Pairs, dict[str, str]]:
+    """Return a dataset's pairs of images and masks, and the `data` keys that it takes to find them.
+
+    Previews, in which labels are drawn over the photos, are never taken for masks. Where two
+    folders could be the one, a `UserError` asks which.
+    """
+    named = config.label_place or voc.masks_folder(root)
+    folders = _pictures_by_folder(root)
+    usual = [name for name in folders if name.lower() in KNOWN_MASK_FOLDERS]
+    usual.sort(key=lambda name: KNOWN_MASK_FOLDERS.index(name.lower()))
+    choices, previews = {}, []
+    for name in [named] if named else usual:
+        pairs, images = _pair(root, config.images, name, folders)
+        if pairs.found and not named and look_of([pair.mask for pair in pairs.found]) == Look.PHOTO:
+            previews.append(name)
+        elif pairs.found or named:
+            choices[name] = pairs, images
+    if len(choices) > 1:
+        options = " or ".join(set_options({"data.labels": name}) for name in choices)
+        raise UserError(
+            f"{root}: {' and '.join(f'{name}/' for name in choices)} each hold masks for the "
+            f"images. Set data.labels to the folder with the classes: {options}."
+        )
+    if not choices:
+        if previews:
+            raise UserError(f"{_no_masks_message(root, previews[0])} {_advice(folders)}")
+        return find_pairs(root, config.images), {}
+    ((labels, (pairs, images)),) = choices.items()
+    keys = {"images": images} if images else {}
+    if named or len(usual) > 1 or labels.lower() not in MASK_FOLDERS:
+        keys["labels"] = labels
+    return pairs, keys
+
+
+def _no_masks_message(root: Path, previews: str) -> str:
+    """Return the message for a folder that seemed to hold masks, and does not."""
+    return (
+        f"{root}: {previews} holds no masks, but pictures of many colours, such as previews with "
+        "the labels drawn over the photos. If JPEG has blurred them, export masks as PNG. "
+        "Otherwise export the labels themselves, as masks or as COCO."
+    )
+
+
+def _advice(folders: dict[str, list[Path]]) -> str:
+    """Return a sentence on the labels that lie beside a folder of previews, if any do."""
+    for name, files in folders.items():
+        if look_of(files) == Look.FLAT:
+            option = set_options({"data.labels": name})
+            return f"If {name} holds them, add {option}."
+    return "If they are here in such an export, move the previews away."
+
+
+def _pictures_by_folder(root: Path) -> dict[str, list[Path]]:
+    """Return the pictures below each folder in the root or in one of its folders, by its name."""
+    folders = defaultdict(list)
+    for picture in list_images(root):
+        for name in dict.fromkeys(picture.relative_to(root).parts[:-1][:2]):
+            if name.lower() not in SPLIT_NAMES:
+                folders[name].append(picture)
+    return dict(folders)
+
+
+def _pair(
+    root: Path, images: str | None, labels: str, folders: dict[str, list[Path]]
+) -> tuple[Pairs, str | None]:
+    """Pair the masks in `labels`, and return the images' folder too if that has to be named.
+
+    It has if it has no usual name, and lies beside more masks or previews.
+    """
+    pairs = find_pairs(root, images, labels)
+    if images or pairs.found or labels not in folders:
+        return pairs, images
+    masks = set(folders[labels])
+    mask_look = look_of(masks)
+    candidates = {}
+    for name in folders:
+        if masks.isdisjoint(folders[name]) and look_of(folders[name]) < mask_look:
+            with suppress(UserError):  # It is not beside the masks.
+                candidates[name] = find_pairs(root, name, labels)
+    names = [name for name, own in candidates.items() if own.found]
+    names = [name for name in names if not is_named_as_previews(name)] or names
+    if len(names) > 1:
+        options = " or ".join(set_options({"data.images": name}) for name in names)
+        raise UserError(
+            f"{root}: {abbreviate(names)} each hold images for the masks in {labels}. "
+            f"Set data.images to the folder with the photos: {options}."
+        )
+    return (candidates[names[0]], names[0]) if names else (pairs, None)

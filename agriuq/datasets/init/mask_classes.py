@@ -12,8 +12,7 @@ from matplotlib.colors import to_rgb
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.formats.class_names import is_background
 from agriuq.datasets.formats.label_maps import LabelMapEntry, find_label_map, read_label_map
-from agriuq.datasets.formats.mask_rasters import NO_VALUE
-from agriuq.datasets.formats.masks import Code, read_mask
+from agriuq.datasets.formats.masks import NO_VALUE, Code, read_mask
 from agriuq.datasets.formats.pairing import Pair
 from agriuq.errors import UserError, abbreviate
 from agriuq.progress import track

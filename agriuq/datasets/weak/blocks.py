@@ -16,8 +16,7 @@ from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import Sample, layout_error, named_path, split_from_folders, subfolders
 from agriuq.datasets.formats.geo import BLOCK_SIDES, grid_cells, require_transform
 from agriuq.datasets.formats.geo_layers import find_orthomosaic, find_outline
-from agriuq.datasets.groups import group_of
-from agriuq.datasets.splits import hashed_position
+from agriuq.datasets.splits import group_of, hashed_position
 from agriuq.geo.grid import window_box
 from agriuq.geo.images import image_size, list_images, open_raster
 from agriuq.geo.vector_reading import read_polygons
@@ -111,18 +110,6 @@ def choose_side(images: Sequence[FieldImage]) -> int:
     area = sum(image.outline.area if image.outline else image.whole.area for image in images)
     sides = [side for side in BLOCK_SIDES if _SMALLEST_SIDE <= side <= _LARGEST_SIDE]
     return next((side for side in sides if area >= _ENOUGH_BLOCKS * side**2), _SMALLEST_SIDE)
-
-
-def list_blocks(images: Sequence[FieldImage], config: DataConfig) -> list[Sample]:
-    """Return all blocks within the outline, in the order of `shuffled`."""
-    side = config.block or choose_side(images)
-    blocks = [
-        image.block(window, config)
-        for image in images
-        for window in image.grid(side)
-        if image.is_in_outline(window)
-    ]
-    return shuffled(blocks, config.split_seed or 0)
 
 
 def shuffled(blocks: Iterable[Sample], seed: int) -> list[Sample]:

@@ -18,9 +18,8 @@ from agriuq.datasets.formats.class_names import (
     normalise_name,
 )
 from agriuq.datasets.formats.geo import touched
-from agriuq.datasets.groups import group_of
-from agriuq.datasets.splits import hashed_split
-from agriuq.datasets.weak.blocks import FieldImage, choose_side, find_images, list_blocks, with_data
+from agriuq.datasets.splits import group_of, hashed_split
+from agriuq.datasets.weak.blocks import FieldImage, choose_side, find_images, shuffled, with_data
 from agriuq.datasets.weak.draft import Draft
 from agriuq.datasets.weak.flight_record import FlightRecord
 from agriuq.datasets.weak.strokes import Stroke, StrokePainter, read_strokes
@@ -40,14 +39,21 @@ class WeakField:
     config: DataConfig
     images: Sequence[FieldImage]
     blocks: Sequence[Sample]
-    """All blocks, without labels and in their random order."""
+    """All blocks within the outline, without labels and in their random order."""
 
     @classmethod
     def open(cls, root: Path, config: DataConfig) -> "WeakField":
         """List a dataset's images and blocks."""
         images = find_images(root, config)
-        config = config.model_copy(update={"block": config.block or choose_side(images)})
-        return cls(config, images, list_blocks(images, config))
+        side = config.block or choose_side(images)
+        blocks = [
+            image.block(window, config)
+            for image in images
+            for window in image.grid(side)
+            if image.is_in_outline(window)
+        ]
+        config = config.model_copy(update={"block": side})
+        return cls(config, images, shuffled(blocks, config.split_seed or 0))
 
     @property
     def side(self) -> int:

@@ -1,6 +1,7 @@
 """Strokes (scribbles): lines and points with a brush width, from a GIS or from labelme."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -118,13 +119,11 @@ def labelme_has_strokes(root: Path, config: DataConfig) -> bool:
     """Tell whether a shape in the labelme files has a `width`, or all are lines and points."""
     kinds = set()
     for file in label_files(root, config, ".json"):
-        try:
+        # The reader of the dataset names each bad file.
+        with suppress(UserError), expecting("labelme", file):
             content = read_json(file)
-            with expecting("labelme", file):
-                if is_labelme(content) and WINDOW_SOURCE not in content:
-                    kinds |= {(WIDTH in s, s.get("shape_type")) for s in content["shapes"]}
-        except UserError:
-            continue  # The reader of the dataset names each bad file.
+            if is_labelme(content) and WINDOW_SOURCE not in content:
+                kinds |= {(WIDTH in s, s.get("shape_type")) for s in content["shapes"]}
     has_width = any(with_width for with_width, _ in kinds)
     return has_width or (bool(kinds) and all(kind in WITHOUT_AREA for _, kind in kinds))
 
