@@ -95,7 +95,7 @@ def test_bands_are_found_by_their_descriptions(tmp_path):
     with rasterio.open(path, "r+") as raster:
         raster.descriptions = names
     with open_raster(path) as raster:
-        values = band_means.IndexValues.of(list(band_means.INDICES), BandRoles.of(raster))
+        values = band_means.IndexValues(list(band_means.INDICES), BandRoles.of(raster))
         found = dict(zip(values.names, values.read(raster.whole)[:, 0, 0], strict=True))
     expected = {"exg": 1, "exgr": 1 - (14 - 30) / 45, "gli": 0.6, "vari": 20 / 35, "ngrdi": 0.5}
     assert found == pytest.approx(expected | {"ndvi": 0.8, "gndvi": 0.5, "ndre": 5 / 13})

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from rasterio.crs import CRS
 
 from agriuq.errors import UserError, abbreviate
 from agriuq.field.layout.trial import TrialPlots
@@ -12,7 +13,7 @@ from agriuq.field.plots.outlines import LAYOUT_COLUMNS
 from agriuq.files import publishing_path, release_geopackage
 from agriuq.geo.geopackage import column_type, open_geopackage
 from agriuq.geo.grid import reproject
-from agriuq.geo.vector_reading import VectorLayer, list_layers, read_layer
+from agriuq.geo.vector_reading import VectorLayer, VectorTable, list_layers, read_layer
 from agriuq.geo.vector_writing import as_rows, field_names, layer_name, write_layer
 
 
@@ -25,14 +26,17 @@ def save_plots(plots: TrialPlots, path: Path, force: bool = False) -> None:
     layers = _layers(path, force)
     named = [layer for layer in layers if layer.name == layer_name(path)]
     layer = layers[0] if len(layers) == 1 else next(iter(named), None)
-    if layer and (ids := _same_plots(layer, plots)):
-        _update(layer, ids, plots)
-        return
-    if layer and not force and (added := _added_columns(layer)):
-        raise UserError(
-            f"{path} has other plots, with the columns {abbreviate(added)}, which would be lost. "
-            "Keep its rows, ranges and numbering, or rename that file first."
-        )
+    if layer:
+        saved = read_layer(layer)
+        if ids := _same_plots(saved, plots):
+            _update(layer, ids, plots, saved.crs)
+            return
+        added = [name for name in saved.columns if name not in LAYOUT_COLUMNS]
+        if added and not force:
+            raise UserError(
+                f"{path} has other plots, with the columns {abbreviate(added)}, which would be "
+                "lost. Keep its rows, ranges and numbering, or rename that file first."
+            )
     name = layer.name if layer else None
     release_geopackage(path)
     with publishing_path(path) as staged:
@@ -53,15 +57,8 @@ def _layers(path: Path, force: bool) -> list[VectorLayer]:
         return []
 
 
-def _added_columns(layer: VectorLayer) -> list[str]:
-    return [
-        name for name in read_layer(layer, max_features=1).columns if name not in LAYOUT_COLUMNS
-    ]
-
-
-def _same_plots(layer: VectorLayer, plots: TrialPlots) -> list[int] | None:
+def _same_plots(table: VectorTable, plots: TrialPlots) -> list[int] | None:
     """Return each plot's feature id, if the layer has the same numbers at the same positions."""
-    table = read_layer(layer)
     if not set(LAYOUT_COLUMNS) <= table.columns.keys():
         return None
     ids = dict(zip(_positions(table.columns), table.ids.tolist(), strict=True))
@@ -74,9 +71,9 @@ def _positions(columns: Mapping[str, np.ndarray]) -> list[tuple[object, ...]]:
     return list(zip(*(columns[name].tolist() for name in LAYOUT_COLUMNS), strict=True))
 
 
-def _update(layer: VectorLayer, ids: list[int], plots: TrialPlots) -> None:
+def _update(layer: VectorLayer, ids: list[int], plots: TrialPlots, crs: CRS | None) -> None:
     """Give the features their new outlines and the columns of any field book, in a transaction."""
-    shapes = reproject(plots.shapes, plots.crs, read_layer(layer, max_features=1).crs)
+    shapes = reproject(plots.shapes, plots.crs, crs)
     book = {name: values for name, values in plots.columns.items() if name not in LAYOUT_COLUMNS}
     book = dict(zip(field_names(book), book.values(), strict=True))
     with open_geopackage(layer.file) as package:

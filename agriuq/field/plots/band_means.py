@@ -5,9 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import rasterio.warp
@@ -40,28 +39,13 @@ _ANY_CRS = CRS.from_epsg(3857)
 """The CRS that GDAL is told of where the rasters have none, or a local one."""
 
 
-class PixelValues(Protocol):
-    """Some named values for each pixel of an orthomosaic."""
-
-    @property
-    def names(self) -> Sequence[str]:
-        """The values' names, as the columns carry them."""
-
-    def read(self, window: Window) -> Floats:
-        """Return a window's values `(names, height, width)`, which are not finite on nodata."""
-
-
-@dataclass(frozen=True)
 class ScaledBands:
     """A raster's selected bands in their true units, without any value that stands for no data."""
 
-    source: RasterSource
-    markers: Sequence[Markers]
-
-    @classmethod
-    def of(cls, source: RasterSource, nodata: float | None = None) -> "ScaledBands":
+    def __init__(self, source: RasterSource, nodata: float | None = None) -> None:
         """Find each band's undeclared nodata values, among which may be the user's `nodata`."""
-        return cls(source, [Markers.find(band, nodata) for band in source.values().T])
+        self.source = source
+        self.markers = [Markers.find(band, nodata) for band in source.values().T]
 
     def read(self, window: Window) -> Floats:
         """Return a window's bands `(bands, height, width)`, with NaN on nodata."""
@@ -75,21 +59,14 @@ class ScaledBands:
         return values
 
 
-@dataclass(frozen=True)
 class IndexValues:
-    """Vegetation indices from the orthomosaic's own bands."""
+    """Vegetation indices from the orthomosaic's own bands, whose `roles` say what each band is."""
 
-    names: Sequence[str]
-    mosaic: ScaledBands
-    roles: Sequence[str]
-    """What each of the orthomosaic's selected bands is."""
-
-    @classmethod
-    def of(cls, asked: Sequence[str], known: BandRoles) -> "IndexValues":
+    def __init__(self, asked: Sequence[str], known: BandRoles) -> None:
         """Select the bands that the indices need, and raise `UserError` unless each is known."""
-        names, mosaic = list(dict.fromkeys(map(_index_name, asked))), known.raster
+        self.names, mosaic = list(dict.fromkeys(map(_index_name, asked))), known.raster
         bands: dict[str, int] = {}
-        for name in names:
+        for name in self.names:
             for role in INDICES[name].roles:
                 band = known.find(role)
                 if band is None:
@@ -100,7 +77,7 @@ class IndexValues:
                     )
                 bands[role] = band
         mosaic.use(list(bands.values()))
-        return cls(names, ScaledBands.of(mosaic), list(bands))
+        self.mosaic, self.roles = ScaledBands(mosaic), list(bands)
 
     @property
     def note(self) -> str:
@@ -117,23 +94,12 @@ class IndexValues:
             return np.array([index.formula(*map(bands.get, index.roles)) for index in indices])
 
 
-@dataclass(frozen=True)
 class RasterValues:
     """The bands of another raster, on any grid, at the orthomosaic's pixels."""
 
-    names: Sequence[str]
-    bands: ScaledBands
-    mosaic: RasterSource
-
-    @property
-    def raster(self) -> RasterSource:
-        """The raster whose bands are read."""
-        return self.bands.source
-
-    @classmethod
-    def of(
-        cls, name: str, raster: RasterSource, mosaic: RasterSource, nodata: float | None
-    ) -> "RasterValues":
+    def __init__(
+        self, name: str, raster: RasterSource, mosaic: RasterSource, nodata: float | None
+    ) -> None:
         """Name the raster's bands, and raise `UserError` unless it lies on the orthomosaic.
 
         `nodata` is the orthomosaic's. It marks this raster too, unless it is a true value there.
@@ -146,27 +112,26 @@ class RasterValues:
         described = [re.sub(r"\W+", "_", raster.descriptions[b]).strip("_") for b in raster.bands]
         if not all(described) or len(set(described)) < len(described):
             described = [f"b{band + 1}" for band in raster.bands]
-        names = [f"{name}_{band}" for band in described] if len(described) > 1 else [name]
-        values = cls(names, ScaledBands.of(raster, nodata), mosaic)
+        self.names = [f"{name}_{band}" for band in described] if len(described) > 1 else [name]
+        self.raster, self.mosaic, self.bands = raster, mosaic, ScaledBands(raster, nodata)
         same_kind = bool(raster.dataset.crs) == bool(mosaic.dataset.crs)
-        if not (same_kind and values._source_window(mosaic.whole)):
+        if not (same_kind and self._source_window(mosaic.whole)):
             raise UserError(
                 f"--mean {raster.path} ({crs_name(raster.dataset.crs)}) does not lie on "
                 f"{mosaic.path} ({crs_name(mosaic.dataset.crs)}). Check its georeference."
             )
-        return values._without_fill(nodata)
+        if nodata != KEEP_BORDER:
+            self._leave_out_fill(nodata)
 
-    def _without_fill(self, nodata: float | None) -> "RasterValues":
+    def _leave_out_fill(self, nodata: float | None) -> None:
         """Leave out a fill such as 0 if it is the user's `nodata`, and otherwise ask about it."""
         pixels, valid = self.raster.sample()
-        is_settled = nodata == KEEP_BORDER or self.raster.dataset.nodata is not None
-        markers = []
-        for band, own in zip(np.moveaxis(pixels, 2, 0), self.bands.markers, strict=True):
-            fill = (
-                None if nodata == KEEP_BORDER else find_doubtful_fill(band, valid & ~own.held(band))
-            )
+        is_settled = self.raster.dataset.nodata is not None
+        for index, band in enumerate(np.moveaxis(pixels, 2, 0)):
+            own = self.bands.markers[index]
+            fill = find_doubtful_fill(band, valid & ~own.held(band))
             if fill and fill[0] == nodata:
-                own = replace(own, values=(*own.values, fill[0]))
+                self.bands.markers[index] = replace(own, values=(*own.values, fill[0]))
             elif fill and not is_settled and self._lies_on_field(fill[1]):
                 value, path = f"{fill[0]:g}", self.raster.path
                 declare = "rio", "edit-info", path, "--nodata"
@@ -177,8 +142,6 @@ class RasterValues:
                     f"If {value} is a true value, declare another as nodata in that way, or give "
                     f"--nodata {KEEP_BORDER}."
                 )
-            markers.append(own)
-        return replace(self, bands=replace(self.bands, markers=markers))
 
     def _lies_on_field(self, area: Valid) -> bool:
         """Tell whether an area of the raster's sample lies on the orthomosaic's data."""
@@ -234,6 +197,10 @@ class RasterValues:
         return Window(top - 1, left - 1, bottom + 2, right + 2).intersection(self.raster.whole)
 
 
+PixelValues = IndexValues | RasterValues
+"""Named values for each pixel, read as `(names, height, width)`, and not finite on nodata."""
+
+
 @contextmanager
 def open_values(
     orthomosaic: Orthomosaic,
@@ -252,7 +219,7 @@ def open_values(
         if indices:
             if not band_names:
                 roles = roles.as_in_run(orthomosaic.predictor.input_spec, mapper.bands)
-            own = IndexValues.of(indices, roles.completed())
+            own = IndexValues(indices, roles.completed())
             if not band_names and (not mosaic.is_plain or NIR in own.roles):
                 orthomosaic.note(own.note)
             values.append(own)
@@ -261,7 +228,7 @@ def open_values(
                 name = printable(path.resolve().name if path.is_dir() else path.stem)
                 kept = KEEP_BORDER if mapper.nodata == KEEP_BORDER else None
                 raster = stack.enter_context(open_raster(file, kept))
-                values.append(RasterValues.of(name, raster, mosaic, mapper.nodata))
+                values.append(RasterValues(name, raster, mosaic, mapper.nodata))
         names = Counter(name for each in values for name in each.names)
         if twice := [name for name, count in names.items() if count > 1]:
             raise UserError(

@@ -68,21 +68,16 @@ class Plots:
 
     def require_pixel_wide(self, mosaic: Path) -> None:
         """Raise `UserError` if a plot is narrower than a pixel of the orthomosaic it lies on."""
-        narrow = _narrower_than_a_pixel(self.outlines)
+        # Any other outline has over a pixel of area for each of its perimeter, or is empty, and
+        # needs no buffer.
+        narrow = shapely.area(self.outlines) < shapely.length(self.outlines)
+        narrow[narrow] = shapely.is_empty(shapely.buffer(self.outlines[narrow], -_HALF_PIXEL))
         if narrow.any():
             raise UserError(
                 f"These plots are narrower than a pixel of {mosaic}: "
                 f"{abbreviate(self.ids[narrow].tolist())}. A plot must be at least one pixel wide, "
                 "inside any --buffer. Widen or delete them, or give a smaller buffer."
             )
-
-
-def _narrower_than_a_pixel(outlines: Shapes) -> NDArray[np.bool_]:
-    """Tell which outlines, in pixel coordinates, are nowhere a pixel wide. An empty one is not."""
-    # Any other outline has over a pixel of area for each of its perimeter, and needs no buffer.
-    narrow = np.asarray(shapely.area(outlines) < shapely.length(outlines))
-    narrow[narrow] = shapely.is_empty(shapely.buffer(outlines[narrow], -_HALF_PIXEL))
-    return narrow
 
 
 def read_plots(file: Path, name: str | None, raster: Any, grid: GeoGrid | None) -> Plots:
