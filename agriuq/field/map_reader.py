@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +39,11 @@ class MapReader:
         return height, width
 
     @property
+    def whole(self) -> Window:
+        """The window that covers the maps."""
+        return Window(0, 0, *self.shape)
+
+    @property
     def has_evidence(self) -> bool:
         """Whether there is a map of evidence, which only a calibrated run writes."""
         return "evidence" in self.datasets
@@ -49,9 +53,7 @@ class MapReader:
 
         With a `title`, a progress bar is shown.
         """
-        height, width = self.shape
-        corners = product(range(0, height, SIDE), range(0, width, SIDE))
-        blocks = [Window(y, x, min(y + SIDE, height), min(x + SIDE, width)) for y, x in corners]
+        blocks = self.whole.split(SIDE, SIDE)
         for block in track(title, blocks) if title else blocks:
             if self.classes(block).min() != IGNORE:
                 yield block
@@ -88,7 +90,7 @@ class MapReader:
     def overview(self, step: int) -> NDArray[np.uint8]:
         """Read the whole class map at about every `step`-th pixel."""
         height, width = (math.ceil(length / step) for length in self.shape)
-        return self.classes(Window(0, 0, *self.shape), (height, width))
+        return self.classes(self.whole, (height, width))
 
     def _read(self, name: str, band: int | None, window: Window, **options: Any) -> NDArray[Any]:
         spans = (window.top, window.bottom), (window.left, window.right)

@@ -28,10 +28,12 @@ class FieldPage:
     """A warning that comes before all else."""
 
     @classmethod
-    def of(cls, orthomosaic: Orthomosaic, path: Path, findings: Sequence[str]) -> "FieldPage":
+    def of(
+        cls, orthomosaic: Orthomosaic, path: Path, findings: Sequence[str], alert: str | None = None
+    ) -> "FieldPage":
         """Return the page to write at `path`, with an orthomosaic's name and notes."""
         run = orthomosaic.predictor.run
-        return cls(path, orthomosaic.path.name, run, orthomosaic.notes, findings)
+        return cls(path, orthomosaic.path.name, run, orthomosaic.notes, findings, alert)
 
     def write(self, kind: str, scenes: Sequence[Scene], **values: Any) -> None:
         """Render the template of `kind` (`plots`, `spray` or `scout`) with the extra `values`.

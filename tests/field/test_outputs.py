@@ -152,7 +152,7 @@ def test_spray_reads_the_maps_of_one_run(assured, run, small, tmp_path, monkeypa
         for second in (command, other_run):
             assert "Another agriuq command" in tiny.cli(*second, expect=2).err
 
-    meanwhile(monkeypatch, spray_map, "Prescription", both_are_refused)
+    meanwhile(monkeypatch, spray_map.Prescription, "read", both_are_refused)
     tiny.cli(*command)
     meanwhile(monkeypatch, orthomosaic, "holding_maps", lambda: tiny.cli(*other_run))
     assert "has just replaced" in tiny.cli(*command, expect=2).err

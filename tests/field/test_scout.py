@@ -12,7 +12,7 @@ from agriuq.datasets.loading import open_dataset
 from agriuq.demo.field import CLASSES, draw_field
 from agriuq.field.scout.drafts import write_draft
 from agriuq.field.scout.ranking import ScoutCandidates
-from agriuq.field.scout.route import short_walk
+from agriuq.field.scout.scouting import short_walk
 from tests import tiny
 
 

@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from agriuq.demo.field import draw_field
 from agriuq.field.viewer import scene
-from agriuq.field.viewer.backdrop import Backdrop, MapOverlay
+from agriuq.field.viewer.scene import BaseMap, MapOverlay
 from agriuq.geo.vector_writing import as_column
 from agriuq.reporting.html import embed_within
 from tests import tiny
@@ -164,9 +164,9 @@ def test_pictures_and_rows_keep_to_their_budgets(monkeypatch):
     noise = np.random.default_rng(0).integers(256, size=(600, 600, 3), dtype=np.uint8)
     assert 10_000 < len(embed_within(Image.fromarray(noise), 40_000)) <= 40_000
     monkeypatch.setattr(scene, "_FEATURE_BYTES", 5000)
-    backdrop = Backdrop("", MapOverlay("", "", (9, 9), []), (9, 9), None)
+    base_map = BaseMap("", MapOverlay("", "", (9, 9), []), (9, 9), None)
     names = as_column(["<" * 5000] * 100, object)
-    crowded = scene.Scene(backdrop, np.array([PLAIN] * 100), names, [scene.Quantity("a", names)])
+    crowded = scene.Scene(base_map, np.array([PLAIN] * 100), names, [scene.Quantity("a", names)])
     text = scene.scenes_as_json([crowded], [])
     (described,) = json.loads(text)["scenes"]
     assert len(text) < 5500 and described["features"] and described["total"] == 100

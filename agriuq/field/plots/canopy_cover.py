@@ -1,4 +1,4 @@
-"""Zonal statistics: each plot's canopy cover by class, with a conformal interval and flags."""
+"""Zonal statistics: the canopy cover by class of each plot, and of the whole field."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,16 +11,20 @@ from exactextract.raster import NumPyRasterSource
 from numpy.typing import NDArray
 
 from agriuq.calibration.conformal import Doubles, cover_sums
-from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea, Verdict
-from agriuq.calibration.tolerance import ChangeMap
+from agriuq.calibration.field_cover import WindowSample, corrected_cover, unchecked_cover
+from agriuq.calibration.stored import StoredErrors
 from agriuq.config.schema import IGNORE
+from agriuq.datasets.fingerprint import count_labels
+from agriuq.field.cells import CellGrid
 from agriuq.field.map_reader import MapReader
+from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.plots.band_means import PixelValues
-from agriuq.field.plots.outlines import Plots
 from agriuq.geo.grid import Shapes, window_box
+from agriuq.geo.vector_writing import Columns, as_column
 from agriuq.geo.windows import Window
-from agriuq.run.manifest import NoveltyFit
+from agriuq.mapping.mapper import MapSummary
 
+_FEWEST_WINDOWS = 9
 _MIN_VALID_FRACTION = 0.9
 """A plot with data on less of its area than this is flagged `partial`."""
 _MIN_PIXELS = 1e-3
@@ -65,6 +69,24 @@ class ZonalSums:
         """The mean of each value over each class's pixels, or NaN: `(plots, values, classes)`."""
         return _ratio(*self.values)
 
+    def valid_fraction(self, outlines: Shapes) -> Doubles:
+        """Return the share of each plot's outline that has data: `(plots,)`."""
+        fractions = np.where(self.has_data, _ratio(self.valid, shapely.area(outlines)), 0)
+        return np.asarray(fractions.clip(0, 1).round(6))
+
+    def data_flags(self, outlines: Shapes, whole: Window) -> list[list[str]]:
+        """Return each plot's flags for missing data, on an orthomosaic that spans `whole`."""
+        areas = shapely.area(outlines)
+        inside = shapely.area(shapely.intersection(outlines, window_box(whole)))
+        flags = []
+        for plot, pixels in enumerate(self.valid):
+            if self.has_data[plot]:
+                flags.append(["partial"] if pixels < _MIN_VALID_FRACTION * areas[plot] else [])
+            else:
+                absent = "nodata" if inside[plot] > _MIN_PIXELS else "outside"
+                flags.append([absent if areas[plot] else "no_geometry"])
+        return flags
+
 
 def zonal_sums(
     maps: MapReader, outlines: Shapes, classes: int, further: Sequence[PixelValues] = ()
@@ -104,68 +126,100 @@ def zonal_sums(
     return sums
 
 
-def judge_plots(
-    plots: Plots, sums: ZonalSums, guarantee: ConformalGuarantee, changes: ChangeMap, level: float
-) -> list[Verdict]:
-    """Return each plot's cover intervals at `level`, or the reasons why it has none.
+@dataclass(frozen=True, eq=False)
+class WholeField:
+    """The cover of one flight's whole field by class, corrected by any check windows on it."""
 
-    Where most of a flight is not covered, the plots that seem to be have slipped through, and so
-    lose their intervals too.
-    """
-    verdicts = [Verdict([]) for _ in plots.outlines]
-    for plot in np.flatnonzero(sums.has_data):
-        area = MappedArea(
-            pixels=sums.valid[plot],
-            evidence=sums.evidence[plot],
-            cover=sums.cover[plot],
-            novel_fraction=sums.novel_fraction[plot],
-            change=changes.within(plots.outlines[plot]),
-        )
-        verdicts[plot] = guarantee.judge(area, level)
-    is_kept = np.array([verdict.ends is not None for verdict in verdicts])
-    is_judged = sums.has_data & ["size" not in verdict.flags for verdict in verdicts]
-    if 2 * is_kept.sum() < is_judged.sum():
-        for plot in np.flatnonzero(is_kept):
-            verdicts[plot] = Verdict(["flight"])
-    return verdicts
+    names: list[str]
+    predicted: Doubles
+    """The map's own cover, `(classes,)`."""
+    corrected: Doubles
+    """The corrected cover with the ends of its interval, `(3, classes)`, or NaN."""
+    windows: int
+
+    @classmethod
+    def measure(
+        cls, orthomosaic: Orthomosaic, maps: MapReader, summary: MapSummary, level: float
+    ) -> "WholeField":
+        """Return the field's cover. The field is the check windows' outline, or all with data."""
+        names, errors = orthomosaic.predictor.class_names, orthomosaic.mapper.errors
+        field = np.array([summary.cover[name] for name in names], float)
+        sample = _own_windows(summary, errors)
+        if not (errors and sample and summary.valid_pixels):
+            return cls(names, field, np.full((3, len(names)), np.nan), 0)
+        outline = shapely.from_wkb(sample.outline.tobytes())
+        if not outline.covers(window_box(maps.whole)):
+            (field,) = _shares(zonal_sums(maps, np.array([outline]), len(names)).counts)
+        windows = (maps.classes(Window(*place)) for place in sample.places.tolist())
+        predicted = _shares(np.array([count_labels(classes, len(names)) for classes in windows]))
+        assert errors.conformal.covers is not None
+        labelled = errors.conformal.covers[:, 0]
+        pixels = errors.conformal.shapes[:, 2].astype(float)
+        cells = _cell_counts(maps, outline, float(np.sqrt(pixels.max())), len(names))
+        unchecked = unchecked_cover(cells, predicted)
+        corrected = corrected_cover(field, labelled, predicted, pixels, level, unchecked)
+        return cls(names, field, corrected, len(pixels))
+
+    @property
+    def columns(self) -> Columns:
+        """The table with a row for each class."""
+        values = self.predicted, *self.corrected
+        keys = "predicted_cover", "cover", "cover_low", "cover_high"
+        return {
+            "class": as_column(self.names, object),
+            **{key: np.ma.masked_invalid(own) for key, own in zip(keys, values, strict=True)},
+            "windows": as_column([self.windows] * len(self.names)),
+        }
+
+    def finding(self, subject: str, level: float) -> str:
+        """Return a sentence on the cover of each class but the background."""
+        if not self.windows:
+            shares = zip(self.names[1:], np.nan_to_num(self.predicted[1:]), strict=True)
+            mapped = ", ".join(f"{share:.2%} {name}" for name, share in shares)
+            return (
+                f"{subject} is mapped as {mapped}. For an interval on that, calibrate on at least "
+                f"{_FEWEST_WINDOWS} check windows of this very file."
+            )
+        covers, lacking = [], []
+        for name, (cover, low, high) in zip(self.names[1:], self.corrected.T[1:], strict=True):
+            if np.isnan(low):
+                covers.append(f"{cover:.2%} {name}")
+                lacking.append(name)
+            else:
+                covers.append(f"{cover:.2%} {name} ({low:.2%} to {high:.2%})")
+        text = f"{subject} has {', '.join(covers)}, corrected by {self.windows} check windows"
+        text += f", with {100 * level:g}% intervals." if len(lacking) < len(covers) else "."
+        if lacking:
+            text += (
+                f" There is no interval for {' or '.join(lacking)}, since no window shows how far "
+                "the map is off there. Check more windows, and calibrate again."
+            )
+        return text
 
 
-def flag_novel_plots(sums: ZonalSums, fit: NoveltyFit | None) -> list[Verdict]:
-    """Return the verdicts of a run without a calibration, which knows only what is novel."""
-    is_novel = sums.novel_fraction > (fit.warning_fraction if fit else np.inf)
-    return [Verdict(["novel"] if novel else []) for novel in is_novel]
+def _own_windows(summary: MapSummary, errors: StoredErrors | None) -> WindowSample | None:
+    """Return the calibration's check windows, if they are enough and lie on the mapped file."""
+    sample = errors.windows if errors else None
+    if not sample or len(sample.places) < _FEWEST_WINDOWS:
+        return None
+    return sample if sample.mosaic.tobytes().hex() == summary.content else None
 
 
-def cover_columns(
-    plots: Plots, sums: ZonalSums, names: Sequence[str], verdicts: Sequence[Verdict]
-) -> dict[str, Doubles]:
-    """Return the valid fraction, the area, and each class's cover with its interval."""
-    ends = np.full((2, *sums.counts.shape), np.nan)
-    for plot, verdict in enumerate(verdicts):
-        if verdict.ends is not None:
-            ends[:, plot] = verdict.ends
-    fractions = np.where(sums.has_data, _ratio(sums.valid, shapely.area(plots.outlines)), 0)
-    numbers = {"valid_fraction": fractions.clip(0, 1).round(6), "area_m2": plots.areas}
-    for label, name in enumerate(names):
-        for suffix, values in zip(("", "_low", "_high"), (sums.cover, *ends), strict=True):
-            numbers[f"{name}_cover{suffix}"] = values[:, label]
-    return numbers
+def _cell_counts(maps: MapReader, outline: shapely.Geometry, side: float, classes: int) -> Doubles:
+    """Return each class's pixels in the squares of that side that meet an outline."""
+    grid = CellGrid(maps.shape, (side, side))
+    counts = grid.zeros(classes)
+    for block in maps.blocks():
+        labels = maps.classes(block)
+        for label, sums in enumerate(counts):
+            grid.add(sums, block, labels == label)
+    rows, columns = np.nonzero(counts.any(0))
+    inside = shapely.intersects(outline, grid.boxes(rows, columns))
+    return np.asarray(counts[:, rows[inside], columns[inside]].T, float)
 
 
-def data_flags(plots: Plots, sums: ZonalSums, extent: shapely.Polygon) -> list[list[str]]:
-    """Return each plot's flags for its outline and missing data. `extent` is the orthomosaic's."""
-    areas = shapely.area(plots.outlines)
-    inside = shapely.area(shapely.intersection(plots.outlines, extent))
-    flags = []
-    for plot, pixels in enumerate(sums.valid):
-        if sums.has_data[plot]:
-            flags.append(["partial"] if pixels < _MIN_VALID_FRACTION * areas[plot] else [])
-        else:
-            absent = "nodata" if inside[plot] > _MIN_PIXELS else "outside"
-            flags.append([absent if areas[plot] else "no_geometry"])
-    for plot in plots.repaired:
-        flags[plot].append("repaired")
-    return flags
+def _shares(counts: Doubles) -> Doubles:
+    return np.asarray(counts / np.maximum(counts.sum(1, keepdims=True), 1))
 
 
 def _ratio(sums: Doubles, pixels: Doubles) -> Doubles:

@@ -5,26 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import shapely
 
 from agriuq.calibration.conformal import Doubles
-from agriuq.calibration.guarantee import Verdict
-from agriuq.field.map_reader import MapReader
+from agriuq.calibration.guarantee import MappedArea, Verdict
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.plots.band_means import open_values
-from agriuq.field.plots.canopy_cover import (
-    ZonalSums,
-    cover_columns,
-    data_flags,
-    flag_novel_plots,
-    judge_plots,
-    zonal_sums,
-)
+from agriuq.field.plots.canopy_cover import WholeField, ZonalSums, zonal_sums
 from agriuq.field.plots.outlines import Plots
-from agriuq.field.plots.stand_counts import CountRule, StandCount, find_plants
-from agriuq.field.plots.whole_field import WholeField
-from agriuq.field.viewer.backdrop import Backdrop
+from agriuq.field.plots.stand_counts import CountRule, StandCount
+from agriuq.field.viewer.scene import BaseMap
 from agriuq.geo.vector_writing import Columns, as_column
+from agriuq.mapping.mapper import MapSummary
 from agriuq.shell import command_line
 
 
@@ -55,7 +46,7 @@ class FlightResult:
     means: dict[str, tuple[str, str]]
     """The class and the name of the value, for each column that is a mean."""
     whole_field: WholeField
-    backdrop: Backdrop
+    base_map: BaseMap
 
 
 class FlightSurvey:
@@ -63,18 +54,17 @@ class FlightSurvey:
 
     def __init__(self, orthomosaic: Orthomosaic, plots: Plots, options: PlotOptions) -> None:
         self.orthomosaic, self.plots, self.options = orthomosaic, plots, options
-        level = options.level
-        self.errors = orthomosaic.mapper.errors
-        self.guarantee = orthomosaic.guarantee() if self.errors else None
-        if self.errors:
-            self.errors.conformal.quantiles(level)  # Reject an unreachable level before predicting.
+        level, errors = options.level, orthomosaic.mapper.errors
+        self.guarantee = orthomosaic.guarantee() if errors else None
+        if errors:
+            errors.conformal.quantiles(level)  # Reject an unreachable level before predicting.
         else:
             orthomosaic.note(
                 "The intervals are empty, because the run has no errors on labelled images to make "
                 "them from. For those, run: "
                 + command_line("agriuq", "calibrate", orthomosaic.predictor.run.path)
             )
-        fitted = self.errors.counts if self.errors else {}
+        fitted = errors.counts if errors else {}
         self.rules = [
             CountRule(label, name, fitted.get(label), self.guarantee, level)
             for label, name in orthomosaic.find_classes("--count", options.counted).items()
@@ -86,8 +76,7 @@ class FlightSurvey:
     def measure(self, flights: int) -> FlightResult:
         """Predict if necessary, and measure. The page is shared among that many `flights`."""
         orthomosaic, plots, options = self.orthomosaic, self.plots, self.options
-        predictor = orthomosaic.predictor
-        classes = predictor.class_names
+        classes = orthomosaic.predictor.class_names
         with (
             orthomosaic.maps() as (maps, summary),
             open_values(
@@ -95,41 +84,80 @@ class FlightSurvey:
             ) as values,
         ):
             sums = zonal_sums(maps, plots.outlines, len(classes), values)
-            if self.guarantee:
-                changes = orthomosaic.changes(self.guarantee, summary)
-                verdicts = judge_plots(plots, sums, self.guarantee, changes, options.level)
-            else:
-                verdicts = flag_novel_plots(sums, predictor.novelty_fit)
-            numbers = cover_columns(plots, sums, classes, verdicts)
-            stands = {rule.name: self._count(rule, maps, sums) for rule in self.rules}
-            whole_field = WholeField.measure(orthomosaic, maps, summary, self.errors, options.level)
-            backdrop = Backdrop.of(orthomosaic, maps, summary, flights)
+            verdicts = self._judge(sums, summary)
+            stands = {
+                rule.name: rule.count(maps, plots.outlines, sums.cover) for rule in self.rules
+            }
+            whole_field = WholeField.measure(orthomosaic, maps, summary, options.level)
+            base_map = BaseMap.of(orthomosaic, maps, summary, flights)
+        valid = sums.valid_fraction(plots.outlines)
+        numbers = {"valid_fraction": valid, "area_m2": plots.areas}
+        numbers |= _covers(classes, sums, verdicts)
         columns = {name: np.ma.masked_invalid(own) for name, own in numbers.items()}
         for rule in self.rules:
-            area = plots.areas * numbers["valid_fraction"]
-            columns |= _count_columns(rule, stands[rule.name], sums, verdicts, area)
+            columns |= _count_columns(rule, stands[rule.name], sums, verdicts, plots.areas * valid)
         means = {}
         for place, value in enumerate(name for each in values for name in each.names):
             for label, name in enumerate(classes):
                 means[f"{name}_{value}_mean"] = name, value
                 columns[f"{name}_{value}_mean"] = np.ma.masked_invalid(sums.means[:, place, label])
-        fit = predictor.novelty_fit
+        fit = orthomosaic.predictor.novelty_fit
         novel = sums.novel_fraction if fit else np.full_like(sums.novel_fraction, np.nan)
         columns["novel_fraction"] = np.ma.masked_invalid(novel)
-        extent = shapely.box(0, 0, *maps.shape[::-1])
-        flags = data_flags(plots, sums, extent)
+        flags = sums.data_flags(plots.outlines, maps.whole)
+        for repaired in plots.repaired:
+            flags[repaired].append("repaired")
         for own, verdict in zip(flags, verdicts, strict=True):
             own += verdict.flags
         for plot in np.flatnonzero(np.any([s.merged & sums.has_data for s in stands.values()], 0)):
             flags[plot].append("merged")
         columns["flags"] = as_column([" ".join(own) for own in flags], object)
         return FlightResult(
-            orthomosaic, plots, columns, verdicts, stands, means, whole_field, backdrop
+            orthomosaic, plots, columns, verdicts, stands, means, whole_field, base_map
         )
 
-    def _count(self, rule: CountRule, maps: MapReader, sums: ZonalSums) -> StandCount:
-        plants = find_plants(maps, rule.label, rule.splitting(maps), self.plots.outlines)
-        return StandCount.of(plants, self.plots.outlines, sums.cover[:, rule.label])
+    def _judge(self, sums: ZonalSums, summary: MapSummary) -> list[Verdict]:
+        """Return each plot's cover intervals, or the reasons why it has none.
+
+        A run without a calibration knows only what is novel. Where most of a flight is not covered,
+        the plots that seem to be have slipped through, and so lose their intervals too.
+        """
+        if not self.guarantee:
+            fit = self.orthomosaic.predictor.novelty_fit
+            is_novel = sums.novel_fraction > (fit.warning_fraction if fit else np.inf)
+            return [Verdict(["novel"] if novel else []) for novel in is_novel]
+        changes = self.orthomosaic.changes(self.guarantee, summary)
+        verdicts = [Verdict([]) for _ in self.plots.outlines]
+        for plot in np.flatnonzero(sums.has_data):
+            area = MappedArea(
+                pixels=sums.valid[plot],
+                evidence=sums.evidence[plot],
+                cover=sums.cover[plot],
+                novel_fraction=sums.novel_fraction[plot],
+                change=changes.within(self.plots.outlines[plot]),
+            )
+            verdicts[plot] = self.guarantee.judge(area, self.options.level)
+        is_kept = np.array([verdict.ends is not None for verdict in verdicts])
+        is_judged = sums.has_data & ["size" not in verdict.flags for verdict in verdicts]
+        if 2 * is_kept.sum() < is_judged.sum():
+            for plot in np.flatnonzero(is_kept):
+                verdicts[plot] = Verdict(["flight"])
+        return verdicts
+
+
+def _covers(
+    names: Sequence[str], sums: ZonalSums, verdicts: Sequence[Verdict]
+) -> dict[str, Doubles]:
+    """Return each class's cover and the ends of its interval, by the names of their columns."""
+    ends = np.full((2, *sums.counts.shape), np.nan)
+    for plot, verdict in enumerate(verdicts):
+        if verdict.ends is not None:
+            ends[:, plot] = verdict.ends
+    numbers = {}
+    for label, name in enumerate(names):
+        for suffix, values in zip(("", "_low", "_high"), (sums.cover, *ends), strict=True):
+            numbers[f"{name}_cover{suffix}"] = values[:, label]
+    return numbers
 
 
 def _count_columns(

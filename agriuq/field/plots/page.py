@@ -22,7 +22,7 @@ def write_plots_page(
     attributes = [Quantity(name, own[name]) for name in list(own)[:_MAX_OWN_COLUMNS]]
     scenes = [
         Scene(
-            backdrop=result.backdrop,
+            base_map=result.base_map,
             shapes=result.plots.outlines,
             labels=result.plots.ids,
             quantities=[*attributes, *_quantities(result, classes)],

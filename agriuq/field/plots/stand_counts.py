@@ -107,12 +107,18 @@ class CountRule:
             )
         return None
 
-    def splitting(self, maps: MapReader) -> Splitting:
-        """Return the fitted splitting in the maps' pixels or, without one, a guess from them."""
-        if not (self.calibration and self.guarantee):
-            return Splitting(guess_radius(maps, self.label))
-        fitted = self.calibration.splitting
-        return replace(fitted, radius=fitted.radius / self.guarantee.gsd_ratio)
+    def count(self, maps: MapReader, outlines: Shapes, covers: Doubles) -> StandCount:
+        """Count the plants in the outlines, whose `covers` are `(plots, classes)`.
+
+        Patches are split as it was fitted or, without a calibration, by a guess from the maps.
+        """
+        if self.calibration and self.guarantee:
+            fitted = self.calibration.splitting
+            splitting = replace(fitted, radius=fitted.radius / self.guarantee.gsd_ratio)
+        else:
+            splitting = Splitting(guess_radius(maps, self.label))
+        plants = find_plants(maps, self.label, splitting, outlines)
+        return StandCount.of(plants, outlines, covers[:, self.label])
 
     def margins(self, counts: NDArray[np.int64], pixels: Doubles) -> Doubles:
         """Return half the width of the interval for plots with those counts and areas, or NaN."""
@@ -145,12 +151,12 @@ def find_plants(maps: MapReader, label: int, splitting: Splitting, outlines: Sha
 
 def _read_lattice(maps: MapReader, label: int, splitting: Splitting, cells: Window) -> Floats:
     """Return the class's pixels and their summed confidence in some cells, `(2, rows, columns)`."""
-    step, whole = splitting.step, Window(0, 0, *maps.shape)
+    step = splitting.step
     sums = np.zeros((2, *cells.shape), np.float32)
     side = max(map_reader.SIDE // step, 1)
     for part in cells.split(side, side):
         edges = (step * edge for edge in (part.top, part.left, part.bottom, part.right))
-        window = Window(*edges).intersection(whole)
+        window = Window(*edges).intersection(maps.whole)
         mask = maps.classes(window) == label
         if mask.any():
             confidence = maps.band("confidence", window) * mask
@@ -191,7 +197,7 @@ def guess_radius(maps: MapReader, label: int) -> float:
 
     A long patch is taken for a row, whose plants are as large as it is wide.
     """
-    whole = Window(0, 0, *maps.shape)
+    whole = maps.whole
     starts = (
         np.unique(np.linspace(0, (length - 1) // _SAMPLE_SIDE, _SAMPLES_ACROSS + 2).astype(int))
         for length in maps.shape

@@ -61,10 +61,10 @@ def write_plot_table(
     name = f"{season.stem}_plots"
     with publishing_outputs(first.out, name, (".csv", ".gpkg"), job) as folder:
         results = [survey.measure(len(surveys)) for survey in surveys]
-        computed = _long_table(season, results, [result.columns for result in results])
+        computed = _long_table(season, [result.columns for result in results])
         own = _own_columns(plots, computed, first)
         table = _write_table(folder / name, plots, own, computed, first)
-        fields = _long_table(season, results, [result.whole_field.columns for result in results])
+        fields = _long_table(season, [result.whole_field.columns for result in results])
         write_csv(folder / f"{name}_field.csv", as_rows(fields))
         if options.counted:
             _write_plants(folder / f"{season.stem}{PLANTS}", season, results)
@@ -95,16 +95,14 @@ def _job(season: Season, plots: Plots) -> OutputJob:
     return OutputJob.of(title, *(f"{flights} {text}" for text in identifiers), outline=outline.wkt)
 
 
-def _long_table(
-    season: Season, results: Sequence[FlightResult], tables: Sequence[Columns]
-) -> Columns:
+def _long_table(season: Season, tables: Sequence[Columns]) -> Columns:
     """Stack a table of each flight. Those of a folder get the columns `date` and `flight` first."""
     if not season.is_folder:
         return tables[0]
     dated = []
-    for result, table in zip(results, tables, strict=True):
+    for flight, table in zip(season.flights, tables, strict=True):
         rows = len(next(iter(table.values())))
-        texts = {"date": result.orthomosaic.label, "flight": printable(result.orthomosaic.stem)}
+        texts = {"date": flight.label, "flight": printable(flight.stem)}
         first = {key: as_column([text] * rows, object) for key, text in texts.items()}
         dated.append({**first, **table})
     return stack_columns(dated)
@@ -164,7 +162,7 @@ def _write_plants(path: Path, season: Season, results: Sequence[FlightResult]) -
                 }
             )
         tables.append(stack_columns(parts))
-    write_layer(path, np.concatenate(points), crs, _long_table(season, results, tables), "Point")
+    write_layer(path, np.concatenate(points), crs, _long_table(season, tables), "Point")
 
 
 def _alert(flags: Sequence[Sequence[str]]) -> str | None:

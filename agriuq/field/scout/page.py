@@ -1,15 +1,11 @@
-"""The page that `scout` writes, and its pictures."""
-
-from collections.abc import Sequence
+"""What the page of `scout` shows: the walk, and each stop's title, reason and picture."""
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from agriuq.field.map_reader import MapReader
-from agriuq.field.page import FieldPage
-from agriuq.field.viewer.backdrop import Backdrop
-from agriuq.field.viewer.scene import Quantity, Scene
+from agriuq.field.viewer.scene import BaseMap, Quantity, Scene
 from agriuq.geo.grid import Shapes
 from agriuq.geo.source import ImageSource
 from agriuq.geo.vector_writing import Columns
@@ -28,7 +24,7 @@ def embed_stop(picture: NDArray[np.uint8], stops: int) -> str:
     return embed_within(Image.fromarray(picture), _PICTURES_BYTES / stops)
 
 
-def walk_scene(backdrop: Backdrop, places: Shapes, columns: Columns) -> Scene:
+def walk_scene(base_map: BaseMap, places: Shapes, columns: Columns) -> Scene:
     """Return the scene of the places in walking order, from the columns of the GeoJSON file."""
     quantities = [
         Quantity("stop", columns["order"]),
@@ -37,17 +33,7 @@ def walk_scene(backdrop: Backdrop, places: Shapes, columns: Columns) -> Scene:
         Quantity("out-of-distribution", columns["novel_fraction"], is_share=True),
         Quantity("reason", columns["reason"]),
     ]
-    return Scene(backdrop, places, columns["order"], quantities, is_route=True)
-
-
-def write_scout_page(
-    page: FieldPage, stops: Sequence[tuple[str, object, str]], walk: Scene | None = None
-) -> None:
-    """Write the report: the chosen places or photos, and a map of the walk if there is one.
-
-    Each stop is a title, a reason and a picture's data URI.
-    """
-    page.write("scout", [walk] if walk else [], stops=stops)
+    return Scene(base_map, places, columns["order"], quantities, is_route=True)
 
 
 def picture_of(source: ImageSource, maps: MapReader, place: Window, run: Run) -> NDArray[np.uint8]:
@@ -57,11 +43,8 @@ def picture_of(source: ImageSource, maps: MapReader, place: Window, run: Run) ->
     """
     margin = max(place.shape) // 2
     view = Window(
-        max(place.top - margin, 0),
-        max(place.left - margin, 0),
-        min(place.bottom + margin, source.height),
-        min(place.right + margin, source.width),
-    )
+        place.top - margin, place.left - margin, place.bottom + margin, place.right + margin
+    ).intersection(source.whole)
     zoom = _PICTURE_SIDE / max(view.shape)
     height, width = (max(round(zoom * length), 1) for length in view.shape)
     halves = []

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from agriuq.calibration.conformal import Doubles
 from agriuq.field.cells import CellGrid
 from agriuq.field.map_reader import MapReader
+from agriuq.geo.vector_writing import Column, as_column
 from agriuq.uncertainty import Floats
 
 _SIMILARITY_PENALTY = 0.5
@@ -83,6 +84,15 @@ class ScoutCandidates:
         if novel < _MIN_NOVEL_SHARE:
             return unsure
         return f"Novel: {novel:.0%} of it is unlike the training data. {unsure}"
+
+    def columns(self, chosen: Sequence[int], names: Sequence[str]) -> dict[str, Column]:
+        """Return the columns that say why each of the chosen candidates was chosen."""
+        wrong, novel = np.array([self.shares(index) for index in chosen]).T.round(4)
+        return {
+            "reason": as_column([self.reason(index, names) for index in chosen], object),
+            "expected_error": as_column(wrong),
+            "novel_fraction": as_column(novel),
+        }
 
     def choose(
         self, count: int, areas: Doubles, spots: NDArray[np.integer] | None = None

@@ -4,22 +4,23 @@ from pathlib import Path
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from PIL import Image
 
+from agriuq.calibration.conformal import Doubles
 from agriuq.errors import UserError
 from agriuq.field.cells import CellGrid
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
 from agriuq.field.outputs import OutputJob, ReportedRows, publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.scout.drafts import write_draft
-from agriuq.field.scout.page import embed_stop, picture_of, walk_scene, write_scout_page
+from agriuq.field.scout.page import embed_stop, picture_of, walk_scene
 from agriuq.field.scout.ranking import ScoutCandidates
-from agriuq.field.scout.route import short_walk
-from agriuq.field.viewer.backdrop import Backdrop
+from agriuq.field.viewer.scene import BaseMap
 from agriuq.files import path_from, write_bytes, write_csv
 from agriuq.geo.grid import WGS84, GeoGrid
 from agriuq.geo.images import open_image
-from agriuq.geo.vector_writing import Column, as_column, as_rows, write_gpx, write_layer
+from agriuq.geo.vector_writing import as_column, as_rows, write_gpx, write_layer
 from agriuq.geo.windows import Window
 from agriuq.mapping.inputs import find_inputs
 from agriuq.progress import track
@@ -70,10 +71,9 @@ def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None
                 Image.fromarray(picture).save(folder / file, quality=90)
                 uris.append(embed_stop(picture, len(chosen)))
         columns = {"order": as_column(range(1, len(chosen) + 1)), "rank": as_column(order + 1)}
-        columns |= _describe(candidates, chosen.tolist(), run.class_names)
+        columns |= candidates.columns(chosen.tolist(), run.class_names)
         columns["picture"] = as_column(pictures, object)
-        centres = shapely.centroid(boxes)
-        points = grid.to_crs(centres, WGS84)
+        points = grid.to_crs(shapely.centroid(boxes), WGS84)
         write_layer(folder / f"{name}.geojson", points, WGS84, columns, "Point")
         write_gpx(folder / f"{name}.gpx", points, columns["reason"].tolist())
         length = np.linalg.norm(np.diff(positions, axis=0), axis=1).sum()
@@ -83,8 +83,9 @@ def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None
             (f"{row['order']}. {point.y:.7f}, {point.x:.7f}", row["reason"], uri)
             for row, point, uri in zip(as_rows(columns), points, uris, strict=True)
         ]
-        walk = walk_scene(Backdrop.of(orthomosaic, maps, summary), boxes, columns)
-        write_scout_page(FieldPage.of(orthomosaic, folder / f"{name}.html", findings), stops, walk)
+        walk = walk_scene(BaseMap.of(orthomosaic, maps, summary), boxes, columns)
+        page = FieldPage.of(orthomosaic, folder / f"{name}.html", findings)
+        page.write("scout", [walk], stops=stops)
     columns["longitude"], columns["latitude"] = map(as_column, shapely.get_coordinates(points).T)
     return ReportedRows(columns, orthomosaic.out / f"{name}.gpx", findings)
 
@@ -117,7 +118,7 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> ReportedRows:
             raise UserError(f"Every pixel in {source} is nodata. Export the photos again.")
         files = as_column([photos[index].as_posix() for index in ranked], object)
         columns = {"rank": as_column(range(1, len(ranked) + 1)), "file": files}
-        columns |= _describe(candidates, ranked, names)
+        columns |= candidates.columns(ranked, names)
         rows = as_rows(columns)
         write_csv(folder / "scout.csv", rows)
         stops, notes = [], []
@@ -145,7 +146,7 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> ReportedRows:
         page = FieldPage(
             folder / "scout.html", source.resolve().name, predictor.run, notes, findings
         )
-        write_scout_page(page, stops)
+        page.write("scout", [], stops=stops)
     return ReportedRows(columns, out / "scout.csv", [*notes, *findings])
 
 
@@ -163,13 +164,28 @@ def _places(grid: GeoGrid, metres: float | None) -> CellGrid:
     return cells
 
 
-def _describe(
-    candidates: ScoutCandidates, chosen: list[int], names: list[str]
-) -> dict[str, Column]:
-    """Return the columns that say why each of the chosen candidates was chosen."""
-    wrong, novel = np.array([candidates.shares(index) for index in chosen]).T.round(4)
-    return {
-        "reason": as_column([candidates.reason(index, names) for index in chosen], object),
-        "expected_error": as_column(wrong),
-        "novel_fraction": as_column(novel),
-    }
+def short_walk(points: Doubles) -> NDArray[np.int64]:
+    """Return the order `(points,)` of a short open path through the points `(points, 2)`.
+
+    This is a travelling salesman heuristic: nearest neighbours first, and then 2-opt until no
+    reversal shortens the path.
+    """
+    count = len(points)
+    # One more point, at no distance from any, turns the path into a tour.
+    distances = np.pad(np.linalg.norm(points[:, None] - points, axis=2), (0, 1))
+    walk = [int(distances.sum(1).argmax())]
+    while len(walk) < count:
+        unvisited = np.setdiff1d(np.arange(count), walk)
+        walk.append(int(unvisited[distances[walk[-1], unvisited].argmin()]))
+    tour = np.array([count, *walk, count])
+    while True:
+        starts, ends = tour[:-1], tour[1:]
+        legs = distances[starts, ends]
+        gains = (
+            legs[:, None] + legs - distances[np.ix_(starts, starts)] - distances[np.ix_(ends, ends)]
+        )
+        gains = np.triu(gains, 2)
+        first, last = np.unravel_index(gains.argmax(), gains.shape)
+        if gains[first, last] < 1e-9:
+            return tour[1:-1]
+        tour[first + 1 : last + 1] = tour[last:first:-1].copy()

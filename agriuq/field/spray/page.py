@@ -1,7 +1,5 @@
 """The page that `spray` writes, and its figures."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
@@ -10,10 +8,8 @@ from scipy import ndimage
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
 from agriuq.field.page import FieldPage
-from agriuq.field.spray.prescription import DECISIONS, Prescription, cell_area
-from agriuq.field.viewer.backdrop import Backdrop, MapOverlay
-from agriuq.field.viewer.scene import Quantity, Scene
-from agriuq.geo.grid import GeoGrid
+from agriuq.field.spray.prescription import DECISIONS, Prescription
+from agriuq.field.viewer.scene import BaseMap, MapOverlay, Quantity, Scene
 from agriuq.geo.vector_writing import as_column
 from agriuq.reporting.figures import new_figure
 from agriuq.reporting.html import embed
@@ -24,16 +20,9 @@ _NOVEL_COLOUR = 0, 114, 178
 _MOST_PATCHES = 5000
 
 
-def write_spray_page(
-    page: FieldPage,
-    backdrop: Backdrop,
-    plan: Prescription,
-    savings: Mapping[float, float],
-    grid: GeoGrid,
-) -> None:
+def write_spray_page(page: FieldPage, base_map: BaseMap, plan: Prescription) -> None:
     """Write the report: the prescription on the photo, its patches, and the area saved."""
-    scene = _patches(backdrop, plan, grid)
-    page.write("spray", [scene], curve=_saving_curve(savings, plan.miss_rate))
+    page.write("spray", [_patches(base_map, plan)], curve=_saving_curve(plan))
 
 
 def _prescription_overlay(plan: Prescription) -> MapOverlay:
@@ -41,54 +30,53 @@ def _prescription_overlay(plan: Prescription) -> MapOverlay:
 
     Out-of-distribution cells that do not reach the spray threshold get a colour of their own.
     """
-    sums = plan.cell_sums
-    cells = sums.rule.cells
-    kinds = plan.decisions()
+    cells = plan.rule.cells
+    kinds = plan.decisions.copy()
     legend = list(DECISIONS)
-    novel = cells.with_slivers(sums.novel & ~sums.targeted(plan.miss_rate))
+    novel = cells.with_slivers(plan.novel & ~plan.targeted(plan.rule.miss_rate))
     if novel.any():
         kinds[novel & (kinds != IGNORE)] = len(legend)
-        fate = "spray" if plan.sprays_novel else "leave"
+        fate = "spray" if plan.rule.sprays_novel else "leave"
         legend.append(Class(f"{fate} (out-of-distribution)", _NOVEL_COLOUR))
     bottom, right = np.multiply(cells.shape, cells.size).tolist()
     return MapOverlay.of("Prescription", kinds, legend, (bottom, right))
 
 
-def _patches(backdrop: Backdrop, plan: Prescription, grid: GeoGrid) -> Scene:
+def _patches(base_map: BaseMap, plan: Prescription) -> Scene:
     """Return the scene of the largest patches of sprayed cells, numbered by their size."""
-    sums = plan.cell_sums
-    patches, count = ndimage.label(plan.decisions() == 1)
+    patches, count = ndimage.label(plan.decisions == 1)
 
     def total(values: Floats) -> NDArray[np.float64]:
         return np.bincount(patches.ravel(), values.ravel(), count + 1).astype(float)
 
-    pixels = total(sums.pixels)
-    areas = np.bincount(patches.ravel()) * cell_area(sums.rule.cells, grid)
+    pixels = total(plan.pixels)
+    areas = np.bincount(patches.ravel()) * plan.rule.cell_area
     largest = 1 + np.argsort(-areas[1:], stable=True)[:_MOST_PATCHES]
-    traced = sums.rule.cells.zones(patches, np.isin(patches, largest))
+    traced = plan.rule.cells.zones(patches, np.isin(patches, largest))
     outlines = {n: shape for batch in traced for shape, n in zip(*batch, strict=True)}
 
     def share(title: str, values: Floats) -> Quantity:
         return Quantity(title, as_column(total(values)[largest] / pixels[largest]), is_share=True)
 
     numbers = as_column(np.arange(1, len(largest) + 1))
-    targets = zip(sums.rule.targets.values(), sums.expected, strict=True)
+    targets = zip(plan.rule.targets.values(), plan.expected, strict=True)
     return Scene(
-        backdrop=backdrop,
+        base_map=base_map,
         shapes=np.array([outlines[number] for number in largest], object),
         labels=as_column([""] * len(largest), object),
         quantities=[
             Quantity("patch", numbers),
             Quantity("m²", as_column(areas[largest])),
             *(share(f"{name} cover", expected) for name, expected in targets),
-            share("out-of-distribution", sums.pixels * sums.novel),
+            share("out-of-distribution", plan.pixels * plan.novel),
         ],
         overlays=[_prescription_overlay(plan)],
     )
 
 
-def _saving_curve(savings: Mapping[float, float], miss_rate: float) -> str:
+def _saving_curve(plan: Prescription) -> str:
     """Return a data URI of the area saved at each miss rate, with the chosen one marked."""
+    savings, miss_rate = plan.savings, plan.rule.miss_rate
     with new_figure(6.5, 3.4) as figure:
         axes = figure.subplots()
         axes.plot(list(savings), list(savings.values()), color=ACCENT)

@@ -43,19 +43,26 @@ def lay_cells(grid: GeoGrid, metres: float) -> CellGrid:
     return cells
 
 
-def cell_area(cells: CellGrid, grid: GeoGrid) -> float:
-    """Return the area of one whole cell on the ground, in square metres."""
-    return float(np.prod(cells.size)) * grid.pixel_area
-
-
 @dataclass(frozen=True)
 class SprayRule:
     """The conformal rule that decides which cells of a grid are sprayed."""
 
     guarantee: ConformalGuarantee
+    grid: GeoGrid
     cells: CellGrid
     targets: Mapping[int, str]
     """The names of the classes to spray, by class index."""
+    miss_rate: float
+    """The highest share of a target's pixels that may be missed."""
+    sprays_novel: bool
+    """Whether out-of-distribution cells are sprayed too."""
+    application_rate: float
+    """The application rate that is written for sprayed cells."""
+
+    @property
+    def cell_area(self) -> float:
+        """The area of one whole cell on the ground, in square metres."""
+        return float(np.prod(self.cells.size)) * self.grid.pixel_area
 
     @property
     def side(self) -> float:
@@ -81,17 +88,17 @@ class SprayRule:
         ]
         return np.divide(thresholds, self.guarantee.gsd_ratio**2)
 
-    def measured_misses(self, miss_rate: float) -> dict[str, MeasuredMiss]:
-        """Return what those thresholds miss in the validation images, by the target's name."""
+    def measured_misses(self) -> dict[str, MeasuredMiss]:
+        """Return what the rule misses in the validation images, by the target's name."""
         return {
-            name: measured_miss(self.guarantee.conformal, label, self.side, miss_rate)
+            name: measured_miss(self.guarantee.conformal, label, self.side, self.miss_rate)
             for label, name in self.targets.items()
         }
 
 
 @dataclass(frozen=True, eq=False)
-class CellSums:
-    """The maps summed over each cell of a spray rule's grid."""
+class Prescription:
+    """The maps summed over each cell of a rule's grid, and the decision to spray or leave it."""
 
     rule: SprayRule
     pixels: Floats
@@ -104,7 +111,7 @@ class CellSums:
     """The `cover_sums` of the whole orthomosaic."""
 
     @classmethod
-    def read(cls, maps: MapReader, rule: SprayRule) -> "CellSums":
+    def read(cls, maps: MapReader, rule: SprayRule) -> "Prescription":
         """Sum the maps over the rule's cells, block by block."""
         cells = rule.cells
         pixels = cells.zeros()
@@ -140,58 +147,42 @@ class CellSums:
         """Return the share of the map's area that lies in a mask `(rows, columns)` of cells."""
         return float(self.rule.cells.with_slivers(cells)[self.written].mean())
 
-
-@dataclass(frozen=True, eq=False)
-class Prescription:
-    """The decision to spray or leave each cell, at one miss rate."""
-
-    cell_sums: CellSums
-    miss_rate: float
-    """The highest share of a target's pixels that may be missed."""
-    sprays_novel: bool
-    """Whether out-of-distribution cells are sprayed too."""
-    application_rate: float
-    """The application rate that is written for sprayed cells."""
-
     def sprayed(self, miss_rate: float) -> NDArray[np.bool_]:
         """Return a mask `(rows, columns)` of the cells to spray at the miss rate `miss_rate`."""
-        return self.cell_sums.targeted(miss_rate) | (self.cell_sums.novel & self.sprays_novel)
+        return self.targeted(miss_rate) | (self.novel & self.rule.sprays_novel)
 
+    @cached_property
     def savings(self) -> dict[float, float]:
-        """Return the share of the area that is left unsprayed, by miss rate.
+        """The share of the area that is left unsprayed, by miss rate.
 
         The miss rates start at the lowest that the validation images allow.
         """
-        lowest = self.cell_sums.rule.lowest_miss_rate
-        misses = np.union1d(np.linspace(lowest, max(0.3, self.miss_rate), 30), [self.miss_rate])
-        return {
-            miss_rate: 1 - self.cell_sums.share(self.sprayed(miss_rate))
-            for miss_rate in misses.tolist()
-        }
+        lowest, chosen = self.rule.lowest_miss_rate, self.rule.miss_rate
+        misses = np.union1d(np.linspace(lowest, max(0.3, chosen), 30), [chosen])
+        return {miss_rate: 1 - self.share(self.sprayed(miss_rate)) for miss_rate in misses.tolist()}
 
+    @cached_property
     def decisions(self) -> NDArray[np.uint8]:
-        """Return each cell's decision `(rows, columns)`: 1 to spray, 0 to leave, or `IGNORE`."""
-        decisions = np.where(
-            self.cell_sums.pixels > 0, self.sprayed(self.miss_rate), np.uint8(IGNORE)
-        )
-        return self.cell_sums.rule.cells.with_slivers(decisions)
+        """Each cell's decision `(rows, columns)`: 1 to spray, 0 to leave, or `IGNORE`."""
+        decisions = np.where(self.pixels > 0, self.sprayed(self.rule.miss_rate), np.uint8(IGNORE))
+        return self.rule.cells.with_slivers(decisions)
 
-    def write(self, folder: Path, stem: str, grid: GeoGrid, merge: bool) -> int:
+    def write(self, folder: Path, stem: str, merge: bool) -> int:
         """Write the map as GeoTIFFs, a GeoPackage and a Shapefile, and count its polygons.
 
         With `merge`, equal neighbours are dissolved into zones.
         """
-        decisions, name = self.decisions(), f"{stem}_spray"
-        rates = np.where(decisions == IGNORE, _NO_RATE, decisions * float(self.application_rate))
-        self._write_raster(folder / f"{name}.tif", grid, "spray", decisions, IGNORE)
-        self._write_raster(folder / f"{stem}{RATES}", grid, "rate", rates.astype("f4"), _NO_RATE)
+        decisions, name = self.decisions, f"{stem}_spray"
+        rates = np.where(decisions == IGNORE, _NO_RATE, decisions * self.rule.application_rate)
+        self._write_raster(folder / f"{name}.tif", "spray", decisions, IGNORE)
+        self._write_raster(folder / f"{stem}{RATES}", "rate", rates.astype("f4"), _NO_RATE)
         write_class_style(folder / f"{name}.qml", DECISIONS)
-        return self._write_polygons(folder, name, grid, decisions, merge)
+        return self._write_polygons(folder, name, merge)
 
     def _write_raster(
-        self, path: Path, grid: GeoGrid, band: str, values: NDArray[np.number], nodata: float
+        self, path: Path, band: str, values: NDArray[np.number], nodata: float
     ) -> None:
-        cells = self.cell_sums.rule.cells
+        grid, cells = self.rule.grid, self.rule.cells
         transform = grid.transform @ rasterio.Affine.scale(*cells.size[::-1])
         with rasterio.MemoryFile() as file:
             layout = {"nodata": nodata, "compress": "deflate", "resampling": "nearest"}
@@ -205,11 +196,9 @@ class Prescription:
                     raster.write_colormap(1, {i: (*d.colour, 255) for i, d in enumerate(DECISIONS)})
             path.write_bytes(file.read())
 
-    def _write_polygons(
-        self, folder: Path, name: str, grid: GeoGrid, decisions: NDArray[np.uint8], merge: bool
-    ) -> int:
-        cells = self.cell_sums.rule.cells
-        novel = cells.with_slivers(self.cell_sums.novel)
+    def _write_polygons(self, folder: Path, name: str, merge: bool) -> int:
+        grid, cells, decisions = self.rule.grid, self.rule.cells, self.decisions
+        novel = cells.with_slivers(self.novel)
         # Cells merge only if they agree both in the decision and in being out-of-distribution.
         kinds = np.where(decisions == IGNORE, decisions, decisions + np.uint8(2) * novel)
         batches = cells.zones(kinds, kinds != IGNORE) if merge else _single_cells(cells, kinds)
@@ -220,7 +209,7 @@ class Prescription:
         ):
             for shapes, own in batches:
                 marks = {"spray": own % 2, "novel": own // 2}
-                rates = {"rate": as_column(marks["spray"] * float(self.application_rate))}
+                rates = {"rate": as_column(marks["spray"] * self.rule.application_rate)}
                 fields = rates | {key: as_column(v, dtype=np.int32) for key, v in marks.items()}
                 append_to_geopackage(grid.to_crs(shapes, grid.crs), fields)
                 append_to_shapefile(grid.to_crs(shapes, WGS84), rates)

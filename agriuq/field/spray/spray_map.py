@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +10,14 @@ import numpy as np
 
 from agriuq.calibration.conformal import highest_level
 from agriuq.calibration.flags import WIDENED, explain
-from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea
+from agriuq.calibration.guarantee import MappedArea
 from agriuq.errors import UserError
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import OutputJob, publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.spray.page import write_spray_page
-from agriuq.field.spray.prescription import (
-    RATES,
-    CellSums,
-    Prescription,
-    SprayRule,
-    cell_area,
-    lay_cells,
-)
-from agriuq.field.viewer.backdrop import Backdrop
+from agriuq.field.spray.prescription import RATES, Prescription, SprayRule, lay_cells
+from agriuq.field.viewer.scene import BaseMap
 from agriuq.files import write_json
 from agriuq.mapping.mapper import MapSummary
 from agriuq.shell import command_line
@@ -54,12 +47,15 @@ def write_spray_map(
     """
     targets = orthomosaic.find_classes("--class", classes)
     grid = orthomosaic.require_grid("spray")
-    rule = SprayRule(orthomosaic.guarantee(), lay_cells(grid, metres), targets)
+    guarantee, cells = orthomosaic.guarantee(), lay_cells(grid, metres)
+    rule = SprayRule(
+        guarantee, grid, cells, targets, miss_rate, sprays_novel, float(application_rate)
+    )
     name = f"{orthomosaic.stem}_spray"
     shapefile = orthomosaic.out / f"{name}.shp"
     with _warning_of_earlier(shapefile):
         rule.thresholds(miss_rate)  # Reject an unreachable miss rate before predicting.
-    too_large = rule.side > rule.guarantee.conformal.widest_cell * 1.001
+    too_large = rule.side > guarantee.conformal.widest_cell * 1.001
     if too_large:
         orthomosaic.note(
             "These cells are larger than the validation images, so their size was never tried. "
@@ -71,10 +67,10 @@ def write_spray_map(
             f"cell is a rhombus of {metres**2 * grid.squareness:.3g} m². For squares, "
             "warp it to UTM."
         )
-    misses = rule.measured_misses(miss_rate)
+    misses = rule.measured_misses()
     sprayed_classes = " and ".join(sorted(targets.values()))
     job = OutputJob.of(f"spraying {sprayed_classes}", sprayed_classes)
-    is_mean_only = rule.guarantee.conformal.counts is None
+    is_mean_only = guarantee.conformal.counts is None
     with (
         publishing_outputs(orthomosaic.out, name, (".gpkg", ".shp", ".json"), job) as folder,
         orthomosaic.maps() as (maps, summary),
@@ -83,30 +79,29 @@ def write_spray_map(
             raise UserError(
                 f"Every pixel of {orthomosaic.path} is nodata. Export the orthomosaic again."
             )
-        sums = CellSums.read(maps, rule)
+        plan = Prescription.read(maps, rule)
         with _warning_of_earlier(shapefile):
-            _require_familiar(orthomosaic.path, sums)
-        plan = Prescription(sums, miss_rate, sprays_novel, application_rate)
-        polygons = plan.write(folder, orthomosaic.stem, grid, merge)
+            _require_familiar(orthomosaic.path, plan)
+        polygons = plan.write(folder, orthomosaic.stem, merge)
         if polygons > MANY_POLYGONS:
             orthomosaic.note(
                 f"The Shapefile has {polygons:,} polygons, and a terminal may refuse more than "
                 f"{MANY_POLYGONS:,}. {'Give' if merge else 'Add --merge, give'} a larger --cell, "
                 f"or load {orthomosaic.stem}{RATES}."
             )
-        area = int(sums.written.sum()) * cell_area(rule.cells, grid)
-        sprayed = sums.share(plan.sprayed(miss_rate))
-        novel = sums.share(sums.novel)
-        savings = plan.savings()
-        doubts = _doubts(orthomosaic, rule.guarantee, summary, sums)
+        area = int(plan.written.sum()) * rule.cell_area
+        sprayed = plan.share(plan.sprayed(miss_rate))
+        novel = plan.share(plan.novel)
+        doubts = _doubts(orthomosaic, summary, plan)
         applying = {"novel": novel > 0, "size": too_large, "mean_only": is_mean_only}
         flags = [*doubts, *(f for f, applies in applying.items() if applies and f not in doubts)]
-        condition = rule.guarantee.condition
+        condition = guarantee.condition
         if doubts:
             condition = f"No miss rate is promised on this flight. {explain(doubts)}"
         elif is_mean_only:
             condition = _mean_only_condition(orthomosaic.predictor.run.path, miss_rate)
         is_guaranteed = not (doubts or is_mean_only)
+        savings = [{"miss": key, "saved_fraction": saved} for key, saved in plan.savings.items()]
         results = {
             "classes": list(targets.values()),
             "miss": miss_rate,
@@ -121,7 +116,7 @@ def write_spray_map(
             "saved_m2": area * (1 - sprayed),
             "novel_fraction": novel,
             "flags": flags,
-            "savings": [{"miss": key, "saved_fraction": saved} for key, saved in savings.items()],
+            "savings": savings,
             "guaranteed": is_guaranteed,
             "condition": condition,
             "notes": orthomosaic.notes,
@@ -129,8 +124,8 @@ def write_spray_map(
         write_json(folder / f"{name}.json", results)
         findings = spray_findings(results, sprays_novel)
         alert = None if is_guaranteed else condition
-        page = replace(FieldPage.of(orthomosaic, folder / f"{name}.html", findings), alert=alert)
-        write_spray_page(page, Backdrop.of(orthomosaic, maps, summary), plan, savings, grid)
+        page = FieldPage.of(orthomosaic, folder / f"{name}.html", findings, alert)
+        write_spray_page(page, BaseMap.of(orthomosaic, maps, summary), plan)
     return results
 
 
@@ -175,24 +170,23 @@ def _warning_of_earlier(shapefile: Path) -> Iterator[None]:
         ) from error
 
 
-def _require_familiar(mosaic: Path, sums: CellSums) -> None:
+def _require_familiar(mosaic: Path, plan: Prescription) -> None:
     """Raise `UserError` if most of a field lies in out-of-distribution cells."""
-    if sums.novel_ground > _MOST_NOVEL:
+    if plan.novel_ground > _MOST_NOVEL:
         raise UserError(
-            f"{sums.novel_ground:.0%} of {mosaic} is out-of-distribution (unlike the training "
+            f"{plan.novel_ground:.0%} of {mosaic} is out-of-distribution (unlike the training "
             "data), so no prescription is written. Label some of this flight, then train and "
             "calibrate again."
         )
 
 
-def _doubts(
-    orthomosaic: Orthomosaic, guarantee: ConformalGuarantee, summary: MapSummary, sums: CellSums
-) -> list[str]:
+def _doubts(orthomosaic: Orthomosaic, summary: MapSummary, plan: Prescription) -> list[str]:
     """Return the flags that void the guarantee on a flight. A threshold cannot be widened."""
+    guarantee = plan.rule.guarantee
     conformal = guarantee.conformal
     area = MappedArea(
         pixels=np.median(conformal.shapes[:, 2]) / guarantee.in_image_pixels(1),
-        evidence=sums.evidence,
+        evidence=plan.evidence,
         cover=np.array(list(summary.cover.values())),
         novel_fraction=summary.novel_fraction,
         change=orthomosaic.changes(guarantee, summary).widespread(),

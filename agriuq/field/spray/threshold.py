@@ -85,16 +85,6 @@ class MissCurve:
             return self.patch_share / (1 + self.patch_share)
         return 1 / (self.images + 1)
 
-    def threshold(self, miss_rate: float) -> float:
-        """Return the sum of probabilities at or above which a cell is sprayed."""
-        return float(CELL_BIN_EDGES[self._highest_allowed(miss_rate)] * self.side**2)
-
-    def measured(self, miss_rate: float) -> MeasuredMiss:
-        """Return what the threshold for that miss rate misses in the validation images."""
-        entry = self._highest_allowed(miss_rate)
-        pooled = None if self.pooled is None else float(self.pooled[entry])
-        return MeasuredMiss(self.images, float(self.shares[entry]) / self.images, pooled)
-
     def require_reachable(self, miss_rate: float, name: str) -> None:
         """Raise `UserError` if the validation images cannot bound that miss rate of a class."""
         lowest = math.ceil(100 * self.lowest_miss_rate - ROUNDING) / 100
@@ -113,7 +103,7 @@ class MissCurve:
                 f"patches, then train and calibrate again, or give --miss {lowest:g} or more."
             )
 
-    def _highest_allowed(self, miss_rate: float) -> int:
+    def highest_allowed(self, miss_rate: float) -> int:
         """Return the entry of the highest threshold that keeps both shares to the miss rate."""
         risks = (self.shares + 1) / (self.images + 1)
         if self.pooled is not None:
@@ -133,11 +123,14 @@ def spray_threshold(
     """
     curve = MissCurve.of(conformal, label, side)
     curve.require_reachable(miss_rate, name)
-    return curve.threshold(miss_rate)
+    return float(CELL_BIN_EDGES[curve.highest_allowed(miss_rate)] * curve.side**2)
 
 
 def measured_miss(
     conformal: ConformalCalibration, label: int, side: float, miss_rate: float
 ) -> MeasuredMiss:
     """Return what the `spray_threshold` for these arguments misses in the validation images."""
-    return MissCurve.of(conformal, label, side).measured(miss_rate)
+    curve = MissCurve.of(conformal, label, side)
+    entry = curve.highest_allowed(miss_rate)
+    pooled = None if curve.pooled is None else float(curve.pooled[entry])
+    return MeasuredMiss(curve.images, float(curve.shares[entry]) / curve.images, pooled)

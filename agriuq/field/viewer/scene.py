@@ -1,4 +1,4 @@
-"""What a page's map shows of one orthomosaic, and its form as JSON for its scripts."""
+"""What a page's map shows of one orthomosaic: its base map and outlines, within a byte budget."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,15 +10,104 @@ import numpy as np
 import shapely
 from jinja2.utils import htmlsafe_json_dumps
 from numpy.typing import NDArray
+from PIL import Image
 
 from agriuq.classes import Class
-from agriuq.field.viewer.backdrop import Backdrop, MapOverlay
+from agriuq.config.schema import IGNORE
+from agriuq.field.map_reader import MapReader
+from agriuq.field.orthomosaic import Orthomosaic
+from agriuq.geo.band_roles import use_display_colours
 from agriuq.geo.grid import Shapes
+from agriuq.geo.images import open_raster
+from agriuq.geo.raster_reading import RasterSource
+from agriuq.geo.source import visible
 from agriuq.geo.vector_writing import Column
+from agriuq.geo.windows import CHUNK_SIDE
+from agriuq.mapping.mapper import MapSummary
+from agriuq.progress import track
+from agriuq.reporting.html import embed_within
+from agriuq.reporting.painting import NODATA_GREY
 
+_PHOTO_BYTES, _OVERLAY_BYTES = 9e6, 2e6
+_MOST_PIXELS, _LONGEST_SIDE = 16e6, 16_000
+"""What a phone's browser still draws."""
 _FEATURE_BYTES, _MOST_DOTS = 8e6, 150_000
 """What the outlines with their figures, and the plants, may take of one page."""
 _LONGEST_TEXT = 200
+
+
+@dataclass(frozen=True)
+class MapOverlay:
+    """A picture of classes or decisions, which can be laid over the photo."""
+
+    title: str
+    uri: str
+    extent: tuple[float, float]
+    """The height and width that it spans from the orthomosaic's corner, in pixels."""
+    legend: Sequence[Class]
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        labels: NDArray[np.uint8],
+        classes: Sequence[Class],
+        extent: tuple[float, float],
+        share: float = 1,
+    ) -> "MapOverlay":
+        """Paint labels `(height, width)`. The first class and nodata are left transparent."""
+        picture = Image.fromarray(np.where(labels == IGNORE, np.uint8(0), labels))
+        picture.putpalette([value for entry in classes for value in entry.colour])
+        picture.info["transparency"] = 0
+        return cls(title, embed_within(picture, share * _OVERLAY_BYTES), extent, classes[1:])
+
+
+@dataclass(frozen=True)
+class BaseMap:
+    """An orthomosaic's photo and class map as data URIs, with its size on the ground."""
+
+    photo: str
+    classes: MapOverlay
+    shape: tuple[int, int]
+    pixel_size: Sequence[float] | None
+    """A pixel's height and width in metres, if that is known."""
+
+    @classmethod
+    def of(
+        cls, orthomosaic: Orthomosaic, maps: MapReader, summary: MapSummary, flights: int = 1
+    ) -> "BaseMap":
+        """Shrink the pictures, so that those of so many flights fit into one page."""
+        height, width = maps.shape
+        by_area = math.sqrt(flights * height * width / _MOST_PIXELS)
+        step = math.ceil(max(by_area, max(height, width) / _LONGEST_SIDE))
+        with open_raster(orthomosaic.path, summary.nodata) as raster:
+            use_display_colours(raster, summary.bands)
+            photo = Image.fromarray(_read_photo(raster, step))
+        classes = orthomosaic.predictor.run.manifest.classes
+        return cls(
+            photo=embed_within(photo, _PHOTO_BYTES / flights),
+            classes=MapOverlay.of("Classes", maps.overview(step), classes, maps.shape, 1 / flights),
+            shape=maps.shape,
+            pixel_size=orthomosaic.grid.pixel_size.tolist() if orthomosaic.grid else None,
+        )
+
+
+def _read_photo(raster: RasterSource, step: int) -> NDArray[np.uint8]:
+    """Return the raster in RGB at about every `step`-th pixel, with nodata in grey.
+
+    It is read in blocks that decode each part of the file once: squares, or else whole strips.
+    """
+    photo = np.empty((*(math.ceil(length / step) for length in raster.whole.shape), 3), np.uint8)
+    side = CHUNK_SIDE * step
+    is_striped = raster.dataset.block_shapes[0][1] == raster.width
+    blocks = raster.whole.split(side, step * photo.shape[1] if is_striped else side)
+    for block in track("Drawing the page", blocks):
+        part = photo[block.top // step :, block.left // step :]
+        height, width = (math.ceil(length / step) for length in block.shape)
+        pixels, valid = raster.read_reduced(block, (height, width))
+        colours = visible(raster.as_uint8(pixels))
+        part[:height, :width] = np.where(valid[..., None], colours, NODATA_GREY)
+    return photo
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +141,7 @@ class Quantity:
 class Scene:
     """An orthomosaic with outlines on it, each of which has a label and a row of the table."""
 
-    backdrop: Backdrop
+    base_map: BaseMap
     shapes: Shapes
     """The outlines, in the orthomosaic's pixel coordinates."""
     labels: Column
@@ -70,7 +159,7 @@ class Scene:
     @property
     def all_overlays(self) -> list[MapOverlay]:
         """The classes, and then the scene's own overlays."""
-        return [self.backdrop.classes, *self.overlays]
+        return [self.base_map.classes, *self.overlays]
 
 
 def scenes_as_json(scenes: Sequence[Scene], classes: Sequence[Class]) -> str:
@@ -93,9 +182,9 @@ def scenes_as_json(scenes: Sequence[Scene], classes: Sequence[Class]) -> str:
             {
                 "title": scene.title,
                 "day": scene.day and scene.day.toordinal(),
-                "shape": scene.backdrop.shape,
-                "pixelSize": scene.backdrop.pixel_size,
-                "photo": scene.backdrop.photo,
+                "shape": scene.base_map.shape,
+                "pixelSize": scene.base_map.pixel_size,
+                "photo": scene.base_map.photo,
                 "overlays": [{"uri": o.uri, "extent": o.extent} for o in scene.all_overlays],
                 "features": _features(scene, cells, _FEATURE_BYTES / len(scenes)),
                 "total": len(scene.shapes),
