@@ -11,7 +11,7 @@ import shapely
 from agriuq.config.parsing import assignment, overlay, read_config, validate
 from agriuq.config.schema import Config, DataConfig
 from agriuq.datasets.band_statistics import measure_bands
-from agriuq.datasets.base import Labels, Sample, read_as
+from agriuq.datasets.base import Dataset, Labels, Sample, read_as
 from agriuq.datasets.formats.geo import block_grid
 from agriuq.datasets.init.weak_keys import default_windows
 from agriuq.datasets.loading import find_root, open_dataset
@@ -34,7 +34,7 @@ from agriuq.files import write_text
 from agriuq.geo.grid import window_box
 from agriuq.labelling.config_text import edited_config
 from agriuq.labelling.edits import complete_edit, make_edit
-from agriuq.labelling.window_files import label_names, window_files
+from agriuq.labelling.window_files import window_files
 from agriuq.locks import locked
 from agriuq.progress import track, warn
 from agriuq.text_files import read_text
@@ -96,9 +96,7 @@ def add_windows(config_file: Path, count: int, run: Path | None, device: str) ->
             else:
                 names = [entry.name for entry in dataset.classes]
                 learnt = taught if data.is_weak else seeded_subset(taught, _PROBED_BLOCKS)
-                draft = _own_drafter(
-                    config, config_file, dataset.samples, learnt, len(names), device
-                )
+                draft = _own_drafter(config, config_file, dataset, learnt, device)
             by_name = {image.name: image for image in images}
             drafts = {
                 w: draft(by_name[w.image].block(w.window, data))
@@ -165,24 +163,18 @@ def _run_drafter(run: Path, device: str) -> tuple[list[str], Callable[[Sample], 
         raise UserError(f"{run} classifies whole photos, and cannot draft. Give another --run.")
 
     def draft(block: Sample) -> Labels:
-        return predictor.whole(
-            replace(block, input_spec=predictor.input_spec).load().source
-        ).classes
+        example = replace(block, input_spec=predictor.input_spec).load()
+        return predictor.whole(example.source).classes
 
     return predictor.class_names, draft
 
 
 def _own_drafter(
-    config: Config,
-    source: Path,
-    samples: Sequence[Sample],
-    painted: Sequence[Sample],
-    classes: int,
-    device: str,
+    config: Config, source: Path, dataset: Dataset, painted: Sequence[Sample], device: str
 ) -> Callable[[Sample], Labels]:
     """Return a function that labels a block by a probe or, where nothing is painted, the draft."""
     if config.data.draft and not painted:
-        return Draft.of(config.data, samples).without_doubt().read
+        return Draft.of(config.data, dataset.samples).without_doubt().read
 
     from agriuq.hardware import choose_hardware
     from agriuq.methods.defaults import resolve
@@ -191,9 +183,9 @@ def _own_drafter(
 
     model = resolve(config.model_dump(mode="json", exclude_unset=True), source).model
     extractor = FeatureExtractor(model, choose_hardware(device))
-    learnt = samples if config.data.is_weak else painted
+    learnt = dataset.samples if config.data.is_weak else painted
     spec = measure_bands(learnt, config.data.bands, config.data.band_names)
-    probe = probe_for(read_as(learnt, spec), classes, extractor)
+    probe = probe_for(read_as(learnt, spec), len(dataset.classes), extractor)
     if probe is None:
         raise UserError(f"The labels of {source} are all ignored, so nothing drafts. Give --run.")
 
@@ -227,6 +219,6 @@ def _write_drafts(
         return {w: sample.read_labels() for w, sample in zip(saved, samples, strict=True)}
 
     def save(windows: Mapping[CheckWindow, Labels | None]) -> None:
-        make_edit(path.parent, files.saving(windows, label_names(names), simplify=True))
+        make_edit(path.parent, files.saving(windows, simplify=True))
 
     save_drafts(drafts, saved_labels, save)

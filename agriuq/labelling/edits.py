@@ -125,13 +125,10 @@ def _starts_from(change: Change, packages: dict[Path, GeoPackage]) -> bool:
     if isinstance(change, TextChange):
         return _text_of(change.file) == change.before
     package = packages[change.file]
-    return _holds(package.row(package.table(change.layer), change.fid), change.before)
-
-
-def _holds(row: Row | None, values: Row | None) -> bool:
-    if row is None or values is None:
-        return row is values
-    return all(row.get(column) == value for column, value in values.items())
+    row = package.row(package.table(change.layer), change.fid)
+    if row is None or change.before is None:
+        return row is change.before
+    return all(row.get(column) == value for column, value in change.before.items())
 
 
 def _stage(change: Change, packages: dict[Path, GeoPackage]) -> Change:

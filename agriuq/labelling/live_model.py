@@ -98,23 +98,18 @@ class LiveModel:
         while self._random_blocks < goal and (
             self._random_blocks < _FIRST_BLOCKS or (is_wanted and is_wanted())
         ):
-            block = sampled[self._random_blocks]
-            self._features(_place(project, block))
+            self._features(_place(project, sampled[self._random_blocks]))
             self._random_blocks += 1
         with project.lock:
-            strokes, windows, dataset = set(project.strokes), project.windows, project.dataset()
+            strokes, windows, data = set(project.strokes), project.windows, project.config.data
+            dataset = project.field.label(project.strokes, windows, project.folder, data)
         unread = {block.name for block in sampled[self._random_blocks :]}
         painted = {block.name for block in project.field.painted_blocks(list(strokes))}
         blocks = {block.name: block for block in sampled[: self._random_blocks]}
         blocks |= {s.name: s for s in dataset.samples if s.name in painted or s.name not in unread}
         learnt = outside_windows(blocks.values(), windows)
-        stale = _touched(project, learnt, strokes ^ self._strokes)
-        self._points = {
-            block.name: self._points[block.name]
-            if block.name in self._points and block.name not in stale
-            else self._draw_points(block)
-            for block in learnt
-        }
+        changed = strokes ^ self._strokes
+        self._points = {block.name: self._points_of(block, changed) for block in learnt}
         self._strokes = strokes
         points = list(self._points.values())
         self.probe = fit_probe(points, len(dataset.classes)) if points else None
@@ -169,8 +164,13 @@ class LiveModel:
         with self._extracting:  # Two at once would only share the same cores.
             return self.extractor.extract(example), example.valid
 
-    def _draw_points(self, block: Sample) -> BlockPoints:
-        features, valid = self._features(_place(self.project, block))
+    def _points_of(self, block: Sample, changed: Collection[Stroke]) -> BlockPoints:
+        """Return a block's points, which are drawn again if a `changed` stroke reaches it."""
+        image, window = _place(self.project, block)
+        is_stale = any(s.image == image and s.area.intersects(window_box(window)) for s in changed)
+        if block.name in self._points and not is_stale:
+            return self._points[block.name]
+        features, valid = self._features((image, window))
         if block.read_weak:
             weak = block.read_weak()
         else:
@@ -187,13 +187,3 @@ class LiveModel:
 def _place(project: Project, block: Sample) -> tuple[str, Window]:
     assert block.window
     return project.field.image_names[block.image], block.window
-
-
-def _touched(project: Project, blocks: Sequence[Sample], strokes: Collection[Stroke]) -> set[str]:
-    """Return the names of the blocks that any of the strokes reaches."""
-    return {
-        block.name
-        for block in blocks
-        for image, window in [_place(project, block)]
-        if any(s.image == image and s.area.intersects(window_box(window)) for s in strokes)
-    }

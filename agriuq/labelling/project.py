@@ -12,7 +12,7 @@ from agriuq.classes import Class
 from agriuq.config.parsing import RawConfig, read_config, validate
 from agriuq.config.projects import CONFIG, another_flight
 from agriuq.config.schema import IGNORE, Config
-from agriuq.datasets.base import Dataset, Labels
+from agriuq.datasets.base import Labels
 from agriuq.datasets.formats.class_names import listed_classes, map_classes, normalise_name
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.weak.flight_record import FlightRecord
@@ -25,8 +25,8 @@ from agriuq.geo.grid import window_box
 from agriuq.labelling.check_windows import place_windows, save_drafts
 from agriuq.labelling.edits import Edit, InvalidEditError, complete_edit, make_edit
 from agriuq.labelling.project_config import changing_classes, write_settings
-from agriuq.labelling.stroke_files import StrokeFiles, stroke_files
-from agriuq.labelling.window_files import WindowFiles, label_names, window_files
+from agriuq.labelling.stroke_files import StrokeLabelmeFiles, StrokeLayers
+from agriuq.labelling.window_files import WindowFiles, window_files
 
 _FIRST_WINDOWS = 30
 _MOST_CLASSES, _MOST_UNDOS = 32, 200
@@ -38,7 +38,7 @@ class _UndoStep:
 
     opposite: Edit
     """The edit that reverses what was last done with it: making it, or taking it back."""
-    plan_undo: Callable[[Edit], Edit] = list
+    plan_undo: Callable[[Edit], Edit]
     """Returns the edit that takes it back, given `opposite`, with what was drafted since."""
 
 
@@ -89,10 +89,6 @@ class Project:
         """Whether there is a change to take back."""
         return bool(self._undos)
 
-    def dataset(self) -> Dataset:
-        """Return the blocks that training would take now."""
-        return self.field.label(self.strokes, self.windows, self.folder, self.config.data)
-
     def refresh(self) -> None:
         """Read the files again if another program, such as QGIS, has changed them."""
         complete_edit(self.folder)
@@ -130,10 +126,10 @@ class Project:
 
     def window(self, number: int) -> CheckWindow:
         """Return the check window with that number."""
-        found = next((window for window in self.windows if window.number == number), None)
-        if found is None:
-            raise InvalidEditError(f"There is no check window {number}. Load the page again.")
-        return found
+        for window in self.windows:
+            if window.number == number:
+                return window
+        raise InvalidEditError(f"There is no check window {number}. Load the page again.")
 
     def window_labels(self, number: int) -> Labels:
         """Return a check window's labels `(height, width)`."""
@@ -237,8 +233,10 @@ class Project:
         self._redos.pop()
 
     @property
-    def _stroke_files(self) -> StrokeFiles:
-        return stroke_files(self.folder, self.config.data, self.field.images)
+    def _stroke_files(self) -> StrokeLayers | StrokeLabelmeFiles:
+        if self.field.images[0].is_mosaic:
+            return StrokeLayers(self.folder, self.config.data, self.field.images[0])
+        return StrokeLabelmeFiles(self.folder, self.config.data, self.field.images)
 
     @property
     def _window_files(self) -> WindowFiles:
@@ -257,7 +255,7 @@ class Project:
         self._record.add(labelled)
 
     def _saving_windows(self, windows: Mapping[CheckWindow, Labels | None]) -> Edit:
-        return self._window_files.saving(windows, label_names(self.names)) if windows else []
+        return self._window_files.saving(windows) if windows else []
 
     def _rename_class(self, index: int, name: str) -> None:
         old, is_renamed = self.names, partial(self._has_label, index)
@@ -315,12 +313,10 @@ class Project:
         read, _ = read_strokes(self.folder, data, self.field.images, stale) if stale else ([], [])
         # The live model knows a stroke by its identity, so one that is unchanged stays itself.
         same = {_identity(stroke): stroke for stroke in self.strokes if stroke.file in stale}
-        by_file: dict[Path | None, list[Stroke]] = {file: [] for file in painted_files}
-        for stroke in (s for s in self.strokes if s.file in by_file and s.file not in stale):
-            by_file[stroke.file].append(stroke)
-        for stroke in read:
-            by_file[stroke.file].append(same.get(_identity(stroke), stroke))
-        self.strokes = [stroke for strokes in by_file.values() for stroke in strokes]
+        order: dict[Path | None, int] = {file: place for place, file in enumerate(painted_files)}
+        kept = [s for s in self.strokes if s.file in order and s.file not in stale]
+        fresh = [same.get(_identity(stroke), stroke) for stroke in read]
+        self.strokes = sorted([*kept, *fresh], key=lambda stroke: order[stroke.file])
         self._states = states
         self.revision += 1
 

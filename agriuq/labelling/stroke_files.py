@@ -1,7 +1,7 @@
 """The edits that add, erase and rename a project's strokes, in files that QGIS or labelme open."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,13 +25,19 @@ from agriuq.datasets.weak.strokes import (
     metres_per_pixel,
 )
 from agriuq.field.scout.drafts import labelme_content, labelme_shape
-from agriuq.files import path_from, publishing_path
+from agriuq.files import path_from
 from agriuq.geo.images import open_raster
-from agriuq.geo.vector_writing import as_column, write_layer
 from agriuq.geo.windows import Window
 from agriuq.labelling.edits import Change, Edit, TextChange
-from agriuq.labelling.labelme_shapes import Entry, renaming_shapes, with_pixels
-from agriuq.labelling.layer_changes import CLASS, LayerChanges, changing_layer
+from agriuq.labelling.shape_edits import (
+    CLASS,
+    Entry,
+    LayerChanges,
+    changing_layer,
+    create_layers,
+    renaming_shapes,
+    with_pixels,
+)
 
 
 def as_line(points: Any) -> shapely.LineString:
@@ -50,16 +56,10 @@ class StrokeLayers:
 
     def create(self) -> None:
         """Write the files that do not exist yet."""
-        with open_raster(self.mosaic.path) as raster:
-            crs = raster.dataset.crs
-        names = {CLASS: as_column([], object)}
-        for name, kind, columns in (
-            (PLANTS, "MultiPolygon", names),
-            (LINES, "MultiLineString", names | {WIDTH: as_column([], float)}),
-        ):
-            if not (self.folder / name).exists():
-                with publishing_path(self.folder / name) as staged:
-                    write_layer(staged, np.array([], object), crs, columns, kind)
+        plants, lines = self.files()
+        columns: dict[str, type] = {CLASS: object}
+        create_layers(plants, self.mosaic, {plants.stem: columns}, "MultiPolygon")
+        create_layers(lines, self.mosaic, {lines.stem: columns | {WIDTH: float}}, "MultiLineString")
 
     def files(self) -> list[Path]:
         """List the files in painting order."""
@@ -72,14 +72,12 @@ class StrokeLayers:
         changes: list[Change] = []
         for layer in find_label_layers(self.folder, self.config):
             own = [stroke for stroke in strokes if stroke.file == layer.file]
-            cut = {s.feature for s in own if eraser and s.area.intersects(eraser.area)}
+            cut = _cut_features(own, eraser) if eraser else {}
             gains = new is not None and layer.file.name == (PLANTS if new.is_polygon else LINES)
             if not (cut or gains):
                 continue
             with changing_layer(layer, self.mosaic, self.config.column) as features:
-                for fid, parts in _by_feature(s for s in own if s.feature in cut).items():
-                    assert eraser
-                    shapes = (_rest(stroke, eraser) for stroke in parts)
+                for fid, shapes in cut.items():
                     rest = [shape for shape in shapes if not shape.is_empty]
                     if rest:
                         whole = rest[0] if len(rest) == 1 else shapely.GeometryCollection(rest)
@@ -154,21 +152,13 @@ class StrokeLabelmeFiles:
         return renaming_shapes(self.files(), is_renamed, name)
 
 
-StrokeFiles = StrokeLayers | StrokeLabelmeFiles
-
-
-def stroke_files(folder: Path, config: DataConfig, images: Sequence[FieldImage]) -> StrokeFiles:
-    """Return the files for the strokes of a project on an orthomosaic, or on photos."""
-    if images[0].is_mosaic:
-        return StrokeLayers(folder, config, images[0])
-    return StrokeLabelmeFiles(folder, config, images)
-
-
-def _by_feature(strokes: Iterable[Stroke]) -> dict[int, list[Stroke]]:
+def _cut_features(strokes: Sequence[Stroke], eraser: Stroke) -> dict[int, list[shapely.Geometry]]:
+    """Return what is left of the strokes of each feature that an eraser touches."""
+    touched = {stroke.feature for stroke in strokes if stroke.area.intersects(eraser.area)}
     features = defaultdict(list)
     for stroke in strokes:
-        assert stroke.feature is not None
-        features[stroke.feature].append(stroke)
+        if stroke.feature is not None and stroke.feature in touched:
+            features[stroke.feature].append(_rest(stroke, eraser))
     return features
 
 

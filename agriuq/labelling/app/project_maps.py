@@ -4,24 +4,27 @@ torch is imported only by `load_models`, so that the photo shows before the mode
 """
 
 import json
+import math
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Labels
 from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.errors import BusyError, UserError
 from agriuq.field.map_reader import open_maps
 from agriuq.geo.windows import Window
-from agriuq.labelling.app.overlays import Overlay, as_labels
-from agriuq.labelling.app.photo_tiles import MapTile
+from agriuq.labelling.app.photo_tiles import MapTile, Rgba
 from agriuq.labelling.finishing import MAPS
 from agriuq.labelling.project import Project
 from agriuq.mapping.inputs import SUMMARY, source_name
+from agriuq.reporting.painting import NOVELTY_RANGE, paint_classes, paint_uncertainty
 from agriuq.run.saved_run import Run
 from agriuq.uncertainty import Floats, Prediction
 
@@ -31,7 +34,10 @@ if TYPE_CHECKING:
 
 MapSource = Literal["live", "run", "finished"]
 """Whose map is shown: the live model's, that of `--run`, or the files that finishing wrote."""
+Overlay = Literal["classes", "total", "novelty"]
+"""What is shown: the classes, or the band of that name."""
 _KEPT_PREDICTIONS = 100
+_NOVEL_COLOUR = 213, 30, 170
 
 
 class ProjectMaps:
@@ -135,7 +141,7 @@ class ProjectMaps:
 
     def classes(self, source: MapSource, image: FieldImage, window: Window) -> Labels:
         """Return a window `(height, width)` of a class map."""
-        return as_labels(self.values(source, image, MapTile(window, window.shape), "classes"))
+        return _as_labels(self.values(source, image, MapTile(window, window.shape), "classes"))
 
     def _predict_with_run(self, image: str, window: Window) -> Prediction:
         assert self._predictor
@@ -143,3 +149,27 @@ class ProjectMaps:
         example = replace(block, input_spec=self._predictor.input_spec).load()
         with self._device:
             return self._predictor.whole(example.source)
+
+
+def _as_labels(values: Floats) -> Labels:
+    """Return the values of the overlay `classes` as class indices."""
+    return np.nan_to_num(values, nan=IGNORE).astype(np.uint8)
+
+
+def paint_overlay(values: Floats, overlay: Overlay, classes: Sequence[Class]) -> Rgba:
+    """Colour a map, and leave it clear on the background and where there is nothing to doubt."""
+    if overlay == "classes":
+        return paint_labels(_as_labels(values), classes)
+    if overlay == "total":
+        share = np.nan_to_num(values / math.log(len(classes))).clip(0, 1)
+        colours, opacity = paint_uncertainty(0.5 + share / 2), (2 * share).clip(0, 1)
+    else:
+        colours = np.broadcast_to(np.array(_NOVEL_COLOUR, np.uint8), (*values.shape, 3))
+        opacity = np.nan_to_num((values - 1) / (NOVELTY_RANGE[1] - 1)).clip(0, 1) ** 0.5
+    return np.dstack([colours, (255 * opacity).astype(np.uint8)])
+
+
+def paint_labels(labels: Labels, classes: Sequence[Class]) -> Rgba:
+    """Colour a class map, and leave its background and its nodata clear."""
+    shown = (labels != 0) & (labels < len(classes))
+    return np.dstack([paint_classes(labels, classes), shown * np.uint8(255)])

@@ -19,9 +19,8 @@ from pydantic import BaseModel, Field
 
 from agriuq.errors import BusyError, UserError, explaining_os_errors, printable
 from agriuq.field.viewer.leaflet import leaflet_style, viewer_script
-from agriuq.labelling.app.overlays import Overlay, paint_labels, paint_overlay
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
-from agriuq.labelling.app.project_maps import MapSource
+from agriuq.labelling.app.project_maps import MapSource, Overlay, paint_labels, paint_overlay
 from agriuq.labelling.app.session import Session
 from agriuq.labelling.app.tools import ToolUse, use_tool
 from agriuq.labelling.app.trial_grid import ClickedLayout, saved_plots

@@ -195,9 +195,8 @@ class Session:
         """Begin to train, calibrate and map in the background."""
         with self.editing() as project:
             # Planning may read all training blocks, so the plan that the page has shown is taken.
-            self.finishing = Finishing(
-                self._shown_plans.get(project.revision) or self.plan_finish()
-            )
+            plan = self._shown_plans.get(project.revision) or self.plan_finish()
+            self.finishing = Finishing(plan)
             self._shown_plans = {}
             self.maps.forget_finished()
         threading.Thread(target=self.finishing.run, args=[self.maps.find_finished]).start()
@@ -304,5 +303,5 @@ class Session:
             live.update(lambda: not self._closed and self._labels() == labels)
         wanted = project.revision, live.version
         if self._labels() == labels and self._scored != wanted:
-            self._findings = asdict(score_windows(self.maps))
+            self._findings = score_windows(self.maps)
             self._scored = wanted

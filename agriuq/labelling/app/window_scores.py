@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,27 +20,11 @@ _TITLES = {"miou": "mIoU", "accuracy": "Accuracy"}
 _FEWEST_FOR_INTERVAL = 5
 
 
-@dataclass(frozen=True)
-class WindowScore:
-    """One score over the checked windows."""
+def score_windows(maps: ProjectMaps) -> dict[str, Any]:
+    """Score a project's current model on its checked windows, as `evaluate` scores a run.
 
-    title: str
-    value: float
-    interval: tuple[float, float] | None
-    """Its 95% bootstrap interval, unless the windows are too few for one."""
-
-
-@dataclass(frozen=True)
-class WindowFindings:
-    """The scores on the checked windows, what weakens them, and the windows that are needed."""
-
-    scores: Sequence[WindowScore]
-    warnings: Sequence[str]
-    needs: Sequence[str]
-
-
-def score_windows(maps: ProjectMaps) -> WindowFindings:
-    """Score a project's current model on its checked windows, as `evaluate` scores a run."""
+    The page is given the scores, warnings of what weakens them, and the windows that are needed.
+    """
     project = maps.project
     with project.lock:
         names, windows, source = project.names, project.windows, maps.current
@@ -63,10 +47,12 @@ def score_windows(maps: ProjectMaps) -> WindowFindings:
         name: sum(label in labels for labels in checked.values())
         for label, name in enumerate(names[1:], 1)
     }
-    return WindowFindings(_scores(pairs), warnings, windows_outlook(len(checked), showing))
+    needs = windows_outlook(len(checked), showing)
+    return {"scores": _scores(pairs), "warnings": warnings, "needs": needs}
 
 
-def _scores(pairs: Sequence[tuple[Prediction, Labels]]) -> list[WindowScore]:
+def _scores(pairs: Sequence[tuple[Prediction, Labels]]) -> list[dict[str, Any]]:
+    """Return each score with its 95% bootstrap interval, unless the windows are too few for one."""
     if not pairs:
         return []
     rows = []
@@ -83,5 +69,5 @@ def _scores(pairs: Sequence[tuple[Prediction, Labels]]) -> list[WindowScore]:
         value = float(values[name])
         if np.isfinite(value):
             interval = bootstrap_interval(value, resampled[name]) if resampled else None
-            scores.append(WindowScore(title, value, interval))
+            scores.append({"title": title, "value": value, "interval": interval})
     return scores

@@ -1,22 +1,37 @@
-"""Planning changes to the features of a layer that lies over an orthomosaic."""
+"""Planning edits of shapes: those in a GeoPackage's layer, and those in a labelme file.
 
-from collections.abc import Callable, Iterator
+The other columns and keys of a shape are left as they are.
+"""
+
+import base64
+import io
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import rasterio.features
 import shapely
+from numpy.typing import NDArray
+from PIL import Image
 
 from agriuq.datasets.formats.class_names import normalise_name
 from agriuq.datasets.formats.geo_layers import usual_column
+from agriuq.datasets.formats.label_files import read_json
+from agriuq.datasets.formats.labelme import is_labelme
 from agriuq.datasets.weak.blocks import FieldImage
+from agriuq.files import publishing_path
 from agriuq.geo.geopackage import GeoPackage, Row, open_geopackage
 from agriuq.geo.grid import apply_affine, reproject
 from agriuq.geo.images import open_raster
 from agriuq.geo.vector_reading import VectorLayer, read_layer
-from agriuq.labelling.edits import FeatureChange, changed_meanwhile
+from agriuq.geo.vector_writing import Features, as_column, write_layers
+from agriuq.labelling.edits import Edit, FeatureChange, TextChange, changed_meanwhile
 
 CLASS = "class"
+Entry = dict[str, Any]
+"""One of a labelme file's shapes."""
 
 
 class LayerChanges:
@@ -106,3 +121,52 @@ def changing_layer(
 
     with open_geopackage(layer.file) as package:
         yield LayerChanges(package, layer.name, place, class_column)
+
+
+def create_layers(
+    file: Path, mosaic: FieldImage, layers: Mapping[str, Mapping[str, type]], kind: str
+) -> None:
+    """Write a GeoPackage of empty layers, given the types of their columns, unless it exists."""
+    if file.exists():
+        return
+    with open_raster(mosaic.path) as raster:
+        crs = raster.dataset.crs
+    empty = {
+        name: Features(np.array([], object), {c: as_column([], t) for c, t in types.items()}, kind)
+        for name, types in layers.items()
+    }
+    with publishing_path(file) as staged:
+        write_layers(staged, empty, crs)
+
+
+def with_pixels(entry: Entry, inside: NDArray[np.bool_], as_mask: bool = False) -> Entry:
+    """Return a labelme shape that covers exactly some pixels `(height, width)` of the image.
+
+    It is a polygon, or a mask if the pixels have holes or lie apart.
+    """
+    rows, columns = np.flatnonzero(inside.any(1)), np.flatnonzero(inside.any(0))
+    top, bottom, left, right = int(rows[0]), int(rows[-1]), int(columns[0]), int(columns[-1])
+    part = inside[top : bottom + 1, left : right + 1].astype(np.uint8)
+    traced = [shape["coordinates"] for shape, _ in rasterio.features.shapes(part, part > 0)]
+    if len(traced) == len(traced[0]) == 1 and not as_mask:
+        points = [[x + left, y + top] for x, y in traced[0][0][:-1]]
+        no_mask = {"mask": None} if "mask" in entry else {}
+        return entry | {"shape_type": "polygon", "points": points} | no_mask
+    png = io.BytesIO()
+    Image.fromarray(part * np.uint8(255)).save(png, "PNG")
+    mask = base64.b64encode(png.getvalue()).decode()
+    return entry | {"shape_type": "mask", "points": [[left, top], [right, bottom]], "mask": mask}
+
+
+def renaming_shapes(files: Collection[Path], is_renamed: Callable[[str], bool], name: str) -> Edit:
+    """Return the edit that gives `name` to each shape whose label `is_renamed` accepts."""
+    changes = []
+    for file in files:
+        content = read_json(file)
+        if is_labelme(content) and any(is_renamed(str(e["label"])) for e in content["shapes"]):
+            shapes = [
+                entry | {"label": name} if is_renamed(str(entry["label"])) else entry
+                for entry in content["shapes"]
+            ]
+            changes.append(TextChange.of_json(file, content | {"shapes": shapes}))
+    return changes
