@@ -1,11 +1,11 @@
-"""The `agriuq` command line, with one module for each command.
+"""The `agriuq` command line.
 
 Each command imports the heavy modules only when it runs, so that `--help` is instant.
 """
 
 import io
 import sys
-from importlib import import_module
+from collections.abc import Callable
 from itertools import chain
 from typing import Annotated, Any
 
@@ -13,18 +13,25 @@ import typer
 from typer.core import TyperGroup
 
 import agriuq
+from agriuq.cli import data, demo, field, info, runs, studies
 from agriuq.environment import avoid_page_faults, sleeping_threads
 from agriuq.errors import UserError, explaining_os_errors
 from agriuq.progress import saying_warnings
 
-_GROUPS = {
-    "Start here": ["demo", "label", "init", "check", "windows"],
-    "Train a model": ["train", "calibrate", "distill"],
-    "Map a field": ["predict", "layout", "plots", "spray", "scout"],
-    "Evaluate and compare": ["evaluate", "robustness", "ood", "compare", "sweep"],
-    "Inspect and share a run": ["info", "export", "bundle"],
+_GROUPS: dict[str, list[Callable[..., None]]] = {
+    "Start here": [demo.demo, data.label, data.init, data.check, data.windows],
+    "Train a model": [runs.train, runs.calibrate, runs.distill],
+    "Map a field": [runs.predict, field.layout, field.plots, field.spray, field.scout],
+    "Evaluate and compare": [
+        studies.evaluate,
+        studies.robustness,
+        studies.ood,
+        studies.compare,
+        studies.sweep,
+    ],
+    "Inspect and share a run": [info.info, runs.export, runs.bundle],
 }
-"""The commands by job. Each is the function of its name in the module of its name."""
+"""The commands by job."""
 
 
 class _GroupedCommands(TyperGroup):
@@ -33,11 +40,11 @@ class _GroupedCommands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         """Write a section for each job, with the first paragraph of each command's docstring."""
         width = max(map(len, self.commands))
-        for title, names in _GROUPS.items():
+        for title, commands in _GROUPS.items():
             rows = []
-            for name in names:
-                first_paragraph = (self.commands[name].help or "").split("\n\n")[0]
-                rows.append((name.ljust(width), " ".join(first_paragraph.split())))
+            for command in commands:
+                first_paragraph = (command.__doc__ or "").split("\n\n")[0]
+                rows.append((command.__name__.ljust(width), " ".join(first_paragraph.split())))
             with formatter.section(title):
                 formatter.write_dl(rows)
 
@@ -48,8 +55,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name in chain.from_iterable(_GROUPS.values()):
-    app.command(no_args_is_help=name != "demo")(getattr(import_module(f"agriuq.cli.{name}"), name))
+for function in chain.from_iterable(_GROUPS.values()):
+    app.command(no_args_is_help=function is not demo.demo)(function)
 
 
 def _print_version(requested: bool) -> None:

@@ -1,0 +1,138 @@
+"""The commands that prepare labelled data: `label`, `init`, `check` and `windows`."""
+
+from pathlib import Path
+from typing import Any
+
+from agriuq.api import configs
+from agriuq.cli.options import argument, command, data_assignments, option
+from agriuq.errors import UserError, abbreviate, require_extra
+from agriuq.shell import command_line
+
+
+@command(
+    source=argument(Path, "MOSAIC", "The orthomosaic, or a folder of photos."),
+    out=option(
+        Path,
+        "Keep the labels in this folder, or go on with those that it has.",
+        file_okay=False,
+        metavar="PROJECT",
+    ),
+    run=option(Path, "Show this run's maps, and check it on these images.", "--run", metavar="RUN"),
+    port=option(
+        int, "Serve on this port.  [default: 8765, or a free one]", min=0, max=65535, metavar="N"
+    ),
+    no_browser=option(bool, "Print the page's address without opening it.", "--no-browser"),
+)
+def label(
+    source: Path,
+    out: Path,
+    run: Path | None = None,
+    port: int | None = None,
+    no_browser: bool = False,
+    assignments: list[str] | None = None,
+    band_names: str | None = None,
+    device: str = "auto",
+    nodata: float | None = None,
+) -> None:
+    """Paint over a model's mistakes in the browser, and get a calibrated map of the whole field.
+
+    It needs no labels to start. The page is served to this computer alone.
+    """
+    require_extra("label", "agriuq label", "fastapi", "uvicorn")
+
+    from agriuq.labelling.app.server import serve
+
+    assignments = data_assignments(assignments, nodata, band_names)
+    serve(source, out, run, port, not no_browser, assignments, device)
+
+
+@command(
+    data=argument(
+        Path, "DATA", "The folder of labelled images. With --draft, an orthomosaic or photos."
+    ),
+    out=option(Path, "Write the YAML config to this file.", dir_okay=False, metavar="CONFIG"),
+    force=option(bool, "Replace an existing config.", "--force"),
+    draft=option(bool, "Draft soil and plant from a vegetation index, without labels.", "--draft"),
+)
+def init(
+    data: Path,
+    out: Path,
+    assignments: list[str] | None = None,
+    force: bool = False,
+    nodata: float | None = None,
+    draft: bool = False,
+    band_names: str | None = None,
+) -> None:
+    """Write a training config for a folder of labelled images, or for images without labels.
+
+    It detects the label format, the classes and the splits.
+    """
+    dataset = configs.init(
+        data, out, data_assignments(assignments, nodata, band_names), force, draft
+    )
+
+    from agriuq.datasets.init.draft_config import describe_splits
+
+    names = (class_.name for class_ in dataset.classes)
+    class_names = abbreviate((f'"{name}"' if "," in name else name for name in names), 10)
+    print(f"Found {describe_splits(dataset)}, with {class_names}.")
+    print(f"Read {out}, then run agriuq check on it.")
+
+
+@command(
+    configs.check,
+    out=option(
+        Path,
+        "Write report.html to this folder. By default, the report goes beside the config.",
+        file_okay=False,
+    ),
+)
+def check(**options: Any) -> None:
+    """Check the labelled images for problems, such as unreadable files and data leakage.
+
+    It lists the problems, prints the training plan and its time, says which guarantees the
+    validation images will allow, and writes an HTML report with the labels drawn over the images.
+    The exit code is 2 if there is any problem.
+    """
+    found = configs.check(**options)
+
+    from agriuq.datasets.messages import condense
+
+    for line in found.outlook:
+        print(line)
+    page, problems = found.page, found.problems
+    if problems:
+        noun = "problems" if len(problems) > 1 else "problem"
+        heading = f"{len(problems)} {noun}, also listed in {page}."
+        raise UserError("\n".join([heading, *(f"- {problem}" for problem in condense(problems))]))
+    images = ", ".join(f"{count} {split}" for split, count in found.images.items())
+    print(f"No problems in {images} images. Check in {page} that the labels line up with them.")
+
+
+@command(
+    count=option(
+        int, "Place windows until there are this many in all.", min=1, max=1000, metavar="N"
+    ),
+    run=option(
+        Path, "Draft the labels with this run, and with its classes.", "--run", metavar="RUN"
+    ),
+)
+def windows(config: Path, count: int = 30, run: Path | None = None, device: str = "auto") -> None:
+    """Place random check windows, and draft their labels for you to correct.
+
+    Training never sees them. Once you have checked them, they calibrate and score a run that has
+    learnt from strokes or a draft, or an old run on a new flight.
+    """
+    from agriuq.labelling.check_windows import add_windows
+
+    placed = add_windows(config, count, run, device)
+    print(f"{placed.path} has {placed.total} check windows, of which {placed.added} are new.")
+    if placed.path.is_dir():
+        how = "Open the folder in labelme. Correct each window's shapes, and tick its flag checked."
+    else:
+        how = "Open both layers in QGIS. Correct the polygons in each window, and tick its checked."
+    print(f"Their labels are model-labelled. {how} Take them in their order. Then run:")
+    words = ["agriuq", "calibrate", str(run or "RUN")]
+    if run or placed.config_changed:
+        words += [part for key in placed.assignments for part in ("--set", key)]
+    print(f"  {command_line(*words)}")

@@ -1,0 +1,135 @@
+"""The commands that score and compare runs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agriuq import api
+from agriuq.api.studies import SweepError
+from agriuq.cli.options import argument, command, option
+
+if TYPE_CHECKING:
+    from agriuq.evaluation.compare.comparison import ComparedRows
+
+_OOD_TITLES = {
+    "image": "OOD images",
+    "pixel": "Pasted OOD plants (synthetic)",
+    "held_out": "Held-out class",
+}
+
+
+@command(api.evaluate)
+def evaluate(run: Path, out: Path, **options: Any) -> None:
+    """Evaluate a run's accuracy, calibration and uncertainty on labelled images.
+
+    It writes metrics.json and report.html.
+    """
+    scores = api.evaluate(run, out, **options)
+
+    from agriuq.reporting.html import format_number
+    from agriuq.run.saved_run import Run
+
+    if Run.open(run).task == "segmentation":
+        foreground = format_number(scores["foreground"]["ece"], ".4f")
+        summary = f"mIoU {scores['miou']:.3f}, ECE {scores['ece']:.4f}, foreground ECE {foreground}"
+    else:
+        summary = (
+            f"accuracy {scores['accuracy']:.1%}, macro-F1 {scores['macro_f1']:.3f}, "
+            f"ECE {scores['ece']:.4f}"
+        )
+    print(f"{scores['split']}, {scores['images']} images: {summary}.")
+    print(f"The report is {out / 'report.html'}")
+
+
+@command(
+    api.robustness,
+    quick=option(bool, "Test only three severities, on crops of a few images.", "--quick"),
+    shifts=option(list[str], "Test only these shifts, such as blur,shadows.", metavar="A,B"),
+)
+def robustness(out: Path, **options: Any) -> None:
+    """Evaluate a run under distribution shift, such as other light, blur and noise.
+
+    Each shift is applied to labelled images at five severities. It writes robustness.csv and
+    report.html. After an interruption, repeat the command to continue.
+    """
+    api.robustness(out=out, **options)
+
+    from agriuq.evaluation.robustness.findings import RobustnessResults
+
+    print(*RobustnessResults.read(out).findings(), sep="\n")
+    print(f"The report is {out / 'report.html'}")
+
+
+@command(
+    api.ood,
+    foreign=option(
+        Path,
+        "Use the photos in this folder as OOD images. If it holds images/ and masks/, "
+        "their plants are also pasted into in-distribution images, to score OOD pixels.",
+        metavar="FOLDER",
+    ),
+)
+def ood(out: Path, **options: Any) -> None:
+    """Evaluate how well a run detects out-of-distribution (OOD) images and plants.
+
+    It needs OOD images from --foreign, or a run that was trained with data.held_out. It writes
+    ood.json and report.html.
+    """
+    results = api.ood(out=out, **options)
+
+    from agriuq.reporting.html import format_number
+
+    for key, title in _OOD_TITLES.items():
+        aurocs = [f"{name} {row['auroc']:.3f}" for name, row in results[key].items()]
+        if aurocs:
+            print(f"{title}, AUROC: {', '.join(aurocs)}")
+    warned = {kind: format_number(share, ".0%") for kind, share in results["warned"].items()}
+    if warned:
+        print(
+            f"{warned['foreign']} of the OOD images get the OOD warning, "
+            f"and {warned['known']} of the in-distribution images."
+        )
+    print(*results["notes"], f"The report is {out / 'report.html'}", sep="\n")
+
+
+@command(
+    api.compare,
+    runs=argument(
+        list[Path],
+        "RUN",
+        "The folders to compare: runs, or the output of agriuq evaluate or robustness.",
+    ),
+)
+def compare(out: Path, **options: Any) -> None:
+    """Compare the accuracy, calibration and cost of several runs side by side.
+
+    It writes comparison.csv and report.html.
+    """
+    _print_comparison(api.compare(out=out, **options), out)
+
+
+@command(
+    api.sweep,
+    vary=option(
+        list[str], "Try each of these values for a config key. Can be repeated.", metavar="KEY=A,B"
+    ),
+    more=argument(list[str], "KEY=A,B", "", hidden=True),
+)
+def sweep(vary: list[str], out: Path, more: list[str] | None = None, **options: Any) -> None:
+    """Train a run for every combination of config values (grid search), and compare the runs.
+
+    After an interruption, repeat the command to continue. Finished runs are kept.
+    """
+    try:
+        # One --vary may be followed by several keys.
+        rows = api.sweep(vary=[*vary, *(more or [])], out=out, **options)
+    except SweepError as error:
+        _print_comparison(error.rows, out)
+        raise
+    _print_comparison(rows, out)
+
+
+def _print_comparison(rows: "ComparedRows", out: Path) -> None:
+    from agriuq.evaluation.compare.page import print_comparison
+
+    print_comparison(rows.comparison)
+    print(f"The report is {out / 'report.html'}")
