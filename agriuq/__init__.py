@@ -6,21 +6,9 @@ from typing import TYPE_CHECKING, Any
 from agriuq.errors import UserError
 
 if TYPE_CHECKING:
-    from agriuq.api import (
-        calibrate,
-        compare,
-        distill,
-        evaluate,
-        layout,
-        ood,
-        plots,
-        predict,
-        robustness,
-        scout,
-        spray,
-        sweep,
-        train,
-    )
+    from agriuq.api.field import layout, plots, scout, spray
+    from agriuq.api.runs import calibrate, distill, predict, train
+    from agriuq.api.studies import compare, evaluate, ood, robustness, sweep
     from agriuq.inference.loading import load
     from agriuq.methods.adapting.adapt import adapt
     from agriuq.progress import ProgressEvent

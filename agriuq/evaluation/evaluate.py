@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from statistics import mean
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +18,27 @@ from agriuq.geo.source import visible
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.predictor import Predictor, WindowPrediction
 from agriuq.metrics.mean_uncertainty import MeanUncertainty
-from agriuq.metrics.scores import Scorer, Scores
-from agriuq.metrics.tallies import Tallies, tally
+from agriuq.metrics.scores import ProbabilisticMetrics, Scorer, Scores
+from agriuq.metrics.tallies import Tallies, tally, tally_scores
 from agriuq.progress import Advance, progress
+from agriuq.run.saved_run import Run
 from agriuq.uncertainty import Prediction
 
 _WORST_MAPS, _WORST_PHOTOS = 6, 12
 _THUMBNAIL_SIDE = 512
+SCORE_TITLES = {
+    "miou": "mIoU",
+    "accuracy": "accuracy",
+    "macro_f1": "macro-F1",
+    "nll": "NLL",
+    "ece": "ECE",
+    "foreground_ece": "foreground ECE",
+    "error_auroc": "error AUROC",
+    "total": "total uncertainty",
+}
+"""Each score's title in tables and figures, by its key."""
+_DIRECT_METRICS = ("accuracy", "nll", "brier", "error_auroc")
+_BINNED_METRICS = ("ece", "mce", "ace", "mace")
 
 
 @dataclass(frozen=True)
@@ -55,6 +72,7 @@ _ImageResult = tuple[Case, Tallies, MeanUncertainty]
 class Evaluation:
     """The scores of one run on one split, with example images for the report."""
 
+    predictor: Predictor
     selection: SplitSelection
     ensemble: Scores
     members: Sequence[Scores]
@@ -70,6 +88,35 @@ class Evaluation:
     """The split's first image."""
     worst: Sequence[Case]
     """The images with the highest error, the worst first."""
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """The content of `metrics.json`."""
+        predictor, selection = self.predictor, self.selection
+        run, calibration = predictor.run, predictor.calibration
+        notes = [*selection.notes, *predictor.notes]
+        if len(self.members) < len(run.manifest.members):
+            notes.append("Prediction is deterministic: the random layers are at their means.")
+        if not predictor.backend.has_epistemic:
+            notes.append("There is one member, and none to disagree with: epistemic is 0.")
+        by_class = zip(run.class_names, self.ensemble.by_class, strict=True)
+        members = zip(run.members(predictor.settings.deterministic), self.members, strict=True)
+        return {
+            "split": selection.split,
+            "images": len(selection.samples),
+            **_scores(self.ensemble, run),
+            "disagreement": float(tally_scores(self.tallies.sum(0))["disagreement"]),
+            "by_predicted_class": {name: _probabilistic(subset, run) for name, subset in by_class},
+            "confusion": self.ensemble.segmentation.matrix,
+            "members": [{"policy": m.policy, **_scores(scores, run)} for m, scores in members],
+            "uncertainty": self.mean_uncertainty,
+            "calibration": calibration.model_dump(exclude={"overrides", "run_folder", "flights"})
+            if calibration
+            else None,
+            "review": asdict(self.reviewed) if self.reviewed else None,
+            "uncalibrated": _scores(self.uncalibrated, run) if self.uncalibrated else None,
+            "notes": notes,
+        }
 
 
 class _Scorers:
@@ -139,6 +186,7 @@ def evaluate(
     member_scores = [scorer.compute() for scorer in scorers.members]
     warnings = {"warned_fraction": warned / len(samples)} if predictor.novelty_fit else {}
     return Evaluation(
+        predictor=predictor,
         selection=selection,
         ensemble=ensemble,
         members=[scores for scores in member_scores if scores],
@@ -189,11 +237,34 @@ def _score_photos(
             uncertainty = MeanUncertainty()
             uncertainty.update(prediction)
             error = 1 - float(prediction.probabilities[label])
-            case = PhotoCase(
-                name=sample.name,
-                error=error,
-                label=int(label),
-                prediction=prediction,
-                picture=visible(square),
-            )
+            case = PhotoCase(sample.name, error, int(label), prediction, visible(square))
             yield case, scorers.update(outcome, label), uncertainty
+
+
+def _scores(scores: Scores, run: Run) -> dict[str, Any]:
+    """Return the JSON entries of one set of scores, with IoU and foreground in segmentation."""
+    segmentation = scores.segmentation
+    common = {
+        "macro_f1": segmentation.macro_f1,
+        "f1": dict(zip(run.class_names, segmentation.f1, strict=True)),
+        **_probabilistic(scores.everything, run),
+    }
+    if run.task == "classification":
+        return common
+    iou = dict(zip(run.class_names, segmentation.iou, strict=True))
+    return {
+        "miou": segmentation.miou,
+        "iou": iou,
+        **common,
+        "foreground": _probabilistic(scores.foreground, run),
+    }
+
+
+def _probabilistic(subset: ProbabilisticMetrics | None, run: Run) -> dict[str, float | None]:
+    """Return the JSON entries of a subset's probabilistic metrics, as None if it is empty."""
+    unit = "images" if run.task == "classification" else "pixels"
+    if subset is None:
+        return {unit: 0} | dict.fromkeys([*_DIRECT_METRICS, *_BINNED_METRICS, "aurc"])
+    direct = {key: getattr(subset, key) for key in _DIRECT_METRICS}
+    binned = {key: getattr(subset.calibration, key) for key in _BINNED_METRICS}
+    return {unit: subset.pixels} | direct | binned | {"aurc": mean(subset.risks)}

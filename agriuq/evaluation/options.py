@@ -13,7 +13,6 @@ from agriuq.datasets.splits import SplitSelection
 from agriuq.errors import UserError
 from agriuq.evaluation.evaluate import evaluate
 from agriuq.evaluation.page import write_report
-from agriuq.evaluation.results import metrics
 from agriuq.evaluation.saved import Provenance, SavedEvaluation
 from agriuq.inference.loading import load_with_config
 from agriuq.inference.predictor import Predictor
@@ -48,17 +47,15 @@ class EvaluationOptions:
         predictor = self.predictor(run, config)
         with locked_report(out):
             evaluation = evaluate(predictor, selection)
-            scores = metrics(predictor, evaluation)
-            write_report(out / "report.html", run, evaluation, scores)
-            scored = SavedEvaluation(provenance, scores, evaluation.tallies)
+            write_report(out / "report.html", evaluation)
+            scored = SavedEvaluation(provenance, evaluation.metrics, evaluation.tallies)
             scored.write(out)
         return scored
 
     def metrics(self, run: Run) -> dict[str, Any]:
         """Score the run, and return the content of `metrics.json` without writing anything."""
         run, config, selection = self.choose(run)
-        predictor = self.predictor(run, config)
-        return metrics(predictor, evaluate(predictor, selection))
+        return evaluate(self.predictor(run, config), selection).metrics
 
     def choose(self, run: Run) -> tuple[Run, Config, SplitSelection]:
         """Return the run with its images' calibration, its overridden config, and those images.

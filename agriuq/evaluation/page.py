@@ -23,14 +23,14 @@ from agriuq.reporting.figures import (
 )
 from agriuq.reporting.html import embed, embed_photo, write_page
 from agriuq.reporting.painting import ACCENT, MUTED, WARNING
-from agriuq.run.saved_run import Run
 
 Subsets = dict[str, ProbabilisticMetrics | None]
 """The scores of each subset of the pixels or images, by the title of its panel."""
 
 
-def write_report(path: Path, run: Run, evaluation: Evaluation, metrics: dict[str, Any]) -> None:
-    """Write the evaluation's HTML report, given the content of its `metrics.json`."""
+def write_report(path: Path, evaluation: Evaluation) -> None:
+    """Write the evaluation's HTML report."""
+    run = evaluation.predictor.run
     is_segmentation = run.task == "segmentation"
     now = _subsets(evaluation.ensemble, is_segmentation)
     before = _subsets(evaluation.uncalibrated, is_segmentation)
@@ -39,7 +39,7 @@ def write_report(path: Path, run: Run, evaluation: Evaluation, metrics: dict[str
         "evaluation/page.html",
         name=run.path.resolve().name,
         manifest=run.manifest,
-        metrics=metrics,
+        metrics=evaluation.metrics,
         maps=is_segmentation,
         scores_by_class=evaluation.ensemble.segmentation,
         reliability=_reliability(now, before),

@@ -3,8 +3,7 @@ import pytest
 from sklearn import metrics
 
 from agriuq.calibration.review import choose_threshold
-from agriuq.evaluation.ood.components import ComponentF1
-from agriuq.evaluation.ood.detection import DetectionHistogram, detect
+from agriuq.evaluation.ood.detection import ComponentF1, DetectionHistogram, detect
 from agriuq.metrics.ranking import RankingHistogram
 
 SHAPES = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from agriuq.config.parsing import parse_yaml
-from agriuq.errors import UserError, abbreviate
+from agriuq.errors import abbreviate
 from agriuq.evaluation.compare.cost import Cost
 from agriuq.evaluation.robustness.findings import RobustnessResults
 from agriuq.evaluation.saved import SavedEvaluation
@@ -90,18 +90,12 @@ class Comparison:
             for study in self.studies.values()
         ]
         rows = entry.robustness.rows if entry.robustness else []
-        shared = []
-        for row in rows:
-            cell = (row["shift"], row["severity"])
-            if all(cell in cells for cells in cells_by_study):
-                shared.append(row[score])
+        common = set.intersection(*cells_by_study)
+        shared = [row[score] for row in rows if (row["shift"], row["severity"]) in common]
         return statistics.mean(shared) if shared else None
 
-    def records(self) -> list[dict[str, Any]]:
-        """Return the rows of `comparison.csv`."""
-        return [self._record(row) for row in self.rows]
-
-    def _record(self, row: ComparisonRow) -> dict[str, Any]:
+    def record(self, row: ComparisonRow) -> dict[str, Any]:
+        """Return one run's row of `comparison.csv`."""
         entry = row.entry
         config = entry.scored.provenance.config
         metrics = entry.scored.metrics
@@ -131,25 +125,10 @@ class ComparedRows(list[dict[str, Any]]):
     """The rows of `comparison.csv`, with each varied key's value as the config reads it."""
 
     def __init__(self, comparison: Comparison) -> None:
-        super().__init__(
-            record | {key: parse_yaml(text, key) for key, text in row.entry.varied.items()}
-            for record, row in zip(comparison.records(), comparison.rows, strict=True)
-        )
+        for row in comparison.rows:
+            varied = {key: parse_yaml(text, key) for key, text in row.entry.varied.items()}
+            self.append(comparison.record(row) | varied)
         self.comparison = comparison
-
-
-def require_comparable(kinds: Mapping[str, tuple[str, Sequence[str]]]) -> None:
-    """Raise a `UserError` unless all runs have the same task and classes.
-
-    `kinds` holds each run's task and class names, by run name.
-    """
-    (first, (task, classes)), *others = kinds.items()
-    for name, (other_task, other_classes) in others:
-        if (other_task, other_classes) != (task, classes):
-            raise UserError(
-                f"{first} is a {task} of {abbreviate(classes)}, but {name} is a {other_task} of "
-                f"{abbreviate(other_classes)}. Compare runs of one task, with the same classes."
-            )
 
 
 def compare(entries: Sequence[ComparedRun], notes: Sequence[str] = ()) -> Comparison:
@@ -206,8 +185,6 @@ def _estimate(
     A run that was scored on a single image gets no interval.
     """
     ends = bootstrap_interval(value, resampled) if len(entry.scored.tallies) > 1 else None
-    return (
-        Estimate(value, max(ends[0], lower_bound), min(ends[1], upper_bound))
-        if ends
-        else Estimate(value)
-    )
+    if not ends:
+        return Estimate(value)
+    return Estimate(value, max(ends[0], lower_bound), min(ends[1], upper_bound))

@@ -4,13 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from agriuq.errors import UserError
-from agriuq.evaluation.compare.comparison import (
-    ComparedRun,
-    Comparison,
-    compare,
-    require_comparable,
-)
+from agriuq.errors import UserError, abbreviate
+from agriuq.evaluation.compare.comparison import ComparedRun, Comparison, compare
 from agriuq.evaluation.compare.cost import measure_cost
 from agriuq.evaluation.compare.intruder_dimensions import mean_intruders
 from agriuq.evaluation.compare.page import write_report
@@ -41,7 +36,7 @@ def compare_folders(folders: Sequence[Path], out: Path, options: EvaluationOptio
         if (folder / ROBUSTNESS).is_file()
     }
     opened = {name: _open(folder, studies.get(name)) for name, folder in named.items()}
-    require_comparable({name: _task_and_classes(source) for name, source in opened.items()})
+    _require_comparable(opened)
     entries = []
     for number, (name, source) in enumerate(opened.items(), start=1):
         say(f"[{number}/{len(opened)}] {name}")
@@ -80,9 +75,9 @@ def write_comparison(
     entries: Sequence[ComparedRun], out: Path, notes: Sequence[str] = ()
 ) -> Comparison:
     """Compare the entries, write `comparison.csv` and `report.html`, and return the comparison."""
-    require_comparable({entry.name: _task_and_classes(entry.scored) for entry in entries})
+    _require_comparable({entry.name: entry.scored for entry in entries})
     comparison = compare(entries, notes)
-    write_csv(out / "comparison.csv", comparison.records())
+    write_csv(out / "comparison.csv", [comparison.record(row) for row in comparison.rows])
     write_report(out / "report.html", comparison)
     return comparison
 
@@ -95,6 +90,19 @@ def _open(folder: Path, study: RobustnessResults | None) -> Run | SavedEvaluatio
         if study:
             return SavedEvaluation.read(cell_folder(folder / study.cells, CLEAN, 0))
     return Run.open(folder)
+
+
+def _require_comparable(sources: Mapping[str, Run | SavedEvaluation]) -> None:
+    """Raise a `UserError` unless all the named runs have the same task and classes."""
+    first, *others = sources
+    task, classes = _task_and_classes(sources[first])
+    for name in others:
+        other_task, other_classes = _task_and_classes(sources[name])
+        if (other_task, other_classes) != (task, classes):
+            raise UserError(
+                f"{first} is a {task} of {abbreviate(classes)}, but {name} is a {other_task} of "
+                f"{abbreviate(other_classes)}. Compare runs of one task, with the same classes."
+            )
 
 
 def _task_and_classes(source: Run | SavedEvaluation) -> tuple[str, list[str]]:

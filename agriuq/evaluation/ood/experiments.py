@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example
-from agriuq.evaluation.ood.components import ComponentF1
-from agriuq.evaluation.ood.detection import DetectionHistogram, DetectionMetrics, detect
+from agriuq.evaluation.ood.detection import (
+    ComponentF1,
+    DetectionHistogram,
+    detect,
+)
 from agriuq.evaluation.ood.pasting import DECOY, OUT_OF_DISTRIBUTION
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.predictor import Predictor
@@ -30,19 +33,14 @@ class OodExperiment:
     samples.
     """
 
-    detected: Mapping[str, DetectionMetrics]
-    histograms: Mapping[str, Histogram]
+    unit: str
+    """What a sample is: `images` or `pixels`."""
     counts: tuple[int, int]
-    """The numbers of in-distribution and of OOD images or pixels."""
-    extras: Mapping[str, Mapping[str, float | None]]
-    """The component F1, its threshold and the AUROC against decoys, in pixel experiments."""
+    """The numbers of in-distribution and of OOD samples."""
+    detected: Mapping[str, Mapping[str, float | None]]
+    """The metrics, as `ood.json` holds them."""
+    histograms: Mapping[str, Histogram]
     examples: Sequence[Thumbnails] = ()
-
-    def records(self) -> dict[str, dict[str, float | None]]:
-        """Return each score's metrics, as `ood.json` holds them."""
-        return {
-            name: vars(metrics) | dict(self.extras[name]) for name, metrics in self.detected.items()
-        }
 
 
 def oriented(bands: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,14 +65,9 @@ def detect_ood_images(
     for name in names:
         values = np.array([row[name] for row in rows])
         if metrics := detect(values[~is_ood], values[is_ood]):
-            detected[name] = metrics
+            detected[name] = vars(metrics)
             histograms[name] = (values, np.stack([~is_ood, is_ood]))
-    return OodExperiment(
-        detected=detected,
-        histograms=histograms,
-        counts=(len(known), len(unknown)),
-        extras=defaultdict(dict),
-    )
+    return OodExperiment("images", (len(known), len(unknown)), detected, histograms)
 
 
 def detect_ood_pixels(
@@ -88,35 +81,25 @@ def detect_ood_pixels(
     tuned = _PixelScorer({})
     for scene in tuning:
         tuned.update(predictor, scene)
-    best_thresholds = {
-        name: detection.best_threshold() for name, detection in tuned.everything.items()
-    }
-    pixels = _PixelScorer(
-        {name: value for name, value in best_thresholds.items() if value is not None}
-    )
+    best = {name: histogram.best_threshold() for name, histogram in tuned.everything.items()}
+    pixels = _PixelScorer({name: value for name, value in best.items() if value is not None})
     for scene in scenes:
         pixels.update(predictor, scene)
-    detected, histograms, extras = {}, {}, {}
+    detected, histograms = {}, {}
     for name, histogram in pixels.everything.items():
         if metrics := histogram.compute():
-            detected[name], histograms[name] = metrics, histogram.histograms()
+            histograms[name] = histogram.histograms()
             decoys = pixels.decoys[name].compute()
-            extras[name] = {
+            detected[name] = vars(metrics) | {
                 "component_f1": pixels.components[name].compute(),
-                "threshold": best_thresholds.get(name),
+                "threshold": best.get(name),
                 "decoy_auroc": decoys.auroc if decoys else None,
             }
     known = unknown = 0
     if detected:
         _, counts = next(iter(histograms.values()))  # Every score saw the same pixels.
         known, unknown = counts.sum(1).tolist()
-    return OodExperiment(
-        detected=detected,
-        histograms=histograms,
-        counts=(known, unknown),
-        extras=extras,
-        examples=pixels.examples,
-    )
+    return OodExperiment("pixels", (known, unknown), detected, histograms, pixels.examples)
 
 
 class _PixelScorer:

@@ -46,16 +46,10 @@ def write_report(
     results: dict[str, Any],
 ) -> None:
     """Write the HTML report of the experiments that have metrics, given `ood.json`'s content."""
-    experiments = {
-        name: experiment for name, experiment in experiments.items() if experiment.detected
-    }
-    is_segmentation = config.task == "segmentation"
+    shown = {name: experiment for name, experiment in experiments.items() if experiment.detected}
     max_entropy = math.log(len(run.class_names))
-    units = {
-        name: "pixels" if is_segmentation and name != "image" else "images" for name in experiments
-    }
     examples = {}
-    for name, experiment in experiments.items():
+    for name, experiment in shown.items():
         examples[name] = [_example(maps, max_entropy) for maps in experiment.examples]
     write_page(
         path,
@@ -63,26 +57,22 @@ def write_report(
         name=run.path.resolve().name,
         config=config,
         results=results,
-        units=units,
-        histograms={
-            name: _histograms(experiment, units[name]) for name, experiment in experiments.items()
-        },
+        units={name: experiment.unit for name, experiment in shown.items()},
+        histograms={name: _histograms(experiment) for name, experiment in shown.items()},
         examples=examples,
     )
 
 
-def _histograms(experiment: OodExperiment, unit: str) -> str:
+def _histograms(experiment: OodExperiment) -> str:
     """Return a data URI of a figure with a panel of histograms for each score."""
     with new_figure(10.5, 4.4) as figure:
         grid = figure.subplots(2, _COLUMNS).flatten()
         for axes, (name, histogram) in zip(grid, experiment.histograms.items(), strict=False):
             _histogram(axes, histogram, _AXIS_LABELS[name].startswith("log"))
-            axes.set(
-                title=f"{name}: AUROC {experiment.detected[name].auroc:.3f}",
-                xlabel=_AXIS_LABELS[name],
-            )
+            auroc = experiment.detected[name]["auroc"]
+            axes.set(title=f"{name}: AUROC {auroc:.3f}", xlabel=_AXIS_LABELS[name])
         for axes in grid[::_COLUMNS]:
-            axes.set_ylabel(f"share of {unit}")
+            axes.set_ylabel(f"share of {experiment.unit}")
         for axes in grid[len(experiment.histograms) :]:
             axes.set_axis_off()
         grid[-1].legend(*grid[0].get_legend_handles_labels(), loc="center", fontsize=11)

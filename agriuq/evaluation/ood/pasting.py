@@ -1,4 +1,6 @@
-"""Synthetic test images: out-of-distribution (OOD) plants pasted into labelled photos.
+"""Test images with out-of-distribution (OOD) plants: pasted ones, or those of a held-out class.
+
+Their labels are not classes. A pixel is in-distribution, OOD, ignored or a decoy.
 
 A detector could find a paste by its seam instead of by its plant. Four things prevent that: the cut
 stays inside the plant and is feathered, its brightness is matched to the photo's, the seam is not
@@ -6,20 +8,22 @@ scored, and in-distribution plants are pasted in the same way, as decoys.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Example, Labels
+from agriuq.datasets.base import Example, Labels, Sample
+from agriuq.seeds import named_generator
 
 IN_DISTRIBUTION, OUT_OF_DISTRIBUTION, DECOY = 0, 1, 2
 PIECES = 2
 """The number of OOD pieces, and of decoys, that are pasted into each photo."""
 _FEATHER = 0.7
 _LARGEST_RADIUS = 128
+_MAX_DONOR_DRAWS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,3 +84,42 @@ def _cut(
     soft = cv2.GaussianBlur(inside.astype(np.float32), (0, 0), _FEATHER)
     # Opaque only well inside the plant, so that none of the donor's soil comes along.
     return plants.pixels[np.ix_(rows, columns)], (inside * (2 * soft - 1)).clip(0, 1)
+
+
+def pasted_scene(
+    host: Sample, foreign: Sequence[Sample], known: Sequence[Sample], seed: int
+) -> Example:
+    """Return `host` with OOD plants from `foreign`, and decoys from `known`, pasted into it.
+
+    The random choices depend on `seed` and on the host's name.
+    """
+    random = named_generator(seed, host.name)
+    example = host.load()
+    others = [sample for sample in known if sample is not host] or known
+    ood_donors = _choose_donors(foreign, random)
+    decoy_donors = _choose_donors(others, random)
+    pixels, kinds = paste(example, ood_donors, decoy_donors, random)
+    return replace(example, pixels=pixels, labels=kinds)
+
+
+def held_out_scene(sample: Sample) -> Example:
+    """Return a sample with the pixels of its held-out classes labelled as OOD."""
+    assert sample.read_held_out
+    example = sample.load()
+    kinds = np.where(example.labels == IGNORE, IGNORE, IN_DISTRIBUTION).astype(np.uint8)
+    kinds[sample.read_held_out() & example.valid] = OUT_OF_DISTRIBUTION
+    return replace(example, labels=kinds)
+
+
+def _choose_donors(samples: Sequence[Sample], random: np.random.Generator) -> list[PlantPhoto]:
+    """Choose up to `PIECES` random photos to cut plants from, skipping those of bare soil."""
+    donors: list[PlantPhoto] = []
+    for index in np.resize(random.permutation(len(samples)), _MAX_DONOR_DRAWS).tolist():
+        example = samples[index].load()
+        # Class 0 is the background.
+        mask = (example.labels > 0) & (example.labels != IGNORE)
+        if mask.any():
+            donors.append(PlantPhoto(example.pixels, mask))
+        if len(donors) == PIECES:
+            break
+    return donors

@@ -15,7 +15,7 @@ from agriuq.errors import UserError
 from agriuq.evaluation.ood.experiments import OodExperiment, detect_ood_images, detect_ood_pixels
 from agriuq.evaluation.ood.images import OodImages, read_ood_images
 from agriuq.evaluation.ood.page import write_report
-from agriuq.evaluation.ood.scenes import held_out_scene, pasted_scene
+from agriuq.evaluation.ood.pasting import held_out_scene, pasted_scene
 from agriuq.evaluation.options import EvaluationOptions
 from agriuq.files import write_json
 from agriuq.geo.images import open_image
@@ -67,12 +67,8 @@ def study_ood(
     notes = [*selection.notes, *predictor.notes, *_add_density(predictor)]
     tuning = _tuning_samples(run, config, selection)[: images or None] if is_segmentation else []
     study = _Study(predictor, selection.samples, tuning)
-    held_out_photos = (
-        [] if is_segmentation else seeded_subset(open_data(run, config).held_out, images)
-    )
-    experiments, warned = (
-        study.whole_images(paths, held_out_photos) if paths or held_out_photos else ({}, {})
-    )
+    held_out_photos = [] if is_segmentation else open_data(run, config).held_out
+    experiments, warned = study.whole_images(paths, seeded_subset(held_out_photos, images))
     if is_segmentation and masked:
         experiments["pixel"] = study.pasted(masked, seed)
     elif is_segmentation and paths:
@@ -81,13 +77,10 @@ def study_ood(
         experiments["held_out"] = study.pixels("Held-out class", held_out_scene, held_out_scene)
     if is_segmentation and not tuning and experiments.keys() - {"image"}:
         notes.append("Component F1 needs a val split beside the scored one, for its thresholds.")
-    notes += [
-        _EMPTY_NOTES[name] for name, experiment in experiments.items() if not experiment.detected
-    ]
-    results: dict[str, Any] = {
-        name: experiments[name].records() if name in experiments else {} for name in EXPERIMENTS
-    }
-    results |= {
+    detected = {name: experiment.detected for name, experiment in experiments.items()}
+    notes += [_EMPTY_NOTES[name] for name, metrics in detected.items() if not metrics]
+    results = {
+        **{name: detected.get(name, {}) for name in EXPERIMENTS},
         "warned": warned,
         "counts": {
             name: {"known": experiment.counts[0], "unknown": experiment.counts[1]}
@@ -129,6 +122,8 @@ class _Study:
         The result also holds the shares of the in-distribution and of the OOD images that get the
         novelty warning.
         """
+        if not foreign and not held_out:
+            return {}, {}
         experiments, warned = {}, {}
         ood = self.mean_uncertainties("OOD images", foreign)
         in_distribution = self.mean_uncertainties("In-distribution images", self.samples)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from agriuq.config.schema import Task
 from agriuq.errors import UserError, first_line
-from agriuq.evaluation.results import SCORE_TITLES
+from agriuq.evaluation.evaluate import SCORE_TITLES
 from agriuq.evaluation.robustness.suite import CLEAN
 from agriuq.shifts.table import SHIFTS
 

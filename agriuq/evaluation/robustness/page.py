@@ -11,8 +11,7 @@ from matplotlib.axes import Axes
 from PIL import Image
 
 from agriuq.classes import Class
-from agriuq.evaluation.evaluate import Case, PhotoCase
-from agriuq.evaluation.results import SCORE_TITLES
+from agriuq.evaluation.evaluate import SCORE_TITLES, Case, PhotoCase
 from agriuq.evaluation.robustness.findings import MAX_RELATIVE_LOSS, RobustnessResults
 from agriuq.evaluation.saved import SavedEvaluation
 from agriuq.files import publishing_path
@@ -123,21 +122,14 @@ def _curves(results: RobustnessResults, shift: str) -> str:
         for axes, (label, lines) in zip(grid, panels.items(), strict=True):
             scores = [score for score in lines if score in clean]
             for score in scores:
-                _plot(
-                    axes,
-                    results,
-                    shift,
-                    score,
-                    color=lines[score],
-                    label=SCORE_TITLES.get(score, score),
-                )
+                name = SCORE_TITLES.get(score, score)
+                _plot(axes, results, shift, score, color=lines[score], label=name)
             top = max(row[score] or 0 for row in results.rows for score in scores)
             axes.set(ylabel=label, ylim=(0, 1.05 * max(top, 0.01)))
             if len(scores) > 1:
                 axes.legend(fontsize=8)
-        grid[0].axhline(
-            (1 - MAX_RELATIVE_LOSS) * clean[results.quality], color=MUTED, linestyle=":"
-        )
+        breaking_point = (1 - MAX_RELATIVE_LOSS) * clean[results.quality]
+        grid[0].axhline(breaking_point, color=MUTED, linestyle=":")
         return embed(figure)
 
 

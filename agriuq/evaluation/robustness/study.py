@@ -1,5 +1,6 @@
 """The body of `agriuq robustness`: scoring a run under every distribution shift, resumably."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -7,7 +8,6 @@ from agriuq.digests import digest
 from agriuq.errors import UserError
 from agriuq.evaluation.evaluate import evaluate
 from agriuq.evaluation.options import EvaluationOptions
-from agriuq.evaluation.results import metrics
 from agriuq.evaluation.robustness.findings import ROBUSTNESS, RobustnessResults, as_row, cell_folder
 from agriuq.evaluation.robustness.page import EXAMPLE, save_example, write_report
 from agriuq.evaluation.robustness.suite import ShiftSuite
@@ -33,8 +33,9 @@ def study_robustness(
     folders = {cell: cell_folder(out / cells, *cell) for cell in suite.cells}
     done = {}
     for cell, folder in folders.items():
-        if scored := _read_finished(folder):
-            done[cell] = scored
+        if (folder / EXAMPLE).is_file():
+            with suppress(UserError):  # An incomplete cell is scored again.
+                done[cell] = SavedEvaluation.read(folder)
     if done:
         say(f"{len(done)} of {len(folders)} cells are already scored.")
     waiting = [cell for cell in folders if cell not in done]
@@ -47,10 +48,10 @@ def study_robustness(
                 load = partial(suite.load, shift=shift, severity=severity)
                 step = partial(advance, note=f"{shift} {severity}")
                 evaluation = evaluate(predictor, selection, load, step)
-                scores = metrics(predictor, evaluation)
                 save_example(folders[shift, severity], evaluation.first, run.manifest.classes)
-                done[shift, severity] = SavedEvaluation(provenance, scores, evaluation.tallies)
-                done[shift, severity].write(folders[shift, severity])
+                scored = SavedEvaluation(provenance, evaluation.metrics, evaluation.tallies)
+                scored.write(folders[shift, severity])
+                done[shift, severity] = scored
     rows = [as_row(run.task, *cell, done[cell].metrics) for cell in folders]
     side = suite.side if config.task == "segmentation" else None
     results = RobustnessResults(task=run.task, cells=cells, seed=suite.seed, side=side, rows=rows)
@@ -58,11 +59,3 @@ def study_robustness(
     write_json(out / ROBUSTNESS, results.model_dump())
     write_report(out / "report.html", run, results, done[suite.cells[0]], folders)
     return results
-
-
-def _read_finished(folder: Path) -> SavedEvaluation | None:
-    """Return a cell's saved evaluation, or None if it is missing or incomplete."""
-    try:
-        return SavedEvaluation.read(folder) if (folder / EXAMPLE).is_file() else None
-    except UserError:
-        return None
