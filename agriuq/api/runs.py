@@ -284,7 +284,7 @@ def predict(
     files = find_inputs(paths)
 
     from agriuq.inference.loading import LoadOptions
-    from agriuq.mapping.predict import predict_files
+    from agriuq.mapping.batch import predict_files
 
     options = LoadOptions(
         device=device,

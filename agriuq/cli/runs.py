@@ -124,7 +124,7 @@ def predict(run: Path, inputs: list[Path], out: Path, **options: Any) -> None:
     results = api.predict(run, files, out, **options)
 
     from agriuq.api.findings import map_findings
-    from agriuq.mapping.classification import TABLE
+    from agriuq.mapping.batch import TABLE
     from agriuq.run.saved_run import Run
 
     if Run.open(run).task == "classification":

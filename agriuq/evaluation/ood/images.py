@@ -8,8 +8,7 @@ import numpy as np
 
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import Labels, Sample
-from agriuq.datasets.formats.mask_rasters import NO_VALUE, require_same_ground
-from agriuq.datasets.formats.masks import read_mask
+from agriuq.datasets.formats.masks import NO_VALUE, read_mask, require_same_ground
 from agriuq.datasets.formats.pairing import find_pairs
 from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError
