@@ -133,7 +133,7 @@ def test_each_check_notices_a_mistake(check, right, word, wrong):
 
 
 def test_the_manual_stays_short():
-    assert sum(len(PAGES[name].split()) for name in MANUAL) <= 22_000
+    assert sum(len(PAGES[name].split()) for name in MANUAL) <= 21_500
 
 
 def test_every_key_option_and_function_has_a_description():
@@ -194,11 +194,12 @@ def test_recording_replaces_a_measurement_on_the_page(tmp_path):
         "-c",
         "print('Done.\\n\\n| | plants |\\n|---|---|\\n| ours | 007 |')",
     ]
-    results.record("counts", command, data, page)
+    results.record("counts", command, data, page, hardware="an abacus")
     before, after = results.read_measurements(), results.read_measurements(data)
     assert after.pop("counts").tables == [[["", "plants"], ["ours", "007"]]]
     assert before.pop("counts") and after == before
     text = page.read_text("utf-8")
+    assert "Measured on an abacus." in text
     assert "| ours | 007 |" in text and shlex.join(command) in text and "13.9%" not in text
 
 

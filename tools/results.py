@@ -101,11 +101,14 @@ def render(data: Path = DATA, page: Path = PAGE) -> None:
     page.write_text(with_figures(page.read_text("utf-8"), read_measurements(data)), "utf-8")
 
 
-def record(name: str, command: list[str], data: Path = DATA, page: Path = PAGE) -> None:
+def record(
+    name: str, command: list[str], data: Path = DATA, page: Path = PAGE, hardware: str | None = None
+) -> None:
     """Run COMMAND, save the tables that it prints under NAME, and write the page again.
 
     An earlier measurement of that name keeps its title and its setup. Its note and its settings
-    described the earlier figures, so they go.
+    described the earlier figures, so they go. The hardware is this machine's, so give --hardware
+    for a command that prints what was measured elsewhere, as `study.py methods` does.
     """
     from benchmarks.timing import describe_hardware
 
@@ -120,7 +123,7 @@ def record(name: str, command: list[str], data: Path = DATA, page: Path = PAGE) 
         title=earlier.title if earlier else "",
         setup=earlier.setup if earlier else [],
         commands=[shlex.join(command)],
-        hardware=describe_hardware(),
+        hardware=hardware or describe_hardware(),
         tables=tables,
     )
     write_measurements(measurements, data)
