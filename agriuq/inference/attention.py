@@ -20,13 +20,11 @@ def swap_attention(model: Model) -> None:
     """
     config: Any = getattr(model.encoder, "config", None)
     unmasked = getattr(config, "model_type", None) in _UNMASKED
-    if unmasked and _has_onednn() and not torch.cpu.get_capabilities().get("amx_bf16"):
+    cpu = torch.cpu.get_capabilities()
+    has_onednn = cpu.get("avx2") and torch.backends.mkldnn.is_available()
+    if unmasked and has_onednn and not cpu.get("amx_bf16"):
         transformers.AttentionInterface.register("agriuq", _attend)
         config._attn_implementation = "agriuq"
-
-
-def _has_onednn() -> bool:
-    return bool(torch.cpu.get_capabilities().get("avx2") and torch.backends.mkldnn.is_available())
 
 
 def _attend(

@@ -12,9 +12,8 @@ from agriuq.hardware import Hardware, full_float32, is_out_of_memory
 from agriuq.inference.backend import Backend, Outputs, Shapes
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.models.base import Model, own_tensors
-from agriuq.models.density import Density, last_features
 from agriuq.models.heads import CLASSES, apply_temperature, mean_probabilities
-from agriuq.models.novelty import Novelty
+from agriuq.models.novelty import Density, Novelty, last_features
 from agriuq.uncertainty import Floats
 
 # A CPU is busy with one large tile, and slower once a batch outgrows its cache.

@@ -62,13 +62,36 @@ class LoadOptions:
         return self.open(predictor.run, self._config(predictor.run), predictor.backend)
 
     def open(self, run: Run, config: PredictConfig, loaded: Backend | None = None) -> Predictor:
-        """Open a run with a `predict` section that already holds any overrides."""
+        """Open a run with a `predict` section that already holds any overrides.
+
+        The predictor gets notes on what those rule out.
+        """
         calibration = run.calibration(config.deterministic, self.calibration)
         calibration = calibration if config.calibrated else None
         temperature = calibration.temperature if calibration else None
         backend = copy.copy(loaded) if loaded else self._backend(run, config, temperature)
         backend.temperature = temperature
-        return _predictor(run, config, backend, calibration)
+        settings = resolve_settings(run, config, backend)
+        novelty_fit = run.novelty(config.deterministic)
+        notes = []
+        if config.calibrated and run.calibrations and not calibration:
+            mode = str(config.deterministic).lower()
+            notes.append(
+                "The run was calibrated for the other mode of prediction, so this one is "
+                "uncalibrated. To change that, calibrate with "
+                f"--set predict.deterministic={mode}."
+            )
+        if novelty_fit and settings.tile != novelty_fit.tile:
+            notes.append(
+                f"Novelty was fitted on tiles of {novelty_fit.tile}, and may be off on others."
+            )
+        measured = None
+        if calibration:
+            then = resolve_settings(run, config.model_copy(update=_window_of(calibration)), backend)
+            measured = replace(then, precision=calibration.precision)
+        return Predictor(
+            run, backend, settings, calibration, novelty_fit, notes, measured, config.resample
+        )
 
     def _config(self, run: Run) -> PredictConfig:
         """Return the run's `predict` section, with these options in place of its keys."""
@@ -162,32 +185,6 @@ def load_with_config(
     """Open a run under a config from `reconfigure`, which holds the user's overrides."""
     options = LoadOptions(device, precision, weights=config.model.weights, backend=backend)
     return options.open(run, config.predict)
-
-
-def _predictor(
-    run: Run, config: PredictConfig, backend: Backend, calibration: Calibration | None
-) -> Predictor:
-    """Return the predictor for a back end, with notes on what its options rule out."""
-    settings = resolve_settings(run, config, backend)
-    novelty_fit = run.novelty(config.deterministic)
-    notes = []
-    if config.calibrated and run.calibrations and not calibration:
-        mode = str(config.deterministic).lower()
-        notes.append(
-            "The run was calibrated for the other mode of prediction, so this one is uncalibrated. "
-            f"To change that, calibrate with --set predict.deterministic={mode}."
-        )
-    if novelty_fit and settings.tile != novelty_fit.tile:
-        notes.append(
-            f"Novelty was fitted on tiles of {novelty_fit.tile}, and may be off on others."
-        )
-    measured = None
-    if calibration:
-        then = resolve_settings(run, config.model_copy(update=_window_of(calibration)), backend)
-        measured = replace(then, precision=calibration.precision)
-    return Predictor(
-        run, backend, settings, calibration, novelty_fit, notes, measured, config.resample
-    )
 
 
 def _window_of(calibration: Calibration) -> dict[str, int | None]:

@@ -1,6 +1,6 @@
 """Optimising merged members for inference, so that they give the same results with less work."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -101,35 +101,28 @@ def _share_attention(members: Sequence[Model]) -> None:
 
 def _fold_batch_norms(members: Sequence[Model]) -> None:
     """Fold each batch norm into the convolution before it, once for weights that are shared."""
-    pairs = [pair for member in members for pair in _conv_norm_pairs(member)]
-    # This list keeps the old tensors alive, so that no new tensor can take the id of one.
-    sources = [
-        [*own_tensors(conv).values(), *own_tensors(norm).values()] for conv, norm, _, _ in pairs
-    ]
-    folded: dict[tuple[int, ...], tuple[nn.Parameter, nn.Parameter]] = {}
-    for (conv, norm, parent, name), tensors in zip(pairs, sources, strict=True):
-        key = tuple(map(id, tensors))
-        if key not in folded:
-            mean, variance = norm.running_mean, norm.running_var
-            assert mean is not None and variance is not None
-            folded[key] = fuse_conv_bn_weights(
-                conv.weight, conv.bias, mean, variance, norm.eps, norm.weight, norm.bias
-            )
-        conv.weight, conv.bias = folded[key]
-        setattr(parent, name, nn.Identity())
+    # The keys keep the old tensors alive, so that no new tensor can take the identity of one.
+    folded: dict[tuple[Tensor, ...], tuple[nn.Parameter, nn.Parameter]] = {}
+    containers = [part for member in members for part in member.modules() if _is_chain(part)]
+    for container in containers:
+        for (_, conv), (name, norm) in pairwise(container._modules.items()):
+            if type(conv) is not nn.Conv2d or type(norm) is not nn.BatchNorm2d:
+                continue
+            key = *own_tensors(conv).values(), *own_tensors(norm).values()
+            if key not in folded:
+                mean, variance = norm.running_mean, norm.running_var
+                assert mean is not None and variance is not None
+                folded[key] = fuse_conv_bn_weights(
+                    conv.weight, conv.bias, mean, variance, norm.eps, norm.weight, norm.bias
+                )
+            conv.weight, conv.bias = folded[key]
+            setattr(container, name, nn.Identity())
 
 
-def _conv_norm_pairs(
-    model: Model,
-) -> Iterator[tuple[nn.Conv2d, nn.BatchNorm2d, nn.Module, str]]:
-    """Yield each convolution and the batch norm after it, with the norm's parent and name.
+def _is_chain(module: nn.Module) -> bool:
+    """Tell whether nothing but the next layer reads the output of each convolution in a module.
 
-    Only sequential containers and ResNets are searched, since there nothing but the norm reads the
-    convolution's output.
+    That is so in sequential containers and ResNets.
     """
-    for parent in model.modules():
-        kind = type(parent)
-        if kind.forward is nn.Sequential.forward or kind.__module__ in _RESNETS:
-            for (_, conv), (name, norm) in pairwise(parent._modules.items()):
-                if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                    yield conv, norm, parent, name
+    kind = type(module)
+    return kind.forward is nn.Sequential.forward or kind.__module__ in _RESNETS

@@ -1,21 +1,20 @@
 """Applying a method to a model: inserting adapters, and saving and restoring members."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from agriuq.config.schema import MethodConfig
-from agriuq.errors import UserError
-from agriuq.methods.adapters.core import Adapter, Layer
-from agriuq.methods.adapters.heads import OwnWeights
-from agriuq.methods.adapters.noise import Noise
-from agriuq.methods.probing import batch_axes, unused_parameters
+from agriuq.errors import UserError, first_line
+from agriuq.hardware import is_out_of_memory
+from agriuq.methods.adapters.core import Adapter, Layer, Noise, OwnWeights
+from agriuq.methods.roles import choose_roles, find_sites, model_roles
 from agriuq.methods.table import LayerSite, count_sets, find_method
-from agriuq.methods.targets import choose_roles, find_sites
 from agriuq.models.base import STATISTICS, Model, own_tensors
-from agriuq.models.roles import model_roles
 
 
 def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
@@ -26,7 +25,7 @@ def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
     `(batch, bands, height, width)` for trial passes.
     """
     method = find_method(config.name)
-    unused = unused_parameters(model, example)
+    unused = _unused_parameters(model, example)
     if not (method.trains_all or config.from_scratch):
         model.encoder.requires_grad_(False)
         model.decoder.requires_grad_("decoder" not in model.pretrained)
@@ -135,7 +134,7 @@ def _insert_adapters(
     stacked = count_sets(config) > 1
     if stacked:
         sites |= {layer: LayerSite() for layer in model.head.modules() if isinstance(layer, Layer)}
-    axes = batch_axes(model, sites, example) if stacked else dict.fromkeys(sites, 0)
+    axes = _batch_axes(model, sites, example) if stacked else dict.fromkeys(sites, 0)
     keys = {layer: key for key, layer in model.layers().items()}
     for layer, site in sites.items():
         assert isinstance(layer, Layer)
@@ -166,3 +165,51 @@ def _copy_sharing_tensors(model: Model) -> Model:
     """Return a copy of the model's modules that shares its parameters and buffers."""
     shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
     return copy.deepcopy(model, shared)
+
+
+def _unused_parameters(model: Model, example: Tensor) -> set[Tensor]:
+    """Return the parameters on which the model's output for `example` does not depend.
+
+    Networks carry layers that a task never reaches, such as a classifier's last norm. As a side
+    effect, every parameter of the model is made trainable.
+    """
+    # The copy shares the parameters but not the buffers, so BatchNorm's statistics stay unchanged.
+    trial = copy.deepcopy(model, {id(p): p for p in model.parameters()}).train()
+    parameters = list(model.requires_grad_().parameters())
+    try:
+        total = trial(example).sum()
+    except (RuntimeError, ValueError, AssertionError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise UserError(
+            f"This model cannot train on such batches ({first_line(error)}). "
+            "Raise train.batch_size, or change train.crop or model.options."
+        ) from error
+    gradients = torch.autograd.grad(total, parameters, allow_unused=True)
+    return {p for p, gradient in zip(parameters, gradients, strict=True) if gradient is None}
+
+
+@torch.no_grad()
+def _batch_axes(
+    model: Model, layers: Iterable[nn.Module], example: Tensor
+) -> dict[nn.Module, int | None]:
+    """Return the axis of each layer's input that grows with the batch, or None if none does.
+
+    A layer that is never called, because its parent reads its weight, is left out.
+    """
+    shapes: dict[nn.Module, list[torch.Size]] = {}
+
+    def record_shape(layer: nn.Module, inputs: Any) -> None:
+        shapes.setdefault(layer, []).append(inputs[0].shape)
+
+    hooks = [layer.register_forward_pre_hook(record_shape) for layer in layers]
+    for size in (2, 3):
+        model.eval()(example[:1].expand(size, -1, -1, -1))
+    for hook in hooks:
+        hook.remove()
+    axes = {}
+    for layer, calls in shapes.items():
+        # The first half of a layer's calls had a batch of two, and the second a batch of three.
+        pairs = enumerate(zip(calls[0], calls[len(calls) // 2], strict=True))
+        axes[layer] = next((axis for axis, (two, three) in pairs if two != three), None)
+    return axes

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from agriuq.methods.adapters.core import adapters_in
-from agriuq.methods.adapters.noise import Noise
+from agriuq.methods.adapters.core import Noise, adapters_in
 from agriuq.models.base import Model, whole_batch
 from agriuq.models.heads import LossWeight, Tensors
 

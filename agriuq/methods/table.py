@@ -13,11 +13,9 @@ from typing import Any
 from agriuq.config.schema import MethodConfig, Role
 from agriuq.errors import UserError
 from agriuq.methods.adapters.batch_ensemble import RankOneScales
-from agriuq.methods.adapters.bayesian import MeanField, SingularBNN
+from agriuq.methods.adapters.bayesian import ChannelDropout, MeanField, SingularBNN
 from agriuq.methods.adapters.core import Adapter, Layer
-from agriuq.methods.adapters.dropout import ChannelDropout
-from agriuq.methods.adapters.euler import EulerLoRA
-from agriuq.methods.adapters.lora import LoRA, LoRAEnsemble
+from agriuq.methods.adapters.lora import EulerLoRA, LoRA, LoRAEnsemble
 from agriuq.methods.adapters.spectral import SpectralBound
 from agriuq.methods.adapters.sve import SingularValues
 from agriuq.methods.schedules import Cycle, independent_runs, one_run, snapshots

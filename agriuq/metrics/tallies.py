@@ -7,7 +7,7 @@ any sample of images add up to one row, from which the scores of that sample fol
 
 import math
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +25,7 @@ _RANKING_BINS = 13 * 32
 _RESAMPLES_AT_ONCE = 100
 
 
-@dataclass(frozen=True, eq=False)
-class _Columns:
+class _Columns(NamedTuple):
     """The parts of a tally, in the order that `tallies.npz` holds them."""
 
     nll: Tallies
@@ -48,10 +47,6 @@ class _Columns:
         *parts, by_class = np.split(tallies, np.cumsum(widths), axis=-1)
         return cls(*parts, *np.split(by_class, 3, axis=-1))
 
-    def join(self) -> Tallies:
-        """Concatenate the parts into one tally `(columns)`."""
-        return np.hstack(astuple(self), dtype=np.float64)
-
 
 def tally(scorer: Scorer, members: Floats, labels: NDArray[np.integer]) -> Tallies:
     """Condense a scorer into one row of sums.
@@ -62,7 +57,7 @@ def tally(scorer: Scorer, members: Floats, labels: NDArray[np.integer]) -> Talli
     everything = scorer.everything()
     counts = scorer.confusion.class_counts()
     member_classes = members.argmax(1)[:, labels != IGNORE]
-    return _Columns(
+    columns = _Columns(
         nll=np.array([everything.nll]),
         brier=np.array([everything.brier]),
         disagreement=np.array([_summed_disagreement(member_classes)]),
@@ -72,7 +67,8 @@ def tally(scorer: Scorer, members: Floats, labels: NDArray[np.integer]) -> Talli
         labelled=counts.labelled.astype(np.float64),
         predicted=counts.predicted.astype(np.float64),
         correct=counts.correct.astype(np.float64),
-    ).join()
+    )
+    return np.hstack(columns, dtype=np.float64)
 
 
 def _summed_disagreement(classes: NDArray[np.integer]) -> float:

@@ -1,6 +1,5 @@
 """The base class of every model family: an encoder, a decoder and a head."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +37,7 @@ class PretrainedInfo:
     std: Sequence[float] = (0.229, 0.224, 0.225)
 
 
-class Model(nn.Module, ABC):
+class Model(nn.Module):
     """A network from images in 0–1 `(batch, bands, ...)` to log-probabilities.
 
     The result is `(batch, classes, height, width)`, or `(batch, classes)` in classification.
@@ -122,13 +121,14 @@ class Model(nn.Module, ABC):
         """Run one stage on the previous stage's output or, for the first, on the pixels."""
         return stage(x)
 
-    @abstractmethod
     def decode(self, features: list[Any]) -> Tensor:
         """Return the logits of all heads, from the features of all stages.
 
         They are `(batch, channels, rows, columns)` over the padded images at any resolution, or
-        `(batch, channels)` in classification.
+        `(batch, channels)` in classification. By default, the decoder takes every stage's output.
         """
+        scores: Tensor = self.head(self.decoder(features[1:]))
+        return scores
 
     def pool(self, features: list[Any]) -> Tensor:
         """Return a classifier's input `(batch, width)`: the mean of the encoder's last map."""

@@ -22,10 +22,6 @@ class EncoderOnlyModel(Model):
         """Return the network's fixed input size if it has one, or else the size as it is."""
         return self.largest_side or height, self.largest_side or width
 
-    def decode(self, features: list[Any]) -> Tensor:
-        """Return the pooled features, `(batch, width)`."""
-        return self.pool(features)
-
 
 class Classifier(Model):
     """An image classifier on another model's encoder, with outputs `(batch, classes)`."""

@@ -14,6 +14,14 @@ def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> n
     )
 
 
+def linears(module: nn.Module) -> list[nn.Module]:
+    """Return a module's linear layers in the order of their definition.
+
+    That order puts an attention's output projection last.
+    """
+    return [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+
+
 def normalise(x: Tensor) -> Tensor:
     """Give each vector along the last axis a mean of 0 and a variance of 1."""
     return F.layer_norm(x, [int(x.shape[-1])])  # A traced graph needs the width as a constant.

@@ -46,7 +46,10 @@ class PyramidDecoder(nn.Module):
 
 
 class Lite(Model):
-    """The stages of a MobileNet up to a stride of 16, under a `PyramidDecoder`."""
+    """The stages of a MobileNet up to a stride of 16, under a `PyramidDecoder`.
+
+    Its logits are `(batch, classes, height / 2, width / 2)`.
+    """
 
     encoder: nn.Sequential
     overlap = 32
@@ -63,11 +66,6 @@ class Lite(Model):
     def run_stage(self, stage: nn.Module, x: Tensor) -> Any:
         """Run one stage with the channels innermost, where depthwise convolutions are fastest."""
         return stage(x.contiguous(memory_format=torch.channels_last))
-
-    def decode(self, features: list[Tensor]) -> Tensor:
-        """Return the class logits, `(batch, classes, height / 2, width / 2)`."""
-        scores: Tensor = self.head(self.decoder(features[1:]))
-        return scores
 
 
 def build(config: ModelConfig, classes: int) -> Model:
@@ -88,9 +86,6 @@ def build(config: ModelConfig, classes: int) -> Model:
             stages.append(nn.Sequential())
         stages[-1].append(block)
     return Lite(list(stages), classes, trunk.origin)
-
-
-save = timm.save
 
 
 def _last_convolution(stage: nn.Module) -> nn.Conv2d:

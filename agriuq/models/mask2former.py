@@ -11,8 +11,8 @@ from transformers.models.mask2former.modeling_mask2former import Mask2FormerLoss
 from agriuq.config.schema import IGNORE, ModelConfig
 from agriuq.models.base import Model, PretrainedInfo, resize, whole_batch
 from agriuq.models.heads import CLASSES, LossWeight, Tensors
+from agriuq.models.layers import linears
 from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
-from agriuq.models.roles import linears
 
 _EMPTY_MASK_LOGIT = -12.0
 _NOT_NEEDED = ("criterion.", "swin.layernorm.")

@@ -61,7 +61,7 @@ class FoldedDecoder(nn.Module):
 
 
 class SegFormer(Model):
-    """A hierarchical MiT encoder under an all-MLP decoder."""
+    """A hierarchical MiT encoder under an all-MLP decoder, with logits at a stride of 4."""
 
     encoder: Any
 
@@ -78,11 +78,6 @@ class SegFormer(Model):
     def fold(self) -> None:
         """Replace the decoder by a `FoldedDecoder`."""
         self.decoder = FoldedDecoder(self.decoder)
-
-    def decode(self, features: list[Tensor]) -> Tensor:
-        """Return the class logits, `(batch, classes, height / 4, width / 4)`."""
-        scores: Tensor = self.head(self.decoder(features[1:]))
-        return scores
 
 
 def build(config: ModelConfig, classes: int) -> Model:

@@ -1,4 +1,4 @@
-"""Any architecture and encoder of segmentation-models-pytorch."""
+"""Any architecture and encoder of segmentation-models-pytorch, and a faster U-Net decoder."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,10 @@ from typing import Any
 
 import segmentation_models_pytorch as smp
 import timm
+import torch
 from safetensors.torch import load_file
 from safetensors.torch import save as encode
-from torch import Tensor
+from torch import Tensor, nn
 
 from agriuq.config.schema import ModelConfig
 from agriuq.errors import UserError, first_line, suggest
@@ -16,16 +17,58 @@ from agriuq.files import write_bytes, write_json
 from agriuq.models.base import Model, PretrainedInfo
 from agriuq.models.pretrained import loading
 from agriuq.models.timm import NO_PICKLE, fixed_side, reset_batch_norms
-from agriuq.models.unet_folding import fold_blocks
 
 # The smallest input side, in pixels, that the architectures with a pooling pyramid take.
 _SMALLEST_SIDE = 128
+_TAP_SUMS = torch.tensor([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]])
+"""Along one axis, the taps of a 3 × 3 kernel that each tap of the 4 × 4 kernel sums.
+
+They are the taps that fall on the two copies of an upsampled pixel.
+"""
+
+
+class FoldedBlock(nn.Module):
+    """A U-Net decoder block whose upsampling is folded into its first convolution.
+
+    Nearest-neighbour upsampling by 2 and a 3 × 3 convolution equal one 4 × 4 transposed
+    convolution. That takes 4/9 of the multiplications, and never builds the upsampled map or its
+    concatenation with the skip connection.
+    """
+
+    def __init__(self, block: Any, inputs: int) -> None:
+        super().__init__()
+        conv, *rest = block.conv1
+        up_weight = conv.weight[:, :inputs]
+        skip_weight = conv.weight[:, inputs:]
+        sums = _TAP_SUMS.to(up_weight)
+        self.block = block
+        self.rest = nn.Sequential(*rest, block.conv2)
+        self.up = nn.ConvTranspose2d(inputs, conv.out_channels, 4, stride=2, padding=1)
+        self.up.weight.data = (sums @ up_weight @ sums.T).transpose(0, 1)
+        self.up.bias = conv.bias
+        if skip_weight.numel():
+            self.skip = nn.Conv2d(skip_weight.shape[1], conv.out_channels, 3, padding=1, bias=False)
+            self.skip.weight.data = skip_weight.clone()
+        self.requires_grad_(False)
+
+    def forward(self, x: Tensor, height: int, width: int, skip_connection: Tensor | None) -> Any:
+        """Upsample `x` to `(batch, channels, height, width)`, and fuse the skip connection.
+
+        If that size is not exactly twice the input's, the original block runs instead.
+        """
+        if (height, width) != (2 * x.shape[2], 2 * x.shape[3]):
+            return self.block(x, height, width, skip_connection)
+        x = self.up(x)
+        if hasattr(self, "skip"):
+            x.add_(self.skip(skip_connection))
+        return self.rest(x)
 
 
 class Smp(Model):
     """A network of segmentation-models-pytorch (smp), such as a U-Net."""
 
     encoder: Any
+    decoder: Any
 
     def __init__(
         self, network: Any, encoder_name: str, origin: PretrainedInfo, side: int | None
@@ -47,9 +90,14 @@ class Smp(Model):
         return super().padded_size(max(height, self.smallest_side), max(width, self.smallest_side))
 
     def fold(self) -> None:
-        """Fold the decoder blocks of a U-Net. Other architectures stay as they are."""
-        if self.is_unet:
-            fold_blocks(self.decoder.blocks, self.encoder.out_channels[-1])
+        """Fold a U-Net's decoder blocks where possible. Other architectures stay as they are."""
+        if not self.is_unet:
+            return
+        channels = self.encoder.out_channels[-1]
+        for index, block in enumerate(list(self.decoder.blocks)):
+            if block.interpolation_mode == "nearest" and not list(block.attention1.parameters()):
+                self.decoder.blocks[index] = FoldedBlock(block, channels)
+            channels = block.conv2[0].out_channels
 
     def decode(self, features: list[Any]) -> Tensor:
         """Return the class logits over the padded images, `(batch, classes, height, width)`."""

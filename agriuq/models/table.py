@@ -109,7 +109,7 @@ _BUILT_IN = {
         "timm/mobilenetv3_large_100.ra_in1k",
         lr=4e-3,
         full_lr=2e-3,
-        save=_lazy("lite:save"),
+        save=_lazy("timm:save"),
         compiles=True,
         same_without_weights=True,
         segmentation={

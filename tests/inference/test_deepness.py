@@ -9,7 +9,7 @@ import pytest
 
 import agriuq
 from agriuq.demo.field import draw_field
-from agriuq.inference import deepness
+from agriuq.inference import export
 from tests import tiny
 
 SAVED = tiny.ROOT / "tests/runs/format_1"
@@ -62,7 +62,7 @@ def test_mask2former_takes_any_batch(data, models, tmp_path):
 
 
 def test_a_graph_that_onnx_runtime_rejects_is_refused(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(deepness, "_IR_VERSION", 999)
+    monkeypatch.setattr(export, "_IR_VERSION", 999)
     said = tiny.cli("export", run, "--out", tmp_path / "m.onnx", "--for", "deepness", expect=2).err
     assert "nothing was written" in said and not list(tmp_path.iterdir())
 

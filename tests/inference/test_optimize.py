@@ -12,7 +12,7 @@ from agriuq.demo.field import draw_field
 from agriuq.inference import attention
 from agriuq.inference.ensemble import Ensemble
 from agriuq.models.families import build_model
-from agriuq.models.unet_folding import FoldedBlock
+from agriuq.models.smp import FoldedBlock
 from agriuq.run.manifest import Agreement
 from agriuq.run.networks import load_members
 from agriuq.run.saved_run import Run

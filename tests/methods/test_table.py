@@ -11,8 +11,7 @@ import agriuq
 from agriuq import UserError
 from agriuq.config.schema import MethodConfig
 from agriuq.demo.field import draw_field
-from agriuq.methods.adapters.core import adapters_in
-from agriuq.methods.adapters.noise import Noise
+from agriuq.methods.adapters.core import Noise, adapters_in
 from agriuq.methods.defaults import resolve
 from agriuq.methods.members import prepare, select
 from agriuq.methods.objective import data_loss, draw, penalty

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from agriuq.methods.members import member_tensors, prepare
+from agriuq.methods.roles import model_roles
 from agriuq.models.families import build_model
-from agriuq.models.roles import model_roles
 from agriuq.models.table import FAMILIES
 from tests import tiny
 

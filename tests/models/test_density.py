@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from scipy import special, stats
 
-from agriuq.models.density import GaussianStatistics
+from agriuq.models.novelty import GaussianStatistics
 
 
 def fit_gaussians(parts):

@@ -13,10 +13,10 @@ from torch import nn
 from agriuq import UserError
 from agriuq.config.schema import ModelConfig
 from agriuq.methods.members import member_tensors, prepare
+from agriuq.methods.roles import model_roles
 from agriuq.models.base import PretrainedInfo
 from agriuq.models.families import build_model
 from agriuq.models.mask2former import Mask2Former
-from agriuq.models.roles import model_roles
 from agriuq.models.segformer import SegFormer
 from agriuq.run.weights import write_tensors
 from tests import tiny

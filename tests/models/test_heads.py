@@ -11,8 +11,7 @@ from agriuq import UserError
 from agriuq.demo.field import draw_field
 from agriuq.inference.export import export
 from agriuq.models.families import build_model
-from agriuq.models.heads import HEADS, Head
-from agriuq.models.losses import LOSSES
+from agriuq.models.heads import HEADS, LOSSES, Head
 from agriuq.training import train as training
 from agriuq.training.batches import LabelledBatches
 from tests import tiny

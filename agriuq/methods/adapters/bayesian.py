@@ -1,4 +1,8 @@
-"""Variational Gaussian weights: the Singular BNN, and mean-field (Blundell et al., 2015)."""
+"""Approximate Bayesian layers: the Singular BNN, mean-field, and Monte Carlo dropout.
+
+The Singular BNN and mean-field (Blundell et al., 2015) have variational Gaussian weights. Monte
+Carlo dropout is from Gal and Ghahramani (2016).
+"""
 
 import math
 
@@ -6,12 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from agriuq.methods.adapters.core import Adapter, Layer
+from agriuq.methods.adapters.core import Adapter, Layer, Noise, count_inputs, scale_inputs
 from agriuq.methods.adapters.lora import LowRank
-from agriuq.methods.adapters.noise import Noise
 
 _LOG_NARROW = -6.0
 """The logarithm of the standard deviation of the prior's narrow component."""
+# A layer with fewer inputs gets no dropout. It reads the data itself, and dropping one of three
+# colours would be far too much noise.
+_MIN_INPUTS = 8
 
 
 def sample(mu: Tensor, rho: Tensor, eps: Tensor | None) -> Tensor:
@@ -117,3 +123,41 @@ class MeanField(Adapter):
     def penalty(self) -> Tensor:
         """Return the KL estimate of Δ at the current draw."""
         return kl_estimate(self.mu, self.rho, self.eps)
+
+
+class ChannelDropout(Adapter):
+    """Monte Carlo dropout of whole input channels: W·diag(z)/(1 − p), with z ~ Bernoulli(1 − p).
+
+    In training each example has a z of its own. A drawn member keeps one z for every position, so
+    that it is one network, and a pixel's result does not depend on its tile or its batch.
+    """
+
+    p: Tensor
+    z: Tensor | None
+
+    def __init__(self, base: Layer, p: float) -> None:
+        super().__init__(base)
+        self.channels = count_inputs(base)
+        rate = p if self.channels >= _MIN_INPUTS else 0.0
+        self.register_buffer("p", base.weight.new_tensor(rate))
+        self.register_buffer("z", None, persistent=False)
+
+    def draw(self, noise: Noise | None) -> None:
+        """Sample the member's channel mask, or with None drop nothing."""
+        self.z = self._mask(noise.uniform([self.channels]).to(self.p)) if noise else None
+
+    def adapt(self, W0: Tensor) -> Tensor:
+        """Return the weight with the member's mask applied to its input channels."""
+        return W0 if self.z is None else scale_inputs(self.base, W0, self.z)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Apply the layer with a new mask for each training example, or else with the member's."""
+        if not self.training or x.ndim < self.base.weight.ndim:
+            return super().forward(x)
+        z = self._mask(torch.rand(x.shape[self.batch_axis], self.channels, device=x.device))
+        y: Tensor = self.base(x * self.spread(z, x).to(x.dtype))
+        return y
+
+    def _mask(self, uniform: Tensor) -> Tensor:
+        """Turn uniform draws into a mask: 0 with probability p, and otherwise 1/(1 − p)."""
+        return (uniform >= self.p) / (1 - self.p)

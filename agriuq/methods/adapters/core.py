@@ -1,6 +1,8 @@
-"""The base class of all adapters, which stands in for a layer and can merge back into it."""
+"""What every method builds on: the base class of adapters, their noise, and members' own heads."""
 
+import copy
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -8,10 +10,31 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from agriuq.methods.adapters.noise import Noise
-
 Layer = nn.Linear | nn.Conv2d
 _LAYER_ATTRIBUTES = {*nn.Linear.__constants__, *nn.Conv2d.__constants__}
+
+
+class Noise:
+    """The source of random numbers for one draw of a network's random layers.
+
+    With a seed they are drawn on the CPU, so that a saved member is the same on every device.
+    Without one they come from torch's global generators.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._generator = None if seed is None else torch.Generator().manual_seed(seed)
+        self.shared: dict[Hashable, Tensor] = {}
+        """The values that several layers share in this draw."""
+
+    def normal(self, like: Tensor) -> Tensor:
+        """Return standard normal values with the shape, dtype and device of `like`."""
+        if self._generator is None:
+            return torch.randn_like(like)
+        return torch.randn(like.shape, generator=self._generator, dtype=torch.float32).to(like)
+
+    def uniform(self, shape: Sequence[int]) -> Tensor:
+        """Return uniform values in [0, 1), as float32 on the CPU."""
+        return torch.rand(shape, generator=self._generator, dtype=torch.float32)
 
 
 class Adapter(nn.Module, ABC):
@@ -140,6 +163,34 @@ class Adapter(nn.Module, ABC):
     def __getattr__(self, name: str) -> Any:
         # Models ask their layers for `stride`, `in_features` and the like.
         return getattr(self.base, name) if name in _LAYER_ATTRIBUTES else super().__getattr__(name)
+
+
+class OwnWeights(Adapter):
+    """A layer of which each member has a whole weight and bias of its own.
+
+    With `fresh`, each member starts from its own random weights, and otherwise from the layer's.
+    """
+
+    replaces = ("weight", "bias")
+
+    def __init__(self, base: Layer, sets: int, fresh: bool) -> None:
+        super().__init__(base, sets)
+        layers = [copy.deepcopy(base) for _ in range(sets)]
+        if fresh:
+            for layer in layers:
+                layer.reset_parameters()
+        self.W = nn.Parameter(torch.stack([layer.weight.flatten(1) for layer in layers]))
+        biases = [layer.bias for layer in layers if layer.bias is not None]
+        self.b = nn.Parameter(torch.stack(biases)) if biases else None
+
+    @property
+    def bias(self) -> Tensor | None:
+        """The member's own bias, or None if the layer has none."""
+        return None if self.b is None else self.own(self.b)
+
+    def adapt(self, W0: Tensor) -> Tensor:
+        """Return the member's own weight, whatever the frozen one is."""
+        return self.own(self.W)
 
 
 def adapters_in(module: nn.Module) -> list[Adapter]:

@@ -1,5 +1,6 @@
 """The ensemble that `adapt` makes of a user's module."""
 
+import hashlib
 import json
 from collections.abc import Callable
 from os import PathLike
@@ -15,15 +16,81 @@ from torch.func import functional_call
 from agriuq.config.schema import MethodConfig
 from agriuq.errors import UserError, first_line
 from agriuq.files import write_bytes
-from agriuq.methods.adapters.core import adapters_in
-from agriuq.methods.adapters.noise import Noise
-from agriuq.methods.adapting.network import AdaptedNetwork
+from agriuq.methods.adapters.core import Adapter, Noise, adapters_in
 from agriuq.methods.objective import draw, penalty
 from agriuq.methods.schedules import snapshots
 from agriuq.methods.table import count_sets, find_method, kl_weight
+from agriuq.models.base import STATISTICS
 
 _FORMAT = "agriuq.adapt 1"
 _SETTINGS_OF_WEIGHTS = {"name", "rank", "alpha", "sigma", "adapters", "from_scratch"}
+
+
+class BareWeight(nn.Linear):
+    """A stand-in for a bare weight parameter, so that it can be adapted like a layer.
+
+    It is never called.
+    """
+
+    def __init__(self, weight: nn.Parameter) -> None:
+        super().__init__(weight[0].numel(), len(weight), bias=False, device="meta")
+        self.weight = nn.Parameter(weight.detach().flatten(1), weight.requires_grad)
+
+
+class AdaptedNetwork(nn.Module):
+    """The user's module with its adapters, which runs one member at a time.
+
+    Adapted bare weights are computed once in each pass, so all steps of a sequence see one draw.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+        self.matrices = nn.ModuleList()
+        self._matrix_names: list[str] = []
+
+    def insert(self, name: str, adapter: Adapter) -> None:
+        """Put an adapter in the place of the layer or the bare weight with this name."""
+        if isinstance(adapter.base, BareWeight):
+            self.module.get_parameter(name).requires_grad_(False)
+            self.matrices.append(adapter)
+            self._matrix_names.append(name)
+        else:
+            self.set_submodule(f"module.{name}".rstrip("."), adapter)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the module, with the adapted matrices in place of its bare weights."""
+        named = zip(self._matrix_names, adapters_in(self.matrices), strict=True)
+        weights = {
+            name: adapter.weight.view_as(self.module.get_parameter(name)) for name, adapter in named
+        }
+        return functional_call(self.module, weights, args, kwargs, tie_weights=False)
+
+    def member_tensors(self) -> dict[str, Tensor]:
+        """Return the trainable parameters, BatchNorm statistics and adapter buffers, by name.
+
+        A tensor with several names is listed once.
+        """
+        adapter_buffers = {
+            buffer for adapter in adapters_in(self) for buffer in adapter.buffers(recurse=False)
+        }
+        names = {
+            tensor: name
+            for name, tensor in self.state_dict(keep_vars=True).items()
+            if tensor.requires_grad or tensor in adapter_buffers or name.endswith(STATISTICS)
+        }
+        return {name: tensor for tensor, name in names.items()}
+
+    def fingerprint(self) -> str:
+        """Return the SHA-256 of the frozen weights, except those that adapters replace."""
+        adapters = adapters_in(self)
+        digest = hashlib.sha256()
+        replaced = (getattr(layer.base, name) for layer in adapters for name in layer.replaces)
+        unread = {tensor.data_ptr() for tensor in replaced if tensor is not None}
+        for weight in self.parameters():
+            if not weight.requires_grad and weight.data_ptr() not in unread:
+                digest.update(weight.detach().float().cpu().contiguous().numpy().data)
+        return digest.hexdigest()
 
 
 class AdaptedEnsemble(nn.Module):
@@ -52,7 +119,7 @@ class AdaptedEnsemble(nn.Module):
         self.register_buffer("kept", torch.tensor(0))
         self.snapshots = nn.Module()
         if self._takes_snapshots:
-            for index, tensor in enumerate(self._member_tensors()):
+            for index, tensor in enumerate(self._member_tensors().values()):
                 slots = torch.stack(config.members * [tensor.detach()])
                 self.snapshots.register_buffer(str(index), slots)
 
@@ -94,7 +161,8 @@ class AdaptedEnsemble(nn.Module):
         """Keep the current weights as a member. Once all are kept, the oldest is replaced."""
         if not self._takes_snapshots:
             raise UserError(f"{self._config.name} takes no snapshots. Use st_lora for that.")
-        for slots, tensor in zip(self.snapshots.buffers(), self._member_tensors(), strict=True):
+        tensors = self._member_tensors().values()
+        for slots, tensor in zip(self.snapshots.buffers(), tensors, strict=True):
             slots[int(self.kept) % len(slots)] = tensor
         self.kept += 1
 
@@ -145,23 +213,18 @@ class AdaptedEnsemble(nn.Module):
             slots = zip(self._member_names, self.snapshots.buffers(), strict=True)
             tensors = {name: slot[place] for name, slot in slots}
             outputs.append(self._output(functional_call(self.network, tensors, args, kwargs)))
-        missing = members - len(outputs)
-        if missing:
-            outputs += missing * [self._output(self.network(*args, **kwargs))]
+        if available < members:
+            outputs += (members - available) * [self._output(self.network(*args, **kwargs))]
         return torch.stack(outputs)
 
-    def _member_tensors(self) -> list[Tensor]:
+    def _member_tensors(self) -> dict[str, Tensor]:
         state = self.network.state_dict(keep_vars=True)
-        return [state[name] for name in self._member_names]
+        return {name: state[name] for name in self._member_names}
 
     def _saved_tensors(self) -> dict[str, Tensor]:
         """Return the tensors that `save` writes and `load` fills, by their names in the file."""
-        own = {
-            "seed": self.seed,
-            "kept": self.kept,
-            **dict(self.snapshots.named_buffers("snapshots")),
-        }
-        return dict(zip(self._member_names, self._member_tensors(), strict=True)) | own
+        kept_members = dict(self.snapshots.named_buffers("snapshots"))
+        return self._member_tensors() | {"seed": self.seed, "kept": self.kept} | kept_members
 
     def _metadata(self) -> dict[str, str]:
         """Return the file's metadata, which must match for `load` to accept the file."""

@@ -1,6 +1,7 @@
 """The soft labels that a student learns from: its teacher's predictions, cached on disk."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import accumulate, pairwise, product, zip_longest
@@ -67,32 +68,19 @@ class _Part:
 
 def _without_overlap(parts: Sequence[_Part], samples: Sequence[Sample]) -> list[_Part]:
     """Return the parts that share no pixel with any of the samples."""
-    by_image: dict[Path, list[Sample]] = {}
+    by_image: dict[Path, list[Sample]] = defaultdict(list)
     for sample in samples:
-        by_image.setdefault(sample.image.resolve(), []).append(sample)
-    kept = []
-    for part in parts:
-        same_image = by_image.get(part.image.resolve(), [])
-        if not any(part.touches(sample) for sample in same_image):
-            kept.append(part)
-    return kept
+        by_image[sample.image.resolve()].append(sample)
+    return [part for part in parts if not any(map(part.touches, by_image[part.image.resolve()]))]
 
 
 def _in_equal_areas(*groups: Sequence[_Part]) -> list[_Part]:
     """Interleave groups of parts, so that any first few hold about the same area of each group."""
-    starts = [
-        (start, part)
-        for parts in groups
-        for start, part in zip(
-            accumulate((p.window.area for p in parts), initial=0), parts, strict=False
-        )
-    ]
+    starts: list[tuple[int, _Part]] = []
+    for parts in groups:
+        areas_before = accumulate((part.window.area for part in parts), initial=0)
+        starts += zip(areas_before, parts, strict=False)
     return [part for _, part in sorted(starts, key=itemgetter(0))]
-
-
-def learns_labels(config: Config) -> bool:
-    """Tell whether a student of this config learns the true labels beside the soft ones."""
-    return config.model.family == "lite" and config.task == "segmentation"
 
 
 class DistillationDataset:
@@ -124,6 +112,7 @@ class DistillationDataset:
         self.megapixels = megapixels
         self.max_pixels = 0.0
         self.with_labels = False
+        """Whether the student learns the true labels beside the soft ones."""
         self.files: list[Path] = []
         self.areas: list[int] = []
         self._parts: list[_Part] = []
@@ -135,7 +124,7 @@ class DistillationDataset:
         unlabelled.
         """
         run = self.teacher.run
-        self.with_labels = learns_labels(config)
+        self.with_labels = config.model.family == "lite" and config.task == "segmentation"
         default_megapixels = _LITE_MEGAPIXELS if self.with_labels else _MEGAPIXELS
         self.max_pixels = (self.megapixels or default_megapixels) * 1e6
         random = np.random.default_rng(derive_seed(config.seed, SeedUse.SOFT_LABELS, 0))
@@ -197,9 +186,8 @@ class DistillationDataset:
         )
         teacher_tensors = {}
         if self.starts_from_teacher:
-            teacher_tensors = read_tensors(run, manifest.shared) | read_tensors(
-                run, manifest.members[-1]
-            )
+            last_member = manifest.members[-1]
+            teacher_tensors = read_tensors(run, manifest.shared) | read_tensors(run, last_member)
         classes = len(manifest.classes)
         for key, tensor in tensors.items():
             part = tensor[:classes] if key.startswith("head.") else tensor

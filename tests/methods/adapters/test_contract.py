@@ -8,7 +8,7 @@ from timm.layers import Conv2dSame, StdConv2d
 from torch import nn
 
 from agriuq.config.schema import MethodConfig
-from agriuq.methods.adapters.noise import Noise
+from agriuq.methods.adapters.core import Noise
 from agriuq.methods.table import METHODS, LayerSite
 
 LAYERS = {

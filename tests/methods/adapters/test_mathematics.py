@@ -12,11 +12,9 @@ from torch import nn
 
 import agriuq
 from agriuq.methods.adapters.batch_ensemble import RankOneScales
-from agriuq.methods.adapters.bayesian import MeanField, SingularBNN, kl_estimate
-from agriuq.methods.adapters.dropout import ChannelDropout
-from agriuq.methods.adapters.euler import EulerLoRA, euler_coefficients, rank_masks
-from agriuq.methods.adapters.lora import LoRAEnsemble
-from agriuq.methods.adapters.noise import Noise
+from agriuq.methods.adapters.bayesian import ChannelDropout, MeanField, SingularBNN, kl_estimate
+from agriuq.methods.adapters.core import Noise
+from agriuq.methods.adapters.lora import EulerLoRA, LoRAEnsemble, euler_coefficients, rank_masks
 from agriuq.methods.adapters.spectral import SpectralBound
 from agriuq.methods.adapters.sve import SingularValues, unique_svd
 

@@ -1,15 +1,19 @@
-"""Finding a model's layers by their role, whatever their library calls them.
+"""Choosing the layers that a method adapts by their role, whatever their library calls them.
 
 The roles are `mlp`, `attention` (q, k and v), `attention_out` and `decoder`.
 """
 
 import re
 from collections.abc import Iterator
+from itertools import count
 
 from torch import nn
 
-from agriuq.config.schema import Role
+from agriuq.config.schema import MethodConfig, Role
+from agriuq.errors import UserError
+from agriuq.methods.table import LayerSite, find_method
 from agriuq.models.base import Model
+from agriuq.models.layers import linears
 
 _ATTENTION = re.compile(r"Attention|Attn")
 _FEED_FORWARD = re.compile(r"MLP|Mlp|FFN|Intermediate|Output")
@@ -43,12 +47,39 @@ def model_roles(model: Model, blocks: int | None = None) -> Roles:
     return encoder_roles(model.encoder, blocks) | {"decoder": [model.decoder_targets()]}
 
 
-def linears(module: nn.Module) -> list[nn.Module]:
-    """Return a module's linear layers in the order of their definition.
+def choose_roles(roles: Roles, config: MethodConfig) -> list[Role]:
+    """Return the roles whose layers are to be adapted.
 
-    That order puts an attention's output projection last.
+    A method's default is cut to the roles that the model has, and gains `mlp` in a model without
+    attention. Any other choice of roles raises `UserError` if the model lacks one of them.
     """
-    return [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+    present = [role for role, blocks in roles.items() if any(blocks)]
+    defaults = find_method(config.name).defaults.get("method", {})
+    if config.targets == MethodConfig(**defaults).targets:
+        wanted = config.targets if "attention" in present else [*config.targets, "mlp"]
+        return [role for role in present if role in wanted]
+    for role in config.targets:
+        if role not in present:
+            raise UserError(
+                f"method.targets: this model has no {role} layers. "
+                f"Choose from: {', '.join(present)}."
+            )
+    return config.targets
+
+
+def find_sites(roles: Roles, wanted: list[Role]) -> dict[nn.Module, LayerSite]:
+    """Return the role and the group of each layer in the wanted roles."""
+    sites = {}
+    groups = count()
+    for role, blocks in roles.items():
+        if role not in wanted:
+            continue
+        for block in blocks:
+            block_group = next(groups)
+            for layer in block:
+                group = block_group if role == "attention" else next(groups)
+                sites[layer] = LayerSite(role, group)
+    return sites
 
 
 def _outermost(module: nn.Module, pattern: re.Pattern[str]) -> Iterator[nn.Module]:
