@@ -9,7 +9,7 @@ from agriuq.inference.tiling import Tiling
 from agriuq.uncertainty import Floats
 
 Outputs = dict[str, Floats]
-Shapes = Mapping[str, tuple[int, ...]]
+OutputShapes = Mapping[str, tuple[int, ...]]
 """The names of some outputs, each with its shape for one pixel."""
 
 
@@ -61,7 +61,7 @@ class Backend(ABC):
 
     @property
     @abstractmethod
-    def shapes(self) -> Shapes:
+    def shapes(self) -> OutputShapes:
         """The maps of the model's heads, and then any out-of-distribution scores."""
 
     @abstractmethod
@@ -72,7 +72,7 @@ class Backend(ABC):
         classifier's results have no height and width.
         """
 
-    def output_shapes(self, members: bool) -> Shapes:
+    def output_shapes(self, members: bool) -> OutputShapes:
         """Return the results of `run`, which are `shapes` and up to two more.
 
         `members` holds each member's probabilities, and is given only when asked for.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware, full_float32, is_out_of_memory
-from agriuq.inference.backend import Backend, Outputs, Shapes
+from agriuq.inference.backend import Backend, Outputs, OutputShapes
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.models.base import Model, own_tensors
 from agriuq.models.heads import CLASSES, apply_temperature, mean_probabilities
@@ -61,7 +61,7 @@ class Ensemble(Backend):
         self.largest_batch = sys.maxsize
 
     @property
-    def shapes(self) -> Shapes:
+    def shapes(self) -> OutputShapes:
         """The maps of the members' heads, and the scores of the density and the novelty fit."""
         heads = self.members[0].heads
         maps = {name: shape for head in heads for name, shape in head.shapes.items()}

@@ -17,7 +17,7 @@ from agriuq.geo.resampling import GridShape, resize_image, resize_maps, scaled_s
 from agriuq.geo.source import ImageSource, Pixels, Valid
 from agriuq.geo.white_balance import NO_GAINS, Gains, with_gains
 from agriuq.geo.windows import CHUNK_SIDE, Window
-from agriuq.inference.backend import Outputs, Shapes
+from agriuq.inference.backend import Outputs, OutputShapes
 from agriuq.inference.tiling import Span, Tiling
 from agriuq.threads import map_ahead
 from agriuq.uncertainty import Floats
@@ -37,7 +37,7 @@ class SlidingWindow:
 
     It takes `(batch, height, width, bands)` in 0–1, and gives `(batch, *shape, height, width)`.
     """
-    shapes: Shapes
+    shapes: OutputShapes
     tiling: Tiling
     """The layout of the tiles as the network sees them."""
     batch_size: int = 1
@@ -115,7 +115,7 @@ class _TileInput:
 class _ChunkSums:
     """The weighted sum of each output over one chunk, which is the blend once all tiles are in."""
 
-    def __init__(self, shapes: Shapes, window: Window) -> None:
+    def __init__(self, shapes: OutputShapes, window: Window) -> None:
         self.window = window
         self.valid = np.zeros(window.shape, bool)
         self.sums = {
@@ -141,7 +141,7 @@ class _ChunkSums:
 
 
 def blend(
-    tiles: Iterable[Tile], shapes: Shapes, block: Window
+    tiles: Iterable[Tile], shapes: OutputShapes, block: Window
 ) -> Iterator[tuple[Window, Outputs | None]]:
     """Blend the tiles of `predict_tiles`, and yield each chunk of the block in reading order.
 

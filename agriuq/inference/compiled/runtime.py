@@ -13,7 +13,7 @@ import onnx
 
 from agriuq.environment import default_variable
 from agriuq.errors import UserError
-from agriuq.inference.backend import Backend, Outputs, Shapes
+from agriuq.inference.backend import Backend, Outputs, OutputShapes
 from agriuq.threads import free_threads, thread_count
 from agriuq.uncertainty import Floats
 
@@ -73,7 +73,7 @@ class GraphCard:
     precision: str
     member_count: int
     has_epistemic: bool
-    shapes: Shapes
+    shapes: OutputShapes
     overlap: int
     multiple: int
     """The number of which the sides of the graph's input must be multiples."""
@@ -111,7 +111,7 @@ class CompiledBackend(Backend):
         self.overlap = self.card.overlap
 
     @property
-    def shapes(self) -> Shapes:
+    def shapes(self) -> OutputShapes:
         """Those of the ensemble that the graph was compiled from."""
         return {name: tuple(shape) for name, shape in self.card.shapes.items()}
 
