@@ -12,7 +12,7 @@ import torch
 from agriuq.geo.images import list_images
 from agriuq.geo.photos import read_photo
 from agriuq.inference.loading import load
-from agriuq.methods.adapters.noise import Noise
+from agriuq.methods.adapters.core import Noise
 from agriuq.methods.objective import draw
 from agriuq.run.networks import load_members
 

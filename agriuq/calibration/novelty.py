@@ -24,8 +24,15 @@ from agriuq.inference.optimize import load_ensemble
 from agriuq.inference.predictor import Predictor
 from agriuq.metrics.scores import Scorer
 from agriuq.models.base import Model
-from agriuq.models.density import Density, GaussianStatistics, labelled_rows, last_features
-from agriuq.models.novelty import Novelty, descriptors, pack_densities
+from agriuq.models.novelty import (
+    Density,
+    GaussianStatistics,
+    Novelty,
+    descriptors,
+    labelled_rows,
+    last_features,
+    pack_densities,
+)
 from agriuq.progress import Advance, progress
 from agriuq.run.manifest import NoveltyFit
 from agriuq.run.networks import load_first_member, load_members

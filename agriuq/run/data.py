@@ -9,11 +9,10 @@ from agriuq.config.projects import CONFIG, is_project, project_places
 from agriuq.config.schema import NAMING_FORMATS, Config, DataConfig
 from agriuq.datasets.base import Dataset
 from agriuq.datasets.formats.class_names import with_classes
-from agriuq.datasets.groups import group_of, photo_group
 from agriuq.datasets.index import DatasetIndex, IndexEntry, SampleContent
 from agriuq.datasets.loading import open_checked_windows, open_dataset
 from agriuq.datasets.selection import select, select_windows
-from agriuq.datasets.splits import SplitSelection, split_seed
+from agriuq.datasets.splits import SplitSelection, group_of, photo_group, split_seed
 from agriuq.errors import UserError
 from agriuq.progress import track
 from agriuq.run.saved_run import Run

@@ -13,9 +13,8 @@ from agriuq.errors import UserError, abbreviate
 from agriuq.hardware import keeping_random_state
 from agriuq.methods.members import restore, select
 from agriuq.models.base import Model
-from agriuq.models.density import Density
 from agriuq.models.families import build_model
-from agriuq.models.novelty import Novelty, unpack_densities
+from agriuq.models.novelty import Density, Novelty, unpack_densities
 from agriuq.run.manifest import Member, NoveltyFit, Weights
 from agriuq.run.saved_run import MANIFEST, Run
 from agriuq.run.weights import fingerprint, new_tensors

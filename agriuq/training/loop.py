@@ -14,8 +14,7 @@ from torch.utils._pytree import tree_map
 from agriuq.config.schema import Config
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware
-from agriuq.methods.adapters.core import adapters_in
-from agriuq.methods.adapters.noise import Noise
+from agriuq.methods.adapters.core import Noise, adapters_in
 from agriuq.methods.members import member_tensors
 from agriuq.methods.objective import data_loss, draw, penalty
 from agriuq.methods.schedules import Cycle

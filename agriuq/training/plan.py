@@ -16,8 +16,7 @@ from agriuq.config.parsing import apply_overrides, flatten
 from agriuq.config.schema import Config
 from agriuq.datasets.base import Dataset, Example, Sample
 from agriuq.datasets.check.checks import DatasetReport, DividedDataset, Keep, read_dataset
-from agriuq.datasets.class_colours import ClassColours, ColourPair
-from agriuq.datasets.fingerprint import Fingerprint
+from agriuq.datasets.fingerprint import ClassColours, ColourPair, Fingerprint
 from agriuq.methods.defaults import with_affordable_tile
 from agriuq.shifts.variation import cast_strength
 

@@ -10,8 +10,7 @@ from scipy.spatial.distance import cdist
 import agriuq
 from agriuq.calibration import novelty
 from agriuq.demo.field import draw_field
-from agriuq.models.density import GaussianStatistics
-from agriuq.models.novelty import Novelty
+from agriuq.models.novelty import GaussianStatistics, Novelty
 from agriuq.run.saved_run import Run
 from agriuq.training.train import train
 from tests import tiny

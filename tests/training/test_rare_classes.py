@@ -8,7 +8,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from agriuq import UserError
 from agriuq.datasets.check.checks import check_dataset
 from agriuq.models.families import build_model
-from agriuq.models.losses import dice_loss
+from agriuq.models.heads import dice_loss
 from agriuq.training.batches import LabelledBatches, TrainingImages
 from agriuq.training.building import class_weights
 from agriuq.training.image_cache import ImageCache
