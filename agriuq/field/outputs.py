@@ -23,7 +23,7 @@ from agriuq.geo.geopackage import open_geopackage
 from agriuq.geo.vector_writing import Columns, as_rows
 from agriuq.locks import locked
 from agriuq.mapping.inputs import SET_ASIDE
-from agriuq.mapping.outdated import OUTDATED, warn_of_outdated
+from agriuq.mapping.staging import OUTDATED, warn_of_outdated
 from agriuq.progress import warn
 
 _RECORD = re.compile(rb"(.*)<!-- agriuq wrote ([\w+/=]+) -->\s*", re.DOTALL)

@@ -14,7 +14,7 @@ from agriuq.demo.field import draw_field
 from agriuq.field import orthomosaic
 from agriuq.field.spray import spray_map
 from agriuq.locks import locked_report
-from agriuq.mapping import batch, classification, mapper, staging
+from agriuq.mapping import batch, mapper, staging
 from tests import tiny
 
 IMAGE = draw_field(48, 48, 1)[0]
@@ -140,7 +140,7 @@ def test_a_stem_that_another_input_took_meanwhile_is_left_to_it(run, small, tmp_
 
 def test_a_second_classifier_is_refused(classifier, small, tmp_path, monkeypatch):
     command = "predict", classifier, small, "--out", tmp_path / "o"
-    meanwhile(monkeypatch, classification, "write_csv", lambda: tiny.cli(*command, expect=2))
+    meanwhile(monkeypatch, batch, "write_csv", lambda: tiny.cli(*command, expect=2))
     tiny.cli(*command)
 
 

@@ -12,7 +12,7 @@ import shapely
 
 from agriuq.errors import UserError, abbreviate, printable
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
-from agriuq.geo.band_files import require_stacked
+from agriuq.geo.band_roles import require_stacked
 from agriuq.geo.flight import Flight
 from agriuq.geo.images import PHOTO_SUFFIXES, open_raster
 from agriuq.mapping.inputs import choose_stems, find_inputs, usable_stem
