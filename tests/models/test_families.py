@@ -252,6 +252,7 @@ def mask2former_swin_b():
 def test_members_at_the_papers_size(make, trained, times_smaller, tmp_path):
     cls, network = make()
     model = cls(network, 8, PretrainedInfo(("encoder", "decoder")))
+    model.set_heads(8, [])
     write_tensors(tmp_path / "full", model.tensors())
     config = tiny.config("unused", {"family": "segformer"}, "method.targets=mlp,attention,decoder")
     prepare(model, config.method, torch.rand(2, 3, 64, 64))
