@@ -21,7 +21,7 @@ from agriuq.calibration import fast_paths, novelty, tolerance_trials
 from agriuq.evaluation.compare import cost
 from agriuq.inference import paths
 from agriuq.models.pretrained import PretrainedCheckpoint
-from agriuq.training import preflight
+from agriuq.training import plan
 from agriuq.training import train as training
 from agriuq.training.train import train
 from tests import browser, tiny
@@ -134,7 +134,7 @@ def shortcuts(request, monkeypatch):
     monkeypatch.setattr(cost, "_TIMINGS", 1)
     monkeypatch.setattr(cost, "SIDE", 64)
     monkeypatch.setattr(fast_paths, "_TIMED_SECONDS", 1e-6)
-    monkeypatch.setattr(preflight, "seconds_per_step", lambda *_: 1)
+    monkeypatch.setattr(plan, "seconds_per_step", lambda *_: 1)
     if "real_figures" not in request.fixturenames:
         monkeypatch.setattr(training, "draw_curves", lambda *_: None)
     if "real_novelty" not in request.fixturenames:

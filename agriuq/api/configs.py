@@ -59,7 +59,7 @@ def check(
     from agriuq.datasets.check.page import write_report
     from agriuq.datasets.messages import condense
     from agriuq.methods.defaults import resolve
-    from agriuq.training.preflight import preflight
+    from agriuq.training.plan import preflight
 
     resolved = resolve(settings, source)
     report, plan = preflight(resolved, flatten(settings))

@@ -88,8 +88,7 @@ def layout(
 
     import numpy as np
 
-    from agriuq.field.layout.saving import save_plots
-    from agriuq.field.layout.trial import TrialLayout
+    from agriuq.field.layout.trial import TrialLayout, save_plots
     from agriuq.geo.projections import is_local
 
     alleys = row_alley, range_alley

@@ -35,9 +35,8 @@ from agriuq.models.novelty import (
 )
 from agriuq.progress import Advance, progress
 from agriuq.run.manifest import NoveltyFit
-from agriuq.run.networks import load_first_member, load_members
+from agriuq.run.networks import describe_weights, load_first_member, load_members, write_tensors
 from agriuq.run.saved_run import DENSITY, Run
-from agriuq.run.weights import describe_weights, write_tensors
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.uncertainty import NOVEL_SHARE, Floats
 

@@ -176,7 +176,7 @@ def _parse_size(size: str | None) -> tuple[int, int] | None:
 @command()
 def bundle(run: Path, weights: str | None = None) -> None:
     """Copy the pretrained backbone into the run, so that it works without a network."""
-    from agriuq.run.bundle import bundle
+    from agriuq.run.networks import bundle
     from agriuq.run.saved_run import Run
 
     saved = Run.open(run)

@@ -1,14 +1,16 @@
 """Optimising merged members for inference, so that they give the same results with less work."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
+import transformers
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from agriuq.hardware import Hardware
-from agriuq.inference.attention import swap_attention
 from agriuq.inference.ensemble import Ensemble, count_shared_stages, identities
 from agriuq.models.base import Model, own_tensors
 from agriuq.models.vit import ViT
@@ -17,6 +19,8 @@ from agriuq.run.saved_run import Run
 
 _CONVOLUTIONS = nn.Conv2d, nn.ConvTranspose2d
 _RESNETS = ("timm.models.resnet", "torchvision.models.resnet")
+_MAX_SCORES = 2**24
+_UNMASKED = ("dinov2", "dinov2_with_registers", "vit", "segformer")
 
 
 def load_ensemble(
@@ -126,3 +130,32 @@ def _is_chain(module: nn.Module) -> bool:
     """
     kind = type(module)
     return kind.forward is nn.Sequential.forward or kind.__module__ in _RESNETS
+
+
+def swap_attention(model: Model) -> None:
+    """Give a transformer encoder the faster bf16 attention, where the CPU gains from it.
+
+    It is over twice as fast as torch's on AMD CPUs, in both prediction and training.
+    """
+    config: Any = getattr(model.encoder, "config", None)
+    unmasked = getattr(config, "model_type", None) in _UNMASKED
+    cpu = torch.cpu.get_capabilities()
+    has_onednn = cpu.get("avx2") and torch.backends.mkldnn.is_available()
+    if unmasked and has_onednn and not cpu.get("amx_bf16"):
+        transformers.AttentionInterface.register("agriuq", _attend)
+        config._attn_implementation = "agriuq"
+
+
+def _attend(
+    module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any
+) -> Any:
+    """Compute attention on `(batch, heads, tokens, width)` as two plain matrix products.
+
+    Without AMX, torch's fused kernel gains nothing from bf16, and plain products do. Masks, dropout
+    and very large score matrices still go to the fused kernel.
+    """
+    too_large = math.prod(q.shape[:-1]) * k.shape[-2] > _MAX_SCORES
+    if too_large or mask is not None or options.get("dropout"):
+        return transformers.AttentionInterface()["sdpa"](module, q, k, v, mask, **options)
+    scores = (q * options["scaling"]) @ k.mT
+    return (scores.softmax(-1) @ v).transpose(1, 2).contiguous(), None

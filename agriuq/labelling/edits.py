@@ -16,7 +16,7 @@ from agriuq.config.parsing import parse_yaml
 from agriuq.errors import BusyError, UserError
 from agriuq.files import path_from, write_text
 from agriuq.geo.geopackage import GeoPackage, Row, open_geopackage
-from agriuq.labelling.config_text import edited_config
+from agriuq.labelling.project_config import edited_config
 
 JOURNAL = ".unfinished_edit.json"
 """The file that holds an edit of several files while they are written."""

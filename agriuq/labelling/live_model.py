@@ -22,8 +22,13 @@ from agriuq.hardware import Hardware
 from agriuq.labelling.project import Project
 from agriuq.methods.defaults import resolve
 from agriuq.models.base import resize
-from agriuq.training.propagation.features import BlockFeatures, FeatureExtractor
-from agriuq.training.propagation.probe import BlockPoints, Probe, fit_probe
+from agriuq.training.propagation.probe import (
+    BlockFeatures,
+    BlockPoints,
+    FeatureExtractor,
+    Probe,
+    fit_probe,
+)
 from agriuq.uncertainty import NOVEL_SHARE, Floats, Prediction
 
 _KEPT_FEATURES, _KEPT_PREDICTIONS = 400, 64

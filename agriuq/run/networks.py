@@ -1,23 +1,56 @@
-"""Loading a saved run's networks and fitted densities into torch.
+"""A run's tensors: writing them, loading its networks from them, and bundling its backbone.
 
 `Run` itself needs no torch, so that a compiled graph can start without it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import torch
-from safetensors.torch import load
+from safetensors.torch import load, save
 from torch import Tensor
 
+from agriuq.digests import bytes_digest, file_digest
 from agriuq.errors import UserError, abbreviate
+from agriuq.files import publishing_path, write_bytes
 from agriuq.hardware import keeping_random_state
 from agriuq.methods.members import restore, select
 from agriuq.models.base import Model
-from agriuq.models.families import build_model
+from agriuq.models.families import build_model, copy_checkpoint
 from agriuq.models.novelty import Density, Novelty, unpack_densities
 from agriuq.run.manifest import Member, NoveltyFit, Weights
-from agriuq.run.saved_run import MANIFEST, Run
-from agriuq.run.weights import fingerprint, new_tensors
+from agriuq.run.saved_run import BACKBONE, MANIFEST, Run
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Write tensors from any device to a safetensors file, atomically."""
+    plain = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
+    write_bytes(path, save(plain))
+
+
+def describe_weights(run: Path, file: str) -> Weights:
+    """Return the manifest's entry for a file in the run's folder, with its digest."""
+    return Weights(file=file, sha256=file_digest(run / file))
+
+
+def new_tensors(model: Model) -> dict[str, Tensor]:
+    """Return the tensors that no pretrained checkpoint provides, which a run must store."""
+    tensors = model.tensors()
+    return {
+        key: tensor
+        for key, tensor in tensors.items()
+        if key.partition(".")[0] not in model.pretrained
+    }
+
+
+def fingerprint(model: Model) -> str:
+    """Return a digest of the pretrained tensors and their layers' keys, in their order."""
+    parts: list[bytes | memoryview] = []
+    for key, tensor in model.tensors().items():
+        if key.partition(".")[0] in model.pretrained:
+            values = tensor.detach().cpu().contiguous().numpy()
+            parts += [key.rpartition(".")[0].encode(), values.data]
+    return bytes_digest(*parts)
 
 
 @keeping_random_state()
@@ -109,3 +142,30 @@ def load_novelty(run: Run, fit: NoveltyFit, device: torch.device) -> tuple[Novel
 def read_tensors(run: Run, weights: Weights | None) -> dict[str, Tensor]:
     """Read the tensors of one of the run's files, or return none if `weights` is None."""
     return load(run.read(weights)) if weights else {}
+
+
+def bundle(run: Run, weights: str | None) -> Path:
+    """Copy the pretrained backbone into the run, unless it is there, and return its folder.
+
+    `weights` is where the backbone lies, if it has moved since training. The copy gets its final
+    name only after the run has loaded from it.
+    """
+    folder = run.path / BACKBONE
+    if not folder.exists():
+        with run.changing() as current:
+            if not folder.exists():
+                _copy_backbone(current, weights)
+                return folder
+    load_backbone(run)
+    return folder
+
+
+def _copy_backbone(run: Run, weights: str | None) -> None:
+    config = run.manifest.config.model.model_copy(
+        update={"weights": weights or run.backbone_weights}
+    )
+    load_backbone(run, weights)
+    with publishing_path((run.path / BACKBONE).resolve()) as draft:
+        draft.mkdir()
+        copy_checkpoint(config, draft)
+        load_backbone(run, str(draft))

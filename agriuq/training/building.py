@@ -11,7 +11,7 @@ from agriuq.config.schema import Config, TrainConfig
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.errors import UserError, suggest
 from agriuq.hardware import Hardware, choose_hardware, keeping_random_state
-from agriuq.inference.attention import swap_attention
+from agriuq.inference.optimize import swap_attention
 from agriuq.methods.members import prepare
 from agriuq.methods.objective import data_loss
 from agriuq.models.base import Model

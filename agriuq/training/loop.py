@@ -22,15 +22,19 @@ from agriuq.methods.table import kl_weight
 from agriuq.models.base import Model
 from agriuq.models.heads import LossWeight, Tensors
 from agriuq.progress import Advance, duration, say, warn
-from agriuq.run.weights import write_tensors
+from agriuq.run.networks import write_tensors
 from agriuq.seeds import SeedUse, derive_seed
-from agriuq.training.batches import Batch, TrainingImages
+from agriuq.training.batches import (
+    Batch,
+    TrainingImages,
+    count_workers,
+    explaining_dead_workers,
+    make_loader,
+)
 from agriuq.training.building import move_for_training
-from agriuq.training.checkpoint import TrainingCheckpoint
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import Processes
-from agriuq.training.history import StepLog, score_name, write_log
-from agriuq.training.loader import count_workers, explaining_dead_workers, make_loader
+from agriuq.training.history import StepLog, TrainingCheckpoint, score_name, write_log
 from agriuq.training.monitor import ValidationMonitor
 
 SECONDS_BETWEEN_CHECKPOINTS = 20

@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,10 +16,19 @@ from agriuq.classes import Class
 from agriuq.config.parsing import apply_overrides, flatten
 from agriuq.config.schema import Config
 from agriuq.datasets.base import Dataset, Example, Sample
-from agriuq.datasets.check.checks import DatasetReport, DividedDataset, Keep, read_dataset
+from agriuq.datasets.check.checks import (
+    DatasetReport,
+    DividedDataset,
+    Keep,
+    divide_dataset,
+    read_dataset,
+)
 from agriuq.datasets.fingerprint import ClassColours, ColourPair, Fingerprint
+from agriuq.errors import UserError
 from agriuq.methods.defaults import with_affordable_tile
+from agriuq.progress import duration
 from agriuq.shifts.variation import cast_strength
+from agriuq.training.building import seconds_per_step, training_hardware
 
 _SCALES = 1 / 16, 0.09, 0.125, 0.18, 0.25, 0.35, 0.5, 0.7
 """The working scales below 1 that are chosen from. Each has about half the pixels of the next."""
@@ -207,3 +217,18 @@ def choose_rare_sampling(counts: np.ndarray, dataset: Dataset) -> Choice:
         return Choice("train.rare_sampling", 0.0, reason)
     reason += ", so some crops are aimed at each class."
     return Choice("train.rare_sampling", _RARE_SAMPLING, reason)
+
+
+def preflight(config: Config, user_keys: Collection[str]) -> tuple[DatasetReport, list[str]]:
+    """Check a dataset, and return its report with the lines that describe its training."""
+    plan, report = make_plan(config, divide_dataset(config), user_keys)
+    if report.errors:
+        return report, []
+    lines = plan.describe().splitlines()
+    # A model that cannot be loaded or run here, as without a network, is no fault of the data.
+    with suppress(UserError, RuntimeError):
+        hardware = training_hardware(plan.config, "auto")
+        steps = count_steps(plan.config, report)
+        seconds = steps * seconds_per_step(plan.config, report, hardware)
+        lines.append(f"The {steps} steps will take about {duration(seconds)} on {hardware}.")
+    return report, lines

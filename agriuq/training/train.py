@@ -35,17 +35,16 @@ from agriuq.models.heads import CLASSES
 from agriuq.progress import progress, say, track, warn
 from agriuq.run.data import read_index, recover_index, require_run_classes, with_saved_block
 from agriuq.run.manifest import BackboneIdentity, Manifest, Member, Scaling, write_manifest
+from agriuq.run.networks import describe_weights, fingerprint, new_tensors, write_tensors
 from agriuq.run.saved_run import INDEX, MANIFEST, SHARED, UNFINISHED, Run
-from agriuq.run.weights import describe_weights, fingerprint, new_tensors, write_tensors
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.augmentation import build_policy
 from agriuq.training.batches import TrainingImages
 from agriuq.training.building import apply_method, new_model, training_hardware
-from agriuq.training.checkpoint import TrainingCheckpoint
 from agriuq.training.continuing import copy_bundle, describe_parent, init_from_parent, new_images
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import SINGLE_PROCESS, Processes
-from agriuq.training.history import StepLog, draw_curves, write_log
+from agriuq.training.history import StepLog, TrainingCheckpoint, draw_curves, write_log
 from agriuq.training.image_cache import ImageCache
 from agriuq.training.loop import TrainingLoop, member_file
 from agriuq.training.monitor import ValidationMonitor

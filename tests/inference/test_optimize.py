@@ -9,7 +9,7 @@ from agriuq import UserError, hardware
 from agriuq.calibration import fast_paths
 from agriuq.config.schema import ModelConfig
 from agriuq.demo.field import draw_field
-from agriuq.inference import attention
+from agriuq.inference import optimize
 from agriuq.inference.ensemble import Ensemble
 from agriuq.models.families import build_model
 from agriuq.models.smp import FoldedBlock
@@ -73,12 +73,12 @@ def test_attention_before_the_first_adapter_runs_once(run):
 @AVX
 @pytest.mark.parametrize("most", [0, 10**6])
 def test_plain_attention_equals_the_fused_kernel(most, monkeypatch):
-    monkeypatch.setattr(attention, "_MAX_SCORES", most)
+    monkeypatch.setattr(optimize, "_MAX_SCORES", most)
     q, k, v = torch.randn(2, 3, 7, 4), torch.randn(2, 3, 5, 4), torch.randn(2, 3, 5, 4)
-    found, _ = attention._attend(nn.Identity(), q, k, v, None, scaling=0.3, is_causal=False)
+    found, _ = optimize._attend(nn.Identity(), q, k, v, None, scaling=0.3, is_causal=False)
     expected = nn.functional.scaled_dot_product_attention(q, k, v, scale=0.3)
     torch.testing.assert_close(found, expected.transpose(1, 2))
-    dropped, _ = attention._attend(nn.Identity(), q, k, v, None, scaling=0.3, dropout=0.5)
+    dropped, _ = optimize._attend(nn.Identity(), q, k, v, None, scaling=0.3, dropout=0.5)
     assert not torch.allclose(dropped, found, atol=0.01)
 
 

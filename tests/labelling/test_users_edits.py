@@ -16,8 +16,8 @@ from agriuq.datasets.weak.strokes import Stroke
 from agriuq.datasets.weak.windows import is_untouched, read_windows
 from agriuq.errors import BusyError, UserError
 from agriuq.geo.grid import reproject
-from agriuq.labelling.app.trial_grid import ClickedLayout, saved_plots
-from agriuq.labelling.config_text import edited_config
+from agriuq.labelling.app.tools import ClickedLayout, saved_plots
+from agriuq.labelling.project_config import edited_config
 from tests import gis, tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, write_mosaic, write_vectors
 from tests.labelling.projects import open_project, painted, state, stroke

@@ -14,7 +14,7 @@ from agriuq import UserError
 from agriuq.config.schema import ModelConfig
 from agriuq.demo.field import draw_field
 from agriuq.models.families import build_model
-from agriuq.run.weights import fingerprint
+from agriuq.run.networks import fingerprint
 from agriuq.training.train import train
 from tests import tiny
 from tests.models.transformers_4 import record

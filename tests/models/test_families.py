@@ -18,7 +18,7 @@ from agriuq.models.base import PretrainedInfo
 from agriuq.models.families import build_model
 from agriuq.models.mask2former import Mask2Former
 from agriuq.models.segformer import SegFormer
-from agriuq.run.weights import write_tensors
+from agriuq.run.networks import write_tensors
 from tests import tiny
 
 

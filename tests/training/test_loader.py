@@ -9,7 +9,7 @@ import torch
 
 from agriuq import UserError, threads
 from agriuq.hardware import Hardware
-from agriuq.training import batches, loader
+from agriuq.training import batches
 from agriuq.training.train import train
 from tests import tiny
 
@@ -32,7 +32,7 @@ def count(monkeypatch, tmp_path):
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)))
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=shm * MEGABYTE))
         hardware = Hardware(torch.device(device), "fp32")
-        return loader.count_workers(wanted, hardware, processes, FIVE_MEGABYTES)
+        return batches.count_workers(wanted, hardware, processes, FIVE_MEGABYTES)
 
     return on_machine
 

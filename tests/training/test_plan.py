@@ -13,7 +13,7 @@ from agriuq.datasets.fingerprint import Fingerprint, object_widths
 from agriuq.demo.field import draw_field
 from agriuq.geo.resampling import resize_image, resize_nearest
 from agriuq.run.saved_run import Run
-from agriuq.training import image_cache, loop, plan, preflight
+from agriuq.training import image_cache, loop, plan
 from agriuq.training.building import seconds_per_step
 from tests import tiny
 
@@ -79,7 +79,7 @@ def test_any_other_scale_is_refused(typed, data):
 
 
 def test_check_prints_the_plan_and_any_key_that_is_set_wins(data, models, tmp_path, monkeypatch):
-    monkeypatch.setattr(preflight, "seconds_per_step", lambda *a: 1 + 0 * seconds_per_step(*a))
+    monkeypatch.setattr(plan, "seconds_per_step", lambda *a: 1 + 0 * seconds_per_step(*a))
     settings, config = tiny.settings(data, models["vit"]), tmp_path / "c.yaml"
     config.write_text(json.dumps({key: settings[key] for key in ("data", "model")}))
     said = tiny.cli("check", config).out

@@ -12,8 +12,7 @@ from agriuq.datasets.check.checks import check_dataset
 from agriuq.demo.field import draw_field
 from agriuq.hardware import CPU
 from agriuq.methods.defaults import resolve
-from agriuq.training.propagation.features import FeatureExtractor
-from agriuq.training.propagation.probe import BlockPoints, Probe, fit_probe
+from agriuq.training.propagation.probe import BlockPoints, FeatureExtractor, Probe, fit_probe
 from agriuq.training.propagation.pseudo_labels import propagate_strokes
 from tests import tiny
 from tests.labelling.fields import IMAGE, TRUTH, shorten, write_mosaic, write_strokes

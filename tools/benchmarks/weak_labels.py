@@ -37,7 +37,7 @@ from agriuq.labelling.project_config import complete_settings, project_settings
 from agriuq.labelling.stroke_files import StrokeLayers
 from agriuq.metrics.confusion import ConfusionMatrix
 from agriuq.run.saved_run import Run
-from agriuq.training.propagation.features import FeatureExtractor
+from agriuq.training.propagation.probe import FeatureExtractor
 from benchmarks.commands import AGRIUQ, measure
 from benchmarks.simulated_user import Truth, thickest_errors
 from benchmarks.timing import print_table

@@ -1,5 +1,7 @@
-"""The plots of a rotated or skewed trial, from its four corners."""
+"""The plots of a rotated or skewed trial, from its four corners, and saving them."""
 
+import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,14 +11,24 @@ from numpy.typing import NDArray
 from rasterio.crs import CRS
 
 from agriuq.datasets.formats.geo import require_transform
-from agriuq.errors import UserError
+from agriuq.errors import UserError, abbreviate
 from agriuq.field.layout.fieldbook import FieldBook
 from agriuq.field.layout.positions import Placement
-from agriuq.field.plots.outlines import MAX_PLOTS
+from agriuq.field.plots.outlines import LAYOUT_COLUMNS, MAX_PLOTS
+from agriuq.files import publishing_path, release_geopackage
+from agriuq.geo.geopackage import column_type, open_geopackage
 from agriuq.geo.grid import GeoGrid, Shapes, apply_affine, reproject, window_box
 from agriuq.geo.images import open_raster
 from agriuq.geo.projections import crs_name
-from agriuq.geo.vector_writing import Columns, as_column, as_rows
+from agriuq.geo.vector_reading import VectorLayer, VectorTable, list_layers, read_layer
+from agriuq.geo.vector_writing import (
+    Columns,
+    as_column,
+    as_rows,
+    field_names,
+    layer_name,
+    write_layer,
+)
 
 Corners = NDArray[np.float64]
 """Four points `(4, 2)`: the first range's start and end, then the last range's end and start."""
@@ -159,3 +171,73 @@ class TrialLayout:
 
 def _cross(first: NDArray[np.float64], second: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0])
+
+
+def save_plots(plots: TrialPlots, path: Path, force: bool = False) -> None:
+    """Write the plots as a GeoPackage or as GeoJSON.
+
+    Of a GeoPackage that exists, only the plots' layer changes. If that has the same plots, they
+    keep their feature ids and other columns. Otherwise those columns are lost, which needs `force`.
+    """
+    layers = _layers(path, force)
+    named = [layer for layer in layers if layer.name == layer_name(path)]
+    layer = layers[0] if len(layers) == 1 else next(iter(named), None)
+    if layer:
+        saved = read_layer(layer)
+        if ids := _same_plots(saved, plots):
+            _update(layer, ids, plots, saved.crs)
+            return
+        added = [name for name in saved.columns if name not in LAYOUT_COLUMNS]
+        if added and not force:
+            raise UserError(
+                f"{path} has other plots, with the columns {abbreviate(added)}, which would be "
+                "lost. Keep its rows, ranges and numbering, or rename that file first."
+            )
+    name = layer.name if layer else None
+    release_geopackage(path)
+    with publishing_path(path) as staged:
+        if layers:
+            shutil.copyfile(path, staged)
+        write_layer(staged, plots.shapes, plots.crs, plots.columns, layer=name)
+
+
+def _layers(path: Path, force: bool) -> list[VectorLayer]:
+    """List the layers of a GeoPackage that exists. With `force`, a damaged one has none."""
+    if not (path.suffix.lower() == ".gpkg" and path.exists()):
+        return []
+    try:
+        return list_layers(path)
+    except UserError:
+        if not force:
+            raise
+        return []
+
+
+def _same_plots(table: VectorTable, plots: TrialPlots) -> list[int] | None:
+    """Return each plot's feature id, if the layer has the same numbers at the same positions."""
+    if not set(LAYOUT_COLUMNS) <= table.columns.keys():
+        return None
+    ids = dict(zip(_positions(table.columns), table.ids.tolist(), strict=True))
+    wanted = _positions(plots.columns)
+    is_same = len(table.ids) == len(wanted) and ids.keys() == set(wanted)
+    return [ids[position] for position in wanted] if is_same else None
+
+
+def _positions(columns: Mapping[str, np.ndarray]) -> list[tuple[object, ...]]:
+    return list(zip(*(columns[name].tolist() for name in LAYOUT_COLUMNS), strict=True))
+
+
+def _update(layer: VectorLayer, ids: list[int], plots: TrialPlots, crs: CRS | None) -> None:
+    """Give the features their new outlines and the columns of any field book, in a transaction."""
+    shapes = reproject(plots.shapes, plots.crs, crs)
+    book = {name: values for name, values in plots.columns.items() if name not in LAYOUT_COLUMNS}
+    book = dict(zip(field_names(book), book.values(), strict=True))
+    with open_geopackage(layer.file) as package:
+        package.begin()
+        table = package.table(layer.name)
+        for name, values in book.items():
+            package.replace_column(table, name, column_type(np.ma.getdata(values).tolist()[0]))
+        rows = as_rows(book) or [{}] * len(ids)
+        for fid, shape, row in zip(ids, shapes, rows, strict=True):
+            package.update(table, fid, {**row, table.geometry_column: table.encode(shape)})
+        package.commit()

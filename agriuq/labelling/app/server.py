@@ -22,8 +22,7 @@ from agriuq.field.viewer.leaflet import leaflet_style, viewer_script
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
 from agriuq.labelling.app.project_maps import MapSource, Overlay, paint_labels, paint_overlay
 from agriuq.labelling.app.session import Session
-from agriuq.labelling.app.tools import ToolUse, use_tool
-from agriuq.labelling.app.trial_grid import ClickedLayout, saved_plots
+from agriuq.labelling.app.tools import ClickedLayout, ToolUse, saved_plots, use_tool
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import project_settings
 from agriuq.locks import locked

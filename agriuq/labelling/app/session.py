@@ -18,7 +18,7 @@ from agriuq.errors import BusyError, UserError, explaining_os_errors, first_line
 from agriuq.geo.images import open_raster
 from agriuq.labelling.app.photo_tiles import PhotoTiles
 from agriuq.labelling.app.project_maps import ProjectMaps
-from agriuq.labelling.app.trial_grid import PLOTS
+from agriuq.labelling.app.tools import PLOTS
 from agriuq.labelling.commands import Command
 from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.finishing import CACHE, MAPS, Finishing, FinishPlan

@@ -20,8 +20,13 @@ from agriuq.geo.vegetation import (
 from agriuq.geo.white_balance import find_green_gain, with_gains
 from agriuq.hardware import Hardware
 from agriuq.progress import track
-from agriuq.training.propagation.features import BlockFeatures, FeatureExtractor
-from agriuq.training.propagation.probe import BlockPoints, Probe, fit_probe
+from agriuq.training.propagation.probe import (
+    BlockFeatures,
+    BlockPoints,
+    FeatureExtractor,
+    Probe,
+    fit_probe,
+)
 from agriuq.uncertainty import Floats
 
 _LEAST_CONFIDENCE = 0.6
