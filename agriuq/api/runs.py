@@ -338,8 +338,8 @@ def export(
     elif size:
         raise UserError("--size does not apply to Deepness, which takes square tiles. Give --tile.")
 
-    from agriuq.inference.deepness import export_for_deepness
     from agriuq.inference.export import export as export_frame
+    from agriuq.inference.export import export_for_deepness
     from agriuq.inference.loading import LoadOptions
 
     options = LoadOptions("cpu", "fp32", tile, overlap, weights, deterministic, calibrated, "torch")

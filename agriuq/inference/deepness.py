@@ -1,5 +1,0 @@
-"""Moved to `agriuq.inference.export`."""
-
-from agriuq.inference.export import export_for_deepness
-
-__all__ = ["export_for_deepness"]
