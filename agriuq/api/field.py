@@ -52,7 +52,7 @@ def layout(
             end of the first range, the opposite corner, and the start of the last range.
         rows: The number of plots in each range.
         ranges: The number of ranges.
-        out: The GeoPackage or GeoJSON file for the plots. Without it, nothing is written.
+        out: The GeoPackage or GeoJSON file for the plots. In Python, None writes nothing.
         alley: The metres between two rows, and between two ranges.
         border: The metres to leave out on each side of every plot.
         serpentine: Whether to number every other range backwards.
@@ -135,24 +135,27 @@ def plots(
 
     Args:
         run: The folder that `train` wrote. The intervals need a calibrated run.
-        mosaic: The georeferenced orthomosaic, or a folder with one for each flight.
+        mosaic: The georeferenced orthomosaic, or a folder of flights with dates in their paths.
         plots: The plot polygons, as a GeoPackage, GeoJSON or Shapefile.
         out: The folder for the table, its GeoPackage, its report and the maps, which are reused.
         level: How often an interval should contain the true value, in 0–1.
         buffer: The metres to leave out along the border of each plot.
-        grid: In place of `plots`, a grid of plots with this side, or width and height, in metres.
-        layer: The layer's name, if `plots` has several.
-        compact: Whether to write the maps' uncertainty in scaled bytes, and not in float32.
+        grid: In place of polygons, plots of this size in metres: 5, or 2x10 for width by height.
+        layer: The layer's name, if the file of plots has several.
+        compact: Whether to write the maps' uncertainty in scaled bytes, at a tenth of the size.
         bands: The numbers of the file's bands that the run takes, counted from 1.
-        nodata: The value of all bands in an empty pixel, where the files do not mark it.
-        precision: `auto`, `fp32`, `bf16` or `int8`.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        nodata: The value of all bands in an empty pixel. With -1, a flat border counts as field.
+        precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         weights: The backbone's folder, if it is no longer where it was at training.
         scheduler: The address of a Dask scheduler, whose workers then share the prediction.
         count: The classes whose plants are counted.
-        mean: Rasters, such as canopy height, whose bands are averaged over each class.
-        index: The vegetation indices that are averaged over each class, such as `ndvi`.
-        band_names: Each band's role, in the file's order, such as `["red", "green", "nir"]`.
+        mean: Rasters, such as canopy height, whose bands are averaged over each class. A folder
+            holds one for each flight's date.
+        index: The vegetation indices that are averaged over each class: `exg`, `exgr`, `gli`,
+            `vari`, `ngrdi`, `ndvi`, `gndvi` or `ndre`.
+        band_names: Each band's role, in the file's order, such as `blue,green,red,nir,red_edge`.
+            More roles are `thermal`, `pan`, `swir`, `coastal`, `alpha` and `other`.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -219,17 +222,18 @@ def spray(
         run: The folder of a calibrated run.
         mosaic: The georeferenced orthomosaic.
         out: The folder for `<stem>_spray.*` and for the maps, which are reused.
-        classes: The target classes, such as `["weed"]`.
+        classes: The target classes, such as `weed`.
         cell: The side of a square cell, in metres.
-        miss: The fraction of a target's pixels that may stay unsprayed (1 - recall).
+        miss: The fraction of a target's pixels that may stay unsprayed (1 - recall), both of all
+            of them and on average in an image.
         rate: The application rate of sprayed cells, in the unit of the sprayer's terminal.
-        spray_novel: Whether to spray every out-of-distribution cell.
+        spray_novel: Whether to spray every out-of-distribution cell, or treat it like the others.
         merge: Whether to dissolve equal cells into zones, for fewer polygons.
-        compact: Whether to write the maps' uncertainty in scaled bytes, and not in float32.
+        compact: Whether to write the maps' uncertainty in scaled bytes, at a tenth of the size.
         bands: The numbers of the file's bands that the run takes, counted from 1.
-        nodata: The value of all bands in an empty pixel, where the files do not mark it.
-        precision: `auto`, `fp32`, `bf16` or `int8`.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        nodata: The value of all bands in an empty pixel. With -1, a flat border counts as field.
+        precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         weights: The backbone's folder, if it is no longer where it was at training.
         scheduler: The address of a Dask scheduler, whose workers then share the prediction.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
@@ -288,11 +292,11 @@ def scout(
         out: The folder for the route or the ranking, and for the maps, which are reused.
         points: The number of locations or photos to choose, at most 500.
         size: The side of a square location, in metres. The default is 64 pixels.
-        compact: Whether to write the maps' uncertainty in scaled bytes, and not in float32.
+        compact: Whether to write the maps' uncertainty in scaled bytes, at a tenth of the size.
         bands: The numbers of the file's bands that the run takes, counted from 1.
-        nodata: The value of all bands in an empty pixel, where the files do not mark it.
-        precision: `auto`, `fp32`, `bf16` or `int8`.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        nodata: The value of all bands in an empty pixel. With -1, a flat border counts as field.
+        precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         weights: The backbone's folder, if it is no longer where it was at training.
         scheduler: The address of a Dask scheduler, whose workers then share the prediction.
         progress: A function that gets each `ProgressEvent`, in place of stderr.

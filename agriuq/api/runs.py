@@ -39,14 +39,14 @@ def train(
     """Train an ensemble on labelled images, and save it as a run.
 
     Args:
-        config: A YAML file, or a dict with the same keys. The dict is not changed.
+        config: A YAML file or, in Python, a dict with the same keys, which is not changed.
         out: The folder for the run. A run that is already there is never overwritten.
-        overrides: Values for dotted config keys, as `--set` gives them.
+        overrides: Values for dotted config keys, such as `train.steps`.
         resume: Whether to continue an interrupted run in `out`. A finished one is left as it is.
         from_run: A finished run to continue on the config's data, in a quarter of its steps. It is
             not changed.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
-        nodata: The value of all bands in an empty pixel, where the files do not mark it.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        nodata: The value of all bands in an empty pixel. With -1, a flat border counts as field.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -109,17 +109,18 @@ def calibrate(
         run: The folder that `train` wrote.
         accuracy: The accuracy wanted of the pixels that are not marked for review, in 0–1.
         plant_accuracy: The same for those of them that are labelled or predicted as plants, with 0
-            for no such target. None stands for 0.95, or less where `accuracy` is below 0.99.
-        undo: Whether to remove the run's calibration instead. The result is then empty.
+            for no such target. The default is 0.95, or less where `accuracy` is below 0.99.
+        undo: Whether to remove all the run's calibrations instead, with their remembered keys.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
-        precision: `auto`, `fp32`, `bf16` or `int8`.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
-        nodata: The value of all bands in an empty pixel, where the files do not mark it.
+        precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        nodata: The value of all bands in an empty pixel. With -1, a flat border counts as field.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
         The `calibration` of the run's `agriuq.json`, such as `temperature` and `review_fraction`.
-        Its `before` and `after` hold the validation `nll`, `ece` and `foreground_ece`.
+        Its `before` and `after` hold the validation `nll`, `ece` and `foreground_ece`. After
+        `undo`, it is empty.
 
     Raises:
         UserError: If the run or its validation images are missing or damaged.
@@ -171,7 +172,7 @@ def distill(
         megapixels: The most megapixels of soft labels. The default is 20 for `lite`, and else 64.
         overrides: Values for the student's `model.*`, `train.*`, `predict.*`, `data.root`, `seed`.
         resume: Whether to continue an interrupted student in `out`.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         weights: The teacher's backbone, if it is no longer where it was at training.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
@@ -235,24 +236,23 @@ def predict(
 
     Args:
         run: The folder that `train` wrote.
-        inputs: Photos, GeoTIFFs or folders of them, or just one of those.
+        inputs: The photos, GeoTIFFs or folders of them to predict on.
         out: The folder for the maps. Other files in it stay, and so do maps that are up to date.
         probabilities: Whether to write each class's probability too.
-        compact: Whether to write the uncertainty in scaled bytes, and not in float32.
+        compact: Whether to write the uncertainty in scaled bytes, at a tenth of the size.
         tile: The side of the sliding window in pixels, in place of the run's own.
         overlap: The pixels that neighbouring tiles share, in place of the run's own.
         bands: The files' red, green and blue bands, counted from 1. For a multispectral run, each
             of its own bands.
-        nodata: The value of all bands in an empty pixel, where the files do not mark it. An
-            orthomosaic's flat border is empty without it, and counts as field with -1.
-        precision: `auto`, `fp32`, `bf16` or `int8`.
-        backend: `auto`, `torch`, or `onnx` for a compiled graph on the CPU.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        nodata: The value of all bands in an empty pixel. With -1, a flat border counts as field.
+        precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
+        backend: The back end: `auto`, `torch`, or `onnx` for a compiled graph on the CPU.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         weights: The backbone's folder, if it is no longer where it was at training.
-        deterministic: Whether to hold random layers at their means. None keeps the run's setting.
-        calibrated: Whether to use what `calibrate` stored. None keeps the run's setting.
+        deterministic: Whether to hold random layers at their means. By default, the run decides.
+        calibrated: Whether to use what `calibrate` stored. By default, the run decides.
         resample: Whether to bring an orthomosaic to the training images' ground sampling distance
-            (GSD). None keeps the run's setting.
+            (GSD). By default, the run decides.
         scheduler: The address of a Dask scheduler, whose workers then share the blocks.
         level: How often a calibrated run's conformal intervals should contain the true canopy
             cover. The default is 0.9.
@@ -325,9 +325,16 @@ def export(
     deterministic: bool | None = None,
     calibrated: bool | None = None,
 ) -> "FrameGraph | None":
-    """Write a run as the ONNX file `out`, for images whose `size` is a height and a width.
+    """Write a run as the ONNX file `out`, and return its network, or None for Deepness.
 
-    The result is the exported network, or None if the `target` is Deepness.
+    Args:
+        out: The file for the ONNX model.
+        size: The input images' size in pixels, such as 640x480. The default is one tile.
+        target: `deepness` for that QGIS plugin, which takes tiles and gives only classes.
+        tile: The side of the sliding window in pixels, in place of the run's own.
+        overlap: The pixels that neighbouring tiles share, in place of the run's own.
+        deterministic: Whether to hold random layers at their means. By default, the run decides.
+        calibrated: Whether to use what `calibrate` stored. By default, the run decides.
     """
     if out.suffix.lower() != ".onnx":
         raise UserError(f"--out {out} does not end in .onnx. Write --out model.onnx.")

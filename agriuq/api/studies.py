@@ -41,12 +41,12 @@ def evaluate(
 
     Args:
         run: The folder that `train` wrote.
-        out: A folder for `metrics.json` and `report.html`. Without it, nothing is written.
-        split: `train`, `val` or `test`. Data without a test split is scored on `val`.
+        out: The folder for `metrics.json` and `report.html`. In Python, None writes nothing.
+        split: The images to score: `train`, `val` or `test`, for which `val` may stand in.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
-        precision: `auto`, `fp32`, `bf16` or `int8`.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
-        nodata: The value of all bands in an empty pixel, where the files do not mark it.
+        precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        nodata: The value of all bands in an empty pixel. With -1, a flat border counts as field.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -88,13 +88,13 @@ def robustness(
         run: The folder that `train` wrote.
         out: The folder for `robustness.csv` and its report. An interrupted study there is resumed.
         quick: Whether to test only three severities, on crops of a few images.
-        shifts: The names of the shifts to test. The default is all of them.
+        shifts: The shifts to test, such as `blur,shadows`. The default is all of them.
         images: The largest number of images to use. The subset is the same every time.
         seed: The seed of the random alterations.
-        split: `train`, `val` or `test`. Data without a test split is scored on `val`.
+        split: The images to score: `train`, `val` or `test`, for which `val` may stand in.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
-        precision: `auto`, `fp32`, `bf16` or `int8`.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -145,10 +145,10 @@ def ood(
             pasted into the run's own images, to score OOD pixels.
         images: The largest number of images to use of each kind.
         seed: The seed of the pasting.
-        split: `train`, `val` or `test`. Data without a test split is scored on `val`.
+        split: The images to score: `train`, `val` or `test`, for which `val` may stand in.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
-        precision: `auto`, `fp32`, `bf16` or `int8`.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -190,10 +190,10 @@ def compare(
     Args:
         runs: Runs, or folders that `evaluate` or `robustness` wrote.
         out: The folder for `comparison.csv` and its report.
-        split: `train`, `val` or `test`. Data without a test split is scored on `val`.
+        split: The images to score: `train`, `val` or `test`, for which `val` may stand in.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
-        precision: `auto`, `fp32`, `bf16` or `int8`.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -240,12 +240,12 @@ def sweep(
     """Train a run for every combination of config values (grid search), and compare the runs.
 
     Args:
-        config: A YAML file, or a dict with the same keys.
-        vary: The values to try for each dotted config key, or texts such as `"seed=0,1"`.
+        config: A YAML file or, in Python, a dict with the same keys.
+        vary: The values to try for a dotted config key, as `seed=0,1` or, in Python, in a dict.
         out: The folder for the runs, `comparison.csv` and its report. Finished runs there are kept.
         overrides: Values for dotted config keys, for all runs.
-        split: `train`, `val` or `test`.
-        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        split: The images to score: `train`, `val` or `test`.
+        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:

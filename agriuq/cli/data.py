@@ -10,18 +10,13 @@ from agriuq.shell import command_line
 
 
 @command(
-    source=argument(Path, "MOSAIC", "The orthomosaic, or a folder of photos."),
+    source=argument(Path, "MOSAIC", help="The orthomosaic, or a folder of photos."),
     out=option(
-        Path,
-        "Keep the labels in this folder, or go on with those that it has.",
-        file_okay=False,
-        metavar="PROJECT",
+        Path, help="The project's folder, new or begun.", file_okay=False, metavar="PROJECT"
     ),
-    run=option(Path, "Show this run's maps, and check it on these images.", "--run", metavar="RUN"),
-    port=option(
-        int, "Serve on this port.  [default: 8765, or a free one]", min=0, max=65535, metavar="N"
-    ),
-    no_browser=option(bool, "Print the page's address without opening it.", "--no-browser"),
+    run=option(Path, "--run", help="A run to show, and to check on these images.", metavar="RUN"),
+    port=option(int, help="The page's port. The default is 8765, or a free one.", min=0, max=65535),
+    no_browser=option(bool, "--no-browser", help="Whether to only print the page's address."),
 )
 def label(
     source: Path,
@@ -47,12 +42,10 @@ def label(
 
 
 @command(
-    data=argument(
-        Path, "DATA", "The folder of labelled images. With --draft, an orthomosaic or photos."
-    ),
-    out=option(Path, "Write the YAML config to this file.", dir_okay=False, metavar="CONFIG"),
-    force=option(bool, "Replace an existing config.", "--force"),
-    draft=option(bool, "Draft soil and plant from a vegetation index, without labels.", "--draft"),
+    data=argument(Path, "DATA", help="The labelled images, or with --draft unlabelled ones."),
+    out=option(Path, help="The YAML file to write.", dir_okay=False, metavar="CONFIG"),
+    force=option(bool, "--force", help="Whether to replace an existing config."),
+    draft=option(bool, "--draft", help="Whether to draft soil and plant from a vegetation index."),
 )
 def init(
     data: Path,
@@ -81,11 +74,7 @@ def init(
 
 @command(
     configs.check,
-    out=option(
-        Path,
-        "Write report.html to this folder. By default, the report goes beside the config.",
-        file_okay=False,
-    ),
+    out=option(Path, help="The report's folder. The default is the config's.", file_okay=False),
 )
 def check(**options: Any) -> None:
     """Check the labelled images for problems, such as unreadable files and data leakage.
@@ -110,12 +99,8 @@ def check(**options: Any) -> None:
 
 
 @command(
-    count=option(
-        int, "Place windows until there are this many in all.", min=1, max=1000, metavar="N"
-    ),
-    run=option(
-        Path, "Draft the labels with this run, and with its classes.", "--run", metavar="RUN"
-    ),
+    count=option(int, help="The number of windows to have in all.", min=1, max=1000, metavar="N"),
+    run=option(Path, "--run", help="A run that drafts the labels, in its classes.", metavar="RUN"),
 )
 def windows(config: Path, count: int = 30, run: Path | None = None, device: str = "auto") -> None:
     """Place random check windows, and draft their labels for you to correct.

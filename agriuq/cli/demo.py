@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from agriuq.cli.options import OutOption
+from agriuq.cli.options import command
 from agriuq.progress import say
 from agriuq.shell import command_line
 
@@ -13,7 +13,8 @@ _ACCURACY = 0.999
 _CELL_METRES = 0.2
 
 
-def demo(out: OutOption = Path("out/demo")) -> None:
+@command()
+def demo(out: Path = Path("out/demo")) -> None:
     """Try agriuq on a synthetic field, from training to stand counts and a spray map.
 
     It generates its own labelled photos and orthomosaic, and downloads nothing.

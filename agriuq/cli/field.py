@@ -4,30 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from agriuq import api
-from agriuq.api.field import MAX_SCOUT_POINTS
 from agriuq.cli.options import argument, command, option
 
 
 @command(
     api.layout,
-    corners=option(
-        str,
-        "Give the trial's outer corners in the orthomosaic's CRS: that of the first plot, "
-        "the end of the first range, the opposite corner, and the start of the last range.",
-        metavar="X1,Y1,X2,Y2,X3,Y3,X4,Y4",
-    ),
-    rows=option(int, "Put this many plots into each range.", min=1),
-    ranges=option(int, "Divide the trial into this many ranges.", min=1),
-    out=option(Path, "Write the plots to this GeoPackage.", dir_okay=False, metavar="PLOTS"),
-    alley=option(
-        str, "Leave this many metres between rows, and between ranges.", metavar="ROW,RANGE"
-    ),
-    border=option(float, "Leave out this width on each side of every plot.", metavar="METRES"),
-    serpentine=option(bool, "Number every other range backwards.", "--serpentine"),
-    fieldbook=option(
-        Path, "Join this table's columns by position, or else by plot.", metavar="CSV"
-    ),
-    force=option(bool, "Replace the plots in an existing file.", "--force"),
+    corners=option(str, metavar="X1,Y1,X2,Y2,X3,Y3,X4,Y4"),
+    out=option(Path, dir_okay=False, metavar="PLOTS"),
+    alley=option(str, metavar="ROW,RANGE"),
+    border=option(float, metavar="METRES"),
+    fieldbook=option(Path, metavar="CSV"),
 )
 def layout(out: Path, alley: str = "0,0", **options: Any) -> None:
     """Lay out the plots of a trial from its four corners, and join its field book.
@@ -43,35 +29,12 @@ def layout(out: Path, alley: str = "0,0", **options: Any) -> None:
 
 @command(
     api.plots,
-    mosaic=argument(
-        Path,
-        "MOSAIC",
-        "The georeferenced orthomosaic, or a folder with one for each flight, which has "
-        "the date in its name or its folder's.",
-    ),
-    plots=argument(Path, "PLOTS", "The plot polygons, as a GeoPackage, GeoJSON or Shapefile."),
-    level=option(float, "Set how often an interval should contain the true value, from 0 to 1."),
-    buffer=option(float, "Leave out a border of this width in each plot.", metavar="METRES"),
-    grid=option(
-        str,
-        "Instead of PLOTS, use a grid of plots of this size in metres, such as 5, or 2x10 "
-        "for width by height.",
-        metavar="METRES",
-    ),
-    layer=option(str, "Read the layer with this name, if PLOTS has several."),
-    count=option(list[str], "Count the plants of this class. Can be repeated.", metavar="CLASS"),
-    mean=option(
-        list[Path],
-        "Average each band of this raster, such as canopy height, over each class. A "
-        "folder holds one for each flight's date. Can be repeated.",
-        metavar="RASTER",
-    ),
-    index=option(
-        list[str],
-        "Average this vegetation index over each class: exg, exgr, gli, vari, ngrdi, "
-        "ndvi, gndvi or ndre. Can be repeated.",
-        metavar="NAME",
-    ),
+    plots=argument(Path, "PLOTS"),
+    buffer=option(float, metavar="METRES"),
+    grid=option(str, metavar="METRES"),
+    count=option(list[str], metavar="CLASS"),
+    mean=option(list[Path], metavar="RASTER"),
+    index=option(list[str], metavar="NAME"),
 )
 def plots(**options: Any) -> None:
     """Measure each plot's canopy cover, stand count and indices, with conformal intervals.
@@ -86,27 +49,9 @@ def plots(**options: Any) -> None:
 
 @command(
     api.spray,
-    classes=option(
-        list[str],
-        "Spray this target class, such as weed. Can be repeated.",
-        "--class",
-        metavar="NAME",
-    ),
-    cell=option(float, "Divide the field into square cells with this side.", metavar="METRES"),
-    miss=option(
-        float,
-        "Allow this fraction of the target's pixels to stay unsprayed (1 - recall). It "
-        "bounds both the share of all of them and the mean share in an image.",
-    ),
-    rate=option(
-        float, "Give sprayed cells this application rate, in the unit of the sprayer's terminal."
-    ),
-    spray_novel=option(
-        bool,
-        "Spray every out-of-distribution cell, or treat such cells like the others.",
-        "--spray-novel/--ignore-novel",
-    ),
-    merge=option(bool, "Dissolve equal cells into zones, to write fewer polygons.", "--merge"),
+    classes=option(list[str], "--class", metavar="NAME"),
+    cell=option(float, metavar="METRES"),
+    spray_novel=option(bool, "--spray-novel/--ignore-novel"),
 )
 def spray(mosaic: Path, out: Path, **options: Any) -> None:
     """Write a prescription map for spot spraying, with a controlled miss rate.
@@ -129,16 +74,7 @@ def spray(mosaic: Path, out: Path, **options: Any) -> None:
     )
 
 
-@command(
-    api.scout,
-    mosaic=argument(Path, "MOSAIC", "The georeferenced orthomosaic, or a folder of photos."),
-    points=option(int, "Choose this many locations or photos.", min=1, max=MAX_SCOUT_POINTS),
-    size=option(
-        float,
-        "Cut the orthomosaic into square locations with this side.  [default: 64 pixels]",
-        metavar="METRES",
-    ),
-)
+@command(api.scout, size=option(float, metavar="METRES"))
 def scout(mosaic: Path, **options: Any) -> None:
     """Choose the locations to inspect in a field, or the photos to label next (active learning).
 

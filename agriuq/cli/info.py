@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from agriuq.run.saved_run import Run
 
 
-@command(as_json=option(bool, "Print the run's whole manifest as JSON.", "--json"))
+@command(as_json=option(bool, "--json", help="Whether to print the run's whole manifest as JSON."))
 def info(run: Path, as_json: bool = False) -> None:
     """Show a run's method, model, classes, bands, calibration and members, and verify its files."""
     from rich.console import Console

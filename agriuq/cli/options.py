@@ -1,11 +1,12 @@
 """Declaring a command's arguments and options, and those that several commands share."""
 
+import copy
 import inspect
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -20,17 +21,22 @@ def command(
 ) -> Callable[[CommandBody], CommandBody]:
     """Make a command of the decorated body, with the parameters of the `function` that it calls.
 
-    So their names, order and defaults are declared once. Those that the body names itself take
-    precedence. Each has its `option` or `argument` among the `own`, or else in `SHARED`.
+    So their names, order, defaults and descriptions are written once, in that function. Parameters
+    that the body names itself take precedence. One that is no plain number, text or switch has its
+    `option` or `argument` among the `own`, or else in `SHARED`.
     """
 
     def declare(body: CommandBody) -> CommandBody:
         parameters = dict(inspect.signature(function or body).parameters)
         parameters |= inspect.signature(body).parameters
-        declared = [
-            parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=(SHARED | own)[name])
+        declarations = {
+            name: (SHARED | own).get(name) or _plain_option(parameter)
             for name, parameter in parameters.items()
             if name != "progress" and parameter.kind != parameter.VAR_KEYWORD
+        }
+        declared = [
+            parameters[name].replace(kind=inspect.Parameter.KEYWORD_ONLY, annotation=declaration)
+            for name, declaration in _described_by(function, declarations).items()
         ]
         # Typer reads a command's parameters from these two.
         body.__signature__ = inspect.Signature(declared)  # type: ignore[attr-defined]
@@ -40,14 +46,33 @@ def command(
     return declare
 
 
-def argument(kind: object, metavar: str, text: str, **settings: Any) -> object:
-    """Return the declaration of a positional argument, with `text` as its help."""
-    return Annotated[kind, typer.Argument(metavar=metavar, help=text, **settings)]
+def argument(kind: object, metavar: str, **settings: Any) -> object:
+    """Return the declaration of a positional argument."""
+    return Annotated[kind, typer.Argument(metavar=metavar, **settings)]
 
 
-def option(kind: object, text: str, *flags: str, **settings: Any) -> object:
-    """Return the declaration of an option, with `text` as its help. Its name gives its flag."""
-    return Annotated[kind, typer.Option(*flags, help=text, **settings)]
+def option(kind: object, *flags: str, **settings: Any) -> object:
+    """Return the declaration of an option. Without `flags`, its name gives its flag."""
+    return Annotated[kind, typer.Option(*flags, **settings)]
+
+
+def _plain_option(parameter: inspect.Parameter) -> object:
+    flags = [f"--{parameter.name}"] if parameter.annotation is bool else []  # Without --no-NAME.
+    return option(parameter.annotation, *flags)
+
+
+def _described_by(function: object, declarations: Mapping[str, object]) -> dict[str, object]:
+    """Return the declarations, with the help that a function's docstring gives under `Args`."""
+    entries = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", inspect.getdoc(function) or "", re.M)
+    described = dict(declarations)
+    for name, text in entries:
+        if name in declarations:
+            kind, info = map(copy.copy, get_args(declarations[name]))
+            info.help = " ".join(text.replace("`", "").split())
+            if kind in (list[str], list[Path]) and isinstance(info, typer.models.OptionInfo):
+                info.help += " Can be repeated."
+            described[name] = Annotated[kind, info]
+    return described
 
 
 def data_assignments(
@@ -75,80 +100,36 @@ def _parse_bands(bands: str | None) -> list[int] | None:
 
 
 def _set_option(**settings: Any) -> object:
-    text = "Override a config key, given by its dotted name. Can be repeated."
-    return option(list[str], text, "--set", metavar="KEY=VALUE", **settings)
+    text = "Values for dotted config keys. Can be repeated."
+    return option(list[str], "--set", help=text, metavar="KEY=VALUE", **settings)
 
 
-OutOption = Annotated[
-    Path,
-    typer.Option(
-        file_okay=False, help="Write the output to this folder. Other files in it are kept."
-    ),
-]
 SHARED: dict[str, object] = {
-    "run": argument(Path, "RUN", "The run's folder, as written by agriuq train."),
-    "mosaic": argument(Path, "MOSAIC", "The georeferenced orthomosaic, such as a GeoTIFF."),
-    "config": argument(Path, "CONFIG", "The YAML config file, as written by agriuq init."),
-    "out": OutOption,
+    "run": argument(Path, "RUN", help="The folder that train wrote."),
+    "mosaic": argument(Path, "MOSAIC"),
+    "config": argument(Path, "CONFIG", help="The YAML config file, as init writes it."),
+    "out": option(Path, file_okay=False, help="The folder for the output. Other files in it stay."),
     "overrides": _set_option(callback=_parse_assignments),
     "assignments": _set_option(),
-    "split": option(str, "Evaluate on this split of the data: train, val or test."),
-    "device": option(str, "Run on this device: auto, cpu, mps, cuda or cuda:N."),
-    "precision": option(str, "Compute in this precision: auto, fp32, bf16 or int8."),
-    "compact": option(
-        bool,
-        "Write the uncertainty in 8-bit bands with a scale and an offset, which makes the "
-        "maps about a tenth of the size.",
-        "--compact",
-    ),
-    "images": option(
-        int, "Use at most N images. The subset is the same every time.", min=1, metavar="N"
-    ),
-    "seed": option(int, "Seed the random alterations of the images with this number.", min=0),
-    "resume": option(bool, "Continue the interrupted training run in --out.", "--resume"),
+    "device": option(str, help="Where to compute: auto, cpu, mps, cuda or cuda:N."),
     "weights": option(
-        str,
-        "Load the pretrained backbone from this folder, if it has moved since training.",
-        metavar="FOLDER",
+        str, help="The backbone's folder, if it has moved since training.", metavar="FOLDER"
     ),
-    "bands": option(
-        str,
-        "Read these bands of the input, counted from 1, as red, green and blue. For a "
-        "multispectral run, give a number for each band that it was trained on.",
-        metavar="R,G,B",
-        callback=_parse_bands,
-    ),
+    "bands": option(str, metavar="R,G,B", callback=_parse_bands),
     "band_names": option(
         str,
-        "Give each band's role, in the file's order, such as blue,green,red,nir,red_edge. "
+        help="Each band's role, in the file's order, such as blue,green,red,nir,red_edge. "
         "More roles are thermal, pan, swir, coastal, alpha and other.",
         metavar="ROLES",
     ),
     "nodata": option(
         float,
-        "Treat pixels that hold this value in all bands as empty. An orthomosaic's flat "
-        "border, such as a black one, is empty without it, and counts as field with -1.",
+        help="The value of all bands in an empty pixel. An orthomosaic's flat border is empty "
+        "without it, and counts as field with -1.",
         metavar="VALUE",
     ),
-    "deterministic": option(
-        bool,
-        "Use the mean weights of stochastic layers, or sample them. By default, the run's "
-        "config decides.",
-        "--deterministic/--stochastic",
-    ),
-    "calibrated": option(
-        bool,
-        "Apply or ignore the calibration that agriuq calibrate stored in the run.",
-        "--calibrated/--uncalibrated",
-    ),
-    "tile": option(
-        int, "Use a sliding window with this side in pixels, in place of the run's own."
-    ),
-    "overlap": option(int, "Overlap neighbouring tiles of the sliding window by this many pixels."),
-    "scheduler": option(
-        str,
-        "Distribute the prediction over the Dask cluster whose scheduler has this address.",
-        metavar="ADDRESS",
-    ),
+    "deterministic": option(bool, "--deterministic/--stochastic"),
+    "calibrated": option(bool, "--calibrated/--uncalibrated"),
+    "scheduler": option(str, metavar="ADDRESS"),
 }
-"""The declarations of the shared parameters, by their names."""
+"""The declarations of the shared parameters. Their help serves where no docstring gives any."""

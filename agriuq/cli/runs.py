@@ -11,16 +11,7 @@ from agriuq.cli.options import argument, command, option
 from agriuq.errors import UserError
 
 
-@command(
-    api.train,
-    from_run=option(
-        Path,
-        "Continue this finished run on the config's data, with its splits and in a "
-        "quarter of its steps.",
-        "--from",
-        metavar="RUN",
-    ),
-)
+@command(api.train, from_run=option(Path, "--from", metavar="RUN"))
 def train(out: Path, **options: Any) -> None:
     """Train an ensemble on labelled images, and save it as a run.
 
@@ -37,18 +28,7 @@ def train(out: Path, **options: Any) -> None:
         print(f"Trained in {minutes:.1f} minutes. The run is in {out}, with its curves.png.")
 
 
-@command(
-    api.calibrate,
-    accuracy=option(
-        float, "Aim for this accuracy, from 0 to 1, on the pixels that are not marked for review."
-    ),
-    plant_accuracy=option(
-        float,
-        "Aim for this accuracy on those of them that are labelled or predicted as plants. "
-        "The default is 0.95, or less with a lower --accuracy. 0 turns this target off.",
-    ),
-    undo=option(bool, "Remove the calibration, and its --set, from the run.", "--undo"),
-)
+@command(api.calibrate)
 def calibrate(run: Path, **options: Any) -> None:
     """Fit temperature scaling, a review threshold and conformal guarantees on validation images.
 
@@ -66,20 +46,7 @@ def calibrate(run: Path, **options: Any) -> None:
         print(*calibration_findings(run, result), sep="\n")
 
 
-@command(
-    api.distill,
-    unlabelled=option(
-        list[Path],
-        "Also train on these unlabelled photos or orthomosaics. Can be repeated.",
-        metavar="INPUT",
-    ),
-    megapixels=option(
-        float,
-        "Generate soft labels for at most this many megapixels.  [default: 20 for a lite "
-        "student, else 64]",
-        min=runs.MIN_MEGAPIXELS,
-    ),
-)
+@command(api.distill, unlabelled=option(list[Path], metavar="INPUT"))
 def distill(**options: Any) -> None:
     """Compress an ensemble into one small, fast network by knowledge distillation.
 
@@ -92,24 +59,8 @@ def distill(**options: Any) -> None:
 
 @command(
     api.predict,
-    inputs=argument(list[Path], "INPUT", "The photos, GeoTIFFs or folders of them to predict on."),
-    probabilities=option(bool, "Also write each class's probability.", "--probabilities"),
-    backend=option(
-        str,
-        "Run the network in this back end: auto, torch, or onnx for a graph that is "
-        "compiled for the CPU.",
-    ),
-    resample=option(
-        bool,
-        "Bring an orthomosaic to the training images' ground sampling distance (GSD). The "
-        "maps stay on its own grid.  [default: the run's predict.resample]",
-        "--resample/--no-resample",
-    ),
-    level=option(
-        float,
-        "Set how often a calibrated run's conformal intervals should contain the true "
-        "canopy cover, from 0 to 1.  [default: 0.9]",
-    ),
+    inputs=argument(list[Path], "INPUT"),
+    resample=option(bool, "--resample/--no-resample"),
 )
 def predict(run: Path, inputs: list[Path], out: Path, **options: Any) -> None:
     """Write class and uncertainty maps for photos and orthomosaics of any size.
@@ -137,19 +88,9 @@ def predict(run: Path, inputs: list[Path], out: Path, **options: Any) -> None:
 
 @command(
     runs.export,
-    out=option(Path, "Write the ONNX model to this file.", dir_okay=False, metavar="FILE.onnx"),
-    size=option(
-        str,
-        "Export for input images of this size in pixels, such as 640x480. The default is "
-        "one tile of the sliding window.",
-        metavar="WIDTHxHEIGHT",
-    ),
-    target=option(
-        str,
-        "Export for the QGIS plugin Deepness, which takes tiles and gives only classes.",
-        "--for",
-        metavar="deepness",
-    ),
+    out=option(Path, dir_okay=False, metavar="FILE.onnx"),
+    size=option(str, metavar="WIDTHxHEIGHT"),
+    target=option(str, "--for", metavar="deepness"),
 )
 def export(out: Path, size: str | None = None, **options: Any) -> None:
     """Export a run as one ONNX file that computes classes and uncertainty from an image."""

@@ -40,11 +40,7 @@ def evaluate(run: Path, out: Path, **options: Any) -> None:
     print(f"The report is {out / 'report.html'}")
 
 
-@command(
-    api.robustness,
-    quick=option(bool, "Test only three severities, on crops of a few images.", "--quick"),
-    shifts=option(list[str], "Test only these shifts, such as blur,shadows.", metavar="A,B"),
-)
+@command(api.robustness, shifts=option(list[str], metavar="A,B"))
 def robustness(out: Path, **options: Any) -> None:
     """Evaluate a run under distribution shift, such as other light, blur and noise.
 
@@ -59,15 +55,7 @@ def robustness(out: Path, **options: Any) -> None:
     print(f"The report is {out / 'report.html'}")
 
 
-@command(
-    api.ood,
-    foreign=option(
-        Path,
-        "Use the photos in this folder as OOD images. If it holds images/ and masks/, "
-        "their plants are also pasted into in-distribution images, to score OOD pixels.",
-        metavar="FOLDER",
-    ),
-)
+@command(api.ood, foreign=option(Path, metavar="FOLDER"))
 def ood(out: Path, **options: Any) -> None:
     """Evaluate how well a run detects out-of-distribution (OOD) images and plants.
 
@@ -91,14 +79,7 @@ def ood(out: Path, **options: Any) -> None:
     print(*results["notes"], f"The report is {out / 'report.html'}", sep="\n")
 
 
-@command(
-    api.compare,
-    runs=argument(
-        list[Path],
-        "RUN",
-        "The folders to compare: runs, or the output of agriuq evaluate or robustness.",
-    ),
-)
+@command(api.compare, runs=argument(list[Path], "RUN"))
 def compare(out: Path, **options: Any) -> None:
     """Compare the accuracy, calibration and cost of several runs side by side.
 
@@ -109,10 +90,8 @@ def compare(out: Path, **options: Any) -> None:
 
 @command(
     api.sweep,
-    vary=option(
-        list[str], "Try each of these values for a config key. Can be repeated.", metavar="KEY=A,B"
-    ),
-    more=argument(list[str], "KEY=A,B", "", hidden=True),
+    vary=option(list[str], metavar="KEY=A,B"),
+    more=argument(list[str], "KEY=A,B", hidden=True),
 )
 def sweep(vary: list[str], out: Path, more: list[str] | None = None, **options: Any) -> None:
     """Train a run for every combination of config values (grid search), and compare the runs.
