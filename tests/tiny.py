@@ -19,6 +19,7 @@ from PIL import Image
 from agriuq.calibration import tolerance_trials
 from agriuq.cli import main
 from agriuq.config.parsing import assign
+from agriuq.datasets.check.checks import divide_dataset, read_dataset
 from agriuq.demo.field import CLASSES, draw_field
 from agriuq.methods.defaults import resolve
 
@@ -170,6 +171,10 @@ def settings(root, model, *assignments):
 
 def config(root, model, *assignments):
     return resolve(settings(root, model, *assignments))
+
+
+def check_dataset(config):
+    return read_dataset(config, divide_dataset(config))
 
 
 def write_config(path, root, model, *assignments):

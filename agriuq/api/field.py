@@ -89,7 +89,7 @@ def layout(
     import numpy as np
 
     from agriuq.field.layout.trial import TrialLayout, save_plots
-    from agriuq.geo.projections import is_local
+    from agriuq.geo.grid import is_local
 
     alleys = row_alley, range_alley
     trial = TrialLayout(np.reshape(points, (4, 2)), rows, ranges, alleys, border, serpentine)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from agriuq.calibration.flags import count_flags, explain
+from agriuq.calibration.guarantee import count_flags, explain
 from agriuq.calibration.review import MAX_REVIEWED
 from agriuq.run.saved_run import Run
 

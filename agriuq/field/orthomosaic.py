@@ -10,9 +10,8 @@ from agriuq.calibration.tolerance import ChangeMap
 from agriuq.errors import UserError, match_name, printable, suggest
 from agriuq.field.map_reader import MapReader, open_maps
 from agriuq.geo.flight import Flight
-from agriuq.geo.grid import GeoGrid
+from agriuq.geo.grid import GeoGrid, is_local
 from agriuq.geo.images import open_image, open_raster
-from agriuq.geo.projections import is_local
 from agriuq.mapping.batch import map_inputs, on_cluster
 from agriuq.mapping.inputs import choose_stems
 from agriuq.mapping.mapper import Mapper, MapSummary

@@ -18,7 +18,7 @@ from agriuq.config.schema import MAX_BANDS
 from agriuq.errors import UserError, abbreviate, first_line
 from agriuq.geo.bands import described_colours, find_alpha, find_colours, find_white
 from agriuq.geo.borders import KEEP_BORDER, Border, could_be_brightness, find_borders, holds_nodata
-from agriuq.geo.projections import adopt_prj, is_local, metres_per_unit
+from agriuq.geo.grid import adopt_prj, is_local, metres_per_unit
 from agriuq.geo.source import SAMPLE_SIDE, ImageSource, Pixels, Valid
 from agriuq.geo.windows import Window
 

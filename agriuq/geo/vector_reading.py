@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 from rasterio.crs import CRS
 
 from agriuq.errors import UserError, abbreviate, first_line
-from agriuq.geo.grid import Shapes, apply_affine, reproject
+from agriuq.geo.grid import Shapes, apply_affine, crs_name, is_local, reproject
 from agriuq.geo.plain_names import STAND_IN, is_plain, linked_as_plain
-from agriuq.geo.projections import crs_name, is_local
 
 MAX_MEGABYTES = 200
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson")

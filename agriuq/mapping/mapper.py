@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 import agriuq
-from agriuq.calibration.flags import explain
 from agriuq.calibration.flights import own_calibration
-from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea, load_errors
+from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea, explain, load_errors
 from agriuq.calibration.stored import StoredErrors
 from agriuq.digests import digest
 from agriuq.errors import printable

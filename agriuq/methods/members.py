@@ -163,7 +163,10 @@ def _make_adapter(key: str, layer: Layer, config: MethodConfig, site: LayerSite)
 
 def _copy_sharing_tensors(model: Model) -> Model:
     """Return a copy of the model's modules that shares its parameters and buffers."""
-    shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+    shared: dict[int, object] = {id(t): t for t in chain(model.parameters(), model.buffers())}
+    # Each module has a dozen empty tables of hooks, which deepcopy would spend half of its time on.
+    values = (value for module in model.modules() for value in vars(module).values())
+    shared |= {id(v): type(v)() for v in values if isinstance(v, dict | set) and not v}
     return copy.deepcopy(model, shared)
 
 

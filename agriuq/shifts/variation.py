@@ -4,7 +4,6 @@ It makes a model indifferent to what differs between two flights over the same c
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -19,38 +18,23 @@ Most images keep their colours, so that a model still learns the shades that tel
 """
 
 
-@dataclass(frozen=True)
-class FlightVariation:
-    """How far an image's light and sharpness are varied. The fields are keys of `train`."""
+def vary(image: Array, config: TrainConfig, random: Random) -> Array:
+    """Return a random variant of an image `(height, width, bands)`, in float32 from 0 to 1.
 
-    exposure: float
-    """The most stops by which an image is darkened."""
-    colour_cast: float
-    """The strongest change of white balance, as the share by which a band exceeds the others."""
-    distortion: float
-    """The chance of each of `_DISTORTIONS`."""
-
-    @classmethod
-    def of(cls, config: TrainConfig) -> "FlightVariation":
-        """Return the variation that a config trains with."""
-        return cls(config.exposure, config.colour_cast, config.distortion)
-
-    def __call__(self, image: Array, random: Random) -> Array:
-        """Return a random variant of an image `(height, width, bands)`, in float32 from 0 to 1.
-
-        A part that is turned off draws nothing, so the other parts stay as they are without it.
-        """
-        gains: Array = np.ones(image.shape[2], np.float32)
-        if self.exposure and random.random() < 0.5:
-            # Brighten by only half as many stops, since clipping hides what the labels mark.
-            gains *= np.float32(2 ** random.uniform(-self.exposure, self.exposure / 2))
-        if self.colour_cast and random.random() < _CAST_SHARE:
-            gains *= cast_gains(len(gains), self.colour_cast, random)
-        image = np.minimum(image * gains, 1)
-        for distort in _DISTORTIONS if self.distortion else ():
-            if random.random() < self.distortion:
-                image = np.atleast_3d(distort(image, random)).astype(np.float32, copy=False)
-        return image
+    The config's `exposure`, `colour_cast` and `distortion` say how far it is varied.
+    A part that is turned off draws nothing, so the other parts stay as they are without it.
+    """
+    gains: Array = np.ones(image.shape[2], np.float32)
+    if config.exposure and random.random() < 0.5:
+        # Brighten by only half as many stops, since clipping hides what the labels mark.
+        gains *= np.float32(2 ** random.uniform(-config.exposure, config.exposure / 2))
+    if config.colour_cast and random.random() < _CAST_SHARE:
+        gains *= cast_gains(len(gains), config.colour_cast, random)
+    image = np.minimum(image * gains, 1)
+    for distort in _DISTORTIONS if config.distortion else ():
+        if random.random() < config.distortion:
+            image = np.atleast_3d(distort(image, random)).astype(np.float32, copy=False)
+    return image
 
 
 def cast_gains(bands: int, strength: float, random: Random) -> Array:

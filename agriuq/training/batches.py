@@ -24,7 +24,7 @@ from agriuq.geo.resampling import resize_square
 from agriuq.hardware import Hardware
 from agriuq.models.heads import CLASSES
 from agriuq.seeds import SeedUse, derive_seed
-from agriuq.shifts.variation import FlightVariation
+from agriuq.shifts.variation import vary
 from agriuq.threads import available_cores
 from agriuq.training.augmentation import LabelledCrop, augment, build_policy
 from agriuq.training.image_cache import CLOSEST_ZOOM, ImageCache
@@ -79,7 +79,7 @@ class StepBatches(torch.utils.data.Dataset[Batch], ABC):
         self.seed = config.seed
         self.size = config.train.batch_size
         self.crop = crop
-        self.variation = FlightVariation.of(config.train)
+        self.config = config.train
         self.slots = range(self.size)
         """This process's part of each batch."""
 
@@ -100,7 +100,6 @@ class LabelledBatches(StepBatches):
         super().__init__(config, crop)
         self.images = images
         self.policy = build_policy(policy, images.bands)
-        self.rare_sampling = config.train.rare_sampling
 
     def _view(self, draw: int) -> View:
         crop = self.labelled_crop(draw)
@@ -117,13 +116,13 @@ class LabelledBatches(StepBatches):
         else:
             pixels = self._zoom(example, random)
         self.policy.set_random_seed(int(random.integers(2**31)))
-        image = self.variation(pixels / np.float32(255), random)
+        image = vary(pixels / np.float32(255), self.config, random)
         return augment(self.policy, LabelledCrop(image, example.labels, example.instances))
 
     def _choose(self, draw: int) -> tuple[int, int | None]:
         """Return an image's index and, for rare-class sampling, the class its view must show."""
         random = np.random.default_rng(derive_seed(self.seed, SeedUse.RARE, draw))
-        if random.random() < self.rare_sampling:
+        if random.random() < self.config.rare_sampling:
             label = int(random.choice(np.flatnonzero(self.images.counts.any(0))))
             amounts = self.images.counts[:, label]
             return int(random.choice(len(amounts), p=amounts / amounts.sum())), label

@@ -7,7 +7,6 @@ import shapely
 from agriuq import UserError
 from agriuq.config.parsing import parse_yaml, read_config
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.check.checks import check_dataset
 from agriuq.datasets.formats.geo import BLOCK_SIDES
 from agriuq.datasets.index import DatasetIndex
 from agriuq.datasets.init.draft_config import draft_config
@@ -134,7 +133,7 @@ def test_a_run_is_scored_on_its_own_test_blocks_after_more_is_labelled(tmp_path,
 def test_training_blocks_are_recognised_in_a_mosaic_on_another_grid(tmp_path):
     exports.geo(tmp_path / "part", IMAGE[:, :150], LABELS[:, :150])
     more = "data.format=geo", "data.classes=null", "data.block=50"
-    index = check_dataset(tiny.config(tmp_path / "part", {"family": "vit"}, *more)).index
+    index = tiny.check_dataset(tiny.config(tmp_path / "part", {"family": "vit"}, *more)).index
     seen = np.zeros(LABELS.shape, bool)
     for sample in training_splits(read(tmp_path / "part", block=50), seed=0)["train"]:
         seen[sample.window.slices] = True

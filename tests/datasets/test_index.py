@@ -10,7 +10,6 @@ from agriuq import UserError
 from agriuq.calibration.outlook import guarantee_outlook
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import Example, Sample
-from agriuq.datasets.check.checks import check_dataset
 from agriuq.datasets.index import DatasetIndex, SampleContent, find_copies
 from agriuq.datasets.loading import open_dataset
 from agriuq.datasets.selection import select
@@ -89,7 +88,7 @@ def read(root, **more):
 
 
 def index_of(root, *assignments):
-    index = check_dataset(tiny.config(root, {}, *assignments)).index
+    index = tiny.check_dataset(tiny.config(root, {}, *assignments)).index
     assert DatasetIndex.from_json(index.to_json()) == index
     return index
 
@@ -217,14 +216,14 @@ def test_images_inside_a_patch_do_not_make_sparse_labels_pass_for_dense(tmp_path
     with pytest.raises(UserError, match=r"only in patches .* 9 of 9"):
         select(read(root, ignore=[255]), "val", DatasetIndex([], 0), dense_only=True)
     config = tiny.config(root, {}, "data.ignore=[255]")
-    outlook = guarantee_outlook(check_dataset(config), config.data)
+    outlook = guarantee_outlook(tiny.check_dataset(config), config.data)
     assert outlook[-1].endswith("so label some images completely.")
 
 
 def test_roboflows_versions_in_two_splits_on_disk_are_noted(tmp_path):
     for seed, name in enumerate(["train/a_jpg.rf.1f", "valid/a_jpg.rf.2e", "test/b_jpg.rf.3d"]):
         add(tmp_path, f"{name}.png", seed)
-    report = check_dataset(tiny.config(tmp_path, {}))
+    report = tiny.check_dataset(tiny.config(tmp_path, {}))
     assert "valid/a_jpg.rf.2e.png in val" in report.notes[0]
     assert "Roboflow" in select(read(tmp_path), "val", report.index).notes[0]
     assert not select(read(tmp_path), "test", report.index).notes
@@ -249,4 +248,4 @@ def test_check_is_short_about_a_shared_fault_and_says_what_val_allows(tmp_path):
 @pytest.mark.slow
 def test_of_peanuts_photos_only_the_true_duplicates_match():
     classes = "data.classes={soil: [0, 0, 0], crop: [0, 255, 0], weed: [255, 0, 0]}"
-    assert len(check_dataset(tiny.config(tiny.real_data("peanut"), {}, classes)).warnings) == 3
+    assert len(tiny.check_dataset(tiny.config(tiny.real_data("peanut"), {}, classes)).warnings) == 3

@@ -6,7 +6,6 @@ import pydantic
 import pytest
 
 import agriuq
-from agriuq.datasets.check.checks import check_dataset
 from agriuq.inference.compiled import cache
 from agriuq.run.manifest import Weights
 from agriuq.run.saved_run import Run
@@ -110,7 +109,7 @@ def test_a_calibration_counts_by_its_fits_and_settings(predictor, key, value, ch
 
 def test_a_teachers_digest_outlasts_new_keys_but_not_a_temperature(predictor, data):
     config = tiny.config(data, {})
-    report = check_dataset(config)
+    report = tiny.check_dataset(config)
 
     def digest(teacher):
         return DistillationDataset(teacher, [], None, 0.01).plan(report, config).digest

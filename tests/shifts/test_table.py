@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from agriuq.datasets.base import Example
 from agriuq.demo.field import draw_field
-from agriuq.evaluation.ood.pasting import (
+from agriuq.evaluation.ood.images import (
     DECOY,
     IN_DISTRIBUTION,
     OUT_OF_DISTRIBUTION,

@@ -3,8 +3,7 @@ import pytest
 import torch
 
 from agriuq import UserError
-from agriuq.datasets.check.checks import check_dataset
-from agriuq.shifts.variation import FlightVariation
+from agriuq.config.schema import TrainConfig
 from agriuq.training.augmentation import POLICIES, build_policy
 from agriuq.training.batches import LabelledBatches, TrainingImages
 from agriuq.training.image_cache import ImageCache
@@ -21,7 +20,7 @@ def batches(tmp_path_factory):
             tiny.save(root / f"images/{split}/{seed}.png", np.uint8(60 + 130 * np.eye(3))[labels])
             tiny.save(root / f"masks/{split}/{seed}.png", np.uint8(labels))
     config = tiny.config(root, {}, "train.batch_size=8", "train.distortion=0")
-    images = TrainingImages(check_dataset(config), ImageCache(root, crop=64))
+    images = TrainingImages(tiny.check_dataset(config), ImageCache(root, crop=64))
     return lambda policy: LabelledBatches(images, config, policy, crop=64)
 
 
@@ -47,7 +46,7 @@ def test_a_batch_depends_on_its_step_and_policy_alone(batches):
 
 def test_exposure_changes_the_light_of_half_the_crops_and_nothing_else(batches):
     plain, exposed = batches("basic"), batches("basic")
-    plain.variation, exposed.variation = FlightVariation(0, 0, 0), FlightVariation(2, 0, 0)
+    plain.config, exposed.config = TrainConfig(), TrainConfig(exposure=2)
     plain.slots = exposed.slots = range(200)
     (before, labels), (after, same) = plain[0], exposed[0]
     gains = after.amin((1, 2, 3)) / before.amin((1, 2, 3))

@@ -10,7 +10,6 @@ import pytest
 from scipy import ndimage
 
 from agriuq.datasets.base import Example, Sample
-from agriuq.datasets.check.checks import check_dataset
 from agriuq.datasets.instances import CROWD, Instances
 from agriuq.geo.input_spec import RGB_INPUT
 from agriuq.shifts.table import SEVERITIES, SHIFTS, apply_shift
@@ -154,7 +153,7 @@ def test_from_labelme_files_to_training_crops(tmp_path):
         tiny.save(tmp_path / split / f"{seed}.png", example.pixels)
         write_json(tmp_path / split / f"{seed}.json", {"shapes": shapes})
     config = tiny.config(tmp_path, {}, "data.format=labelme", "data.classes=null")
-    images = TrainingImages(check_dataset(config), ImageCache(tmp_path, crop=64))
+    images = TrainingImages(tiny.check_dataset(config), ImageCache(tmp_path, crop=64))
     batches = LabelledBatches(images, config, "occlusion", crop=64)
     crops = map(batches.labelled_crop, range(20))
     assert sum(check(crop, 0, has_numbers=False) for crop in crops) > 60

@@ -6,7 +6,6 @@ import torch
 import agriuq
 from agriuq import UserError
 from agriuq.config.parsing import read_config
-from agriuq.datasets.check.checks import check_dataset
 from agriuq.demo.field import draw_field
 from agriuq.geo.images import open_image
 from agriuq.methods.defaults import resolve
@@ -120,7 +119,7 @@ def test_any_bands_train_in_any_family(family, method, bands, dtype, top, models
     pixels[..., -1] = pixels[..., -1] // 4
     assert np.abs(predictor.predict(pixels).probabilities - found).max() > 0
     tiny.cli("evaluate", tmp_path / "run", "--out", tmp_path / "scores")
-    example = check_dataset(config).splits["train"][0].load()
+    example = tiny.check_dataset(config).splits["train"][0].load()
     assert 150 < example.pixels[..., -1].max() < 255
     for shift in SHIFTS:
         assert apply_shift(example, shift, 3, named_generator(0)).pixels.shape == (64, 64, bands)
@@ -134,14 +133,14 @@ def test_pretrained_weights_first_meet_the_colour_bands_alone(data, models):
 
 def test_a_model_of_chosen_colour_bands_never_refuses_8_bit_rgb(tmp_path):
     root = write_dataset(tmp_path / "data")
-    input_spec = check_dataset(tiny.config(root, {}, "data.bands=3,2,1")).input_spec
+    input_spec = tiny.check_dataset(tiny.config(root, {}, "data.bands=3,2,1")).input_spec
     image = draw_field(64, 64, 0)[0]
     for path in tiny.save(tmp_path / "a.png", image), tiny.write_raster(tmp_path / "a.tif", image):
         with open_image(path, input_spec=input_spec) as source:
             np.testing.assert_array_equal(source.read(source.whole)[0], image)
             assert "learnt from other files" in source.warnings[0]
     with pytest.raises(UserError, match="no band 9"):
-        check_dataset(tiny.config(root, {}, "data.bands=[1,9]"))
+        tiny.check_dataset(tiny.config(root, {}, "data.bands=[1,9]"))
 
 
 def test_alpha_never_stands_in_for_near_infrared(tmp_path):
@@ -149,9 +148,9 @@ def test_alpha_never_stands_in_for_near_infrared(tmp_path):
     for seed in range(3):
         tiny.write_raster(tmp_path / f"images/{seed}.tif", np.dstack([image, 200 - 70 * labels]))
         tiny.save(tmp_path / f"masks/{seed}.png", labels)
-    assert "fourth band is left out" in check_dataset(tiny.config(tmp_path, {})).notes[-1]
+    assert "fourth band is left out" in tiny.check_dataset(tiny.config(tmp_path, {})).notes[-1]
     tiny.cli("init", tmp_path, "--out", tmp_path / "c.yaml")
-    input_spec = check_dataset(resolve(read_config(tmp_path / "c.yaml"))).input_spec
+    input_spec = tiny.check_dataset(resolve(read_config(tmp_path / "c.yaml"))).input_spec
     rgba = tiny.write_raster(tmp_path / "a.tif", np.dstack([image, labels | 255]))
     with (
         pytest.raises(UserError, match=r"has 3 bands where .* had 4"),

@@ -8,7 +8,6 @@ import yaml
 import agriuq
 from agriuq.config.schema import ModelConfig
 from agriuq.datasets.base import Example
-from agriuq.datasets.check.checks import check_dataset
 from agriuq.demo.field import draw_field
 from agriuq.hardware import CPU
 from agriuq.methods.defaults import resolve
@@ -59,7 +58,7 @@ def test_a_few_strokes_spread_over_their_plants_and_stay_as_they_are(tmp_path, o
     write_strokes(write_mosaic(tmp_path / "field").with_name("strokes.gpkg"), each=20)
     tiny.cli("init", tmp_path / "field", "--out", tmp_path / "a.yaml", *options)
     config = resolve(yaml.safe_load(shorten(tmp_path / "a.yaml").read_text()))
-    before, kept = check_dataset(config), {}
+    before, kept = tiny.check_dataset(config), {}
     after = propagate_strokes(before, config.model, CPU, kept.__setitem__)
     labels, truth, strokes = (
         np.concatenate([read(sample).ravel() for sample in after.splits["train"]])

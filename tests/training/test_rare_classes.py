@@ -6,7 +6,6 @@ from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_class_weight
 
 from agriuq import UserError
-from agriuq.datasets.check.checks import check_dataset
 from agriuq.models.families import build_model
 from agriuq.models.heads import dice_loss
 from agriuq.training.batches import LabelledBatches, TrainingImages
@@ -17,7 +16,7 @@ from tests import tiny
 
 
 def test_balanced_weights_are_scikit_learn_s_and_named_ones_keep_their_ratio(data):
-    found = check_dataset(config := tiny.config(data, {}, "train.class_weights=Balanced"))
+    found = tiny.check_dataset(config := tiny.config(data, {}, "train.class_weights=Balanced"))
     labels = np.concatenate([sample.load().labels.ravel() for sample in found.splits["train"]])
     expected = compute_class_weight("balanced", classes=np.arange(3), y=labels)
     np.testing.assert_allclose(class_weights(config.train, found), expected, rtol=1e-5)
@@ -73,7 +72,7 @@ def test_sampling_shows_a_rare_class_often(tmp_path):
 
     def share(rare):
         config = tiny.config(tmp_path, {}, f"train.rare_sampling={rare}", "train.batch_size=300")
-        images = TrainingImages(check_dataset(config), ImageCache(tmp_path, 32))
+        images = TrainingImages(tiny.check_dataset(config), ImageCache(tmp_path, 32))
         labels = LabelledBatches(images, config, "basic", 32)[0][1]["classes"]
         return (labels == 2).flatten(1).any(1).float().mean()
 

@@ -1,7 +1,6 @@
 import numpy as np
 
 import agriuq
-from agriuq.datasets.check.checks import check_dataset
 from agriuq.demo.field import draw_field
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from tests import tiny
@@ -12,7 +11,7 @@ def test_a_student_does_not_learn_from_a_border_that_nodata_names(run, tmp_path)
     image[:, 48:] = 0
     mosaic, teacher = tiny.write_raster(tmp_path / "f.tif", image), agriuq.load(run)
     config = teacher.run.manifest.config
-    report = check_dataset(config)
+    report = tiny.check_dataset(config)
     soft_labels = DistillationDataset(teacher, [mosaic], None, 0.01, nodata=0)
     plain = DistillationDataset(teacher, [mosaic], None, 0.01)
     assert soft_labels.plan(report, config) != plain.plan(report, config)

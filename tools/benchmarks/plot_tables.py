@@ -60,7 +60,7 @@ class LabelledField:
         with open_image(drawn.files.orthomosaic) as source:
             gsd = source.ground_resolution or 1
         by_class = [centroids[kinds == label] for label in range(len(truth.names))]
-        labels = drawn.rasteriser.paint(drawn.whole)
+        labels = drawn.rasteriser.read(drawn.whole).labels
         return cls(drawn.files.orthomosaic, truth.names, labels, by_class, gsd)
 
     def plots(self, width: float, height: float) -> list[Window]:

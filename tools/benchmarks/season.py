@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 import agriuq
-from agriuq.calibration.flags import count_flags
+from agriuq.calibration.guarantee import count_flags
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.init.draft_config import draft_config
 from agriuq.files import publishing_path, write_text

@@ -35,7 +35,7 @@ class Truth:
         config = validate(parse_yaml(text, root), root).data
         if config.format == "geo":
             rasteriser = read_labelled_mosaic(root, config).rasteriser
-            return cls(config, dataset, lambda _, window: rasteriser.paint(window))
+            return cls(config, dataset, lambda _, window: rasteriser.read(window).labels)
         samples = {sample.image.resolve(): sample for sample in dataset.samples}
         return cls(config, dataset, lambda at, w: samples[at.resolve()].read_labels()[w.slices])
 

@@ -68,11 +68,6 @@ class DividedDataset:
     errors: Sequence[str]
 
 
-def check_dataset(config: Config) -> DatasetReport:
-    """Split the dataset as training would, and read and report every sample."""
-    return read_dataset(config, divide_dataset(config))
-
-
 def divide_dataset(
     config: Config,
     divide: Callable[[Dataset], Splits] | None = None,

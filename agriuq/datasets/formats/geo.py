@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from rasterio.features import rasterize
 
 from agriuq.config.schema import IGNORE, DataConfig
-from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Labels, Sample, SampleLabels
+from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Sample, SampleLabels
 from agriuq.datasets.formats.annotations import label_points
 from agriuq.datasets.formats.class_names import (
     ClassMapping,
@@ -188,10 +188,6 @@ class Rasteriser:
             labels[inside == 0] = IGNORE
             instances = instances.within(inside > 0)
         return SampleLabels(labels, instances)
-
-    def paint(self, window: Window) -> Labels:
-        """Return a window's labels `(height, width)`."""
-        return self.read(window).labels
 
     def instances(self, window: Window) -> InstanceMask:
         """Return which of all the polygons, counted from 1, lies on top in each pixel."""

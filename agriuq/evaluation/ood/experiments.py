@@ -15,7 +15,7 @@ from agriuq.evaluation.ood.detection import (
     DetectionHistogram,
     detect,
 )
-from agriuq.evaluation.ood.pasting import DECOY, OUT_OF_DISTRIBUTION
+from agriuq.evaluation.ood.images import DECOY, OUT_OF_DISTRIBUTION
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.predictor import Predictor
 

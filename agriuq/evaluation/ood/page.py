@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgb
 
 from agriuq.config.schema import Config
 from agriuq.evaluation.ood.experiments import Histogram, OodExperiment
-from agriuq.evaluation.ood.pasting import DECOY, OUT_OF_DISTRIBUTION
+from agriuq.evaluation.ood.images import DECOY, OUT_OF_DISTRIBUTION
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.reporting.figures import (
     aspect,

@@ -13,9 +13,8 @@ from agriuq.datasets.base import Example, Sample
 from agriuq.datasets.splits import SplitSelection, seeded_subset
 from agriuq.errors import UserError
 from agriuq.evaluation.ood.experiments import OodExperiment, detect_ood_images, detect_ood_pixels
-from agriuq.evaluation.ood.images import OodImages, read_ood_images
+from agriuq.evaluation.ood.images import OodImages, held_out_scene, pasted_scene, read_ood_images
 from agriuq.evaluation.ood.page import write_report
-from agriuq.evaluation.ood.pasting import held_out_scene, pasted_scene
 from agriuq.evaluation.options import EvaluationOptions
 from agriuq.files import write_json
 from agriuq.geo.images import open_image

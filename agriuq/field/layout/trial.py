@@ -17,9 +17,8 @@ from agriuq.field.layout.positions import Placement
 from agriuq.field.plots.outlines import LAYOUT_COLUMNS, MAX_PLOTS
 from agriuq.files import publishing_path, release_geopackage
 from agriuq.geo.geopackage import column_type, open_geopackage
-from agriuq.geo.grid import GeoGrid, Shapes, apply_affine, reproject, window_box
+from agriuq.geo.grid import GeoGrid, Shapes, apply_affine, crs_name, reproject, window_box
 from agriuq.geo.images import open_raster
-from agriuq.geo.projections import crs_name
 from agriuq.geo.vector_reading import VectorLayer, VectorTable, list_layers, read_layer
 from agriuq.geo.vector_writing import (
     Columns,

@@ -23,9 +23,16 @@ from agriuq.field.plots.unmarked_nodata import Markers, find_doubtful_fill
 from agriuq.geo.band_roles import NAME_THE_BANDS, BandRoles
 from agriuq.geo.bands import NIR, ROLES
 from agriuq.geo.borders import KEEP_BORDER
-from agriuq.geo.grid import apply_affine, reproject, window_box, window_transform
+from agriuq.geo.grid import (
+    apply_affine,
+    crs_name,
+    is_local,
+    metres_per_unit,
+    reproject,
+    window_box,
+    window_transform,
+)
 from agriuq.geo.images import open_raster
-from agriuq.geo.projections import crs_name, is_local, metres_per_unit
 from agriuq.geo.raster_reading import RasterSource
 from agriuq.geo.source import Valid
 from agriuq.geo.vegetation import INDICES

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from agriuq.calibration.flags import FLAGS, WIDENED, count_flags, explain
-from agriuq.calibration.guarantee import ConformalGuarantee
+from agriuq.calibration.guarantee import FLAGS, WIDENED, ConformalGuarantee, count_flags, explain
 from agriuq.errors import UserError, printable
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import OutputJob, ReportedRows, publishing_outputs

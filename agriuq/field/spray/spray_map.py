@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from agriuq.calibration.conformal import highest_level
-from agriuq.calibration.flags import WIDENED, explain
-from agriuq.calibration.guarantee import MappedArea
+from agriuq.calibration.guarantee import WIDENED, MappedArea, explain
 from agriuq.errors import UserError
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import OutputJob, publishing_outputs

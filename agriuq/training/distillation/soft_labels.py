@@ -29,6 +29,7 @@ from agriuq.progress import progress, warn
 from agriuq.run.manifest import BackboneIdentity, Teacher
 from agriuq.run.networks import read_tensors
 from agriuq.seeds import SeedUse, derive_seed
+from agriuq.shifts.variation import vary
 from agriuq.training.batches import StepBatches, View
 
 _MEGAPIXELS, _LITE_MEGAPIXELS = 64, 20
@@ -329,7 +330,7 @@ class _SoftLabelBatches(StepBatches):
             padded = np.pad(part, [*padding, (0, 0)], "symmetric")
             views.append(np.rot90(padded[::flip], turns))
         image, targets = views
-        image = self.variation(image / np.float32(255), random)
+        image = vary(image / np.float32(255), self.config, random)
         return image, self._named(np.moveaxis(targets, -1, 0))
 
     def _named(self, taught: np.ndarray) -> dict[str, np.ndarray]:
