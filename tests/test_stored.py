@@ -1,6 +1,7 @@
 """What users have stored with a release opens, after a move, and gives the results that it gave.
 
 `stored/format_1` is a trial on a synthetic field as that release wrote it, without its pictures.
+`stored/format_2` adds runs to that trial. Its `season` was calibrated on a second flight last.
 `stored/expected` has the results. Neither may be written again to make a test pass.
 """
 
@@ -26,7 +27,9 @@ PLOTS = "data/field.tif", "--grid=1.28", "--count=crop", "--precision=fp32", "--
 
 @pytest.fixture(autouse=True)
 def trial(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED / "format_1", tmp_path / "trial"))
+    for stored in STORED.glob("format_*"):
+        shutil.copytree(stored, tmp_path / "trial", dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path / "trial")
 
 
 def contents(folder):
@@ -45,7 +48,7 @@ def require_same_table(found, expected):
                 assert float(row[column]) == pytest.approx(number, abs=1e-3), column
 
 
-@pytest.mark.parametrize("run", ["counted", "student", "project/run"])
+@pytest.mark.parametrize("run", ["counted", "student", "project/run", "season", "season_student"])
 def test_a_run_gives_its_maps_and_its_table_and_is_not_rewritten(run):
     name, before = run.partition("/")[0], contents(run)
     tiny.cli("plots", run, *PLOTS, "out")
@@ -76,11 +79,12 @@ def test_an_unfinished_run_resumes_to_the_weights_of_an_uninterrupted_one():
     assert np.quantile(differences, 0.95) < 1e-5
 
 
-def test_an_evaluation_is_compared_without_its_run():
-    shutil.rmtree("counted")
-    tiny.cli("compare", "scores", "--out", "out")
+@pytest.mark.parametrize(("run", "scores"), [("counted", "scores"), ("season", "season_scores")])
+def test_an_evaluation_is_compared_without_its_run(run, scores):
+    shutil.rmtree(run)
+    tiny.cli("compare", scores, "--out", "out")
     (row,) = tiny.read_csv(Path("out/comparison.csv"))
-    assert float(row["miou"]) == pytest.approx(tiny.read_json(Path("scores/metrics.json"))["miou"])
+    assert float(row["miou"]) == pytest.approx(tiny.read_json(Path(scores, "metrics.json"))["miou"])
 
 
 def test_a_project_has_its_labels_and_maps_and_does_not_train_again():
