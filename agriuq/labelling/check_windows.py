@@ -32,8 +32,7 @@ from agriuq.datasets.weak.windows import (
 from agriuq.errors import UserError
 from agriuq.files import write_text
 from agriuq.geo.grid import window_box
-from agriuq.labelling.edits import complete_edit, make_edit
-from agriuq.labelling.project_config import edited_config
+from agriuq.labelling.edits import complete_edit, edited_config, make_edit
 from agriuq.labelling.window_files import window_files
 from agriuq.locks import locked
 from agriuq.progress import track, warn
@@ -178,7 +177,7 @@ def _own_drafter(
 
     from agriuq.hardware import choose_hardware
     from agriuq.methods.defaults import resolve
-    from agriuq.training.propagation.probe import FeatureExtractor
+    from agriuq.training.propagation.features import FeatureExtractor
     from agriuq.training.propagation.pseudo_labels import probe_for
 
     model = resolve(config.model_dump(mode="json", exclude_unset=True), source).model

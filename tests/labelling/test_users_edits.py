@@ -17,7 +17,7 @@ from agriuq.datasets.weak.windows import is_untouched, read_windows
 from agriuq.errors import BusyError, UserError
 from agriuq.geo.grid import reproject
 from agriuq.labelling.app.tools import ClickedLayout, saved_plots
-from agriuq.labelling.project_config import edited_config
+from agriuq.labelling.edits import edited_config
 from tests import gis, tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, write_mosaic, write_vectors
 from tests.labelling.projects import open_project, painted, state, stroke
