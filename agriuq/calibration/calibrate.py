@@ -28,7 +28,7 @@ from agriuq.datasets.selection import select
 from agriuq.datasets.splits import SplitSelection
 from agriuq.datasets.weak.blocks import find_images
 from agriuq.digests import bytes_digest
-from agriuq.errors import UserError, printable
+from agriuq.errors import UserError
 from agriuq.files import write_bytes
 from agriuq.geo.flight import Flight
 from agriuq.geo.grid import window_box
@@ -118,7 +118,7 @@ def _calibrate(
         overrides=chosen.values,
         run_folder=str(run.path.resolve()) if chosen.values else None,
         flights=[
-            FlightIdentity(name=printable(flight.path.name), day=flight.day, digest=flight.digest)
+            FlightIdentity(name=flight.name, day=flight.day, digest=flight.digest)
             for flight in flights
         ],
     )

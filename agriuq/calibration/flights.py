@@ -13,7 +13,8 @@ from agriuq.run.saved_run import Run
 
 def flights_of(samples: Sequence[Sample]) -> list[Flight]:
     """Return the orthomosaics that some samples are blocks or check windows of."""
-    return [Flight.of(path) for path in dict.fromkeys(s.image for s in samples if s.window)]
+    paths = dict.fromkeys(sample.image.absolute() for sample in samples if sample.window)
+    return [Flight.of(path, root=path.parent.parent) for path in paths]
 
 
 def covers(run: Run, calibration: Calibration, flight: Flight) -> bool:

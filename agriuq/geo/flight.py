@@ -14,6 +14,7 @@ from rasterio.errors import RasterioError
 
 from agriuq.dates import date_in_name, date_of
 from agriuq.digests import bytes_digest, file_digest
+from agriuq.errors import printable
 from agriuq.files import file_state
 from agriuq.geo.images import open_raster
 from agriuq.geo.raster_reading import RasterSource, forget_sample, open_gdal, unreadable
@@ -37,6 +38,11 @@ class Flight:
     def of(cls, path: Path, root: Path | None = None) -> "Flight":
         """Return the flight in a file, whose folders below a `root` may give the date too."""
         return cls(path, date_of(path, root) if root else date_in_name(path.stem))
+
+    @property
+    def name(self) -> str:
+        """Its folder's and its file's name, since many programs name all orthomosaics alike."""
+        return printable(f"{self.path.absolute().parent.name}/{self.path.name}")
 
     @cached_property
     def digest(self) -> str:

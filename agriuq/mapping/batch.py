@@ -108,7 +108,7 @@ def map_inputs(
                     require_own_stem(path, mapper.out, stem)
                     flight = Flight.of(path)
                     own = mapper.for_flight(flight)
-                    if own.calibration_note:
+                    if own.calibration_note and own.predictor.calibration:
                         say(f"{path} {own.calibration_note}")
                     earlier = own.cached_summary(stem, flight)
                     if earlier:

@@ -133,7 +133,7 @@ class Mapper:
     def for_flight(self, flight: Flight) -> "Mapper":
         """Return the mapper with a flight's own calibration or, if it has none, with the latest."""
         run = self.predictor.run
-        if len(run.calibrations) < 2 or self.options.calibrated is False:
+        if not run.manifest.earlier_calibrations:
             return self
         index = own_calibration(run, flight)
         if index is None:

@@ -52,7 +52,7 @@ class NoveltyFit(Weights, frozen=True):
 
 
 class FlightIdentity(BaseModel, frozen=True):
-    """The file name and the date of a flight, and the `content_digest` by which to recognise it."""
+    """The name and the date of a flight, and the `content_digest` by which to recognise it."""
 
     name: str | None
     day: date | None

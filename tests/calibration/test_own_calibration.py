@@ -53,7 +53,7 @@ def test_calibrating_june_keeps_may():
     run = Run.open(Path("both"))
     may, june = run.calibrations
     assert may == Run.open(Path("may")).manifest.calibration
-    assert [(f.name, f.day) for f in june.flights] == [(Path(JUNE).name, date(2026, 6, 14))]
+    assert [(f.name, f.day) for f in june.flights] == [(JUNE, date(2026, 6, 14))]
     assert abs(may.temperature - june.temperature) > 0.01
     run.verify()
 
@@ -61,9 +61,7 @@ def test_calibrating_june_keeps_may():
 def test_each_flight_is_mapped_with_its_own_calibration_and_another_with_the_latest():
     july = relit(MAY, "july.tif", 0.6)
     said = tiny.cli("predict", "both", MAY, JUNE, july, "--out", "out").err
-    assert (
-        f"july.tif has no calibration of its own, and gets the latest, of {Path(JUNE).name}" in said
-    )
+    assert f"july.tif has no calibration of its own, and gets the latest, of {JUNE}" in said
     agriuq.predict("may", MAY, "of_may")
     agriuq.predict("only_june", [MAY, JUNE, july], "of_june")
     for flight, out in ((MAY, "of_may"), (JUNE, "of_june"), (july, "of_june")):
@@ -112,7 +110,7 @@ def test_calibrating_a_flight_again_replaces_its_own_alone_and_undo_removes_all(
     assert {file.name for file in Path("both").glob("conformal_*")} == {
         each.conformal.file for each in (kept, may)
     }
-    assert Path(JUNE).name in tiny.cli("info", "both").out
+    assert JUNE in tiny.cli("info", "both").out
     tiny.cli("calibrate", "both", "--undo")
     assert not Run.open(Path("both")).calibrations and not list(Path("both").glob("conformal_*"))
 
