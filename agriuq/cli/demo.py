@@ -42,13 +42,13 @@ def demo(out: Path = Path("out/demo")) -> None:
         "\nAll of this is synthetic. No training photo has yellowed plants like the field's:"
         "\nthe model classifies them as weed, and is uncertain about only some. Out-of-distribution"
         "\ndetection needs a pretrained backbone, which the demo does not download."
+        f"\nThe manual's walk-through starts from {field}, with agriuq label."
         f"\nOpen:\n  {maps / 'field_preview.png'}      the field beside its maps"
         f"\n  {scores / 'report.html'}          the scores and the worst photos"
         f"\n  {maps / 'field_classes.tif'}      in QGIS, over {field}"
         f"\n  {maps / 'field_uncertainty.tif'}  in QGIS"
         f"\n  {maps / 'field_plots.html'}       each plot's cover and count, with intervals"
         f"\n  {maps / 'field_spray.html'}       where to spray, and what that saves"
-        f"\nThe manual's walk-through starts from {field}, with agriuq label."
     )
 
 
