@@ -123,7 +123,7 @@ class Predictor:
             ground_resolution=(spec.ground_resolution, self.ground_resolution),
             green_balance=values_of(balance, "green", "green_margin", "blind_limit"),
             warmth_balance=values_of(balance, "warmths", "warmth_margin"),
-            novelty_warnings=values_of(self.novelty_fit, "warning_fraction", "longest_side"),
+            novelty_warnings=values_of(self.novelty_fit, "warning_fraction"),
             calibration=values_of(calibration, "temperature", "review_threshold"),
             calibrated_with=values_of(calibration, "tile", "overlap", "precision"),
             conformal=values_of(calibration.conformal, "sha256") if calibration else None,
