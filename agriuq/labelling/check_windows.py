@@ -177,7 +177,7 @@ def _own_drafter(
 
     from agriuq.hardware import choose_hardware
     from agriuq.methods.defaults import resolve
-    from agriuq.training.propagation.features import FeatureExtractor
+    from agriuq.training.propagation.probe import FeatureExtractor
     from agriuq.training.propagation.pseudo_labels import probe_for
 
     model = resolve(config.model_dump(mode="json", exclude_unset=True), source).model

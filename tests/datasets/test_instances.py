@@ -170,7 +170,7 @@ def test_an_index_without_the_instances_reads_as_not_measured(tmp_path):
     sample = first(tmp_path, "labelme")
     index = DatasetIndex([IndexEntry.of(sample, "train", SampleContent.read(sample))], seed=0)
     assert DatasetIndex.from_json(index.to_json()) == index
-    files = sorted((tiny.ROOT / "tests/stored").rglob("dataset_index.json"))
+    files = sorted((tiny.ROOT / "tests/stored/format_1").rglob("dataset_index.json"))
     for text in (file.read_bytes() for file in files):
         saved = DatasetIndex.from_json(text)
         assert {entry.content.instances for entry in saved.within("train")} == {None}
