@@ -11,7 +11,7 @@ import shapely
 
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.field_cover import WindowSample
-from agriuq.calibration.flights import flights_of, of_other_flights
+from agriuq.calibration.flights import calibrations_to_keep, flights_of
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.calibration.remembered import CalibrationOverrides
 from agriuq.calibration.review import ReviewTargets, choose_threshold
@@ -124,7 +124,7 @@ def _calibrate(
     )
     if run.manifest.novelty is None:
         run = _add_novelty(run, config, selection, hardware)
-    others = of_other_flights(run, flights)
+    others = calibrations_to_keep(run, flights)
     _store(run.updated(calibration=calibration, earlier_calibrations=others))
     if others:
         say(f"The run keeps its calibration of {', '.join(other.subject for other in others)}.")

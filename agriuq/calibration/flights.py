@@ -44,7 +44,7 @@ def calibrated_for(run: Run, samples: Sequence[Sample]) -> Run:
     return run
 
 
-def of_other_flights(run: Run, flights: Sequence[Flight]) -> list[Calibration]:
+def calibrations_to_keep(run: Run, flights: Sequence[Flight]) -> list[Calibration]:
     """Return the calibrations that have a flight which is not among these, and so must stay."""
     kept = []
     for calibration in run.calibrations:

@@ -57,7 +57,7 @@ class LoadOptions:
         run = Run.open(path)
         return self.open(run, self._config(run))
 
-    def recalibrate(self, predictor: Predictor) -> Predictor:
+    def switch_calibration(self, predictor: Predictor) -> Predictor:
         """Return a predictor with these options' calibration, which shares another's networks."""
         return self.open(predictor.run, self._config(predictor.run), predictor.backend)
 

@@ -145,8 +145,10 @@ def _is_free_for(path: Path, summary: Path | None, move: tuple[Path, Path] | Non
     if not (summary and summary.exists()):
         return True
     source = summary_source(summary, move)
-    if source is None or Path(source).exists() or source == source_name(path):
-        return source == source_name(path)
+    if source == source_name(path):
+        return True
+    if source is None or Path(source).exists():
+        return False
     with suppress(UserError):  # A bad file is named when its turn comes.
         return bool(json.loads(summary.read_bytes()).get("content") == content_digest(path))
     return False

@@ -142,7 +142,7 @@ class Mapper:
         else:
             note = "gets its own calibration."
         options = replace(self.options, calibration=-1 if index is None else index)
-        predictor = options.recalibrate(self.predictor)
+        predictor = options.switch_calibration(self.predictor)
         return replace(self, predictor=predictor, options=options, calibration_note=note)
 
     def origin(self, flight: Flight) -> str:
