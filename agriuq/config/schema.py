@@ -352,6 +352,8 @@ class TrainConfig(Section):
     class's share, up to 50 times the commonest class's weight."""
     rare_sampling: float = Field(default=0.0, ge=0, le=1)
     """The share of the crops that are centred near a class which is drawn evenly from all."""
+    loss: Name = "cross_entropy"
+    """The loss on the classes: `cross_entropy`, `dice`, or one from `agriuq.register_loss`."""
     dice: float = Field(default=0.0, ge=0)
     """The weight of a Dice loss beside cross-entropy. Classifiers and Mask2Former ignore it."""
     exposure: float = Field(default=0.0, ge=0, le=8)
@@ -366,6 +368,8 @@ class TrainConfig(Section):
     """The number of processes that prepare batches: by default up to 8 on CUDA, and else 0."""
     precision: Annotated[Literal["auto", "fp32", "bf16"], _NAME] = "auto"
     """`fp32` or `bf16`. `auto` is bf16 where the device has it, except for `lite` on a CPU."""
+    tensorboard: bool = False
+    """Whether to log the training curves for TensorBoard, which needs the extra `tensorboard`."""
 
 
 def widest_overlap(tile: int) -> int:
@@ -384,6 +388,8 @@ class PredictConfig(Section):
     """The overlap as a share of the tile, up to 128 pixels, where `overlap` is not set."""
     deterministic: bool = False
     """Whether to use the mean weights of stochastic layers."""
+    views: Literal[1, 2, 4, 8] = 1
+    """Test-time augmentation: in how many turns and flips each member sees a tile."""
     calibrated: bool = True
     """Whether to use what `calibrate` stored in the run."""
     resample: bool = True
