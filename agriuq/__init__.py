@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from agriuq.errors import UserError
 
 if TYPE_CHECKING:
+    from agriuq.api.comparisons import compare, sweep
     from agriuq.api.field import layout, plots, scout, spray
     from agriuq.api.runs import calibrate, distill, predict, train
-    from agriuq.api.studies import compare, evaluate, ood, robustness, sweep
+    from agriuq.api.studies import evaluate, ood, robustness
     from agriuq.inference.loading import load
     from agriuq.methods.adapting.adapt import adapt
     from agriuq.progress import ProgressEvent

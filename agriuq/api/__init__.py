@@ -4,9 +4,10 @@ Each function imports the heavy modules when it runs, after its quick checks. So
 instant, and a mistake is reported before the seconds that torch takes to load.
 """
 
+from agriuq.api.comparisons import compare, sweep
 from agriuq.api.field import layout, plots, scout, spray
 from agriuq.api.runs import calibrate, distill, predict, train
-from agriuq.api.studies import compare, evaluate, ood, robustness, sweep
+from agriuq.api.studies import evaluate, ood, robustness
 
 __all__ = [
     "calibrate",

@@ -1,28 +1,19 @@
-"""Scoring and comparing runs: `evaluate`, `robustness`, `ood`, `compare` and `sweep`."""
+"""Scoring a run: `evaluate`, `robustness` and `ood`."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agriuq.api.arguments import (
-    GivenConfig,
     GivenNames,
     GivenOverrides,
     StrPath,
-    StrPaths,
     as_list,
     as_overrides,
-    as_paths,
     public_call,
-    read_settings,
     require_whole,
     to_json_types,
 )
-from agriuq.errors import UserError
 from agriuq.progress import ProgressCallback
-
-if TYPE_CHECKING:
-    from agriuq.evaluation.compare.comparison import ComparedRows
 
 
 @public_call
@@ -172,125 +163,6 @@ def ood(
     with locked_report(Path(out)):
         results = study_ood(Run.open(Path(run)), folder, Path(out), options, images, seed)
     return dict(to_json_types(results))
-
-
-@public_call
-def compare(
-    runs: StrPaths,
-    *,
-    out: StrPath,
-    split: str = "test",
-    overrides: GivenOverrides = None,
-    precision: str = "auto",
-    device: str = "auto",
-    progress: ProgressCallback | None = None,
-) -> "ComparedRows":
-    """Compare the accuracy, calibration and cost of several runs, with the first as the baseline.
-
-    Args:
-        runs: Runs, or folders that `evaluate` or `robustness` wrote.
-        out: The folder for `comparison.csv` and its report.
-        split: The images to score: `train`, `val` or `test`, for which `val` may stand in.
-        overrides: Values for `data.*`, `predict.*` and `model.weights`.
-        precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
-        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
-        progress: A function that gets each `ProgressEvent`, in place of stderr.
-
-    Returns:
-        A list with a dict for each row of `comparison.csv`, in which an empty cell is None.
-
-    Raises:
-        UserError: If a folder cannot be read, or the runs differ in their task or their classes.
-
-    Example:
-        >>> first, second = agriuq.compare(["runs/a", "runs/b"], out="out/compared")
-        >>> second["miou_diff_low"], second["miou_diff_high"]
-    """
-    folders = as_paths(runs)
-    if not folders:
-        raise UserError("There are no runs to compare. Give their folders.")
-
-    from agriuq.evaluation.compare.comparison import ComparedRows
-    from agriuq.evaluation.compare.folders import compare_folders
-    from agriuq.evaluation.options import EvaluationOptions
-    from agriuq.locks import locked_report
-
-    options = EvaluationOptions(split, as_overrides(overrides), precision, device)
-    with locked_report(Path(out)):
-        return ComparedRows(compare_folders(folders, Path(out), options))
-
-
-class SweepError(UserError):
-    """The failure of some of a sweep's runs. `rows` compare the others."""
-
-    rows: "ComparedRows"
-
-
-@public_call
-def sweep(
-    config: GivenConfig,
-    *,
-    vary: Mapping[str, Any] | GivenNames,
-    out: StrPath,
-    overrides: GivenOverrides = None,
-    split: str = "val",
-    device: str = "auto",
-    progress: ProgressCallback | None = None,
-) -> "ComparedRows":
-    """Train a run for every combination of config values (grid search), and compare the runs.
-
-    Args:
-        config: A YAML file or, in Python, a dict with the same keys.
-        vary: The values to try for a dotted config key, as `seed=0,1` or, in Python, in a dict.
-        out: The folder for the runs, `comparison.csv` and its report. Finished runs there are kept.
-        overrides: Values for dotted config keys, for all runs.
-        split: The images to score: `train`, `val` or `test`.
-        device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
-        progress: A function that gets each `ProgressEvent`, in place of stderr.
-
-    Returns:
-        A list with a dict for each row of `comparison.csv`, in which an empty cell is None.
-
-    Raises:
-        UserError: If a run fails. The others are trained and compared first.
-
-    Example:
-        >>> rows = agriuq.sweep("field.yaml", vary={"method.members": [2, 4]}, out="out/sweep")
-        >>> max(rows, key=lambda row: row["miou"])["method.members"]
-    """
-    from agriuq.config.parsing import apply_overrides
-    from agriuq.evaluation.compare.sweep_grid import read_grid
-
-    settings, source = read_settings(config)
-    settings = apply_overrides(settings, as_overrides(overrides))
-    cells = read_grid(_as_vary_texts(vary))
-
-    from agriuq.evaluation.compare.comparison import ComparedRows
-    from agriuq.evaluation.compare.sweep import sweep as sweep_cells
-    from agriuq.evaluation.options import EvaluationOptions
-
-    options = EvaluationOptions(split, device=device)
-    comparison, failures = sweep_cells(settings, source, cells, Path(out), options)
-    if failures:
-        error = SweepError(
-            f"{len(failures)} of {len(cells)} runs failed, for the reasons above. The others are "
-            "compared. Fix the cause and repeat the command; finished runs are kept."
-        )
-        error.rows = ComparedRows(comparison)
-        raise error
-    return ComparedRows(comparison)
-
-
-def _as_vary_texts(vary: Mapping[str, Any] | GivenNames) -> list[str]:
-    """Return the values to vary as the texts of `--vary`. A key without values gets none."""
-    from agriuq.config.parsing import assignment
-
-    if not isinstance(vary, Mapping):
-        return as_list(vary)
-    texts = []
-    for key, values in to_json_types(vary).items():
-        texts += [assignment(key, value) for value in as_list(values)] or [key]
-    return texts
 
 
 def _check_sampling(images: int | None, seed: int) -> tuple[int | None, int]:

@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperGroup
 
 import agriuq
-from agriuq.cli import data, demo, field, info, runs, studies
+from agriuq.cli import comparisons, data, demo, field, info, runs, studies
 from agriuq.environment import avoid_page_faults, sleeping_threads
 from agriuq.errors import UserError, explaining_os_errors
 from agriuq.progress import saying_warnings
@@ -26,8 +26,8 @@ _GROUPS: dict[str, list[Callable[..., None]]] = {
         studies.evaluate,
         studies.robustness,
         studies.ood,
-        studies.compare,
-        studies.sweep,
+        comparisons.compare,
+        comparisons.sweep,
     ],
     "Inspect and share a run": [info.info, runs.export, runs.bundle],
 }
