@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import ValidationError
@@ -26,6 +26,7 @@ MAX_MEGABYTES = 1
 """The size of the largest config file that is read."""
 DEEPEST_CONFIG = 20
 """The deepest nesting that a YAML file may have."""
+S = TypeVar("S", bound=Section)
 
 
 class _Loader(yaml.SafeLoader):
@@ -197,20 +198,25 @@ def validate(settings: Mapping[str, Any], source: object) -> Config:
 
     `source` says where the settings came from, and starts each line of the error.
     """
+    return validate_as(Config, settings, source)
+
+
+def validate_as(schema: type[S], settings: Mapping[str, Any], source: object) -> S:
+    """Validate settings as `validate` does, against the keys of any kind of file."""
     try:
-        return Config.model_validate(settings)
+        return schema.model_validate(settings)
     except ValidationError as error:
-        lines = [f"{source}: {_explain(problem)}" for problem in error.errors()]
+        lines = [f"{source}: {_explain(problem, schema)}" for problem in error.errors()]
         raise UserError("\n".join(lines[:10])) from error
 
 
-def _explain(problem: ErrorDetails) -> str:
+def _explain(problem: ErrorDetails, schema: type[Section]) -> str:
     """Reword one of pydantic's errors as a message that names the dotted key."""
     given = textwrap.shorten(repr(problem["input"]), 80, placeholder=" …")
     key = ".".join(part for part in problem["loc"] if isinstance(part, str))
     match problem["type"]:
         case "extra_forbidden":
-            return f"{key} is not a config key. {_nearest_key(key)}"
+            return f"{key} is not a config key. {_nearest_key(key, schema)}"
         case "missing":
             return f"{key} is missing. Add it."
         case "value_error":
@@ -220,12 +226,13 @@ def _explain(problem: ErrorDetails) -> str:
     return f"{key} is {given}. {problem['msg'].replace('Input', 'It')}."
 
 
-def _nearest_key(key: str) -> str:
+def _nearest_key(key: str, schema: type[Section]) -> str:
     """Return a hint for an unknown key: the same name in another section, or a similar one."""
-    sections = {"": list(Config.model_fields)}
-    for name, field in Config.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            sections[name] = list(field.annotation.model_fields)
+    sections = {"": list(schema.model_fields)}
+    for name, field in schema.model_fields.items():
+        for kind in (field.annotation, *get_args(field.annotation)):  # It may be optional.
+            if isinstance(kind, type) and issubclass(kind, Section):
+                sections[name] = list(kind.model_fields)
     section, _, name = key.rpartition(".")
     for home, names in sections.items():
         if name in names:

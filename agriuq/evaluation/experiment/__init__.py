@@ -1,0 +1,1 @@
+"""A paper's experiment from one file: its settings and seeds, what it needs, and its stand-in."""
