@@ -116,11 +116,12 @@ def sweep(
     cells = read_grid(_as_vary_texts(vary))
 
     from agriuq.evaluation.compare.comparison import ComparedRows
+    from agriuq.evaluation.compare.sweep import SweepExtras
     from agriuq.evaluation.compare.sweep import sweep as sweep_cells
     from agriuq.evaluation.options import EvaluationOptions
 
     options = EvaluationOptions(split, device=device)
-    comparison, failures = sweep_cells(settings, source, cells, Path(out), options)
+    comparison, failures = sweep_cells(settings, source, cells, Path(out), options, SweepExtras())
     if failures:
         error = SweepError(
             f"{len(failures)} of {len(cells)} runs failed, for the reasons above. The others are "

@@ -1,7 +1,8 @@
 """Training a grid of configs, and comparing the runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agriuq.config.parsing import RawConfig, assign, flatten, validate
@@ -11,11 +12,28 @@ from agriuq.evaluation.compare.comparison import Comparison
 from agriuq.evaluation.compare.folders import EVALUATIONS, measure, write_comparison
 from agriuq.evaluation.compare.sweep_grid import SweepCell
 from agriuq.evaluation.options import EvaluationOptions
+from agriuq.evaluation.robustness.suite import ShiftSuite
 from agriuq.methods.defaults import resolve
 from agriuq.progress import say
 from agriuq.training.train import train
 
 RUNS = "runs"
+
+
+@dataclass(frozen=True)
+class SweepExtras:
+    """What a sweep scores beyond the clean images, and what its report says beside the scores."""
+
+    shifts: ShiftSuite | None = None
+    """The distribution shifts under which every run is scored."""
+    foreign: Sequence[Path] = ()
+    """The folders of out-of-distribution (OOD) images that every run has to detect."""
+    images: int | None = None
+    """The largest number of images in each OOD set, or None for all."""
+    remarks: Sequence[str] = ()
+    """Sentences for the top of the page, for `tables.tex` and for its captions."""
+    published: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """A paper's figures as text, by setting and metric, to be shown beside the measured ones."""
 
 
 def sweep(
@@ -24,6 +42,7 @@ def sweep(
     cells: Sequence[SweepCell],
     out: Path,
     options: EvaluationOptions,
+    extras: SweepExtras,
 ) -> tuple[Comparison, list[str]]:
     """Train, score and compare a run for each cell of a grid.
 
@@ -49,7 +68,7 @@ def sweep(
         raise UserError(
             f"All {len(cells)} runs failed, for the reasons above. Nothing is compared."
         )
-    return write_comparison(entries, out, failures), failures
+    return write_comparison(entries, out, [*extras.remarks, *failures]), failures
 
 
 def _configure(settings: RawConfig, source: object, cell: SweepCell) -> Config:

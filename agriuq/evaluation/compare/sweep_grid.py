@@ -20,6 +20,8 @@ class SweepCell:
 
     values: Mapping[str, str]
     """The value of each varied key, as the user typed it."""
+    setting: str | None = None
+    """The name that the cell shares with its other seeds. Without one, its values name it."""
 
     @property
     def assignments(self) -> list[str]:
