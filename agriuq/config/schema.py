@@ -53,6 +53,13 @@ def _as_number_list(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def _as_list(value: Any) -> Any:
+    """Turn a single value into a list of one, and nothing into an empty list."""
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _normalise_name(value: Any) -> Any:
     return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
 
@@ -87,7 +94,10 @@ BandNumbers = Annotated[
     BeforeValidator(_as_number_list),
 ]
 Name = Annotated[str, _NAME]
-Role = Literal["mlp", "attention", "attention_out", "decoder"]
+Role = Literal[
+    "mlp", "attention", "attention_out", "decoder", "decoder_attention", "decoder_mlp", "head"
+]
+Patterns = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list)]
 Task = Literal["segmentation", "classification"]
 VegetationIndex = Literal["exg", "ndvi"]
 
@@ -138,7 +148,7 @@ class DataConfig(Section):
     """The bands to learn from, from 1, red, green and blue first. By default, all but alpha."""
     nodata: float | None = None
     """The value of all bands in an empty pixel. With -1, a flat border counts as field."""
-    held_out: list[str] = []
+    held_out: Annotated[list[str], BeforeValidator(_as_list)] = []
     """The classes that training never sees, for `ood` to treat as out of distribution."""
     mask_orientation: Annotated[Literal["auto", "upright", "stored", "label_studio"], _NAME] = (
         "auto"
@@ -150,6 +160,9 @@ class DataConfig(Section):
     scale: Annotated[float | Literal["auto"] | None, BeforeValidator(_scale)] = None
     """The factor, from 1/16 to 4, by which images are resampled for the model. With `auto` the
     plan chooses it, and with null nothing is ever resampled."""
+    splits: dict[Literal["train", "val", "test"], Patterns] | None = None
+    """A fixed split, in place of any other: for `train`, `val` and `test`, a list of image names,
+    wildcards, or COCO image ids such as `283-344`. Other images are left out."""
     split_seed: int | None = Field(default=None, ge=0, lt=2**32)
     """The seed of a random split. By default it is `seed`."""
     group: str | None = Field(default=None, min_length=1, max_length=200)
@@ -235,12 +248,22 @@ class DataConfig(Section):
             raise ValueError("write the lower threshold first")
         return value
 
-    @field_validator("held_out", mode="before")
+    @field_validator("splits")
     @classmethod
-    def _one_name_or_several(cls, value: Any) -> Any:
-        if value is None:
-            return []
-        return value if isinstance(value, list) else [value]
+    def _train_and_another(cls, value: dict[str, list[str]] | None) -> Any:
+        if value is not None and not (
+            value.get("train") and (value.get("val") or value.get("test"))
+        ):
+            raise ValueError("list the images of train, and those of val, test or both")
+        return value
+
+    @model_validator(mode="after")
+    def _one_way_to_split(self) -> Self:
+        if self.splits and self.group:
+            raise ValueError("splits fixes the split and group draws one. Remove one of the two")
+        if self.splits and self.is_judged_by_windows:
+            raise ValueError("check windows judge a run on these labels. Remove splits")
+        return self
 
     @model_validator(mode="after")
     def _codes_are_distinct(self) -> Self:
@@ -288,7 +311,12 @@ class MethodConfig(Section):
     dropout: float = Field(default=0.1, ge=0, lt=1)
     """The dropout on the adapters of `st_lora` and `lora`, and the p of `mc_dropout`."""
     targets: Annotated[list[Role], _NAMES] = ["mlp", "decoder"]
-    """The kinds of layer to adapt: any of `mlp`, `attention`, `attention_out` and `decoder`."""
+    """The kinds of layer to adapt: any of `mlp`, `attention`, `attention_out`, `decoder`, its
+    halves `decoder_attention` and `decoder_mlp`, and `head`, which is the class layer."""
+    target_modules: Patterns = []
+    """Further layers to adapt, by the names of their modules, such as `decoder.*.q_proj` or `*`."""
+    full_modules: Patterns = []
+    """The modules, such as `decoder`, that train in full at `train.head_lr`, as the class layer."""
     blocks: int | None = Field(default=None, ge=1)
     """Adapt only this many last blocks of the encoder, or all with null."""
     dropped_cycles: int = Field(default=1, ge=0, le=64)
@@ -311,8 +339,8 @@ class MethodConfig(Section):
     """The share of the steps over which β rises from 0."""
     from_scratch: bool = False
     """Whether `singular_bnn` and `mean_field` train without W₀, as they do with null weights."""
-    spectral_bound: float = Field(default=3.0, gt=0)
-    """The bound on a layer's spectral norm in `ddu`."""
+    spectral_bound: float | None = Field(default=3.0, gt=0)
+    """The bound on a layer's spectral norm in `ddu`. Null scales every layer to a norm of 1."""
 
 
 def _class_weights(value: Any) -> Any:
@@ -333,18 +361,25 @@ class TrainConfig(Section):
     """The total number of steps over all cycles or runs. It wins over `epochs`."""
     epochs: int = Field(default=100, ge=1, le=100_000)
     """The length of training where `steps` is not set. An epoch takes one crop of each image."""
+    restart_epochs: int | None = Field(default=None, ge=1)
+    """The epochs between warm restarts, for any method. The rate then changes once in an epoch, and
+    snapshots lie this far apart, counted back from the end of training."""
     batch_size: int = Field(default=4, ge=1, le=1024)
     """The number of crops in a step."""
     crop: int = Field(default=224, ge=32, le=4096)
     """The side of a training crop at the working scale. A classifier resizes each photo to it."""
+    whole_images: bool = False
+    """Whether to train on whole images of any shape, in place of crops."""
     lr: float = Field(default=2e-4, gt=0)
     """The peak learning rate of adapters, and of pretrained layers that train in full."""
     head_lr: float = Field(default=3e-3, gt=0)
     """The peak learning rate of the class layer and a new decoder."""
+    min_lr: float | None = Field(default=None, ge=0)
+    """The rate to which both are annealed, by default 1% of each. At their peak, it is constant."""
     weight_decay: float = Field(default=0.0, ge=0)
     """The decoupled weight decay, as in AdamW."""
-    clip: float = Field(default=1.0, gt=0)
-    """The largest norm of the gradient."""
+    clip: float | None = Field(default=1.0, gt=0)
+    """The largest norm of the gradient, or null for no clipping."""
     class_weights: Annotated[
         Literal["balanced"] | dict[str, float] | None, BeforeValidator(_class_weights)
     ] = None
@@ -356,12 +391,17 @@ class TrainConfig(Section):
     """The loss on the classes: `cross_entropy`, `dice`, or one from `agriuq.register_loss`."""
     dice: float = Field(default=0.0, ge=0)
     """The weight of a Dice loss beside cross-entropy. Classifiers and Mask2Former ignore it."""
+    augmentation: Annotated[list[str] | None, _NAMES] = Field(default=None, min_length=1)
+    """One pipeline for the whole run: a list of policies in their order, or `none`. It replaces
+    `method.policies`, the flips and quarter turns, and the defaults of the next three keys."""
     exposure: float = Field(default=0.0, ge=0, le=8)
     """Half of the crops are darkened by up to this many stops, or brightened by half as many."""
     colour_cast: float = Field(default=0.0, ge=0, le=3)
     """A quarter of the crops get a cast, which changes a band by up to this share."""
     distortion: float = Field(default=0.0, ge=0, le=1)
     """The chance of each of a cloud's shadow, haze, another gamma, softness and JPEG."""
+    cutmix: float = Field(default=0.0, ge=0, le=1)
+    """The chance that a crop gets a box of another one, with its labels (CutMix)."""
     reproducible: bool = False
     """Whether to use only deterministic kernels, and refuse a model that needs another."""
     workers: int | None = Field(default=None, ge=0, le=256)
