@@ -200,6 +200,8 @@ class Sample:
     task: Task = "segmentation"
     kind: LabelKind | None = None
     """The kind of its labels where the format knows it. Otherwise the labels themselves tell."""
+    image_id: int | None = None
+    """Its number in a COCO file, by which `data.splits` may name it."""
 
     def read_all_labels(self) -> SampleLabels:
         """Read the class indices and the instances, without the image."""

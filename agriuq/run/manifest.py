@@ -89,6 +89,8 @@ class Calibration(BaseModel, frozen=True):
     """Where the run lay then, so that paths among those values can follow it when it moves."""
     flights: list[FlightIdentity]
     """The orthomosaics that its images were cut from. Photos belong to no flight."""
+    views: int = 1
+    """The value of `predict.views` that it was fitted with, and holds for."""
 
     @property
     def subject(self) -> str:
