@@ -1,4 +1,6 @@
-# The ST-LoRA paper's recipe for Mask2Former Swin-B on GrowliFlower-L. It wants a GPU.
+# Mask2Former Swin-B on GrowliFlower-L, as the ST-LoRA paper's text describes it: a snapshot at the end
+# of each cycle, and an augmentation policy for each member. It wants a GPU.
+# The authors' code does otherwise, and the experiments in configs/paper/ follow the code.
 data:
   format: growliflower
   root: data/growliflower
@@ -17,9 +19,9 @@ train:
   epochs: 100  # five cycles of 20; the first is dropped
   batch_size: 4
   rare_sampling: 0
-  exposure: 0  # the paper varies the light in its policies alone
+  exposure: 0  # the light varies in the policies alone
   colour_cast: 0
   distortion: 0
   lr: 2.0e-4
   head_lr: 2.0e-4
-  crop: 352  # our choice
+  crop: 352  # our choice; the authors train on whole frames
