@@ -1,6 +1,7 @@
 """Scoring every labelled pixel or photo of a split, through the same code as `predict`."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from agriuq.calibration.calibrators.fitting import FittedCalibrators
+from agriuq.calibration.calibrators.inputs import CalibratorInput, MapInputs
 from agriuq.calibration.review import ReviewCounter, ReviewMetrics
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Labels, Load, Sample
@@ -88,19 +91,23 @@ class Evaluation:
     """The split's first image."""
     worst: Sequence[Case]
     """The images with the highest error, the worst first."""
+    calibrators: Mapping[str, Scores]
+    """The ensemble's scores under each of the calibrators that are compared."""
+    calibrator_notes: Sequence[str]
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """The content of `metrics.json`."""
         predictor, selection = self.predictor, self.selection
         run, calibration = predictor.run, predictor.calibration
-        notes = [*selection.notes, *predictor.notes]
+        notes = [*selection.notes, *predictor.notes, *self.calibrator_notes]
         if len(self.members) < len(run.manifest.members):
             notes.append("Prediction is deterministic: the random layers are at their means.")
         if not predictor.backend.has_epistemic:
             notes.append("There is one member, and none to disagree with: epistemic is 0.")
         by_class = zip(run.class_names, self.ensemble.by_class, strict=True)
         members = zip(run.members(predictor.settings.deterministic), self.members, strict=True)
+        calibrators = {name: _scores(scores, run) for name, scores in self.calibrators.items()}
         return {
             "split": selection.split,
             "images": len(selection.samples),
@@ -115,18 +122,21 @@ class Evaluation:
             else None,
             "review": asdict(self.reviewed) if self.reviewed else None,
             "uncalibrated": _scores(self.uncalibrated, run) if self.uncalibrated else None,
+            **({"calibrators": calibrators} if calibrators else {}),
             "notes": notes,
         }
 
 
 class _Scorers:
-    """The running scores of the ensemble, before and after calibration, and of each member."""
+    """The running scores of the ensemble, under each calibration, and of each member."""
 
-    def __init__(self, classes: int, members: int) -> None:
+    def __init__(self, classes: int, members: int, calibrators: FittedCalibrators | None) -> None:
         self.ensemble = Scorer(classes)
         self.uncalibrated = Scorer(classes)
         self.members = [Scorer(classes) for _ in range(members)]
         self.review = ReviewCounter()
+        self.calibrators = calibrators
+        self.by_calibrator: defaultdict[str, Scorer] = defaultdict(lambda: Scorer(classes))
 
     def update(self, outcome: WindowPrediction, labels: Labels) -> Tallies:
         """Add the prediction of one window or photo to all scorers, and return its tally."""
@@ -145,21 +155,28 @@ class _Scorers:
             )
         return tally(window_scorer, outcome.members, labels)
 
+    def update_calibrated(self, image: str, given: CalibratorInput) -> None:
+        """Add one window or photo of the named image to the scorer of each calibrator."""
+        assert self.calibrators
+        for name, calibrator in self.calibrators.for_image(image).items():
+            self.by_calibrator[name].update(calibrator(given), given.labels)
+
 
 def evaluate(
     predictor: Predictor,
     selection: SplitSelection,
     load: Load = Sample.load,
     advance: Advance | None = None,
+    calibrators: FittedCalibrators | None = None,
 ) -> Evaluation:
     """Predict and score every image of a selection.
 
     `load` reads a sample, and may alter it, as `robustness` does. With `advance`, the images count
-    towards the caller's progress bar instead of a new one. A selection without any label raises
-    `NothingLabelledError`.
+    towards the caller's progress bar instead of a new one. Any `calibrators` are scored in the same
+    pass. A selection without any label raises `NothingLabelledError`.
     """
     samples = selection.samples
-    scorers = _Scorers(len(predictor.class_names), predictor.backend.member_count)
+    scorers = _Scorers(len(predictor.class_names), predictor.backend.member_count, calibrators)
     scored: Iterator[_ImageResult]
     if predictor.task == "classification":
         scored = _score_photos(predictor, samples, load, scorers)
@@ -184,6 +201,7 @@ def evaluate(
     if not first or not ensemble:
         raise NothingLabelledError(selection.split)
     member_scores = [scorer.compute() for scorer in scorers.members]
+    calibrated = {name: scorer.compute() for name, scorer in scorers.by_calibrator.items()}
     warnings = {"warned_fraction": warned / len(samples)} if predictor.novelty_fit else {}
     return Evaluation(
         predictor=predictor,
@@ -196,6 +214,8 @@ def evaluate(
         mean_uncertainty=pooled.compute() | warnings,
         first=first,
         worst=worst,
+        calibrators={name: scores for name, scores in calibrated.items() if scores},
+        calibrator_notes=calibrators.notes if calibrators else (),
     )
 
 
@@ -206,12 +226,15 @@ def _score_map(
     source = example.source
     maps = Thumbnails(source, _THUMBNAIL_SIDE)
     uncertainty = MeanUncertainty()
+    inputs = MapInputs(example)
     errors = 0
     rows = []
     for strip in predictor.stream(source, members=True):
         prediction = strip.prediction
         labels = strip.cut(example.labels)
         rows.append(scorers.update(strip, labels))
+        if scorers.calibrators:
+            scorers.update_calibrated(name, inputs.advance(strip))
         uncertainty.update(prediction)
         wrong = (prediction.classes != labels) & (labels != IGNORE)
         errors += int(wrong.sum())
@@ -238,6 +261,8 @@ def _score_photos(
             uncertainty.update(prediction)
             error = 1 - float(prediction.probabilities[label])
             case = PhotoCase(sample.name, error, int(label), prediction, visible(square))
+            if scorers.calibrators:
+                scorers.update_calibrated(sample.name, CalibratorInput.of_photo(outcome, label))
             yield case, scorers.update(outcome, label), uncertainty
 
 

@@ -1,12 +1,16 @@
-"""The page that `evaluate` writes, and its figures."""
+"""The page that `evaluate` writes, with its figures, and the table that it prints."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import rich.box
+import rich.table
 from matplotlib.ticker import PercentFormatter
+from rich.console import Console
 
+from agriuq.calibration.calibrators.table import CALIBRATORS
 from agriuq.calibration.review import ReviewMetrics
 from agriuq.classes import Class
 from agriuq.evaluation.evaluate import Case, Evaluation, PhotoCase
@@ -26,6 +30,14 @@ from agriuq.reporting.painting import ACCENT, MUTED, WARNING
 
 Subsets = dict[str, ProbabilisticMetrics | None]
 """The scores of each subset of the pixels or images, by the title of its panel."""
+_CALIBRATION_COLUMNS = {
+    "ece": "ECE",
+    "ace": "ACE",
+    "mce": "MCE",
+    "mace": "MACE",
+    "brier": "Brier",
+    "nll": "NLL",
+}
 
 
 def write_report(path: Path, evaluation: Evaluation) -> None:
@@ -42,10 +54,36 @@ def write_report(path: Path, evaluation: Evaluation) -> None:
         metrics=evaluation.metrics,
         maps=is_segmentation,
         scores_by_class=evaluation.ensemble.segmentation,
+        calibrators=_calibrator_table(evaluation.metrics),
         reliability=_reliability(now, before),
         risks=_risk_coverage(now, before, evaluation.reviewed),
         worst=[(case, _case_picture(case, run.manifest.classes)) for case in evaluation.worst],
     )
+
+
+def print_calibrators(metrics: Mapping[str, Any]) -> None:
+    """Print the table of the calibrators in a `metrics.json`, if it compares any."""
+    rows = _calibrator_table(metrics)
+    if not rows:
+        return
+    table = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    for number, title in enumerate(rows[0]):
+        table.add_column(title, justify="right" if number else "left", overflow="fold")
+    for row in rows[1:]:
+        table.add_row(*row)
+    Console(highlight=False).print(table)
+
+
+def _calibrator_table(metrics: Mapping[str, Any]) -> list[list[str]]:
+    """Return a header, a row without calibration and one for each calibrator, or no row at all."""
+    if "calibrators" not in metrics:
+        return []
+    quality = {"miou": "mIoU"} if "miou" in metrics else {"accuracy": "accuracy"}
+    columns = quality | _CALIBRATION_COLUMNS
+    scores = {"none": metrics["uncalibrated"] or metrics}
+    scores |= {CALIBRATORS[name].title: row for name, row in metrics["calibrators"].items()}
+    rows = [[title, *(f"{row[key]:.4f}" for key in columns)] for title, row in scores.items()]
+    return [["calibrator", *columns.values()], *rows]
 
 
 def _subsets(scores: Scores | None, is_segmentation: bool) -> Subsets:

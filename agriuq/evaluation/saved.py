@@ -40,6 +40,10 @@ class Provenance(BaseModel):
     novelty: NoveltyFit | None = None
     notes: list[str] = []
     """The notes on the choice of images, such as which were left out."""
+    calibrators: list[str] = []
+    """The names of the calibrators that are compared."""
+    fitted_on: str | None = None
+    """A digest of the predictions and labels that those were fitted on."""
 
     @classmethod
     def of(
@@ -78,6 +82,8 @@ class Provenance(BaseModel):
             temperature=calibration and calibration.temperature,
             review_threshold=calibration and calibration.review_threshold,
             novelty=self.novelty and self.novelty.sha256,
+            calibrators=self.calibrators or None,
+            fitted_on=self.fitted_on,
         )
 
     def find_run(self) -> Run | None:

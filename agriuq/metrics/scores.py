@@ -13,7 +13,8 @@ from agriuq.metrics.confusion import ConfusionMatrix, SegmentationMetrics
 from agriuq.metrics.ranking import RankingHistogram
 from agriuq.uncertainty import Floats, entropy
 
-_SMALLEST_PROBABILITY = 1e-12
+SMALLEST_PROBABILITY = 1e-12
+"""The floor under a probability before its logarithm is taken."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Scores:
 def summed_losses(p: Floats, labels: NDArray[np.integer]) -> tuple[float, float]:
     """Return the summed NLL and Brier score of probabilities `(classes, n)` and labels `(n)`."""
     p_true = p[labels, np.arange(len(labels))].astype(np.float64)
-    nll = -np.log(np.maximum(p_true, _SMALLEST_PROBABILITY)).sum()
+    nll = -np.log(np.maximum(p_true, SMALLEST_PROBABILITY)).sum()
     brier = (np.square(p, dtype=np.float64).sum(0) - 2 * p_true + 1).sum()
     return nll, brier
 

@@ -1,0 +1,1 @@
+"""Post-hoc calibrators that an evaluation compares. No map is made with them."""
