@@ -27,6 +27,8 @@ class InferenceSettings:
     """The `name` of the back end that runs the network."""
     deterministic: bool
     """Whether random layers are held at their means."""
+    views: int = 1
+    """In how many turns and flips each member sees a tile."""
 
     @property
     def tiling(self) -> Tiling:
@@ -43,17 +45,29 @@ class Backend(ABC):
 
     name: ClassVar[str]
     precision: str
-    member_count: int
+    network_count: int
+    views = 1
+    """In how many `VIEWS` each network sees a tile. It may be changed between calls of `run`."""
     temperature: float | None = None
     """The temperature of each member's probabilities. It may be changed between calls of `run`."""
-    has_epistemic: bool
-    """Whether `epistemic` and `variance` can be above 0."""
+    predicts_epistemic = False
+    """Whether a network gives an epistemic uncertainty of its own, as a student does."""
     pixels_per_batch: int
     """How many pixels it is fastest to give to one call of `run`."""
     overlap: int
     """The default overlap of large tiles, in pixels."""
     workers = 1
     """How many calls of `run` it is fastest to make at once, from as many threads."""
+
+    @property
+    def member_count(self) -> int:
+        """The number of members, where each network counts once for each view."""
+        return self.network_count * self.views
+
+    @property
+    def has_epistemic(self) -> bool:
+        """Whether `epistemic` and `variance` can be above 0."""
+        return self.member_count > 1 or self.predicts_epistemic
 
     @abstractmethod
     def fit_side(self, side: int) -> int:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from agriuq.errors import UserError
 from agriuq.hardware import Hardware, full_float32, is_out_of_memory
 from agriuq.inference.backend import Backend, Outputs, OutputShapes
+from agriuq.inference.views import in_views
 from agriuq.methods.adapters.core import adapters_in
 from agriuq.models.base import Model, own_tensors
 from agriuq.models.heads import CLASSES, apply_temperature, mean_probabilities
@@ -53,9 +55,8 @@ class Ensemble(Backend):
         self.temperature = temperature
         self.density = density
         self.novelty = novelty
-        self.member_count = len(members)
-        predicts_it = any("epistemic" in head.shapes for head in members[0].heads[1:])
-        self.has_epistemic = len(members) > 1 or predicts_it
+        self.network_count = len(members)
+        self.predicts_epistemic = any("epistemic" in head.shapes for head in members[0].heads[1:])
         self.pixels_per_batch = _PIXELS_PER_BATCH[hardware.device.type]
         self.overlap = members[0].overlap
         self.largest_batch = sys.maxsize
@@ -105,6 +106,12 @@ class Ensemble(Backend):
 
         A `temperature` takes the place of the back end's own, as the input of a graph.
         """
+        one_view = partial(self._trace_view, members=members, temperature=temperature)
+        return in_views(one_view, images, self.views, torch)
+
+    def _trace_view(
+        self, images: Tensor, members: bool, temperature: Tensor | None
+    ) -> dict[str, Tensor]:
         first, *others = self.members
         with self.hardware.autocast():
             shared = first.features(images, self.shared_stages)

@@ -34,8 +34,9 @@ class LoadOptions:
     calibrated: bool | None = None
     backend: str = "auto"
     resample: bool | None = None
+    views: int | None = None
     like_calibration: bool = False
-    """Whether to predict with the calibration's tile and overlap, in a validated precision."""
+    """Whether to take the calibration's tile, overlap and views, and a validated precision."""
     calibration: int = -1
     """The index of the calibration to use, in `Run.calibrations`."""
 
@@ -66,21 +67,12 @@ class LoadOptions:
 
         The predictor gets notes on what those rule out.
         """
-        calibration = run.calibration(config.deterministic, self.calibration)
-        calibration = calibration if config.calibrated else None
+        calibration, notes = self._calibration(run, config)
         temperature = calibration.temperature if calibration else None
         backend = copy.copy(loaded) if loaded else self._backend(run, config, temperature)
-        backend.temperature = temperature
+        backend.temperature, backend.views = temperature, config.views
         settings = resolve_settings(run, config, backend)
         novelty_fit = run.novelty(config.deterministic)
-        notes = []
-        if config.calibrated and run.calibrations and not calibration:
-            mode = str(config.deterministic).lower()
-            notes.append(
-                "The run was calibrated for the other mode of prediction, so this one is "
-                "uncalibrated. To change that, calibrate with "
-                f"--set predict.deterministic={mode}."
-            )
         if novelty_fit and settings.tile != novelty_fit.tile:
             notes.append(
                 f"Novelty was fitted on tiles of {novelty_fit.tile}, and may be off on others."
@@ -93,18 +85,39 @@ class LoadOptions:
             run, backend, settings, calibration, novelty_fit, notes, measured, config.resample
         )
 
+    def _calibration(self, run: Run, config: PredictConfig) -> tuple[Calibration | None, list[str]]:
+        """Return the calibration to use, or None with a note if it was made for other members."""
+        if not (config.calibrated and run.calibrations):
+            return None, []
+        calibration = run.calibration(config.deterministic, self.calibration)
+        if not calibration:
+            mode = str(config.deterministic).lower()
+            return None, [
+                "The run was calibrated for the other mode of prediction, so this one is "
+                "uncalibrated. To change that, calibrate with "
+                f"--set predict.deterministic={mode}."
+            ]
+        if calibration.views != config.views:
+            return None, [
+                f"The run was calibrated with predict.views={calibration.views}, so with "
+                f"{config.views} it is uncalibrated. To change that, predict with the same views, "
+                f"or calibrate with --set predict.views={config.views}."
+            ]
+        return calibration, []
+
     def _config(self, run: Run) -> PredictConfig:
         """Return the run's `predict` section, with these options in place of its keys."""
         settings = run.manifest.config.model_dump(mode="json")
         predict = settings["predict"]
         if self.like_calibration:
-            predict |= _window_of(run.calibrations[self.calibration])
+            calibration = run.calibrations[self.calibration]
+            predict |= _window_of(calibration) | {"views": calibration.views}
         if self.tile is not None:
             predict |= {"tile": self.tile, "overlap": None}
-        for key in ("overlap", "deterministic", "calibrated", "resample"):
+        for key in ("overlap", "deterministic", "calibrated", "resample", "views"):
             if getattr(self, key) is not None:
                 predict[key] = getattr(self, key)
-        return validate(settings, "--tile, --overlap").predict
+        return validate(settings, "--tile, --overlap, --views").predict
 
     def _backend(self, run: Run, config: PredictConfig, temperature: float | None) -> Backend:
         """Return the back end of the fastest path, or torch's if `auto` cannot compile the run."""
@@ -141,6 +154,7 @@ def load(
     deterministic: bool | None = None,
     calibrated: bool | None = None,
     backend: str = "auto",
+    views: int | None = None,
 ) -> Predictor:
     """Open a saved run, to predict on images in memory.
 
@@ -154,6 +168,8 @@ def load(
         deterministic: Whether to hold random layers at their means. None keeps the run's setting.
         calibrated: Whether to use what `calibrate` stored. None keeps the run's setting.
         backend: `auto`, `torch`, or `onnx` for a compiled graph on the CPU.
+        views: In how many turns and flips each member sees a tile: 1, 2, 4 or 8. None keeps the
+            run's setting.
 
     Returns:
         A predictor, with `class_names` and `predict(image)`.
@@ -175,6 +191,7 @@ def load(
         deterministic=deterministic,
         calibrated=calibrated,
         backend=backend,
+        views=views,
     )
     return options.load(Path(run))
 
@@ -210,4 +227,5 @@ def resolve_settings(run: Run, config: PredictConfig, backend: Backend) -> Infer
         precision=backend.precision,
         backend=backend.name,
         deterministic=config.deterministic,
+        views=backend.views,
     )

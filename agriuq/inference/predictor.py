@@ -20,6 +20,7 @@ from agriuq.geo.windows import Window
 from agriuq.inference.backend import Backend, InferenceSettings, Outputs
 from agriuq.inference.signature import network_digest, values_of
 from agriuq.inference.sliding_window import SlidingWindow, blend, predict_tiles
+from agriuq.inference.views import VIEWS
 from agriuq.metrics.mean_uncertainty import MeanUncertainty
 from agriuq.run.manifest import Calibration, NoveltyFit
 from agriuq.run.saved_run import Run
@@ -51,6 +52,22 @@ class WindowPrediction:
     def cut(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return this window's part of a map over the whole image."""
         return values[self.window.slices]
+
+
+@dataclass(frozen=True)
+class MemberView:
+    """One member of a prediction: a trained member, in one view of the tile."""
+
+    number: int
+    """The trained member's number, from 1."""
+    policy: str
+    view: str | None
+    """The view's name, or None if there is only one."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the entries that name it in `metrics.json`."""
+        view = {"member": self.number, "view": self.view} if self.view else {}
+        return {"policy": self.policy, **view}
 
 
 @dataclass(eq=False)
@@ -94,6 +111,16 @@ class Predictor:
         return calibrated_at or self.input_spec.ground_resolution
 
     @property
+    def members(self) -> list[MemberView]:
+        """The members, in the order of the output `members`."""
+        views = VIEWS[self.settings.views]
+        return [
+            MemberView(number, member.policy, view.name if len(views) > 1 else None)
+            for view in views
+            for number, member in enumerate(self.run.members(self.settings.deterministic), 1)
+        ]
+
+    @property
     def batch_size(self) -> int:
         """How many tiles, or photos, go to the back end at once."""
         return max(1, self.backend.pixels_per_batch // self.settings.tile**2)
@@ -115,6 +142,7 @@ class Predictor:
         calibration, balance = self.calibration, manifest.white_balance
         return digest(
             network=network_digest(self.run, self.settings.deterministic),
+            views=self.settings.views if self.settings.views > 1 else None,
             classes=[(entry.name, entry.colour) for entry in manifest.classes],
             bands=values_of(spec.bands, "numbers", "descriptions", "order", "count", "dtype"),
             stretch=values_of(spec.bands, "black", "white"),

@@ -22,7 +22,7 @@ SHAPES = {"probabilities": (3,), "epistemic": (), "variance": (), "novelty": ()}
 class ColourShares(Backend):
     """Each class's probability is one colour's share. The outputs come in no special order."""
 
-    name, member_count, has_epistemic, pixels_per_batch = "colours", 1, True, 3 * 32**2
+    name, network_count, predicts_epistemic, pixels_per_batch = "colours", 1, True, 3 * 32**2
     shapes = SHAPES
 
     def fit_side(self, side):
@@ -37,7 +37,7 @@ class ColourShares(Backend):
 class Graph(Backend):
     """An exported tile, in ONNX Runtime."""
 
-    name, member_count, has_epistemic, pixels_per_batch = "onnx", 3, True, 1
+    name, network_count, pixels_per_batch = "onnx", 3, 1
     shapes = SHAPES
 
     def __init__(self, file):

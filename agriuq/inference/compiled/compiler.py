@@ -62,8 +62,8 @@ def compile_graph(ensemble: Ensemble, tile: int) -> bytes:
     first = ensemble.members[0]
     card = GraphCard(
         precision="fp32",
-        member_count=ensemble.member_count,
-        has_epistemic=ensemble.has_epistemic,
+        network_count=ensemble.network_count,
+        predicts_epistemic=ensemble.predicts_epistemic,
         shapes=ensemble.shapes,
         overlap=ensemble.overlap,
         multiple=first.multiple,

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import onnx
 from agriuq.environment import default_variable
 from agriuq.errors import UserError
 from agriuq.inference.backend import Backend, Outputs, OutputShapes
+from agriuq.inference.views import in_views
 from agriuq.threads import free_threads, thread_count
 from agriuq.uncertainty import Floats
 
@@ -71,8 +73,8 @@ class GraphCard:
     """What a graph's users need to know of the networks that it was compiled from."""
 
     precision: str
-    member_count: int
-    has_epistemic: bool
+    network_count: int
+    predicts_epistemic: bool
     shapes: OutputShapes
     overlap: int
     multiple: int
@@ -92,6 +94,8 @@ class CompiledBackend(Backend):
 
     Threads that each take a whole tile never wait for one another. So they lose little to other
     busy programs, and need not spin. A tile that runs alone gets all the threads.
+
+    The graph holds one view, since a tile is turned before it is padded. So it serves any `views`.
     """
 
     name = "onnx"
@@ -106,8 +110,8 @@ class CompiledBackend(Backend):
         self._sessions: dict[tuple[int | None, int], Any] = {}
         self._opening = threading.Lock()
         self.precision = self.card.precision
-        self.member_count = self.card.member_count
-        self.has_epistemic = self.card.has_epistemic
+        self.network_count = self.card.network_count
+        self.predicts_epistemic = self.card.predicts_epistemic
         self.overlap = self.card.overlap
 
     @property
@@ -121,8 +125,11 @@ class CompiledBackend(Backend):
 
     def run(self, tiles: Floats, members: bool = False) -> Outputs:
         """Predict on a batch of tiles, as `Backend.run` describes."""
-        names = list(self.output_shapes(members))
-        results = [self._run_tile(tile, names) for tile in tiles]
+        one_view = partial(self._run_view, names=list(self.output_shapes(members)))
+        return in_views(one_view, np.moveaxis(tiles, -1, 1), self.views, np)
+
+    def _run_view(self, images: Floats, names: list[str]) -> Outputs:
+        results = [self._run_tile(tile, names) for tile in images]
         return {
             name: parts[0] if len(parts) == 1 else np.concatenate(parts)
             for name, parts in zip(names, zip(*results, strict=True), strict=True)
@@ -141,10 +148,10 @@ class CompiledBackend(Backend):
 
     @explaining_memory()
     def _run_tile(self, tile: Floats, names: list[str]) -> list[Floats]:
-        """Pad one tile `(height, width, bands)` as `Model` does, and return those outputs."""
-        height, width, _ = tile.shape
+        """Pad one tile `(bands, height, width)` as `Model` does, and return those outputs."""
+        _, height, width = tile.shape
         padding = [(0, self._padded(side) - side) for side in (height, width)]
-        images = np.pad(np.moveaxis(tile, -1, 0), [(0, 0), *padding], "edge")[None]
+        images = np.pad(tile, [(0, 0), *padding], "edge")[None]
         inputs = {IMAGES: images, TEMPERATURE: np.array(self.temperature or 1, np.float32)}
         is_whole = images.shape[2:] == (self._whole_side, self._whole_side)
         session = self._session(self._whole_side if is_whole else None)
