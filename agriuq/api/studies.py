@@ -1,5 +1,6 @@
 """Scoring a run: `evaluate`, `robustness` and `ood`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ def robustness(
     *,
     out: StrPath,
     quick: bool = False,
-    shifts: GivenNames | None = None,
+    shifts: GivenNames | Mapping[str, Any] | None = None,
     images: int | None = None,
     seed: int = 0,
     split: str = "test",
@@ -79,7 +80,8 @@ def robustness(
         run: The folder that `train` wrote.
         out: The folder for `robustness.csv` and its report. An interrupted study there is resumed.
         quick: Whether to test only three severities, on crops of a few images.
-        shifts: The shifts to test, such as `blur,shadows`. The default is all of them.
+        shifts: The shifts to test, such as `blur,shadows`, or one at its own levels, as
+            `blur=1,2,3` or, in Python, in a dict. The default is the 16 usual ones.
         images: The largest number of images to use. The subset is the same every time.
         seed: The seed of the random alterations.
         split: The images to score: `train`, `val` or `test`, for which `val` may stand in.
@@ -92,7 +94,7 @@ def robustness(
         A dict for each row of `robustness.csv`: the clean images, then each shift and severity.
 
     Raises:
-        UserError: If a shift is unknown, or the run or its images are missing or damaged.
+        UserError: If a shift or a level is unknown, or the run or its images cannot be read.
 
     Example:
         >>> clean, *blurred = agriuq.robustness("runs/field", out="out/shifts", shifts=["blur"])
@@ -106,7 +108,8 @@ def robustness(
     from agriuq.locks import locked_report
     from agriuq.run.saved_run import Run
 
-    suite = ShiftSuite.from_options(as_list(shifts), images, seed, quick)
+    given = shifts if isinstance(shifts, Mapping) else as_list(shifts)
+    suite = ShiftSuite.from_options(given, images, seed, quick)
     options = EvaluationOptions(split, as_overrides(overrides), precision, device)
     with locked_report(Path(out)):
         results = study_robustness(Run.open(Path(run)), suite, Path(out), options)

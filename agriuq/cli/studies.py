@@ -40,8 +40,8 @@ def evaluate(run: Path, out: Path, **options: Any) -> None:
 def robustness(out: Path, **options: Any) -> None:
     """Evaluate a run under distribution shift, such as other light, blur and noise.
 
-    Each shift is applied to labelled images at five severities. It writes robustness.csv and
-    report.html. After an interruption, repeat the command to continue.
+    Each shift is applied to labelled images at five severities, or at the levels that you give. It
+    writes robustness.csv and report.html. After an interruption, repeat the command to continue.
     """
     api.robustness(out=out, **options)
 

@@ -6,6 +6,7 @@ The generator's draws are the same at every severity, so that a shadow deepens i
 
 import copy
 import io
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +18,7 @@ from PIL import Image
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example
+from agriuq.errors import UserError, suggest
 from agriuq.registry import Registry
 
 SEVERITIES = (1, 2, 3, 4, 5)
@@ -27,7 +29,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 @dataclass(frozen=True)
 class Shift:
-    """One kind of distribution shift, with its strength at each of the five severities."""
+    """One kind of distribution shift, with its usual level at each severity."""
 
     title: str
     change: Callable[[Array, Any, Random], Array]
@@ -35,20 +37,63 @@ class Shift:
     levels: Sequence[Any]
     """The parameter of `change` at each severity."""
     wording: str
-    """A format string that puts a level into words."""
+    """A format string that puts a level into words. `{percent}` is 100 times the level."""
     moves: bool = False
     """Whether `change` returns an affine matrix `(2, 3)` instead of an image.
 
     The matrix acts about the image's centre, and moves the labels and the instances too.
     """
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    """The lowest and the highest number that a user may give as a level."""
+    whole: bool = False
+    """Whether a level is a whole number."""
+    by_default: bool = True
+    """Whether a study that names no shifts applies this one."""
 
     def describe(self, severity: int) -> str:
-        """Return the level at a severity from 1 to 5 in words, such as `σ 3 px`."""
-        return self.wording.format(self.levels[severity - 1])
+        """Return the level at a severity, counted from 1, in words such as `σ 3 px`."""
+        level = self.levels[severity - 1]
+        if isinstance(level, float):
+            level = round(level, 10)  # np.linspace gives such as 0.30000000000000004.
+        return self.wording.format(level, percent=100 * level if _is_number(level) else None)
+
+    def at(self, levels: Sequence[Any], key: str) -> "Shift":
+        """Return this shift with other levels, or raise a `UserError` that begins with `key`."""
+        if not levels:
+            raise UserError(f"{key} has no levels. Give some, such as {self.levels[0]}.")
+        for number, level in enumerate(levels):
+            if problem := self._problem(level):
+                raise UserError(f"{key} has the level {level!r}. {problem}")
+            if level in levels[:number]:
+                raise UserError(f"{key} has the level {level!r} twice. Remove one.")
+        return replace(self, levels=[int(level) if self.whole else level for level in levels])
+
+    def _problem(self, level: Any) -> str | None:
+        """Return how to mend a level that is not of the usual ones' kind, or is out of range."""
+        if all(isinstance(usual, str) for usual in self.levels):
+            return None if level in self.levels else suggest(str(level), self.levels)
+        if not all(map(_is_number, self.levels)):
+            return None
+        low, high = self.limits
+        if _is_number(level) and low <= level <= high and not (self.whole and level % 1):
+            return None
+        kind = "whole numbers" if self.whole else "numbers"
+        span = f" from {low:g} to {high:g}" if math.isfinite(high - low) else ""
+        return f"For {self.title}, give {kind}{span}, such as {self.levels[0]}."
+
+
+def _is_number(level: Any) -> bool:
+    return isinstance(level, int | float) and not isinstance(level, bool) and abs(level) < math.inf
 
 
 def _blur(image: Array, sigma: float, _: Random) -> Array:
     return cv2.GaussianBlur(image, (0, 0), sigma)
+
+
+def _truncated_blur(image: Array, sigma: float, _: Random) -> Array:
+    """Blur with a kernel that ends at 2σ, which is milder than the whole Gaussian."""
+    side = 2 * round(2 * sigma) + 1
+    return cv2.GaussianBlur(image, (side, side), sigma)
 
 
 def _noise(image: Array, sigma: float, random: Random) -> Array:
@@ -102,7 +147,7 @@ def green_cast(image: Array, share: float) -> Array:
 
 def _white_balance(image: Array, gain: float, random: Random) -> Array:
     """Make the image too warm or too cool at random, by opposite gains on red and blue."""
-    return warm_cast(image, gain, random.choice([-1, 1]))
+    return warm_cast(image, float(gain), random.choice([-1, 1]))
 
 
 def _tint(image: Array, share: float, random: Random) -> Array:
@@ -132,6 +177,32 @@ def _translation(image: Array, share: float, random: Random) -> Array:
     return np.column_stack([np.eye(2), np.rint(share * direction * image.shape[1::-1])])
 
 
+def _translation_right(image: Array, share: float, _: Random) -> Array:
+    return np.array([[1, 0, round(share * image.shape[1])], [0, 1, 0]])
+
+
+def _unaligned_translation(image: Array, share: float, _: Random) -> Array:
+    """Move the image to the left, away from its labels, and fill the rest with black."""
+    columns = int(share * image.shape[1])
+    return np.pad(image[:, columns:], [(0, 0), (0, columns), (0, 0)])
+
+
+_TURNS = {
+    "top to bottom": Image.Transpose.FLIP_TOP_BOTTOM,
+    "90°": Image.Transpose.ROTATE_90,
+    "180°": Image.Transpose.ROTATE_180,
+    "270°": Image.Transpose.ROTATE_270,
+    "one diagonal": Image.Transpose.TRANSPOSE,
+}
+
+
+def _unaligned_turn(image: Array, name: str, _: Random) -> Array:
+    """Flip the image or turn it anticlockwise, away from its labels, and stretch it to its size."""
+    picture = Image.fromarray(_to_uint8(image))
+    turned = picture.transpose(_TURNS[name]).resize(picture.size, Image.Resampling.BILINEAR)
+    return np.asarray(np.asarray(turned) / 255)
+
+
 def _zoom(image: Array, factor: float, _: Random) -> Array:
     return factor * np.eye(2, 3)
 
@@ -148,33 +219,92 @@ _FLIPS = {
     "other diagonal": [[0, -1, 0], [-1, 0, 0]],
 }
 
-_BUILT_IN = {
-    "blur": Shift("blur", _blur, (1.5, 3, 5, 7, 10), "σ {} px"),
-    "noise": Shift("noise", _noise, (0.04, 0.08, 0.12, 0.18, 0.25), "σ {}"),
-    "darker": Shift("less light", _brightness, (0.6, 0.4, 0.25, 0.1, 0.05), "× {}"),
-    "contrast": Shift("lower contrast", _contrast, (0.6, 0.4, 0.25, 0.1, 0.05), "× {}"),
-    "brighter": Shift("more light", _brightness, (1.2, 1.4, 1.6, 1.8, 2), "× {}"),
-    "saturation": Shift("faded colour", _saturation, (0.8, 0.6, 0.4, 0.15, 0), "× {}"),
-    "translation": Shift(
-        "translation", _translation, (0.2, 0.3, 0.4, 0.5, 0.6), "{:.0%} of the side", moves=True
+_DIMMED, _RAISED = (0.6, 0.4, 0.25, 0.1, 0.05), (1.2, 1.4, 1.6, 1.8, 2)
+_BLUR = Shift("blur", _blur, (1.5, 3, 5, 7, 10), "σ {} px", limits=(0.1, 100))
+_TRANSLATION = Shift(
+    "translation",
+    _translation,
+    (0.2, 0.3, 0.4, 0.5, 0.6),
+    "{percent:g}% of the side",
+    moves=True,
+    limits=(0, 0.9),
+)
+
+BUILT_IN_SHIFTS = {
+    "blur": _BLUR,
+    "noise": Shift("noise", _noise, (0.04, 0.08, 0.12, 0.18, 0.25), "σ {}", limits=(0, 1)),
+    "darker": Shift("less light", _brightness, _DIMMED, "× {}", limits=(0, 1)),
+    "contrast": Shift("lower contrast", _contrast, _DIMMED, "× {}", limits=(0, 1)),
+    "brighter": Shift("more light", _brightness, _RAISED, "× {}", limits=(1, 100)),
+    "saturation": Shift(
+        "faded colour", _saturation, (0.8, 0.6, 0.4, 0.15, 0), "× {}", limits=(0, 1)
     ),
-    "zoom": Shift("zoom", _zoom, (1.1, 1.2, 1.3, 1.4, 1.5), "× {}", moves=True),
-    "rotation": Shift("rotation", _rotation, (9, 18, 27, 36, 45), "{}°", moves=True),
+    "translation": _TRANSLATION,
+    "zoom": Shift("zoom", _zoom, (1.1, 1.2, 1.3, 1.4, 1.5), "× {}", moves=True, limits=(0.1, 10)),
+    "rotation": Shift(
+        "rotation", _rotation, (9, 18, 27, 36, 45), "{}°", moves=True, limits=(0, 180)
+    ),
     "flips": Shift(
         "flips", lambda _, name, __: np.array(_FLIPS[name]), list(_FLIPS), "{}", moves=True
     ),
-    "shadows": Shift("cast shadows", _shadows, (0.7, 0.55, 0.4, 0.28, 0.18), "light × {}"),
-    "motion_blur": Shift("motion blur", _motion_blur, (5, 9, 15, 21, 31), "{} px"),
+    "shadows": Shift(
+        "cast shadows", _shadows, (0.7, 0.55, 0.4, 0.28, 0.18), "light × {}", limits=(0, 1)
+    ),
+    "motion_blur": Shift(
+        "motion blur", _motion_blur, (5, 9, 15, 21, 31), "{} px", limits=(1, 500), whole=True
+    ),
     "white_balance": Shift(
-        "white balance", _white_balance, (1.08, 1.16, 1.25, 1.4, 1.6), "red and blue by {}"
+        "white balance",
+        _white_balance,
+        (1.08, 1.16, 1.25, 1.4, 1.6),
+        "red and blue by {}",
+        limits=(1, 10),
     ),
     "tint": Shift(
-        "green or magenta cast", _tint, (0.04, 0.07, 0.11, 0.15, 0.25), "each band by {:.0%}"
+        "green or magenta cast",
+        _tint,
+        (0.04, 0.07, 0.11, 0.15, 0.25),
+        "each band by {percent:g}%",
+        limits=(0, 1),
     ),
-    "jpeg": Shift("JPEG compression", compress_as_jpeg, (50, 30, 18, 10, 5), "quality {}"),
-    "resolution": Shift("coarser resolution", _resolution, (1.5, 2, 3, 4, 6), "{}× coarser"),
+    "jpeg": Shift(
+        "JPEG compression",
+        compress_as_jpeg,
+        (50, 30, 18, 10, 5),
+        "quality {}",
+        limits=(1, 100),
+        whole=True,
+    ),
+    "resolution": Shift(
+        "coarser resolution", _resolution, (1.5, 2, 3, 4, 6), "{}× coarser", limits=(1, 100)
+    ),
+    # The others are the variants that the ST-LoRA paper's experiments apply.
+    "higher_contrast": Shift(
+        "higher contrast", _contrast, _RAISED, "× {}", limits=(1, 100), by_default=False
+    ),
+    "truncated_blur": replace(
+        _BLUR, title="blur truncated at 2σ", change=_truncated_blur, by_default=False
+    ),
+    "translation_right": replace(
+        _TRANSLATION, title="translation to the right", change=_translation_right, by_default=False
+    ),
+    "unaligned_translation": replace(
+        _TRANSLATION,
+        title="translation without the labels",
+        change=_unaligned_translation,
+        moves=False,
+        by_default=False,
+    ),
+    "unaligned_turns": Shift(
+        "turns without the labels", _unaligned_turn, list(_TURNS), "{}", by_default=False
+    ),
 }
-SHIFTS = Registry("shift", _BUILT_IN)
+SHIFTS = Registry("shift", BUILT_IN_SHIFTS)
+
+
+def default_shifts() -> list[str]:
+    """Return the names of the shifts that a study applies if it is given none."""
+    return [name for name, shift in SHIFTS.items() if shift.by_default]
 
 
 def apply_shift(example: Example, name: str, severity: int, random: Random) -> Example:

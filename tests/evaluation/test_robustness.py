@@ -5,7 +5,7 @@ from PIL import Image
 
 from agriuq.evaluation.robustness import study
 from agriuq.evaluation.robustness.findings import RobustnessResults
-from agriuq.shifts.table import SHIFTS
+from agriuq.shifts.table import default_shifts
 from tests import tiny
 
 TWO = "--shifts", "Darker, motion-blur"
@@ -65,10 +65,10 @@ def test_it_picks_up_where_it_stopped_but_reuses_nothing_wrongly(out, run, tmp_p
 def test_quick_has_every_shift_and_serves_a_classifier(classifier, tmp_path, open_page):
     tiny.cli("robustness", classifier, "--out", tmp_path, "--quick")
     rows = tiny.read_csv(tmp_path / "robustness.csv")
-    assert list(dict.fromkeys(row["shift"] for row in rows)) == ["clean", *SHIFTS]
+    assert list(dict.fromkeys(row["shift"] for row in rows)) == ["clean", *default_shifts()]
     assert "accuracy" in rows[0] and "miou" not in rows[0]
     page = open_page(tmp_path / "report.html")
-    assert page.count("<img") == len(SHIFTS) * (1 + 3 + 1)
+    assert page.count("<img") == 16 * (1 + 3 + 1)
 
 
 @pytest.mark.usefixtures("real_figures")

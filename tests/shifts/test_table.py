@@ -25,7 +25,9 @@ def shifted(name, severity, pixels=IMAGE, labels=LABELS, valid=WHOLE, seed=0):
     )
 
 
-@pytest.mark.parametrize("name", [name for name, shift in SHIFTS.items() if not shift.moves])
+@pytest.mark.parametrize(
+    "name", [name for name, s in SHIFTS.items() if not s.moves and name != "unaligned_turns"]
+)
 def test_a_change_of_looks_is_seeded_grows_and_leaves_labels_and_nodata(name):
     valid = np.tri(*LABELS.shape, 60, dtype=bool)
     series = [shifted(name, severity, valid=valid) for severity in SEVERITIES]
@@ -43,7 +45,7 @@ def test_a_movement_takes_the_mask_along_and_ignores_what_it_uncovers(name, seve
     assert (moved.pixels.argmax(2) == moved.labels)[moved.valid].mean() > 0.98
     assert not np.array_equal(moved.labels, LABELS)
     if name != "rotation":
-        lost = SHIFTS[name].levels[severity - 1] if name == "translation" else 0
+        lost = SHIFTS[name].levels[severity - 1] if name.startswith("translation") else 0
         assert moved.valid.mean() == pytest.approx(1 - lost)
 
 

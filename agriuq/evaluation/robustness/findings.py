@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,7 @@ from pydantic import BaseModel, Field
 from agriuq.config.schema import Task
 from agriuq.errors import UserError, first_line
 from agriuq.evaluation.evaluate import SCORE_TITLES
-from agriuq.evaluation.robustness.suite import CLEAN
-from agriuq.shifts.table import SHIFTS
+from agriuq.shifts.table import BUILT_IN_SHIFTS
 
 ROBUSTNESS = "robustness.json"
 MAX_RELATIVE_LOSS = 0.1
@@ -20,7 +20,9 @@ RobustnessRow = dict[str, Any]
 _SCORES = ("accuracy", "macro_f1", "nll", "brier", "error_auroc", "aurc")
 
 
-def as_row(task: Task, shift: str, severity: int, metrics: Mapping[str, Any]) -> RobustnessRow:
+def as_row(
+    task: Task, shift: str, severity: int, level: str, metrics: Mapping[str, Any]
+) -> RobustnessRow:
     """Return the row of `robustness.csv` for one shift and severity, from its `metrics.json`."""
     row: RobustnessRow = {"shift": shift, "severity": severity}
     if task == "segmentation":
@@ -30,7 +32,6 @@ def as_row(task: Task, shift: str, severity: int, metrics: Mapping[str, Any]) ->
         row["foreground_ece"] = metrics["foreground"]["ece"]
     row |= {name: metrics[name] for name in _SCORES} | metrics["uncertainty"]
     row |= {f"iou_{name}": value for name, value in metrics.get("iou", {}).items()}
-    level = "" if shift == CLEAN else SHIFTS[shift].describe(severity)
     return row | {"images": metrics["images"], "level": level}
 
 
@@ -46,6 +47,10 @@ class RobustnessResults(BaseModel):
     """The side in pixels to which each image was cropped, or None for whole images."""
     rows: list[RobustnessRow]
     """The rows of `robustness.csv`, with that of the clean images first."""
+    titles: dict[str, str] = {name: shift.title for name, shift in BUILT_IN_SHIFTS.items()}
+    """Each shift's title by its name, so that the file can be read without the shift's plugin."""
+    levels: dict[str, list[Any]] = {}
+    """The levels of the shifts that were given their own, in the order of their severities."""
 
     @classmethod
     def read(cls, folder: Path) -> "RobustnessResults":
@@ -71,6 +76,10 @@ class RobustnessResults(BaseModel):
         names = dict.fromkeys(row["shift"] for row in self.rows[1:])
         return {name: [row for row in self.rows if row["shift"] == name] for name in names}
 
+    def title(self, shift: str) -> str:
+        """Return what a shift is called in sentences and figures."""
+        return self.titles.get(shift, shift)
+
     def is_broken(self, row: RobustnessRow) -> bool:
         """Return whether the main score has lost over `MAX_RELATIVE_LOSS` of its clean value."""
         return bool(row[self.quality] < (1 - MAX_RELATIVE_LOSS) * self.rows[0][self.quality])
@@ -94,7 +103,7 @@ class RobustnessResults(BaseModel):
         title = SCORE_TITLES[self.quality]
         clean = self.rows[0][self.quality]
         broken = self._rows_where(self.is_broken)
-        survived = [SHIFTS[name].title for name in self.shifts if name not in broken]
+        survived = [self.title(name) for name in self.shifts if name not in broken]
         sentences = [
             f"On the clean images {title} is {clean:.3f}. The model counts as broken where it "
             f"loses more than {MAX_RELATIVE_LOSS:.0%} of that.",
@@ -107,7 +116,8 @@ class RobustnessResults(BaseModel):
         worst = min(self.rows, key=lambda row: row[self.quality])
         sentences.append(
             f"It breaks under {self._describe_shifts(broken)}. "
-            f"The worst is {_describe_row(worst)}, where {title} is {worst[self.quality]:.3f}."
+            f"The worst is {self._describe_row(worst)}, "
+            f"where {title} is {worst[self.quality]:.3f}."
         )
         silent = self._rows_where(self.is_silent)
         if not silent:
@@ -117,7 +127,7 @@ class RobustnessResults(BaseModel):
         )
         sentences.append(
             f"It breaks while staying confident under {self._describe_shifts(silent)}. "
-            f"Under {_describe_row(worst)} it is {worst['confidence']:.0%} sure and "
+            f"Under {self._describe_row(worst)} it is {worst['confidence']:.0%} sure and "
             f"{worst['accuracy']:.0%} right."
         )
         if "warned_fraction" in worst:
@@ -141,17 +151,28 @@ class RobustnessResults(BaseModel):
         def span(name: str) -> str:
             rows = rows_by_shift[name]
             levels = [row["level"] for row in rows]
+            if name in self.levels:  # Own levels may be many, and need not rise in strength.
+                return f"{self.title(name)} ({_ranges(self.shifts[name], rows)})"
             if len(rows) > 1 and rows == self.shifts[name][-len(rows) :]:
-                return f"{SHIFTS[name].title} (from {levels[0]})"
-            return f"{SHIFTS[name].title} ({', '.join(levels)})"
+                return f"{self.title(name)} (from {levels[0]})"
+            return f"{self.title(name)} ({', '.join(levels)})"
 
         names = sorted(rows_by_shift, key=lambda name: rows_by_shift[name][0]["severity"])
         return _join_with_and([span(name) for name in names])
 
+    def _describe_row(self, row: RobustnessRow) -> str:
+        """Return a row's shift and level in words, such as `blur (σ 3 px)`."""
+        return f"{self.title(row['shift'])} ({row['level']})"
 
-def _describe_row(row: RobustnessRow) -> str:
-    """Return a row's shift and level in words, such as `blur (σ 3 px)`."""
-    return f"{SHIFTS[row['shift']].title} ({row['level']})"
+
+def _ranges(rows: Sequence[RobustnessRow], chosen: Sequence[RobustnessRow]) -> str:
+    """List the levels of the `chosen` among one shift's rows, with four in a row as `a to d`."""
+    parts = []
+    for is_chosen, neighbours in groupby(rows, lambda row: row in chosen):
+        levels = [row["level"] for row in neighbours]
+        if is_chosen:
+            parts += [f"{levels[0]} to {levels[-1]}"] if len(levels) > 3 else levels
+    return ", ".join(parts)
 
 
 def _join_with_and(items: Sequence[str]) -> str:

@@ -29,7 +29,9 @@ def study_robustness(
     run, config, selection = options.choose(run)
     selection = suite.choose(selection)
     provenance = Provenance.of(run, config, options.precision, selection)
-    cells = f"cells/{digest(scores=provenance.digest, seed=suite.seed, side=suite.side)[:12]}"
+    levels = suite.changeable_levels or None
+    inputs = digest(scores=provenance.digest, seed=suite.seed, side=suite.side, levels=levels)
+    cells = f"cells/{inputs[:12]}"
     folders = {cell: cell_folder(out / cells, *cell) for cell in suite.cells}
     done = {}
     for cell, folder in folders.items():
@@ -52,9 +54,17 @@ def study_robustness(
                 scored = SavedEvaluation(provenance, evaluation.metrics, evaluation.tallies)
                 scored.write(folders[shift, severity])
                 done[shift, severity] = scored
-    rows = [as_row(run.task, *cell, done[cell].metrics) for cell in folders]
+    rows = [as_row(run.task, *cell, suite.describe(*cell), done[cell].metrics) for cell in folders]
     side = suite.side if config.task == "segmentation" else None
-    results = RobustnessResults(task=run.task, cells=cells, seed=suite.seed, side=side, rows=rows)
+    results = RobustnessResults(
+        task=run.task,
+        cells=cells,
+        seed=suite.seed,
+        side=side,
+        rows=rows,
+        titles={name: suite.shift(name).title for name in suite.shifts},
+        levels={name: list(own) for name, own in suite.levels.items()},
+    )
     write_csv(out / "robustness.csv", rows)
     write_json(out / ROBUSTNESS, results.model_dump())
     write_report(out / "report.html", run, results, done[suite.cells[0]], folders)
