@@ -45,6 +45,16 @@ MASK2FORMER = {
     "num_queries": 6,
     "train_num_points": 256,
 }
+EOMT = {
+    "hidden_size": 16,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 2,
+    "image_size": 64,
+    "patch_size": 8,
+    "num_blocks": 2,
+    "num_queries": 6,
+    "train_num_points": 256,
+}
 SMP = {"encoder_name": "tu-test_resnet", "decoder_channels": [16, 16, 16, 16, 16]}
 RESNET = {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1, 1, 1, 1]}
 COLOURS = np.uint8([[190, 60, 60], [60, 190, 60], [60, 60, 190]])
@@ -63,7 +73,9 @@ def save_checkpoints(folder):
             hf.Mask2FormerConfig(backbone_config=swin, **MASK2FORMER)
         ),
         "hf": hf.ConvNextModel(hf.ConvNextConfig(hidden_sizes=[8, 8, 16, 16], depths=[1, 1, 1, 1])),
+        "eomt": hf.EomtForUniversalSegmentation(hf.EomtConfig(**EOMT, num_labels=5)),
     }
+    networks["eomt"].attn_mask_probs.zero_()  # As at the end of its training's mask annealing.
     for family, network in networks.items():
         network.save_pretrained(folder / family)
     return model_sections(folder)
@@ -71,7 +83,7 @@ def save_checkpoints(folder):
 
 def model_sections(folder):
     """For each family, the `model` section of a config."""
-    saved = "vit", "segformer", "mask2former", "hf"
+    saved = "vit", "segformer", "mask2former", "hf", "eomt"
     sections = {family: {"family": family, "weights": str(folder / family)} for family in saved}
     return sections | {
         "smp": {"family": "smp", "weights": None, "options": SMP},
