@@ -14,6 +14,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 IGNORE = 255
 """The ignore index, which losses and metrics skip. It is also a class map's nodata value."""
 
+NO_AUGMENTATION = "none"
+"""The value of `train.augmentation` under which training sees the images as they are."""
+MAX_SIDE = 4096
+"""The largest side, in pixels, of what a network sees at once."""
 MAX_BANDS = 512
 MIN_SCALE, MAX_SCALE = 1 / 16, 4
 """The least and the greatest factor by which an image is resampled for the model."""
@@ -98,6 +102,7 @@ Role = Literal[
     "mlp", "attention", "attention_out", "decoder", "decoder_attention", "decoder_mlp", "head"
 ]
 Patterns = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list)]
+SplitName = Literal["train", "val", "test"]
 Task = Literal["segmentation", "classification"]
 VegetationIndex = Literal["exg", "ndvi"]
 
@@ -160,7 +165,7 @@ class DataConfig(Section):
     scale: Annotated[float | Literal["auto"] | None, BeforeValidator(_scale)] = None
     """The factor, from 1/16 to 4, by which images are resampled for the model. With `auto` the
     plan chooses it, and with null nothing is ever resampled."""
-    splits: dict[Literal["train", "val", "test"], Patterns] | None = None
+    splits: dict[SplitName, Patterns] | None = None
     """A fixed split, in place of any other: for `train`, `val` and `test`, a list of image names,
     wildcards, or COCO image ids such as `283-344`. Other images are left out."""
     split_seed: int | None = Field(default=None, ge=0, lt=2**32)
@@ -317,6 +322,9 @@ class MethodConfig(Section):
     """Further layers to adapt, by the names of their modules, such as `decoder.*.q_proj` or `*`."""
     full_modules: Patterns = []
     """The modules, such as `decoder`, that train in full at `train.head_lr`, as the class layer."""
+    eval_mode: bool = False
+    """Whether the pretrained network trains in evaluation mode: without its own dropout and
+    stochastic depth, and with BatchNorm's statistics fixed. Adapters keep their dropout."""
     blocks: int | None = Field(default=None, ge=1)
     """Adapt only this many last blocks of the encoder, or all with null."""
     dropped_cycles: int = Field(default=1, ge=0, le=64)
@@ -354,6 +362,16 @@ def _class_weights(value: Any) -> Any:
     raise ValueError("write balanced, or lines `class: weight` with weights above 0")
 
 
+def _pipeline(value: Any) -> Any:
+    """Parse `train.augmentation`: `none`, or policies in a list or joined by commas or by `+`."""
+    if isinstance(value, bool):
+        raise ValueError("write none, or a list of policies")
+    names = _normalise_names(value.replace("+", ",") if isinstance(value, str) else value)
+    if isinstance(names, list) and NO_AUGMENTATION in names and len(names) > 1:
+        raise ValueError("write none alone, or a list of policies without it")
+    return names
+
+
 class TrainConfig(Section):
     """The `train` section: the training length, batches, optimiser and loss."""
 
@@ -366,7 +384,7 @@ class TrainConfig(Section):
     snapshots lie this far apart, counted back from the end of training."""
     batch_size: int = Field(default=4, ge=1, le=1024)
     """The number of crops in a step."""
-    crop: int = Field(default=224, ge=32, le=4096)
+    crop: int = Field(default=224, ge=32, le=MAX_SIDE)
     """The side of a training crop at the working scale. A classifier resizes each photo to it."""
     whole_images: bool = False
     """Whether to train on whole images of any shape, in place of crops."""
@@ -391,7 +409,9 @@ class TrainConfig(Section):
     """The loss on the classes: `cross_entropy`, `dice`, or one from `agriuq.register_loss`."""
     dice: float = Field(default=0.0, ge=0)
     """The weight of a Dice loss beside cross-entropy. Classifiers and Mask2Former ignore it."""
-    augmentation: Annotated[list[str] | None, _NAMES] = Field(default=None, min_length=1)
+    augmentation: Annotated[list[str] | None, BeforeValidator(_pipeline)] = Field(
+        default=None, min_length=1
+    )
     """One pipeline for the whole run: a list of policies in their order, or `none`. It replaces
     `method.policies`, the flips and quarter turns, and the defaults of the next three keys."""
     exposure: float = Field(default=0.0, ge=0, le=8)
@@ -411,6 +431,11 @@ class TrainConfig(Section):
     tensorboard: bool = False
     """Whether to log the training curves for TensorBoard, which needs the extra `tensorboard`."""
 
+    @property
+    def has_basic_augmentation(self) -> bool:
+        """Whether crops are flipped and turned, and a classifier's photos are zoomed."""
+        return self.augmentation is None or "basic" in self.augmentation
+
 
 def widest_overlap(tile: int) -> int:
     """Return the largest overlap, in pixels, allowed between sliding-window tiles of this side."""
@@ -420,7 +445,7 @@ def widest_overlap(tile: int) -> int:
 class PredictConfig(Section):
     """The `predict` section: the sliding window, sampling, and whether calibration is used."""
 
-    tile: int = Field(default=512, ge=32, le=4096)
+    tile: int = Field(default=512, ge=32, le=MAX_SIDE)
     """The side of a tile at the working scale. With many classes, a default of 512 becomes 256."""
     overlap: int | None = Field(default=None, ge=0)
     """The pixels that neighbouring tiles share, up to ¾ of a tile. Less is faster."""

@@ -8,12 +8,13 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import TypeVar
 
 import numpy as np
 
-from agriuq.config.schema import Config
+from agriuq.config.schema import Config, SplitName
 from agriuq.datasets.base import SPLIT_NAMES, SPLITS, UNSPLIT, Dataset, Sample
 from agriuq.dates import date_group
 from agriuq.digests import bytes_digest
@@ -205,6 +206,50 @@ def find_group(name: str, rule: str) -> str | None:
         return None
     text = match[1] if match.re.groups else match[0]
     return text.lower() if text else None
+
+
+def assign_splits(dataset: Dataset, lists: Mapping[SplitName, Sequence[str]]) -> Dataset:
+    """Return the dataset in the fixed split of `data.splits`, without the samples that it omits."""
+    samples = dataset.samples
+    problems, notes = list(dataset.problems), list(dataset.notes)
+    split_of: dict[Sample, str] = {}
+    for split, entries in lists.items():
+        for entry in entries:
+            named = _named_by(entry, samples)
+            if not named:
+                problems.append(
+                    f"data.splits: {entry} in {split} is no image of data.root, which has "
+                    f"{abbreviate((sample.name for sample in samples), 3)}. Correct it or, for "
+                    "another dataset, set data.splits=null."
+                )
+            for sample in named:
+                if split_of.setdefault(sample, split) != split:
+                    problems.append(
+                        f"data.splits puts {sample.name} in both {split_of[sample]} and {split} "
+                        "(data leakage). Keep it in one."
+                    )
+    if omitted := [sample.name for sample in samples if sample not in split_of]:
+        notes.append(f"Images that data.splits omits are left out: {abbreviate(omitted, 3)}.")
+    splits = {split: [s for s in samples if split_of.get(s) == split] for split in SPLITS}
+    non_empty = {split: members for split, members in splits.items() if members}
+    return replace(dataset, splits=non_empty, problems=problems, notes=notes)
+
+
+def _named_by(entry: str, samples: Sequence[Sample]) -> list[Sample]:
+    """Return the samples that an entry of `data.splits` means.
+
+    A number or a range means ids, where the samples have them. Any other entry matches the end of a
+    sample's name from a slash on, with or without its suffix.
+    """
+    numbers = re.fullmatch(r"(\d+)(?:-(\d+))?", entry)
+    if numbers and any(sample.image_id is not None for sample in samples):
+        ids = range(int(numbers[1]), int(numbers[2] or numbers[1]) + 1)
+        return [s for s in samples if s.image_id is not None and s.image_id in ids]
+
+    def matches(name: str) -> bool:
+        return f"/{name}".endswith(f"/{entry}") or fnmatchcase(f"/{name}", f"*/{entry}")
+
+    return [s for s in samples if matches(s.name) or matches(s.name.rpartition(".")[0])]
 
 
 def regroup(dataset: Dataset, rule: str) -> Dataset:

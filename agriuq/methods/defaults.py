@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agriuq.config.parsing import RawConfig, overlay, validate
-from agriuq.config.schema import Config, Task, widest_overlap
+from agriuq.config.schema import NO_AUGMENTATION, Config, Task, TrainConfig, widest_overlap
 from agriuq.errors import UserError
 from agriuq.methods.table import count_sets, find_method
 from agriuq.models.families import classifier_family
@@ -12,6 +12,7 @@ from agriuq.models.table import find_family
 
 _CLASS_FOLDERS = "class_folders"
 _SCRATCH_LR = 1e-3
+_VARIATION_KEYS = "exposure", "colour_cast", "distortion"
 _SMALL_TILE, _MAX_TILE_VALUES = 256, 2**24
 
 
@@ -43,8 +44,28 @@ def resolve(settings: Mapping[str, Any], source: object = "the config") -> Confi
             "data.scale is for segmentation, since a classifier resizes each photo to train.crop. "
             "Remove it."
         )
+    _check_training(config.train, config.task)
     count_sets(config.method)  # Raises if the members do not divide among the adapters.
     return config
+
+
+def _check_training(train: TrainConfig, task: Task) -> None:
+    """Raise `UserError` if keys of `train` contradict each other or the task."""
+    for key in ("whole_images", "cutmix") if task == "classification" else ():
+        if getattr(train, key):
+            raise UserError(f"train.{key} is for segmentation. Remove it.")
+    for key in (*_VARIATION_KEYS, "cutmix") if train.augmentation == [NO_AUGMENTATION] else ():
+        if getattr(train, key):
+            raise UserError(
+                f"train.augmentation is none, but train.{key}={getattr(train, key):g} would alter "
+                f"the images. Set train.{key}=0, or name a policy."
+            )
+    lowest_peak = min(train.lr, train.head_lr)
+    if train.min_lr and train.min_lr > lowest_peak:
+        raise UserError(
+            f"train.min_lr={train.min_lr:g} is above the peak learning rate of {lowest_peak:g}. "
+            "Keep it to train.lr and train.head_lr, or below."
+        )
 
 
 def with_affordable_tile(config: Config, classes: int) -> Config:
@@ -75,6 +96,8 @@ def _defaults(user_config: Config) -> RawConfig:
             lr = _SCRATCH_LR
         if method.bayesian:
             defaults = overlay(defaults, {"method": {"from_scratch": True, "blocks": None}})
+    if user_config.train.augmentation:
+        defaults = overlay(defaults, {"train": dict.fromkeys(_VARIATION_KEYS, 0)})
     by_epochs = "epochs" in user_config.train.model_fields_set
     derived = {
         "task": task,

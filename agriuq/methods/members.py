@@ -11,8 +11,15 @@ from torch import Tensor, nn
 from agriuq.config.schema import MethodConfig
 from agriuq.errors import UserError, first_line
 from agriuq.hardware import is_out_of_memory
-from agriuq.methods.adapters.core import Adapter, Layer, Noise, OwnWeights
-from agriuq.methods.roles import choose_roles, find_sites, model_roles
+from agriuq.methods.adapters.core import Adapter, Layer, Noise, OwnWeights, adapters_in
+from agriuq.methods.roles import (
+    choose_roles,
+    find_sites,
+    full_modules,
+    model_roles,
+    modules_named,
+    with_further_sites,
+)
 from agriuq.methods.table import LayerSite, count_sets, find_method
 from agriuq.models.base import STATISTICS, Model, own_tensors
 
@@ -21,14 +28,16 @@ def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
     """Insert the method's adapters, and freeze every tensor that is no part of a member.
 
     The class layer and a decoder without pretrained weights are trained in full, since frozen
-    random weights there would only be in the way. `example` is a batch of images
-    `(batch, bands, height, width)` for trial passes.
+    random weights there would only be in the way. So are the config's `full_modules`. `example` is
+    a batch of images `(batch, bands, height, width)` for trial passes.
     """
     method = find_method(config.name)
     unused = _unused_parameters(model, example)
     if not (method.trains_all or config.from_scratch):
         model.encoder.requires_grad_(False)
         model.decoder.requires_grad_("decoder" not in model.pretrained)
+    for module in full_modules(model, config):
+        module.requires_grad_()
     for parameter in unused:
         parameter.requires_grad_(False)
     if method.adapter is not None:
@@ -38,6 +47,11 @@ def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
     model.train()
     for part in [*model.stages(), model.decoder]:
         part.train(any(parameter.requires_grad for parameter in part.parameters()))
+    if config.eval_mode:
+        for name in model.pretrained:
+            model.get_submodule(name).eval()
+        for adapter in adapters_in(model):
+            adapter.train()
 
 
 def wrap(layer: Layer, config: MethodConfig, site: LayerSite) -> Adapter:
@@ -128,12 +142,20 @@ def _insert_adapters(
 ) -> None:
     """Wrap each target layer in an adapter, and the head too if members train together."""
     roles = model_roles(model, config.blocks)
-    sites = find_sites(roles, choose_roles(roles, config))
-    if not (find_method(config.name).trains_all or "decoder" in model.pretrained):
-        sites = {layer: site for layer, site in sites.items() if site.role != "decoder"}
+    named = modules_named(model, config.target_modules, "method.target_modules", Layer)
+    sites = with_further_sites(find_sites(roles, choose_roles(roles, config)), named)
+    (head,) = roles["head"]
     stacked = count_sets(config) > 1
+    if not find_method(config.name).trains_all:
+        in_full = set(full_modules(model, config))
+        if "decoder" not in model.pretrained:
+            in_full.update(model.decoder.modules())
+        sites = {layer: site for layer, site in sites.items() if layer not in in_full}
+        if not config.from_scratch:
+            for layer in sites.keys() & head:  # Its adapter trains in its place.
+                layer.requires_grad_(False)
     if stacked:
-        sites |= {layer: LayerSite() for layer in model.head.modules() if isinstance(layer, Layer)}
+        sites |= dict.fromkeys(head, LayerSite())
     axes = _batch_axes(model, sites, example) if stacked else dict.fromkeys(sites, 0)
     keys = {layer: key for key, layer in model.layers().items()}
     for layer, site in sites.items():
@@ -155,8 +177,8 @@ def _insert_adapters(
 
 
 def _make_adapter(key: str, layer: Layer, config: MethodConfig, site: LayerSite) -> Adapter:
-    """Return separate weights for each member of a head layer, or else the method's adapter."""
-    if key.startswith("head."):
+    """Return a head layer's own weights for stacked members, or else the method's adapter."""
+    if key.startswith("head.") and count_sets(config) > 1:
         return OwnWeights(layer, count_sets(config), fresh=True)
     return wrap(layer, config, site)
 

@@ -1,16 +1,20 @@
 """Choosing the layers that a method adapts by their role, whatever their library calls them.
 
-The roles are `mlp`, `attention` (q, k and v), `attention_out` and `decoder`.
+The roles are `mlp`, `attention` (q, k and v), `attention_out`, `decoder` with its halves
+`decoder_attention` and `decoder_mlp`, and `head`. Modules can also be chosen by their names.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
 from itertools import count
+from types import UnionType
 
 from torch import nn
 
 from agriuq.config.schema import MethodConfig, Role
-from agriuq.errors import UserError
+from agriuq.errors import UserError, abbreviate
+from agriuq.methods.adapters.core import Layer
 from agriuq.methods.table import LayerSite, find_method
 from agriuq.models.base import Model
 from agriuq.models.layers import linears
@@ -43,8 +47,51 @@ def encoder_roles(encoder: nn.Module, blocks: int | None = None) -> Roles:
 
 
 def model_roles(model: Model, blocks: int | None = None) -> Roles:
-    """Return the roles of a model's encoder, and its decoder's layers as one block."""
-    return encoder_roles(model.encoder, blocks) | {"decoder": [model.decoder_targets()]}
+    """Return the roles of a model's encoder, and of its decoder and head as one block each."""
+    decoder = model.decoder_targets()
+    attentions = (m for m in model.decoder.modules() if type(m).__name__.endswith("Attention"))
+    in_attention = {layer for module in attentions for layer in module.modules()}
+    return encoder_roles(model.encoder, blocks) | {
+        "decoder": [decoder],
+        "decoder_attention": [[layer for layer in decoder if layer in in_attention]],
+        "decoder_mlp": [[layer for layer in decoder if layer not in in_attention]],
+        "head": [[layer for layer in model.head.modules() if isinstance(layer, Layer)]],
+    }
+
+
+def matching_names(pattern: str, names: Collection[str]) -> list[str]:
+    """Return the module paths that a name or a wildcard matches, with all the paths below them.
+
+    It matches whole parts of a path. A full name means that module alone: `0` is not also `2.0`.
+    """
+    found = [name for name in names if fnmatchcase(f".{name}.", f"*.{pattern}.*")]
+    return [name for name in found if f"{name}.".startswith(f"{pattern}.")] or found
+
+
+def modules_named(
+    model: Model, patterns: Sequence[str], key: str, kind: type | UnionType = nn.Module
+) -> list[nn.Module]:
+    """Return the modules of one kind that the patterns match, or raise `UserError` if one does not.
+
+    `key` is the config key that holds the patterns.
+    """
+    modules = {name: module for name, module in model.named_modules() if isinstance(module, kind)}
+    found = []
+    for pattern in patterns:
+        names = matching_names(pattern, modules)
+        if not names:
+            below = matching_names(pattern.partition(".")[0], modules) or list(
+                filter(None, modules)
+            )
+            examples = abbreviate(sorted(below, key=lambda name: name.count(".")), 12)
+            raise UserError(f"{key}: nothing in the model matches {pattern}. It has {examples}.")
+        found += [modules[name] for name in names]
+    return found
+
+
+def full_modules(model: Model, config: MethodConfig) -> list[nn.Module]:
+    """Return the modules that `method.full_modules` names, and all those below them."""
+    return modules_named(model, config.full_modules, "method.full_modules")
 
 
 def choose_roles(roles: Roles, config: MethodConfig) -> list[Role]:
@@ -80,6 +127,15 @@ def find_sites(roles: Roles, wanted: list[Role]) -> dict[nn.Module, LayerSite]:
                 group = block_group if role == "attention" else next(groups)
                 sites[layer] = LayerSite(role, group)
     return sites
+
+
+def with_further_sites(
+    sites: dict[nn.Module, LayerSite], layers: Sequence[nn.Module]
+) -> dict[nn.Module, LayerSite]:
+    """Return the sites with those layers added that have none, each in a group of its own."""
+    # Layers with a role have groups from 0 upwards, so the others get negative ones.
+    further = {layer: LayerSite(group=-1 - i) for i, layer in enumerate(layers)}
+    return sites | {layer: site for layer, site in further.items() if layer not in sites}
 
 
 def _outermost(module: nn.Module, pattern: re.Pattern[str]) -> Iterator[nn.Module]:

@@ -4,21 +4,42 @@ A schedule says how members arise. Each is a list of cycles for the one training
 """
 
 import math
-from dataclasses import dataclass
-from itertools import chain, combinations, cycle, islice, pairwise
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import chain, combinations, cycle, groupby, islice, pairwise
+from operator import attrgetter
 
 from agriuq.config.schema import MethodConfig
 from agriuq.errors import UserError
 
 MIN_LR_SHARE = 0.01
-"""The learning rate at the end of a cycle, as a share of its peak."""
+"""The learning rate at the end of a cycle, as a share of its peak, without `train.min_lr`."""
 _RESTART_LR_SHARE = 0.5
 """The learning rate at which a long first cycle ends and the short ones start, likewise."""
 
 
 @dataclass(frozen=True)
+class WarmRestarts:
+    """Warm restarts of one run after a fixed number of epochs (SGDR), with one rate in an epoch."""
+
+    first_step: int
+    epoch_steps: Fraction
+    period: int
+    """The epochs from one restart to the next."""
+
+    def progress(self, step: int) -> float:
+        """Return the share of its period that is over when the epoch of this step begins."""
+        epoch = (step - self.first_step) // self.epoch_steps
+        return epoch % self.period / self.period
+
+
+@dataclass(frozen=True)
 class Cycle:
-    """One period of cosine annealing of the learning rate, under one augmentation policy."""
+    """A span of steps under one augmentation policy, which may end in a snapshot.
+
+    It is one period of cosine annealing of the learning rate, unless it has `restarts`.
+    """
 
     steps: range
     policy: str
@@ -26,13 +47,20 @@ class Cycle:
     """The members that the weights after the last step stand for: none, one or several."""
     run_index: int = 0
     """The run of this cycle. Cycles of one run continue its weights; a new run starts afresh."""
-    rates: tuple[float, float] = (1, MIN_LR_SHARE)
+    rates: tuple[float, float] = (1, 0)
     """The learning rate at its start and its end, as shares of the run's peak."""
+    restarts: WarmRestarts | None = None
 
-    def rate(self, step: int) -> float:
-        """Return the learning rate as a share of the peak: a cosine between the two `rates`."""
-        high, low = self.rates
-        angle = math.pi * (step - self.steps.start) / len(self.steps)
+    def rate(self, step: int, floor: float = MIN_LR_SHARE) -> float:
+        """Return the learning rate as a share of the peak: a cosine between the two `rates`.
+
+        One of those that lies below `floor` is raised to it.
+        """
+        high, low = (max(share, floor) for share in self.rates)
+        if self.restarts:
+            angle = math.pi * self.restarts.progress(step)
+        else:
+            angle = math.pi * (step - self.steps.start) / len(self.steps)
         return low + (high - low) * (1 + math.cos(angle)) / 2
 
 
@@ -52,7 +80,7 @@ def snapshots(config: MethodConfig, steps: int) -> list[Cycle]:
         cycles = [Cycle(span, "basic") for span in spans[:dropped]]
     kept = zip(spans[-config.members :], _policies(config), strict=True)
     for member, (span, policy) in enumerate(kept):
-        cycles.append(Cycle(span, policy, range(member, member + 1), rates=(peak, MIN_LR_SHARE)))
+        cycles.append(Cycle(span, policy, range(member, member + 1), rates=(peak, 0)))
     return cycles
 
 
@@ -72,6 +100,35 @@ def one_run(config: MethodConfig, steps: int) -> list[Cycle]:
     """
     policy = "+".join(config.policies) if config.members > 1 else config.policies[0]
     return [Cycle(range(steps), policy, range(config.members))]
+
+
+def with_warm_restarts(cycles: Sequence[Cycle], epochs: int, period: int) -> list[Cycle]:
+    """Return a schedule of `epochs` epochs again, with a warm restart every `period` of them.
+
+    The snapshots of a run lie one period apart, counted back from its end. So they come just before
+    a restart if the run is a whole number of periods, and otherwise that much after one.
+    """
+    epoch_steps = Fraction(cycles[-1].steps.stop, epochs)
+    timed = []
+    for _, group in groupby(cycles, attrgetter("run_index")):
+        run = list(group)
+        start, stop = run[0].steps.start, run[-1].steps.stop
+        kept = [cycle for cycle in run if cycle.members]
+        bounds = [stop - int(n * period * epoch_steps) for n in range(len(kept), -1, -1)]
+        if run[0].members or bounds[0] <= start:
+            bounds[0] = start
+        else:
+            kept, bounds = [run[0], *kept], [start, *bounds]
+        if any(first >= last for first, last in pairwise(bounds)):
+            raise UserError(
+                f"train.restart_epochs: {epochs} epochs of {cycles[-1].steps.stop} steps in all "
+                f"cannot give {cycles[-1].members.stop} members that lie {period} epochs apart. "
+                "Train for longer, or lower train.restart_epochs or method.members."
+            )
+        restarts = WarmRestarts(start, epoch_steps, period)
+        for old, (first, last) in zip(kept, pairwise(bounds), strict=True):
+            timed.append(replace(old, steps=range(first, last), rates=(1, 0), restarts=restarts))
+    return timed
 
 
 def _divide(steps: int, parts: int, start: int = 0) -> list[range]:

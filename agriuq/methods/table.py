@@ -6,11 +6,11 @@ A method is two choices: what differs between members (`adapter`), and how membe
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
 
-from agriuq.config.schema import MethodConfig, Role
+from agriuq.config.schema import Config, MethodConfig, Role
 from agriuq.errors import UserError
 from agriuq.methods.adapters.batch_ensemble import RankOneScales
 from agriuq.methods.adapters.bayesian import ChannelDropout, MeanField, SingularBNN
@@ -18,7 +18,7 @@ from agriuq.methods.adapters.core import Adapter, Layer
 from agriuq.methods.adapters.lora import EulerLoRA, LoRA, LoRAEnsemble
 from agriuq.methods.adapters.spectral import SpectralBound
 from agriuq.methods.adapters.sve import SingularValues
-from agriuq.methods.schedules import Cycle, independent_runs, one_run, snapshots
+from agriuq.methods.schedules import Cycle, independent_runs, one_run, snapshots, with_warm_restarts
 from agriuq.registry import Registry
 
 
@@ -155,6 +155,17 @@ METHODS = Registry("method", _BUILT_IN)
 def find_method(name: str) -> Method:
     """Return the method with this name, or raise `UserError` if there is none."""
     return METHODS.choose(name, "method.name")
+
+
+def plan_cycles(config: Config, steps: int) -> list[Cycle]:
+    """Return a training's cycles: the method's, under the restarts and the pipeline of `train`."""
+    train = config.train
+    cycles = find_method(config.method.name).cycles(config.method, steps)
+    if train.restart_epochs:
+        cycles = with_warm_restarts(cycles, train.epochs, train.restart_epochs)
+    if train.augmentation:
+        cycles = [replace(cycle, policy="+".join(train.augmentation)) for cycle in cycles]
+    return cycles
 
 
 def count_sets(config: MethodConfig) -> int:

@@ -9,6 +9,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,23 +17,24 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
-from agriuq.config.schema import IGNORE, Config
+from agriuq.config.schema import IGNORE, MAX_SIDE, Config, TrainConfig
 from agriuq.datasets.base import Example
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.errors import UserError, first_line
 from agriuq.geo.resampling import resize_square
 from agriuq.hardware import Hardware
+from agriuq.models.base import Model
 from agriuq.models.heads import CLASSES
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.shifts.variation import vary
 from agriuq.threads import available_cores
-from agriuq.training.augmentation import LabelledCrop, augment, build_policy
+from agriuq.training.augmentation import LabelledCrop, augment, build_policy, cutmix, seed_policy
 from agriuq.training.image_cache import CLOSEST_ZOOM, ImageCache
 
 Batch = tuple[Tensor, dict[str, Tensor]]
-"""Images `(batch, bands, crop, crop)` in 0–1, and what the model's heads learn from, by name."""
+"""Images `(batch, bands, height, width)` in 0–1, and what the model's heads learn from, by name."""
 View = tuple[np.ndarray, dict[str, np.ndarray]]
-"""One image `(crop, crop, bands)` of a batch, and its targets by name."""
+"""One image `(height, width, bands)` of a batch, and its targets by name."""
 _NEW_SHARE, _MOST_REPEATS = 1 / 3, 5
 """The share of an epoch that a continued run's new images are repeated to fill, and the limit."""
 _MOST_WORKERS = 8
@@ -40,6 +42,11 @@ _BATCHES_PER_WORKER = 2
 _BATCHES_IN_USE = 2
 """The training process still holds one step's batch while it takes the next."""
 _SHARED_MEMORY = Path("/dev/shm")
+
+
+def view_side(model: Model, config: TrainConfig) -> int:
+    """Return the side of a training crop, or the longest side at which an image stays whole."""
+    return model.fit_side(MAX_SIDE if config.whole_images else config.crop)
 
 
 class TrainingImages:
@@ -68,8 +75,9 @@ class TrainingImages:
         return self.cache.load(self.samples[index])
 
     def batches(self, config: Config, policy: str, crop: int) -> "LabelledBatches":
-        """Return the batches of `crop` × `crop` views under one augmentation policy."""
-        return LabelledBatches(self, config, policy, crop)
+        """Return the batches under one augmentation policy. `crop` is the `view_side`."""
+        kind = WholeImageBatches if config.train.whole_images else LabelledBatches
+        return kind(self, config, policy, crop)
 
 
 class StepBatches(torch.utils.data.Dataset[Batch], ABC):
@@ -84,9 +92,13 @@ class StepBatches(torch.utils.data.Dataset[Batch], ABC):
         """This process's part of each batch."""
 
     def __getitem__(self, step: int) -> Batch:
-        views = [self._view(step * self.size + slot) for slot in self.slots]
+        views = self._views(step)
         images = torch.from_numpy(np.stack([image for image, _ in views]))
         return images.permute(0, 3, 1, 2), default_collate([targets for _, targets in views])
+
+    def _views(self, step: int) -> list[View]:
+        """Return this process's views of a step, which all have one shape."""
+        return [self._view(step * self.size + slot) for slot in self.slots]
 
     @abstractmethod
     def _view(self, draw: int) -> View:
@@ -99,7 +111,7 @@ class LabelledBatches(StepBatches):
     def __init__(self, images: TrainingImages, config: Config, policy: str, crop: int) -> None:
         super().__init__(config, crop)
         self.images = images
-        self.policy = build_policy(policy, images.bands)
+        self.policy = build_policy(policy, images.bands, config.train)
 
     def _view(self, draw: int) -> View:
         crop = self.labelled_crop(draw)
@@ -108,14 +120,23 @@ class LabelledBatches(StepBatches):
     def labelled_crop(self, draw: int) -> LabelledCrop:
         """Return training's sample number `draw`, cropped and augmented."""
         index, label = self._choose(draw)
-        example = self.images[index]
         random = np.random.default_rng(derive_seed(self.seed, SeedUse.CROP, draw))
+        crop = self._augmented(self.images[index], label, random)
+        if random.random() < self.config.cutmix:
+            other = self.images[int(random.integers(len(self.images)))]
+            crop = cutmix(crop, self._augmented(other, None, random), random)
+        return crop
+
+    def _augmented(
+        self, example: Example, label: int | None, random: np.random.Generator
+    ) -> LabelledCrop:
+        """Return a random view of an image, varied in light and passed through the policy."""
         if example.task == "segmentation":
             example = self._crop(example, label, random)
             pixels = example.pixels
         else:
             pixels = self._zoom(example, random)
-        self.policy.set_random_seed(int(random.integers(2**31)))
+        seed_policy(self.policy, int(random.integers(2**31)), self.config)
         image = vary(pixels / np.float32(255), self.config, random)
         return augment(self.policy, LabelledCrop(image, example.labels, example.instances))
 
@@ -148,10 +169,41 @@ class LabelledBatches(StepBatches):
         The part is most of the photo, since a small one could miss what gives it its class.
         """
         whole = np.array(example.valid.shape)
-        size = np.ceil(whole * random.uniform(CLOSEST_ZOOM, 1)).astype(int)
+        share = random.uniform(CLOSEST_ZOOM, 1) if self.config.has_basic_augmentation else 1
+        size = np.ceil(whole * share).astype(int)
         top, left = random.integers(whole - size + 1)
         part = example.pixels[top : top + size[0], left : left + size[1]]
         return resize_square(part, self.crop)
+
+
+class WholeImageBatches(LabelledBatches):
+    """Batches of whole images, of which the smaller are padded with mirrored, ignored pixels.
+
+    An image that is longer than `crop` is cut into the fewest tiles that cover it. All of them join
+    the batch.
+    """
+
+    def _crop(self, example: Example, label: int | None, random: np.random.Generator) -> Example:
+        return example
+
+    def _views(self, step: int) -> list[View]:
+        tiles = [
+            (image[tile], targets[CLASSES][tile])
+            for image, targets in super()._views(step)
+            for tile in product(*map(self._spans, image.shape[:2]))
+        ]
+        shape = np.max([labels.shape for _, labels in tiles], axis=0)
+        views = []
+        for image, labels in tiles:
+            padding = [(0, missing) for missing in shape - labels.shape]
+            targets = {CLASSES: np.pad(labels, padding, constant_values=IGNORE)}
+            views.append((np.pad(image, [*padding, (0, 0)], "symmetric"), targets))
+        return views
+
+    def _spans(self, length: int) -> list[slice]:
+        """Return the fewest spans of at most `crop` pixels that cover a side, evenly spread."""
+        starts = np.linspace(0, max(length - self.crop, 0), math.ceil(length / self.crop))
+        return [slice(start, start + self.crop) for start in starts.astype(int)]
 
 
 def make_loader(batches: StepBatches, steps: range, workers: int) -> DataLoader[Batch]:

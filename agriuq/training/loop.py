@@ -17,7 +17,8 @@ from agriuq.hardware import Hardware
 from agriuq.methods.adapters.core import Noise, adapters_in
 from agriuq.methods.members import member_tensors
 from agriuq.methods.objective import data_loss, draw, penalty
-from agriuq.methods.schedules import Cycle
+from agriuq.methods.roles import full_modules
+from agriuq.methods.schedules import MIN_LR_SHARE, Cycle
 from agriuq.methods.table import kl_weight
 from agriuq.models.base import Model
 from agriuq.models.heads import LossWeight, Tensors
@@ -30,6 +31,7 @@ from agriuq.training.batches import (
     count_workers,
     explaining_dead_workers,
     make_loader,
+    view_side,
 )
 from agriuq.training.building import move_for_training
 from agriuq.training.distillation.soft_labels import DistillationDataset
@@ -94,7 +96,7 @@ class TrainingLoop:
         for cycle in cycles:
             steps = range(max(cycle.steps.start, len(history)), cycle.steps.stop)
             for step, batch in zip(steps, self._loader(model, cycle, steps), strict=True):
-                rates = [cycle.rate(step) * group["peak"] for group in optimizer.param_groups]
+                rates = [self._rate(cycle, step, group["peak"]) for group in optimizer.param_groups]
                 loss = self._step(objective, optimizer, step, rates, batch)
                 seconds = time.monotonic() - began
                 history.append(StepLog(loss=loss, lr=rates[0], head_lr=rates[1], seconds=seconds))
@@ -114,6 +116,11 @@ class TrainingLoop:
                     pace = float(np.median(np.diff([record.seconds for record in history])))
                     say(f"The steps will take about {duration(pace * self.cycles[-1].steps.stop)}.")
                 advance(note=self._status(cycle))
+
+    def _rate(self, cycle: Cycle, step: int, peak: float) -> float:
+        """Return the learning rate at a step, of the parameters with this peak rate."""
+        min_lr = self.config.train.min_lr
+        return peak * cycle.rate(step, MIN_LR_SHARE if min_lr is None else min_lr / peak)
 
     def _status(self, cycle: Cycle) -> str:
         """Return the step, its recent loss and the last validation, for the progress bar."""
@@ -143,7 +150,7 @@ class TrainingLoop:
         total.backward()
         loss, total = self.processes.mean(torch.stack([loss, total.detach()]))
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        norm = torch.nn.utils.clip_grad_norm_(parameters, self.config.train.clip)
+        norm = torch.nn.utils.clip_grad_norm_(parameters, self.config.train.clip or math.inf)
         if not math.isfinite(total.item() + norm.item()):
             raise UserError(
                 f"The loss is NaN or Inf at step {step + 1}. Lower train.lr and "
@@ -158,8 +165,8 @@ class TrainingLoop:
     def _optimizer(self, model: Model) -> torch.optim.Optimizer:
         """Return AdamW with two parameter groups, each with its `peak` learning rate.
 
-        The encoder and a pretrained decoder get `train.lr`. New layers, and the adapter parameters
-        that ask for it, get `train.head_lr`.
+        The encoder and a pretrained decoder get `train.lr`. New layers, `method.full_modules` and
+        the adapter parameters that ask for it get `train.head_lr`.
         """
         base_group: list[Tensor] = []
         head_group: list[Tensor] = []
@@ -168,6 +175,8 @@ class TrainingLoop:
             for layer in adapters_in(model)
             for name in layer.head_lr_parameters
         }
+        for module in full_modules(model, self.config.method):
+            head_lr_parameters.update(module.parameters())
         for key, tensor in member_tensors(model).items():
             if tensor.requires_grad:
                 is_new = key.partition(".")[0] not in ("encoder", *model.pretrained)
@@ -188,7 +197,7 @@ class TrainingLoop:
         """Return this process's part of the batches of those steps."""
         if not steps:
             return []
-        crop = model.fit_side(self.config.train.crop)
+        crop = view_side(model, self.config.train)
         batches = self.images.batches(self.config, cycle.policy, crop)
         batches.slots = self.processes.slots(batches.size)
         wanted = self.config.train.workers

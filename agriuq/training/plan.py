@@ -14,7 +14,7 @@ import numpy as np
 
 from agriuq.classes import Class
 from agriuq.config.parsing import apply_overrides, flatten
-from agriuq.config.schema import Config
+from agriuq.config.schema import MAX_SIDE, Config
 from agriuq.datasets.base import Dataset, Example, Sample
 from agriuq.datasets.check.checks import (
     DatasetReport,
@@ -35,6 +35,7 @@ _SCALES = 1 / 16, 0.09, 0.125, 0.18, 0.25, 0.35, 0.5, 0.7
 _NARROWEST_OBJECT, _SHORTEST_SIDE = 20, 224
 """What shrinking must leave of the narrowest class's objects and of an image, in pixels."""
 _CROP_SHARES = 1 / 2, 3 / 4
+_SMALLEST_TILE = 32
 _PIXELS_FOR_DEFAULT_STEPS, _MOST_STEPS = 35e6, 2
 """The labelled pixels that the default steps suit, and the largest factor on those steps."""
 _DRAFT_STEPS = 1 / 4
@@ -91,7 +92,8 @@ def make_plan(
     is_free = partial(are_unset, user_keys)
     classes = data.dataset.classes
     plan, fingerprint = Plan(config), None
-    if config.data.scale == "auto" or (config.task == "segmentation" and is_free("train.crop")):
+    fits_crop = config.task == "segmentation" and is_free("train.crop")
+    if config.data.scale == "auto" or fits_crop or config.train.whole_images:
         fingerprint = Fingerprint.of(data.splits.get("train", []), len(classes))
     if config.data.scale == "auto" and config.data.is_weak:
         plan = plan.choosing(Choice("data.scale", 1.0, "these labels show no outlines to measure."))
@@ -102,7 +104,10 @@ def make_plan(
     report, colour_choices = read_colours(plan.config, data, user_keys, keep)
     if config.task == "segmentation" and not report.errors:
         counts = report.counts["train"]
-        if fingerprint and is_free("train.crop", "predict.tile", "predict.overlap"):
+        if fingerprint and config.train.whole_images:
+            if is_free("predict.tile", "predict.overlap"):
+                plan = plan.choosing(choose_whole_tile(scale * fingerprint.shape[1]))
+        elif fingerprint and is_free("train.crop", "predict.tile", "predict.overlap"):
             plan = plan.choosing(*choose_crop(config, scale * fingerprint.shape[1]))
         if config.train.steps and is_free("train.steps", "train.epochs"):
             pixels = counts.sum() * scale**2
@@ -110,7 +115,7 @@ def make_plan(
         if is_free("train.rare_sampling"):
             plan = plan.choosing(choose_rare_sampling(counts, data.dataset))
     plan = plan.choosing(*colour_choices)
-    if is_free("predict.tile"):
+    if is_free("predict.tile") and not config.train.whole_images:
         plan = replace(plan, config=with_affordable_tile(plan.config, len(classes)))
     return plan, report
 
@@ -139,9 +144,14 @@ def are_unset(user_keys: Collection[str] | None, *keys: str) -> bool:
 
 
 def count_steps(config: Config, report: DatasetReport) -> int:
-    """Return the steps of a training: `train.steps`, or else as many as its epochs take."""
-    train = config.train
-    return train.steps or math.ceil(train.epochs * len(report.splits["train"]) / train.batch_size)
+    """Return the steps of a training: `train.steps`, or else as many as its epochs take.
+
+    Under `train.restart_epochs` an epoch is a whole number of steps, as the rate follows epochs.
+    """
+    train, images = config.train, len(report.splits["train"])
+    if train.restart_epochs:
+        return train.steps or train.epochs * math.ceil(images / train.batch_size)
+    return train.steps or math.ceil(train.epochs * images / train.batch_size)
 
 
 def choose_scale(fingerprint: Fingerprint | None, classes: Sequence[Class], crop: int) -> Choice:
@@ -172,6 +182,12 @@ def choose_crop(config: Config, longer_side: float) -> Iterator[Choice]:
     yield Choice("train.crop", crop, f"the images are only about {longer_side:.0f} pixels long.")
     if config.predict.tile == usual:
         yield Choice("predict.tile", crop, "the model predicts on views like those it learnt from.")
+
+
+def choose_whole_tile(longer_side: float) -> Choice:
+    """Take a tile that holds a whole image, for a model that learns from whole images."""
+    tile = min(max(math.ceil(longer_side), _SMALLEST_TILE), MAX_SIDE)
+    return Choice("predict.tile", tile, "the model predicts on whole images, as it learns.")
 
 
 def choose_steps(usual: int, labelled_pixels: float, dataset: Dataset) -> Choice:
@@ -225,6 +241,8 @@ def preflight(config: Config, user_keys: Collection[str]) -> tuple[DatasetReport
     if report.errors:
         return report, []
     lines = plan.describe().splitlines()
+    if config.train.whole_images:  # A step is timed on crops, which says nothing of these.
+        return report, lines
     # A model that cannot be loaded or run here, as without a network, is no fault of the data.
     with suppress(UserError, RuntimeError):
         hardware = training_hardware(plan.config, "auto")

@@ -14,7 +14,7 @@ from torch import Tensor
 import agriuq
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.novelty import fit_density, fit_novelty
-from agriuq.config.schema import Config
+from agriuq.config.schema import NO_AUGMENTATION, Config
 from agriuq.datasets.base import Load, Sample
 from agriuq.datasets.check.checks import DatasetReport, divide_dataset, read_dataset
 from agriuq.datasets.index import DatasetIndex
@@ -29,7 +29,7 @@ from agriuq.locks import locked
 from agriuq.methods.defaults import with_affordable_tile
 from agriuq.methods.members import member_tensors, replaced_keys
 from agriuq.methods.schedules import Cycle
-from agriuq.methods.table import count_sets, find_method
+from agriuq.methods.table import count_sets, find_method, plan_cycles
 from agriuq.models.base import Model
 from agriuq.models.heads import CLASSES
 from agriuq.progress import progress, say, track, warn
@@ -39,7 +39,7 @@ from agriuq.run.networks import describe_weights, fingerprint, new_tensors, writ
 from agriuq.run.saved_run import INDEX, MANIFEST, SHARED, UNFINISHED, Run
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.augmentation import build_policy
-from agriuq.training.batches import TrainingImages
+from agriuq.training.batches import TrainingImages, view_side
 from agriuq.training.building import apply_method, new_model, training_hardware
 from agriuq.training.continuing import copy_bundle, describe_parent, init_from_parent, new_images
 from agriuq.training.distillation.soft_labels import DistillationDataset
@@ -67,6 +67,8 @@ from agriuq.training.resuming import (
 
 _MIN_DENSITY_VIEWS, _MAX_DENSITY_VIEWS = 64, 10_000
 _BALANCED_IMAGES = 64
+_NOT_FOR_STUDENTS = "augmentation", "cutmix", "whole_images"
+"""The keys of `train` that batches of soft labels cannot follow."""
 _SOFT_LABELS_FOLDER = "soft_labels"
 _IMAGE_CACHE = ".images"
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
@@ -107,8 +109,11 @@ def train(
         hardware = training_hardware(config, device)
         # What is quick to refuse comes before the pass over the data.
         processes.slots(config.train.batch_size)
-        for policy in config.method.policies:
-            build_policy(policy)
+        for policy in config.train.augmentation or config.method.policies:
+            build_policy(policy, train=config.train)
+        for key in _NOT_FOR_STUDENTS if soft_labels is not None else ():
+            if getattr(config.train, key):
+                raise UserError(f"train.{key} does not apply to a student. Remove it.")
         teacher = soft_labels.teacher.run if soft_labels is not None else None
         source_run = teacher or parent
         inherited = recover_index(source_run) if source_run else None
@@ -218,9 +223,7 @@ class _Training:
         `earlier` is the manifest of the interrupted attempt that is being resumed, if any.
         """
         config, out = self.config, self.out
-        cycles = find_method(config.method.name).cycles(
-            config.method, count_steps(config, self.report)
-        )
+        cycles = plan_cycles(config, count_steps(config, self.report))
         model, manifest, shared = self._first_model(cycles)
         if earlier:
             require_same_inputs(earlier, manifest, out)
@@ -370,8 +373,10 @@ class _Training:
 def _density_batches(
     images: TrainingImages, config: Config, model: Model
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield the training batches, with basic augmentation, on which DDU's density is fitted."""
-    batches = images.batches(config, "basic", model.fit_side(config.train.crop))
+    """Yield the training batches, with at most basic augmentation, for DDU's density."""
+    unmixed = config.model_copy(update={"train": config.train.model_copy(update={"cutmix": 0})})
+    policy = "basic" if config.train.has_basic_augmentation else NO_AUGMENTATION
+    batches = images.batches(unmixed, policy, view_side(model, config.train))
     views = min(max(len(images), _MIN_DENSITY_VIEWS), _MAX_DENSITY_VIEWS)
     for step in track("Fitting the density", range(math.ceil(views / config.train.batch_size))):
         pixels, targets = batches[step]

@@ -59,7 +59,7 @@ def test_another_number_of_dropped_cycles_keeps_them_equal(dropped):
 @pytest.mark.parametrize("path", sorted(tiny.ROOT.glob("configs/*former.yaml")))
 def test_the_papers_configs_keep_its_schedule(path):
     cycles = snapshots(resolve(read_config(path)).method, 100)
-    assert [(len(cycle.steps), cycle.rates) for cycle in cycles] == 5 * [(20, (1, 0.01))]
+    assert [(len(cycle.steps), cycle.rates) for cycle in cycles] == 5 * [(20, (1, 0))]
 
 
 @pytest.mark.parametrize("first_cycle", [None, 0.01, 0.6, 0.99])

@@ -24,14 +24,18 @@ def batches(tmp_path_factory):
     return lambda policy: LabelledBatches(images, config, policy, crop=64)
 
 
-@pytest.mark.parametrize("policy", [*POLICIES, "+".join(POLICIES)])
+ALIGNED = [name for name in POLICIES if name != "erasing"]
+"""Erasing hides pixels under their labels on purpose."""
+
+
+@pytest.mark.parametrize("policy", [*ALIGNED, "+".join(ALIGNED)])
 def test_labels_stay_on_their_pixels(batches, policy):
     for step in range(3):
         images, targets = batches(policy)[step]
         labels = targets["classes"]
         assert images.shape == (8, 3, 64, 64) and images.min() >= 0 and images.max() <= 1
         assert (images.argmax(1) == labels)[labels != 255].float().mean() > 0.97
-        assert (labels == 255).any() == ("occlusion" in policy)
+        assert (labels == 255).any() == ("occlusion" in policy or "rotation" in policy)
 
 
 def test_a_batch_depends_on_its_step_and_policy_alone(batches):

@@ -10,7 +10,7 @@ import numpy as np
 from agriuq.classes import Class
 from agriuq.config.parsing import parse_yaml
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import Dataset, Sample, SampleLabels, layout_error
+from agriuq.datasets.base import UNSPLIT, Dataset, Sample, SampleLabels, layout_error
 from agriuq.datasets.formats.coco import read_shapes
 from agriuq.datasets.formats.label_files import expecting, read_json
 from agriuq.datasets.instances import Instances
@@ -33,10 +33,11 @@ _CATEGORIES = {
     17: Class("mixed_red", (204, 121, 167)),
     18: Class("mixed_yellow", (230, 159, 0)),
 }
+_CLASSES = [_BACKGROUND, *_CATEGORIES.values()]
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
-    """List BUP20's samples in the splits that its YAML file gives."""
+    """List BUP20's samples in the splits that its YAML file gives, or all for `data.splits`."""
     root = root / NAME if (root / NAME).is_dir() else root
     labels_file = root / f"{NAME}.json"
     splits_file = root / f"{NAME}.yaml"
@@ -44,6 +45,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
         raise layout_error(root, LAYOUT, "the JSON or the YAML file is missing")
     try:
         samples = _samples(root, labels_file)
+        if config.splits:
+            return Dataset(_CLASSES, {UNSPLIT: list(samples.values())})
         image_sets = parse_yaml(read_text(splits_file), splits_file)["image_sets"]
         # An empty split is written [null].
         splits = {
@@ -54,7 +57,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
         cause = f"{error} is not in them" if isinstance(error, KeyError) else first_line(error)
         raise layout_error(root, LAYOUT, f"the JSON and YAML files do not fit: {cause}") from error
     non_empty = {split: members for split, members in splits.items() if members}
-    return Dataset([_BACKGROUND, *_CATEGORIES.values()], non_empty)
+    return Dataset(_CLASSES, non_empty)
 
 
 def _samples(root: Path, file: Path) -> dict[int, Sample]:
@@ -78,7 +81,7 @@ def _samples(root: Path, file: Path) -> dict[int, Sample]:
         # `path` starts at the authors' own /datasets folder.
         name = image["path"].partition(f"{NAME}/")[2] or image["path"].lstrip("/")
         read = partial(_rasterise, file, shapes[image["id"]], image["height"], image["width"])
-        samples[image["id"]] = Sample(name, root / name, read, file)
+        samples[image["id"]] = Sample(name, root / name, read, file, image_id=image["id"])
     return samples
 
 

@@ -12,16 +12,17 @@ class SpectralBound(Adapter):
 
     The norm comes from one power iteration in each training step. A pretrained layer that starts
     above the bound is held to its own norm, since shrinking it at once would lose what it has
-    learnt.
+    learnt. Without a bound, it is plain spectral normalisation: W/‖W‖₂.
     """
 
     bound: Tensor
     u: Tensor
 
-    def __init__(self, base: Layer, bound: float) -> None:
+    def __init__(self, base: Layer, bound: float | None) -> None:
         super().__init__(base)
         U, s, _ = torch.linalg.svd(base.weight.flatten(1), full_matrices=False)
-        self.register_buffer("bound", s[0].clamp(min=bound))
+        self.only_shrinks = bound is not None
+        self.register_buffer("bound", s.new_ones(()) if bound is None else s[0].clamp(min=bound))
         self.register_buffer("u", U[:, 0].clone())
 
     def adapt(self, W0: Tensor) -> Tensor:
@@ -32,5 +33,5 @@ class SpectralBound(Adapter):
                     # Adding a little of the old u keeps it from becoming 0 where W is all zeros.
                     self.u.copy_(F.normalize(W0 @ (self.u @ W0) + 1e-6 * self.u, dim=0))
             norm = (self.u.clone() @ W0).norm()
-        bounded: Tensor = W0 / (norm / self.bound).clamp(min=1)
+        bounded: Tensor = W0 / (norm / self.bound).clamp(min=1 if self.only_shrinks else 1e-6)
         return bounded

@@ -3,7 +3,6 @@
 import copy
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,7 +13,14 @@ from agriuq.errors import UserError, abbreviate
 from agriuq.methods.adapters.core import Adapter, Layer, OwnWeights
 from agriuq.methods.adapting.ensemble import AdaptedEnsemble, AdaptedNetwork, BareWeight
 from agriuq.methods.members import wrap
-from agriuq.methods.roles import Roles, choose_roles, encoder_roles, find_sites
+from agriuq.methods.roles import (
+    Roles,
+    choose_roles,
+    encoder_roles,
+    find_sites,
+    matching_names,
+    with_further_sites,
+)
 from agriuq.methods.schedules import independent_runs
 from agriuq.methods.table import LayerSite, count_sets, find_method
 
@@ -27,6 +33,11 @@ _BARE_WEIGHT_CLASSES = {
     "Conv1d",
     "Conv3d",
     "Conv1D",
+}
+_ONLY_IN_CONFIGS = {
+    "target_modules": "Give those layers as targets",
+    "full_modules": "Give those layers as head",
+    "eval_mode": "Set the modes in your own loop",
 }
 
 
@@ -102,8 +113,8 @@ class LinearLayers:
             for pattern in patterns:
                 in_role = [layer for layer, site in known.items() if site.role == pattern]
                 chosen += in_role or self._match(pattern, "targets")
-        # Layers with a role have groups from 0 upwards, so the others get negative ones.
-        return {layer: known.get(layer, LayerSite(group=-1 - i)) for i, layer in enumerate(chosen)}
+        sites = with_further_sites(known, chosen)
+        return {layer: sites[layer] for layer in chosen}
 
     def _roles(self, blocks: int | None) -> Roles:
         roles: Roles = {}
@@ -113,16 +124,11 @@ class LinearLayers:
         return roles
 
     def _match(self, pattern: Pattern, option: str) -> list[Layer]:
-        """Return the layers that a pattern matches, or raise `UserError` if there are none.
-
-        A name or a wildcard matches whole parts of a path, and takes all the layers below them.
-        """
+        """Return the layers that a pattern matches, or raise `UserError` if there are none."""
         if isinstance(pattern, re.Pattern):
             names = list(filter(pattern.search, self.by_name))
         else:
-            names = [name for name in self.by_name if fnmatchcase(f".{name}.", f"*.{pattern}.*")]
-            # A full name means that layer alone: "0" is not also "2.0".
-            names = [name for name in names if f"{name}.".startswith(f"{pattern}.")] or names
+            names = matching_names(pattern, self.by_name)
         if not names:
             raise UserError(
                 f"{option}: no linear or convolution layer matches {pattern!r}. "
@@ -232,6 +238,9 @@ def _configure(name: str, members: int, settings: Mapping[str, Any]) -> MethodCo
         raise UserError(f"{name} fits a density to a model's features. Use agriuq train for it.")
     if settings.get("from_scratch") and not method.bayesian:
         raise UserError(f"{name} has no form from scratch. Use singular_bnn or mean_field.")
+    for key, fix in _ONLY_IN_CONFIGS.items():
+        if settings.get(key):
+            raise UserError(f"adapt takes no {key}. {fix}.")
     defaults = method.defaults.get("method", {})
     return validate_method(
         {**defaults, **settings, "name": name, "members": members, **method.fixed}
