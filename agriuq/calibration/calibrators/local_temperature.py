@@ -22,7 +22,7 @@ _LEAVES, _GATES = 5, 4
 _IMAGE_LEAF = 4
 _LOGIT_SCALE = 0.1
 """The factor that brings the logits to the size of the image's bands, so that one rate suits."""
-_STEPS, _BATCH_SIZE, _LEARNING_RATE = 500, 4096, 0.01
+_STEPS, _BATCH_SIZE, _LEARNING_RATE = 500, 4096, 0.03
 
 
 @dataclass(frozen=True, eq=False)
