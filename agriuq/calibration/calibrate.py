@@ -110,6 +110,7 @@ def _calibrate(
         **_fit_review(validation, temperature, targets, run.task),
         images=len(selection.samples),
         deterministic=predictor.settings.deterministic,
+        views=predictor.settings.views,
         tile=predictor.settings.tile,
         overlap=predictor.settings.overlap,
         precision=predictor.settings.precision,

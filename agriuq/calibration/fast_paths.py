@@ -153,6 +153,7 @@ class _Trial:
         else:
             graph = load_graph(run, config.deterministic, way, self.weights)
             backend = CompiledBackend(graph, config.tile)
+        backend.views = config.views
         predictor = Predictor(run, backend, resolve_settings(run, config, backend))
         views = list(self._views(predictor))
         scorer = Scorer(len(run.class_names))

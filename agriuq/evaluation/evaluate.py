@@ -101,12 +101,12 @@ class Evaluation:
         predictor, selection = self.predictor, self.selection
         run, calibration = predictor.run, predictor.calibration
         notes = [*selection.notes, *predictor.notes, *self.calibrator_notes]
-        if len(self.members) < len(run.manifest.members):
+        if len(run.members(predictor.settings.deterministic)) < len(run.manifest.members):
             notes.append("Prediction is deterministic: the random layers are at their means.")
         if not predictor.backend.has_epistemic:
             notes.append("There is one member, and none to disagree with: epistemic is 0.")
         by_class = zip(run.class_names, self.ensemble.by_class, strict=True)
-        members = zip(run.members(predictor.settings.deterministic), self.members, strict=True)
+        members = zip(predictor.members, self.members, strict=True)
         calibrators = {name: _scores(scores, run) for name, scores in self.calibrators.items()}
         return {
             "split": selection.split,
@@ -115,7 +115,7 @@ class Evaluation:
             "disagreement": float(tally_scores(self.tallies.sum(0))["disagreement"]),
             "by_predicted_class": {name: _probabilistic(subset, run) for name, subset in by_class},
             "confusion": self.ensemble.segmentation.matrix,
-            "members": [{"policy": m.policy, **_scores(scores, run)} for m, scores in members],
+            "members": [member.as_dict() | _scores(scores, run) for member, scores in members],
             "uncertainty": self.mean_uncertainty,
             "calibration": calibration.model_dump(exclude={"overrides", "run_folder", "flights"})
             if calibration
