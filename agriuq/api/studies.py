@@ -134,9 +134,9 @@ def ood(
 
     Args:
         run: The folder that `train` wrote.
-        out: The folder for `ood.json` and its report.
-        foreign: A folder of OOD photos. If it holds `images/` and `masks/`, their plants are also
-            pasted into the run's own images, to score OOD pixels.
+        out: The folder for `ood.json` and its report. Results there are kept if still valid.
+        foreign: A folder of OOD photos. If it holds `images/` and `masks/`, GrowliFlower-L or
+            BUTom21, OOD pixels are scored too: in those photos, and pasted into the run's images.
         images: The largest number of images to use of each kind.
         seed: The seed of the pasting.
         split: The images to score: `train`, `val` or `test`, for which `val` may stand in.
@@ -146,7 +146,8 @@ def ood(
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
-        The content of `ood.json`. Its `image`, `pixel` and `held_out` hold each score's metrics.
+        The content of `ood.json`. Its `image`, `foreign_pixel`, `pixel` and `held_out` hold each
+        score's metrics.
 
     Raises:
         UserError: If there is neither `foreign` nor a held-out class, or an image is damaged.

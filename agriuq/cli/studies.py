@@ -8,6 +8,7 @@ from agriuq.cli.options import command, option
 
 _OOD_TITLES = {
     "image": "OOD images",
+    "foreign_pixel": "Plants in the OOD images",
     "pixel": "Pasted OOD plants (synthetic)",
     "held_out": "Held-out class",
 }
@@ -66,6 +67,11 @@ def ood(out: Path, **options: Any) -> None:
         aurocs = [f"{name} {row['auroc']:.3f}" for name, row in results[key].items()]
         if aurocs:
             print(f"{title}, AUROC: {', '.join(aurocs)}")
+    for key, title in {"siou": "sIoU", "ppv": "PPV", "mean_f1": "mean F1"}.items():
+        rows = results["foreign_pixel"].items()
+        values = [f"{name} {row[key]:.3f}" for name, row in rows if row[key] is not None]
+        if values:
+            print(f"{_OOD_TITLES['foreign_pixel']}, {title}: {', '.join(values)}")
     warned = {kind: format_number(share, ".0%") for kind, share in results["warned"].items()}
     if warned:
         print(

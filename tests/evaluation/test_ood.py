@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import agriuq
 from agriuq.config.schema import DataConfig
-from agriuq.evaluation.ood.images import read_ood_images
+from agriuq.evaluation.ood.foreign import read_ood_images
 from agriuq.training.train import train
 from tests import tiny
 

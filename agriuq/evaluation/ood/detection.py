@@ -1,4 +1,4 @@
-"""The metrics of out-of-distribution (OOD) detection: AUROC, AUPR, FPR95 and component F1."""
+"""The metrics of out-of-distribution (OOD) detection, of samples, and of connected components."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ from agriuq.metrics.ranking import auroc
 _DROPPED_BITS = 12
 _SIGN = np.uint32(2**31)
 MIN_IOU, MIN_PIXELS = 0.25, 32
+_MIN_FLAGGED_PIXELS, _MIN_TRUE_PIXELS = 50, 10
+_F1_LEVELS = np.arange(25, 80, 5) / 100
 BinaryMask = NDArray[np.bool_]
 
 
@@ -125,6 +127,68 @@ class ComponentF1:
     def compute(self) -> float | None:
         """Return the F1 score, or None if there was no component at all."""
         return 2 * self.matches / self.regions if self.regions else None
+
+
+@dataclass(frozen=True)
+class SegmentMetrics:
+    """The component metrics of SegmentMeIfYouCan. Each is None without components to average."""
+
+    siou: float | None
+    """The mean adjusted IoU of the true components."""
+    ppv: float | None
+    """The mean precision of the flagged components."""
+    mean_f1: float | None
+    """The F1 score of components, averaged over the levels 0.25, 0.30, …, 0.75."""
+
+
+class SegmentScorer:
+    """The running component metrics of SegmentMeIfYouCan (Chan et al. 2021), over all images.
+
+    A true component's sIoU is its IoU with all flagged components that touch it, less their pixels
+    on other true ones. At a level τ it is found if its sIoU is at least τ, and a flagged component
+    is a false positive if its PPV is below τ. As in that benchmark's obstacle track, flagged
+    components under 50 pixels are dropped, and true ones under 10 pixels are ignored.
+    """
+
+    def __init__(self) -> None:
+        self.sious: list[float] = []
+        self.ppvs: list[float] = []
+
+    def update(self, flagged: BinaryMask, unknown: BinaryMask, counted: BinaryMask) -> None:
+        """Add one image's masks `(height, width)` of flagged, truly OOD and scored pixels."""
+        true_ids = _large_components(unknown & counted, _MIN_TRUE_PIXELS)
+        flagged_ids = _large_components(flagged & counted, _MIN_FLAGGED_PIXELS)
+        kept = ~unknown | (true_ids > 0)
+        true_ids, flagged_ids = true_ids[kept], flagged_ids[kept]
+        true_sizes = np.bincount(true_ids, minlength=1)
+        flagged_sizes = np.bincount(flagged_ids, minlength=1)
+        in_both = (true_ids > 0) & (flagged_ids > 0)
+        overlaps = sparse.csr_array(
+            (np.ones(in_both.sum(), np.int64), (true_ids[in_both], flagged_ids[in_both])),
+            shape=(len(true_sizes), len(flagged_sizes)),
+        )
+        correct = overlaps.sum(0)
+        unions = true_sizes + (overlaps > 0) @ (flagged_sizes - correct)
+        true = np.flatnonzero(true_sizes[1:]) + 1
+        predicted = np.flatnonzero(flagged_sizes[1:]) + 1
+        self.sious += (overlaps.sum(1)[true] / unions[true]).tolist()
+        self.ppvs += (correct[predicted] / flagged_sizes[predicted]).tolist()
+
+    def compute(self) -> SegmentMetrics:
+        """Return the metrics of all components so far."""
+        ppv = float(np.mean(self.ppvs)) if self.ppvs else None
+        if not self.sious:
+            return SegmentMetrics(None, ppv, None)
+        found = np.greater_equal.outer(self.sious, _F1_LEVELS).sum(0)
+        false_positives = np.less.outer(self.ppvs, _F1_LEVELS).sum(0)
+        f1 = 2 * found / (found + len(self.sious) + false_positives)
+        return SegmentMetrics(float(np.mean(self.sious)), ppv, float(f1.mean()))
+
+
+def _large_components(mask: BinaryMask, least: int) -> NDArray[np.integer]:
+    """Return each pixel's component id `(height, width)`, with 0 in those under `least` pixels."""
+    ids = ndimage.label(mask, np.ones((3, 3)))[0]
+    return np.where((np.bincount(ids.ravel()) >= least)[ids], ids, 0)
 
 
 def _components(

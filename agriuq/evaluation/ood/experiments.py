@@ -1,7 +1,7 @@
 """Measuring how well each score detects out-of-distribution (OOD) images and pixels."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Example
 from agriuq.evaluation.ood.detection import (
     ComponentF1,
     DetectionHistogram,
+    SegmentScorer,
     detect,
 )
-from agriuq.evaluation.ood.images import DECOY, OUT_OF_DISTRIBUTION
+from agriuq.evaluation.ood.images import DECOY, OUT_OF_DISTRIBUTION, Scene
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.predictor import Predictor
+from agriuq.metrics.mean_uncertainty import MeanUncertainty
 
 SCORES = ("novelty", "ddu", "epistemic", "variance", "total", "aleatoric", "confidence")
 _EXAMPLES, _THUMBNAIL_SIDE = 3, 480
@@ -41,6 +42,8 @@ class OodExperiment:
     """The metrics, as `ood.json` holds them."""
     histograms: Mapping[str, Histogram]
     examples: Sequence[Thumbnails] = ()
+    means: Sequence[dict[str, float]] = ()
+    """The mean uncertainty of each scene that was predicted, which spares a second pass."""
 
 
 def oriented(bands: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,59 +74,81 @@ def detect_ood_images(
 
 
 def detect_ood_pixels(
-    predictor: Predictor, scenes: Iterable[Example], tuning: Iterable[Example]
+    predictor: Predictor, scenes: Iterable[Scene], tuning: Iterable[Scene]
 ) -> OodExperiment:
-    """Score pixel-level detection on `scenes`.
+    """Score pixel-level detection on `scenes`, with the component F1 and the AUROC against decoys.
 
-    A scene's labels are `IN_DISTRIBUTION`, `OUT_OF_DISTRIBUTION`, `DECOY` or `IGNORE`. The `tuning`
-    scenes set the thresholds at which pixels are flagged for the component F1.
+    The `tuning` scenes set the thresholds at which pixels are flagged for the component F1.
     """
-    tuned = _PixelScorer({})
-    for scene in tuning:
-        tuned.update(predictor, scene)
-    best = {name: histogram.best_threshold() for name, histogram in tuned.everything.items()}
-    pixels = _PixelScorer({name: value for name, value in best.items() if value is not None})
-    for scene in scenes:
-        pixels.update(predictor, scene)
-    detected, histograms = {}, {}
-    for name, histogram in pixels.everything.items():
-        if metrics := histogram.compute():
-            histograms[name] = histogram.histograms()
-            decoys = pixels.decoys[name].compute()
-            detected[name] = vars(metrics) | {
-                "component_f1": pixels.components[name].compute(),
-                "threshold": best.get(name),
-                "decoy_auroc": decoys.auroc if decoys else None,
-            }
-    known = unknown = 0
-    if detected:
-        _, counts = next(iter(histograms.values()))  # Every score saw the same pixels.
-        known, unknown = counts.sum(1).tolist()
-    return OodExperiment("pixels", (known, unknown), detected, histograms, pixels.examples)
+    components: dict[str, ComponentF1] = defaultdict(ComponentF1)
+    pixels = _PixelScorer(predictor, components)
+    pixels.score(scenes, tuning)
+
+    def further_metrics(name: str) -> dict[str, float | None]:
+        decoys = pixels.decoys[name].compute()
+        return {
+            "component_f1": components[name].compute(),
+            "threshold": pixels.thresholds.get(name),
+            "decoy_auroc": decoys.auroc if decoys else None,
+        }
+
+    return pixels.experiment(further_metrics)
+
+
+def detect_foreign_pixels(
+    predictor: Predictor, scenes: Iterable[Scene], tuning: Iterable[Scene]
+) -> OodExperiment:
+    """Score pixel-level detection on foreign photos, with sIoU, PPV and mean F1.
+
+    The `tuning` scenes set the thresholds at which pixels are flagged for those three.
+    """
+    segments: dict[str, SegmentScorer] = defaultdict(SegmentScorer)
+    pixels = _PixelScorer(predictor, segments)
+    pixels.score(scenes, tuning)
+    return pixels.experiment(
+        lambda name: vars(segments[name].compute()) | {"threshold": pixels.thresholds.get(name)}
+    )
 
 
 class _PixelScorer:
     """The running pixel-level detection statistics of every score, and a few example images.
 
     `everything` sets OOD pixels against all other scored pixels, and `decoys` against the decoys
-    alone.
+    alone. `components` gives each score's scorer of the flagged regions.
     """
 
-    def __init__(self, thresholds: Mapping[str, float]) -> None:
-        self.thresholds = thresholds
+    def __init__(
+        self, predictor: Predictor, components: Mapping[str, ComponentF1 | SegmentScorer]
+    ) -> None:
+        self.predictor = predictor
+        self.components = components
+        self.thresholds: dict[str, float] = {}
         self.everything: dict[str, DetectionHistogram] = defaultdict(DetectionHistogram)
         self.decoys: dict[str, DetectionHistogram] = defaultdict(DetectionHistogram)
-        self.components: dict[str, ComponentF1] = defaultdict(ComponentF1)
         self.examples: list[Thumbnails] = []
+        self.means: list[dict[str, float]] = []
 
-    def update(self, predictor: Predictor, scene: Example) -> None:
+    def score(self, scenes: Iterable[Scene], tuning: Iterable[Scene]) -> None:
+        """Take the thresholds of the highest pixel F1 on `tuning`, and add the `scenes`."""
+        tuned = _PixelScorer(self.predictor, {})
+        for scene in tuning:
+            tuned.update(scene)
+        best = {name: histogram.best_threshold() for name, histogram in tuned.everything.items()}
+        self.thresholds = {name: value for name, value in best.items() if value is not None}
+        self.means += tuned.means
+        for scene in scenes:
+            self.update(scene)
+
+    def update(self, scene: Scene) -> None:
         """Predict one scene, and add its pixels to the statistics."""
         source = scene.source
-        ood_mask = scene.labels == OUT_OF_DISTRIBUTION
+        ood_mask = scene.kinds == OUT_OF_DISTRIBUTION
         flagged = {name: np.zeros_like(ood_mask) for name in self.thresholds}
         maps = Thumbnails(source, _THUMBNAIL_SIDE)
-        for strip in predictor.stream(source):
-            kinds = strip.cut(scene.labels)
+        means = MeanUncertainty()
+        for strip in self.predictor.stream(source):
+            means.update(strip.prediction)
+            kinds = strip.cut(scene.kinds)
             is_ood = strip.cut(ood_mask)
             counted = kinds != IGNORE
             pasted = is_ood | (kinds == DECOY)
@@ -135,6 +160,25 @@ class _PixelScorer:
                     flagged[name][strip.window.slices] = values >= self.thresholds[name]
             maps.add(strip.window, image=source.picture(strip.window), kinds=kinds, **scores)
         for name, marks in flagged.items():
-            self.components[name].update(marks, ood_mask, scene.labels != IGNORE)
+            self.components[name].update(marks, ood_mask, scene.kinds != IGNORE)
         if ood_mask.any() and len(self.examples) < _EXAMPLES:
             self.examples.append(maps)
+        if means.pixels:
+            self.means.append(means.compute())
+
+    def experiment(
+        self, further_metrics: Callable[[str], Mapping[str, float | None]]
+    ) -> OodExperiment:
+        """Return the results, with the `further_metrics` of each score by its name."""
+        detected, histograms = {}, {}
+        for name, histogram in self.everything.items():
+            if metrics := histogram.compute():
+                histograms[name] = histogram.histograms()
+                detected[name] = {**vars(metrics), **further_metrics(name)}
+        known = unknown = 0
+        if detected:
+            _, counts = next(iter(histograms.values()))  # Every score saw the same pixels.
+            known, unknown = counts.sum(1).tolist()
+        return OodExperiment(
+            "pixels", (known, unknown), detected, histograms, self.examples, self.means
+        )

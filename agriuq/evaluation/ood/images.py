@@ -1,30 +1,23 @@
-"""The images of an out-of-distribution (OOD) study: foreign photos, and scenes with OOD plants.
+"""The scenes of pixel-level out-of-distribution (OOD) detection: images with OOD plants.
 
-Those plants are pasted, or of a held-out class. A scene's labels are not classes: a pixel is
-in-distribution, OOD, ignored or a decoy.
+Those plants are in foreign photos, pasted from those, or of a held-out class.
 
 A detector could find a paste by its seam instead of by its plant. Four things prevent that: the cut
 stays inside the plant and is feathered, its brightness is matched to the photo's, the seam is not
 scored, and in-distribution plants are pasted in the same way, as decoys.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from agriuq.config.schema import IGNORE, DataConfig
+from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Labels, Sample
-from agriuq.datasets.formats.masks import NO_VALUE, read_mask, require_same_ground
-from agriuq.datasets.formats.pairing import find_pairs
-from agriuq.datasets.messages import join_messages
-from agriuq.errors import UserError
-from agriuq.geo.images import IMAGE_SUFFIXES, list_images
-from agriuq.geo.input_spec import RGB_INPUT, InputSpec
+from agriuq.geo.images import open_image
+from agriuq.geo.source import ImageSource
 from agriuq.seeds import named_generator
 
 IN_DISTRIBUTION, OUT_OF_DISTRIBUTION, DECOY = 0, 1, 2
@@ -35,59 +28,15 @@ _LARGEST_RADIUS = 128
 _MAX_DONOR_DRAWS = 20
 
 
-@dataclass(frozen=True)
-class OodImages:
-    """The images in the folder that `--foreign` names."""
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """An image to predict, with the kind of each pixel `(height, width)`.
 
-    images: list[Path]
-    masked: list[Sample]
-    """The same images as samples with the label 1 on plants. It is empty without masks."""
-
-
-def read_ood_images(root: Path, config: DataConfig, input_spec: InputSpec = RGB_INPUT) -> OodImages:
-    """List the OOD images in a folder of plain photos, or of `images/` beside `masks/`."""
-    if not root.is_dir():
-        raise UserError(f"--foreign: there is no folder {root}. Check the path.")
-    pairs = find_pairs(root)
-    if pairs.problems:
-        raise UserError(join_messages(pairs.problems))
-    if pairs.found:
-        masked = [
-            Sample(
-                pair.image.relative_to(root).as_posix(),
-                pair.image,
-                partial(_read_plant_mask, pair.mask, pair.image, config),
-                pair.mask,
-                input_spec=input_spec,
-            )
-            for pair in pairs.found
-        ]
-        return OodImages([pair.image for pair in pairs.found], masked)
-    photos = list_images(root)
-    if not photos:
-        raise UserError(
-            f"--foreign: {root} holds no images. Give {', '.join(IMAGE_SUFFIXES)} files."
-        )
-    return OodImages(photos, [])
-
-
-def _read_plant_mask(path: Path, image: Path, config: DataConfig) -> Labels:
-    """Read a mask as labels `(height, width)` that are 1 on plants and 0 on the background.
-
-    The background is black or, if the mask has no black, the value 0. Nodata is ignored, unless
-    it is that background, or the white of a black and white mask.
+    A kind is `IN_DISTRIBUTION`, `OUT_OF_DISTRIBUTION`, `DECOY` or `IGNORE`.
     """
-    require_same_ground(path, image)
-    mask = read_mask(path, image, config)
-    if path.suffix.lower() in (".jpg", ".jpeg") or len(mask.values) > IGNORE:
-        raise UserError(f"{path} is blurred by JPEG or smoothing. Export masks as PNG, unsmoothed.")
-    blacks = [colour == (0, 0, 0) for colour in mask.colours]
-    is_background = blacks if any(blacks) else [value == 0 for value in mask.values]
-    labels = np.logical_not(is_background).astype(np.uint8)
-    if mask.nodata and set(mask.values) - {0, 255}:
-        labels[[value == mask.nodata for value in mask.values]] = IGNORE
-    labels[[value == NO_VALUE for value in mask.values]] = IGNORE
-    return labels.take(mask.entries)
+
+    source: ImageSource
+    kinds: Labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +101,7 @@ def _cut(
 
 def pasted_scene(
     host: Sample, foreign: Sequence[Sample], known: Sequence[Sample], seed: int
-) -> Example:
+) -> Scene:
     """Return `host` with OOD plants from `foreign`, and decoys from `known`, pasted into it.
 
     The random choices depend on `seed` and on the host's name.
@@ -163,16 +112,26 @@ def pasted_scene(
     ood_donors = _choose_donors(foreign, random)
     decoy_donors = _choose_donors(others, random)
     pixels, kinds = paste(example, ood_donors, decoy_donors, random)
-    return replace(example, pixels=pixels, labels=kinds)
+    return Scene(replace(example, pixels=pixels).source, kinds)
 
 
-def held_out_scene(sample: Sample) -> Example:
+def foreign_scenes(samples: Iterable[Sample]) -> Iterator[Scene]:
+    """Yield foreign photos as they are, with their plants as OOD and their background as not.
+
+    Each is opened as a photo without a mask would be, and is closed when the next is asked for.
+    """
+    for sample in samples:
+        with open_image(sample.image, input_spec=sample.input_spec) as source:
+            yield Scene(source, sample.load().labels)
+
+
+def held_out_scene(sample: Sample) -> Scene:
     """Return a sample with the pixels of its held-out classes labelled as OOD."""
     assert sample.read_held_out
     example = sample.load()
     kinds = np.where(example.labels == IGNORE, IGNORE, IN_DISTRIBUTION).astype(np.uint8)
     kinds[sample.read_held_out() & example.valid] = OUT_OF_DISTRIBUTION
-    return replace(example, labels=kinds)
+    return Scene(example.source, kinds)
 
 
 def _choose_donors(samples: Sequence[Sample], random: np.random.Generator) -> list[PlantPhoto]:
