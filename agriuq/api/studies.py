@@ -23,6 +23,7 @@ def evaluate(
     out: StrPath | None = None,
     *,
     split: str = "test",
+    calibrators: GivenNames | None = None,
     overrides: GivenOverrides = None,
     precision: str = "auto",
     device: str = "auto",
@@ -35,6 +36,8 @@ def evaluate(
         run: The folder that `train` wrote.
         out: The folder for `metrics.json` and `report.html`. In Python, None writes nothing.
         split: The images to score: `train`, `val` or `test`, for which `val` may stand in.
+        calibrators: The post-hoc calibrators to fit on `val` and compare: `all`, or some of
+            `temperature`, `vector`, `dirichlet` and `local_temperature`.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
         precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
         device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
@@ -53,7 +56,9 @@ def evaluate(
     from agriuq.evaluation.options import EvaluationOptions
     from agriuq.run.saved_run import Run
 
-    options = EvaluationOptions(split, as_overrides(overrides, nodata), precision, device)
+    options = EvaluationOptions(
+        split, as_overrides(overrides, nodata), precision, device, as_list(calibrators)
+    )
     saved = Run.open(Path(run))
     metrics = options.metrics(saved) if out is None else options.score(saved, Path(out)).metrics
     return dict(to_json_types(metrics))
@@ -69,6 +74,7 @@ def robustness(
     images: int | None = None,
     seed: int = 0,
     split: str = "test",
+    calibrators: GivenNames | None = None,
     overrides: GivenOverrides = None,
     precision: str = "auto",
     device: str = "auto",
@@ -85,6 +91,8 @@ def robustness(
         images: The largest number of images to use. The subset is the same every time.
         seed: The seed of the random alterations.
         split: The images to score: `train`, `val` or `test`, for which `val` may stand in.
+        calibrators: The post-hoc calibrators to fit on `val` and compare: `all`, or some of
+            `temperature`, `vector`, `dirichlet` and `local_temperature`.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
         precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
         device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
@@ -110,7 +118,9 @@ def robustness(
 
     given = shifts if isinstance(shifts, Mapping) else as_list(shifts)
     suite = ShiftSuite.from_options(given, images, seed, quick)
-    options = EvaluationOptions(split, as_overrides(overrides), precision, device)
+    options = EvaluationOptions(
+        split, as_overrides(overrides), precision, device, as_list(calibrators)
+    )
     with locked_report(Path(out)):
         results = study_robustness(Run.open(Path(run)), suite, Path(out), options)
     return [row | {"level": row["level"] or None} for row in results.rows]

@@ -6,6 +6,7 @@ from typing import Any
 from agriuq import api
 from agriuq.cli.options import command, option
 
+_NAMES = option(list[str], metavar="A,B")
 _OOD_TITLES = {
     "image": "OOD images",
     "foreign_pixel": "Plants in the OOD images",
@@ -14,7 +15,7 @@ _OOD_TITLES = {
 }
 
 
-@command(api.evaluate)
+@command(api.evaluate, calibrators=_NAMES)
 def evaluate(run: Path, out: Path, **options: Any) -> None:
     """Evaluate a run's accuracy, calibration and uncertainty on labelled images.
 
@@ -22,6 +23,7 @@ def evaluate(run: Path, out: Path, **options: Any) -> None:
     """
     scores = api.evaluate(run, out, **options)
 
+    from agriuq.evaluation.page import print_calibrators
     from agriuq.reporting.html import format_number
     from agriuq.run.saved_run import Run
 
@@ -34,10 +36,11 @@ def evaluate(run: Path, out: Path, **options: Any) -> None:
             f"ECE {scores['ece']:.4f}"
         )
     print(f"{scores['split']}, {scores['images']} images: {summary}.")
+    print_calibrators(scores)
     print(f"The report is {out / 'report.html'}")
 
 
-@command(api.robustness, shifts=option(list[str], metavar="A,B"))
+@command(api.robustness, shifts=_NAMES, calibrators=_NAMES)
 def robustness(out: Path, **options: Any) -> None:
     """Evaluate a run under distribution shift, such as other light, blur and noise.
 

@@ -140,7 +140,7 @@ def test_a_finished_study_is_reused_until_something_changes(run, foreign, tmp_pa
 
     assert is_reused()
     assert not is_reused(seed=1) and not is_reused(images=2) and not is_reused(split="val")
-    assert not is_reused(overrides={"predict.overlap": 0.4})
+    assert not is_reused(overrides={"predict.overlap": 2})
     assert not is_reused(foreign=foreign / "images")
     (out / "report.html").rename(out / "away")
     assert not is_reused()

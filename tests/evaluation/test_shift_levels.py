@@ -163,3 +163,12 @@ def test_findings_give_many_levels_as_ranges():
         task="segmentation", cells="", seed=0, side=None, rows=rows, levels={"noise": [*range(20)]}
     )
     assert results.findings()[2].startswith("It breaks under noise (L2, L8 to L20).")
+
+
+def test_calibrators_are_scored_under_shift_as_by_evaluate(run, tmp_path):
+    options = "--calibrators", "temperature"
+    tiny.cli("robustness", run, "--out", tmp_path / "a", "--shifts", "darker=0.1", *options)
+    assert "temperature" in tiny.cli("evaluate", run, "--out", tmp_path / "b", *options).out
+    clean, dark = RobustnessResults.read(tmp_path / "a").rows
+    expected = tiny.read_json(tmp_path / "b/metrics.json")["calibrators"]["temperature"]["nll"]
+    assert clean["temperature_nll"] == pytest.approx(expected) != dark["temperature_nll"]

@@ -18,6 +18,7 @@ MAX_RELATIVE_LOSS = 0.1
 """The share of its clean score that a run may lose before it counts as broken."""
 RobustnessRow = dict[str, Any]
 _SCORES = ("accuracy", "macro_f1", "nll", "brier", "error_auroc", "aurc")
+_CALIBRATOR_SCORES = ("miou", "accuracy", "ece", "nll")
 
 
 def as_row(
@@ -32,6 +33,8 @@ def as_row(
         row["foreground_ece"] = metrics["foreground"]["ece"]
     row |= {name: metrics[name] for name in _SCORES} | metrics["uncertainty"]
     row |= {f"iou_{name}": value for name, value in metrics.get("iou", {}).items()}
+    for name, scores in metrics.get("calibrators", {}).items():
+        row |= {f"{name}_{key}": scores[key] for key in _CALIBRATOR_SCORES if key in scores}
     return row | {"images": metrics["images"], "level": level}
 
 

@@ -11,7 +11,7 @@ from agriuq.evaluation.options import EvaluationOptions
 from agriuq.evaluation.robustness.findings import ROBUSTNESS, RobustnessResults, as_row, cell_folder
 from agriuq.evaluation.robustness.page import EXAMPLE, save_example, write_report
 from agriuq.evaluation.robustness.suite import ShiftSuite
-from agriuq.evaluation.saved import Provenance, SavedEvaluation
+from agriuq.evaluation.saved import SavedEvaluation
 from agriuq.files import write_csv, write_json
 from agriuq.progress import progress, say
 from agriuq.run.saved_run import Run
@@ -28,7 +28,7 @@ def study_robustness(
     """
     run, config, selection = options.choose(run)
     selection = suite.choose(selection)
-    provenance = Provenance.of(run, config, options.precision, selection)
+    provenance = options.provenance(run, config, selection)
     levels = suite.changeable_levels or None
     inputs = digest(scores=provenance.digest, seed=suite.seed, side=suite.side, levels=levels)
     cells = f"cells/{inputs[:12]}"
@@ -43,13 +43,14 @@ def study_robustness(
     waiting = [cell for cell in folders if cell not in done]
     if waiting:
         predictor = options.predictor(run, config)
+        calibrators = options.fit_calibrators(predictor, config, selection)
         count = len(selection.samples)
         (out / cells).mkdir(parents=True, exist_ok=True)
         with progress("Shifting", count * len(folders), count * len(done)) as advance:
             for shift, severity in waiting:
                 load = partial(suite.load, shift=shift, severity=severity)
                 step = partial(advance, note=f"{shift} {severity}")
-                evaluation = evaluate(predictor, selection, load, step)
+                evaluation = evaluate(predictor, selection, load, step, calibrators)
                 save_example(folders[shift, severity], evaluation.first, run.manifest.classes)
                 scored = SavedEvaluation(provenance, evaluation.metrics, evaluation.tallies)
                 scored.write(folders[shift, severity])
