@@ -21,6 +21,7 @@ nav:
       - From an orthomosaic: tutorials/orthomosaic.md
       - From labelled photos: tutorials/labelled-photos.md
       - tutorials/python.md
+      - tutorials/own-network.md
       - Your own modules: tutorials/own-modules.md
   - Topics:
       - topics/install.md

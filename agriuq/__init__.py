@@ -8,6 +8,14 @@ from agriuq.errors import UserError
 if TYPE_CHECKING:
     from agriuq.api.comparisons import compare, sweep
     from agriuq.api.field import layout, plots, scout, spray
+    from agriuq.api.plugins import (
+        register_dataset,
+        register_loss,
+        register_method,
+        register_model,
+        register_policy,
+        register_shift,
+    )
     from agriuq.api.runs import calibrate, distill, predict, train
     from agriuq.api.studies import evaluate, ood, robustness
     from agriuq.inference.loading import load
@@ -31,6 +39,12 @@ __all__ = [
     "ood",
     "plots",
     "predict",
+    "register_dataset",
+    "register_loss",
+    "register_method",
+    "register_model",
+    "register_policy",
+    "register_shift",
     "robustness",
     "scout",
     "spray",
@@ -44,6 +58,7 @@ _MODULES = {
     "ProgressEvent": "agriuq.progress",
     "adapt": "agriuq.methods.adapting.adapt",
     "load": "agriuq.inference.loading",
+    **{name: "agriuq.api.plugins" for name in __all__ if name.startswith("register_")},
 }
 
 

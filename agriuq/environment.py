@@ -6,6 +6,9 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 """Two parameters of glibc's `mallopt`."""
@@ -60,3 +63,9 @@ def quiet_logging() -> Iterator[None]:
         yield
     finally:
         logging.disable(before)
+
+
+def cache_folder() -> Path:
+    """Return the user's folder for files that can be made again, or that of `AGRIUQ_CACHE`."""
+    chosen = os.environ.get("AGRIUQ_CACHE")
+    return Path(chosen or platformdirs.user_cache_dir("agriuq", appauthor=False))

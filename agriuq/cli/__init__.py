@@ -16,7 +16,8 @@ import agriuq
 from agriuq.cli import comparisons, data, demo, field, info, runs, studies
 from agriuq.environment import avoid_page_faults, sleeping_threads
 from agriuq.errors import UserError, explaining_os_errors
-from agriuq.progress import saying_warnings
+from agriuq.progress import saying_warnings, warn
+from agriuq.registry import load_plugins
 
 _GROUPS: dict[str, list[Callable[..., None]]] = {
     "Start here": [demo.demo, data.label, data.init, data.check, data.windows],
@@ -77,15 +78,20 @@ def _agriuq(
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line on `arguments`, or on `sys.argv`.
 
-    A `UserError` is printed without a traceback, and gives the exit code 2.
+    A `UserError` is printed without a traceback, and gives the exit code 2. Installed plugins are
+    loaded first, unless the arguments only ask for help or the version.
     """
-    command = next(iter(sys.argv[1:] if arguments is None else arguments), None)
+    words = sys.argv[1:] if arguments is None else arguments
+    command = next(iter(words), None)
+    only_asks = "--help" in words or (len(words) < 2 and command != "demo")
     avoid_page_faults(trains=command in ("train", "distill", "sweep"))
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A class name that the console's encoding lacks must not fail a finished command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with saying_warnings(), explaining_os_errors(), sleeping_threads():
+            for problem in [] if only_asks else load_plugins():
+                warn(problem)
             app(arguments, prog_name="agriuq")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -6,15 +6,33 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import typer
+
 from agriuq.cli.options import command, option
+from agriuq.registry import PLUGINS
 
 if TYPE_CHECKING:
     from agriuq.run.manifest import Member
     from agriuq.run.saved_run import Run
 
 
-@command(as_json=option(bool, "--json", help="Whether to print the run's whole manifest as JSON."))
-def info(run: Path, as_json: bool = False) -> None:
+def _print_plugins(requested: bool) -> None:
+    if requested:
+        print("\n".join(map(str, PLUGINS.values())) or "No plugin is installed.")
+        raise typer.Exit
+
+
+@command(
+    as_json=option(bool, "--json", help="Whether to print the run's whole manifest as JSON."),
+    plugins=option(
+        bool,
+        "--plugins",
+        callback=_print_plugins,
+        is_eager=True,
+        help="Whether to list what the installed plugins register, in place of a run.",
+    ),
+)
+def info(run: Path, as_json: bool = False, plugins: bool = False) -> None:
     """Show a run's method, model, classes, bands, calibration and members, and verify its files."""
     from rich.console import Console
     from rich.table import Table
@@ -63,6 +81,13 @@ def _run_rows(saved: "Run") -> dict[str, str]:
         rows["resolution"] += f"; working scale {scale:.3g}"
     if (saved.path / BACKBONE).is_dir():
         rows["model"] += ", bundled"
+    if any(plugin.kind == "family" for plugin in manifest.plugins):
+        rows["model"] = f"{config.model.family}, with all its weights in the run"
+    if manifest.plugins:
+        rows["plugins"] = "\n".join(
+            str(plugin) + ("" if (plugin.kind, plugin.name) in PLUGINS else "; not installed here")
+            for plugin in manifest.plugins
+        )
     if teacher := manifest.teacher:
         rows["method"] = f"a student of {teacher.members} members of {teacher.method}"
     if parent := manifest.parent:

@@ -274,6 +274,8 @@ class Dataset:
     """The side, in pixels, of the blocks that an orthomosaic was cut into."""
     strokes: int | None = None
     """The number of strokes in weak labels, which is 0 in a draft alone. Otherwise it is None."""
+    bands: Sequence[int] | None = None
+    """The bands to learn from where `data.bands` is not set, if the format knows them."""
 
     @classmethod
     def of(

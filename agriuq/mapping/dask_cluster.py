@@ -21,6 +21,7 @@ from agriuq.mapping.blocks import BlockStore
 from agriuq.mapping.mapper import Mapper
 from agriuq.mapping.staging import JOB
 from agriuq.progress import say
+from agriuq.registry import load_plugins
 
 SECONDS_TO_CONNECT = 10
 _JOBS_PER_THREAD, _MAX_STRIPS = 3, 20
@@ -35,13 +36,16 @@ class _PredictorSpec:
     options: LoadOptions
     signature: str
     version: str
+    has_plugins: bool
 
     @classmethod
     def of(cls, predictor: Predictor, options: LoadOptions) -> "_PredictorSpec":
         """Describe a predictor that was loaded with those options, by absolute paths."""
         if options.weights and Path(options.weights).exists():
             options = replace(options, weights=str(Path(options.weights).absolute()))
-        return cls(predictor.run.path.absolute(), options, predictor.signature, agriuq.__version__)
+        run, version = predictor.run, agriuq.__version__
+        has_plugins = bool(run.manifest.plugins)
+        return cls(run.path.absolute(), options, predictor.signature, version, has_plugins)
 
 
 @dataclass(frozen=True)
@@ -146,10 +150,16 @@ def _do_block(
 @lru_cache(1)
 def _load(model: _PredictorSpec) -> Predictor:
     """Load the predictor once in each worker process, and check that it equals the client's."""
+    problems = load_plugins() if model.has_plugins else []
     try:
         predictor = model.options.load(model.run)
     except UserError as error:
-        raise ClusterError(f"On a worker: {error}") from error
+        if model.has_plugins:
+            problems.append(
+                "A worker loads the plugins that are installed for it, and imports any other "
+                "module with: dask worker --preload MODULE"
+            )
+        raise ClusterError("\n".join([f"On a worker: {error}", *problems])) from error
     if (predictor.signature, agriuq.__version__) != (model.signature, model.version):
         raise ClusterError(
             f"A worker has another agriuq, or another run in {model.run}. Make them the same."

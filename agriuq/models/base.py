@@ -17,6 +17,8 @@ PARTS = ("encoder", "decoder", "head", "mixer")
 """The submodules of a model, whose names start the keys of its layers."""
 STATISTICS = ("running_mean", "running_var")
 """The names of BatchNorm's running statistics."""
+KEPT_BUFFERS = "agriuq_kept_buffers"
+"""The attribute in which a layer of a user's network names its buffers that a run must save."""
 _KINDS = {nn.Linear: "linear", nn.Conv2d: "conv", nn.BatchNorm2d: "norm", nn.LayerNorm: "norm"}
 
 
@@ -62,6 +64,8 @@ class Model(nn.Module):
 
     Uncertainty is raised near a tile's edge, and blending must fade that rim out.
     """
+    rewritable = True
+    """Whether its code is known, so that inference may fold its layers and change their layout."""
 
     def __init__(
         self,
@@ -155,6 +159,14 @@ class Model(nn.Module):
     def decoder_targets(self) -> list[nn.Module]:
         """Return the layers that the role `decoder` means in a pretrained decoder."""
         return [m for m in self.decoder.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
+
+    def is_new(self, key: str) -> bool:
+        """Tell whether a tensor is of a new layer, and so trains at `train.head_lr`."""
+        return key.partition(".")[0] not in ("encoder", *self.pretrained)
+
+    def kept_frozen(self, tunes_pretrained: bool) -> list[Tensor]:
+        """Return the parameters that a method must not train, besides those that it freezes."""
+        return []
 
     def fold(self) -> None:
         """Replace layers by cheaper equivalents, in place. This default changes nothing.
@@ -265,16 +277,21 @@ class Model(nn.Module):
         for part in PARTS:
             for path, module in self.get_submodule(part).named_modules(prefix=part):
                 if own_tensors(module):
-                    kinds = (kind for cls, kind in _KINDS.items() if isinstance(module, cls))
-                    stem = f"{part}.{next(kinds, 'other')}"
+                    stem = f"{part}.{layer_kind(module)}"
                     paths[f"{stem}{counts[stem]}"] = path
                     counts[stem] += 1
         return paths
 
 
+def layer_kind(layer: nn.Module) -> str:
+    """Return the word for a layer in its key: `linear`, `conv`, `norm` or `other`."""
+    return next((kind for cls, kind in _KINDS.items() if isinstance(layer, cls)), "other")
+
+
 def own_tensors(layer: nn.Module) -> dict[str, Tensor]:
     """Return a layer's parameters and BatchNorm statistics, without those of its children."""
-    statistics = {n: b for n, b in layer.named_buffers(recurse=False) if n in STATISTICS}
+    kept = vars(layer).get(KEPT_BUFFERS, STATISTICS)
+    statistics = {n: b for n, b in layer.named_buffers(recurse=False) if n in kept}
     return dict(layer.named_parameters(recurse=False)) | statistics
 
 

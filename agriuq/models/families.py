@@ -44,12 +44,15 @@ def build_model(
     family = find_family(config.family, task, heads)
     others = [HEADS.choose(name, "heads") for name in heads]
     channels = classes + sum(head.channels for head in others)
-    with _quiet_libraries():
-        model = family.build(config, channels)
-    if task == "classification":
-        model = Classifier(model, channels)
-    if bands != 3:
-        model.take_bands(bands)
+    if family.is_plain:
+        model = family.build(config, channels, task, bands)
+    else:
+        with _quiet_libraries():
+            model = family.build(config, channels)
+        if task == "classification":
+            model = Classifier(model, channels)
+        if bands != 3:
+            model.take_bands(bands)
     model.set_heads(classes, others)
     return model
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -24,9 +25,9 @@ def _lazy(function: str) -> Callable[..., Any]:
 class Family:
     """One model family: how it is built, what it can do, and its default settings."""
 
-    build: Callable[[ModelConfig, int], "Model"]
+    build: Callable[..., "Model"]
     """The function from a config and the number of output channels to a model."""
-    weights: str
+    weights: str | None
     """The default checkpoint."""
     lr: float
     """The peak learning rate for LoRA factors. Other adapters take a multiple of it."""
@@ -44,6 +45,8 @@ class Family:
     """Whether it can segment with heads besides the classes."""
     same_without_weights: bool = False
     """Whether its model with random weights is that of its default checkpoint."""
+    is_plain: bool = False
+    """Whether it is a user's whole network, whose `build` also takes the task and the bands."""
 
     def defaults(self, task: Task) -> RawConfig:
         """Return the family's config defaults for a task, which the user's config overrides."""
@@ -130,6 +133,21 @@ _BUILT_IN = {
     ),
 }
 FAMILIES = Registry("family", _BUILT_IN)
+
+
+def plain_family(build: Callable[..., Any], side: int | None) -> Family:
+    """Return the row for a user's network, from the arguments of `agriuq.register_model`."""
+    return Family(
+        partial(_lazy("plain:build_plain"), build, side),
+        weights=None,
+        lr=4e-3,
+        full_lr=2e-3,
+        is_plain=True,
+        segmentation={
+            "method": {"first_cycle": 0.6},
+            "train": {"steps": 1000, "batch_size": 8, "crop": 160, "head_lr": 6e-3},
+        },
+    )
 
 
 def family_names(suits: Callable[[Family], object]) -> str:

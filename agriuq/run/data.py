@@ -15,6 +15,7 @@ from agriuq.datasets.selection import select, select_windows
 from agriuq.datasets.splits import SplitSelection, group_of, photo_group, split_seed
 from agriuq.errors import UserError
 from agriuq.progress import track
+from agriuq.run.plugins import naming_missing_plugins
 from agriuq.run.saved_run import Run
 
 _SETTABLE = ("data", "predict", "model.weights")
@@ -171,6 +172,7 @@ def open_data(run: Run, config: Config) -> Dataset:
     data = with_saved_block(config, run).data
     if data.task != config.task:
         raise UserError(f"data.format: {data.format} holds no labels for {config.task}. Change it.")
-    dataset = open_dataset(with_run_classes(data, run)).read_as(run.manifest.input_spec)
+    with naming_missing_plugins(run):
+        dataset = open_dataset(with_run_classes(data, run)).read_as(run.manifest.input_spec)
     require_run_classes(dataset, run)
     return dataset

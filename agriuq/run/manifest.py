@@ -14,6 +14,7 @@ from agriuq.errors import UserError, first_line
 from agriuq.files import write_json
 from agriuq.geo.input_spec import RGB_INPUT, BandSpec, InputSpec
 from agriuq.geo.white_balance import WhiteBalance
+from agriuq.registry import Plugin
 from agriuq.run.migration import FORMAT_VERSION, migrate_manifest
 
 
@@ -198,6 +199,10 @@ class Manifest(BaseModel, frozen=True):
     """The reason for each config key that was derived from the data."""
     user_keys: list[str] | None = None
     """The dotted config keys that the user set, unless they are `NOT_MEASURED`."""
+    plugins: list[Plugin] = []
+    """The users' own entries that it was trained with. A run never imports them."""
+    probe: list[float] | None = None
+    """With a plugin's network or method, some outputs by which a change in its code is noticed."""
     trained_parameters: int
     total_parameters: int
     training_seconds: float = 0

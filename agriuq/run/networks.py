@@ -19,7 +19,10 @@ from agriuq.models.base import Model
 from agriuq.models.families import build_model, copy_checkpoint
 from agriuq.models.novelty import Density, Novelty, unpack_densities
 from agriuq.run.manifest import Member, NoveltyFit, Weights
-from agriuq.run.saved_run import BACKBONE, MANIFEST, Run
+from agriuq.run.plugins import naming_missing_plugins
+from agriuq.run.saved_run import BACKBONE, MANIFEST, SHARED, Run
+
+_PROBE_SIDE, _PROBE_VALUES, _PROBE_TOLERANCE = 64, 32, 1e-2
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
@@ -64,7 +67,8 @@ def load_backbone(run: Run, weights: str | None = None) -> Model:
     weights = weights or run.backbone_weights
     model = config.model.model_copy(update={"weights": weights})
     classes, bands = len(manifest.classes), len(manifest.bands)
-    backbone = build_model(model, classes, config.task, bands, manifest.heads)
+    with naming_missing_plugins(run):
+        backbone = build_model(model, classes, config.task, bands, manifest.heads)
     if fingerprint(backbone) != manifest.backbone.fingerprint:
         raise UserError(
             f"{weights} holds other weights than {run.path} was trained on. "
@@ -115,16 +119,66 @@ def _load(
             raise KeyError(abbreviate(missing, 3))
         if shared:
             backbone = restore(backbone, method, shared)
-        models = {file: restore(backbone, method, tensors) for file, tensors in files.items()}
+        with naming_missing_plugins(run):
+            models = {file: restore(backbone, method, tensors) for file, tensors in files.items()}
+        if run.manifest.probe:
+            _require_probe(run, select(models[members[0].file], members[0].place))
         return [
             select(models[m.file], m.place, seed, merge)
             for m, seed in zip(members, seeds, strict=True)
         ]
     except (KeyError, AttributeError, IndexError) as error:
+        if _predicting_plugins(run):
+            raise _changed_plugin(run, f"its tensors do not fit: {error}") from error
         raise UserError(
             f"{run.path} does not fit the model that its config builds ({error}). Undo any "
             f"edit to {MANIFEST}, or install the library versions that it lists."
         ) from error
+
+
+def with_probe(run: Run) -> Run:
+    """Return the run with a `probe` in its manifest, if a plugin's code shapes its predictions."""
+    if not _predicting_plugins(run):
+        return run
+    (member,) = _load(run, run.manifest.members[:1], [None], None, merge=True)
+    return run.updated(probe=_probe(member).tolist())
+
+
+def require_same_frozen(earlier: Run, shared: Mapping[str, Tensor]) -> None:
+    """Raise `UserError` if a plugin's frozen tensors are not those that a training began with."""
+    path = earlier.path / SHARED
+    if _predicting_plugins(earlier) and path.is_file():
+        saved = load(path.read_bytes())
+        if saved.keys() != shared.keys() or not all(saved[k].equal(shared[k]) for k in saved):
+            raise _changed_plugin(earlier, "its frozen weights are others")
+
+
+def _predicting_plugins(run: Run) -> list[str]:
+    """Return the run's plugins whose code is a part of its networks, in words."""
+    return [f"{p.kind} {p.name}" for p in run.manifest.plugins if p.kind in ("family", "method")]
+
+
+@torch.no_grad()
+def _probe(member: Model) -> Tensor:
+    """Return some of a member's log-probabilities for a fixed image of waves."""
+    side = member.fit_side(_PROBE_SIDE)
+    waves = torch.arange(member.bands * side**2, dtype=torch.float64).pow(1.1).div(9).sin()
+    log_p: Tensor = member((waves / 2 + 0.5).float().view(1, -1, side, side)).flatten()
+    return log_p[torch.linspace(0, len(log_p) - 1, _PROBE_VALUES).long()]
+
+
+def _require_probe(run: Run, member: Model) -> None:
+    """Raise `UserError` unless the first member, at its mean, computes what it did at training."""
+    saved = torch.tensor(run.manifest.probe)
+    if not torch.allclose(_probe(member), saved, _PROBE_TOLERANCE, _PROBE_TOLERANCE):
+        raise _changed_plugin(run, "the same weights give other outputs")
+
+
+def _changed_plugin(run: Run, sign: str) -> UserError:
+    return UserError(
+        f"The {' or the '.join(_predicting_plugins(run))} has changed since {run.path} was trained "
+        f"({sign}). Register it as it was, or train into another folder."
+    )
 
 
 def load_density(run: Run, device: torch.device) -> Density | None:

@@ -19,6 +19,7 @@ from agriuq.methods.defaults import resolve
 from agriuq.run.data import read_index, reconfigure, with_run_classes, with_saved_block
 from agriuq.run.manifest import Parent
 from agriuq.run.networks import read_tensors
+from agriuq.run.plugins import naming_missing_plugins
 from agriuq.run.saved_run import BACKBONE, Run
 
 _STEPS_SHARE = 1 / 4
@@ -47,7 +48,8 @@ def continued_config(settings: Mapping[str, Any], source: object, parent: Run) -
     if not (method.first_cycle and method.dropped_cycles == 1):
         # No warm-up is needed. A long first cycle stays, so that every member learns what is new.
         inherited["method"]["dropped_cycles"] = 0
-    config = with_saved_block(resolve(overlay(inherited, given), source), parent)
+    with naming_missing_plugins(parent):
+        config = with_saved_block(resolve(overlay(inherited, given), source), parent)
     then = flatten(inherited)
     for key, value in flatten(config.model_dump(mode="json")).items():
         if is_within(key, _KEPT) and not is_within(key, _FREE) and value != then.get(key):

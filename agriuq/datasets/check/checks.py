@@ -90,7 +90,7 @@ def divide_dataset(
         splits = dict(dataset.splits)
     train = splits.get("train") or splits.get(UNSPLIT, [])
     if not input_spec:
-        input_spec = measure_bands(train, data.bands, data.band_names)
+        input_spec = measure_bands(train, data.bands or dataset.bands, data.band_names)
         errors += _false_colour(train, input_spec)
         if strokes := find_stroke_masks(read_as(train, input_spec), data):
             errors.append(strokes.problem(dataset.classes))

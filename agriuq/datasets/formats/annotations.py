@@ -57,6 +57,8 @@ class ImageAnnotation:
     """Each shape's number in the instance mask. Without them, each is a plant of its own."""
     clicks: list[tuple[Points, str]] = field(default_factory=list)
     """The points that mark plants, with their class name. They are in no mask."""
+    image_id: int | None = None
+    """The image's number in a COCO file."""
 
     @property
     def is_empty(self) -> bool:
@@ -171,6 +173,7 @@ def build_dataset(
             read=partial(_rasterise, annotation, mapping, config),
             label_file=annotation.file,
             kind=annotation.kind,
+            image_id=annotation.image_id,
         )
         placed.append((annotation.split, sample))
     counts = Counter((split, sample.image) for split, sample in placed)

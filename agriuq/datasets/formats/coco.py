@@ -142,8 +142,9 @@ def _read_annotations(
         by_id[str(entry["id"])] = None
         if image := finder.find(entry["file_name"], file, split):
             size = int(entry.get("height") or 0), int(entry.get("width") or 0)
+            number = int(entry["id"]) if str(entry["id"]).isdecimal() else None
             by_id[str(entry["id"])] = ImageAnnotation(
-                image, file, split, size if all(size) else None
+                image, file, split, size if all(size) else None, image_id=number
             )
         else:
             missing.append(entry["file_name"])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import Dataset
@@ -31,6 +32,17 @@ class LabelFormat:
 def _reader(module: str) -> Reader:
     """Return the function `read` of a module in this folder, which is imported on first use."""
     return lambda root, config: import_module(f"{__package__}.{module}").read(root, config)
+
+
+def dataset_format(build: Callable[[Path, str], Any]) -> LabelFormat:
+    """Return the row for a user's torch `Dataset`, from the function of `register_dataset`."""
+
+    def read(root: Path, config: DataConfig) -> Dataset:
+        from agriuq.datasets.formats import torch_dataset
+
+        return torch_dataset.read(build, root, config)
+
+    return LabelFormat(read, ("unlabelled",), has_masks=True)
 
 
 _PHOTOS = "group", "unlabelled"
