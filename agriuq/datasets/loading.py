@@ -14,7 +14,7 @@ from agriuq.datasets.formats.table import FORMATS, LabelFormat
 from agriuq.datasets.instances import Instances
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.sparse_labels import without_blank_masks
-from agriuq.datasets.splits import regroup
+from agriuq.datasets.splits import assign_splits, regroup
 from agriuq.datasets.weak import reading as weak
 from agriuq.datasets.weak.blocks import find_images
 from agriuq.datasets.weak.windows import list_windows, outside_windows, read_windows, skipped_notes
@@ -54,6 +54,8 @@ def scan_dataset(config: DataConfig) -> Dataset:
     if config.unlabelled == "skip" and label_format.has_masks:
         dataset = without_blank_masks(dataset)
     dataset = dataset.with_fields(nodata=config.nodata, ground_resolution=config.ground_resolution)
+    if config.splits:
+        dataset = assign_splits(dataset, config.splits)
     if config.group:
         dataset = regroup(dataset, config.group)
     if config.held_out:

@@ -58,7 +58,7 @@ class Model(nn.Module):
     heads: list[Head]
     """The class head and any others, in the order of their channels. `build_model` sets them."""
     largest_side: int | None = None
-    """The input size of a network that takes only one size. Crops and tiles stay within it."""
+    """The input size that a network is fixed to, or pretrained at. Crops and tiles stay in it."""
     overlap = 128
     """The default overlap of large sliding-window tiles, in pixels.
 

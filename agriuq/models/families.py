@@ -26,8 +26,9 @@ def classifier_family(weights: str) -> str:
         model_type = PretrainedCheckpoint.open(weights).config.model_type
     if model_type in VIT_TYPES:
         return "vit"
-    families = {"timm_wrapper": "timm", "segformer": "segformer", "mask2former": "mask2former"}
-    return families.get(model_type, "hf")
+    if model_type in ("segformer", "mask2former", "eomt"):
+        return str(model_type)
+    return "timm" if model_type == "timm_wrapper" else "hf"
 
 
 def build_model(

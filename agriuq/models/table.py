@@ -94,6 +94,14 @@ _BUILT_IN = {
         has_heads=False,  # Its last layer classifies queries, and not pixels.
         segmentation={"train": {"steps": 1000, "crop": 256, "head_lr": 1e-3}},
     ),
+    "eomt": Family(
+        _lazy("eomt:build"),
+        "tue-mps/ade20k_semantic_eomt_large_512",
+        lr=2e-4,
+        full_lr=1e-5,
+        has_heads=False,  # Its last layer classifies queries, and not pixels.
+        segmentation={"train": {"steps": 1000, "crop": 512, "batch_size": 2, "head_lr": 1e-3}},
+    ),
     "smp": Family(
         _lazy("smp:build"),
         "tu-resnet18",

@@ -16,6 +16,7 @@ from agriuq.inference.optimize import swap_attention
 from agriuq.methods.adapters.core import Noise, OwnWeights, adapters_in
 from agriuq.methods.members import prepare
 from agriuq.methods.objective import data_loss, draw, mean_prediction
+from agriuq.methods.roles import full_modules
 from agriuq.methods.table import METHODS, find_method
 from agriuq.models.base import Model
 from agriuq.models.families import build_model
@@ -116,6 +117,7 @@ def _try_method(model: Model, config: MethodConfig, example: Tensor) -> str | No
     """Apply a method to a model, try a step on a copy, and return what stands in its way."""
     method = find_method(config.name)
     frozen = {*model.kept_frozen(method.trains_all or config.from_scratch)}
+    frozen -= {p for module in full_modules(model, config) for p in module.parameters()}
     try:
         prepare(model, config, example)
         for parameter in frozen:

@@ -7,7 +7,7 @@ from PIL import Image
 
 from agriuq import UserError
 from agriuq.config.schema import DataConfig
-from agriuq.evaluation.ood.images import read_ood_images
+from agriuq.evaluation.ood.foreign import read_ood_images
 from tests import tiny
 from tests.datasets.layouts import palette_image
 from tests.datasets.test_ambiguous_labels import IMAGE, LABELS, init, labels_of
