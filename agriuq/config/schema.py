@@ -287,7 +287,8 @@ class ModelConfig(Section):
     """The `model` section: the model family, its architecture and its pretrained weights."""
 
     family: Name = "vit"
-    """`vit`, `lite`, `segformer`, `mask2former` or `smp`; in classification also `hf` or `timm`."""
+    """`vit`, `lite`, `segformer`, `mask2former`, `eomt` or `smp`; in classification also `hf` or
+    `timm`."""
     weights: str | None = None
     """A name on the hub, a folder, an encoder of `smp`, or null for random weights."""
     architecture: Name | None = None
@@ -408,7 +409,8 @@ class TrainConfig(Section):
     loss: Name = "cross_entropy"
     """The loss on the classes: `cross_entropy`, `dice`, or one from `agriuq.register_loss`."""
     dice: float = Field(default=0.0, ge=0)
-    """The weight of a Dice loss beside cross-entropy. Classifiers and Mask2Former ignore it."""
+    """The weight of a Dice loss beside cross-entropy. Classifiers, Mask2Former and EoMT ignore
+    it."""
     augmentation: Annotated[list[str] | None, BeforeValidator(_pipeline)] = Field(
         default=None, min_length=1
     )
@@ -454,7 +456,7 @@ class PredictConfig(Section):
     deterministic: bool = False
     """Whether to use the mean weights of stochastic layers."""
     views: Literal[1, 2, 4, 8] = 1
-    """Test-time augmentation: in how many turns and flips each member sees a tile."""
+    """Test-time augmentation: 2 adds a mirror image, 4 is the quarter turns, and 8 is both."""
     calibrated: bool = True
     """Whether to use what `calibrate` stored in the run."""
     resample: bool = True

@@ -38,6 +38,7 @@ from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import Processes
 from agriuq.training.history import StepLog, TrainingCheckpoint, score_name, write_log
 from agriuq.training.monitor import ValidationMonitor
+from agriuq.training.tensorboard_log import TensorBoardLog
 
 SECONDS_BETWEEN_CHECKPOINTS = 20
 _TIMED_STEPS = 10
@@ -79,6 +80,7 @@ class TrainingLoop:
     out: Path
     processes: Processes
     monitor: ValidationMonitor | None
+    tensorboard: TensorBoardLog | None
 
     @explaining_dead_workers()
     def run(self, model: Model, run_index: int, advance: Advance) -> None:
@@ -111,6 +113,8 @@ class TrainingLoop:
                 if ends_cycle or time.monotonic() - last_save > SECONDS_BETWEEN_CHECKPOINTS:
                     self.checkpoint.save(tensors, optimizer)
                     write_log(self.out / "log.csv", history, self.cycles)
+                    if self.tensorboard:
+                        self.tensorboard.update(history)
                     last_save = time.monotonic()
                 if step + 1 == _TIMED_STEPS:
                     pace = float(np.median(np.diff([record.seconds for record in history])))

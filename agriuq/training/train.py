@@ -3,7 +3,7 @@
 import math
 import shutil
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -64,6 +64,7 @@ from agriuq.training.resuming import (
     require_same_inputs,
     require_still_finished,
 )
+from agriuq.training.tensorboard_log import TensorBoardLog, require_tensorboard
 
 _MIN_DENSITY_VIEWS, _MAX_DENSITY_VIEWS = 64, 10_000
 _BALANCED_IMAGES = 64
@@ -109,6 +110,7 @@ def train(
         hardware = training_hardware(config, device)
         # What is quick to refuse comes before the pass over the data.
         processes.slots(config.train.batch_size)
+        require_tensorboard(config)
         for policy in config.train.augmentation or config.method.policies:
             build_policy(policy, train=config.train)
         for key in _NOT_FOR_STUDENTS if soft_labels is not None else ():
@@ -331,6 +333,8 @@ class _Training:
             f"{manifest.trained_parameters:,} trained parameters, on {self.hardware}."
             + (f" Resuming after step {done}." if done else "")
         )
+        logs = config.train.tensorboard and self.processes.is_main_process
+        board = TensorBoardLog(self.out, config, checkpoint.history) if logs else None
         loop = TrainingLoop(
             config=config,
             images=images,
@@ -340,8 +344,12 @@ class _Training:
             out=self.out,
             processes=self.processes,
             monitor=self._monitor(model.fit_side(config.train.crop), steps),
+            tensorboard=board,
         )
-        with progress("Training", steps, done) as advance:
+        with (
+            closing(board) if board else nullcontext(),
+            progress("Training", steps, done) as advance,
+        ):
             unfinished = {cycle.run_index for cycle in cycles if cycle.steps.stop > done}
             for run_index in sorted(unfinished):
                 if run_index:

@@ -15,6 +15,7 @@ from agriuq.methods.members import select
 from agriuq.methods.objective import stack_inputs
 from agriuq.methods.table import METHODS
 from agriuq.models.base import PretrainedInfo
+from agriuq.models.eomt import EoMT
 from agriuq.models.mask2former import Mask2Former
 from agriuq.models.table import FAMILIES
 from agriuq.training import loop
@@ -24,6 +25,10 @@ from tests.inference.members import member_probabilities
 
 SIDE = 32
 ONE_OF_EACH_KIND = "st_lora", "lora_ensemble", "singular_bnn", "ddu"
+WITH_QUERIES = {
+    "mask2former": (Mask2Former, hf.Mask2FormerForUniversalSegmentation),
+    "eomt": (EoMT, hf.EomtForUniversalSegmentation),
+}
 STRANGE = 255 * np.random.default_rng(0).integers(0, 2, (SIDE, SIDE, 3), np.uint8)
 PAIRS = [("classification", name) for name in FAMILIES] + [
     ("segmentation", name) for name, family in FAMILIES.items() if family.segmentation
@@ -55,19 +60,18 @@ def roots(tmp_path_factory):
     return {"segmentation": root, "classification": photos}
 
 
-@pytest.fixture(scope="module")
-def mask2former(models, shared_folders):
+def finding_regions(section, shared_folders):
     """A checkpoint whose queries find regions, as a published one's do.
 
     Random queries need more steps to settle on their pixels than a case can give. Which region is
     which class is still for the method to learn: the head is not kept.
     """
-    section = models["mask2former"]
+    ours, theirs = WITH_QUERIES[section["family"]]
 
     def fill(folder):
         torch.manual_seed(0)
-        network = hf.Mask2FormerForUniversalSegmentation.from_pretrained(section["weights"])
-        model = Mask2Former(network, 3, PretrainedInfo()).train()
+        network = theirs.from_pretrained(section["weights"])
+        model = ours(network, 3, PretrainedInfo()).train()
         optimizer = torch.optim.AdamW(model.parameters(), 0.003)
         for step in range(80):
             images, labels = as_batch(
@@ -82,7 +86,7 @@ def mask2former(models, shared_folders):
         network.config.num_labels = network.class_predictor.out_features - 1
         network.save_pretrained(folder)
 
-    folder = shared_folders.make("finding_mask2former", fill)
+    folder = shared_folders.make(f"finding_{section['family']}", fill)
     return section | {"weights": str(folder)}
 
 
@@ -127,7 +131,7 @@ def cases():
     quick["segmentation", "vit"] = METHODS
     for name, (task, family) in product(METHODS, PAIRS):
         # Every method meets these encoders in segmentation, and the pooling on the other families.
-        repeats = task == "classification" and family in ("segformer", "mask2former", "smp")
+        repeats = task == "classification" and family in ("segformer", "smp", *WITH_QUERIES)
         if not repeats or name in ONE_OF_EACH_KIND:
             marks = [] if name in quick[task, family] else [pytest.mark.slow]
             yield pytest.param(name, task, family, marks=marks)
@@ -136,11 +140,11 @@ def cases():
 @pytest.mark.usefixtures("real_novelty")
 @pytest.mark.parametrize(("name", "task", "family"), list(cases()))
 def test_a_method_keeps_the_contract(
-    name, task, family, roots, models, tmp_path, monkeypatch, request
+    name, task, family, roots, models, tmp_path, monkeypatch, shared_folders
 ):
     model, steps = models[family], 24
-    if (task, family) == ("segmentation", "mask2former"):
-        model, steps = request.getfixturevalue("mask2former"), 16
+    if task == "segmentation" and family in WITH_QUERIES:
+        model, steps = finding_regions(model, shared_folders), 16
     more = [f"method.name={name}", "method.policies=basic", f"train.steps={steps}"]
     more += [f"train.crop={SIDE}", "train.batch_size=6", "train.head_lr=0.02"]
     more += [f"train.lr={0.003 * min(METHODS[name].lr, 1)}"]
