@@ -15,7 +15,7 @@ from agriuq.hardware import Hardware, choose_hardware, is_out_of_memory, keeping
 from agriuq.inference.optimize import swap_attention
 from agriuq.methods.adapters.core import Noise, OwnWeights, adapters_in
 from agriuq.methods.members import prepare
-from agriuq.methods.objective import data_loss, draw, mean_prediction
+from agriuq.methods.objective import data_loss, draw, mean_prediction, penalty
 from agriuq.methods.roles import full_modules
 from agriuq.methods.table import METHODS, find_method
 from agriuq.models.base import Model
@@ -167,15 +167,19 @@ def seconds_per_step(config: Config, report: DatasetReport, hardware: Hardware) 
         config = config.model_copy(update={"model": untrained})
     model = apply_method(new_model(config, report, run_index=0), config)
     move_for_training(model, hardware)
-    crop, size = model.fit_side(config.train.crop), config.train.batch_size
-    images = hardware.to_device(torch.rand(size, crop, crop, model.bands).permute(0, 3, 1, 2))
-    shape = (size, crop, crop) if config.task == "segmentation" else (size,)
+    sides: Sequence[int] = config.train.crop, config.train.crop
+    if config.train.whole_images:
+        sides = report.splits["train"][0].load_resampled().valid.shape
+    sides, size = [model.fit_side(side) for side in sides], config.train.batch_size
+    images = hardware.to_device(torch.rand(size, *sides, model.bands).permute(0, 3, 1, 2))
+    shape = (size, *sides) if config.task == "segmentation" else (size,)
     labels = hardware.to_device(torch.zeros(shape, dtype=torch.int64))
     for _ in range(2):  # The first step is slow.
         began = time.perf_counter()
+        draw(model, Noise())
         with hardware.autocast():
             loss = data_loss(model, images, {CLASSES: labels})
-        loss.backward()
+        (loss + penalty(model)).backward()
         loss.item()  # This waits for a GPU.
     return time.perf_counter() - began
 
