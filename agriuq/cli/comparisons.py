@@ -15,32 +15,37 @@ if TYPE_CHECKING:
 def compare(out: Path, **options: Any) -> None:
     """Compare the accuracy, calibration and cost of several runs side by side.
 
-    It writes comparison.csv and report.html.
+    It groups the seeds of a setting, and writes results.csv, tables.tex and report.html.
     """
-    _print_comparison(api.compare(out=out, **options), out)
+    print_rows(api.compare(out=out, **options))
 
 
 @command(
     api.sweep,
     vary=option(list[str], metavar="KEY=A,B"),
+    robustness=option(str, metavar="quick|full"),
+    foreign=option(list[Path], metavar="FOLDER"),
+    calibrators=option(list[str], metavar="A,B"),
     more=argument(list[str], "KEY=A,B", hidden=True),
 )
 def sweep(vary: list[str], out: Path, more: list[str] | None = None, **options: Any) -> None:
     """Train a run for every combination of config values (grid search), and compare the runs.
 
-    After an interruption, repeat the command to continue. Finished runs are kept.
+    It writes results.csv, tables.tex and report.html. After an interruption, repeat the command
+    to continue. Finished runs and scores are kept.
     """
     try:
         # One --vary may be followed by several keys.
         rows = api.sweep(vary=[*vary, *(more or [])], out=out, **options)
     except SweepError as error:
-        _print_comparison(error.rows, out)
+        print_rows(error.rows)
         raise
-    _print_comparison(rows, out)
+    print_rows(rows)
 
 
-def _print_comparison(rows: "ComparedRows", out: Path) -> None:
+def print_rows(rows: "ComparedRows") -> None:
+    """Print the tables of a comparison, and where its report is."""
     from agriuq.evaluation.compare.page import print_comparison
 
     print_comparison(rows.comparison)
-    print(f"The report is {out / 'report.html'}")
+    print(f"The report is {rows.comparison.folder / 'report.html'}")

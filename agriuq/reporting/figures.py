@@ -44,6 +44,8 @@ def new_figure(width: float, height: float) -> Iterator[Figure]:
         "axes.titlesize": 10,
         "legend.frameon": False,
         "figure.dpi": 130,
+        # TrueType, since publishers refuse the Type 3 fonts of matplotlib's default.
+        "pdf.fonttype": 42,
         # Class and file names are users' text: a dollar sign is no formula.
         "text.parse_math": False,
     }

@@ -45,13 +45,22 @@ def test_runs_and_evaluations_are_compared_image_by_image(run, other, data, tmp_
 
     page = open_page(tmp_path / "report.html")
     assert "&lt;b&gt;weak" in page and "<b>" not in page and "<b>weak" in result.out
-    assert len(re.findall("<h2>", page)) == 4
+    assert re.findall("<h2>(.*)</h2>", page) == [
+        "Clean images",
+        "Cost and diversity",
+        "Single runs",
+    ]
+    # The run's evaluation repeats its seed, so it is a setting of its own.
+    tidy = [row for row in tiny.read_csv(tmp_path / "results.csv") if row["metric"] == "miou"]
+    assert [(row["setting"], row["value"]) for row in tidy] == [
+        (row["run"], row["miou"]) for row in (first, weak, same)
+    ]
     assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 2
 
 
 def test_scores_are_reused_until_the_labels_change(other, data, tmp_path, monkeypatch):
     root, calls, evaluate = shutil.copytree(data, tmp_path / "data"), [], options.evaluate
-    monkeypatch.setattr(options, "evaluate", lambda *a: calls.append(1) or evaluate(*a))
+    monkeypatch.setattr(options, "evaluate", lambda *a, **k: calls.append(1) or evaluate(*a, **k))
     command = "compare", other, "--out", tmp_path, "--split", "val", "--set", f"data.root={root}"
     for expected in (1, 1, 2):
         if expected == 2:

@@ -4,13 +4,15 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from agriuq.config.parsing import parse_yaml
 from agriuq.errors import abbreviate
+from agriuq.evaluation.compare.compared_run import ComparedRun
 from agriuq.evaluation.compare.cost import Cost
-from agriuq.evaluation.robustness.findings import RobustnessResults
-from agriuq.evaluation.saved import SavedEvaluation
+from agriuq.evaluation.compare.summary import Summary
 from agriuq.metrics.tallies import Tallies, bootstrap, bootstrap_interval
 
 _PROBABILISTIC = ("nll", "brier", "ece", "error_auroc", "disagreement")
@@ -18,32 +20,10 @@ SCORES = {
     "segmentation": ("miou", "accuracy", "macro_f1", *_PROBABILISTIC, "foreground_ece"),
     "classification": ("accuracy", "macro_f1", *_PROBABILISTIC),
 }
-SHIFTED = {task: (scores[0], "ece", "total") for task, scores in SCORES.items()}
-"""The scores that are compared under distribution shift, by task."""
+_SHIFTED = {task: (scores[0], "ece", "total") for task, scores in SCORES.items()}
+"""The scores whose means under distribution shift `comparison.csv` has, by task."""
 _HIGHEST = {"nll": math.inf, "brier": 2}
 """The upper bounds of the scores that can exceed 1."""
-
-
-@dataclass(frozen=True)
-class ComparedRun:
-    """One run in a comparison: its evaluation, and whatever else was measured for it."""
-
-    name: str
-    scored: SavedEvaluation
-    varied: Mapping[str, str] = field(default_factory=dict)
-    """The value of each varied config key, if the run is a cell of a sweep."""
-    cost: Cost | None = None
-    intruders: float | None = None
-    """The mean number of intruder dimensions in a layer, for low-rank methods."""
-    robustness: RobustnessResults | None = None
-
-    def score(self, name: str) -> float | None:
-        """Return the score called `name`, or None if it could not be measured."""
-        metrics = self.scored.metrics
-        value: float | None = (
-            metrics["foreground"]["ece"] if name == "foreground_ece" else metrics[name]
-        )
-        return value
 
 
 @dataclass(frozen=True)
@@ -77,20 +57,23 @@ class Comparison:
     task: str
     rows: Sequence[ComparisonRow]
     notes: Sequence[str]
+    folder: Path = Path()
+    """The folder for its tables and its report."""
+    title: str | None = None
+    remarks: Sequence[str] = ()
+    """Sentences for the top of the report. The first also stands in every LaTeX caption."""
+    published: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """A paper's figures as text, by setting and metric."""
 
-    @property
-    def studies(self) -> dict[str, RobustnessResults]:
-        """The robustness results of the runs that have them, by run name."""
-        return {row.entry.name: row.entry.robustness for row in self.rows if row.entry.robustness}
+    @cached_property
+    def summary(self) -> Summary:
+        """The runs' tidy results, grouped by seed."""
+        return Summary([row.entry for row in self.rows])
 
     def shifted(self, entry: ComparedRun, score: str) -> float | None:
         """Return a run's mean score over the shifts and severities that every study has."""
-        cells_by_study = [
-            {(row["shift"], row["severity"]) for row in study.rows[1:]}
-            for study in self.studies.values()
-        ]
-        rows = entry.robustness.rows if entry.robustness else []
-        common = set.intersection(*cells_by_study)
+        rows = entry.shifted.results.rows if entry.shifted else []
+        common = self.summary.levels
         shared = [row[score] for row in rows if (row["shift"], row["severity"]) in common]
         return statistics.mean(shared) if shared else None
 
@@ -117,7 +100,8 @@ class Comparison:
                 record[f"{name}{suffix}_high"] = estimate.high if estimate else None
         cost = {f.name: getattr(entry.cost, f.name, None) for f in fields(Cost)}
         record |= cost | {"intruder_dimensions": entry.intruders}
-        shifted = SHIFTED[self.task] if self.studies else ()
+        has_shifts = any(row.entry.shifted for row in self.rows)
+        shifted = _SHIFTED[self.task] if has_shifts else ()
         return record | {f"shifted_{name}": self.shifted(entry, name) for name in shifted}
 
 
@@ -137,7 +121,7 @@ def compare(entries: Sequence[ComparedRun], notes: Sequence[str] = ()) -> Compar
     task = first.scored.provenance.config.task
     reference = bootstrap(first.scored.tallies)
     rows = []
-    remarks = [*notes, *_notes_on_images(entries)]
+    notes = [*notes, *_notes_on_images(entries)]
     for entry in entries:
         resampled = bootstrap(entry.scored.tallies)
         paired = entry is not first and entry.scored.has_same_images(first.scored)
@@ -153,28 +137,39 @@ def compare(entries: Sequence[ComparedRun], notes: Sequence[str] = ()) -> Compar
                 differences[name] = _estimate(entry, value - base, gaps, -math.inf, math.inf)
         rows.append(ComparisonRow(entry, scores, differences))
         if entry is not first and not paired:
-            remarks.append(
+            notes.append(
                 f"{entry.name} was scored on other images than {first.name}, so it has no paired "
                 "differences. Seeds share a drawn split only if data.split_seed is set."
             )
         if entry.cost is None:
-            remarks.append(f"The run behind {entry.name} has moved or changed, so it has no costs.")
-    studies = [entry.robustness for entry in entries if entry.robustness]
-    if len({(study.seed, study.side) for study in studies}) > 1:
-        remarks.append("The curves are of other images: their --seed or --quick differs.")
-    return Comparison(task, rows, remarks)
+            notes.append(f"The run behind {entry.name} has moved or changed, so it has no costs.")
+    return Comparison(task, rows, [*notes, *_notes_on_shifts(entries)])
 
 
 def _notes_on_images(entries: Sequence[ComparedRun]) -> list[str]:
-    """Return each note on the scored images once, with its runs unless it holds for all."""
+    """Return each note on the images once, with its runs unless it holds for all."""
     runs: dict[str, list[str]] = {}
     for entry in entries:
-        for note in entry.scored.provenance.notes:
+        on_ood = [note for detected in entry.ood.values() for note in detected["notes"]]
+        for note in dict.fromkeys([*entry.scored.provenance.notes, *on_ood]):
             runs.setdefault(note, []).append(entry.name)
     return [
         note if len(names) == len(entries) else f"{abbreviate(names)}: {note}"
         for note, names in runs.items()
     ]
+
+
+def _notes_on_shifts(entries: Sequence[ComparedRun]) -> list[str]:
+    """Return notes on robustness studies that were not made alike."""
+    studies = [entry.shifted for entry in entries if entry.shifted]
+    notes = []
+    if len({entry.shifted_images for entry in entries if entry.shifted}) > 1:
+        notes.append(
+            "The curves are of other images: their split, --images, --seed or --quick differs."
+        )
+    if any(study.levels != studies[0].levels for study in studies):
+        notes.append("The runs are compared only at the shifts and levels that all of them have.")
+    return notes
 
 
 def _estimate(

@@ -1,25 +1,34 @@
 """Measuring a run's cost: parameters, disk space, FLOPs, training time, latency and memory."""
 
 import math
+import platform
 import statistics
 import time
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
+from agriuq.digests import digest
+from agriuq.evaluation.compare.intruder_dimensions import mean_intruders
+from agriuq.evaluation.options import EvaluationOptions
+from agriuq.evaluation.saved import Provenance
+from agriuq.files import write_json
 from agriuq.geo.source import MemorySource
 from agriuq.inference.predictor import Predictor
 from agriuq.models.base import STATISTICS, Model
-from agriuq.run.networks import read_tensors
+from agriuq.run.networks import load_backbone, load_members, read_tensors
 from agriuq.run.saved_run import Run
 
 SIDE = 224
@@ -42,6 +51,45 @@ class Cost:
     latency_seconds: float
     peak_memory_bytes: int
     """The largest total size of the tensors alive during prediction, weights included."""
+
+
+class _SavedCost(BaseModel):
+    """The content of `cost.json`."""
+
+    digest: str
+    """A digest of the evaluation and of the machine that the figures belong to."""
+    cost: Cost
+    intruders: float | None
+
+
+def measure_run(
+    provenance: Provenance, options: EvaluationOptions
+) -> tuple[Cost | None, float | None]:
+    """Return a scored run's cost and its mean intruder dimensions, or None if the run is gone."""
+    run, config = provenance.find_run(), provenance.config
+    if run is None:
+        return None, None
+    weights = config.model.weights
+    # Only torch can count operations and tensors, and it has no int8.
+    precision = provenance.precision.replace("int8", "fp32")
+    predictor = replace(options, precision=precision).predictor(run, config, "torch")
+    cost = measure_cost(predictor, load_backbone(run, weights))
+    return cost, mean_intruders(load_members(run, weights, False, config.predict.deterministic))
+
+
+def measure_run_once(
+    provenance: Provenance, options: EvaluationOptions, file: Path
+) -> tuple[Cost | None, float | None]:
+    """Return what `measure_run` does, from `file` if this machine has measured the same before."""
+    wanted = digest(scores=provenance.digest, machine=platform.node(), device=options.device)
+    with suppress(OSError, ValueError):
+        saved = _SavedCost.model_validate_json(file.read_bytes())
+        if saved.digest == wanted:
+            return saved.cost, saved.intruders
+    cost, intruders = measure_run(provenance, options)
+    if cost:
+        write_json(file, _SavedCost(digest=wanted, cost=cost, intruders=intruders).model_dump())
+    return cost, intruders
 
 
 def measure_cost(predictor: Predictor, backbone: Model) -> Cost:

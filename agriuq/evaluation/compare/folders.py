@@ -1,98 +1,119 @@
-"""The body of `agriuq compare`: from runs and evaluations to `comparison.csv` and its report."""
+"""The body of `agriuq compare`: from runs and evaluations to their tables and their report."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from agriuq.digests import digest
 from agriuq.errors import UserError, abbreviate
-from agriuq.evaluation.compare.comparison import ComparedRun, Comparison, compare
-from agriuq.evaluation.compare.cost import measure_cost
-from agriuq.evaluation.compare.intruder_dimensions import mean_intruders
+from agriuq.evaluation.compare.compared_run import ComparedRun, ShiftStudy
+from agriuq.evaluation.compare.comparison import Comparison, compare
+from agriuq.evaluation.compare.cost import measure_run
 from agriuq.evaluation.compare.page import write_report
 from agriuq.evaluation.options import EvaluationOptions
-from agriuq.evaluation.robustness.findings import ROBUSTNESS, RobustnessResults, cell_folder
-from agriuq.evaluation.robustness.suite import CLEAN
+from agriuq.evaluation.robustness.findings import ROBUSTNESS
 from agriuq.evaluation.saved import METRICS, SavedEvaluation
 from agriuq.files import write_csv
 from agriuq.progress import say
-from agriuq.run.networks import load_backbone, load_members
 from agriuq.run.saved_run import MANIFEST, Run
 
 EVALUATIONS = "evaluations"
 
 
 def compare_folders(folders: Sequence[Path], out: Path, options: EvaluationOptions) -> Comparison:
-    """Compare the runs in `folders`, and write `comparison.csv` and `report.html` to `out`.
+    """Compare the runs in `folders`, and write the tables and the report to `out`.
 
     Each folder is either a run, which is scored here, or the output of `evaluate` or `robustness`.
+    Costs are measured anew each time, so that all of those in a table come from one machine.
     """
     reported = any((out / name).exists() for name in (METRICS, ROBUSTNESS))
     if reported and any(out.resolve() == folder.resolve() for folder in folders):
         raise UserError(f"{out} is being compared, and its report would be lost. Change --out.")
-    named = dict(zip(_unique_names(folders), folders, strict=True))
+    named = dict(zip(unique_names([folder.resolve() for folder in folders]), folders, strict=True))
     studies = {
-        name: RobustnessResults.read(folder)
+        name: ShiftStudy.read(folder)
         for name, folder in named.items()
         if (folder / ROBUSTNESS).is_file()
     }
     opened = {name: _open(folder, studies.get(name)) for name, folder in named.items()}
-    _require_comparable(opened)
+    require_comparable(opened)
     entries = []
     for number, (name, source) in enumerate(opened.items(), start=1):
         say(f"[{number}/{len(opened)}] {name}")
         if isinstance(source, Run):
             source = options.score(source, out / EVALUATIONS / name, reuse=True)
-        entries.append(replace(measure(name, source, options), robustness=studies.get(name)))
-    return write_comparison(entries, out)
-
-
-def measure(
-    name: str,
-    scored: SavedEvaluation,
-    options: EvaluationOptions,
-    varied: Mapping[str, str] | None = None,
-) -> ComparedRun:
-    """Return a comparison entry, with its cost and intruder dimensions if the run still exists.
-
-    Costs are measured anew each time, so that all of those in a table come from one machine.
-    """
-    entry = ComparedRun(name, scored, varied or {})
-    config = scored.provenance.config
-    run = scored.provenance.find_run()
-    if run is None:
-        return entry
-    weights = config.model.weights
-    deterministic = config.predict.deterministic
-    # Only torch can count operations and tensors, and it has no int8.
-    precision = scored.provenance.precision.replace("int8", "fp32")
-    predictor = replace(options, precision=precision).predictor(run, config, "torch")
-    cost = measure_cost(predictor, load_backbone(run, weights))
-    intruders = mean_intruders(load_members(run, weights, False, deterministic))
-    return replace(entry, cost=cost, intruders=intruders)
-
-
-def write_comparison(
-    entries: Sequence[ComparedRun], out: Path, notes: Sequence[str] = ()
-) -> Comparison:
-    """Compare the entries, write `comparison.csv` and `report.html`, and return the comparison."""
-    _require_comparable({entry.name: entry.scored for entry in entries})
-    comparison = compare(entries, notes)
-    write_csv(out / "comparison.csv", [comparison.record(row) for row in comparison.rows])
-    write_report(out / "report.html", comparison)
+        cost, intruders = measure_run(source.provenance, options)
+        entries.append(
+            ComparedRun(name, source, cost=cost, intruders=intruders, shifted=studies.get(name))
+        )
+    comparison = replace(compare(with_settings(entries)), folder=out)
+    write_comparison(comparison)
     return comparison
 
 
-def _open(folder: Path, study: RobustnessResults | None) -> Run | SavedEvaluation:
+def write_comparison(comparison: Comparison) -> None:
+    """Write a comparison's CSV files, and then its LaTeX tables, its figures and its page."""
+    out = comparison.folder
+    write_csv(out / "comparison.csv", [comparison.record(row) for row in comparison.rows])
+    write_csv(out / "results.csv", [vars(row) for row in comparison.summary.results])
+    write_report(comparison)
+
+
+def with_settings(entries: Sequence[ComparedRun]) -> list[ComparedRun]:
+    """Return the runs with a setting each, which those share that differ only in their seed.
+
+    A setting has its runs' names without their seeds, if those agree, and else its first run's
+    name. A run that repeats a setting's seed begins another setting.
+    """
+    groups: dict[tuple[str, int], list[ComparedRun]] = {}
+    earlier: list[tuple[str, int]] = []
+    for entry in entries:
+        key = _digest_without_seed(entry.scored)
+        groups.setdefault((key, earlier.count((key, entry.seed))), []).append(entry)
+        earlier.append((key, entry.seed))
+    taken = {entry.name for entry in entries}
+    settings = {}
+    for group in groups.values():
+        name, *others = {_name_without_seed(entry) for entry in group}
+        is_usable = len(group) > 1 and name and not others and name not in taken
+        settings |= {entry.name: name if is_usable else group[0].name for entry in group}
+        taken.add(settings[group[0].name])
+    return [replace(entry, setting=settings[entry.name]) for entry in entries]
+
+
+def _digest_without_seed(scored: SavedEvaluation) -> str:
+    """Return a digest of how a run was trained and scored, but for its seed."""
+    provenance = scored.provenance
+    return digest(
+        config=provenance.config.model_dump_json(exclude={"seed"}),
+        precision=provenance.precision,
+        is_calibrated=provenance.calibration is not None,
+        split=scored.metrics["split"],
+    )
+
+
+def _name_without_seed(entry: ComparedRun) -> str:
+    """Return a run's name without its seed, as in `lora_1` or `lora-seed1`."""
+    mentions = list(re.finditer(rf"[-_,. ]*(seed[-_= ]?)?(?<!\d)0*{entry.seed}(?!\d)", entry.name))
+    if not mentions:
+        return entry.name
+    # A number after the word `seed` is surer than a bare one.
+    start, end = max(mentions, key=lambda mention: (bool(mention[1]), mention.start())).span()
+    return (entry.name[:start] + entry.name[end:]).strip("-_,. ")
+
+
+def _open(folder: Path, study: ShiftStudy | None) -> Run | SavedEvaluation:
     """Open a folder as a run, as an evaluation, or as a robustness study's clean evaluation."""
     if not (folder / MANIFEST).is_file():
         if (folder / METRICS).is_file():
             return SavedEvaluation.read(folder)
         if study:
-            return SavedEvaluation.read(cell_folder(folder / study.cells, CLEAN, 0))
+            return study.unshifted
     return Run.open(folder)
 
 
-def _require_comparable(sources: Mapping[str, Run | SavedEvaluation]) -> None:
+def require_comparable(sources: Mapping[str, Run | SavedEvaluation]) -> None:
     """Raise a `UserError` unless all the named runs have the same task and classes."""
     first, *others = sources
     task, classes = _task_and_classes(sources[first])
@@ -111,16 +132,19 @@ def _task_and_classes(source: Run | SavedEvaluation) -> tuple[str, list[str]]:
     return source.provenance.config.task, source.provenance.classes
 
 
-def _unique_names(folders: Sequence[Path]) -> list[str]:
-    """Return a distinct name for each folder.
+def unique_names(paths: Sequence[Path], reserved: Collection[str] = ()) -> list[str]:
+    """Return a distinct name for each absolute path, which is none of the `reserved` ones.
 
-    These are the folders' own names. If two are alike, all get their parent's name as a prefix or,
+    These are the paths' own names. If two are alike, all get their parent's name as a prefix or,
     failing that, a number.
     """
-    paths = [folder.resolve() for folder in folders]
     choices = (
         [path.name for path in paths],
         [f"{path.parent.name}_{path.name}" for path in paths],
         [f"{number}_{path.name}" for number, path in enumerate(paths, start=1)],
     )
-    return next(names for names in choices if len({n.casefold() for n in names}) == len(paths))
+    return next(
+        names
+        for names in choices
+        if len({name.casefold() for name in names} - set(reserved)) == len(paths)
+    )

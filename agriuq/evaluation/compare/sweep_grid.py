@@ -31,17 +31,35 @@ class SweepCell:
     @property
     def name(self) -> str:
         """The cell's name, such as `name=sve,seed=1`, which does not depend on the other cells."""
-        return ",".join(re.sub(r"^[^.=]+\.", "", text) for text in self.assignments)
+        if self.setting is None:
+            return _short_name(self.values)
+        return (
+            f"{self.setting},seed={self.values['seed']}" if "seed" in self.values else self.setting
+        )
 
     @property
     def folder(self) -> str:
-        """The name of the cell's folder, which is safe on every file system.
+        """The name of the cell's folder: its own name, or its setting's followed by `_seed<n>`."""
+        if self.setting is None or "seed" not in self.values:
+            return _safe(self.name)
+        return f"{_safe(self.setting)}_seed{_safe(self.values['seed'])}"
 
-        It is the cell's name if that is safe, and otherwise a sanitised form of it with a digest.
-        """
-        safe = re.sub(r"[^a-z0-9_=,+.-]+", "_", self.name.lower())[:_LONGEST_NAME].rstrip(".")
-        digest = bytes_digest(self.name.encode())[:8]
-        return safe if safe == self.name else f"{safe}_{digest}"
+    @property
+    def setting_name(self) -> str:
+        """The name of the cell without its seed, which is empty if only the seed is varied."""
+        others = {key: value for key, value in self.values.items() if key != "seed"}
+        return _short_name(others) if self.setting is None else self.setting
+
+
+def _short_name(values: Mapping[str, str]) -> str:
+    """Join config values as `key=value`, each without its section."""
+    return ",".join(re.sub(r"^[^.=]+\.", "", f"{key}={value}") for key, value in values.items())
+
+
+def _safe(name: str) -> str:
+    """Return a name if every file system takes it, and else a sanitised form with a digest."""
+    safe = re.sub(r"[^a-z0-9_=,+.-]+", "_", name.lower())[:_LONGEST_NAME].rstrip(".")
+    return safe if safe and safe == name else f"{safe}_{bytes_digest(name.encode())[:8]}"
 
 
 def read_grid(options: Sequence[str]) -> list[SweepCell]:
