@@ -122,7 +122,7 @@ def test_local_temperature_recovers_what_one_temperature_cannot(cause, monkeypat
     unseen, truth = scene(cause, 1)
     found = local.temperatures(unseen)
     medians = [np.median(found[truth == value]) for value in (0.5, 3)]
-    assert medians == pytest.approx([0.5, 3], abs=0.3)
+    assert medians == pytest.approx([0.5, 3], rel=0.25)
     best = nll(softmax(unseen.log_p / truth, axis=0), unseen.labels)
     excess = [nll(fitted(unseen), unseen.labels) - best for fitted in (local, single)]
     assert excess[0] < excess[1] / 3
@@ -142,7 +142,7 @@ def whole_map_temperatures(fitted, channels):
         return (1 - expit(gate)) * first + expit(gate) * second
 
     logits_part = mix(v[7], mix(v[5], v[0] + 1, v[1] + 1), mix(v[6], v[2] + 1, v[3] + 1))
-    return mix(v[8], logits_part, v[4] + 1).clip(0.1, 10)
+    return 0.05 + np.logaddexp(0, 3 * mix(v[8], logits_part, v[4] + 1)) / 3
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ The temperature comes from the paper's tree of nine dilated 5 × 5 convolutions.
 logits and one sees the image, and four gates on the logits mix them. No pixel changes its class.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,13 +16,13 @@ from torch.nn import functional
 
 from agriuq.calibration.calibrators.inputs import DILATION, KERNEL, CalibratorInput, FittingPixels
 from agriuq.calibration.calibrators.scaling import TemperatureScaling
-from agriuq.calibration.temperature import TEMPERATURES
 from agriuq.uncertainty import Floats
 
 _LEAVES, _GATES = 5, 4
 _IMAGE_LEAF = 4
 _LOGIT_SCALE = 0.1
 """The factor that brings the logits to the size of the image's bands, so that one rate suits."""
+_LOWEST_TEMPERATURE, _SOFTPLUS_BETA = 0.05, 3
 _STEPS, _BATCH_SIZE, _LEARNING_RATE = 500, 4096, 0.03
 
 
@@ -47,7 +48,8 @@ class LocalTemperatureScaling:
         weights = 0.01 * torch.randn(shape, generator=random)
         weights[:_LEAVES] = 0
         biases = torch.zeros(_LEAVES + _GATES)
-        biases[:_LEAVES] = TemperatureScaling.fit(pixels).temperature - 1
+        above_lowest = TemperatureScaling.fit(pixels).temperature - _LOWEST_TEMPERATURE
+        biases[:_LEAVES] = math.log(math.expm1(_SOFTPLUS_BETA * above_lowest)) / _SOFTPLUS_BETA - 1
 
         optimizer = torch.optim.Adam(
             [weights.requires_grad_(), biases.requires_grad_()], _LEARNING_RATE
@@ -78,14 +80,16 @@ class LocalTemperatureScaling:
 def _tree(nodes: Tensor) -> Tensor:
     """Return the temperatures `(...)`, from the nine convolutions' outputs `(9, ...)`.
 
-    The paper keeps a temperature above 0. Here it keeps to the bounds of temperature scaling.
+    The paper keeps a temperature positive with a ReLU. This takes a softplus, since a wrong pixel
+    whose temperature has fallen below a ReLU's edge gets no gradient, and stays overconfident.
     """
     first, second, third, fourth, image = nodes[:_LEAVES] + 1
     gates = nodes[_LEAVES:].sigmoid()
     left = torch.lerp(first, second, gates[0])
     right = torch.lerp(third, fourth, gates[1])
     from_logits = torch.lerp(left, right, gates[2])
-    return torch.lerp(from_logits, image, gates[3]).clamp(*TEMPERATURES)
+    root = torch.lerp(from_logits, image, gates[3])
+    return _LOWEST_TEMPERATURE + functional.softplus(root, _SOFTPLUS_BETA)
 
 
 def _as_kernels(weights: Tensor, classes: int) -> Tensor:
