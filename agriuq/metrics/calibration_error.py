@@ -63,10 +63,15 @@ class ConfidenceHistogram:
 
     def update(self, confidence: NDArray[np.floating], right: NDArray[np.bool_]) -> None:
         """Add pixels, given each one's confidence `(n)` and whether it is correct `(n)`."""
-        bins = np.searchsorted(_EDGES, confidence, side="right") - 1
-        self.counts += np.bincount(bins, minlength=len(_EDGES))
-        self.right += np.bincount(bins[right], minlength=len(_EDGES))
-        self.confidence += np.bincount(bins, confidence, minlength=len(_EDGES))
+        # Sorting the pixels and finding the edges is far faster than finding each pixel's bin.
+        ascending = np.sort(confidence).astype(np.float64)
+        starts = np.searchsorted(ascending, _EDGES)
+        counts = np.diff(starts, append=len(ascending))
+        wrong = np.searchsorted(_EDGES, confidence[~right], side="right") - 1
+        self.counts += counts
+        self.right += counts - np.bincount(wrong, minlength=len(_EDGES))
+        occupied = counts > 0
+        self.confidence[occupied] += np.add.reduceat(ascending, starts[occupied])
 
     def merge(self, other: Self) -> None:
         """Add the pixels of another histogram to this one."""

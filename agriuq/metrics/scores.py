@@ -47,9 +47,21 @@ class Scores:
     by_class: list[ProbabilisticMetrics | None]
 
 
+def most_probable(p: Floats) -> NDArray[np.uint8]:
+    """Return the `argmax` of probabilities `(classes, ...)`, several times faster than NumPy's."""
+    highest = p.max(0)
+    classes = np.zeros(np.shape(highest), np.uint8)
+    is_later = np.ones(np.shape(highest), bool)
+    for share in p[:-1]:
+        is_later &= share < highest
+        classes += is_later
+    return classes
+
+
 def summed_losses(p: Floats, labels: NDArray[np.integer]) -> tuple[float, float]:
     """Return the summed NLL and Brier score of probabilities `(classes, n)` and labels `(n)`."""
-    p_true = p[labels, np.arange(len(labels))].astype(np.float64)
+    count = len(labels)
+    p_true = p.take(labels.astype(np.intp) * count + np.arange(count)).astype(np.float64)
     nll = -np.log(np.maximum(p_true, SMALLEST_PROBABILITY)).sum()
     brier = (np.square(p, dtype=np.float64).sum(0) - 2 * p_true + 1).sum()
     return nll, brier
@@ -110,9 +122,11 @@ class Scorer:
         """
         # Indexing with a mask would put the classes innermost, where reducing over them is slow.
         labelled = np.ravel(labels != IGNORE)
-        p = probabilities.reshape(len(probabilities), -1).compress(labelled, 1)
-        labels = np.ravel(labels)[labelled]
-        predicted = p.argmax(0)
+        p = probabilities.reshape(len(probabilities), -1)
+        labels = np.ravel(labels)
+        if not labelled.all():
+            p, labels = p.compress(labelled, 1), labels[labelled]
+        predicted = most_probable(p)
         self.confusion.update(predicted, labels)
         for index in np.flatnonzero(np.bincount(predicted)).tolist():
             in_class = predicted == index

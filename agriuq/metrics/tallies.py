@@ -16,7 +16,7 @@ from agriuq.config.schema import IGNORE
 from agriuq.metrics.calibration_error import BINS, expected_calibration_error
 from agriuq.metrics.confusion import ClassCounts, divide_or_nan
 from agriuq.metrics.ranking import auroc
-from agriuq.metrics.scores import Scorer
+from agriuq.metrics.scores import Scorer, most_probable
 from agriuq.uncertainty import Floats
 
 Tallies = NDArray[np.float64]
@@ -56,7 +56,7 @@ def tally(scorer: Scorer, members: Floats, labels: NDArray[np.integer]) -> Talli
     """
     everything = scorer.everything()
     counts = scorer.confusion.class_counts()
-    member_classes = members.argmax(1)[:, labels != IGNORE]
+    member_classes = np.stack([most_probable(member)[labels != IGNORE] for member in members])
     columns = _Columns(
         nll=np.array([everything.nll]),
         brier=np.array([everything.brier]),

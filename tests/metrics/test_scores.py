@@ -6,9 +6,9 @@ from scipy.stats import entropy
 from sklearn import metrics as sk
 from torchmetrics.functional.classification import multiclass_calibration_error
 
-from agriuq.metrics.calibration_error import ConfidenceHistogram
+from agriuq.metrics.calibration_error import _EDGES, ConfidenceHistogram
 from agriuq.metrics.ranking import RankingHistogram
-from agriuq.metrics.scores import Scorer
+from agriuq.metrics.scores import Scorer, most_probable
 
 
 def draw(seed, pixels=60_000, sharpness=3.0, overconfidence=1.4):
@@ -90,3 +90,25 @@ def test_auroc_holds_for_scores_that_span_many_decades():
     ranking = RankingHistogram()
     ranking.update(scores, positive)
     assert ranking.compute() == pytest.approx(sk.roc_auc_score(positive, scores), abs=1e-4)
+
+
+def test_the_fast_argmax_breaks_ties_as_numpy_does():
+    p = np.float32(np.random.default_rng(0).integers(0, 3, (4, 20, 30)))
+    assert np.array_equal(most_probable(p), p.argmax(0))
+    assert most_probable(np.float32([0.2, 0.4, 0.4])) == 1
+
+
+def test_the_histogram_equals_binning_each_pixel():
+    random = np.random.default_rng(0)
+    confidence = np.float32([*_EDGES[1000::7], 0.5, 0.5, 1, *random.uniform(0.3, 1, 2000)])
+    right = random.random(len(confidence)) < confidence
+    found = ConfidenceHistogram()
+    found.update(confidence, right)
+    found.update(confidence[:0], right[:0])
+    bins = np.digitize(confidence, _EDGES) - 1
+    for sums, weights in (
+        (found.counts, None),
+        (found.right, right),
+        (found.confidence, confidence),
+    ):
+        assert np.array_equal(sums, np.bincount(bins, weights))
