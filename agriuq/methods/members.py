@@ -21,7 +21,7 @@ from agriuq.methods.roles import (
     with_further_sites,
 )
 from agriuq.methods.table import LayerSite, count_sets, find_method
-from agriuq.models.base import STATISTICS, Model, own_tensors
+from agriuq.models.base import Model, own_tensors
 
 
 def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
@@ -81,7 +81,8 @@ def member_tensors(model: Model) -> dict[str, Tensor]:
                     tensors[f"{key}.{name.removeprefix('base.')}"] = tensor
         else:
             for name, tensor in own_tensors(layer).items():
-                if tensor.requires_grad or (name in STATISTICS and layer.training):
+                is_buffer = not isinstance(tensor, nn.Parameter)
+                if tensor.requires_grad or (is_buffer and layer.training):
                     tensors[f"{key}.{name}"] = tensor
     return tensors
 

@@ -183,8 +183,7 @@ class TrainingLoop:
             head_lr_parameters.update(module.parameters())
         for key, tensor in member_tensors(model).items():
             if tensor.requires_grad:
-                is_new = key.partition(".")[0] not in ("encoder", *model.pretrained)
-                if is_new or tensor in head_lr_parameters:
+                if model.is_new(key) or tensor in head_lr_parameters:
                     head_group.append(tensor)
                 else:
                     base_group.append(tensor)

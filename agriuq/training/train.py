@@ -35,12 +35,20 @@ from agriuq.models.heads import CLASSES
 from agriuq.progress import progress, say, track, warn
 from agriuq.run.data import read_index, recover_index, require_run_classes, with_saved_block
 from agriuq.run.manifest import BackboneIdentity, Manifest, Member, Scaling, write_manifest
-from agriuq.run.networks import describe_weights, fingerprint, new_tensors, write_tensors
+from agriuq.run.networks import (
+    describe_weights,
+    fingerprint,
+    new_tensors,
+    require_same_frozen,
+    with_probe,
+    write_tensors,
+)
+from agriuq.run.plugins import plugins_in
 from agriuq.run.saved_run import INDEX, MANIFEST, SHARED, UNFINISHED, Run
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.augmentation import build_policy
 from agriuq.training.batches import TrainingImages, view_side
-from agriuq.training.building import apply_method, new_model, training_hardware
+from agriuq.training.building import apply_method, check_before_data, new_model, training_hardware
 from agriuq.training.continuing import copy_bundle, describe_parent, init_from_parent, new_images
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import SINGLE_PROCESS, Processes
@@ -110,9 +118,7 @@ def train(
         hardware = training_hardware(config, device)
         # What is quick to refuse comes before the pass over the data.
         processes.slots(config.train.batch_size)
-        require_tensorboard(config)
-        for policy in config.train.augmentation or config.method.policies:
-            build_policy(policy, train=config.train)
+        check_config(config)
         for key in _NOT_FOR_STUDENTS if soft_labels is not None else ():
             if getattr(config.train, key):
                 raise UserError(f"train.{key} does not apply to a student. Remove it.")
@@ -158,6 +164,14 @@ def train(
                 new=new_images(report.index, inherited) if parent and inherited else [],
             )
             return training.run(earlier)
+
+
+def check_config(config: Config) -> None:
+    """Raise `UserError` for what would stop a training and shows in its config alone."""
+    require_tensorboard(config)
+    check_before_data(config)
+    for policy in config.train.augmentation or config.method.policies:
+        build_policy(policy, train=config.train)
 
 
 def _plan_student(
@@ -229,6 +243,7 @@ class _Training:
         model, manifest, shared = self._first_model(cycles)
         if earlier:
             require_same_inputs(earlier, manifest, out)
+            require_same_frozen(Run(out, earlier), shared)
         if self.processes.is_main_process:
             write_bytes(out / INDEX, self.index.to_json())
             manifest = manifest.model_copy(update={"index": describe_weights(out, INDEX)})
@@ -255,6 +270,7 @@ class _Training:
             members=[member for cycle in cycles for member in _members(out, cycle, config)],
             training_seconds=round(history[-1].seconds, 1),
         )
+        run = with_probe(run)
         if find_method(config.method.name).density and isinstance(images, TrainingImages):
             run = fit_density(run, _density_batches(images, config, model), self.hardware)
         val = self.report.splits.get("val", [])
@@ -308,6 +324,7 @@ class _Training:
             hardware=f"{count} × {self.hardware}" if count > 1 else str(self.hardware),
             teacher=teacher,
             parent=describe_parent(self.parent) if self.parent else None,
+            plugins=plugins_in(config),
             plan=self.reasons,
             user_keys=self.user_keys,
             versions={"agriuq": agriuq.__version__} | {name: version(name) for name in _LIBRARIES},
