@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from claims import measuring
 from claims.cells import SETTINGS, STAND_IN
-from claims.paper import paper
 from claims.ranking import SHOWN, method_lines
 from claims.statements import CLAIMS, Claim
 from claims.table import TABLE, Figure, read_table
@@ -15,7 +14,6 @@ from scipy import stats
 from agriuq.config.parsing import assign, read_config
 from agriuq.methods.defaults import resolve
 from tests import tiny
-from tests.datasets.layouts import write_bup20, write_growliflower
 
 SOME_SHIFTS = "blur", "noise", "jpeg", "shadows"
 
@@ -97,18 +95,3 @@ def test_a_cell_is_measured_once(project, photos, foreign, models, monkeypatch):
     shutil.rmtree("out")
     measuring.run(["beans/singular_bnn/0"], assignments=small)
     assert not (project / "out").exists()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("dataset", "write"), [("growliflower", write_growliflower), ("bup20", write_bup20)]
-)
-def test_the_papers_comparison_runs_on_its_layouts(dataset, write, project, models, monkeypatch):
-    methods = ["st_lora", "ddu"] if dataset == "bup20" else ["st_lora", "full_rank"]
-    monkeypatch.setattr("claims.paper._METHODS", methods)
-    monkeypatch.setattr("agriuq.evaluation.robustness.study.write_report", lambda *_: None)
-    write(project / "data" / dataset)
-    small = [f"model.weights={models['segformer']['weights']}", "train.steps=5", "train.crop=64"]
-    paper(dataset, ["segformer"], shifts=["blur"], assignments=small)
-    rows = tiny.read_csv(project / f"out/paper/{dataset}/comparison.csv")
-    assert [row["method"] for row in rows] == methods and all(r["shifted_miou"] for r in rows)

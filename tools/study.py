@@ -6,18 +6,16 @@ python tools/study.py claims               print the verdicts, from the table
 python tools/study.py methods              print each method's scores, from the table
 python tools/study.py counts               count parameters at the papers' sizes
 python tools/study.py loading              time a run from loading to its first prediction
-python tools/study.py paper growliflower   repeat the ST-LoRA paper's comparison; or bup20
 """
 
 import typer
 from claims.counts import counts, loading
 from claims.measuring import run
-from claims.paper import paper
 from claims.ranking import methods
 from claims.verdicts import claims
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (run, claims, methods, counts, loading, paper):
+for command in (run, claims, methods, counts, loading):
     app.command()(command)
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ instant, and a mistake is reported before the seconds that torch takes to load.
 """
 
 from agriuq.api.comparisons import compare, sweep
+from agriuq.api.experiments import experiment
 from agriuq.api.field import layout, plots, scout, spray
 from agriuq.api.runs import calibrate, distill, predict, train
 from agriuq.api.studies import evaluate, ood, robustness
@@ -14,6 +15,7 @@ __all__ = [
     "compare",
     "distill",
     "evaluate",
+    "experiment",
     "layout",
     "ood",
     "plots",

@@ -224,6 +224,7 @@ def predict(
     device: str = "auto",
     weights: StrPath | None = None,
     deterministic: bool | None = None,
+    views: int | None = None,
     calibrated: bool | None = None,
     resample: bool | None = None,
     scheduler: str | None = None,
@@ -250,6 +251,8 @@ def predict(
         device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         weights: The backbone's folder, if it is no longer where it was at training.
         deterministic: Whether to hold random layers at their means. By default, the run decides.
+        views: In how many turns and flips each member sees a tile: 1, 2, 4 or 8. By default, the
+            run decides.
         calibrated: Whether to use what `calibrate` stored. By default, the run decides.
         resample: Whether to bring an orthomosaic to the training images' ground sampling distance
             (GSD). By default, the run decides.
@@ -293,6 +296,7 @@ def predict(
         overlap=overlap,
         weights=str(weights) if weights else None,
         deterministic=deterministic,
+        views=views,
         calibrated=calibrated,
         backend=backend,
         resample=resample,
@@ -323,6 +327,7 @@ def export(
     overlap: int | None = None,
     weights: str | None = None,
     deterministic: bool | None = None,
+    views: int | None = None,
     calibrated: bool | None = None,
 ) -> "FrameGraph | None":
     """Write a run as the ONNX file `out`, and return its network, or None for Deepness.
@@ -334,6 +339,8 @@ def export(
         tile: The side of the sliding window in pixels, in place of the run's own.
         overlap: The pixels that neighbouring tiles share, in place of the run's own.
         deterministic: Whether to hold random layers at their means. By default, the run decides.
+        views: In how many turns and flips each member sees a tile: 1, 2, 4 or 8. By default, the
+            run decides.
         calibrated: Whether to use what `calibrate` stored. By default, the run decides.
     """
     if out.suffix.lower() != ".onnx":
@@ -349,7 +356,9 @@ def export(
     from agriuq.inference.export import export_for_deepness
     from agriuq.inference.loading import LoadOptions
 
-    options = LoadOptions("cpu", "fp32", tile, overlap, weights, deterministic, calibrated, "torch")
+    options = LoadOptions(
+        "cpu", "fp32", tile, overlap, weights, deterministic, calibrated, "torch", views=views
+    )
     predictor = options.load(run)
     for note in predictor.notes:
         warn(note)

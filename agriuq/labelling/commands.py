@@ -16,6 +16,7 @@ from agriuq.config.parsing import assignment
 from agriuq.environment import avoid_page_faults
 from agriuq.errors import UserError
 from agriuq.progress import ProgressCallback, reporting_to, say, saying_warnings
+from agriuq.registry import load_plugins
 from agriuq.shell import command_line
 
 
@@ -47,6 +48,8 @@ def call_in_process(command: Command, pipe: Connection) -> None:
     avoid_page_faults(trains=command.name == "train")
     with reporting_to(pipe.send), saying_warnings(), suppress(BrokenPipeError, KeyboardInterrupt):
         try:
+            for problem in load_plugins():
+                say(problem)
             for line in _findings(command, command.call(pipe.send)):
                 say(line)
         except UserError as error:

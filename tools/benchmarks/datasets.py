@@ -13,7 +13,8 @@ import agriuq
 from agriuq.config.parsing import overlay, read_config
 from agriuq.datasets.formats.pairing import find_pairs
 from agriuq.datasets.init.draft_config import draft_config
-from agriuq.evaluation.compare.comparison import ComparedRun, ComparisonRow, compare
+from agriuq.evaluation.compare.compared_run import ComparedRun
+from agriuq.evaluation.compare.comparison import ComparisonRow, compare
 from agriuq.evaluation.options import EvaluationOptions
 from agriuq.evaluation.robustness.findings import RobustnessResults, cell_folder
 from agriuq.evaluation.robustness.study import study_robustness

@@ -26,7 +26,7 @@ from agriuq.geo.vector_writing import as_column, write_layer
 from agriuq.run.data import choose_images, reconfigure
 from agriuq.run.saved_run import Run
 from agriuq.seeds import named_generator
-from agriuq.shifts.table import SHIFTS, apply_shift
+from agriuq.shifts.table import SHIFTS, apply_shift, default_shifts
 from benchmarks.plot_tables import LabelledField, within
 from benchmarks.timing import print_table
 
@@ -96,7 +96,7 @@ def flights(
     --severity, every shift is tried at that. A photo is one area, and a mosaic has 2 × 2 m plots.
     """
     changes = change or ([] if severity else [*_LIGHTS, _COARSE, "blur:3"])
-    changes += [f"{name}:{level}" for name, level in product(SHIFTS, severity or ())]
+    changes += [f"{name}:{level}" for name, level in product(default_shifts(), severity or ())]
     measure: Callable[[str, Path], _Tally]
     if mosaic:
         measure = partial(_on_mosaic, run, LabelledField.open(mosaic))

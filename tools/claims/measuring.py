@@ -13,7 +13,7 @@ from stand_ins import pretrain_segformer
 
 from agriuq.config.parsing import assign, read_config
 from agriuq.evaluation.compare.comparison import SCORES
-from agriuq.evaluation.compare.sweep import sweep
+from agriuq.evaluation.compare.sweep import SweepExtras, sweep
 from agriuq.evaluation.compare.sweep_grid import SweepCell
 from agriuq.evaluation.ood.study import study_ood
 from agriuq.evaluation.options import EvaluationOptions
@@ -62,7 +62,9 @@ def _measure(setting: Setting, seed: int, out: Path, extra: Sequence[str]) -> di
     config = Path(f"configs/{setting.dataset}.yaml")
     settings = assign(read_config(config), assignments)
     options = EvaluationOptions("test")
-    comparison, _ = sweep(settings, config, [SweepCell({"seed": str(seed)})], folder, options)
+    comparison, _ = sweep(
+        settings, config, [SweepCell({"seed": str(seed)})], folder, options, SweepExtras()
+    )
     evaluation = comparison.rows[0].entry.scored
     trained = Run.open(evaluation.provenance.run)
 

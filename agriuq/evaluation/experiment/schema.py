@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from agriuq.config.parsing import MAX_MEGABYTES, RawConfig, parse_yaml, validate_as
 from agriuq.config.schema import Section
@@ -64,6 +64,13 @@ class Experiment(Section):
     """Sentences for the report, such as the source of the published figures."""
     stand_in: StandIn | None = None
 
+    @field_validator("seeds")
+    @classmethod
+    def _each_once(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("write each seed once")
+        return seeds
+
     def as_stand_in(self, source: object) -> "Experiment":
         """Return the experiment that stands in for this one."""
         assert self.stand_in
@@ -73,6 +80,7 @@ class Experiment(Section):
             "settings": stand_in.settings or self.settings,
             "seeds": stand_in.seeds or self.seeds,
             "scoring": self.scoring.model_dump() | stand_in.scoring,
+            "title": f"A stand-in for {self.title}",
             "gpu_hours": None,
             "stand_in": None,
         }
