@@ -1,5 +1,6 @@
 """A benchmark of the phases of a training step."""
 
+import math
 import tempfile
 import time
 from collections import Counter
@@ -54,7 +55,7 @@ def training(config: Path, steps: int = 12) -> None:
             optimizer.zero_grad()
             loss.backward()
             marks.append(_now())
-            torch.nn.utils.clip_grad_norm_(trained, settings.train.clip)
+            torch.nn.utils.clip_grad_norm_(trained, settings.train.clip or math.inf)
             optimizer.step()
             marks.append(_now())
             if step >= 0:
