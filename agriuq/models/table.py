@@ -153,7 +153,7 @@ def plain_family(build: Callable[..., Any], side: int | None) -> Family:
         is_plain=True,
         segmentation={
             "method": {"first_cycle": 0.6},
-            "train": {"steps": 1000, "batch_size": 8, "crop": 160, "head_lr": 6e-3},
+            "train": {"steps": 1000, "batch_size": 8, "crop": 160, "head_lr": 6e-3, "dice": 1},
         },
     )
 

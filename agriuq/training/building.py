@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agriuq.config.schema import Config, MethodConfig, Task, TrainConfig
+from agriuq.config.schema import Config, MethodConfig, TrainConfig
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.errors import UserError, first_line, suggest
 from agriuq.hardware import Hardware, choose_hardware, is_out_of_memory, keeping_random_state
@@ -124,8 +124,11 @@ def _try_method(model: Model, config: MethodConfig, example: Tensor) -> str | No
             parameter.requires_grad_(False)
         adapters = [layer for layer in adapters_in(model) if not isinstance(layer, OwnWeights)]
         if method.adapter and not adapters:
-            return "It adapts nn.Linear and nn.Conv2d layers, and finds none but the class layer."
-        return _trial_step(copy.deepcopy(model), example, model.task)
+            return (
+                "It adapts nn.Linear and nn.Conv2d layers, and finds none before the class layer "
+                "among its method.targets and method.blocks."
+            )
+        return _trial_step(copy.deepcopy(model), example)
     except UserError as error:
         return str(error)
     except Exception as error:
@@ -134,11 +137,10 @@ def _try_method(model: Model, config: MethodConfig, example: Tensor) -> str | No
         return f"A trial step fails ({type(error).__name__}: {first_line(error)})."
 
 
-def _trial_step(model: Model, images: Tensor, task: Task) -> str | None:
-    """Take a loss's gradient and a prediction, and return a problem that raises no error."""
-    shape = (len(images), *images.shape[2:]) if task == "segmentation" else (len(images),)
+def _trial_step(model: Model, images: Tensor) -> str | None:
+    """Take a gradient and a prediction, and return any problem that raises no error."""
     draw(model, Noise())
-    data_loss(model, images, {CLASSES: torch.zeros(shape, dtype=torch.int64)}).backward()
+    mean_prediction(model, images).square().sum().backward()
     for adapter in adapters_in(model):
         trained = [p for p in adapter.parameters() if p.requires_grad]
         if trained and all(p.grad is None for p in trained):

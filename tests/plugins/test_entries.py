@@ -103,7 +103,7 @@ def test_a_loss_takes_the_place_of_cross_entropy(with_loss):
     def smooth(logits, labels, class_weights=None):
         return F.cross_entropy(logits, labels, class_weights, ignore_index=255, label_smoothing=0.3)
 
-    model = with_loss(smooth, "train.class_weights={weed: 3}")
+    model = with_loss(smooth, "train.class_weights={weed: 3}", "train.dice=0")
     images, labels = torch.rand(2, 3, 32, 32), torch.randint(3, (2, 32, 32))
     weights = model.class_head.class_weights
     assert weights[2] == pytest.approx(3 * weights[0])

@@ -186,6 +186,13 @@ def test_the_default_method_learns_and_the_run_is_calibrated_and_mapped(data, tm
     assert cover["soil"] == pytest.approx(1 - true.mean(), abs=0.06)
 
 
+def test_a_network_can_be_a_student(run, tmp_path):
+    agriuq.register_model("mine", chain)
+    own = {"model.family": "mine", "train.steps": 2, "train.crop": 64, "predict.tile": 64}
+    agriuq.distill(run.path, tmp_path / "student", overrides=own)
+    assert agriuq.load(tmp_path / "student").predict(PHOTO).epistemic.max() > 0
+
+
 def with_backbone(file):
     def build(bands, classes):
         network = chain(bands, classes)
