@@ -7,6 +7,7 @@ from agriuq.errors import UserError
 
 if TYPE_CHECKING:
     from agriuq.api.comparisons import compare, sweep
+    from agriuq.api.experiments import experiment
     from agriuq.api.field import layout, plots, scout, spray
     from agriuq.api.plugins import (
         register_dataset,
@@ -34,6 +35,7 @@ __all__ = [
     "compare",
     "distill",
     "evaluate",
+    "experiment",
     "layout",
     "load",
     "ood",

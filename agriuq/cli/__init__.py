@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperGroup
 
 import agriuq
-from agriuq.cli import comparisons, data, demo, field, info, runs, studies
+from agriuq.cli import comparisons, data, demo, experiments, field, info, runs, studies
 from agriuq.environment import avoid_page_faults, sleeping_threads
 from agriuq.errors import UserError, explaining_os_errors
 from agriuq.progress import saying_warnings, warn
@@ -29,6 +29,7 @@ _GROUPS: dict[str, list[Callable[..., None]]] = {
         studies.ood,
         comparisons.compare,
         comparisons.sweep,
+        experiments.experiment,
     ],
     "Inspect and share a run": [info.info, runs.export, runs.bundle],
 }
@@ -84,7 +85,7 @@ def main(arguments: list[str] | None = None) -> None:
     words = sys.argv[1:] if arguments is None else arguments
     command = next(iter(words), None)
     only_asks = "--help" in words or (len(words) < 2 and command != "demo")
-    avoid_page_faults(trains=command in ("train", "distill", "sweep"))
+    avoid_page_faults(trains=command in ("train", "distill", "sweep", "experiment"))
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A class name that the console's encoding lacks must not fail a finished command.
         sys.stdout.reconfigure(errors="backslashreplace")
