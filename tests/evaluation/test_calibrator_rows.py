@@ -163,3 +163,23 @@ def test_a_typo_and_data_without_val_are_refused(run, tmp_path):
     options = EvaluationOptions("test", [("data.root", str(other))], calibrators=["all"])
     with pytest.raises(UserError, match=r"fitted on val, .* no val split"):
         options.metrics(Run.open(run))
+
+
+def test_large_images_with_nodata_ignored_pixels_and_an_absent_class(run, tmp_path):
+    root = tiny.write_dataset(tmp_path / "data", {"val": 1, "test": 1}, (60, 300))
+    for path in root.glob("images/*/*"):
+        pixels = np.array(Image.open(path).convert("RGBA"))
+        pixels[:10, 240:280] = 0
+        tiny.save(path, pixels)
+    for path in root.glob("masks/*/*"):
+        labels = np.array(Image.open(path))
+        labels[50:] = 255
+        if path.parent.name == "val":
+            labels[labels == 2] = 0
+        tiny.save(path, labels)
+    overrides = {"data.root": root, "data.ignore": [255]}
+    found = agriuq.evaluate(run, overrides=overrides, calibrators="all")
+    assert "without any label of weed" in " ".join(found["notes"])
+    for row in found["calibrators"].values():
+        assert row["pixels"] == 50 * 300 - 10 * 40 and np.isfinite(row["nll"])
+    assert found["calibrators"]["local_temperature"]["iou"] == found["iou"]
