@@ -56,11 +56,11 @@ class EoMT(QueryMaskModel):
         """Run one stage, and return its tokens `(batch, tokens, width)`, the patches last."""
         if stage is not self.encoder.embeddings:
             return stage(x)
-        positions = stage.position_embeddings.weight.T.reshape(1, -1, *self.grid)
+        positions = stage.position_embeddings.weight.t().reshape(1, -1, *self.grid)
         grid = self._grid_of(x)
         if grid != self.grid:
             positions = F.interpolate(positions, grid, mode="bicubic")
-        patches = stage.patch_embeddings(x) + positions.flatten(2).mT
+        patches = stage.patch_embeddings(x) + positions.flatten(2).transpose(1, 2)
         prefix = torch.cat([stage.cls_token, stage.register_tokens], 1)
         return stage.dropout(torch.cat([prefix.expand(x.shape[0], -1, -1), patches], 1))
 
@@ -133,7 +133,7 @@ class EoMT(QueryMaskModel):
 
 def _patches(tokens: Tensor, grid: tuple[int, int]) -> Tensor:
     """Return the patches among `(batch, tokens, width)` as `(batch, width, rows, columns)`."""
-    return tokens[:, -grid[0] * grid[1] :].mT.reshape(-1, tokens.shape[-1], *grid)
+    return tokens[:, -grid[0] * grid[1] :].transpose(1, 2).reshape(-1, tokens.shape[-1], *grid)
 
 
 def _attention_bias(masks: Tensor, grid: tuple[int, int], tokens: int, share: float) -> Tensor:
