@@ -24,7 +24,7 @@ from agriuq.demo.field import CLASSES, draw_field
 from agriuq.methods.defaults import resolve
 
 ROOT = Path(__file__).parent.parent
-FAMILIES = ["vit", "segformer", "mask2former", "smp", "lite"]
+FAMILIES = ["vit", "segformer", "mask2former", "smp", "lite", "eomt"]
 VIT = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 28}
 SEGFORMER = {
     "hidden_sizes": [8, 16, 16, 16],

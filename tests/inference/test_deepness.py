@@ -48,10 +48,12 @@ def test_released_runs_are_exported(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_mask2former_takes_any_batch(data, models, tmp_path):
-    run = agriuq.train(
-        tiny.settings(data, models["mask2former"], "train.steps=2"), tmp_path / "run"
-    )
+@pytest.mark.parametrize("family", ["mask2former", "eomt"])
+def test_a_model_with_queries_takes_any_batch(family, data, models, tmp_path):
+    # A random EoMT masks its attention, and this one must also resize its position grid.
+    masked = {"family": "eomt", "weights": None, "options": tiny.EOMT | {"image_size": 96}}
+    model = masked if family == "eomt" else models[family]
+    run = agriuq.train(tiny.settings(data, model, "train.steps=2"), tmp_path / "run")
     tiny.cli("export", run, "--out", tmp_path / "m.onnx", "--for", "deepness")
     images = np.stack([draw_field(64, 64, seed)[0] for seed in range(3)])
     tiles = np.float32(images.transpose(0, 3, 1, 2) / 255)

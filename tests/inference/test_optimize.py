@@ -39,7 +39,8 @@ def test_the_fast_path_equals_adapters_run_in_turn(
         plain = torch.stack([member(images) for member in load_members(run, merge=False)]).exp()
         torch.testing.assert_close(member_probabilities(fast, images), plain, atol=1e-5, rtol=0)
     assert 0 < (member_probabilities(rough, images) - plain).abs().mean() < 0.01
-    assert fast.shared_stages == len(fast.members[0].stages()) - ("mlp" in targets)
+    adapts_a_stage = "mlp" in targets and family != "eomt"  # Its last blocks are no stages.
+    assert fast.shared_stages == len(fast.members[0].stages()) - adapts_a_stage
     assert not any(type(m) is nn.BatchNorm2d for m in fast.members[0].decoder.modules())
 
 
