@@ -48,8 +48,11 @@ def optimize_for_inference(members: Sequence[Model], hardware: Hardware) -> None
     """Rewrite merged members in place so that they predict faster on this hardware.
 
     Batch norms are folded into convolutions, weights get the fastest memory layout and dtype, and a
-    CPU gets a faster bf16 attention. A tensor that members share stays one object.
+    CPU gets a faster bf16 attention. A tensor that members share stays one object. A model that
+    is not `rewritable` is left as it is.
     """
+    if not members[0].rewritable:
+        return
     _fold_batch_norms(members)
     for member in members:
         member.fold()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agriuq.errors import UserError, suggest
 from agriuq.models.table import FAMILIES, family_names
+from agriuq.run.plugins import naming_missing_plugins
 from agriuq.run.saved_run import Run
 
 BACKENDS = "auto", "torch", "onnx"
@@ -28,7 +29,8 @@ class InferencePath:
 
 def is_compilable(run: Run) -> bool:
     """Tell whether the compiled back end takes this kind of run."""
-    family = FAMILIES.choose(run.manifest.config.model.family, "model.family")
+    with naming_missing_plugins(run):
+        family = FAMILIES.choose(run.manifest.config.model.family, "model.family")
     return run.task == "segmentation" and family.compiles
 
 

@@ -1,14 +1,12 @@
 """Keeping compiled graphs in the user's cache folder, so that a run is compiled only once."""
 
-import os
 import uuid
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
 import agriuq
 from agriuq.digests import bytes_digest, digest
+from agriuq.environment import cache_folder
 from agriuq.files import publishing
 from agriuq.inference.signature import network_digest
 from agriuq.progress import say
@@ -81,8 +79,7 @@ def _write(key: str, graph: bytes) -> None:
 
 
 def _folder() -> Path:
-    chosen = os.environ.get("AGRIUQ_CACHE")
-    return Path(chosen or platformdirs.user_cache_dir("agriuq", appauthor=False)) / "graphs"
+    return cache_folder() / "graphs"
 
 
 def _name(key: str, graph: bytes) -> str:
