@@ -49,7 +49,7 @@ def test_it_resumes_and_writes_each_setting_beside_its_published_figure(
 
     def interrupted_once(*arguments):
         steps.append(arguments[3])
-        if len(steps) == 9:
+        if len(steps) == 15:  # In the third run, after its first cycle.
             raise KeyboardInterrupt
         return step(*arguments)
 
