@@ -130,7 +130,9 @@ class TrainingLoop:
         """Return the step, its recent loss and the last validation, for the progress bar."""
         history = self.checkpoint.history
         loss = np.mean([record.loss for record in history[-20:]])
-        status = f"step {len(history)}  loss {loss:.3f}  {cycle.policy}"
+        status = f"step {len(history)}  loss {loss:.3f}"
+        if not self.config.train.augmentation:
+            status += f"  {cycle.policy}"
         recent = history[-self.monitor.interval :] if self.monitor else []
         scores = [record.val_score for record in recent if not math.isnan(record.val_score)]
         return status + (f"  val {score_name(self.config.task)} {scores[-1]:.3f}" if scores else "")

@@ -241,8 +241,6 @@ def preflight(config: Config, user_keys: Collection[str]) -> tuple[DatasetReport
     if report.errors:
         return report, []
     lines = plan.describe().splitlines()
-    if config.train.whole_images:  # A step is timed on crops, which says nothing of these.
-        return report, lines
     # A model that cannot be loaded or run here, as without a network, is no fault of the data.
     with suppress(UserError, RuntimeError):
         hardware = training_hardware(plan.config, "auto")

@@ -10,6 +10,7 @@ import agriuq
 from agriuq import UserError
 from agriuq.datasets.check.checks import divide_dataset
 from agriuq.datasets.instances import Instances
+from agriuq.methods.members import select
 from agriuq.training import loop
 from agriuq.training.augmentation import LabelledCrop, augment, build_policy, cutmix, seed_policy
 from agriuq.training.batches import TrainingImages
@@ -235,6 +236,40 @@ def test_the_whole_protocol_resumes_exactly_and_its_run_predicts(
     torch.testing.assert_close(*files, rtol=0, atol=0)
     prediction = agriuq.load(tmp_path / "whole").predict(files_of(root)[0][0])
     assert prediction.epistemic.shape == (72, 40) and prediction.epistemic.max() > 0
+
+
+@pytest.mark.parametrize(
+    ("family", "method"),
+    [
+        ("mask2former", "{name: lora, targets: [head], target_modules: decoder.*.q_proj}"),
+        ("mask2former", "{name: mc_dropout, targets: [head], dropout: 0.5}"),
+        ("mask2former", "{name: ddu, target_modules: '*', spectral_bound: null}"),
+        ("eomt", "{name: lora, targets: [mlp, head], full_modules: decoder.upscale_block}"),
+    ],
+)
+def test_a_saved_run_predicts_what_its_model_did_in_training(
+    root, models, family, method, tmp_path, monkeypatch
+):
+    trained, run = [], loop.TrainingLoop.run
+
+    def recording(self, model, *arguments):
+        trained.append(model)
+        run(self, model, *arguments)
+
+    monkeypatch.setattr(loop.TrainingLoop, "run", recording)
+    settings = f"method={method}", "method.eval_mode=true", "train.steps=2", "predict.tile=72"
+    train(tiny.config(root, models[family], WHOLE, NONE, *settings), tmp_path)
+    pixels = files_of(root)[0][0][:32, :32]
+    prediction = agriuq.load(tmp_path, deterministic=True, precision="fp32").predict(pixels)
+    expected = select(trained[0]).eval()(
+        torch.tensor(pixels / np.float32(255)).permute(2, 0, 1)[None]
+    )
+    np.testing.assert_allclose(prediction.probabilities, expected[0].exp().detach(), atol=1e-4)
+
+
+def test_a_student_refuses_what_its_soft_labels_cannot_follow(root, tmp_path):
+    with pytest.raises(UserError, match=r"train\.whole_images does not apply to a student"):
+        train(tiny.config(root, {}, WHOLE), tmp_path, soft_labels=[])
 
 
 def test_only_clipping_bounds_the_gradient(root, models, tmp_path, monkeypatch):
