@@ -261,7 +261,7 @@ def test_a_saved_run_predicts_what_its_model_did_in_training(
     train(tiny.config(root, models[family], WHOLE, NONE, *settings), tmp_path)
     pixels = files_of(root)[0][0][:32, :32]
     prediction = agriuq.load(tmp_path, deterministic=True, precision="fp32").predict(pixels)
-    expected = select(trained[0]).eval()(
+    expected = select(trained[0].eval())(
         torch.tensor(pixels / np.float32(255)).permute(2, 0, 1)[None]
     )
     np.testing.assert_allclose(prediction.probabilities, expected[0].exp().detach(), atol=1e-4)
