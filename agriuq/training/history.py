@@ -77,15 +77,16 @@ def draw_curves(
             major_formatter=StrMethodFormatter("{x:.0e}"), minor_formatter=NullFormatter()
         )
         below.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        repeats_policy = len(cycles) > 1 and len({cycle.policy for cycle in cycles}) == 1
         for cycle in cycles:
             if cycle.members:
                 for axes in figure.axes:
                     axes.axvline(cycle.steps.stop, color=MUTED, linestyle=":")
             if len(cycles) <= 8:
-                role = _describe_cycle(cycle)
+                title = _describe_cycle(cycle) + ("" if repeats_policy else f"\n{cycle.policy}")
                 middle = (cycle.steps.start + cycle.steps.stop) / 2
                 place = above.get_xaxis_transform()
-                above.text(middle, 1.02, f"{role}\n{cycle.policy}", ha="center", transform=place)
+                above.text(middle, 1.02, title, ha="center", transform=place)
         save_png(figure, path)
 
 
