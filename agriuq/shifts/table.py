@@ -53,8 +53,8 @@ class Shift:
     def describe(self, severity: int) -> str:
         """Return the level at a severity, counted from 1, in words such as `σ 3 px`."""
         level = self.levels[severity - 1]
-        if isinstance(level, float):
-            level = round(level, 10)  # np.linspace gives such as 0.30000000000000004.
+        if isinstance(level, float):  # One wording for 1 and 1.0, or 0.3 and 0.30000000000000004.
+            level = int(level) if level.is_integer() else round(level, 10)
         return self.wording.format(level, percent=100 * level if _is_number(level) else None)
 
     def at(self, levels: Sequence[Any], key: str) -> "Shift":

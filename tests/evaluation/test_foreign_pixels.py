@@ -195,6 +195,6 @@ def test_a_foreign_folder_is_checked_without_a_run(foreign, tmp_path):
     tiny.save(copy / "masks/3.png", np.ones((5, 6), np.uint8))
     with pytest.raises(UserError, match=r"3\.png is 6×5"):
         check_foreign(copy, DATA)
-    (copy / "images/1.png").write_text("no picture")
+    (copy / "images/1.png").write_bytes((foreign / "images/1.png").read_bytes()[:2000])
     with pytest.raises(UserError, match=r"1\.png"):
         check_foreign(copy, DATA)

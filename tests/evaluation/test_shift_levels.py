@@ -14,7 +14,6 @@ from agriuq.demo.field import draw_field
 from agriuq.digests import digest
 from agriuq.errors import UserError
 from agriuq.evaluation.robustness.findings import RobustnessResults
-from agriuq.evaluation.robustness.page import overlay
 from agriuq.evaluation.robustness.suite import ShiftSuite
 from agriuq.evaluation.saved import SavedEvaluation
 from agriuq.shifts.table import SHIFTS, Shift
@@ -117,7 +116,11 @@ def test_each_shift_has_as_many_severities_as_levels():
         *["noise"] * 5,
         "translation",
     ]
-    assert [suite.describe("zoom", severity) for severity in (4, 20)] == ["× 1.075", "× 1.475"]
+    assert [suite.describe("zoom", severity) for severity in (1, 4, 20)] == [
+        "× 1",
+        "× 1.075",
+        "× 1.475",
+    ]
     assert suite.describe("translation", 1) == "12.5% of the side"
     quick = ShiftSuite.from_options(["noise, Blur=1,2.5"], None, 0, quick=True)
     assert quick.cells[1:] == [("blur", 1), ("blur", 2), ("noise", 1), ("noise", 3), ("noise", 5)]
@@ -144,11 +147,12 @@ def test_a_study_is_read_without_the_plugin_of_its_shift(run, tmp_path, monkeypa
         before = RobustnessResults.read(tmp_path)
         patch.setitem(SHIFTS._entries, "fog", fog)
         tiny.cli("robustness", run, "--out", tmp_path, "--shifts", "fog", "--images", 1)
+        agriuq.robustness(run, out=tmp_path / "own", shifts={"fog": [0.2, 0.3]}, images=1)
     results = RobustnessResults.read(tmp_path)
     assert results.cells != before.cells
     assert [row["level"] for row in results.rows] == ["", "veil 0.1", "veil 0.9"]
     assert fog.title in " ".join(results.findings())
-    assert overlay({"a": results}, "miou").startswith("data:image")
+    assert "<small>veil 0.3</small>" in open_page(tmp_path / "own/report.html")
     assert "&lt;b&gt;fog" in open_page(tmp_path / "report.html")
 
 

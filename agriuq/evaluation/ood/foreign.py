@@ -15,8 +15,9 @@ from agriuq.datasets.formats.table import FORMATS
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.splits import seeded_subset
 from agriuq.errors import UserError, abbreviate
-from agriuq.geo.images import IMAGE_SUFFIXES, image_size, list_images
+from agriuq.geo.images import IMAGE_SUFFIXES, PHOTO_SUFFIXES, image_size, list_images
 from agriuq.geo.input_spec import RGB_INPUT, InputSpec
+from agriuq.geo.photos import open_picture
 from agriuq.shell import command_line
 from agriuq.text_files import read_text
 
@@ -59,11 +60,11 @@ class ForeignCounts:
 def check_foreign(folder: Path, data: DataConfig, images: int | None = None) -> ForeignCounts:
     """Check a foreign folder without a run, and count it. A fault raises `UserError`.
 
-    It reads the masks and the sizes of the images that a study limited to `images` would score.
+    It reads the masks, and decodes the photos, that a study limited to `images` would score.
     """
     found = read_ood_images(folder, data)
     scored = found.at_most(images)
-    sizes = {path: image_size(path) for path in scored.images}
+    sizes = {path: _checked_size(path) for path in scored.images}
     has_plants = False
     for sample in scored.masked:
         labels = sample.read_labels()
@@ -80,6 +81,14 @@ def check_foreign(folder: Path, data: DataConfig, images: int | None = None) -> 
             "neither 0 nor black. Check the masks, or score more images."
         )
     return ForeignCounts(len(found.images), len(found.masked))
+
+
+def _checked_size(image: Path) -> tuple[int, int]:
+    """Return an image's height and width. A photo is decoded, since it may be truncated."""
+    if image.suffix.lower() in PHOTO_SUFFIXES:
+        with open_picture(image) as photo:
+            photo.load()
+    return image_size(image)
 
 
 def read_ood_images(root: Path, config: DataConfig, input_spec: InputSpec = RGB_INPUT) -> OodImages:

@@ -208,7 +208,7 @@ class _Study:
     def foreign_pixels(self, foreign: Sequence[Sample]) -> OodExperiment:
         """Run the pixel-level experiment on the foreign photos as they are.
 
-        Every fourth photo, up to 16 of them, sets the thresholds and is not scored. A single photo
+        A quarter of the photos, at most 16, set the thresholds and are not scored. A single photo
         is scored without thresholds.
         """
         step = max(4, math.ceil(len(foreign) / _TUNING_IMAGES))
