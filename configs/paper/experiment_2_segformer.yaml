@@ -1,0 +1,108 @@
+# ST-LoRA's rank, alpha, dropout and targets on SegFormer-B2, one at a time and without
+# augmentation. The values are those of the authors' jobs, in github.com/MohamedFarag21/ST_LoRA.
+#   agriuq experiment configs/paper/experiment_2_segformer.yaml --out out/paper_2_segformer
+title: ST-LoRA, experiment 2 on SegFormer-B2
+seeds: [42, 123, 456, 789, 1337]
+config:
+  data:
+    format: bup20
+    root: data/bup20
+    scale: 1
+    splits:  # COCO image ids
+      train: [283-344, 408-470]
+      val: [345-376, 533-563]
+      test: [377-407, 471-532]
+  model:
+    family: segformer
+    weights: nvidia/segformer-b2-finetuned-ade-512-512  # research use only
+  method:
+    name: st_lora
+    members: 4
+    rank: 8
+    alpha: 8
+    dropout: 0.1
+    targets: [attention, mlp, decoder]
+    eval_mode: true  # The authors' code never puts the pretrained network in training mode.
+  train:
+    epochs: 101  # snapshots after 41, 61, 81 and 101 epochs; the authors' last 9 reach none
+    restart_epochs: 20
+    batch_size: 4
+    whole_images: true
+    augmentation: none
+    rare_sampling: 0
+    lr: 2.0e-3
+    head_lr: 2.0e-3
+    clip: null
+    precision: bf16
+  predict:
+    tile: 1280  # a whole frame in one pass
+settings:
+  baseline:
+  rank_2: {method.rank: 2}
+  rank_4: {method.rank: 4}
+  rank_16: {method.rank: 16}
+  rank_32: {method.rank: 32}
+  rank_64: {method.rank: 64}
+  rank_128: {method.rank: 128}
+  rank_256: {method.rank: 256}
+  alpha_1: {method.alpha: 1}
+  alpha_2: {method.alpha: 2}
+  alpha_4: {method.alpha: 4}
+  alpha_16: {method.alpha: 16}
+  alpha_32: {method.alpha: 32}
+  alpha_64: {method.alpha: 64}
+  dropout_0.05: {method.dropout: 0.05}
+  dropout_0.15: {method.dropout: 0.15}
+  dropout_0.2: {method.dropout: 0.2}
+  dropout_0.25: {method.dropout: 0.25}
+  dropout_0.3: {method.dropout: 0.3}
+  enc_attn: {method.targets: [attention]}
+  enc_ffn: {method.targets: [mlp]}
+  dec_ffn: {method.targets: [decoder]}
+  enc_attn+enc_ffn: {method.targets: [attention, mlp]}  # also the authors' "encoder only"
+  enc_attn+dec_ffn: {method.targets: [attention, decoder]}
+  enc_ffn+dec_ffn: {method.targets: [mlp, decoder]}
+  decoder_in_full:
+    method.targets: [attention, mlp]
+    method.full_modules: [decoder]
+gpu_hours: >-
+  At most 1,040 hours, by the time limit of the authors' jobs, which is 8 hours to train and score a
+  run.
+sources:
+  data/bup20: http://agrobotics.uni-bonn.de/sweet_pepper_dataset/
+  data/peanut: git clone https://github.com/ptdkhoa/Peanut-dataset data/peanut
+published:
+  baseline: {trained_parameters: "602,120"}
+notes:
+  - >-
+    This file holds none of the paper's scores. Compare the results with its tables, in arXiv
+    2608.01530.
+  - >-
+    The published count of parameters is what the authors' targets give.
+stand_in:  # a ViT, whose new decoder always trains in full
+  seeds: [42, 123]
+  config:
+    data:
+      root: data/peanut
+      classes:
+        soil: [0, 0, 0]
+        crop: [0, 255, 0]
+        weed: [255, 0, 0]
+    model: {family: vit}
+    method: {rank: 8, alpha: 8, dropout: 0.1, targets: [attention, mlp]}
+    train:  # the same schedule in fewer steps, on crops and at the family's own rates
+      steps: 202
+      epochs: 101
+      restart_epochs: 20
+      augmentation: none
+      clip: null
+    predict: {}
+  settings:
+    baseline:
+    rank_2: {method.rank: 2}
+    rank_32: {method.rank: 32}
+    alpha_1: {method.alpha: 1}
+    alpha_32: {method.alpha: 32}
+    dropout_0.3: {method.dropout: 0.3}
+    enc_attn: {method.targets: [attention]}
+    enc_ffn: {method.targets: [mlp]}
