@@ -18,7 +18,7 @@ _OF_FIRST_VIEW = "ddu", "novelty"
 
 
 @dataclass(frozen=True)
-class View:
+class TileView:
     """One of the eight ways to turn and flip a tile: a transposition, and then flips."""
 
     name: str
@@ -37,18 +37,18 @@ class View:
 
 
 _TURNS = (
-    View("as it is"),
-    View("turned 90°", True, (-2,)),
-    View("turned 180°", False, (-2, -1)),
-    View("turned 270°", True, (-1,)),
+    TileView("as it is"),
+    TileView("turned 90°", True, (-2,)),
+    TileView("turned 180°", False, (-2, -1)),
+    TileView("turned 270°", True, (-1,)),
 )
 _MIRRORED = (
-    View("mirrored", False, (-1,)),
-    View("mirrored and turned 90°", True),
-    View("mirrored and turned 180°", False, (-2,)),
-    View("mirrored and turned 270°", True, (-2, -1)),
+    TileView("mirrored", False, (-1,)),
+    TileView("mirrored and turned 90°", True),
+    TileView("mirrored and turned 180°", False, (-2,)),
+    TileView("mirrored and turned 270°", True, (-2, -1)),
 )
-VIEWS: Mapping[int, Sequence[View]] = {
+VIEWS: Mapping[int, Sequence[TileView]] = {
     1: _TURNS[:1],
     2: (_TURNS[0], _MIRRORED[0]),
     4: _TURNS,
