@@ -15,7 +15,7 @@ from agriuq.evaluation.ood.detection import (
     SegmentScorer,
     detect,
 )
-from agriuq.evaluation.ood.images import DECOY, OUT_OF_DISTRIBUTION, Scene
+from agriuq.evaluation.ood.images import DECOY, OUT_OF_DISTRIBUTION, OodScene
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.predictor import Predictor
 from agriuq.metrics.mean_uncertainty import MeanUncertainty
@@ -74,7 +74,7 @@ def detect_ood_images(
 
 
 def detect_ood_pixels(
-    predictor: Predictor, scenes: Iterable[Scene], tuning: Iterable[Scene]
+    predictor: Predictor, scenes: Iterable[OodScene], tuning: Iterable[OodScene]
 ) -> OodExperiment:
     """Score pixel-level detection on `scenes`, with the component F1 and the AUROC against decoys.
 
@@ -96,7 +96,7 @@ def detect_ood_pixels(
 
 
 def detect_foreign_pixels(
-    predictor: Predictor, scenes: Iterable[Scene], tuning: Iterable[Scene]
+    predictor: Predictor, scenes: Iterable[OodScene], tuning: Iterable[OodScene]
 ) -> OodExperiment:
     """Score pixel-level detection on foreign photos, with sIoU, PPV and mean F1.
 
@@ -128,7 +128,7 @@ class _PixelScorer:
         self.examples: list[Thumbnails] = []
         self.means: list[dict[str, float]] = []
 
-    def score(self, scenes: Iterable[Scene], tuning: Iterable[Scene]) -> None:
+    def score(self, scenes: Iterable[OodScene], tuning: Iterable[OodScene]) -> None:
         """Take the thresholds of the highest pixel F1 on `tuning`, and add the `scenes`."""
         tuned = _PixelScorer(self.predictor, {})
         for scene in tuning:
@@ -139,7 +139,7 @@ class _PixelScorer:
         for scene in scenes:
             self.update(scene)
 
-    def update(self, scene: Scene) -> None:
+    def update(self, scene: OodScene) -> None:
         """Predict one scene, and add its pixels to the statistics."""
         source = scene.source
         ood_mask = scene.kinds == OUT_OF_DISTRIBUTION

@@ -29,7 +29,7 @@ _MAX_DONOR_DRAWS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class OodScene:
     """An image to predict, with the kind of each pixel `(height, width)`.
 
     A kind is `IN_DISTRIBUTION`, `OUT_OF_DISTRIBUTION`, `DECOY` or `IGNORE`.
@@ -101,7 +101,7 @@ def _cut(
 
 def pasted_scene(
     host: Sample, foreign: Sequence[Sample], known: Sequence[Sample], seed: int
-) -> Scene:
+) -> OodScene:
     """Return `host` with OOD plants from `foreign`, and decoys from `known`, pasted into it.
 
     The random choices depend on `seed` and on the host's name.
@@ -112,26 +112,26 @@ def pasted_scene(
     ood_donors = _choose_donors(foreign, random)
     decoy_donors = _choose_donors(others, random)
     pixels, kinds = paste(example, ood_donors, decoy_donors, random)
-    return Scene(replace(example, pixels=pixels).source, kinds)
+    return OodScene(replace(example, pixels=pixels).source, kinds)
 
 
-def foreign_scenes(samples: Iterable[Sample]) -> Iterator[Scene]:
+def foreign_scenes(samples: Iterable[Sample]) -> Iterator[OodScene]:
     """Yield foreign photos as they are, with their plants as OOD and their background as not.
 
     Each is opened as a photo without a mask would be, and is closed when the next is asked for.
     """
     for sample in samples:
         with open_image(sample.image, input_spec=sample.input_spec) as source:
-            yield Scene(source, sample.load().labels)
+            yield OodScene(source, sample.load().labels)
 
 
-def held_out_scene(sample: Sample) -> Scene:
+def held_out_scene(sample: Sample) -> OodScene:
     """Return a sample with the pixels of its held-out classes labelled as OOD."""
     assert sample.read_held_out
     example = sample.load()
     kinds = np.where(example.labels == IGNORE, IGNORE, IN_DISTRIBUTION).astype(np.uint8)
     kinds[sample.read_held_out() & example.valid] = OUT_OF_DISTRIBUTION
-    return Scene(example.source, kinds)
+    return OodScene(example.source, kinds)
 
 
 def _choose_donors(samples: Sequence[Sample], random: np.random.Generator) -> list[PlantPhoto]:

@@ -23,7 +23,7 @@ from agriuq.evaluation.ood.experiments import (
     detect_ood_pixels,
 )
 from agriuq.evaluation.ood.foreign import OodImages, read_ood_images
-from agriuq.evaluation.ood.images import Scene, foreign_scenes, held_out_scene, pasted_scene
+from agriuq.evaluation.ood.images import OodScene, foreign_scenes, held_out_scene, pasted_scene
 from agriuq.evaluation.ood.page import write_report
 from agriuq.evaluation.options import EvaluationOptions
 from agriuq.evaluation.saved import Provenance
@@ -39,7 +39,7 @@ from agriuq.run.saved_run import Run
 OOD = "ood.json"
 EXPERIMENTS = ("image", "foreign_pixel", "pixel", "held_out")
 _TUNING_IMAGES = 16
-SceneMaker = Callable[[Sample], Scene]
+SceneMaker = Callable[[Sample], OodScene]
 
 
 def study_ood(
