@@ -189,7 +189,7 @@ def test_the_default_method_learns_and_the_run_is_calibrated_and_mapped(data, tm
 def test_a_network_can_be_a_student(run, tmp_path):
     agriuq.register_model("mine", chain)
     own = {"model.family": "mine", "train.steps": 2, "train.crop": 64, "predict.tile": 64}
-    agriuq.distill(run.path, tmp_path / "student", overrides=own)
+    agriuq.distill(run, out=tmp_path / "student", overrides=own)
     assert agriuq.load(tmp_path / "student").predict(PHOTO).epistemic.max() > 0
 
 
