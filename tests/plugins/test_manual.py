@@ -93,8 +93,8 @@ def in_new_process(*words):
 def test_an_installed_package_serves_the_command_line_and_dask(site, field, tmp_path, monkeypatch):
     install(site, monkeypatch)
     tiny.write_raster(tmp_path / "field.tif", draw_field(100, 120, 500)[0])
-    listing, training = re.findall(r"^agriuq (.*)", PAGE, re.M)
-    assert in_new_process(*listing.split()) == "family mine, from my-networks 1.0\n"
+    (training,) = re.findall(r"^agriuq (.*)", PAGE, re.M)
+    assert in_new_process("info", "--plugins") == "family mine, from my-networks 1.0\n"
     in_new_process(*training.split())
     in_new_process("predict", "runs/mine", "field.tif", "--out", "installed")
 
