@@ -32,6 +32,7 @@ def compare(
     runs: StrPaths,
     *,
     out: StrPath,
+    calibrators: GivenNames | None = None,
     split: str = "test",
     overrides: GivenOverrides = None,
     precision: str = "auto",
@@ -45,6 +46,8 @@ def compare(
     Args:
         runs: Runs, or folders that `evaluate` or `robustness` wrote.
         out: The folder for `results.csv`, `comparison.csv`, `tables.tex` and the report.
+        calibrators: Post-hoc calibrators to fit on `val` and list beside each run's setting, such
+            as `temperature,vector` or `all`.
         split: The images to score: `train`, `val` or `test`, for which `val` may stand in.
         overrides: Values for `data.*`, `predict.*` and `model.weights`.
         precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
@@ -70,7 +73,9 @@ def compare(
     from agriuq.evaluation.options import EvaluationOptions
     from agriuq.locks import locked_report
 
-    options = EvaluationOptions(split, as_overrides(overrides), precision, device)
+    options = EvaluationOptions(
+        split, as_overrides(overrides), precision, device, as_list(calibrators)
+    )
     with locked_report(Path(out)):
         return ComparedRows(compare_folders(folders, Path(out), options))
 

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from agriuq.evaluation.compare.comparison import ComparedRows
 
 
-@command(api.compare, runs=argument(list[Path], "RUN"))
+@command(
+    api.compare, runs=argument(list[Path], "RUN"), calibrators=option(list[str], metavar="A,B")
+)
 def compare(out: Path, **options: Any) -> None:
     """Compare the accuracy, calibration and cost of several runs side by side.
 

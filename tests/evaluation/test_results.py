@@ -175,3 +175,26 @@ def test_compare_groups_runs_that_differ_only_in_their_seed(study, tmp_path):
     assert list(compared.setting)[:2] == ["lora", "lora + temperature"]
     columns = ["seeds", "mean", "sd", "pairs", "difference", "t_p_holm"]
     pd.testing.assert_frame_equal(*(t[columns].reset_index(drop=True) for t in (compared, swept)))
+
+
+def test_compare_lists_calibrators_beside_a_study_that_had_none(classifier, tmp_path):
+    run = shutil.copytree(classifier, tmp_path / "run")
+    agriuq.robustness(run, out=run, quick=True, shifts="blur", images=2)
+    tiny.cli("compare", run, "--calibrators=vector", "--out", tmp_path)
+    nll = pd.read_csv(tmp_path / "results.csv").query("metric == 'nll'")
+    assert set(zip(nll.setting, nll.condition, strict=True)) == {
+        *(("run", "clean"), ("run", "blur"), ("run + vector", "clean"))
+    }
+
+
+def test_the_first_setting_stays_the_reference_if_its_first_seed_fails(photos, models, tmp_path):
+    settings = tiny.settings(photos, models["vit"], *tiny.CLASSIFY)
+    cells = [
+        SweepCell({"seed": "0", "train.head_lr": "1e38"}, "A b"),
+        SweepCell({"seed": "0"}, "c"),
+        SweepCell({"seed": "1"}, "A b"),
+    ]
+    options = EvaluationOptions("val")
+    comparison, failures = sweep.sweep(settings, "it", cells, tmp_path, options, SweepExtras())
+    assert len(failures) == 1 and comparison.summary.seeds == {"A b": [1], "c": [0]}
+    assert comparison.summary.reference == "A b"

@@ -81,7 +81,8 @@ def _own_figures(run: ComparedRun) -> _Figures:
 def _calibrated_figures(run: ComparedRun, calibrator: str) -> _Figures:
     """Yield a run's scores after a post-hoc calibrator, clean and under shift."""
     yield CLEAN, 0, run.scored.metrics["calibrators"][calibrator]
-    if run.shifted:
+    # A study that `compare` is given may have been made without the calibrator.
+    if run.shifted and calibrator in run.shifted.unshifted.metrics.get("calibrators", {}):
         yield CLEAN, 0, {UNSHIFTED: run.shifted.unshifted.metrics["calibrators"][calibrator]}
         for cell, metrics in run.shifted.metrics.items():
             yield *cell, metrics["calibrators"][calibrator]
