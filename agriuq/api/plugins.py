@@ -119,11 +119,12 @@ def register_loss(name: str, loss: Callable[..., "Tensor"]) -> None:
     Example:
         >>> agriuq.register_loss("mine", nn.CrossEntropyLoss(ignore_index=255))
     """
-    from agriuq.models.heads import LOSSES
+    from agriuq.models.heads import LOSSES, Loss
     from agriuq.models.losses import UserLoss
 
     _require_function(loss, "loss(logits, labels)", 2, may_be_module=True)
-    _register(LOSSES, name, UserLoss(name, loss))
+    entry: Loss = UserLoss(name, loss)
+    _register(LOSSES, name, entry)
 
 
 def register_policy(name: str, transforms: Any) -> None:
@@ -143,7 +144,8 @@ def register_policy(name: str, transforms: Any) -> None:
     from agriuq.training.augmentation import POLICIES
     from agriuq.training.plugin_policy import user_transforms
 
-    _register(POLICIES, name, partial(user_transforms, name, transforms))
+    entry: Callable[[int], list[Any]] = partial(user_transforms, name, transforms)
+    _register(POLICIES, name, entry)
 
 
 def register_shift(

@@ -75,7 +75,9 @@ def modules_named(
 
     `key` is the config key that holds the patterns.
     """
-    modules = {name: module for name, module in model.named_modules() if isinstance(module, kind)}
+    modules: dict[str, nn.Module] = {
+        name: module for name, module in model.named_modules() if isinstance(module, kind)
+    }
     found = []
     for pattern in patterns:
         names = matching_names(pattern, modules)

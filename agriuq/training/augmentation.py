@@ -47,7 +47,7 @@ def _photometric(bands: int) -> list[Any]:
     return [_jitter(bands, saturation=0.3, hue=0.03, p=0.7), A.RandomGamma((75, 135), p=0.3)]
 
 
-class _EdgeBlur(A.ImageOnlyTransform):
+class _EdgeBlur(A.ImageOnlyTransform):  # type: ignore[misc]
     """A blur that grows from the centre to the edges, as under a lens with a curved field."""
 
     def get_params(self) -> dict[str, float]:
@@ -61,7 +61,7 @@ class _EdgeBlur(A.ImageOnlyTransform):
         return np.asarray(blurred + sharpness * (image - blurred)).clip(0, 1)
 
 
-class _Erasing(A.ImageOnlyTransform):
+class _Erasing(A.ImageOnlyTransform):  # type: ignore[misc]
     """Random erasing of one to three boxes, which get the mean colour and keep their labels."""
 
     def apply(self, image: np.ndarray, **_: Any) -> np.ndarray:

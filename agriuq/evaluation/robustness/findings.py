@@ -170,7 +170,7 @@ class RobustnessResults(BaseModel):
 
 def _ranges(rows: Sequence[RobustnessRow], chosen: Sequence[RobustnessRow]) -> str:
     """List the levels of the `chosen` among one shift's rows, with four in a row as `a to d`."""
-    parts = []
+    parts: list[str] = []
     for is_chosen, neighbours in groupby(rows, lambda row: row in chosen):
         levels = [row["level"] for row in neighbours]
         if is_chosen:
