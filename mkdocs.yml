@@ -39,6 +39,7 @@ nav:
       - topics/methods.md
       - topics/models.md
       - topics/compare.md
+      - Experiments and the paper: topics/experiments.md
       - topics/troubleshooting.md
   - Reference:
       - reference/commands.md
