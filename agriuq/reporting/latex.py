@@ -98,7 +98,7 @@ def _escape_character(character: str) -> str:
     if character in _GREEK:
         name = unicodedata.name(character).split()[-1].lower().replace("lamda", "lambda")
         return f"$\\{name.capitalize() if character.isupper() else name}$"
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if character.isascii() and character.isprintable():
         return character
     if letter.isascii() and letter.isalpha() and all(mark in _ACCENTS for mark in marks):
@@ -144,7 +144,7 @@ def _float(table: TextTable, rows: Sequence[TableRow], is_continued: bool) -> st
     caption = f"{table.title}{' (continued)' if is_continued else ''}. {table.caption}"
     caption = _paragraph(caption)
     if any(cell.verdict for row in rows for cell in row.cells):
-        caption += r" The marks $^{+}$ and $^{-}$ mean better and worse."
+        caption += r" The marks $^\ast$ and $^\dagger$ mean better and worse."
     header = [_stack([escape(line) for line in _lines(t, _CELL_WIDTH)], "r") for t in table.header]
     lines = [
         r"\begin{table}[!htbp]",
@@ -170,7 +170,7 @@ def _float(table: TextTable, rows: Sequence[TableRow], is_continued: bool) -> st
 
 def _cell(cell: TableCell) -> str:
     lines = [escape(line) for line in _lines(cell.text, _CELL_WIDTH)]
-    lines[-1] += {"better": r"\rlap{$^{+}$}", "worse": r"\rlap{$^{-}$}", "": ""}[cell.verdict]
+    lines[-1] += {"better": r"\rlap{$^\ast$}", "worse": r"\rlap{$^\dagger$}", "": ""}[cell.verdict]
     if cell.detail:
         lines.append(rf"{{\scriptsize {escape(cell.detail)}}}")
     return _stack(lines, "r")

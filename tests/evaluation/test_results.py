@@ -159,8 +159,8 @@ def test_a_mistake_shows_before_any_training(option, message, command, tmp_path,
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(loop.TrainingLoop, "_step", lambda *_: pytest.fail("it trains"))
     photo = tmp_path / "cut/cut.png"
-    photo.parent.mkdir()
-    photo.write_bytes(b"no image")
+    tiny.save(photo, tiny.draw_photo(0, 0))
+    photo.write_bytes(photo.read_bytes()[:200])
     assert message in tiny.cli(*command, "--vary=seed=0", option, expect=2).err
     assert not (tmp_path / "out").exists()
 

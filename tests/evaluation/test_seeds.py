@@ -18,7 +18,7 @@ from agriuq import UserError
 from agriuq.evaluation.compare.compared_run import ComparedRun, ShiftStudy
 from agriuq.evaluation.compare.comparison import compare
 from agriuq.evaluation.compare.folders import with_settings, write_comparison
-from agriuq.evaluation.compare.plots import Plots
+from agriuq.evaluation.compare.plots import ComparisonPlots
 from agriuq.evaluation.compare.seed_tables import SeedTables
 from agriuq.evaluation.compare.significance import PairedTest, holm, paired_test
 from agriuq.evaluation.compare.summary import Summary
@@ -91,8 +91,8 @@ def runs():
 def out(runs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("seeds")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Plots, "_dots", lambda *_: [])
-        patch.setattr(Plots, "under_shift", lambda *_: [])
+        patch.setattr(ComparisonPlots, "_dots", lambda *_: [])
+        patch.setattr(ComparisonPlots, "under_shift", lambda *_: [])
         write_comparison(replace(compare(runs), folder=folder))
     return folder
 
@@ -236,8 +236,8 @@ HOSTILE = [
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
 def test_the_latex_compiles_and_fits_the_page_whatever_the_names(tmp_path, monkeypatch):
-    monkeypatch.setattr(Plots, "_dots", lambda *_: [])
-    monkeypatch.setattr(Plots, "under_shift", lambda *_: [])
+    monkeypatch.setattr(ComparisonPlots, "_dots", lambda *_: [])
+    monkeypatch.setattr(ComparisonPlots, "under_shift", lambda *_: [])
     random = np.random.default_rng(0)
     names = [*HOSTILE, *(f"rank={rank}" for rank in range(14))]
     runs = [full_run(name, seed, random, len(name) / 300) for name in names for seed in (0, 1)]

@@ -73,7 +73,7 @@ def with_settings(entries: Sequence[ComparedRun]) -> list[ComparedRun]:
         groups.setdefault((key, earlier.count((key, entry.seed))), []).append(entry)
         earlier.append((key, entry.seed))
     taken = {entry.name for entry in entries}
-    settings = {}
+    settings: dict[str, str] = {}
     for group in groups.values():
         name, *others = {_name_without_seed(entry) for entry in group}
         is_usable = len(group) > 1 and name and not others and name not in taken

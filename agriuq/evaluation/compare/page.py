@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agriuq.evaluation.compare.comparison import Comparison
-from agriuq.evaluation.compare.plots import FIGURE_NAMES, Plot, Plots
+from agriuq.evaluation.compare.plots import FIGURE_NAMES, ComparisonPlots, PageFigure
 from agriuq.evaluation.compare.run_tables import run_tables
 from agriuq.evaluation.compare.seed_tables import SeedTables
 from agriuq.files import publishing, write_csv
@@ -23,7 +23,7 @@ class _Section:
     """One subject of the page."""
 
     title: str
-    plots: Sequence[Plot]
+    plots: Sequence[PageFigure]
     tables: Sequence[TextTable]
 
 
@@ -81,12 +81,12 @@ def _main_tables(comparison: Comparison, tables: dict[str, list[TextTable]]) -> 
     return [table for title, own in tables.items() if title != left_out for table in own]
 
 
-def _plots_by_subject(comparison: Comparison, folder: Path) -> dict[str, list[Plot]]:
+def _plots_by_subject(comparison: Comparison, folder: Path) -> dict[str, list[PageFigure]]:
     """Draw the figures, whose PDFs replace those of an earlier comparison in `folder`."""
     folder.mkdir(exist_ok=True)
     earlier = [path for name in FIGURE_NAMES for path in folder.glob(f"{name}.pdf")]
     with publishing(folder, folder / ".staging", outdated=earlier) as staging:
-        plots = Plots(comparison, staging)
+        plots = ComparisonPlots(comparison, staging)
         return {
             _CLEAN: plots.clean(),
             _SHIFT: plots.under_shift(),

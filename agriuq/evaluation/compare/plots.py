@@ -35,7 +35,7 @@ _LABEL_WIDTH, _LEGEND_WIDTH = 32, 120
 
 
 @dataclass(frozen=True)
-class Plot:
+class PageFigure:
     """A figure as the page shows it."""
 
     uri: str
@@ -52,7 +52,7 @@ class _Dot:
     singles: Sequence[float] = ()
 
 
-class Plots:
+class ComparisonPlots:
     """A painter of a comparison's figures, which saves each as a PDF in `folder`.
 
     Each method returns the figures on one subject that have anything to show.
@@ -63,7 +63,7 @@ class Plots:
         self._summary = comparison.summary
         self._folder = folder
 
-    def clean(self) -> list[Plot]:
+    def clean(self) -> list[PageFigure]:
         """Return the figure of the main scores: over seeds if there are any, else of each run."""
         shown = measures.HEADLINES[self._comparison.task]
         if self._summary.has_several_seeds:
@@ -81,7 +81,7 @@ class Plots:
             "runs", caption, [row.entry.name for row in self._comparison.rows], panels
         )
 
-    def under_shift(self) -> list[Plot]:
+    def under_shift(self) -> list[PageFigure]:
         """Return the figure of the mean scores under shift, and the curves over the severities."""
         if not self._summary.levels:
             return []
@@ -92,12 +92,12 @@ class Plots:
             *map(self._curves, (measures.QUALITY[task], measures.ECE, measures.TOTAL)),
         ]
 
-    def harmful_flights(self) -> list[Plot]:
+    def harmful_flights(self) -> list[PageFigure]:
         """Return the figure of how well each uncertainty finds the harmful flights."""
         caption = "The AUROC with which a flight's mean uncertainty finds the harmful flights."
         return self._over_seeds("harmful_flights", caption, measures.HARM_AUROCS)
 
-    def ood(self) -> list[Plot]:
+    def ood(self) -> list[PageFigure]:
         """Return a figure of the AUROCs for each set of foreign images and each OOD experiment."""
         return [
             plot
@@ -110,7 +110,7 @@ class Plots:
             )
         ]
 
-    def _over_seeds(self, name: str, caption: str, shown: Sequence[Measure]) -> list[Plot]:
+    def _over_seeds(self, name: str, caption: str, shown: Sequence[Measure]) -> list[PageFigure]:
         """Plot each setting's mean and standard deviation, and its seeds."""
 
         def dot(group: SeedGroup) -> _Dot:
@@ -136,7 +136,7 @@ class Plots:
         caption: str,
         order: Sequence[str],
         panels: Mapping[Measure, Mapping[str, _Dot]],
-    ) -> list[Plot]:
+    ) -> list[PageFigure]:
         """Plot a panel for each measure, with a row for each name. The first is the reference."""
         panels = {measure: dots for measure, dots in panels.items() if dots}
         if not panels:
@@ -157,7 +157,7 @@ class Plots:
                 axes.ticklabel_format(axis="x", useOffset=False)
             return [self._save(figure, name, f"{caption} A dotted line marks {order[0]}.")]
 
-    def _curves(self, measure: Measure) -> Plot:
+    def _curves(self, measure: Measure) -> PageFigure:
         """Plot a measure against the severity, with a panel for each shift."""
         summary = self._summary
         curves = {shift: summary.curves(shift, measure.metric) for shift in summary.shifts}
@@ -172,28 +172,30 @@ class Plots:
             grid = figure.subplots(rows, columns, sharey=True, squeeze=False).flatten()
             lines = {}
             for axes, (shift, by_setting) in zip(grid, curves.items(), strict=False):
-                for setting, groups in by_setting.items():
+                # The first on top, or a calibrator that changes nothing would hide its setting.
+                for setting, groups in reversed(by_setting.items()):
                     lines[setting] = _draw_curve(axes, groups, *styles[setting])
                 levels = [level for (other, _), level in summary.levels.items() if other == shift]
-                span = " to ".join(dict.fromkeys([levels[0], levels[-1]]))
+                span = " … ".join(dict.fromkeys([levels[0], levels[-1]]))
                 axes.set(title=summary.shifts[shift], xlabel=f"severity\n{_label(span)}")
                 axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
             for axes in grid[::columns]:
                 axes.set_ylabel(measure.title)
             for axes in grid[len(curves) :]:
                 axes.set_axis_off()
-            labels = [_label(setting) for setting in lines]
-            figure.legend(lines.values(), labels, loc="outside upper center", ncols=legend_columns)
+            drawn = [setting for setting in styles if setting in lines]
+            handles, labels = [lines[name] for name in drawn], [_label(name) for name in drawn]
+            figure.legend(handles, labels, loc="outside upper center", ncols=legend_columns)
             caption = f"Under shift: {measure.title}, from the unshifted images at severity 0."
             if summary.has_several_seeds:
                 caption += " A band is the mean ± standard deviation over the seeds."
             return self._save(figure, f"shifted_{measure.metric.split('.')[-1]}", caption)
 
-    def _save(self, figure: Figure, name: str, caption: str) -> Plot:
+    def _save(self, figure: Figure, name: str, caption: str) -> PageFigure:
         uri = embed(figure)
         figure.set_layout_engine("none")  # The layout is found, and takes half of the time.
         figure.savefig(self._folder / f"{name}.pdf", format="pdf")
-        return Plot(uri, caption)
+        return PageFigure(uri, caption)
 
 
 def _draw_dot(axes: Axes, dot: _Dot, position: int) -> None:

@@ -17,7 +17,7 @@ _Figures = Iterator[tuple[str, int, Mapping[str, Any]]]
 
 
 @dataclass(frozen=True)
-class Result:
+class TidyRow:
     """One row of `results.csv`."""
 
     setting: str
@@ -42,7 +42,7 @@ def settings_of(run: ComparedRun) -> dict[str, str | None]:
     return {run.setting: None} | {calibrated_setting(run.setting, c): c for c in calibrators}
 
 
-def tidy_results(runs: Sequence[ComparedRun]) -> list[Result]:
+def tidy_results(runs: Sequence[ComparedRun]) -> list[TidyRow]:
     """Return every figure of the runs. One that could not be measured has no row."""
     results = []
     seen = set()
@@ -56,7 +56,7 @@ def tidy_results(runs: Sequence[ComparedRun]) -> list[Result]:
             seen.add((setting, run.seed))
             figures = _calibrated_figures(run, calibrator) if calibrator else _own_figures(run)
             results += [
-                Result(setting, run.seed, condition, severity, metric, value)
+                TidyRow(setting, run.seed, condition, severity, metric, value)
                 for condition, severity, nested in figures
                 for metric, value in _numbers(nested)
             ]

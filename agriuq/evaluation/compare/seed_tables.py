@@ -205,7 +205,8 @@ class SeedTables:
         if any(cell.verdict for row in rows for cell in row.cells):
             sentences.append(
                 f"Marked where the paired t-test against {self._summary.reference} gives "
-                f"p < {SIGNIFICANCE}, corrected by Holm's method."
+                f"p < {SIGNIFICANCE}. That is corrected by Holm's method for the settings and not "
+                "for the columns, so a lone mark may be chance."
             )
         header = [column[0].title for column in columns]
         return [TextTable(title, " ".join(sentences), header, rows)]

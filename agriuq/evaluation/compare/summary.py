@@ -9,7 +9,7 @@ from typing import Any
 
 from agriuq.errors import abbreviate
 from agriuq.evaluation.compare.compared_run import ComparedRun
-from agriuq.evaluation.compare.results import UNSHIFTED, Result, settings_of, tidy_results
+from agriuq.evaluation.compare.results import UNSHIFTED, TidyRow, settings_of, tidy_results
 from agriuq.evaluation.compare.significance import (
     SIGNIFICANCE,
     PairedTest,
@@ -264,7 +264,7 @@ class Summary:
             )
 
 
-def _indexed(results: Sequence[Result]) -> dict[tuple[str, int, str], dict[_RunKey, float]]:
+def _indexed(results: Sequence[TidyRow]) -> dict[tuple[str, int, str], dict[_RunKey, float]]:
     """Return the results' values by condition, severity and metric, and then by run."""
     values: dict[tuple[str, int, str], dict[_RunKey, float]] = defaultdict(dict)
     for row in results:
