@@ -139,6 +139,27 @@ def test_another_family_gets_a_small_unet(run):
     assert (config.model.options["encoder_depth"], config.data.split_seed) == (4, 0)
 
 
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("loss", "dice"), ("augmentation", "none"), ("cutmix", 0.5), ("whole_images", True)],
+)
+def test_a_student_refuses_what_its_soft_labels_cannot_follow(key, value, run):
+    with pytest.raises(agriuq.UserError, match=f"train.{key} does not apply to a student"):
+        student_config(agriuq.load(run), [(f"train.{key}", value)], None)
+
+
+def test_a_vit_student_has_its_teachers_adapters_and_a_tile_like_its_crops(data, models, tmp_path):
+    by_name = "method.targets=[]", "method.target_modules=fc1", "method.full_modules=layernorm"
+    whole = "train.whole_images=true", "predict.tile=96", "train.steps=3"
+    teacher = agriuq.train(tiny.settings(data, models["vit"], *by_name, *whole), tmp_path / "a")
+    overrides = {"model.family": "vit", "train.steps": 1}
+    agriuq.distill(teacher, out=tmp_path / "b", overrides=overrides)
+    taught, found = (load_file(max(tmp_path.glob(f"{name}/members/*"))) for name in "ab")
+    assert found.keys() == taught.keys() and any(key.endswith(".A") for key in found)
+    config = agriuq.load(tmp_path / "b").run.manifest.config
+    assert config.predict.tile == config.train.crop == 72
+
+
 LITE = "model={family: lite, weights: null, architecture: test_efficientnet}"
 
 

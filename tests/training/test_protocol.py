@@ -267,11 +267,6 @@ def test_a_saved_run_predicts_what_its_model_did_in_training(
     np.testing.assert_allclose(prediction.probabilities, expected[0].exp().detach(), atol=1e-4)
 
 
-def test_a_student_refuses_what_its_soft_labels_cannot_follow(root, tmp_path):
-    with pytest.raises(UserError, match=r"train\.whole_images does not apply to a student"):
-        train(tiny.config(root, {}, WHOLE), tmp_path, soft_labels=[])
-
-
 def test_only_clipping_bounds_the_gradient(root, models, tmp_path, monkeypatch):
     norms, step = [], torch.optim.AdamW.step
 

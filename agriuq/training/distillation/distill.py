@@ -11,7 +11,7 @@ from agriuq.config.parsing import (
     overlay,
     validate,
 )
-from agriuq.config.schema import Config
+from agriuq.config.schema import MAX_SIDE, Config
 from agriuq.errors import UserError
 from agriuq.inference.predictor import Predictor
 from agriuq.methods.defaults import resolve
@@ -22,8 +22,15 @@ from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.train import train
 
 _SMALL_UNET = {"options": {"encoder_depth": 4, "decoder_channels": [64, 32, 16, 16]}}
-_HARD_LABEL_KEYS = "class_weights", "rare_sampling", "dice"
-_NOT_FOR_STUDENTS = ("task", "method", "data.scale", *(f"train.{key}" for key in _HARD_LABEL_KEYS))
+_HARD_LABEL_KEYS = "class_weights", "rare_sampling", "loss", "dice"
+_LABELLED_BATCH_KEYS = "augmentation", "cutmix", "whole_images"
+_NOT_FOR_STUDENTS = (
+    "task",
+    "method",
+    "data.scale",
+    *(f"train.{key}" for key in _HARD_LABEL_KEYS + _LABELLED_BATCH_KEYS),
+)
+_LORA_KEYS = {"rank", "alpha", "targets", "target_modules", "full_modules", "blocks"}
 
 
 def distill(
@@ -88,11 +95,12 @@ def _coarse_vit(teacher: Config, steps: int, weights: str | None) -> RawConfig:
     It saves time by seeing fewer patches and keeps all its blocks, since a truncated ViT mistakes
     weed for crop.
     """
-    lora = teacher.method.model_dump(include={"rank", "alpha", "targets", "blocks"})
+    lora = teacher.method.model_dump(include=_LORA_KEYS)
     model = {"weights": weights or teacher.model.weights, "shrink": 1.5}
     # A view of 224 pixels becomes 252, or 12 of the larger patches.
-    crop = min(teacher.train.crop * 9 // 8, 4096)
-    tile = min(teacher.predict.tile * 9 // 8, 4096)
+    crop = min(teacher.train.crop * 9 // 8, MAX_SIDE)
+    # A student learns from crops, so it cannot take over a tile that holds a whole image.
+    tile = crop if teacher.train.whole_images else min(teacher.predict.tile * 9 // 8, MAX_SIDE)
     return {
         "model": teacher.model.model_dump() | model,
         "method": {
