@@ -36,7 +36,7 @@ def training_hardware(config: Config, device: str) -> Hardware:
     return choose_hardware(device, config.train.precision, bf16_validated=bf16_pays)
 
 
-def check_before_data(config: Config) -> None:
+def check_loss(config: Config) -> None:
     """Raise `UserError` for a loss that is not known, or that the task cannot use."""
     LOSSES.choose(config.train.loss, "train.loss")
     if config.train.loss == "dice" and config.task == "classification":
@@ -62,7 +62,7 @@ def new_model(
 def _set_losses(model: Model, config: Config, weights: Tensor | None) -> None:
     """Give a model `train.loss`, with `train.dice` times the Dice loss beside it."""
     train, segments = config.train, config.task == "segmentation"
-    check_before_data(config)
+    check_loss(config)
     if train.loss != "cross_entropy" and type(model).loss is not Model.loss:
         raise UserError(
             f"train.loss: the family {config.model.family} has a loss of its own, on its queries. "

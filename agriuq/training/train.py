@@ -48,7 +48,7 @@ from agriuq.run.saved_run import INDEX, MANIFEST, SHARED, UNFINISHED, Run
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.augmentation import build_policy
 from agriuq.training.batches import TrainingImages, view_side
-from agriuq.training.building import apply_method, check_before_data, new_model, training_hardware
+from agriuq.training.building import apply_method, check_loss, new_model, training_hardware
 from agriuq.training.continuing import copy_bundle, describe_parent, init_from_parent, new_images
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import SINGLE_PROCESS, Processes
@@ -76,8 +76,6 @@ from agriuq.training.tensorboard_log import TensorBoardLog, require_tensorboard
 
 _MIN_DENSITY_VIEWS, _MAX_DENSITY_VIEWS = 64, 10_000
 _BALANCED_IMAGES = 64
-_NOT_FOR_STUDENTS = "augmentation", "cutmix", "whole_images"
-"""The keys of `train` that batches of soft labels cannot follow."""
 _SOFT_LABELS_FOLDER = "soft_labels"
 _IMAGE_CACHE = ".images"
 _LIBRARIES = ("torch", "transformers", "segmentation-models-pytorch", "timm", "albumentations")
@@ -119,9 +117,6 @@ def train(
         # What is quick to refuse comes before the pass over the data.
         processes.slots(config.train.batch_size)
         check_config(config)
-        for key in _NOT_FOR_STUDENTS if soft_labels is not None else ():
-            if getattr(config.train, key):
-                raise UserError(f"train.{key} does not apply to a student. Remove it.")
         teacher = soft_labels.teacher.run if soft_labels is not None else None
         source_run = teacher or parent
         inherited = recover_index(source_run) if source_run else None
@@ -169,7 +164,7 @@ def train(
 def check_config(config: Config) -> None:
     """Raise `UserError` for what would stop a training and shows in its config alone."""
     require_tensorboard(config)
-    check_before_data(config)
+    check_loss(config)
     for policy in config.train.augmentation or config.method.policies:
         build_policy(policy, train=config.train)
 
@@ -371,9 +366,10 @@ class _Training:
             for run_index in sorted(unfinished):
                 if run_index:
                     model = new_model(config, self.report, run_index, manifest.heads)
+                    new = new_tensors(model)
                     apply_method(model, config)
                     if self.parent:
-                        init_from_parent(member_tensors(model), self.parent, run_index)
+                        init_from_parent(new | member_tensors(model), self.parent, run_index)
                 loop.run(model, run_index, advance)
         return checkpoint.history
 

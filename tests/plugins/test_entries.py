@@ -12,9 +12,11 @@ from agriuq import UserError
 from agriuq.datasets.base import Example
 from agriuq.models.heads import CLASSES, LOSSES
 from agriuq.run.networks import load_members, read_tensors
+from agriuq.run.saved_run import Run
 from agriuq.shifts.table import apply_shift
 from agriuq.training.augmentation import build_policy
 from agriuq.training.building import new_model
+from agriuq.training.loop import TrainingLoop
 from agriuq.training.train import train
 from tests import tiny
 
@@ -53,6 +55,23 @@ def test_independent_runs_of_adapters_share_their_random_frozen_weights(data):
     report = tiny.check_dataset(config)
     one, other = (new_model(config, report, index).network[0].weight for index in (0, 1))
     assert one.equal(other)
+
+
+def test_independent_runs_all_continue_on_their_parents_frozen_weights(data, tmp_path, monkeypatch):
+    agriuq.register_model("mine", network)
+    agriuq.register_method("gains", Gains, members="independent")
+    settings = tiny.settings(data, MINE, "method.name=gains", "train.steps=2")
+    parent = Run.open(agriuq.train(settings, tmp_path / "a"))
+    frozen, run = [], TrainingLoop.run
+
+    def recording(self, model, *arguments):
+        frozen.append(model.network[0].base.weight)
+        run(self, model, *arguments)
+
+    monkeypatch.setattr(TrainingLoop, "run", recording)
+    agriuq.train(settings, tmp_path / "b", overrides={"seed": 5}, from_run=parent.path)
+    saved = read_tensors(parent, parent.manifest.shared)["encoder.conv0.weight"]
+    assert len(frozen) == 2 and all(weight.equal(saved) for weight in frozen)
 
 
 def test_draws_of_a_random_module_on_a_built_in_family(data, models, tmp_path, forget):
