@@ -12,7 +12,8 @@ from agriuq.models.table import find_family
 
 _CLASS_FOLDERS = "class_folders"
 _SCRATCH_LR = 1e-3
-_VARIATION_KEYS = "exposure", "colour_cast", "distortion"
+VARIATION_KEYS = "exposure", "colour_cast", "distortion"
+"""The keys of `train` that vary the light, whose defaults `train.augmentation` replaces."""
 _SMALL_TILE, _MAX_TILE_VALUES = 256, 2**24
 
 
@@ -54,7 +55,7 @@ def _check_training(train: TrainConfig, task: Task) -> None:
     for key in ("whole_images", "cutmix") if task == "classification" else ():
         if getattr(train, key):
             raise UserError(f"train.{key} is for segmentation. Remove it.")
-    for key in (*_VARIATION_KEYS, "cutmix") if train.augmentation == [NO_AUGMENTATION] else ():
+    for key in (*VARIATION_KEYS, "cutmix") if train.augmentation == [NO_AUGMENTATION] else ():
         if getattr(train, key):
             raise UserError(
                 f"train.augmentation is none, but train.{key}={getattr(train, key):g} would alter "
@@ -97,8 +98,8 @@ def _defaults(user_config: Config) -> RawConfig:
         if method.bayesian:
             defaults = overlay(defaults, {"method": {"from_scratch": True, "blocks": None}})
     if user_config.train.augmentation:
-        defaults = overlay(defaults, {"train": dict.fromkeys(_VARIATION_KEYS, 0)})
-    by_epochs = "epochs" in user_config.train.model_fields_set
+        defaults = overlay(defaults, {"train": dict.fromkeys(VARIATION_KEYS, 0)})
+    by_epochs = "epochs" in user_config.train.model_fields_set or user_config.train.restart_epochs
     derived = {
         "task": task,
         "data": {"format": _CLASS_FOLDERS} if task == "classification" else {"scale": "auto"},

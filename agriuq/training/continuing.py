@@ -15,7 +15,7 @@ from agriuq.datasets.index import DatasetIndex
 from agriuq.digests import bytes_digest
 from agriuq.errors import UserError
 from agriuq.files import publishing_path
-from agriuq.methods.defaults import resolve
+from agriuq.methods.defaults import VARIATION_KEYS, resolve
 from agriuq.run.data import read_index, reconfigure, with_run_classes, with_saved_block
 from agriuq.run.manifest import Parent
 from agriuq.run.networks import read_tensors
@@ -44,6 +44,10 @@ def continued_config(settings: Mapping[str, Any], source: object, parent: Run) -
     steps = math.ceil(manifest.members[-1].step * (1 if manifest.parent else _STEPS_SHARE))
     by_epochs = "epochs" in given.get("train", {})
     inherited["train"]["steps"] = None if by_epochs else max(steps, len(manifest.members))
+    if given.get("train", {}).get("augmentation") and not manifest.config.train.augmentation:
+        for key in VARIATION_KEYS:
+            if f"train.{key}" not in (manifest.user_keys or ()):
+                del inherited["train"][key]
     method = manifest.config.method
     if not (method.first_cycle and method.dropped_cycles == 1):
         # No warm-up is needed. A long first cycle stays, so that every member learns what is new.

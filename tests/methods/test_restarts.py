@@ -55,3 +55,10 @@ def test_a_few_steps_keep_the_shape_of_the_schedule():
 def test_a_training_that_is_too_short_for_its_snapshots_is_refused(epochs, steps):
     with pytest.raises(UserError, match="cannot give 4 members that lie 20 epochs apart"):
         cycles_of("st_lora", epochs, steps)
+
+
+def test_an_epoch_is_a_pass_over_the_images_unless_the_user_sets_the_steps():
+    def train(**keys):
+        return tiny.resolve({"data": {"root": "."}, "train": {"restart_epochs": 20, **keys}}).train
+
+    assert (train().steps, train().epochs, train(steps=50).steps) == (None, 100, 50)

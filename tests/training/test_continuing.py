@@ -15,6 +15,7 @@ from agriuq.run.data import read_index
 from agriuq.run.saved_run import Run
 from agriuq.training import loop, plan
 from agriuq.training.batches import LabelledBatches
+from agriuq.training.continuing import continued_config
 from tests import tiny
 
 
@@ -152,3 +153,19 @@ def test_the_parents_own_config_continues_it_although_its_method_ignores_a_key(
     parent = agriuq.train(settings, tmp_path / "a")
     child = Run.open(agriuq.train(settings, tmp_path / "b", from_run=parent)).manifest
     assert [member.step for member in child.members] == [6]
+
+
+@pytest.mark.parametrize("pipeline", ["none", "horizontal_flip"])
+def test_a_pipeline_replaces_the_parents_default_variation_of_light(pipeline, run, data):
+    parent = Run.open(run).updated(user_keys=[])
+    settings = short(data) | {"train": {"augmentation": pipeline}}
+    train = continued_config(settings, "the config", parent).train
+    assert parent.manifest.config.train.exposure > 0
+    assert (train.exposure, train.colour_cast, train.distortion) == (0, 0, 0)
+
+
+def test_a_pipeline_keeps_the_variation_that_the_parents_config_set(run, data):
+    parent = Run.open(run).updated(user_keys=["train.exposure"])
+    settings = short(data) | {"train": {"augmentation": "horizontal_flip"}}
+    train = continued_config(settings, "the config", parent).train
+    assert train.exposure == parent.manifest.config.train.exposure > 0
