@@ -48,8 +48,8 @@ def prepare(model: Model, config: MethodConfig, example: Tensor) -> None:
     for part in [*model.stages(), model.decoder]:
         part.train(any(parameter.requires_grad for parameter in part.parameters()))
     if config.eval_mode:
-        for name in model.pretrained:
-            model.get_submodule(name).eval()
+        for module in model.pretrained_modules():
+            module.eval()
         for adapter in adapters_in(model):
             adapter.train()
 

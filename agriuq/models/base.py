@@ -160,6 +160,10 @@ class Model(nn.Module):
         """Return the layers that the role `decoder` means in a pretrained decoder."""
         return [m for m in self.decoder.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
 
+    def pretrained_modules(self) -> list[nn.Module]:
+        """Return the modules whose weights were loaded."""
+        return [self.get_submodule(name) for name in self.pretrained]
+
     def is_new(self, key: str) -> bool:
         """Tell whether a tensor is of a new layer, and so trains at `train.head_lr`."""
         return key.partition(".")[0] not in ("encoder", *self.pretrained)

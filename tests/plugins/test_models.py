@@ -225,6 +225,13 @@ def test_loaded_weights_are_adapted_and_stored_and_new_ones_train_in_full(data, 
     np.testing.assert_array_equal(agriuq.load(run).predict(PHOTO).probabilities, before)
 
 
+def test_eval_mode_holds_the_loaded_layers_alone(tmp_path):
+    save_backbone(file := tmp_path / "backbone.pt")
+    loaded, new, _ = prepared(with_backbone(file), "method.eval_mode=true").network
+    assert not (loaded[1].training or loaded[2].training)
+    assert loaded[0].training and new[1].training  # The first is the adapter.
+
+
 def test_what_the_user_freezes_is_the_same_in_every_member(data, tmp_path, trained_models):
     def build(bands, classes):
         network = chain(bands, classes)
