@@ -110,6 +110,9 @@ def map_inputs(
                     own = mapper.for_flight(flight)
                     if own.calibration_note and own.predictor.calibration:
                         say(f"{path} {own.calibration_note}")
+                    for note in own.predictor.notes:
+                        if note not in mapper.predictor.notes:
+                            warn(f"{path}: {note}")
                     earlier = own.cached_summary(stem, flight)
                     if earlier:
                         reused += 1

@@ -69,6 +69,16 @@ def test_each_flight_is_mapped_with_its_own_calibration_and_another_with_the_lat
     assert not np.array_equal(uncertainty("out", MAY), uncertainty("of_june", MAY))
 
 
+def test_a_flight_whose_own_calibration_has_other_views_says_so_or_takes_them():
+    run = Run.open(Path("both"))
+    run.updated(earlier_calibrations=[run.calibrations[0].model_copy(update={"views": 2})]).save()
+    said = tiny.cli("predict", "both", MAY, JUNE, "--out", "out").err
+    assert f"{MAY}: The run was calibrated with predict.views=2" in " ".join(said.split())
+    assert said.count("uncalibrated") == 1
+    assert "uncalibrated" not in tiny.cli("plots", "both", MAY, "--grid=1.28", "--out", "out").err
+    assert tiny.read_json(Path("out/field_summary.json"))["settings"]["views"] == 2
+
+
 def test_the_maps_of_may_stay_valid():
     agriuq.predict("may", MAY, "out")
     assert "Reusing the maps" in tiny.cli("predict", "both", MAY, "--out", "out").err
