@@ -1,5 +1,7 @@
 """A user's torch Dataset as a label format."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -86,6 +88,30 @@ def test_random_transforms_are_refused():
     agriuq.register_dataset("mine", lambda root, split: Flipped(FIELDS))
     with pytest.raises(UserError, match="differs each time"):
         opened()
+
+
+def test_copies_go_a_week_after_they_were_last_read(tmp_path):
+    def read(shift):
+        register(lambda image, mask: (image + shift, mask))
+        return {file for s in opened().samples for file in (s.image, s.label_file)}
+
+    def wait(days):
+        for file in tmp_path.glob("cache/datasets/*/*"):
+            os.utime(file, (0, file.stat().st_mtime - days * 24 * 3600))
+
+    def copies():
+        return {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*.png")}
+
+    first = read(0)
+    wait(30)
+    before = copies()
+    assert read(0) == first and copies() == before
+    wait(6)
+    second = read(1)
+    assert copies().keys() == first | second != second  # Another process may still read the first.
+    wait(2)
+    assert read(1) == second == copies().keys()
+    assert len(list(tmp_path.rglob("*.txt"))) == 1
 
 
 def test_the_config_maps_mask_values_to_classes():

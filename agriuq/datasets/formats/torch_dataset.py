@@ -1,13 +1,16 @@
 """A user's own format: a torch `Dataset` of `(image, mask)` for each split.
 
 Its items are copied to files in the cache folder, and named by their content. Everything after that
-reads them as it reads any labelled image, in any thread or process.
+reads them as it reads any labelled image, in any thread or process. Each reading leaves a list of
+its files, and those that no list has named for a week are deleted.
 """
 
 import io
+import time
 import uuid
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -35,6 +38,8 @@ _NO_SUCH_SPLIT = FileNotFoundError, KeyError, ValueError, AssertionError, NotImp
 """What a function may raise for `val` or `test` to say that its data has no such split."""
 _IGNORED = IGNORE, -1, -100
 _REPEATED_READS = 12
+_KEPT_SECONDS = 7 * 24 * 3600
+"""How long the copies of data that has changed stay, for a process that may still read them."""
 _OVERSHOOT = 0.05
 """How far resampling may take floats beyond 0 to 1."""
 
@@ -66,9 +71,11 @@ def read(build: Build, root: Path, config: DataConfig) -> Dataset:
     lookup |= {code: index for index, code in enumerate(codes) if code not in config.ignore}
     folder = cache_folder() / "datasets" / f"{config.format}_{digest(root=root.resolve())[:8]}"
     copier = _Copier(config.format, folder, lookup)
+    copied = {split: copier.copy(source, split) for split, source in sources.items()}
+    with suppress(OSError):  # A cache that is read-only still serves.
+        _prune(folder, in_use=[copy for copies in copied.values() for copy in copies])
     splits: dict[str, list[_Copy]] = {}
-    for split, source in sources.items():
-        copies = copier.copy(source, split)
+    for split, copies in copied.items():
         same = [other for other, own in splits.items() if _contents(own) == _contents(copies)]
         if same:
             notes.append(f"{config.format} gives the images of {same[0]} as {split}: left out.")
@@ -129,6 +136,28 @@ def _numbered_classes(highest: int, config: DataConfig) -> list[Class]:
     return [Class(name, default_colour(index)) for index, name in enumerate(names)]
 
 
+def _prune(folder: Path, in_use: Iterable[_Copy]) -> None:
+    """List the copies that are in use, and delete the old files that no recent list names.
+
+    The copies' own times stay as they are, since saved scores are recognised by them.
+    """
+    names = "\n".join(path.name for copy in in_use for path in (copy.image, copy.mask)).encode()
+    _publish(folder / f"in_use_{bytes_digest(names)[:16]}.txt", names)
+    files = [path for path in folder.iterdir() if path.is_file()]
+    old = {path for path in files if path.stat().st_mtime < time.time() - _KEPT_SECONDS}
+    lists = {*folder.glob("in_use_*.txt")} - old
+    named = {folder / name for path in lists for name in path.read_text("utf-8").split()}
+    for path in old - named:
+        path.unlink(missing_ok=True)
+
+
+def _publish(path: Path, content: bytes) -> None:
+    """Write a file whole, through a staging folder of its own, since DDP's processes all write."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with publishing(path.parent, path.with_name(f".{uuid.uuid4().hex}")) as staging:
+        (staging / path.name).write_bytes(content)
+
+
 def _contents(copies: list[_Copy]) -> list[str]:
     return sorted(copy.image.stem.rpartition("_")[2] for copy in copies)
 
@@ -187,10 +216,7 @@ class _Copier:
         is_picture = values.dtype == np.uint8 and values.shape[2:] in ((), (3,))
         path = self.folder / f"{stem}_{content[:16]}.{'png' if is_picture else 'tif'}"
         if not path.exists():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            # The staging folder has a name of its own, since the processes of DDP all write.
-            with publishing(self.folder, self.folder / f".{uuid.uuid4().hex}") as staging:
-                (staging / path.name).write_bytes(_png(values) if is_picture else _tiff(values))
+            _publish(path, _png(values) if is_picture else _tiff(values))
         return path
 
 
