@@ -49,7 +49,8 @@ def python():
     methods = [
         getattr(AdaptedEnsemble, name) for name in ("extra_loss", "snapshot", "save", "load")
     ]
-    commands = [getattr(agriuq, name) for name in agriuq.__all__ if name in api.__all__]
+    names = [*api.__all__, *(name for name in agriuq.__all__ if name.startswith("register_"))]
+    commands = [getattr(agriuq, name) for name in agriuq.__all__ if name in names]
     for function in (agriuq.load, agriuq.adapt, Predictor.predict, *methods, *commands):
         for place, p in enumerate(inspect.signature(function).parameters.values(), start=1):
             where = f"{place}: " * (p.kind == p.POSITIONAL_OR_KEYWORD)

@@ -37,7 +37,8 @@ def study(data, models, foreign, tmp_path_factory):
         ShiftSuite(["darker"], (1, 5), images=1),
         [foreign],
         images=2,
-        remarks=["A stand-in.", "A long story."],
+        caveat="A stand-in.",
+        remarks=["A long story."],
         published={"lora": {"miou": "0.9 ± 0.1", "energy": "3 kWh"}},
         title="Turns & flips",
     )

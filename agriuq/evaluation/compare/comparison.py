@@ -60,8 +60,10 @@ class Comparison:
     folder: Path = Path()
     """The folder for its tables and its report."""
     title: str | None = None
+    caveat: str | None = None
+    """A sentence that every table and figure carries, since they are copied into other texts."""
     remarks: Sequence[str] = ()
-    """Sentences for the top of the report. The first also stands in every LaTeX caption."""
+    """Sentences for the top of the report."""
     published: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """A paper's figures as text, by setting and metric."""
 

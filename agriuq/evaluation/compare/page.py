@@ -34,11 +34,11 @@ def write_report(comparison: Comparison) -> None:
     tables = _tables_by_subject(comparison, builder)
     write_csv(out / "summary.csv", builder.records())
 
-    with_remarks = [
-        replace(table, caption=" ".join([table.caption, *comparison.remarks[:1]]))
+    captioned = [
+        replace(table, caption=f"{table.caption} {comparison.caveat or ''}".rstrip())
         for table in _main_tables(comparison, tables)
     ]
-    write_latex(out / "tables.tex", title, with_remarks, [*comparison.remarks, *_notes(comparison)])
+    write_latex(out / "tables.tex", title, captioned, [*comparison.remarks, *_notes(comparison)])
 
     plots = _plots_by_subject(comparison, out / FIGURES)
     write_page(

@@ -185,13 +185,15 @@ class ComparisonPlots:
                 axes.set_axis_off()
             drawn = [setting for setting in styles if setting in lines]
             handles, labels = [lines[name] for name in drawn], [_label(name) for name in drawn]
-            figure.legend(handles, labels, loc="outside upper center", ncols=legend_columns)
+            figure.legend(handles, labels, loc="outside lower center", ncols=legend_columns)
             caption = f"Under shift: {measure.title}, from the unshifted images at severity 0."
             if summary.has_several_seeds:
                 caption += " A band is the mean ± standard deviation over the seeds."
             return self._save(figure, f"shifted_{measure.metric.split('.')[-1]}", caption)
 
     def _save(self, figure: Figure, name: str, caption: str) -> PageFigure:
+        if self._comparison.caveat:
+            figure.suptitle(textwrap.fill(self._comparison.caveat, _LEGEND_WIDTH), fontsize=9)
         uri = embed(figure)
         figure.set_layout_engine("none")  # The layout is found, and takes half of the time.
         figure.savefig(self._folder / f"{name}.pdf", format="pdf")

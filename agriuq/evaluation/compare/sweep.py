@@ -51,7 +51,9 @@ class SweepExtras:
     images: int | None = None
     """The largest number of images in each OOD set, or None for all."""
     remarks: Sequence[str] = ()
-    """Sentences for the top of the page and of `tables.tex`. Every caption repeats the first."""
+    """Sentences for the top of the page and of `tables.tex`."""
+    caveat: str | None = None
+    """A sentence that goes before those, and that every table and figure carries."""
     published: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """A paper's figures as text, by setting and metric, to be shown beside the measured ones."""
     title: str | None = None
@@ -134,7 +136,8 @@ def sweep(
         compare(entries, failures),
         folder=out,
         title=extras.title,
-        remarks=extras.remarks,
+        remarks=[*filter(None, [extras.caveat]), *extras.remarks],
+        caveat=extras.caveat,
         published=extras.published,
     )
     write_comparison(comparison)

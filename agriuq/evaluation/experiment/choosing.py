@@ -84,12 +84,12 @@ def choose_experiment(
     chosen = configs(experiment, source).values()
     data = abbreviate(dict.fromkeys(Path(config.data.root).name for config in chosen))
     families = abbreviate(dict.fromkeys(config.model.family for config in chosen))
-    note = (
+    caveat = (
         f"This is a stand-in, with {families} on {data}. Its figures do not reproduce or test the "
         "published ones."
     )
-    warn(note)
-    return experiment.model_copy(update={"notes": [note, *experiment.notes]}), out / STAND_IN
+    warn(caveat)
+    return experiment.model_copy(update={"caveat": caveat}), out / STAND_IN
 
 
 _FIX = "Put what is missing in its place, or name it with --set data.root= or model.weights=FOLDER."

@@ -53,6 +53,7 @@ def extras(experiment: Experiment) -> SweepExtras:
         foreign=[Path(folder).expanduser() for folder in scoring.foreign],
         images=scoring.images,
         remarks=experiment.notes,
+        caveat=experiment.caveat,
         published=experiment.published,
         title=experiment.title,
     )

@@ -62,6 +62,8 @@ class Experiment(Section):
     """The published figures by setting and metric, as text, to be shown beside the results."""
     notes: list[str] = []
     """Sentences for the report, such as the source of the published figures."""
+    caveat: str | None = None
+    """A sentence that every table and figure carries."""
     stand_in: StandIn | None = None
 
     @field_validator("seeds")
