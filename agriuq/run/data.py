@@ -90,7 +90,15 @@ def choose_images(run: Run, config: Config, split: str) -> SplitSelection:
         require_run_classes(windows, run)
         return select_windows(windows.read_as(run.manifest.input_spec), recover_index(run))
     dataset = open_data(run, config)
-    return select(dataset, split, recover_index(run, dataset))
+    selection = select(dataset, split, recover_index(run, dataset))
+    root, own_root = Path(config.data.root), Path(run.locate(run.manifest.config.data.root))
+    if config.data.splits and root.resolve() != own_root.resolve():
+        note = (
+            f"data.splits also chooses among the images of {root}. If they are another dataset, "
+            "set data.splits=null."
+        )
+        return replace(selection, notes=[*selection.notes, note])
+    return selection
 
 
 def read_index(run: Run) -> DatasetIndex:

@@ -5,6 +5,8 @@ import pytest
 from agriuq import UserError
 from agriuq.datasets.check.checks import divide_dataset
 from agriuq.datasets.loading import open_dataset
+from agriuq.run.data import choose_images, reconfigure
+from agriuq.run.saved_run import Run
 from tests import tiny
 from tests.datasets.layouts import BUP20, write_bup20
 
@@ -52,3 +54,12 @@ def test_ids_replace_the_split_of_bup20_even_for_frames_that_it_omits(tmp_path):
 def test_a_split_that_cannot_be_meant_is_refused(root, assignments, message):
     with pytest.raises(UserError, match=message):
         open_dataset(tiny.config(root, {}, *assignments).data)
+
+
+def test_scoring_another_root_says_that_the_runs_split_chooses_among_its_images(run, tmp_path):
+    other = tiny.write_dataset(tmp_path, {"test": 4})
+    saved, lists = Run.open(run), {"train": ["001"], "test": ["002"]}
+    config = reconfigure(saved, [("data.splits", lists)])
+    fixed = saved.updated(config=config)
+    chosen = choose_images(fixed, reconfigure(fixed, [("data.root", str(other))]), "test")
+    assert len(chosen.samples) == 1 and "data.splits=null" in " ".join(chosen.notes)
