@@ -170,6 +170,7 @@ def test_the_report_names_what_was_changed_or_left_out(content, tmp_path):
 
 def test_the_study_of_ensembles_gives_each_setting_the_same_steps_and_policies():
     file = tiny.ROOT / "configs/studies/ensembles.yaml"
-    settings = configs(read_experiment(file), file).values()
-    assert len({(config.train.steps, config.train.batch_size) for config in settings}) == 1
-    assert len({"+".join(config.method.policies) for config in settings}) == 1
+    settings = configs(read_experiment(file), file)
+    assert len({(c.train.steps, c.train.batch_size) for c in settings.values()}) == 1
+    assert settings.pop("lora_basic").method.policies == ["basic"]
+    assert len({"+".join(config.method.policies) for config in settings.values()}) == 1
