@@ -1,4 +1,4 @@
-# What is a snapshot ensemble good for? Five ways to spend the same training steps on peanut.
+# What is a snapshot ensemble good for? Five ways to spend the same training time on peanut.
 title: What an ensemble is good for
 seeds: [0, 1, 2]
 config:
@@ -25,6 +25,7 @@ settings:
   deep_ensemble:
     method.name: deep_ensemble
     method.policies: [geometric, photometric, blur_noise, occlusion]
+    train.steps: 1150  # On a CPU, a step without adapters takes 0.7 of the time.
   lora_basic:  # A control with lora's default augmentation, which tells the two effects apart.
     method.name: lora
 scoring:

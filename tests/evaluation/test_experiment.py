@@ -168,9 +168,9 @@ def test_the_report_names_what_was_changed_or_left_out(content, tmp_path):
     assert "train.steps=2; the seeds 7." in page and "not scored on no_tomatoes" in page
 
 
-def test_the_study_of_ensembles_gives_each_setting_the_same_steps_and_policies():
+def test_the_study_of_ensembles_gives_each_setting_the_same_batches_and_policies():
     file = tiny.ROOT / "configs/studies/ensembles.yaml"
     settings = configs(read_experiment(file), file)
-    assert len({(c.train.steps, c.train.batch_size) for c in settings.values()}) == 1
+    assert len({(c.train.crop, c.train.batch_size) for c in settings.values()}) == 1
     assert settings.pop("lora_basic").method.policies == ["basic"]
     assert len({"+".join(config.method.policies) for config in settings.values()}) == 1
