@@ -50,14 +50,14 @@ def _code_or_label(value: Any) -> int | Colour | str:
     return value if is_label else _mask_code(value)
 
 
-def _as_number_list(value: Any) -> Any:
+def as_number_list(value: Any) -> Any:
     """Turn `"3,2,1"` or a single integer into a list, for pydantic to validate."""
     if isinstance(value, str):
         return re.split(r"[\s,;]+", value.strip())
     return [value] if isinstance(value, int) else value
 
 
-def _as_list(value: Any) -> Any:
+def as_list_of_values(value: Any) -> Any:
     """Turn a single value into a list of one, and nothing into an empty list."""
     if value is None:
         return []
@@ -95,13 +95,13 @@ MaskCode = Annotated[int | Colour, BeforeValidator(_mask_code)]
 BandNumbers = Annotated[
     list[Annotated[int, Field(ge=1)]],
     Field(min_length=1, max_length=MAX_BANDS),
-    BeforeValidator(_as_number_list),
+    BeforeValidator(as_number_list),
 ]
 Name = Annotated[str, _NAME]
 Role = Literal[
     "mlp", "attention", "attention_out", "decoder", "decoder_attention", "decoder_mlp", "head"
 ]
-Patterns = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list)]
+Patterns = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list_of_values)]
 SplitName = Literal["train", "val", "test"]
 Task = Literal["segmentation", "classification"]
 VegetationIndex = Literal["exg", "ndvi"]
@@ -153,7 +153,7 @@ class DataConfig(Section):
     """The bands to learn from, from 1, red, green and blue first. By default, all but alpha."""
     nodata: float | None = None
     """The value of all bands in an empty pixel. With -1, a flat border counts as field."""
-    held_out: Annotated[list[str], BeforeValidator(_as_list)] = []
+    held_out: Annotated[list[str], BeforeValidator(as_list_of_values)] = []
     """The classes that training never sees, for `ood` to treat as out of distribution."""
     mask_orientation: Annotated[Literal["auto", "upright", "stored", "label_studio"], _NAME] = (
         "auto"
@@ -182,7 +182,7 @@ class DataConfig(Section):
     """The vegetation index that drafts soil and plant: `exg` or `ndvi`."""
     draft_bands: BandNumbers | None = None
     """The draft's bands, from 1: red, green and blue, or red and near infrared."""
-    draft_range: Annotated[tuple[float, float] | None, BeforeValidator(_as_number_list)] = None
+    draft_range: Annotated[tuple[float, float] | None, BeforeValidator(as_number_list)] = None
     """The two values of the index between which the draft is doubtful. `init` measures them."""
     draft_gain: float | None = Field(default=None, gt=0, le=10)
     """For `exg`, the gain on green that takes a colour cast out of the soil. `init` measures it."""

@@ -153,6 +153,19 @@ def test_a_bad_option_is_refused(options, message, content, tmp_path):
     assert message in tiny.cli("experiment", file, "--out", tmp_path, *options, expect=2).err
 
 
+def test_a_file_as_people_type_it_means_the_same(content, tmp_path):
+    def read(seeds, plain, **scoring):
+        typed = content | {"seeds": seeds, "settings": {"ST-LoRA": plain}, "scoring": scoring}
+        experiment = read_experiment(write(typed, tmp_path))
+        return experiment.seeds, experiment.scoring, configs(experiment, "")
+
+    lists = {"shifts": {"blur": None}, "foreign": ["wheat"], "calibrators": ["all"]}
+    words = {"shifts": ["blur"], "foreign": "wheat", "calibrators": "all", "split": "Test"}
+    assert read([3, 5], {"method.rank": 2}, **lists) == read(
+        "3, 5", {"method": {"rank": 2}}, **words
+    )
+
+
 def test_the_check_alone_trains_nothing(content, tmp_path):
     result = tiny.cli("experiment", write(content, tmp_path), "--out", tmp_path / "o", "--check")
     assert "4 runs, of 2 settings" in result.err and "no mistake" in result.out

@@ -1,32 +1,44 @@
 """The keys of an experiment file, and reading one."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from agriuq.config.parsing import MAX_MEGABYTES, RawConfig, parse_yaml, validate_as
-from agriuq.config.schema import Section
+from agriuq.config.schema import Name, Section, as_list_of_values, as_number_list
 from agriuq.errors import UserError, suggest
 from agriuq.text_files import read_text
 
-Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
+Seeds = Annotated[
+    list[Annotated[int, Field(ge=0, lt=2**32)]],
+    Field(min_length=1),
+    BeforeValidator(as_number_list),
+]
+Texts = Annotated[list[str], BeforeValidator(as_list_of_values)]
 Settings = Annotated[dict[str, dict[str, Any] | None], Field(min_length=1)]
 
 
 class ScoringConfig(Section):
     """The `scoring` section: how every run of an experiment is scored."""
 
-    split: Literal["val", "test"] = "test"
-    """The images to score."""
+    split: Name = "test"
+    """The images to score: `train`, `val` or `test`."""
     shifts: dict[str, list[Any] | None] = {}
-    """Lines `shift: [levels]`. A shift without levels has its usual five."""
-    foreign: list[str] = []
+    """Lines `shift: [levels]`, or names. A shift without levels has its usual five."""
+    foreign: Texts = []
     """The folders of out-of-distribution images."""
     images: int | None = Field(default=None, ge=1)
     """The largest number of images to score under shift, and of each kind for OOD."""
-    calibrators: list[str] = []
+    calibrators: Texts = []
     """The post-hoc calibrators, each of which adds a row for every setting."""
+
+    @field_validator("shifts", mode="before")
+    @classmethod
+    def _names_have_usual_levels(cls, value: Any) -> Any:
+        return (
+            value if isinstance(value, dict) else dict.fromkeys(map(str, as_list_of_values(value)))
+        )
 
 
 class StandIn(Section):
@@ -60,7 +72,7 @@ class Experiment(Section):
     """Lines `folder: where to get it`, for the data and the foreign images."""
     published: dict[str, dict[str, str]] = {}
     """The published figures by setting and metric, as text, to be shown beside the results."""
-    notes: list[str] = []
+    notes: Texts = []
     """Sentences for the report, such as the source of the published figures."""
     caveat: str | None = None
     """A sentence that every table and figure carries."""
