@@ -543,3 +543,21 @@ seams:
     - [within 4 pixels of a tile's edge, +3.9%; +0.7%]
     - [where tiles overlap, +4.1%; +10.4%]
     - ['all, as a control', −2.3%; −8.7%]
+ensembles:
+  title: What an ensemble is good for
+  setup: [agriuq experiment configs/studies/ensembles.yaml --out out/ensembles]
+  commands: [python tools/study.py ensembles out/ensembles]
+  hardware: one core of an Intel Xeon at 2.6 GHz
+  tables:
+  - - [scores, mIoU, NLL, shifted mIoU, shifted NLL, shifted ECE, shifted error AUROC]
+    - ['`st_lora`', 0.813 ± 0.003, 0.093 ± 0.002, 0.654 ± 0.024, 0.372 ± 0.125, 0.058 ± 0.025, 0.870 ± 0.018]
+    - ['`lora`', 0.808 ± 0.003, 0.095 ± 0.000, 0.683 ± 0.007, 0.234 ± 0.014, 0.029 ± 0.005, 0.893 ± 0.009]
+    - ['`lora_turned`', 0.813 ± 0.002, 0.092 ± 0.000, 0.687 ± 0.008, 0.224 ± 0.016, 0.029 ± 0.005, 0.896 ± 0.011]
+    - ['`deep_ensemble`', 0.800 ± 0.002 †, 0.100 ± 0.001 †, 0.671 ± 0.003, 0.241 ± 0.011, 0.040 ± 0.005, 0.897 ± 0.006]
+    - ['`lora_basic`', 0.814 ± 0.003, 0.093 ± 0.002, 0.647 ± 0.032, 0.837 ± 0.814, 0.084 ± 0.052, 0.852 ± 0.044]
+  - - [AUROC, 'harmful flights, by `epistemic`', by `total`, by `novelty`, 'wheat photos, by `epistemic`', 'their plants, by `epistemic`', 'their plants, by `total`']
+    - ['`st_lora`', 0.819 ± 0.096, 0.796 ± 0.037, 0.815 ± 0.064, 0.961 ± 0.034, 0.764 ± 0.061, 0.806 ± 0.032]
+    - ['`lora`', '', 0.768 ± 0.096, 0.813 ± 0.060, '', '', 0.815 ± 0.026]
+    - ['`lora_turned`', 0.750 ± 0.089, 0.768 ± 0.096, 0.813 ± 0.060, 0.958 ± 0.028, 0.767 ± 0.024, 0.822 ± 0.022]
+    - ['`deep_ensemble`', 0.788 ± 0.033, 0.792 ± 0.023, 0.850 ± 0.007, 0.970 ± 0.021, 0.758 ± 0.064, 0.833 ± 0.019]
+    - ['`lora_basic`', '', 0.681 ± 0.138, 0.859 ± 0.063, '', '', 0.788 ± 0.048]
