@@ -181,6 +181,12 @@ def test_the_report_names_what_was_changed_or_left_out(content, tmp_path):
     assert "train.steps=2; the seeds 7." in page and "not scored on no_tomatoes" in page
 
 
+def test_a_note_on_all_seeds_of_a_setting_names_the_setting(content, foreign, tmp_path):
+    file = write(content | {"scoring": {"foreign": str(foreign)}}, tmp_path)
+    rows = agriuq.experiment(file, out=tmp_path, overrides={"train.steps": 2})
+    assert any(note.startswith("plain: There is one member") for note in rows.comparison.notes)
+
+
 def test_the_study_of_ensembles_gives_each_setting_the_same_batches_and_policies():
     file = tiny.ROOT / "configs/studies/ensembles.yaml"
     settings = configs(read_experiment(file), file)

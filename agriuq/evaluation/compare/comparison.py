@@ -149,16 +149,20 @@ def compare(entries: Sequence[ComparedRun], notes: Sequence[str] = ()) -> Compar
 
 
 def _notes_on_images(entries: Sequence[ComparedRun]) -> list[str]:
-    """Return each note on the images once, with its runs unless it holds for all."""
+    """Return each note on the images once, with its settings or runs unless it holds for all."""
     runs: dict[str, list[str]] = {}
     for entry in entries:
         on_ood = [note for detected in entry.ood.values() for note in detected["notes"]]
         for note in dict.fromkeys([*entry.scored.provenance.notes, *on_ood]):
             runs.setdefault(note, []).append(entry.name)
-    return [
-        note if len(names) == len(entries) else f"{abbreviate(names)}: {note}"
-        for note, names in runs.items()
-    ]
+    notes = []
+    for note, names in runs.items():
+        without = {entry.setting for entry in entries if entry.name not in names}
+        subjects = [
+            e.name if e.setting in without else e.setting for e in entries if e.name in names
+        ]
+        notes.append(f"{abbreviate(dict.fromkeys(subjects))}: {note}" if without else note)
+    return notes
 
 
 def _notes_on_shifts(entries: Sequence[ComparedRun]) -> list[str]:

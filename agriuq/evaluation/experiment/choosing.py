@@ -14,6 +14,7 @@ from agriuq.progress import say, warn
 
 STAND_IN = "stand_in"
 """The subfolder for a stand-in's runs and results, which never mix with the experiment's own."""
+_FIX = "Put it in its place, or give --set data.root=FOLDER or --set model.weights=FOLDER."
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,6 @@ def choose_experiment(
     )
     warn(caveat)
     return experiment.model_copy(update={"caveat": caveat}), out / STAND_IN
-
-
-_FIX = "Put what is missing in its place, or name it with --set data.root= or model.weights=FOLDER."
 
 
 def _examine(
