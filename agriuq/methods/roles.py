@@ -75,9 +75,8 @@ def modules_named(
 
     `key` is the config key that holds the patterns.
     """
-    modules: dict[str, nn.Module] = {
-        name: module for name, module in model.named_modules() if isinstance(module, kind)
-    }
+    named = model.named_modules()
+    modules = {name: module for name, module in named if issubclass(type(module), kind)}
     found = []
     for pattern in patterns:
         names = matching_names(pattern, modules)

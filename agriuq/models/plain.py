@@ -128,7 +128,7 @@ class PlainModel(Model):
     def pretrained_modules(self) -> list[nn.Module]:
         """Return the layers that were loaded, and the modules that hold no others."""
         loaded = [layer for key, layer in self.layers().items() if key in self._loaded]
-        return [*self.encoder, *loaded] if loaded else []
+        return [*self.encoder.children(), *loaded] if loaded else []
 
     def is_new(self, key: str) -> bool:
         """Tell whether a tensor is of a layer that was not loaded and is not in the encoder."""
