@@ -1,5 +1,7 @@
 """The commands that compare runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +13,7 @@ if TYPE_CHECKING:
     from agriuq.evaluation.compare.comparison import ComparedRows
 
 
-@command(
-    api.compare, runs=argument(list[Path], "RUN"), calibrators=option(list[str], metavar="A,B")
-)
+@command(api.compare, runs=argument(list[Path], "RUN"))
 def compare(out: Path, **options: Any) -> None:
     """Compare the accuracy, calibration and cost of several runs side by side.
 
@@ -27,7 +27,6 @@ def compare(out: Path, **options: Any) -> None:
     vary=option(list[str], metavar="KEY=A,B"),
     robustness=option(str, metavar="quick|full"),
     foreign=option(list[Path], metavar="FOLDER"),
-    calibrators=option(list[str], metavar="A,B"),
     more=argument(list[str], "KEY=A,B", hidden=True),
 )
 def sweep(vary: list[str], out: Path, more: list[str] | None = None, **options: Any) -> None:
@@ -36,13 +35,20 @@ def sweep(vary: list[str], out: Path, more: list[str] | None = None, **options: 
     It writes results.csv, tables.tex and report.html. After an interruption, repeat the command
     to continue. Finished runs and scores are kept.
     """
-    try:
+    with printing_partial_results():
         # One --vary may be followed by several keys.
         rows = api.sweep(vary=[*vary, *(more or [])], out=out, **options)
+    print_rows(rows)
+
+
+@contextmanager
+def printing_partial_results() -> Iterator[None]:
+    """Print the tables of the runs that worked, before the error for those that failed."""
+    try:
+        yield
     except SweepError as error:
         print_rows(error.rows)
         raise
-    print_rows(rows)
 
 
 def print_rows(rows: "ComparedRows") -> None:

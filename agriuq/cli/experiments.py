@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from agriuq import api
-from agriuq.api.comparisons import SweepError
-from agriuq.cli.comparisons import print_rows
+from agriuq.cli.comparisons import print_rows, printing_partial_results
 from agriuq.cli.options import argument, command, option
 
 
@@ -23,11 +22,8 @@ def experiment(**options: Any) -> None:
     It first says what it needs, and checks the data and every setting. After an interruption,
     repeat the command to continue.
     """
-    try:
+    with printing_partial_results():
         rows = api.experiment(**options)
-    except SweepError as error:
-        print_rows(error.rows)
-        raise
     if rows is None:
         print("The checks found no mistake. Remove --check to train.")
     else:

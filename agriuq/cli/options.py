@@ -130,6 +130,7 @@ SHARED: dict[str, object] = {
     ),
     "deterministic": option(bool, "--deterministic/--stochastic"),
     "calibrated": option(bool, "--calibrated/--uncalibrated"),
+    "calibrators": option(list[str], metavar="A,B"),
     "scheduler": option(str, metavar="ADDRESS"),
 }
 """The declarations of the shared parameters. Their help serves where no docstring gives any."""

@@ -6,7 +6,6 @@ from typing import Any
 from agriuq import api
 from agriuq.cli.options import command, option
 
-_NAMES = option(list[str], metavar="A,B")
 _OOD_TITLES = {
     "image": "OOD images",
     "foreign_pixel": "Plants in the OOD images",
@@ -15,7 +14,7 @@ _OOD_TITLES = {
 }
 
 
-@command(api.evaluate, calibrators=_NAMES)
+@command(api.evaluate)
 def evaluate(run: Path, out: Path, **options: Any) -> None:
     """Evaluate a run's accuracy, calibration and uncertainty on labelled images.
 
@@ -40,7 +39,7 @@ def evaluate(run: Path, out: Path, **options: Any) -> None:
     print(f"The report is {out / 'report.html'}")
 
 
-@command(api.robustness, shifts=_NAMES, calibrators=_NAMES)
+@command(api.robustness, shifts=option(list[str], metavar="A,B"))
 def robustness(out: Path, **options: Any) -> None:
     """Evaluate a run under distribution shift, such as other light, blur and noise.
 

@@ -60,7 +60,7 @@ def look_for_needs(experiment: Experiment, configs: Mapping[str, Config]) -> Mis
             continue
         if missing.data:
             say(f"  weights {weights}: not fetched without the data.")
-        elif _can_be_had(config):
+        elif _are_weights_available(config):
             say(f"  weights {weights}: found.")
         else:
             missing.weights.append(weights)
@@ -70,8 +70,8 @@ def look_for_needs(experiment: Experiment, configs: Mapping[str, Config]) -> Mis
     return missing
 
 
-def _can_be_had(config: Config) -> bool:
-    """Load a config's checkpoint. One that is at hand but does not suit raises `UserError`."""
+def _are_weights_available(config: Config) -> bool:
+    """Tell whether a config's checkpoint loads. One that is there but unfit raises `UserError`."""
     model = config.model
     try:
         build_model(model, 2, config.task)
@@ -89,7 +89,7 @@ def try_settings(experiment: Experiment, configs: Mapping[str, Config], device: 
     """
     checked: dict[str, DatasetReport] = {}
     for name, config in configs.items():
-        with _naming(name):
+        with _errors_of_setting(name):
             check_config(config)
             key = config.data.model_dump_json()
             if key not in checked:
@@ -100,7 +100,7 @@ def try_settings(experiment: Experiment, configs: Mapping[str, Config], device: 
         if training in seconds:
             continue
         report = checked[config.data.model_dump_json()]
-        with _naming(name):
+        with _errors_of_setting(name):
             hardware = training_hardware(config, device)
             steps = count_steps(config, report)
             plan_cycles(config, steps)  # It refuses steps that cannot give the members.
@@ -123,7 +123,7 @@ def _check_data(config: Config, user_keys: Collection[str]) -> DatasetReport:
 
 
 @contextmanager
-def _naming(setting: str) -> Iterator[None]:
+def _errors_of_setting(setting: str) -> Iterator[None]:
     """Put a setting's name before an error, and explain a device that has run out of memory."""
     try:
         yield
