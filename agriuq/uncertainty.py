@@ -42,6 +42,8 @@ class Prediction:
         novelty: The out-of-distribution (OOD) score, or None.
         novel: The mask of OOD pixels, whose `novelty` is above 1, or None.
         ddu: The OOD score of a DDU run, or None.
+        centres: The centre map of each counted class, `(counted, height, width)`, or None.
+        centres_variance: The variance of the members' centre maps, or None.
         review_threshold: A calibrated run's threshold on `total`, or None.
         review: The mask of pixels above that threshold, or None.
 
@@ -62,6 +64,10 @@ class Prediction:
     """A DDU run's OOD score: the features' negative log density. Higher is more OOD."""
     novelty: Floats | None = None
     """The OOD score: the features' scaled distance from the training data's. Above 1 is OOD."""
+    centres: Floats | None = None
+    """A density for each counted class, in which a plant is a Gaussian with a peak of 1."""
+    centres_variance: Floats | None = None
+    """The variance of the members' centre maps: how much they disagree on single plants."""
     review_threshold: float | None = None
     """The total uncertainty above which a calibrated run marks a pixel for review."""
 

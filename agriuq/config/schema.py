@@ -136,6 +136,9 @@ class DataConfig(Section):
     """The images' folder, or the orthomosaic in `geo`. By default it is found in the root."""
     labels: str | list[str] | None = None
     """The labels' folder or file, found likewise. `geo` takes a layer or a list of layers too."""
+    points: str | None = None
+    """A point on each plant: a layer in `geo`, or else a folder with a CSV, GeoJSON or labelme file
+    for each photo. They are complete inside `outline`, or else in the whole image."""
     outline: str | None = None
     """In `geo`, the file or layer of the labelled area. By default it is detected."""
     column: str | None = None
@@ -363,6 +366,17 @@ def _class_weights(value: Any) -> Any:
     raise ValueError("write balanced, or lines `class: weight` with weights above 0")
 
 
+def _centres(value: Any) -> Any:
+    """Parse `train.centres`: none, `auto`, or a σ for each class."""
+    if isinstance(value, dict):
+        return value or None
+    if value is None or value is False or _normalise_name(value) == "none":
+        return None
+    if _normalise_name(value) == "auto":
+        return "auto"
+    raise ValueError("write auto, none, or lines `class: σ in pixels`")
+
+
 def _pipeline(value: Any) -> Any:
     """Parse `train.augmentation`: `none`, or policies in a list or joined by commas or by `+`."""
     if isinstance(value, bool):
@@ -422,6 +436,12 @@ class TrainConfig(Section):
     """A quarter of the crops get a cast, which changes a band by up to this share."""
     distortion: float = Field(default=0.0, ge=0, le=1)
     """The chance of each of a cloud's shadow, haze, another gamma, softness and JPEG."""
+    centres: Annotated[
+        Literal["auto"] | dict[str, Annotated[float, Field(ge=0.5, le=256)]] | None,
+        BeforeValidator(_centres),
+    ] = None
+    """The classes whose plants' centres are learnt, each with the σ of its Gaussian at the working
+    scale, such as `{maize: 3}`, or `none`. With `auto`, the plan follows the labels."""
     cutmix: float = Field(default=0.0, ge=0, le=1)
     """The chance that a crop gets a box of another one, with its labels (CutMix)."""
     reproducible: bool = False

@@ -1,8 +1,8 @@
 """Splitting a class's mask into plants, by a watershed on its blurred distance transform.
 
-All of it happens on a *lattice* of small squares of pixels, so that the cost follows the number of
-plants and not their resolution. Each step looks only at a cell's surroundings, so any part of an
-orthomosaic with a margin around it gives the same plants as the whole.
+It serves runs that have not learnt plants' centres. Each step looks only at a lattice cell's
+surroundings, so any part of an orthomosaic with a margin around it gives the same plants as the
+whole.
 """
 
 import math
@@ -14,6 +14,7 @@ import scipy
 import skimage
 from numpy.typing import ArrayLike, NDArray
 
+from agriuq.counting.lattice import place_noise, sum_cells
 from agriuq.datasets.instances import InstanceMask
 from agriuq.uncertainty import Floats
 
@@ -51,10 +52,7 @@ class Splitting:
 
     def on_lattice(self, values: NDArray[Any]) -> Floats:
         """Return the sum of `values` `(height, width)` over each lattice cell."""
-        step = self.step
-        padded = np.pad(values, [(0, -length % step) for length in values.shape])
-        rows = padded.reshape(-1, step, padded.shape[1]).sum(1, np.float32)
-        return np.asarray(sum(rows[:, start::step] for start in range(step)))
+        return sum_cells(values, self.step)
 
     def terrain(self, pixels: Floats, corner: tuple[int, int] = (0, 0)) -> Floats:
         """Return a surface with a peak for each plant, which is 0 far from all of them.
@@ -67,7 +65,7 @@ class Splitting:
         depth = scipy.ndimage.distance_transform_edt(solid)[1:-1, 1:-1].clip(
             None, _DEEPEST * radius
         )
-        height = (density + depth) * (1 + _RIPPLE * _noise(pixels.shape, corner))
+        height = (density + depth) * (1 + _RIPPLE * place_noise(pixels.shape, corner))
         sigma = self.blur * radius
         return np.asarray(
             scipy.ndimage.gaussian_filter(height, sigma, mode="constant", truncate=_BLUR_REACH)
@@ -89,13 +87,3 @@ def typical_radius(areas: ArrayLike, weights: ArrayLike) -> float:
         np.asarray(areas, float), 0.5, weights=np.asarray(weights, float), method="inverted_cdf"
     )
     return math.sqrt(median / math.pi)
-
-
-def _noise(shape: tuple[int, ...], corner: tuple[int, int]) -> NDArray[np.float64]:
-    """Return values in 0–1 that follow from each cell's place alone, with which to break ties."""
-    rows, columns = (
-        np.arange(start, start + length, dtype=np.uint32)
-        for start, length in zip(corner, shape, strict=True)
-    )
-    mixed = rows[:, None] * np.uint32(0x9E3779B1) ^ columns * np.uint32(0x85EBCA77)
-    return np.asarray((mixed ^ mixed >> 15) * np.uint32(0xC2B2AE3D) / 2**32)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, Task
-from agriuq.datasets.instances import Instances
+from agriuq.datasets.instances import CROWD, Instances
 from agriuq.datasets.messages import join_messages
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import open_image
@@ -78,6 +78,14 @@ class Example:
         source.ground_resolution = self.ground_resolution
         source.at_working_scale = self.at_working_scale
         return source
+
+    @property
+    def counted_area(self) -> NDArray[np.bool_]:
+        """The mask `(height, width)` of the pixels in which every plant has its point."""
+        if not self.instances:
+            return np.zeros_like(self.valid)
+        known = self.valid if self.instances.are_clicked else self.labels != IGNORE
+        return np.asarray(known & (self.instances.mask != CROWD))
 
     def resampled(self, input_spec: InputSpec) -> "Example":
         """Return the image and its labels at a run's working scale."""
@@ -276,6 +284,10 @@ class Dataset:
     """The number of strokes in weak labels, which is 0 in a draft alone. Otherwise it is None."""
     bands: Sequence[int] | None = None
     """The bands to learn from where `data.bands` is not set, if the format knows them."""
+    clicked: Sequence[int] = ()
+    """The indices of the classes that `data.points` has points of."""
+    has_cover: bool = True
+    """Whether the labels show cover. With points alone, they are a marker on each plant."""
 
     @classmethod
     def of(

@@ -26,14 +26,26 @@ class Instances:
     """Each click, and the centroid of each whole outline, where that lies in the image."""
     classes: NDArray[np.uint8]
     """Each point's class, which is 255 if it is ignored, held out or unknown."""
+    are_clicked: bool = False
+    """Whether the points are complete wherever the mask is no `CROWD`, even without class labels.
+
+    Otherwise they come from the labels, and nothing is known of them where those are ignored.
+    """
 
     @classmethod
-    def of(cls, mask: NDArray[np.integer], points: Points, classes: ArrayLike) -> "Instances":
+    def of(
+        cls,
+        mask: NDArray[np.integer],
+        points: Points,
+        classes: ArrayLike,
+        are_clicked: bool = False,
+    ) -> "Instances":
         """Return the instances, without the points outside the mask or of the background."""
         classes = np.asarray(classes, np.uint8)
         kept = ((points >= 0) & (points < mask.shape[::-1])).all(1) & (classes != 0)
         smallest_type = np.min_scalar_type(CROWD - int(mask.max(initial=0)))
-        return cls(np.ascontiguousarray(mask, smallest_type), points[kept], classes[kept])
+        mask = np.ascontiguousarray(mask, smallest_type)
+        return cls(mask, points[kept], classes[kept], are_clicked)
 
     @classmethod
     def outlined(cls, mask: NDArray[np.integer], class_of: NDArray[np.uint8]) -> "Instances":
@@ -47,16 +59,21 @@ class Instances:
 
     def with_points(self, points: Points, classes: ArrayLike) -> "Instances":
         """Return the instances with some clicks added."""
-        return self.of(
-            self.mask, np.vstack([self.points, points]), np.append(self.classes, classes)
-        )
+        joined = np.vstack([self.points, points]), np.append(self.classes, classes)
+        return self.of(self.mask, *joined, self.are_clicked)
 
     def moved(self, mask: InstanceMask, *points: Points) -> "Instances":
         """Return the instances in a changed image, given the mask and the points' places in it.
 
         Several sets of places stand for mirror images.
         """
-        return self.of(mask, np.vstack(points), np.tile(self.classes, len(points)))
+        return self.of(
+            mask, np.vstack(points), np.tile(self.classes, len(points)), self.are_clicked
+        )
+
+    def points_of(self, label: int) -> Points:
+        """Return the points of one class."""
+        return self.points[self.classes == label]
 
     def within(self, area: NDArray[np.bool_]) -> "Instances":
         """Return the instances without the points outside an area `(height, width)`."""

@@ -147,8 +147,9 @@ def hold_out(dataset: Dataset, names: Sequence[str], task: Task) -> Dataset:
         found = sample.read_all_labels()
         instances = found.instances
         if instances:
+            classes = new_labels[instances.classes]
             instances = Instances.of(
-                instances.mask, instances.points, new_labels[instances.classes]
+                instances.mask, instances.points, classes, instances.are_clicked
             )
         return SampleLabels(np.asarray(new_labels[found.labels]), instances)
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.config.schema import Task
+from agriuq.counting.centres import CentreFinder
 from agriuq.digests import digest
 from agriuq.errors import UserError
 from agriuq.geo.input_spec import InputSpec
@@ -164,6 +165,17 @@ class Predictor:
     def scale_at(self, ground_resolution: float | None) -> float:
         """Return that factor for an image with that ground sampling distance (GSD), if known."""
         return self.input_spec.scale_for(ground_resolution if self.resample else None)
+
+    def finders(self, scale: float) -> dict[int, CentreFinder]:
+        """Return the finder of each counted class by its index, in the order of the centre maps.
+
+        They suit the maps of an image that is resampled by `scale`, as `scale_for` gives it.
+        """
+        fitted = self.calibration.centre_thresholds if self.calibration else {}
+        return {
+            each.label: CentreFinder(each.sigma / scale, fitted.get(each.label, each.threshold))
+            for each in self.run.manifest.centres
+        }
 
     def gains(self, source: ImageSource) -> Gains:
         """Return the factors on an image's bands that take a colour cast out of it."""

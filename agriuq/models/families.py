@@ -9,8 +9,9 @@ import transformers
 from agriuq.config.schema import ModelConfig, Task
 from agriuq.environment import quiet_logging
 from agriuq.models.base import Model
+from agriuq.models.centres import CENTRES, CentreHead
 from agriuq.models.classifier import Classifier
-from agriuq.models.heads import HEADS
+from agriuq.models.heads import HEADS, UNCERTAINTY
 from agriuq.models.pretrained import PretrainedCheckpoint
 from agriuq.models.table import FAMILIES, find_family
 from agriuq.models.vit import VIT_TYPES
@@ -37,13 +38,17 @@ def build_model(
     task: Task = "segmentation",
     bands: int = 3,
     heads: Sequence[str] = (),
+    centres: Sequence[float] = (),
 ) -> Model:
     """Build the model that a config describes, with its pretrained weights and a new last layer.
 
-    `heads` names its heads besides the classes, out of `HEADS`.
+    `heads` names its heads besides the classes, out of `HEADS`. `centres` has the σ of each class
+    whose centres it learns. Their head comes right after the classes.
     """
-    family = find_family(config.family, task, heads)
+    family = find_family(config.family, task, [*heads, CENTRES] if centres else heads)
     others = [HEADS.choose(name, "heads") for name in heads]
+    if centres:
+        others.insert(0, CentreHead(centres, is_student=UNCERTAINTY in heads))
     channels = classes + sum(head.channels for head in others)
     if family.is_plain:
         model = family.build(config, channels, task, bands)

@@ -52,6 +52,17 @@ class NoveltyFit(Weights, frozen=True):
     """The σ in pixels of the blur that counts as in-distribution, since the run bears it."""
 
 
+class CountedClass(BaseModel, frozen=True):
+    """A class whose plants' centres a run has learnt."""
+
+    label: int = Field(ge=1)
+    """The class's index."""
+    sigma: float = Field(gt=0)
+    """The σ of a plant's Gaussian in its centre map, in pixels at the working scale."""
+    threshold: float = 0.5
+    """The score from which a candidate counts as a plant, as it was fitted after training."""
+
+
 class FlightIdentity(BaseModel, frozen=True):
     """The name and the date of a flight, and the `content_digest` by which to recognise it."""
 
@@ -92,6 +103,8 @@ class Calibration(BaseModel, frozen=True):
     """The orthomosaics that its images were cut from. Photos belong to no flight."""
     views: int = 1
     """The value of `predict.views` that it was fitted with, and holds for."""
+    centre_thresholds: dict[int, float] = {}
+    """By class index, the thresholds that replace those of the run's `centres`."""
 
     @property
     def subject(self) -> str:
@@ -168,6 +181,10 @@ class Manifest(BaseModel, frozen=True):
     classes: list[Class]
     heads: list[str] = []
     """The names of the model's heads besides the classes, out of `HEADS`."""
+    centres: list[CountedClass] = []
+    """The classes that have a centre map, in the order of those maps."""
+    has_cover: bool = True
+    """Whether its classes show cover. In a run from points alone, they are markers of plants."""
     bands: list[str] = ["red", "green", "blue"]
     spectrum: BandSpec | None = None
     """The bands and their scaling, if the training images were not 8-bit RGB."""

@@ -67,8 +67,9 @@ def load_backbone(run: Run, weights: str | None = None) -> Model:
     weights = weights or run.backbone_weights
     model = config.model.model_copy(update={"weights": weights})
     classes, bands = len(manifest.classes), len(manifest.bands)
+    sigmas = [counted.sigma for counted in manifest.centres]
     with naming_missing_plugins(run):
-        backbone = build_model(model, classes, config.task, bands, manifest.heads)
+        backbone = build_model(model, classes, config.task, bands, manifest.heads, sigmas)
     if fingerprint(backbone) != manifest.backbone.fingerprint:
         raise UserError(
             f"{weights} holds other weights than {run.path} was trained on. "

@@ -53,7 +53,7 @@ class ImageCache:
             return self._prepare(sample, sample.load())
         record = np.load(self._on_disk[sample.name], mmap_mode="r")
         pixels, labels, valid, *rest = (np.asarray(record[name][0]) for name in record.dtype.names)
-        instances = Instances(*rest) if rest else None
+        instances = Instances(rest[0], rest[1], rest[2], bool(rest[3])) if rest else None
         return Example(
             pixels, labels, valid, None, sample.task, at_working_scale=True, instances=instances
         )
@@ -80,4 +80,5 @@ class ImageCache:
 def _arrays(example: Example) -> dict[str, np.ndarray]:
     """Return all the arrays of an example, by name."""
     arrays = {"pixels": example.pixels, "labels": example.labels, "valid": example.valid}
-    return arrays | (vars(example.instances) if example.instances else {})
+    parts = vars(example.instances) if example.instances else {}
+    return arrays | {name: np.asarray(part) for name, part in parts.items()}
