@@ -18,6 +18,7 @@ from agriuq.geo.raster_reading import gdal_settings, open_gdal
 from agriuq.geo.resampling import GridShape
 from agriuq.geo.scaled_bytes import ByteScale
 from agriuq.geo.windows import Window
+from agriuq.mapping.rasters import read_centres
 from agriuq.progress import track
 from agriuq.uncertainty import Floats
 
@@ -27,10 +28,10 @@ SIDE = 1024
 
 @dataclass(frozen=True)
 class MapReader:
-    """A reader for one input's maps of classes, uncertainty and evidence."""
+    """A reader for one input's maps of classes, uncertainty, evidence and centres."""
 
     datasets: dict[str, Any]
-    """The open rasterio datasets, under the keys `classes`, `uncertainty` and `evidence`."""
+    """The open rasterio datasets, under the keys `classes`, `uncertainty` and so on."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -69,6 +70,14 @@ class MapReader:
         """
         return self._read("evidence", None, window)
 
+    def centres(self, index: int, window: Window) -> tuple[Floats, Floats]:
+        """Read a window of a centre map and of the members' variance of it, with NaN on nodata.
+
+        `index` is the class's place in the run's `centres`, which is not its label.
+        """
+        with _reading(self.datasets["centres"].name):
+            return read_centres(self.datasets["centres"], index, window)
+
     def band(self, name: str, window: Window, shape: GridShape | None = None) -> Floats:
         """Read a window of the uncertainty band called `name`, at its own or a smaller shape.
 
@@ -103,7 +112,7 @@ def open_maps(out: Path, stem: str) -> Iterator[MapReader]:
     """Open those of the maps `<stem>_*.tif` that exist in the folder `out`."""
     with gdal_settings(), ExitStack() as stack:
         datasets = {}
-        for name in ("classes", "uncertainty", "evidence"):
+        for name in ("classes", "uncertainty", "evidence", "centres"):
             if (path := out / f"{stem}_{name}.tif").exists():
                 with _reading(path):
                     datasets[name] = stack.enter_context(open_gdal(path.absolute()))

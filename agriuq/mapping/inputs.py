@@ -17,7 +17,7 @@ from agriuq.files import is_utf8
 from agriuq.geo.flight import content_digest
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 
-RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence"
+RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence", "centres"
 SUMMARY, PREVIEW = "summary.json", "preview.png"
 SET_ASIDE = "earlier_"
 """The start of the name of a folder with the outputs of an earlier job."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load
@@ -10,12 +11,14 @@ from safetensors.numpy import load
 from agriuq.calibration.conformal import as_evidence
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
+from agriuq.counting.centres import DENSITY_SCALE
 from agriuq.geo.qgis_styles import write_class_style, write_ramp_style
 from agriuq.geo.raster_writing import RasterFormat
 from agriuq.geo.scaled_bytes import ByteScale
 from agriuq.geo.source import Pixels
+from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor, WindowPrediction
-from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS
+from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS, Floats
 
 Formats = Mapping[str, RasterFormat]
 """The format of each raster, by its name out of `inputs.RASTERS`."""
@@ -25,6 +28,8 @@ _NOVELTY_SCALE = ByteScale(1 / 32, offset=1 / 64)
 """The threshold of 1 lies between two bytes, so a compact map marks the same pixels as novel."""
 _DDU_DEVIATIONS = 5
 """How far a compact `ddu` band reaches: this many standard deviations in every feature."""
+_DEVIATION_SCALE = ByteScale(1 / 256)
+"""How the members' standard deviation of a centre map is stored."""
 
 
 def raster_formats(predictor: Predictor, probabilities: bool, compact: bool) -> Formats:
@@ -43,6 +48,12 @@ def raster_formats(predictor: Predictor, probabilities: bool, compact: bool) -> 
         formats["review"] = _class_map("review", _REVIEW)
         if predictor.calibration.conformal:
             formats["evidence"] = RasterFormat(predictor.class_names)
+    counted = [predictor.class_names[each.label] for each in predictor.run.manifest.centres]
+    if counted:
+        formats["centres"] = RasterFormat(
+            [*counted, *(f"{name}_deviation" for name in counted)],
+            scales=len(counted) * [DENSITY_SCALE] + len(counted) * [_DEVIATION_SCALE],
+        )
     return formats
 
 
@@ -59,7 +70,24 @@ def raster_values(chunk: WindowPrediction, formats: Formats) -> dict[str, Sequen
         values["review"] = [np.where(prediction.valid, prediction.review, np.uint8(IGNORE))]
     if "evidence" in formats and chunk.uncalibrated is not None:
         values["evidence"] = list(as_evidence(chunk.uncalibrated))
+    if prediction.centres is not None and prediction.centres_variance is not None:
+        deviations = np.sqrt(prediction.centres_variance.clip(0))
+        values["centres"] = [
+            *DENSITY_SCALE.encode(prediction.centres),
+            *_DEVIATION_SCALE.encode(deviations),
+        ]
     return values
+
+
+def read_centres(dataset: Any, index: int, window: Window) -> tuple[Floats, Floats]:
+    """Read a window of one centre map and of the members' variance of it, with NaN on nodata.
+
+    `dataset` is the open raster `centres`, and `index` the class's place among the counted ones.
+    """
+    bands = [index + 1, dataset.count // 2 + index + 1]
+    spans = (window.top, window.bottom), (window.left, window.right)
+    density, deviation = dataset.read(bands, window=spans)
+    return DENSITY_SCALE.decode(density, np.nan), _DEVIATION_SCALE.decode(deviation, np.nan) ** 2
 
 
 def write_styles(folder: Path, formats: Formats, classes: Sequence[Class]) -> None:
@@ -71,6 +99,8 @@ def write_styles(folder: Path, formats: Formats, classes: Sequence[Class]) -> No
         write_ramp_style(folder / "probabilities.qml", band=2, top=1)
     if "review" in formats:
         write_class_style(folder / "review.qml", _REVIEW, clear=0)
+    if "centres" in formats:
+        write_ramp_style(folder / "centres.qml", band=1, top=1)
 
 
 def _class_map(description: str, classes: Sequence[Class]) -> RasterFormat:
