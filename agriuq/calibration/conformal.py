@@ -191,13 +191,7 @@ class ConformalCalibration:
 
         It raises `UserError` if the images are too few for that level.
         """
-        count = len(self.errors)
-        if not self.reaches(level):
-            raise UserError(
-                f"--level {level:g} needs {images_needed(1 - level)} validation images, and the "
-                f"run was calibrated on {count}. Label more and calibrate again, or give --level "
-                f"{highest_level(count):g} or less."
-            )
+        require_images(len(self.errors), level)
         return conformal_quantile(self.errors, level)
 
 
@@ -222,6 +216,16 @@ def cover_interval(sums: Doubles, quantiles: Doubles, cover: Doubles) -> tuple[D
 def images_needed(risk: float) -> int:
     """Return the fewest calibration images with which conformal prediction can bound that risk."""
     return max(math.ceil(1 / risk - 1 - ROUNDING), 1)
+
+
+def require_images(count: int, level: float) -> None:
+    """Raise `UserError` if that many calibration images are too few for a coverage level."""
+    if count < images_needed(1 - level):
+        raise UserError(
+            f"--level {level:g} needs {images_needed(1 - level)} validation images, and the "
+            f"run was calibrated on {count}. Label more and calibrate again, or give --level "
+            f"{highest_level(count):g} or less."
+        )
 
 
 def highest_level(images: int) -> float:

@@ -10,7 +10,7 @@ from agriuq.calibration.appearance import MEASURES, Patches
 from agriuq.calibration.conformal import CONDITION, ConformalCalibration, Doubles, cover_interval
 from agriuq.calibration.plot_size import cover_quantiles
 from agriuq.calibration.stored import StoredErrors
-from agriuq.calibration.tolerance import CAUSES, ChangeCost, ChangeMap, Tolerance
+from agriuq.calibration.tolerance import CAUSES, ChangeCost, ChangeMap
 from agriuq.errors import UserError
 from agriuq.geo.source import ImageSource
 from agriuq.inference.predictor import Predictor
@@ -61,8 +61,8 @@ class Verdict:
 class ConformalGuarantee:
     """A run's conformal calibration, with what decides whether it applies to one input."""
 
-    conformal: ConformalCalibration
-    tolerance: Tolerance | None
+    errors: StoredErrors
+    classes: int
     gsd_ratio: float
     """The input's ground sampling distance (GSD) over the calibration images', or else 1."""
     suits_resolution: bool
@@ -86,8 +86,8 @@ class ConformalGuarantee:
         fit = predictor.novelty_fit
         covered = errors.tolerance.covered_novelty if errors.tolerance else 0
         return cls(
-            conformal=errors.conformal,
-            tolerance=errors.tolerance,
+            errors=errors,
+            classes=len(predictor.class_names),
             gsd_ratio=gsd_ratio,
             suits_resolution=is_bridged and not (is_enlarged and errors.tolerance is None),
             max_novel_fraction=max(fit.warning_fraction, covered) if fit else None,
@@ -95,9 +95,19 @@ class ConformalGuarantee:
         )
 
     @property
+    def conformal(self) -> ConformalCalibration:
+        """The errors in cover. It raises `UserError` if the calibration has none."""
+        if self.errors.conformal is None:
+            raise UserError(
+                "The run was calibrated on points alone, which say nothing of cover. Calibrate it "
+                "on images or check windows whose plants are outlined."
+            )
+        return self.errors.conformal
+
+    @property
     def condition(self) -> str:
         """The sentences that must follow any statement of the guarantee."""
-        return CONDITION if self.tolerance else f"{CONDITION} {_UNTRIED_LIGHT}"
+        return CONDITION if self.errors.tolerance else f"{CONDITION} {_UNTRIED_LIGHT}"
 
     def in_image_pixels(self, pixels: float) -> float:
         """Convert an area in the input's pixels to one in those of the calibration images."""
@@ -105,13 +115,18 @@ class ConformalGuarantee:
 
     def changes(self, predictor: Predictor, source: ImageSource) -> ChangeMap:
         """Return what the input's light, colour, blur and noise will cost, from place to place."""
-        if self.tolerance is None:
-            return ChangeMap(len(self.conformal.showing), np.zeros((0, 2)), [])
+        if self.errors.tolerance is None:
+            return ChangeMap(self.classes, np.zeros((0, 2)), [])
         patches = Patches.of(source, predictor.scale_for(source), predictor.gains(source))
-        return ChangeMap.of(self.tolerance, patches)
+        return ChangeMap.of(self.errors.tolerance, patches)
 
     def judge(self, area: MappedArea, level: float) -> Verdict:
-        """Decide whether an area's intervals at that level are kept, widened or left empty."""
+        """Decide whether an area's cover intervals are kept, widened or left empty.
+
+        Where too few images had their cover labelled for that level, it has neither ends nor flags.
+        """
+        if not self.errors.has_cover_intervals(level):
+            return Verdict([])
         size = self.in_image_pixels(area.pixels)
         usual = cover_quantiles(self.conformal, level)(size)
         added = area.change.added_quantiles(usual)
@@ -223,6 +238,14 @@ FLAGS = {
         "Predict with the calibration's tile, overlap and precision.",
     ),
     WIDENED: Flag("with intervals that are wider by what such a change cost on validation images"),
+    "unfitted": Flag(
+        "with a count that is a guess, since the run has never been shown single plants",
+        "Click on the plants in some places, and train again.",
+    ),
+    "biased": Flag(
+        "with a count that is too high or too low on the validation images, whatever is fitted",
+        "Click on more plants of this flight, and train again.",
+    ),
     "merged": Flag("with plants that have grown together, so the count has no interval"),
 }
 

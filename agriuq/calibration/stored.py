@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load, save
 
-from agriuq.calibration.conformal import ConformalCalibration
+from agriuq.calibration.conformal import ConformalCalibration, require_images
 from agriuq.calibration.field_cover import WindowSample
 from agriuq.calibration.tolerance import Tolerance
 from agriuq.counting.fitting import CountCalibration
@@ -20,7 +20,8 @@ from agriuq.run.migration import migrate_conformal
 class StoredErrors:
     """All that `calibrate` has measured for the intervals and thresholds of a segmentation run."""
 
-    conformal: ConformalCalibration
+    conformal: ConformalCalibration | None
+    """The errors in cover, unless the images' labels are points alone."""
     counts: Mapping[int, CountCalibration] = field(default_factory=dict)
     """The counts' calibration of each class whose labels have instances, by class index."""
     windows: WindowSample | None = None
@@ -30,9 +31,20 @@ class StoredErrors:
     flights: Sequence[PixelSample] = ()
     """The sampled pixels of the calibration's flights."""
 
+    def has_cover_intervals(self, level: float) -> bool:
+        """Tell whether enough images had their cover labelled, for intervals at that level."""
+        return self.conformal is not None and self.conformal.reaches(level)
+
+    def require_level(self, level: float) -> None:
+        """Raise `UserError` if the images are too few for any interval at that level."""
+        measured = [self.conformal, *self.counts.values()]
+        require_images(max((len(each.errors) for each in measured if each), default=0), level)
+
     def to_bytes(self) -> bytes:
         """Return the content of the safetensors file."""
-        groups: dict[str, Mapping[str, Any]] = {"": self.conformal.arrays()}
+        groups: dict[str, Mapping[str, Any]] = {}
+        if self.conformal:
+            groups[""] = self.conformal.arrays()
         for label, counts in self.counts.items():
             groups[f"count{label}."] = vars(counts) | {"splitting": astuple(counts.splitting)}
         for number, flight in enumerate(self.flights):
@@ -56,7 +68,7 @@ class StoredErrors:
         for key, array in load(content).items():
             group, _, name = key.rpartition(".")
             groups.setdefault(group, {})[name] = array
-        conformal, windows = migrate_conformal(groups.pop("")), groups.pop("windows", None)
+        cover, windows = groups.pop("", None), groups.pop("windows", None)
         tried = groups.pop("tolerance", None)
         counts = {
             int(group.removeprefix("count")): CountCalibration(
@@ -72,4 +84,5 @@ class StoredErrors:
         ]
         sample = WindowSample(**windows) if windows else None
         tolerance = Tolerance(**tried) if tried else None
-        return cls(ConformalCalibration(**conformal), counts, sample, tolerance, flights)
+        conformal = ConformalCalibration(**migrate_conformal(cover)) if cover else None
+        return cls(conformal, counts, sample, tolerance, flights)

@@ -1,4 +1,4 @@
-"""Fitting each class's splitting to labelled instances, and measuring the counts' errors."""
+"""Fitting a class's threshold or splitting to labelled plants, and measuring its counts' errors."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,10 +10,18 @@ import scipy
 from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
+from agriuq.counting.centres import USUAL_THRESHOLD, Candidates
 from agriuq.counting.splitting import Splitting, find_basins, typical_radius
 from agriuq.datasets.base import Labels, Sample
 from agriuq.datasets.instances import CROWD, InstanceMask
 
+_THRESHOLDS = np.arange(10, 91) / 100
+_THRESHOLD_DEVIATION = 0.2
+"""How far a threshold is expected to lie from the usual one, before any plant is seen."""
+_SOFTNESS = 0.02
+"""The width of the step by which a candidate counts in a fit, so that no single one decides."""
+_VARIANCE_PER_PLANT = 0.1
+"""What each plant is taken to add to the variance of a count, in the fit of a threshold."""
 _BLURS = 0.12, 0.18, 0.25, 0.35, 0.5, 0.7, 1.0
 _LEAST_AREAS = 0.005, 0.01, 0.02, 0.035, 0.06, 0.1, 0.15, 0.22, 0.3, 0.4
 _SLIVER = 0.5
@@ -24,6 +32,27 @@ its own, and within that many pixels of a larger one."""
 
 Mistakes = NDArray[np.int64]
 """The false and the missed plants, and all that are found, at each candidate: `(candidates, 3)`."""
+
+
+def fit_threshold(candidates_by_image: Sequence[Candidates], true_counts: Sequence[int]) -> float:
+    """Return the threshold at which the images together have as many plants as are labelled.
+
+    It lies within 0.1–0.9, and stays near the usual threshold where few plants speak against that.
+    """
+    return _best_threshold(_soft_counts(Candidates.join(candidates_by_image)), sum(true_counts))
+
+
+def _soft_counts(candidates: Candidates) -> NDArray[np.float64]:
+    """Return the number of plants at each of `_THRESHOLDS`."""
+    above = (candidates.scores[:, None] - _THRESHOLDS) / _SOFTNESS
+    return np.asarray(scipy.special.expit(above).sum(0))
+
+
+def _best_threshold(found: NDArray[np.float64], true: int) -> float:
+    """Return the most probable threshold under a normal prior, given the `_soft_counts`."""
+    misfit = (found - true) ** 2 / (1 + _VARIANCE_PER_PLANT * true)
+    prior = ((_THRESHOLDS - USUAL_THRESHOLD) / _THRESHOLD_DEVIATION) ** 2
+    return float(_THRESHOLDS[np.argmin(misfit + prior)])
 
 
 @dataclass(frozen=True, eq=False)
