@@ -16,6 +16,7 @@ method:
   dropout: 0.1
   targets: [mlp, attention, decoder]
 train:
+  centres: none  # the paper learns classes alone
   epochs: 100  # five cycles of 20; the first is dropped
   batch_size: 4
   rare_sampling: 0

@@ -24,7 +24,7 @@ from agriuq.models.pretrained import PretrainedCheckpoint
 from agriuq.training import plan
 from agriuq.training import train as training
 from agriuq.training.train import train
-from tests import browser, tiny
+from tests import browser, clicks, tiny
 from tests.shared import SharedFolders
 
 SAVEFIG = Figure.savefig
@@ -177,6 +177,19 @@ def run(shared_folders, data, models):
     more = "train.steps=60", "method.members=3", "method.blocks=2", "train.head_lr=0.01"
     config = tiny.config(data, models["vit"], *more)
     return shared_folders.make("run", lambda folder: train(config, folder, device="cpu"))
+
+
+@pytest.fixture(scope="session")
+def clicked(shared_folders):
+    """Photos of seedlings with a click on each, and no other labels."""
+    return shared_folders.make("clicked", clicks.write_dataset)
+
+
+@pytest.fixture(scope="session")
+def counting_run(shared_folders, clicked, models):
+    """A small ensemble that has learnt to count those seedlings. It is not calibrated."""
+    config = clicks.config(clicked, models["lite"], "train.steps=120")
+    return shared_folders.make("counting_run", lambda folder: train(config, folder, device="cpu"))
 
 
 @pytest.fixture(scope="session")

@@ -63,6 +63,11 @@ class Candidates:
         """Return the candidates at those indices, or within that mask."""
         return Candidates(*(array[chosen] for array in vars(self).values()))
 
+    def within(self, area: NDArray[np.bool_]) -> "Candidates":
+        """Return those that lie in an area `(height, width)` of their map."""
+        columns, rows = self.points.astype(int).T
+        return self.take(area[rows, columns])
+
     def plants(self, threshold: float) -> "Candidates":
         """Return those that count as plants."""
         return self.take(self.scores >= threshold)

@@ -51,6 +51,15 @@ def split_from_folders(path: Path, root: Path) -> str:
     return next((SPLIT_NAMES[name] for name in folders if name in SPLIT_NAMES), UNSPLIT)
 
 
+def random_pixel(area: NDArray[np.bool_], random: np.random.Generator) -> tuple[int, int]:
+    """Return the row and column of a random pixel in a mask, or `(0, 0)` if it is empty."""
+    if not area.any():
+        return 0, 0
+    in_row = np.array([np.count_nonzero(row) for row in area])  # Far faster than `sum`.
+    row = random.choice(len(area), p=in_row / in_row.sum())
+    return int(row), int(random.choice(np.flatnonzero(area[row])))
+
+
 @dataclass(frozen=True, eq=False)
 class Example:
     """A labelled image in memory, as `Sample.load` returns it."""
@@ -115,12 +124,9 @@ class Example:
 
         If there is no such pixel, the result is `(0, 0)`.
         """
-        labelled = self.labels != IGNORE if label is None else self.labels == label
-        if not labelled.any():
-            return 0, 0
-        in_row = np.array([np.count_nonzero(row) for row in labelled])  # Far faster than `sum`.
-        row = random.choice(len(labelled), p=in_row / in_row.sum())
-        return int(row), int(random.choice(np.flatnonzero(labelled[row])))
+        return random_pixel(
+            self.labels != IGNORE if label is None else self.labels == label, random
+        )
 
     def crop_around(self, centre: tuple[int, int], side: int) -> "Example":
         """Return a square crop around a row and column, shifted to lie inside the image.

@@ -1,17 +1,20 @@
-"""A dataset's fingerprint: the sizes of its images, and its objects' sizes and colours."""
+"""A dataset's fingerprint: the sizes of its images, and its objects' sizes, spacing and colours."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from PIL import Image
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Labels, Sample
+from agriuq.datasets.instances import Instances
 from agriuq.errors import UserError
 
 _MOST_IMAGES, _FEWEST_IMAGES, _MOST_PIXELS = 200, 8, 100e6
@@ -26,6 +29,44 @@ _Colours = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
+class Stand:
+    """How the single plants of one class stand in some images, in pixels."""
+
+    plants: int
+    spacing: float | None
+    """The median distance to the nearest neighbour, or None if no image has two plants."""
+    radius: float | None
+    """The radius of a disc with their median area, or None if they have no outlines."""
+
+    @classmethod
+    def of(cls, images: Sequence["_ImageStand"]) -> "Stand":
+        """Pool the measurements of some images."""
+        distances = np.concatenate([image.distances for image in images])
+        areas = np.concatenate([image.areas for image in images])
+        return cls(
+            plants=sum(image.plants for image in images),
+            spacing=float(np.median(distances)) if distances.size else None,
+            radius=math.sqrt(np.median(areas) / math.pi) if areas.size else None,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _ImageStand:
+    """One class's plants in one image, with their distances to a neighbour and their areas."""
+
+    plants: int
+    distances: NDArray[np.float64]
+    areas: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, instances: Instances, labels: Labels, label: int) -> "_ImageStand":
+        points = instances.points_of(label)
+        distances = scipy.spatial.KDTree(points).query(points, 2)[0][:, 1]
+        numbers = instances.mask[(labels == label) & (instances.mask > 0)]
+        return cls(len(points), distances[np.isfinite(distances)], np.unique_counts(numbers).counts)
+
+
+@dataclass(frozen=True)
 class Fingerprint:
     """What the labels of some training images say about a dataset, in the images' own pixels."""
 
@@ -33,24 +74,40 @@ class Fingerprint:
     """The median of the images' shorter sides, and that of their longer sides."""
     widths: Sequence[float | None]
     """The typical width of each class's objects, or None if no image shows their borders."""
+    stands: Mapping[int, Stand] = field(default_factory=dict)
+    """The single plants of each class that has any, by its index."""
 
     @classmethod
-    def of(cls, samples: Sequence[Sample], classes: int) -> "Fingerprint | None":
-        """Measure a seeded subset of the samples, or return None if none of those can be read."""
+    def of(
+        cls, samples: Sequence[Sample], classes: int, clicked: Collection[int] = ()
+    ) -> "Fingerprint | None":
+        """Measure a seeded subset of the samples, or return None if none of those can be read.
+
+        The subset grows until it shows each class that is `clicked`.
+        """
         shapes: list[list[int]] = []
         widths = []
-        for index in np.random.default_rng(0).permutation(len(samples))[:_MOST_IMAGES]:
+        plants: dict[int, list[_ImageStand]] = defaultdict(list)
+        for index in np.random.default_rng(0).permutation(len(samples)):
             with suppress(UserError):  # The check of the dataset names each bad file.
-                labels = samples[index].read_labels()
+                found = samples[index].read_all_labels()
+                labels, instances = found.labels, found.instances
                 shapes.append(sorted(labels.shape))
                 widths.append(object_widths(labels, classes))
-            if len(shapes) >= _FEWEST_IMAGES and np.prod(shapes, 1).sum() > _MOST_PIXELS:
+                if instances:
+                    for label in np.intersect1d(instances.classes, range(classes)).tolist():
+                        plants[label].append(_ImageStand.of(instances, labels, label))
+            is_enough = len(shapes) >= _MOST_IMAGES or (
+                len(shapes) >= _FEWEST_IMAGES and np.prod(shapes, 1).sum() > _MOST_PIXELS
+            )
+            if is_enough and all(label in plants for label in clicked):
                 break
         if not shapes:
             return None
         short, long = np.median(shapes, 0).astype(int).tolist()
         known = [column[np.isfinite(column)] for column in np.transpose(widths)]
-        return cls((short, long), [float(np.median(w)) if w.size else None for w in known])
+        stands = {label: Stand.of(own) for label, own in sorted(plants.items())}
+        return cls((short, long), [float(np.median(w)) if w.size else None for w in known], stands)
 
 
 def object_widths(labels: Labels, classes: int) -> NDArray[np.float64]:

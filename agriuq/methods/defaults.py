@@ -11,6 +11,8 @@ from agriuq.models.families import classifier_family
 from agriuq.models.table import find_family
 
 _CLASS_FOLDERS = "class_folders"
+_COUNTING_FAMILY = "lite"
+"""The default with `data.points`, since seedlings are small beside a transformer's patches."""
 _SCRATCH_LR = 1e-3
 VARIATION_KEYS = "exposure", "colour_cast", "distortion"
 """The keys of `train` that vary the light, whose defaults `train.augmentation` replaces."""
@@ -52,7 +54,7 @@ def resolve(settings: Mapping[str, Any], source: object = "the config") -> Confi
 
 def _check_training(train: TrainConfig, task: Task) -> None:
     """Raise `UserError` if keys of `train` contradict each other or the task."""
-    for key in ("whole_images", "cutmix") if task == "classification" else ():
+    for key in ("whole_images", "cutmix", "centres") if task == "classification" else ():
         if getattr(train, key):
             raise UserError(f"train.{key} is for segmentation. Remove it.")
     for key in (*VARIATION_KEYS, "cutmix") if train.augmentation == [NO_AUGMENTATION] else ():
@@ -87,6 +89,8 @@ def _defaults(user_config: Config) -> RawConfig:
     family_name = model.family
     if task == "classification" and "family" not in model.model_fields_set and model.weights:
         family_name = classifier_family(model.weights)
+    if user_config.data.points and not model.model_fields_set:
+        family_name = _COUNTING_FAMILY
     family = find_family(family_name, task)
     defaults = overlay(family.defaults(task), method.defaults)
     train = defaults["train"]
@@ -105,6 +109,7 @@ def _defaults(user_config: Config) -> RawConfig:
         "data": {"format": _CLASS_FOLDERS} if task == "classification" else {"scale": "auto"},
         "model": {"family": family_name},
         "train": {
+            "centres": None if task == "classification" else "auto",
             "lr": float(f"{lr:.2g}"),
             "steps": None if by_epochs else round(method.steps * train["steps"]),
         },

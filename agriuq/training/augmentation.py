@@ -153,6 +153,7 @@ def seed_policy(policy: Any, seed: int, train: TrainConfig) -> None:
 def augment(policy: Any, crop: LabelledCrop) -> LabelledCrop:
     """Apply a pipeline to a crop. Its instances are moved along, and change no random draw.
 
+    What a transform hides or fills in becomes a `CROWD`, since its plants are not known.
     In a mirrored border, albumentations places a point up to a pixel too far out along each axis.
     """
     instances = crop.instances
@@ -166,7 +167,7 @@ def augment(policy: Any, crop: LabelledCrop) -> LabelledCrop:
     if instances:
         numbers, points = changed["numbers"], changed["keypoints"].reshape(-1, 3)
         is_shown = numbers > IGNORE
-        mask = np.where(is_shown, numbers - _NUMBER_OFFSET, 0)
+        mask = np.where(is_shown, numbers - _NUMBER_OFFSET, CROWD)
         instances = Instances.of(mask, points[:, :2] + 0.5, points[:, 2]).within(is_shown)
     return LabelledCrop(
         np.atleast_3d(changed["image"]), changed.get("mask", crop.labels), instances

@@ -9,6 +9,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -18,17 +19,20 @@ from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
 from agriuq.config.schema import IGNORE, MAX_SIDE, Config, TrainConfig
-from agriuq.datasets.base import Example
+from agriuq.datasets.base import Example, random_pixel
 from agriuq.datasets.check.checks import DatasetReport
+from agriuq.datasets.instances import CROWD
 from agriuq.errors import UserError, first_line
 from agriuq.geo.resampling import resize_square
 from agriuq.hardware import Hardware
 from agriuq.models.base import Model
+from agriuq.models.centres import CENTRES
 from agriuq.models.heads import CLASSES
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.shifts.variation import vary
 from agriuq.threads import available_cores
 from agriuq.training.augmentation import LabelledCrop, augment, build_policy, cutmix, seed_policy
+from agriuq.training.centres import centre_maps, centre_sigmas
 from agriuq.training.image_cache import CLOSEST_ZOOM, ImageCache
 
 Batch = tuple[Tensor, dict[str, Tensor]]
@@ -37,6 +41,10 @@ View = tuple[np.ndarray, dict[str, np.ndarray]]
 """One image `(height, width, bands)` of a batch, and its targets by name."""
 _NEW_SHARE, _MOST_REPEATS = 1 / 3, 5
 """The share of an epoch that a continued run's new images are repeated to fill, and the limit."""
+_COUNTED_SHARE = 2 / 3
+"""The share of the crops that are taken from clicked ground, where there is cover to learn too."""
+_AIMED_SHARE, _AIM_OFFSET = 0.8, 0.4
+"""The share of those that lie around a point, and how far off their middle it may be, in sides."""
 _MOST_WORKERS = 8
 _BATCHES_PER_WORKER = 2
 _BATCHES_IN_USE = 2
@@ -67,6 +75,13 @@ class TrainingImages:
         repeats = min(max(round(wanted / max(len(new), 1)), 1), _MOST_REPEATS)
         self.epoch = np.array([*range(len(self)), *(repeats - 1) * list(new)])
         """The place of each image that one epoch takes."""
+        self.dataset = report.dataset
+        self.clicked = np.zeros((len(self), 2))
+        """Each image's number of clicks, and of pixels in which those are complete."""
+        for index in range(len(self)) if self.dataset.clicked else ():
+            example = self[index]
+            if example.instances and example.instances.are_clicked:
+                self.clicked[index] = len(example.instances.points), example.counted_area.sum()
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -112,16 +127,23 @@ class LabelledBatches(StepBatches):
         super().__init__(config, crop)
         self.images = images
         self.policy = build_policy(policy, images.bands, config.train)
+        self.sigmas = centre_sigmas(config.train, images.dataset.classes)
 
     def _view(self, draw: int) -> View:
         crop = self.labelled_crop(draw)
-        return crop.image, {CLASSES: np.array(crop.labels, np.int64)}
+        targets: dict[str, np.ndarray] = {CLASSES: np.array(crop.labels, np.int64)}
+        if self.sigmas:
+            targets[CENTRES] = centre_maps(crop.instances, self.sigmas, crop.labels.shape)
+        return crop.image, targets
 
     def labelled_crop(self, draw: int) -> LabelledCrop:
         """Return training's sample number `draw`, cropped and augmented."""
-        index, label = self._choose(draw)
         random = np.random.default_rng(derive_seed(self.seed, SeedUse.CROP, draw))
-        crop = self._augmented(self.images[index], label, random)
+        if self._takes_clicked_ground(random):
+            crop = self._augmented(self._clicked_ground(random), None, random)
+        else:
+            index, label = self._choose(draw)
+            crop = self._augmented(self.images[index], label, random)
         if random.random() < self.config.cutmix:
             other = self.images[int(random.integers(len(self.images)))]
             crop = cutmix(crop, self._augmented(other, None, random), random)
@@ -138,7 +160,30 @@ class LabelledBatches(StepBatches):
             pixels = self._zoom(example, random)
         seed_policy(self.policy, int(random.integers(2**31)), self.config)
         image = vary(pixels / np.float32(255), self.config, random)
-        return augment(self.policy, LabelledCrop(image, example.labels, example.instances))
+        instances = example.instances
+        if instances and self.sigmas:
+            known = np.where(example.counted_area, instances.mask, CROWD)
+            instances = replace(instances, mask=known)
+        return augment(self.policy, LabelledCrop(image, example.labels, instances))
+
+    def _takes_clicked_ground(self, random: np.random.Generator) -> bool:
+        """Tell whether a crop is taken from where plants were clicked, which may be little."""
+        if self.config.whole_images or not (self.sigmas and self.images.clicked[:, 0].any()):
+            return False
+        return not self.images.dataset.has_cover or random.random() < _COUNTED_SHARE
+
+    def _clicked_ground(self, random: np.random.Generator) -> Example:
+        """Return a crop of clicked ground. Most lie around a plant, since plants are sparse."""
+        is_aimed = random.random() < _AIMED_SHARE
+        amounts = self.images.clicked[:, 0 if is_aimed else 1]
+        example = self.images[int(random.choice(len(amounts), p=amounts / amounts.sum()))]
+        assert example.instances
+        if is_aimed:
+            place = random.choice(example.instances.points)[::-1]
+        else:
+            place = np.array(random_pixel(example.counted_area, random))
+        row, column = place + random.uniform(-_AIM_OFFSET, _AIM_OFFSET, 2) * self.crop
+        return example.crop_around((int(row), int(column)), self.crop)
 
     def _choose(self, draw: int) -> tuple[int, int | None]:
         """Return an image's index and, for rare-class sampling, the class its view must show."""
@@ -188,16 +233,19 @@ class WholeImageBatches(LabelledBatches):
 
     def _views(self, step: int) -> list[View]:
         tiles = [
-            (image[tile], targets[CLASSES][tile])
+            (image[tile], {name: target[..., *tile] for name, target in targets.items()})
             for image, targets in super()._views(step)
             for tile in product(*map(self._spans, image.shape[:2]))
         ]
-        shape = np.max([labels.shape for _, labels in tiles], axis=0)
+        shape = np.max([image.shape[:2] for image, _ in tiles], axis=0)
         views = []
-        for image, labels in tiles:
-            padding = [(0, missing) for missing in shape - labels.shape]
-            targets = {CLASSES: np.pad(labels, padding, constant_values=IGNORE)}
-            views.append((np.pad(image, [*padding, (0, 0)], "symmetric"), targets))
+        for image, targets in tiles:
+            padding = [(0, missing) for missing in shape - image.shape[:2]]
+            padded = {CLASSES: np.pad(targets[CLASSES], padding, constant_values=IGNORE)}
+            if CENTRES in targets:
+                unknown = np.pad(targets[CENTRES], [(0, 0), *padding], constant_values=np.nan)
+                padded[CENTRES] = unknown
+            views.append((np.pad(image, [*padding, (0, 0)], "symmetric"), padded))
         return views
 
     def _spans(self, length: int) -> list[slice]:

@@ -24,6 +24,7 @@ from agriuq.models.heads import CLASSES, LOSSES
 from agriuq.models.losses import UserLoss
 from agriuq.models.table import FAMILIES
 from agriuq.seeds import SeedUse, derive_seed
+from agriuq.training.centres import centre_sigmas
 
 _WIDEST_RATIO = 50
 _TRIAL_SIDE = 64
@@ -52,7 +53,9 @@ def new_model(
     torch.manual_seed(derive_seed(config.seed, SeedUse.WEIGHTS, 0 if shares_weights else run_index))
     weights = class_weights(config.train, report)
     classes = len(report.dataset.classes)
-    model = build_model(config.model, classes, config.task, report.input_spec.channels, heads)
+    sigmas = list(centre_sigmas(config.train, report.dataset.classes).values())
+    bands = report.input_spec.channels
+    model = build_model(config.model, classes, config.task, bands, heads, sigmas)
     if shares_weights:
         torch.manual_seed(derive_seed(config.seed, SeedUse.WEIGHTS, run_index))
     _set_losses(model, config, weights)

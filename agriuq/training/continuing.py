@@ -11,19 +11,20 @@ from torch import Tensor
 
 from agriuq.config.parsing import flatten, is_within, overlay, validate
 from agriuq.config.schema import Config
-from agriuq.datasets.index import DatasetIndex
+from agriuq.datasets.index import DatasetIndex, SampleContent
 from agriuq.digests import bytes_digest
 from agriuq.errors import UserError
 from agriuq.files import publishing_path
 from agriuq.methods.defaults import VARIATION_KEYS, resolve
 from agriuq.run.data import read_index, reconfigure, with_run_classes, with_saved_block
 from agriuq.run.manifest import Parent
+from agriuq.run.migration import NOT_MEASURED
 from agriuq.run.networks import read_tensors
 from agriuq.run.plugins import naming_missing_plugins
 from agriuq.run.saved_run import BACKBONE, Run
 
 _STEPS_SHARE = 1 / 4
-_KEPT = "task", "model", "method", "data.scale", "data.bands", "data.split_seed"
+_KEPT = "task", "model", "method", "data.scale", "data.bands", "data.split_seed", "train.centres"
 _FREE = "model.weights", "method.policies", "method.dropped_cycles"
 """The keys among `_KEPT` that may change. The weights may move, and are checked by their digest."""
 
@@ -36,8 +37,14 @@ def continued_config(settings: Mapping[str, Any], source: object, parent: Run) -
             f"--from {parent.path} is a student. Continue its teacher, and distil that."
         )
     given = validate(settings, source).model_dump(mode="json", exclude_unset=True)
-    if given["data"].get("scale") == "auto":
-        del given["data"]["scale"]
+    for section, key in (("data", "scale"), ("train", "centres")):
+        if given.get(section, {}).get(key) == "auto":
+            del given[section][key]
+    if given["data"].get("points") and not manifest.centres:
+        raise UserError(
+            f"{parent.path} has no output for plants' centres, so it cannot learn data.points. "
+            "Drop --from."
+        )
     inherited = reconfigure(parent).model_dump(mode="json")
     inherited["data"] = {key: inherited["data"][key] for key in ("scale", "bands")}
     inherited["data"]["split_seed"] = read_index(parent).seed
@@ -79,14 +86,19 @@ def copy_bundle(parent: Run, out: Path) -> None:
 
 def new_images(index: DatasetIndex, parent: DatasetIndex) -> list[int]:
     """Return the places of the training images that the parent has not learnt with these labels."""
-    learnt = {(e.content.pixels, e.content.labels) for e in parent.trained_on if e.content}
+    learnt = {
+        (e.content.pixels, e.content.labels): e.content for e in parent.trained_on if e.content
+    }
+
+    def is_learnt(content: SampleContent) -> bool:
+        same = learnt.get((content.pixels, content.labels))
+        return same is not None and same.instances in (NOT_MEASURED, content.instances)
+
     by_name_alone = {entry.name for entry in parent.trained_on if not entry.content}
     return [
         place
         for place, entry in enumerate(index.within("train"))
-        if entry.content
-        and (entry.content.pixels, entry.content.labels) not in learnt
-        and entry.name not in by_name_alone
+        if entry.content and not is_learnt(entry.content) and entry.name not in by_name_alone
     ]
 
 

@@ -4,10 +4,11 @@
 """
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,14 @@ from agriuq.datasets.check.checks import (
     divide_dataset,
     read_dataset,
 )
-from agriuq.datasets.fingerprint import ClassColours, ColourPair, Fingerprint
+from agriuq.datasets.fingerprint import ClassColours, ColourPair, Fingerprint, Stand
 from agriuq.errors import UserError
 from agriuq.methods.defaults import with_affordable_tile
+from agriuq.models.table import FAMILIES
 from agriuq.progress import duration
 from agriuq.shifts.variation import cast_strength
 from agriuq.training.building import seconds_per_step, training_hardware
+from agriuq.training.centres import centre_sigmas
 
 _SCALES = 1 / 16, 0.09, 0.125, 0.18, 0.25, 0.35, 0.5, 0.7
 """The working scales below 1 that are chosen from. Each has about half the pixels of the next."""
@@ -42,6 +45,16 @@ _DRAFT_STEPS = 1 / 4
 """The share of the usual steps that a draft without strokes gets."""
 _RARE_SHARE, _RARE_SAMPLING = 0.01, 0.25
 _FEWEST_RARE_IMAGES = 3
+_COUNTING_SCALES = *_SCALES, 1.0, 1.4, 2.0
+_LEAST_SPACING = 24
+"""What the working scale must leave of the distance between clicked plants, in pixels."""
+_SIGMA_OF_SPACING, _SIGMA_OF_RADIUS, _SIGMA_OF_CROP, _LEAST_SIGMA = 1 / 8, 1 / 2, 1 / 16, 2
+"""σ is the smallest of those three shares, but no less than a decoder can draw."""
+_FEWEST_OUTLINES = 100
+"""The outlined plants that a class needs for centres. With fewer, splitting its mask is safer."""
+_COUNTING_CROP, _COUNTING_BATCH = 80, 16
+_CLICKS_FOR_DEFAULT_STEPS, _MOST_COUNTING_STEPS = 400, 3
+"""The clicks that the default steps suit, and the largest factor on those steps."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +87,15 @@ class Plan:
     def describe(self) -> str:
         """Return the lines that tell a user what was chosen and why, which may be none."""
         values = flatten(self.config.model_dump(mode="json"))
-        lines = [f"  {key}={values[key]:g}: {reason}" for key, reason in self.reasons.items()]
+        lines = [f"  {key}={_typed(values[key])}: {why}" for key, why in self.reasons.items()]
         return "\n".join(["The plan, in which any key that you set wins:", *lines]) if lines else ""
+
+
+def _typed(value: float | dict[str, float]) -> str:
+    """Return a value as a user would type it."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {number:g}" for name, number in value.items()) + "}"
+    return f"{value:g}"
 
 
 def make_plan(
@@ -90,15 +110,16 @@ def make_plan(
     `read_dataset`. The working scale is chosen first, so that each image is decoded only once.
     """
     is_free = partial(are_unset, user_keys)
-    classes = data.dataset.classes
+    dataset, classes = data.dataset, data.dataset.classes
     plan, fingerprint = Plan(config), None
     fits_crop = config.task == "segmentation" and is_free("train.crop")
-    if config.data.scale == "auto" or fits_crop or config.train.whole_images:
-        fingerprint = Fingerprint.of(data.splits.get("train", []), len(classes))
-    if config.data.scale == "auto" and config.data.is_weak:
-        plan = plan.choosing(Choice("data.scale", 1.0, "these labels show no outlines to measure."))
-    elif config.data.scale == "auto":
-        plan = plan.choosing(choose_scale(fingerprint, classes, config.train.crop))
+    is_open = config.data.scale == "auto" or config.train.centres is not None
+    if is_open or fits_crop or config.train.whole_images or dataset.clicked:
+        fingerprint = Fingerprint.of(data.splits.get("train", []), len(classes), dataset.clicked)
+    stands = fingerprint.stands if fingerprint else {}
+    clicked = {label: stand for label, stand in stands.items() if label in dataset.clicked}
+    if config.data.scale == "auto":
+        plan = plan.choosing(choose_any_scale(config, fingerprint, dataset, clicked))
     scale = plan.config.data.scale or 1
     assert isinstance(scale, float | int)
     report, colour_choices = read_colours(plan.config, data, user_keys, keep)
@@ -107,13 +128,23 @@ def make_plan(
         if fingerprint and config.train.whole_images:
             if is_free("predict.tile", "predict.overlap"):
                 plan = plan.choosing(choose_whole_tile(scale * fingerprint.shape[1]))
+        elif clicked and config.model.family == "lite" and not _has_drawn_cover(dataset):
+            if is_free("train.crop", "train.batch_size"):
+                plan = plan.choosing(*choose_counting_crop())
         elif fingerprint and is_free("train.crop", "predict.tile", "predict.overlap"):
             plan = plan.choosing(*choose_crop(config, scale * fingerprint.shape[1]))
         if config.train.steps and is_free("train.steps", "train.epochs"):
             pixels = counts.sum() * scale**2
-            plan = plan.choosing(choose_steps(config.train.steps, pixels, data.dataset))
-        if is_free("train.rare_sampling"):
-            plan = plan.choosing(choose_rare_sampling(counts, data.dataset))
+            options = [choose_counting_steps(config.train.steps, clicked)] if clicked else []
+            if dataset.has_cover:
+                options.append(choose_steps(config.train.steps, pixels, dataset))
+            plan = plan.choosing(*sorted(options, key=attrgetter("value"))[-1:])
+        if is_free("train.rare_sampling") and dataset.has_cover:
+            plan = plan.choosing(choose_rare_sampling(counts, dataset))
+    if config.train.centres == "auto":
+        plan = with_centres(plan, stands, dataset, scale)
+    if not report.errors:
+        require_learnable_centres(plan.config, stands if fingerprint else None, dataset)
     plan = plan.choosing(*colour_choices)
     if is_free("predict.tile") and not config.train.whole_images:
         plan = replace(plan, config=with_affordable_tile(plan.config, len(classes)))
@@ -152,6 +183,89 @@ def count_steps(config: Config, report: DatasetReport) -> int:
     if train.restart_epochs:
         return train.steps or train.epochs * math.ceil(images / train.batch_size)
     return train.steps or math.ceil(train.epochs * images / train.batch_size)
+
+
+def _has_drawn_cover(dataset: Dataset) -> bool:
+    """Tell whether a dataset's classes were drawn, and are not just markers or a draft."""
+    return dataset.has_cover and dataset.strokes != 0
+
+
+def choose_any_scale(
+    config: Config, fingerprint: Fingerprint | None, dataset: Dataset, clicked: Mapping[int, Stand]
+) -> Choice:
+    """Return the largest of the scales that the clicks and the drawn classes call for."""
+    spaced = [(s.spacing, dataset.classes[label].name) for label, s in clicked.items() if s.spacing]
+    options = [choose_counting_scale(*min(spaced))] if spaced else []
+    if dataset.has_cover and not config.data.is_weak:
+        options.append(choose_scale(fingerprint, dataset.classes, config.train.crop))
+    elif _has_drawn_cover(dataset) or not options:
+        options.append(Choice("data.scale", 1.0, "these labels show no outlines to measure."))
+    return max(options, key=attrgetter("value"))
+
+
+def choose_counting_scale(spacing: float, name: str) -> Choice:
+    """Shrink or enlarge the images until the closest plants stand just far enough apart."""
+    suited = (scale for scale in _COUNTING_SCALES if scale * spacing >= _LEAST_SPACING)
+    reason = (
+        f"the points of {name} lie about {spacing:.0f} pixels apart, and {_LEAST_SPACING} or a "
+        "little more suit the model."
+    )
+    return Choice("data.scale", next(suited, _COUNTING_SCALES[-1]), reason)
+
+
+def choose_counting_crop() -> Iterator[Choice]:
+    """Take many small crops, since a plant is recognised by what lies close to it."""
+    yield Choice("train.crop", _COUNTING_CROP, "it holds a plant with its neighbours.")
+    yield Choice("train.batch_size", _COUNTING_BATCH, "the crops are small.")
+
+
+def choose_counting_steps(usual: int, clicked: Mapping[int, Stand]) -> Choice:
+    """Raise the steps with the square root of the number of clicks, up to a limit."""
+    clicks = sum(stand.plants for stand in clicked.values())
+    factor = min(max(math.sqrt(clicks / _CLICKS_FOR_DEFAULT_STEPS), 1), _MOST_COUNTING_STEPS)
+    steps = usual if factor == 1 else 10 * math.ceil(factor * usual / 10)
+    return Choice("train.steps", steps, f"{clicks} plants with a point were measured.")
+
+
+def with_centres(plan: Plan, stands: Mapping[int, Stand], dataset: Dataset, scale: float) -> Plan:
+    """Choose the classes whose centres are learnt, and each one's σ at the working scale.
+
+    They are those with clicks or with enough outlines. A user's own network gets further outputs
+    only for clicks, since its function may take their number for that of the classes.
+    """
+    config = plan.config
+    takes_outlines = not FAMILIES[config.model.family].is_plain
+    sigmas = {}
+    for label, stand in stands.items():
+        if label in dataset.clicked or (takes_outlines and stand.plants >= _FEWEST_OUTLINES):
+            limits = (
+                _SIGMA_OF_CROP * config.train.crop,
+                _SIGMA_OF_SPACING * scale * (stand.spacing or math.inf),
+                _SIGMA_OF_RADIUS * scale * (stand.radius or math.inf),
+            )
+            sigmas[dataset.classes[label].name] = round(max(min(limits), _LEAST_SIGMA), 1)
+    if not sigmas:
+        return replace(plan, config=plan.choosing(Choice("train.centres", None, "")).config)
+    reason = "the labels show single plants, and σ follows from their spacing and size."
+    return plan.choosing(Choice("train.centres", sigmas, reason))
+
+
+def require_learnable_centres(
+    config: Config, stands: Mapping[int, Stand] | None, dataset: Dataset
+) -> None:
+    """Raise `UserError` if a class would be counted that the measured `stands` do not show."""
+    sigmas = centre_sigmas(config.train, dataset.classes)
+    for label in sigmas:
+        if stands is not None and label not in stands:
+            raise UserError(
+                f"train.centres: the training labels show no single plant of "
+                f"{dataset.classes[label].name}. Give data.points, or take it out of that key."
+            )
+    if not (sigmas or dataset.has_cover):
+        raise UserError(
+            f"{config.data.points} is all that this run could learn from, but it would learn no "
+            "centres. Put points on the training images, and remove any train.centres."
+        )
 
 
 def choose_scale(fingerprint: Fingerprint | None, classes: Sequence[Class], crop: int) -> Choice:

@@ -94,9 +94,9 @@ def _changed_keys(earlier: Config, config: Config) -> list[str]:
     then, now = (flatten(each.model_dump(mode="json")) for each in (earlier, config))
     # Compare as text, because the order of data.classes matters and == on dicts ignores it.
     changed = [key for key in now if str(then[key]) != str(now[key])]
-    if config.data.scale == "auto":  # The first attempt has chosen it.
-        return [key for key in changed if key != "data.scale"]
-    return changed
+    # The first attempt has chosen what is `auto` here.
+    chosen = [key for key in ("data.scale", "train.centres") if now[key] == "auto"]
+    return [key for key in changed if key not in chosen]
 
 
 def check_same_data(earlier: Run, keep: Keep | None) -> DatasetReport:

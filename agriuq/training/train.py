@@ -31,10 +31,18 @@ from agriuq.methods.members import member_tensors, replaced_keys
 from agriuq.methods.schedules import Cycle
 from agriuq.methods.table import count_sets, find_method, plan_cycles
 from agriuq.models.base import Model
+from agriuq.models.centres import CENTRES
 from agriuq.models.heads import CLASSES
 from agriuq.progress import progress, say, track, warn
 from agriuq.run.data import read_index, recover_index, require_run_classes, with_saved_block
-from agriuq.run.manifest import BackboneIdentity, Manifest, Member, Scaling, write_manifest
+from agriuq.run.manifest import (
+    BackboneIdentity,
+    CountedClass,
+    Manifest,
+    Member,
+    Scaling,
+    write_manifest,
+)
 from agriuq.run.networks import (
     describe_weights,
     fingerprint,
@@ -49,6 +57,7 @@ from agriuq.seeds import SeedUse, derive_seed
 from agriuq.training.augmentation import build_policy
 from agriuq.training.batches import TrainingImages, view_side
 from agriuq.training.building import apply_method, check_loss, new_model, training_hardware
+from agriuq.training.centres import centre_sigmas, fit_thresholds
 from agriuq.training.continuing import copy_bundle, describe_parent, init_from_parent, new_images
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import SINGLE_PROCESS, Processes
@@ -173,6 +182,8 @@ def _plan_student(
     config: Config, teacher: Run, index: DatasetIndex, user_keys: Collection[str] | None
 ) -> tuple[Plan, DatasetReport]:
     """Check a student's data, with its teacher's splits and input spec."""
+    centres = config.train.model_copy(update={"centres": teacher.manifest.config.train.centres})
+    config = config.model_copy(update={"train": centres})
     blocked = with_saved_block(config, teacher)
     divide = partial(student_splits, teacher=index, train_images=config.data.train_images)
     divided = divide_dataset(blocked, divide, teacher.manifest.input_spec)
@@ -273,6 +284,7 @@ class _Training:
         load = self.cache.load if config.task == "segmentation" else Sample.load
         run = run.updated(white_balance=self._white_balance(load))
         run = fit_novelty(run, self.report.splits["train"], val, self.hardware, load=load)
+        run = fit_thresholds(run, val, self.hardware, load)
         run = check_fast_paths(run, val, self.hardware)
         run.save()  # The manifest comes last, so a folder that has one holds a whole run.
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)
@@ -307,7 +319,9 @@ class _Training:
             config=config,
             started_in=str(Path.cwd()),
             classes=list(report.dataset.classes),
-            heads=[head.name for head in model.heads[1:]],
+            heads=[head.name for head in model.heads[1:] if head.name != CENTRES],
+            centres=self._counted_classes(),
+            has_cover=report.dataset.has_cover,
             bands=input_spec.bands.names,
             spectrum=None if input_spec.is_rgb else input_spec.bands,
             colours_by_description=input_spec.colours_by_description,
@@ -327,6 +341,13 @@ class _Training:
             block=report.dataset.block,
         )
         return model, manifest, {key: new[key] for key in frozen}
+
+    def _counted_classes(self) -> list[CountedClass]:
+        """Return the classes whose centres are learnt. A student starts with its teacher's."""
+        if self.soft_labels is not None:
+            return self.soft_labels.teacher.run.manifest.centres
+        sigmas = centre_sigmas(self.config.train, self.report.dataset.classes)
+        return [CountedClass(label=label, sigma=sigma) for label, sigma in sigmas.items()]
 
     def _optimise(
         self,

@@ -19,6 +19,7 @@ config:
     dropout: 0.1
     eval_mode: true  # The authors' code never puts the pretrained network in training mode.
   train:
+    centres: none  # the paper learns classes alone
     epochs: 101  # the authors' last snapshot; they train 9 more epochs, which no score uses
     restart_epochs: 20
     batch_size: 4

@@ -24,6 +24,7 @@ config:
     targets: [attention, mlp, decoder_attention, decoder_mlp, head]
     eval_mode: true  # The authors' code never puts the pretrained network in training mode.
   train:
+    centres: none  # the paper learns classes alone
     epochs: 101  # snapshots after 41, 61, 81 and 101 epochs; the authors' last 9 reach none
     restart_epochs: 20
     batch_size: 4
