@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -18,6 +19,11 @@ def digest(**values: object) -> str:
 
 def bytes_digest(*parts: bytes | memoryview) -> str:
     """Return the digest of some bytes, one part after the other."""
+    return stream_digest(parts)
+
+
+def stream_digest(parts: Iterable[bytes | memoryview]) -> str:
+    """Return the same digest as `bytes_digest`, of parts that need not all be in memory."""
     state = hashlib.sha256()
     for part in parts:
         state.update(part)

@@ -134,8 +134,20 @@ class CentreFinder:
         sides = np.where(expected[owners] > 1 + USUAL_THRESHOLD, np.take([-1, 1, 0, 2], ranks), 0)
         cells = centroids[owners] + sides[:, None] * axes[owners] + np.array([top, left])
         points = ((cells + 0.5) * step)[:, ::-1].clip(0.5, np.array(whole.shape[::-1]) - 0.5)
+        points = _onto_data(points - (around.left, around.top), centres) + (around.left, around.top)
         spread = sum_cells(np.nan_to_num(variance), step)[*peaks[owners].T] / step**2
         return Candidates(points, scores, scores.clip(0, 1), np.sqrt(spread.astype(float)))
+
+
+def _onto_data(points: Points, centres: Floats) -> Points:
+    """Move each point that lies in a hole of a map to the nearest pixel with data."""
+    is_nodata = np.isnan(centres)
+    pixels = points[:, ::-1].astype(int).clip(0, np.subtract(centres.shape, 1))
+    in_hole = is_nodata[*pixels.T]
+    if in_hole.any():
+        rim = np.argwhere(scipy.ndimage.binary_dilation(is_nodata) & ~is_nodata)[:, ::-1] + 0.5
+        points[in_hole] = rim[scipy.spatial.KDTree(rim).query(points[in_hole])[1]]
+    return points
 
 
 def _moments(
