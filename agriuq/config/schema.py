@@ -135,14 +135,17 @@ class DataConfig(Section):
     images: str | None = None
     """The images' folder, or the orthomosaic in `geo`. By default it is found in the root."""
     labels: str | list[str] | None = None
-    """The labels' folder or file, found likewise. `geo` takes a layer or a list of layers too."""
+    """The labels' folder or file, found likewise. `geo` takes a layer or a list of layers too.
+    Beside `points`, `[]` says that there are no others."""
     points: str | None = None
     """A point on each plant: a layer in `geo`, or else a folder with a CSV, GeoJSON or labelme file
     for each photo. They are complete inside `outline`, or else in the whole image."""
+    point_class: str | None = None
+    """The class of the points that name none. By default it is `plant`, or the only one."""
     outline: str | None = None
     """In `geo`, the file or layer of the labelled area. By default it is detected."""
     column: str | None = None
-    """In `geo`, the column that holds the class. By default it is detected."""
+    """In `geo` and for `points`, the column that holds the class. By default it is detected."""
     classes: dict[str, MaskCode] | None = Field(default=None, min_length=2, max_length=IGNORE)
     """Lines `name: mask value or colour`, the background first, or a list of names for the values
     0, 1, 2 and so on. Only `folder` needs it, since the other formats name their classes."""
@@ -200,6 +203,11 @@ class DataConfig(Section):
     def is_weak(self) -> bool:
         """Whether the labels are strokes or a draft, which can teach a model but not judge it."""
         return self.strokes or self.draft is not None
+
+    @property
+    def has_only_points(self) -> bool:
+        """Whether the config says that no masks or polygons are to be read beside the points."""
+        return self.points is not None and self.labels == []
 
     @property
     def is_judged_by_windows(self) -> bool:
@@ -275,7 +283,7 @@ class DataConfig(Section):
 
     @model_validator(mode="after")
     def _codes_are_distinct(self) -> Self:
-        if self.format not in NAMING_FORMATS:
+        if self.format not in NAMING_FORMATS and not self.points:
             for code in self.ignore:
                 _mask_code(code)  # Raises for a label name, which these formats do not have.
         owners: dict[int | Colour | str, str] = {}

@@ -216,6 +216,8 @@ class Sample:
     """The kind of its labels where the format knows it. Otherwise the labels themselves tell."""
     image_id: int | None = None
     """Its number in a COCO file, by which `data.splits` may name it."""
+    has_markers: bool = False
+    """Whether its class labels only follow from its points, and so say nothing of their own."""
 
     def read_all_labels(self) -> SampleLabels:
         """Read the class indices and the instances, without the image."""
@@ -323,8 +325,12 @@ class Dataset:
 
     def with_fields(self, **fields: Any) -> "Dataset":
         """Return a copy in which every sample has those values for its fields."""
-        splits = {name: [replace(s, **fields) for s in own] for name, own in self.splits.items()}
-        return replace(self, splits=splits, held_out=[replace(s, **fields) for s in self.held_out])
+        return self.map_samples(lambda sample: replace(sample, **fields))
+
+    def map_samples(self, change: Callable[[Sample], Sample]) -> "Dataset":
+        """Return a copy in which every sample is what `change` makes of it."""
+        splits = {name: list(map(change, own)) for name, own in self.splits.items()}
+        return replace(self, splits=splits, held_out=list(map(change, self.held_out)))
 
     def read_as(self, input_spec: InputSpec) -> "Dataset":
         """Return a copy whose samples are all read with `input_spec`."""
@@ -362,13 +368,20 @@ def named_path(root: Path, name: str, key: str) -> Path:
     for path in (root / typed, typed):
         if path.exists():
             return path
-    raise UserError(f"data.{key}: there is no {root / typed}. Give its path from data.root.")
+    without = " For data without points, set it to null." if key == "points" else ""
+    raise UserError(
+        f"data.{key}: there is no {root / typed}. Give its path from data.root.{without}"
+    )
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
     """Return a folder's subfolders by their names in lower case."""
     children = sorted(folder.iterdir()) if folder.is_dir() else []
     return {child.name.lower(): child for child in children if child.is_dir()}
+
+
+class LayoutError(UserError):
+    """The error for a root that holds none of the files that its format expects."""
 
 
 def layout_error(root: Path, expected: str, problem: str, causes: Sequence[str] = ()) -> UserError:
@@ -390,4 +403,6 @@ def layout_error(root: Path, expected: str, problem: str, causes: Sequence[str] 
         else:
             listing.append(f"  {path.name}")
     lines = [f"{root}: {problem}. Expected:", expected, "Found:", *(listing or ["  nothing"])]
-    return UserError("\n".join([*lines, "Arrange the files so, or mend data.root or data.format."]))
+    return LayoutError(
+        "\n".join([*lines, "Arrange the files so, or mend data.root or data.format."])
+    )

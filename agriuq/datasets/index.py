@@ -10,7 +10,7 @@ import numpy as np
 
 from agriuq.datasets.base import SPLITS, Example, LabelKind, Sample
 from agriuq.datasets.duplicates import find_similar, footprint, is_blank, thumbnail
-from agriuq.datasets.instances import Instances
+from agriuq.datasets.instances import CROWD, Instances
 from agriuq.datasets.sparse_labels import label_kind
 from agriuq.datasets.splits import group_of
 from agriuq.digests import bytes_digest
@@ -23,6 +23,8 @@ TEACHER = "teacher"
 """The split of a sample that only a student's teacher, or a continued run's parent, trained on."""
 NO_INSTANCES = "none"
 """What stands for the digest of the instances where the labels do not tell single plants apart."""
+_MARKERS = "markers"
+"""What stands for the digest of markers, whose size changes as points are added to other images."""
 _STEPS_PER_PIXEL = 16
 
 
@@ -48,7 +50,7 @@ class SampleContent:
         """Describe a sample, given what its `load` returned."""
         return cls(
             pixels=_digest(example.pixels),
-            labels=_digest(example.labels),
+            labels=_MARKERS if sample.has_markers else _digest(example.labels),
             kind=label_kind(sample, example),
             thumbnail=thumbnail(example.pixels),
             footprint=footprint(sample),
@@ -74,7 +76,9 @@ def _instances_digest(instances: Instances) -> str:
     rows = np.column_stack([places, instances.classes]).astype("<i8")
     mask = instances.mask
     borders = np.packbits(mask[1:] != mask[:-1]), np.packbits(mask[:, 1:] != mask[:, :-1])
-    return bytes_digest(*(part.tobytes() for part in (rows[np.lexsort(rows.T)], *borders)))
+    counted = [np.packbits(mask != CROWD)] if instances.are_clicked else []
+    parts = rows[np.lexsort(rows.T)], *borders, *counted
+    return bytes_digest(*(part.tobytes() for part in parts))
 
 
 def find_copies(

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE, DataConfig, Task
-from agriuq.datasets.base import UNSPLIT, Dataset, Sample, SampleLabels
+from agriuq.datasets.base import UNSPLIT, Dataset, LayoutError, Sample, SampleLabels
 from agriuq.datasets.formats.table import FORMATS, LabelFormat
 from agriuq.datasets.instances import Instances
 from agriuq.datasets.messages import join_messages
+from agriuq.datasets.points import photos
 from agriuq.datasets.sparse_labels import without_blank_masks
 from agriuq.datasets.splits import assign_splits, regroup
 from agriuq.datasets.weak import reading as weak
@@ -41,7 +42,7 @@ def scan_dataset(config: DataConfig) -> Dataset:
         raise UserError("data.ignore is for masks. Remove it, and move unwanted folders away.")
     if config.is_weak:
         return weak.read(root, config)
-    dataset = label_format.read(root, config)
+    dataset = _read(root, config, label_format)
     if config.windows and label_format.is_orthomosaic:
         outside = outside_windows(dataset.samples, list_windows(root, config))
         dataset = replace(dataset, splits={UNSPLIT: outside})
@@ -51,8 +52,6 @@ def scan_dataset(config: DataConfig) -> Dataset:
             f"The format {config.format} has its own classes ({names}). "
             "Remove data.classes and data.ignore."
         )
-    if config.unlabelled == "skip" and label_format.has_masks:
-        dataset = without_blank_masks(dataset)
     dataset = dataset.with_fields(nodata=config.nodata, ground_resolution=config.ground_resolution)
     if config.splits:
         dataset = assign_splits(dataset, config.splits)
@@ -63,9 +62,33 @@ def scan_dataset(config: DataConfig) -> Dataset:
     return dataset
 
 
+def _read(root: Path, config: DataConfig, label_format: LabelFormat) -> Dataset:
+    """List the samples of the format's labels, together with those that `data.points` labels."""
+    if not config.points or label_format.is_orthomosaic:
+        return _read_labels(root, config, label_format)
+    try:
+        labelled = None if config.has_only_points else _read_labels(root, config, label_format)
+    except LayoutError:
+        if config.labels:
+            raise
+        labelled = None
+    return photos.read(root, config, labelled)
+
+
+def _read_labels(root: Path, config: DataConfig, label_format: LabelFormat) -> Dataset:
+    dataset = label_format.read(root, config)
+    if config.unlabelled == "skip" and label_format.has_masks:
+        return without_blank_masks(dataset)
+    return dataset
+
+
 def _refuse_other_keys(config: DataConfig, label_format: LabelFormat) -> None:
     """Raise `UserError` if the config sets a key that its format or its weak labels do not take."""
     taken = {*label_format.keys, *(["block"] if config.is_weak else [])}
+    if config.points:
+        taken.add("column")
+    elif config.point_class:
+        raise UserError("data.point_class means nothing without data.points. Remove it.")
     for key in (key for other in FORMATS.values() for key in other.keys if key not in taken):
         is_set = config.unlabelled == "skip" if key == "unlabelled" else getattr(config, key)
         if is_set:
@@ -167,4 +190,5 @@ def hold_out(dataset: Dataset, names: Sequence[str], task: Task) -> Dataset:
                 relabelled = replace(sample, read=read, read_held_out=read_mask)
                 splits.setdefault(split, []).append(relabelled)
     classes = [dataset.classes[index] for index in kept]
-    return replace(dataset, classes=classes, splits=splits, held_out=set_aside)
+    clicked = [kept.index(label) for label in dataset.clicked if label in kept]
+    return replace(dataset, classes=classes, splits=splits, held_out=set_aside, clicked=clicked)

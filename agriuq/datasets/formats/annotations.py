@@ -72,9 +72,10 @@ class ImageFinder:
     Those paths often come from another computer, so images are matched by their stems.
     """
 
-    def __init__(self, root: Path, config: DataConfig) -> None:
+    def __init__(self, root: Path, config: DataConfig, images: Sequence[Path] = ()) -> None:
         self.folder = named_path(root, config.images, "images") if config.images else root
-        self.all = list_images(self.folder)
+        self.all = images or list_images(self.folder)
+        self._has_points = bool(config.points)
         self._by_stem = defaultdict(list)
         for path in self.all:
             self._by_stem[normalise_name(path.stem)].append(path)
@@ -101,6 +102,8 @@ class ImageFinder:
 
     def unused(self, annotations: Iterable[ImageAnnotation]) -> list[str]:
         """Return a note on the images that have no annotation, or no note if all have one."""
+        if self._has_points:  # Those may label the rest, and their reader tells.
+            return []
         used = {annotation.image for annotation in annotations}
         unlabelled = [path for path in self.all if path not in used]
         note = f"No label file names {abbreviate(unlabelled, 3)}, so that is left out."
@@ -247,11 +250,21 @@ def _rasterise(
 
 def _turned(labels: Labels, instances: Instances, orientation: int) -> SampleLabels:
     """Return labels and instances as an EXIF orientation from 1 to 8 shows them."""
-    mask, points = instances.mask, instances.points
+    mask = instances.mask
     if orientation >= 5:
-        labels, mask, points = labels.T, mask.T, points[:, ::-1]
-    flips_x, flips_y = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
-    axes = tuple(np.flatnonzero([flips_y, flips_x]).tolist())
-    points = np.where([flips_x, flips_y], mask.shape[::-1] - points, points)
+        labels, mask = labels.T, mask.T
+    axes = tuple(np.flatnonzero(_flips(orientation)[::-1]).tolist())
+    points = turn_points(instances.points, mask.shape, orientation)
     turned = instances.moved(np.flip(mask, axes), points)
     return SampleLabels(np.ascontiguousarray(np.flip(labels, axes)), turned)
+
+
+def turn_points(points: Points, upright: Sequence[int], orientation: int) -> Points:
+    """Return a stored photo's points on the upright photo, given that one's height and width."""
+    points = points[:, ::-1] if orientation >= 5 else points
+    return np.where(_flips(orientation), np.array(upright[::-1]) - points, points)
+
+
+def _flips(orientation: int) -> tuple[bool, bool]:
+    """Tell whether an EXIF orientation flips x, and whether it flips y, after any transposing."""
+    return orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)

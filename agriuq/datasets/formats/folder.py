@@ -17,7 +17,7 @@ LAYOUT = """\
 
 def read(root: Path, config: DataConfig) -> Dataset:
     """List a dataset of images and masks, whose values or colours `data.classes` gives."""
-    pairs = find_pairs(root, config.images, config.label_place)
+    pairs = find_pairs(root, config.images, config.label_place, has_points=bool(config.points))
     if not pairs.found:
         raise layout_error(root, LAYOUT, "there are no masks", pairs.problems)
     if config.classes is None:

@@ -34,6 +34,8 @@ LAYOUT = """\
   [outline.gpkg]   the area that was labelled"""
 WINDOW_LAYERS = "check_windows", "window_labels"
 """The names that `agriuq windows` gives to the layers of the check windows and of their labels."""
+COUNTED_AREAS = "counted_areas"
+"""The layer, in a file of points, of the polygons in which every plant has its point."""
 _OUTLINES = {"outline", "aoi", "roi", "area", "boundary", "extent"}
 _COLUMNS = ("class", "class_name", "classname", "label", "category", "species", "type", "name")
 _LAND = {

@@ -11,7 +11,15 @@ import numpy as np
 from PIL import Image
 
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import UNSPLIT, Dataset, layout_error, require_size, split_from_folders
+from agriuq.datasets.base import (
+    UNSPLIT,
+    Dataset,
+    expand_path,
+    layout_error,
+    require_size,
+    split_from_folders,
+    subfolders,
+)
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.class_names import normalise_name
 from agriuq.datasets.formats.label_files import expecting, label_files, read_json
@@ -23,8 +31,10 @@ from agriuq.geo.photos import without_pixel_limit
 LAYOUT = """\
   [train|val|test/]NAME.json
   the images, anywhere below the root"""
-_CLICKS = ("point", "points")
-WITHOUT_AREA = (*_CLICKS, "line", "linestrip")
+CLICKS = ("point", "points")
+WITHOUT_AREA = (*CLICKS, "line", "linestrip")
+COUNTED = "counted"
+"""The label of a shape in which every plant has its point."""
 DRAFT_MARK = "model-labelled"
 """The flag of a file that a model drafted, and the description of each of its shapes."""
 DRAFT_DIGEST = "draftDigest"
@@ -34,6 +44,12 @@ DRAFT_DIGEST = "draftDigest"
 def is_labelme(content: Any) -> bool:
     """Tell whether parsed JSON is a labelme file."""
     return isinstance(content, dict) and "shapes" in content
+
+
+def is_counted_area(entry: Any) -> bool:
+    """Tell whether a labelme shape says where the points are complete."""
+    has_area = entry.get("shape_type") not in WITHOUT_AREA
+    return has_area and normalise_name(str(entry.get("label"))) == COUNTED
 
 
 def read(root: Path, config: DataConfig) -> Dataset:
@@ -48,6 +64,11 @@ def read(root: Path, config: DataConfig) -> Dataset:
             if not is_labelme(content):
                 continue
             with expecting("labelme", file):
+                if config.points and _lies_in(file, root, config.points):
+                    shapes = (entry for entry in content["shapes"] if not is_counted_area(entry))
+                    content["shapes"] = [e for e in shapes if e.get("shape_type") not in CLICKS]
+                    if not content["shapes"]:
+                        continue
                 annotation = read_annotation(content, file, root, finder)
             annotations.append(annotation)
             if len(annotation.shapes) < len(content["shapes"]):
@@ -65,6 +86,12 @@ def read(root: Path, config: DataConfig) -> Dataset:
     names = sorted({name for annotation in annotations for _, name in annotation.shapes})
     names.sort(key=normalise_name)
     return build_dataset(root, config, annotations, names, problems, notes)
+
+
+def _lies_in(file: Path, root: Path, folder: str) -> bool:
+    """Tell whether a file lies in a folder that a config names, of which a split may have one."""
+    path = expand_path(folder)
+    return any(file.is_relative_to(site / path) for site in (root, *subfolders(root).values()))
 
 
 def read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) -> ImageAnnotation:
@@ -89,7 +116,7 @@ def read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) -
     with_area = [
         entry for entry in content["shapes"] if entry.get("shape_type") not in WITHOUT_AREA
     ]
-    clicks = [entry for entry in content["shapes"] if entry.get("shape_type") in _CLICKS]
+    clicks = [entry for entry in content["shapes"] if entry.get("shape_type") in CLICKS]
     shapes = [(read_shape(entry, file), str(entry["label"])) for entry in with_area]
     return ImageAnnotation(
         image=image,

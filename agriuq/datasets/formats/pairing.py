@@ -55,12 +55,17 @@ class Pairs:
 
 
 def find_pairs(
-    root: Path, images: str | None = None, masks: str | None = None, spare: bool = False
+    root: Path,
+    images: str | None = None,
+    masks: str | None = None,
+    spare: bool = False,
+    has_points: bool = False,
 ) -> Pairs:
     """Pair the images with their masks, in the root or else in each of its subfolders.
 
     `images` and `masks` name their folders, which are otherwise found by their usual names. With
-    `spare`, an image without a mask gives a note, not a problem.
+    `spare`, an image without a mask gives a note, not a problem. With `has_points` it gives
+    neither, since those may label it.
     """
     pairs = Pairs()
     in_root = _find_images_and_masks(root, images, masks)
@@ -88,7 +93,7 @@ def find_pairs(
         for folder in _folders_without_photos(without_mask, list(matched)):
             without_mask = [path for path in without_mask if path.parent != folder]
             pairs.notes.append(f"{folder} holds more masks or previews, so that is left out.")
-        if labels.files and without_mask:
+        if labels.files and without_mask and not has_points:
             message = f"No mask for {abbreviate(without_mask)}."
             if spare:
                 pairs.notes.append(f"{message} That is left out.")

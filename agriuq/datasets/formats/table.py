@@ -42,10 +42,10 @@ def dataset_format(build: Callable[[Path, str], Any]) -> LabelFormat:
 
         return torch_dataset.read(build, root, config)
 
-    return LabelFormat(read, ("unlabelled",), has_masks=True)
+    return LabelFormat(read, ("unlabelled", "points"), has_masks=True)
 
 
-_PHOTOS = "group", "unlabelled"
+_PHOTOS = "group", "unlabelled", "points"
 _PLACES = "images", "labels"
 _WEAK = "strokes", "draft"
 
@@ -59,7 +59,9 @@ FORMATS = Registry(
         "yolo": LabelFormat(_reader("yolo"), _PHOTOS),
         "voc": LabelFormat(_reader("voc"), _PHOTOS + _PLACES, has_masks=True),
         "geo": LabelFormat(
-            _reader("geo"), (*_PLACES, *_WEAK, "outline", "column", "block"), is_orthomosaic=True
+            _reader("geo"),
+            (*_PLACES, *_WEAK, "points", "outline", "column", "block"),
+            is_orthomosaic=True,
         ),
         "growliflower": LabelFormat(
             _reader("growliflower"), _PHOTOS, has_masks=True, has_own_classes=True

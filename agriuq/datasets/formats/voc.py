@@ -34,7 +34,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
     masks = config.label_place or masks_folder(root)
     if not masks:
         raise layout_error(root, LAYOUT, "SegmentationClass/ is missing")
-    pairs = find_pairs(root, config.images, masks, spare=True)
+    pairs = find_pairs(root, config.images, masks, spare=True, has_points=bool(config.points))
     if not pairs.found:
         raise layout_error(root, LAYOUT, f"{masks} holds no masks", pairs.problems)
     classes, lookup, problems = _classes(root, config)

@@ -16,6 +16,7 @@ from agriuq.datasets.formats.geo import choose_block_side, read_labelled_mosaic
 from agriuq.datasets.formats.geo_layers import GeoFiles, find_files
 from agriuq.datasets.init.guessing import find_masks, guess_format
 from agriuq.datasets.init.mask_classes import MaskClasses, guess_classes
+from agriuq.datasets.init.point_keys import add_folder_keys
 from agriuq.datasets.init.weak_keys import (
     add_image_keys,
     add_stroke_keys,
@@ -32,6 +33,7 @@ from agriuq.geo.images import list_images
 _ADVICE = {
     "block": "Keep it as you label more, so that the splits stay.",
     "strokes": "Lines and points are labels too, and what is not drawn is unlabelled.",
+    "points": "Each plant has one point, from which the run learns to count.",
     "draft": "Model-labelled soil and plant, from this vegetation index.",
     "band_names": "Each band's role, in the files' order.",
     "draft_gain": "Green is multiplied by this, since the soil shows a colour cast.",
@@ -65,7 +67,10 @@ def draft_config(
     given = validate(overlay({"data": {"format": "coco"}}, settings), "--set").data
     if draft:
         add_image_keys(data, source)
-    elif "format" not in data:
+    else:
+        add_folder_keys(data, root, given)
+        given = validate(overlay({"data": {"format": "coco"}}, settings), "--set").data
+    if "format" not in data:
         data["format"] = guess_format(root, given)
     if data["format"] == "geo" and "images" not in data:
         require_stacked(list_images(root))
@@ -76,7 +81,7 @@ def draft_config(
         if config.format == "geo" and config.strokes and not draft:
             _name_geo_files(data, root, find_files(root, config))
         notes = add_weak_keys(data, root, validate(settings, "--set").data, draft, out)
-    elif config.format == "folder":
+    elif config.format == "folder" and not config.has_only_points:
         masks = _add_mask_keys(data, root, config)
     elif config.format == "geo":
         mosaic = read_labelled_mosaic(root, config)
@@ -132,7 +137,11 @@ def _add_classes(data: dict[str, Any], config: DataConfig, masks: MaskClasses) -
 
 def _blank_mask_notes(dataset: Dataset, config: DataConfig) -> list[str]:
     """Return a note if many masks are all background, as those of unlabelled photos are."""
-    if config.format not in ("folder", "voc") or config.unlabelled != "auto":
+    if (
+        config.format not in ("folder", "voc")
+        or config.unlabelled != "auto"
+        or not dataset.has_cover
+    ):
         return []
     samples = dataset.samples
     # A few masks are enough to spare most datasets a second pass.
@@ -176,7 +185,7 @@ def _config_lines(
     yield f"task: {config.task}"
     if config.draft:
         yield "model: {family: lite}"
-    elif config.task == "segmentation" and len(dataset.classes) == 2:
+    elif config.task == "segmentation" and len(dataset.classes) == 2 and not config.points:
         yield "# With two classes, lite is about as accurate and much faster, but less robust."
         yield "# model: {family: lite}"
     yield "data:"
@@ -184,18 +193,20 @@ def _config_lines(
     for key, value in data.items():
         if key not in ("format", "classes", "ignore"):
             advice = f"  # {_ADVICE[key]}" if key in _ADVICE else ""
+            if key == "labels" and config.has_only_points:
+                advice = "  # There are no masks or polygons, so the run will give no cover."
             yield f"  {key}: {_yaml(value)}{advice}"
     if config.draft and not config.strokes:
         yield "  # To correct the draft, name your strokes, and list their classes below:"
         yield "  # strokes: true"
         yield f"  # labels: {'strokes.gpkg' if config.format == 'geo' else 'strokes'}"
-    if config.format == "folder":
+    if config.format == "folder" and dataset.has_cover:
         advice = "" if masks and masks.label_map else " Rename them as you like."
         yield f"  classes:  # name: value or colour in the masks, the background first.{advice}"
         for name, code in (config.classes or {}).items():
             share = f"  # {masks.shares[name]:.1%} of the pixels" if masks else ""
             yield f"    {_yaml(name)}: {_yaml(code)}{share}"
-    elif config.format in NAMING_FORMATS:
+    elif config.format in NAMING_FORMATS or config.points:
         yield "  classes:  # The name in the labels, and its colour in the maps. Background first."
         classes = () if config.held_out else dataset.classes
         for entry in classes:

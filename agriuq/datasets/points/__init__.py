@@ -1,0 +1,1 @@
+"""Points as labels: a click on each plant, alone or beside masks and polygons."""
