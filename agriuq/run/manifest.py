@@ -121,12 +121,14 @@ class Agreement(BaseModel, frozen=True):
     ece_change: float
     rank_correlation: float
     """Spearman's correlation of the epistemic uncertainty or, with one member, of the total."""
+    count_change: float = 0
+    """The sum of the changes in each crop's counts, over the number of plants in all of them."""
 
     @property
     def passed(self) -> bool:
         """Whether the changes are small enough for `auto` to choose that way."""
         changes = abs(self.score_change), abs(self.ece_change)
-        return max(changes) <= 0.003 and self.rank_correlation > 0.95
+        return max(changes) <= 0.003 and self.rank_correlation > 0.95 and self.count_change <= 0.01
 
 
 class PathCheck(Agreement, frozen=True):
