@@ -4,7 +4,7 @@ Such labels make a model look perfect, or a field bare, with narrow intervals ar
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,8 +19,16 @@ from agriuq.datasets.base import Labels, Sample
 from agriuq.datasets.loading import find_root
 from agriuq.datasets.selection import CHECK_WINDOWS
 from agriuq.datasets.splits import SplitSelection
+from agriuq.datasets.weak.clicks import Dot
 from agriuq.datasets.weak.draft import Draft, NoDraftError
-from agriuq.datasets.weak.windows import CheckWindow, is_untouched, list_windows, windows_path
+from agriuq.datasets.weak.windows import (
+    CheckWindow,
+    dots_digest,
+    is_untouched,
+    list_windows,
+    read_window_dots,
+    windows_path,
+)
 from agriuq.errors import UserError
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor
@@ -33,6 +41,9 @@ _EMPTY_FOR_EACH = 3
 """How many windows may be wrongly empty for each corrected one."""
 _UNTOUCHED_FOR_EACH = 9
 """Untouched drafts may be right. From this many on, one of them could set a 90% interval."""
+_RIGHT_COUNT_DRAFTS, _MORE_FOR_EACH = 8, 10
+"""How many count windows may be as drafted, and how many more for each corrected one. A model that
+errs on one plant in 50 gets two in three windows right, and nine in a row once in 40 times."""
 _STRAY_SHARE, _STRAY_PIXELS = 0.03, 3
 """The share of its plants, plus the pixels, in which a draft may differ when it is read back."""
 _SMALLEST_AREA, _TOLERANCE = 12, 0.9
@@ -49,14 +60,23 @@ def require_corrected(
     if selection.split != CHECK_WINDOWS:
         return
     root = find_root(data)
-    windows = list_windows(root, data)
+    listed = list_windows(root, data)
+    windows = {sample: _window_of(sample, listed) for sample in selection.samples}
+    counts = [window for window in windows.values() if window.is_count]
+    if cause := uncorrected_count_cause(read_window_dots(root, data, counts)):
+        raise UserError(
+            f"{windows_path(root, data)}: {cause} They would give wrong counts with narrow "
+            "intervals. Give every plant in each window one dot, and untick checked where that is "
+            "not done yet. Where the drafts are truly right, put one dot anew in a few of them."
+        )
+    cover = {sample: window for sample, window in windows.items() if not window.is_count}
     judge = _Judge(data, load_predictor)
     states: Counter[State] = Counter()
-    for sample in selection.samples:
-        states[judge.state(_window_of(sample, windows), sample)] += 1
-        if (1 + _EMPTY_FOR_EACH) * states["corrected"] >= len(selection.samples):
+    for sample, window in cover.items():
+        states[judge.state(window, sample)] += 1
+        if (1 + _EMPTY_FOR_EACH) * states["corrected"] >= len(cover):
             return
-    if states.total() == states["bare"] + states["empty"] and judge.shows_green(selection):
+    if cover and states.total() == states["bare"] + states["empty"] and judge.shows_green([*cover]):
         states = Counter({"empty": states.total()})
     if cause := uncorrected_cause(states):
         raise UserError(
@@ -92,6 +112,25 @@ def uncorrected_cause(states: Mapping[State, int]) -> str | None:
     return f"Of the {total} windows that are ticked as checked, {', and '.join(parts)}."
 
 
+def count_window_state(window: CheckWindow, dots: Sequence[Dot]) -> State:
+    """Return a count window's state. An `empty` one has no dots, and no model has drafted it."""
+    if window.draft_digest == dots_digest(dots):
+        return "untouched" if dots else "bare"
+    return "corrected" if dots or window.draft_digest else "empty"
+
+
+def uncorrected_count_cause(dots: Mapping[CheckWindow, Sequence[Dot]]) -> str | None:
+    """Say why checked count windows with those dots cannot judge a model, or return None."""
+    states = Counter(count_window_state(window, own) for window, own in dots.items())
+    ticked = f"Of the {len(dots)} count windows that are ticked as checked"
+    if states["untouched"] > _RIGHT_COUNT_DRAFTS + _MORE_FOR_EACH * states["corrected"]:
+        return f"{ticked}, {states['untouched']} are still the model's draft, untouched."
+    without = states["empty"] + states["bare"]
+    if states["empty"] > _EMPTY_FOR_EACH * states["corrected"] or 0 < without == len(dots):
+        return f"{ticked}, {without} {'has' if without == 1 else 'have'} no dot."
+    return None
+
+
 @dataclass(frozen=True)
 class _Judge:
     """What tells a window's state: its record, or else the run and the vegetation index."""
@@ -113,9 +152,9 @@ class _Judge:
             return "untouched"
         return state
 
-    def shows_green(self, selection: SplitSelection) -> bool:
+    def shows_green(self, samples: Sequence[Sample]) -> bool:
         """Tell whether a vegetation index finds plants in the windows, which a run may overlook."""
-        blocks = [_as_block(sample) for sample in selection.samples]
+        blocks = [_as_block(sample) for sample in samples]
         try:
             Draft.of(self.data.model_copy(update={"draft_range": None}), blocks)
         except NoDraftError as error:

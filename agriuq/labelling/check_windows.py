@@ -119,13 +119,14 @@ def place_windows(
     old: Sequence[CheckWindow],
     count: int,
 ) -> list[CheckWindow]:
-    """Return the windows that bring `old` up to `count`, or to half of the blocks.
+    """Return the windows that bring the `old` cover windows up to `count`, or to half the blocks.
 
     They are the last of the `blocks` in their random order, but for the `taught` ones. Nothing that
     a model or a person has seen in a block makes it likelier, which the guarantees rest on.
     """
     names = {block.name for block in taught}
     free = outside_windows((block for block in reversed(blocks) if block.name not in names), old)
+    old = [window for window in old if not window.is_count]
     wanted = max(min(count, len(blocks) // 2) - len(old), 0)
     image_names = {image.path: image.name for image in images}
     first = 1 + max((window.number for window in old), default=0)

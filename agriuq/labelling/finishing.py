@@ -13,6 +13,7 @@ from pathlib import Path
 
 from agriuq.config.parsing import read_config
 from agriuq.config.projects import CONFIG, LATEST, NEXT, numbered_runs
+from agriuq.datasets.weak.clicks import counted_plants, uncounted_notes
 from agriuq.errors import UserError, explaining_os_errors, printable
 from agriuq.files import publishing_path
 from agriuq.labelling.commands import Command, call_in_process
@@ -58,16 +59,21 @@ class FinishPlan:
 
     run: Path
     steps: Sequence[Step]
+    notes: Sequence[str] = ()
+    """What the user should know of their labels before the steps are taken."""
 
     @classmethod
     def of(cls, project: Project, given_run: Path | None) -> "FinishPlan":
-        """Return the plan. A project without strokes keeps the run that it was opened with.
+        """Return the plan. A project that teaches nothing keeps the run that it was opened with.
 
         A run of other labels stays in `run` until its successor is calibrated, and is then kept
         under a number.
         """
         folder, data = project.folder, project.config.data
-        copy_of = None if project.strokes else given_run
+        copy_of, notes = None if project.teaches else given_run, _click_notes(project)
+        if not (project.teaches or copy_of) and (notes or not data.draft):
+            advice = notes or ["Paint on each class, or click the plants in a square."]
+            raise UserError(" ".join(["There is nothing to learn from yet.", *advice]))
         latest, first_free = folder / LATEST, 1 + max(numbered_runs(folder), default=0)
         free = (folder / f"{LATEST}_{number}" for number in count(first_free))
         is_usable = partial(_is_usable, project=project, copy_of=copy_of)
@@ -80,7 +86,7 @@ class FinishPlan:
             steps.append(Command("train", [folder / CONFIG], {"out": run, "resume": True}))
         elif not is_begun:
             steps.append(FolderStep(copy_of, run, is_copy=True))
-        if any(window.checked for window in project.windows):
+        if any(window.checked for window in project.all_windows):
             flight = data.model_dump(include=_FLIGHT_KEYS if copy_of else set(), exclude_none=True)
             overrides = {f"data.{key}": value for key, value in flight.items()}
             steps.append(Command("calibrate", [run], {"overrides": overrides}))
@@ -88,7 +94,7 @@ class FinishPlan:
             steps += [FolderStep(latest, next(free))] if latest.exists() else []
             steps.append(FolderStep(run, latest))
         maps = {"out": folder / MAPS, "compact": True, "nodata": data.nodata}
-        return cls(latest, [*steps, Command("predict", [latest, data.images], maps)])
+        return cls(latest, [*steps, Command("predict", [latest, data.images], maps)], notes)
 
     @property
     def lines(self) -> list[str]:
@@ -163,6 +169,23 @@ class Finishing:
             self.log.append(printable(event.text))
         else:
             self.status, self.share = f"{event.text}: {event.status}", event.share
+
+
+def _click_notes(project: Project) -> list[str]:
+    """Return notes on clicks that teach nothing, and on counts that nothing will check."""
+    dots, areas = project.dots, project.counted_areas
+    notes = uncounted_notes(dots, areas)
+    names = [{dot.name for dot in counted_plants(dots, [area])} for area in areas]
+    counted = sorted(set[str]().union(*names))
+    for name in counted if len(counted) > 1 else ():
+        if lacking := sum(name not in own for own in names):
+            notes.append(
+                f"{lacking} of the {len(areas)} confirmed squares have no dot of {name}, and teach "
+                "that none grows there. Add its dots if it does."
+            )
+    if areas and not any(window.checked for window in project.count_windows):
+        notes.append("No count window is checked, so counts will have no interval.")
+    return notes
 
 
 def _is_usable(run: Path, project: Project, copy_of: Path | None) -> bool:

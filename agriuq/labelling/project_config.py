@@ -86,6 +86,19 @@ def changing_classes(folder: Path, names: Sequence[str]) -> Edit:
     written = [Class("", code).hex if isinstance(code, tuple) else code for code in codes]
     settings = overlay(settings, {"data": {"classes": dict(zip(names, written, strict=True))}})
     validate(settings, folder / CONFIG)
+    return _changing_config(folder, settings)
+
+
+def changing_points(folder: Path, points: str | None) -> Edit:
+    """Return the edit that gives a project's config that `data.points`, or with None removes it."""
+    settings = read_config(folder / CONFIG)
+    data = {**settings["data"], "points": points}
+    if not points:
+        del data["points"]
+    return _changing_config(folder, {**settings, "data": data})
+
+
+def _changing_config(folder: Path, settings: Mapping[str, Any]) -> Edit:
     change = TextChange.of(folder / CONFIG, edited_config(read_text(folder / CONFIG), settings))
     return [change] if change.after != change.before else []
 

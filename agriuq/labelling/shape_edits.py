@@ -21,7 +21,8 @@ from agriuq.datasets.formats.geo_layers import usual_column
 from agriuq.datasets.formats.label_files import read_json
 from agriuq.datasets.formats.labelme import is_labelme
 from agriuq.datasets.weak.blocks import FieldImage
-from agriuq.files import publishing_path
+from agriuq.field.scout.drafts import labelme_content
+from agriuq.files import path_from, publishing_path
 from agriuq.geo.geopackage import GeoPackage, Row, open_geopackage
 from agriuq.geo.grid import apply_affine, reproject
 from agriuq.geo.images import open_raster
@@ -124,19 +125,26 @@ def changing_layer(
 
 
 def create_layers(
-    file: Path, mosaic: FieldImage, layers: Mapping[str, Mapping[str, type]], kind: str
+    file: Path, mosaic: FieldImage, layers: Mapping[str, tuple[str, Mapping[str, type]]]
 ) -> None:
-    """Write a GeoPackage of empty layers, given the types of their columns, unless it exists."""
+    """Write a GeoPackage of empty layers, given their geometry and columns, unless it exists."""
     if file.exists():
         return
     with open_raster(mosaic.path) as raster:
         crs = raster.dataset.crs
     empty = {
         name: Features(np.array([], object), {c: as_column([], t) for c, t in types.items()}, kind)
-        for name, types in layers.items()
+        for name, (kind, types) in layers.items()
     }
     with publishing_path(file) as staged:
         write_layers(staged, empty, crs)
+
+
+def photo_content(file: Path, photo: FieldImage) -> Any:
+    """Return the content of a photo's labelme file, which need not exist yet."""
+    if file.exists():
+        return read_json(file)
+    return labelme_content(path_from(file.parent, photo.path), photo.whole.shape, [], flags={})
 
 
 def with_pixels(entry: Entry, inside: NDArray[np.bool_], as_mask: bool = False) -> Entry:

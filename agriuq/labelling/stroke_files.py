@@ -24,8 +24,7 @@ from agriuq.datasets.weak.strokes import (
     labelme_line,
     metres_per_pixel,
 )
-from agriuq.field.scout.drafts import labelme_content, labelme_shape
-from agriuq.files import path_from
+from agriuq.field.scout.drafts import labelme_shape
 from agriuq.geo.images import open_raster
 from agriuq.geo.windows import Window
 from agriuq.labelling.edits import Change, Edit, TextChange
@@ -35,6 +34,7 @@ from agriuq.labelling.shape_edits import (
     LayerChanges,
     changing_layer,
     create_layers,
+    photo_content,
     renaming_shapes,
     with_pixels,
 )
@@ -58,8 +58,10 @@ class StrokeLayers:
         """Write the files that do not exist yet."""
         plants, lines = self.files()
         columns: dict[str, type] = {CLASS: object}
-        create_layers(plants, self.mosaic, {plants.stem: columns}, "MultiPolygon")
-        create_layers(lines, self.mosaic, {lines.stem: columns | {WIDTH: float}}, "MultiLineString")
+        create_layers(plants, self.mosaic, {plants.stem: ("MultiPolygon", columns)})
+        create_layers(
+            lines, self.mosaic, {lines.stem: ("MultiLineString", columns | {WIDTH: float})}
+        )
 
     def files(self) -> list[Path]:
         """List the files in painting order."""
@@ -143,7 +145,7 @@ class StrokeLabelmeFiles:
         if new:
             # The last of a photo's files lies on top of the others.
             file = max([self._place / f"{photo.name}.json", *(s.file for s in own if s.file)])
-            content = contents.get(file) or _content(file, photo)
+            content = contents.get(file) or photo_content(file, photo)
             contents[file] = content | {"shapes": [*content["shapes"], *_entries(new, photo)]}
         return [TextChange.of_json(file, content) for file, content in contents.items()]
 
@@ -166,13 +168,6 @@ def _rest(stroke: Stroke, eraser: Stroke) -> shapely.Geometry:
     """Return a stroke's shape without what an eraser covers. A line loses its whole width there."""
     cut = eraser.area if stroke.is_polygon else eraser.area.buffer(stroke.width / 2)
     return shapely.make_valid(stroke.shape, method="structure").difference(cut)
-
-
-def _content(file: Path, photo: FieldImage) -> Any:
-    """Return the content of a photo's labelme file, which need not exist yet."""
-    if file.exists():
-        return read_json(file)
-    return labelme_content(path_from(file.parent, photo.path), photo.whole.shape, [], flags={})
 
 
 def _entries(stroke: Stroke, photo: FieldImage) -> list[Entry]:

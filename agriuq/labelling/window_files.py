@@ -19,15 +19,18 @@ from agriuq.datasets.formats.label_files import read_json
 from agriuq.datasets.formats.labelme import DRAFT_MARK, WITHOUT_AREA, read_shape
 from agriuq.datasets.formats.shapes import number_nested, paint
 from agriuq.datasets.weak.blocks import FieldImage
+from agriuq.datasets.weak.clicks import SOURCE, Dot
 from agriuq.datasets.weak.strokes import WINDOW_SOURCE
 from agriuq.datasets.weak.windows import (
     CHECKED,
     DRAFT_DIGEST,
     DRAFTED,
+    IS_COUNT,
     MOSAIC,
     NUMBER,
     CheckWindow,
     WindowPolygons,
+    counts_path,
     find_layers,
     read_window_polygons,
 )
@@ -43,7 +46,8 @@ from agriuq.files import path_from, publishing_path
 from agriuq.geo.grid import window_box, window_transform
 from agriuq.geo.images import holds_colour, list_files, open_image, open_raster
 from agriuq.geo.windows import Window
-from agriuq.labelling.edits import Edit, TextChange
+from agriuq.labelling.click_files import change_features, changed_shapes
+from agriuq.labelling.edits import Change, Edit, TextChange
 from agriuq.labelling.repainting import DrawnShapes, PixelMask, repaint
 from agriuq.labelling.shape_edits import (
     CLASS,
@@ -55,34 +59,35 @@ from agriuq.labelling.shape_edits import (
     with_pixels,
 )
 
-_SOURCE = "source"
-"""The column that says whether a polygon is still a model's."""
 _OUTLINE_KEYS = "label", "points", "shape_type", "mask"
 _MARKS = CHECKED, DRAFT_MARK
 
 
 @dataclass(frozen=True)
 class WindowLayers:
-    """The GeoPackage `path`, with the check windows on an orthomosaic and their labels."""
+    """The GeoPackage `path` with an orthomosaic's cover windows, and that of its count windows."""
 
     path: Path
     config: DataConfig
     mosaic: FieldImage
 
-    def create(self) -> None:
-        """Write the file with empty layers, unless it exists."""
+    def create(self, counts: bool = False) -> None:
+        """Write the file with empty layers, and with `counts` both files, unless they exist."""
         if self.path.suffix.lower() != ".gpkg":
             raise UserError(
                 f"data.windows: {self.path} is no GeoPackage. Give a name that ends in .gpkg."
             )
         state = {NUMBER: np.int64, CHECKED: bool, DRAFTED: bool}
-        columns = state | {MOSAIC: object, DRAFT_DIGEST: object}, {CLASS: object, _SOURCE: object}
-        layers = dict(zip(WINDOW_LAYERS, columns, strict=True))
-        create_layers(self.path, self.mosaic, layers, "MultiPolygon")
+        frames = "MultiPolygon", state | {MOSAIC: object, DRAFT_DIGEST: object}
+        for file, kind in zip(self.files(), ("MultiPolygon", "Point"), strict=True):
+            labels = kind, {CLASS: object, SOURCE: object}
+            if counts or file == self.path:
+                layers = dict(zip(WINDOW_LAYERS, (frames, labels), strict=True))
+                create_layers(file, self.mosaic, layers)
 
     def files(self) -> list[Path]:
-        """List the files that hold the windows."""
-        return [self.path]
+        """List the files that hold the windows. That of the count windows need not exist."""
+        return [self.path, counts_path(self.path)]
 
     def undrawn_label(self, window: CheckWindow) -> int:
         """Return the label of the ground between a window's polygons."""
@@ -109,11 +114,29 @@ class WindowLayers:
                     polygons.repaint(labels)
         return [*frames.changes, *features.changes]
 
+    def dotting(
+        self, windows: Mapping[CheckWindow, Sequence[Dot]], deleted: Sequence[Dot] = ()
+    ) -> Edit:
+        """Return the edit that gives count windows their state and more dots, and deletes others.
+
+        A window that the file lacks is added.
+        """
+        window_layer, dot_layer = find_layers(counts_path(self.path))
+        with changing_layer(window_layer, self.mosaic) as frames:
+            for window in windows:
+                self._save_frame(window, frames)
+        with changing_layer(dot_layer, self.mosaic) as features:
+            change_features(features, [dot for dots in windows.values() for dot in dots], deleted)
+        return [*frames.changes, *features.changes]
+
     def renaming(self, is_renamed: Callable[[str], bool], name: str) -> Edit:
-        """Return the edit that gives `name` to each polygon whose class `is_renamed` accepts."""
-        with changing_layer(find_layers(self.path)[1], self.mosaic) as features:
-            features.rename(is_renamed, name)
-        return features.changes
+        """Return the edit that gives `name` to each shape whose class `is_renamed` accepts."""
+        changes: list[Change] = []
+        for file in filter(Path.exists, self.files()):
+            with changing_layer(find_layers(file)[1], self.mosaic) as features:
+                features.rename(is_renamed, name)
+            changes += features.changes
+        return changes
 
     def _save_frame(self, window: CheckWindow, frames: LayerChanges) -> None:
         state: dict[str, object] = {NUMBER: window.number, CHECKED: window.checked}
@@ -177,13 +200,13 @@ class _WindowEditor:
             features.update(fid, self._marked(fid))
 
     def _attributes(self, label: int) -> dict[str, object]:
-        source = {_SOURCE: self.source} if _SOURCE in self.features.table.types else {}
+        source = {SOURCE: self.source} if SOURCE in self.features.table.types else {}
         return {self.features.class_column: self.names[label], **source}
 
     def _marked(self, fid: int) -> dict[str, str]:
         """Return a polygon's new `source`, unless a user has written something else there."""
-        is_ours = self.features.attributes(fid).get(_SOURCE) in (CHECKED, DRAFT_MARK)
-        return {_SOURCE: self.source} if is_ours else {}
+        is_ours = self.features.attributes(fid).get(SOURCE) in (CHECKED, DRAFT_MARK)
+        return {SOURCE: self.source} if is_ours else {}
 
     def _reshaped(self, index: int, pixels: PixelMask) -> shapely.Geometry:
         """Return some pixels of the window, with what a polygon covers beyond the window."""
@@ -205,7 +228,7 @@ class _WindowEditor:
 
         def may_merge(index: int) -> bool:
             attributes = self.features.attributes(self.ids[index])
-            own = self.features.class_column, _SOURCE
+            own = self.features.class_column, SOURCE
             return all(v is None for column, v in attributes.items() if column not in own)
 
         topmost = numbers[self.rasteriser.instances(self.window)]
@@ -228,8 +251,8 @@ class WindowCutOuts:
     config: DataConfig
     photos: Sequence[FieldImage]
 
-    def create(self) -> None:
-        """Make the folder, unless it exists."""
+    def create(self, counts: bool = False) -> None:
+        """Make the folder, which serves both kinds of window, unless it exists."""
         self.path.mkdir(parents=True, exist_ok=True)
 
     def files(self) -> list[Path]:
@@ -248,26 +271,41 @@ class WindowCutOuts:
         """
         changes = []
         for window, labels in windows.items():
-            file = window.file or self.path / f"window_{window.number:03}.json"
-            content = read_json(file) if window.file else self._cut_out(window, file)
+            file, content = self._open(window)
             source, shapes = CHECKED if window.checked else DRAFT_MARK, content["shapes"]
             if labels is not None and any(map(_has_area, shapes)):
                 shapes = self._repainted(file, shapes, labels)
             elif labels is not None:
                 shapes = [*shapes, *_drawn(labels, _label_names(self.config), simplify)]
-            flags = {CHECKED: window.checked, DRAFT_MARK: not window.checked}
-            state = {"drafted": window.drafted, DRAFT_DIGEST: window.draft_digest}
-            content |= {
-                "flags": (content.get("flags") or {}) | flags,
-                "shapes": [_marked(entry, source) for entry in shapes],
-                WINDOW_SOURCE: content[WINDOW_SOURCE] | state,
-            }
-            changes.append(TextChange.of_json(file, content))
+            shapes = [_marked(entry, source) for entry in shapes]
+            changes.append(TextChange.of_json(file, _with_state(content, window, shapes)))
+        return changes
+
+    def dotting(
+        self, windows: Mapping[CheckWindow, Sequence[Dot]], deleted: Sequence[Dot] = ()
+    ) -> Edit:
+        """Return the edit that gives count windows their state and more dots, and deletes others.
+
+        A window that the folder lacks is added, and its picture is written at once.
+        """
+        changes = []
+        for window, added in windows.items():
+            file, content = self._open(window)
+            gone = [dot for dot in deleted if dot.file == file]
+            shapes = changed_shapes(content["shapes"], window.window, added, gone)
+            changes.append(TextChange.of_json(file, _with_state(content, window, shapes)))
         return changes
 
     def renaming(self, is_renamed: Callable[[str], bool], name: str) -> Edit:
         """Return the edit that gives `name` to each shape whose class `is_renamed` accepts."""
         return renaming_shapes(self.files(), is_renamed, name)
+
+    def _open(self, window: CheckWindow) -> tuple[Path, Any]:
+        """Return a window's labelme file and its content. A new window is cut out first."""
+        if window.file:
+            return window.file, read_json(window.file)
+        file = self.path / f"{'count' if window.is_count else 'window'}_{window.number:03}.json"
+        return file, self._cut_out(window, file)
 
     def _cut_out(self, window: CheckWindow, file: Path) -> Any:
         """Write a new window's picture, and return the content of its labelme file."""
@@ -282,6 +320,7 @@ class WindowCutOuts:
         with open_image(photo.path) as source, publishing_path(picture) as staged:
             Image.fromarray(source.picture(window.window)).save(staged, compress_level=1)
         origin = {"number": window.number, "image": window.image} | asdict(window.window)
+        origin |= {IS_COUNT: True} if window.is_count else {}
         return labelme_content(picture.name, window.window.shape, [], {}) | {WINDOW_SOURCE: origin}
 
     def _repainted(self, file: Path, entries: Sequence[Entry], wanted: Labels) -> list[Entry]:
@@ -322,6 +361,17 @@ def window_files(path: Path, config: DataConfig, images: Sequence[FieldImage]) -
     if images[0].is_mosaic:
         return WindowLayers(path, config, images[0])
     return WindowCutOuts(path, config, images)
+
+
+def _with_state(content: Any, window: CheckWindow, shapes: Sequence[Entry]) -> Any:
+    """Return the content of a window's labelme file with the window's state and those shapes."""
+    flags = {CHECKED: window.checked, DRAFT_MARK: not window.checked}
+    state = {"drafted": window.drafted, DRAFT_DIGEST: window.draft_digest}
+    return content | {
+        "flags": (content.get("flags") or {}) | flags,
+        "shapes": shapes,
+        WINDOW_SOURCE: content[WINDOW_SOURCE] | state,
+    }
 
 
 def _label_names(config: DataConfig) -> dict[int, str]:

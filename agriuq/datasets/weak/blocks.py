@@ -5,7 +5,7 @@ its end. So a window that is placed after a training is still new to that run.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from agriuq.datasets.base import Sample, layout_error, named_path, split_from_fo
 from agriuq.datasets.formats.geo import BLOCK_SIDES, grid_cells, require_transform
 from agriuq.datasets.formats.geo_layers import find_orthomosaic, find_outline
 from agriuq.datasets.splits import group_of, hashed_position
+from agriuq.errors import UserError
 from agriuq.geo.grid import window_box
 from agriuq.geo.images import image_size, list_images, open_raster
 from agriuq.geo.vector_reading import read_polygons
@@ -58,6 +59,21 @@ class FieldImage:
             ground_resolution=config.ground_resolution,
             group=None if self.is_mosaic else name,
         )
+
+    def square(self, x: float, y: float, side: int) -> Window:
+        """Return the square around a point, shifted to lie in the image, which may be smaller."""
+        top = max(min(round(y - side / 2), self.whole.bottom - side), 0)
+        left = max(min(round(x - side / 2), self.whole.right - side), 0)
+        return self.whole.intersection(Window(top, left, top + side, left + side))
+
+    def require_size(self, size: tuple[int, int] | None, file: Path) -> None:
+        """Raise `UserError` if a label file states another height and width than the image's."""
+        height, width = self.whole.shape
+        if size not in (None, (height, width)):
+            raise UserError(
+                f"{self.path} is {width}×{height}, but {file} was drawn at another size. "
+                "Put the photo that was labelled in its place."
+            )
 
     def is_in_outline(self, window: Window) -> bool:
         """Tell whether a window's centre lies in the outline, or there is none."""
@@ -110,6 +126,17 @@ def choose_side(images: Sequence[FieldImage]) -> int:
     area = sum(image.outline.area if image.outline else image.whole.area for image in images)
     sides = [side for side in BLOCK_SIDES if _SMALLEST_SIDE <= side <= _LARGEST_SIDE]
     return next((side for side in sides if area >= _ENOUGH_BLOCKS * side**2), _SMALLEST_SIDE)
+
+
+def parts_beside(window: Window, other: Window) -> list[Window]:
+    """Return a window's parts above, below, left and right of another. They share the corners."""
+    parts = (
+        replace(window, bottom=other.top),
+        replace(window, top=other.bottom),
+        replace(window, right=other.left),
+        replace(window, left=other.right),
+    )
+    return [part for part in parts if min(part.shape) > 0]
 
 
 def shuffled(blocks: Iterable[Sample], seed: int) -> list[Sample]:

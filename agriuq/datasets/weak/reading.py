@@ -8,6 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
+import shapely
 
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import Dataset, Labels, Sample, WeakLabels
@@ -20,12 +21,14 @@ from agriuq.datasets.formats.class_names import (
 from agriuq.datasets.formats.geo import touched
 from agriuq.datasets.splits import group_of, hashed_split
 from agriuq.datasets.weak.blocks import FieldImage, choose_side, find_images, shuffled, with_data
+from agriuq.datasets.weak.clicks import CountedArea, Dot
 from agriuq.datasets.weak.draft import Draft
 from agriuq.datasets.weak.flight_record import FlightRecord
 from agriuq.datasets.weak.strokes import Stroke, StrokePainter, read_strokes
 from agriuq.datasets.weak.windows import CheckWindow, list_windows, outside_windows, windows_path
 from agriuq.errors import UserError
 from agriuq.geo.vegetation import PLANT
+from agriuq.geo.windows import Window
 
 _SAMPLED_BLOCKS = 96
 """How many unpainted blocks are learnt from. More of the same draft teaches little."""
@@ -88,6 +91,19 @@ class WeakField:
     def painted_blocks(self, strokes: Sequence[Stroke]) -> list[Sample]:
         """Return the blocks that any of the strokes reaches, without labels."""
         return list(self._painters(strokes, {stroke.name: 0 for stroke in strokes}))
+
+    def taught_blocks(
+        self, strokes: Sequence[Stroke], dots: Sequence[Dot], areas: Sequence[CountedArea]
+    ) -> list[Sample]:
+        """Return the blocks that a stroke, a dot or a counted area reaches, without labels."""
+        clicked = [Stroke(dot.image, shapely.Point(dot.x, dot.y), 0, "") for dot in dots]
+        counted = [Stroke(area.image, area.outline, 0, "") for area in areas]
+        return self.painted_blocks([*strokes, *clicked, *counted])
+
+    def place_of(self, block: Sample) -> tuple[str, Window]:
+        """Return the name of a block's image, and its window there."""
+        assert block.window
+        return self.image_names[block.image], block.window
 
     def label(
         self,

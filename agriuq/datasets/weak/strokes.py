@@ -192,11 +192,7 @@ def _width(text: str, pixel_side: float, layer: VectorLayer) -> float:
 def _labelme_strokes(content: Any, annotation: ImageAnnotation, photo: FieldImage) -> list[Stroke]:
     """Return the shapes of one labelme file as strokes, with its lines and points on top."""
     height, width = photo.whole.shape
-    if annotation.size not in (None, (height, width)):
-        raise UserError(
-            f"{photo.path} is {width}×{height}, but {annotation.file} was drawn at another size. "
-            "Put the photo that was labelled in its place."
-        )
+    photo.require_size(annotation.size, annotation.file)
     strokes = []
     if annotation.shapes:
         names = sorted({name for _, name in annotation.shapes})

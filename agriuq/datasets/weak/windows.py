@@ -1,27 +1,31 @@
 """Reading check windows: small random areas that a person labels completely.
 
-On an orthomosaic they are a GeoPackage with two layers. On photos they are a folder of cut-outs,
+In a *cover window* every pixel gets its class, and in a *count window* every plant gets a dot. On
+an orthomosaic each kind is a GeoPackage with two layers. On photos both are a folder of cut-outs,
 each with a labelme file.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 
 import numpy as np
+import rasterio.features
+import scipy
 import shapely
 from numpy.typing import NDArray
 
-from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import UNSPLIT, Dataset, Labels, Sample, expand_path
+from agriuq.config.schema import IGNORE, DataConfig
+from agriuq.datasets.base import UNSPLIT, Dataset, Labels, Sample, SampleLabels, expand_path
 from agriuq.datasets.formats.annotations import ImageAnnotation, ImageFinder, build_dataset
 from agriuq.datasets.formats.class_names import (
     ClassMapping,
     is_background,
     map_classes,
     normalise_name,
+    with_classes,
 )
 from agriuq.datasets.formats.geo import Rasteriser
 from agriuq.datasets.formats.geo_layers import (
@@ -33,13 +37,15 @@ from agriuq.datasets.formats.geo_layers import (
 )
 from agriuq.datasets.formats.label_files import expecting, read_json
 from agriuq.datasets.formats.labelme import is_labelme, read_annotation
+from agriuq.datasets.instances import CROWD, Instances
 from agriuq.datasets.weak.blocks import FieldImage
+from agriuq.datasets.weak.clicks import Dot, labelme_dots, positions, read_dot_layer
 from agriuq.datasets.weak.flight_record import FlightRecord
 from agriuq.datasets.weak.strokes import WINDOW_SOURCE
 from agriuq.digests import bytes_digest
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.flight import PixelSample
-from agriuq.geo.grid import Shapes, window_box
+from agriuq.geo.grid import Shapes, window_box, window_transform
 from agriuq.geo.images import list_files, open_raster
 from agriuq.geo.vector_reading import (
     PolygonFeatures,
@@ -54,6 +60,9 @@ from agriuq.geo.windows import Window
 CHECKED, DRAFTED, NUMBER, MOSAIC = "checked", "drafted", "window", "mosaic"
 """The columns of the windows' layer. `checked` is also the flag of a window's labelme file."""
 DRAFT_DIGEST = "draft_digest"
+IS_COUNT = "is_count"
+"""The key by which the labelme file of a count window says that it is one."""
+_COUNTS_ENDING = ".counts.gpkg"
 _YES = ("true", "1", "-1", "yes", "y", "x", "ok", "t", CHECKED)
 _NO = ("", "false", "0", "no", "n", "f")
 
@@ -63,6 +72,7 @@ class CheckWindow:
     """Where a check window lies, and how far its labelling has come."""
 
     number: int
+    """Its number among the windows of its kind."""
     image: str
     """The name of the `FieldImage` that it lies on."""
     window: Window
@@ -77,7 +87,14 @@ class CheckWindow:
     feature: int | None = None
     """The id of its feature, if it is in a GeoPackage."""
     draft_digest: str | None = None
-    """The `labels_digest` of the draft that it was given, if that was recorded."""
+    """The `labels_digest` or `dots_digest` of the draft that it was given, if that was recorded."""
+    is_count: bool = False
+    """Whether it is a count window, which has dots and no class labels."""
+
+    @property
+    def kind(self) -> str:
+        """What the user knows it as."""
+        return "count window" if self.is_count else "check window"
 
     @property
     def has_labels(self) -> bool:
@@ -100,6 +117,12 @@ def labels_digest(labels: Labels) -> str:
     return bytes_digest(np.ascontiguousarray(labels, np.uint8).data)[:16]
 
 
+def dots_digest(dots: Iterable[Dot]) -> str:
+    """Return a short digest of the places of a window's dots, and of who has put them there."""
+    places = sorted((round(dot.x, 1), round(dot.y, 1), dot.source) for dot in dots)
+    return bytes_digest(str(places).encode())[:16]
+
+
 def is_untouched(window: CheckWindow, labels: Labels) -> bool:
     """Tell whether a window's labels are known to be those that a model has drafted."""
     return window.draft_digest == labels_digest(labels)
@@ -110,32 +133,175 @@ def windows_path(root: Path, config: DataConfig) -> Path | None:
     if not config.windows:
         return None
     typed = expand_path(config.windows)
+    if typed.name.endswith(_COUNTS_ENDING):
+        typed = typed.with_name(f"{typed.name.removesuffix(_COUNTS_ENDING)}.gpkg")
     named = [root / typed, typed, root / f"{typed}.gpkg"]
     return next((path for path in named if path.exists()), named[0])
 
 
+def counts_path(path: Path) -> Path:
+    """Return the GeoPackage of the count windows that belong to a file of cover windows."""
+    return path.with_name(f"{path.name.removesuffix('.gpkg')}{_COUNTS_ENDING}")
+
+
 def list_windows(root: Path, config: DataConfig) -> list[CheckWindow]:
-    """Return a dataset's check windows in the order in which they were placed."""
+    """Return a dataset's cover windows and then its count windows, in the order of placing."""
     path = windows_path(root, config)
-    if not (path and path.exists()):
+    if not path:
         return []
-    if path.is_dir():
-        windows = _list_cut_outs(path)
-    else:
-        windows = _list_polygons(path, find_orthomosaic(root, config))
-    return sorted(windows, key=lambda window: window.number)
+    windows = _list_cut_outs(path) if path.is_dir() else []
+    for file, is_count in ((path, False), (counts_path(path), True)):
+        if file.is_file():
+            listed = _list_polygons(file, find_orthomosaic(root, config), FlightRecord(path))
+            windows += [replace(window, is_count=is_count) for window in listed]
+    return sorted(windows, key=lambda window: (window.is_count, window.number))
+
+
+def read_window_dots(
+    root: Path, config: DataConfig, windows: Sequence[CheckWindow]
+) -> dict[CheckWindow, list[Dot]]:
+    """Return the dots in some of a dataset's check windows, in the pixels of their images."""
+    path = windows_path(root, config)
+    assert path
+    layers = {}
+    for is_count in {window.is_count for window in windows if not window.file}:
+        _, layer = find_layers(counts_path(path) if is_count else path)
+        layers[is_count] = read_dot_layer(layer, find_orthomosaic(root, config), config)
+    found = {}
+    for window in windows:
+        if window.file:
+            with expecting("labelme", window.file):
+                dots = labelme_dots(
+                    read_json(window.file), window.file, window.image, window.window
+                )
+        else:
+            dots = layers[window.is_count]
+        found[window] = [d for d in dots if d.is_plant and d.is_in(window.image, window.window)]
+    return found
 
 
 def read_windows(root: Path, config: DataConfig, windows: Sequence[CheckWindow]) -> Dataset:
-    """Return some of a dataset's check windows as samples. What is not drawn is background."""
+    """Return some of a dataset's check windows as samples, the cover windows first.
+
+    In those, what is not drawn is background. A count window's class labels are all ignored.
+    """
     path = windows_path(root, config)
     assert path
     config = _with_undrawn_background(config)
-    if path.is_dir():
-        dataset = _read_cut_outs(path, config, windows)
-    else:
-        dataset = _read_polygons(path, find_orthomosaic(root, config), config, windows)
+    cover = [window for window in windows if not window.is_count]
+    counts = [window for window in windows if window.is_count]
+    dots = read_window_dots(root, config, windows)
+    parts = []
+    if cover:
+        if path.is_dir():
+            drawn = _read_cut_outs(path, config, cover)
+        else:
+            drawn = _read_polygons(path, find_orthomosaic(root, config), config, cover)
+        config = with_classes(config, drawn.classes)
+        parts.append(_with_dots(drawn, cover, dots, config, bool(config.points or counts)))
+    if counts:
+        parts.append(_read_count_windows(root, config, {window: dots[window] for window in counts}))
+    dataset = Dataset(
+        classes=parts[0].classes,
+        splits={UNSPLIT: [sample for part in parts for sample in part.samples]},
+        problems=[problem for part in parts for problem in part.problems],
+        notes=[note for part in parts for note in part.notes],
+    )
     return dataset.with_fields(nodata=config.nodata, ground_resolution=config.ground_resolution)
+
+
+def _read_count_windows(
+    root: Path, config: DataConfig, dots: Mapping[CheckWindow, Sequence[Dot]]
+) -> Dataset:
+    path = windows_path(root, config)
+    assert path
+    source = path if path.is_dir() else counts_path(path)
+    mapping = map_classes(sorted({d.name for own in dots.values() for d in own}), config, source)
+
+    def read(window: CheckWindow) -> SampleLabels:
+        shape = window.window.shape
+        is_counted = np.ones(shape, bool)
+        if window.outline:
+            corner = window_transform(window.window)
+            is_counted = rasterio.features.rasterize([window.outline], shape, transform=corner) > 0
+        instances = _clicked(window, dots[window], mapping.labels, is_counted)
+        return SampleLabels(np.full(shape, IGNORE, np.uint8), instances)
+
+    samples = [
+        Sample(
+            name=f"count window {window.number}",
+            image=window.file.with_suffix(".png")
+            if window.file
+            else find_orthomosaic(root, config),
+            read=partial(read, window),
+            label_file=window.file or source,
+            window=None if window.file else window.window,
+            kind="dense",
+        )
+        for window in dots
+    ]
+    return Dataset(mapping.classes, {UNSPLIT: samples}, problems=mapping.problems)
+
+
+def _clicked(
+    window: CheckWindow,
+    dots: Sequence[Dot],
+    labels: Mapping[str, int],
+    is_counted: NDArray[np.bool_],
+) -> Instances:
+    """Return a window's dots as instances, which are complete in the mask `is_counted`."""
+    points = positions(dots) - (window.window.left, window.window.top)
+    mask, classes = np.where(is_counted, 0, CROWD), [labels[dot.name] for dot in dots]
+    return Instances.of(mask, points, classes, are_clicked=True).within(is_counted)
+
+
+def _with_dots(
+    drawn: Dataset,
+    windows: Sequence[CheckWindow],
+    dots: Mapping[CheckWindow, Sequence[Dot]],
+    config: DataConfig,
+    counts_by_dots: bool,
+) -> Dataset:
+    """Return the cover windows with the plants that their dots mark.
+
+    An outline without a dot is one plant. But where plants are counted by dots, they may touch, so
+    that an outline which began as a model's draft says nothing of their number.
+    """
+    labels = map_classes({d.name for w in windows for d in dots[w]}, config, Path()).labels
+
+    def read(window: CheckWindow, read_drawn: Callable[[], SampleLabels]) -> SampleLabels:
+        found = read_drawn()
+        instances = None if counts_by_dots and window.drafted else found.instances
+        if dots[window]:
+            clicked = _clicked(window, dots[window], labels, found.labels != IGNORE)
+            instances = _undotted(instances, clicked) if instances else clicked
+        return SampleLabels(found.labels, instances)
+
+    samples = [
+        replace(sample, read=partial(read, window, sample.read_all_labels))
+        for window, sample in zip(windows, drawn.samples, strict=True)
+    ]
+    notes = list(drawn.notes)
+    unparted = [window.number for window in windows if window.drafted and not dots[window]]
+    if counts_by_dots and unparted:
+        notes.append(
+            f"The check windows {abbreviate(unparted)} judge cover and no counts, since a drafted "
+            "outline may hold several plants. For counts, check count windows, which agriuq label "
+            "and agriuq windows --dots place."
+        )
+    return replace(drawn, splits={UNSPLIT: samples}, notes=notes)
+
+
+def _undotted(outlined: Instances, clicked: Instances) -> Instances:
+    """Return the clicked plants together with the outlined ones that hold no click."""
+    mask, kept = outlined.mask, np.ones(len(outlined.points), bool)
+    if mask.any():
+        # The centroid of a bent outline may lie beside it.
+        _, nearest = scipy.ndimage.distance_transform_edt(mask == 0, return_indices=True)
+        owners = mask[*nearest][*outlined.points.astype(int).T[::-1]]
+        kept = ~np.isin(owners, mask[*clicked.points.astype(int).T[::-1]])
+    rest = replace(outlined, points=outlined.points[kept], classes=outlined.classes[kept])
+    return rest.with_points(clicked.points, clicked.classes)
 
 
 def _with_undrawn_background(config: DataConfig) -> DataConfig:
@@ -144,15 +310,19 @@ def _with_undrawn_background(config: DataConfig) -> DataConfig:
 
 
 def skipped_notes(windows: Sequence[CheckWindow]) -> list[str]:
-    """Return a note on the windows that are not checked, although a later one is."""
-    last = max((window.number for window in windows if window.checked), default=0)
-    skipped = [window.number for window in windows if window.number < last and not window.checked]
-    if not skipped:
-        return []
-    return [
-        f"The check windows {abbreviate(skipped)} were passed over. If they were harder than the "
-        "rest, scores are too high and intervals too narrow. Check the windows in their order."
-    ]
+    """Return a note on the windows that are not checked, although a later one of their kind is."""
+    notes = []
+    for kind in sorted({window.kind for window in windows}):
+        own = [window for window in windows if window.kind == kind]
+        last = max((window.number for window in own if window.checked), default=0)
+        skipped = [window.number for window in own if window.number < last and not window.checked]
+        if skipped:
+            notes.append(
+                f"The {kind}s {abbreviate(skipped)} were passed over. If they were harder than the "
+                "rest, scores are too high and intervals too narrow. Check the windows in their "
+                "order."
+            )
+    return notes
 
 
 def outside_windows(blocks: Iterable[Sample], windows: Sequence[CheckWindow]) -> list[Sample]:
@@ -189,7 +359,7 @@ def find_layers(file: Path) -> tuple[VectorLayer, VectorLayer]:
     return with_column[0], next(layer for layer in layers if layer not in with_column)
 
 
-def _list_polygons(file: Path, mosaic: Path) -> list[CheckWindow]:
+def _list_polygons(file: Path, mosaic: Path, record: FlightRecord) -> list[CheckWindow]:
     layer, _ = find_layers(file)
     table = read_layer(layer)
     kept, outlines = _polygons_of(layer, table, mosaic)
@@ -199,7 +369,8 @@ def _list_polygons(file: Path, mosaic: Path) -> list[CheckWindow]:
         whole = raster.whole
     cells = {normalise_name(name): column_texts(v[kept]) for name, v in table.columns.items()}
     empty = [""] * len(outlines)
-    _require_same_flight(file, cells.get(MOSAIC, ()), FieldImage(mosaic, mosaic.name, whole, True))
+    image = FieldImage(mosaic, mosaic.name, whole, True)
+    _require_same_flight(file, record, cells.get(MOSAIC, ()), image)
     windows = []
     for place, number in enumerate(_numbers(cells.get(NUMBER, empty))):
         outline = outlines[place]
@@ -235,12 +406,13 @@ def _numbers(cells: Sequence[str]) -> list[int]:
     return list(numbers)
 
 
-def _require_same_flight(file: Path, placed_on: Iterable[str], mosaic: FieldImage) -> None:
+def _require_same_flight(
+    file: Path, record: FlightRecord, placed_on: Iterable[str], mosaic: FieldImage
+) -> None:
     """Raise `UserError` if the windows were labelled on another orthomosaic.
 
     Windows without a record of it are compared with the files that they name, if those exist.
     """
-    record = FlightRecord(file)
     record.require_same([mosaic])
     for name in set(placed_on) if record.lacking([mosaic]) else ():
         other = file.parent / name
@@ -338,6 +510,7 @@ def _list_cut_outs(folder: Path) -> list[CheckWindow]:
                         drafted=bool(source["drafted"]),
                         file=file,
                         draft_digest=source.get(DRAFT_DIGEST),
+                        is_count=bool(source.get(IS_COUNT)),
                     )
                 )
     return windows
@@ -351,6 +524,6 @@ def _read_cut_outs(folder: Path, config: DataConfig, windows: Sequence[CheckWind
         assert window.file
         with expecting("labelme", window.file):
             annotation = read_annotation(read_json(window.file), window.file, folder, finder)
-        annotations.append(replace(annotation, split=UNSPLIT, kind="dense"))
+        annotations.append(replace(annotation, split=UNSPLIT, kind="dense", clicks=[]))
     names = sorted({name for annotation in annotations for _, name in annotation.shapes})
     return build_dataset(folder, config, annotations, names, [], [])

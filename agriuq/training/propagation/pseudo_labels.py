@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from agriuq.config.schema import IGNORE, ModelConfig
-from agriuq.datasets.base import Example, Sample, WeakLabels
+from agriuq.datasets.base import Example, Labels, Sample, SampleLabels, WeakLabels
 from agriuq.datasets.check.checks import DatasetReport, Keep
 from agriuq.datasets.fingerprint import count_labels
+from agriuq.datasets.instances import Instances
 from agriuq.geo.source import Valid, visible
 from agriuq.geo.vegetation import (
     PLANT,
@@ -64,7 +66,9 @@ def propagate_strokes(
         labels = np.where(p.max(0) >= _LEAST_CONFIDENCE, p.argmax(0), IGNORE).astype(np.uint8)
         np.copyto(labels, block.weak.strokes, where=block.weak.painted)
         labels[~block.example.valid] = IGNORE
-        samples.append(replace(block.sample, read=labels.copy))
+        samples.append(
+            replace(block.sample, read=partial(_read_copy, labels, block.example.instances))
+        )
         counts.append(count_labels(labels, classes))
         keep(samples[-1], replace(block.example, labels=labels))
     return replace(
@@ -77,6 +81,10 @@ def propagate_strokes(
 def probe_for(samples: Sequence[Sample], classes: int, extractor: FeatureExtractor) -> Probe | None:
     """Fit a probe to some blocks. Labels that are not weak count as strokes."""
     return _fit(_read_blocks(samples, extractor), classes)
+
+
+def _read_copy(labels: Labels, instances: Instances | None) -> SampleLabels:
+    return SampleLabels(labels.copy(), instances)
 
 
 def _read_blocks(samples: Sequence[Sample], extractor: FeatureExtractor) -> list[_Block]:
