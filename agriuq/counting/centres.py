@@ -134,7 +134,8 @@ class CentreFinder:
         sides = np.where(expected[owners] > 1 + USUAL_THRESHOLD, np.take([-1, 1, 0, 2], ranks), 0)
         cells = centroids[owners] + sides[:, None] * axes[owners] + np.array([top, left])
         points = ((cells + 0.5) * step)[:, ::-1].clip(0.5, np.array(whole.shape[::-1]) - 0.5)
-        points = _onto_data(points - (around.left, around.top), centres) + (around.left, around.top)
+        corner = np.array([around.left, around.top])
+        points = corner + _onto_data(points - corner, centres)
         spread = sum_cells(np.nan_to_num(variance), step)[*peaks[owners].T] / step**2
         return Candidates(points, scores, scores.clip(0, 1), np.sqrt(spread.astype(float)))
 
