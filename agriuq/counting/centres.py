@@ -27,6 +27,8 @@ USUAL_THRESHOLD = 0.5
 _CELLS_PER_SIGMA = 2
 _BLUR, _REACH = 0.5, 3.5
 """The blur before peaks are sought, and the radius of the density that is a peak's, both in σ."""
+_SCORE_NOISE = 0.1
+"""The scale of the logistic curve from a score to a probability, as maize's clicks bear it out."""
 _LOWEST_PEAK = 0.02
 _MOST_IN_A_PEAK = 4
 _RIPPLE = 1e-4
@@ -44,7 +46,7 @@ class Candidates:
     scores: NDArray[np.float64]
     """A candidate counts as a plant if its score reaches the threshold, which lies within 0–1."""
     probabilities: NDArray[np.float64]
-    """The share of a whole plant's density that each one has, which estimates that it is one."""
+    """An estimate of how probably each one is a plant, which follows from its score."""
     deviations: NDArray[np.float64]
     """The members' standard deviation at each one's peak, in plants (epistemic uncertainty)."""
 
@@ -137,7 +139,8 @@ class CentreFinder:
         corner = np.array([around.left, around.top])
         points = corner + _onto_data(points - corner, centres)
         spread = sum_cells(np.nan_to_num(variance), step)[*peaks[owners].T] / step**2
-        return Candidates(points, scores, scores.clip(0, 1), np.sqrt(spread.astype(float)))
+        probabilities = scipy.special.expit((scores - USUAL_THRESHOLD) / _SCORE_NOISE)
+        return Candidates(points, scores, probabilities, np.sqrt(spread.astype(float)))
 
 
 def _onto_data(points: Points, centres: Floats) -> Points:

@@ -230,11 +230,12 @@ def choose_counting_steps(usual: int, clicked: Mapping[int, Stand]) -> Choice:
 def with_centres(plan: Plan, stands: Mapping[int, Stand], dataset: Dataset, scale: float) -> Plan:
     """Choose the classes whose centres are learnt, and each one's σ at the working scale.
 
-    They are those with clicks or with enough outlines. A user's own network gets further outputs
-    only for clicks, since its function may take their number for that of the classes.
+    They are those with clicks or, if none has, those with enough outlines. A user's own
+    network gets further outputs only for clicks, since its function may take their number for that
+    of the classes.
     """
     config = plan.config
-    takes_outlines = not FAMILIES[config.model.family].is_plain
+    takes_outlines = not (dataset.clicked or FAMILIES[config.model.family].is_plain)
     sigmas = {}
     for label, stand in stands.items():
         if label in dataset.clicked or (takes_outlines and stand.plants >= _FEWEST_OUTLINES):
