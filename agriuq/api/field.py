@@ -129,6 +129,7 @@ def plots(
     mean: StrPaths | None = None,
     index: GivenNames | None = None,
     band_names: GivenNames | None = None,
+    spacing: bool = False,
     progress: ProgressCallback | None = None,
 ) -> "ReportedRows":
     """Measure each plot's canopy cover, stand count and indices, with conformal intervals.
@@ -149,13 +150,15 @@ def plots(
         device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         weights: The backbone's folder, if it is no longer where it was at training.
         scheduler: The address of a Dask scheduler, whose workers then share the prediction.
-        count: The classes whose plants are counted.
+        count: The classes whose plants are counted. A run from points alone counts all of its own.
         mean: Rasters, such as canopy height, whose bands are averaged over each class. A folder
             holds one for each flight's date.
         index: The vegetation indices that are averaged over each class: `exg`, `exgr`, `gli`,
             `vari`, `ngrdi`, `ndvi`, `gndvi` or `ndre`.
         band_names: Each band's role, in the file's order, such as `blue,green,red,nir,red_edge`.
             More roles are `thermal`, `pan`, `swir`, `coastal`, `alpha` and `other`.
+        spacing: Whether to find the counted plants' rows, and measure their gaps, doubles and
+            coefficient of variation, as in ISO 7256-1.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -185,7 +188,9 @@ def plots(
     from agriuq.field.plots.outlines import grid_plots
     from agriuq.field.plots.table import plots_from_file, write_plot_table
 
-    options = PlotOptions(float(level), as_list(count), as_paths(mean), as_list(index), roles)
+    options = PlotOptions(
+        float(level), as_list(count), as_paths(mean), as_list(index), roles, bool(spacing)
+    )
     season = Season.open(map_cache, Path(mosaic), options.rasters)
     if plots is None:
         first = season.flights[0]

@@ -106,6 +106,16 @@ class Orthomosaic:
             )
         return self.grid
 
+    def require_cover(self, purpose: str) -> None:
+        """Raise a `UserError` if the run knows no cover, which `purpose` needs."""
+        run = self.predictor.run
+        if not run.manifest.has_cover:
+            raise UserError(
+                f"{purpose} needs the plants' outlines, and {run.path} has learnt from points "
+                "alone, so it knows only where they stand. Give a run that was trained on masks, "
+                "polygons or strokes."
+            )
+
     def guarantee(self) -> ConformalGuarantee:
         """Return the run's conformal guarantee at this orthomosaic's GSD.
 

@@ -1,22 +1,31 @@
 """Measuring the plots in one flight: the computed columns of the table, and the counted plants."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from agriuq.calibration.conformal import Doubles
-from agriuq.calibration.guarantee import MappedArea, Verdict
+from agriuq.calibration.count_guarantee import CountGuarantee, CountVerdict, FoundCount
+from agriuq.calibration.guarantee import WIDENED, MappedArea, Verdict
+from agriuq.calibration.tolerance import ChangeCost
+from agriuq.counting.splitting import Splitting
+from agriuq.errors import UserError
+from agriuq.field.map_reader import MapReader
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.plots.band_means import open_values
 from agriuq.field.plots.canopy_cover import WholeField, ZonalSums, zonal_sums
+from agriuq.field.plots.gaps import PlantSpacing
 from agriuq.field.plots.outlines import Plots
-from agriuq.field.plots.stand_counts import CountRule, StandCount
+from agriuq.field.plots.stand_counts import StandCount, find_centres, find_plants, guess_radius
 from agriuq.field.viewer.scene import BaseMap
 from agriuq.geo.vector_writing import Columns, as_column
 from agriuq.mapping.mapper import MapSummary
 from agriuq.shell import command_line
+
+NO_ROWS = "no_rows"
+"""The flag of a plot in which `--spacing` has found no rows."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,8 @@ class PlotOptions:
     indices: Sequence[str] = ()
     band_names: Sequence[str] | None = None
     """Each band's role, in the orthomosaic's order."""
+    spacing: bool = False
+    """Whether the gaps and doubles in the counted plants' rows are measured."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +52,15 @@ class FlightResult:
     columns: Columns
     """The computed columns, with a row for each plot."""
     verdicts: Sequence[Verdict]
+    """The verdict on each plot's cover."""
     stands: dict[str, StandCount]
-    """The counted plants, by the name of their class."""
+    """The counted plants, by the name of their class, as the next two are."""
+    count_verdicts: dict[str, list[CountVerdict]]
+    spacings: dict[str, PlantSpacing]
     means: dict[str, tuple[str, str]]
     """The class and the name of the value, for each column that is a mean."""
-    whole_field: WholeField
+    whole_field: WholeField | None
+    """None if the run knows no cover."""
     base_map: BaseMap
 
 
@@ -54,20 +69,28 @@ class FlightSurvey:
 
     def __init__(self, orthomosaic: Orthomosaic, plots: Plots, options: PlotOptions) -> None:
         self.orthomosaic, self.plots, self.options = orthomosaic, plots, options
-        level, errors = options.level, orthomosaic.mapper.errors
+        run, level, errors = orthomosaic.predictor.run, options.level, orthomosaic.mapper.errors
+        self.has_cover = run.manifest.has_cover
+        if options.rasters or options.indices:
+            orthomosaic.require_cover("--mean" if options.rasters else "--index")
+        counted = _counted_classes(orthomosaic, options)
         self.guarantee = orthomosaic.guarantee() if errors else None
         if errors:
-            errors.conformal.quantiles(level)  # Reject an unreachable level before predicting.
+            errors.require_level(level)  # Reject an unreachable level before predicting.
         else:
             orthomosaic.note(
                 "The intervals are empty, because the run has no errors on labelled images to make "
-                "them from. For those, run: "
-                + command_line("agriuq", "calibrate", orthomosaic.predictor.run.path)
+                f"them from. For those, run: {command_line('agriuq', 'calibrate', run.path)}"
             )
-        fitted = errors.counts if errors else {}
+        if errors and self.has_cover and not errors.has_cover_intervals(level):
+            orthomosaic.note(
+                "The cover has no intervals, because too few of the calibration's images have "
+                "their plants outlined. Outline them in more, and calibrate again."
+            )
+        centres = {each.label for each in run.manifest.centres}
         self.rules = [
-            CountRule(label, name, fitted.get(label), self.guarantee, level)
-            for label, name in orthomosaic.find_classes("--count", options.counted).items()
+            CountGuarantee(label, name, label in centres, self.guarantee, level)
+            for label, name in counted.items()
         ]
         orthomosaic.note(*(rule.why_no_interval for rule in self.rules if rule.why_no_interval))
         with open_values(orthomosaic, options.rasters, options.indices, options.band_names):
@@ -84,18 +107,29 @@ class FlightSurvey:
             ) as values,
         ):
             sums = zonal_sums(maps, plots.outlines, len(classes), values)
-            verdicts = self._judge(sums, summary)
-            stands = {
-                rule.name: rule.count(maps, plots.outlines, sums.cover) for rule in self.rules
+            areas = self._mapped_areas(sums, summary)
+            stands = {rule.name: self._count(rule, maps, summary, sums) for rule in self.rules}
+            spacings = {
+                name: PlantSpacing.measure(stand, plots.outlines, maps, orthomosaic.grid)
+                for name, stand in stands.items()
+                if options.spacing
             }
-            whole_field = WholeField.measure(orthomosaic, maps, summary, options.level)
+            whole_field = None
+            if self.has_cover:
+                whole_field = WholeField.measure(orthomosaic, maps, summary, options.level)
             base_map = BaseMap.of(orthomosaic, maps, summary, flights)
+        counts = {rule.name: _judge_counts(rule, stands[rule.name], areas) for rule in self.rules}
+        verdicts = self._judge_covers(sums, areas, list(counts.values()))
+
         valid = sums.valid_fraction(plots.outlines)
         numbers = {"valid_fraction": valid, "area_m2": plots.areas}
-        numbers |= _covers(classes, sums, verdicts)
+        if self.has_cover:
+            numbers |= _covers(classes, sums, verdicts)
         columns = {name: np.ma.masked_invalid(own) for name, own in numbers.items()}
-        for rule in self.rules:
-            columns |= _count_columns(rule, stands[rule.name], sums, verdicts, plots.areas * valid)
+        for name, stand in stands.items():
+            columns |= _count_columns(name, stand, counts[name], sums, plots.areas * valid)
+            if options.spacing:
+                columns |= spacings[name].columns(name, orthomosaic.grid is not None)
         means = {}
         for place, value in enumerate(name for each in values for name in each.names):
             for label, name in enumerate(classes):
@@ -104,45 +138,127 @@ class FlightSurvey:
         fit = orthomosaic.predictor.novelty_fit
         novel = sums.novel_fraction if fit else np.full_like(sums.novel_fraction, np.nan)
         columns["novel_fraction"] = np.ma.masked_invalid(novel)
+
         flags = sums.data_flags(plots.outlines, maps.whole)
         for repaired in plots.repaired:
             flags[repaired].append("repaired")
-        for own, verdict in zip(flags, verdicts, strict=True):
-            own += verdict.flags
-        for plot in np.flatnonzero(np.any([s.merged & sums.has_data for s in stands.values()], 0)):
-            flags[plot].append("merged")
+        for plot in areas:
+            flags[plot] += _joined([each[plot].flags for each in (verdicts, *counts.values())])
+            if not all(spacing.has_rows[plot] for spacing in spacings.values()):
+                flags[plot].append(NO_ROWS)
         columns["flags"] = as_column([" ".join(own) for own in flags], object)
         return FlightResult(
-            orthomosaic, plots, columns, verdicts, stands, means, whole_field, base_map
+            orthomosaic=orthomosaic,
+            plots=plots,
+            columns=columns,
+            verdicts=verdicts,
+            stands=stands,
+            count_verdicts=counts,
+            spacings=spacings,
+            means=means,
+            whole_field=whole_field,
+            base_map=base_map,
         )
 
-    def _judge(self, sums: ZonalSums, summary: MapSummary) -> list[Verdict]:
-        """Return each plot's cover intervals, or the reasons why it has none.
+    def _count(
+        self, rule: CountGuarantee, maps: MapReader, summary: MapSummary, sums: ZonalSums
+    ) -> StandCount:
+        """Count a class's plants. A watershed that was not fitted guesses their size."""
+        outlines = self.plots.outlines
+        if rule.has_centres:
+            finders = self.orthomosaic.predictor.finders(summary.scale)
+            finder, index = finders[rule.label], list(finders).index(rule.label)
+            candidates = find_centres(maps, index, finder, outlines)
+            return StandCount.of_centres(candidates, finder.threshold, outlines)
+        splitting = rule.splitting or Splitting(guess_radius(maps, rule.label))
+        plants = find_plants(maps, rule.label, splitting, outlines)
+        return StandCount.of(plants, outlines, sums.cover[:, rule.label])
 
-        A run without a calibration knows only what is novel. Where most of a flight is not covered,
-        the plots that seem to be have slipped through, and so lose their intervals too.
-        """
-        if not self.guarantee:
-            fit = self.orthomosaic.predictor.novelty_fit
-            is_novel = sums.novel_fraction > (fit.warning_fraction if fit else np.inf)
-            return [Verdict(["novel"] if novel else []) for novel in is_novel]
-        changes = self.orthomosaic.changes(self.guarantee, summary)
-        verdicts = [Verdict([]) for _ in self.plots.outlines]
-        for plot in np.flatnonzero(sums.has_data):
-            area = MappedArea(
+    def _mapped_areas(self, sums: ZonalSums, summary: MapSummary) -> dict[int, MappedArea]:
+        """Return what is known of each plot that has data, by its index."""
+        changes = self.orthomosaic.changes(self.guarantee, summary) if self.guarantee else None
+        no_change = ChangeCost.none(sums.counts.shape[1])
+        return {
+            plot: MappedArea(
                 pixels=sums.valid[plot],
                 evidence=sums.evidence[plot],
                 cover=sums.cover[plot],
                 novel_fraction=sums.novel_fraction[plot],
-                change=changes.within(self.plots.outlines[plot]),
+                change=changes.within(self.plots.outlines[plot]) if changes else no_change,
             )
-            verdicts[plot] = self.guarantee.judge(area, self.options.level)
+            for plot in np.flatnonzero(sums.has_data).tolist()
+        }
+
+    def _judge_covers(
+        self,
+        sums: ZonalSums,
+        areas: Mapping[int, MappedArea],
+        counts: Sequence[Sequence[CountVerdict]],
+    ) -> list[Verdict]:
+        """Return each plot's cover intervals, or the reasons why it has none.
+
+        Without a calibration of cover, all that is known is what is novel, unless the interval of
+        one of the `counts` has allowed for that. Where most of a flight is not covered, the plots
+        that seem to be have slipped through, and so lose their intervals too.
+        """
+        level = self.options.level
+        if not (self.guarantee and self.guarantee.errors.has_cover_intervals(level)):
+            fit = self.orthomosaic.predictor.novelty_fit
+            is_novel = sums.novel_fraction > (fit.warning_fraction if fit else np.inf)
+            for own in counts:
+                is_novel &= [verdict.low is None for verdict in own]
+            return [Verdict(["novel"] if novel else []) for novel in is_novel]
+        verdicts = [Verdict([]) for _ in self.plots.outlines]
+        for plot, area in areas.items():
+            verdicts[plot] = self.guarantee.judge(area, level)
         is_kept = np.array([verdict.ends is not None for verdict in verdicts])
         is_judged = sums.has_data & ["size" not in verdict.flags for verdict in verdicts]
         if 2 * is_kept.sum() < is_judged.sum():
             for plot in np.flatnonzero(is_kept):
                 verdicts[plot] = Verdict(["flight"])
         return verdicts
+
+
+def _counted_classes(orthomosaic: Orthomosaic, options: PlotOptions) -> dict[int, str]:
+    """Return the classes to count, as names by index. A run without cover counts unasked."""
+    run = orthomosaic.predictor.run
+    asked = orthomosaic.find_classes("--count", options.counted)
+    if run.manifest.has_cover:
+        if options.spacing and not asked:
+            raise UserError(
+                "--spacing measures the rows of counted plants, and no class is counted. Add "
+                f"--count with one of {', '.join(run.class_names[1:])}."
+            )
+        return asked
+    learnt = {each.label: run.class_names[each.label] for each in run.manifest.centres}
+    for label, name in asked.items():
+        if label not in learnt:
+            raise UserError(
+                f"{run.path} has learnt no points of {name}, so it cannot count that. Give --count "
+                f"{' or '.join(learnt.values())}, or leave it out."
+            )
+    return asked or learnt
+
+
+def _judge_counts(
+    rule: CountGuarantee, stand: StandCount, areas: Mapping[int, MappedArea]
+) -> list[CountVerdict]:
+    """Return the verdict on each plot's count. `areas` are those of the plots with data."""
+    found = [
+        FoundCount(area, int(stand.counts[plot]), stand.variances[plot], bool(stand.merged[plot]))
+        for plot, area in areas.items()
+    ]
+    judged = dict(zip(areas, rule.judge(found), strict=True))
+    return [judged.get(plot, CountVerdict([])) for plot in range(len(stand.counts))]
+
+
+def _joined(verdicts: Sequence[Sequence[str]]) -> list[str]:
+    """Return the flags of a plot's verdicts once each. Only its causes precede `widened`."""
+    doubts = [flag for own in verdicts if WIDENED not in own for flag in own]
+    causes = [f for own in verdicts if WIDENED in own for f in own if f not in (WIDENED, *doubts)]
+    if any(WIDENED in own for own in verdicts):
+        causes.append(WIDENED)
+    return list(dict.fromkeys([*causes, *doubts]))
 
 
 def _covers(
@@ -161,21 +277,15 @@ def _covers(
 
 
 def _count_columns(
-    rule: CountRule, stand: StandCount, sums: ZonalSums, verdicts: Sequence[Verdict], area: Doubles
+    name: str, stand: StandCount, verdicts: Sequence[CountVerdict], sums: ZonalSums, area: Doubles
 ) -> Columns:
     """Return a class's count with its interval, and the plants for each m² of `area`."""
     counts = np.where(sums.has_data, stand.counts, np.nan)
-    widening = [np.nan if v.widening is None else v.widening[rule.label] for v in verdicts]
-    margins = np.rint(rule.margins(stand.counts, sums.valid) * widening)
-    margins[stand.merged] = np.nan
-    whole = {
-        "count": counts,
-        "count_low": (counts - margins).clip(0),
-        "count_high": counts + margins,
-    }
+    low, high = np.array([(verdict.low, verdict.high) for verdict in verdicts], float).T
+    whole = {"count": counts, "count_low": low, "count_high": high}
     columns = {
-        f"{rule.name}_{key}": as_column(np.nan_to_num(own), np.int64, np.isnan(own))
+        f"{name}_{key}": as_column(np.nan_to_num(own), np.int64, np.isnan(own))
         for key, own in whole.items()
     }
     with np.errstate(all="ignore"):
-        return columns | {f"{rule.name}_per_m2": np.ma.masked_invalid(counts / area)}
+        return columns | {f"{name}_per_m2": np.ma.masked_invalid(counts / area)}

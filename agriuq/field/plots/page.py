@@ -12,6 +12,12 @@ from agriuq.field.viewer.scene import Quantity, Scene
 from agriuq.geo.vector_writing import Columns
 
 _MAX_OWN_COLUMNS = 12
+_SPACING_TITLES = {
+    "gaps": "gaps",
+    "gap_m": "gaps, m",
+    "doubles": "doubles",
+    "spacing_cv": "spacing CV",
+}
 
 
 def write_plots_page(
@@ -28,12 +34,19 @@ def write_plots_page(
             quantities=[*attributes, *_quantities(result, classes)],
             flagged=np.asarray(result.columns["flags"] != ""),
             dots={name: stand.plants.centroids for name, stand in result.stands.items()},
+            gaps=[line for spacing in result.spacings.values() for line in spacing.lines],
             title=season.title_of(result.orthomosaic) if season.is_folder else "",
             day=result.orthomosaic.flight.day,
         )
         for result in results
     ]
-    page.write("plots", scenes, counted=bool(results[0].stands), is_season=season.is_folder)
+    page.write(
+        "plots",
+        scenes,
+        counted=bool(results[0].stands),
+        has_gaps=bool(results[0].spacings),
+        is_season=season.is_folder,
+    )
 
 
 def _quantities(result: FlightResult, classes: Sequence[Class]) -> Iterator[Quantity]:
@@ -44,11 +57,16 @@ def _quantities(result: FlightResult, classes: Sequence[Class]) -> Iterator[Quan
         interval = columns[f"{key}_low"], columns[f"{key}_high"]
         return Quantity(title, columns[key], interval, is_share, is_mapped=True)
 
-    for entry in classes[1:]:
-        yield with_interval(f"{entry.name} cover", f"{entry.name}_cover", True)
+    if result.whole_field:
+        for entry in classes[1:]:
+            yield with_interval(f"{entry.name} cover", f"{entry.name}_cover", True)
     for name in result.stands:
         yield with_interval(f"{name} count", f"{name}_count", False)
         yield Quantity(f"{name} per m²", columns[f"{name}_per_m2"], is_mapped=True)
+        if name in result.spacings:
+            for key, title in _SPACING_TITLES.items():
+                values, is_share = columns[f"{name}_{key}"], key == "spacing_cv"
+                yield Quantity(f"{name} {title}", values, is_share=is_share, is_mapped=True)
     for key, (name, value) in result.means.items():
         if name != classes[0].name:
             yield Quantity(f"{value} of {name}", columns[key], is_mapped=True)

@@ -1,7 +1,11 @@
-"""Stand counts: the plants of a class in an orthomosaic's map, and how many each plot holds."""
+"""Stand counts: the plants of a class in an orthomosaic's map, and how many each plot holds.
+
+They come from the class's centre map if the run has one, and else from a watershed on its mask.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -10,14 +14,12 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.measure import regionprops_table
 
-from agriuq.calibration.conformal import Doubles, images_needed
-from agriuq.calibration.guarantee import ConformalGuarantee
-from agriuq.calibration.plot_size import count_margins
-from agriuq.counting.fitting import CountCalibration
+from agriuq.calibration.conformal import Doubles
+from agriuq.counting.centres import Candidates, CentreFinder
 from agriuq.counting.splitting import Splitting, find_basins, typical_radius
 from agriuq.field import map_reader
 from agriuq.field.map_reader import MapReader
-from agriuq.geo.grid import Shapes
+from agriuq.geo.grid import Shapes, window_box
 from agriuq.geo.windows import Window
 from agriuq.progress import track
 from agriuq.uncertainty import Floats
@@ -38,8 +40,9 @@ class Plants:
     centroids: Doubles
     """Their columns and rows in the orthomosaic, `(plants, 2)`."""
     pixels: Doubles
+    """Its area. A plant from a centre map has none, which is NaN."""
     confidence: Doubles
-    """The mean, over a plant's pixels, of the probability of its class."""
+    """The mean probability of its class over its pixels, or a centre's probability of being one."""
     merged: NDArray[np.bool_]
     """Whether it was cut from a patch that has grown together."""
 
@@ -66,70 +69,68 @@ class StandCount:
     """The index of each plant's plot."""
     counts: NDArray[np.int64]
     merged: NDArray[np.bool_]
-    """Whether each plot's plants have grown together."""
+    """Whether each plot's plants have grown together, so that a watershed cannot count them."""
+    variances: Doubles
+    """The model's own doubt of each count. A watershed has none, which is 0."""
+    found: Doubles
+    """The centroids of all plants in and near the plots, once each."""
 
     @classmethod
     def of(cls, plants: Plants, outlines: Shapes, cover: Doubles) -> "StandCount":
-        """Give each plant to the outline that holds its centroid. `cover` is each plot's."""
-        points = shapely.points(plants.centroids + _NUDGE)
-        inside, plots = shapely.STRtree(outlines).query(points, "intersects")
-        plants, count = plants.take(inside), len(outlines)
-        area = np.bincount(plots, plants.pixels, count)
-        merged_area = np.bincount(plots, plants.pixels * plants.merged, count)
+        """Give each plant of a watershed to the outline that holds it. `cover` is each plot's."""
+        inside, plots = _in_outlines(plants.centroids, outlines)
+        own, count = plants.take(inside), len(outlines)
+        area = np.bincount(plots, own.pixels, count)
+        merged_area = np.bincount(plots, own.pixels * own.merged, count)
         merged = (merged_area > _MERGED_SHARE * area) | (cover > _CLOSED_CANOPY)
-        return cls(plants, plots, np.bincount(plots, minlength=count), merged)
+        counts = np.bincount(plots, minlength=count)
+        return cls(own, plots, counts, merged, np.zeros(count), plants.centroids)
+
+    @classmethod
+    def of_centres(cls, candidates: Candidates, threshold: float, outlines: Shapes) -> "StandCount":
+        """Give each candidate of a centre map to the outline that holds it."""
+        inside, plots = _in_outlines(candidates.points, outlines)
+        variances = np.bincount(plots, candidates.variances[inside], len(outlines))
+        found = candidates.plants(threshold)
+        inside, plots = _in_outlines(found.points, outlines)
+        own = found.take(inside)
+        return cls(
+            plants=Plants(
+                own.points, np.full(len(own), np.nan), own.probabilities, np.zeros(len(own), bool)
+            ),
+            plots=plots,
+            counts=np.bincount(plots, minlength=len(outlines)),
+            merged=np.zeros(len(outlines), bool),
+            variances=np.asarray(variances, float),
+            found=found.points,
+        )
 
 
-@dataclass(frozen=True)
-class CountRule:
-    """How one class is counted in one flight, and how far the count may be off."""
+def as_off_border_points(centroids: Doubles) -> Shapes:
+    """Return plants' positions as geometries, of which none lies on the line between two plots."""
+    return np.asarray(shapely.points(centroids + _NUDGE))
 
-    label: int
-    name: str
-    calibration: CountCalibration | None
-    guarantee: ConformalGuarantee | None
-    level: float
 
-    @property
-    def why_no_interval(self) -> str | None:
-        """A note on why a calibrated run gives this count no interval, if it gives none."""
-        if self.guarantee and not self.calibration:
-            return (
-                f"The count of {self.name} has no interval, and its splitting is not fitted: the "
-                "calibration has no single plants of it. Calibrate again, on check windows or on "
-                "labels with a polygon for each plant."
-            )
-        needed = images_needed(1 - self.level)
-        if self.calibration and len(self.calibration.errors) < needed:
-            return (
-                f"The count of {self.name} has no interval, which needs {needed} calibration "
-                "images whose plants are all drawn singly. Label more, and calibrate again."
-            )
-        return None
+def _in_outlines(centroids: Doubles, outlines: Shapes) -> NDArray[np.int64]:
+    """Return the indices of the plants and of the outlines that hold them, `(2, matches)`."""
+    # The outlines ask, since shapely prepares those that do, and an outline may have many corners.
+    plots, plants = shapely.STRtree(as_off_border_points(centroids)).query(outlines, "intersects")
+    return np.array([plants, plots])[:, np.lexsort([plots, plants])]
 
-    def count(self, maps: MapReader, outlines: Shapes, covers: Doubles) -> StandCount:
-        """Count the plants in the outlines, whose `covers` are `(plots, classes)`.
 
-        Patches are split as it was fitted or, without a calibration, by a guess from the maps.
-        """
-        if self.calibration and self.guarantee:
-            fitted = self.calibration.splitting
-            splitting = replace(fitted, radius=fitted.radius / self.guarantee.gsd_ratio)
-        else:
-            splitting = Splitting(guess_radius(maps, self.label))
-        plants = find_plants(maps, self.label, splitting, outlines)
-        return StandCount.of(plants, outlines, covers[:, self.label])
-
-    def margins(self, counts: NDArray[np.int64], pixels: Doubles) -> Doubles:
-        """Return half the width of the interval for plots with those counts and areas, or NaN."""
-        if not (self.calibration and self.guarantee) or self.why_no_interval:
-            return np.full(len(counts), np.nan)
-        areas = pixels * self.guarantee.in_image_pixels(1)
-        return count_margins(self.calibration, self.level, counts, areas).astype(float)
+def find_centres(maps: MapReader, index: int, finder: CentreFinder, outlines: Shapes) -> Candidates:
+    """Return the candidates in and near the outlines, from the centre map with that index."""
+    blocks = maps.whole.split(map_reader.SIDE, map_reader.SIDE)
+    boxes = [window_box(block) for block in blocks]
+    near, _ = shapely.STRtree(outlines).query(boxes, "dwithin", finder.margin)
+    return Candidates.join(
+        finder.find_in(partial(maps.centres, index), maps.whole, [block])
+        for block in track("Counting plants", [blocks[place] for place in np.unique(near)])
+    )
 
 
 def find_plants(maps: MapReader, label: int, splitting: Splitting, outlines: Shapes) -> Plants:
-    """Return a class's plants in and near the outlines, block by block.
+    """Return a class's plants in and near the outlines, by a watershed, block by block.
 
     Each block of the lattice is split together with its margin, and keeps the plants whose peaks
     it holds. A plant that crosses a block's edge is thus found once, and whole.

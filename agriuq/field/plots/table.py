@@ -12,11 +12,12 @@ from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import OutputJob, ReportedRows, publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.plots.flights import Season
-from agriuq.field.plots.measuring import FlightResult, FlightSurvey, PlotOptions
+from agriuq.field.plots.gaps import GAP_STYLE
+from agriuq.field.plots.measuring import NO_ROWS, FlightResult, FlightSurvey, PlotOptions
 from agriuq.field.plots.outlines import Plots, read_plots
 from agriuq.field.plots.page import write_plots_page
 from agriuq.files import path_from, write_csv
-from agriuq.geo.grid import apply_affine, reproject
+from agriuq.geo.grid import Shapes, apply_affine, reproject
 from agriuq.geo.images import open_raster
 from agriuq.geo.vector_writing import (
     Columns,
@@ -28,7 +29,7 @@ from agriuq.geo.vector_writing import (
     write_layer,
 )
 
-PLANTS = "_plants.gpkg"
+PLANTS, GAPS = "_plants.gpkg", "_gaps.gpkg"
 
 
 def plots_from_file(season: Season, file: Path, layer: str | None) -> Plots:
@@ -63,10 +64,13 @@ def write_plot_table(
         computed = _long_table(season, [result.columns for result in results])
         own = _own_columns(plots, computed, first)
         table = _write_table(folder / name, plots, own, computed, first)
-        fields = _long_table(season, [result.whole_field.columns for result in results])
-        write_csv(folder / f"{name}_field.csv", as_rows(fields))
-        if options.counted:
+        fields = [result.whole_field.columns for result in results if result.whole_field]
+        if fields:
+            write_csv(folder / f"{name}_field.csv", as_rows(_long_table(season, fields)))
+        if results[0].stands:
             _write_plants(folder / f"{season.stem}{PLANTS}", season, results)
+        if options.spacing:
+            _write_gaps(folder / f"{season.stem}{GAPS}", season, results)
         flags = [text.split() for text in computed["flags"].tolist()]
         alert = _alert(flags)
         findings = _findings(season, results, flags, surveys[0].guarantee, options)
@@ -143,31 +147,60 @@ def _write_table(
 
 def _write_plants(path: Path, season: Season, results: Sequence[FlightResult]) -> None:
     """Write a point for each counted plant, in the first flight's CRS."""
-    crs, points, tables = results[0].orthomosaic.crs, [], []
+    points, tables = [], []
     for result in results:
         orthomosaic, parts = result.orthomosaic, []
         pixel_area = orthomosaic.grid.pixel_area if orthomosaic.grid else np.nan
         for name, stand in result.stands.items():
             plants = stand.plants
-            placed = apply_affine(orthomosaic.transform, shapely.points(plants.centroids))
-            points.append(reproject(placed, orthomosaic.crs, crs))
+            points.append(_placed(shapely.points(plants.centroids), orthomosaic, season))
             parts.append(
                 {
                     "plot": result.plots.ids[stand.plots],
                     "class": as_column([name] * len(stand.plots), object),
                     "area_m2": np.ma.masked_invalid(plants.pixels * pixel_area),
                     "confidence": as_column(plants.confidence.round(4)),
-                    "merged": as_column(plants.merged),
+                    "merged": as_column(plants.merged, empty=np.isnan(plants.pixels)),
                 }
             )
         tables.append(stack_columns(parts))
+    crs = season.flights[0].crs
     write_layer(path, np.concatenate(points), crs, _long_table(season, tables), "Point")
+
+
+def _write_gaps(path: Path, season: Season, results: Sequence[FlightResult]) -> None:
+    """Write a line for each gap, in the first flight's CRS, and their QGIS style."""
+    lines, tables = [], []
+    for result in results:
+        parts = []
+        for name, gaps in result.spacings.items():
+            lines.append(_placed(gaps.lines, result.orthomosaic, season))
+            parts.append(
+                {
+                    "plot": result.plots.ids[gaps.plots],
+                    "class": as_column([name] * len(gaps.plots), object),
+                    "length_m": np.ma.masked_invalid(gaps.lengths),
+                    "missing": as_column(gaps.missing),
+                    "spacing_m": np.ma.masked_invalid(gaps.usual),
+                }
+            )
+        tables.append(stack_columns(parts))
+    crs = season.flights[0].crs
+    write_layer(path, np.concatenate(lines), crs, _long_table(season, tables), "LineString")
+    path.with_suffix(".qml").write_text(GAP_STYLE, "utf-8")
+
+
+def _placed(shapes: Shapes, flight: Orthomosaic, season: Season) -> Shapes:
+    """Convert geometries from a flight's pixel coordinates to the first flight's CRS."""
+    return reproject(apply_affine(flight.transform, shapes), flight.crs, season.flights[0].crs)
 
 
 def _alert(flags: Sequence[Sequence[str]]) -> str | None:
     """Return the sentence that must come before all others, if most rows are in doubt."""
-    # A widened interval holds, so only what is flagged after `widened` is a doubt.
+    # A widened interval holds, so only what is flagged after `widened` is a doubt. A plot
+    # without rows has no spacing that could be in doubt.
     doubts = [own[own.index(WIDENED) + 1 :] if WIDENED in own else own for own in flags]
+    doubts = [[flag for flag in own if flag != NO_ROWS] for own in doubts]
     flagged = sum(map(bool, doubts))
     if 2 * flagged <= len(flags):
         return None
@@ -193,18 +226,37 @@ def _findings(
     if season.is_folder:
         extent += f" in {len(results)} flights"
     verdicts = [verdict for result in results for verdict in result.verdicts]
+    counts = {
+        name: [verdict for result in results for verdict in result.count_verdicts[name]]
+        for name in results[0].stands
+    }
+    has_intervals = {
+        "cover": any(verdict.ends is not None for verdict in verdicts),
+        "count": any(verdict.low is not None for own in counts.values() for verdict in own),
+    }
+    promised = " or ".join(quantity for quantity, has in has_intervals.items() if has)
     promises = [f"{extent}, without intervals."]
-    if guarantee and any(verdict.ends is not None for verdict in verdicts):
+    if guarantee and promised:
         promises = [
             f"{extent}. On average, {100 * options.level:g}% of a class's intervals hold the true "
-            f"{'cover or count' if options.counted else 'cover'}. {guarantee.condition}"
+            f"{promised}. {guarantee.condition}"
         ]
     refused = [verdict.flags for verdict in verdicts if verdict.ends is None and verdict.flags]
-    if guarantee and refused:
+    explained = {}
+    if guarantee and guarantee.errors.has_cover_intervals(options.level) and refused:
+        explained = count_flags(refused)
         promises.append(
             f"The intervals of {len(refused)} of {len(verdicts)} rows are empty, since they might "
-            f"not hold. {explain(count_flags(refused))}"
+            f"not hold. {explain(explained)}"
         )
+    for name, own in counts.items():
+        refused = [verdict.flags for verdict in own if verdict.low is None and verdict.flags]
+        causes = [f for f in count_flags(refused) if FLAGS[f].advice and f not in explained]
+        if causes:
+            promises.append(
+                f"The count of {name} has no interval in {len(refused)} of {len(own)} rows. "
+                f"{explain(causes)}"
+            )
     fields = [
         result.whole_field.finding(
             f"The whole field of {season.title_of(result.orthomosaic)}"
@@ -213,9 +265,23 @@ def _findings(
             options.level,
         )
         for result in results
-        if result.whole_field.windows or not season.is_folder
+        if result.whole_field and (result.whole_field.windows or not season.is_folder)
     ]
-    return [*promises, *flagged, *fields]
+    stands = [] if season.is_folder else [_stand_finding(results[0], name) for name in counts]
+    return [*promises, *flagged, *stands, *fields]
+
+
+def _stand_finding(result: FlightResult, name: str) -> str:
+    """Return a sentence on one class's plants in all plots together."""
+    text = f"Counted as {name} in the plots: {result.stands[name].counts.sum():,}."
+    spacing = result.spacings.get(name)
+    if spacing and spacing.has_rows.any():
+        text += (
+            f" Plots with rows: {spacing.has_rows.sum():,}. Gaps in those: {len(spacing.lines):,}. "
+            f"Plants missing from the gaps: {spacing.missing.sum():,}. "
+            f"Doubles: {spacing.doubles.sum():,}."
+        )
+    return text
 
 
 def _geometry_type(plots: Plots) -> str:

@@ -1,6 +1,7 @@
-"""The model's classes as a LabelMe file, for a person to correct."""
+"""The model's classes or plants as a LabelMe file, for a person to correct."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,37 @@ from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.formats.labelme import DRAFT_DIGEST, DRAFT_MARK, shapes_digest
+from agriuq.field.map_reader import MapReader
 from agriuq.files import write_json
+from agriuq.inference.predictor import Predictor
 
 SMALLEST_AREA, TOLERANCE = 12, 0.9
 """The smallest region kept and the simplification tolerance, in pixels, to keep drafts editable."""
 
 
 def write_draft(path: Path, image: str, labels: NDArray[np.uint8], names: Sequence[str]) -> None:
-    """Write a class map `(height, width)` as LabelMe polygons for the image file `image`.
+    """Write a class map `(height, width)` as LabelMe polygons for the image file `image`."""
+    _write(path, image, labels.shape, labelme_shapes(labels, names, DRAFT_MARK, simplify=True))
 
-    A digest of the shapes tells later whether anyone has corrected them.
-    """
-    shapes = labelme_shapes(labels, names, DRAFT_MARK, simplify=True)
-    content = labelme_content(image, labels.shape, shapes, {DRAFT_MARK: True})
+
+def write_point_draft(
+    path: Path, image: str, maps: MapReader, predictor: Predictor, scale: float
+) -> None:
+    """Write the plants of the image file `image`, mapped at `scale`, as LabelMe points."""
+    shapes = []
+    for index, (label, finder) in enumerate(predictor.finders(scale).items()):
+        found = finder.find_in(partial(maps.centres, index), maps.whole, list(maps.blocks()))
+        name = predictor.class_names[label]
+        shapes += [
+            labelme_shape(name, "point", [point]) | {"description": DRAFT_MARK}
+            for point in found.plants(finder.threshold).points.round(1).tolist()
+        ]
+    _write(path, image, maps.shape, shapes)
+
+
+def _write(path: Path, image: str, size: Sequence[int], shapes: list[dict[str, Any]]) -> None:
+    """Write a draft, with a digest that tells later whether anyone has corrected its shapes."""
+    content = labelme_content(image, size, shapes, {DRAFT_MARK: True})
     write_json(path, content | {DRAFT_DIGEST: shapes_digest(shapes)})
 
 

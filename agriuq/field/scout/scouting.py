@@ -13,7 +13,7 @@ from agriuq.field.cells import CellGrid
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
 from agriuq.field.outputs import OutputJob, ReportedRows, publishing_outputs
 from agriuq.field.page import FieldPage
-from agriuq.field.scout.drafts import write_draft
+from agriuq.field.scout.drafts import write_draft, write_point_draft
 from agriuq.field.scout.page import embed_stop, picture_of, walk_scene
 from agriuq.field.scout.ranking import ScoutCandidates
 from agriuq.field.viewer.scene import BaseMap
@@ -138,7 +138,10 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> ReportedRows:
                     continue
                 copy = drafts / f"{stem}{photo.suffix}"
                 write_bytes(copy, photo.read_bytes())
-                write_draft(draft, copy.name, maps.classes(image.whole), names)
+                if predictor.run.manifest.has_cover:
+                    write_draft(draft, copy.name, maps.classes(image.whole), names)
+                else:
+                    write_point_draft(draft, copy.name, maps, predictor, summary.scale)
         findings = [
             f"The best {len(stops)} of {len(ranked)} photos are in {drafts}, for LabelMe. "
             "Their shapes are model-labelled: correct them before you train on them."

@@ -44,6 +44,7 @@ def write_spray_map(
 
     It raises `UserError` if that miss rate cannot be kept, or most of the field is novel.
     """
+    orthomosaic.require_cover("spray")
     targets = orthomosaic.find_classes("--class", classes)
     grid = orthomosaic.require_grid("spray")
     guarantee, cells = orthomosaic.guarantee(), lay_cells(grid, metres)

@@ -1,10 +1,11 @@
-// The map of a field page: a scene's pictures, outlines and plants on Leaflet. The page's scripts
-// are joined into one, so they share their names.
+// The map of a field page: a scene's pictures, outlines, plants and gaps on Leaflet. The page's
+// scripts are joined into one, so they share their names.
 
 const $ = (id) => document.getElementById(id);
 const ORANGE = "#d55e00";
+const GAP_PINK = "#ff2d95";
 const CLICK_REACH = 12;
-/** The room on screen that each plant needs before its dot is drawn. */
+/** The room on screen that each plant or gap needs before it is drawn. */
 const AREA_FOR_A_DOT = 900;
 /** The widths on screen between which a plot's colour fades, so that its plants show. */
 const FADES_FROM = 120, FADES_TO = 220;
@@ -39,6 +40,9 @@ class MapView {
       feature.outline.on("click", () => this.onChoose(feature)).addTo(this.layers);
       feature.box = L.latLngBounds(rings.flat());
     }
+    const ends = this.places(scene.gaps);
+    this.gaps = Array.from({ length: ends.length / 2 }, (_, at) => ends.slice(2 * at, 2 * at + 2));
+    this.dots = scene.dots.map(({ colour, points }) => ({ colour, places: this.places(points) }));
     const stops = scene.isRoute ? this.outlined.map(({ box }) => box.getCenter()) : [];
     L.polyline(stops, { color: "#fff", weight: 2, interactive: false }).addTo(this.layers);
     if (!earlier?.equals(this.whole, 1)) this.fitWhole();
@@ -98,10 +102,14 @@ class MapView {
       if (label && hasRoom && view.intersects(box)) plotLabel(box.getCenter(), label).addTo(this.marks);
     }
     const screenArea = this.scene.shape[0] * this.scene.shape[1] * this.magnification ** 2;
-    for (const { colour, points } of this.scene.dots) {
-      if (screenArea < (AREA_FOR_A_DOT * points.length) / 2) continue;
+    const hasRoomFor = (marks) => screenArea >= AREA_FOR_A_DOT * marks.length;
+    if (hasRoomFor(this.gaps)) {
+      const lines = this.gaps.filter((ends) => drawn.intersects(L.latLngBounds(ends)));
+      L.polyline(lines, { color: GAP_PINK, weight: 3, lineCap: "butt", interactive: false }).addTo(this.marks);
+    }
+    for (const { colour, places } of this.dots.filter(({ places }) => hasRoomFor(places))) {
       const style = { radius: 2.8, fillColor: colour, fillOpacity: 1, color: "#fff", weight: 1.2, interactive: false };
-      for (const place of this.places(points)) if (drawn.contains(place)) L.circleMarker(place, style).addTo(this.marks);
+      for (const place of places) if (drawn.contains(place)) L.circleMarker(place, style).addTo(this.marks);
     }
   }
 

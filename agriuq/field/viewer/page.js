@@ -89,7 +89,8 @@ function showTable() {
   $("table").tBodies[0].replaceChildren(...features.slice(0, MOST_ROWS).map(row));
   const [shown, held, total] = [Math.min(features.length, MOST_ROWS), scene().features.length, scene().total];
   const missing = held < total ? ` Only ${held} fit into this page, and the map lacks the others too.` : "";
-  $("shown").textContent = `${shown} of ${total} rows${scene().title && `, ${scene().title}`}.${missing}`;
+  const marks = scene().lacksMarks ? " The plants are too many to draw here, so see them in QGIS." : "";
+  $("shown").textContent = `${shown} of ${total} rows${scene().title && `, ${scene().title}`}.${missing}${marks}`;
 }
 
 function goTo(feature) {

@@ -32,7 +32,7 @@ _PHOTO_BYTES, _OVERLAY_BYTES = 9e6, 2e6
 _MOST_PIXELS, _LONGEST_SIDE = 16e6, 16_000
 """What a phone's browser still draws."""
 _FEATURE_BYTES, _MOST_DOTS = 8e6, 150_000
-"""What the outlines with their figures, and the plants, may take of one page."""
+"""What the outlines with their figures, and the plants or the gaps' ends, may take of one page."""
 _LONGEST_TEXT = 200
 
 
@@ -67,7 +67,8 @@ class BaseMap:
     """An orthomosaic's photo and class map as data URIs, with its size on the ground."""
 
     photo: str
-    classes: MapOverlay
+    classes: MapOverlay | None
+    """None if the run knows no cover, since its classes are then only markers of plants."""
     shape: tuple[int, int]
     pixel_size: Sequence[float] | None
     """A pixel's height and width in metres, if that is known."""
@@ -83,10 +84,13 @@ class BaseMap:
         with open_raster(orthomosaic.path, summary.nodata) as raster:
             use_display_colours(raster, summary.bands)
             photo = Image.fromarray(_read_photo(raster, step))
-        classes = orthomosaic.predictor.run.manifest.classes
+        manifest, classes = orthomosaic.predictor.run.manifest, None
+        if manifest.has_cover:
+            labels = maps.overview(step)
+            classes = MapOverlay.of("Classes", labels, manifest.classes, maps.shape, 1 / flights)
         return cls(
             photo=embed_within(photo, _PHOTO_BYTES / flights),
-            classes=MapOverlay.of("Classes", maps.overview(step), classes, maps.shape, 1 / flights),
+            classes=classes,
             shape=maps.shape,
             pixel_size=orthomosaic.grid.pixel_size.tolist() if orthomosaic.grid else None,
         )
@@ -149,6 +153,8 @@ class Scene:
     flagged: NDArray[np.bool_] | None = None
     dots: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     """The pixel coordinates `(plants, 2)` of the counted plants, by the name of their class."""
+    gaps: Sequence[shapely.LineString] = ()
+    """A straight line for each gap in a row, in pixel coordinates."""
     overlays: Sequence[MapOverlay] = ()
     """Pictures that are shown at first, in place of the classes."""
     is_route: bool = False
@@ -158,8 +164,8 @@ class Scene:
 
     @property
     def all_overlays(self) -> list[MapOverlay]:
-        """The classes, and then the scene's own overlays."""
-        return [self.base_map.classes, *self.overlays]
+        """Any classes, and then the scene's own overlays."""
+        return [each for each in (self.base_map.classes, *self.overlays) if each]
 
 
 def scenes_as_json(scenes: Sequence[Scene], classes: Sequence[Class]) -> str:
@@ -170,6 +176,7 @@ def scenes_as_json(scenes: Sequence[Scene], classes: Sequence[Class]) -> str:
     ]
     colours = {entry.name: entry.hex for entry in classes}
     has_dots = sum(len(dots) for scene in scenes for dots in scene.dots.values()) <= _MOST_DOTS
+    has_gaps = 2 * sum(len(scene.gaps) for scene in scenes) <= _MOST_DOTS
     described = []
     for scene in scenes:
         own = {(q.title, q.is_mapped, q.is_share): q.cells() for q in scene.quantities}
@@ -178,6 +185,7 @@ def scenes_as_json(scenes: Sequence[Scene], classes: Sequence[Class]) -> str:
             {"colour": colours[name], "points": np.rint(points).astype(int).ravel().tolist()}
             for name, points in scene.dots.items()
         ]
+        gap_ends = np.rint(shapely.get_coordinates(scene.gaps if has_gaps else [])).astype(int)
         described.append(
             {
                 "title": scene.title,
@@ -189,6 +197,8 @@ def scenes_as_json(scenes: Sequence[Scene], classes: Sequence[Class]) -> str:
                 "features": _features(scene, cells, _FEATURE_BYTES / len(scenes)),
                 "total": len(scene.shapes),
                 "dots": dots if has_dots else [],
+                "gaps": gap_ends.ravel().tolist(),
+                "lacksMarks": not (has_dots and has_gaps),
                 "isRoute": scene.is_route,
             }
         )
