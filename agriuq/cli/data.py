@@ -1,7 +1,11 @@
 """The commands that prepare labelled data: `label`, `init`, `check` and `windows`."""
 
+import json
+import sys
 from pathlib import Path
 from typing import Any
+
+import typer
 
 from agriuq.api import configs
 from agriuq.cli.options import argument, command, data_assignments, option
@@ -60,15 +64,27 @@ def init(
 
     It detects the label format, the classes and the splits.
     """
-    dataset = configs.init(
-        data, out, data_assignments(assignments, nodata, band_names), force, draft
-    )
-
     from agriuq.datasets.init.draft_config import describe_splits
+    from agriuq.datasets.init.point_keys import PointsOrStrokesError
+
+    assignments = data_assignments(assignments, nodata, band_names)
+    try:
+        dataset = configs.init(data, out, assignments, force, draft)
+    except PointsOrStrokesError as doubt:
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise
+        print(doubt.question)
+        are_plants = typer.confirm("Does every plant have one point?", default=None)
+        answer = f"data.points={json.dumps(doubt.points)}" if are_plants else "data.strokes=true"
+        dataset = configs.init(data, out, [*assignments, answer], force, draft)
 
     names = (class_.name for class_ in dataset.classes)
     class_names = abbreviate((f'"{name}"' if "," in name else name for name in names), 10)
     print(f"Found {describe_splits(dataset)}, with {class_names}.")
+    if dataset.clicked:
+        clicked = abbreviate(dataset.classes[label].name for label in dataset.clicked)
+        cover = "" if dataset.has_cover else " Points alone teach no cover."
+        print(f"The run will learn to count {clicked} from the points.{cover}")
     print(f"Read {out}, then run agriuq check on it.")
 
 

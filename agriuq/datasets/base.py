@@ -96,6 +96,12 @@ class Example:
         known = self.valid if self.instances.are_clicked else self.labels != IGNORE
         return np.asarray(known & (self.instances.mask != CROWD))
 
+    def counted_area_of(self, label: int) -> NDArray[np.bool_]:
+        """Return the `counted_area` of one class, which is empty if only others were clicked."""
+        if self.instances and label in self.instances.uncounted:
+            return np.zeros_like(self.valid)
+        return self.counted_area
+
     def resampled(self, input_spec: InputSpec) -> "Example":
         """Return the image and its labels at a run's working scale."""
         scale = input_spec.scale_for(self.ground_resolution)

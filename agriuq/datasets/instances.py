@@ -31,6 +31,8 @@ class Instances:
 
     Otherwise they come from the labels, and nothing is known of them where those are ignored.
     """
+    uncounted: tuple[int, ...] = ()
+    """The classes whose points are not complete anywhere, since only other ones were clicked."""
 
     @classmethod
     def of(
@@ -39,13 +41,14 @@ class Instances:
         points: Points,
         classes: ArrayLike,
         are_clicked: bool = False,
+        uncounted: tuple[int, ...] = (),
     ) -> "Instances":
         """Return the instances, without the points outside the mask or of the background."""
         classes = np.asarray(classes, np.uint8)
         kept = ((points >= 0) & (points < mask.shape[::-1])).all(1) & (classes != 0)
         smallest_type = np.min_scalar_type(CROWD - int(mask.max(initial=0)))
         mask = np.ascontiguousarray(mask, smallest_type)
-        return cls(mask, points[kept], classes[kept], are_clicked)
+        return cls(mask, points[kept], classes[kept], are_clicked, uncounted)
 
     @classmethod
     def outlined(cls, mask: NDArray[np.integer], class_of: NDArray[np.uint8]) -> "Instances":
@@ -60,16 +63,15 @@ class Instances:
     def with_points(self, points: Points, classes: ArrayLike) -> "Instances":
         """Return the instances with some clicks added."""
         joined = np.vstack([self.points, points]), np.append(self.classes, classes)
-        return self.of(self.mask, *joined, self.are_clicked)
+        return self.of(self.mask, *joined, self.are_clicked, self.uncounted)
 
     def moved(self, mask: InstanceMask, *points: Points) -> "Instances":
         """Return the instances in a changed image, given the mask and the points' places in it.
 
         Several sets of places stand for mirror images.
         """
-        return self.of(
-            mask, np.vstack(points), np.tile(self.classes, len(points)), self.are_clicked
-        )
+        classes = np.tile(self.classes, len(points))
+        return self.of(mask, np.vstack(points), classes, self.are_clicked, self.uncounted)
 
     def points_of(self, label: int) -> Points:
         """Return the points of one class."""

@@ -13,7 +13,7 @@ from agriuq.datasets.base import UNSPLIT, Dataset, LayoutError, Sample, SampleLa
 from agriuq.datasets.formats.table import FORMATS, LabelFormat
 from agriuq.datasets.instances import Instances
 from agriuq.datasets.messages import join_messages
-from agriuq.datasets.points import photos
+from agriuq.datasets.points import mosaic, photos
 from agriuq.datasets.sparse_labels import without_blank_masks
 from agriuq.datasets.splits import assign_splits, regroup
 from agriuq.datasets.weak import reading as weak
@@ -64,12 +64,14 @@ def scan_dataset(config: DataConfig) -> Dataset:
 
 def _read(root: Path, config: DataConfig, label_format: LabelFormat) -> Dataset:
     """List the samples of the format's labels, together with those that `data.points` labels."""
-    if not config.points or label_format.is_orthomosaic:
+    if not config.points:
         return _read_labels(root, config, label_format)
+    if label_format.is_orthomosaic:
+        return mosaic.read(root, config)
     try:
         labelled = None if config.has_only_points else _read_labels(root, config, label_format)
     except LayoutError:
-        if config.labels:
+        if config.label_place not in (None, config.points):
             raise
         labelled = None
     return photos.read(root, config, labelled)
@@ -171,8 +173,9 @@ def hold_out(dataset: Dataset, names: Sequence[str], task: Task) -> Dataset:
         instances = found.instances
         if instances:
             classes = new_labels[instances.classes]
+            uncounted = tuple(kept.index(label) for label in instances.uncounted if label in kept)
             instances = Instances.of(
-                instances.mask, instances.points, classes, instances.are_clicked
+                instances.mask, instances.points, classes, instances.are_clicked, uncounted
             )
         return SampleLabels(np.asarray(new_labels[found.labels]), instances)
 

@@ -11,6 +11,7 @@ from agriuq.datasets.base import Dataset
 from agriuq.datasets.formats.class_names import with_classes
 from agriuq.datasets.index import DatasetIndex, IndexEntry, SampleContent
 from agriuq.datasets.loading import open_checked_windows, open_dataset
+from agriuq.datasets.points.markers import as_markers, without_markers
 from agriuq.datasets.selection import select, select_windows
 from agriuq.datasets.splits import SplitSelection, group_of, photo_group, split_seed
 from agriuq.errors import UserError
@@ -76,7 +77,7 @@ def _for_other_root(own: DataConfig, given: DataConfig) -> dict[str, object]:
         return {}
     keys = ["windows"]
     if own.is_weak:
-        keys += ["draft", "images", "labels", "outline", "block"]
+        keys += ["draft", "images", "labels", "points", "point_class", "outline", "block"]
     return {**dict.fromkeys(keys), "strokes": False}
 
 
@@ -88,6 +89,7 @@ def choose_images(run: Run, config: Config, split: str) -> SplitSelection:
     if config.data.is_judged_by_windows and split in ("val", "test"):
         windows = open_checked_windows(with_classes(config.data, run.manifest.classes))
         require_run_classes(windows, run)
+        windows = _as_run_sees(windows, run)
         return select_windows(windows.read_as(run.manifest.input_spec), recover_index(run))
     dataset = open_data(run, config)
     selection = select(dataset, split, recover_index(run, dataset))
@@ -160,7 +162,7 @@ def with_run_classes(data: DataConfig, run: Run) -> DataConfig:
     Other data need not show every class. Classes are matched by name, since a number in a label
     file need not be an index into the run's list.
     """
-    if data.format not in ("class_folders", *NAMING_FORMATS):
+    if data.format not in ("class_folders", *NAMING_FORMATS) and not data.points:
         return data
     return with_classes(data, run.manifest.classes)
 
@@ -183,4 +185,15 @@ def open_data(run: Run, config: Config) -> Dataset:
     with naming_missing_plugins(run):
         dataset = open_dataset(with_run_classes(data, run)).read_as(run.manifest.input_spec)
     require_run_classes(dataset, run)
-    return dataset
+    return _as_run_sees(dataset, run)
+
+
+def _as_run_sees(dataset: Dataset, run: Run) -> Dataset:
+    """Return the dataset with class labels of the run's kind, so markers never judge cover.
+
+    For a run with cover, points alone have no class labels. For a run from points alone, outlines
+    become markers on their centroids.
+    """
+    if dataset.has_cover == run.manifest.has_cover:
+        return dataset
+    return as_markers(dataset) if dataset.has_cover else without_markers(dataset)

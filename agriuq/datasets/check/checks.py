@@ -47,6 +47,8 @@ class DatasetReport:
     """The samples that can be read, as training would divide them."""
     counts: Mapping[str, NDArray[np.int64]]
     """Each split's class counts `(samples, classes)`, in pixels or, in classification, photos."""
+    plants: Mapping[str, NDArray[np.int64]]
+    """Each split's numbers of points `(samples, classes)`, from clicks and from outlines."""
     index: DatasetIndex
     """What those samples hold, with the names of the ones that training would leave unused."""
     input_spec: InputSpec
@@ -55,6 +57,24 @@ class DatasetReport:
     warnings: Sequence[str]
     """The problems that allow training but make its scores misleading, such as data leakage."""
     notes: Sequence[str]
+
+    def describe_points(self) -> list[str]:
+        """Return a sentence for each class that has clicks, with their number in each split."""
+        return [
+            f"Points of {self.dataset.classes[label].name}: "
+            + ", ".join(f"{table[:, label].sum()} {split}" for split, table in self.plants.items())
+            + "."
+            for label in self.dataset.clicked
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class _Reading:
+    """What one sample holds, with its pixels and its points of each class."""
+
+    content: SampleContent
+    pixels: NDArray[np.int64]
+    plants: NDArray[np.int64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +130,7 @@ def read_dataset(
     input_spec = replace(divided.input_spec, scale=scale)
     class_count = len(dataset.classes)
     readable: dict[str, list[Sample]] = {name: [] for name in (*SPLITS, UNSPLIT) if name in splits}
-    counts: dict[str, list[NDArray[np.int64]]] = {name: [] for name in readable}
+    readings: dict[str, list[_Reading]] = {name: [] for name in readable}
     contents = {}
     with progress("Checking images", sum(map(len, splits.values()))) as advance:
         for name in readable:
@@ -122,12 +142,13 @@ def read_dataset(
                     errors.append(result)
                 else:
                     readable[name].append(sample)
-                    contents[sample] = result[0]
-                    counts[name].append(result[1])
+                    contents[sample] = result.content
+                    readings[name].append(result)
                 advance()
-    tables = {
-        name: np.array(rows, np.int64).reshape(-1, class_count) for name, rows in counts.items()
-    }
+    tables, plants = {}, {}
+    for name, own in readings.items():
+        tables[name] = np.array([each.pixels for each in own], np.int64).reshape(-1, class_count)
+        plants[name] = np.array([each.plants for each in own], np.int64).reshape(-1, class_count)
     if readable.get("train") and not tables["train"].any():
         errors.append("Every pixel of the training masks is ignored. Check data.ignore.")
     used = {sample.name for samples in splits.values() for sample in samples}
@@ -135,7 +156,9 @@ def read_dataset(
     entries = [IndexEntry.of(s, name, contents[s]) for name in readable for s in readable[name]]
     entries += [IndexEntry.of(sample, UNUSED) for sample in without_drafts(unused)]
     index = DatasetIndex(entries, split_seed(config))
-    warnings = list(_missing_classes(tables, dataset.classes))
+    warnings = list(_missing_points(plants, dataset))
+    if dataset.has_cover:
+        warnings += _missing_classes(tables, dataset.classes)
     copies = list(_copies(readable, contents))
     if unsplit_samples(dataset) is None:
         warnings += [f"{copy} Remove one." for copy in copies]
@@ -147,6 +170,7 @@ def read_dataset(
         dataset=dataset,
         splits=readable,
         counts=tables,
+        plants=plants,
         index=index,
         input_spec=input_spec,
         errors=list(dict.fromkeys(errors)),
@@ -184,9 +208,7 @@ def _measure_gsd(samples: Sequence[Sample]) -> float | None:
     return median_gsd(resolutions)
 
 
-def _read(
-    classes: int, keep: Keep | None, sample: Sample
-) -> tuple[SampleContent, NDArray[np.int64]] | str:
+def _read(classes: int, keep: Keep | None, sample: Sample) -> _Reading | str:
     """Return what a sample holds with its class counts, or else why it cannot be read."""
     try:
         example = sample.load()
@@ -194,7 +216,11 @@ def _read(
         return str(error)
     if keep:
         keep(sample, example)
-    return SampleContent.of(sample, example), count_labels(example.labels, classes)
+    points = example.instances.classes if example.instances else np.zeros(0, np.uint8)
+    plants = np.bincount(points, minlength=classes)[:classes]
+    return _Reading(
+        SampleContent.of(sample, example), count_labels(example.labels, classes), plants
+    )
 
 
 def _count_readers(samples: Sequence[Sample]) -> int:
@@ -219,6 +245,19 @@ def _missing_classes(
             yield (
                 f"No {where} label has the class {abbreviate(absent)}, so it cannot be {verb}. "
                 "Label some there, or take it out of data.classes."
+            )
+
+
+def _missing_points(plants: Mapping[str, NDArray[np.int64]], dataset: Dataset) -> Iterator[str]:
+    """Yield a warning for each split that has no point of a class that is to be counted."""
+    counted = dataset.clicked if dataset.has_cover else range(1, len(dataset.classes))
+    for split, table in plants.items():
+        absent = [dataset.classes[label].name for label in counted if not table[:, label].any()]
+        if absent and len(table):
+            verb = "learnt" if split == "train" else "scored"
+            yield (
+                f"The {split} split has no point of {abbreviate(absent)}, so its count cannot be "
+                f"{verb}. Click on more plants, or set another data.split_seed."
             )
 
 

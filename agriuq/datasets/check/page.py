@@ -5,15 +5,17 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy.ndimage import maximum_filter, minimum_filter
 
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Example, Sample
 from agriuq.datasets.check.checks import DatasetReport
+from agriuq.datasets.instances import Instances
 from agriuq.datasets.messages import group_faults
 from agriuq.datasets.splits import seeded_subset
+from agriuq.geo.resampling import resize_nearest
 from agriuq.geo.source import visible
 from agriuq.reporting.html import embed_photo, write_page
 from agriuq.reporting.painting import paint_classes
@@ -22,6 +24,8 @@ _EXAMPLES = 6
 """The number of images shown from each split."""
 _SIDE = 480
 """The longer side of each image shown, in pixels."""
+_SIDE_WITH_POINTS = 1000
+_DOT_RADIUS = 4
 
 
 def write_report(
@@ -33,8 +37,9 @@ def write_report(
         split: (table.sum(0) / max(table.sum(), 1)).tolist()
         for split, table in report.counts.items()
     }
+    side = _SIDE_WITH_POINTS if report.dataset.clicked else _SIDE
     examples = {
-        split: [_figure(sample, classes) for sample in _choose_examples(report, split)]
+        split: [_figure(sample, classes, side) for sample in _choose_examples(report, split)]
         for split in report.splits
     }
     write_page(
@@ -46,6 +51,7 @@ def write_report(
         remarks=[*report.notes, *outlook],
         shares=shares,
         images={split: (table > 0).sum(0).tolist() for split, table in report.counts.items()},
+        plants={split: table.sum(0).tolist() for split, table in report.plants.items()},
         examples=examples,
     )
 
@@ -59,18 +65,40 @@ def _choose_examples(report: DatasetReport, split: str) -> Iterator[Sample]:
     return (samples[index] for index in list(chosen)[:_EXAMPLES])
 
 
-def _figure(sample: Sample, classes: list[Class]) -> dict[str, object]:
+def _figure(sample: Sample, classes: list[Class], side: int) -> dict[str, object]:
     """Return what the template shows for a sample: its name, photo, and overlay or class."""
     example = sample.load()
     photo = Image.fromarray(np.ascontiguousarray(visible(example.pixels)))
-    scale = _SIDE / max(photo.size)
+    scale = side / max(photo.size)
     width = max(1, round(scale * photo.width))
     height = max(1, round(scale * photo.height))
     photo = photo.resize((width, height))
     figure: dict[str, object] = {"name": sample.name, "photo": embed_photo(np.asarray(photo))}
+    figure["is_wide"] = width > 2 * height
     if example.task == "classification":
         return figure | {"label": classes[int(example.labels)]}
-    return figure | {"overlay": embed_photo(_overlay(photo, example, classes))}
+    # Markers are no cover, and all that they tell is where the points are complete.
+    has_cover = not sample.has_markers and (example.labels != IGNORE).any()
+    instances = example.instances
+    if not (instances and instances.are_clicked):
+        return figure | {"overlay": embed_photo(_overlay(photo, example, classes))}
+    below = Image.fromarray(_overlay(photo, example, classes)) if has_cover else photo
+    dotted = _with_dots(below, instances, example.counted_area, classes)
+    return figure | {"overlay": embed_photo(dotted), "points": len(instances.points)}
+
+
+def _with_dots(
+    photo: Image.Image, instances: Instances, counted: NDArray[np.bool_], classes: list[Class]
+) -> NDArray[np.uint8]:
+    """Return the photo with a dot on each point, and dark where the plants were not counted."""
+    is_counted = resize_nearest(counted, (photo.height, photo.width))
+    picture = Image.fromarray(np.where(is_counted[..., None], photo, np.asarray(photo) // 3))
+    draw = ImageDraw.Draw(picture)
+    points = instances.points * photo.size / counted.shape[::-1] - 0.5
+    for (x, y), label in zip(points.tolist(), instances.classes.tolist(), strict=True):
+        box = x - _DOT_RADIUS, y - _DOT_RADIUS, x + _DOT_RADIUS, y + _DOT_RADIUS
+        draw.ellipse(box, "grey" if label == IGNORE else classes[label].colour, "white", width=2)
+    return np.asarray(picture)
 
 
 def _overlay(photo: Image.Image, example: Example, classes: list[Class]) -> NDArray[np.uint8]:

@@ -46,7 +46,7 @@ BLOCK_SIDES = (
 )
 """The sides, in pixels, that are tried in turn. Each is seven eighths of the one before."""
 _ENOUGH_BLOCKS = 25
-_VAL_BLOCKS = (19, 9)
+VAL_BLOCKS = (19, 9)
 """The val blocks that conformal prediction needs for 95%, as in `spray`, and 90%, in `plots`."""
 
 
@@ -59,7 +59,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
     mosaic = read_labelled_mosaic(root, config)
     if config.block:
         return mosaic.cut(config.block)
-    side = _side_for_enough_blocks(mosaic.whole, shapely.STRtree([window_box(mosaic.whole)]))
+    side = default_side(mosaic.whole)
     dataset = mosaic.cut(side)
     if len(dataset.splits[UNSPLIT]) >= len(SPLITS):
         return dataset
@@ -87,7 +87,7 @@ class LabelledMosaic:
         """Return the blocks of about `side` pixels that touch the labelled area."""
         samples = [
             Sample(
-                name=f"{self.files.orthomosaic.name} x{window.left} y{window.top}",
+                name=block_name(self.files.orthomosaic, window),
                 image=self.files.orthomosaic,
                 read=partial(self.rasteriser.read, window),
                 label_file=self.files.labels[0].file,
@@ -104,6 +104,16 @@ class LabelledMosaic:
             notes=self.notes,
             block=side,
         )
+
+
+def default_side(whole: Window) -> int:
+    """Return the side of the blocks that follows from an orthomosaic's size alone."""
+    return _side_for_enough_blocks(whole, shapely.STRtree([window_box(whole)]))
+
+
+def block_name(orthomosaic: Path, window: Window) -> str:
+    """Return the name of the sample that a block of an orthomosaic is."""
+    return f"{orthomosaic.name} x{window.left} y{window.top}"
 
 
 def require_transform(raster: RasterSource) -> None:
@@ -264,13 +274,13 @@ def choose_block_side(mosaic: LabelledMosaic, seed: int) -> int:
         except UserError:  # There are too few blocks to split.
             return dict.fromkeys(SPLITS, ())
 
-    for needed in _VAL_BLOCKS:
+    for needed in VAL_BLOCKS:
         largest = next((side for side in BLOCK_SIDES if len(splits(side)["val"]) >= needed), None)
         if largest is None:
             continue
         moderate = [side for side in BLOCK_SIDES if largest / 2 <= side <= largest]
         everywhere = dict.fromkeys(SPLITS, 1)
-        for wish in (everywhere | {"val": _VAL_BLOCKS[0]}, everywhere, {"val": 1}):
+        for wish in (everywhere | {"val": VAL_BLOCKS[0]}, everywhere, {"val": 1}):
             for side in moderate:
                 parts = splits(side)
                 shown = (

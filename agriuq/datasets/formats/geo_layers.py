@@ -71,16 +71,25 @@ def find_files(root: Path, config: DataConfig) -> GeoFiles:
     """Find the orthomosaic, the label layers and any outline, by the config or by their names."""
     layers = layers_in(list_files(root, VECTOR_SUFFIXES))
     outlines = [_named_layer(root, "outline", config.outline, layers)] if config.outline else []
-    rest = [layer for layer in layers if layer not in outlines]
+    points = [find_point_layer(root, config)] if config.points else []
+    rest = [layer for layer in layers if layer not in (*outlines, *points)]
     orthomosaic = find_orthomosaic(root, config)
     if config.label_places:
         named = (_named_layer(root, "labels", name, layers) for name in config.label_places)
         labels = list(dict.fromkeys(named))
+    elif config.has_only_points:
+        labels = []
     else:
-        labels = [layer for layer in rest if not _is_outline(layer)] or rest
+        labels = [layer for layer in rest if not _is_outline(layer)]
+        if not points:
+            labels = labels or rest
+        elif not config.strokes:
+            labels = [
+                each for each in labels if not name_words(each) & _LAND and _has_polygons(each)
+            ]
         if len(labels) > 1 and not _is_one_for_each_class(labels, orthomosaic):
             _require_at_most_one(root, "labels", labels)
-    if not labels:
+    if not (labels or points):
         raise layout_error(root, LAYOUT, "there is no layer of labels")
     rest = [layer for layer in rest if layer not in labels]
     outlines = outlines or [layer for layer in rest if _is_outline(layer)]
@@ -130,10 +139,25 @@ def find_outline(root: Path, config: DataConfig) -> VectorLayer | None:
     return _named_layer(root, "outline", config.outline) if config.outline else None
 
 
+def find_point_layer(root: Path, config: DataConfig) -> VectorLayer:
+    """Return the layer that `data.points` names."""
+    assert config.points
+    if Path(config.points).suffix.lower() == ".csv" or (root / config.points).is_dir():
+        is_layer = config.points in (
+            each.name for each in layers_in(list_files(root, VECTOR_SUFFIXES))
+        )
+        if not is_layer:
+            raise UserError(
+                f"data.points: {root / config.points} is no layer, which an orthomosaic needs. "
+                "Save the points from a GIS as a GeoPackage, and name that."
+            )
+    return _named_layer(root, "points", config.points)
+
+
 def layers_in(files: Iterable[Path]) -> list[VectorLayer]:
-    """List the layers of vector files, without check windows and their labels."""
+    """List the layers of vector files, without check windows, their labels and counted areas."""
     layers = (layer for file in files for layer in list_layers(file))
-    return [layer for layer in layers if layer.name not in WINDOW_LAYERS]
+    return [layer for layer in layers if layer.name not in (*WINDOW_LAYERS, COUNTED_AREAS)]
 
 
 def _named_layer(
@@ -146,6 +170,9 @@ def _named_layer(
     matches = [each for each in layers if name.lower() in (each.name.lower(), str(each).lower())]
     if not matches:
         in_file = list_layers(named_path(root, name, key))
+        in_file = [each for each in in_file if each.name != COUNTED_AREAS] or in_file
+        if key == "points":
+            in_file = [each for each in in_file if not _has_polygons(each)] or in_file
         matches = [each for each in in_file if _is_outline(each) == (key == "outline")] or in_file
     if not matches:
         raise layout_error(root, LAYOUT, f"there is no layer of {key}")
@@ -162,18 +189,23 @@ def _require_at_most_one(root: Path, key: str, candidates: Sequence[VectorLayer]
         )
 
 
-def _words(layer: VectorLayer) -> set[str]:
+def name_words(layer: VectorLayer) -> set[str]:
+    """Return the words of a layer's name, in lower case."""
     return set(re.findall("[a-z]+", layer.name.lower()))
+
+
+def _has_polygons(layer: VectorLayer) -> bool:
+    return bool((shapely.get_dimensions(read_layer(layer).shapes) == 2).any())
 
 
 def _is_outline(layer: VectorLayer) -> bool:
     """Tell whether a layer's name has a word such as `outline` or `aoi`."""
-    return bool(_OUTLINES & _words(layer))
+    return bool(_OUTLINES & name_words(layer))
 
 
 def _as_one_class(layer: VectorLayer, raster: Any) -> PolygonFeatures | None:
     """Return a layer's polygons if they could all be of one class, which the layer is named for."""
-    if _words(layer) & (_OUTLINES | _LAND):
+    if name_words(layer) & (_OUTLINES | _LAND):
         return None
     with suppress(UserError):
         features = read_polygons(layer, raster)

@@ -52,6 +52,11 @@ def is_counted_area(entry: Any) -> bool:
     return has_area and normalise_name(str(entry.get("label"))) == COUNTED
 
 
+def without_points(shapes: Any) -> list[Any]:
+    """Return the labelme shapes that `data.points` does not read."""
+    return [s for s in shapes if not is_counted_area(s) and s.get("shape_type") not in CLICKS]
+
+
 def read(root: Path, config: DataConfig) -> Dataset:
     """List a labelme dataset, with a note on the points and lines, which are in no mask."""
     finder = ImageFinder(root, config)
@@ -64,9 +69,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
             if not is_labelme(content):
                 continue
             with expecting("labelme", file):
-                if config.points and _lies_in(file, root, config.points):
-                    shapes = (entry for entry in content["shapes"] if not is_counted_area(entry))
-                    content["shapes"] = [e for e in shapes if e.get("shape_type") not in CLICKS]
+                if config.points and lies_in(file, root, config.points):
+                    content["shapes"] = without_points(content["shapes"])
                     if not content["shapes"]:
                         continue
                 annotation = read_annotation(content, file, root, finder)
@@ -81,14 +85,15 @@ def read(root: Path, config: DataConfig) -> Dataset:
     if files_with_lines:
         notes.append(
             f"{abbreviate(files_with_lines, 3)} has points or lines, "
-            "which cover nothing and are left out. To learn from them, set data.strokes."
+            "which cover nothing and are left out. To learn from them, set data.strokes or, "
+            "for a point on each plant, data.points."
         )
     names = sorted({name for annotation in annotations for _, name in annotation.shapes})
     names.sort(key=normalise_name)
     return build_dataset(root, config, annotations, names, problems, notes)
 
 
-def _lies_in(file: Path, root: Path, folder: str) -> bool:
+def lies_in(file: Path, root: Path, folder: str) -> bool:
     """Tell whether a file lies in a folder that a config names, of which a split may have one."""
     path = expand_path(folder)
     return any(file.is_relative_to(site / path) for site in (root, *subfolders(root).values()))

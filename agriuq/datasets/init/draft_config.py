@@ -16,7 +16,7 @@ from agriuq.datasets.formats.geo import choose_block_side, read_labelled_mosaic
 from agriuq.datasets.formats.geo_layers import GeoFiles, find_files
 from agriuq.datasets.init.guessing import find_masks, guess_format
 from agriuq.datasets.init.mask_classes import MaskClasses, guess_classes
-from agriuq.datasets.init.point_keys import add_folder_keys
+from agriuq.datasets.init.point_keys import add_point_keys
 from agriuq.datasets.init.weak_keys import (
     add_image_keys,
     add_stroke_keys,
@@ -24,6 +24,7 @@ from agriuq.datasets.init.weak_keys import (
     fourth_band_keys,
 )
 from agriuq.datasets.loading import scan_dataset
+from agriuq.datasets.points.mosaic import ClickedMosaic
 from agriuq.datasets.sparse_labels import find_stroke_masks, has_blank_mask, unlabelled_note
 from agriuq.datasets.splits import draft_notes, find_group, seeded_subset
 from agriuq.errors import UserError
@@ -63,15 +64,11 @@ def draft_config(
         raise UserError(f"init sets only data.* keys. Add {others[0]} to the config afterwards.")
     data = settings["data"]
     masks = None
-    # Until the format is known, one is assumed in which `data.ignore` may hold names.
-    given = validate(overlay({"data": {"format": "coco"}}, settings), "--set").data
     if draft:
         add_image_keys(data, source)
-    else:
-        add_folder_keys(data, root, given)
-        given = validate(overlay({"data": {"format": "coco"}}, settings), "--set").data
+    add_point_keys(data, root, _before_format(settings), draft)
     if "format" not in data:
-        data["format"] = guess_format(root, given)
+        data["format"] = guess_format(root, _before_format(settings))
     if data["format"] == "geo" and "images" not in data:
         require_stacked(list_images(root))
     add_stroke_keys(data, root, validate(settings, "--set").data, draft)
@@ -83,6 +80,10 @@ def draft_config(
         notes = add_weak_keys(data, root, validate(settings, "--set").data, draft, out)
     elif config.format == "folder" and not config.has_only_points:
         masks = _add_mask_keys(data, root, config)
+    elif config.format == "geo" and config.points:
+        _name_geo_files(data, root, find_files(root, config))
+        if "block" not in data:
+            data["block"] = ClickedMosaic.read(root, config).choose_side(config.split_seed or 0)
     elif config.format == "geo":
         mosaic = read_labelled_mosaic(root, config)
         _name_geo_files(data, root, mosaic.files)
@@ -90,11 +91,18 @@ def draft_config(
             data["block"] = choose_block_side(mosaic, config.split_seed or 0)
     config = validate(settings, "--set").data
     dataset = scan_dataset(config)
+    if not (dataset.has_cover or config.is_weak):
+        data.setdefault("labels", [])
     notes += [*dataset.notes, *(masks.notes if masks else ()), *_blank_mask_notes(dataset, config)]
     dataset = replace(dataset, notes=[*notes, *draft_notes(dataset.samples)])
     if not any(dataset.splits.values()):
         raise UserError(f"The labels in {root} lie on no image. Check that they belong together.")
     return "\n".join(_config_lines(data, config, dataset, masks)) + "\n", dataset
+
+
+def _before_format(settings: dict[str, Any]) -> DataConfig:
+    """Return the data section, in a format in which `data.ignore` may hold names if none is set."""
+    return validate(overlay({"data": {"format": "coco"}}, settings), "--set").data
 
 
 def _add_mask_keys(data: dict[str, Any], root: Path, config: DataConfig) -> MaskClasses | None:
@@ -157,7 +165,7 @@ def _name_geo_files(data: dict[str, Any], root: Path, files: GeoFiles) -> None:
     """Name the files in `data`, so that later additions to the folder do not change them."""
     labels = [layer.name_from(root) for layer in files.labels]
     data.setdefault("images", os.path.relpath(files.orthomosaic, root))
-    data.setdefault("labels", labels if len(labels) > 1 else labels[0])
+    data.setdefault("labels", labels[0] if len(labels) == 1 else labels)
     if files.outline:
         data.setdefault("outline", files.outline.name_from(root))
 
@@ -193,7 +201,7 @@ def _config_lines(
     for key, value in data.items():
         if key not in ("format", "classes", "ignore"):
             advice = f"  # {_ADVICE[key]}" if key in _ADVICE else ""
-            if key == "labels" and config.has_only_points:
+            if key == "labels" and value == []:
                 advice = "  # There are no masks or polygons, so the run will give no cover."
             yield f"  {key}: {_yaml(value)}{advice}"
     if config.draft and not config.strokes:
@@ -221,6 +229,8 @@ def _config_lines(
     samples = dataset.samples
     if fourth_band_keys(config, samples[0].image):
         yield "  bands: [1, 2, 3, 4]  # Red, green and blue first. The fourth is not alpha."
+    if config.points and not dataset.block and not config.ground_resolution:
+        yield "  # ground_resolution: 0.003  # Metres per pixel, for photos without a georeference."
     yield f"  # {describe_splits(dataset)}."
     if not config.group and not dataset.block and dataset.splits.keys() <= {UNSPLIT, "train"}:
         rules = ("date", "folder") if config.task == "segmentation" else ("date",)

@@ -12,9 +12,9 @@ from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import SPLIT_NAMES, layout_error, subfolders
 from agriuq.datasets.formats import bup20, voc
 from agriuq.datasets.formats.coco import is_coco
-from agriuq.datasets.formats.label_files import read_json
+from agriuq.datasets.formats.label_files import expecting, read_json
 from agriuq.datasets.formats.label_maps import find_label_map
-from agriuq.datasets.formats.labelme import is_labelme
+from agriuq.datasets.formats.labelme import is_labelme, lies_in, without_points
 from agriuq.datasets.formats.pairing import (
     IMAGE_FOLDERS,
     KNOWN_MASK_FOLDERS,
@@ -27,6 +27,7 @@ from agriuq.datasets.formats.pairing import (
 )
 from agriuq.datasets.formats.yolo import find_texts
 from agriuq.datasets.messages import join_messages
+from agriuq.datasets.points.photos import point_folders
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.band_roles import require_stacked
 from agriuq.geo.images import list_files, list_images
@@ -34,9 +35,10 @@ from agriuq.geo.vector_reading import VECTOR_SUFFIXES
 
 _EXPECTED = """\
   images/ beside masks/, labels/, annotations/ or gt/    data.format: folder
+  images/ beside points/, with a CSV of x,y for each     folder, with data.points
   a folder of photos for each class                      class_folders
   an export of a labelling tool, with its images         coco, labelme, yolo or voc
-  an orthomosaic with polygons from a GIS                geo"""
+  an orthomosaic with polygons or points from a GIS      geo"""
 _LABEL_SUFFIXES = (".json", ".txt", ".xml", ".npy", ".npz", ".mat")
 _OR_CLASSES = "If each folder is a class, add --set data.format=class_folders."
 
@@ -64,7 +66,10 @@ def guess_format(root: Path, config: DataConfig) -> str:
         return "growliflower"
     if voc.masks_folder(root) and find_label_map(root):
         return "voc"
-    has_vectors = bool(list_files(root, VECTOR_SUFFIXES))
+    # With a folder of points, the images are photos or tiles, even if the points are vectors.
+    is_folder = config.points and any(map(Path.is_dir, point_folders(root, config.points)))
+    points = config.points if is_folder and len(list_images(root)) > 1 else None
+    has_vectors = not points and bool(list_files(root, VECTOR_SUFFIXES))
     try:
         pairs = find_pairs(root, config.images, config.label_place or voc.masks_folder(root))
     except UserError:
@@ -78,6 +83,9 @@ def guess_format(root: Path, config: DataConfig) -> str:
     for file in list_files(root, [".json"]):
         try:
             content = read_json(file)
+            if points and lies_in(file, root, points) and is_labelme(content):
+                with expecting("labelme", file):
+                    content = content if without_points(content["shapes"]) else None
         except UserError as error:
             json_errors.append(str(error))
             continue
@@ -93,6 +101,9 @@ def guess_format(root: Path, config: DataConfig) -> str:
         return "voc"  # Its reader says what is missing.
     if find_masks(root, config)[0].found:
         return "folder"
+    if config.points and not pairs.problems:
+        _require_no_masks(root, images, config.points)
+        return "folder"
     if problems := pairs.problems or json_errors:
         raise UserError(join_messages(problems, 5))
     require_stacked(images)
@@ -104,7 +115,7 @@ def guess_format(root: Path, config: DataConfig) -> str:
     return "class_folders"
 
 
-def _require_no_masks(root: Path, images: Sequence[Path]) -> None:
+def _require_no_masks(root: Path, images: Sequence[Path], points: str | None = None) -> None:
     """Raise `UserError` if what would pass for class folders may be images with their labels."""
     folders = _folders_by_name(root, images)
     previews = [f.name for f in folders if f.look == Look.PHOTO and is_named_as_previews(f.name)]
@@ -142,7 +153,9 @@ def _require_no_masks(root: Path, images: Sequence[Path]) -> None:
     labels = [
         file
         for file in list_files(root, _LABEL_SUFFIXES)
-        if file.stem in stems and file.parent not in image_folders
+        if file.stem in stems
+        and file.parent not in image_folders
+        and not (points and lies_in(file, root, points))
     ]
     if len(labels) > len(images) / 2:
         raise UserError(

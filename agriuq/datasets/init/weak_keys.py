@@ -8,7 +8,12 @@ from typing import Any
 from agriuq.config.parsing import validate
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.base import subfolders
-from agriuq.datasets.formats.geo_layers import find_files, has_class_column, layers_in
+from agriuq.datasets.formats.geo_layers import (
+    find_files,
+    find_point_layer,
+    has_class_column,
+    layers_in,
+)
 from agriuq.datasets.weak.blocks import WINDOWS_ENDING, photo_folder
 from agriuq.datasets.weak.draft import Draft
 from agriuq.datasets.weak.reading import WeakField
@@ -41,7 +46,8 @@ def add_stroke_keys(data: dict[str, Any], root: Path, config: DataConfig, draft:
     if "strokes" in data and not (draft and config.strokes):
         return
     if config.format == "labelme":
-        found = labelme_has_strokes(root, config)
+        is_apart = not config.points or config.labels
+        found = bool(is_apart) and labelme_has_strokes(root, config)
     elif config.format != "geo":
         found = False
     elif not draft:
@@ -53,6 +59,8 @@ def add_stroke_keys(data: dict[str, Any], root: Path, config: DataConfig, draft:
         layers = [
             each for each in layers_in(beside) if has_class_column(each) and has_strokes(each)
         ]
+        if config.points:
+            layers = [each for each in layers if each != find_point_layer(root, config)]
         found = bool(layers)
         if layers:
             names = [layer.name_from(root) for layer in layers]

@@ -87,7 +87,7 @@ def read_photo_points(file: Path, photo: Path, config: DataConfig) -> ImagePoint
 
 def _read_csv(file: Path, photo: Path, config: DataConfig) -> ImagePoints:
     table = read_table(file)
-    names = _class_names(table.columns, len(table.points), photo, config)
+    names = class_names(table.columns, len(table.points), photo, config)
     return _from_pixels(file, photo, table.points, names, config)
 
 
@@ -130,7 +130,7 @@ def read_layer_points(layer: VectorLayer, image: Path, config: DataConfig) -> Im
     points, features = shapely.get_coordinates(table.shapes[is_point], return_index=True)
     _require_few(layer.file, points)
     columns = {name: column_texts(own[is_point][features]) for name, own in table.columns.items()}
-    names = _class_names(columns, len(points), image, config)
+    names = class_names(columns, len(points), image, config)
     areas = [read_layer(each) for each in list_layers(layer.file) if each.name == COUNTED_AREAS]
     with open_raster(image) as raster:
         if not raster.georeference:
@@ -291,7 +291,7 @@ def _fit(points: Points, whole: Window) -> NDArray[np.bool_]:
     return np.asarray(((points >= -_MARGIN) & (points <= size + _MARGIN)).all(1))
 
 
-def _class_names(
+def class_names(
     columns: Mapping[str, list[str]], count: int, image: Path, config: DataConfig
 ) -> list[str]:
     """Return each point's class, from `data.column` or a column such as `class`, or else ""."""

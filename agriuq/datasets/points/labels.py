@@ -95,13 +95,17 @@ def _read_with_points(
         return SampleLabels(found.labels, None)
     clicks = points.instances(sample.window or points.whole, classes.labels)
     outlined = found.instances
+    unclicked = tuple(n for n in range(1, len(classes.classes)) if n not in classes.clicked)
     # `Sample.load` reports labels of another size than their image.
     if not outlined or outlined.mask.shape != clicks.mask.shape:
-        return SampleLabels(found.labels, clicks)
+        return SampleLabels(found.labels, replace(clicks, uncounted=unclicked))
     is_counted = clicks.mask != CROWD
-    is_told_apart = (outlined.mask == CROWD) & np.isin(found.labels, classes.clicked)
-    mask = np.where(is_counted, np.where(is_told_apart, 0, outlined.mask), CROWD)
+    mask = np.where(is_counted, outlined.mask.clip(0), CROWD)
+    is_crowd = (outlined.mask == CROWD) & is_counted
+    has_gaps = (found.labels[is_counted] == IGNORE).any()
+    uncounted = tuple(n for n in unclicked if has_gaps or (found.labels[is_crowd] == n).any())
     kept = ~np.isin(outlined.classes, classes.clicked)
-    joined = Instances.of(mask, outlined.points[kept], outlined.classes[kept], are_clicked=True)
-    joined = joined.with_points(clicks.points, clicks.classes)
+    points_of_all = np.vstack([outlined.points[kept], clicks.points])
+    labels = np.append(outlined.classes[kept], clicks.classes)
+    joined = Instances.of(mask, points_of_all, labels, are_clicked=True, uncounted=uncounted)
     return SampleLabels(found.labels, joined.within(is_counted))

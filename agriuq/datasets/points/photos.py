@@ -109,6 +109,8 @@ def read(root: Path, config: DataConfig, labelled: Dataset | None) -> Dataset:
     source = root / config.points
     if not found.by_photo:
         raise layout_error(root, LAYOUT, f"{config.points} holds no points", found.problems)
+    if not found.problems and not any(len(own.points) for own in found.by_photo.values()):
+        raise UserError(f"No file in {source} holds a point. Click on the plants of some photos.")
     classes = PointClasses.of(
         found.by_photo.values(), config, source, labelled.classes if labelled else ()
     )
