@@ -76,4 +76,6 @@ def _option_words(name: str, value: Any) -> list[str]:
         return [f"--{name}"]
     if isinstance(value, str | Path):
         return [f"--{name}", str(value)]
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        return [word for each in value for word in (f"--{name}", each)]
     return [f"--{name}", ",".join(f"{number:.12g}" for number in np.ravel(value))]

@@ -221,7 +221,7 @@ class Project:
         area = CountedArea(image, window_box(window))
         if counted_ground(self.counted_areas, image).covers(area.outline):
             raise InvalidEditError("That square is confirmed already.")
-        saved = [dot for dot in self.dots if dot.image == image]
+        saved = [dot for dot in self.dots if dot.image == image and dot.is_plant]
         new = self._open_proposals(image, window, proposed, saved, SAME_PLACE)
         self._change_clicks([area, *(replace(dot, source="model-labelled") for dot in new)], [])
         if not self.count_windows and (density := self.plant_density):
@@ -248,7 +248,7 @@ class Project:
                 f"The size of count windows follows from the plants' density. First confirm "
                 f"squares with at least {_PLANTS_FOR_DENSITY} plants."
             )
-        if not self._place_count_windows(len(self.count_windows) + count, density or 0):
+        if not self._place_count_windows(len(self.count_windows) + count, density):
             raise InvalidEditError("The field has no room for more count windows.")
 
     def count_window(self, number: int) -> CheckWindow:
@@ -487,7 +487,7 @@ class Project:
             edit = [*edit, *changing_points(self.folder, own if has_areas else None)]
         self._make_undoable(edit)
 
-    def _place_count_windows(self, total: int, density: float) -> bool:
+    def _place_count_windows(self, total: int, density: float | None) -> bool:
         """Bring the count windows up to `total`, and tell whether there was room for any."""
         field = self.field
         taught = [*map(field.place_of, field.taught_blocks(self.strokes, self.dots, []))]

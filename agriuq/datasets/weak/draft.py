@@ -65,14 +65,15 @@ class Draft:
 
     def read(self, block: Sample) -> Labels:
         """Return a block's draft `(height, width)`: soil is 0, and plant is 1."""
-        return self._greenness(block).labels(self.doubtful)
+        return self.greenness(block).labels(self.doubtful)
 
     def without_doubt(self) -> "Draft":
         """Return the draft with one threshold, in the middle of its doubtful range."""
         middle = sum(self.doubtful) / 2
         return replace(self, doubtful=(middle, middle))
 
-    def _greenness(self, block: Sample) -> Greenness:
+    def greenness(self, block: Sample) -> Greenness:
+        """Return the vegetation index over a block."""
         bands, valid = self._read_bands(block)
         return Greenness.of(self.index, with_gains(bands, (1, self.green_gain, 1)), valid)
 
@@ -90,7 +91,7 @@ class Draft:
     def _measure(self, blocks: Sequence[Sample]) -> tuple[float, float]:
         measured = track("Finding soil and plants", blocks)
         try:
-            return find_doubtful_range(self.index, [self._greenness(block) for block in measured])
+            return find_doubtful_range(self.index, [self.greenness(block) for block in measured])
         except NoSplitError as missing:
             images = {block.image for block in blocks}
             place = blocks[0].image if len(images) == 1 else blocks[0].image.parent
