@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from agriuq.config.schema import Task
-from agriuq.models.heads import CLASSES, ClassHead, Head, LossWeight, Tensors
+from agriuq.models.heads import CLASSES, ClassHead, Head, LossWeight, Tensors, activate_heads
 
 PARTS = ("encoder", "decoder", "head", "mixer")
 """The submodules of a model, whose names start the keys of its layers."""
@@ -208,10 +208,7 @@ class Model(nn.Module):
         """
         # Across a handful of classes, torch is several times faster with the pixels innermost.
         scores = self.decode(self.all_features(images, shared)).float().contiguous()
-        scores = self.align(scores, images)
-        widths = [head.channels for head in self.heads]
-        logits = torch.split(scores, widths, 1) if len(widths) > 1 else [scores]
-        return {head.name: head.activate(x) for head, x in zip(self.heads, logits, strict=True)}
+        return activate_heads(self.heads, self.align(scores, images))
 
     def all_features(self, images: Tensor, shared: list[Any] | None) -> list[Any]:
         """Return the features of all stages, continuing from `shared` if it is given."""

@@ -12,7 +12,7 @@ from agriuq.config.schema import ModelConfig
 from agriuq.models.base import Model, PretrainedInfo, resize
 from agriuq.models.layers import linears
 from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
-from agriuq.models.query_masks import Queries, QueryMaskModel
+from agriuq.models.query_masks import Queries, QueryMaskModel, QueryOutputs
 
 
 class EoMT(QueryMaskModel):
@@ -35,8 +35,9 @@ class EoMT(QueryMaskModel):
                 ("query", "mask_head", "upscale_block"),
             )
         )
-        head = nn.Linear(config.hidden_size, classes + 1)
-        super().__init__(encoder, decoder, head, origin, config.patch_size, network)
+        width = config.hidden_size
+        classifier = nn.Linear(width, classes + 1)
+        super().__init__(encoder, decoder, classifier, origin, config.patch_size, network, width)
         self.largest_side = config.image_size
         self.grid: tuple[int, int] = network.grid_size
         """The rows and columns of patches for which the checkpoint has positions."""
@@ -91,19 +92,11 @@ class EoMT(QueryMaskModel):
             [tokens[:, 0], _patches(tokens, self._grid_of(features[0])).mean((2, 3))], 1
         )
 
-    def last_queries(self, features: list[Tensor]) -> Queries:
-        """Return the queries after the last block."""
-        return self._run_query_blocks(features, auxiliary=False)[-1]
+    def run_queries(self, features: list[Tensor], auxiliary: bool) -> QueryOutputs:
+        """Run the query blocks. With `auxiliary`, the queries before each are supervised too.
 
-    def supervised_queries(self, features: list[Tensor]) -> list[Queries]:
-        """Return the queries before each query block, and after the last."""
-        return self._run_query_blocks(features, auxiliary=True)
-
-    def _run_query_blocks(self, features: list[Tensor], auxiliary: bool) -> list[Queries]:
-        """Return the queries before each block where they are needed, and after the last.
-
-        They are needed for an auxiliary loss, and for masked attention. Prediction draws no random
-        number: a block masks all queries if it did so with at least half of them in training.
+        Masked attention needs those queries as well. Prediction draws no random number: a block
+        masks all queries if it did so with at least half of them in training.
         """
         grid = self._grid_of(features[0])
         queries = self.decoder.query.weight.expand(features[0].shape[0], -1, -1)
@@ -113,18 +106,21 @@ class EoMT(QueryMaskModel):
         for block, trained_share in zip(blocks, self.masked_shares, strict=True):
             share = trained_share if self.training else float(trained_share >= 0.5)
             if auxiliary or share:
-                layers.append(self._read_queries(tokens, grid, is_last=False))
+                layers.append(self._read_queries(tokens, grid, is_last=False)[0])
             bias = _attention_bias(layers[-1][0], grid, tokens.shape[1], share) if share else None
             tokens = block(tokens, bias)
-        return [*layers, self._read_queries(tokens, grid, is_last=True)]
+        last, mask_features = self._read_queries(tokens, grid, is_last=True)
+        return QueryOutputs(last, [*layers, last] if auxiliary else [last], mask_features)
 
-    def _read_queries(self, tokens: Tensor, grid: tuple[int, int], is_last: bool) -> Queries:
-        """Return each query's mask, which is its product with the upscaled patches, and class."""
+    def _read_queries(
+        self, tokens: Tensor, grid: tuple[int, int], is_last: bool
+    ) -> tuple[Queries, Tensor]:
+        """Return the queries' masks and classes, and the upscaled patches that give the masks."""
         tokens = self.encoder.layernorm(tokens)
         queries, patches = tokens[:, : self.decoder.query.num_embeddings], _patches(tokens, grid)
         pixels = self.decoder.upscale_block(self.last_patches(patches) if is_last else patches)
         masks = torch.einsum("bqc,bchw->bqhw", self.decoder.mask_head(queries), pixels)
-        return masks.float(), self.head(queries).float()
+        return (masks.float(), self.head["classes"](queries).float()), pixels
 
     def _grid_of(self, pixels: Tensor) -> tuple[int, int]:
         """Return the rows and columns of patches in padded images."""

@@ -9,7 +9,7 @@ import transformers
 from agriuq.config.schema import ModelConfig, Task
 from agriuq.environment import quiet_logging
 from agriuq.models.base import Model
-from agriuq.models.centres import CENTRES, CentreHead
+from agriuq.models.centres import CentreHead
 from agriuq.models.classifier import Classifier
 from agriuq.models.heads import HEADS, UNCERTAINTY
 from agriuq.models.pretrained import PretrainedCheckpoint
@@ -45,7 +45,7 @@ def build_model(
     `heads` names its heads besides the classes, out of `HEADS`. `centres` has the σ of each class
     whose centres it learns. Their head comes right after the classes.
     """
-    family = find_family(config.family, task, [*heads, CENTRES] if centres else heads)
+    family = find_family(config.family, task)
     others = [HEADS.choose(name, "heads") for name in heads]
     if centres:
         others.insert(0, CentreHead(centres, is_student=UNCERTAINTY in heads))

@@ -206,6 +206,13 @@ HEADS = Registry[Head]("head", {UNCERTAINTY: UncertaintyHead()})
 """The heads that a model can have after its classes, by the names that a run saves."""
 
 
+def activate_heads(heads: Sequence[Head], logits: Tensor) -> dict[str, Tensor]:
+    """Return each head's output by its name, from all their logits `(batch, channels, ...)`."""
+    widths = [head.channels for head in heads]
+    parts = torch.split(logits, widths, 1) if len(widths) > 1 else [logits]
+    return {head.name: head.activate(part) for head, part in zip(heads, parts, strict=True)}
+
+
 def apply_temperature(log_p: Tensor, temperature: float | Tensor) -> Tensor:
     """Return log softmax(log p / T) for one member's log p `(batch, classes, ...)`."""
     return log_softmax(log_p / temperature)

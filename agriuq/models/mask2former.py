@@ -9,7 +9,7 @@ from agriuq.config.schema import ModelConfig
 from agriuq.models.base import Model, PretrainedInfo
 from agriuq.models.layers import linears
 from agriuq.models.pretrained import PretrainedCheckpoint, loading, with_options
-from agriuq.models.query_masks import Queries, QueryMaskModel
+from agriuq.models.query_masks import QueryMaskModel, QueryOutputs
 
 _NOT_NEEDED = ("criterion.", "swin.layernorm.")
 """Weights that a checkpoint may lack. Swin's last norm is unused, and new in transformers 5."""
@@ -26,8 +26,16 @@ class Mask2Former(QueryMaskModel):
         decoder = nn.ModuleDict(
             {"pixels": pixel_level.decoder, "queries": network.model.transformer_module}
         )
-        head = nn.Linear(config.hidden_dim, classes + 1)
-        super().__init__(pixel_level.encoder, decoder, head, origin, multiple=32, network=network)
+        classifier = nn.Linear(config.hidden_dim, classes + 1)
+        super().__init__(
+            pixel_level.encoder,
+            decoder,
+            classifier,
+            origin,
+            multiple=32,
+            network=network,
+            mask_width=config.mask_feature_size,
+        )
         self.supervise_every_layer = config.use_auxiliary_loss
         self.has_thin_groups = config.feature_size == 32
 
@@ -59,26 +67,17 @@ class Mask2Former(QueryMaskModel):
             targets += [child for child in layer.children() if isinstance(child, nn.Linear)]
         return targets
 
-    def queries(self, features: list[Any]) -> list[Queries]:
-        """Return the mask logits and the class logits after each decoder layer.
-
-        They are `(batch, queries, height / 4, width / 4)` and `(batch, queries, classes + 1)`.
-        """
+    def run_queries(self, features: list[Any], auxiliary: bool) -> QueryOutputs:
+        """Run the pixel decoder and the queries' decoder, whose masks have a stride of 4."""
         pixels = self.decoder.pixels(features[1])
         output = self.decoder.queries(pixels.multi_scale_features, pixels.mask_features)
         layers = zip(output.masks_queries_logits, output.intermediate_hidden_states, strict=True)
-        return [
-            (masks.float(), self.head(state.transpose(0, 1)).float()) for masks, state in layers
-        ]
-
-    def last_queries(self, features: list[Any]) -> Queries:
-        """Return the queries after the last decoder layer."""
-        return self.queries(features)[-1]
-
-    def supervised_queries(self, features: list[Any]) -> list[Queries]:
-        """Return the last layer's queries and, with auxiliary losses, those of all the others."""
-        *earlier, last = self.queries(features)
-        return [last, *earlier] if self.supervise_every_layer else [last]
+        *earlier, last = (
+            (masks.float(), self.head["classes"](state.transpose(0, 1)).float())
+            for masks, state in layers
+        )
+        supervised = [last, *earlier] if auxiliary and self.supervise_every_layer else [last]
+        return QueryOutputs(last, supervised, pixels.mask_features)
 
 
 def build(config: ModelConfig, classes: int) -> Model:

@@ -1,6 +1,6 @@
 """The table of model families. It can be read without importing torch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -41,8 +41,6 @@ class Family:
     """The function that copies the pretrained checkpoint into a folder."""
     compiles: bool = False
     """Whether one traced graph serves tiles of any size, which the compiled back end needs."""
-    has_heads: bool = True
-    """Whether it can segment with heads besides the classes."""
     same_without_weights: bool = False
     """Whether its model with random weights is that of its default checkpoint."""
     is_plain: bool = False
@@ -91,7 +89,6 @@ _BUILT_IN = {
         "facebook/mask2former-swin-base-ade-semantic",
         lr=2e-4,
         full_lr=5e-5,
-        has_heads=False,  # Its last layer classifies queries, and not pixels.
         segmentation={"train": {"steps": 1000, "crop": 256, "head_lr": 1e-3}},
     ),
     "eomt": Family(
@@ -99,7 +96,6 @@ _BUILT_IN = {
         "tue-mps/ade20k_semantic_eomt_large_512",
         lr=2e-4,
         full_lr=1e-5,
-        has_heads=False,  # Its last layer classifies queries, and not pixels.
         segmentation={"train": {"steps": 1000, "crop": 512, "batch_size": 2, "head_lr": 1e-3}},
     ),
     "smp": Family(
@@ -163,18 +159,13 @@ def family_names(suits: Callable[[Family], object]) -> str:
     return ", ".join(name for name, family in FAMILIES.items() if suits(family))
 
 
-def find_family(name: str, task: Task, heads: Sequence[str] = ()) -> Family:
-    """Return the family with this name, or raise `UserError` unless it suits the task and heads."""
+def find_family(name: str, task: Task) -> Family:
+    """Return the family with this name, or raise `UserError` unless it suits the task."""
     family = FAMILIES.choose(name, "model.family")
     if task == "segmentation" and family.segmentation is None:
         others = family_names(lambda other: other.segmentation is not None)
         raise UserError(
             f"model.family: {name} has no decoder, so it only classifies. To segment, choose one "
             f"of {others}. smp takes timm's encoders as tu-NAME."
-        )
-    if task == "segmentation" and heads and not family.has_heads:
-        others = family_names(lambda other: other.segmentation is not None and other.has_heads)
-        raise UserError(
-            f"model.family: {name} cannot carry an output for {heads[0]}. Choose one of {others}."
         )
     return family

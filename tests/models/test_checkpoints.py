@@ -43,9 +43,11 @@ def test_a_published_layout_computes_what_transformers_4_did(family, head, tmp_p
     tensors, expected = published(family, tmp_path)
     model = build(family, tmp_path)
     assert model.pretrained == ("encoder", "decoder")
-    model.head.load_state_dict({name: tensors[f"{head}.{name}"] for name in ("weight", "bias")})
+    has_queries = family == "mask2former"
+    layer = model.head["classes"] if has_queries else model.head
+    layer.load_state_dict({name: tensors[f"{head}.{name}"] for name in ("weight", "bias")})
     features = model.features(record.PIXELS * model.std + model.mean)
-    outputs = model.queries(features)[-1] if family == "mask2former" else [model.decode(features)]
+    outputs = model.run_queries(features, False).last if has_queries else [model.decode(features)]
     for output, values in zip(outputs, expected.values(), strict=True):
         assert record.sample(output).tolist() == pytest.approx(values, abs=1e-3)
 

@@ -30,7 +30,7 @@ def both(folder, masked_shares):
     theirs = hf.EomtForUniversalSegmentation.from_pretrained(
         folder, num_labels=3, ignore_mismatched_sizes=True
     )
-    theirs.class_predictor = model.head
+    theirs.class_predictor = model.head["classes"]
     return model, theirs
 
 

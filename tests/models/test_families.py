@@ -17,6 +17,7 @@ from agriuq.methods.roles import model_roles
 from agriuq.models.base import PretrainedInfo
 from agriuq.models.families import build_model
 from agriuq.models.mask2former import Mask2Former
+from agriuq.models.query_masks import QueryOutputs
 from agriuq.models.segformer import SegFormer
 from agriuq.run.networks import write_tensors
 from tests import tiny
@@ -42,7 +43,7 @@ def mask2formers(models):
     theirs = hf.Mask2FormerForUniversalSegmentation.from_pretrained(
         models["mask2former"]["weights"], num_labels=3, ignore_mismatched_sizes=True
     )
-    theirs.class_predictor = model.head
+    theirs.class_predictor = model.head["classes"]
     return model, theirs
 
 
@@ -69,7 +70,9 @@ def test_mask2former_trains_on_the_librarys_set_loss(mask2formers):
 def test_mask2former_learns_nothing_from_ignored_pixels(mask2formers, monkeypatch):
     model, _ = mask2formers
     masks = torch.randn(1, 6, 16, 16, requires_grad=True)
-    monkeypatch.setattr(model, "queries", lambda _: [(masks, torch.randn(1, 6, 4))])
+    last = masks, torch.randn(1, 6, 4)
+    found = QueryOutputs(last, [last], torch.zeros(1, 32, 16, 16))
+    monkeypatch.setattr(model, "run_queries", lambda *_, **__: found)
     labels = torch.randint(3, (1, 64, 64))
     labels[:, 32:] = 255
     model.loss(torch.rand(1, 3, 64, 64), {"classes": labels}).backward()

@@ -111,11 +111,9 @@ def test_an_exported_frame_of_several_tiles_gives_it_too(trained, tmp_path):
         np.testing.assert_allclose(found, expected[name], atol=1e-4)
 
 
-def test_a_head_that_is_unknown_or_would_stay_untrained_is_refused(models):
+def test_a_head_that_is_unknown_is_refused(models):
     with pytest.raises(UserError, match="there is no head centre"):
         build_model(tiny.config("unused", models["vit"]).model, 3, heads=["centre"])
-    with pytest.raises(UserError, match="Choose one of vit, segformer, smp, lite"):
-        build_model(tiny.config("unused", models["mask2former"]).model, 3, heads=["uncertainty"])
 
 
 def test_a_registered_loss_counts_by_its_factor(models, monkeypatch):
