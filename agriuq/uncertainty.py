@@ -1,12 +1,17 @@
 """A prediction, and the uncertainties that follow from its probabilities."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
+
+if TYPE_CHECKING:
+    from agriuq.counting.centres import CentreFinder
 
 UNCERTAINTY_BANDS = ("confidence", "total", "aleatoric", "epistemic", "variance")
 OOD_BANDS = ("ddu", "novelty")
@@ -44,6 +49,9 @@ class Prediction:
         ddu: The OOD score of a DDU run, or None.
         centres: The centre map of each counted class, `(counted, height, width)`, or None.
         centres_variance: The variance of the members' centre maps, or None.
+        points: The x and y of each plant `(plants, 2)` by the name of its class, or None. They are
+            in pixels from the top left corner, so the first pixel's centre is (0.5, 0.5).
+        counts: The number of those plants by the name of their class, or None.
         review_threshold: A calibrated run's threshold on `total`, or None.
         review: The mask of pixels above that threshold, or None.
 
@@ -52,6 +60,13 @@ class Prediction:
         >>> prediction = predictor.predict(image)
         >>> weed = prediction.classes == predictor.class_names.index("weed")
         >>> weed.mean(), prediction.epistemic[weed].mean()
+
+        A run that has learnt plants' centres also finds single plants. If it has learnt from
+        points alone, its `classes` are a marker on each plant, and their area is no cover.
+
+        >>> prediction = agriuq.load("runs/maize").predict(image)
+        >>> prediction.counts["plant"]
+        >>> x, y = prediction.points["plant"].T
     """
 
     probabilities: Floats
@@ -70,6 +85,8 @@ class Prediction:
     """The variance of the members' centre maps: how much they disagree on single plants."""
     review_threshold: float | None = None
     """The total uncertainty above which a calibrated run marks a pixel for review."""
+    finders: Mapping[str, "CentreFinder"] = field(default_factory=dict, repr=False)
+    """The finder of each centre map by its class's name. A part of an image has none."""
 
     def bands(self) -> dict[str, Floats]:
         """Return the uncertainty and OOD maps that this prediction has, by their band names."""
@@ -86,6 +103,22 @@ class Prediction:
         """The mask of pixels that a person should review, or None without a calibration."""
         threshold = self.review_threshold
         return None if threshold is None else np.asarray(self.total > threshold)
+
+    @cached_property
+    def points(self) -> dict[str, NDArray[np.float64]] | None:
+        """The x and y of each plant by its class's name, or None if the run has no centres."""
+        if self.centres is None or not self.finders:
+            return None
+        return {
+            name: finder.find(density).plants(finder.threshold).points
+            for (name, finder), density in zip(self.finders.items(), self.centres, strict=True)
+        }
+
+    @property
+    def counts(self) -> dict[str, int] | None:
+        """The number of plants by their class's name, or None if the run has no centres."""
+        points = self.points
+        return None if points is None else {name: len(found) for name, found in points.items()}
 
     @cached_property
     def valid(self) -> NDArray[np.bool_]:

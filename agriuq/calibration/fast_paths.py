@@ -8,6 +8,7 @@ from functools import cache
 from itertools import cycle, islice
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.stats import spearmanr
 
 from agriuq.datasets.base import Example, Sample
@@ -97,24 +98,40 @@ class _Measurement:
     """A run's results on validation images, from one back end in one precision."""
 
     settings: InferenceSettings
-    score: float
-    """The mIoU or, in classification, the accuracy."""
-    ece: float
+    scores: tuple[float, float] | None
+    """The mIoU or, in classification, the accuracy, and the ECE. They need class labels."""
+    classes: NDArray[np.uint8]
+    """Every seventh valid pixel's predicted class."""
+    confidence: float
+    """Those pixels' mean confidence."""
     uncertainty: Floats
     """Every seventh valid pixel's epistemic uncertainty or, without that, its total."""
+    counts: NDArray[np.int64]
+    """The number of plants `(views, counted classes)`."""
     seconds_per_megapixel: float
 
     def against(self, reference: "_Measurement") -> Agreement:
-        """Return what has changed since the reference."""
+        """Return what has changed since the reference.
+
+        Without class labels, the share of pixels that change their class stands for the loss in
+        score, and the change in confidence for that in ECE.
+        """
         pair = reference.uncertainty, self.uncertainty
         if np.array_equal(*pair):
             correlation = 1.0
         else:
             correlation = spearmanr(*pair).statistic if all(map(np.ptp, pair)) else 0
+        if self.scores and reference.scores:
+            score_change, ece_change = np.subtract(self.scores, reference.scores)
+        else:
+            score_change = -np.mean(self.classes != reference.classes)
+            ece_change = self.confidence - reference.confidence
+        moved = np.abs(self.counts - reference.counts).sum()
         return Agreement(
-            score_change=self.score - reference.score,
-            ece_change=self.ece - reference.ece,
+            score_change=score_change,
+            ece_change=ece_change,
             rank_correlation=correlation,
+            count_change=moved / max(reference.counts.sum(), 1),
         )
 
 
@@ -157,21 +174,29 @@ class _Trial:
         predictor = Predictor(run, backend, resolve_settings(run, config, backend))
         views = list(self._views(predictor))
         scorer = Scorer(len(run.class_names))
-        uncertainties = []
+        sampled, counts = [], []
         for view in track(f"Checking {backend.name} in {backend.precision}", views):
             prediction = predictor.whole(view.source)
             scorer.update(prediction.probabilities, view.labels)
             band = prediction.epistemic if backend.has_epistemic else prediction.total
-            uncertainties.append(np.asarray(band)[prediction.valid][::7])
-        scores = scorer.compute()
-        if scores is None:
-            return None
+            maps = prediction.classes, prediction.confidence, band
+            sampled.append([np.asarray(values)[prediction.valid][::7] for values in maps])
+            counts.append(list((prediction.counts or {}).values()))
+        classes, confidence, uncertainty = map(np.concatenate, zip(*sampled, strict=True))
         is_segmentation = run.task == "segmentation"
+        found, scores = scorer.compute(), None
+        if found:
+            score = found.segmentation.miou if is_segmentation else found.everything.accuracy
+            scores = score, found.everything.calibration.ece
+        elif not (run.manifest.centres and len(classes)):
+            return None
         return _Measurement(
             settings=predictor.settings,
-            score=scores.segmentation.miou if is_segmentation else scores.everything.accuracy,
-            ece=scores.everything.calibration.ece,
-            uncertainty=np.concatenate(uncertainties),
+            scores=scores,
+            classes=classes,
+            confidence=float(confidence.mean()),
+            uncertainty=uncertainty,
+            counts=np.array(counts, np.int64),
             seconds_per_megapixel=_seconds_per_megapixel(predictor, views)
             if is_segmentation
             else 0,
@@ -186,8 +211,15 @@ class _Trial:
         for sample in seeded_subset(self.val, count):
             whole = sample.load_resampled()
             if is_segmentation:
-                view = whole.crop_around(whole.random_labelled_pixel(random), tile)
+                view = whole.crop_around(self._middle(whole, random), tile)
             else:
                 square = predictor.square(whole.source)
                 view = replace(whole, pixels=square, valid=np.ones((tile, tile), bool))
             yield copy.deepcopy(view)  # A crop would keep its whole photo in memory.
+
+    def _middle(self, whole: Example, random: np.random.Generator) -> tuple[int, int]:
+        """Return the row and column of a labelled pixel, which is a plant's if the run counts."""
+        if self.run.manifest.centres and whole.instances and len(whole.instances.points):
+            x, y = random.choice(whole.instances.points)
+            return int(y), int(x)
+        return whole.random_labelled_pixel(random)

@@ -3,6 +3,7 @@
 import json
 import math
 import warnings
+from collections.abc import Mapping
 from itertools import product
 from pathlib import Path
 
@@ -22,12 +23,15 @@ from agriuq.geo.source import MemorySource, Pixels
 from agriuq.inference.compiled.compiler import MAX_BYTES, trace_graph
 from agriuq.inference.compiled.runtime import NO_TELEMETRY, explaining_memory, open_session
 from agriuq.inference.predictor import Predictor
+from agriuq.models.centres import CENTRES
 from agriuq.progress import warn
 from agriuq.uncertainty import UNCERTAINTY_BANDS, Floats
 
 INPUT = "image"
 MAX_TILES = 256
 _OPSET, _TOLERANCE = 18, 1e-3
+_VERIFIED = "probabilities", CENTRES
+"""The outputs that a graph must reproduce, where the run has them."""
 _IR_VERSION = 8
 """The Deepness plugin's ONNX Runtime reads no file of a version above 9."""
 
@@ -124,7 +128,7 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
     """Write the predictor as an ONNX file for frames of `size`, and return the traced module.
 
     `size` is `(height, width)`, and one tile by default. The file is written only after ONNX
-    Runtime has reproduced `predict`'s probabilities with the graph.
+    Runtime has reproduced `predict`'s probabilities and centre maps with the graph.
     """
     if size and predictor.task == "classification":
         raise UserError(
@@ -165,9 +169,11 @@ def export(predictor: Predictor, path: Path, size: tuple[int, int] | None = None
         node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
     program.model.metadata_props.update(_metadata(predictor))
     content = program.model_proto.SerializeToString()
-    expected = predictor.without_white_balance().predict(image[0]).probabilities
-    verify(content, predictor, image, expected[None])
+    expected = predictor.without_white_balance().predict(image[0])
+    names = [name for name in _VERIFIED if name in frame.outputs]
+    verify(content, predictor, image, {name: getattr(expected, name)[None] for name in names})
     write_bytes(path, content)
+    _warn_of_markers(predictor)
     return frame
 
 
@@ -208,22 +214,52 @@ def _metadata(predictor: Predictor) -> dict[str, str]:
         "ground_resolution": manifest.ground_resolution,
         "temperature": calibration.temperature if calibration else None,
         "warning_fraction": novelty_fit.warning_fraction if novelty_fit else None,
+        **_counting_metadata(predictor, predictor.input_spec.scale or 1),
     }
     return {key: json.dumps(value) for key, value in metadata.items()}
 
 
-def verify(content: bytes, predictor: Predictor, graph_input: Pixels, expected: Floats) -> None:
-    """Raise `UserError` unless a graph gives the `expected` probabilities of the predictor."""
+def _counting_metadata(predictor: Predictor, scale: float) -> dict[str, object]:
+    """Return what it takes to find plants in the centre maps, if the run has any.
+
+    `scale` is the factor by which the graph resamples its input, in whose pixels each σ is given.
+    """
+    centres = [
+        {"class": predictor.class_names[label], "sigma": each.sigma, "threshold": each.threshold}
+        for label, each in predictor.finders(scale).items()
+    ]
+    if not centres:
+        return {}
+    return {
+        "centres": centres,
+        "working_scale": predictor.input_spec.scale or 1,
+        "has_cover": predictor.run.manifest.has_cover,
+    }
+
+
+def _warn_of_markers(predictor: Predictor) -> None:
+    if not predictor.run.manifest.has_cover:
+        warn(
+            f"{predictor.run.path} has learnt from points alone, so its classes are a marker on "
+            "each plant. Their area is no cover, and nothing should be sprayed by it."
+        )
+
+
+def verify(
+    content: bytes, predictor: Predictor, graph_input: Pixels, expected: Mapping[str, Floats]
+) -> None:
+    """Raise `UserError` unless a graph gives the `expected` outputs of the predictor."""
     try:
         with explaining_memory():
-            (actual,) = open_session(content).run(["probabilities"], {INPUT: graph_input})
+            actual = open_session(content).run(list(expected), {INPUT: graph_input})
     except Exception as failure:  # ONNX Runtime's errors have no base class.
         raise UserError(
             f"The model of {predictor.run.path} could not be verified "
             f"({first_line(failure)[:200]}), so nothing was written. Export for smaller images, or "
             "a student from agriuq distill."
         ) from failure
-    error = np.abs(actual - expected).mean()
+    pairs = zip(actual, expected.values(), strict=True)
+    error = np.max([np.abs(found - wanted).mean() for found, wanted in pairs])
     if not error < _TOLERANCE:  # Written this way so that NaN fails too.
         raise UserError(
             f"In ONNX Runtime, the model of {predictor.run.path} is off by {error:.2g}, so "
@@ -234,7 +270,9 @@ def verify(content: bytes, predictor: Predictor, graph_input: Pixels, expected: 
 class _DeepnessGraph(nn.Module):
     """A module from Deepness's tiles to their probabilities, `(batch, classes, side, side)`.
 
-    The plugin takes every output for a segmentation, so the uncertainties are left out.
+    The plugin takes every output for a segmentation, so the uncertainties are left out. For that
+    reason too, any centre maps follow a channel for no plant, which is what they leave of 1. The
+    plugin then draws each plant's core, where its density is above a half.
     """
 
     def __init__(self, predictor: Predictor) -> None:
@@ -242,16 +280,36 @@ class _DeepnessGraph(nn.Module):
         self.predictor = predictor
         self.members = nn.ModuleList(predictor.ensemble.members)
 
-    def forward(self, tiles: Tensor) -> Tensor:
+    def forward(self, tiles: Tensor) -> tuple[Tensor, ...]:
         """Predict on `(batch, bands, side, side)`, which holds a file's values divided by 255."""
         frames = scaled_frames(255 * tiles.permute(0, 2, 3, 1), self.predictor.input_spec)
-        return self.predictor.ensemble.trace(frames.permute(0, 3, 1, 2))["probabilities"]
+        outputs = self.predictor.ensemble.trace(frames.permute(0, 3, 1, 2))
+        return tuple(_deepness_outputs(outputs).values())
+
+
+def _deepness_outputs(maps: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the outputs of a `_DeepnessGraph` by name, each `(batch, channels, side, side)`."""
+    outputs = {"probabilities": maps["probabilities"]}
+    if CENTRES in maps:
+        no_plant = (1 - maps[CENTRES].sum(1, keepdim=True)).clamp(min=0)
+        outputs[CENTRES] = torch.cat([no_plant, maps[CENTRES]], 1)
+    return outputs
+
+
+def _deepness_channels(predictor: Predictor) -> dict[str, list[str]]:
+    """Return the names of each output's channels, which the plugin gives to its layers."""
+    manifest, names = predictor.run.manifest, predictor.class_names
+    markers = [names[0], *(f"{name} marker" for name in names[1:])]
+    channels = {"probabilities": names if manifest.has_cover else markers}
+    if manifest.centres:
+        channels[CENTRES] = ["no centre", *(f"{names[c.label]} centre" for c in manifest.centres)]
+    return channels
 
 
 def export_for_deepness(predictor: Predictor, path: Path) -> None:
     """Write a segmentation run as an ONNX file with the input, output and metadata of Deepness.
 
-    The file is written only after ONNX Runtime has reproduced `predict`'s probabilities with it.
+    The file is written only after ONNX Runtime has reproduced `predict`'s maps with it.
     """
     run, side = predictor.run, predictor.settings.tile
     if predictor.task != "segmentation":
@@ -261,13 +319,13 @@ def export_for_deepness(predictor: Predictor, path: Path) -> None:
         )
     frames = example_frames(predictor.input_spec, (2, side, side))
     tiles = np.divide(np.moveaxis(frames, -1, 1), 255, dtype=np.float32, order="C")
-    batch = {0: "batch"}
+    channels = _deepness_channels(predictor)
     try:
         model = trace_graph(
             _DeepnessGraph(predictor),
             {INPUT: torch.from_numpy(tiles[:1])},
-            ["probabilities"],
-            {INPUT: batch, "probabilities": batch},
+            list(channels),
+            {name: {0: "batch"} for name in (INPUT, *channels)},
         )
     except CompileError as error:
         raise UserError(
@@ -275,31 +333,36 @@ def export_for_deepness(predictor: Predictor, path: Path) -> None:
             "Export a student from agriuq distill."
         ) from error
     # The plugin reads the number of classes from the output's shape, which tracing leaves open.
-    shape: list[str | int] = ["batch", len(predictor.class_names), side, side]
-    output = onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape)
-    model.graph.output[0].CopyFrom(output)
+    for output, (name, names) in zip(model.graph.output, channels.items(), strict=True):
+        shape: list[str | int] = ["batch", len(names), side, side]
+        output.CopyFrom(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
     model.ir_version = _IR_VERSION
     onnx.helper.set_model_props(model, _deepness_metadata(predictor))
     content = model.SerializeToString()
-    expected = []
+    predictions = []
     for frame in frames:
         source = predictor.input_spec.read_array(frame)
         source.at_working_scale = True  # The plugin resamples to the metadata's `resolution`.
-        expected.append(predictor.without_white_balance().whole(source).probabilities)
-    verify(content, predictor, tiles, np.stack(expected))
+        predictions.append(predictor.without_white_balance().whole(source))
+    maps = {name: np.stack([getattr(each, name) for each in predictions]) for name in channels}
+    expected = _deepness_outputs({name: torch.from_numpy(x) for name, x in maps.items()})
+    verify(content, predictor, tiles, {name: x.numpy() for name, x in expected.items()})
     write_bytes(path, content)
+    _warn_of_markers(predictor)
 
 
 def _deepness_metadata(predictor: Predictor) -> dict[str, str]:
     """Return the defaults that the plugin fills its dialog with, each encoded as JSON."""
     settings = predictor.settings
+    names = [dict(enumerate(channels)) for channels in _deepness_channels(predictor).values()]
     metadata = {
         "model_type": "Segmentor",
-        "class_names": dict(enumerate(predictor.class_names)),
+        "class_names": names if len(names) > 1 else names[0],
         "tile_size": settings.tile,
         "tiles_overlap": math.ceil(100 * settings.overlap / settings.tile),
         "seg_thresh": 0.0,  # Every pixel gets its most probable class, as in `predict`.
         "seg_small_segment": 0,  # The plugin's median filter would erase small plants.
+        **_counting_metadata(predictor, scale=1),
     }
     gsd, scale = predictor.input_spec.ground_resolution, predictor.input_spec.scale or 1
     if gsd:

@@ -156,6 +156,8 @@ class Predictor:
             calibration=values_of(calibration, "temperature", "review_threshold"),
             calibrated_with=values_of(calibration, "tile", "overlap", "precision"),
             conformal=values_of(calibration.conformal, "sha256") if calibration else None,
+            centres=[(label, f.sigma, f.threshold) for label, f in self.finders(1).items()] or None,
+            has_cover=None if manifest.has_cover else False,
         )
 
     def scale_for(self, source: ImageSource) -> float:
@@ -206,7 +208,8 @@ class Predictor:
 
         A run that was trained on other bands or values takes them as its training files held them.
         Pixels that are transparent, masked or NaN are nodata. The image is taken to have the
-        training images' ground sampling distance (GSD), and the result has its size.
+        training images' ground sampling distance (GSD), and the result has its size. If the run
+        has learnt plants' centres, the result has their `points` and `counts` too.
         """
         return self.whole(self.input_spec.read_array(image))
 
@@ -221,7 +224,8 @@ class Predictor:
         ):
             for name, values in (outputs or {}).items():
                 joined[name][..., *chunk.slices] = values
-        return self.window_prediction(source.whole, joined).prediction
+        finders = {self.class_names[label]: f for label, f in self.finders(job.scale).items()}
+        return replace(self.window_prediction(source.whole, joined).prediction, finders=finders)
 
     def stream(self, source: ImageSource, members: bool = False) -> Iterator[WindowPrediction]:
         """Yield an image's prediction in chunks, in memory that does not grow with the image."""
@@ -298,7 +302,9 @@ class Predictor:
     def window_prediction(self, window: Window, outputs: Outputs) -> WindowPrediction:
         """Return the prediction that a window's blended outputs stand for."""
         outputs["probabilities"].clip(0, 1, out=outputs["probabilities"])
-        maps: dict[str, Any] = {key.name: outputs.get(key.name) for key in fields(Prediction)}
+        maps: dict[str, Any] = {
+            key.name: outputs[key.name] for key in fields(Prediction) if key.name in outputs
+        }
         maps["review_threshold"] = self.calibration.review_threshold if self.calibration else None
         return WindowPrediction(window, Prediction(**maps), outputs)
 

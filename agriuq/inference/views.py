@@ -77,7 +77,8 @@ def _pool(by_view: Sequence[Arrays], library: ModuleType) -> Arrays:
     """Return the outputs of one ensemble of all the views' members.
 
     The mutual information and the variance are each the mean of those within a view, plus that
-    between the views' mean probabilities. That also holds for a student, which has no members.
+    between the views' mean probabilities, and likewise the variance of the centre maps. That also
+    holds for a student, which has no members.
     """
     pooled = {}
     for name in by_view[0]:
@@ -92,6 +93,9 @@ def _pool(by_view: Sequence[Arrays], library: ModuleType) -> Arrays:
     divergence = _mean([(p * (library.log(p.clip(1e-30)) - log_mean)).sum(1) for p in means])
     pooled["epistemic"] = pooled["epistemic"] + divergence.clip(0)
     pooled["variance"] = pooled["variance"] + _mean([((p - mean) ** 2).sum(1) for p in means])
+    if "centres" in pooled:
+        between = _mean([(outputs["centres"] - pooled["centres"]) ** 2 for outputs in by_view])
+        pooled["centres_variance"] = pooled["centres_variance"] + between
     return pooled
 
 

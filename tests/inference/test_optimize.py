@@ -106,13 +106,14 @@ def test_a_batch_backs_off_when_memory_runs_out(room, batches, run, monkeypatch)
 @pytest.mark.parametrize(
     ("figures", "passed"),
     [
-        ((-0.003, 0.003, 0.96), True),
-        ((-0.004, 0, 1), False),
-        ((0, 0.004, 1), False),
-        ((0, 0, 0.95), False),
+        ((-0.003, 0.003, 0.96, 0.01), True),
+        ((-0.004, 0, 1, 0), False),
+        ((0, 0.004, 1, 0), False),
+        ((0, 0, 0.95, 0), False),
+        ((0, 0, 1, 0.02), False),
     ],
 )
-def test_bf16_must_keep_score_calibration_and_ranks(figures, passed):
+def test_bf16_must_keep_score_calibration_ranks_and_counts(figures, passed):
     assert Agreement(**dict(zip(Agreement.model_fields, figures, strict=True))).passed == passed
 
 
