@@ -117,7 +117,7 @@ def test_a_classifier_is_distilled(classifier, tmp_path):
     ("setting", "message"),
     [
         ("method.members=2", "does not apply"),
-        ("model.family=mask2former", "cannot carry"),
+        ("train.centres=none", "does not apply"),
         ("model={family: smp, shrink: 2}", "is for the family vit"),
     ],
 )

@@ -15,7 +15,6 @@ from agriuq.config.schema import MAX_SIDE, Config
 from agriuq.errors import UserError
 from agriuq.inference.predictor import Predictor
 from agriuq.methods.defaults import resolve
-from agriuq.models.table import find_family
 from agriuq.run.data import reconfigure
 from agriuq.run.saved_run import Run
 from agriuq.training.distillation.soft_labels import DistillationDataset
@@ -28,6 +27,7 @@ _NOT_FOR_STUDENTS = (
     "task",
     "method",
     "data.scale",
+    "train.centres",
     *(f"train.{key}" for key in _HARD_LABEL_KEYS + _LABELLED_BATCH_KEYS),
 )
 _LORA_KEYS = {"rank", "alpha", "targets", "target_modules", "full_modules", "blocks"}
@@ -75,6 +75,8 @@ def student_config(teacher: Predictor, overrides: Overrides, weights: str | None
     steps = 3 * teacher.run.manifest.members[-1].step
     if config.task == "segmentation" and (family == "lite" or not model.model_fields_set):
         lite = overlay(_small_network(config, steps), {"model": {"family": "lite"}})
+        if teacher.run.manifest.centres and config.model.family == "lite":
+            lite["train"] |= config.train.model_dump(include={"crop", "batch_size"})
         return resolve(apply_overrides(overlay(settings, lite), overrides), "--set")
     settings["train"] = {"dice": 0}
     keeps_vit = config.model.family == family == "vit"
@@ -83,7 +85,6 @@ def student_config(teacher: Predictor, overrides: Overrides, weights: str | None
         defaults["train"]["crop"] = teacher.settings.tile
     settings = apply_overrides(overlay(settings, defaults), overrides)
     student = resolve(settings, "--set")
-    find_family(student.model.family, student.task, DistillationDataset.heads)
     if (student.model.architecture, student.model.options) == ("unet", {}):
         return resolve(overlay(settings, {"model": _SMALL_UNET}), "--set")
     return student

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from agriuq.config.schema import IGNORE, Config
-from agriuq.datasets.base import Example, Labels, Sample
+from agriuq.datasets.base import Example, Sample, SampleLabels
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.datasets.loading import window_blocks
 from agriuq.digests import digest
@@ -24,13 +24,16 @@ from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.resampling import resize_square, scaled_shape
 from agriuq.geo.windows import Window
 from agriuq.inference.predictor import Predictor
+from agriuq.models.centres import CENTRES, CENTRES_VARIANCE
 from agriuq.models.heads import CLASSES, LOG_OFFSET, SOFT_LABELS, UNCERTAINTY, UncertaintyHead
 from agriuq.progress import progress, warn
 from agriuq.run.manifest import BackboneIdentity, Teacher
-from agriuq.run.networks import read_tensors
+from agriuq.run.networks import load_members, read_tensors
 from agriuq.seeds import SeedUse, derive_seed
 from agriuq.shifts.variation import vary
 from agriuq.training.batches import StepBatches, View
+from agriuq.training.centres import centre_maps
+from agriuq.uncertainty import Floats, Prediction
 
 _MEGAPIXELS, _LITE_MEGAPIXELS = 64, 20
 """The default budgets. A `lite` student trains so fast that its teacher would take most time."""
@@ -39,6 +42,8 @@ _LABELS_ALONE = 64
 _LONGEST_SIDE, _LEAST_SCALE = 1024, 1 / 4
 """The side of a part at the working scale. Below that scale, parts get smaller to bound memory."""
 _ZOOM = 0.8
+_AIMED_SHARE, _AIM_OFFSET = 0.5, 0.4
+"""The share of the crops that lie around a plant, and how far off their middle it is at most."""
 _INITIAL_SHARE_LOGIT = -3.5
 """The logit of 3%, which is about the share of total uncertainty that is epistemic."""
 
@@ -55,12 +60,17 @@ class _Part:
     """The training sample that it was cut from, or None for an unlabelled image."""
     ground_resolution: float | None = None
 
-    def read_labels(self) -> Labels:
-        """Return the part's true labels, which in an unlabelled image are all ignored."""
+    def read_labels(self) -> SampleLabels:
+        """Return the part's true labels and instances. In an unlabelled image, all is ignored."""
         if self.sample is None:
-            return np.full(self.window.shape, IGNORE, np.uint8)
-        labels = self.sample.read_labels()
-        return labels[self.window.within(self.sample.window or Window(0, 0, *labels.shape))]
+            return SampleLabels(np.full(self.window.shape, IGNORE, np.uint8), None)
+        found = self.sample.read_all_labels()
+        rows, columns = self.window.within(self.sample.window or Window(0, 0, *found.labels.shape))
+        instances = found.instances
+        if instances:
+            points = instances.points - (columns.start, rows.start)
+            instances = instances.moved(instances.mask[rows, columns], points)
+        return SampleLabels(found.labels[rows, columns], instances)
 
     def touches(self, sample: Sample) -> bool:
         """Tell whether this part overlaps a sample of the same image."""
@@ -92,7 +102,7 @@ class DistillationDataset:
     """
 
     heads = (UNCERTAINTY,)
-    """The heads that the soft labels teach, besides the classes."""
+    """The heads that the soft labels teach, besides the classes and the teacher's centres."""
     labels = 1
     """The divisor of the KL term, which stands in for the number of training labels."""
     starts_from_teacher = False
@@ -176,8 +186,9 @@ class DistillationDataset:
     ) -> None:
         """Initialise a student's tensors in place, from its teacher where they share a backbone.
 
-        Such a student gets every tensor of the teacher's last member that fits its own. The
-        uncertainty outputs of any student begin at a typical share.
+        Such a student gets every tensor of the teacher's last member that fits its own, with the
+        adapters merged where it has none of its own. Its last layer begins with the
+        teacher's channels. The uncertainty outputs of any student begin at a typical share.
         """
         run = self.teacher.run
         manifest = run.manifest
@@ -187,15 +198,22 @@ class DistillationDataset:
         )
         teacher_tensors = {}
         if self.starts_from_teacher:
-            last_member = manifest.members[-1]
-            teacher_tensors = read_tensors(run, manifest.shared) | read_tensors(run, last_member)
-        classes = len(manifest.classes)
-        for key, tensor in tensors.items():
-            part = tensor[:classes] if key.startswith("head.") else tensor
-            if key in teacher_tensors and teacher_tensors[key].shape == part.shape:
-                part.copy_(teacher_tensors[key])
-            if key.startswith("head.") and key.endswith(".bias"):
-                tensor[classes:] = _INITIAL_SHARE_LOGIT
+            stored = read_tensors(run, manifest.shared) | read_tensors(run, manifest.members[-1])
+            merged = load_members(run, backbone.name, deterministic=True)[-1].tensors()
+            adapted = {key.rpartition(".")[0] for key in tensors.keys() - merged.keys()}
+            teacher_tensors = stored | {
+                key: tensor
+                for key, tensor in merged.items()
+                if key.rpartition(".")[0] not in adapted
+            }
+        for key in tensors.keys() & teacher_tensors.keys():
+            taught = teacher_tensors[key]
+            part = tensors[key][: len(taught)] if key.startswith("head.") else tensors[key]
+            if part.shape == taught.shape:
+                part.copy_(taught)
+        biases = [key for key in tensors if key.startswith("head.") and key.endswith(".bias")]
+        if biases:
+            tensors[biases[-1]][-UncertaintyHead.channels :] = _INITIAL_SHARE_LOGIT
 
     def prepare(self, folder: Path) -> None:
         """Write the soft labels of the planned parts into `folder`, until the budget is spent.
@@ -261,8 +279,9 @@ class DistillationDataset:
         """Save a part's pixels with its soft labels, or return False if it is all nodata.
 
         The soft labels `(classes + 2, ...)` are the logarithms of the teacher's probabilities, its
-        epistemic uncertainty and its variance, or NaN unless it `asks_teacher`. `with_labels` adds
-        the true labels after them.
+        epistemic uncertainty and its variance, or NaN unless it `asks_teacher`. Any
+        `_centre_targets` follow them, and `with_labels` adds the true labels last. The file also
+        lists the plants in those centre maps, as rows of a class's index, x and y.
         """
         with open_image(part.image, part.bands, self.teacher.input_spec, part.nodata) as source:
             pixels, valid = source.read_uint8(part.window)
@@ -271,12 +290,14 @@ class DistillationDataset:
         if self.teacher.task == "segmentation":
             pixels = fill_nodata(pixels, valid)
         labels = np.full(valid.shape, IGNORE, np.uint8)
+        instances = None
         if self.with_labels:
-            labels[valid] = part.read_labels()[valid]
-        example = Example(pixels, labels, valid, part.ground_resolution)
+            truth = part.read_labels()
+            labels[valid], instances = truth.labels[valid], truth.instances
+        example = Example(pixels, labels, valid, part.ground_resolution, instances=instances)
         example = example.resampled(self.teacher.input_spec)
-        if asks_teacher:
-            prediction = self.teacher.whole(example.source)
+        prediction = self.teacher.whole(example.source) if asks_teacher else None
+        if prediction:
             outputs = [*prediction.probabilities, prediction.epistemic, prediction.variance]
             targets = np.log(np.stack(outputs) + LOG_OFFSET)
         else:
@@ -284,12 +305,41 @@ class DistillationDataset:
             targets = np.full((channels, *example.valid.shape), np.nan, np.float16)
         classifies = self.teacher.task == "classification"
         pixels = self.teacher.square(example.source) if classifies else example.pixels
+        plants: list[tuple[int, float, float]] = []
+        if self.teacher.run.manifest.centres:
+            centres, deviations = self._centre_targets(example, prediction)
+            targets = np.concatenate([targets, centres, deviations])
+            finders = self.teacher.finders(1)
+            for (label, finder), density in zip(finders.items(), centres, strict=True):
+                found = finder.find(density).plants(finder.threshold)
+                plants += [(label, x, y) for x, y in found.points]
         if self.with_labels:
             targets = np.concatenate([targets, [example.labels]])
-        layout = [("pixels", np.uint8, pixels.shape), ("taught", np.float16, targets.shape)]
+        layout = [
+            ("pixels", np.uint8, pixels.shape),
+            ("taught", np.float16, targets.shape),
+            ("plants", np.float32, (len(plants), 3)),
+        ]
         with publishing_path(file) as draft, draft.open("wb") as content:
-            np.save(content, np.array([(pixels, targets)], layout))
+            np.save(content, np.array([(pixels, targets, np.reshape(plants, (-1, 3)))], layout))
         return True
+
+    def _centre_targets(
+        self, example: Example, prediction: Prediction | None
+    ) -> tuple[Floats, Floats]:
+        """Return the centre maps to learn and the teacher's standard deviations, NaN if unknown.
+
+        Where both the teacher's map and the true one are known, it is their mean. That gives the
+        gradient of the mean of a loss on each.
+        """
+        sigmas = {counted.label: counted.sigma for counted in self.teacher.run.manifest.centres}
+        true = centre_maps(example.instances, sigmas, example.valid.shape)
+        true[:, ~example.counted_area] = np.nan
+        if prediction is None:
+            return true, np.full_like(true, np.nan)
+        assert prediction.centres is not None and prediction.centres_variance is not None
+        centres = np.where(np.isnan(true), prediction.centres, (true + prediction.centres) / 2)
+        return centres, np.sqrt(prediction.centres_variance)
 
 
 class _SoftLabelBatches(StepBatches):
@@ -297,6 +347,7 @@ class _SoftLabelBatches(StepBatches):
 
     Only a student that does not begin from its teacher also gets flips and quarter turns. A
     teacher's epistemic map changes when the image is turned, so turning blurs the soft labels.
+    Counted plants may be sparse, so some crops are aimed at them, equally often for each class.
     """
 
     def __init__(self, soft_labels: DistillationDataset, config: Config, crop: int) -> None:
@@ -307,10 +358,16 @@ class _SoftLabelBatches(StepBatches):
         self.classes = len(soft_labels.teacher.class_names)
         self.with_labels = soft_labels.with_labels
         self.chances = np.divide(soft_labels.areas, sum(soft_labels.areas))
+        self.counted = len(soft_labels.teacher.run.manifest.centres)
+        self.plants: dict[int, list[tuple[Path, float, float]]] = defaultdict(list)
+        """The file, the row and the column of each plant, by its class."""
+        for file in self.files if self.counted else ():
+            for label, x, y in np.load(file, mmap_mode="r")["plants"][0].tolist():
+                self.plants[int(label)].append((file, y, x))
 
     def _view(self, draw: int) -> View:
         random = np.random.default_rng(derive_seed(self.seed, SeedUse.CROP, draw))
-        file = self.files[random.choice(len(self.files), p=self.chances)]
+        file, plant = self._choose(random)
         record = np.load(file, mmap_mode="r")
         pixels, targets = record["pixels"][0], record["taught"][0]
         turns = int(random.integers(4))
@@ -322,7 +379,11 @@ class _SoftLabelBatches(StepBatches):
             return pixels / np.float32(255), self._named(targets)
         # A corner may be drawn outside and moved in, or the borders would hardly ever be seen.
         reach = np.maximum(np.subtract(pixels.shape[:2], self.crop), 0)
-        top, left = random.integers(-self.crop // 4, reach + self.crop // 4).clip(0, reach)
+        if plant is None:
+            corner = random.integers(-self.crop // 4, reach + self.crop // 4)
+        else:
+            corner = plant + (random.uniform(-_AIM_OFFSET, _AIM_OFFSET, 2) - 0.5) * self.crop
+        top, left = corner.astype(int).clip(0, reach)
         views = []
         for values in (pixels, np.moveaxis(targets, 0, -1)):
             part = values[top : top + self.crop, left : left + self.crop]
@@ -333,11 +394,22 @@ class _SoftLabelBatches(StepBatches):
         image = vary(image / np.float32(255), self.config, random)
         return image, self._named(np.moveaxis(targets, -1, 0))
 
+    def _choose(self, random: np.random.Generator) -> tuple[Path, np.ndarray | None]:
+        """Return the file of a crop, with the row and column of any plant that it must show."""
+        if self.plants and random.random() < _AIMED_SHARE:
+            plants = self.plants[random.choice(sorted(self.plants))]
+            file, row, column = plants[random.integers(len(plants))]
+            return file, np.array([row, column])
+        return self.files[random.choice(len(self.files), p=self.chances)], None
+
     def _named(self, taught: np.ndarray) -> dict[str, np.ndarray]:
         """Divide the channels that `_write_part` saved into targets."""
-        starts = [self.classes, self.classes + UncertaintyHead.channels]
-        soft_labels, uncertainty, labels = np.split(taught.astype(np.float32, "C"), starts)
+        starts = np.cumsum([self.classes, UncertaintyHead.channels, self.counted, self.counted])
+        parts = np.split(taught.astype(np.float32, "C"), starts)
+        soft_labels, uncertainty, centres, deviations, labels = parts
         targets = {SOFT_LABELS: soft_labels, UNCERTAINTY: uncertainty}
+        if self.counted:
+            targets |= {CENTRES: centres, CENTRES_VARIANCE: deviations**2}
         if self.with_labels:
             targets[CLASSES] = labels[0].astype(np.int64)
         return targets
