@@ -42,27 +42,45 @@ def calibration_findings(run: Path, result: Mapping[str, Any]) -> list[str]:
 
 
 def map_findings(names: Sequence[str], summaries: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Return a line on each named image's cover, and then how often the intervals hold."""
+    """Return a line on each named image's cover and counts, and then how often intervals hold."""
     lines = [f"{name}: {_describe(own)}" for name, own in zip(names, summaries, strict=True)]
     calibrated = [summary for summary in summaries if summary["level"]]
-    written = [summary for summary in calibrated if summary["cover_low"]]
-    empty = [summary["flags"] for summary in calibrated if not summary["cover_low"]]
+    written = [summary for summary in calibrated if _with_intervals(summary)]
+    empty = [summary for summary in calibrated if not _with_intervals(summary)]
     if written:
-        coverage, condition = written[0]["level"], written[0]["condition"]
-        lines.append(f"{coverage:.0%} of such intervals contain the true cover. {condition}")
-    if empty:
-        which = f" for {len(empty)} of the {len(calibrated)} inputs" if len(calibrated) > 1 else ""
-        lines.append(f"There is no interval{which}. {explain(count_flags(empty))}")
-    return lines
+        first = written[0]
+        truth = " or ".join(_with_intervals(first))
+        lines.append(
+            f"{first['level']:.0%} of such intervals contain the true {truth}. {first['condition']}"
+        )
+    flagged = [summary["flags"] for summary in empty if summary["flags"]]
+    if flagged:
+        which = (
+            f" for {len(flagged)} of the {len(calibrated)} inputs" if len(calibrated) > 1 else ""
+        )
+        lines.append(f"There is no interval{which}. {explain(count_flags(flagged))}")
+    return lines + list(dict.fromkeys(own["condition"] for own in empty if not own["flags"]))
+
+
+def _with_intervals(summary: Mapping[str, Any]) -> list[str]:
+    """Return those of an image's figures that have intervals."""
+    return [figure for figure in ("cover", "count") if summary.get(f"{figure}_low")]
 
 
 def _describe(summary: Mapping[str, Any]) -> str:
-    """Describe an image's canopy cover by class, its intervals and its flags in one line."""
-    low, high = summary["cover_low"], summary["cover_high"]
-    parts = []
-    for name, share in summary["cover"].items():
-        if share is not None:
-            interval = f" ({low[name]:.1%} to {high[name]:.1%})" if low else ""
-            parts.append(f"{name} {share:.1%}{interval}")
+    """Describe an image's canopy cover and counts, their intervals and its flags in one line."""
+    cover, counts = _by_class(summary, "cover", ".1%"), _by_class(summary, "count", ",")
+    figures = "; ".join(filter(None, [cover, counts and f"counted: {counts}"]))
     flagged = f"; flagged: {', '.join(summary['flags'])}" if summary["flags"] else ""
-    return (", ".join(parts) or "no data") + flagged
+    return (figures or "no data") + flagged
+
+
+def _by_class(summary: Mapping[str, Any], figure: str, spec: str) -> str:
+    """List each class's `cover` or `count` with its interval, in the format `spec`."""
+    values, low, high = (summary.get(figure + end) or {} for end in ("", "_low", "_high"))
+    parts = []
+    for name, value in values.items():
+        if value is not None:
+            ends = "" if low.get(name) is None else f" ({low[name]:{spec}} to {high[name]:{spec}})"
+            parts.append(f"{name} {value:{spec}}{ends}")
+    return ", ".join(parts)

@@ -233,7 +233,8 @@ def predict(
 ) -> list[dict[str, Any]]:
     """Write class and uncertainty maps for photos and orthomosaics of any size.
 
-    A classification run writes one `predictions.csv` instead.
+    A run that has learnt centres also writes a point for each plant, and counts them. A
+    classification run writes one `predictions.csv` instead.
 
     Args:
         run: The folder that `train` wrote.
@@ -258,7 +259,7 @@ def predict(
             (GSD). By default, the run decides.
         scheduler: The address of a Dask scheduler, whose workers then share the blocks.
         level: How often a calibrated run's conformal intervals should contain the true canopy
-            cover. The default is 0.9.
+            cover or count. The default is 0.9.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -267,8 +268,8 @@ def predict(
         is given twice is predicted and listed once.
 
     Raises:
-        UserError: If an input cannot be read, or another command is using its maps. The other
-            inputs are finished first.
+        UserError: If an input cannot be read, another command is using its maps, or its points
+            have been edited and would be replaced. The other inputs are finished first.
 
     Example:
         >>> (summary,) = agriuq.predict("runs/field", ["field.tif"], "out/maps")

@@ -12,7 +12,7 @@ from agriuq.cli.options import command, option
 from agriuq.registry import PLUGINS
 
 if TYPE_CHECKING:
-    from agriuq.run.manifest import Member
+    from agriuq.run.manifest import Calibration, Member
     from agriuq.run.saved_run import Run
 
 
@@ -77,6 +77,8 @@ def _run_rows(saved: "Run") -> dict[str, str]:
         "novelty": "not fitted; calibrate adds it",
         "calibration": "none",
     }
+    if manifest.centres:
+        rows["counts"] = _counted_classes(saved)
     if scale := manifest.input_spec.scale:
         rows["resolution"] += f"; working scale {scale:.3g}"
     if (saved.path / BACKBONE).is_dir():
@@ -112,11 +114,34 @@ def _run_rows(saved: "Run") -> dict[str, str]:
         )
     if saved.calibrations:
         rows["calibration"] = "\n".join(
-            f"on {each.subject}: temperature {each.temperature:.2f}; review "
-            f"{each.review_fraction:.1%}, and the rest is {each.accuracy_of_rest:.2%} correct"
-            for each in saved.calibrations
+            _calibration_line(each, saved) for each in saved.calibrations
         )
     return rows
+
+
+def _counted_classes(saved: "Run") -> str:
+    """Return a line on each class whose centres a run has learnt."""
+    lines = [
+        f"{saved.class_names[each.label]}: centres with a σ of {each.sigma:.3g} pixels at the "
+        f"working scale, threshold {each.threshold:.2f}"
+        for each in saved.manifest.centres
+    ]
+    if not saved.manifest.has_cover:
+        lines.append("learnt from points alone, so it gives no cover")
+    return "\n".join(lines)
+
+
+def _calibration_line(calibration: "Calibration", saved: "Run") -> str:
+    """Describe what one calibration has fitted."""
+    fits = []
+    if saved.manifest.has_cover and calibration.accuracy_of_rest is not None:
+        fits.append(
+            f"temperature {calibration.temperature:.2f}; review {calibration.review_fraction:.1%}, "
+            f"and the rest is {calibration.accuracy_of_rest:.2%} correct"
+        )
+    for label, threshold in calibration.centre_thresholds.items():
+        fits.append(f"threshold {threshold:.2f} for {saved.class_names[label]}")
+    return f"on {calibration.subject}: {'; '.join(fits) or 'the errors of counts'}"
 
 
 def _member_rows(members: Sequence["Member"], sizes: Sequence[int]) -> dict[str, str]:

@@ -65,8 +65,8 @@ def distill(**options: Any) -> None:
 def predict(run: Path, inputs: list[Path], out: Path, **options: Any) -> None:
     """Write class and uncertainty maps for photos and orthomosaics of any size.
 
-    Large images are predicted with a sliding window. A classification run writes predictions.csv
-    instead of maps.
+    Large images are predicted with a sliding window. A run that has learnt centres also writes a
+    point for each plant, and counts them. A classification run writes predictions.csv instead.
     """
     from agriuq.mapping.inputs import choose_stems, find_inputs
 

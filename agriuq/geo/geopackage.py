@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 import shapely
 
-from agriuq.digests import bytes_digest
+from agriuq.digests import stream_digest
 from agriuq.errors import BusyError, UserError, first_line
+from agriuq.files import release_geopackage
 
 Row = Mapping[str, Any]
 """Values by the names of their columns. A geometry is in GeoPackage's binary form."""
@@ -137,13 +138,27 @@ class GeoPackage:
 
     def digest(self) -> str:
         """Return a digest of all tables' columns and rows, which merely opening the file keeps."""
-        records: list[object] = []
+        # Records of outputs hold this digest, so the rows keep this spelling.
+        return stream_digest(ascii(record).encode() for record in self._records())
+
+    def seal(self) -> None:
+        """Store the `digest` as the layers' description, so that a later change is noticed."""
+        self._connection.execute("UPDATE gpkg_contents SET description = ?", [self._seal()])
+
+    def is_sealed(self) -> bool:
+        """Tell whether the file holds just what it held at `seal`."""
+        rows = self._connection.execute("SELECT DISTINCT description FROM gpkg_contents")
+        return [description for (description,) in rows] == [self._seal()]
+
+    def _records(self) -> Iterator[object]:
         for name in self._table_names():
             if not name.startswith(("rtree_", "sqlite_", "gpkg_contents", "gpkg_ogr_contents")):
                 rows = self._connection.execute(f"SELECT * FROM {_quoted(name)}")
-                records += [[name, *(column[0] for column in rows.description)], *map(tuple, rows)]
-        # Records of outputs hold this digest, so the rows keep this spelling.
-        return bytes_digest(*(ascii(record).encode() for record in records))
+                yield [name, *(column[0] for column in rows.description)]
+                yield from map(tuple, rows)
+
+    def _seal(self) -> str:
+        return f"agriuq wrote {self.digest()[:16]}"
 
     def _table_names(self) -> list[str]:
         query = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name"
@@ -187,6 +202,23 @@ def open_geopackage(path: Path) -> Iterator[GeoPackage]:
             f"{path} cannot be edited ({first_line(error)}). Check its columns' constraints, its "
             "permissions and the free disk space."
         ) from error
+
+
+def is_users_geopackage(path: Path) -> bool:
+    """Tell whether a file exists, and is other than a GeoPackage that is sealed and unchanged.
+
+    It raises `BusyError` if a GIS has the file open.
+    """
+    if not path.exists():
+        return False
+    release_geopackage(path)
+    try:
+        with open_geopackage(path) as package:
+            return not package.is_sealed()
+    except BusyError:
+        raise
+    except UserError:
+        return True
 
 
 def column_type(value: object) -> str:

@@ -42,7 +42,7 @@ def predict_files(
     for note in predictor.notes:
         warn(note)
     if level is not None:
-        require_errors(predictor).conformal.quantiles(level)  # Refuse before the long work.
+        require_errors(predictor).require_level(level)  # Refuse before the long work.
     local = Mapper(
         predictor,
         out,

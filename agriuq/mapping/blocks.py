@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from agriuq.calibration.conformal import Doubles, cover_sums
+from agriuq.calibration.conformal import Doubles, as_evidence, cover_sums
 from agriuq.config.schema import IGNORE
 from agriuq.errors import ClusterError
 from agriuq.files import publishing
 from agriuq.geo.raster_writing import Chunks, StoredChunk
-from agriuq.geo.source import ImageSource, Pixels
+from agriuq.geo.source import ImageSource, Pixels, Valid
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.geo.windows import CHUNK_SIDE, Window
 from agriuq.inference.predictor import Predictor, WindowPrediction
@@ -43,6 +43,17 @@ class MapTotals:
     def empty(cls, classes: int) -> "MapTotals":
         """Return the totals of no pixel."""
         return cls(np.zeros(classes, np.int64), MeanUncertainty(), np.zeros((2, classes)))
+
+    @classmethod
+    def of(cls, chunk: WindowPrediction, within: Valid) -> "MapTotals":
+        """Return the totals of the pixels `within` a chunk, but the uncertainty of all of it."""
+        prediction = chunk.prediction
+        totals = cls.empty(len(prediction.probabilities))
+        totals.counts += np.bincount(prediction.classes[within], minlength=len(totals.counts))
+        totals.uncertainty.update(prediction)
+        if chunk.uncalibrated is not None:
+            totals.evidence += cover_sums(as_evidence(chunk.uncalibrated[:, within]))
+        return totals
 
     def merge(self, other: "MapTotals") -> None:
         """Add the totals of another part to these."""

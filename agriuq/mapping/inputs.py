@@ -18,7 +18,7 @@ from agriuq.geo.flight import content_digest
 from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 
 RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence", "centres"
-SUMMARY, PREVIEW = "summary.json", "preview.png"
+SUMMARY, PREVIEW, POINTS = "summary.json", "preview.png", "points.gpkg"
 SET_ASIDE = "earlier_"
 """The start of the name of a folder with the outputs of an earlier job."""
 _OUTPUT = re.compile(rf"(.+)_(({'|'.join(RASTERS)}|spray|rates)\.tif|preview\.png|scout_\d+\.jpg)")

@@ -5,13 +5,13 @@ from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
 import agriuq
 from agriuq.calibration.flights import own_calibration
-from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea, explain, load_errors
+from agriuq.calibration.guarantee import load_errors
 from agriuq.calibration.stored import StoredErrors
 from agriuq.digests import digest
 from agriuq.errors import printable
@@ -25,12 +25,14 @@ from agriuq.geo.windows import Window
 from agriuq.inference.backend import InferenceSettings
 from agriuq.inference.loading import LoadOptions
 from agriuq.inference.predictor import Predictor
-from agriuq.mapping.blocks import BlockStore, MapTotals, SavedMaps
+from agriuq.mapping.blocks import BlockStore, SavedMaps
 from agriuq.mapping.input_warnings import input_notices, input_warnings
-from agriuq.mapping.inputs import PREVIEW, RASTERS, SUMMARY, source_name
+from agriuq.mapping.inputs import POINTS, PREVIEW, RASTERS, SUMMARY, source_name
+from agriuq.mapping.intervals import USUAL_LEVEL, input_intervals, stated_level
+from agriuq.mapping.points import write_points
 from agriuq.mapping.preview import draw_preview
 from agriuq.mapping.rasters import Formats, raster_formats, write_styles
-from agriuq.mapping.staging import JOB, staging, write_outdated_notes
+from agriuq.mapping.staging import JOB, require_own_points, staging, write_outdated_notes
 from agriuq.progress import Advance, say
 from agriuq.run.manifest import Manifest
 
@@ -50,7 +52,10 @@ class MapSummary:
     source: str
     """The input's resolved path."""
     cover: dict[str, float | None]
-    """Each class's share of the valid pixels (canopy cover, for plants), or None without any."""
+    """Each class's share of the valid pixels (canopy cover, for plants), or None without any.
+
+    It is empty for a run that has learnt points alone.
+    """
     valid_pixels: int
     novel_fraction: float | None
     """The share of valid pixels that are out-of-distribution, if the run has a novelty score."""
@@ -64,7 +69,7 @@ class MapSummary:
     nodata: float | None
     """The value of `--nodata`."""
     level: float | None = None
-    """How often the conformal interval from `cover_low` to `cover_high` holds the true cover."""
+    """How often the conformal intervals hold the true cover, and the true counts."""
     cover_low: dict[str, float] | None = None
     cover_high: dict[str, float] | None = None
     """Both are None where the calibration does not cover the input."""
@@ -81,6 +86,11 @@ class MapSummary:
     revision: int = 1
     content: str | None = None
     """The input's `content_digest`, by which it is recognised after a move."""
+    count: dict[str, int | None] | None = None
+    """The plants of each class whose centres the run has learnt, or None without valid pixels."""
+    count_low: dict[str, int | None] | None = None
+    count_high: dict[str, int | None] | None = None
+    """Both are None where no count has an interval, and else hold None for one that has none."""
 
     @property
     def inputs(self) -> tuple[object, ...]:
@@ -98,8 +108,8 @@ class Mapper:
     bands: Sequence[int] | None = None
     """The band numbers to read from each input, counted from 1, or None for the default."""
     cluster: "Cluster | None" = None
-    level: float = 0.9
-    """How often a calibrated run's cover intervals must hold the truth."""
+    level: float = USUAL_LEVEL
+    """How often a calibrated run's intervals must hold the truth."""
     nodata: float | None = None
     """The value of all bands in an empty pixel, where the inputs do not mark those themselves."""
     compact: bool = False
@@ -127,7 +137,7 @@ class Mapper:
 
     @cached_property
     def errors(self) -> StoredErrors | None:
-        """The run's errors on its validation images, from which cover intervals follow."""
+        """The run's errors on its validation images, from which the intervals follow."""
         return load_errors(self.predictor)
 
     def for_flight(self, flight: Flight) -> "Mapper":
@@ -173,10 +183,11 @@ class Mapper:
                 replace(self.predictor.settings, backend=saved.settings.backend),
                 self.bands,
                 self.compact,
-                self._stated_level(saved.valid_pixels),
+                stated_level(self.predictor, self.errors, saved.valid_pixels, self.level),
             )
             same = wanted == (saved.settings, saved.bands, saved.compact, saved.level)
             side_files = [PREVIEW, *(f"{name}.qml" for name in present - {"evidence"})]
+            side_files += [POINTS] if "centres" in present else []
             is_whole = all((self.out / f"{stem}_{name}").exists() for name in side_files)
             return saved if same and is_whole and present == set(self.formats) else None
         same_settings = self.reuses == "any" or not self.predictor.differences(saved.settings)
@@ -190,6 +201,8 @@ class Mapper:
         block's share of the image.
         """
         path = flight.path
+        if "centres" in self.formats:
+            require_own_points(self.out, stem)  # Refuse before the long work, too.
         with open_image(path, self.bands, self.predictor.input_spec, self.nodata) as source:
             area = source.whole.area
             panels = self.predictor.sliding_window(source).panels(source)
@@ -252,21 +265,24 @@ class Mapper:
     def _summarise(
         self, folder: Path, maps: SavedMaps, flight: Flight, source: ImageSource
     ) -> MapSummary:
-        """Write the preview and the summary into `folder`, and return the summary."""
-        classes = self.manifest.classes
+        """Write any points, the preview and the summary into `folder`, and return the summary."""
+        classes, names = self.manifest.classes, self.predictor.class_names
         totals = maps.totals
         means = totals.uncertainty.compute()
         valid = int(totals.counts.sum())
         shares = (totals.counts / max(valid, 1)).tolist()
+        cover = dict(enumerate(shares)) if self.manifest.has_cover else {}
+        plants = {}
+        if "centres" in self.formats:
+            plants = write_points(folder, self.predictor, source, maps.chunks["centres"])
         title = printable(flight.path.name)
-        draw_preview(folder / PREVIEW, title, source, maps.thumbnails, classes, shares)
-        cover = {
-            entry.name: share if valid else None
-            for entry, share in zip(classes, shares, strict=True)
-        }
+        draw_preview(folder / PREVIEW, title, source, maps.thumbnails, classes, cover, plants)
+        sums = {label: own.totals for label, own in plants.items()}
+        counts = {names[label]: own.count if valid else None for label, own in sums.items()}
+        intervals = input_intervals(self.predictor, self.errors, source, totals, sums, self.level)
         summary = MapSummary(
             source=source_name(flight.path),
-            cover=cover,
+            cover={names[label]: share if valid else None for label, share in cover.items()},
             valid_pixels=valid,
             novel_fraction=means.get("novel_fraction"),
             review_fraction=means.get("review_fraction"),
@@ -280,30 +296,8 @@ class Mapper:
             gains=list(self.predictor.gains(source)),
             revision=_REVISION,
             content=flight.digest,
-            **self._intervals(totals, source, means.get("novel_fraction")),
+            count=counts or None,
+            **asdict(intervals),
         )
         write_json(folder / SUMMARY, asdict(summary))
         return summary
-
-    def _stated_level(self, valid_pixels: int) -> float | None:
-        """Return the level of an input's cover intervals, or None if it can have none."""
-        has_intervals = self.errors and valid_pixels and self.errors.conformal.reaches(self.level)
-        return self.level if has_intervals else None
-
-    def _intervals(
-        self, totals: MapTotals, source: ImageSource, novel_fraction: float | None
-    ) -> dict[str, Any]:
-        """Return the summary's fields for conformal cover intervals, if the run can give them."""
-        valid = int(totals.counts.sum())
-        if not (self.errors and self._stated_level(valid)):
-            return {}
-        guarantee = ConformalGuarantee.of(self.errors, self.predictor, source.ground_resolution)
-        change = guarantee.changes(self.predictor, source).within()
-        area = MappedArea(valid, totals.evidence, totals.counts / valid, novel_fraction, change)
-        verdict = guarantee.judge(area, self.level)
-        fields = {"level": self.level, "flags": verdict.flags}
-        if verdict.ends is None:
-            return fields | {"condition": f"There is no interval. {explain(verdict.flags)}"}
-        names = self.predictor.class_names
-        low, high = (dict(zip(names, ends, strict=True)) for ends in verdict.ends.tolist())
-        return fields | {"cover_low": low, "cover_high": high, "condition": guarantee.condition}

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import matplotlib
 import numpy as np
@@ -35,10 +36,15 @@ from agriuq.reporting.painting import (
 )
 from agriuq.uncertainty import Prediction
 
+if TYPE_CHECKING:
+    from agriuq.mapping.points import MappedPlants
+
 THUMBNAIL_SIDE = 800
 _SIDES = 400, 640
 """The least and the greatest side of one map in the preview. Small photos get small previews."""
 _LINE, _GAP, _BAR_HEIGHT = 24, 16, 10
+_DOT_RADII = 2, 5
+"""The radius below which a plant is drawn as one pixel, and the greatest radius of its dot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,11 +91,14 @@ def draw_preview(
     source: ImageSource,
     thumbnails: Thumbnails,
     classes: Sequence[Class],
-    cover: Sequence[float],
+    cover: Mapping[int, float],
+    plants: Mapping[int, "MappedPlants"],
 ) -> None:
-    """Save a PNG of the image, its classes and its uncertainty, with cover in the legend.
+    """Save a PNG of the image, its classes, its plants and its uncertainty.
 
-    The review and novelty maps get a third column where the run has them.
+    The legend has the `cover` and the count of the `plants`, which are both by class index. Without
+    cover, the plants are drawn on the image in place of the classes. The review and novelty maps
+    get a third column where the run has them.
     """
     longest = max(source.height, source.width)
     side = int(np.clip(longest / 2, *_SIDES))
@@ -97,12 +106,14 @@ def draw_preview(
     maps = {name: resize_nearest(thumbnails[name], (height, width)) for name in thumbnails}
     image = visible(source.as_uint8(resize_nearest(source.sample()[0], (height, width)))).copy()
     image[maps["classes"] == IGNORE] = NODATA_GREY
-    rows = _subplots(title, image, maps, classes)
+    ground = paint_classes(maps["classes"], classes) if cover else image
+    subject = ("Classes and plants" if plants else "Classes") if cover else "Plants"
+    found = _Subplot(subject, _with_dots(ground, plants, classes, side / longest))
+    rows = _subplots(_Subplot(title, image), found, maps, len(classes))
 
     column_width, row_height = max(width, _SIDES[0]) + _GAP, height + 2 * _LINE + _GAP
     page_width = _GAP + column_width * max(map(len, rows))
-    shares = zip(classes, cover, strict=True)
-    legend = _lay_out([Class(f"{c.name} {share:.1%}", c.colour) for c, share in shares], page_width)
+    legend = _lay_out(_legend(classes, cover, plants), page_width)
     top = legend[-1][2] + _LINE + _GAP // 2
     page = Image.new("RGB", (page_width, top + len(rows) * row_height), "white")
     pen = ImageDraw.Draw(page)
@@ -115,16 +126,47 @@ def draw_preview(
     page.save(path, "PNG", compress_level=1)
 
 
+def _legend(
+    classes: Sequence[Class], cover: Mapping[int, float], plants: Mapping[int, "MappedPlants"]
+) -> list[Class]:
+    """Return the classes that have a cover or a count, with those figures after their names."""
+    legend = []
+    for label, entry in enumerate(classes):
+        figures = [f"{cover[label]:.1%}"] if label in cover else []
+        figures += [f"{plants[label].totals.count:,} counted"] if label in plants else []
+        if figures:
+            legend.append(Class(f"{entry.name} {', '.join(figures)}", entry.colour))
+    return legend
+
+
+def _with_dots(
+    ground: Picture, plants: Mapping[int, "MappedPlants"], classes: Sequence[Class], scale: float
+) -> Picture:
+    """Return a picture, which has `scale` times the input's size, with a dot on each plant."""
+    picture = Image.fromarray(ground)
+    pen = ImageDraw.Draw(picture)
+    for label, own in plants.items():
+        places = (np.argwhere(own.dots) + 0.5) * np.divide(ground.shape[:2], own.dots.shape)
+        radius = min(round(1.5 * own.sigma * scale), _DOT_RADII[1])
+        for y, x in places.astype(int).tolist():
+            if radius < _DOT_RADII[0]:
+                pen.point((x, y), "white")
+            else:
+                box = x - radius, y - radius, x + radius, y + radius
+                pen.ellipse(box, classes[label].hex, "white")
+    return np.asarray(picture)
+
+
 def _subplots(
-    title: str, image: Picture, maps: Mapping[str, Pixels], classes: Sequence[Class]
+    image: _Subplot, found: _Subplot, maps: Mapping[str, Pixels], classes: int
 ) -> list[list[_Subplot]]:
-    """Return the preview's two rows of maps."""
-    first = [_Subplot(title, image), _Subplot("Classes", paint_classes(maps["classes"], classes))]
+    """Return the preview's two rows of maps, which begin with the image and what was found."""
+    first = [image, found]
     if "review" in maps:
-        first.append(_Subplot("To check", paint_marks(image, maps["review"])))
+        first.append(_Subplot("To check", paint_marks(image.picture, maps["review"])))
     epistemic = maps["epistemic"]
     second = [
-        _Subplot.of_values("Total uncertainty (nats)", maps["total"], 0, math.log(len(classes))),
+        _Subplot.of_values("Total uncertainty (nats)", maps["total"], 0, math.log(classes)),
         _Subplot.of_values(
             "Epistemic: where members disagree (nats)", epistemic, 0, faint_top(epistemic)
         ),

@@ -8,11 +8,12 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from agriuq.errors import ClusterError, UserError
+from agriuq.errors import BusyError, ClusterError, UserError
 from agriuq.files import publishing, write_text
+from agriuq.geo.geopackage import is_users_geopackage
 from agriuq.geo.qgis_styles import is_users_style
 from agriuq.locks import locked
-from agriuq.mapping.inputs import PREVIEW, RASTERS, SUMMARY
+from agriuq.mapping.inputs import POINTS, PREVIEW, RASTERS, SUMMARY
 from agriuq.progress import say, warn
 
 JOB = "job.json"
@@ -20,6 +21,14 @@ _SECONDS_BETWEEN_TRIES = 0.2
 OUTDATED = "_outdated.txt"
 """The ending of a note, after `<stem>_<command>`. Repeating that command removes the note."""
 _COMMANDS = "plots", "spray", "scout"
+
+
+class UsersFileError(UserError):
+    """A refusal to write over a file that a user has made or changed."""
+
+
+_NOT_THE_INPUT = BusyError, ClusterError, UsersFileError
+"""The errors for which the input is not to blame, so that its finished blocks are still good."""
 
 
 @contextmanager
@@ -67,12 +76,14 @@ def staging(out: Path, stem: str, job: str, worth_keeping: bool) -> Iterator[tup
         outdated: list[Path] = []
         with publishing(out, maps, prefix=f"{stem}_", outdated=outdated, last=SUMMARY):
             yield blocks, maps
+            if (maps / POINTS).exists():
+                require_own_points(out, stem)
             outdated += _earlier_maps(out, stem)
             for style in maps.glob("*.qml"):
                 if is_users_style(out / f"{stem}_{style.name}"):
                     style.unlink()
     except BaseException as error:
-        bad_input = isinstance(error, UserError) and not isinstance(error, ClusterError)
+        bad_input = isinstance(error, UserError) and not isinstance(error, _NOT_THE_INPUT)
         if worth_keeping and not bad_input and any(blocks.glob("*.npz")):
             say(f"The finished blocks stay in {folder}. Repeat the command to go on.")
         else:
@@ -81,12 +92,24 @@ def staging(out: Path, stem: str, job: str, worth_keeping: bool) -> Iterator[tup
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def require_own_points(out: Path, stem: str) -> None:
+    """Raise a `UserError` unless an input's layer of points may be written, with nothing lost."""
+    file = out / f"{stem}_{POINTS}"
+    if is_users_geopackage(file):
+        raise UsersFileError(
+            f"{file} is not as agriuq wrote it, and would be written over. Move it, or give "
+            "another --out."
+        )
+
+
 def _earlier_maps(out: Path, stem: str) -> list[Path]:
     """List the files of an earlier prediction of this input, which the new one replaces."""
     if not (out / f"{stem}_{SUMMARY}").exists():
         return []
     rasters = [f"{kind}.{end}" for kind in RASTERS for end in ("tif", "qml", "tif.aux.xml")]
     files = [out / f"{stem}_{name}" for name in (SUMMARY, PREVIEW, *rasters)]
+    if not is_users_geopackage(out / f"{stem}_{POINTS}"):
+        files.append(out / f"{stem}_{POINTS}")
     return [file for file in files if not (file.suffix == ".qml" and is_users_style(file))]
 
 
