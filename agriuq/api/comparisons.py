@@ -39,7 +39,7 @@ def compare(
     device: str = "auto",
     progress: ProgressCallback | None = None,
 ) -> "ComparedRows":
-    """Compare the accuracy, calibration and cost of several runs, with the first as the baseline.
+    """Compare the accuracy, counts, calibration and cost of runs, with the first as the baseline.
 
     Runs whose configs differ only in the seed are one setting, with a mean and a paired test.
 

@@ -45,7 +45,7 @@ def evaluate(
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
-        The content of `metrics.json`.
+        The content of `metrics.json`. For a run with centres, its `count` scores the counts.
 
     Raises:
         UserError: If the run or the images are missing or damaged, or have other classes.

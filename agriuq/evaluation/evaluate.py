@@ -1,10 +1,10 @@
-"""Scoring every labelled pixel or photo of a split, through the same code as `predict`."""
+"""Scoring every labelled pixel, plant or photo of a split, through the same code as `predict`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from statistics import mean
 from typing import Any
 
@@ -13,10 +13,14 @@ from numpy.typing import NDArray
 
 from agriuq.calibration.calibrators.fitting import FittedCalibrators
 from agriuq.calibration.calibrators.inputs import CalibratorInput, MapInputs
+from agriuq.calibration.guarantee import load_errors
 from agriuq.calibration.review import ReviewCounter, ReviewMetrics
+from agriuq.calibration.stored import StoredErrors
 from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Example, Labels, Load, Sample
+from agriuq.datasets.base import Labels, Load, Sample
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
+from agriuq.errors import UserError
+from agriuq.evaluation.counts import PlantCounter, ScoredPlants, count_metrics
 from agriuq.geo.source import visible
 from agriuq.geo.thumbnails import Thumbnails
 from agriuq.inference.predictor import Predictor, WindowPrediction
@@ -28,7 +32,8 @@ from agriuq.run.saved_run import Run
 from agriuq.uncertainty import Prediction
 
 _WORST_MAPS, _WORST_PHOTOS = 6, 12
-_THUMBNAIL_SIDE = 512
+_THUMBNAIL_SIDE, _SIDE_FOR_DOTS = 512, 1280
+"""The longest side of an example, and that of one which shows only the plants."""
 SCORE_TITLES = {
     "miou": "mIoU",
     "accuracy": "accuracy",
@@ -37,6 +42,10 @@ SCORE_TITLES = {
     "ece": "ECE",
     "foreground_ece": "foreground ECE",
     "error_auroc": "error AUROC",
+    "count_f1": "plant F1",
+    "count_precision": "precision",
+    "count_recall": "recall",
+    "count_mae": "count MAE",
     "total": "total uncertainty",
 }
 """Each score's title in tables and figures, by its key."""
@@ -52,6 +61,15 @@ class MapCase:
     error: float
     """The share of its labelled pixels that are wrong."""
     maps: Thumbnails
+    plants: Sequence[ScoredPlants] = ()
+    """The plants of each counted class, if the image has a counted area."""
+
+    @property
+    def unmatched(self) -> int:
+        """The number of labelled plants that were missed, and of found plants that are none."""
+        return sum(
+            own.count.labelled + own.count.found - 2 * own.count.matched for own in self.plants
+        )
 
 
 @dataclass(frozen=True)
@@ -77,8 +95,9 @@ class Evaluation:
 
     predictor: Predictor
     selection: SplitSelection
-    ensemble: Scores
-    members: Sequence[Scores]
+    ensemble: Scores | None
+    """The scores of the pixels or photos, or None if the labels are of points alone."""
+    members: Sequence[Scores | None]
     uncalibrated: Scores | None
     """The ensemble's scores before temperature scaling, or None if the run is not calibrated."""
     reviewed: ReviewMetrics | None
@@ -94,6 +113,13 @@ class Evaluation:
     calibrators: Mapping[str, Scores]
     """The ensemble's scores under each of the calibrators that are compared."""
     calibrator_notes: Sequence[str]
+    counts: dict[str, Any] | None = None
+    """The `count_metrics`, if the run has learnt centres and any image has a counted area."""
+
+    @property
+    def counts_lead(self) -> bool:
+        """Whether the counts are the main result, since there are no scores of cover."""
+        return not (self.ensemble and self.predictor.run.manifest.has_cover)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -105,25 +131,51 @@ class Evaluation:
             notes.append("Prediction is deterministic: the random layers are at their means.")
         if not predictor.backend.has_epistemic:
             notes.append("There is one member, and none to disagree with: epistemic is 0.")
-        by_class = zip(run.class_names, self.ensemble.by_class, strict=True)
-        members = zip(predictor.members, self.members, strict=True)
-        calibrators = {name: _scores(scores, run) for name, scores in self.calibrators.items()}
+        scores = self._label_scores()
+        if not run.manifest.has_cover:
+            notes.append(
+                "The run has learnt points alone, so it has no scores of cover. Its pixels are "
+                "scored only as markers, which are a small disc on each plant."
+            )
+            nothing = [None] * len(self.members)
+            unscored = replace(
+                self,
+                ensemble=None,
+                members=nothing,
+                uncalibrated=None,
+                reviewed=None,
+                calibrators={},
+            )
+            scores = unscored._label_scores() | {"markers": scores if self.ensemble else None}
         return {
             "split": selection.split,
             "images": len(selection.samples),
-            **_scores(self.ensemble, run),
-            "disagreement": float(tally_scores(self.tallies.sum(0))["disagreement"]),
-            "by_predicted_class": {name: _probabilistic(subset, run) for name, subset in by_class},
-            "confusion": self.ensemble.segmentation.matrix,
-            "members": [member.as_dict() | _scores(scores, run) for member, scores in members],
+            **({"count": self.counts} if self.counts else {}),
+            **scores,
             "uncertainty": self.mean_uncertainty,
             "calibration": calibration.model_dump(exclude={"overrides", "run_folder", "flights"})
             if calibration
             else None,
+            "notes": notes,
+        }
+
+    def _label_scores(self) -> dict[str, Any]:
+        """Return the entries of `metrics.json` that score the classes of pixels or photos."""
+        run, ensemble = self.predictor.run, self.ensemble
+        subsets = ensemble.by_class if ensemble else [None] * len(run.class_names)
+        by_class = zip(run.class_names, subsets, strict=True)
+        members = zip(self.predictor.members, self.members, strict=True)
+        calibrators = {name: _scores(scores, run) for name, scores in self.calibrators.items()}
+        disagreement = float(tally_scores(self.tallies.sum(0))["disagreement"])
+        return {
+            **_scores(ensemble, run),
+            "disagreement": disagreement if ensemble else None,
+            "by_predicted_class": {name: _probabilistic(subset, run) for name, subset in by_class},
+            "confusion": ensemble.segmentation.matrix if ensemble else None,
+            "members": [member.as_dict() | _scores(scores, run) for member, scores in members],
             "review": asdict(self.reviewed) if self.reviewed else None,
             "uncalibrated": _scores(self.uncalibrated, run) if self.uncalibrated else None,
             **({"calibrators": calibrators} if calibrators else {}),
-            "notes": notes,
         }
 
 
@@ -177,37 +229,52 @@ def evaluate(
     """
     samples = selection.samples
     scorers = _Scorers(len(predictor.class_names), predictor.backend.member_count, calibrators)
+    manifest = predictor.run.manifest
+    errors = load_errors(predictor) if manifest.centres else None
     scored: Iterator[_ImageResult]
     if predictor.task == "classification":
         scored = _score_photos(predictor, samples, load, scorers)
         worst_count = _WORST_PHOTOS
     else:
-        scored = (_score_map(predictor, s.name, load(s), scorers) for s in samples)
+        scored = (_score_map(predictor, errors, sample, load, scorers) for sample in samples)
         worst_count = _WORST_MAPS
+    badness = partial(_badness, has_cover=manifest.has_cover)
     first: Case | None = None
     worst: list[Case] = []
     tallies = []
+    plants = {}
     pooled = MeanUncertainty()
     warned = 0
     with nullcontext(advance) if advance else progress("Evaluating", len(samples)) as advance:
         for case, row, uncertainty in scored:
             first = first or case
-            worst = sorted([*worst, case], key=lambda case: -case.error)[:worst_count]
+            worst = sorted([*worst, case], key=badness, reverse=True)[:worst_count]
+            if isinstance(case, MapCase) and case.plants:
+                plants[case.name] = case.plants
             tallies.append(row)
             pooled.merge(uncertainty)
             warned += predictor.is_out_of_distribution(uncertainty.compute())
             advance()
     ensemble = scorers.ensemble.compute()
-    if not first or not ensemble:
+    if not (manifest.has_cover or plants):
+        raise UserError(
+            f"{predictor.run.path} has learnt points alone, and no image of {selection.split} has "
+            "its single plants marked. Give data.points, or labels with a polygon for each plant."
+        )
+    if not (ensemble or plants) and any(sample.has_markers for sample in samples):
+        raise UserError(
+            f"The labels of {selection.split} are points alone, and {predictor.run.path} has "
+            "learnt no centres. Give labels of cover, or a run that was trained with data.points."
+        )
+    if not first or not (ensemble or plants):
         raise NothingLabelledError(selection.split)
-    member_scores = [scorer.compute() for scorer in scorers.members]
     calibrated = {name: scorer.compute() for name, scorer in scorers.by_calibrator.items()}
     warnings = {"warned_fraction": warned / len(samples)} if predictor.novelty_fit else {}
     return Evaluation(
         predictor=predictor,
         selection=selection,
         ensemble=ensemble,
-        members=[scores for scores in member_scores if scores],
+        members=[scorer.compute() for scorer in scorers.members],
         uncalibrated=scorers.uncalibrated.compute(),
         reviewed=scorers.review.compute(),
         tallies=np.stack(tallies),
@@ -216,18 +283,33 @@ def evaluate(
         worst=worst,
         calibrators={name: scores for name, scores in calibrated.items() if scores},
         calibrator_notes=calibrators.notes if calibrators else (),
+        counts=count_metrics(plants, predictor.class_names, errors is not None) if plants else None,
     )
 
 
+def _badness(case: Case, has_cover: bool) -> tuple[float, int]:
+    """Return what the worst cases are chosen by: errors of cover, and then unmatched plants."""
+    return case.error if has_cover else 0, case.unmatched if isinstance(case, MapCase) else 0
+
+
 def _score_map(
-    predictor: Predictor, name: str, example: Example, scorers: _Scorers
+    predictor: Predictor,
+    errors: StoredErrors | None,
+    sample: Sample,
+    load: Load,
+    scorers: _Scorers,
 ) -> _ImageResult:
     """Segment and score one image by strips, and return its case, tally and mean uncertainty."""
+    name, example = sample.name, load(sample)
+    has_cover = predictor.run.manifest.has_cover
+    counter = PlantCounter(predictor, errors, example)
+    if has_cover == sample.has_markers:  # Markers cannot judge cover, nor cover markers.
+        example = replace(example, labels=np.full_like(example.labels, IGNORE))
     source = example.source
-    maps = Thumbnails(source, _THUMBNAIL_SIDE)
+    maps = Thumbnails(source, _THUMBNAIL_SIDE if has_cover else _SIDE_FOR_DOTS)
     uncertainty = MeanUncertainty()
     inputs = MapInputs(example)
-    errors = 0
+    wrong_pixels = 0
     rows = []
     for strip in predictor.stream(source, members=True):
         prediction = strip.prediction
@@ -236,13 +318,14 @@ def _score_map(
         if scorers.calibrators:
             scorers.update_calibrated(name, inputs.advance(strip))
         uncertainty.update(prediction)
+        counter.update(strip)
         wrong = (prediction.classes != labels) & (labels != IGNORE)
-        errors += int(wrong.sum())
+        wrong_pixels += int(wrong.sum())
         image = source.picture(strip.window)
         maps.add(strip.window, image=image, labels=labels, classes=prediction.classes)
         maps.add(strip.window, wrong=wrong, total=prediction.total, epistemic=prediction.epistemic)
-    error = errors / max(1, int((example.labels != IGNORE).sum()))
-    return MapCase(name, error, maps), np.sum(rows, axis=0), uncertainty
+    error = wrong_pixels / max(1, int((example.labels != IGNORE).sum()))
+    return MapCase(name, error, maps, counter.compute()), np.sum(rows, axis=0), uncertainty
 
 
 def _score_photos(
@@ -266,22 +349,26 @@ def _score_photos(
             yield case, scorers.update(outcome, label), uncertainty
 
 
-def _scores(scores: Scores, run: Run) -> dict[str, Any]:
-    """Return the JSON entries of one set of scores, with IoU and foreground in segmentation."""
-    segmentation = scores.segmentation
+def _scores(scores: Scores | None, run: Run) -> dict[str, Any]:
+    """Return the JSON entries of one set of scores, with IoU and foreground in segmentation.
+
+    Without scores, each entry is None.
+    """
+    segmentation = scores.segmentation if scores else None
+    names = run.class_names
+    nothing = [None] * len(names)
     common = {
-        "macro_f1": segmentation.macro_f1,
-        "f1": dict(zip(run.class_names, segmentation.f1, strict=True)),
-        **_probabilistic(scores.everything, run),
+        "macro_f1": segmentation.macro_f1 if segmentation else None,
+        "f1": dict(zip(names, segmentation.f1 if segmentation else nothing, strict=True)),
+        **_probabilistic(scores.everything if scores else None, run),
     }
     if run.task == "classification":
         return common
-    iou = dict(zip(run.class_names, segmentation.iou, strict=True))
     return {
-        "miou": segmentation.miou,
-        "iou": iou,
+        "miou": segmentation.miou if segmentation else None,
+        "iou": dict(zip(names, segmentation.iou if segmentation else nothing, strict=True)),
         **common,
-        "foreground": _probabilistic(scores.foreground, run),
+        "foreground": _probabilistic(scores.foreground if scores else None, run),
     }
 
 

@@ -1,6 +1,7 @@
 """Saving an evaluation to a folder, and reading it back for `compare` or for reuse."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,13 @@ from agriuq.config.schema import Config
 from agriuq.datasets.splits import SplitSelection
 from agriuq.digests import digest
 from agriuq.errors import UserError, first_line
-from agriuq.files import publishing_path, write_json
+from agriuq.files import publishing_path, write_csv, write_json
 from agriuq.metrics.tallies import Tallies, label_counts
-from agriuq.run.manifest import Calibration, NoveltyFit
+from agriuq.run.manifest import Calibration, CountedClass, NoveltyFit
 from agriuq.run.migration import FORMAT_VERSION, migrate_provenance
 from agriuq.run.saved_run import MANIFEST, Run
 
-METRICS, TALLIES = "metrics.json", "tallies.npz"
+METRICS, TALLIES, COUNTS = "metrics.json", "tallies.npz", "image_counts.csv"
 
 
 class Provenance(BaseModel):
@@ -44,6 +45,7 @@ class Provenance(BaseModel):
     """The names of the calibrators that are compared."""
     fitted_on: str | None = None
     """A digest of the predictions and labels that those were fitted on."""
+    centres: list[CountedClass] = []
 
     @classmethod
     def of(
@@ -63,6 +65,7 @@ class Provenance(BaseModel):
             calibration=run.manifest.calibration if config.predict.calibrated else None,
             novelty=run.manifest.novelty,
             notes=list(selection.notes),
+            centres=run.manifest.centres,
         )
 
     @property
@@ -81,10 +84,20 @@ class Provenance(BaseModel):
             stamp=self.stamp,
             temperature=calibration and calibration.temperature,
             review_threshold=calibration and calibration.review_threshold,
+            centres=[(each.label, each.sigma, each.threshold) for each in self.centres] or None,
+            count_fits=self._count_fits,
             novelty=self.novelty and self.novelty.sha256,
             calibrators=self.calibrators or None,
             fitted_on=self.fitted_on,
         )
+
+    @property
+    def _count_fits(self) -> object:
+        """What a calibration adds to the scores of counts: their thresholds and intervals."""
+        calibration = self.calibration
+        if not (self.centres and calibration and calibration.conformal):
+            return None
+        return calibration.centre_thresholds, calibration.conformal.sha256
 
     def find_run(self) -> Run | None:
         """Return the run that was scored, or None if it has moved or its weights have changed."""
@@ -117,12 +130,17 @@ class SavedEvaluation:
             ) from error
 
     def write(self, folder: Path) -> None:
-        """Write `metrics.json` and `tallies.npz` to a folder.
+        """Write `metrics.json`, `tallies.npz` and any `image_counts.csv` to a folder.
 
         `tallies.npz` holds the provenance and the metrics too, so that its tallies can never be
         paired with another evaluation's metrics.
         """
+        with suppress(UserError):  # An earlier evaluation's table must not outlast it.
+            if "count" in self.read(folder).metrics:
+                (folder / COUNTS).unlink(missing_ok=True)
         write_json(folder / METRICS, self.metrics)
+        if "count" in self.metrics:
+            write_csv(folder / COUNTS, self.metrics["count"]["per_image"])
         provenance = self.provenance.model_dump_json()
         metrics = json.dumps(self.metrics)
         with publishing_path(folder / TALLIES) as draft, draft.open("wb") as file:

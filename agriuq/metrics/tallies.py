@@ -6,7 +6,7 @@ any sample of images add up to one row, from which the scores of that sample fol
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -104,7 +104,9 @@ def tally_scores(tallies: Tallies) -> dict[str, Tallies]:
     }
 
 
-def bootstrap(tallies: Tallies) -> Mapping[str, Tallies]:
+def bootstrap(
+    tallies: Tallies, scores: Callable[[Tallies], dict[str, Tallies]] = tally_scores
+) -> Mapping[str, Tallies]:
     """Return each score's bootstrap distribution `(resamples)`, from tallies `(images, columns)`.
 
     Images are drawn with replacement. The draws depend only on the number of images, so the
@@ -114,7 +116,7 @@ def bootstrap(tallies: Tallies) -> Mapping[str, Tallies]:
     images = len(tallies)
     shares = np.full(images, 1 / images)
     batches = [
-        tally_scores(random.multinomial(images, shares, _RESAMPLES_AT_ONCE) @ tallies)
+        scores(random.multinomial(images, shares, _RESAMPLES_AT_ONCE) @ tallies)
         for _ in range(RESAMPLES // _RESAMPLES_AT_ONCE)
     ]
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

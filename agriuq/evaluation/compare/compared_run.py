@@ -7,10 +7,12 @@ from typing import Any
 
 from agriuq.digests import digest
 from agriuq.evaluation.compare.cost import Cost
+from agriuq.evaluation.counts import count_tallies
 from agriuq.evaluation.robustness.findings import RobustnessResults, cell_folder
 from agriuq.evaluation.robustness.suite import CLEAN
 from agriuq.evaluation.saved import SavedEvaluation
-from agriuq.metrics.tallies import label_counts
+from agriuq.metrics.counts import count_scores
+from agriuq.metrics.tallies import Tallies, bootstrap, label_counts
 
 
 @dataclass(frozen=True)
@@ -80,10 +82,24 @@ class ComparedRun:
     def score(self, name: str) -> float | None:
         """Return the score called `name`, or None if it could not be measured."""
         metrics = self.scored.metrics
+        group, _, key = name.partition("_")
         value: float | None = (
-            metrics["foreground"]["ece"] if name == "foreground_ece" else metrics[name]
+            metrics.get(group, {}).get(key) if group in ("foreground", "count") else metrics[name]
         )
         return value
+
+    def resampled(self) -> dict[str, Tallies]:
+        """Return each score's bootstrap distribution, by the names that `score` takes."""
+        scored = self.scored
+        counts = bootstrap(count_tallies(scored.metrics, scored.provenance.images), count_scores)
+        named = {f"count_{name}": values for name, values in counts.items()}
+        return {**bootstrap(scored.tallies), **named}
+
+    @property
+    def labelled_plants(self) -> list[tuple[str, str, int]]:
+        """The image, the class and the number of labelled plants of each count that was scored."""
+        rows = self.scored.metrics.get("count", {}).get("per_image", [])
+        return [(row["image"], row["class"], row["labelled"]) for row in rows]
 
 
 def _images_digest(scored: SavedEvaluation) -> str:

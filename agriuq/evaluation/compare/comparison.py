@@ -13,17 +13,25 @@ from agriuq.errors import abbreviate
 from agriuq.evaluation.compare.compared_run import ComparedRun
 from agriuq.evaluation.compare.cost import Cost
 from agriuq.evaluation.compare.summary import Summary
-from agriuq.metrics.tallies import Tallies, bootstrap, bootstrap_interval
+from agriuq.metrics.tallies import Tallies, bootstrap_interval
 
 _PROBABILISTIC = ("nll", "brier", "ece", "error_auroc", "disagreement")
 SCORES = {
     "segmentation": ("miou", "accuracy", "macro_f1", *_PROBABILISTIC, "foreground_ece"),
     "classification": ("accuracy", "macro_f1", *_PROBABILISTIC),
 }
+_COUNT_SCORES = tuple(
+    f"count_{key}" for key in ("mae", "rmse", "bias", "precision", "recall", "f1")
+)
 _SHIFTED = {task: (scores[0], "ece", "total") for task, scores in SCORES.items()}
 """The scores whose means under distribution shift `comparison.csv` has, by task."""
-_HIGHEST = {"nll": math.inf, "brier": 2}
-"""The upper bounds of the scores that can exceed 1."""
+_SHIFTED_COUNTS = "count_mae", "count_f1"
+_RANGES = {
+    "brier": (0, 2),
+    "count_bias": (-math.inf, math.inf),
+    **dict.fromkeys(["nll", "count_mae", "count_rmse"], (0, math.inf)),
+}
+"""The bounds of the scores that can leave 0–1."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,12 @@ class Comparison:
     published: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """A paper's figures as text, by setting and metric."""
 
+    @property
+    def subject(self) -> str:
+        """What the runs are judged by: their task, or `counting` if one has no scores of cover."""
+        lacks_cover = (row.entry.score("miou") is None for row in self.rows)
+        return "counting" if self.task == "segmentation" and any(lacks_cover) else self.task
+
     @cached_property
     def summary(self) -> Summary:
         """The runs' tidy results, grouped by seed."""
@@ -76,8 +90,8 @@ class Comparison:
         """Return a run's mean score over the shifts and severities that every study has."""
         rows = entry.shifted.results.rows if entry.shifted else []
         common = self.summary.levels
-        shared = [row[score] for row in rows if (row["shift"], row["severity"]) in common]
-        return statistics.mean(shared) if shared else None
+        shared = [row.get(score) for row in rows if (row["shift"], row["severity"]) in common]
+        return statistics.mean(shared) if shared and None not in shared else None
 
     def record(self, row: ComparisonRow) -> dict[str, Any]:
         """Return one run's row of `comparison.csv`."""
@@ -94,8 +108,9 @@ class Comparison:
             "split": metrics["split"],
             "images": metrics["images"],
         }
+        has_counts = any(other.entry.labelled_plants for other in self.rows)
         for estimates, suffix in ((row.scores, ""), (row.differences, "_diff")):
-            for name in SCORES[self.task]:
+            for name in SCORES[self.task] + (_COUNT_SCORES if has_counts else ()):
                 estimate = estimates.get(name)
                 record[f"{name}{suffix}"] = estimate.value if estimate else None
                 record[f"{name}{suffix}_low"] = estimate.low if estimate else None
@@ -103,7 +118,8 @@ class Comparison:
         cost = {f.name: getattr(entry.cost, f.name, None) for f in fields(Cost)}
         record |= cost | {"intruder_dimensions": entry.intruders}
         has_shifts = any(row.entry.shifted for row in self.rows)
-        shifted = _SHIFTED[self.task] if has_shifts else ()
+        means = _SHIFTED[self.task] + (_SHIFTED_COUNTS if has_counts else ())
+        shifted = means if has_shifts else ()
         return record | {f"shifted_{name}": self.shifted(entry, name) for name in shifted}
 
 
@@ -121,19 +137,20 @@ def compare(entries: Sequence[ComparedRun], notes: Sequence[str] = ()) -> Compar
     """Bootstrap each run's scores over images, and pair them with the first run's."""
     first = entries[0]
     task = first.scored.provenance.config.task
-    reference = bootstrap(first.scored.tallies)
+    reference = first.resampled()
     rows = []
     notes = [*notes, *_notes_on_images(entries)]
     for entry in entries:
-        resampled = bootstrap(entry.scored.tallies)
+        resampled = entry.resampled()
         paired = entry is not first and entry.scored.has_same_images(first.scored)
+        same_plants = paired and entry.labelled_plants == first.labelled_plants
         scores, differences = {}, {}
-        for name in SCORES[task]:
+        for name in SCORES[task] + _COUNT_SCORES:
             value = entry.score(name)
             if value is None:
                 continue
-            scores[name] = _estimate(entry, value, resampled[name], 0, _HIGHEST.get(name, 1))
-            base = first.score(name) if paired else None
+            scores[name] = _estimate(entry, value, resampled[name], *_RANGES.get(name, (0, 1)))
+            base = first.score(name) if (same_plants if name in _COUNT_SCORES else paired) else None
             if base is not None:
                 gaps = resampled[name] - reference[name]
                 differences[name] = _estimate(entry, value - base, gaps, -math.inf, math.inf)
@@ -145,7 +162,22 @@ def compare(entries: Sequence[ComparedRun], notes: Sequence[str] = ()) -> Compar
             )
         if entry.cost is None:
             notes.append(f"The run behind {entry.name} has moved or changed, so it has no costs.")
-    return Comparison(task, rows, [*notes, *_notes_on_shifts(entries)])
+    return Comparison(task, rows, [*notes, *_notes_on_radii(entries), *_notes_on_shifts(entries)])
+
+
+def _notes_on_radii(entries: Sequence[ComparedRun]) -> list[str]:
+    """Return a note if the runs' plants of one class were matched within different radii."""
+    radii = {
+        (name, round(row["match_radius_px"], 1))
+        for entry in entries
+        for name, row in entry.scored.metrics.get("count", {}).get("by_class", {}).items()
+    }
+    if len(radii) == len(dict(radii)):
+        return []
+    return [
+        "The runs' plants were matched within different radii, which moves their precision, recall "
+        "and F1, but not the errors of their counts."
+    ]
 
 
 def _notes_on_images(entries: Sequence[ComparedRun]) -> list[str]:

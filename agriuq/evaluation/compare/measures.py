@@ -48,7 +48,7 @@ def _bytes(value: float) -> str:
     return _with_si_prefix(value, "B")
 
 
-_THREE_DECIMALS = "{:.3f}".format
+_TWO_DECIMALS, _THREE_DECIMALS = "{:.2f}".format, "{:.3f}".format
 _COUNT = "{:.3g}".format
 
 MIOU = Measure("miou", "mIoU", HIGHER, _THREE_DECIMALS)
@@ -60,14 +60,28 @@ ERROR_AUROC = Measure("error_auroc", "error AUROC", HIGHER, _THREE_DECIMALS)
 ECE = Measure("ece", "ECE", LOWER)
 FOREGROUND_ECE = Measure("foreground.ece", "foreground ECE", LOWER)
 TOTAL = Measure("uncertainty.total", "total uncertainty")
+COUNT_MAE = Measure("count.mae", "count MAE", LOWER, _TWO_DECIMALS)
+COUNT_RMSE = Measure("count.rmse", "count RMSE", LOWER, _TWO_DECIMALS)
+PRECISION = Measure("count.precision", "precision", HIGHER, _THREE_DECIMALS)
+RECALL = Measure("count.recall", "recall", HIGHER, _THREE_DECIMALS)
+PLANT_F1 = Measure("count.f1", "plant F1", HIGHER, _THREE_DECIMALS)
+COUNTS = (
+    COUNT_MAE,
+    COUNT_RMSE,
+    Measure("count.bias", "bias", 0, _TWO_DECIMALS),
+    PLANT_F1,
+    Measure("count.interval_coverage", "intervals that hold", 0, "{:.0%}".format),
+    Measure("count.interval_width", "interval width", 0, "{:.1f}".format),
+)
 
-QUALITY = {"segmentation": MIOU, "classification": ACCURACY}
-"""The main score of each task."""
+QUALITY = {"segmentation": MIOU, "counting": COUNT_MAE, "classification": ACCURACY}
+"""The main score of each `Comparison.subject`."""
 HEADLINES = {
+    "counting": (COUNT_MAE, COUNT_RMSE, PRECISION, RECALL, PLANT_F1),
     "segmentation": (MIOU, NLL, ECE, FOREGROUND_ECE, ERROR_AUROC),
     "classification": (ACCURACY, MACRO_F1, NLL, ECE, ERROR_AUROC),
 }
-"""The scores of each task that are plotted, and listed for single runs."""
+"""The scores of each subject that are plotted, and listed for single runs."""
 CALIBRATION = (
     ECE,
     Measure("ace", "ACE", LOWER),

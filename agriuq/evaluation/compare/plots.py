@@ -24,7 +24,7 @@ from agriuq.reporting.painting import ACCENT, MUTED
 
 FIGURE_NAMES = (
     *("clean", "runs", "harmful_flights", "shifted"),
-    *(f"shifted_{name}" for name in ("miou", "accuracy", "ece", "total")),
+    *(f"shifted_{name}" for name in ("miou", "accuracy", "mae", "f1", "ece", "total")),
     *(f"ood_*_{experiment}" for experiment in measures.OOD_EXPERIMENTS),
 )
 """Patterns of the names of all figures."""
@@ -65,7 +65,7 @@ class ComparisonPlots:
 
     def clean(self) -> list[PageFigure]:
         """Return the figure of the main scores: over seeds if there are any, else of each run."""
-        shown = measures.HEADLINES[self._comparison.task]
+        shown = measures.HEADLINES[self._comparison.subject]
         if self._summary.has_several_seeds:
             return self._over_seeds("clean", "The clean images.", shown)
         panels = {
@@ -85,11 +85,12 @@ class ComparisonPlots:
         """Return the figure of the mean scores under shift, and the curves over the severities."""
         if not self._summary.levels:
             return []
-        task = self._comparison.task
-        means = [measure.under(SHIFTED) for measure in measures.HEADLINES[task]]
+        subject = self._comparison.subject
+        means = [measure.under(SHIFTED) for measure in measures.HEADLINES[subject]]
+        second = measures.PLANT_F1 if subject == "counting" else measures.ECE
         return [
             *self._over_seeds("shifted", "The mean over all shifts and severities.", means),
-            *map(self._curves, (measures.QUALITY[task], measures.ECE, measures.TOTAL)),
+            *map(self._curves, (measures.QUALITY[subject], second, measures.TOTAL)),
         ]
 
     def harmful_flights(self) -> list[PageFigure]:

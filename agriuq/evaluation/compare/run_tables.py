@@ -9,7 +9,7 @@ from agriuq.reporting.tables import TableCell, TableRow, TextTable
 
 def run_tables(comparison: Comparison) -> list[TextTable]:
     """Return the table of each run's scores and, if any is paired, that of their differences."""
-    measures = HEADLINES[comparison.task]
+    measures = HEADLINES[comparison.subject]
     header = [measure.title for measure in measures]
     scores = [
         TableRow(row.entry.name, [_score(row, measure) for measure in measures])
@@ -20,10 +20,11 @@ def run_tables(comparison: Comparison) -> list[TextTable]:
         for row in comparison.rows
         if row.differences
     ]
+    errors = "MAE and RMSE" if comparison.subject == "counting" else "NLL and ECE"
     tables = [
         TextTable(
             "Each run",
-            "With 95% intervals from resampling images. Lower is better for NLL and ECE.",
+            f"With 95% intervals from resampling images. Lower is better for {errors}.",
             header,
             scores,
         ),

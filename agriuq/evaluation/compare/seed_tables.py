@@ -29,7 +29,8 @@ class SeedTables:
     def __init__(self, comparison: Comparison) -> None:
         self._summary = comparison.summary
         self._published = comparison.published
-        self._quality = measures.QUALITY[comparison.task]
+        self._quality = measures.QUALITY[comparison.subject]
+        self._breaks_by = measures.PLANT_F1 if comparison.subject == "counting" else self._quality
         self._most_seeds = max(map(len, self._summary.seeds.values()))
         self._shown: dict[str, Measure] = {}
 
@@ -64,7 +65,7 @@ class SeedTables:
             "Finding harmful flights",
             f"Each of the {len(self._summary.levels)} shifted conditions counts as one flight, "
             f"which is harmful to a run that loses over {MAX_RELATIVE_LOSS:.0%} of its "
-            f"{self._quality.title} there. The AUROC says how well a flight's mean uncertainty "
+            f"{self._breaks_by.title} there. The AUROC says how well a flight's mean uncertainty "
             "ranks the harmful ones first, and chance is 0.5. It is undefined if all or none are "
             "harmful, as is the epistemic uncertainty of one member.",
             {"": [*measures.HARM_AUROCS, measures.HARMFUL]},
@@ -113,8 +114,9 @@ class SeedTables:
     def tests(self) -> list[TextTable]:
         """Return the table of the main scores' paired tests against the reference."""
         rows = []
+        main = self._quality, measures.COUNT_MAE, measures.NLL, measures.ECE
         for condition, suffix in ((CLEAN, ""), (SHIFTED, " under shift")):
-            for measure in (self._quality, measures.NLL, measures.ECE):
+            for measure in dict.fromkeys(main):
                 groups = self._summary.groups(condition, measure.metric)
                 tested = [
                     TableRow(setting, _test_cells(group.test, measure))
@@ -156,15 +158,22 @@ class SeedTables:
         ]
 
     def _scores(self, condition: str, suffix: str, caption: str) -> list[TextTable]:
-        """Return the tables of quality and of calibration in one condition."""
+        """Return the tables of quality, of calibration and of counts in one condition."""
+        counts_lead = self._quality is measures.COUNT_MAE
         quality = (
-            self._quality,
+            measures.MIOU if counts_lead else self._quality,
             measures.MACRO_F1,
             measures.NLL,
             measures.BRIER,
             measures.ERROR_AUROC,
         )
-        return [
+        counts = self._table(
+            f"Counts{suffix}",
+            f"{caption}The errors are in plants, for one class in one image, and a bias above 0 "
+            "means too many. F1 pairs single plants with the labels, and higher is better.",
+            {"": [measure.under(condition) for measure in measures.COUNTS]},
+        )
+        classes = [
             *self._table(
                 f"Quality{suffix}",
                 f"{caption}Lower is better for NLL and Brier, and higher for the rest.",
@@ -177,6 +186,7 @@ class SeedTables:
                 {"": [measure.under(condition) for measure in measures.CALIBRATION]},
             ),
         ]
+        return counts + classes if counts_lead else classes + counts
 
     def _table(
         self, title: str, caption: str, blocks: Mapping[str, Sequence[Measure]]

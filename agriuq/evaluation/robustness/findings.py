@@ -18,6 +18,10 @@ MAX_RELATIVE_LOSS = 0.1
 """The share of its clean score that a run may lose before it counts as broken."""
 RobustnessRow = dict[str, Any]
 _SCORES = ("accuracy", "macro_f1", "nll", "brier", "error_auroc", "aurc")
+_COUNT_SCORES = (
+    *("mae", "rmse", "bias", "precision", "recall", "f1"),
+    *("interval_fraction", "interval_coverage", "interval_width"),
+)
 _CALIBRATOR_SCORES = ("miou", "accuracy", "ece", "nll")
 
 
@@ -26,6 +30,8 @@ def as_row(
 ) -> RobustnessRow:
     """Return the row of `robustness.csv` for one shift and severity, from its `metrics.json`."""
     row: RobustnessRow = {"shift": shift, "severity": severity}
+    if "count" in metrics:
+        row |= {f"count_{name}": metrics["count"][name] for name in _COUNT_SCORES}
     if task == "segmentation":
         row["miou"] = metrics["miou"]
     row["ece"] = metrics["ece"]
@@ -69,9 +75,21 @@ class RobustnessResults(BaseModel):
             ) from error
 
     @property
+    def counts_lead(self) -> bool:
+        """Whether the counts are the main result, since there are no scores of cover."""
+        return self.task == "segmentation" and self.rows[0]["miou"] is None
+
+    @property
     def quality(self) -> str:
-        """The key of the main score: `miou` for segmentation, and otherwise `accuracy`."""
+        """The key of the main score: `miou`, `count_f1` without cover, or a photo's `accuracy`."""
+        if self.counts_lead:
+            return "count_f1"
         return "miou" if self.task == "segmentation" else "accuracy"
+
+    def score(self, row: RobustnessRow) -> float:
+        """Return a row's main score, which is 1 where no plant was there, and none was found."""
+        value: float | None = row.get(self.quality)
+        return 1 if value is None else value
 
     @property
     def shifts(self) -> dict[str, list[RobustnessRow]]:
@@ -85,13 +103,16 @@ class RobustnessResults(BaseModel):
 
     def is_broken(self, row: RobustnessRow) -> bool:
         """Return whether the main score has lost over `MAX_RELATIVE_LOSS` of its clean value."""
-        return bool(row[self.quality] < (1 - MAX_RELATIVE_LOSS) * self.rows[0][self.quality])
+        return self.score(row) < (1 - MAX_RELATIVE_LOSS) * self.score(self.rows[0])
 
     def is_silent(self, row: RobustnessRow) -> bool:
         """Return whether the model is broken but stays confident.
 
-        That is so if its confidence has fallen by less than half as much as its accuracy.
+        That is so if its confidence has fallen by less than half as much as its accuracy. Counts
+        have no such confidence.
         """
+        if row["accuracy"] is None:
+            return False
         clean = self.rows[0]
         confidence_drop = clean["confidence"] - row["confidence"]
         accuracy_drop = clean["accuracy"] - row["accuracy"]
@@ -104,7 +125,7 @@ class RobustnessResults(BaseModel):
     def findings(self) -> list[str]:
         """Return sentences on what the model survives, where it breaks, and whether that shows."""
         title = SCORE_TITLES[self.quality]
-        clean = self.rows[0][self.quality]
+        clean = self.score(self.rows[0])
         broken = self._rows_where(self.is_broken)
         survived = [self.title(name) for name in self.shifts if name not in broken]
         sentences = [
@@ -116,12 +137,18 @@ class RobustnessResults(BaseModel):
         ]
         if not broken:
             return [*sentences, "Nothing that was tried breaks it."]
-        worst = min(self.rows, key=lambda row: row[self.quality])
+        worst = min(self.rows, key=self.score)
         sentences.append(
             f"It breaks under {self._describe_shifts(broken)}. "
             f"The worst is {self._describe_row(worst)}, "
-            f"where {title} is {worst[self.quality]:.3f}."
+            f"where {title} is {self.score(worst):.3f}."
         )
+        if self.counts_lead:
+            errors = (
+                f"The count is off by {worst['count_mae']:.1f} plants on average there, and by "
+                f"{self.rows[0]['count_mae']:.1f} on the clean images."
+            )
+            return [*sentences, errors, *self._on_warnings(self.is_broken)]
         silent = self._rows_where(self.is_silent)
         if not silent:
             return [*sentences, "Wherever it breaks, its confidence falls too."]
@@ -133,15 +160,19 @@ class RobustnessResults(BaseModel):
             f"Under {self._describe_row(worst)} it is {worst['confidence']:.0%} sure and "
             f"{worst['accuracy']:.0%} right."
         )
-        if "warned_fraction" in worst:
-            unwarned = self._rows_where(lambda row: self.is_silent(row) and not self.is_warned(row))
-            sentences.append(
-                "Most images get no novelty warning either under "
-                f"{self._describe_shifts(unwarned)}."
-                if unwarned
-                else "In each of these cases, most images get the novelty warning."
-            )
-        return sentences
+        return sentences + self._on_warnings(self.is_silent)
+
+    def _on_warnings(self, needs_warning: Callable[[RobustnessRow], bool]) -> list[str]:
+        """Return a sentence on whether those rows get the novelty warning, if the run has one."""
+        if "warned_fraction" not in self.rows[0]:
+            return []
+        unwarned = self._rows_where(lambda row: needs_warning(row) and not self.is_warned(row))
+        if not unwarned:
+            return ["In each of these cases, most images get the novelty warning."]
+        either = "" if self.counts_lead else " either"
+        return [
+            f"Most images get no novelty warning{either} under {self._describe_shifts(unwarned)}."
+        ]
 
     def _rows_where(self, test: Callable[[RobustnessRow], bool]) -> dict[str, list[RobustnessRow]]:
         """Return the rows that pass `test` by shift, leaving out shifts that have none."""

@@ -80,13 +80,14 @@ def _curves(results: RobustnessResults, shift: str) -> str:
     """
     clean = results.rows[0]
     title = SCORE_TITLES[results.quality]
+    accuracy = _BLUE if results.task == "segmentation" else ACCENT
+    quality = {results.quality: ACCENT, "accuracy": accuracy, "confidence": WARNING}
+    first = {f"{title}, and confidence": quality, "ECE": {"ece": ACCENT, "foreground_ece": _BLUE}}
+    if results.counts_lead:
+        first = {title: {"count_f1": ACCENT, "count_precision": _BLUE, "count_recall": WARNING}}
     panels = {
-        f"{title}, and confidence": {
-            results.quality: ACCENT,
-            "accuracy": _BLUE if results.task == "segmentation" else ACCENT,
-            "confidence": WARNING,
-        },
-        "ECE": {"ece": ACCENT, "foreground_ece": _BLUE},
+        **first,
+        "count MAE (plants)": {"count_mae": ACCENT},
         "mean uncertainty (nats)": {"total": ACCENT, "epistemic": _BLUE},
         "out-of-distribution share": {"novel_fraction": ACCENT},
     }
@@ -98,11 +99,11 @@ def _curves(results: RobustnessResults, shift: str) -> str:
             for score in scores:
                 name = SCORE_TITLES.get(score, score)
                 _plot(axes, results, shift, score, color=lines[score], label=name)
-            top = max(row[score] or 0 for row in results.rows for score in scores)
+            top = max(row.get(score) or 0 for row in results.rows for score in scores)
             axes.set(ylabel=label, ylim=(0, 1.05 * max(top, 0.01)))
             if len(scores) > 1:
                 axes.legend(fontsize=8)
-        breaking_point = (1 - MAX_RELATIVE_LOSS) * clean[results.quality]
+        breaking_point = (1 - MAX_RELATIVE_LOSS) * results.score(clean)
         grid[0].axhline(breaking_point, color=MUTED, linestyle=":")
         return embed(figure)
 
