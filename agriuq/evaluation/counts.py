@@ -41,49 +41,52 @@ class PlantCounter:
     def __init__(self, predictor: Predictor, errors: StoredErrors | None, example: Example) -> None:
         self._predictor, self._errors, self._example = predictor, errors, example
         self._finders = predictor.finders(predictor.scale_for(example.source))
-        self._area = example.counted_area
-        self._is_counted = bool(self._finders) and bool(self._area.any())
-        self._centres = np.full((len(self._finders), *self._area.shape), np.nan, np.float32)
-        self._totals = MapTotals.empty(len(predictor.class_names))
+        areas = {label: example.counted_area_of(label) for label in self._finders}
+        self._areas = {label: area for label, area in areas.items() if area.any()}
+        self._centres = {
+            label: np.full(example.valid.shape, np.float32("nan")) for label in self._areas
+        }
+        self._totals = {label: MapTotals.empty(len(predictor.class_names)) for label in self._areas}
 
     def update(self, chunk: WindowPrediction) -> None:
         """Add the prediction of one chunk."""
-        if self._is_counted:
-            self._centres[:, *chunk.window.slices] = chunk.prediction.centres
-            self._totals.merge(MapTotals.of(chunk, within=chunk.cut(self._area)))
+        for index, label in enumerate(self._finders):
+            if label in self._areas:
+                self._centres[label][chunk.window.slices] = chunk.outputs["centres"][index]
+                self._totals[label].merge(MapTotals.of(chunk, chunk.cut(self._areas[label])))
 
     def compute(self) -> list[ScoredPlants]:
-        """Return each counted class's plants, or none if the image has no counted area."""
-        predictor, example = self._predictor, self._example
-        if not (self._is_counted and example.instances):
-            return []
-        found, totals = {}, {label: PlantTotals() for label in self._finders}
-        for (label, finder), centres in zip(self._finders.items(), self._centres, strict=True):
-            candidates = finder.find(centres)
-            x, y = candidates.points.astype(int).T
-            candidates = candidates.take(self._area[y, x])
-            totals[label].add(candidates, finder.threshold)
-            found[label] = candidates.plants(finder.threshold).points
+        """Return the plants of each counted class that has a counted area in the image."""
+        return [self._score(label) for label in self._areas]
+
+    def _score(self, label: int) -> ScoredPlants:
+        example, finder, area = self._example, self._finders[label], self._areas[label]
+        assert example.instances
+        candidates = finder.find(self._centres[label])
+        x, y = candidates.points.astype(int).T
+        candidates = candidates.take(area[y, x])
+        plants = PlantTotals()
+        plants.add(candidates, finder.threshold)
         intervals = input_intervals(
-            predictor, self._errors, example.source, self._totals, totals, USUAL_LEVEL
+            self._predictor,
+            self._errors,
+            example.source,
+            self._totals[label],
+            {label: plants},
+            USUAL_LEVEL,
         )
-        instances = example.instances.within(self._area)
-        scored = []
-        for label, points in found.items():
-            name, labelled = predictor.class_names[label], instances.points_of(label)
-            radius = MATCH_SIGMAS * self._finders[label].sigma
-            count = ImageCount(
-                labelled=len(labelled),
-                found=len(points),
-                matched=count_matches(points, labelled, radius),
-                low=(intervals.count_low or {}).get(name),
-                high=(intervals.count_high or {}).get(name),
-            )
-            gsd = example.ground_resolution
-            scored.append(
-                ScoredPlants(label, points, labelled, count, intervals.flags, radius, gsd)
-            )
-        return scored
+        found = candidates.plants(finder.threshold).points
+        labelled = example.instances.within(area).points_of(label)
+        name, radius = self._predictor.class_names[label], MATCH_SIGMAS * finder.sigma
+        count = ImageCount(
+            labelled=len(labelled),
+            found=len(found),
+            matched=count_matches(found, labelled, radius),
+            low=(intervals.count_low or {}).get(name),
+            high=(intervals.count_high or {}).get(name),
+        )
+        gsd = example.ground_resolution
+        return ScoredPlants(label, found, labelled, count, intervals.flags, radius, gsd)
 
 
 def count_metrics(
@@ -104,7 +107,8 @@ def count_metrics(
         "level": USUAL_LEVEL if is_calibrated else None,
         **_scores(everything, is_calibrated),
         "by_class": {
-            name: _scores(own, is_calibrated) | _radii(own) for name, own in by_class.items()
+            name: {"images": len(own), **_scores(own, is_calibrated), **_radii(own)}
+            for name, own in by_class.items()
         },
         "per_image": rows,
     }

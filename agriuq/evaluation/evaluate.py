@@ -17,7 +17,7 @@ from agriuq.calibration.guarantee import load_errors
 from agriuq.calibration.review import ReviewCounter, ReviewMetrics
 from agriuq.calibration.stored import StoredErrors
 from agriuq.config.schema import IGNORE
-from agriuq.datasets.base import Labels, Load, Sample
+from agriuq.datasets.base import Example, Labels, Load, Sample
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
 from agriuq.errors import UserError
 from agriuq.evaluation.counts import PlantCounter, ScoredPlants, count_metrics
@@ -236,7 +236,7 @@ def evaluate(
         scored = _score_photos(predictor, samples, load, scorers)
         worst_count = _WORST_PHOTOS
     else:
-        scored = (_score_map(predictor, errors, sample, load, scorers) for sample in samples)
+        scored = (_score_map(predictor, errors, s.name, load(s), scorers) for s in samples)
         worst_count = _WORST_MAPS
     badness = partial(_badness, has_cover=manifest.has_cover)
     first: Case | None = None
@@ -260,11 +260,6 @@ def evaluate(
         raise UserError(
             f"{predictor.run.path} has learnt points alone, and no image of {selection.split} has "
             "its single plants marked. Give data.points, or labels with a polygon for each plant."
-        )
-    if not (ensemble or plants) and any(sample.has_markers for sample in samples):
-        raise UserError(
-            f"The labels of {selection.split} are points alone, and {predictor.run.path} has "
-            "learnt no centres. Give labels of cover, or a run that was trained with data.points."
         )
     if not first or not (ensemble or plants):
         raise NothingLabelledError(selection.split)
@@ -295,16 +290,13 @@ def _badness(case: Case, has_cover: bool) -> tuple[float, int]:
 def _score_map(
     predictor: Predictor,
     errors: StoredErrors | None,
-    sample: Sample,
-    load: Load,
+    name: str,
+    example: Example,
     scorers: _Scorers,
 ) -> _ImageResult:
     """Segment and score one image by strips, and return its case, tally and mean uncertainty."""
-    name, example = sample.name, load(sample)
     has_cover = predictor.run.manifest.has_cover
     counter = PlantCounter(predictor, errors, example)
-    if has_cover == sample.has_markers:  # Markers cannot judge cover, nor cover markers.
-        example = replace(example, labels=np.full_like(example.labels, IGNORE))
     source = example.source
     maps = Thumbnails(source, _THUMBNAIL_SIDE if has_cover else _SIDE_FOR_DOTS)
     uncertainty = MeanUncertainty()

@@ -97,7 +97,7 @@ def _count_lines(counts: Mapping[str, Any]) -> list[str]:
         precision, recall, f1 = (format_number(row[key]) for key in ("precision", "recall", "f1"))
         lines += [
             f"Count of {name}: mean absolute error {row['mae']:.2f}, RMSE {row['rmse']:.2f}, bias "
-            f"{row['bias']:+.2f}, on {row['labelled'] / counts['images']:.1f} plants an image.",
+            f"{row['bias']:+.2f}, on {row['labelled'] / row['images']:.1f} plants an image.",
             f"  Precision {precision}, recall {recall} and F1 {f1}, within {_radius(row)}.",
         ]
         if row["interval_fraction"]:

@@ -74,6 +74,7 @@ def test_the_scores_follow_from_what_predict_writes(calibrated, careless, tmp_pa
     metrics = tiny.read_json(tmp_path / "metrics.json")
     assert metrics["count"]["by_class"]["plant"] == pytest.approx(
         {
+            "images": 4,
             "labelled": labelled.sum(),
             "found": found.sum(),
             "mae": abs(found - labelled).mean(),
@@ -102,10 +103,8 @@ def test_the_scores_follow_from_what_predict_writes(calibrated, careless, tmp_pa
 
 def score_altered(run, alter, has_cover=False):
     options = EvaluationOptions("test")
-    saved, config, selection = options.choose(Run.open(run).updated(has_cover=has_cover))
-    predictor = options.predictor(saved, config)
-    samples = [replace(sample, has_markers=not has_cover) for sample in selection.samples]
-    selection = replace(selection, samples=samples)
+    saved, config, selection = options.choose(Run.open(run))
+    predictor = options.predictor(saved.updated(has_cover=has_cover), config)
     return evaluate(predictor, selection, lambda sample: alter(Sample.load(sample)))
 
 
