@@ -11,8 +11,9 @@ DOUBLE, GAP = 0.5, 1.5
 """A spacing under `DOUBLE` usual ones is a double, one over `GAP` a gap, and any other a single."""
 _NEAR = 0.25
 """Spacings whose logarithms differ by less than this count as the same, when the mode is sought."""
-_LEAST_HALVES = 0.6
-"""How common half the mode must be, as a share of the mode, to be taken for the usual spacing."""
+_AROUND_HALF_AND_WHOLE = 0.35, 0.65, 0.85, 1.15
+"""The edges, in modes, of the spacings near half the mode, in the valley, and near the mode."""
+_LEAST_HALVES, _MOST_IN_VALLEY = 0.6, 0.4
 
 
 def usual_spacing(spacings: NDArray[np.float64]) -> float:
@@ -31,14 +32,18 @@ def usual_spacing(spacings: NDArray[np.float64]) -> float:
 
 
 def _commonest(spacings: NDArray[np.float64]) -> float:
-    """Return the mode of the spacings or, if that may be the gap of one plant, half of it."""
+    """Return the mode of the spacings or, if that seems to be the gap of one plant, half of it.
+
+    It seems so where the half is common too, and a valley lies between the two.
+    """
     logarithms = np.sort(np.log(spacings))
     starts, ends = np.searchsorted(logarithms, [logarithms - _NEAR, logarithms + _NEAR])
-    counts = ends - starts
-    mode = counts.argmax()
-    halves = np.where(np.abs(logarithms - logarithms[mode] + np.log(2)) < _NEAR / 2, counts, 0)
-    best = halves.argmax() if halves.max() >= _LEAST_HALVES * counts[mode] else mode
-    return float(np.exp(np.median(logarithms[starts[best] : ends[best]])))
+    densest = (ends - starts).argmax()
+    mode = float(np.exp(np.median(logarithms[starts[densest] : ends[densest]])))
+    halves, valley, whole = np.histogram(spacings / mode, _AROUND_HALF_AND_WHOLE)[0]
+    if halves > _LEAST_HALVES * whole and valley <= _MOST_IN_VALLEY * halves:
+        return float(spacings[np.abs(spacings - mode / 2).argmin()])
+    return mode
 
 
 def _is_single(spacings: NDArray[np.float64], usual: float) -> NDArray[np.bool_]:

@@ -90,6 +90,7 @@ class PlantSpacing:
         plots = stand.plots[pairs[:, 0]]
         lines = shapely.linestrings(shapely.get_coordinates(in_pixels)[pairs])
         all_plants = on_ground(as_off_border_points(stand.found))
+        shapely.prepare([*outlines, *grounds])
         is_seen = shapely.covers(outlines[plots], lines) & ~_crosses_nodata(lines, maps)
         is_seen &= ~_is_filled_from_outside(points[pairs], usual[plots], grounds[plots], all_plants)
         lines, plots, lengths = lines[is_seen], plots[is_seen], lengths[is_seen]
