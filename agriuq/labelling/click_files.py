@@ -8,10 +8,10 @@ import numpy as np
 import shapely
 
 from agriuq.config.schema import DataConfig
+from agriuq.datasets.formats.geo_layers import COUNTED_AREAS
+from agriuq.datasets.formats.labelme import COUNTED
 from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.datasets.weak.clicks import (
-    AREA_LABEL,
-    AREAS_LAYER,
     MARKS_LAYER,
     POINTS_LAYER,
     SOURCE,
@@ -58,7 +58,7 @@ class ClickLayers:
         layers: dict[str, tuple[str, dict[str, type]]] = {
             POINTS_LAYER: ("Point", {CLASS: object, SOURCE: object}),
             MARKS_LAYER: ("Point", {CLASS: object}),
-            AREAS_LAYER: ("MultiPolygon", {}),
+            COUNTED_AREAS: ("MultiPolygon", {}),
         }
         create_layers(self.path, self.mosaic, layers)
 
@@ -163,7 +163,7 @@ def changed_shapes(
 def _entry(click: Click, shown: Window) -> Entry:
     if isinstance(click, CountedArea):
         left, top, right, bottom = click.outline.bounds
-        return labelme_shape(AREA_LABEL, "rectangle", [[left, top], [right, bottom]])
+        return labelme_shape(COUNTED, "rectangle", [[left, top], [right, bottom]])
     x, y = click.x - shown.left, click.y - shown.top
     points = [[x, y]] if click.is_plant else [[x, y], [x + _MARK_RADIUS, y]]
     kind = "point" if click.is_plant else "circle"
@@ -172,5 +172,5 @@ def _entry(click: Click, shown: Window) -> Entry:
 
 def _layer_of(click: Click) -> str:
     if isinstance(click, CountedArea):
-        return AREAS_LAYER
+        return COUNTED_AREAS
     return POINTS_LAYER if click.is_plant else MARKS_LAYER

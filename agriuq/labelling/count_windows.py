@@ -1,15 +1,25 @@
-"""Sizing and placing count windows: the check windows that are confirmed by their dots alone."""
+"""Sizing, placing and drafting count windows, which are confirmed by their dots alone."""
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import Sample
+from agriuq.datasets.base import Dataset, Sample
+from agriuq.datasets.splits import seeded_subset
 from agriuq.datasets.weak.blocks import FieldImage, with_data
+from agriuq.datasets.weak.clicks import Dot
 from agriuq.datasets.weak.windows import CheckWindow
+from agriuq.geo.images import open_raster
 from agriuq.geo.windows import Window
+from agriuq.inference.loading import LoadOptions
+from agriuq.inference.predictor import Predictor
+from agriuq.labelling.dots import as_dots
+from agriuq.progress import warn
 
 Place = tuple[str, Window]
 """A window with the name of its image."""
@@ -21,11 +31,83 @@ _FEWEST_WINDOWS = 12
 _SHRINKING = 7 / 8
 _MOST_OF_FIELD = 0.25
 _TRIES_FOR_EACH = 100
+_MEASURED_BLOCKS, _ENOUGH_PLANTS = 200, 100
+"""A density is measured until either that many blocks or that many plants have been seen."""
+_CONTEXT = 48
+"""The pixels around a window that a run sees when it drafts it, at its working scale."""
+
+
+@dataclass(frozen=True, eq=False)
+class RunCounter:
+    """A run with centres, which finds the plants in parts of some images."""
+
+    predictor: Predictor
+    images: Sequence[FieldImage]
+    config: DataConfig
+
+    @classmethod
+    def load(
+        cls, run: Path, device: str, images: Sequence[FieldImage], config: DataConfig
+    ) -> "RunCounter | None":
+        """Load a run, or warn and return None if it has not learnt centres."""
+        predictor = LoadOptions(device).load(run)
+        if predictor.run.manifest.centres:
+            return cls(predictor, images, config)
+        warn(f"{run} has not learnt plants' centres, so the windows start without dots.")
+        return None
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the run's classes."""
+        return self.predictor.class_names
+
+    def dots(self, name: str, window: Window) -> list[Dot]:
+        """Return the run's plants in a window of the image with that name."""
+        image, predictor = next(i for i in self.images if i.name == name), self.predictor
+        with open_raster(image.path) as raster:
+            scale = predictor.scale_for(self.config.ground_resolution or raster.ground_resolution)
+        margin = math.ceil(_CONTEXT / scale)
+        top, left = window.top - margin, window.left - margin
+        seen = image.whole.intersection(
+            Window(top, left, window.bottom + margin, window.right + margin)
+        )
+        block = replace(image.block(seen, self.config), input_spec=predictor.input_spec)
+        maps = predictor.whole(block.load().source).centres
+        assert maps is not None
+        points = {
+            label: np.add(finder.find(own).plants(finder.threshold).points, (seen.left, seen.top))
+            for (label, finder), own in zip(predictor.finders(scale).items(), maps, strict=True)
+        }
+        return as_dots(name, window, points, self.names, "model-labelled")
+
+    def density(self, blocks: Sequence[Sample]) -> float:
+        """Return the run's plants per square pixel in the first of some blocks in random order."""
+        names = {image.path: image.name for image in self.images}
+        plants = area = 0
+        for block in islice(with_data(blocks), _MEASURED_BLOCKS):
+            assert block.window
+            plants += len(self.dots(names[block.image], block.window))
+            area += block.window.area
+            if plants >= _ENOUGH_PLANTS:
+                break
+        return plants / max(area, 1)
+
+
+def labelled_density(dataset: Dataset) -> float:
+    """Return the plants per square pixel that a dataset's labels show, which may be none."""
+    plants = area = 0
+    for sample in seeded_subset(dataset.samples, _MEASURED_BLOCKS):
+        if plants < _ENOUGH_PLANTS and sample.read_all_labels().instances:
+            example = sample.load()
+            assert example.instances
+            plants += len(example.instances.within(example.counted_area).points)
+            area += int(example.counted_area.sum())
+    return plants / max(area, 1)
 
 
 def side_for(plants: float, density: float) -> int:
     """Return the side of a square with that many plants, given their number per square pixel."""
-    side = math.sqrt(plants / density) if density else _LARGEST_SIDE
+    side = math.sqrt(plants / density)
     return round(min(max(side, _SMALLEST_SIDE), _LARGEST_SIDE))
 
 
@@ -35,7 +117,7 @@ def place_count_windows(
     config: DataConfig,
     old: Sequence[CheckWindow],
     count: int,
-    density: float,
+    density: float | None,
     taught: Sequence[Place],
     drafted: Sequence[Place] = (),
 ) -> list[CheckWindow]:
@@ -44,12 +126,14 @@ def place_count_windows(
     They lie at random on the `blocks`, and nothing that shows there makes a place likelier. They
     are clear of the `old` windows of both kinds and of the `taught` places. While there is other
     room they avoid the `drafted` blocks too, since a run that has learnt those then stays valid.
-    The first ones are sized by the plants' `density` per square pixel, and later ones like those.
+    The first ones are sized by the plants' `density` per square pixel, or else like the blocks.
+    Later ones are as large as those.
     """
     own = [window for window in old if window.is_count]
-    side = max(own[0].window.shape) if own else side_for(_PLANTS, density)
-    side = min(side, max(min(image.whole.shape) for image in images))
     ground = sum(block.window.area for block in blocks if block.window)
+    side = side_for(_PLANTS, density) if density else math.isqrt(ground // len(blocks))
+    side = max(own[0].window.shape) if own else side
+    side = min(side, max(min(image.whole.shape) for image in images))
     taken = [*((window.image, window.window) for window in old), *taught]
     while True:
         wanted = min(count, int(_MOST_OF_FIELD * ground / side**2)) - len(own)

@@ -139,6 +139,18 @@ def parts_beside(window: Window, other: Window) -> list[Window]:
     return [part for part in parts if min(part.shape) > 0]
 
 
+def parts_outside(window: Window, holes: Sequence[Window]) -> list[Window]:
+    """Return windows that share no pixel, and together are a window without some holes."""
+    hole = next((hole for hole in holes if hole.intersects(window)), None)
+    if hole is None:
+        return [window]
+    largest = max(parts_beside(window, hole), key=lambda part: part.area, default=None)
+    if largest is None:
+        return []
+    (rest,) = parts_beside(window, largest)
+    return [*parts_outside(largest, holes), *parts_outside(rest, holes)]
+
+
 def shuffled(blocks: Iterable[Sample], seed: int) -> list[Sample]:
     """Sort blocks by the hash that draws splits, so that those of a drawn train come first."""
     return sorted(blocks, key=lambda block: hashed_position(group_of(block), seed))

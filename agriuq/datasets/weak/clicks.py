@@ -5,7 +5,7 @@ files, with a point for a plant, a circle for a mark and a rectangle for a count
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,26 +15,32 @@ import shapely
 from agriuq.config.projects import is_project
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.formats.annotations import ImageFinder
-from agriuq.datasets.formats.class_names import normalise_name
-from agriuq.datasets.formats.geo_layers import column_texts, usual_column
+from agriuq.datasets.formats.geo_layers import COUNTED_AREAS, column_texts, usual_column
 from agriuq.datasets.formats.label_files import expecting, read_json
-from agriuq.datasets.formats.labelme import DRAFT_MARK, is_labelme, read_annotation
+from agriuq.datasets.formats.labelme import (
+    CLICKS,
+    COUNTED,
+    DRAFT_MARK,
+    is_counted_area,
+    is_labelme,
+    read_annotation,
+)
 from agriuq.datasets.formats.shapes import as_points
 from agriuq.datasets.instances import Points
-from agriuq.datasets.weak.blocks import FieldImage
+from agriuq.datasets.points.files import ImagePoints, read_layer_points
+from agriuq.datasets.points.mosaic import read_mosaic_points
+from agriuq.datasets.points.photos import read_folder
+from agriuq.datasets.weak.blocks import FieldImage, photo_folder
 from agriuq.errors import UserError
 from agriuq.geo.grid import Shapes, window_box
-from agriuq.geo.images import list_files, open_raster
+from agriuq.geo.images import list_files, list_images, open_raster
 from agriuq.geo.vector_reading import VectorLayer, on_grid, read_layer
 from agriuq.geo.windows import Window
 
 DotSource = Literal["clicked", "model-labelled", "removed", "proposed"]
-POINTS_LAYER, MARKS_LAYER, AREAS_LAYER = "points", "no_plant", "counted_areas"
-AREA_LABEL = "counted_area"
-"""The label of a counted area in a labelme file."""
+POINTS_LAYER, MARKS_LAYER = "points", "no_plant"
 SOURCE = "source"
 """The column that says whether a shape is a person's or a model's."""
-POINT_SHAPES = "point", "points"
 DECIMALS = 3
 """The decimals of a pixel that a place keeps, so that it reads back from a CRS as it was."""
 
@@ -121,9 +127,28 @@ def clicks_name(config: DataConfig) -> str:
     return "points.gpkg" if config.format == "geo" else "points"
 
 
-def has_own_clicks(config: DataConfig) -> bool:
-    """Tell whether a config is a project's, and its `data.points` are the project's clicks."""
-    return is_project(config.model_dump()) and config.points == clicks_name(config)
+def read_points(
+    root: Path, config: DataConfig, images: Sequence[FieldImage]
+) -> tuple[dict[str, ImagePoints], Sequence[str]]:
+    """Return the `data.points` on the images by their names, and the problems with single files.
+
+    A project's own clicks are complete only in its counted areas, even on a photo that has none.
+    """
+    are_own = is_project(config.model_dump()) and config.points == clicks_name(config)
+    if images[0].is_mosaic:
+        mosaic, layer = images[0], VectorLayer(root / clicks_name(config), POINTS_LAYER)
+        if are_own and layer.file.exists():
+            found = {mosaic.name: read_layer_points(layer, mosaic.path, config)}
+        else:
+            found = {mosaic.name: read_mosaic_points(root, config, mosaic.path)}
+        problems: Sequence[str] = ()
+    else:
+        folder = read_folder(root, config, list_images(photo_folder(root, config)))
+        found = {i.name: folder.by_photo[i.path] for i in images if i.path in folder.by_photo}
+        problems = folder.problems
+    if are_own:
+        found = {n: replace(p, counted=p.counted or shapely.Polygon()) for n, p in found.items()}
+    return found, problems
 
 
 def click_files(root: Path, config: DataConfig) -> list[Path]:
@@ -144,7 +169,7 @@ def read_clicks(
         for file in files:
             dots += read_dot_layer(VectorLayer(file, POINTS_LAYER), images[0].path, config)
             dots += read_dot_layer(VectorLayer(file, MARKS_LAYER), images[0].path, config)
-            areas += _read_area_layer(VectorLayer(file, AREAS_LAYER), images[0])
+            areas += _read_area_layer(VectorLayer(file, COUNTED_AREAS), images[0])
         return dots, areas
     finder, by_path = ImageFinder(root, config), {image.path: image for image in images}
     for file in sorted(files):
@@ -186,7 +211,7 @@ def labelme_dots(content: Any, file: Path, image: str, shown: Window) -> list[Do
     dots = []
     for place, entry in enumerate(content["shapes"]):
         is_mark = _is_mark(entry)
-        if is_mark or entry.get("shape_type") in POINT_SHAPES:
+        if is_mark or entry.get("shape_type") in CLICKS:
             drawn = as_points(entry["points"])
             points = np.add(drawn[:1] if is_mark else drawn, (shown.left, shown.top))
             source = "removed" if is_mark else _source(entry.get("description"))
@@ -231,13 +256,12 @@ def _labelme_areas(content: Any, file: Path, photo: FieldImage) -> list[CountedA
     areas = []
     for place, entry in enumerate(content["shapes"]):
         kind = entry.get("shape_type") or "polygon"
-        if kind in POINT_SHAPES or _is_mark(entry):
+        if kind in CLICKS or _is_mark(entry):
             continue
-        is_area = kind in ("rectangle", "polygon")
-        if not (is_area and normalise_name(str(entry["label"])) == AREA_LABEL):
+        if not (kind in ("rectangle", "polygon") and is_counted_area(entry)):
             raise UserError(
                 f"{file} has a {kind} with the label {entry['label']}. It may hold only a point on "
-                f"each plant, and rectangles or polygons with the label {AREA_LABEL}. Delete it."
+                f"each plant, and rectangles or polygons with the label {COUNTED}. Delete it."
             )
         points = as_points(entry["points"])
         shape = shapely.MultiPoint(points).envelope if len(points) < 3 else shapely.Polygon(points)

@@ -1,4 +1,4 @@
-"""Reading a dataset whose labels are strokes, a draft, or strokes over a draft."""
+"""Reading a dataset whose labels are strokes, a draft or both, perhaps with points on plants."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,20 +19,33 @@ from agriuq.datasets.formats.class_names import (
     normalise_name,
 )
 from agriuq.datasets.formats.geo import touched
+from agriuq.datasets.points.files import ImagePoints
+from agriuq.datasets.points.labels import PointClasses, with_points
+from agriuq.datasets.points.markers import median_spacing, with_markers
 from agriuq.datasets.splits import group_of, hashed_split
-from agriuq.datasets.weak.blocks import FieldImage, choose_side, find_images, shuffled, with_data
-from agriuq.datasets.weak.clicks import CountedArea, Dot
+from agriuq.datasets.weak.blocks import (
+    FieldImage,
+    choose_side,
+    find_images,
+    parts_outside,
+    shuffled,
+    with_data,
+)
+from agriuq.datasets.weak.clicks import CountedArea, Dot, read_points
 from agriuq.datasets.weak.draft import Draft
 from agriuq.datasets.weak.flight_record import FlightRecord
 from agriuq.datasets.weak.strokes import Stroke, StrokePainter, read_strokes
 from agriuq.datasets.weak.windows import CheckWindow, list_windows, outside_windows, windows_path
 from agriuq.errors import UserError
+from agriuq.geo.grid import window_box
 from agriuq.geo.vegetation import PLANT
 from agriuq.geo.windows import Window
 
 _SAMPLED_BLOCKS = 96
 """How many unpainted blocks are learnt from. More of the same draft teaches little."""
 MAX_PAINTED_BLOCKS = 2000
+_NARROWEST_PART = 8
+"""The side in pixels below which what a count window leaves of a block is not learnt from."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +113,11 @@ class WeakField:
         counted = [Stroke(area.image, area.outline, 0, "") for area in areas]
         return self.painted_blocks([*strokes, *clicked, *counted])
 
+    def counted_blocks(self, points: Mapping[str, ImagePoints]) -> list[Sample]:
+        """Return the blocks in a part of which the points, by their images' names, are complete."""
+        areas = [CountedArea(name, own.counted_area) for name, own in points.items()]
+        return self.taught_blocks([], [], [area for area in areas if area.outline.area])
+
     def place_of(self, block: Sample) -> tuple[str, Window]:
         """Return the name of a block's image, and its window there."""
         assert block.window
@@ -111,10 +129,12 @@ class WeakField:
         windows: Sequence[CheckWindow],
         source: Path,
         config: DataConfig,
+        counted: Sequence[Sample] = (),
     ) -> Dataset:
         """Return the painted and the drafted blocks outside the check windows, all for training.
 
         `source` is the file or folder of the strokes, for messages, and `config` has the classes.
+        The `counted` blocks, which have points, are among them too.
         """
         mapping = _map_classes({stroke.name for stroke in strokes}, config, source)
         painted = self._painters(strokes, mapping.labels)
@@ -124,14 +144,17 @@ class WeakField:
                 f"{MAX_PAINTED_BLOCKS}. Delete the longest strokes and the largest polygons."
             )
         names = {block.name for block in painted}
+        taught = [*painted, *(block for block in counted if block.name not in names)]
+        names |= {block.name for block in counted}
         drafted = [block for block in self.sampled if block.name not in names] if self.draft else []
-        blocks = [*painted, *drafted]
-        outside = outside_windows(blocks, windows)
+        parts = self.learnable_parts(taught, windows)
         notes = []
-        if hidden := len(painted.keys() - set(outside)):
+        if hidden := sum(not parts[block] for block in painted):
             notes.append(f"Strokes lie in {hidden} check windows, and are left out there.")
         plant = _class_of_drafted_plants(set(mapping.labels.values()))
-        samples = [_with_labels(block, painted.get(block), self.draft, plant) for block in outside]
+        painters = {part: painted.get(block) for block in taught for part in parts[block]}
+        blocks = [*painters, *outside_windows(drafted, windows)]
+        samples = [_with_labels(block, painters.get(block), self.draft, plant) for block in blocks]
         return Dataset(
             classes=mapping.classes,
             splits={"train": samples},
@@ -140,6 +163,23 @@ class WeakField:
             block=self.config.block,
             strokes=len(strokes),
         )
+
+    def learnable_parts(
+        self, blocks: Sequence[Sample], windows: Sequence[CheckWindow]
+    ) -> dict[Sample, list[Sample]]:
+        """Return what may be learnt of each block: all, nothing, or its parts beside count windows.
+
+        Count windows do not follow the grid, so labels that lie beside one may share its block.
+        """
+        cover = [window for window in windows if not window.is_count]
+        images = {image.name: image for image in self.images}
+        parts: dict[Sample, list[Sample]] = {block: [] for block in blocks}
+        for block in outside_windows(blocks, cover):
+            name, whole = self.place_of(block)
+            holes = [w.window for w in windows if w.image == name and w.window.intersects(whole)]
+            wide = (p for p in parts_outside(whole, holes) if min(p.shape) >= _NARROWEST_PART)
+            parts[block] = [images[name].block(p, self.config) for p in wide] if holes else [block]
+        return parts
 
     def _painters(
         self, strokes: Sequence[Stroke], labels: Mapping[str, int]
@@ -175,14 +215,71 @@ def read(root: Path, config: DataConfig) -> Dataset:
         raise UserError("data.labels lies over data.draft only as strokes. Set data.strokes: true.")
     field = WeakField.open(root, config)
     strokes, notes = read_strokes(root, config, field.images)
-    if windows := windows_path(root, config):
-        painted = {stroke.image for stroke in strokes}
-        FlightRecord(windows).require_same(i for i in field.images if i.name in painted)
-    source = root / (config.label_place or "")
-    if not (strokes or field.draft):
+    points, problems = read_points(root, config, field.images) if config.points else ({}, ())
+    if path := windows_path(root, config):
+        labelled = {stroke.image for stroke in strokes} | points.keys()
+        FlightRecord(path).require_same(i for i in field.images if i.name in labelled)
+    counted = field.counted_blocks(points)
+    if strokes and len(counted) > MAX_PAINTED_BLOCKS:
+        raise UserError(
+            f"{config.points} is complete in {len(counted)} blocks, and beside strokes the limit "
+            f"is {MAX_PAINTED_BLOCKS}. Draw a smaller data.outline, or keep fewer photos' points."
+        )
+    source, windows = root / (config.label_place or ""), list_windows(root, config)
+    has_cover = bool(strokes or field.draft)
+    if has_cover:
+        dataset = field.label(strokes, windows, source, config, counted)
+    elif counted or problems:
+        blocks = [part for own in field.learnable_parts(counted, windows).values() for part in own]
+        dataset = Dataset([], {"train": blocks}, block=field.side, strokes=0)
+    else:
         raise UserError(f"{source} holds no strokes. Paint some on each class, and save them.")
-    dataset = field.label(strokes, list_windows(root, config), source, config)
-    return replace(dataset, notes=[*notes, *dataset.notes])
+    dataset = replace(
+        dataset, problems=[*problems, *dataset.problems], notes=[*notes, *dataset.notes]
+    )
+    if config.points:
+        dataset = _with_points(dataset, field, points, root / config.points, has_cover)
+    return dataset
+
+
+def _with_points(
+    dataset: Dataset,
+    field: WeakField,
+    points: Mapping[str, ImagePoints],
+    source: Path,
+    has_cover: bool,
+) -> Dataset:
+    """Return the dataset with instances in the blocks where points are complete.
+
+    Without cover, only those blocks are kept, and their class labels are markers.
+    """
+    classes = PointClasses.of(points.values(), field.config, source, dataset.classes)
+    samples, learnt = [], []
+    for block in dataset.samples:
+        name, window = field.place_of(block)
+        own = points.get(name)
+        if own and own.counted_area.intersects(window_box(window).buffer(-0.5)):
+            samples.append(with_points(block, own, classes))
+            learnt += own.instances(window, classes.labels).classes.tolist()
+        elif has_cover:
+            samples.append(block)
+    notes, problems = list(dataset.notes), [*dataset.problems, *classes.problems]
+    total = sum(len(own.points) for own in points.values())
+    cause = "lie in check windows or in no counted area"
+    if not (learnt or problems):
+        since = f", since all {total} {cause}" if total else ""
+        problems.append(
+            f"{source} has no point to learn from{since}. Give every plant in an area its point "
+            "and confirm that area, or remove data.points."
+        )
+    elif len(learnt) < total:
+        notes.append(f"{total - len(learnt)} of the {total} points {cause}, and are left out.")
+    clicked = [label for label in classes.clicked if label in learnt]
+    dataset = replace(dataset, classes=classes.classes, splits={"train": samples}, clicked=clicked)
+    dataset = replace(dataset, notes=notes, problems=problems)
+    if has_cover:
+        return dataset
+    return with_markers(dataset, median_spacing(own.points for own in points.values()))
 
 
 def _class_of_drafted_plants(painted: Collection[int]) -> int:
