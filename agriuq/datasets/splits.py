@@ -133,7 +133,11 @@ def without_drafts(samples: Iterable[Sample]) -> list[Sample]:
 
 def draft_notes(samples: Iterable[Sample]) -> list[str]:
     """Return a note that the drafts among these samples are left out, if there are any."""
-    names = [sample.name for sample in samples if sample.kind == "draft"]
+    return uncorrected_notes([sample.name for sample in samples if sample.kind == "draft"])
+
+
+def uncorrected_notes(names: Sequence[object]) -> list[str]:
+    """Return a note that the drafts with these names are left out, if there are any."""
     if not names:
         return []
     return [

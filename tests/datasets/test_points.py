@@ -16,13 +16,15 @@ from agriuq.config.parsing import parse_yaml
 from agriuq.config.schema import IGNORE, Config, DataConfig
 from agriuq.datasets.check.checks import divide_dataset, read_dataset
 from agriuq.datasets.check.page import write_report
+from agriuq.datasets.formats.labelme import shapes_digest
 from agriuq.datasets.index import SampleContent
 from agriuq.datasets.init.draft_config import draft_config
 from agriuq.datasets.loading import open_dataset, scan_dataset
 from agriuq.datasets.points import files
 from agriuq.datasets.points.tables import read_table
 from agriuq.datasets.splits import training_splits
-from agriuq.run.data import open_data, reconfigure
+from agriuq.run.data import choose_images, open_data, reconfigure
+from agriuq.training.train import train
 from tests import clicks, tiny
 
 POINTS = np.array([[10.5, 8], [30.5, 8], [50.5, 8], [50.5, 28]])
@@ -389,15 +391,59 @@ def test_check_counts_the_points_of_four_photos_and_shows_no_cover(tmp_path):
     report = read_dataset(whole, divide_dataset(whole))
     assert not [*report.errors, *report.warnings]
     assert report.input_spec.ground_resolution == 0.0033
-    train, val, test = (
+    taught, val, test = (
         sum(" abcd".index(sample.image.stem) for sample in samples)
         for samples in report.splits.values()
     )
-    assert report.describe_points() == [f"Points of plant: {train} train, {val} val, {test} test."]
+    assert report.describe_points() == [f"Points of plant: {taught} train, {val} val, {test} test."]
     write_report(tmp_path / "page.html", whole, report)
     page = (tmp_path / "page.html").read_text("utf-8")
     assert "d.png · 4 points" in page
     assert "share of the labelled" not in page
+
+
+def test_exchanged_points_that_fit_a_square_photo_are_noticed_by_the_green(tmp_path):
+    clicks.write_dataset(tmp_path, {"": 4}, size=(144, 144))
+    clicks.write_points(tmp_path / "points/002.csv", clicks.draw_stand(144, 144, 2)[1][:, ::-1])
+    whole = Config(data=config(tmp_path))
+    (note,) = read_dataset(whole, divide_dataset(whole)).notes
+    assert f"The points of {tmp_path / 'images/002.png'} lie on much greener" in note
+
+
+def test_an_uncorrected_draft_of_points_is_unlabelled(tmp_path):
+    photo(tmp_path)
+    photo(tmp_path, "b", None)
+    labelme(file := tmp_path / "points/b.json", ("point", "plant", POINTS[0]))
+    content = json.loads(file.read_text())
+    content |= {"flags": {"model-labelled": True}, "draftDigest": shapes_digest(content["shapes"])}
+    file.write_text(json.dumps(content))
+    dataset = open_dataset(config(tmp_path))
+    assert examples(dataset).keys() == {"a"}
+    assert f"Uncorrected drafts are left out: {file}" in dataset.notes[0]
+    content["shapes"][0]["points"] = [[30, 8]]
+    file.write_text(json.dumps(content))
+    assert examples(open_dataset(config(tmp_path))).keys() == {"a", "b"}
+
+
+def test_clicked_plants_on_a_photo_without_shapes_are_not_learnt_as_soil(tmp_path):
+    for name, points in {"a": POINTS, "b": POINTS, "c": np.zeros((0, 2))}.items():
+        photo(tmp_path, name, points)
+        labelme(tmp_path / f"drawn/{name}.json")
+    labelme(tmp_path / "drawn/a.json", ("rectangle", "crop", [4, 4, 56, 12]))
+    found = examples(open_dataset(config(tmp_path, format="labelme")))
+    assert [np.unique(found[name].labels).tolist() for name in "abc"] == [[0, 1], [IGNORE], [0]]
+
+
+def test_the_clicks_of_a_few_plots_train_a_run_that_finds_its_splits_after_a_move(models, tmp_path):
+    root = tmp_path / "trial"
+    layer(root / "outline.gpkg", trial(root, (96, 48))[1])
+    keys = "data.format=geo", "data.points=clicks.gpkg", "train.steps=2", "method.members=1"
+    run = train(clicks.config(root, models["lite"], *keys), tmp_path / "run")
+    assert (run.manifest.has_cover, len(run.manifest.centres)) == (False, 1)
+    moved = reconfigure(run, [("data.root", str(root.rename(tmp_path / "moved")))])
+    val = choose_images(run, moved, "val").samples
+    assert [sample.name for sample in val] == run.manifest.splits["val"]
+    assert all(sample.load().instances.are_clicked for sample in val)
 
 
 def test_markers_never_judge_cover(run, tmp_path):

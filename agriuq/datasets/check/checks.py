@@ -15,6 +15,7 @@ from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Example, Sample, medi
 from agriuq.datasets.fingerprint import count_labels
 from agriuq.datasets.index import UNUSED, DatasetIndex, IndexEntry, SampleContent, find_copies
 from agriuq.datasets.loading import scan_dataset
+from agriuq.datasets.points.exchanged import seems_exchanged
 from agriuq.datasets.sparse_labels import find_stroke_masks
 from agriuq.datasets.splits import (
     Splits,
@@ -75,6 +76,8 @@ class _Reading:
     content: SampleContent
     pixels: NDArray[np.int64]
     plants: NDArray[np.int64]
+    seems_exchanged: bool
+    """Whether its points seem to have x and y exchanged."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +180,7 @@ def read_dataset(
         warnings=warnings,
         notes=[
             *dataset.notes,
+            *_exchange_notes(readable, readings),
             *draft_notes(unused),
             *copy_notes,
             *roboflow_notes(index.names),
@@ -219,7 +223,10 @@ def _read(classes: int, keep: Keep | None, sample: Sample) -> _Reading | str:
     points = example.instances.classes if example.instances else np.zeros(0, np.uint8)
     plants = np.bincount(points, minlength=classes)[:classes]
     return _Reading(
-        SampleContent.of(sample, example), count_labels(example.labels, classes), plants
+        SampleContent.of(sample, example),
+        count_labels(example.labels, classes),
+        plants,
+        not sample.window and seems_exchanged(example),
     )
 
 
@@ -259,6 +266,19 @@ def _missing_points(plants: Mapping[str, NDArray[np.int64]], dataset: Dataset) -
                 f"The {split} split has no point of {abbreviate(absent)}, so its count cannot be "
                 f"{verb}. Click on more plants, or set another data.split_seed."
             )
+
+
+def _exchange_notes(
+    splits: Mapping[str, Sequence[Sample]], readings: Mapping[str, Sequence[_Reading]]
+) -> Iterator[str]:
+    """Yield a note on the photos whose points would fit them better with x and y exchanged."""
+    pairs = (pair for name in splits for pair in zip(splits[name], readings[name], strict=True))
+    if photos := [sample.image for sample, reading in pairs if reading.seems_exchanged]:
+        yield (
+            f"The points of {abbreviate(photos, 3)} lie on much greener pixels with x and y "
+            "exchanged. Look at them on the page of agriuq check. If they miss the plants, give x "
+            "from the left, and y from the top."
+        )
 
 
 def _copies(

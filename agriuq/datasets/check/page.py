@@ -24,7 +24,8 @@ _EXAMPLES = 6
 """The number of images shown from each split."""
 _SIDE = 480
 """The longer side of each image shown, in pixels."""
-_SIDE_WITH_POINTS = 1000
+_WIDE_SIDE = 1000
+"""That of a long photo with points alone, such as a plot's, which gets a row of its own."""
 _DOT_RADIUS = 4
 
 
@@ -37,9 +38,8 @@ def write_report(
         split: (table.sum(0) / max(table.sum(), 1)).tolist()
         for split, table in report.counts.items()
     }
-    side = _SIDE_WITH_POINTS if report.dataset.clicked else _SIDE
     examples = {
-        split: [_figure(sample, classes, side) for sample in _choose_examples(report, split)]
+        split: [_figure(sample, classes) for sample in _choose_examples(report, split)]
         for split in report.splits
     }
     write_page(
@@ -65,16 +65,17 @@ def _choose_examples(report: DatasetReport, split: str) -> Iterator[Sample]:
     return (samples[index] for index in list(chosen)[:_EXAMPLES])
 
 
-def _figure(sample: Sample, classes: list[Class], side: int) -> dict[str, object]:
+def _figure(sample: Sample, classes: list[Class]) -> dict[str, object]:
     """Return what the template shows for a sample: its name, photo, and overlay or class."""
     example = sample.load()
     photo = Image.fromarray(np.ascontiguousarray(visible(example.pixels)))
-    scale = side / max(photo.size)
+    is_wide = sample.has_markers and photo.width > 2 * photo.height
+    scale = (_WIDE_SIDE if is_wide else _SIDE) / max(photo.size)
     width = max(1, round(scale * photo.width))
     height = max(1, round(scale * photo.height))
     photo = photo.resize((width, height))
     figure: dict[str, object] = {"name": sample.name, "photo": embed_photo(np.asarray(photo))}
-    figure["is_wide"] = width > 2 * height
+    figure["is_wide"] = is_wide
     if example.task == "classification":
         return figure | {"label": classes[int(example.labels)]}
     # Markers are no cover, and all that they tell is where the points are complete.

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -69,12 +70,13 @@ def read(root: Path, config: DataConfig) -> Dataset:
             if not is_labelme(content):
                 continue
             with expecting("labelme", file):
+                is_drafted = is_draft(content)
                 if config.points and lies_in(file, root, config.points):
                     content["shapes"] = without_points(content["shapes"])
                     if not content["shapes"]:
                         continue
                 annotation = read_annotation(content, file, root, finder)
-            annotations.append(annotation)
+            annotations.append(replace(annotation, kind="draft") if is_drafted else annotation)
             if len(annotation.shapes) < len(content["shapes"]):
                 files_with_lines.append(file)
         except UserError as error:
@@ -129,7 +131,7 @@ def read_annotation(content: Any, file: Path, root: Path, finder: ImageFinder) -
         split=split,
         size=size if all(size) else None,
         shapes=shapes,
-        kind="draft" if _is_draft(content) else None,
+        kind="draft" if is_draft(content) else None,
         instances=_instance_numbers(with_area),
         clicks=[(as_points(entry["points"]), str(entry["label"])) for entry in clicks],
     )
@@ -155,7 +157,7 @@ def shapes_digest(shapes: Any) -> str:
     return bytes_digest(json.dumps(sorted(rounded)).encode())
 
 
-def _is_draft(content: Any) -> bool:
+def is_draft(content: Any) -> bool:
     """Tell whether a model wrote the file, and nobody has corrected it or unticked its flag."""
     flags = content.get("flags")
     if not isinstance(flags, dict) or not flags.get(DRAFT_MARK):

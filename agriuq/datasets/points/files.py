@@ -15,7 +15,13 @@ from agriuq.datasets.formats.annotations import turn_points
 from agriuq.datasets.formats.class_names import normalise_name
 from agriuq.datasets.formats.geo_layers import COUNTED_AREAS, column_texts
 from agriuq.datasets.formats.label_files import expecting, read_json
-from agriuq.datasets.formats.labelme import CLICKS, is_counted_area, is_labelme, read_shape
+from agriuq.datasets.formats.labelme import (
+    CLICKS,
+    is_counted_area,
+    is_draft,
+    is_labelme,
+    read_shape,
+)
 from agriuq.datasets.formats.masks import label_orientation
 from agriuq.datasets.formats.shapes import Polygon, as_points
 from agriuq.datasets.instances import CROWD, Instances, Points
@@ -45,6 +51,8 @@ class ImagePoints:
     """Each point's class as the file spells it, which is "" where it gives none."""
     counted: shapely.Geometry | None = None
     """The area in which every plant has its point. None stands for the whole image."""
+    is_draft: bool = False
+    """Whether a model placed the points, and nobody has corrected them."""
 
     @property
     def counted_area(self) -> shapely.Geometry:
@@ -110,7 +118,9 @@ def _read_labelme(content: Any, file: Path, photo: Path, config: DataConfig) -> 
             "photo that was labelled in its place or, if it was labelled before its EXIF "
             "rotation, set data.mask_orientation to stored."
         )
-    found = ImagePoints(file, Window(0, 0, height, width), points, names, _union(areas))
+    found = ImagePoints(
+        file, Window(0, 0, height, width), points, names, _union(areas), is_draft(content)
+    )
     return _checked(_turned(found, turn), photo)
 
 

@@ -94,6 +94,9 @@ def _read_with_points(
     if points is None:
         return SampleLabels(found.labels, None)
     clicks = points.instances(sample.window or points.whole, classes.labels)
+    if not sample.window and len(clicks.points) and not found.labels.any():
+        # A photo with plants on which nothing is drawn is not all background.
+        found = SampleLabels(np.full_like(found.labels, IGNORE), None)
     outlined = found.instances
     unclicked = tuple(n for n in range(1, len(classes.classes)) if n not in classes.clicked)
     # `Sample.load` reports labels of another size than their image.

@@ -30,6 +30,7 @@ from agriuq.datasets.formats.pairing import (
 from agriuq.datasets.points.files import ImagePoints, read_photo_points
 from agriuq.datasets.points.labels import PointClasses, with_points
 from agriuq.datasets.points.markers import median_spacing, with_markers
+from agriuq.datasets.splits import uncorrected_notes
 from agriuq.errors import UserError, abbreviate
 from agriuq.geo.images import list_files, list_images
 
@@ -48,6 +49,8 @@ class PhotoPoints:
     by_photo: dict[Path, ImagePoints]
     problems: Sequence[str]
     without_file: Sequence[Path]
+    drafts: Sequence[Path]
+    """The files of points that a model placed and nobody has corrected, which are left out."""
 
 
 def point_folders(root: Path, name: str) -> list[Path]:
@@ -69,17 +72,23 @@ def read_folder(root: Path, config: DataConfig, photos: Sequence[Path]) -> Photo
         )
     finder = ImageFinder(root, config, photos)
     files: dict[Path, Path] = {}
-    by_photo, problems = {}, []
+    by_photo, problems, drafts = {}, [], []
     for folder in folders:
         for file in list_files(folder, POINT_SUFFIXES):
             try:
                 photo = _find_photo(file, folder, finder)
                 if files.setdefault(photo, file) != file:
                     raise UserError(f"{files[photo]} and {file} are of one photo. Remove one.")
-                by_photo[photo] = read_photo_points(file, photo, config)
+                points = read_photo_points(file, photo, config)
+                if points.is_draft:
+                    drafts.append(file)
+                else:
+                    by_photo[photo] = points
             except UserError as error:
                 problems.append(str(error))
-    return PhotoPoints(by_photo, problems, [photo for photo in photos if photo not in files])
+    return PhotoPoints(
+        by_photo, problems, [photo for photo in photos if photo not in files], drafts
+    )
 
 
 def _find_photo(file: Path, folder: Path, finder: ImageFinder) -> Path:
@@ -108,7 +117,8 @@ def read(root: Path, config: DataConfig, labelled: Dataset | None) -> Dataset:
     found = read_folder(root, config, _list_photos(root, config, samples))
     source = root / config.points
     if not found.by_photo:
-        raise layout_error(root, LAYOUT, f"{config.points} holds no points", found.problems)
+        causes = [*found.problems, *uncorrected_notes(found.drafts)]
+        raise layout_error(root, LAYOUT, f"{config.points} holds no points", causes)
     if not found.problems and not any(len(own.points) for own in found.by_photo.values()):
         raise UserError(f"No file in {source} holds a point. Click on the plants of some photos.")
     classes = PointClasses.of(
@@ -173,7 +183,7 @@ def _name(photo: Path, root: Path, config: DataConfig) -> str:
 
 def _notes(found: PhotoPoints, labelled: set[Path], only_clicked: Sequence[Path]) -> list[str]:
     """Return notes on the photos that lack points, other labels or both."""
-    notes = []
+    notes = uncorrected_notes(found.drafts)
     fix = "If a photo shows no plant, give it a CSV with only the header x,y."
     if unlabelled := [photo for photo in found.without_file if photo not in labelled]:
         notes.append(
