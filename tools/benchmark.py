@@ -14,6 +14,7 @@ python tools/benchmark.py corrections data/potato/west --test data/potato/east -
 python tools/benchmark.py walk data/potato/west --out out/project
 python tools/benchmark.py windows out/strokes/run data/potato/east
 python tools/benchmark.py opening data/potato/west/mosaic.tif
+python tools/benchmark.py stands data/maize out/maize --gsd 0.0033
 python tools/benchmark.py counts runs/potato data/potato/west data/potato/east
 python tools/benchmark.py plots runs/potato data/potato/east
 python tools/benchmark.py field runs/potato data/potato/east
@@ -46,13 +47,14 @@ from benchmarks.runtimes import runtimes
 from benchmarks.scales import gsd, large
 from benchmarks.season import season
 from benchmarks.segformer import segformer
+from benchmarks.stands import stands
 from benchmarks.tiles import members, student
 from benchmarks.training import training
 from benchmarks.weak_labels import corrections, draft, strokes, walk, windows
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
 _QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, corrections, windows
-_PLOTS = counts, plots, field, patchy, flights, edges, walk
+_PLOTS = stands, counts, plots, field, patchy, flights, edges, walk
 _COST = hectare, trial, opening, runtimes, classes, busy, large, segformer, members, peers, training
 for command in (*_QUALITY, *_PLOTS, *_COST):
     app.command()(command)
