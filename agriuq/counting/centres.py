@@ -32,6 +32,7 @@ _SCORE_NOISE = 0.1
 _LOWEST_PEAK = 0.02
 _MOST_IN_A_PEAK = 4
 _RIPPLE = 1e-4
+"""The noise that breaks ties, between equal heights and between equally near peaks."""
 
 ReadMaps = Callable[[Window], tuple[Floats, Floats]]
 """A reader of one class's centre map in a window, and of the members' variance of that map."""
@@ -122,10 +123,12 @@ class CentreFinder:
         density = sum_cells(codes, step).astype(float) * DENSITY_SCALE.scale / step**2
         sigma = self.sigma / step
         terrain = scipy.ndimage.gaussian_filter(density, _BLUR * sigma, mode="constant")
-        terrain *= 1 + _RIPPLE * place_noise(terrain.shape, (top, left))
+        ripple = _RIPPLE * place_noise(terrain.shape, (top, left))
+        terrain *= 1 + ripple
         is_peak = (terrain > _LOWEST_PEAK) & (terrain == scipy.ndimage.maximum_filter(terrain, 3))
         peaks = np.argwhere(is_peak)
-        mass, centroids, axes = _moments(density, peaks, _REACH * sigma)
+        nudged = peaks + ripple[is_peak][:, None] * np.array([1, math.e])
+        mass, centroids, axes = _moments(density, nudged, _REACH * sigma)
         rows, columns = (step * (peaks + np.array([top, left]))).T
         is_own = (block.top <= rows) & (rows < block.bottom)
         is_own &= (block.left <= columns) & (columns < block.right)
@@ -155,7 +158,7 @@ def _onto_data(points: Points, centres: Floats) -> Points:
 
 
 def _moments(
-    density: NDArray[np.float64], peaks: NDArray[np.intp], reach: float
+    density: NDArray[np.float64], peaks: Points, reach: float
 ) -> tuple[NDArray[np.float64], Points, Points]:
     """Return the sum, the centroid and half the longer axis of the density around each peak.
 

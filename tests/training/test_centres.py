@@ -155,10 +155,10 @@ def test_masks_show_no_single_plants(data, models):
 @pytest.mark.parametrize("tile", [64, 96, 256])
 def test_a_run_counts_a_new_stand_with_any_tile(counting_run, tile):
     image, points = clicks.draw_stand(200, 250, 77)
-    found = agriuq.load(counting_run.path, tile=tile).predict(image).points["plant"]
+    found = agriuq.load(counting_run, tile=tile).predict(image).points["plant"]
     assert len(found) == len(points) > 30
     assert np.linalg.norm(found[:, None] - points, axis=2).min(0).max() < 2.5
-    assert not counting_run.manifest.has_cover
+    assert not agriuq.load(counting_run).run.manifest.has_cover
 
 
 def test_a_run_goes_on_with_more_clicks(counting_run, clicked, models, tmp_path):
@@ -167,13 +167,11 @@ def test_a_run_goes_on_with_more_clicks(counting_run, clicked, models, tmp_path)
     tiny.save(root / "images/train/new.png", image)
     clicks.write_points(root / "points/train/new.csv", points)
     settings = clicks.settings(root, models["lite"], "train.head_lr=0.001")
-    path = agriuq.train(settings, tmp_path / "run", from_run=counting_run.path, device="cpu")
+    path = agriuq.train(settings, tmp_path / "run", from_run=counting_run, device="cpu")
     assert agriuq.load(path).predict(image).counts == {"plant": len(points)}
-    assert agriuq.train(settings, path, from_run=counting_run.path, resume=True) == path
+    assert agriuq.train(settings, path, from_run=counting_run, resume=True) == path
 
 
 def test_a_run_without_centres_cannot_go_on_with_clicks(run, clicked, tmp_path):
     with pytest.raises(UserError, match="no output for plants' centres"):
-        agriuq.train(
-            {"data": {"root": str(clicked), "points": "points"}}, tmp_path, from_run=run.path
-        )
+        agriuq.train({"data": {"root": str(clicked), "points": "points"}}, tmp_path, from_run=run)
