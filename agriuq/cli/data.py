@@ -117,8 +117,11 @@ def check(**options: Any) -> None:
 @command(
     count=option(int, help="The number of windows to have in all.", min=1, max=1000, metavar="N"),
     run=option(Path, "--run", help="A run that drafts the labels, in its classes.", metavar="RUN"),
+    dots=option(bool, "--dots", help="Place count windows, in which each plant gets a point."),
 )
-def windows(config: Path, count: int = 30, run: Path | None = None, device: str = "auto") -> None:
+def windows(
+    config: Path, count: int = 30, run: Path | None = None, device: str = "auto", dots: bool = False
+) -> None:
     """Place random check windows, and draft their labels for you to correct.
 
     Training never sees them. Once you have checked them, they calibrate and score a run that has
@@ -126,13 +129,18 @@ def windows(config: Path, count: int = 30, run: Path | None = None, device: str 
     """
     from agriuq.labelling.check_windows import add_windows
 
-    placed = add_windows(config, count, run, device)
-    print(f"{placed.path} has {placed.total} check windows, of which {placed.added} are new.")
+    placed = add_windows(config, count, run, device, dots)
+    kind = "count" if dots else "check"
+    print(f"{placed.path} has {placed.total} {kind} windows, of which {placed.added} are new.")
     if placed.path.is_dir():
-        how = "Open the folder in labelme. Correct each window's shapes, and tick its flag checked."
+        tool, shapes, tick = "Open the folder in labelme", "shapes", "its flag checked"
     else:
-        how = "Open both layers in QGIS. Correct the polygons in each window, and tick its checked."
-    print(f"Their labels are model-labelled. {how} Take them in their order. Then run:")
+        tool, shapes, tick = "Open both layers in QGIS", "polygons", "its checked"
+    work = "Leave one point on each plant" if dots else f"Correct the {shapes}"
+    print(
+        f"What is drafted in them is model-labelled. {tool}. {work} in each window, and tick "
+        f"{tick}. Take them in their order. Then run:"
+    )
     words = ["agriuq", "calibrate", str(run or "RUN")]
     if run or placed.config_changed:
         words += [part for key in placed.assignments for part in ("--set", key)]

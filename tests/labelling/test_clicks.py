@@ -21,6 +21,7 @@ from agriuq.datasets.splits import SplitSelection
 from agriuq.datasets.weak.blocks import parts_outside
 from agriuq.datasets.weak.clicks import Dot, positions
 from agriuq.datasets.weak.windows import CheckWindow, dots_digest
+from agriuq.geo.grid import window_box
 from agriuq.geo.windows import Window
 from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.finishing import FinishPlan
@@ -172,7 +173,9 @@ def test_nothing_that_teaches_lies_in_a_check_window(project):
     assert len(squares) > 2 and dataset.has_cover and dataset.clicked == [1]
     truth = np.unique(np.vstack([plants_in(square) for square in squares]), axis=0)
     learnt = np.round(learnt_points(dataset), 2).tolist()
-    assert len(learnt) == len(np.unique(learnt, axis=0)) and all(p in truth.tolist() for p in learnt)
+    assert len(learnt) == len(np.unique(learnt, axis=0)) and all(
+        p in truth.tolist() for p in learnt
+    )
     for lost in (shapely.Point(point) for point in truth.tolist() if point not in learnt):
         assert min(window_box(w.window).distance(lost) for w in project.count_windows) < 8
     for sample in dataset.samples:

@@ -265,7 +265,7 @@ def _with_points(
             samples.append(block)
     notes, problems = list(dataset.notes), [*dataset.problems, *classes.problems]
     total = sum(len(own.points) for own in points.values())
-    cause = "lie in check windows or in no counted area"
+    cause = "lie in or right beside check windows, or in no counted area"
     if not (learnt or problems):
         since = f", since all {total} {cause}" if total else ""
         problems.append(
