@@ -222,6 +222,8 @@ class Sample:
     """The kind of its labels where the format knows it. Otherwise the labels themselves tell."""
     image_id: int | None = None
     """Its number in a COCO file, by which `data.splits` may name it."""
+    points_file: Path | None = None
+    """The file of its points, if `data.points` gives it any."""
     has_markers: bool = False
     """Whether its class labels only follow from its points, and so say nothing of their own."""
 

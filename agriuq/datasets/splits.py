@@ -66,7 +66,7 @@ def training_splits(dataset: Dataset, seed: int, train_images: int | None = None
         kept = {split: without_drafts(listed) for split, listed in dataset.splits.items()}
         splits: Splits = {split: listed for split, listed in kept.items() if listed}
     else:
-        splits = _draw_splits(samples, seed)
+        splits = _draw_splits(samples, seed, needs_test=not dataset.clicked)
     if "train" not in splits:
         present = ", ".join(splits) or "none"
         cause = f"data.root has no train split (found: {present}). Add one."
@@ -88,10 +88,11 @@ def hashed_position(group: str, seed: int) -> float:
     return int(digest[:12], 16) / 2**48
 
 
-def _draw_splits(listed: Sequence[Sample], seed: int) -> Splits:
+def _draw_splits(listed: Sequence[Sample], seed: int, needs_test: bool) -> Splits:
     """Give each sample that is no draft its group's `hashed_split`.
 
     Only where that leaves a split too small do the groups that lie nearest to it move there.
+    Without `needs_test`, so few groups that train would suffer for it get no test split.
     """
     samples = without_drafts(listed)
     groups = sorted(set(map(group_of, samples)), key=lambda group: hashed_position(group, seed))
@@ -106,12 +107,15 @@ def _draw_splits(listed: Sequence[Sample], seed: int) -> Splits:
             cause = f"data.root holds {count} images{versions}, too few to split. Label more."
         raise UserError(" ".join([cause, *draft_notes(listed)]))
     positions = [hashed_position(group, seed) for group in groups]
-    first_val = min(max(bisect_left(positions, _VAL_FROM), _MIN_TRAINING_GROUPS), count - 2)
-    first_test = min(max(bisect_left(positions, _TEST_FROM), first_val + 1), count - 1)
+    tested = 1 if needs_test or count >= _MIN_TRAINING_GROUPS + 2 else 0
+    first_val = max(bisect_left(positions, _VAL_FROM), _MIN_TRAINING_GROUPS)
+    first_val = min(first_val, count - 1 - tested)
+    first_test = min(max(bisect_left(positions, _TEST_FROM), first_val + 1), count - tested)
     parts = set(groups[:first_val]), set(groups[first_val:first_test]), set(groups[first_test:])
     return {
         split: [sample for sample in samples if group_of(sample) in part]
         for split, part in zip(SPLITS, parts, strict=True)
+        if part
     }
 
 

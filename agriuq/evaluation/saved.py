@@ -52,7 +52,12 @@ class Provenance(BaseModel):
         cls, run: Run, config: Config, precision: str, selection: SplitSelection
     ) -> "Provenance":
         """Return the provenance of scoring `run` on `selection` with these settings."""
-        files = [path for s in selection.samples for path in (s.image, s.label_file)]
+        files = [
+            path
+            for s in selection.samples
+            for path in (s.image, s.label_file, s.points_file)
+            if path
+        ]
         times = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
         return cls(
             run=run.path.resolve(),

@@ -24,6 +24,7 @@ from agriuq.datasets.points import files
 from agriuq.datasets.points.tables import read_table
 from agriuq.datasets.splits import training_splits
 from agriuq.run.data import choose_images, open_data, reconfigure
+from agriuq.run.saved_run import Run
 from agriuq.training.train import train
 from tests import clicks, tiny
 
@@ -391,11 +392,12 @@ def test_check_counts_the_points_of_four_photos_and_shows_no_cover(tmp_path):
     report = read_dataset(whole, divide_dataset(whole))
     assert not [*report.errors, *report.warnings]
     assert report.input_spec.ground_resolution == 0.0033
-    taught, val, test = (
+    assert [len(samples) for samples in report.splits.values()] == [3, 1]
+    taught, val = (
         sum(" abcd".index(sample.image.stem) for sample in samples)
         for samples in report.splits.values()
     )
-    assert report.describe_points() == [f"Points of plant: {taught} train, {val} val, {test} test."]
+    assert report.describe_points() == [f"Points of plant: {taught} train, {val} val."]
     write_report(tmp_path / "page.html", whole, report)
     page = (tmp_path / "page.html").read_text("utf-8")
     assert "d.png · 4 points" in page
@@ -447,6 +449,7 @@ def test_the_clicks_of_a_few_plots_train_a_run_that_finds_its_splits_after_a_mov
 
 
 def test_markers_never_judge_cover(run, tmp_path):
+    run = Run.open(run)
     photo(tmp_path)
     keys = {"root": str(tmp_path), "points": "points", "point_class": run.class_names[1]}
     other = reconfigure(run, [(f"data.{key}", value) for key, value in keys.items()])
@@ -456,6 +459,7 @@ def test_markers_never_judge_cover(run, tmp_path):
 
 
 def test_a_run_from_points_sees_outlines_as_markers(counting_run, tmp_path):
+    counting_run = Run.open(counting_run)
     photo(tmp_path, points=None)
     boxes = (("rectangle", "plant", [x, 4, x + 16, 24]) for x in (4, 28))
     labelme(tmp_path / "images/a.json", *boxes)

@@ -84,7 +84,8 @@ def with_points(sample: Sample, points: ImagePoints | None, classes: PointClasse
 
     The classes that have no points keep the centroids of their outlines.
     """
-    return replace(sample, read=partial(_read_with_points, sample, points, classes))
+    read = partial(_read_with_points, sample, points, classes)
+    return replace(sample, read=read, points_file=points.file if points else None)
 
 
 def _read_with_points(
