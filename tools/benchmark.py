@@ -17,6 +17,7 @@ python tools/benchmark.py opening data/potato/west/mosaic.tif
 python tools/benchmark.py stands data/maize out/maize --gsd 0.0033
 python tools/benchmark.py counts runs/potato data/potato/west data/potato/east
 python tools/benchmark.py plots runs/potato data/potato/east
+python tools/benchmark.py count-intervals runs/maize
 python tools/benchmark.py field runs/potato data/potato/east
 python tools/benchmark.py trial runs/student data/potato/west/mosaic.tif
 python tools/benchmark.py large configs/peanut.yaml
@@ -38,7 +39,7 @@ from benchmarks.datasets import datasets
 from benchmarks.experts import experts
 from benchmarks.fields import peers
 from benchmarks.hectare import busy, hectare, trial
-from benchmarks.intervals import intervals
+from benchmarks.intervals import count_intervals, intervals
 from benchmarks.label_page import opening
 from benchmarks.memory import classes
 from benchmarks.other_flights import edges, flights
@@ -54,7 +55,7 @@ from benchmarks.weak_labels import corrections, draft, strokes, walk, windows
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
 _QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, corrections, windows
-_PLOTS = stands, counts, plots, field, patchy, flights, edges, walk
+_PLOTS = stands, counts, plots, count_intervals, field, patchy, flights, edges, walk
 _COST = hectare, trial, opening, runtimes, classes, busy, large, segformer, members, peers, training
 for command in (*_QUALITY, *_PLOTS, *_COST):
     app.command()(command)

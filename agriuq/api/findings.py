@@ -4,12 +4,36 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from agriuq.calibration.conformal import images_needed
 from agriuq.calibration.guarantee import count_flags, explain
 from agriuq.calibration.review import MAX_REVIEWED
 from agriuq.run.saved_run import Run
 
 
 def calibration_findings(run: Path, result: Mapping[str, Any]) -> list[str]:
+    """Return lines on what `calibrate` fitted, and on how good the classes and the counts are."""
+    counts = [_count_finding(name, scores) for name, scores in result["counts"].items()]
+    if not Run.open(run).manifest.has_cover:
+        return counts
+    if result["after"]["nll"] is None:
+        return ["These labels are points, so they fit no temperature or review threshold.", *counts]
+    return [*_class_findings(run, result), *counts]
+
+
+def _count_finding(name: str, scores: Mapping[str, Any]) -> str:
+    """Describe the errors of one class's counts, and say why they get no interval if so."""
+    line = (
+        f"The count of {name} is off by {scores['mae']:.1f} plants in an average image. It is "
+        f"{scores['found']:,} in all {scores['images']} images, which have {scores['labelled']:,}."
+    )
+    if scores["biased"]:
+        return f"{line} That bias remains after the fit, so it gets no interval."
+    if scores["images"] < images_needed(0.1):
+        return f"{line} A 90% interval needs {images_needed(0.1)} images."
+    return line
+
+
+def _class_findings(run: Path, result: Mapping[str, Any]) -> list[str]:
     """Return lines on the temperature, the scores before and after it, and the share to review."""
     titles = {"nll": "NLL", "ece": "ECE"}
     unit = "photos"

@@ -1,7 +1,7 @@
 """Calibrating a run on its validation images, and removing the calibration again."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import shapely
 
+from agriuq.calibration.count_spread import is_biased
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.field_cover import WindowSample
 from agriuq.calibration.flights import calibrations_to_keep, flights_of
@@ -22,6 +23,7 @@ from agriuq.calibration.uncorrected_windows import require_corrected
 from agriuq.calibration.validation import MemberLogProbs, predict_validation
 from agriuq.config.parsing import Overrides, set_options
 from agriuq.config.schema import Config, Task
+from agriuq.counting.fitting import CountCalibration
 from agriuq.datasets.base import Sample
 from agriuq.datasets.loading import find_root
 from agriuq.datasets.selection import select
@@ -50,16 +52,32 @@ class CalibrationResult:
     """What was stored in the run, with the validation scores before and after it."""
 
     calibration: Calibration
-    before: Scores
-    after: Scores
+    before: Scores | None
+    after: Scores | None
+    """Both are None if no pixel had a class."""
+    counts: Mapping[str, CountCalibration]
+    """The errors in count, by the name of their class."""
 
     def as_dict(self) -> dict[str, Any]:
-        """Return the manifest's `calibration`, with the main scores `before` and `after` it."""
+        """Return the manifest's `calibration`, with the keys `before`, `after` and `counts`."""
         scores = {"before": _main_scores(self.before), "after": _main_scores(self.after)}
-        return self.calibration.model_dump(mode="json") | scores
+        counts = {name: _count_scores(fitted) for name, fitted in self.counts.items()}
+        return self.calibration.model_dump(mode="json") | scores | {"counts": counts}
 
 
-def _main_scores(scores: Scores) -> dict[str, float | None]:
+def _count_scores(fitted: CountCalibration) -> dict[str, Any]:
+    return {
+        "images": len(fitted.errors),
+        "labelled": int((fitted.counts + fitted.errors).sum()),
+        "found": int(fitted.counts.sum()),
+        "mae": float(np.abs(fitted.errors).mean()),
+        "biased": is_biased(fitted),
+    }
+
+
+def _main_scores(scores: Scores | None) -> dict[str, float | None]:
+    if scores is None:
+        return dict.fromkeys(["nll", "ece", "foreground_ece"])
     everything, foreground = scores.everything, scores.foreground
     return {
         "nll": everything.nll,
@@ -100,14 +118,17 @@ def _calibrate(
     require_corrected(config.data, selection, lambda: predictor)
     validation = predict_validation(predictor, selection, config.data.is_judged_by_windows)
     _require_same_counts(run, validation, chosen)
-    temperature = fit_temperature(validation)
-    flights = flights_of(validation.measured)
+    flights = flights_of([*validation.measured, *validation.only_counted])
     errors = _stored_errors(predictor, config, validation, flights)
     if Run.open(run.path) != opened:  # A lock does not keep its folder from being deleted.
         raise UserError(f"{run.path} was replaced while it was calibrated. Calibrate it again.")
     calibration = Calibration(
-        temperature=temperature,
-        **_fit_review(validation, temperature, targets, run.task),
+        **_fit_classes(run, validation, targets),
+        centre_thresholds={
+            label: fitted.threshold
+            for label, fitted in validation.counts.items()
+            if fitted.threshold is not None
+        },
         images=len(selection.samples),
         deterministic=predictor.settings.deterministic,
         views=predictor.settings.views,
@@ -129,7 +150,9 @@ def _calibrate(
     _store(run.updated(calibration=calibration, earlier_calibrations=others))
     if others:
         say(f"The run keeps its calibration of {', '.join(other.subject for other in others)}.")
-    return CalibrationResult(calibration, _score(validation, 1), _score(validation, temperature))
+    before, after = _score(validation, 1), _score(validation, calibration.temperature)
+    counts = {run.class_names[label]: fitted for label, fitted in validation.counts.items()}
+    return CalibrationResult(calibration, before, after, counts)
 
 
 def uncalibrate(run: Run) -> None:
@@ -178,6 +201,28 @@ def _undo_command(run: Run) -> str:
     return command_line("agriuq", "calibrate", run.path, "--undo")
 
 
+def _fit_classes(run: Run, validation: MemberLogProbs, targets: ReviewTargets) -> dict[str, Any]:
+    """Return the manifest's keys for the temperature and the review threshold.
+
+    Points alone can fit neither. The run then keeps those that it has, or else marks no pixel.
+    """
+    if len(validation.labels):
+        temperature = fit_temperature(validation)
+        review = _fit_review(validation, temperature, targets, run.task)
+        return {"temperature": temperature} | review
+    unfitted = {
+        "temperature": 1,
+        "review_threshold": math.log(len(run.class_names) + 1),  # No entropy is as high.
+        "review_fraction": 0,
+        "accuracy_of_rest": None,
+        "target_accuracy": targets.accuracy,
+        "plant_accuracy_of_rest": None,
+        "target_plant_accuracy": targets.plant_accuracy,
+    }
+    earlier = run.manifest.calibration
+    return earlier.model_dump(include=set(unfitted)) if earlier else unfitted
+
+
 def _fit_review(
     validation: MemberLogProbs, temperature: float, targets: ReviewTargets, task: Task
 ) -> dict[str, Any]:
@@ -206,15 +251,20 @@ def _stored_errors(
     predictor: Predictor, config: Config, validation: MemberLogProbs, flights: Sequence[Flight]
 ) -> StoredErrors | None:
     """Return what a segmentation run's intervals follow from, after trying it in other light."""
-    if not validation.conformal:
+    if not (validation.conformal or validation.counts):
+        if predictor.task == "segmentation":
+            warn("There are no intervals, since these labels show no cover and no single plant.")
         return None
-    has_windows = config.data.is_judged_by_windows and flights
+    if predictor.run.manifest.has_cover and not validation.conformal:
+        warn("Cover gets no intervals from this calibration, since its labels are points alone.")
+    has_windows = config.data.is_judged_by_windows and flights_of(validation.measured)
     return StoredErrors(
         conformal=validation.conformal,
         counts=validation.counts,
         windows=_window_sample(config, flights[0], validation.measured) if has_windows else None,
         tolerance=measure_tolerance(predictor, validation),
         flights=[flight.sample for flight in flights],
+        highest_counted=validation.highest_counted,
     )
 
 
@@ -280,11 +330,11 @@ def _add_novelty(run: Run, config: Config, val: SplitSelection, hardware: Hardwa
     return fit_novelty(run, train, val.samples, hardware, config.model.weights)
 
 
-def _score(validation: MemberLogProbs, temperature: float) -> Scores:
-    """Return the scores of the validation pixels at one temperature."""
+def _score(validation: MemberLogProbs, temperature: float) -> Scores | None:
+    """Return the scores of the validation pixels at one temperature, if there are any."""
+    if not len(validation.labels):
+        return None
     p = validation.probabilities(temperature)
     scorer = Scorer(len(p))
     scorer.update(p, validation.labels)
-    scores = scorer.compute()
-    assert scores is not None
-    return scores
+    return scorer.compute()

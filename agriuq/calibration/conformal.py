@@ -160,27 +160,10 @@ class ConformalCalibration:
         is_too_large = self.noise is None and pixels > most * _LARGER
         return bool(least / _SMALLER <= pixels and not is_too_large)
 
-    def exceeds_cover(self, sums: Doubles) -> bool:
-        """Tell whether an area, by its `cover_sums`, has far more of a class than any image had.
-
-        A crop that has grown can look familiar in each pixel, and still be taken for a weed.
-        """
-        if self.covers is None:
-            return False
-        highest = self.covers[:, 1].max(0)
-        cover, _ = centre_and_scale(sums)
-        limit = np.maximum(_COVER_FACTOR * highest, highest + _COVER_MARGIN)
-        return bool((cover > limit).any())
-
-    def exceeds_uncertainty(self, sums: Doubles) -> bool:
-        """Tell whether the model is far less sure of a class in an area than in any image.
-
-        Its errors were never measured there. Unlike novelty, this rises only where harm is done.
-        """
-        if self.covers is None:
-            return False
-        _, scale = centre_and_scale(sums)
-        return bool((scale > _SCALE_FACTOR * self.covers[:, 2].max(0) + _SCALE_MARGIN).any())
+    @property
+    def highest(self) -> Doubles | None:
+        """The images' highest estimated cover and scale, `(2, classes)`, if they were recorded."""
+        return None if self.covers is None else self.covers[:, 1:].max(0)
 
     def reaches(self, level: float) -> bool:
         """Tell whether there are enough images for a guarantee at that coverage level."""
@@ -193,6 +176,22 @@ class ConformalCalibration:
         """
         require_images(len(self.errors), level)
         return conformal_quantile(self.errors, level)
+
+
+def exceeds_cover(cover: Doubles, highest: Doubles) -> bool:
+    """Tell whether an area has far more of a class than the `highest` cover of any image.
+
+    A crop that has grown can look familiar in each pixel, and still be taken for a weed.
+    """
+    return bool((cover > np.maximum(_COVER_FACTOR * highest, highest + _COVER_MARGIN)).any())
+
+
+def exceeds_uncertainty(scale: Doubles, highest: Doubles) -> bool:
+    """Tell whether the model is far less sure of a class in an area than in any image.
+
+    Its errors were never measured there. Unlike novelty, this rises only where harm is done.
+    """
+    return bool((scale > _SCALE_FACTOR * highest + _SCALE_MARGIN).any())
 
 
 def conformal_quantile(scores: NDArray[np.number], level: float) -> Doubles:

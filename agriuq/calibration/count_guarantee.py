@@ -1,13 +1,23 @@
 """The intervals of one class's counts on one input, and the flags for where they have none."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 
-from agriuq.calibration.conformal import images_needed
-from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea
+from agriuq.calibration.conformal import centre_and_scale, images_needed
+from agriuq.calibration.count_spread import CountSpread, count_interval, is_biased
+from agriuq.calibration.guarantee import (
+    NOTABLE_WIDENING,
+    WIDENED,
+    ConformalGuarantee,
+    MappedArea,
+    main_causes,
+)
 from agriuq.calibration.plot_size import count_margins
+from agriuq.calibration.tolerance import BROKEN_LOSS
 from agriuq.counting.fitting import CountCalibration
 from agriuq.counting.splitting import Splitting
 
@@ -77,19 +87,66 @@ class CountGuarantee:
         return None
 
     def judge(self, counts: Sequence[FoundCount]) -> list[CountVerdict]:
-        """Return the verdict on each count, given those of all areas with data in one input."""
-        return [self._judge(count) for count in counts]
+        """Return the verdict on each count, given those of all areas with data in one input.
 
-    def _judge(self, count: FoundCount) -> CountVerdict:
-        flags = [] if self.has_centres or self.calibration else ["unfitted"]
-        if count.merged:
-            flags.append("merged")
-        if flags or self.why_no_interval or not (self.guarantee and self.calibration):
+        Where most of an input is not covered, the areas that seem to be have slipped through, and
+        so lose their intervals too.
+        """
+        verdicts = self._judge_each(counts)
+        judged = [verdict for verdict in verdicts if "size" not in verdict.flags]
+        if 2 * sum(verdict.low is not None for verdict in judged) < len(judged):
+            verdicts = [v if v.low is None else CountVerdict(["flight"]) for v in verdicts]
+        return [
+            CountVerdict([*verdict.flags, "merged"]) if count.merged else verdict
+            for count, verdict in zip(counts, verdicts, strict=True)
+        ]
+
+    def _judge_each(self, counts: Sequence[FoundCount]) -> list[CountVerdict]:
+        calibration, guarantee = self.calibration, self.guarantee
+        if self.why_no_interval or not (calibration and guarantee):
+            is_fitted = self.has_centres or calibration
+            return [CountVerdict([] if is_fitted else ["unfitted"]) for _ in counts]
+        if calibration.variances is None:
+            return [self._judge_by_size(guarantee, calibration, count) for count in counts]
+        if is_biased(calibration):
+            return [CountVerdict(["biased"]) for _ in counts]
+        spread = CountSpread.of(calibration, self.level)
+        return [self._judge(guarantee, spread, count) for count in counts]
+
+    def _judge(
+        self, guarantee: ConformalGuarantee, spread: CountSpread, count: FoundCount
+    ) -> CountVerdict:
+        """Decide whether one count's interval is kept, widened or left empty."""
+        area, change = count.area, count.area.change
+        pixels = guarantee.in_image_pixels(area.pixels)
+        # A small area may lie wholly on a row, so it may be denser than any image.
+        allowance = math.sqrt(min(pixels / spread.image_pixels, 1))
+        estimate = allowance * np.array(centre_and_scale(area.evidence))
+        flags = guarantee.doubts(area, estimate, guarantee.errors.highest_counted)
+        if spread.exceeds_doubt(count.plants, count.variance, pixels) and "uncertain" not in flags:
+            flags.append("uncertain")
+        drifts = change.count_drifts[:, self.label]
+        if change.breaks_model or drifts.sum() > BROKEN_LOSS:
+            return CountVerdict([*main_causes(change.losses + drifts), *flags])
+        if flags:
             return CountVerdict(flags)
-        verdict = self.guarantee.judge(count.area, self.level)
+        error, usual = spread.error(count.plants, count.variance, pixels)
+        normal = scipy.special.ndtri((1 + self.level) / 2)
+        scatters = normal**2 * count.plants * change.count_scatters[:, self.label]
+        margin = math.sqrt(usual**2 + scatters.sum()) + count.plants * drifts.sum()
+        if margin > (1 + NOTABLE_WIDENING) * usual:
+            added = np.sqrt(usual**2 + scatters) - usual + count.plants * drifts
+            flags = [*main_causes(added), WIDENED]
+        return CountVerdict(flags, *count_interval(count.plants, error, margin))
+
+    def _judge_by_size(
+        self, guarantee: ConformalGuarantee, calibration: CountCalibration, count: FoundCount
+    ) -> CountVerdict:
+        """Judge a count as its cover is, for a calibration whose `variances` were not measured."""
+        verdict = guarantee.judge(count.area, self.level)
         if verdict.widening is None:
             return CountVerdict(verdict.flags)
-        area = np.array([self.guarantee.in_image_pixels(count.area.pixels)])
-        (usual,) = count_margins(self.calibration, self.level, np.array([count.plants]), area)
+        pixels = guarantee.in_image_pixels(count.area.pixels)
+        usual = count_margins(calibration, self.level)(count.plants, pixels)
         margin = round(usual * verdict.widening[self.label])
         return CountVerdict(verdict.flags, max(count.plants - margin, 0), count.plants + margin)

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from agriuq.calibration.appearance import MEASURES, Patches
-from agriuq.calibration.conformal import CONDITION, ConformalCalibration, Doubles, cover_interval
+from agriuq.calibration.conformal import (
+    CONDITION,
+    ConformalCalibration,
+    Doubles,
+    centre_and_scale,
+    cover_interval,
+    exceeds_cover,
+    exceeds_uncertainty,
+)
 from agriuq.calibration.plot_size import cover_quantiles
 from agriuq.calibration.stored import StoredErrors
 from agriuq.calibration.tolerance import CAUSES, ChangeCost, ChangeMap
@@ -18,7 +26,7 @@ from agriuq.shell import command_line
 
 MAX_GSD_RATIO = 1.5
 """The factor within which a ground sampling distance (GSD) is like another."""
-_NOTABLE_WIDENING = 0.1
+NOTABLE_WIDENING = 0.1
 """The share of its width that an interval must gain, to be flagged."""
 _NOVELTY_ALLOWANCE = 2
 """How many times the novel share that a change gave on the validation crops is put down to it."""
@@ -131,6 +139,24 @@ class ConformalGuarantee:
         usual = cover_quantiles(self.conformal, level)(size)
         added = area.change.added_quantiles(usual)
         shares = added / np.maximum(usual, np.finfo(np.float32).tiny)
+        estimate = np.array(centre_and_scale(area.evidence))
+        flags = self.doubts(area, estimate, self.conformal.highest, self.conformal.suits_size(size))
+        if area.change.breaks_model:
+            return Verdict([*main_causes(area.change.losses), *flags])
+        if flags:
+            return Verdict(flags)
+        if shares.sum(0).max() > NOTABLE_WIDENING:
+            flags = [*main_causes(shares.max(1)), WIDENED]
+        ends = cover_interval(area.evidence, usual + added.sum(0), area.cover)
+        return Verdict(flags, np.array(ends), 1 + shares.sum(0))
+
+    def doubts(
+        self, area: MappedArea, estimate: Doubles, highest: Doubles | None, suits_size: bool = True
+    ) -> list[str]:
+        """Return the flags that leave an area without intervals, besides those of a change.
+
+        `estimate` is its `centre_and_scale`, and `highest` the calibration images', if known.
+        """
         limit = self.max_novel_fraction
         # Light that was tried, and did little harm, accounts for the novelty that it gave then.
         expected = 0 if area.change.breaks_model else area.change.novel.sum()
@@ -138,23 +164,15 @@ class ConformalGuarantee:
         doubts = {
             "resolution": not self.suits_resolution,
             "novel": limit is not None and novel > limit,
-            "size": not self.conformal.suits_size(size),
-            "cover": self.conformal.exceeds_cover(area.evidence),
-            "uncertain": self.conformal.exceeds_uncertainty(area.evidence),
+            "size": not suits_size,
+            "cover": highest is not None and exceeds_cover(estimate[0], highest[0]),
+            "uncertain": highest is not None and exceeds_uncertainty(estimate[1], highest[1]),
             "settings": self.other_settings is not None,
         }
-        flags = [flag for flag, applies in doubts.items() if applies]
-        if area.change.breaks_model:
-            return Verdict([*_main_causes(area.change.losses), *flags])
-        if flags:
-            return Verdict(flags)
-        if shares.sum(0).max() > _NOTABLE_WIDENING:
-            flags = [*_main_causes(shares.max(1)), WIDENED]
-        ends = cover_interval(area.evidence, usual + added.sum(0), area.cover)
-        return Verdict(flags, np.array(ends), 1 + shares.sum(0))
+        return [flag for flag, applies in doubts.items() if applies]
 
 
-def _main_causes(costs: Doubles) -> list[str]:
+def main_causes(costs: Doubles) -> list[str]:
     """Return the flags of the measures that cost at least half as much as the costliest."""
     names = (MEASURES[measure] for measure in np.flatnonzero(costs >= costs.max() / 2))
     return list(dict.fromkeys(CAUSES[name] for name in names))
@@ -247,6 +265,7 @@ FLAGS = {
         "Click on more plants of this flight, and train again.",
     ),
     "merged": Flag("with plants that have grown together, so the count has no interval"),
+    "no_rows": Flag("whose plants show no rows, or are too few to tell, so the spacing is empty"),
 }
 
 

@@ -1,14 +1,13 @@
 """Saying before training which conformal guarantees a dataset's val split will allow."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from agriuq.calibration.conformal import highest_level, images_needed
-from agriuq.classes import Class
 from agriuq.config.schema import DataConfig
-from agriuq.datasets.base import Sample
+from agriuq.datasets.base import Dataset, Sample
 from agriuq.datasets.check.checks import DatasetReport
 from agriuq.datasets.fingerprint import count_labels
 from agriuq.datasets.formats.class_names import with_classes
@@ -19,12 +18,13 @@ from agriuq.errors import UserError, abbreviate
 
 _LEVEL, _MISS = 0.9, 0.05
 """The defaults of `plots --level` and `spray --miss`."""
+_NO_COVER = "Points alone give counts, but no cover and no spray map."
 
 
 def guarantee_outlook(report: DatasetReport, data: DataConfig) -> list[str]:
     """Return sentences on whether val, or the check windows, will serve `plots` and `spray`."""
     if data.is_judged_by_windows:
-        return _checked_windows_outlook(data, report.dataset.classes)
+        return _checked_windows_outlook(data, report.dataset)
     train = report.splits.get("train")
     if not train or train[0].task != "segmentation":
         return []
@@ -45,6 +45,8 @@ def guarantee_outlook(report: DatasetReport, data: DataConfig) -> list[str]:
         lines = [f"{amount}. plots needs {for_plots} at --level {_LEVEL}."]
         if count:
             lines[0] += f" These allow --level {highest_level(count):g}."
+    if not report.dataset.has_cover:
+        return [*lines, _NO_COVER]
     targets = {
         entry.name: sum(label in labels for labels in showing)
         for label, entry in enumerate(report.dataset.classes)
@@ -81,16 +83,25 @@ def windows_outlook(checked: int, showing: Mapping[str, int]) -> list[str]:
     return lines
 
 
-def _checked_windows_outlook(data: DataConfig, classes: Sequence[Class]) -> list[str]:
+def _checked_windows_outlook(data: DataConfig, dataset: Dataset) -> list[str]:
+    classes = dataset.classes
     try:
         windows = open_checked_windows(with_classes(data, classes))
     except UserError as error:
         return [str(error)]
-    shown = sum(count_labels(s.read_labels(), len(classes)) > 0 for s in windows.samples)
-    showing = {entry.name: int(n) for entry, n in zip(classes, np.asarray(shown), strict=True)}
-    del showing[classes[0].name]
-    count = len(windows.samples)
-    return [f"{count} check windows are checked.", *windows.notes, *windows_outlook(count, showing)]
+    found = [sample.read_all_labels() for sample in windows.samples]
+    lines = [f"{len(found)} check windows are checked.", *windows.notes]
+    pixels = np.array([count_labels(each.labels, len(classes)) for each in found])
+    with_cover = int(pixels.any(1).sum()) if dataset.has_cover else 0
+    if with_cover < len(found):
+        missing = images_needed(1 - _LEVEL) - sum(each.instances is not None for each in found)
+        amount = f"need {missing} more" if missing > 0 else "have enough"
+        lines.append(f"Counts {amount} checked windows for their intervals.")
+    if not dataset.has_cover:
+        return [*lines, _NO_COVER]
+    shown = np.count_nonzero(pixels, axis=0).tolist()
+    showing = {entry.name: n for entry, n in zip(classes[1:], shown[1:], strict=True)}
+    return [*lines, *windows_outlook(with_cover, showing)]
 
 
 def _classes_shown(report: DatasetReport, sparse: Collection[Sample]) -> list[set[int]]:

@@ -12,7 +12,6 @@ from functools import lru_cache
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 
 from agriuq.calibration.conformal import ConformalCalibration, Doubles, conformal_quantile
 from agriuq.counting.fitting import CountCalibration
@@ -103,35 +102,32 @@ def cover_quantiles(conformal: ConformalCalibration, level: float) -> Callable[[
 
 
 def count_correlation(calibration: CountCalibration) -> float:
-    """Return the share ρ of a count's error variance that is taken to persist over a plot.
+    """Return the share ρ of a count's error variance that seems to persist over a plot.
 
     Independent mistakes would give a variance equal to their mean number. ρ is the share beyond.
     """
-    independent = calibration.mistakes.mean()
     variance = calibration.errors.var()
-    shared = 1 - independent / variance if variance else 0
-    return float(max(shared, _LEAST_COUNT_CORRELATION))
+    return float(1 - calibration.mistakes.mean() / variance) if variance else 0
 
 
-def count_margins(
-    calibration: CountCalibration,
-    level: float,
-    counts: NDArray[np.int64],
-    areas: Doubles,
-) -> NDArray[np.int64]:
-    """Return how far the true count of each plot may lie from the found one.
+@lru_cache(4)
+def count_margins(calibration: CountCalibration, level: float) -> Callable[[int, float], int]:
+    """Return a function from a plot's count and area to how far its true count may lie from that.
 
-    A plot stands for as many images as its area, in the images' pixels, or its count does. The
-    margin is at least 1, since a plant on a plot's border may fall to either side.
+    It serves the calibrations whose `variances` are `NOT_MEASURED`. A plot stands for as many
+    images as its area, in the images' pixels, or its count does. The margin is at least 1.
     """
     errors, pixels = calibration.errors, calibration.pixels
-    correlation = count_correlation(calibration)
+    correlation = max(count_correlation(calibration), _LEAST_COUNT_CORRELATION)
     single = float(conformal_quantile(np.abs(errors), level))
     # One more image, with one error, stands for the mistakes that are too rare to have been seen.
     unseen = math.copysign(1, errors.sum())
     mixtures = _MixtureQuantiles.simulate(
         np.append(errors, unseen), np.append(pixels / pixels.mean(), 1), single, correlation, level
     )
-    sizes = np.maximum(areas / pixels.mean(), counts / max(calibration.counts.mean(), 1)).clip(1)
-    margins = [size * mixtures.at(size) for size in sizes]
-    return np.asarray(np.rint(margins).clip(1), np.int64)
+
+    def margin(count: int, area: float) -> int:
+        size = max(area / pixels.mean(), count / max(calibration.counts.mean(), 1), 1)
+        return max(round(size * mixtures.at(size)), 1)
+
+    return margin

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load, save
 
-from agriuq.calibration.conformal import ConformalCalibration, require_images
+from agriuq.calibration.conformal import ConformalCalibration, Doubles, require_images
 from agriuq.calibration.field_cover import WindowSample
 from agriuq.calibration.tolerance import Tolerance
 from agriuq.counting.fitting import CountCalibration
@@ -30,6 +30,8 @@ class StoredErrors:
     """What other light, blur and noise have cost on them, if that was tried."""
     flights: Sequence[PixelSample] = ()
     """The sampled pixels of the calibration's flights."""
+    highest_counted: Doubles | None = None
+    """The highest `centre_and_scale` of the images whose plants were counted, `(2, classes)`."""
 
     def has_cover_intervals(self, level: float) -> bool:
         """Tell whether enough images had their cover labelled, for intervals at that level."""
@@ -46,7 +48,10 @@ class StoredErrors:
         if self.conformal:
             groups[""] = self.conformal.arrays()
         for label, counts in self.counts.items():
-            groups[f"count{label}."] = vars(counts) | {"splitting": astuple(counts.splitting)}
+            groups[f"count{label}."] = vars(counts) | {
+                "splitting": counts.splitting and astuple(counts.splitting)
+            }
+        groups["highest."] = {"counted": self.highest_counted}
         for number, flight in enumerate(self.flights):
             groups[f"flight{number}."] = vars(flight)
         if self.windows:
@@ -58,6 +63,7 @@ class StoredErrors:
                 prefix + name: np.ascontiguousarray(array)
                 for prefix, arrays in groups.items()
                 for name, array in arrays.items()
+                if array is not None
             }
         )
 
@@ -71,9 +77,7 @@ class StoredErrors:
         cover, windows = groups.pop("", None), groups.pop("windows", None)
         tried = groups.pop("tolerance", None)
         counts = {
-            int(group.removeprefix("count")): CountCalibration(
-                Splitting(*arrays.pop("splitting").tolist()), **arrays
-            )
+            int(group.removeprefix("count")): _count_calibration(arrays)
             for group, arrays in groups.items()
             if group.startswith("count")
         }
@@ -85,4 +89,14 @@ class StoredErrors:
         sample = WindowSample(**windows) if windows else None
         tolerance = Tolerance(**tried) if tried else None
         conformal = ConformalCalibration(**migrate_conformal(cover)) if cover else None
-        return cls(conformal, counts, sample, tolerance, flights)
+        highest = groups.get("highest", {}).get("counted")
+        return cls(conformal, counts, sample, tolerance, flights, highest)
+
+
+def _count_calibration(arrays: dict[str, Any]) -> CountCalibration:
+    splitting, threshold = arrays.pop("splitting", None), arrays.pop("threshold", None)
+    return CountCalibration(
+        splitting=None if splitting is None else Splitting(*splitting.tolist()),
+        threshold=None if threshold is None else threshold.item(),
+        **arrays,
+    )

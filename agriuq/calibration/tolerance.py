@@ -15,7 +15,7 @@ from agriuq.calibration.appearance import MEASURES, Patches, appearance
 from agriuq.calibration.conformal import Doubles
 
 BROKEN_LOSS = 0.1
-"""The share of its mIoU that a run may lose under a change, and still be given wider intervals."""
+"""The share of its mIoU, or of a count, that a change may cost, and still leave an interval."""
 CAUSES = {
     "brightness": "light",
     "contrast": "light",
@@ -31,6 +31,7 @@ _USUAL_DEVIATIONS = 2.5
 """How far a measure may lie from the validation images' mean, in their standard deviations."""
 _LEAST_MARGINS = [0.05 if name in ("green", "warmth", "blockiness") else 0.15 for name in MEASURES]
 """How far it may lie in any case, which is further for those that the plants in view move too."""
+_BY_CLASS = "scales", "drifts", "count_drifts", "count_scatters"
 _NOVELTY_HEADROOM = 1.25
 _WIDESPREAD = 0.25
 _NEIGHBOURS = 9
@@ -49,14 +50,17 @@ class ChangeCost:
     """Each class's error scale before a change, over that after it, `(measures, classes)`."""
     drifts: Doubles
     """How far a change moves each class's cover, over its error scale, `(measures, classes)`."""
+    count_drifts: Doubles
+    """The share by which it moves each class's count everywhere, `(measures, classes)`."""
+    count_scatters: Doubles
+    """The variance that it adds to that count besides, for each plant, `(measures, classes)`."""
 
     @classmethod
     def none(cls, classes: int) -> "ChangeCost":
         """Return the cost of no change."""
         shape = len(MEASURES), classes
-        return cls(
-            np.zeros(len(MEASURES)), np.zeros(len(MEASURES)), np.ones(shape), np.zeros(shape)
-        )
+        losses, novel = np.zeros((2, len(MEASURES)))
+        return cls(losses, novel, np.ones(shape), *np.zeros((3, *shape)))
 
     @classmethod
     def mean(cls, costs: Sequence["ChangeCost"]) -> "ChangeCost":
@@ -97,7 +101,9 @@ class Tolerance:
     novel: Doubles
     scales: Doubles
     drifts: Doubles
-    """These four are as in `ChangeCost`, with a row for each trial."""
+    count_drifts: Doubles | None = None
+    count_scatters: Doubles | None = None
+    """These six are as in `ChangeCost`, with a row for each trial. Two may be `NOT_MEASURED`."""
 
     @property
     def covered_novelty(self) -> float:
@@ -118,9 +124,11 @@ class Tolerance:
             losses = np.maximum.accumulate([0, *self.losses[tried]])
             cost.losses[measure] = np.interp(abs(offset), steps, losses, right=1)
             cost.novel[measure] = np.interp(abs(offset), steps, [0, *self.novel[tried]])
-            for found, trials in ((cost.scales, self.scales), (cost.drifts, self.drifts)):
-                columns = np.vstack([found[measure], trials[tried]]).T
-                found[measure] = [np.interp(abs(offset), steps, column) for column in columns]
+            for name in _BY_CLASS:
+                found, trials = getattr(cost, name), getattr(self, name)
+                if trials is not None:
+                    columns = np.vstack([found[measure], trials[tried]]).T
+                    found[measure] = [np.interp(abs(offset), steps, column) for column in columns]
         return cost
 
 

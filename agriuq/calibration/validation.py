@@ -15,9 +15,12 @@ from agriuq.calibration.conformal import (
     Doubles,
     Evidence,
     as_evidence,
+    centre_and_scale,
+    cover_sums,
 )
+from agriuq.calibration.count_trial import CountTrial
 from agriuq.config.schema import IGNORE
-from agriuq.counting.fitting import CountCalibration, CountFitter
+from agriuq.counting.fitting import CountCalibration
 from agriuq.datasets.base import Example, Labels, Sample, median_gsd
 from agriuq.datasets.splits import NothingLabelledError, SplitSelection
 from agriuq.geo.source import ImageSource
@@ -29,7 +32,7 @@ from agriuq.seeds import named_generator
 from agriuq.uncertainty import Floats
 
 _MAX_PROBABILITIES = 24_000_000
-_BLENDED = "probabilities", "novelty"
+_BLENDED = "probabilities", "novelty", "centres"
 _LEAST_GAP, _LEAST_RATIO = 0.1, 10
 """An outlier's least error in cover, and its least nonconformity score over the class's median."""
 _MOST_NAMED = 3
@@ -51,13 +54,17 @@ class MemberLogProbs:
     labels: Labels
     """The true class of each pixel, `(pixels,)`."""
     conformal: ConformalCalibration | None = None
-    """In segmentation, the conformal errors, measured on all labelled pixels of the images."""
+    """The conformal errors in cover, measured on all pixels whose cover is labelled, if any."""
     measured: Sequence[Sample] = ()
     """The images that those errors are of, in their order."""
     counts: Mapping[int, CountCalibration] = field(default_factory=dict)
-    """The fitted splitting and the errors in count, for each class that has instances."""
+    """The fit and the errors in count, for each class that has instances."""
+    highest_counted: Doubles | None = None
+    """The highest `centre_and_scale` of the images that have instances, `(2, classes)`."""
+    only_counted: Mapping[Sample, Doubles] = field(default_factory=dict)
+    """The images that have points but no cover, each with its points of each class."""
     novel_fractions: Sequence[float] = ()
-    """Each measured image's share of out-of-distribution pixels."""
+    """Each measured or counted image's share of out-of-distribution pixels."""
     looks: Sequence[Doubles] = ()
     """The `appearance` of each image that has enough data to tell."""
     ground_resolution: float | None = None
@@ -86,7 +93,9 @@ def predict_validation(
     labels: list[Labels] = []
     conformal: ConformalCalibration | None = None
     resolutions, measured, looks, novel_fractions = [], [], [], []
-    counting = CountFitter(selection.samples, len(predictor.class_names), from_drafts=are_windows)
+    counting = CountTrial(predictor, selection.samples, are_windows)
+    only_counted, counted_estimates = {}, []
+    classes = len(predictor.class_names)
     count = 0
     for sample in track("Calibrating", selection.samples):
         example = sample.load()
@@ -96,21 +105,28 @@ def predict_validation(
         if predictor.task == "classification":
             if chosen:
                 views.append(_photo_view(predictor, example, count))
-        else:
+        elif (example.labels != IGNORE).any() or example.counted_area.any():
             source = example.source
-            tile_views, evidence, novel_fraction = _tile_views(predictor, source, chosen, count)
+            tile_views, maps = _tile_views(predictor, source, chosen, count)
             views += tile_views
-            if (example.labels != IGNORE).any():
-                errors = ConformalCalibration.of(evidence, example.labels)
+            novel_fractions.append(maps.novel_fraction)
+            seen = predictor.scale_for(source), predictor.gains(source)
+            looks.append(Patches.of(source, *seen).look)
+            if predictor.run.manifest.has_cover and (example.labels != IGNORE).any():
+                errors = ConformalCalibration.of(maps.evidence, example.labels)
                 conformal = conformal + errors if conformal else errors
                 measured.append(sample)
-                novel_fractions.append(novel_fraction)
-                seen = predictor.scale_for(source), predictor.gains(source)
-                looks.append(Patches.of(source, *seen).look)
-                counting.add(sample, example.labels, evidence.argmax(0))
+            elif example.instances:
+                points = np.bincount(example.instances.classes, minlength=classes)
+                only_counted[sample] = points[:classes].astype(float)
+            area = example.counted_area
+            if area.any():
+                counting.add(sample, example, maps.evidence.argmax(0), maps.centres)
+                counted_estimates.append(centre_and_scale(cover_sums(maps.evidence[:, area])))
         labels.append(example.labels[chosen])
         count += len(labels[-1])
-    if not count:
+    counts = counting.fit()
+    if not (count or counts):
         raise NothingLabelledError(selection.split)
     names = [sample.name for sample in measured]
     for note in outlier_notes(conformal, names, predictor.class_names) if conformal else ():
@@ -123,7 +139,9 @@ def predict_validation(
         labels=np.concatenate(labels),
         conformal=conformal,
         measured=measured,
-        counts=counting.fit(),
+        counts=counts,
+        highest_counted=np.max(counted_estimates, axis=0) if counts else None,
+        only_counted=only_counted,
         novel_fractions=novel_fractions,
         looks=[look for look in looks if look is not None],
         ground_resolution=median_gsd(resolutions),
@@ -139,6 +157,16 @@ class _View:
     weights: Floats
 
 
+@dataclass(frozen=True, eq=False)
+class _BlendedMaps:
+    """What `predict` would make of one image."""
+
+    evidence: Evidence
+    centres: Floats
+    """The centre maps, `(counted, height, width)`."""
+    novel_fraction: float
+
+
 def _photo_view(predictor: Predictor, example: Example, number: int) -> _View:
     """Return the view of a classified photo, which counts as the one pixel `number`."""
     (photo,) = predictor.stream(example.source)
@@ -152,8 +180,8 @@ def _photo_view(predictor: Predictor, example: Example, number: int) -> _View:
 
 def _tile_views(
     predictor: Predictor, source: ImageSource, chosen: NDArray[np.bool_], first_number: int
-) -> tuple[list[_View], Evidence, float]:
-    """Return a view for each tile, and the evidence and the novel share of the blended map."""
+) -> tuple[list[_View], _BlendedMaps]:
+    """Return a view for each tile, and the blended maps."""
     numbers = np.full(chosen.shape, -1, np.int32)
     numbers[chosen] = first_number + np.arange(chosen.sum())
     views = []
@@ -170,13 +198,16 @@ def _tile_views(
     shapes = {name: shape for name, shape in job.shapes.items() if name in _BLENDED}
     novel_pixels = 0
     evidence = np.full((len(predictor.class_names), *chosen.shape), NODATA_BYTE, np.uint8)
+    centres = np.full((len(predictor.run.manifest.centres), *chosen.shape), np.nan, np.float32)
     for panel in replace(job, shapes=shapes).panels(source):
         tiles = map(keep_view, predict_tiles(job, source, panel))
         for chunk, outputs in blend(tiles, shapes, panel):
             if outputs:
                 evidence[:, *chunk.slices] = as_evidence(outputs["probabilities"])
+                centres[:, *chunk.slices] = outputs.get("centres", np.nan)
                 novel_pixels += int(np.greater(outputs.get("novelty", 0), 1).sum())
-    return views, evidence, novel_pixels / max(int((evidence[0] != NODATA_BYTE).sum()), 1)
+    valid_pixels = max(int((evidence[0] != NODATA_BYTE).sum()), 1)
+    return views, _BlendedMaps(evidence, centres, novel_pixels / valid_pixels)
 
 
 def _joined(parts: Sequence[np.ndarray]) -> Tensor:

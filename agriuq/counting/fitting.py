@@ -1,19 +1,21 @@
 """Fitting a class's threshold or splitting to labelled plants, and measuring its counts' errors."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 import scipy
+import skimage
 from numpy.typing import NDArray
 
 from agriuq.config.schema import IGNORE
 from agriuq.counting.centres import USUAL_THRESHOLD, Candidates
+from agriuq.counting.matching import MATCH_SIGMAS, count_matches
 from agriuq.counting.splitting import Splitting, find_basins, typical_radius
-from agriuq.datasets.base import Labels, Sample
-from agriuq.datasets.instances import CROWD, InstanceMask
+from agriuq.datasets.base import Example, Labels, Sample
+from agriuq.datasets.instances import CROWD, InstanceMask, Points
 
 _THRESHOLDS = np.arange(10, 91) / 100
 _THRESHOLD_DEVIATION = 0.2
@@ -32,6 +34,30 @@ its own, and within that many pixels of a larger one."""
 
 Mistakes = NDArray[np.int64]
 """The false and the missed plants, and all that are found, at each candidate: `(candidates, 3)`."""
+
+
+@dataclass(frozen=True, eq=False)
+class CountedImage:
+    """One class's candidates and labelled points, in the area of an image where all are known."""
+
+    candidates: Candidates
+    points: Points
+    pixels: int
+    sigma: float
+    """The σ of a plant's Gaussian, in the image's pixels."""
+
+    @classmethod
+    def of(
+        cls, candidates: Candidates, points: Points, area: NDArray[np.bool_], sigma: float
+    ) -> "CountedImage":
+        """Keep what lies in an `area` `(height, width)`. Candidates may lie beyond its image."""
+        inside = candidates.take(_is_in(candidates.points, area))
+        return cls(inside, points[_is_in(points, area)], int(area.sum()), sigma)
+
+
+def _is_in(points: Points, area: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    cells = np.floor(points).astype(int).clip(-1, area.shape[::-1]) + 1
+    return np.asarray(np.pad(area, 1)[cells[:, 1], cells[:, 0]])
 
 
 def fit_threshold(candidates_by_image: Sequence[Candidates], true_counts: Sequence[int]) -> float:
@@ -57,28 +83,57 @@ def _best_threshold(found: NDArray[np.float64], true: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class CountCalibration:
-    """One class's fitted splitting, with its errors on the labelled images."""
+    """One class's fitted splitting or threshold, with its errors on the labelled images.
 
-    splitting: Splitting
+    The fields' names are the saved tensors' names.
+    """
+
+    splitting: Splitting | None
+    """The watershed's sizes, or None for a class that is counted by its centres."""
     errors: NDArray[np.int64]
-    """Each image's true count less the found one, with a splitting fitted on the other images."""
+    """Each image's true count less the found one, with a fit on the other images."""
     mistakes: NDArray[np.int64]
-    """Each image's false and missed plants together, with that same splitting."""
+    """Each image's false and missed plants together, with that same fit."""
     counts: NDArray[np.int64]
     """The plants that were found in each image."""
     pixels: NDArray[np.int64]
-    """Each image's labelled pixels."""
+    """The pixels of each image in which all plants are labelled."""
+    variances: NDArray[np.float64] | None = None
+    """Each image's sum of `Candidates.variances`, or 0 for a watershed, unless `NOT_MEASURED`."""
+    threshold: float | None = None
+    """The score from which a candidate counts, for a class that is counted by its centres."""
 
     @classmethod
-    def fit(
+    def of_splitting(
         cls, radius: float, mistakes: Sequence[Mistakes], pixels: Sequence[int]
     ) -> "CountCalibration":
-        """Choose the candidate that is best over the images whose `count_mistakes` are given."""
+        """Choose the splitting that is best over the images whose `count_mistakes` are given."""
         total = np.sum(mistakes, axis=0)
         false, missed, found = np.transpose([own[_best(total - own)] for own in mistakes])
         blur, least_area = list(product(_BLURS, _LEAST_AREAS))[_best(total)]
-        splitting = Splitting(radius, blur, least_area)
-        return cls(splitting, missed - false, missed + false, found, np.array(pixels))
+        splitting, variances = Splitting(radius, blur, least_area), np.zeros(len(mistakes))
+        return cls(splitting, missed - false, missed + false, found, np.array(pixels), variances)
+
+    @classmethod
+    def of_centres(cls, images: Sequence[CountedImage]) -> "CountCalibration":
+        """Fit the threshold that takes the bias out of the images' counts."""
+        soft = np.array([_soft_counts(image.candidates) for image in images])
+        true = np.array([len(image.points) for image in images])
+        found, matches = np.zeros((2, len(images)), np.int64)
+        for place, image in enumerate(images):
+            threshold = _best_threshold(soft.sum(0) - soft[place], true.sum() - true[place])
+            plants = image.candidates.plants(threshold).points
+            found[place] = len(plants)
+            matches[place] = count_matches(plants, image.points, MATCH_SIGMAS * image.sigma)
+        return cls(
+            splitting=None,
+            errors=true - found,
+            mistakes=true + found - 2 * matches,
+            counts=found,
+            pixels=np.array([image.pixels for image in images]),
+            variances=np.array([image.candidates.variances.sum() for image in images]),
+            threshold=_best_threshold(soft.sum(0), true.sum()),
+        )
 
 
 def _best(mistakes: Mistakes) -> int:
@@ -93,42 +148,58 @@ def _best(mistakes: Mistakes) -> int:
 
 
 class CountFitter:
-    """A collector of the mistakes in labelled images, as their predictions come in."""
+    """A collector of the watershed's mistakes in labelled images, as their predictions come in."""
 
-    def __init__(self, samples: Sequence[Sample], classes: int, from_drafts: bool = False) -> None:
-        """Measure the typical plant of each class but the background, where there are instances.
+    def __init__(
+        self, samples: Sequence[Sample], labels: Collection[int], from_drafts: bool = False
+    ) -> None:
+        """Measure the typical plant of each class in `labels`, where it is outlined or clicked.
 
         `from_drafts` says that the labels are a model's with corrections, which leave specks.
         """
         self.from_drafts = from_drafts
         areas: dict[int, list[int]] = defaultdict(list)
+        spacings: dict[int, list[float]] = defaultdict(list)
         for found in map(Sample.read_all_labels, samples):
-            if found.instances:
-                mask = found.instances.mask
-                numbers, labels = mask[mask > 0], found.labels[mask > 0]
-                for label in np.intersect1d(labels, range(1, classes)).tolist():
-                    areas[label] += np.unique_counts(numbers[labels == label]).counts.tolist()
-        self.radii = {label: typical_radius(own, own) for label, own in areas.items()}
+            if not found.instances:
+                continue
+            for label in labels:
+                mask, points = found.instances.mask, found.instances.points_of(label)
+                numbers = mask[(mask > 0) & (found.labels == label)]
+                if len(numbers):
+                    areas[label] += np.unique_counts(numbers).counts.tolist()
+                elif found.instances.are_clicked and len(points) > 1:
+                    spacings[label] += list(scipy.spatial.KDTree(points).query(points, 2)[0][:, 1])
+        self.clicked = set(spacings)
+        self.radii = {label: float(np.median(own)) / 3 for label, own in spacings.items()}
+        self.radii |= {label: typical_radius(own, own) for label, own in areas.items()}
         self.mistakes: dict[int, list[Mistakes]] = defaultdict(list)
         self.pixels: dict[int, list[int]] = defaultdict(list)
 
-    def add(self, sample: Sample, labels: Labels, predicted: NDArray[np.integer]) -> None:
+    def add(self, example: Example, predicted: NDArray[np.integer]) -> None:
         """Compare one image's predicted classes `(height, width)` with its instances."""
-        found = sample.read_all_labels().instances if self.radii else None
-        if not found:
+        instances = example.instances
+        if not instances:
             return
-        instances = found.mask
         for label, radius in self.radii.items():
-            plants = _without_specks(instances, radius) if self.from_drafts else instances
+            labels, plants, area = example.labels, instances.mask, example.counted_area_of(label)
+            if not area.any():
+                continue
+            if instances.are_clicked and label in self.clicked:
+                plants = _discs(instances.points_of(label), radius, area.shape)
+                labels = np.where(area, label * (plants > 0), IGNORE).astype(np.uint8)
+            elif self.from_drafts:
+                plants = _without_specks(plants, radius)
+            pixels = int(np.count_nonzero(labels != IGNORE))
             mistakes = count_mistakes(predicted == label, labels, plants, label, radius)
-            if mistakes is not None:
+            if pixels and mistakes is not None:
                 self.mistakes[label].append(mistakes)
-                self.pixels[label].append(int(np.count_nonzero(labels != IGNORE)))
+                self.pixels[label].append(pixels)
 
     def fit(self) -> dict[int, CountCalibration]:
         """Return the calibration of each class that could be counted, by its index."""
         return {
-            label: CountCalibration.fit(self.radii[label], mistakes, self.pixels[label])
+            label: CountCalibration.of_splitting(self.radii[label], mistakes, self.pixels[label])
             for label, mistakes in self.mistakes.items()
         }
 
@@ -162,6 +233,28 @@ def count_mistakes(
             hits = np.count_nonzero(np.unique(found))
             mistakes.append((len(found) - hits, true_count - hits, len(found)))
     return np.array(mistakes)
+
+
+def scraps(example: Example, label: int, radius: float) -> NDArray[np.bool_]:
+    """Return the mask of a class's outlines in a check window that are no plants of that window.
+
+    A corrected draft has specks, and slivers of plants that stand beyond its edge.
+    """
+    assert example.instances
+    outlines = np.where(example.labels == label, example.instances.mask, 0)
+    plants = _without_specks(outlines, radius)
+    slivers = _slivers(plants, example.labels, _SLIVER * Splitting(radius).typical_area)
+    is_scrap = (plants != outlines) | np.isin(plants, slivers)
+    # The centroid of a bent outline may lie beside it.
+    return np.asarray(scipy.ndimage.maximum_filter(is_scrap, 2 * _GAP + 1))
+
+
+def _discs(points: Points, radius: float, shape: tuple[int, ...]) -> InstanceMask:
+    """Number each pixel by the nearest point within `radius`, as if that plant were outlined."""
+    seeds = np.zeros(shape, np.int32)
+    columns, rows = points.astype(int).T
+    seeds[rows, columns] = 1 + np.arange(len(points))
+    return np.asarray(skimage.segmentation.expand_labels(seeds, radius))
 
 
 def _without_specks(instances: InstanceMask, radius: float) -> InstanceMask:

@@ -71,6 +71,12 @@ class Splitting:
             scipy.ndimage.gaussian_filter(height, sigma, mode="constant", truncate=_BLUR_REACH)
         )
 
+    def count(self, mask: NDArray[np.bool_]) -> int:
+        """Return the number of plants in a class's whole mask `(height, width)`."""
+        pixels = self.on_lattice(mask)
+        areas = np.bincount(find_basins(self.terrain(pixels)).ravel(), pixels.ravel())[1:]
+        return int(np.count_nonzero(areas >= self.least_area * self.typical_area))
+
 
 def find_basins(terrain: Floats) -> InstanceMask:
     """Number each cell by the peak that lies uphill of it, with 0 where the terrain is 0."""

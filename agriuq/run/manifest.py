@@ -78,7 +78,8 @@ class Calibration(BaseModel, frozen=True):
     review_threshold: float
     """The total uncertainty, in nats, above which a pixel is marked for review."""
     review_fraction: float
-    accuracy_of_rest: float
+    accuracy_of_rest: float | None
+    """The accuracy of the unmarked pixels. It is None if none had a class, so none is marked."""
     target_accuracy: float
     images: int
     deterministic: bool

@@ -11,8 +11,11 @@ from agriuq.calibration.conformal import (
     PROBABILITY_OF_BYTE,
     ConformalCalibration,
     as_evidence,
+    centre_and_scale,
     cover_interval,
     cover_sums,
+    exceeds_cover,
+    exceeds_uncertainty,
 )
 from agriuq.calibration.validation import outlier_notes
 from agriuq.errors import UserError
@@ -187,8 +190,8 @@ def test_a_cover_far_beyond_the_calibrations_is_noticed(seen, here, expected):
 
     record = reduce(add, (ConformalCalibration.of(*field(cover)) for cover in seen))
     sums = cover_sums(field(here)[0].reshape(2, -1))
-    assert record.exceeds_cover(sums) is expected
-    assert not replace(record, covers=None).exceeds_cover(sums)
+    assert exceeds_cover(centre_and_scale(sums)[0], record.highest[0]) is expected
+    assert replace(record, covers=None).highest is None
 
 
 @pytest.mark.parametrize(("doubtful", "expected"), [(100, False), (150, False), (170, True)])
@@ -200,5 +203,4 @@ def test_far_more_doubt_than_in_any_image_is_noticed(doubtful, expected):
     labels = np.zeros((20, 50), np.uint8)
     record = reduce(add, (ConformalCalibration.of(field(n), labels) for n in (20, 100)))
     sums = cover_sums(field(doubtful).reshape(2, -1))
-    assert record.exceeds_uncertainty(sums) is expected
-    assert not replace(record, covers=None).exceeds_uncertainty(sums)
+    assert exceeds_uncertainty(centre_and_scale(sums)[1], record.highest[1]) is expected

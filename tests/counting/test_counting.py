@@ -6,16 +6,14 @@ import shapely
 from scipy import ndimage
 from skimage.measure import regionprops
 
-from agriuq.calibration.plot_size import count_margins
-from agriuq.counting.fitting import CountCalibration, CountFitter, count_mistakes
+from agriuq.counting.fitting import CountCalibration, CountFitter, count_mistakes, scraps
 from agriuq.counting.splitting import Splitting
-from agriuq.datasets.base import Sample, SampleLabels
+from agriuq.datasets.base import Example, Sample, SampleLabels
 from agriuq.datasets.instances import CROWD, Instances
 from agriuq.demo.field import draw_field
 from agriuq.field import map_reader
 from agriuq.field.plots.stand_counts import StandCount, find_plants, guess_radius
 from tests.counting.discs import ArrayMaps, draw_stand
-from tests.margins import normal_margin
 
 
 def plants_in(mask, splitting=None, confidence=0.8):
@@ -29,11 +27,17 @@ def sample_of(mask):
     return Sample("", Path(), lambda: SampleLabels(np.uint8(mask > 0), instances), Path())
 
 
+def example_of(sample):
+    found = sample.read_all_labels()
+    valid = np.ones(found.labels.shape, bool)
+    return Example(None, found.labels, valid, None, instances=found.instances)
+
+
 def fit(stands, spoil=lambda mask: mask):
     samples = [sample_of(stand) for stand in stands]
-    fitter = CountFitter(samples, 2)
+    fitter = CountFitter(samples, [1])
     for sample, stand in zip(samples, stands, strict=True):
-        fitter.add(sample, sample.read_labels(), np.uint8(spoil(stand > 0)))
+        fitter.add(example_of(sample), np.uint8(spoil(stand > 0)))
     return fitter.fit()[1]
 
 
@@ -80,11 +84,35 @@ def test_a_fit_joins_leaves_and_drops_specks_where_the_default_does_not():
     assert len(plants_in(spoil(new > 0), Splitting(12, 0.12, 0.02)).pixels) > 1.5 * new.max()
 
 
+def test_clicks_alone_fit_a_splitting_too():
+    stands = [draw_stand(144, 216, seed) for seed in range(5)]
+    samples = []
+    for stand in stands:
+        points = np.array([region.centroid[::-1] for region in regionprops(stand)])
+        clicks = Instances.of(0 * stand, points, np.ones(len(points)), are_clicked=True)
+        found = SampleLabels(np.full(stand.shape, 255, np.uint8), clicks)
+        samples.append(Sample("", Path(), lambda found=found: found, Path()))
+    fitter = CountFitter(samples, [1])
+    for sample, stand in zip(samples, stands, strict=True):
+        fitter.add(example_of(sample), np.uint8(stand > 0))
+    fitted, new = fitter.fit()[1], draw_stand(288, 288, 99)
+    assert len(fitted.errors) == 5 and not fitted.errors.any()
+    assert fitted.splitting.count(new > 0) == new.max() > ndimage.label(new)[1]
+
+
+def test_a_sliver_and_a_speck_in_a_check_window_are_scraps():
+    stand = draw_stand(144, 144, 1, touching=0)
+    stand[:3, 60:80] = 9
+    stand[70:72, 70:72] = 10
+    left_out = scraps(example_of(sample_of(stand)), 1, 12)
+    assert np.unique(stand[left_out]).tolist() == [0, 9, 10] and left_out[stand > 8].all()
+
+
 def test_an_images_error_comes_from_a_fit_on_the_others():
     mistakes = np.full((3, 70, 3), 5)
     mistakes[0, 10], mistakes[1:, 10] = (0, 0, 7), (1, 0, 8)
     mistakes[0, 50], mistakes[1:, 50] = (0, 4, 3), (0, 0, 7)
-    calibration = CountCalibration.fit(9, list(mistakes), [1, 1, 1])
+    calibration = CountCalibration.of_splitting(9, list(mistakes), [1, 1, 1])
     assert calibration.errors.tolist() == [4, -1, -1] and calibration.counts.tolist() == [3, 8, 8]
 
 
@@ -127,44 +155,15 @@ def test_a_plant_has_one_plot_and_a_closed_row_is_flagged():
     assert stand.merged.tolist() == [False, False, True]
 
 
-@pytest.mark.parametrize(("size", "shared"), [(1, 0), (4, 0), (30, 0), (30, 0.2), (30, 0.8)])
-def test_count_intervals_hold_in_plots_of_many_images(size, shared):
-    """A few plants are missed and a few invented, at rates that may differ from plot to plot."""
-    random, held, margins = np.random.default_rng(size), [], []
-
-    def mistakes(count, images):
-        rate = 0.3 * random.lognormal(0, shared + 1e-9, count)
-        return random.poisson(images * rate), random.poisson(images * 0.2, count)
-
-    for _ in range(40):
-        missed, false = mistakes(30, 1)
-        calibration = CountCalibration(
-            Splitting(9), missed - false, missed + false, np.full(30, 6), np.full(30, 99)
-        )
-        (margin,) = count_margins(calibration, 0.9, np.array([6 * size]), np.array([99 * size]))
-        held.append(np.abs(np.subtract(*mistakes(200, size))) <= margin)
-        margins.append(margin)
-    assert np.mean(held) >= 0.9
-    # A tenth of the variance is taken to persist over a plot even if none does. With the bias that
-    # 30 images leave unknown, that costs a large plot more than twice the least margin that holds.
-    least = np.quantile(np.abs(np.subtract(*mistakes(100_000, size))), 0.9)
-    assert least <= np.mean(margins) <= (2.4 if shared < 0.5 else 1.5) * least
-    if not shared:
-        # The 30 images are joined by one that has one error.
-        expected = size * normal_margin(4 / 31, 0.5 + 0.5 / 31, 0.1, size, 31)
-        assert np.mean(margins) == pytest.approx(expected, rel=0.2)
-
-
 def test_specks_and_fragments_in_a_corrected_draft_are_no_plants():
     instances = np.zeros((100, 100), np.int32)
     instances[10:40, 10:40], instances[60:70, 60:70] = 1, 2  # A plant and a seedling.
     predicted = instances > 0
     instances[41:51, 10:20], instances[80, 20], instances[20:24, 80:84] = 3, 4, 5
-    labels = np.uint8(instances > 0)
     sample = sample_of(instances)
     for from_drafts, missed in ((True, 0), (False, 3)):
-        fitter = CountFitter([sample], 2, from_drafts)
-        fitter.add(sample, labels, predicted)
+        fitter = CountFitter([sample], [1], from_drafts)
+        fitter.add(example_of(sample), predicted)
         assert fitter.fit()[1].counts.tolist() == [2] and fitter.fit()[1].errors.tolist() == [
             missed
         ]

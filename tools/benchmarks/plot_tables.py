@@ -1,7 +1,7 @@
 """What the counts and intervals of `plots` are worth, on a fully labelled orthomosaic."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
@@ -16,23 +16,26 @@ from scipy import ndimage, stats
 
 import agriuq
 from agriuq.calibration.conformal import ConformalCalibration, Doubles, as_evidence, cover_interval
+from agriuq.calibration.count_spread import is_biased
 from agriuq.calibration.field_cover import corrected_cover, unchecked_cover
 from agriuq.calibration.guarantee import load_errors
-from agriuq.calibration.plot_size import count_margins, cover_quantiles
-from agriuq.counting.fitting import CountCalibration, CountFitter
-from agriuq.counting.splitting import Splitting, find_basins
+from agriuq.calibration.plot_size import cover_quantiles
+from agriuq.counting.centres import Candidates, CentreFinder
+from agriuq.counting.fitting import CountCalibration
+from agriuq.counting.splitting import Splitting, find_basins, typical_radius
 from agriuq.datasets.base import Labels, Sample, SampleLabels
 from agriuq.datasets.fingerprint import count_labels
 from agriuq.datasets.formats.geo import read_labelled_mosaic
 from agriuq.field.map_reader import MapReader, open_maps
 from agriuq.field.plots.canopy_cover import zonal_sums
-from agriuq.field.plots.stand_counts import find_plants, guess_radius
+from agriuq.field.plots.stand_counts import find_centres, find_plants, guess_radius
 from agriuq.geo.grid import Shapes, window_box
 from agriuq.geo.images import open_image
 from agriuq.geo.vegetation import excess_green
 from agriuq.geo.windows import Window
 from agriuq.run.data import choose_images, reconfigure
 from agriuq.run.saved_run import Run
+from benchmarks.intervals import CountedPool, count_ends
 from benchmarks.simulated_user import Truth
 from benchmarks.timing import print_table
 
@@ -49,6 +52,8 @@ class LabelledField:
     labels: Labels
     centroids: Sequence[Doubles]
     gsd: float
+    radii: Mapping[int, float]
+    """The radius of each class's typical plant, in pixels."""
 
     @classmethod
     def open(cls, root: Path) -> "LabelledField":
@@ -61,7 +66,9 @@ class LabelledField:
             gsd = source.ground_resolution or 1
         by_class = [centroids[kinds == label] for label in range(len(truth.names))]
         labels = drawn.rasteriser.read(drawn.whole).labels
-        return cls(drawn.files.orthomosaic, truth.names, labels, by_class, gsd)
+        areas = {label: shapely.area(polygons[kinds == label]) for label in set(kinds.tolist())}
+        radii = {label: typical_radius(own, own) for label, own in areas.items()}
+        return cls(drawn.files.orthomosaic, truth.names, labels, by_class, gsd, radii)
 
     def plots(self, width: float, height: float) -> list[Window]:
         """Return the whole plots of that size in metres, in grids that are shifted both ways."""
@@ -101,21 +108,26 @@ def within(points: Doubles, plots: Sequence[Window]) -> NDArray[np.bool_]:
 def counts(run: Path, train: Path, test: Path) -> None:
     """Count in TEST's plots of 2 × 2 m with the calibrated RUN, and with excess green.
 
-    Excess green gets the same watershed. Its threshold, blur and range of areas are those that
+    Excess green gets a watershed. Its threshold, blur and range of areas are those that
     count best in the plots of TRAIN, on which RUN was trained.
     """
     known, field = LabelledField.open(train), LabelledField.open(test)
-    errors, plots, rows = load_errors(agriuq.load(run)), field.plots(2, 2), []
+    predictor, plots, rows = agriuq.load(run), field.plots(2, 2), []
+    errors, finders = load_errors(predictor), predictor.finders(predictor.scale_at(field.gsd))
     assert errors
     with field.mapped(run) as maps:
         for label, fitted in sorted(errors.counts.items()):
             true = within(field.centroids[label], plots).sum(1)
-            unfitted = Splitting(guess_radius(maps, label))
-            found = {
-                title: find_plants(maps, label, splitting, field.outline).centroids
-                for title, splitting in (("agriuq", fitted.splitting), ("uncalibrated", unfitted))
-            }
-            found["excess green"] = _tuned_baseline(known, field, label, fitted.splitting.radius)
+            if fitted.splitting:
+                splittings = fitted.splitting, Splitting(guess_radius(maps, label))
+                own = [find_plants(maps, label, s, field.outline).centroids for s in splittings]
+            else:
+                index = list(finders).index(label)
+                candidates = find_centres(maps, index, finders[label], field.outline)
+                thresholds = finders[label], predictor.run.manifest.centres[index]
+                own = [candidates.plants(each.threshold).points for each in thresholds]
+            found = dict(zip(("agriuq", "uncalibrated"), own, strict=True))
+            found["excess green"] = _tuned_baseline(known, field, label, known.radii[label])
             for title, points in found.items():
                 error = np.abs(within(points, plots).sum(1) - true).sum() / true.sum()
                 total = f"{len(points)} of {len(field.centroids[label])}"
@@ -173,13 +185,14 @@ def plots(run: Path, test: Path, draws: int = 100) -> None:
     config = reconfigure(saved)
     blocks = [b for split in ("val", "test") for b in choose_images(saved, config, split).samples]
     pools = {"blocks": blocks, "quarters": [part for b in blocks for part in _quarters(b)]}
-    rows = []
+    predictor, rows = agriuq.load(run), []
+    finders = predictor.finders(predictor.scale_at(field.gsd))
     with field.mapped(run) as maps:
         for title, pool in pools.items():
             calibrations = list(_draw_calibrations(run, pool, draws))
             for size in ((2, 2), (2, 8), (5, 5)):
                 start = "{} | {} × {}".format(title, *size)
-                rows += [f"{start} | {r}" for r in _try(calibrations, field, maps, size)]
+                rows += [f"{start} | {r}" for r in _try(calibrations, field, maps, finders, size)]
     print_table(
         "calibrated on | plot, m | class | cover: % hold | width, points | without narrowing "
         "| count: % hold | width | true count",
@@ -204,32 +217,21 @@ _Calibration = tuple[ConformalCalibration, dict[int, CountCalibration]]
 
 def _draw_calibrations(run: Path, pool: Sequence[Sample], draws: int) -> Iterator[_Calibration]:
     predictor = agriuq.load(run, calibrated=False)
-    fitter, errors = CountFitter(pool, len(predictor.class_names)), []
-    for sample in pool:
-        example = sample.load()
+    counted, errors = CountedPool.of(predictor, pool), []
+    for example in map(Sample.load, pool):
         evidence = as_evidence(predictor.whole(example.source).probabilities)
         errors.append(ConformalCalibration.of(evidence, example.labels))
-        fitter.add(sample, example.labels, evidence.argmax(0))
     random = np.random.default_rng(0)
     for _ in range(draws):
         chosen = random.permutation(len(pool))[:_WINDOWS]
-        yield (
-            reduce(add, (errors[place] for place in chosen)),
-            {
-                label: CountCalibration.fit(
-                    radius,
-                    [fitter.mistakes[label][place] for place in chosen],
-                    [fitter.pixels[label][place] for place in chosen],
-                )
-                for label, radius in fitter.radii.items()
-            },
-        )
+        yield reduce(add, (errors[place] for place in chosen)), counted.fit(chosen)
 
 
 def _try(
     calibrations: Sequence[_Calibration],
     field: LabelledField,
     maps: MapReader,
+    finders: Mapping[int, CentreFinder],
     size: tuple[int, int],
 ) -> Iterator[str]:
     """Yield a row for each class but the background, on how the intervals fare in such plots."""
@@ -241,6 +243,17 @@ def _try(
     def found(label: int, splitting: Splitting) -> NDArray[np.int64]:
         plants = find_plants(maps, label, splitting, field.outline)
         return np.asarray(within(plants.centroids, windows).sum(1))
+
+    @cache
+    def candidates(label: int) -> Candidates:
+        return find_centres(maps, list(finders).index(label), finders[label], field.outline)
+
+    def counted(label: int, fitted: CountCalibration) -> tuple[NDArray[np.int64], Doubles]:
+        if fitted.splitting:
+            return found(label, fitted.splitting), np.zeros(len(windows))
+        own = candidates(label)
+        inside = within(own.points, windows)
+        return inside[:, own.scores >= fitted.threshold].sum(1), inside @ own.variances
 
     def intervals(quantiles: Doubles) -> Doubles:
         pairs = zip(sums.evidence, sums.cover, strict=True)
@@ -254,10 +267,10 @@ def _try(
     for label in range(1, len(field.names)):
         true, held, widths = within(field.centroids[label], windows).sum(1), [], []
         for _, fitted in calibrations:
-            own = found(label, fitted[label].splitting)
-            margins = count_margins(fitted[label], _LEVEL, own, sums.valid)
-            held.append(np.abs(own - true) <= margins)
-            widths.append(margins + np.minimum(margins, own))
+            if not is_biased(fitted[label]):
+                low, high = count_ends(fitted[label], *counted(label, fitted[label]), sums.valid)
+                held.append((low <= true) & (true <= high))
+                widths.append(high - low)
         cells = [
             f"{100 * holds[..., label].mean():.1f}",
             *(f"{100 * np.diff(ends[..., label]).mean():.2f}" for ends in (narrowed, plain)),
