@@ -12,7 +12,7 @@ from agriuq.run.data import reconfigure
 from agriuq.run.saved_run import Run
 
 _ROOT = "data.root"
-_IN_ROOT = "data.images", "data.labels", "data.outline", "data.windows"
+_IN_ROOT = "data.images", "data.labels", "data.points", "data.outline", "data.windows"
 """The paths that are looked for in the root first, and then in the current folder."""
 _PATHS = _ROOT, *_IN_ROOT, "model.weights"
 _REPLACES = {
@@ -59,7 +59,7 @@ class CalibrationOverrides:
     @property
     def names_data(self) -> bool:
         """Whether this call itself says which images or labels to use."""
-        return any(key in self.given for key in (*_REPLACES, "data.labels"))
+        return any(key in self.given for key in (*_REPLACES, "data.labels", "data.points"))
 
 
 def _recall(run: Run) -> dict[str, Any]:
