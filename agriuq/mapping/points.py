@@ -1,18 +1,19 @@
 """Finding the plants in an input's centre maps, and writing them as `<stem>_points.gpkg`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import rasterio.transform
 import shapely
 from numpy.typing import NDArray
 from rasterio import Affine
+from rasterio._err import CPLE_BaseError
 
 from agriuq.counting.centres import Candidates
+from agriuq.errors import UserError, first_line
 from agriuq.geo.geopackage import open_geopackage
 from agriuq.geo.grid import WGS84, Shapes
 from agriuq.geo.raster_reading import gdal_settings, open_gdal
@@ -82,7 +83,7 @@ def write_points(
                 candidates = finder.find_in(read, source.whole, blocks)
                 plants = candidates.plants(finder.threshold)
                 columns = _columns(plants, predictor.class_names[label])
-                append(_placed(plants, georeference), columns)
+                append(_placed(plants, source), columns)
                 own.totals.add(candidates, finder.threshold)
                 x, y = (plants.points // thumbnails.step).astype(int).T
                 own.dots[y, x] = True
@@ -102,13 +103,20 @@ def _batches_of_blocks(whole: Window, chunks: Chunks) -> Iterator[Sequence[Windo
         yield blocks[first : first + _BLOCKS_AT_ONCE]
 
 
-def _placed(plants: Candidates, georeference: Mapping[str, Any]) -> Shapes:
+def _placed(plants: Candidates, source: ImageSource) -> Shapes:
     """Return the plants as points in the coordinates in which a GIS shows the input's maps."""
     if not len(plants):
         return np.empty(0, object)
+    georeference = source.georeference
     known = (georeference[key] for key in ("transform", "gcps", "rpcs") if key in georeference)
     columns, rows = plants.points.T
-    x, y = rasterio.transform.xy(next(known, _PHOTO_PLACE), rows, columns, offset="ul")
+    try:
+        x, y = rasterio.transform.xy(next(known, _PHOTO_PLACE), rows, columns, offset="ul")
+    except CPLE_BaseError as error:
+        raise UserError(
+            f"The control points of {source.files[0]} cannot place its plants "
+            f"({first_line(error)}). Give it three or more that lie on no line, or remove them."
+        ) from error
     return np.asarray(shapely.points(x, y))
 
 

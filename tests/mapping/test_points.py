@@ -153,6 +153,9 @@ def test_points_lie_where_a_gis_shows_a_photo_or_control_points(glowing, countin
     ):
         found_crs, (found,), _ = read_points(tmp_path / f"{stem}_points.gpkg")
         assert found_crs == crs and found == pytest.approx(place, abs=0.3)
+    lone = tiny.write_raster(tmp_path / "lone.tif", pixels, transform=None, gcps=known[:1])
+    with pytest.raises(agriuq.UserError, match=r"lone\.tif cannot place its plants"):
+        agriuq.predict(counting_run, lone, tmp_path)
 
 
 def test_a_resumed_job_has_the_same_plants(glowing, counting_run, tmp_path, monkeypatch):
