@@ -15,8 +15,9 @@ from agriuq.config.schema import DataConfig
 from agriuq.datasets.formats.coco import read_shapes
 from agriuq.datasets.formats.label_maps import read_label_map
 from agriuq.datasets.formats.shapes import paint
+from agriuq.datasets.init.draft_config import draft_config
 from agriuq.datasets.loading import open_dataset, scan_dataset
-from tests import tiny
+from tests import clicks, tiny
 from tests.datasets import exports
 
 ITEMS = exports.scenes({"train": 3, "val": 1, "test": 1})
@@ -75,6 +76,21 @@ def test_init_finds_each_export_and_all_give_the_same_masks(export, tmp_path):
     if kind != "folder":
         assert [entry.name for entry in read(root, kind).classes] == exports.NAMES
         assert_same_labels(read(root, kind, classes=["soil", "Crop", "WEED"]))
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_points_lie_beside_each_export(export, tmp_path):
+    kind, write = EXPORTS[export]
+    write(tmp_path, ITEMS)
+    plain = draft_config(tmp_path, [])[1]
+    for number, sample in enumerate(plain.samples):
+        clicks.write_points(tmp_path / "points" / f"{sample.image.stem}.csv", [[5 + number, 7]])
+    text, dataset = draft_config(tmp_path, [f"data.point_class={plain.classes[2].name}"])
+    assert f"format: {kind}" in text
+    assert (dataset.problems, dataset.notes, dataset.clicked) == ([], plain.notes, [2])
+    assert_same_labels(dataset)
+    points = [sample.load().instances.points_of(2).tolist() for sample in dataset.samples]
+    assert points == [[[5 + number, 7]] for number in range(len(plain.samples))]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
