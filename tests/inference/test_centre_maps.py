@@ -3,9 +3,11 @@
 import json
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pyogrio
 import pytest
 import torch
 from scipy.spatial.distance import cdist
@@ -46,6 +48,16 @@ def test_a_prediction_has_the_plants_that_were_drawn(predictor):
     assert prediction.counts == {"plant": len(POINTS)}
     assert cdist(POINTS, prediction.points["plant"]).min(1).max() < 2
     assert pickle.loads(pickle.dumps(predictor.predict(IMAGE))).counts == prediction.counts
+
+
+def test_they_are_the_plants_that_predict_writes(counting_run, tmp_path):
+    (summary,) = agriuq.predict(
+        counting_run, [tiny.save(tmp_path / "a.png", IMAGE)], tmp_path / "m"
+    )
+    prediction = agriuq.load(counting_run).predict(IMAGE)
+    *_, written = pyogrio.raw.read(tmp_path / "m/a_points.gpkg", columns=["x", "y"])
+    np.testing.assert_allclose(np.transpose(written), prediction.points["plant"], atol=0.006)
+    assert summary["count"] == prediction.counts
 
 
 def test_nodata_has_no_plants(predictor):
@@ -97,7 +109,7 @@ def test_the_signature_follows_what_decides_the_plants(predictor, monkeypatch):
     others = with_centres(predictor, sigma=9.0), with_centres(predictor, threshold=0.9), with_cover
     assert len({each.signature for each in (predictor, *others)}) == 4
     monkeypatch.chdir(tiny.ROOT / "tests/runs/format_1/calibrated")
-    calibration = Run.open(tiny.Path()).manifest.calibration
+    calibration = Run.open(Path()).manifest.calibration
     fitted = calibration.model_copy(update={"centre_thresholds": {1: 0.9}})
     one, other = (replace(predictor, calibration=each) for each in (calibration, fitted))
     assert one.signature != other.signature

@@ -2,11 +2,17 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import agriuq
+from agriuq.hardware import CPU
+from agriuq.inference.compiled.compiler import compile_graph, quantise
+from agriuq.inference.compiled.runtime import CompiledBackend
+from agriuq.inference.ensemble import Ensemble
+from agriuq.inference.optimize import optimize_for_inference
 from agriuq.methods.members import member_tensors, restore, select
 from agriuq.methods.objective import data_loss, stack_inputs
 from agriuq.models.base import whole_batch
@@ -113,3 +119,28 @@ def test_a_users_network_is_asked_for_a_further_channel_and_learns_to_count(
     agriuq.register_model("mine", build)
     assert_counts(clicks.settings(clicked, {"family": "mine"}, "train.steps=80"), tmp_path)
     assert asked == {2 + 1}
+
+
+def as_ensemble(section):
+    """A random network whose centre map has much contrast, with that map before any folding."""
+    model = build_model(tiny.config("unused", section).model, 3, centres=[3]).eval()
+    images = torch.rand(1, 3, 40, 56)
+    with torch.no_grad():
+        for parameter in model.head.parameters():
+            parameter.normal_()
+        expected = model.outputs(images)["centres"].numpy()
+    optimize_for_inference([model], CPU)
+    return Ensemble([model], CPU), images.permute(0, 2, 3, 1).numpy(), expected
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_folding_keeps_the_centres(family, models):
+    ensemble, tiles, expected = as_ensemble(models[family])
+    np.testing.assert_allclose(ensemble.run(tiles)["centres"], expected, rtol=1e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["vit", pytest.param("segformer", marks=pytest.mark.slow)])
+def test_a_graph_in_int8_nearly_keeps_the_centres(family, models):
+    ensemble, tiles, expected = as_ensemble(models[family])
+    found = CompiledBackend(quantise(compile_graph(ensemble, 56)), 56).run(tiles)["centres"]
+    assert 0 < np.abs(found - expected).sum() < 0.05 * expected.sum()
