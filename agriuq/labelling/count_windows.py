@@ -127,13 +127,12 @@ def place_count_windows(
     are clear of the `old` windows of both kinds and of the `taught` places. While there is other
     room they avoid the `drafted` blocks too, since a run that has learnt those then stays valid.
     The first ones are sized by the plants' `density` per square pixel, or else like the blocks.
-    Later ones are as large as those.
+    Later ones are as large as those. A photo that is narrower cuts its windows short.
     """
     own = [window for window in old if window.is_count]
     ground = sum(block.window.area for block in blocks if block.window)
     side = side_for(_PLANTS, density) if density else math.isqrt(ground // len(blocks))
-    side = max(own[0].window.shape) if own else side
-    side = min(side, max(min(image.whole.shape) for image in images))
+    side = max((max(window.window.shape) for window in own), default=side)
     taken = [*((window.image, window.window) for window in old), *taught]
     while True:
         wanted = min(count, int(_MOST_OF_FIELD * ground / side**2)) - len(own)
@@ -171,5 +170,5 @@ def _random_squares(
         image, window = by_path[block.image], block.window
         x, y = random.uniform((window.left, window.top), (window.right, window.bottom))
         square = image.square(x, y, side)
-        if square.shape == (side, side) and image.is_in_outline(square):
+        if image.is_in_outline(square):
             yield image, square
