@@ -69,4 +69,5 @@ def check(
     for note in condense(report.notes):
         warn(note)
     images = {split: len(samples) for split, samples in report.splits.items()}
-    return CheckOutcome(page, images, [*plan, *outlook], [*report.errors, *report.warnings])
+    lines = [*report.describe_points(), *plan, *outlook]
+    return CheckOutcome(page, images, lines, [*report.errors, *report.warnings])

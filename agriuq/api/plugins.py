@@ -32,7 +32,8 @@ def register_model(
         name: The family's name. Registering it again replaces it, unless it is built in.
         build: `build(bands, classes)` gives a module from images `(batch, bands, height, width)` in
             0–1 to logits `(batch, classes, rows, columns)`, or `(batch, classes)` in
-            classification. It also gets `model.options` as keywords.
+            classification. It also gets `model.options` as keywords. With `data.points` or
+            `train.centres`, `classes` also counts one channel for each centre map.
         side: The side of the images, for a network that takes only one size.
 
     Raises:

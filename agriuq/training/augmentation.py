@@ -168,7 +168,8 @@ def augment(policy: Any, crop: LabelledCrop) -> LabelledCrop:
         numbers, points = changed["numbers"], changed["keypoints"].reshape(-1, 3)
         is_shown = numbers > IGNORE
         mask = np.where(is_shown, numbers - _NUMBER_OFFSET, CROWD)
-        instances = Instances.of(mask, points[:, :2] + 0.5, points[:, 2]).within(is_shown)
+        kind = instances.are_clicked, instances.uncounted
+        instances = Instances.of(mask, points[:, :2] + 0.5, points[:, 2], *kind).within(is_shown)
     return LabelledCrop(
         np.atleast_3d(changed["image"]), changed.get("mask", crop.labels), instances
     )
@@ -200,7 +201,8 @@ def cutmix(crop: LabelledCrop, other: LabelledCrop, random: np.random.Generator)
         offset = np.int32(max(own.mask.max(), 0))
         mask = pasted(own.mask, np.where(others.mask > 0, others.mask + offset, others.mask))
         kept, added = ~in_box(own.points), in_box(others.points)
-        instances = Instances.of(mask, own.points[kept], own.classes[kept])
+        uncounted = tuple({*own.uncounted, *others.uncounted})
+        instances = Instances.of(mask, own.points[kept], own.classes[kept], uncounted=uncounted)
         instances = instances.with_points(others.points[added], others.classes[added])
     return LabelledCrop(
         pasted(crop.image, other.image), pasted(crop.labels, other.labels), instances

@@ -38,7 +38,7 @@ def centre_sigmas(config: TrainConfig, classes: Sequence[Class]) -> dict[int, fl
 def centre_maps(
     instances: Instances | None, sigmas: Mapping[int, float], shape: Sequence[int]
 ) -> Floats:
-    """Return the target `(counted classes, height, width)`, with NaN in crowds.
+    """Return the target `(counted classes, height, width)`, with NaN where it is not known.
 
     A Gaussian that the edge cuts is raised to the sum of a whole one, so that the map of any crop
     adds up to the plants that stand in it.
@@ -47,8 +47,9 @@ def centre_maps(
     if not instances:
         return maps
     for target, (label, sigma) in zip(maps, sigmas.items(), strict=True):
-        x, y = instances.points_of(label).T
-        target[:] = _profiles(y, shape[0], sigma).T @ _profiles(x, shape[1], sigma)
+        if label not in instances.uncounted:
+            x, y = instances.points_of(label).T
+            target[:] = _profiles(y, shape[0], sigma).T @ _profiles(x, shape[1], sigma)
     maps[:, instances.mask == CROWD] = np.nan
     return maps
 
@@ -72,17 +73,16 @@ def fit_thresholds(run: Run, val: Sequence[Sample], hardware: Hardware, load: Lo
     counts: dict[int, list[int]] = {label: [] for label in finders}
     for sample in track("Fitting the counts", seeded_subset(val, _MOST_IMAGES)):
         example = load(sample)
-        area = example.counted_area
-        if not (example.instances and area.any()):
+        if not example.instances:
             continue
         maps = predictor.whole(example.source).centres
         assert maps is not None
         for (label, finder), density in zip(finders.items(), maps, strict=True):
+            area = example.counted_area_of(label)
             found[label].append(finder.find(density).within(area))
             counts[label].append(len(example.instances.within(area).points_of(label)))
     fitted = [
         each.model_copy(update={"threshold": fit_threshold(found[each.label], counts[each.label])})
         for each in run.manifest.centres
-        if found[each.label]
     ]
-    return run.updated(centres=fitted) if fitted else run
+    return run.updated(centres=fitted)

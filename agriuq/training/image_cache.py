@@ -53,7 +53,10 @@ class ImageCache:
             return self._prepare(sample, sample.load())
         record = np.load(self._on_disk[sample.name], mmap_mode="r")
         pixels, labels, valid, *rest = (np.asarray(record[name][0]) for name in record.dtype.names)
-        instances = Instances(rest[0], rest[1], rest[2], bool(rest[3])) if rest else None
+        instances = None
+        if rest:
+            mask, points, classes, are_clicked, uncounted = rest
+            instances = Instances(mask, points, classes, bool(are_clicked), tuple(uncounted))
         return Example(
             pixels, labels, valid, None, sample.task, at_working_scale=True, instances=instances
         )

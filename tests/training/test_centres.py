@@ -49,6 +49,9 @@ def test_a_target_is_unknown_in_a_crowd_and_without_points():
     mask[:3] = CROWD
     maps = centre_maps(Instances.of(mask, np.zeros((0, 2)), []), {1: 3}, (8, 8))
     assert np.isnan(maps[0, :3]).all() and (maps[0, 3:] == 0).all()
+    others_clicked = Instances.of(0 * mask, np.zeros((0, 2)), [], True, uncounted=(2,))
+    is_unknown = np.isnan(centre_maps(others_clicked, {1: 3, 2: 3}, (8, 8)))
+    assert is_unknown[1].all() and not is_unknown[0].any()
     assert np.isnan(centre_maps(None, {1: 3}, (8, 8))).all()
 
 
