@@ -61,7 +61,8 @@ def calibrated(counting_run, tmp_path_factory):
 
 
 def test_the_scores_follow_from_what_predict_writes(calibrated, careless, tmp_path, real_figures):
-    said = tiny.cli("evaluate", calibrated, "--out", tmp_path, "--set", f"data.root={careless}").out
+    other = "--set", f"data.root={careless}", "--set", "data.ground_resolution=0.01"
+    said = tiny.cli("evaluate", calibrated, "--out", tmp_path, *other).out
     summaries = agriuq.predict(calibrated, careless / "images", tmp_path / "maps")
     radius = 4 * Run.open(calibrated).manifest.centres[0].sigma
     rows = []
