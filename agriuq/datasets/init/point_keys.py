@@ -31,6 +31,8 @@ FOLDER = "points"
 _PLANT_WORDS = {"points", "clicks", "dots", "plants", "centres", "centers", "counts", "trees"}
 _OTHER_WORDS = {"gcp", "gcps", "control", "scout", "notes", "sample", "samples", "sampling"}
 """Words in the name of a layer of points that says that they are no labels."""
+_PLOT_WORDS = {"plot", "plots", "corner", "corners"}
+"""More such words, for a layer that merely lies beside an orthomosaic which is to be drafted."""
 
 
 class PointsOrStrokesError(UserError):
@@ -124,7 +126,8 @@ def _find_layer(root: Path, config: DataConfig, draft: bool) -> str | None:
     if set(named) & set(found):
         found = named if len(named) == 1 else []
     else:
-        found = [layer for layer in found if not name_words(layer) & _OTHER_WORDS]
+        others = _OTHER_WORDS | _PLOT_WORDS if draft else _OTHER_WORDS
+        found = [layer for layer in found if not name_words(layer) & others]
         if draft or named or len(found) > 1:
             found = [
                 layer
