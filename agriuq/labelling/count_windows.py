@@ -65,7 +65,7 @@ class RunCounter:
         """Return the run's plants in a window of the image with that name."""
         image, predictor = next(i for i in self.images if i.name == name), self.predictor
         with open_raster(image.path) as raster:
-            scale = predictor.scale_for(self.config.ground_resolution or raster.ground_resolution)
+            scale = predictor.scale_at(self.config.ground_resolution or raster.ground_resolution)
         margin = math.ceil(_CONTEXT / scale)
         top, left = window.top - margin, window.left - margin
         seen = image.whole.intersection(

@@ -477,7 +477,7 @@ class Project:
                 f"{self.folder / CONFIG} takes its points from {data.points}. Edit them there, or "
                 "remove data.points."
             )
-        clicked = {each.image for each in (*self.dots, *self.counted_areas)}
+        clicked = {dot.image for dot in self.dots} | {area.image for area in self.counted_areas}
         self._record.add(self.images[name] for name in {c.image for c in added} - clicked)
         self._create(self._click_files.create)
         edit = self._click_files.changing(added, deleted)
@@ -517,7 +517,8 @@ class Project:
 
     def _record_labelled_images(self) -> None:
         """Record the images that have labels, or raise `UserError` if they are another flight's."""
-        names = {each.image for each in (*self._taken, *self.strokes, *self.dots)}
+        names = {each.image for each in self._taken} | {stroke.image for stroke in self.strokes}
+        names |= {dot.image for dot in self.dots}
         labelled = [image for name, image in self.images.items() if name in names]
         if names and not labelled:
             raise UserError(another_flight(self.folder, self.config.data.images))
@@ -607,7 +608,8 @@ class Project:
         if points == (None if self.counted_areas else own):
             self._make(changing_points(self.folder, None if points else own))
         data = self.config.data.model_copy(update={"undrawn": "ignore"})
-        spelt = {normalise_name(each.name): each.name for each in (*self.strokes, *self.dots)}
+        names = [stroke.name for stroke in self.strokes] + [dot.name for dot in self.dots]
+        spelt = {normalise_name(name): name for name in names}
         unknown = [n for n in spelt.values() if map_classes([n], data, self.folder).problems]
         if unknown:
             self._make(changing_classes(self.folder, [*self.names, *unknown]))
