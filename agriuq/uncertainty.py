@@ -85,7 +85,7 @@ class Prediction:
     """The variance of the members' centre maps: how much they disagree on single plants."""
     review_threshold: float | None = None
     """The total uncertainty above which a calibrated run marks a pixel for review."""
-    finders: Mapping[str, "CentreFinder"] = field(default_factory=dict, repr=False)
+    _finders: Mapping[str, "CentreFinder"] = field(default_factory=dict, repr=False)
     """The finder of each centre map by its class's name. A part of an image has none."""
 
     def bands(self) -> dict[str, Floats]:
@@ -107,11 +107,11 @@ class Prediction:
     @cached_property
     def points(self) -> dict[str, NDArray[np.float64]] | None:
         """The x and y of each plant by its class's name, or None if the run has no centres."""
-        if self.centres is None or not self.finders:
+        if self.centres is None or not self._finders:
             return None
         return {
             name: finder.find(density).plants(finder.threshold).points
-            for (name, finder), density in zip(self.finders.items(), self.centres, strict=True)
+            for (name, finder), density in zip(self._finders.items(), self.centres, strict=True)
         }
 
     @property

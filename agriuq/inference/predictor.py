@@ -225,7 +225,7 @@ class Predictor:
             for name, values in (outputs or {}).items():
                 joined[name][..., *chunk.slices] = values
         finders = {self.class_names[label]: f for label, f in self.finders(job.scale).items()}
-        return replace(self.window_prediction(source.whole, joined).prediction, finders=finders)
+        return replace(self.window_prediction(source.whole, joined).prediction, _finders=finders)
 
     def stream(self, source: ImageSource, members: bool = False) -> Iterator[WindowPrediction]:
         """Yield an image's prediction in chunks, in memory that does not grow with the image."""
