@@ -28,12 +28,14 @@ _PEAK_BLUR, _LOWEST_PEAK, _RIPPLE = 0.6, 0.02, 1e-4
 _DRAFT_BLUR, _DRAFT_THRESHOLD = 1.2, 0.25
 _NEAR_CLICK, _MATCH = 2.5, 4
 """How far around a click the plants are known, and how far a peak may be from its plant."""
-_CLICK_WEIGHT = 3.0
+_CLICK_WEIGHT = 4.0
 """The weight of a cell near a click, where one in a counted area has 1."""
-_GROUND_WEIGHT = 8000.0
-"""The weight of all unknown ground together."""
-_RIDGE, _NEWTON_STEPS = 40.0, 25
-_GREEN_SHARE, _BARE_SHARE = 0.25, 0.05
+_GROUND_PLANTS, _GROUND_CELLS = 10, 1200
+"""All unknown ground weighs as much as this many counted plants or, if it has none, cells."""
+_GREEN, _BARE_WEIGHT = 0.05, 5.0
+"""The vegetation below which ground is bare, and how much surer it then is to have no plant."""
+_RIDGE, _NEWTON_STEPS = 25.0, 25
+_GREEN_SHARE, _BARE_SHARE = 0.25, 0.1
 """The shares of the cells away from any plant or mark that are drawn, with and without leaves."""
 _USUAL_THRESHOLD, _THRESHOLD_PRIOR = 0.18, 4.0
 """The height of a plant's peak before any click, and the cost in wrong dots of leaving it."""
@@ -87,7 +89,9 @@ class TileLesson:
         is_unknown = _distances(tile, clicks) > _MATCH
         is_unknown &= ~_within(tile, [*known.counted, *known.hidden])
         is_near = _distances(tile, plants) <= _NEAR_CLICK
-        return cls._of(tile, features, plants, is_unknown.astype(float), is_near)
+        is_bare = scipy.ndimage.gaussian_filter(features.vegetation, 1).ravel() < _GREEN
+        weights = is_unknown * np.where(is_bare & is_drafted, _BARE_WEIGHT, 1)
+        return cls._of(tile, features, plants, weights, is_near)
 
     @classmethod
     def _of(
@@ -99,7 +103,7 @@ class TileLesson:
         is_near: NDArray[np.bool_],
     ) -> "TileLesson":
         targets = np.exp(-((_distances(tile, plants) / _SIGMA) ** 2) / 2)
-        is_green = features.vegetation.ravel() > 0.05
+        is_green = features.vegetation.ravel() >= _GREEN
         chances = np.select([is_near, is_green], [1, _GREEN_SHARE], _BARE_SHARE)
         return cls(tile, features, plants, targets, weights * features.valid.ravel(), chances)
 
@@ -135,7 +139,9 @@ class CentreClassifier:
         self, clicked: Sequence[TileLesson], ground: Sequence[TileLesson]
     ) -> "CentreClassifier":
         """Return the classifier that has learnt the clicks, and otherwise stays near this one."""
-        share = _GROUND_WEIGHT / max(sum(lesson.weights.sum() for lesson in ground), _GROUND_WEIGHT)
+        plants = sum(len(lesson.plants) for lesson in ground)
+        cells = sum(lesson.weights.sum() for lesson in ground)
+        share = min(_GROUND_PLANTS / plants if plants else _GROUND_CELLS / (cells + 1), 1)
         fitted = self._fitted(dict.fromkeys(clicked, 1.0) | dict.fromkeys(ground, share))
         return replace(fitted, threshold=fitted._best_threshold(clicked))
 

@@ -12,10 +12,11 @@ import numpy as np
 import scipy
 import shapely
 
+from agriuq.config.schema import IGNORE
 from agriuq.datasets.instances import Points
 from agriuq.datasets.weak.clicks import CountedArea, Dot, counted_ground, positions
 from agriuq.geo.grid import window_box
-from agriuq.geo.vegetation import PLANT
+from agriuq.geo.vegetation import PLANT, SOIL
 from agriuq.geo.windows import Window
 from agriuq.labelling.live_centres import (
     PEAK_MARGIN,
@@ -156,7 +157,8 @@ class LiveCounter:
             labels = project.labels_of(dots)
         drafted = {PLANT} if project.field.draft else set()
         models = {}
-        for label in drafted | {labels[dot.name] for dot in dots if dot.is_plant}:
+        clicked = {labels[dot.name] for dot in dots if dot.is_plant} - {SOIL, IGNORE}
+        for label in drafted | clicked:
             plants = tuple(dot for dot in dots if dot.is_plant and labels[dot.name] == label)
             marks = tuple(dot for dot in dots if dot.is_plant != (labels[dot.name] == label))
             clicks = _ClassClicks(plants, marks, counted, hidden, label in drafted)
