@@ -1,6 +1,6 @@
-"""Photos laid side by side as a stand-in orthomosaic, for the tools that measure `predict`."""
+"""Photos laid side by side as a stand-in orthomosaic, for the tools that measure on one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import cycle
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from agriuq.geo.images import list_images
 from agriuq.geo.photos import read_photo
+from agriuq.geo.windows import Window
 
 
 def lay_mosaic(folder: Path, side: int) -> NDArray[np.uint8]:
@@ -32,6 +33,30 @@ def write_mosaic(path: Path, folder: Path, megapixels: float) -> Path:
             dataset.write(np.moveaxis(row, -1, 0), window=((top, bottom), (0, side)))
             top = bottom
     return path
+
+
+def write_trial(path: Path, photos: Sequence[Path], ground_resolution: float) -> list[Window]:
+    """Write photos of plots, of any sizes, in two columns of a GeoTIFF, and return their places.
+
+    The ground between them is transparent.
+    """
+    pictures = [read_photo(photo).pixels for photo in photos]
+    widest, bottoms, places = max(picture.shape[1] for picture in pictures), [0, 0], []
+    for picture in pictures:
+        column = int(np.argmin(bottoms))
+        top, left = bottoms[column], column * widest
+        bottoms[column] += len(picture)
+        places.append(Window(top, left, bottoms[column], left + picture.shape[1]))
+    pixels = np.zeros((max(bottoms), max(place.right for place in places), 4), np.uint8)
+    for place, picture in zip(places, pictures, strict=True):
+        pixels[place.slices] = np.dstack([picture, np.full(place.shape, 255, np.uint8)])
+    transform = rasterio.Affine(ground_resolution, 0, 5e5, 0, -ground_resolution, 5e6)
+    profile = {"crs": "EPSG:32632", "transform": transform, "dtype": "uint8", "alpha": "yes"}
+    layout = {"tiled": True, "compress": "deflate", "zlevel": 1, "photometric": "rgb"}
+    height, width, bands = pixels.shape
+    with rasterio.open(path, "w", "GTiff", width, height, bands, **profile, **layout) as dataset:
+        dataset.write(np.moveaxis(pixels, -1, 0))
+    return places
 
 
 def _rows(folder: Path, side: int) -> Iterator[NDArray[np.uint8]]:

@@ -5,11 +5,7 @@ import io
 import json
 import re
 import shlex
-import shutil
-import signal
-import subprocess
-import sys
-from contextlib import closing, contextmanager
+from contextlib import closing
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -17,55 +13,16 @@ import pyogrio.raw
 import pytest
 import shapely
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from agriuq.config.parsing import read_config, validate
 from agriuq.datasets.weak.windows import list_windows
 from agriuq.geo.grid import window_box
-from tests import browser, gis, tiny
+from tests import gis, tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, places, write_mosaic
+from tests.labelling.pages import labelling
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=300_000)
-QUICK = "model.weights=null model.architecture=test_efficientnet method.members=2 train.steps=20"
-QUICK += " train.crop=48 predict.tile=128"
-
-
-@contextmanager
-def labelling(source, project, *options, port=0):
-    """Yield the running command and the address that it has printed."""
-    command = [sys.executable, "-m", "agriuq", "label", source, "--out", project, "--no-browser"]
-    command += [f"--port={port}", *(f"--set={key}" for key in QUICK.split())]
-    with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process, re.search(r"http://\S+", process.stdout.readline())[0]
-        finally:
-            process.send_signal(signal.SIGINT)
-
-
-@pytest.fixture
-def tabs():
-    """A function that opens an address in a new tab. No tab may fail or ask another host."""
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    flags = [f"--{flag}" for flag in browser.FLAGS.split() if flag.startswith(("disable", "no-"))]
-    errors, hosts = [], set()
-    with (
-        sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=program, args=flags)) as chromium,
-    ):
-        context = chromium.new_context(viewport={"width": 1280, "height": 720})
-        context.on("weberror", lambda event: errors.append(event.error))
-        context.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
-
-        def open_tab(address):
-            page = context.new_page()
-            page.goto(address)
-            expect(page.locator(".leaflet-control-scale")).to_be_visible()
-            return page
-
-        yield open_tab
-    assert not errors and hosts == {"127.0.0.1"}
 
 
 def look_at(page, point, zoom):

@@ -64,10 +64,10 @@ def launch_chromium(playwright: Playwright) -> Browser:
 
 
 @contextmanager
-def serving(mosaic: Path, project: Path) -> Iterator[str]:
+def serving(mosaic: Path, project: Path, *options: str) -> Iterator[str]:
     """Run `agriuq label` inside the block, and yield the address of its page."""
     command = *AGRIUQ, "label", mosaic, "--out", project, "--no-browser", "--port", "0"
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
             yield re.findall(r"http\S+", server.stdout.readline())[0]

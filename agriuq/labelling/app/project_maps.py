@@ -9,6 +9,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -21,9 +22,10 @@ from agriuq.errors import BusyError, UserError
 from agriuq.field.map_reader import open_maps
 from agriuq.geo.windows import Window
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
+from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.finishing import MAPS
 from agriuq.labelling.project import Project
-from agriuq.mapping.inputs import SUMMARY, source_name
+from agriuq.mapping.inputs import POINTS, SUMMARY, source_name
 from agriuq.reporting.painting import NOVELTY_RANGE, paint_classes, paint_uncertainty
 from agriuq.run.saved_run import Run
 from agriuq.uncertainty import Floats, Prediction
@@ -46,12 +48,14 @@ class ProjectMaps:
     def __init__(self, project: Project, run: Run | None) -> None:
         self.project, self.run = project, run
         self.live: LiveModel | None = None
-        self._predictor: Predictor | None = None
-        self._device = threading.Lock()
+        self.predictor: Predictor | None = None
+        self.device = threading.Lock()
         """Held by the thread that uses the device, since MPS crashes when two do at once."""
         self._run_prediction = lru_cache(_KEPT_PREDICTIONS)(self._predict_with_run)
         self._stems: dict[str, str] = {}
-        self._finished_version = 0
+        self.finished_version = 0
+        self.has_finished_plants = False
+        """Whether the finished maps are of a run that has learnt plants' centres."""
         self.find_finished()
 
     @property
@@ -60,16 +64,24 @@ class ProjectMaps:
         versions: dict[MapSource, int] = {}
         if self.live and self.live.probe:
             versions["live"] = self.live.version
-        if self._predictor:
+        if self.predictor:
             versions["run"] = 0
         if self._stems:
-            versions["finished"] = self._finished_version
+            versions["finished"] = self.finished_version
         return versions
 
     @property
     def current(self) -> MapSource:
         """The model that finishing would build on, which drafts the windows and is scored."""
-        return "run" if self.run and not self.project.strokes else "live"
+        has_cover = self.run and self.run.manifest.has_cover
+        return "run" if has_cover and not self.project.teaches else "live"
+
+    def image(self, index: int) -> FieldImage:
+        """Return one of the project's images, by its place in their list."""
+        images = self.project.field.images
+        if not 0 <= index < len(images):
+            raise InvalidEditError(f"There is no image {index + 1}. Load the page again.")
+        return images[index]
 
     def ready_source(self, wanted: MapSource) -> MapSource:
         """Return the source that a click was made on or, if that is gone, the current one.
@@ -89,31 +101,39 @@ class ProjectMaps:
         from agriuq.labelling.live_model import LiveModel
 
         if self.run:
-            self._predictor = LoadOptions(device).load(self.run.path)
-        with self._device:
-            self.live = LiveModel(self.project, choose_hardware(device), self._device)
+            self.predictor = LoadOptions(device).load(self.run.path)
+        with self.device:
+            self.live = LiveModel(self.project, choose_hardware(device), self.device)
 
     def find_finished(self) -> None:
-        """Take up the finished maps in the project, if they have as many classes as it has."""
+        """Take up the finished maps in the project, unless they cover other classes than it has."""
         names = {source_name(image.path): image.name for image in self.project.field.images}
         stems = {}
         for file in (self.project.folder / MAPS).glob(f"*_{SUMMARY}"):
             summary = json.loads(file.read_bytes())
-            if summary["source"] in names and len(summary["cover"]) == len(self.project.classes):
+            is_of_classes = len(summary["cover"]) in (0, len(self.project.classes))
+            if summary["source"] in names and is_of_classes:
                 stems[names[summary["source"]]] = file.name.removesuffix(f"_{SUMMARY}")
         self._stems = stems
-        self._finished_version += 1
+        self.finished_version += 1
+        self.has_finished_plants = any(self.finished_file(name, POINTS) for name in stems)
 
     def forget_finished(self) -> None:
         """Stop reading the finished maps, which are about to be replaced."""
-        self._stems = {}
+        self._stems, self.has_finished_plants = {}, False
+
+    def finished_file(self, image: str, ending: str) -> Path | None:
+        """Return an image's finished file with that ending, if it has one."""
+        stem = self._stems.get(image)
+        file = self.project.folder / MAPS / f"{stem}_{ending}"
+        return file if stem and file.exists() else None
 
     def predict(
         self, source: MapSource, image: str, block: Window, novelty: bool = False
     ) -> Prediction | None:
         """Return a model's prediction for one block, or None if that model is not ready."""
         if source == "run":
-            return self._run_prediction(image, block) if self._predictor else None
+            return self._run_prediction(image, block) if self.predictor else None
         return self.live.predict(image, block, novelty) if self.live else None
 
     def values(self, source: MapSource, image: FieldImage, tile: MapTile, kind: Overlay) -> Floats:
@@ -144,11 +164,11 @@ class ProjectMaps:
         return _as_labels(self.values(source, image, MapTile(window, window.shape), "classes"))
 
     def _predict_with_run(self, image: str, window: Window) -> Prediction:
-        assert self._predictor
+        assert self.predictor
         block = self.project.images[image].block(window, self.project.field.config)
-        example = replace(block, input_spec=self._predictor.input_spec).load()
-        with self._device:
-            return self._predictor.whole(example.source)
+        example = replace(block, input_spec=self.predictor.input_spec).load()
+        with self.device:
+            return self.predictor.whole(example.source)
 
 
 def _as_labels(values: Floats) -> Labels:

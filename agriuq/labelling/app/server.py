@@ -19,6 +19,15 @@ from pydantic import BaseModel, Field
 
 from agriuq.errors import BusyError, UserError, explaining_os_errors, printable
 from agriuq.field.viewer.leaflet import leaflet_style, viewer_script
+from agriuq.labelling.app.count_tool import (
+    Confirmation,
+    DotClick,
+    DotsInView,
+    PageBox,
+    PagePlace,
+    Proposer,
+    ShownDot,
+)
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
 from agriuq.labelling.app.project_maps import MapSource, Overlay, paint_labels, paint_overlay
 from agriuq.labelling.app.session import Session
@@ -77,7 +86,8 @@ def serve(
         token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
         address = f"http://{_HOST}:{port}/?token={token}"
         print(
-            f"Open {address}\nAll that you paint is saved in {out}. Ctrl+C ends this.", flush=True
+            f"Open {address}\nAll that you paint or click is saved in {out}. Ctrl+C ends this.",
+            flush=True,
         )
         session.is_served = True
         if browser:
@@ -115,7 +125,7 @@ def make_app(session: Session, token: str, port: int) -> FastAPI:
         elif request.method == "POST" and not (
             length.isdecimal() and int(length) <= _MAX_BODY_BYTES
         ):
-            response = _refusal(413, "That is too large for one stroke.")
+            response = _refusal(413, "That is too large for one change.")
         else:
             response = await answer(request)
         response.headers.update(_HEADERS)
@@ -126,6 +136,7 @@ def make_app(session: Session, token: str, port: int) -> FastAPI:
     _add_page(app, token)
     _add_tiles(app, session)
     _add_actions(app, session)
+    _add_counting(app, session)
     _add_layout(app, session)
     return app
 
@@ -152,7 +163,7 @@ def _add_page(app: FastAPI, token: str) -> None:
 def _add_tiles(app: FastAPI, session: Session) -> None:
     @app.get("/photo/{index}/{zoom}/{column}/{row}")
     def photo(index: int, zoom: Zoom, column: int, row: int) -> Response:
-        image = session.image(index)
+        image = session.maps.image(index)
         tile = MapTile.at(image, zoom, column, row)
         return _picture(tile.padded(session.photo.read(image, tile))) if tile else _nothing()
 
@@ -160,7 +171,7 @@ def _add_tiles(app: FastAPI, session: Session) -> None:
     def overlay(
         source: MapSource, kind: Overlay, index: int, zoom: Zoom, column: int, row: int
     ) -> Response:
-        image = session.image(index)
+        image = session.maps.image(index)
         tile = MapTile.at(image, zoom, column, row)
         if not tile:
             return _nothing()
@@ -195,7 +206,7 @@ def _add_actions(app: FastAPI, session: Session) -> None:
     # The page gives each edit a `key`, and sends it again until it has an answer.
     @app.post("/tool")
     def tool(use: ToolUse, key: str | None = None) -> None:
-        session.edit(lambda _: use_tool(use, session.image(use.image), session.maps), key)
+        session.edit(lambda _: use_tool(use, session.maps.image(use.image), session.maps), key)
 
     @app.post("/undo")
     def undo(key: str | None = None) -> None:
@@ -218,8 +229,9 @@ def _add_actions(app: FastAPI, session: Session) -> None:
         session.edit(lambda project: project.add_windows(_MORE_WINDOWS), key)
 
     @app.post("/finish/plan")
-    def plan() -> list[str]:
-        return session.plan_finish().lines
+    def plan() -> dict[str, Sequence[str]]:
+        planned = session.plan_finish()
+        return {"commands": planned.lines, "notes": planned.notes}
 
     @app.post("/finish/stop")
     def stop() -> None:
@@ -227,17 +239,64 @@ def _add_actions(app: FastAPI, session: Session) -> None:
             session.finishing.stop()
 
 
+def _add_counting(app: FastAPI, session: Session) -> None:
+    @app.get("/count/dots")
+    def dots(view: Annotated[DotsInView, fastapi.Query()]) -> list[ShownDot]:
+        return session.counting.dots(view)
+
+    @app.get("/count/windows/{number}")
+    def window_dots(number: int) -> list[ShownDot]:
+        return session.counting.window_dots(number)
+
+    @app.post("/count/square")
+    def square(place: PagePlace) -> dict[str, int]:
+        return session.counting.square_at(place)
+
+    @app.post("/count/next")
+    def suggest(chosen: Proposer) -> dict[str, int]:
+        return session.counting.suggest(chosen)
+
+    @app.post("/count/add")
+    def add(click: DotClick, key: str | None = None) -> None:
+        session.edit(lambda _: session.counting.add(click), key)
+
+    @app.post("/count/remove")
+    def remove(click: DotClick, key: str | None = None) -> None:
+        session.edit(lambda _: session.counting.remove(click), key)
+
+    @app.post("/count/confirm")
+    def confirm(seen: Confirmation, key: str | None = None) -> None:
+        session.edit(lambda _: session.counting.confirm(seen), key)
+
+    @app.post("/count/unconfirm")
+    def unconfirm(box: PageBox, key: str | None = None) -> None:
+        session.edit(lambda _: session.counting.unconfirm(box), key)
+
+    @app.post("/count/windows/more")
+    def more_windows(chosen: Proposer, key: str | None = None) -> None:
+        density = session.counting.density(chosen)
+        session.edit(lambda _: session.counting.add_windows(density), key)
+
+    @app.post("/count/windows/{number}/open")
+    def open_window(number: int, chosen: Proposer) -> None:
+        draft = session.counting.draft(number, chosen)
+        if draft is not None:
+            with session.editing() as project:
+                if not project.count_window(number).has_labels:
+                    project.draft_count_window(number, draft)
+
+
 def _add_layout(app: FastAPI, session: Session) -> None:
     @app.get("/plots")
     def plots() -> list[dict[str, Any]]:
         with session.project.lock:
-            return saved_plots(session.image(0), session.folder)
+            return saved_plots(session.maps.image(0), session.folder)
 
     @app.post("/layout")
     def preview(layout: ClickedLayout) -> dict[str, Any]:
-        return layout.lay(session.image(0), session.folder, save=False)
+        return layout.lay(session.maps.image(0), session.folder, save=False)
 
     @app.post("/layout/save")
     def save(layout: ClickedLayout) -> dict[str, Any]:
         with session.project.lock, explaining_os_errors():
-            return layout.lay(session.image(0), session.folder, save=True)
+            return layout.lay(session.maps.image(0), session.folder, save=True)

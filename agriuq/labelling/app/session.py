@@ -13,9 +13,10 @@ import shapely.geometry
 
 from agriuq.config.parsing import RawConfig, validate
 from agriuq.config.projects import CONFIG
-from agriuq.datasets.weak.blocks import FieldImage, find_images
+from agriuq.datasets.weak.blocks import find_images
 from agriuq.errors import BusyError, UserError, explaining_os_errors, first_line, printable
 from agriuq.geo.images import open_raster
+from agriuq.labelling.app.count_tool import CountTool
 from agriuq.labelling.app.photo_tiles import PhotoTiles
 from agriuq.labelling.app.project_maps import ProjectMaps
 from agriuq.labelling.app.tools import PLOTS
@@ -49,6 +50,7 @@ class Session:
         self.finishing: Finishing | None = None
         self._opening: tuple[str, float | None] = "Opening", None
         self._maps: ProjectMaps | None = None
+        self._counting: CountTool | None = None
         self._shown_plans: dict[int, FinishPlan] = {}
         self._made: deque[str] = deque(maxlen=_REMEMBERED_EDITS)
         self._learnt: object = None
@@ -64,6 +66,13 @@ class Session:
         if self._maps is None:
             raise BusyError("The project is not open yet.")
         return self._maps
+
+    @property
+    def counting(self) -> CountTool:
+        """The Count tool, or a `UserError` while the project is still being opened."""
+        if self._counting is None:
+            raise BusyError("The project is not open yet.")
+        return self._counting
 
     @property
     def project(self) -> Project:
@@ -105,13 +114,6 @@ class Session:
                 if key:
                     self._made.append(key)
 
-    def image(self, index: int) -> FieldImage:
-        """Return one of the project's images, by its place in their list."""
-        images = self.project.field.images
-        if not 0 <= index < len(images):
-            raise InvalidEditError(f"There is no image {index + 1}. Load the page again.")
-        return images[index]
-
     def describe(self) -> dict[str, Any]:
         """Return what never changes while the page is open."""
         data, images = self.project.config.data, self.project.field.images
@@ -150,12 +152,13 @@ class Session:
                 if w.image in places
             ],
             **self._findings,
+            "counts": self.counting.state(),
             "finishing": finishing and self._describe_finishing(finishing),
         }
 
     def strokes(self, index: int) -> list[dict[str, Any]]:
         """Return the areas of one image's strokes as GeoJSON geometries, each with its class."""
-        name = self.image(index).name
+        name = self.maps.image(index).name
         with self.project.lock:
             own = [stroke for stroke in self.project.strokes if stroke.image == name]
             labels = self.project.labels_of(own)
@@ -185,8 +188,6 @@ class Session:
     def plan_finish(self) -> FinishPlan:
         """Return the commands that would finish the project now."""
         with self.editing() as project:
-            if not (project.strokes or project.config.data.draft or self.run):
-                raise UserError("There is nothing to learn from yet. Paint on each class.")
             plan = FinishPlan.of(project, self.run.path if self.run else None)
             self._shown_plans = {project.revision: plan}
             return plan
@@ -217,18 +218,24 @@ class Session:
 
     def _plots_command(self, run: Path) -> str | None:
         """Return the command that makes the plot table from the finished maps of an orthomosaic."""
-        mosaic, file, nodata = self.image(0), self.folder / PLOTS, self.project.config.data.nodata
+        mosaic, file, nodata = (
+            self.maps.image(0),
+            self.folder / PLOTS,
+            self.project.config.data.nodata,
+        )
         if not mosaic.is_mosaic:
             return None
         grid, outlines = (None, [file]) if file.exists() else (2, [])
-        options = {"grid": grid, "count": self.project.names[1], "out": self.folder / MAPS}
+        clicked = [self.project.names[label] for label in self.counting.counted_labels()]
+        count = {"count": clicked or self.project.names[1], "spacing": bool(clicked)}
+        options = {"grid": grid, **count, "out": self.folder / MAPS}
         return Command("plots", [run, mosaic.path, *outlines], options | {"nodata": nodata}).line
 
     def _model_status(self) -> str:
         live = self.maps.live
         if not live:
             return "Starting"
-        if self._learnt != self._labels():
+        if self._learnt != self._labels() or self.counting.plants.is_learning:
             return "Learning"
         if live.progress < 1:
             return f"Reading {live.progress:.0%}"
@@ -237,7 +244,7 @@ class Session:
     def _labels(self) -> object:
         """Return a value that changes with all that the live model learns from."""
         project = self.project
-        return project.strokes, len(project.classes), len(project.windows)
+        return project.strokes, len(project.classes), len(project.all_windows)
 
     def _work(self, settings: RawConfig, device: str) -> None:
         """Open the project and its models, and then follow its changes until it is closed."""
@@ -280,28 +287,37 @@ class Session:
         self._opening = "Finding soil and plants", None
         settings = complete_settings(settings, run.manifest.classes if run else None)
         project = Project(self.folder, settings)
-        if run and not project.strokes and project.names != run.class_names:
+        if run and not project.teaches and project.names != run.class_names:
             raise UserError(
                 f"{self.folder} has the classes {', '.join(project.names)}, but {run.path} knows "
                 f"{', '.join(run.class_names)}. Change --out, or drop --run."
             )
-        self._maps = ProjectMaps(project, run)
+        maps = ProjectMaps(project, run)
+        self._counting = CountTool(maps)
+        self._maps = maps
 
     def _follow(self) -> None:
         """Fit to new labels, or else read more of the field. Then score, unless more have come."""
         from agriuq.labelling.app.window_scores import score_windows  # It imports torch.
 
-        project, live = self.project, self.maps.live
+        project, live, plants = self.project, self.maps.live, self.counting.plants
         assert live
         with project.lock:
             project.refresh()
             labels = self._labels()
+
+        def is_latest() -> bool:
+            return not self._closed and self._labels() == labels and not plants.is_learning
+
+        plants.learn()
         if labels != self._learnt:
             live.update()
             self._learnt = labels
-        elif live.progress < 1:
-            live.update(lambda: not self._closed and self._labels() == labels)
+        elif live.progress < 1 and is_latest():
+            live.update(is_latest)
         wanted = project.revision, live.version
-        if self._labels() == labels and self._scored != wanted:
+        if is_latest() and self._scored != wanted:
             self._findings = score_windows(self.maps)
             self._scored = wanted
+        if is_latest():
+            self.counting.score()

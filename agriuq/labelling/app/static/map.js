@@ -117,8 +117,8 @@ export class FieldMap {
   }
 
   /** Centre the view on a box of pixels, as large as fits but within the two zooms. */
-  goTo(box, lowest, highest) {
-    const fitting = this.leaflet.getBoundsZoom(bounds(box), false, L.point(40, 130));
+  goTo(box, lowest, highest, room = 130) {
+    const fitting = this.leaflet.getBoundsZoom(bounds(box), false, L.point(40, room));
     const zoom = Math.min(Math.max(fitting, lowest), highest);
     this.leaflet.setView(bounds(box).getCenter(), zoom, { animate: false });
   }

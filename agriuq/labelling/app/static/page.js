@@ -3,6 +3,7 @@
 const { get, post, Outbox, Refusal } = await import(`./server.js${location.search}`);
 const { FieldMap, LOWEST_MODEL_ZOOM } = await import(`./map.js${location.search}`);
 const { LayoutEditor } = await import(`./layout.js${location.search}`);
+const { CountTool } = await import(`./count.js${location.search}`);
 
 const POLL_MS = 400;
 const MESSAGE_MS = 6000;
@@ -31,17 +32,21 @@ let state = await waitUntilOpen();
 const project = await get("/project");
 const map = new FieldMap($("map"), project.metresPerPixel);
 const outbox = new Outbox(project.folder, say);
-const layout = new LayoutEditor(map.leaflet, project.folder, () => choose({ window: null }));
+const layout = new LayoutEditor(map.leaflet, project.folder, () => (counter.leave(), choose({ window: null })));
 const viewKey = `agriuq view ${project.folder}`;
 /** What this tab has chosen. All else is the server's. */
 const view = { image: 0, tool: "brush", label: 1, kind: "classes", source: null, window: null };
+/** Whether the page is for counting, which it stays while the user only moves the map. */
+view.counts = false;
+const actions = { attempt, change, leaf, render, say, showImage };
+const counter = new CountTool(map, { view, project, outbox, state: () => state, ...actions });
 const drawn = {};
 const held = new Set();
 /** The lines that stand for strokes until those are saved. */
 const unsaved = [];
 let message = { text: "", until: 0 };
 let isGone = false;
-let plannedCommands = null;
+let plan = null;
 
 async function waitUntilOpen() {
   for (;;) {
@@ -114,6 +119,7 @@ const brushWidth = () => BRUSH_WIDTHS[$("size").value];
 const activeTool = () => (held.has(" ") || layout.isOpen ? "move" : view.tool);
 
 function source() {
+  if (view.counts) return counter.source;
   if (view.source in state.sources) return view.source;
   return state.current;
 }
@@ -127,7 +133,8 @@ function render() {
   $("waiting").hidden = isGone || !outbox.obstacle;
   $("waiting-text").textContent =
     `${waiting === 1 ? "1 change is" : `${waiting} changes are`} kept, and not saved yet. ${outbox.obstacle}`;
-  $("status").textContent = `${state.strokes} strokes · ${isGone ? "Not connected" : state.status}`;
+  const done = view.counts ? `${state.counts.clicks} clicks` : `${state.strokes} strokes`;
+  $("status").textContent = `${done} · ${isGone ? "Not connected" : state.status}`;
   renderTools();
   renderMap();
   renderCheck();
@@ -167,22 +174,25 @@ function renderMap() {
   const shown = source();
   const open = openWindow();
   const onDemand = shown !== "finished";
-  const names = Object.keys(state.sources);
+  const names = Object.keys((view.counts ? state.counts : state).sources);
+  counter.render(!held.has("v"));
   whenChanged("sources", names, () =>
     $("source").replaceChildren(...names.map((name) => new Option(SOURCES[name], name))),
   );
   $("source").hidden = names.length < 2;
   $("source").value = shown;
   $("photo").value = view.image;
-  const path = !open && shown in state.sources && `/map/${shown}/${view.kind}/${view.image}`;
+  const path = !open && !view.counts && shown in state.sources && `/map/${shown}/${view.kind}/${view.image}`;
   map.showOverlay(path, [state.sources[shown], state.classes.length], onDemand);
   map.showWindowLabels(open, open && `/windows/${open.number}/labels?revision=${state.revision}`);
-  const frames = state.windows.filter((window) => window.image === view.image);
+  const closed = [...state.windows, ...state.counts.windows.filter((window) => window !== counter.window)];
+  const frames = closed.filter((window) => window.image === view.image);
   whenChanged("frames", [view.image, frames, open], () => map.showFrames(frames, open));
   map.setFade(held.has("v") ? 0 : $("fade").value / 100, !held.has("v"));
 
   const tooFar = onDemand && map.zoom < LOWEST_MODEL_ZOOM;
-  const hint = tooFar ? "Zoom in, or press Next place, to see the map." : HINTS[view.kind];
+  const mapHint = tooFar ? "Zoom in, or press Next place, to see the map." : HINTS[view.kind];
+  const hint = view.counts ? counter.hint : mapHint;
   $("layout-form").hidden = !layout.isOpen;
   $("hint").hidden = Boolean(open) || layout.isOpen || !hint;
   $("hint").textContent = hint ?? "";
@@ -216,14 +226,15 @@ function isFinishing() {
 }
 
 function renderFinishing() {
-  const job = plannedCommands ? null : state.finishing;
-  const commands = plannedCommands ?? job?.commands ?? [];
+  const job = plan ? null : state.finishing;
+  const commands = (plan ?? job)?.commands ?? [];
   $("finish").textContent = isFinishing() ? "Finishing: show progress" : "Map the whole field";
   whenChanged("commands", [commands, job?.step], () => {
     const row = (line, place) => element("li", { className: place < job?.step ? "done" : "" }, line);
     $("commands").replaceChildren(...commands.map(row));
   });
   $("finish-text").textContent = finishText(job, commands);
+  $("finish-notes").textContent = plan?.notes.join(" ") ?? "";
   $("finish-next").hidden = !job?.plots || job.running || job.failed;
   whenChanged("plots", job?.plots, () => ($("plots-command").textContent = job?.plots ?? ""));
   $("run-finish").hidden = Boolean(job);
@@ -250,7 +261,9 @@ function finishText(job, commands) {
 function choose(choices) {
   if (layout.isOpen && ("tool" in choices || "label" in choices)) layout.close();
   Object.assign(view, choices);
-  if ("label" in choices && view.tool !== "plant") view.tool = "brush";
+  if ("label" in choices && view.tool !== "plant") view.tool = view.counts ? "count" : "brush";
+  if (view.tool !== "move") view.counts = view.tool === "count";
+  if (view.counts) view.window = null;
   render();
 }
 
@@ -315,7 +328,7 @@ function finish() {
   return attempt(async () => {
     if (!isFinishing()) requireSaved();
     if (state.sources.finished) say("Checking whether the run has learnt these labels…");
-    plannedCommands = isFinishing() ? null : await post("/finish/plan");
+    plan = isFinishing() ? null : await post("/finish/plan");
     $("finishing").showModal();
   });
 }
@@ -340,6 +353,7 @@ function useTool(event) {
     return;
   }
   if (tool === "move") return;
+  if (tool === "count") return counter.click(event);
   if (!view.window && map.zoom < LOWEST_MODEL_ZOOM) {
     const [column, row] = map.pixelAt(event);
     return map.goTo({ top: row, left: column, bottom: row, right: column }, 0, 0);
@@ -372,6 +386,7 @@ function followPointer(event) {
 const KEYS = {
   b: () => choose({ tool: "brush" }),
   p: () => choose({ tool: "plant" }),
+  d: () => choose({ tool: "count" }),
   e: () => choose({ tool: "eraser" }),
   m: () => choose({ tool: "move" }),
   c: () => choose({ kind: "classes" }),
@@ -395,6 +410,9 @@ const KEYS = {
   arrowdown: () => map.leaflet.panBy([0, PAN_STEP]),
 };
 
+/** Return what a key does now. */
+const keyAction = (key) => (view.counts && !layout.isOpen && counter.keys[key]) || KEYS[key];
+
 function pressKey(event) {
   const key = event.key.toLowerCase();
   const isBrowsers = (event.ctrlKey || event.metaKey) && !event.altKey && key !== "z";
@@ -408,7 +426,7 @@ function pressKey(event) {
     choose({ label: key - 1 });
   } else if (Object.hasOwn(KEYS, key)) {
     // A key that is held down must not confirm windows that nobody has looked at.
-    if (!(event.repeat && key === "enter")) KEYS[key](event);
+    if (!(event.repeat && key === "enter")) keyAction(key)(event);
   } else {
     return;
   }
@@ -416,11 +434,11 @@ function pressKey(event) {
 }
 
 function connectControls() {
-  const actions = {
+  const buttons = {
     help: KEYS["?"],
     undo: () => change("/undo"),
     discard: () => outbox.discard().then(() => attempt()),
-    next: goToNextPlace,
+    next: () => keyAction("n")(),
     check: checkWindows,
     confirm: confirmWindow,
     leave: KEYS.escape,
@@ -428,10 +446,10 @@ function connectControls() {
     "previous-window": () => leaf(-1),
     "following-window": () => leaf(1),
     "more-windows": () => change("/windows/more"),
-    "run-finish": () => attempt(() => post("/finish").then(() => (plannedCommands = null))),
+    "run-finish": () => attempt(() => post("/finish").then(() => (plan = null))),
     "stop-finish": () => attempt(() => post("/finish/stop")),
   };
-  for (const [id, action] of Object.entries(actions)) $(id).onclick = action;
+  for (const [id, action] of Object.entries(buttons)) $(id).onclick = action;
   for (const button of document.querySelectorAll("[data-tool], [data-kind]")) {
     button.onclick = () => choose({ ...button.dataset });
   }
@@ -484,7 +502,7 @@ function welcome() {
     : "There is no map until you have painted on each class.";
   $("first-map").textContent = project.hasRun ? "The first map is your run's. A stroke starts a new model." : draft;
   $("welcome").addEventListener("close", () => localStorage.setItem(viewKey, "welcomed"));
-  if (!localStorage.getItem(viewKey) && !state.strokes) $("welcome").showModal();
+  if (!localStorage.getItem(viewKey) && !state.strokes && !state.counts.clicks) $("welcome").showModal();
 }
 
 $("photo").append(...project.images.map(({ name }, index) => new Option(name, index)));
@@ -493,6 +511,7 @@ $("photos").hidden = project.images.length < 2;
 $("panel").inert = $("view").hidden = false;
 $("opening").hidden = true;
 if (state.sources.finished && !project.hasRun) view.source = "finished";
+if (state.counts.clicks && !state.strokes) Object.assign(view, { tool: "count", counts: true });
 goToAddress();
 addEventListener("hashchange", (event) => goToAddress(new URL(event.newURL).hash));
 connectControls();

@@ -1,0 +1,138 @@
+"""The plants that a project's models find: its live counter's, a given run's, and the finished."""
+
+import math
+import threading
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from agriuq.datasets.instances import Points
+from agriuq.geo.images import open_image
+from agriuq.geo.vector_reading import list_layers, read_layer
+from agriuq.geo.windows import Window
+from agriuq.labelling.app.project_maps import MapSource, ProjectMaps
+from agriuq.labelling.live_counter import LiveCounter
+from agriuq.mapping.inputs import POINTS
+
+_RUN_BLOCK_SIDE = 512
+_KEPT_BLOCKS, _KEPT_FILES = 4000, 8
+_MOST_PIXELS: dict[MapSource, int] = {"run": 4_000_000, "finished": 64_000_000}
+"""The largest view that gets dots. A run predicts it on demand, and finished plants are read."""
+_USUAL_SPACING = 40
+_NO_POINTS: Points = np.zeros((0, 2))
+
+
+class ProjectPlants:
+    """A reader of the plants that each of a project's models finds in any part of an image."""
+
+    def __init__(self, maps: ProjectMaps) -> None:
+        self.maps, self.project = maps, maps.project
+        self._counter, self._learning = LiveCounter(self.project), threading.Lock()
+        self._learnt: object = None
+        self._run_plants = lru_cache(_KEPT_BLOCKS)(self._find_with_run)
+        self._finished_plants = lru_cache(_KEPT_FILES)(_read_plants)
+
+    @property
+    def counter(self) -> LiveCounter:
+        """The live counter. Its first fit takes seconds, so it waits until somebody counts."""
+        if not self._counter.version:
+            self._fit()
+        return self._counter
+
+    @property
+    def is_learning(self) -> bool:
+        """Whether the live counter is in use, and has yet to follow a change."""
+        return bool(self._counter.version) and self._learnt != self._teaching()
+
+    def learn(self) -> None:
+        """Let the live counter follow the clicks, if it is in use."""
+        if self.is_learning:
+            self._fit()
+
+    def spacing(self, label: int) -> float:
+        """Return the usual distance between a class's plants in pixels, or a guess of it."""
+        return self._counter.spacing(label) or _USUAL_SPACING
+
+    @property
+    def versions(self) -> dict[MapSource, int]:
+        """The sources that find plants, each with a number that changes when its plants do."""
+        maps = self.maps
+        versions: dict[MapSource, int] = {"live": self._counter.version}
+        if maps.predictor and maps.predictor.run.manifest.centres:
+            versions["run"] = 0
+        if maps.has_finished_plants:
+            versions["finished"] = maps.finished_version
+        return versions
+
+    @property
+    def current(self) -> MapSource:
+        """The model that finishing would build on."""
+        return "run" if "run" in self.versions and not self.project.teaches else "live"
+
+    def most_pixels(self, source: MapSource, label: int) -> int:
+        """Return the area of the largest window whose plants may be asked for."""
+        return self._counter.most_pixels(label) if source == "live" else _MOST_PIXELS[source]
+
+    def find(self, source: MapSource, label: int, image: str, window: Window) -> Points:
+        """Return one class's plants in a window, in the image's pixels. A model may have none."""
+        maps, parts = self.maps, [_NO_POINTS]
+        if source == "live":
+            parts.append(self.counter.dots(label, image, window))
+        elif source == "run" and "run" in self.versions:
+            whole = self.project.images[image].whole
+            blocks = whole.split(_RUN_BLOCK_SIDE, _RUN_BLOCK_SIDE, touching=window)
+            parts += [self._run_plants(image, block).get(label, _NO_POINTS) for block in blocks]
+        elif source == "finished":
+            file = maps.finished_file(image, POINTS)
+            plants = self._finished_plants(file, maps.finished_version) if file else {}
+            parts.append(plants.get(self.project.names[label], _NO_POINTS))
+        return points_within(np.vstack(parts), window)
+
+    def _teaching(self) -> object:
+        """Return a value that changes with all that the live counter learns from."""
+        project = self.project
+        return project.dots, project.counted_areas, project.names, len(project.all_windows)
+
+    def _fit(self) -> None:
+        with self._learning:
+            teaching = self._teaching()
+            self._counter.update()
+            self._learnt = teaching
+
+    def _find_with_run(self, image: str, block: Window) -> Mapping[int, Points]:
+        """Return the plants of each counted class in a block, as `predict` would find them."""
+        predictor, data = self.maps.predictor, self.project.config.data
+        assert predictor
+        path, spec = self.project.images[image].path, predictor.input_spec
+        with open_image(path, input_spec=spec, nodata=data.nodata) as source, self.maps.device:
+            finders = predictor.finders(predictor.scale_for(source))
+            margin = max(finder.margin for finder in finders.values())
+            # The finders' lattices begin at the image's corner.
+            step = math.lcm(*(finder.step for finder in finders.values()))
+            top, left = ((edge - margin) // step * step for edge in (block.top, block.left))
+            around = Window(top, left, block.bottom + margin, block.right + margin)
+            around = around.intersection(source.whole)
+            centres = np.zeros((len(finders), *around.shape), np.float32)
+            for chunk, predicted in predictor.block(source, around):
+                if predicted:
+                    centres[:, *chunk.within(around)] = predicted.prediction.centres
+        found = {}
+        for own, (label, finder) in zip(centres, finders.items(), strict=True):
+            points = finder.find(own).plants(finder.threshold).points
+            found[label] = points_within(np.add(points, (around.left, around.top)), block)
+        return found
+
+
+def points_within(points: Points, window: Window) -> Points:
+    """Return the points that lie in a window. Any columns after x and y are kept."""
+    corner, end = (window.left, window.top), (window.right, window.bottom)
+    return points[((corner <= points[:, :2]) & (points[:, :2] < end)).all(1)]
+
+
+def _read_plants(file: Path, version: int) -> Mapping[str, Points]:
+    """Return the plants in a file of `predict`, by class name. `version` serves the cache."""
+    columns = read_layer(list_layers(file)[0]).columns
+    points, names = np.column_stack([columns["x"], columns["y"]]), columns["class"]
+    return {name: points[names == name] for name in set(names)}
