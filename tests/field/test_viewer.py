@@ -19,6 +19,7 @@ from agriuq.geo.vector_writing import as_column
 from agriuq.reporting.html import embed_within
 from tests import tiny
 from tests.field.test_plots import PLAIN, table, write_geojson
+from tests.field.test_spacing import write_trial
 
 MARKUP = "</script><b>1</b><img src=x onerror=alert(1)>"
 SCALE = ".leaflet-control-scale-line"
@@ -144,6 +145,18 @@ def test_two_flights_of_one_date_are_told_apart(assured, tmp_path, phone):
     titles = ["2026-06-01 (2026-06-01_30m)", "2026-06-01 (2026-06-01_120m)"]
     assert page.locator("#flight option").all_inner_texts() == titles
     assert len({point.get_attribute("cx") for point in page.locator("#curves circle").all()}) == 2
+
+
+def test_a_run_from_points_colours_by_count_and_draws_its_gaps(counting_run, tmp_path, phone):
+    mosaic, plots = write_trial(tmp_path)
+    table(counting_run, mosaic, tmp_path, plots, "--spacing")
+    page = phone(tmp_path / "f_plots.html")
+    assert page.inner_text("#colour :checked") == "plant count"
+    assert "cover" not in page.inner_text("body") and column(page, 4) == ["2", "0", "–"]
+    shown = np.asarray(Image.open(io.BytesIO(page.locator("#map").screenshot())))
+    pink = (np.abs(shown[..., :3] - np.array([255, 45, 149])).sum(2) < 150).sum()
+    # The gaps are 240 of the orthomosaic's 408 pixels long, and their lines 3 wide on screen.
+    assert pink == pytest.approx(3 * 240 * shown.shape[1] / 408 / 1.03, rel=0.35)
 
 
 def test_spray_and_scout_list_their_patches_and_stops(assured, mosaic, out, phone):
