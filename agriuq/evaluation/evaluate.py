@@ -131,6 +131,11 @@ class Evaluation:
             notes.append("Prediction is deterministic: the random layers are at their means.")
         if not predictor.backend.has_epistemic:
             notes.append("There is one member, and none to disagree with: epistemic is 0.")
+        if self.counts and selection.split == "val":
+            notes.append(
+                "The counts' thresholds and intervals are fitted on val, so they may do better "
+                "here than on other images."
+            )
         scores = self._label_scores()
         if not run.manifest.has_cover:
             notes.append(
