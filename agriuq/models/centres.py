@@ -15,6 +15,8 @@ _FIRST_LOGIT = -3
 """What is added to the logits, so that a new head begins with few plants."""
 _SUM_WINDOWS = 3.5, 10
 """The widths, in σ, of the Gaussian windows in which the sum of the density must be right."""
+_WEIGHT = 0.4
+"""The factor on the loss of one plant, beside the losses on the classes."""
 _CELL = 4
 _TINY = 1e-6
 
@@ -45,6 +47,7 @@ class CentreHead(Head):
 
         The deviance is least where the density is the expected one, so a plant that is in doubt
         gets its share of a Gaussian. The sums make close neighbours add up to the right count.
+        Each class's loss is divided by its plants, so that a sparse class is learnt as fast.
         """
         if CENTRES not in targets:
             return 0
@@ -56,13 +59,14 @@ class CentreHead(Head):
             taught = targets[CENTRES_VARIANCE]
             errors = _deviance(outputs[CENTRES][:, count:], taught.nan_to_num(0).sqrt())
             losses = losses + errors * ~taught.isnan()
-        total = 8 * (losses * known).sum()
-        for errors, sigma in zip(((density - wanted) * known).unbind(1), self.sigmas, strict=True):
-            cells = F.avg_pool2d(errors[:, None], _CELL, ceil_mode=True)[:, 0] * _CELL**2
-            for width in _SUM_WINDOWS:
-                sums = _window_sums(cells, width * sigma / _CELL) / (2 * math.pi * sigma**2)
-                total = total + sums.square().sum() * _CELL**2 * 7 / width
-        return weight(known.sum()) * total / known.sum().clamp(min=1)
+        total = density.new_zeros(())
+        for index, sigma in enumerate(self.sigmas):
+            own, one_plant = known[:, index], 2 * math.pi * sigma**2
+            errors = (density[:, index] - wanted[:, index]) * own
+            loss = (losses[:, index] * own).sum() + _errors_of_sums(errors, sigma)
+            plants = (wanted[:, index].sum() / one_plant).clamp(min=len(errors))
+            total = total + loss / (plants * one_plant)
+        return weight(known.sum()) * _WEIGHT * total
 
     def merge(self, members: Sequence[Tensors]) -> dict[str, Tensor]:
         """Return the members' mean density and its variance, or a student's own two."""
@@ -77,6 +81,17 @@ class CentreHead(Head):
 def _deviance(found: Tensor, wanted: Tensor) -> Tensor:
     """Return half the Poisson deviance of each value, which is 0 where the two are equal."""
     return found - wanted + wanted * ((wanted + _TINY) / (found + _TINY)).log()
+
+
+def _errors_of_sums(errors: Tensor, sigma: float) -> Tensor:
+    """Return the summed squares of the errors in count, in windows around every pixel."""
+    cells = F.avg_pool2d(errors[:, None], _CELL, ceil_mode=True, divisor_override=1)[:, 0]
+    in_plants = cells / (2 * math.pi * sigma**2)
+    squares = (
+        _window_sums(in_plants, width * sigma / _CELL).square().sum() / width
+        for width in _SUM_WINDOWS
+    )
+    return _CELL**2 * torch.stack(list(squares)).sum()
 
 
 def _window_sums(maps: Tensor, width: float) -> Tensor:

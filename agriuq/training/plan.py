@@ -46,13 +46,13 @@ _DRAFT_STEPS = 1 / 4
 _RARE_SHARE, _RARE_SAMPLING = 0.01, 0.25
 _FEWEST_RARE_IMAGES = 3
 _COUNTING_SCALES = *_SCALES, 1.0, 1.4, 2.0
-_LEAST_SPACING = 24
+_LEAST_SPACING = 28
 """What the working scale must leave of the distance between clicked plants, in pixels."""
-_SIGMA_OF_SPACING, _SIGMA_OF_RADIUS, _SIGMA_OF_CROP, _LEAST_SIGMA = 1 / 8, 1 / 2, 1 / 16, 2
+_SIGMA_OF_SPACING, _SIGMA_OF_RADIUS, _SIGMA_OF_CROP, _LEAST_SIGMA = 1 / 7, 1 / 2, 1 / 8, 2
 """σ is the smallest of those three shares, but no less than a decoder can draw."""
 _FEWEST_OUTLINES = 100
 """The outlined plants that a class needs for centres. With fewer, splitting its mask is safer."""
-_COUNTING_CROP, _COUNTING_BATCH = 80, 16
+_COUNTING_CROP, _COUNTING_BATCH = 96, 12
 _CLICKS_FOR_DEFAULT_STEPS, _MOST_COUNTING_STEPS = 400, 3
 """The clicks that the default steps suit, and the largest factor on those steps."""
 
