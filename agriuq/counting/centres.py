@@ -22,8 +22,11 @@ from agriuq.uncertainty import Floats
 
 DENSITY_SCALE = ByteScale(1 / 64)
 """How a centre map is stored. Plants are always found in those bytes, also in memory."""
-USUAL_THRESHOLD = 0.5
-"""The threshold on a candidate's score where none was fitted, which rounds to the nearest count."""
+USUAL_THRESHOLD = 0.35
+"""The threshold on a candidate's score where none was fitted.
+
+It lies below a half, since a network gives two plants that touch less than twice one's density.
+"""
 _CELLS_PER_SIGMA = 2
 _BLUR, _REACH = 0.5, 3.5
 """The blur before peaks are sought, and the radius of the density that is a peak's, both in σ."""
@@ -136,7 +139,8 @@ class CentreFinder:
         owners, ranks = np.nonzero(expected[:, None] > np.arange(_MOST_IN_A_PEAK))
         scores = expected[owners] - ranks
         # Plants that share a peak are spread along its longer axis.
-        sides = np.where(expected[owners] > 1 + USUAL_THRESHOLD, np.take([-1, 1, 0, 2], ranks), 0)
+        is_shared = (ranks > 0) | (expected[owners] > 1 + USUAL_THRESHOLD)
+        sides = np.where(is_shared, np.take([-1, 1, 0, 2], ranks), 0)
         cells = centroids[owners] + sides[:, None] * axes[owners] + np.array([top, left])
         points = ((cells + 0.5) * step)[:, ::-1].clip(0.5, np.array(whole.shape[::-1]) - 0.5)
         corner = np.array([around.left, around.top])

@@ -45,9 +45,9 @@ def test_two_plants_under_one_peak_are_two(degrees, sigmas_apart):
 
 def test_a_faint_plant_counts_by_the_threshold_and_adds_to_the_doubt():
     points = np.array([[20, 20], [60, 20]])
-    found = CentreFinder(3).find(gaussians(points, 3, (40, 80), np.array([1, 0.45])))
-    assert (len(found.plants(0.5)), len(found.plants(0.4))) == (1, 2)
-    assert found.variances.sum() == pytest.approx(0.24, abs=0.02)
+    found = CentreFinder(3).find(gaussians(points, 3, (40, 80), np.array([1, 0.35])))
+    assert (len(found.plants(0.4)), len(found.plants(0.3))) == (1, 2)
+    assert found.variances.sum() == pytest.approx(0.25, abs=0.02)
 
 
 @pytest.mark.parametrize("seed", range(6))

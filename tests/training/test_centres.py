@@ -110,7 +110,7 @@ def test_a_photo_without_clicks_is_not_taken_for_bare_soil(models, tmp_path):
     assert 0.65 < known.float().mean() < 0.9
 
 
-@pytest.mark.parametrize(("spacing", "scale"), [(35, 0.7), (24, 1), (13, 2), (5, 2), (200, 0.125)])
+@pytest.mark.parametrize(("spacing", "scale"), [(40, 0.7), (35, 1), (14, 2), (5, 2), (200, 0.18)])
 def test_the_scale_follows_the_spacing(spacing, scale):
     assert plan.choose_counting_scale(spacing, "maize").value == scale
 
@@ -124,7 +124,7 @@ def test_clicks_alone_need_no_setting(clicked):
     config = resolve({"data": {"root": str(clicked), "points": "points"}})
     chosen, _ = plan.make_plan(config, divide_dataset(config), ["data.root", "data.points"])
     assert (chosen.config.model.family, chosen.config.data.scale) == ("lite", 1.4)
-    assert chosen.config.train.centres == {"plant": pytest.approx(1.4 * 23 / 8, abs=0.2)}
+    assert chosen.config.train.centres == {"plant": pytest.approx(1.4 * 23 / 7, abs=0.2)}
     assert "train.centres={plant: " in chosen.describe()
 
 
@@ -136,7 +136,7 @@ def test_outlines_give_centres_where_they_are_many(data, models):
     def centres(stands):
         return plan.with_centres(plan.Plan(config), stands, dataset, 1).config.train.centres
 
-    assert centres(stands) == {"crop": 8, "weed": 3}
+    assert centres(stands) == {"crop": 9.1, "weed": 3}
     assert centres({1: Stand(99, 64, 40)}) is None
 
 
