@@ -11,8 +11,8 @@ DOUBLE, GAP = 0.5, 1.5
 """A spacing under `DOUBLE` usual ones is a double, one over `GAP` a gap, and any other a single."""
 _NEAR = 0.25
 """Spacings whose logarithms differ by less than this count as the same, when the mode is sought."""
-_AROUND_HALF_AND_WHOLE = 0.35, 0.65, 0.85, 1.15
-"""The edges, in modes, of the spacings near half the mode, in the valley, and near the mode."""
+_HALF_AND_VALLEY = 0.38, 0.65, 0.85
+"""The edges, in modes, of the spacings near half the mode, and of those in the valley above."""
 _LEAST_HALVES, _MOST_IN_VALLEY = 0.6, 0.4
 
 
@@ -40,8 +40,9 @@ def _commonest(spacings: NDArray[np.float64]) -> float:
     starts, ends = np.searchsorted(logarithms, [logarithms - _NEAR, logarithms + _NEAR])
     densest = (ends - starts).argmax()
     mode = float(np.exp(np.median(logarithms[starts[densest] : ends[densest]])))
-    halves, valley, whole = np.histogram(spacings / mode, _AROUND_HALF_AND_WHOLE)[0]
-    if halves > _LEAST_HALVES * whole and valley <= _MOST_IN_VALLEY * halves:
+    halves, valley = np.histogram(spacings / mode, _HALF_AND_VALLEY)[0]
+    is_common = halves > _LEAST_HALVES * (ends - starts).max()
+    if is_common and valley <= _MOST_IN_VALLEY * halves:
         return float(spacings[np.abs(spacings - mode / 2).argmin()])
     return mode
 

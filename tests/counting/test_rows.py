@@ -113,6 +113,11 @@ def test_the_usual_spacing_is_not_the_median_of_a_poor_stand():
     assert np.median(spacings) == 2 and usual_spacing(spacings) == 1
 
 
+def test_a_few_split_plants_do_not_halve_the_usual_spacing():
+    spacings = np.array([1.3, 0.6, 1.3, 0.2, 1.2, 2, 1, 3, 2, 0.9, 1, 0.36, 1, 2.2, 0.36, 0.8, 0.4])
+    assert usual_spacing(spacings) == pytest.approx(1, rel=0.15)
+
+
 @pytest.mark.skipif(not MAIZE.is_dir(), reason="AGRIUQ_DATA has no maize")
 def test_each_real_maize_plot_has_two_rows():
     plots = [0.0033 * np.loadtxt(file, delimiter=",", skiprows=1) for file in MAIZE.glob("*.csv")]

@@ -48,8 +48,9 @@ def test_plots_returns_the_rows_of_its_table(assured, mosaic, out, twin, capsys)
     require_same_files(out, twin)
     require_rows_of(twin / "f_plots.csv", rows)
     assert {type(row["crop_count"]) for row in rows} == {int}
-    assert None in [row["flags"] for row in rows] and rows.file == out / "f_plots.csv"
+    assert all("unfitted" in row["flags"] for row in rows) and rows.file == out / "f_plots.csv"
     assert json.loads(json.dumps(rows)) == pickle.loads(pickle.dumps(rows)) == rows
+    assert None in [row["flags"] for row in agriuq.plots(assured, mosaic, out=out, grid=(1, 0.5))]
 
 
 def test_spray_returns_its_summary(assured, mosaic, out, twin, capsys):
