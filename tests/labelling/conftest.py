@@ -9,7 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests import browser
 
-expect.set_options(timeout=300_000)
+PATIENCE_MS = 300_000
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture
@@ -24,6 +25,7 @@ def tabs():
         closing(playwright.chromium.launch(executable_path=program, args=flags)) as chromium,
     ):
         context = chromium.new_context(viewport={"width": 1280, "height": 720})
+        context.set_default_timeout(PATIENCE_MS)
         context.on("weberror", lambda event: errors.append(event.error))
         context.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
 
