@@ -165,7 +165,8 @@ class CountTool:
     def suggest(self, chosen: Proposer) -> dict[str, int]:
         """Return the square where counting should teach most."""
         self._require_classes([chosen.label])
-        found = self.plants.counter.suggest(chosen.label, self.project.field.side)
+        counter, side = self.plants.counter, self.project.field.side
+        found = counter.suggest(chosen.label, side) or counter.suggest(chosen.label, side // 3)
         if not found:
             raise UserError("No square is left to offer. Click on a plant to begin one there.")
         image, centre = list(self.project.images).index(found[0]), window_box(found[1]).centroid

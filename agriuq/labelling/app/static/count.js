@@ -6,6 +6,8 @@ const { DotLayer, isAt, isInside } = await import(`./dots.js${location.search}`)
 const SIDES = ["top", "left", "bottom", "right"];
 /** A click this far outside the open square, as a share of its side, begins another square. */
 const NEAR_SQUARE = 0.25;
+/** Where plants stand fewer screen pixels apart than the first, a click zooms in to the second. */
+const [CLOSEST_TO_CLICK, EASY_TO_CLICK] = [8, 40];
 /** The steps in which a square is fitted to the screen. Whole zooms could show it at half size. */
 const ZOOM_STEP = 0.125;
 /** The screen pixels that stay free above and below a square together, so that no bar hides a dot. */
@@ -204,7 +206,11 @@ export class CountTool {
 
   async click(event) {
     const place = this.placeOf(event);
-    if (this.isTooFar) return this.map.goTo({ top: place.y, left: place.x, bottom: place.y, right: place.x }, 0, 0);
+    const { spacing } = this.counts;
+    if (this.isTooFar || (!this.number && spacing * this.map.magnification < CLOSEST_TO_CLICK)) {
+      const zoom = Math.max(Math.round(Math.log2(EASY_TO_CLICK / spacing)), this.map.zoom + 1);
+      return this.map.leaflet.setView([place.y, place.x], zoom, { animate: false });
+    }
     const { image } = this.view;
     const { number: window, square } = this;
     const aimed = this.layer.aimedAt(place);
