@@ -15,6 +15,7 @@ python tools/benchmark.py walk data/potato/west --out out/project
 python tools/benchmark.py windows out/strokes/run data/potato/east
 python tools/benchmark.py opening data/potato/west/mosaic.tif
 python tools/benchmark.py stands data/maize out/maize --gsd 0.0033
+python tools/benchmark.py clicks data/maize --out out/clicks
 python tools/benchmark.py counts runs/potato data/potato/west data/potato/east
 python tools/benchmark.py plots runs/potato data/potato/east
 python tools/benchmark.py count-intervals runs/maize
@@ -35,6 +36,7 @@ python tools/benchmark.py training configs/peanut.yaml
 import os
 
 import typer
+from benchmarks.clicks import clicks
 from benchmarks.datasets import datasets
 from benchmarks.experts import experts
 from benchmarks.fields import peers
@@ -55,7 +57,7 @@ from benchmarks.weak_labels import corrections, draft, strokes, walk, windows
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
 _QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, corrections, windows
-_PLOTS = stands, counts, plots, count_intervals, field, patchy, flights, edges, walk
+_PLOTS = stands, clicks, counts, plots, count_intervals, field, patchy, flights, edges, walk
 _COST = hectare, trial, opening, runtimes, classes, busy, large, segformer, members, peers, training
 for command in (*_QUALITY, *_PLOTS, *_COST):
     app.command()(command)

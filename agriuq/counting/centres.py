@@ -137,7 +137,7 @@ class CentreFinder:
         is_own &= (block.left <= columns) & (columns < block.right)
         expected = np.where(is_own, mass / (2 * math.pi * sigma**2), 0)
         owners, ranks = np.nonzero(expected[:, None] > np.arange(_MOST_IN_A_PEAK))
-        scores = expected[owners] - ranks
+        scores = np.asarray(expected[owners] - ranks, float)
         # Plants that share a peak are spread along its longer axis.
         is_shared = (ranks > 0) | (expected[owners] > 1 + USUAL_THRESHOLD)
         sides = np.where(is_shared, np.take([-1, 1, 0, 2], ranks), 0)
@@ -183,4 +183,4 @@ def _moments(
     difference, product = (xx - x**2) - (yy - y**2), 2 * (xy - x * y)
     angle, length = np.arctan2(product, difference) / 2, np.hypot(product, difference) ** 0.5
     axes = length[:, None] * np.column_stack([np.sin(angle), np.cos(angle)])
-    return mass, peaks + np.column_stack([y, x]), axes
+    return mass.astype(float), peaks + np.column_stack([y, x]), axes

@@ -20,6 +20,8 @@ from agriuq.errors import UserError
 _MOST_IMAGES, _FEWEST_IMAGES, _MOST_PIXELS = 200, 8, 100e6
 _SEARCHED_PIXELS, _KEPT_PIXELS = 500_000, 32
 """How many pixels of an image are looked at, and how many of each class are kept."""
+_TOUCHING = 2
+"""The distance in pixels at which two outlines count as touching."""
 _BLACK_OFFSET = 8
 """What is added to a band before its logarithm, so that the noise in a shadow is not a colour."""
 _FEWEST_COLOURS, _LEAST_SEPARATION = 8, 2
@@ -37,6 +39,8 @@ class Stand:
     """The median distance to the nearest neighbour, or None if no image has two plants."""
     radius: float | None
     """The radius of a disc with their median area, or None if they have no outlines."""
+    touching: int = 0
+    """The number of outlines that touch another of the class."""
 
     @classmethod
     def of(cls, images: Sequence["_ImageStand"]) -> "Stand":
@@ -47,6 +51,7 @@ class Stand:
             plants=sum(image.plants for image in images),
             spacing=float(np.median(distances)) if distances.size else None,
             radius=math.sqrt(np.median(areas) / math.pi) if areas.size else None,
+            touching=sum(image.touching for image in images),
         )
 
 
@@ -57,13 +62,20 @@ class _ImageStand:
     plants: int
     distances: NDArray[np.float64]
     areas: NDArray[np.intp]
+    touching: int
 
     @classmethod
     def of(cls, instances: Instances, labels: Labels, label: int) -> "_ImageStand":
         points = instances.points_of(label)
         distances = scipy.spatial.KDTree(points).query(points, 2)[0][:, 1]
-        numbers = instances.mask[(labels == label) & (instances.mask > 0)]
-        return cls(len(points), distances[np.isfinite(distances)], np.unique_counts(numbers).counts)
+        numbers = np.where(labels == label, instances.mask.clip(0), 0)
+        areas = np.unique_counts(numbers[numbers > 0]).counts
+        touching: set[int] = set()
+        for own in (numbers, numbers.T) if len(areas) > 1 else ():
+            one, other = own[_TOUCHING:], own[:-_TOUCHING]
+            meet = (one != other) & (one > 0) & (other > 0)
+            touching.update(np.union1d(one[meet], other[meet]).tolist())
+        return cls(len(points), distances[np.isfinite(distances)], areas, len(touching))
 
 
 @dataclass(frozen=True)

@@ -233,9 +233,9 @@ class WholeImageBatches(LabelledBatches):
 
     def _views(self, step: int) -> list[View]:
         tiles = [
-            (image[tile], {name: target[..., *tile] for name, target in targets.items()})
+            (image[rows, columns], {name: own[..., rows, columns] for name, own in targets.items()})
             for image, targets in super()._views(step)
-            for tile in product(*map(self._spans, image.shape[:2]))
+            for rows, columns in product(*map(self._spans, image.shape[:2]))
         ]
         shape = np.max([image.shape[:2] for image, _ in tiles], axis=0)
         views = []

@@ -50,10 +50,13 @@ _LEAST_SPACING = 28
 """What the working scale must leave of the distance between clicked plants, in pixels."""
 _SIGMA_OF_SPACING, _SIGMA_OF_RADIUS, _SIGMA_OF_CROP, _LEAST_SIGMA = 1 / 7, 1 / 2, 1 / 8, 2
 """σ is the smallest of those three shares, but no less than a decoder can draw."""
-_FEWEST_OUTLINES = 100
-"""The outlined plants that a class needs for centres. With fewer, splitting its mask is safer."""
+_FEWEST_OUTLINES, _TOUCHING_SHARE = 100, 1 / 4
+"""The outlined plants that a class needs for centres, and the share of them that must touch.
+
+A watershed counts plants that stand apart better, and takes nothing from the learning of cover.
+"""
 _COUNTING_CROP, _COUNTING_BATCH = 96, 12
-_CLICKS_FOR_DEFAULT_STEPS, _MOST_COUNTING_STEPS = 400, 3
+_CLICKS_FOR_DEFAULT_STEPS, _MOST_COUNTING_STEPS = 400, 4
 """The clicks that the default steps suit, and the largest factor on those steps."""
 
 
@@ -230,7 +233,7 @@ def choose_counting_steps(usual: int, clicked: Mapping[int, Stand]) -> Choice:
 def with_centres(plan: Plan, stands: Mapping[int, Stand], dataset: Dataset, scale: float) -> Plan:
     """Choose the classes whose centres are learnt, and each one's σ at the working scale.
 
-    They are those with clicks or, if none has, those with enough outlines. A user's own
+    They are those with clicks or, if none has, those whose outlines touch. A user's own
     network gets further outputs only for clicks, since its function may take their number for that
     of the classes.
     """
@@ -238,7 +241,10 @@ def with_centres(plan: Plan, stands: Mapping[int, Stand], dataset: Dataset, scal
     takes_outlines = not (dataset.clicked or FAMILIES[config.model.family].is_plain)
     sigmas = {}
     for label, stand in stands.items():
-        if label in dataset.clicked or (takes_outlines and stand.plants >= _FEWEST_OUTLINES):
+        is_closed = stand.plants >= _FEWEST_OUTLINES and (
+            stand.touching >= _TOUCHING_SHARE * stand.plants
+        )
+        if label in dataset.clicked or (takes_outlines and is_closed):
             limits = (
                 _SIGMA_OF_CROP * config.train.crop,
                 _SIGMA_OF_SPACING * scale * (stand.spacing or math.inf),

@@ -15,6 +15,7 @@ import agriuq
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.novelty import fit_density, fit_novelty
 from agriuq.config.schema import NO_AUGMENTATION, Config
+from agriuq.counting.centres import USUAL_THRESHOLD
 from agriuq.datasets.base import Load, Sample
 from agriuq.datasets.check.checks import DatasetReport, divide_dataset, read_dataset
 from agriuq.datasets.index import DatasetIndex
@@ -347,7 +348,10 @@ class _Training:
         if self.soft_labels is not None:
             return self.soft_labels.teacher.run.manifest.centres
         sigmas = centre_sigmas(self.config.train, self.report.dataset.classes)
-        return [CountedClass(label=label, sigma=sigma) for label, sigma in sigmas.items()]
+        return [
+            CountedClass(label=label, sigma=sigma, threshold=USUAL_THRESHOLD)
+            for label, sigma in sigmas.items()
+        ]
 
     def _optimise(
         self,

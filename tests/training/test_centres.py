@@ -9,8 +9,9 @@ import torch
 
 import agriuq
 from agriuq import UserError
+from agriuq.datasets.base import Sample, SampleLabels
 from agriuq.datasets.check.checks import divide_dataset
-from agriuq.datasets.fingerprint import Stand
+from agriuq.datasets.fingerprint import Fingerprint, Stand
 from agriuq.datasets.instances import CROWD, Instances
 from agriuq.methods.defaults import resolve
 from agriuq.models.base import whole_batch
@@ -115,7 +116,7 @@ def test_the_scale_follows_the_spacing(spacing, scale):
     assert plan.choose_counting_scale(spacing, "maize").value == scale
 
 
-@pytest.mark.parametrize(("points", "steps"), [(50, 1000), (1600, 2000), (10**6, 3000)])
+@pytest.mark.parametrize(("points", "steps"), [(50, 1000), (1600, 2000), (10**6, 4000)])
 def test_the_steps_follow_the_clicks(points, steps):
     assert plan.choose_counting_steps(1000, {1: Stand(points, 30, None)}).value == steps
 
@@ -128,16 +129,25 @@ def test_clicks_alone_need_no_setting(clicked):
     assert "train.centres={plant: " in chosen.describe()
 
 
-def test_outlines_give_centres_where_they_are_many(data, models):
+def test_the_fingerprint_measures_a_stand(tmp_path):
+    mask = np.zeros((20, 60), int)
+    for number, left in enumerate((0, 10, 40), 1):
+        mask[5:15, left : left + 10] = number
+    found = SampleLabels(np.uint8(mask > 0), Instances.outlined(mask, np.uint8([0, 1, 1, 1])))
+    stands = Fingerprint.of([Sample("a", tmp_path, lambda: found, tmp_path)], 3).stands
+    assert stands == {1: Stand(3, 10, math.sqrt(100 / math.pi), touching=2)}
+
+
+def test_outlines_give_centres_where_many_touch(data, models):
     config = tiny.config(data, models["lite"], "train.crop=160")
-    stands = {1: Stand(100, 64, 40), 2: Stand(500, 64, 6)}
+    stands = {1: Stand(100, 64, 40, 25), 2: Stand(500, 64, 6, 400)}
     dataset = divide_dataset(config).dataset
 
     def centres(stands):
         return plan.with_centres(plan.Plan(config), stands, dataset, 1).config.train.centres
 
     assert centres(stands) == {"crop": 9.1, "weed": 3}
-    assert centres({1: Stand(99, 64, 40)}) is None
+    assert centres({1: Stand(99, 64, 40, 99), 2: Stand(500, 64, 6, 124)}) is None
 
 
 @pytest.mark.parametrize(

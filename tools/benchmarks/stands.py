@@ -77,7 +77,7 @@ def stands(
     (name,) = (predictor.class_names[each.label] for each in run.manifest.centres)
     tuned = [_Photo.of(sample) for sample in seeded_subset(known, _MOST_TUNED)]
     counters: dict[str, Callable[[Example], Points]] = {
-        "agriuq": lambda example: predictor.whole(example.source).points[name],
+        "agriuq": lambda example: (predictor.whole(example.source).points or {})[name],
         "peaks of excess green": _tuned_peaks(tuned),
     }
     true = np.array([len(photo.points) for photo in test])
@@ -116,10 +116,10 @@ def _tuned_peaks(photos: Sequence[_Photo]) -> Callable[[Example], Points]:
     assert spacing
 
     def peaks(example: Example, blur: float, distance: float) -> tuple[Points, np.ndarray]:
-        green = excess_green(example.pixels[..., :3] / np.float32(255))
+        green = excess_green(np.divide(example.pixels[..., :3], 255, dtype=np.float32))
         green = ndimage.gaussian_filter(green, blur * spacing)
         is_peak = green == ndimage.maximum_filter(green, 2 * round(distance * spacing) + 1)
-        return np.argwhere(is_peak)[:, ::-1] + 0.5, green[is_peak]
+        return np.argwhere(is_peak)[:, ::-1].astype(float) + 0.5, green[is_peak]
 
     true, trials = np.array([len(photo.points) for photo in photos]), []
     for blur, distance in product(_BLURS, _DISTANCES):
@@ -131,6 +131,6 @@ def _tuned_peaks(photos: Sequence[_Photo]) -> Callable[[Example], Points]:
 
     def count(example: Example) -> Points:
         points, heights = peaks(example, blur, distance)
-        return points[heights > threshold]
+        return np.asarray(points[heights > threshold])
 
     return count
