@@ -47,8 +47,8 @@ class Instances:
         classes = np.asarray(classes, np.uint8)
         kept = ((points >= 0) & (points < mask.shape[::-1])).all(1) & (classes != 0)
         smallest_type = np.min_scalar_type(CROWD - int(mask.max(initial=0)))
-        mask = np.ascontiguousarray(mask, smallest_type)
-        return cls(mask, points[kept], classes[kept], are_clicked, uncounted)
+        numbers = np.ascontiguousarray(mask, smallest_type)
+        return cls(numbers, points[kept], classes[kept], are_clicked, uncounted)
 
     @classmethod
     def outlined(cls, mask: NDArray[np.integer], class_of: NDArray[np.uint8]) -> "Instances":
@@ -75,7 +75,7 @@ class Instances:
 
     def points_of(self, label: int) -> Points:
         """Return the points of one class."""
-        return self.points[self.classes == label]
+        return np.asarray(self.points[self.classes == label])
 
     def within(self, area: NDArray[np.bool_]) -> "Instances":
         """Return the instances without the points outside an area `(height, width)`."""

@@ -165,7 +165,7 @@ def _random_squares(
     """Yield squares around random pixels of random blocks, enough to choose the `wanted` from."""
     by_path = {image.path: image for image in images}
     for _ in range(_TRIES_FOR_EACH * wanted):
-        block = blocks[random.integers(len(blocks))]
+        block = blocks[int(random.integers(len(blocks)))]
         assert block.window
         image, window = by_path[block.image], block.window
         x, y = random.uniform((window.left, window.top), (window.right, window.bottom))

@@ -90,7 +90,7 @@ class TileLesson:
         is_unknown &= ~_within(tile, [*known.counted, *known.hidden])
         is_near = _distances(tile, plants) <= _NEAR_CLICK
         is_bare = scipy.ndimage.gaussian_filter(features.vegetation, 1).ravel() < _GREEN
-        weights = is_unknown * np.where(is_bare & is_drafted, _BARE_WEIGHT, 1)
+        weights = np.where(is_unknown, np.where(is_bare & is_drafted, _BARE_WEIGHT, 1.0), 0.0)
         return cls._of(tile, features, plants, weights, is_near)
 
     @classmethod
@@ -226,7 +226,7 @@ def find_peaks(
         # The top of the parabola through three cells.
         shift = (after - before) / (2 * (2 * heights - before - after) + 1e-12)
         points[:, axis] += shift.clip(-0.45, 0.45)
-    return points, heights
+    return np.asarray(points, float), heights
 
 
 def _stand_for_plants(

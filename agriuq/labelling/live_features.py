@@ -56,7 +56,7 @@ class CellTile:
     def centres(self) -> Points:
         """The x and y of each cell's centre in the image's pixels, in reading order."""
         rows, columns = np.mgrid[self.cells.slices]
-        return (np.column_stack([columns.ravel(), rows.ravel()]) + 0.5) * self.cell
+        return np.asarray((np.column_stack([columns.ravel(), rows.ravel()]) + 0.5) * self.cell)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +135,7 @@ class CellReader:
         own = colours[np.ravel_multi_index(place, valid.shape, mode="clip")]
         covariance = np.cov(colours[valid.ravel()].T) + 1e-6 * np.eye(len(own))
         direction = np.linalg.solve(covariance, own)
-        likeness = colours @ direction / max(own @ direction, 1e-6)
+        likeness = (colours @ direction / max(own @ direction, 1e-6)).astype(np.float32)
         return _blob_spacing([_softened(likeness.reshape(valid.shape) - 2 * _SOIL_NOISE) * valid])
 
     def features(self, tile: CellTile) -> CellFeatures:
@@ -154,7 +154,7 @@ class CellReader:
         tints = [_pool(band - brightness) for band in np.moveaxis(bands, 2, 0)]
         minor = [*_shape_features(brightness), *(_blur(t, s) for t in tints for s in (0.7, 2))]
         own = tile.cells.within(around)
-        values = np.stack([feature[own].ravel() for feature in (*major, *minor)], axis=1)
+        values = np.stack([np.asarray(feature)[own].ravel() for feature in (*major, *minor)], 1)
         return CellFeatures(
             values=values.astype(np.float16),
             gains=np.repeat(np.array([1, _MINOR], np.float32), [len(major), len(minor)]),

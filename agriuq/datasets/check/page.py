@@ -93,7 +93,8 @@ def _with_dots(
 ) -> NDArray[np.uint8]:
     """Return the photo with a dot on each point, and dark where the plants were not counted."""
     is_counted = resize_nearest(counted, (photo.height, photo.width))
-    picture = Image.fromarray(np.where(is_counted[..., None], photo, np.asarray(photo) // 3))
+    pixels = np.asarray(photo)
+    picture = Image.fromarray(np.where(is_counted[..., None], pixels, pixels // 3))
     draw = ImageDraw.Draw(picture)
     points = instances.points * photo.size / counted.shape[::-1] - 0.5
     for (x, y), label in zip(points.tolist(), instances.classes.tolist(), strict=True):

@@ -1,5 +1,6 @@
 """The `yolo` segmentation format: a text file for each photo, with a line for each polygon."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ LAYOUT = """\
   labels/[train|val|test/]NAME.txt"""
 
 
-def find_texts(root: Path, images: list[Path]) -> dict[Path, Path]:
+def find_texts(root: Path, images: Sequence[Path]) -> dict[Path, Path]:
     """Return the label file of each image that has one.
 
     It lies in a `labels` folder that mirrors the `images` folder, or beside the image.
@@ -82,7 +83,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
 
 
 def _choose_splits(
-    root: Path, images: list[Path], texts: dict[Path, Path], listed: dict[Path, str]
+    root: Path, images: Sequence[Path], texts: dict[Path, Path], listed: dict[Path, str]
 ) -> dict[Path, str]:
     """Return the split of each image that belongs to the dataset.
 
@@ -140,7 +141,7 @@ def _class_names(root: Path, settings: dict[str, Any], config: DataConfig) -> di
     return {}
 
 
-def _listed_splits(root: Path, settings: dict[str, Any], images: list[Path]) -> dict[Path, str]:
+def _listed_splits(root: Path, settings: dict[str, Any], images: Sequence[Path]) -> dict[Path, str]:
     """Return the split that the YAML file gives each image.
 
     Its paths are matched by their endings, since they often start on another computer.

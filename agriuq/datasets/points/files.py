@@ -66,7 +66,7 @@ class ImagePoints:
             is_counted = _burn(self.counted, window)
         points = self.points - (window.left, window.top)
         places = np.flatnonzero(((points >= 0) & (points < window.shape[::-1])).all(1))
-        classes = [labels[self.names[place]] for place in places]
+        classes = [labels[self.names[place]] for place in places.tolist()]
         mask = np.where(is_counted, np.int8(0), np.int8(CROWD))
         return Instances.of(mask, points[places], classes, are_clicked=True).within(is_counted)
 

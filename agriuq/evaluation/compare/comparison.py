@@ -91,7 +91,8 @@ class Comparison:
         rows = entry.shifted.results.rows if entry.shifted else []
         common = self.summary.levels
         shared = [row.get(score) for row in rows if (row["shift"], row["severity"]) in common]
-        return statistics.mean(shared) if shared and None not in shared else None
+        known = [value for value in shared if value is not None]
+        return statistics.mean(known) if known and len(known) == len(shared) else None
 
     def record(self, row: ComparisonRow) -> dict[str, Any]:
         """Return one run's row of `comparison.csv`."""

@@ -145,7 +145,7 @@ class WholeField:
         names, errors = orthomosaic.predictor.class_names, orthomosaic.mapper.errors
         field = np.array([summary.cover[name] for name in names], float)
         sample = _own_windows(summary, errors)
-        if not (errors and sample and summary.valid_pixels):
+        if not (errors and errors.conformal and sample and summary.valid_pixels):
             return cls(names, field, np.full((3, len(names)), np.nan), 0)
         outline = shapely.from_wkb(sample.outline.tobytes())
         if not outline.covers(window_box(maps.whole)):

@@ -143,7 +143,9 @@ class FlightSurvey:
         for repaired in plots.repaired:
             flags[repaired].append("repaired")
         for plot in areas:
-            flags[plot] += _joined([each[plot].flags for each in (verdicts, *counts.values())])
+            flags[plot] += _joined(
+                [verdicts[plot].flags, *(c[plot].flags for c in counts.values())]
+            )
             if not all(spacing.has_rows[plot] for spacing in spacings.values()):
                 flags[plot].append(NO_ROWS)
         columns["flags"] = as_column([" ".join(own) for own in flags], object)
@@ -214,7 +216,7 @@ class FlightSurvey:
         is_kept = np.array([verdict.ends is not None for verdict in verdicts])
         is_judged = sums.has_data & ["size" not in verdict.flags for verdict in verdicts]
         if 2 * is_kept.sum() < is_judged.sum():
-            for plot in np.flatnonzero(is_kept):
+            for plot in np.flatnonzero(is_kept).tolist():
                 verdicts[plot] = Verdict(["flight"])
         return verdicts
 
