@@ -132,10 +132,11 @@ class CountGuarantee:
             return CountVerdict(flags)
         error, usual = spread.error(count.plants, count.variance, pixels)
         normal = scipy.special.ndtri((1 + self.level) / 2)
-        scatters = normal**2 * count.plants * change.count_scatters[:, self.label]
-        margin = math.sqrt(usual**2 + scatters.sum()) + count.plants * drifts.sum()
+        plants = spread.plants_at_stake(count.plants, pixels)
+        scatters = normal**2 * plants * change.count_scatters[:, self.label]
+        margin = math.sqrt(usual**2 + scatters.sum()) + plants * drifts.sum()
         if margin > (1 + NOTABLE_WIDENING) * usual:
-            added = np.sqrt(usual**2 + scatters) - usual + count.plants * drifts
+            added = np.sqrt(usual**2 + scatters) - usual + plants * drifts
             flags = [*main_causes(added), WIDENED]
         return CountVerdict(flags, *count_interval(count.plants, error, margin))
 

@@ -38,7 +38,7 @@ class CountSpread:
     image_scale: float
     """Their mean size, and their mean scale."""
     variance_per_plant: float
-    """Their `Candidates.variances`, for each plant that was found."""
+    """Their `variances`, for each plant that was found."""
     images: int
     bias: float
     """b, the mean error for each unit of scale."""
@@ -83,12 +83,18 @@ class CountSpread:
         size = scale / self.image_scale
         persisting, unknown_bias = self.correlation * max(size - 1, 0), size / self.images
         pooled = self.pooled * math.sqrt(scale * (1 + persisting + unknown_bias))
-        # The ranks are of errors in whole plants, so their margin needs no rounding outwards.
-        return self.bias * scale, max(pooled, self.ranked * math.sqrt(scale) - 0.5)
+        # One or two images decide the ranks, so those only widen the margin, and by half.
+        margin = max(pooled, (pooled + self.ranked * math.sqrt(scale)) / 2)
+        # A whole end stands for half a plant more, unless errors are so rare that most are 0.
+        return self.bias * scale, max(margin - 0.5, min(margin, 1))
+
+    def plants_at_stake(self, plants: int, pixels: float) -> float:
+        """Return an area's count, or a part of its usual one if more, since all may be missed."""
+        return max(plants, _SHARE_BY_AREA * self.density * pixels)
 
     def exceeds_doubt(self, plants: int, variance: float, pixels: float) -> bool:
         """Tell whether the model is far less sure of an area's plants than of the images'."""
-        usual = self.variance_per_plant * max(plants, _SHARE_BY_AREA * self.density * pixels)
+        usual = self.variance_per_plant * self.plants_at_stake(plants, pixels)
         return variance > _DOUBT_FACTOR * usual + _DOUBT_MARGIN
 
 

@@ -17,8 +17,8 @@ from agriuq.counting.splitting import Splitting, find_basins, typical_radius
 from agriuq.datasets.base import Example, Labels, Sample
 from agriuq.datasets.instances import CROWD, InstanceMask, Points
 
-_THRESHOLDS = np.arange(10, 91) / 100
-_THRESHOLD_DEVIATION = 0.2
+_THRESHOLDS = np.arange(15, 91) / 100
+_THRESHOLD_DEVIATION = 0.08
 """How far a threshold is expected to lie from the usual one, before any plant is seen."""
 _SOFTNESS = 0.02
 """The width of the step by which a candidate counts in a fit, so that no single one decides."""
@@ -63,7 +63,7 @@ def _is_in(points: Points, area: NDArray[np.bool_]) -> NDArray[np.bool_]:
 def fit_threshold(candidates_by_image: Sequence[Candidates], true_counts: Sequence[int]) -> float:
     """Return the threshold at which the images together have as many plants as are labelled.
 
-    It lies within 0.1–0.9, and stays near the usual threshold where few plants speak against that.
+    It lies within 0.15–0.9, and stays near the usual threshold where few plants speak against that.
     """
     return _best_threshold(_soft_counts(Candidates.join(candidates_by_image)), sum(true_counts))
 

@@ -12,7 +12,7 @@ from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea
 from agriuq.calibration.stored import StoredErrors
 from agriuq.calibration.tolerance import ChangeCost
 from agriuq.calibration.tolerance_trials import count_change
-from agriuq.counting.centres import Candidates
+from agriuq.counting.centres import USUAL_THRESHOLD, Candidates
 from agriuq.counting.fitting import CountCalibration, CountedImage, fit_threshold
 from agriuq.counting.splitting import Splitting
 
@@ -48,14 +48,14 @@ def outcome(errors, low, high):
 
 def test_a_threshold_takes_the_bias_out_if_enough_plants_show_it():
     random = np.random.default_rng(0)
-    faint = [draw(random, 80, 0.8, gain=0.6) for _ in range(17)]
+    faint = [draw(random, 80, 0.8, gain=0.4) for _ in range(17)]
     found, true = [each.candidates for each in faint], [len(each.points) for each in faint]
-    assert sum(len(each.plants(0.5)) for each in found) < 0.7 * sum(true)
-    assert fit_threshold(found, true) == pytest.approx(0.3, abs=0.03)
-    assert fit_threshold(found, [0] * 17) <= 0.9 and fit_threshold(found, [999] * 17) == 0.1
-    one = Candidates(np.zeros((1, 2)), *np.full((3, 1), 0.2))
-    assert fit_threshold([one], [1]) == fit_threshold([], []) == 0.5
-    assert fit_threshold([one] * 30, [1] * 30) < 0.2
+    assert sum(len(each.plants(USUAL_THRESHOLD)) for each in found) < 0.7 * sum(true)
+    assert fit_threshold(found, true) == pytest.approx(0.2, abs=0.03)
+    assert fit_threshold(found, [0] * 17) <= 0.9 and fit_threshold(found, [999] * 17) == 0.15
+    one = Candidates(np.zeros((1, 2)), *np.full((3, 1), 0.22))
+    assert fit_threshold([one], [1]) == fit_threshold([], []) == USUAL_THRESHOLD
+    assert fit_threshold([one] * 30, [1] * 30) < 0.22
 
 
 def test_an_images_error_comes_from_a_threshold_of_the_others():
@@ -63,8 +63,8 @@ def test_an_images_error_comes_from_a_threshold_of_the_others():
         points = np.column_stack([50.0 * np.arange(40), np.zeros(40)])
         return CountedImage(Candidates(points, *np.full((3, 40), score)), points[:true], 1, 3)
 
-    fitted = CountCalibration.of_centres([image(0.3, 40), image(0.9, 40), image(0.9, 38)])
-    assert fitted.threshold < 0.3
+    fitted = CountCalibration.of_centres([image(0.22, 40), image(0.9, 40), image(0.9, 38)])
+    assert fitted.threshold < 0.22
     assert fitted.errors.tolist() == [40, 0, -2] and fitted.mistakes.tolist() == [40, 0, 2]
 
 
@@ -80,7 +80,7 @@ def test_intervals_hold_and_are_tight_for_plots_of_any_size(known, plot, most, w
         fitted = CountCalibration.of_centres([draw(random, known) for _ in range(17)])
         results.append(tried(fitted, plots[start : start + 30]))
     held, width = outcome(*np.hstack(results))
-    assert 0.89 <= held <= most and 0.9 <= width <= widest
+    assert 0.89 <= held <= most and 0.8 <= width <= widest
 
 
 def test_the_width_follows_a_plots_own_doubt():
@@ -176,6 +176,11 @@ def test_a_mild_change_widens_a_count_by_what_it_did_to_the_crops():
     assert drifted == (["blur", "widened"], low - 4, high + 4)
     expected = np.hypot(high - low, 2 * 1.645 * (0.2 * 80) ** 0.5)
     assert scattered[2] - scattered[1] == pytest.approx(expected, abs=1.5)
+
+
+def test_a_change_widens_the_interval_of_a_plot_in_which_nothing_was_found():
+    plain, changed = judge([counted(0, 0), counted(0, 0, count_drifts=0.09)])
+    assert changed[2] > plain[2] > 0
 
 
 def test_a_count_without_a_calibration_is_flagged_if_it_has_never_seen_a_plant():

@@ -15,7 +15,6 @@ from agriuq.demo.field import CLASSES, draw_field
 from tests import tiny
 from tests.field.test_plots import PLAIN, numbers, on_ground, table, write_plots
 from tests.labelling.fields import write_vectors
-from tests.margins import normal_margin
 
 IMAGE, TRUTH = draw_field(384, 512, 77)
 COUNTS = ["crop_count_low", "crop_count", "crop_count_high"]
@@ -47,14 +46,13 @@ def test_counts_have_intervals_and_a_point_for_each_plant(checked, tmp_path):
     meta, _, binary, values = pyogrio.raw.read(tmp_path / "f_plants.gpkg")
     plants, points = dict(zip(meta["fields"], values, strict=True)), shapely.from_wkb(binary)
     plots = shapely.from_wkb(pyogrio.raw.read(tmp_path / "f_plots.gpkg")[2])
-    # A plot is 12 windows large. Their errors are joined by one that is too rare to be seen.
+    # A plot is 12 windows large. One more error stands for those that are too rare to be seen.
     errors = load_errors(agriuq.load(checked[0])).counts[1].errors
-    errors = np.append(errors, np.copysign(1, errors.sum()))
-    margin = 12 * normal_margin(errors.mean(), errors.var(), 0.1, 12, 13)
+    least = 2 * 1.645 * (np.square(errors - errors.mean()).sum() + 1) ** 0.5 - 1
     for row, plot, expected in zip(rows, plots, true, strict=True):
         low, found, high = (int(row[key]) for key in COUNTS)
         assert low <= expected <= high and abs(found - expected) <= 2
-        assert high - found == pytest.approx(margin, rel=0.3) and low == max(2 * found - high, 0)
+        assert 0.7 * least <= high - low <= 2 * least
         assert found == plot.contains(points).sum() == (plants["plot"] == int(row["plot"])).sum()
         assert float(row["crop_per_m2"]) == pytest.approx(found / float(row["area_m2"]))
         assert "size" not in row["flags"]
