@@ -41,7 +41,7 @@ class CountTrial:
         """Take an image that has a `counted_area`, with its predicted classes and centre maps."""
         assert example.instances
         finders = self.predictor.finders(self.predictor.scale_for(example.source))
-        offset = np.zeros(2)
+        offset: NDArray[np.number] = np.zeros(2)
         if sample.window and (finders or self.are_windows):
             sigma = max((finder.sigma for finder in finders.values()), default=0)
             around, mapped, centres = self._as_mapped(sample, math.ceil(_CONTEXT_SIGMAS * sigma))

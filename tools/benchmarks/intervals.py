@@ -153,12 +153,12 @@ def _divide(
     for _ in range(draws):
         chosen, others = np.split(random.permutation(len(known)), [images])
         fitted = CountCalibration.of_centres(
-            [known[n][random.integers(len(known[n]))] for n in chosen]
+            [known[n][int(random.integers(len(known[n])))] for n in chosen.tolist()]
         )
         if is_biased(fitted):
             continue
         assert fitted.threshold is not None
-        plots = [plot for n in others for plot in tried[n]]
+        plots = [plot for n in others.tolist() for plot in tried[n]]
         true = np.array([len(plot.points) for plot in plots])
         low, high = count_ends(
             fitted,

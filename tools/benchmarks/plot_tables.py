@@ -251,6 +251,7 @@ def _try(
     def counted(label: int, fitted: CountCalibration) -> tuple[NDArray[np.int64], Doubles]:
         if fitted.splitting:
             return found(label, fitted.splitting), np.zeros(len(windows))
+        assert fitted.threshold is not None
         own = candidates(label)
         inside = within(own.points, windows)
         return inside[:, own.scores >= fitted.threshold].sum(1), inside @ own.variances
