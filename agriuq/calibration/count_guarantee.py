@@ -55,6 +55,8 @@ class CountGuarantee:
     guarantee: ConformalGuarantee | None
     """None if the run is uncalibrated."""
     level: float
+    was_shown_plants: bool = False
+    """Whether the run's training labels told single plants apart."""
 
     @property
     def calibration(self) -> CountCalibration | None:
@@ -104,7 +106,7 @@ class CountGuarantee:
     def _judge_each(self, counts: Sequence[FoundCount]) -> list[CountVerdict]:
         calibration, guarantee = self.calibration, self.guarantee
         if self.why_no_interval or not (calibration and guarantee):
-            is_fitted = self.has_centres or calibration
+            is_fitted = self.has_centres or self.was_shown_plants or calibration
             return [CountVerdict([] if is_fitted else ["unfitted"]) for _ in counts]
         if calibration.variances is None:
             return [self._judge_by_size(guarantee, calibration, count) for count in counts]

@@ -9,7 +9,7 @@ from agriuq.config.projects import CONFIG, is_project, project_places
 from agriuq.config.schema import NAMING_FORMATS, Config, DataConfig
 from agriuq.datasets.base import Dataset
 from agriuq.datasets.formats.class_names import with_classes
-from agriuq.datasets.index import DatasetIndex, IndexEntry, SampleContent
+from agriuq.datasets.index import NO_INSTANCES, DatasetIndex, IndexEntry, SampleContent
 from agriuq.datasets.loading import open_checked_windows, open_dataset
 from agriuq.datasets.points.markers import as_markers, without_markers
 from agriuq.datasets.selection import select, select_windows
@@ -101,6 +101,12 @@ def choose_images(run: Run, config: Config, split: str) -> SplitSelection:
         )
         return replace(selection, notes=[*selection.notes, note])
     return selection
+
+
+def was_shown_plants(run: Run) -> bool:
+    """Tell whether a run's training labels told single plants apart, or did not record that."""
+    contents = [entry.content for entry in read_index(run).trained_on if entry.content]
+    return not contents or any(content.instances != NO_INSTANCES for content in contents)
 
 
 def read_index(run: Run) -> DatasetIndex:

@@ -22,6 +22,7 @@ from agriuq.field.plots.stand_counts import StandCount, find_centres, find_plant
 from agriuq.field.viewer.scene import BaseMap
 from agriuq.geo.vector_writing import Columns, as_column
 from agriuq.mapping.mapper import MapSummary
+from agriuq.run.data import was_shown_plants
 from agriuq.shell import command_line
 
 NO_ROWS = "no_rows"
@@ -88,8 +89,9 @@ class FlightSurvey:
                 "their plants outlined. Outline them in more, and calibrate again."
             )
         centres = {each.label for each in run.manifest.centres}
+        was_shown = bool(counted) and was_shown_plants(run)
         self.rules = [
-            CountGuarantee(label, name, label in centres, self.guarantee, level)
+            CountGuarantee(label, name, label in centres, self.guarantee, level, was_shown)
             for label, name in counted.items()
         ]
         orthomosaic.note(*(rule.why_no_interval for rule in self.rules if rule.why_no_interval))
