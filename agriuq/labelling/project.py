@@ -15,15 +15,11 @@ from agriuq.config.projects import CONFIG, another_flight
 from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Labels
 from agriuq.datasets.formats.class_names import listed_classes, map_classes, normalise_name
-from agriuq.datasets.instances import Points
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.weak.clicks import (
-    DECIMALS,
     CountedArea,
     Dot,
     clicks_name,
-    counted_ground,
-    counted_plants,
     read_clicks,
 )
 from agriuq.datasets.weak.flight_record import FlightRecord
@@ -31,7 +27,6 @@ from agriuq.datasets.weak.reading import WeakField
 from agriuq.datasets.weak.strokes import Stroke, StrokePainter, read_strokes
 from agriuq.datasets.weak.windows import (
     CheckWindow,
-    dots_digest,
     list_windows,
     read_window_dots,
     read_windows,
@@ -40,20 +35,14 @@ from agriuq.datasets.weak.windows import (
 from agriuq.errors import UserError
 from agriuq.files import file_state
 from agriuq.geo.grid import window_box
-from agriuq.geo.windows import Window
 from agriuq.labelling.check_windows import place_windows, save_drafts
-from agriuq.labelling.click_files import Click, ClickLabelmeFiles, ClickLayers
-from agriuq.labelling.count_windows import place_count_windows, side_for
-from agriuq.labelling.dots import SAME_PLACE, as_dots, dots_at, free_square, unanswered
+from agriuq.labelling.click_files import ClickLabelmeFiles, ClickLayers
 from agriuq.labelling.edits import Edit, InvalidEditError, complete_edit, make_edit
 from agriuq.labelling.project_config import changing_classes, changing_points, write_settings
 from agriuq.labelling.stroke_files import StrokeLabelmeFiles, StrokeLayers
 from agriuq.labelling.window_files import WindowFiles, window_files
 
-_FIRST_WINDOWS, _FIRST_COUNT_WINDOWS = 30, 20
-_PLANTS_FOR_DENSITY = 10
-"""The counted plants from which their density is known well enough to size squares by it."""
-_PLANTS_IN_AREA = 40
+_FIRST_WINDOWS = 30
 _MOST_CLASSES, _MOST_UNDOS = 32, 200
 
 
@@ -71,7 +60,8 @@ class Project:
     """The labels in a project's folder. A thread holds `lock` while it uses the files.
 
     The files are the truth: a change is made to them, and then read back. The lists are replaced
-    and never altered, so another thread may go on reading one.
+    and never altered, so another thread may go on reading one. `ProjectClicks` changes the dots,
+    the counted areas and the count windows.
     """
 
     def __init__(self, folder: Path, settings: RawConfig) -> None:
@@ -94,7 +84,8 @@ class Project:
         self._undos: list[_UndoStep] = []
         self._redos: list[_UndoStep] = []
         self._states: dict[Path, object] = {}
-        self._record = FlightRecord(self._window_files.path)
+        self.record = FlightRecord(self.window_files.path)
+        """The record of the labelled images, which each must enter before its first label."""
         self._stroke_files.create()
         self._read(self._file_states())
         self._record_labelled_images()
@@ -126,14 +117,6 @@ class Project:
         return bool(self.strokes or self.config.data.points)
 
     @property
-    def plant_density(self) -> float | None:
-        """The plants per square pixel in the counted areas, once those hold enough to tell."""
-        areas = self.counted_areas
-        plants = len(counted_plants(self.dots, areas))
-        ground = sum(counted_ground(areas, image).area for image in {a.image for a in areas})
-        return plants / ground if plants >= _PLANTS_FOR_DENSITY else None
-
-    @property
     def can_undo(self) -> bool:
         """Whether there is a change to take back."""
         return bool(self._undos)
@@ -158,98 +141,15 @@ class Project:
 
     def paint(self, stroke: Stroke) -> None:
         """Add a stroke. A polygon replaces what was painted under it."""
-        self._refuse_windows(stroke.image, stroke.shape, "Paint")
+        self.refuse_windows(stroke.image, stroke.shape, "Paint")
         if all(earlier.image != stroke.image for earlier in self.strokes):
-            self._record.add([self.images[stroke.image]])
+            self.record.add([self.images[stroke.image]])
         eraser = stroke if stroke.is_polygon else None
-        self._make_undoable(self._stroke_files.painting(self.strokes, stroke, eraser))
+        self.make_undoable(self._stroke_files.painting(self.strokes, stroke, eraser))
 
     def erase(self, eraser: Stroke) -> None:
         """Cut away all that a stroke of the eraser touches."""
-        self._make_undoable(self._stroke_files.painting(self.strokes, None, eraser))
-
-    def shown_dots(
-        self, image: str, window: Window, proposed: Mapping[int, Points], reach: float
-    ) -> list[Dot]:
-        """Return the plants that show in a window: the saved ones, and a model's other ones.
-
-        `proposed` has the model's points by class index. None shows in a counted area or a check
-        window, nor where a saved dot or mark within `reach` pixels stands for it.
-        """
-        saved = [dot for dot in self.dots if dot.image == image]
-        new = self._open_proposals(image, self.images[image].whole, proposed, saved, reach)
-        return [dot for dot in (*saved, *new) if dot.is_plant and dot.is_in(image, window)]
-
-    def area_around(self, image: str, x: float, y: float) -> Window:
-        """Return the square to count in, cut back from check windows and counted areas."""
-        self._require_clickable(Dot(image, x, y, ""))
-        density = self.plant_density
-        side = side_for(_PLANTS_IN_AREA, density) if density else self.field.side
-        taken = (each.window for each in self._taken if each.image == image)
-        return free_square(self.images[image], x, y, side, taken)
-
-    def add_plant(
-        self, image: str, x: float, y: float, label: int, window: int | None = None
-    ) -> None:
-        """Add a plant's dot, in place of any dot or mark at that very place.
-
-        With `window`, the dot is one of that count window, and teaches nothing.
-        """
-        self._click(self._dot(image, x, y, label), window)
-
-    def remove_plant(
-        self, image: str, x: float, y: float, label: int, window: int | None = None
-    ) -> None:
-        """Remove the dot that shows at a place. Outside count windows, a mark takes its place."""
-        self._click(replace(self._dot(image, x, y, label), source="removed"), window)
-
-    def confirm_area(self, image: str, window: Window, proposed: Mapping[int, Points]) -> None:
-        """Save a counted area, with the model's dots that show in it, by their class index.
-
-        The first count windows are placed as soon as the plants' density is known.
-        """
-        whole = self.images[image].whole
-        if min(window.shape) < 1 or not window.intersects(whole):
-            raise InvalidEditError("That square lies beside the photo.")
-        window = window.intersection(whole)
-        for other in self.all_windows:
-            if other.image == image and other.window.intersects(window):
-                raise InvalidEditError(
-                    f"That square reaches into {other.kind} {other.number}, which the model must "
-                    "not learn from. Choose another."
-                )
-        area = CountedArea(image, window_box(window))
-        if counted_ground(self.counted_areas, image).covers(area.outline):
-            raise InvalidEditError("That square is confirmed already.")
-        saved = [dot for dot in self.dots if dot.image == image and dot.is_plant]
-        new = self._open_proposals(image, window, proposed, saved, SAME_PLACE)
-        self._change_clicks([area, *(replace(dot, source="model-labelled") for dot in new)], [])
-        if not self.count_windows and (density := self.plant_density):
-            self._place_count_windows(_FIRST_COUNT_WINDOWS, density)
-
-    def unconfirm_area(self, area: CountedArea) -> None:
-        """Take a counted area away, with the model's dots in it. The clicks stay."""
-        if area not in self.counted_areas:
-            raise InvalidEditError("That square is not confirmed. Load the page again.")
-        saved = self.counted_areas[self.counted_areas.index(area)]
-        kept = set(counted_plants(self.dots, [a for a in self.counted_areas if a is not saved]))
-        inside = counted_plants(self.dots, [area])
-        gone = [dot for dot in inside if dot.source == "model-labelled" and dot not in kept]
-        self._change_clicks([], [saved, *gone])
-
-    def add_count_windows(self, count: int, density: float | None = None) -> None:
-        """Place up to `count` more count windows, which get their drafts when they are opened.
-
-        `density`, in plants per square pixel, sizes the first ones if no counted area does.
-        """
-        density = self.plant_density or density
-        if not (density or self.count_windows):
-            raise InvalidEditError(
-                f"The size of count windows follows from the plants' density. First confirm "
-                f"squares with at least {_PLANTS_FOR_DENSITY} plants."
-            )
-        if not self._place_count_windows(len(self.count_windows) + count, density):
-            raise InvalidEditError("The field has no room for more count windows.")
+        self.make_undoable(self._stroke_files.painting(self.strokes, None, eraser))
 
     def count_window(self, number: int) -> CheckWindow:
         """Return the count window with that number."""
@@ -263,23 +163,6 @@ class Project:
         if self._window_dots is None:
             self._window_dots = read_window_dots(self.folder, self.config.data, self.count_windows)
         return self._window_dots[self.count_window(number)]
-
-    def draft_count_window(self, number: int, proposed: Mapping[int, Points]) -> None:
-        """Give a count window a model's points by class index, unless a user has put dots in it.
-
-        Where there is no model, `proposed` is empty.
-        """
-        window, self._redos = replace(self.count_window(number), drafted=True), []
-        dots = []
-        if proposed and not self.window_dots(number):
-            dots = as_dots(window.image, window.window, proposed, self.names, "model-labelled")
-            window = replace(window, draft_digest=dots_digest(dots))
-        self._make(self._window_files.dotting({window: dots}))
-
-    def confirm_count_window(self, number: int, checked: bool = True) -> None:
-        """Record that a person has found a count window's dots complete, or take that back."""
-        window = replace(self._opened_count_window(number), checked=checked)
-        self._make_undoable(self._window_files.dotting({window: []}))
 
     def window(self, number: int) -> CheckWindow:
         """Return the check window with that number."""
@@ -299,7 +182,7 @@ class Project:
 
     def undrawn_label(self, number: int) -> int:
         """Return the label of the ground between the plants that are drawn in a check window."""
-        return self._window_files.undrawn_label(self.window(number))
+        return self.window_files.undrawn_label(self.window(number))
 
     def paint_window(self, number: int, stroke: Stroke) -> None:
         """Paint a stroke into a check window's labels."""
@@ -314,7 +197,7 @@ class Project:
 
     def change_window(self, window: CheckWindow, labels: Labels | None = None) -> None:
         """Give a check window that state and, unless they are None, those labels."""
-        self._make_undoable(self._saving_windows({window: labels}), window.number)
+        self.make_undoable(self._saving_windows({window: labels}), window.number)
 
     def confirm_window(self, number: int) -> None:
         """Record that a person has found a check window's labels complete."""
@@ -325,13 +208,13 @@ class Project:
 
     def draft_window(self, number: int, draft: Labels) -> None:
         """Give a check window a model's labels to correct, unless a user has drawn in it."""
-        self._redos = []
+        self.forget_redos()
         # A model's draft may still have a class that was taken back a moment ago.
         is_known = (draft < len(self.classes)) | (draft == IGNORE)
         save_drafts(
             {self.window(number): np.where(is_known, draft, 0).astype(np.uint8)},
             read=lambda numbers: {self.window(n): self.window_labels(n) for n in numbers},
-            save=lambda windows: self._make(self._saving_windows(windows), number),
+            save=lambda windows: self.make(self._saving_windows(windows), number),
         )
 
     def add_windows(self, count: int) -> None:
@@ -340,10 +223,10 @@ class Project:
         taught = field.taught_blocks(self.strokes, self.dots, self.counted_areas)
         new = place_windows(field.images, field.blocks, taught, self.all_windows, total)
         if new:
-            self._record.add(self.images[window.image] for window in new)
-            self._window_files.create()
+            self.record.add(self.images[window.image] for window in new)
+            self.window_files.create()
             self.refresh()
-            self._make(self._saving_windows(dict.fromkeys(new)))
+            self.make(self._saving_windows(dict.fromkeys(new)))
         elif self.windows:
             raise InvalidEditError("The field has no room for more check windows.")
 
@@ -366,29 +249,33 @@ class Project:
         edit = [
             *changing_classes(self.folder, [*self.names, name]),
             *self._saving_windows(unticked),
-            *(self._window_files.dotting(uncounted) if uncounted else []),
+            *(self.window_files.dotting(uncounted) if uncounted else []),
         ]
 
         def take_back(undo: Edit) -> Edit:
-            drafted = self._window_files.renaming(partial(self._has_label, index), self.names[1])
+            drafted = self.window_files.renaming(partial(self._has_label, index), self.names[1])
             return [*undo, *drafted]
 
-        self._make_undoable(edit, plan_undo=take_back)
+        self.make_undoable(edit, plan_undo=take_back)
 
     def undo(self) -> None:
         """Take back the last change."""
         if not self._undos:
             raise InvalidEditError("There is nothing to undo.")
         change = self._undos[-1]
-        self._redos.append(replace(change, opposite=self._make(change.plan_undo(change.opposite))))
+        self._redos.append(replace(change, opposite=self.make(change.plan_undo(change.opposite))))
         self._undos.pop()
+
+    def forget_redos(self) -> None:
+        """Let nothing be made again, since a draft is about to change what it was made on."""
+        self._redos = []
 
     def redo(self) -> None:
         """Make the change again that was last taken back."""
         if not self._redos:
             raise InvalidEditError("There is nothing to redo.")
         change = self._redos[-1]
-        self._undos.append(replace(change, opposite=self._make(change.opposite)))
+        self._undos.append(replace(change, opposite=self.make(change.opposite)))
         self._redos.pop()
 
     @property
@@ -398,24 +285,21 @@ class Project:
         return StrokeLabelmeFiles(self.folder, self.config.data, self.field.images)
 
     @property
-    def _click_files(self) -> ClickLayers | ClickLabelmeFiles:
+    def click_files(self) -> ClickLayers | ClickLabelmeFiles:
+        """The files of the dots and the counted areas."""
         if self.field.images[0].is_mosaic:
             return ClickLayers(self.folder, self.config.data, self.field.images[0])
         return ClickLabelmeFiles(self.folder, self.config.data, self.field.images)
 
     @property
-    def _taken(self) -> list[CheckWindow | CountedArea]:
-        """The places in which the model proposes no dots."""
-        return [*self.all_windows, *self.counted_areas]
-
-    @property
-    def _window_files(self) -> WindowFiles:
+    def window_files(self) -> WindowFiles:
+        """The files of the check windows of both kinds."""
         path = windows_path(self.folder, self.config.data)
         if not path:
             raise UserError(f"{self.folder / CONFIG} lacks data.windows. Restore that key.")
         return window_files(path, self.config.data, self.field.images)
 
-    def _refuse_windows(self, image: str, shape: shapely.Geometry, verb: str) -> None:
+    def refuse_windows(self, image: str, shape: shapely.Geometry, verb: str) -> None:
         """Raise `InvalidEditError` if a label that would teach lies within a check window."""
         for window in self.all_windows:
             if window.image == image and window_box(window.window).contains(shape):
@@ -424,92 +308,7 @@ class Project:
                     f"{verb} beside it, or open it under Check."
                 )
 
-    def _require_clickable(self, dot: Dot) -> None:
-        if not dot.is_in(dot.image, self.images[dot.image].whole):
-            raise InvalidEditError("That lies beside the photo.")
-        self._refuse_windows(dot.image, shapely.Point(int(dot.x) + 0.5, int(dot.y) + 0.5), "Click")
-
-    def _dot(self, image: str, x: float, y: float, label: int) -> Dot:
-        if not 0 < label < len(self.classes):
-            raise InvalidEditError("Choose a class of plants to count.")
-        return Dot(image, round(float(x), DECIMALS), round(float(y), DECIMALS), self.names[label])
-
-    def _open_proposals(
-        self,
-        image: str,
-        window: Window,
-        proposed: Mapping[int, Points],
-        saved: Sequence[Dot],
-        reach: float,
-    ) -> list[Dot]:
-        """Return a model's dots in a window, but for those where a person has had their say."""
-        dots = unanswered(as_dots(image, window, proposed, self.names, "proposed"), saved, reach)
-        counted = set(counted_plants(dots, self.counted_areas))
-        windows = [w.window for w in self.all_windows if w.image == image]
-        return [d for d in dots if d not in counted and not any(d.is_in(image, w) for w in windows)]
-
-    def _opened_count_window(self, number: int) -> CheckWindow:
-        window = self.count_window(number)
-        if not window.has_labels:
-            raise InvalidEditError(f"Count window {number} has no dots yet. Open it first.")
-        return window
-
-    def _click(self, dot: Dot, number: int | None) -> None:
-        """Save a dot or a mark in place of those that lie there, perhaps in a count window."""
-        if number is None:
-            self._require_clickable(dot)
-            self._change_clicks([dot], dots_at(self.dots, dot))
-            return
-        window = self._opened_count_window(number)
-        if not dot.is_in(window.image, window.window):
-            raise InvalidEditError(
-                "That lies outside the open count window. Click within its frame."
-            )
-        added, replaced = [dot] if dot.is_plant else [], dots_at(self.window_dots(number), dot)
-        if added or replaced:
-            self._make_undoable(self._window_files.dotting({window: added}, replaced))
-
-    def _change_clicks(self, added: Sequence[Click], deleted: Sequence[Click]) -> None:
-        """Add and delete dots and areas. The config has `data.points` while there is an area."""
-        data, own = self.config.data, clicks_name(self.config.data)
-        if data.points not in (None, own):
-            raise InvalidEditError(
-                f"{self.folder / CONFIG} takes its points from {data.points}. Edit them there, or "
-                "remove data.points."
-            )
-        clicked = {dot.image for dot in self.dots} | {area.image for area in self.counted_areas}
-        self._record.add(self.images[name] for name in {c.image for c in added} - clicked)
-        self._create(self._click_files.create)
-        edit = self._click_files.changing(added, deleted)
-        more, fewer = (sum(isinstance(c, CountedArea) for c in each) for each in (added, deleted))
-        if more or fewer:
-            has_areas = len(self.counted_areas) + more > fewer
-            edit = [*edit, *changing_points(self.folder, own if has_areas else None)]
-        self._make_undoable(edit)
-
-    def _place_count_windows(self, total: int, density: float | None) -> bool:
-        """Bring the count windows up to `total`, and tell whether there was room for any."""
-        field = self.field
-        taught = [*map(field.place_of, field.taught_blocks(self.strokes, self.dots, []))]
-        taught += [(area.image, area.window) for area in self.counted_areas]
-        drafted = [*map(field.place_of, field.sampled)] if field.config.draft else []
-        new = place_count_windows(
-            field.images,
-            field.blocks,
-            field.config,
-            self.all_windows,
-            total,
-            density,
-            taught,
-            drafted,
-        )
-        if new:
-            self._record.add(self.images[window.image] for window in new)
-            self._create(partial(self._window_files.create, counts=True))
-            self._make(self._window_files.dotting(dict.fromkeys(new, ())))
-        return bool(new)
-
-    def _create(self, create: Callable[[], None]) -> None:
+    def create_files(self, create: Callable[[], None]) -> None:
         """Write empty files, which must not pass for another program's changes."""
         before = self._file_states()
         create()
@@ -517,22 +316,22 @@ class Project:
 
     def _record_labelled_images(self) -> None:
         """Record the images that have labels, or raise `UserError` if they are another flight's."""
-        names = {each.image for each in self._taken} | {stroke.image for stroke in self.strokes}
-        names |= {dot.image for dot in self.dots}
+        names = {each.image for each in (*self.all_windows, *self.strokes)}
+        names |= {each.image for each in (*self.dots, *self.counted_areas)}
         labelled = [image for name, image in self.images.items() if name in names]
         if names and not labelled:
             raise UserError(another_flight(self.folder, self.config.data.images))
-        self._record.require_same(labelled)
-        self._record.add(labelled)
+        self.record.require_same(labelled)
+        self.record.add(labelled)
 
     def _saving_windows(self, windows: Mapping[CheckWindow, Labels | None]) -> Edit:
-        return self._window_files.saving(windows) if windows else []
+        return self.window_files.saving(windows) if windows else []
 
     def _rename_class(self, index: int, name: str) -> None:
         old, is_renamed = self.names, partial(self._has_label, index)
 
         def renaming(name: str) -> Edit:
-            kinds = self._stroke_files, self._click_files, self._window_files
+            kinds = self._stroke_files, self.click_files, self.window_files
             return [change for files in kinds for change in files.renaming(is_renamed, name)]
 
         def take_back(undo: Edit) -> Edit:
@@ -540,26 +339,27 @@ class Project:
             return [*(c for c in undo if c.file == self.folder / CONFIG), *renaming(old[index])]
 
         config = changing_classes(self.folder, [*old[:index], name, *old[index + 1 :]])
-        self._make_undoable([*config, *renaming(name)], plan_undo=take_back)
+        self.make_undoable([*config, *renaming(name)], plan_undo=take_back)
 
     def _has_label(self, label: int, name: str) -> bool:
         return map_classes([name], self.config.data, self.folder).labels[name] == label
 
-    def _make_undoable(
+    def make_undoable(
         self, edit: Edit, window: int | None = None, plan_undo: Callable[[Edit], Edit] = list
     ) -> None:
+        """Make an edit that `undo` takes back, unless it is empty."""
         if edit:
-            change = _UndoStep(self._make(edit, window), plan_undo)
+            change = _UndoStep(self.make(edit, window), plan_undo)
             self._undos, self._redos = [*self._undos, change][-_MOST_UNDOS:], []
 
-    def _make(self, edit: Edit, window: int | None = None) -> Edit:
+    def make(self, edit: Edit, window: int | None = None) -> Edit:
         """Make an edit, and return the one that undoes it. It may say which `window` it is of."""
         undo = make_edit(self.folder, edit, lambda: self._file_states() == self._states)
         files = {change.file for change in edit}
         states = self._file_states()
         if self.folder / CONFIG in files:
             self._read_config()
-        if not files <= {*self._stroke_files.files(), *self._click_files.files()}:
+        if not files <= {*self._stroke_files.files(), *self.click_files.files()}:
             known = self._window_labels.items() if window else ()
             self._window_labels = {number: labels for number, labels in known if number != window}
         # What another program has saved meanwhile is left for the next refresh to notice.
@@ -576,7 +376,7 @@ class Project:
         files = states.keys() | self._states.keys()
         changed = {*edited, *(f for f in files if states.get(f) != self._states.get(f))}
         data, painted_files = self.config.data, self._stroke_files.files()
-        if not changed <= {*painted_files, *self._click_files.files()}:
+        if not changed <= {*painted_files, *self.click_files.files()}:
             windows, self._window_dots = list_windows(self.folder, data), None
             self.windows = [window for window in windows if not window.is_count]
             self.count_windows = [window for window in windows if window.is_count]
@@ -595,7 +395,7 @@ class Project:
         self.revision += 1
 
     def _read_clicks(self, changed: set[Path]) -> None:
-        files = self._click_files.files()
+        files = self.click_files.files()
         stale = [file for file in files if file in changed or self.folder / CONFIG in changed]
         kept = set(files) - set(stale)
         dots, areas = read_clicks(self.folder, self.config.data, self.field.images, stale)
@@ -606,21 +406,21 @@ class Project:
         """Bring the config up to date with the counted areas and the names that labels have."""
         points, own = self.config.data.points, clicks_name(self.config.data)
         if points == (None if self.counted_areas else own):
-            self._make(changing_points(self.folder, None if points else own))
+            self.make(changing_points(self.folder, None if points else own))
         data = self.config.data.model_copy(update={"undrawn": "ignore"})
         names = [stroke.name for stroke in self.strokes] + [dot.name for dot in self.dots]
         spelt = {normalise_name(name): name for name in names}
         unknown = [n for n in spelt.values() if map_classes([n], data, self.folder).problems]
         if unknown:
-            self._make(changing_classes(self.folder, [*self.names, *unknown]))
+            self.make(changing_classes(self.folder, [*self.names, *unknown]))
 
     def _file_states(self) -> dict[Path, object]:
         """Return the state of each file that holds labels, and of an orthomosaic."""
         mosaic = [image.path for image in self.field.images[:1] if image.is_mosaic]
         labels = (
             *self._stroke_files.files(),
-            *self._click_files.files(),
-            *self._window_files.files(),
+            *self.click_files.files(),
+            *self.window_files.files(),
         )
         return {file: file_state(file) for file in (self.folder / CONFIG, *labels, *mosaic)}
 

@@ -28,7 +28,7 @@ from agriuq.labelling.finishing import FinishPlan
 from tests import tiny
 from tests.clicks import draw_stand
 from tests.labelling.fields import on_ground
-from tests.labelling.projects import open_project, stroke
+from tests.labelling.projects import clicks, open_project, stroke
 
 IMAGE, PLANTS = draw_stand(1200, 1296, 0)
 
@@ -80,17 +80,17 @@ def free_square(project, side=150):
 
 def count_square(project, side=150):
     square = free_square(project, side)
-    project.confirm_area(name(project), square, {1: PLANTS})
+    clicks(project).confirm_area(name(project), square, {1: PLANTS})
     return square
 
 
 def check_count_window(project, number, missed=1):
     window = project.count_window(number)
     truth = plants_in(window.window)
-    project.draft_count_window(number, {1: truth[missed:]})
+    clicks(project).draft_count_window(number, {1: truth[missed:]})
     for x, y in truth[:missed]:
-        project.add_plant(window.image, x, y, 1, number)
-    project.confirm_count_window(number)
+        clicks(project).add_plant(window.image, x, y, 1, number)
+    clicks(project).confirm_count_window(number)
     return truth
 
 
@@ -109,18 +109,22 @@ def test_clicks_correct_the_models_dots_and_a_confirmation_saves_what_shows(proj
     truth = plants_in(square)
     wrong = np.array([square.left + 30.0, truth[0, 1] + 24])
     model = {1: np.vstack([[wrong], np.array([p for p in PLANTS if (p != truth[0]).any()])])}
-    project.add_plant(image, *truth[0], 1)
-    project.remove_plant(image, *wrong, 1)
+    clicks(project).add_plant(image, *truth[0], 1)
+    clicks(project).remove_plant(image, *wrong, 1)
     # The model learns the clicked plant a little beside the click, and keeps its mistake.
     model[1] = np.vstack([model[1], truth[0] + 2])
-    shown = project.shown_dots(image, square, model, reach=30)
+    shown = clicks(project).shown_dots(image, square, model, reach=30)
     assert same_points(positions(shown), truth)
 
-    project.confirm_area(image, square, {1: positions(d for d in shown if d.source == "proposed")})
+    clicks(project).confirm_area(
+        image, square, {1: positions(d for d in shown if d.source == "proposed")}
+    )
     sources = Counter(dot.source for dot in reopened(project).dots)
     assert sources == {"clicked": 1, "removed": 1, "model-labelled": len(truth) - 1}
-    assert same_points(positions(project.shown_dots(image, square, {1: PLANTS + 9}, 1)), truth)
-    project.remove_plant(image, *truth[1], 1)
+    assert same_points(
+        positions(clicks(project).shown_dots(image, square, {1: PLANTS + 9}, 1)), truth
+    )
+    clicks(project).remove_plant(image, *truth[1], 1)
     assert same_points(learnt_points(open_dataset(project.config.data)), np.delete(truth, 1, 0))
 
 
@@ -130,11 +134,11 @@ def test_each_click_and_confirmation_is_undone_and_redone(project):
     truth, config = plants_in(square), (project.folder / CONFIG).read_text()
     states = [stored(project)]
     for edit in (
-        lambda: project.add_plant(image, *truth[0], 1),
-        lambda: project.confirm_area(image, square, {1: truth}),
-        lambda: project.remove_plant(image, *truth[1], 1),
-        lambda: project.add_plant(image, *truth[1], 1),
-        lambda: project.unconfirm_area(project.counted_areas[0]),
+        lambda: clicks(project).add_plant(image, *truth[0], 1),
+        lambda: clicks(project).confirm_area(image, square, {1: truth}),
+        lambda: clicks(project).remove_plant(image, *truth[1], 1),
+        lambda: clicks(project).add_plant(image, *truth[1], 1),
+        lambda: clicks(project).unconfirm_area(project.counted_areas[0]),
     ):
         edit()
         states.append(stored(project))
@@ -157,18 +161,18 @@ def test_nothing_that_teaches_lies_in_a_check_window(project):
     for window in (project.windows[0], project.count_windows[0]):
         box = window.window
         with pytest.raises(InvalidEditError, match=f"{window.kind} 1, which the model must not"):
-            project.add_plant(window.image, box.left, box.top, 1)
+            clicks(project).add_plant(window.image, box.left, box.top, 1)
         with pytest.raises(InvalidEditError, match="reaches into"):
-            project.confirm_area(window.image, replace(box, bottom=box.top + 1), {})
-        assert not project.shown_dots(window.image, box, {1: PLANTS}, 5)
+            clicks(project).confirm_area(window.image, replace(box, bottom=box.top + 1), {})
+        assert not clicks(project).shown_dots(window.image, box, {1: PLANTS}, 5)
     # Squares right beside count windows share blocks with them, and lose only slivers by that.
     squares, windows = [project.counted_areas[0].window], project.all_windows
     for window in project.count_windows[:5]:
         x, y = window.window.left - 1, window.window.top + 30
         is_free = not any(Dot(name(project), x, y, "").is_in(w.image, w.window) for w in windows)
         if is_free and x > 0 and window.image == name(project):
-            squares.append(project.area_around(window.image, x, y))
-            project.confirm_area(window.image, squares[-1], {1: PLANTS})
+            squares.append(clicks(project).area_around(window.image, x, y))
+            clicks(project).confirm_area(window.image, squares[-1], {1: PLANTS})
     dataset = open_dataset(project.config.data)
     assert len(squares) > 2 and dataset.has_cover and dataset.clicked == [1]
     truth = np.unique(np.vstack([plants_in(square) for square in squares]), axis=0)
@@ -199,7 +203,7 @@ def test_parts_outside_holes_cover_the_rest_once():
 
 def test_count_windows_are_sized_by_the_density_and_judged_by_their_dots(project):
     with pytest.raises(InvalidEditError, match="density"):
-        project.add_count_windows(5)
+        clicks(project).add_count_windows(5)
     square = count_square(project)
     windows = [w for w in project.count_windows if w.image == name(project)]
     assert len(windows) >= 10
@@ -210,8 +214,8 @@ def test_count_windows_are_sized_by_the_density_and_judged_by_their_dots(project
     dots = Counter(project.dots)
     truths = [check_count_window(project, window.number) for window in windows[:2]]
     with pytest.raises(InvalidEditError, match="outside the open count window"):
-        project.add_plant(name(project), square.left, square.top, 1, windows[0].number)
-    project.remove_plant(name(project), *truths[1][-1], 1, windows[1].number)
+        clicks(project).add_plant(name(project), square.left, square.top, 1, windows[0].number)
+    clicks(project).remove_plant(name(project), *truths[1][-1], 1, windows[1].number)
     project.undo()
     assert Counter(project.dots) == dots
     samples = open_checked_windows(reopened(project).config.data).samples
@@ -238,7 +242,7 @@ def test_count_windows_that_were_only_ticked_are_refused(project):
     with pytest.raises(UserError, match="9 are still the model's draft"):
         require()
     dot = project.window_dots(numbers[0])[0]
-    project.add_plant(dot.image, dot.x, dot.y, 1, numbers[0])
+    clicks(project).add_plant(dot.image, dot.x, dot.y, 1, numbers[0])
     require()
 
 
@@ -308,12 +312,12 @@ def test_a_drafted_outline_is_no_single_plant_beside_clicks_but_its_points_are(p
     assert same_points(read()[0], [(25, 15), (42.5, 42.5)])
     count_square(project, 60)
     assert read()[0] is None and "judge cover and no counts" in read()[1]
-    clicks = np.array([(10.0, 15), (25, 15), (40, 15)])
-    add_points(project, window, corner + clicks, ("windows.gpkg", "window_labels"))
-    assert same_points(read()[0], clicks)
+    added = np.array([(10.0, 15), (25, 15), (40, 15)])
+    add_points(project, window, corner + added, ("windows.gpkg", "window_labels"))
+    assert same_points(read()[0], added)
     project.refresh()
-    project.unconfirm_area(project.counted_areas[0])
-    assert same_points(read()[0], [*clicks, (42.5, 42.5)])
+    clicks(project).unconfirm_area(project.counted_areas[0])
+    assert same_points(read()[0], [*added, (42.5, 42.5)])
 
 
 def test_another_programs_points_and_areas_are_followed(project):
@@ -342,7 +346,7 @@ def test_another_programs_points_and_areas_are_followed(project):
 
 def test_renaming_a_class_reaches_all_dots(project):
     square = count_square(project)
-    project.remove_plant(name(project), *plants_in(square)[0], 1)
+    clicks(project).remove_plant(name(project), *plants_in(square)[0], 1)
     check_count_window(project, 1)
 
     def names(project):
@@ -366,21 +370,21 @@ def test_clicks_alone_give_markers_and_no_cover(project):
 
 def test_finishing_says_which_clicks_teach_nothing(project, tmp_path):
     square = free_square(project)
-    project.add_plant(name(project), square.left - 1, square.top - 1, 1)
+    clicks(project).add_plant(name(project), square.left - 1, square.top - 1, 1)
     with pytest.raises(UserError, match="1 of the 1 clicked plants lie in no confirmed area"):
         FinishPlan.of(project, None)
-    project.add_count_windows(3, density=1e-3)
+    clicks(project).add_count_windows(3, density=1e-3)
     check_count_window(project, 1)
     copy, *commands = FinishPlan.of(project, tmp_path).steps
     assert copy.is_copy and [command.name for command in commands] == ["calibrate", "predict"]
-    project.confirm_area(name(project), replace(square, right=square.left + 5), {})
+    clicks(project).confirm_area(name(project), replace(square, right=square.left + 5), {})
     plan = FinishPlan.of(project, tmp_path)
     assert [step.name for step in plan.steps] == ["train", "calibrate", "predict"]
     assert "no confirmed area" in plan.notes[0]
 
 
 def test_clicks_on_another_flight_are_refused(project):
-    project.add_plant(name(project), *plants_in(free_square(project))[0], 1)
+    clicks(project).add_plant(name(project), *plants_in(free_square(project))[0], 1)
     image = project.field.images[0]
     (tiny.write_raster if image.is_mosaic else tiny.save)(
         image.path, draw_stand(1200, 1296, 1)[0][::-1]

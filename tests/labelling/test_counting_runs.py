@@ -24,7 +24,7 @@ from agriuq.run.saved_run import Run
 from agriuq.training.propagation.pseudo_labels import propagate_strokes
 from tests import tiny
 from tests.labelling.fields import on_ground, write_vectors
-from tests.labelling.projects import open_project, stroke
+from tests.labelling.projects import clicks, open_project, stroke
 from tests.labelling.test_clicks import (
     IMAGE,
     PLANTS,
@@ -63,9 +63,9 @@ def test_clicks_alone_finish_and_a_further_click_trains_again(mosaic, tmp_path, 
         return "run_next to run" in finish(project, until="train")
 
     check_count_window(project, 4)
-    project.add_plant(name(project), square.left - 1, square.top - 1, 1)
+    clicks(project).add_plant(name(project), square.left - 1, square.top - 1, 1)
     assert not trains_anew()
-    project.remove_plant(name(project), *plants_in(square)[0], 1)
+    clicks(project).remove_plant(name(project), *plants_in(square)[0], 1)
     assert trains_anew()
 
 
@@ -130,7 +130,7 @@ def test_count_windows_calibrate_an_old_run_on_a_new_flight(counting_run, tmp_pa
 def test_count_windows_alone_calibrate_a_copy_of_the_given_run(counting_run, mosaic, tmp_path):
     classes = f"data.classes=[{', '.join(Run.open(counting_run).class_names)}]"
     project = open_project(mosaic, tmp_path / "project", classes, "data.block=58")
-    project.add_count_windows(10, density=len(PLANTS) / IMAGE[..., 0].size)
+    clicks(project).add_count_windows(10, density=len(PLANTS) / IMAGE[..., 0].size)
     for window in project.count_windows:
         check_count_window(project, window.number)
     assert finish(project, counting_run)[1:] == ["calibrate", "predict"]

@@ -14,7 +14,7 @@ from agriuq.geo.windows import Window
 from agriuq.labelling import live_centres, live_features
 from agriuq.labelling.live_counter import LiveCounter
 from tests import tiny
-from tests.labelling.projects import open_project
+from tests.labelling.projects import clicks, open_project
 
 IMAGE, WHOLE, SPACING = "field.tif", Window(0, 0, 448, 448), 28
 CROP, WEED, PALE, RED = (60, 150, 60), (130, 190, 30), (118, 110, 72), (190, 50, 60)
@@ -96,14 +96,16 @@ def test_suggested_squares_are_new_and_free(unclicked):
 def test_clicks_on_missed_plants_give_dots_to_their_like_and_are_not_doubled(tmp_path):
     project, counter = start(tmp_path, draw((PLANTS, CROP), (OTHERS, PALE)))
     assert dotted(counter, OTHERS) < 0.1
-    clicks = clickable(project, OTHERS)[:4]
-    for x, y in clicks:
-        project.add_plant(IMAGE, x, y, 1)
+    clicked = clickable(project, OTHERS)[:4]
+    for x, y in clicked:
+        clicks(project).add_plant(IMAGE, x, y, 1)
     counter.update()
     assert dotted(counter, OTHERS) > 0.9 and dotted(counter, PLANTS) == 1
     assert len(counter.dots(1, IMAGE, WHOLE)) <= len(PLANTS) + len(OTHERS)
-    shown = project.shown_dots(IMAGE, WHOLE, {1: counter.dots(1, IMAGE, WHOLE)}, counter.reach)
-    assert (cdist(clicks, positions(shown)) < SPACING / 2).sum(1).tolist() == [1] * 4
+    shown = clicks(project).shown_dots(
+        IMAGE, WHOLE, {1: counter.dots(1, IMAGE, WHOLE)}, counter.reach
+    )
+    assert (cdist(clicked, positions(shown)) < SPACING / 2).sum(1).tolist() == [1] * 4
 
 
 def test_a_removed_kind_of_dot_goes_elsewhere_too_and_undoing_brings_it_back(tmp_path):
@@ -113,7 +115,7 @@ def test_a_removed_kind_of_dot_goes_elsewhere_too_and_undoing_brings_it_back(tmp
     counter.update()
     assert counter.version == version
     for x, y in clickable(project, OTHERS)[:4]:
-        project.remove_plant(IMAGE, x, y, 1)
+        clicks(project).remove_plant(IMAGE, x, y, 1)
     counter.update()
     assert dotted(counter, OTHERS) < 0.1 and dotted(counter, PLANTS) == 1
     assert counter.version > version
@@ -127,7 +129,7 @@ def test_a_second_class_takes_its_plants_from_the_first(tmp_path):
     project, counter = start(tmp_path, draw((PLANTS, CROP), (OTHERS, WEED)))
     project.name_class(2, "weed")
     for x, y in clickable(project, OTHERS)[:5]:
-        project.add_plant(IMAGE, x, y, 2)
+        clicks(project).add_plant(IMAGE, x, y, 2)
     counter.update()
     assert counter.labels == [1, 2]
     assert dotted(counter, OTHERS, 2) > 0.9 and dotted(counter, PLANTS, 2) < 0.1
@@ -138,27 +140,29 @@ def test_without_a_draft_three_clicks_find_plants_that_are_not_green(tmp_path):
     project, counter = start(tmp_path, draw((PLANTS, RED)), "data.draft=null")
     assert counter.version and not counter.labels and counter.spacing(1) is None
     for x, y in clickable(project, PLANTS)[:3]:
-        project.add_plant(IMAGE, x, y, 1)
+        clicks(project).add_plant(IMAGE, x, y, 1)
     counter.update()
     assert dotted(counter, PLANTS) > 0.9 and len(counter.dots(1, IMAGE, WHOLE)) <= len(PLANTS)
 
 
 def test_a_counted_area_teaches_and_a_count_window_does_not(tmp_path):
     project, counter = start(tmp_path, draw((PLANTS, CROP), (OTHERS, WEED)), "data.block=58")
-    project.add_count_windows(2, density=0.004)
+    clicks(project).add_count_windows(2, density=0.004)
     counter.update()
     before = counter.dots(1, IMAGE, WHOLE)
     assert project.count_windows
     for window in project.count_windows:
-        project.draft_count_window(window.number, {1: PLANTS})
-        project.confirm_count_window(window.number)
+        clicks(project).draft_count_window(window.number, {1: PLANTS})
+        clicks(project).confirm_count_window(window.number)
     anew = LiveCounter(project)
     anew.update()
     assert anew.dots(1, IMAGE, WHOLE) == pytest.approx(before, abs=1e-3)
 
     for x, y in clickable(project, OTHERS)[:6]:
         if not any(area.outline.intersects(Point(x, y)) for area in project.counted_areas):
-            project.confirm_area(IMAGE, project.area_around(IMAGE, x, y), {1: PLANTS})
+            clicks(project).confirm_area(
+                IMAGE, clicks(project).area_around(IMAGE, x, y), {1: PLANTS}
+            )
     counter.update()
     assert dotted(counter, OTHERS) < 0.1 and dotted(counter, PLANTS) == 1
 

@@ -21,10 +21,11 @@ from agriuq.labelling.app.project_plants import ProjectPlants, points_within
 from agriuq.labelling.app.tools import Coordinate
 from agriuq.labelling.dots import SAME_PLACE
 from agriuq.labelling.edits import InvalidEditError
+from agriuq.labelling.project_clicks import FIRST_COUNT_WINDOWS, ProjectClicks
 
 ADVISABLE_PLANTS = 300
 """About how many confirmed plants a run needs, to count well."""
-_FIRST_WINDOWS, _MORE_WINDOWS = 20, 10
+_MORE_WINDOWS = 10
 _SAMPLED_BLOCKS = 12
 """The random blocks on which a run's plants are counted, to choose the size of count windows."""
 
@@ -95,6 +96,7 @@ class CountTool:
 
     def __init__(self, maps: ProjectMaps) -> None:
         self.maps, self.project, self.plants = maps, maps.project, ProjectPlants(maps)
+        self.clicks = ProjectClicks(maps.project)
         self._scored: object = None
         self._findings: dict[str, list[str]] = {"errors": [], "warnings": [], "needs": []}
         self._described: tuple[int, dict[str, Any]] = -1, {}
@@ -137,7 +139,7 @@ class CountTool:
             raise UserError("Zoom in to see the dots.")
         proposed, reach = self._proposed(view, image.name, window), self.plants.counter.reach
         with self.project.lock:
-            shown = self._on_page(self.project.shown_dots(image.name, window, proposed, reach))
+            shown = self._on_page(self.clicks.shown_dots(image.name, window, proposed, reach))
             frames = [w.window for w in self.project.all_windows if w.image == image.name]
         # Nothing is learnt in check windows, but without dots they would look like bare ground.
         return shown + [
@@ -160,7 +162,7 @@ class CountTool:
             for area in self.project.counted_areas:
                 if area.image == name and shapely.intersects_xy(area.outline, place.x, place.y):
                     return {"image": place.image} | asdict(area.window)
-            return {"image": place.image} | asdict(self.project.area_around(name, place.x, place.y))
+            return {"image": place.image} | asdict(self.clicks.area_around(name, place.x, place.y))
 
     def suggest(self, chosen: Proposer) -> dict[str, int]:
         """Return the square where counting should teach most."""
@@ -175,25 +177,25 @@ class CountTool:
     def add(self, click: DotClick) -> None:
         """Save a plant."""
         name = self.maps.image(click.image).name
-        self.project.add_plant(name, click.x, click.y, click.label, window=click.window)
+        self.clicks.add_plant(name, click.x, click.y, click.label, window=click.window)
 
     def remove(self, click: DotClick) -> None:
         """Remove a dot, which is the user's or the model's."""
         name = self.maps.image(click.image).name
-        self.project.remove_plant(name, click.x, click.y, click.label, window=click.window)
+        self.clicks.remove_plant(name, click.x, click.y, click.label, window=click.window)
 
     def confirm(self, seen: Confirmation) -> None:
         """Confirm a square or a count window, unless it has other saved dots than were seen."""
         self._require_classes(dot.label for dot in seen.dots)
         image, window = self._window(seen)
         if seen.window is None:
-            saved = self._on_page(self.project.shown_dots(image.name, window, {}, reach=0))
+            saved = self._on_page(self.clicks.shown_dots(image.name, window, {}, reach=0))
         else:
             saved = self.window_dots(seen.window)
         if not _are_same(saved, [dot for dot in seen.dots if dot.saved]):
             raise InvalidEditError("The dots have changed meanwhile. Look again, and confirm them.")
         if seen.window is not None:
-            self.project.confirm_count_window(seen.window)
+            self.clicks.confirm_count_window(seen.window)
             return
         proposed = {
             label: np.array([(d.x, d.y) for d in seen.dots if d.label == label and not d.saved])
@@ -203,14 +205,14 @@ class CountTool:
             raise InvalidEditError(
                 "Some of those dots lie outside the square. Load the page again."
             )
-        self.project.confirm_area(image.name, window, proposed)
+        self.clicks.confirm_area(image.name, window, proposed)
 
     def unconfirm(self, box: PageBox) -> None:
         """Take back the confirmation of a square."""
         image, window = self._window(box)
         for area in self.project.counted_areas:
             if (area.image, area.window) == (image.name, window):
-                self.project.unconfirm_area(area)
+                self.clicks.unconfirm_area(area)
                 return
         raise InvalidEditError("That square is not confirmed.")
 
@@ -225,7 +227,7 @@ class CountTool:
     def density(self, chosen: Proposer) -> float | None:
         """Return a model's plants per square pixel, if nothing else can size the count windows."""
         project = self.project
-        if project.count_windows or project.plant_density:
+        if project.count_windows or self.clicks.plant_density:
             return None
         places = [*map(project.field.place_of, project.field.sampled[:_SAMPLED_BLOCKS])]
         found = (points for place in places for points in self._proposed(chosen, *place).values())
@@ -233,8 +235,8 @@ class CountTool:
 
     def add_windows(self, density: float | None) -> None:
         """Place more count windows."""
-        count = _MORE_WINDOWS if self.project.count_windows else _FIRST_WINDOWS
-        self.project.add_count_windows(count, density)
+        count = _MORE_WINDOWS if self.project.count_windows else FIRST_COUNT_WINDOWS
+        self.clicks.add_count_windows(count, density)
 
     def _proposed(self, chosen: Proposer, image: str, window: Window) -> dict[int, Points]:
         labels = self.counted_labels(chosen.label)

@@ -283,7 +283,7 @@ def _add_counting(app: FastAPI, session: Session) -> None:
         if draft is not None:
             with session.editing() as project:
                 if not project.count_window(number).has_labels:
-                    project.draft_count_window(number, draft)
+                    session.counting.clicks.draft_count_window(number, draft)
 
 
 def _add_layout(app: FastAPI, session: Session) -> None:
