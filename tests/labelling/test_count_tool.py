@@ -6,7 +6,7 @@ import shutil
 import socket
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from urllib.parse import urlencode
 
@@ -18,6 +18,7 @@ import agriuq
 from agriuq.counting.matching import count_matches
 from agriuq.geo.windows import Window
 from agriuq.labelling.app.count_scores import count_error
+from agriuq.labelling.app.project_maps import ProjectMaps
 from agriuq.labelling.app.server import make_app
 from agriuq.labelling.app.session import Session
 from agriuq.labelling.project_config import project_settings
@@ -57,7 +58,7 @@ class Served:
         pytest.fail(f"It stays at {state}")
 
     def settled(self):
-        return self.wait_for(lambda state: state["status"] not in ("Starting", "Learning"))
+        return self.wait_for(lambda state: state["counts"]["status"] == "Up to date")
 
 
 @contextmanager
@@ -81,11 +82,20 @@ def serving(source, folder, run=None):
             thread.join()
 
 
+@pytest.fixture
+def without_cover_model(monkeypatch):
+    """A cover model that never gets ready. It would take longer than all the counting."""
+    monkeypatch.setattr(Session, "_follow", lambda _: time.sleep(0.05))
+    monkeypatch.setattr(ProjectMaps, "load_models", lambda *_: None)
+
+
 def places(dots):
     return np.array([(dot["x"], dot["y"]) for dot in dots]).reshape(-1, 2)
 
 
-def test_a_square_is_saved_as_it_was_seen_and_count_windows_score_the_model(tmp_path):
+def test_a_square_is_saved_as_it_was_seen_and_count_windows_score_the_model(
+    tmp_path, without_cover_model
+):
     mosaic = tiny.write_raster(tmp_path / "field.tif", IMAGE)
     with serving(mosaic, tmp_path / "project") as served:
         square = served.post("/count/next")
@@ -150,6 +160,20 @@ def test_a_run_shows_the_plants_that_predict_writes(tmp_path, counting_run):
         assert count_matches(written, PLANTS, 5) > 0.8 * len(PLANTS)
         served.post("/count/windows/more", {"source": "run"})
         assert len(served.settled()["windows"]) >= 9
+
+
+def test_dots_follow_clicks_while_the_cover_model_is_still_loading(tmp_path, monkeypatch):
+    clicked = threading.Event()
+    monkeypatch.setattr(ProjectMaps, "load_models", lambda *_: clicked.wait())
+    monkeypatch.setattr(Session, "_follow", lambda _: None)
+    mosaic = tiny.write_raster(tmp_path / "field.tif", IMAGE[:300, :300])
+    with serving(mosaic, tmp_path / "project") as served, ExitStack() as stack:
+        stack.callback(clicked.set)
+        square = served.post("/count/next")
+        before = served.settled()["sources"]["live"]
+        served.post("/count/add", {"image": 0, "x": square["left"], "y": square["top"], "label": 1})
+        assert served.settled()["sources"]["live"] == before + 1
+        assert served.get("/state")["status"] == "Starting"
 
 
 def test_the_count_error_is_worded():

@@ -115,8 +115,10 @@ class CountTool:
             revision = self.project.revision
             described = self._describe_labels()
             self._described = revision, described
+        status = "Learning" if self.plants.is_learning else "Up to date"
         versions, label = self.plants.versions, self.counted_labels(1)[0]
         return described | {
+            "status": "Starting" if self.maps.run and not self.maps.predictor else status,
             "advisable": ADVISABLE_PLANTS,
             "sources": versions,
             "current": self.plants.current,

@@ -1,4 +1,4 @@
-"""What one `agriuq label` holds while it runs, and the thread that keeps its model up to date."""
+"""What one `agriuq label` holds while it runs, and the threads that keep its models up to date."""
 
 import threading
 import traceback
@@ -42,8 +42,6 @@ class Session:
 
     def __init__(self, folder: Path, settings: RawConfig, run: Run | None, device: str) -> None:
         self.folder, self.run = folder, run
-        self.error: str | None = None
-        """What has stopped the background thread's work, if anything has."""
         self.opened = threading.Event()
         """Set once the project is open, or has failed to open."""
         self.is_served = False
@@ -56,9 +54,19 @@ class Session:
         self._learnt: object = None
         self._scored: object = None
         self._findings: dict[str, Any] = {"scores": [], "warnings": [], "needs": []}
-        self._wake, self._closed = threading.Event(), False
-        self._thread = threading.Thread(target=self._work, args=(settings, device), daemon=True)
-        self._thread.start()
+        self._wake, self._wake_counter, self._closed = threading.Event(), threading.Event(), False
+        self._threads = [
+            threading.Thread(target=self._work, args=(settings, device), daemon=True),
+            threading.Thread(target=self._count, daemon=True),
+        ]
+        self._errors: dict[threading.Thread, str | None] = dict.fromkeys(self._threads)
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def error(self) -> str | None:
+        """What has stopped a background thread's work, if anything has."""
+        return next(filter(None, self._errors.values()), None)
 
     @property
     def maps(self) -> ProjectMaps:
@@ -83,9 +91,11 @@ class Session:
         """Stop the background work, and any command that finishing has begun."""
         self._closed, self.is_served = True, False
         self._wake.set()
+        self._wake_counter.set()
         if self.finishing:
             self.finishing.stop()
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
 
     @contextmanager
     def editing(self) -> Iterator[Project]:
@@ -104,6 +114,7 @@ class Session:
         except UserError as error:
             raise BusyError(str(error)) from error
         self._wake.set()
+        self._wake_counter.set()
 
     def edit(self, make: Callable[[Project], None], key: str | None) -> None:
         """Make an edit, unless one with that `key` was made and only its answer was lost."""
@@ -258,9 +269,17 @@ class Session:
             if not self._attempt(self._follow) or (live and live.progress == 1):
                 self._wake.wait(_SECONDS_BETWEEN_LOOKS)
 
+    def _count(self) -> None:
+        """Let the dots follow the clicks, which need not wait for the cover model."""
+        self.opened.wait()
+        while self._maps and not self._closed:
+            self._wake_counter.clear()
+            self._attempt(self._follow_clicks)
+            self._wake_counter.wait(_SECONDS_BETWEEN_LOOKS)
+
     def _attempt(self, work: Callable[[], None]) -> bool:
         """Do some work, and tell whether it succeeded. The page and the terminal say why not."""
-        earlier, message = self.error, None
+        earlier, message = [*self._errors.values()], None
         try:
             with explaining_os_errors():
                 work()
@@ -269,9 +288,9 @@ class Session:
         except Exception as error:
             message = printable(f"agriuq failed ({first_line(error)}). Your labels are saved.")
             details = traceback.format_exc()
-        self.error = message
+        self._errors[threading.current_thread()] = message
         # A mistake that comes before the address ends the command, which then prints it.
-        if message not in (None, earlier) and self.is_served:
+        if message not in (None, *earlier) and self.is_served:
             say(details)
         return message is None
 
@@ -309,7 +328,7 @@ class Session:
         def is_latest() -> bool:
             return not self._closed and self._labels() == labels and not plants.is_learning
 
-        plants.learn()
+        plants.learn()  # The dots come first, and this waits for them.
         if labels != self._learnt:
             live.update()
             self._learnt = labels
@@ -319,5 +338,11 @@ class Session:
         if is_latest() and self._scored != wanted:
             self._findings = score_windows(self.maps)
             self._scored = wanted
-        if is_latest():
+
+    def _follow_clicks(self) -> None:
+        """Fit the live counter to new clicks. Then score, unless more have come."""
+        with self.project.lock:
+            self.project.refresh()
+        self.counting.plants.learn()
+        if not (self._closed or self.counting.plants.is_learning):
             self.counting.score()

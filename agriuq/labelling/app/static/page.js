@@ -134,7 +134,7 @@ function render() {
   $("waiting-text").textContent =
     `${waiting === 1 ? "1 change is" : `${waiting} changes are`} kept, and not saved yet. ${outbox.obstacle}`;
   const done = view.counts ? `${state.counts.clicks} clicks` : `${state.strokes} strokes`;
-  $("status").textContent = `${done} · ${isGone ? "Not connected" : state.status}`;
+  $("status").textContent = `${done} · ${isGone ? "Not connected" : (view.counts ? state.counts : state).status}`;
   renderTools();
   renderMap();
   renderCheck();
