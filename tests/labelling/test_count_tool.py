@@ -19,6 +19,7 @@ from agriuq.counting.matching import count_matches
 from agriuq.geo.windows import Window
 from agriuq.labelling.app.count_scores import count_error
 from agriuq.labelling.app.project_maps import ProjectMaps
+from agriuq.labelling.app.project_plants import ProjectPlants
 from agriuq.labelling.app.server import make_app
 from agriuq.labelling.app.session import Session
 from agriuq.labelling.project_config import project_settings
@@ -158,6 +159,11 @@ def test_a_run_shows_the_plants_that_predict_writes(tmp_path, counting_run):
         )
         assert count_matches(predicted, written, 0.1) == len(predicted) == len(written)
         assert count_matches(written, PLANTS, 5) > 0.8 * len(PLANTS)
+        served.post("/classes", {"index": 1, "name": "maize"})
+        shutil.copytree(run, project / "run")
+        for maps in (served.session.maps, ProjectMaps(served.session.project, None)):
+            found = ProjectPlants(maps).find("finished", 1, "field.tif", Window(0, 0, 600, 720))
+            assert count_matches(found, written, 0.01) == len(found) == len(written)
         served.post("/count/windows/more", {"source": "run"})
         assert len(served.settled()["windows"]) >= 9
 

@@ -7,6 +7,7 @@ import json
 import math
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from agriuq.classes import Class
+from agriuq.config.projects import LATEST
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Labels
 from agriuq.datasets.weak.blocks import FieldImage
@@ -56,6 +58,8 @@ class ProjectMaps:
         self.finished_version = 0
         self.has_finished_plants = False
         """Whether the finished maps are of a run that has learnt plants' centres."""
+        self.finished_names = project.names
+        """The classes' names in the finished maps, which a later renaming does not reach."""
         self.find_finished()
 
     @property
@@ -114,6 +118,8 @@ class ProjectMaps:
             is_of_classes = len(summary["cover"]) in (0, len(self.project.classes))
             if summary["source"] in names and is_of_classes:
                 stems[names[summary["source"]]] = file.name.removesuffix(f"_{SUMMARY}")
+        with suppress(UserError):
+            self.finished_names = Run.open(self.project.folder / LATEST).class_names
         self._stems = stems
         self.finished_version += 1
         self.has_finished_plants = any(self.finished_file(name, POINTS) for name in stems)

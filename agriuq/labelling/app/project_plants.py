@@ -87,7 +87,8 @@ class ProjectPlants:
         elif source == "finished":
             file = maps.finished_file(image, POINTS)
             plants = self._finished_plants(file, maps.finished_version) if file else {}
-            parts.append(plants.get(self.project.names[label], _NO_POINTS))
+            name = dict(enumerate(maps.finished_names)).get(label)
+            parts += [points for own, points in plants.items() if own == name]
         return points_within(np.vstack(parts), window)
 
     def _teaching(self) -> object:
