@@ -143,10 +143,11 @@ class LiveCounter:
         model = self._models.get(label)
         return model.plants_per_pixel if model else None
 
-    def most_pixels(self, label: int) -> int:
-        """Return the area of the largest window whose dots are found within a few seconds."""
-        model = self._models.get(label)
-        return int(_MOST_CELLS * (model.cell if model else 4) ** 2)
+    @property
+    def most_pixels(self) -> int:
+        """The area of the largest window whose dots of all classes are found within seconds."""
+        cells = [model.cell for model in self._models.values()]
+        return int(_MOST_CELLS * min(cells, default=4) ** 2)
 
     def update(self) -> None:
         """Fit the classes again whose clicks, counted areas or check windows have changed."""

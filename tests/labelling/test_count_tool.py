@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import math
 import shutil
 import socket
 import threading
@@ -10,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from urllib.parse import urlencode
 
+import cv2
 import numpy as np
 import pytest
 import uvicorn
@@ -17,6 +19,7 @@ import uvicorn
 import agriuq
 from agriuq.counting.matching import count_matches
 from agriuq.geo.windows import Window
+from agriuq.labelling import live_counter
 from agriuq.labelling.app.count_scores import count_error
 from agriuq.labelling.app.project_maps import ProjectMaps
 from agriuq.labelling.app.project_plants import ProjectPlants
@@ -180,6 +183,21 @@ def test_dots_follow_clicks_while_the_cover_model_is_still_loading(tmp_path, mon
         served.post("/count/add", {"image": 0, "x": square["left"], "y": square["top"], "label": 1})
         assert served.settled()["sources"]["live"] == before + 1
         assert served.get("/state")["status"] == "Starting"
+
+
+def test_the_view_that_the_page_may_ask_for_is_served_for_any_class(
+    tmp_path, without_cover_model, monkeypatch
+):
+    monkeypatch.setattr(live_counter, "_MOST_CELLS", 2000)
+    large = cv2.resize(IMAGE[:200, :200], None, fx=3, fy=3)
+    with serving(tiny.write_raster(tmp_path / "field.tif", large), tmp_path / "project") as served:
+        served.post("/count/next")
+        served.post("/classes", {"index": 2, "name": "weed"})
+        side = math.isqrt(served.settled()["mostPixels"]["live"])
+        view = WHOLE | {"bottom": side, "right": side}
+        for label in (1, 2):
+            served.get("/count/dots", label=label, **view)
+            served.get("/count/dots", expect=409, label=label, **view | {"right": side + 3})
 
 
 def test_the_count_error_is_worded():

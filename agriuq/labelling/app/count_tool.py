@@ -116,14 +116,14 @@ class CountTool:
             described = self._describe_labels()
             self._described = revision, described
         status = "Learning" if self.plants.is_learning else "Up to date"
-        versions, label = self.plants.versions, self.counted_labels(1)[0]
+        versions = self.plants.versions
         return described | {
             "status": "Starting" if self.maps.run and not self.maps.predictor else status,
             "advisable": ADVISABLE_PLANTS,
             "sources": versions,
             "current": self.plants.current,
-            "mostPixels": {source: self.plants.most_pixels(source, label) for source in versions},
-            "spacing": self.plants.spacing(label),
+            "mostPixels": {source: self.plants.most_pixels(source) for source in versions},
+            "spacing": self.plants.spacing,
             "findings": self._findings,
         }
 
@@ -137,7 +137,7 @@ class CountTool:
         """Return the saved plants in a rectangle, and those that a model proposes besides."""
         self._require_classes([view.label])
         image, window = self._window(view)
-        if window.area > self.plants.most_pixels(view.source, view.label):
+        if window.area > self.plants.most_pixels(view.source):
             raise UserError("Zoom in to see the dots.")
         proposed, reach = self._proposed(view, image.name, window), self.plants.counter.reach
         with self.project.lock:

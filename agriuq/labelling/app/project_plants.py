@@ -51,9 +51,10 @@ class ProjectPlants:
         if self.is_learning:
             self._fit()
 
-    def spacing(self, label: int) -> float:
-        """Return the usual distance between a class's plants in pixels, or a guess of it."""
-        return self._counter.spacing(label) or _USUAL_SPACING
+    @property
+    def spacing(self) -> float:
+        """The usual distance in pixels between plants of the first counted class, or a guess."""
+        return next(filter(None, map(self._counter.spacing, self._counter.labels)), _USUAL_SPACING)
 
     @property
     def versions(self) -> dict[MapSource, int]:
@@ -71,9 +72,9 @@ class ProjectPlants:
         """The model that finishing would build on."""
         return "run" if "run" in self.versions and not self.project.teaches else "live"
 
-    def most_pixels(self, source: MapSource, label: int) -> int:
+    def most_pixels(self, source: MapSource) -> int:
         """Return the area of the largest window whose plants may be asked for."""
-        return self._counter.most_pixels(label) if source == "live" else _MOST_PIXELS[source]
+        return self._counter.most_pixels if source == "live" else _MOST_PIXELS[source]
 
     def find(self, source: MapSource, label: int, image: str, window: Window) -> Points:
         """Return one class's plants in a window, in the image's pixels. A model may have none."""
