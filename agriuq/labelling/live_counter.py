@@ -32,7 +32,6 @@ from agriuq.labelling.live_features import (
     CellTile,
     cells_of,
     grown,
-    square_at,
     tiles_of,
 )
 from agriuq.labelling.project import Project
@@ -101,7 +100,6 @@ class _ClassModel:
     spacing: float
     cell: float
     classifier: CentreClassifier
-    plants_per_pixel: float | None
     lessons: dict[CellTile, TileLesson]
     """Those of the clicked tiles, with the one that changed last at the front."""
     ground: Sequence[TileLesson]
@@ -137,11 +135,6 @@ class LiveCounter:
         """Return the usual distance in pixels from a plant to the nearest one."""
         model = self._models.get(label)
         return model.spacing if model else None
-
-    def plants_per_pixel(self, label: int) -> float | None:
-        """Return the density of the dots on random ground, or None if that has none."""
-        model = self._models.get(label)
-        return model.plants_per_pixel if model else None
 
     @property
     def most_pixels(self) -> int:
@@ -191,7 +184,7 @@ class LiveCounter:
         project = self.project
         taken = [(each.image, each.window) for each in project.all_windows]
         taken += [(each.image, each.window) for each in project.counted_areas]
-        squares = [(i.name, square_at(i, point, side)) for i, point in self._reader.random_places]
+        squares = [(i.name, i.square(*point, side)) for i, point in self._reader.random_places]
         free = [
             (image, square)
             for image, square in squares
@@ -265,13 +258,7 @@ class LiveCounter:
         ground = _ground_lessons(features, clicks)
         lessons = self._clicked_lessons(clicks, cell, last)
         classifier = untaught.taught(list(lessons.values()), ground) if lessons else untaught
-        count = sum(
-            np.sum(find_peaks(classifier.centre_map(x), tile.cells)[1] >= classifier.threshold)
-            for tile, x in features.items()
-        )
-        area = sum(x.valid.sum() for x in features.values()) * cell**2
-        density = float(count / area) if count else None
-        return _ClassModel(clicks, spacing, cell, classifier, density, lessons, ground, untaught)
+        return _ClassModel(clicks, spacing, cell, classifier, lessons, ground, untaught)
 
     def _clicked_lessons(
         self, clicks: _ClassClicks, cell: float, last: _ClassModel | None

@@ -85,15 +85,6 @@ def grown(window: Window, margin: int) -> Window:
     )
 
 
-def square_at(image: FieldImage, point: Sequence[float], side: int) -> Window:
-    """Return a square around an x and y, moved into the image and cut where that is smaller."""
-    left, top = (
-        max(min(round(middle - side / 2), length - side), 0)
-        for middle, length in zip(point, image.whole.shape[::-1], strict=True)
-    )
-    return Window(top, left, top + side, left + side).intersection(image.whole)
-
-
 def tiles_of(image: FieldImage, cell: float, cells: Window) -> list[CellTile]:
     """Return the tiles of an image that hold any of those cells."""
     whole = cells_of(image.whole, cell)
@@ -113,7 +104,7 @@ class CellReader:
         self.random_places = [self._middle(block) for block in field.sampled]
         """The image and the x and y of the middle of each of the field's random blocks."""
         indices = [
-            self._read(image, square_at(image, point, _SURVEY_SIDE))
+            self._read(image, image.square(*point, _SURVEY_SIDE))
             for image, point in self.random_places[:_SURVEYS]
         ]
         values = np.concatenate([maps[..., 0][valid][::7] for maps, valid in indices])
@@ -123,9 +114,9 @@ class CellReader:
         self.vegetation_spacing = _blob_spacing([self._vegetation(*read) for read in indices])
         """The spacing in pixels of plants that are as large as the usual patch of vegetation."""
 
-    def spacing_like(self, image: str, point: Sequence[float]) -> float:
+    def spacing_like(self, image: str, point: tuple[float, float]) -> float:
         """Return the spacing of plants as large as the patches that have one point's colour."""
-        window = square_at(self._images[image], point, _SURVEY_SIDE)
+        window = self._images[image].square(*point, _SURVEY_SIDE)
         maps, valid = self._read(self._images[image], window)
         colours = _blur(maps[..., 1:], 1.5).reshape(valid.size, -1)
         if valid.sum() < 2:

@@ -150,10 +150,10 @@ class ProjectClicks:
             window = replace(window, draft_digest=dots_digest(dots))
         project.make(project.window_files.dotting({window: dots}))
 
-    def confirm_count_window(self, number: int, checked: bool = True) -> None:
-        """Record that a person has found a count window's dots complete, or take that back."""
+    def confirm_count_window(self, number: int) -> None:
+        """Record that a person has found a count window's dots complete."""
         project = self.project
-        window = replace(self._opened_count_window(number), checked=checked)
+        window = replace(self._opened_count_window(number), checked=True)
         project.make_undoable(project.window_files.dotting({window: []}))
 
     def _require_clickable(self, dot: Dot) -> None:

@@ -70,7 +70,6 @@ def test_plants_of_any_size_have_dots_before_any_click(tmp_path, zoom, monkeypat
     dots = counter.dots(1, IMAGE, project.images[IMAGE].whole) / zoom
     assert count_matches(dots, PLANTS, 2) == len(dots) == len(PLANTS)
     assert counter.spacing(1) == pytest.approx(SPACING * zoom, rel=0.3)
-    assert counter.plants_per_pixel(1) * zoom**2 == pytest.approx(150 / WHOLE.area, rel=0.1)
 
 
 def test_a_dot_on_a_border_appears_once_whichever_windows_are_asked_for(unclicked):
