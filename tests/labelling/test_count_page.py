@@ -167,7 +167,12 @@ def test_photos_are_counted_in_a_square_around_the_first_click(tmp_path, tabs):
         box = open_box(page)
         assert ((box[0] < wrong) & (wrong < box[1])).all()
         page.mouse.move(*OFF_THE_MAP)
+        # A new address without a place, as after a restart, still leads back into the square.
+        page.close()
+        page = tabs(address)
+        assert np.array_equal(open_box(page), box)
         settle(page)
+        assert not has_dot(page, wrong)
         seen = dots(page, box)
         page.keyboard.press("Enter")
         expect(page.locator("#count-title")).to_contain_text("confirmed")

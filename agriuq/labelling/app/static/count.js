@@ -34,6 +34,9 @@ export class CountTool {
     /** What the dots on the screen are of: `{ subject, version, box }`. */
     this.loaded = null;
     this.isLoading = this.isConfirming = false;
+    this.storageKey = `agriuq counting ${page.project.folder}`;
+    /** The square or the count window that was open when the page was last left. */
+    this.unfinished = JSON.parse(localStorage.getItem(this.storageKey));
     this.keys = {
       n: () => this.goToNextPlace(),
       w: () => (this.number ? this.leave() : this.goToWindow(this.firstUnchecked ?? this.counts.windows[0])),
@@ -122,6 +125,7 @@ export class CountTool {
     if (!view.counts || this.square?.image !== view.image) this.square = null;
     if (!view.counts || this.window?.image !== view.image) this.number = null;
     const open = this.window ?? (this.isSquareConfirmed ? null : this.square);
+    this.remember(open && { square: this.square, number: this.number, label: view.label });
     const colours = this.page.state().classes.map((entry) => entry.colour);
     this.layer.setScene(view.counts ? { spacing: counts.spacing, areas: this.areas, open, colours } : null);
     $("dots").style.opacity = showsDots ? 1 : 0;
@@ -130,6 +134,12 @@ export class CountTool {
     this.load();
     this.renderPanel();
     if (this.square || this.number) this.renderBar(this.window ?? this.square);
+  }
+
+  /** Keep the work in hand for the next page, since another click would begin another square. */
+  remember(work) {
+    const text = JSON.stringify(work);
+    if (text !== this.remembered) localStorage.setItem(this.storageKey, (this.remembered = text));
   }
 
   renderPanel() {
@@ -265,6 +275,15 @@ export class CountTool {
     this.page.showImage(box.image);
     Object.assign(this, { square, number: window?.number ?? null });
     this.goTo(box);
+  }
+
+  /** Open what is `unfinished`, unless the project has changed so that it is gone. */
+  resume() {
+    const { square, number, label } = this.unfinished;
+    this.view.label = label;
+    if (number) return this.goToWindow(this.counts.windows.find((window) => window.number === number));
+    const [bottom, right] = this.page.project.images[square.image]?.size ?? [];
+    if (covers({ top: 0, left: 0, bottom, right }, square)) this.open(square);
   }
 
   goToNextPlace() {

@@ -502,7 +502,7 @@ function welcome() {
     : "There is no map until you have painted on each class.";
   $("first-map").textContent = project.hasRun ? "The first map is your run's. A stroke starts a new model." : draft;
   $("welcome").addEventListener("close", () => localStorage.setItem(viewKey, "welcomed"));
-  if (!localStorage.getItem(viewKey) && !state.strokes && !state.counts.clicks) $("welcome").showModal();
+  if (!localStorage.getItem(viewKey) && !state.strokes && !hasCounted) $("welcome").showModal();
 }
 
 $("photo").append(...project.images.map(({ name }, index) => new Option(name, index)));
@@ -511,10 +511,12 @@ $("photos").hidden = project.images.length < 2;
 $("panel").inert = $("view").hidden = false;
 $("opening").hidden = true;
 if (state.sources.finished && !project.hasRun) view.source = "finished";
-if (state.counts.clicks && !state.strokes) Object.assign(view, { tool: "count", counts: true });
+const hasCounted = state.counts.clicks || state.counts.areas.length;
+if (counter.unfinished || (hasCounted && !state.strokes)) Object.assign(view, { tool: "count", counts: true });
 goToAddress();
 addEventListener("hashchange", (event) => goToAddress(new URL(event.newURL).hash));
 connectControls();
+if (counter.unfinished) counter.resume();
 welcome();
 for (;;) {
   await attempt();
