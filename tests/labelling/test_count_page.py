@@ -184,3 +184,17 @@ def test_photos_are_counted_in_a_square_around_the_first_click(tmp_path, tabs):
         expect(page.locator("[data-tool=count]")).to_have_attribute("aria-pressed", "true")
         page.keyboard.press("b")
         expect(page.locator("#dots")).to_be_hidden()
+
+
+def test_the_page_says_when_the_dots_do_not_follow_clicks(tmp_path, tabs, counting_run):
+    mosaic = tiny.write_raster(tmp_path / "field.tif", IMAGE[:400, :400])
+    with labelling(mosaic, tmp_path / "project", f"--run={counting_run}") as (_, address):
+        page = tabs(address)
+        page.click("#start")
+        page.keyboard.press("d")
+        page.keyboard.press("n")
+        expect(page.locator("#dots")).to_have_attribute("data-shown", re.compile("^run"))
+        expect(page.locator("#count-fixed")).to_be_visible()
+        page.click("#count-live")
+        expect(page.locator("#dots")).to_have_attribute("data-shown", re.compile("^live"))
+        expect(page.locator("#count-fixed")).to_be_hidden()

@@ -52,6 +52,7 @@ export class CountTool {
       "count-leave": this.keys.escape,
       "count-previous": this.keys[","],
       "count-following": this.keys["."],
+      "count-live": () => ((this.view.source = "live"), page.render()),
       "count-more": () => this.placeWindows(),
       "count-unconfirm": () => page.change("/count/unconfirm", { image: this.view.image, ...sidesOf(this.square) }),
     };
@@ -165,6 +166,7 @@ export class CountTool {
     const isWhole = this.loaded && covers(this.loaded.box, box);
     $("count-title").textContent = `${name}${isWhole ? `: ${count}` : ""}${isConfirmed ? ", confirmed" : ""}.`;
     $("count-bar").dataset.box = SIDES.map((side) => box[side]).join(" ");
+    $("count-fixed").hidden = this.source === "live" || isConfirmed || Boolean(this.number);
     $("count-previous").hidden = $("count-following").hidden = !this.number;
     $("count-confirm").hidden = isConfirmed && !this.number;
     $("count-unconfirm").hidden = !$("count-confirm").hidden;
