@@ -144,6 +144,9 @@ def test_clicks_show_at_once_and_what_was_seen_is_confirmed(tmp_path, tabs):
         expect(page.locator("#count-errors")).to_contain_text(wording)
         expect(page.locator("#count-needs")).to_contain_text("needs 8 more")
         assert "<b>" not in page.content()
+        page.fill("#new-class", "weed")
+        page.keyboard.press("Enter")
+        expect(page.locator("#message")).to_contain_text("check them again")
 
 
 def test_photos_are_counted_in_a_square_around_the_first_click(tmp_path, tabs):
@@ -182,6 +185,9 @@ def test_photos_are_counted_in_a_square_around_the_first_click(tmp_path, tabs):
 
         page.reload()
         expect(page.locator("[data-tool=count]")).to_have_attribute("aria-pressed", "true")
+        page.fill("#new-class", "weed")
+        page.keyboard.press("Enter")
+        expect(page.locator("#message")).to_contain_text("in the squares that you have confirmed")
         page.keyboard.press("b")
         expect(page.locator("#dots")).to_be_hidden()
 

@@ -466,13 +466,17 @@ function connectControls() {
   $("add-class").onsubmit = async (event) => {
     event.preventDefault();
     const index = state.classes.length;
-    const wereChecked = state.windows.some((window) => window.checked);
+    const wereChecked = [...state.windows, ...state.counts.windows].some((window) => window.checked);
     await change("/classes", { index, name: $("new-class").value });
     if (state.classes.length === index && !outbox.obstacle) return;
     $("new-class").value = "";
     document.activeElement.blur();
     choose({ label: index });
-    if (wereChecked) say("The windows were checked without this class, so check them again.");
+    const notes = [
+      wereChecked && "The windows were checked without this class, so check them again.",
+      state.counts.areas.length && "If you count this class too, click its plants in the squares that you have confirmed.",
+    ];
+    say(notes.filter(Boolean).join(" "));
   };
   $("map").addEventListener("pointerdown", useTool);
   $("map").addEventListener("pointermove", followPointer);
