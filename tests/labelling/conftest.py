@@ -1,4 +1,4 @@
-"""The browser in which the page of `agriuq label` is tested."""
+"""The browser in which the page of `agriuq label` is tested, and cheaper projects."""
 
 import shutil
 from contextlib import closing
@@ -7,10 +7,19 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from agriuq.datasets.weak import reading
 from tests import browser
 
 PATIENCE_MS = 300_000
 expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="module")
+def few_sampled_blocks():
+    """Fewer random blocks for the draft. Reading them is most of what a small project costs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reading, "_SAMPLED_BLOCKS", 12)
+        yield
 
 
 @pytest.fixture

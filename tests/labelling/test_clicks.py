@@ -13,11 +13,14 @@ import yaml
 
 from agriuq import UserError
 from agriuq.calibration.uncorrected_windows import require_corrected, uncorrected_count_cause
+from agriuq.config.parsing import assign, read_config
 from agriuq.config.projects import CONFIG
 from agriuq.config.schema import IGNORE
+from agriuq.datasets.check.checks import divide_dataset, read_dataset
 from agriuq.datasets.loading import open_checked_windows, open_dataset
 from agriuq.datasets.selection import CHECK_WINDOWS
 from agriuq.datasets.splits import SplitSelection
+from agriuq.datasets.weak import reading
 from agriuq.datasets.weak.blocks import parts_outside
 from agriuq.datasets.weak.clicks import Dot, positions
 from agriuq.datasets.weak.windows import CheckWindow, dots_digest
@@ -25,11 +28,13 @@ from agriuq.geo.grid import window_box
 from agriuq.geo.windows import Window
 from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.finishing import FinishPlan
+from agriuq.methods.defaults import resolve
 from tests import tiny
 from tests.clicks import draw_stand
 from tests.labelling.fields import on_ground
 from tests.labelling.projects import clicks, open_project, stroke
 
+pytestmark = pytest.mark.usefixtures("few_sampled_blocks")
 IMAGE, PLANTS = draw_stand(1200, 1296, 0)
 
 
@@ -45,10 +50,28 @@ def opened(request, tmp_path_factory):
     return trial / request.param
 
 
+def open_copy(source, folder):
+    trial = shutil.copytree(source.parent, folder / "trial")
+    return open_project(trial / source.name, trial / "project")
+
+
 @pytest.fixture
 def project(opened, tmp_path):
-    trial = shutil.copytree(opened.parent, tmp_path / "trial")
-    return open_project(trial / opened.name, trial / "project")
+    return open_copy(opened, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def confirmed(opened, tmp_path_factory):
+    """The images of a project with one confirmed square, and so with count windows."""
+    project = open_copy(opened, tmp_path_factory.mktemp("confirmed"))
+    count_square(project)
+    return project.folder.parent / opened.name
+
+
+@pytest.fixture
+def counted(confirmed, tmp_path):
+    project = open_copy(confirmed, tmp_path)
+    return project, project.counted_areas[0].window
 
 
 def reopened(project):
@@ -156,8 +179,9 @@ def test_each_click_and_confirmation_is_undone_and_redone(project):
     assert stored(reopened(project)) == states[-1]
 
 
-def test_nothing_that_teaches_lies_in_a_check_window(project):
-    count_square(project)
+def test_nothing_that_teaches_lies_in_a_check_window(counted, monkeypatch):
+    project, _ = counted
+    monkeypatch.setattr(reading, "_SAMPLED_BLOCKS", 48)  # Some now lie under count windows.
     for window in (project.windows[0], project.count_windows[0]):
         box = window.window
         with pytest.raises(InvalidEditError, match=f"{window.kind} 1, which the model must not"):
@@ -201,10 +225,8 @@ def test_parts_outside_holes_cover_the_rest_once():
         assert np.array_equal(covered, wanted)
 
 
-def test_count_windows_are_sized_by_the_density_and_judged_by_their_dots(project):
-    with pytest.raises(InvalidEditError, match="density"):
-        clicks(project).add_count_windows(5)
-    square = count_square(project)
+def test_count_windows_are_sized_by_the_density_and_judged_by_their_dots(counted):
+    project, square = counted
     windows = [w for w in project.count_windows if w.image == name(project)]
     assert len(windows) >= 10
     assert 18 <= np.mean([len(plants_in(window.window)) for window in windows]) <= 30
@@ -228,8 +250,8 @@ def test_count_windows_are_sized_by_the_density_and_judged_by_their_dots(project
         )
 
 
-def test_count_windows_that_were_only_ticked_are_refused(project):
-    count_square(project)
+def test_count_windows_that_were_only_ticked_are_refused(counted):
+    project, _ = counted
     numbers = [w.number for w in project.count_windows if w.image == name(project)][:9]
     for number in numbers:
         check_count_window(project, number, missed=0)
@@ -344,8 +366,8 @@ def test_another_programs_points_and_areas_are_followed(project):
     assert "points" not in yaml.safe_load((project.folder / CONFIG).read_text())["data"]
 
 
-def test_renaming_a_class_reaches_all_dots(project):
-    square = count_square(project)
+def test_renaming_a_class_reaches_all_dots(counted):
+    project, square = counted
     clicks(project).remove_plant(name(project), *plants_in(square)[0], 1)
     check_count_window(project, 1)
 
@@ -360,10 +382,14 @@ def test_renaming_a_class_reaches_all_dots(project):
     assert not project.count_window(1).checked
 
 
-def test_clicks_alone_give_markers_and_no_cover(project):
-    square = count_square(project)
+def test_clicks_alone_give_markers_and_no_cover(counted):
+    project, square = counted
     dataset = open_dataset(project.config.data.model_copy(update={"draft": None}))
     assert not dataset.has_cover and same_points(learnt_points(dataset), plants_in(square))
+    # A class that was added since, and has no dot yet, does not stop the training.
+    project.name_class(2, "weed")
+    config = resolve(assign(read_config(project.folder / CONFIG), ["data.draft=null"]))
+    assert not read_dataset(config, divide_dataset(config)).errors
     labelled = sum((sample.read_labels() != IGNORE).sum() for sample in dataset.samples)
     assert labelled == square.area
 
@@ -371,6 +397,8 @@ def test_clicks_alone_give_markers_and_no_cover(project):
 def test_finishing_says_which_clicks_teach_nothing(project, tmp_path):
     square = free_square(project)
     clicks(project).add_plant(name(project), square.left - 1, square.top - 1, 1)
+    with pytest.raises(InvalidEditError, match="density"):
+        clicks(project).add_count_windows(5)
     with pytest.raises(UserError, match="1 of the 1 clicked plants lie in no confirmed area"):
         FinishPlan.of(project, None)
     clicks(project).add_count_windows(3, density=1e-3)

@@ -30,6 +30,7 @@ from agriuq.run.saved_run import Run
 from tests import tiny
 from tests.clicks import draw_stand
 
+pytestmark = pytest.mark.usefixtures("few_sampled_blocks")
 IMAGE, PLANTS = draw_stand(600, 720, seed=1)
 WHOLE = {"image": 0} | asdict(Window(0, 0, *IMAGE.shape[:2]))
 
@@ -149,7 +150,9 @@ def test_a_square_is_saved_as_it_was_seen_and_count_windows_score_the_model(
         served.post("/count/confirm", square | {"dots": 10_001 * seen[:1]}, expect=422)
 
 
-def test_a_run_shows_the_plants_that_predict_writes(tmp_path, counting_run):
+@pytest.mark.slow
+def test_a_run_shows_the_plants_that_predict_writes(tmp_path, counting_run, monkeypatch):
+    monkeypatch.setattr(Session, "_follow", lambda _: time.sleep(0.05))
     mosaic, project = tiny.write_raster(tmp_path / "field.tif", IMAGE), tmp_path / "project"
     run = shutil.copytree(counting_run, tmp_path / "run")
     with serving(mosaic, project, run) as served:

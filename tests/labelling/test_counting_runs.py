@@ -37,6 +37,7 @@ from tests.labelling.test_clicks import (
 )
 from tests.labelling.test_finishing import finish
 
+pytestmark = pytest.mark.usefixtures("few_sampled_blocks")
 QUICK = "model.architecture=test_efficientnet method.members=2 train.steps=4 predict.tile=256"
 
 
@@ -46,6 +47,7 @@ def mosaic(tmp_path):
 
 
 @pytest.mark.parametrize("has_draft", [True, False])
+@pytest.mark.slow
 def test_clicks_alone_finish_and_a_further_click_trains_again(mosaic, tmp_path, has_draft):
     project = open_project(mosaic, tmp_path / "project", *QUICK.split(), "data.block=58")
     if not has_draft:
@@ -69,6 +71,7 @@ def test_clicks_alone_finish_and_a_further_click_trains_again(mosaic, tmp_path, 
     assert trains_anew()
 
 
+@pytest.mark.slow
 def test_pseudo_labels_keep_the_clicks(mosaic, tmp_path):
     project = open_project(mosaic, tmp_path / "project", *QUICK.split(), "data.draft=null")
     square = count_square(project, 70)
@@ -97,6 +100,7 @@ def test_a_layer_of_points_lies_over_a_draft_inside_its_counted_areas(mosaic, tm
     assert "in no counted area, and are left out" in " ".join(dataset.notes)
 
 
+@pytest.mark.slow
 def test_count_windows_calibrate_an_old_run_on_a_new_flight(counting_run, tmp_path):
     run = tmp_path / "run"
     shutil.copytree(counting_run, run)
@@ -127,6 +131,7 @@ def test_count_windows_calibrate_an_old_run_on_a_new_flight(counting_run, tmp_pa
     assert list(Run.open(run).manifest.calibration.centre_thresholds) == [1]
 
 
+@pytest.mark.slow
 def test_count_windows_alone_calibrate_a_copy_of_the_given_run(counting_run, mosaic, tmp_path):
     classes = f"data.classes=[{', '.join(Run.open(counting_run).class_names)}]"
     project = open_project(mosaic, tmp_path / "project", classes, "data.block=58")

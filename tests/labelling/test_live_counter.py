@@ -16,6 +16,7 @@ from agriuq.labelling.live_counter import LiveCounter
 from tests import tiny
 from tests.labelling.projects import clicks, open_project
 
+pytestmark = pytest.mark.usefixtures("few_sampled_blocks")
 IMAGE, WHOLE, SPACING = "field.tif", Window(0, 0, 448, 448), 28
 CROP, WEED, PALE, RED = (60, 150, 60), (130, 190, 30), (118, 110, 72), (190, 50, 60)
 _RANDOM = np.random.default_rng(0)
