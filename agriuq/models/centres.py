@@ -65,8 +65,8 @@ class CentreHead(Head):
             errors = (density[:, index] - wanted[:, index]) * own
             loss = (losses[:, index] * own).sum() + _errors_of_sums(errors, sigma)
             plants = (wanted[:, index].sum() / one_plant).clamp(min=len(errors))
-            total = total + loss / (plants * one_plant)
-        return weight(known.sum()) * _WEIGHT * total
+            total = total + weight(plants) * loss / (plants * one_plant)
+        return _WEIGHT * total
 
     def merge(self, members: Sequence[Tensors]) -> dict[str, Tensor]:
         """Return the members' mean density and its variance, or a student's own two."""

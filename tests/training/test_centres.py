@@ -72,6 +72,24 @@ def test_the_loss_is_least_at_the_target_and_blind_where_that_is_unknown():
     assert loss(found, torch.full_like(target, np.nan)) == 0
 
 
+def test_two_processes_have_the_loss_of_one_however_the_plants_are_shared():
+    stands = [[[10.0, 12], [20, 22]], [[x, 15.0] for x in range(4, 40, 4)]]
+    instances = (Instances.of(np.zeros((30, 42), int), np.array(s), len(s) * [1]) for s in stands)
+    target = torch.from_numpy(np.stack([centre_maps(each, {1: 3}, (30, 42)) for each in instances]))
+    density, counts = torch.rand_like(target), []
+
+    def loss(part, weight):
+        return CentreHead([3]).loss({CENTRES: density[part]}, {CENTRES: target[part]}, 1, weight)
+
+    def record(count):
+        counts.append(count)
+        return 1
+
+    shares = [loss([process], record) for process in range(2)]
+    weighed = [2 * count / sum(counts) * own for count, own in zip(counts, shares, strict=True)]
+    torch.testing.assert_close(sum(weighed) / 2, loss([0, 1], whole_batch))
+
+
 def test_members_merge_into_their_mean_and_variance():
     densities = torch.rand(3, 2, 2, 5, 5)
     merged = CentreHead([2, 3]).merge([{CENTRES: own} for own in densities])
