@@ -13,12 +13,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load
 from torch import Tensor
 
-from agriuq.config.schema import Task
 from agriuq.errors import UserError
 from agriuq.files import write_text
 from agriuq.methods.schedules import Cycle
 from agriuq.reporting.figures import new_figure, save_png
 from agriuq.reporting.painting import ACCENT, MUTED
+from agriuq.run.manifest import Manifest
 from agriuq.run.networks import write_tensors
 
 
@@ -35,9 +35,11 @@ class StepLog(NamedTuple):
     """The mIoU on those crops or, in classification, the accuracy."""
 
 
-def score_name(task: Task) -> str:
-    """Return the name of a task's `val_score`."""
-    return "mIoU" if task == "segmentation" else "accuracy"
+def score_name(manifest: Manifest) -> str:
+    """Return the name of a run's `val_score`. With points alone, it scores only their markers."""
+    if manifest.config.task == "classification":
+        return "accuracy"
+    return "mIoU" if manifest.has_cover else "marker mIoU"
 
 
 def write_log(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle]) -> None:
@@ -51,15 +53,18 @@ def write_log(path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle]) -
 
 
 def draw_curves(
-    path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle], task: Task
+    path: Path, history: Sequence[StepLog], cycles: Sequence[Cycle], score: str
 ) -> None:
-    """Save a PNG of the loss, the validation and the learning rates, with the cycles marked."""
+    """Save a PNG of the loss, the validation and the learning rates, with the cycles marked.
+
+    `score` is the run's `score_name`.
+    """
     loss, lr, head_lr, _, val_nll, val_score = np.array(history).T
     steps = np.arange(1, len(loss) + 1)
     window = np.ones(max(1, len(loss) // 40))
     smooth = np.convolve(loss, window, "same") / np.convolve(np.ones_like(loss), window, "same")
     scored = np.isfinite(val_nll)
-    curves = {"val NLL": val_nll, f"val {score_name(task)}": val_score} if scored.any() else {}
+    curves = {"val NLL": val_nll, f"val {score}": val_score} if scored.any() else {}
     with new_figure(9, 5.5 + 1.2 * len(curves)) as figure:
         ratios = [3, *(1.5 for _ in curves), 2]
         above, *between, below = figure.subplots(len(ratios), sharex=True, height_ratios=ratios)

@@ -36,7 +36,7 @@ from agriuq.training.batches import (
 from agriuq.training.building import move_for_training
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import Processes
-from agriuq.training.history import StepLog, TrainingCheckpoint, score_name, write_log
+from agriuq.training.history import StepLog, TrainingCheckpoint, write_log
 from agriuq.training.monitor import ValidationMonitor
 from agriuq.training.tensorboard_log import TensorBoardLog
 
@@ -81,6 +81,7 @@ class TrainingLoop:
     processes: Processes
     monitor: ValidationMonitor | None
     tensorboard: TensorBoardLog | None
+    score_name: str
 
     @explaining_dead_workers()
     def run(self, model: Model, run_index: int, advance: Advance) -> None:
@@ -135,7 +136,7 @@ class TrainingLoop:
             status += f"  {cycle.policy}"
         recent = history[-self.monitor.interval :] if self.monitor else []
         scores = [record.val_score for record in recent if not math.isnan(record.val_score)]
-        return status + (f"  val {score_name(self.config.task)} {scores[-1]:.3f}" if scores else "")
+        return status + (f"  val {self.score_name} {scores[-1]:.3f}" if scores else "")
 
     def _step(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 from agriuq.config.schema import Config
 from agriuq.errors import require_extra
-from agriuq.training.history import StepLog, score_name
+from agriuq.training.history import StepLog
 
 FOLDER = "tensorboard"
 
@@ -26,12 +26,12 @@ class TensorBoardLog:
     So each step is there once, and the time axis has no gap for the interruption.
     """
 
-    def __init__(self, run: Path, config: Config, history: Sequence[StepLog]) -> None:
+    def __init__(self, run: Path, score: str, history: Sequence[StepLog]) -> None:
         from accelerate.tracking import TensorBoardTracker
 
         for earlier in (run / FOLDER).glob("events.out.tfevents.*"):
             earlier.unlink()
-        self._score = f"val/{score_name(config.task)}"
+        self._score = f"val/{score}"
         self._began = time.time() - (history[-1].seconds if history else 0)
         self._steps = 0
         self._tracker: Any = TensorBoardTracker(FOLDER, run)

@@ -62,7 +62,7 @@ from agriuq.training.centres import centre_sigmas, fit_thresholds
 from agriuq.training.continuing import copy_bundle, describe_parent, init_from_parent, new_images
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import SINGLE_PROCESS, Processes
-from agriuq.training.history import StepLog, TrainingCheckpoint, draw_curves, write_log
+from agriuq.training.history import StepLog, TrainingCheckpoint, draw_curves, score_name, write_log
 from agriuq.training.image_cache import ImageCache
 from agriuq.training.loop import TrainingLoop, member_file
 from agriuq.training.monitor import ValidationMonitor
@@ -271,7 +271,7 @@ class _Training:
         if self.parent:
             copy_bundle(self.parent, out)
         write_log(out / "log.csv", history, cycles)
-        draw_curves(out / "curves.png", history, cycles, config.task)
+        draw_curves(out / "curves.png", history, cycles, score_name(manifest))
         run = Run(out, manifest).updated(
             shared=describe_weights(out, SHARED) if shared else None,
             members=[member for cycle in cycles for member in _members(out, cycle, config)],
@@ -371,7 +371,8 @@ class _Training:
             + (f" Resuming after step {done}." if done else "")
         )
         logs = config.train.tensorboard and self.processes.is_main_process
-        board = TensorBoardLog(self.out, config, checkpoint.history) if logs else None
+        score = score_name(manifest)
+        board = TensorBoardLog(self.out, score, checkpoint.history) if logs else None
         loop = TrainingLoop(
             config=config,
             images=images,
@@ -382,6 +383,7 @@ class _Training:
             processes=self.processes,
             monitor=self._monitor(model.fit_side(config.train.crop), steps),
             tensorboard=board,
+            score_name=score,
         )
         with (
             closing(board) if board else nullcontext(),

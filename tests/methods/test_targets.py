@@ -50,7 +50,7 @@ def test_parts_of_the_query_decoder_are_adapted_alone(models, targets, modules, 
 def test_a_full_module_trains_at_the_heads_rate_without_adapters(models, family, name):
     model, config = prepared(models[family], f"method.full_modules={name}")
     assert all(path.startswith("encoder.") for path in adapted(model))
-    base, head = TrainingLoop(config, *8 * [None])._optimizer(model).param_groups
+    base, head = TrainingLoop(config, *9 * [None])._optimizer(model).param_groups
     assert set(head["params"]) == {
         *model.get_submodule(name).parameters(),
         *model.head.parameters(),

@@ -192,13 +192,14 @@ def test_a_run_counts_a_new_stand_with_any_tile(counting_run, tile):
     assert not agriuq.load(counting_run).run.manifest.has_cover
 
 
-def test_a_run_goes_on_with_more_clicks(counting_run, clicked, models, tmp_path):
+def test_a_run_goes_on_with_more_clicks(counting_run, clicked, models, tmp_path, capsys):
     root = shutil.copytree(clicked, tmp_path / "data")
     image, points = clicks.draw_stand(96, 144, 500)
     tiny.save(root / "images/train/new.png", image)
     clicks.write_points(root / "points/train/new.csv", points)
     settings = clicks.settings(root, models["lite"], "train.head_lr=0.001")
     path = agriuq.train(settings, tmp_path / "run", from_run=counting_run, device="cpu")
+    assert "val marker mIoU" in capsys.readouterr().err
     assert agriuq.load(path).predict(image).counts == {"plant": len(points)}
     assert agriuq.train(settings, path, from_run=counting_run, resume=True) == path
 
