@@ -11,6 +11,7 @@ import shapely
 
 import agriuq
 from agriuq.counting.centres import Candidates
+from agriuq.field.plots import measuring
 from agriuq.field.plots.gaps import PlantSpacing
 from agriuq.field.plots.stand_counts import StandCount
 from agriuq.geo.grid import GeoGrid
@@ -94,6 +95,18 @@ def test_bare_ground_and_plots_without_data_have_empty_spacing(counting_run, tmp
     assert {row[column] for row in rows for column in COLUMNS} == {""}
     assert not len(read_layer(tmp_path / "f_gaps.gpkg")[0])
     assert "1 flagged no_rows" in (tmp_path / "f_plots.html").read_text("utf-8")
+
+
+def test_a_class_without_rows_flags_no_plot_in_which_another_has_them(
+    counting_run, tmp_path, monkeypatch
+):
+    mosaic, plots = write_trial(tmp_path)
+    # The background stands in for weeds, as a second class that has no rows.
+    monkeypatch.setattr(measuring, "_counted_classes", lambda *_: {1: "plant", 0: "background"})
+    rows = agriuq.plots(counting_run, mosaic, plots, out=tmp_path, spacing=True)
+    assert [row["plant_gaps"] for row in rows] == [2, 0, None]
+    assert [row["background_gaps"] for row in rows] == [None] * 3
+    assert ["no_rows" in (row["flags"] or "") for row in rows] == [False, False, True]
 
 
 def test_spacing_needs_a_counted_class(run, tmp_path):

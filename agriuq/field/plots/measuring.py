@@ -26,7 +26,7 @@ from agriuq.run.data import was_shown_plants
 from agriuq.shell import command_line
 
 NO_ROWS = "no_rows"
-"""The flag of a plot in which `--spacing` has found no rows."""
+"""The flag of a plot in which `--spacing` has found no rows of any counted class."""
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class FlightSurvey:
             flags[plot] += _joined(
                 [verdicts[plot].flags, *(c[plot].flags for c in counts.values())]
             )
-            if not all(spacing.has_rows[plot] for spacing in spacings.values()):
+            if spacings and not any(spacing.has_rows[plot] for spacing in spacings.values()):
                 flags[plot].append(NO_ROWS)
         columns["flags"] = as_column([" ".join(own) for own in flags], object)
         return FlightResult(
