@@ -266,6 +266,12 @@ def evaluate(
             f"{predictor.run.path} has learnt points alone, and no image of {selection.split} has "
             "its single plants marked. Give data.points, or labels with a polygon for each plant."
         )
+    if not (ensemble or manifest.centres) and any(sample.points_file for sample in samples):
+        raise UserError(
+            f"The labels of {selection.split} are points alone, which score no cover, and "
+            f"{predictor.run.path} has learnt no centres. Give masks or polygons. To see the "
+            "errors of its watershed's counts, run agriuq calibrate on the points."
+        )
     if not first or not (ensemble or plants):
         raise NothingLabelledError(selection.split)
     calibrated = {name: scorer.compute() for name, scorer in scorers.by_calibrator.items()}

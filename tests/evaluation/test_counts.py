@@ -127,6 +127,12 @@ def test_markers_do_not_judge_the_cover_of_a_run(counting_run):
     assert metrics["miou"] is None and metrics["count"]["f1"] > 0.9
 
 
+def test_a_run_without_centres_says_why_points_cannot_score_it(run, clicked):
+    points = {"data.root": str(clicked), "data.points": "points", "data.point_class": "crop"}
+    with pytest.raises(agriuq.UserError, match=r"points alone.*has learnt no centres"):
+        agriuq.evaluate(run, overrides=points)
+
+
 def test_plants_are_scored_only_where_all_are_marked(counting_run):
     def left_half(example):
         mask = np.where(np.arange(144) < 72, example.instances.mask, CROWD)
