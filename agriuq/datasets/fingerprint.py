@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 from PIL import Image
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Example, Labels, Sample
-from agriuq.datasets.instances import Instances
+from agriuq.datasets.instances import Instances, neighbour_distances
 from agriuq.errors import UserError
 
 _MOST_IMAGES, _FEWEST_IMAGES, _MOST_PIXELS = 200, 8, 100e6
@@ -67,7 +66,6 @@ class _ImageStand:
     @classmethod
     def of(cls, instances: Instances, labels: Labels, label: int) -> "_ImageStand":
         points = instances.points_of(label)
-        distances = scipy.spatial.KDTree(points).query(points, 2)[0][:, 1]
         numbers = np.where(labels == label, instances.mask.clip(0), 0)
         areas = np.unique_counts(numbers[numbers > 0]).counts
         touching: set[int] = set()
@@ -75,7 +73,7 @@ class _ImageStand:
             one, other = own[_TOUCHING:], own[:-_TOUCHING]
             meet = (one != other) & (one > 0) & (other > 0)
             touching.update(np.union1d(one[meet], other[meet]).tolist())
-        return cls(len(points), distances[np.isfinite(distances)], areas, len(touching))
+        return cls(len(points), neighbour_distances(points), areas, len(touching))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ Coordinates are x and y from the image's top left corner, so the first pixel's c
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
 
 Points = NDArray[np.float64]
@@ -14,6 +15,13 @@ InstanceMask = NDArray[np.signedinteger]
 """The number of the plant or fruit that each pixel belongs to, with 0 for none."""
 CROWD = -1
 """The number in an `InstanceMask` of a region with many plants that were not told apart."""
+
+
+def neighbour_distances(points: Points) -> NDArray[np.float64]:
+    """Return each point's distance to the nearest other one. A lone point has none."""
+    if len(points) < 2:
+        return np.zeros(0)
+    return np.asarray(scipy.spatial.KDTree(points).query(points, k=2)[0][:, 1])
 
 
 @dataclass(frozen=True, eq=False)

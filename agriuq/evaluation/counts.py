@@ -62,9 +62,7 @@ class PlantCounter:
     def _score(self, label: int) -> ScoredPlants:
         example, finder, area = self._example, self._finders[label], self._areas[label]
         assert example.instances
-        candidates = finder.find(self._centres[label])
-        x, y = candidates.points.astype(int).T
-        candidates = candidates.take(area[y, x])
+        candidates = finder.find(self._centres[label]).within(area)
         plants = PlantTotals()
         plants.add(candidates, finder.threshold)
         intervals = input_intervals(

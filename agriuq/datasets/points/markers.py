@@ -5,12 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import scipy
 
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Dataset, Sample, SampleLabels
 from agriuq.datasets.formats.shapes import Circle
-from agriuq.datasets.instances import CROWD, Points
+from agriuq.datasets.instances import CROWD, Points, neighbour_distances
 from agriuq.datasets.splits import seeded_subset
 from agriuq.errors import UserError
 
@@ -22,12 +21,8 @@ _MEASURED_IMAGES = 50
 
 def median_spacing(images: Iterable[Points]) -> float:
     """Return the median distance in pixels from a point to the nearest other one of its image."""
-    distances = [
-        scipy.spatial.KDTree(points).query(points, k=2)[0][:, 1]
-        for points in images
-        if len(points) > 1
-    ]
-    return float(np.median(np.concatenate(distances))) if distances else _SPACING_OF_LONE_PLANTS
+    distances = np.concatenate([[], *map(neighbour_distances, images)])
+    return float(np.median(distances)) if distances.size else _SPACING_OF_LONE_PLANTS
 
 
 def with_markers(dataset: Dataset, spacing: float) -> Dataset:
