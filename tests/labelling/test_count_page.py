@@ -201,6 +201,9 @@ def test_the_page_says_when_the_dots_do_not_follow_clicks(tmp_path, tabs, counti
         page.keyboard.press("n")
         expect(page.locator("#dots")).to_have_attribute("data-shown", re.compile("^run"))
         expect(page.locator("#count-fixed")).to_be_visible()
+        (_, top), (_, bottom) = (on_screen(page, corner) for corner in open_box(page))
+        above, below = (page.locator(bar).bounding_box() for bar in ("#view", "#count-bar"))
+        assert above["y"] + above["height"] <= top and bottom <= below["y"]
         page.click("#count-live")
         expect(page.locator("#dots")).to_have_attribute("data-shown", re.compile("^live"))
         expect(page.locator("#count-fixed")).to_be_hidden()

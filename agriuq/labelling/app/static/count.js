@@ -131,6 +131,7 @@ export class CountTool {
     this.layer.setScene(view.counts ? { spacing: counts.spacing, areas: this.areas, open, colours } : null);
     $("dots").style.opacity = showsDots ? 1 : 0;
     $("count-bar").hidden = !(this.square || this.number);
+    $("count-fixed").hidden = !open || Boolean(this.number) || this.source === "live";
     if (!view.counts) return;
     this.load();
     this.renderPanel();
@@ -166,7 +167,6 @@ export class CountTool {
     const isWhole = this.loaded && covers(this.loaded.box, box);
     $("count-title").textContent = `${name}${isWhole ? `: ${count}` : ""}${isConfirmed ? ", confirmed" : ""}.`;
     $("count-bar").dataset.box = SIDES.map((side) => box[side]).join(" ");
-    $("count-fixed").hidden = this.source === "live" || isConfirmed || Boolean(this.number);
     $("count-previous").hidden = $("count-following").hidden = !this.number;
     $("count-confirm").hidden = isConfirmed && !this.number;
     $("count-unconfirm").hidden = !$("count-confirm").hidden;
