@@ -141,7 +141,7 @@ class Project:
 
     def paint(self, stroke: Stroke) -> None:
         """Add a stroke. A polygon replaces what was painted under it."""
-        self.refuse_windows(stroke.image, stroke.shape, "Paint")
+        self.refuse_windows(stroke.image, stroke.shape, is_counting=False)
         if all(earlier.image != stroke.image for earlier in self.strokes):
             self.record.add([self.images[stroke.image]])
         eraser = stroke if stroke.is_polygon else None
@@ -299,13 +299,15 @@ class Project:
             raise UserError(f"{self.folder / CONFIG} lacks data.windows. Restore that key.")
         return window_files(path, self.config.data, self.field.images)
 
-    def refuse_windows(self, image: str, shape: shapely.Geometry, verb: str) -> None:
+    def refuse_windows(self, image: str, shape: shapely.Geometry, is_counting: bool) -> None:
         """Raise `InvalidEditError` if a label that would teach lies within a check window."""
         for window in self.all_windows:
             if window.image == image and window_box(window.window).contains(shape):
+                # Check opens only the kind of window that belongs to the tool.
+                other_way = ", or open it under Check" if window.is_count == is_counting else ""
                 raise InvalidEditError(
                     f"That is {window.kind} {window.number}, which the model must not learn from. "
-                    f"{verb} beside it, or open it under Check."
+                    f"{'Click' if is_counting else 'Paint'} beside it{other_way}."
                 )
 
     def create_files(self, create: Callable[[], None]) -> None:

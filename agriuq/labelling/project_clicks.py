@@ -27,7 +27,7 @@ from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import changing_points
 
 FIRST_COUNT_WINDOWS = 20
-_PLANTS_FOR_DENSITY = 10
+PLANTS_FOR_DENSITY = 10
 """The counted plants from which their density is known well enough to size squares by it."""
 _PLANTS_IN_AREA = 40
 
@@ -45,7 +45,7 @@ class ProjectClicks:
         areas = project.counted_areas
         plants = len(counted_plants(project.dots, areas))
         ground = sum(counted_ground(areas, image).area for image in {a.image for a in areas})
-        return plants / ground if plants >= _PLANTS_FOR_DENSITY else None
+        return plants / ground if plants >= PLANTS_FOR_DENSITY else None
 
     def shown_dots(
         self, image: str, window: Window, proposed: Mapping[int, Points], reach: float
@@ -132,7 +132,7 @@ class ProjectClicks:
         if not (density or project.count_windows):
             raise InvalidEditError(
                 f"The size of count windows follows from the plants' density. First confirm "
-                f"squares with at least {_PLANTS_FOR_DENSITY} plants."
+                f"squares with at least {PLANTS_FOR_DENSITY} plants."
             )
         if not self._place_count_windows(len(project.count_windows) + count, density):
             raise InvalidEditError("The field has no room for more count windows.")
@@ -161,7 +161,7 @@ class ProjectClicks:
         if not dot.is_in(dot.image, project.images[dot.image].whole):
             raise InvalidEditError("That lies beside the photo.")
         pixel = shapely.Point(int(dot.x) + 0.5, int(dot.y) + 0.5)
-        project.refuse_windows(dot.image, pixel, "Click")
+        project.refuse_windows(dot.image, pixel, is_counting=True)
 
     def _dot(self, image: str, x: float, y: float, label: int) -> Dot:
         names = self.project.names

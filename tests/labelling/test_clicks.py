@@ -184,7 +184,9 @@ def test_nothing_that_teaches_lies_in_a_check_window(counted, monkeypatch):
     monkeypatch.setattr(reading, "_SAMPLED_BLOCKS", 48)  # Some now lie under count windows.
     for window in (project.windows[0], project.count_windows[0]):
         box = window.window
-        with pytest.raises(InvalidEditError, match=f"{window.kind} 1, which the model must not"):
+        advice = "it, or open it under Check" if window.is_count else "it"
+        wording = rf"{window.kind} 1, which the model must not learn from. Click beside {advice}\."
+        with pytest.raises(InvalidEditError, match=wording):
             clicks(project).add_plant(window.image, box.left, box.top, 1)
         with pytest.raises(InvalidEditError, match="reaches into"):
             clicks(project).confirm_area(window.image, replace(box, bottom=box.top + 1), {})
@@ -399,7 +401,7 @@ def test_finishing_says_which_clicks_teach_nothing(project, tmp_path):
     clicks(project).add_plant(name(project), square.left - 1, square.top - 1, 1)
     with pytest.raises(InvalidEditError, match="density"):
         clicks(project).add_count_windows(5)
-    with pytest.raises(UserError, match="1 of the 1 clicked plants lie in no confirmed area"):
+    with pytest.raises(UserError, match="1 of the 1 clicked plants lie in no confirmed square"):
         FinishPlan.of(project, None)
     clicks(project).add_count_windows(3, density=1e-3)
     check_count_window(project, 1)
@@ -408,7 +410,7 @@ def test_finishing_says_which_clicks_teach_nothing(project, tmp_path):
     clicks(project).confirm_area(name(project), replace(square, right=square.left + 5), {})
     plan = FinishPlan.of(project, tmp_path)
     assert [step.name for step in plan.steps] == ["train", "calibrate", "predict"]
-    assert "no confirmed area" in plan.notes[0]
+    assert "no confirmed square" in plan.notes[0]
 
 
 def test_clicks_on_another_flight_are_refused(project):

@@ -117,8 +117,8 @@ def uncounted_notes(dots: Sequence[Dot], areas: Sequence[CountedArea]) -> list[s
     if not left_out:
         return []
     return [
-        f"{left_out} of the {len(clicked)} clicked plants lie in no confirmed area, so no run "
-        "learns from them. Give every plant in their square its dot, and confirm the square."
+        f"{left_out} of the {len(clicked)} clicked plants lie in no confirmed square, so no run "
+        "learns from them. Give every plant around them its dot, and confirm that square."
     ]
 
 

@@ -9,6 +9,7 @@ from agriuq.calibration.uncorrected_windows import uncorrected_count_cause
 from agriuq.datasets.weak.windows import skipped_notes
 from agriuq.labelling.app.project_maps import MapSource
 from agriuq.labelling.app.project_plants import ProjectPlants
+from agriuq.labelling.project_clicks import PLANTS_FOR_DENSITY
 
 _MODELS: dict[MapSource, str] = {
     "live": "The live model",
@@ -61,7 +62,8 @@ def _need(checked: int, placed: int) -> str:
     more = images_needed(1 - _LEVEL) - checked
     if not placed:
         return (
-            "Count windows give a count its interval. They appear once you have confirmed plants."
+            "Count windows give a count its interval. They appear once you have confirmed "
+            f"{PLANTS_FOR_DENSITY} plants."
         )
     if more > 0:
         return f"A count's interval needs {more} more confirmed window{'s' if more > 1 else ''}."

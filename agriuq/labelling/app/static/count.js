@@ -146,11 +146,11 @@ export class CountTool {
 
   renderPanel() {
     const { confirmed, advisable, windows, findings } = this.counts;
-    const advice = confirmed < advisable ? `About ${advisable} are advisable.` : "That should do. Check next.";
+    const advice = confirmed < advisable ? `About ${advisable} are advisable.` : "That should do. Now check the count windows.";
     $("count-progress").textContent = `${plants(confirmed)} confirmed. ${advice}`;
     Object.assign($("count-share"), { max: advisable, value: confirmed });
     $("count-checked").textContent = `${windows.filter((window) => window.checked).length} of ${windows.length} count windows`;
-    $("count-check").hidden = !windows.length;
+    $("count-check").hidden = $("count-checked").hidden = !windows.length;
     $("count-more").hidden = Boolean(this.firstUnchecked) || !(windows.length || this.source !== "live");
     $("count-more").textContent = windows.length ? "Place 10 more" : "Place count windows";
     for (const [name, texts] of Object.entries(findings)) {

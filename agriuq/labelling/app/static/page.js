@@ -133,7 +133,8 @@ function render() {
   $("waiting").hidden = isGone || !outbox.obstacle;
   $("waiting-text").textContent =
     `${waiting === 1 ? "1 change is" : `${waiting} changes are`} kept, and not saved yet. ${outbox.obstacle}`;
-  const done = view.counts ? `${state.counts.clicks} clicks` : `${state.strokes} strokes`;
+  const { clicks } = state.counts;
+  const done = view.counts ? `${clicks} ${clicks === 1 ? "click" : "clicks"}` : `${state.strokes} strokes`;
   $("status").textContent = `${done} · ${isGone ? "Not connected" : (view.counts ? state.counts : state).status}`;
   renderTools();
   renderMap();
