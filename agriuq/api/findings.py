@@ -24,8 +24,8 @@ def _count_finding(name: str, scores: Mapping[str, Any]) -> str:
     """Describe the errors of one class's counts, and say why they get no interval if so."""
     line = (
         f"The count of {name} is off by {scores['mae']:.1f} plants on average, when each image is "
-        f"left out of the fit. It is {scores['found']:,} in all {scores['images']} images, which "
-        f"have {scores['labelled']:,}."
+        f"left out of the fit. In all {scores['images']} images, {scores['found']:,} are found "
+        f"and {scores['labelled']:,} are labelled."
     )
     if scores["biased"]:
         return f"{line} That bias remains after the fit, so it gets no interval."

@@ -119,8 +119,8 @@ def calibrate(
 
     Returns:
         The `calibration` of the run's `agriuq.json`, such as `temperature` and `review_fraction`.
-        Its `before` and `after` hold the validation `nll`, `ece` and `foreground_ece`. After
-        `undo`, it is empty.
+        Its `before` and `after` hold the validation `nll`, `ece` and `foreground_ece`, and
+        `counts` each counted class's errors. After `undo`, it is empty.
 
     Raises:
         UserError: If the run or its validation images are missing or damaged.

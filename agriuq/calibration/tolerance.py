@@ -166,7 +166,19 @@ class ChangeMap:
         if not self.costs:
             return ChangeCost.none(self.classes)
         if outline is None:
-            return ChangeCost.mean(self.costs)
+            return _pooled(self.costs)
         distances = shapely.distance(outline, shapely.points(self.centres))
         nearest = np.flatnonzero(distances == distances.min())
-        return ChangeCost.mean([self.costs[place] for place in nearest.tolist()])
+        return _pooled([self.costs[place] for place in nearest.tolist()])
+
+
+def _pooled(costs: Sequence[ChangeCost]) -> ChangeCost:
+    """Return the cost of some places, whose counts suffer only from a change that many show.
+
+    The validation images had their few unusual places too, and the counts' errors include those.
+    """
+    cost = ChangeCost.mean(costs)
+    changed = np.mean([(c.count_drifts + c.count_scatters).any(1) for c in costs], axis=0)
+    is_widespread = (changed >= _WIDESPREAD)[:, None]
+    drifts, scatters = is_widespread * cost.count_drifts, is_widespread * cost.count_scatters
+    return replace(cost, count_drifts=drifts, count_scatters=scatters)

@@ -15,7 +15,7 @@ from agriuq.counting.centres import USUAL_THRESHOLD, Candidates
 from agriuq.counting.matching import MATCH_SIGMAS, count_matches
 from agriuq.counting.splitting import Splitting, find_basins, typical_radius
 from agriuq.datasets.base import Example, Labels, Sample
-from agriuq.datasets.instances import CROWD, InstanceMask, Points
+from agriuq.datasets.instances import CROWD, InstanceMask, Points, neighbour_distances
 
 _THRESHOLDS = np.arange(15, 91) / 100
 _THRESHOLD_DEVIATION = 0.08
@@ -169,7 +169,7 @@ class CountFitter:
                 if len(numbers):
                     areas[label] += np.unique_counts(numbers).counts.tolist()
                 elif found.instances.are_clicked and len(points) > 1:
-                    spacings[label] += list(scipy.spatial.KDTree(points).query(points, 2)[0][:, 1])
+                    spacings[label] += neighbour_distances(points).tolist()
         self.clicked = set(spacings)
         self.radii = {label: float(np.median(own)) / 3 for label, own in spacings.items()}
         self.radii |= {label: typical_radius(own, own) for label, own in areas.items()}

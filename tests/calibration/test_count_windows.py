@@ -49,7 +49,7 @@ def test_count_windows_correct_a_biased_count_and_give_it_intervals(counting_run
     assert errors.conformal is None and errors.windows is None
     assert (errors.counts[1].counts + errors.counts[1].errors).tolist() == true.tolist()
     assert errors.tolerance.count_drifts[:, 1].max() > 0.1 and not errors.tolerance.losses.any()
-    assert f"which have {true.sum()}" in said.out and "temperature" not in said.out
+    assert f"{true.sum()} are labelled" in said.out and "temperature" not in said.out
     column, row = (POINTS // 144).astype(int).T
     for plot, count in zip(plots(run, tmp_path), np.bincount(3 * row + column), strict=True):
         low, found, high = (int(plot[f"plant_count{end}"]) for end in ("_low", "", "_high"))

@@ -93,6 +93,12 @@ def stands(
     minutes = run.manifest.training_seconds / 60
     print(f"{sum(clicks)} clicks in {len(known)} photos, and {minutes:.1f} minutes of training.")
     print_table(f"{len(test)} photos of {true.mean():.0f} plants | MAE | RMSE | bias | F1", rows)
+    if not photos:
+        agriuq.calibrate(run.path)
+        scores = agriuq.evaluate(run.path, out / "scores")["count"]
+        shares = (f"{100 * scores[f'interval_{key}']:.0f}" for key in ("fraction", "coverage"))
+        row = " | ".join([*shares, f"{scores['interval_width']:.1f}"])
+        print_table("% with a 90% interval | % of those that hold | mean width", [row])
 
 
 def _errors(found: np.ndarray | np.floating, true: np.ndarray) -> str:
