@@ -10,7 +10,7 @@ from agriuq.calibration.count_guarantee import CountGuarantee, FoundCount
 from agriuq.calibration.count_spread import CountSpread, count_interval, is_biased
 from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea
 from agriuq.calibration.stored import StoredErrors
-from agriuq.calibration.tolerance import ChangeCost
+from agriuq.calibration.tolerance import ChangeCost, ChangeMap
 from agriuq.calibration.tolerance_trials import count_change
 from agriuq.counting.centres import USUAL_THRESHOLD, Candidates
 from agriuq.counting.fitting import CountCalibration, CountedImage, fit_threshold
