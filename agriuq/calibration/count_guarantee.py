@@ -140,7 +140,7 @@ class CountGuarantee:
         if margin > (1 + NOTABLE_WIDENING) * usual:
             added = np.sqrt(usual**2 + scatters) - usual + plants * drifts
             flags = [*main_causes(added), WIDENED]
-        return CountVerdict(flags, *count_interval(count.plants, error, margin, self.level))
+        return CountVerdict(flags, *count_interval(count.plants, error, margin))
 
     def _judge_by_size(
         self, guarantee: ConformalGuarantee, calibration: CountCalibration, count: FoundCount

@@ -20,11 +20,10 @@ _SCALE_OF_A_PLANT = 0.03
 """What a plant adds to the scale besides its variance, since the model may be sure and wrong."""
 _SHARE_BY_AREA = 0.25
 """The part of that which follows an area's size, and not its count, as missed plants leave none."""
-_PLANTS_PER_CORRELATION, _HIGHEST_FLOOR = 125, 0.5
+_PLANTS_PER_CORRELATION, _HIGHEST_FLOOR = 200, 0.5
 """ρ is at least an image's plants over the first, up to the second. It is hard to measure."""
 _DOUBT_FACTOR, _DOUBT_MARGIN = 2, 1
 """A flagged variance exceeds that of as many plants in the images times this, plus this."""
-_LEAST_VARIANCE = 1e-3
 _BIAS_SHARE, _BIAS_DEVIATIONS = 0.05, 2.5
 """Counts are biased if their total is off by both this share and this many standard errors."""
 
@@ -105,24 +104,10 @@ def _scales(counts: ArrayLike, variances: ArrayLike, usual_counts: ArrayLike) ->
     return np.asarray(variances + _SCALE_OF_A_PLANT * plants)
 
 
-def count_interval(plants: int, error: float, margin: float, level: float) -> tuple[int, int]:
-    """Return the fewest whole numbers that hold the truth at a level, and contain the found count.
-
-    The truth is taken as a normal variable that is rounded. The measured errors were rounded
-    already, which has added 1/12 to their variance (Sheppard's correction).
-    """
-    centre, normal = plants + error, scipy.special.ndtri((1 + level) / 2)
-    deviation = math.sqrt(max((margin / normal) ** 2 - 1 / 12, _LEAST_VARIANCE))
-
-    def chance(ends: tuple[int, int]) -> float:
-        below, up_to = scipy.special.ndtr((np.add(ends, [-0.5, 0.5]) - centre) / deviation)
-        return float(up_to - below if ends[0] else up_to)
-
-    low = max(min(round(centre - normal * deviation), plants), 0)
-    high = max(round(centre + normal * deviation), plants)
-    shorter = [(a, b) for a, b in ((low + 1, high), (low, high - 1)) if a <= plants <= b]
-    best = max(shorter, key=chance, default=(low, high))
-    return best if chance(best) >= level else (low, high)
+def count_interval(plants: int, error: float, margin: float) -> tuple[int, int]:
+    """Return the whole numbers nearest to the ends, widened to contain the found count."""
+    low, high = round(plants + error - margin), round(plants + error + margin)
+    return max(min(low, plants), 0), max(high, plants)
 
 
 def is_biased(calibration: CountCalibration) -> bool:

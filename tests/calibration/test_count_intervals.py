@@ -36,7 +36,7 @@ def tried(fitted, plots):
     for plot in plots:
         found = len(plot.candidates.plants(fitted.threshold))
         error = spread.error(found, plot.candidates.variances.sum(), plot.pixels)
-        rows.append(np.subtract([len(plot.points), *count_interval(found, *error, 0.9)], found))
+        rows.append(np.subtract([len(plot.points), *count_interval(found, *error)], found))
     return np.transpose(rows)
 
 
@@ -80,7 +80,7 @@ def test_intervals_hold_and_are_tight_for_plots_of_any_size(known, plot, most, w
         fitted = CountCalibration.of_centres([draw(random, known) for _ in range(17)])
         results.append(tried(fitted, plots[start : start + 30]))
     held, width = outcome(*np.hstack(results))
-    assert 0.89 <= held <= most and 0.75 <= width <= widest
+    assert 0.89 <= held <= most and 0.8 <= width <= widest
 
 
 def test_the_width_follows_a_plots_own_doubt():
@@ -111,10 +111,10 @@ def test_a_watersheds_intervals_hold_in_plots_of_many_images(size, shared, wides
         sizes = np.full(30, 6), np.full(30, 99), np.zeros(30)
         fitted = CountCalibration(Splitting(9), missed - false, missed + false, *sizes)
         error = CountSpread.of(fitted, 0.9).error(6 * size, 0, 99 * size)
-        ends = np.subtract(count_interval(6 * size, *error, 0.9), 6 * size)
+        ends = np.subtract(count_interval(6 * size, *error), 6 * size)
         results.append([np.subtract(*mistakes(50, size)), *np.outer(ends, np.ones(50))])
     held, width = outcome(*np.hstack(results))
-    assert 0.88 <= held <= 0.98 and 0.75 <= width <= widest
+    assert 0.88 <= held <= 0.98 and 0.85 <= width <= widest
 
 
 def test_only_a_bias_that_the_threshold_cannot_mend_is_one():
@@ -187,20 +187,6 @@ def test_a_count_without_a_calibration_is_flagged_if_it_has_never_seen_a_plant()
     for has_centres, flags in ((True, []), (False, ["unfitted"])):
         (verdict,) = CountGuarantee(1, "maize", has_centres, None, 0.9).judge([counted()])
         assert (verdict.flags, verdict.low) == (flags, None)
-
-
-@pytest.mark.parametrize("deviation", [0.3, 0.6, 1, 2.5, 7])
-@pytest.mark.parametrize("error", [0, 0.3, -0.45])
-def test_an_interval_is_the_shortest_that_holds_a_rounded_normal_error(deviation, error):
-    errors = np.rint(np.random.default_rng(0).normal(error, deviation, 200_000))
-    margin = 1.645 * np.sqrt(deviation**2 + 1 / 12)
-    low, high = np.subtract(count_interval(50, error, margin, 0.9), 50)
-
-    def held(low, high):
-        return np.mean((low <= errors) & (errors <= high))
-
-    assert held(low, high) >= 0.897
-    assert max(held(low + 1, high), held(low, high - 1)) < 0.903
 
 
 @pytest.mark.parametrize(("changed", "drift"), [(2, 0), (3, 0.03), (10, 0.1)])

@@ -99,9 +99,7 @@ def count_ends(
 ) -> NDArray[np.int64]:
     """Return the ends `(2, plots)` of some plots' intervals, before any flag."""
     spread, plots = CountSpread.of(fitted, _LEVEL), np.column_stack([plants, variances, pixels])
-    return np.array(
-        [count_interval(int(plot[0]), *spread.error(*plot), _LEVEL) for plot in plots]
-    ).T
+    return np.array([count_interval(int(plot[0]), *spread.error(*plot)) for plot in plots]).T
 
 
 def count_intervals(
