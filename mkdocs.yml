@@ -33,6 +33,7 @@ nav:
       - topics/training.md
       - topics/maps.md
       - topics/field.md
+      - topics/counting.md
       - topics/guarantees.md
       - Calibration, OOD and robustness: topics/calibration.md
       - topics/speed.md

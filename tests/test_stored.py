@@ -2,7 +2,8 @@
 
 `stored/format_1` is a trial on a synthetic field as that release wrote it, without its pictures.
 `stored/format_2` adds runs to that trial. Its `season` was calibrated on a second flight last.
-`stored/expected` has the results. Neither may be written again to make a test pass.
+`stored/counting` is a calibrated run of format 2 from clicks on synthetic seedlings, with a photo.
+`stored/expected` has the results. None may be written again to make a test pass.
 """
 
 import shlex
@@ -59,6 +60,14 @@ def test_a_run_gives_its_maps_and_its_table_and_is_not_rewritten(run):
     uncertainty = tiny.read_raster("out/field_uncertainty.tif")[:, ::8, ::8]
     np.testing.assert_allclose(uncertainty, expected["uncertainty"], atol=1e-3, rtol=1e-3)
     assert contents(run) == before
+
+
+def test_a_run_from_clicks_gives_its_counts_and_their_intervals():
+    photo = STORED / "counting/stand.png"
+    tiny.cli("predict", STORED / "counting/run", photo, "--precision=fp32", "--out", "out")
+    found = tiny.read_json(Path("out/stand_summary.json"))
+    expected = tiny.read_json(EXPECTED / "counting_summary.json")
+    assert {key: found[key] for key in expected} == expected
 
 
 def test_a_folder_of_maps_is_predicted_at_most_once_more_and_loses_no_table():
