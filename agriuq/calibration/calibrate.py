@@ -118,12 +118,13 @@ def _calibrate(
     require_corrected(config.data, selection, lambda: predictor)
     validation = predict_validation(predictor, selection, config.data.is_judged_by_windows)
     _require_same_counts(run, validation, chosen)
+    class_fits = _fit_classes(run, validation, targets)
     flights = flights_of([*validation.measured, *validation.only_counted])
     errors = _stored_errors(predictor, config, validation, flights)
     if Run.open(run.path) != opened:  # A lock does not keep its folder from being deleted.
         raise UserError(f"{run.path} was replaced while it was calibrated. Calibrate it again.")
     calibration = Calibration(
-        **_fit_classes(run, validation, targets),
+        **class_fits,
         centre_thresholds={
             label: fitted.threshold
             for label, fitted in validation.counts.items()

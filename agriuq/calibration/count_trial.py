@@ -41,12 +41,12 @@ class CountTrial:
         """Take an image that has a `counted_area`, with its predicted classes and centre maps."""
         assert example.instances
         finders = self.predictor.finders(self.predictor.scale_for(example.source))
-        offset: NDArray[np.number] = np.zeros(2)
+        offset: NDArray[np.float64] = np.zeros(2)
         if sample.window and (finders or self.are_windows):
             sigma = max((finder.sigma for finder in finders.values()), default=0)
             around, mapped, centres = self._as_mapped(sample, math.ceil(_CONTEXT_SIGMAS * sigma))
             classes = mapped[sample.window.within(around)]
-            offset = np.array([around.left - sample.window.left, around.top - sample.window.top])
+            offset[:] = around.left - sample.window.left, around.top - sample.window.top
         self.watershed.add(example, classes)
         for (label, finder), own in zip(finders.items(), centres, strict=True):
             points, area = example.instances.points_of(label), example.counted_area_of(label)
@@ -63,7 +63,7 @@ class CountTrial:
 
         Clicks may be of one class alone, and so may outlines. Each kind judges the classes it has.
         """
-        images = defaultdict(list)
+        images: dict[int, list[CountedImage]] = defaultdict(list)
         for (label, _), own in self._images.items():
             if any(len(image.points) for image in own):
                 images[label] += own

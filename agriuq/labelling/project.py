@@ -318,8 +318,8 @@ class Project:
 
     def _record_labelled_images(self) -> None:
         """Record the images that have labels, or raise `UserError` if they are another flight's."""
-        names = {each.image for each in (*self.all_windows, *self.strokes)}
-        names |= {each.image for each in (*self.dots, *self.counted_areas)}
+        names = {window.image for window in self.all_windows} | {s.image for s in self.strokes}
+        names |= {dot.image for dot in self.dots} | {area.image for area in self.counted_areas}
         labelled = [image for name, image in self.images.items() if name in names]
         if names and not labelled:
             raise UserError(another_flight(self.folder, self.config.data.images))

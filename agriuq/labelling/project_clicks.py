@@ -215,7 +215,7 @@ class ProjectClicks:
                 f"{project.folder / CONFIG} takes its points from {data.points}. Edit them there, "
                 "or remove data.points."
             )
-        clicked = {click.image for click in (*project.dots, *project.counted_areas)}
+        clicked = {dot.image for dot in project.dots} | {a.image for a in project.counted_areas}
         project.record.add(project.images[name] for name in {c.image for c in added} - clicked)
         project.create_files(project.click_files.create)
         edit = project.click_files.changing(added, deleted)
