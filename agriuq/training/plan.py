@@ -56,8 +56,7 @@ _FEWEST_OUTLINES, _TOUCHING_SHARE = 100, 1 / 4
 A watershed counts plants that stand apart better, and takes nothing from the learning of cover.
 """
 _COUNTING_CROP, _COUNTING_BATCH = 96, 12
-_COUNTING_AUGMENTATION = "basic", "geometric", "photometric"
-_CLICKS_FOR_DEFAULT_STEPS, _MOST_COUNTING_STEPS = 300, 4.2
+_CLICKS_FOR_DEFAULT_STEPS, _MOST_COUNTING_STEPS = 400, 4
 """The clicks that the default steps suit, and the largest factor on those steps."""
 
 
@@ -95,10 +94,8 @@ class Plan:
         return "\n".join(["The plan, in which any key that you set wins:", *lines]) if lines else ""
 
 
-def _typed(value: float | list[str] | dict[str, float]) -> str:
+def _typed(value: float | dict[str, float]) -> str:
     """Return a value as a user would type it."""
-    if isinstance(value, list):
-        return ",".join(value)
     if isinstance(value, dict):
         return "{" + ", ".join(f"{name}: {number:g}" for name, number in value.items()) + "}"
     return f"{value:g}"
@@ -145,9 +142,6 @@ def make_plan(
             if dataset.has_cover:
                 options.append(choose_steps(config.train.steps, pixels, dataset))
             plan = plan.choosing(*sorted(options, key=attrgetter("value"))[-1:])
-        if clicked and is_free("train.augmentation", "method.policies"):
-            reason = "a plant must count as one at any size, so every crop may be zoomed."
-            plan = plan.choosing(Choice("train.augmentation", _COUNTING_AUGMENTATION, reason))
         if is_free("train.rare_sampling") and dataset.has_cover:
             plan = plan.choosing(choose_rare_sampling(counts, dataset))
     if config.train.centres == "auto":

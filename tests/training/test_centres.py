@@ -134,7 +134,7 @@ def test_the_scale_follows_the_spacing(spacing, scale):
     assert plan.choose_counting_scale(spacing, "maize").value == scale
 
 
-@pytest.mark.parametrize(("points", "steps"), [(50, 1000), (1200, 2000), (10**6, 4200)])
+@pytest.mark.parametrize(("points", "steps"), [(50, 1000), (1600, 2000), (10**6, 4000)])
 def test_the_steps_follow_the_clicks(points, steps):
     assert plan.choose_counting_steps(1000, {1: Stand(points, 30, None)}).value == steps
 
@@ -144,8 +144,6 @@ def test_clicks_alone_need_no_setting(clicked):
     chosen, _ = plan.make_plan(config, divide_dataset(config), ["data.root", "data.points"])
     assert (chosen.config.model.family, chosen.config.data.scale) == ("lite", 1.4)
     assert chosen.config.train.centres == {"plant": pytest.approx(1.4 * 23 / 7, abs=0.2)}
-    assert "train.augmentation=basic,geometric,photometric: " in chosen.describe()
-    assert chosen.config.train.exposure == 1.5
     assert "train.centres={plant: " in chosen.describe()
 
 
