@@ -227,36 +227,75 @@ strokes:
     - ['', random, '0', '0.549', '0.671', '0.702', '0.734', '0.739', '0.746', '0.746', '']
     - ['', '', '1', '0.544', '0.664', '0.713', '0.723', '0.733', '0.727', '0.738', '']
     - ['', '', '2', '0.537', '0.608', '0.688', '0.711', '0.733', '0.762', '0.769', '']
+stands:
+  title: Counts from clicks
+  commands: [python tools/benchmark.py stands data/maize out/maize --gsd 0.0033, agriuq evaluate out/maize/run --out out/maize/scores, python tools/benchmark.py stands data/maize out/four --gsd 0.0033 --photos 4]
+  hardware: an Intel Xeon at 2.6 GHz
+  tables:
+  - - ['19 maize plots of 80 plants: mean absolute error; F1', '6,793 clicks in 81 plots', 336 clicks in 4]
+    - ['**agriuq**', '**3.11**; 0.959', '**5.26**; 0.937']
+    - [peaks of excess green, 4.68; 0.927, 6.42; 0.934]
+    - [the mean count, '6.06', '6.16']
+count-intervals:
+  title: Intervals of counts from clicks
+  commands: [python tools/benchmark.py count-intervals out/maize/run]
+  hardware: an Intel Xeon at 2.6 GHz
+  tables:
+  - - ['90% intervals, calibrated on 17', tried on, 'hold, %', width, mean true count]
+    - [plots, plots, '88.9', '12.6', '81.6']
+    - [plots, quarters, '94.9', '5.6', '20.4']
+    - [quarters, plots, '90.3', '15.4', '81.7']
+    - [quarters, quarters, '91.2', '4.8', '20.4']
+trees:
+  title: Trees in four bands
+  note: A tree is found if a point lies within 6 m. The default takes 2,300 steps, and was not measured. Nine of the ten tiles get an interval. All of those hold, but they are 54 trees wide.
+  commands: [python tools/benchmark.py stands data/trees out/trees --metres 6]
+  hardware: an Intel Xeon at 2.6 GHz
+  settings: [train.steps=1200]
+  tables:
+  - - [10 tiles of 44 trees, mean absolute error, bias, F1]
+    - [agriuq, '5.80', '-2.60', '0.671']
+    - [peaks of excess green, '9.30', '+7.30', '0.507']
+    - [the mean count, '10.85', '+6.35', '']
+clicks:
+  title: A trial by clicks alone
+  commands: [python tools/benchmark.py clicks data/maize --out out/clicks]
+  hardware: an Intel Xeon at 2.6 GHz
+  settings: [train.steps=1080, 'train.augmentation=basic,geometric,photometric']
+  tables:
+  - - [20 maize plots, confirmed, plants in them, clicks]
+    - [squares that teach, '18', '347', '66']
+    - [count windows, '15', '239', '37']
+  - - [mean absolute error, 'with an interval, %', 'hold, %', width]
+    - ['3.95', '100', '95', '20.3']
 counts:
   title: Stand counts
   setup: [agriuq init data/potato/west --out potato.yaml, agriuq train potato.yaml --set model.family=lite --out runs/lite, agriuq calibrate runs/lite]
   commands: [python tools/benchmark.py counts runs/lite data/potato/west data/potato/east]
-  hardware: a Zen 3
-  settings: [train.colour_cast=0, train.distortion=0]
+  hardware: an Intel Xeon at 2.6 GHz
   tables:
   - - [summed absolute error of the plots' counts; all plants found, 'potato, 132 plants', 'weed, 188 plants']
-    - ['**`plots --count`**', '**7.4%**; 128', '**19.6%**; 172']
-    - [the same without a calibration, 8.4%; 123, 58.4%; 297]
-    - [excess green, 13.9%; 124, 22.2%; 175]
+    - ['**`plots --count`**', '**6.5%**; 127', '**18.0%**; 165']
+    - [the same without a calibration, 8.8%; 123, 46.5%; 270]
+    - [excess green, 13.9%; 124, 20.6%; 200]
 plot-intervals:
   title: Intervals of plots
   commands: [python tools/benchmark.py plots runs/lite data/potato/east]
-  hardware: a Zen 3
-  settings: [train.colour_cast=0, train.distortion=0]
+  hardware: an Intel Xeon at 2.6 GHz
   tables:
   - - [90% intervals, 'plot, m', class, 'cover: hold', 'width, points', without narrowing, 'count: hold', width, mean true count]
-    - [blocks, 2 × 2, potato, '88.6', '0.85', '1.05', '99.7', '4.3', '4.7']
-    - [blocks, 2 × 2, weed, '98.0', '0.76', '0.88', '99.8', '10.4', '5.8']
-    - [blocks, 2 × 8, potato, '99.8', '0.59', '1.02', '100.0', '10.7', '18.1']
-    - [blocks, 2 × 8, weed, '100.0', '0.61', '0.87', '100.0', '35.1', '22.7']
-    - [blocks, 5 × 5, potato, '100.0', '0.62', '1.11', '100.0', '15.9', '29.9']
-    - [blocks, 5 × 5, weed, '100.0', '0.60', '0.88', '100.0', '53.1', '38.3']
-    - [quarters, 2 × 2, potato, '89.4', '0.89', '1.31', '99.1', '5.0', '4.7']
-    - [quarters, 2 × 2, weed, '98.5', '0.82', '1.10', '99.7', '10.8', '5.8']
-    - [quarters, 2 × 8, potato, '99.9', '0.79', '1.27', '99.9', '18.0', '18.1']
-    - [quarters, 2 × 8, weed, '100.0', '0.77', '1.10', '100.0', '38.2', '22.7']
-    - [quarters, 5 × 5, potato, '100.0', '0.85', '1.38', '99.9', '27.5', '29.9']
-    - [quarters, 5 × 5, weed, '100.0', '0.77', '1.12', '100.0', '58.5', '38.3']
+    - [blocks, 2 × 2, potato, '87.8', '0.85', '0.97', '97.9', '2.6', '4.7']
+    - [blocks, 2 × 2, weed, '97.3', '0.74', '0.90', '98.7', '8.0', '5.8']
+    - [blocks, 2 × 8, potato, '99.6', '0.68', '0.94', '99.0', '7.2', '18.1']
+    - [blocks, 2 × 8, weed, '100.0', '0.54', '0.88', '99.6', '27.6', '22.7']
+    - [blocks, 5 × 5, potato, '99.6', '0.72', '1.02', '98.8', '10.8', '29.9']
+    - [blocks, 5 × 5, weed, '100.0', '0.54', '0.91', '99.7', '43.9', '38.3']
+    - [quarters, 2 × 2, potato, '88.6', '0.91', '1.35', '96.8', '3.5', '4.7']
+    - [quarters, 2 × 2, weed, '97.8', '0.77', '1.07', '97.2', '9.0', '5.8']
+    - [quarters, 2 × 8, potato, '99.7', '0.81', '1.31', '96.7', '10.7', '18.1']
+    - [quarters, 2 × 8, weed, '100.0', '0.70', '1.05', '97.7', '31.2', '22.7']
+    - [quarters, 5 × 5, potato, '99.8', '0.87', '1.42', '96.3', '16.5', '29.9']
+    - [quarters, 5 × 5, weed, '100.0', '0.71', '1.09', '97.2', '49.2', '38.3']
 whole-field:
   title: The whole field's cover
   commands: [python tools/benchmark.py field runs/lite data/potato/east]
