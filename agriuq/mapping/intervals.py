@@ -1,4 +1,4 @@
-"""The conformal intervals of a whole input's cover and counts, as its summary states them."""
+"""The intervals of a whole input's cover and counts, as its summary states them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -76,12 +76,15 @@ class TrainingImages:
         self.epoch = np.array([*range(len(self)), *(repeats - 1) * list(new)])
         """The place of each image that one epoch takes."""
         self.dataset = report.dataset
-        self.clicked = np.zeros((len(self), 2))
-        """Each image's number of clicks, and of pixels in which those are complete."""
+        self.clicks = np.zeros(len(self))
+        """Each image's number of clicked points."""
+        self.counted_pixels = np.zeros(len(self))
+        """Each image's number of pixels in which those points are complete."""
         for index in range(len(self)) if self.dataset.clicked else ():
             example = self[index]
             if example.instances and example.instances.are_clicked:
-                self.clicked[index] = len(example.instances.points), example.counted_area.sum()
+                self.clicks[index] = len(example.instances.points)
+                self.counted_pixels[index] = example.counted_area.sum()
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -168,14 +171,14 @@ class LabelledBatches(StepBatches):
 
     def _takes_clicked_ground(self, random: np.random.Generator) -> bool:
         """Tell whether a crop is taken from where plants were clicked, which may be little."""
-        if self.config.whole_images or not (self.sigmas and self.images.clicked[:, 0].any()):
+        if self.config.whole_images or not (self.sigmas and self.images.clicks.any()):
             return False
         return not self.images.dataset.has_cover or random.random() < _COUNTED_SHARE
 
     def _clicked_ground(self, random: np.random.Generator) -> Example:
         """Return a crop of clicked ground. Most lie around a plant, since plants are sparse."""
         is_aimed = random.random() < _AIMED_SHARE
-        amounts = self.images.clicked[:, 0 if is_aimed else 1]
+        amounts = self.images.clicks if is_aimed else self.images.counted_pixels
         example = self.images[int(random.choice(len(amounts), p=amounts / amounts.sum()))]
         assert example.instances
         if is_aimed:

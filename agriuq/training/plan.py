@@ -116,13 +116,13 @@ def make_plan(
     dataset, classes = data.dataset, data.dataset.classes
     plan, fingerprint = Plan(config), None
     fits_crop = config.task == "segmentation" and is_free("train.crop")
-    is_open = config.data.scale == "auto" or config.train.centres is not None
-    if is_open or fits_crop or config.train.whole_images or dataset.clicked:
+    needs_labels = config.data.scale == "auto" or config.train.centres is not None
+    if needs_labels or fits_crop or config.train.whole_images or dataset.clicked:
         fingerprint = Fingerprint.of(data.splits.get("train", []), len(classes), dataset.clicked)
     stands = fingerprint.stands if fingerprint else {}
     clicked = {label: stand for label, stand in stands.items() if label in dataset.clicked}
     if config.data.scale == "auto":
-        plan = plan.choosing(choose_any_scale(config, fingerprint, dataset, clicked))
+        plan = plan.choosing(choose_working_scale(config, fingerprint, dataset, clicked))
     scale = plan.config.data.scale or 1
     assert isinstance(scale, float | int)
     report, colour_choices = read_colours(plan.config, data, user_keys, keep)
@@ -193,7 +193,7 @@ def _has_drawn_cover(dataset: Dataset) -> bool:
     return dataset.has_cover and dataset.strokes != 0
 
 
-def choose_any_scale(
+def choose_working_scale(
     config: Config, fingerprint: Fingerprint | None, dataset: Dataset, clicked: Mapping[int, Stand]
 ) -> Choice:
     """Return the largest of the scales that the clicks and the drawn classes call for."""
@@ -222,11 +222,16 @@ def choose_counting_crop() -> Iterator[Choice]:
     yield Choice("train.batch_size", _COUNTING_BATCH, "the crops are small.")
 
 
+def _more_steps(usual: int, factor: float) -> int:
+    """Return the usual steps times a factor, rounded up to tens unless that is 1."""
+    return usual if factor == 1 else 10 * math.ceil(factor * usual / 10)
+
+
 def choose_counting_steps(usual: int, clicked: Mapping[int, Stand]) -> Choice:
     """Raise the steps with the square root of the number of clicks, up to a limit."""
     clicks = sum(stand.plants for stand in clicked.values())
     factor = min(max(math.sqrt(clicks / _CLICKS_FOR_DEFAULT_STEPS), 1), _MOST_COUNTING_STEPS)
-    steps = usual if factor == 1 else 10 * math.ceil(factor * usual / 10)
+    steps = _more_steps(usual, factor)
     return Choice("train.steps", steps, f"{clicks} plants with a point were measured.")
 
 
@@ -318,7 +323,7 @@ def choose_steps(usual: int, labelled_pixels: float, dataset: Dataset) -> Choice
     if dataset.strokes:
         return Choice("train.steps", usual, "the strokes are spread over their blocks first.")
     factor = min(max(labelled_pixels / _PIXELS_FOR_DEFAULT_STEPS, 1), _MOST_STEPS)
-    steps = usual if factor == 1 else 10 * math.ceil(factor * usual / 10)
+    steps = _more_steps(usual, factor)
     reason = f"{labelled_pixels / 1e6:.3g} megapixels are labelled at the working scale."
     if factor == _MOST_STEPS:
         reason += " That is enough for more steps, if you have the time."
