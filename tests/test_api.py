@@ -116,6 +116,7 @@ def test_calibrate_returns_what_it_stores(run, tmp_path, capsys):
     uncalibrated = agriuq.evaluate(run, split="val")
     result = agriuq.calibrate(run, accuracy=0.995)
     before, after = result.pop("before"), result.pop("after")
+    assert result.pop("counts") == {}
     assert result == tiny.read_json(run / "agriuq.json")["calibration"]
     assert result["target_accuracy"] == 0.995
     assert before["nll"] == pytest.approx(uncalibrated["nll"], rel=1e-4)

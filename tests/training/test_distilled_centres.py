@@ -29,7 +29,7 @@ def prepared(teacher, folder, family, unlabelled=(), megapixels=None):
 
 
 def test_a_student_counts_as_its_teacher_does_and_doubts_where_it_does(teacher, models, tmp_path):
-    overrides = {"model": models["lite"], "train.steps": 60, "train.precision": "fp32"}
+    overrides = {"model": models["lite"], "train.steps": 200, "train.precision": "fp32"}
     student = agriuq.load(agriuq.distill(teacher.run.path, out=tmp_path, overrides=overrides))
     manifest, taught = student.run.manifest, teacher.run.manifest
     assert manifest.config.train.centres == taught.config.train.centres and not manifest.has_cover

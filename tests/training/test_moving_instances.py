@@ -43,9 +43,8 @@ def check(example, tolerance, has_numbers=True):
     labels, instances = example.labels, example.instances
     is_plant = (labels > 0) & (labels < 255)
     assert ((instances.mask > 0) == is_plant).all()
-    assert (
-        not has_numbers or (instances.mask == NUMBER_OF_CLASS * is_plant * np.int16(labels)).all()
-    )
+    numbers = NUMBER_OF_CLASS * is_plant * np.int16(labels)
+    assert not has_numbers or (instances.mask.clip(0) == numbers).all()
     columns, rows = instances.points.astype(int).T
     assert (labels[rows, columns] == instances.classes).all()
     regions, count = ndimage.label(is_plant, np.ones((3, 3)))
@@ -96,6 +95,8 @@ def test_through_every_policy_without_changing_what_it_draws(name, tolerance):
         carried, plain = results
         assert (carried.image == plain.image).all() and (carried.labels == plain.labels).all()
         assert plain.instances is None
+        if name != "translation":  # That one labels what it fills in as background.
+            assert ((carried.instances.mask == CROWD) == (carried.labels == 255)).all()
         whole += check(carried, tolerance)
     assert whole > 150
 

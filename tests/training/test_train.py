@@ -150,7 +150,7 @@ def test_a_run_begun_under_other_defaults_goes_on_under_them(
     data, models, tmp_path, monkeypatch, caplog
 ):
     former = "method.blocks=6", "train.dice=0", "train.exposure=0"
-    begun = tiny.config(data, models["vit"], *former, "data.scale=null")
+    begun = tiny.config(data, models["vit"], *former, "data.scale=null", "train.centres=none")
     train(begun, tmp_path / "whole")
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
         penalties = iter([0] * 3)
