@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -130,6 +131,12 @@ def plots(
     index: GivenNames | None = None,
     band_names: GivenNames | None = None,
     spacing: bool = False,
+    reference: StrPath | None = None,
+    align: bool = True,
+    height: StrPath | None = None,
+    ground: StrPath | None = None,
+    crops: bool = False,
+    sowing_date: date | str | None = None,
     progress: ProgressCallback | None = None,
 ) -> "ReportedRows":
     """Measure each plot's canopy cover, stand count and indices, with conformal intervals.
@@ -159,6 +166,15 @@ def plots(
             More roles are `thermal`, `pan`, `swir`, `coastal`, `alpha` and `other`.
         spacing: Whether to find the counted plants' rows, and measure their gaps, doubles and
             coefficient of variation, as in ISO 7256-1.
+        reference: The orthomosaic that the plots were drawn on, with which the flights are
+            aligned. The default is a folder's earliest flight.
+        align: Whether to move the plots with each flight's shift against the reference.
+        height: The flight's digital surface model (DSM), for canopy height and volume. A folder
+            holds one for each flight's date.
+        ground: A digital terrain model (DTM) or the DSM of the bare field. Without it, the ground
+            is taken from the soil between the plants.
+        crops: Whether to write each plot's picture for each flight.
+        sowing_date: The day from which the traits count, such as 2026-04-20.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -177,7 +193,9 @@ def plots(
         require_positive("--buffer", buffer)
     if (plots is None) == (grid is None):
         raise UserError("Give either a file of plots after the orthomosaic, or --grid METRES.")
-    width, height = (0, 0) if grid is None else _as_plot_size(grid)
+    size = (0.0, 0.0) if grid is None else _as_plot_size(grid)
+    if reference and not align:
+        raise UserError("--reference is what the flights are aligned with. Drop it or --no-align.")
     roles = as_band_names(band_names)
     map_cache = _open_map_cache(
         run, out, compact, bands, nodata, precision, device, weights, scheduler, band_names=roles
@@ -189,14 +207,23 @@ def plots(
     from agriuq.field.plots.table import plots_from_file, write_plot_table
 
     options = PlotOptions(
-        float(level), as_list(count), as_paths(mean), as_list(index), roles, bool(spacing)
+        level=float(level),
+        counted=as_list(count),
+        rasters=as_paths(mean),
+        indices=as_list(index),
+        band_names=roles,
+        spacing=bool(spacing),
+        height=Path(height) if height else None,
+        ground=Path(ground) if ground else None,
     )
-    season = Season.open(map_cache, Path(mosaic), options.rasters)
+    others = [*options.rasters, *filter(None, (options.height, options.ground))]
+    season = Season.open(map_cache, Path(mosaic), others, Path(reference) if reference else None)
     if plots is None:
-        first = season.flights[0]
-        outlines = grid_plots(width, height, first.require_grid("--grid", or_local=True))
+        outlines = grid_plots(*size, season.base.require_grid("--grid", or_local=True))
     else:
         outlines = plots_from_file(season, Path(plots), layer)
+    if align:
+        season.align()
     return write_plot_table(season, outlines, options, buffer)
 
 

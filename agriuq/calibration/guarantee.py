@@ -232,6 +232,11 @@ FLAGS = {
         "with data on less than 90% of the area, so the figures are of that part alone"
     ),
     "repaired": Flag("with an outline that crosses itself, so the figures are of what it encloses"),
+    "unaligned": Flag(
+        "in a flight that could not be matched with the reference, so the plots may lie beside "
+        "their plants"
+    ),
+    "off_rows": Flag("in a flight whose rows lie visibly beside the plots"),
     "light": Flag(
         "darker, brighter or of other contrast than the validation images", _CHECK_WINDOWS
     ),
@@ -266,6 +271,7 @@ FLAGS = {
     ),
     "merged": Flag("with plants that have grown together, so the count has no interval"),
     "no_rows": Flag("whose plants show no rows, or are too few to tell, so the spacing is empty"),
+    "no_ground": Flag("with too little visible soil to find the ground, so the height is empty"),
 }
 
 

@@ -35,6 +35,11 @@ def layout(out: Path, alley: str = "0,0", **options: Any) -> None:
     count=option(list[str], metavar="CLASS"),
     mean=option(list[Path], metavar="RASTER"),
     index=option(list[str], metavar="NAME"),
+    reference=option(Path, metavar="FILE"),
+    align=option(bool, "--align/--no-align"),
+    height=option(Path, metavar="DSM"),
+    ground=option(Path, metavar="DTM"),
+    sowing_date=option(str, metavar="DATE"),
 )
 def plots(**options: Any) -> None:
     """Measure each plot's canopy cover, stand count and indices, with conformal intervals.

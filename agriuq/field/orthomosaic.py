@@ -8,6 +8,7 @@ from pathlib import Path
 from agriuq.calibration.guarantee import ConformalGuarantee, require_errors
 from agriuq.calibration.tolerance import ChangeMap
 from agriuq.errors import UserError, match_name, printable, suggest
+from agriuq.field.alignment.season import Alignment
 from agriuq.field.map_reader import MapReader, open_maps
 from agriuq.geo.flight import Flight
 from agriuq.geo.grid import GeoGrid, is_local
@@ -80,6 +81,8 @@ class Orthomosaic:
             self.crs, self.transform = dataset.crs, dataset.transform
             grid = GeoGrid(self.crs, self.transform, *dataset.shape)
         self.grid = grid if self.ground_resolution else None
+        self.alignment: Alignment | None = None
+        """Where its picture lies against a reference, once `Season.align` has found that."""
         self.stem = stem or choose_stems([path], self.out)[0]
         self.mapper = map_cache.mapper.for_flight(flight)
         self.predictor = self.mapper.predictor
@@ -88,6 +91,11 @@ class Orthomosaic:
     def label(self) -> str:
         """The value of the column `date`: the date as in ISO 8601, or else the name."""
         return self.flight.day.isoformat() if self.flight.day else printable(self.stem)
+
+    @property
+    def aligned_grid(self) -> GeoGrid | None:
+        """Its `grid`, placed so that its picture lies on the reference's and under the plots."""
+        return self.alignment.grid if self.alignment else self.grid
 
     def require_grid(self, purpose: str, *, or_local: bool = False) -> GeoGrid:
         """Return the grid on the globe, or raise a `UserError` that says `purpose` needs one.

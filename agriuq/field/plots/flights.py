@@ -11,10 +11,12 @@ import numpy as np
 import shapely
 
 from agriuq.errors import UserError, abbreviate, printable
+from agriuq.field.alignment.season import align_flights
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
 from agriuq.geo.band_roles import require_stacked
 from agriuq.geo.flight import Flight
 from agriuq.geo.images import PHOTO_SUFFIXES, open_raster
+from agriuq.geo.vector_writing import Columns
 from agriuq.mapping.inputs import choose_stems, find_inputs, usable_stem
 
 MAX_FLIGHTS = 200
@@ -33,16 +35,23 @@ class Season:
     source: Path
     stem: str
     flights: list[Orthomosaic]
+    reference: Flight
+    """The orthomosaic that the plots were drawn on. It need not be among the flights."""
 
     @classmethod
-    def open(cls, map_cache: MapCache, source: Path, others: Collection[Path]) -> "Season":
-        """Open an orthomosaic, or those in a folder that are not among the `others` or in them."""
+    def open(
+        cls, map_cache: MapCache, source: Path, others: Collection[Path], reference: Path | None
+    ) -> "Season":
+        """Open an orthomosaic, or those in a folder that are not among the `others` or in them.
+
+        Without a `reference`, that is the earliest flight.
+        """
         paths = find_rasters(source, others) if source.is_dir() else [source]
         if source.exists() and map_cache.mapper.predictor.input_spec.channels > 1:
             require_stacked(paths)
         if not source.is_dir():
             only = Orthomosaic(map_cache, Flight.of(source))
-            return cls(source, only.stem, [only])
+            return cls(source, only.stem, [only], _find_reference(map_cache, [only], reference))
         if len(paths) > MAX_FLIGHTS:
             raise UserError(
                 f"{source} holds {len(paths):,} rasters, and the limit is {MAX_FLIGHTS} flights. "
@@ -61,7 +70,41 @@ class Season:
                 f"No date, or an ambiguous one, is in the name of {abbreviate(undated)}, so the "
                 "name stands for it. Write dates as 2026-05-31."
             )
-        return cls(source, usable_stem(source.resolve().name), flights)
+        stem = usable_stem(source.resolve().name)
+        return cls(source, stem, flights, _find_reference(map_cache, flights, reference))
+
+    @property
+    def base(self) -> Orthomosaic:
+        """The flight onto whose grid the plots are read: the reference, or else the earliest."""
+        return next((f for f in self.flights if f.flight == self.reference), self.flights[0])
+
+    @property
+    def has_shifts(self) -> bool:
+        """Whether the table has columns for the flights' shifts."""
+        return self.is_folder or self.base.flight != self.reference
+
+    def align(self) -> None:
+        """Give each flight its alignment with the reference, and note those that have none."""
+        if not self.has_shifts:
+            return
+        mapper, flights = self.base.mapper, [each.flight for each in self.flights]
+        alignments = align_flights(flights, self.reference, mapper.nodata, mapper.out)
+        for flight, alignment in zip(self.flights, alignments, strict=True):
+            flight.alignment = alignment
+            if alignment.doubt:
+                flight.note(alignment.doubt)
+
+    def with_shift(self, flight: Orthomosaic, columns: Columns) -> Columns:
+        """Return a flight's columns, with its shift before the flags if the table has shifts."""
+        if not self.has_shifts:
+            return columns
+        shift = flight.alignment.shift if flight.alignment else None
+        *measured, flags = columns.items()
+        shifts = {
+            f"shift_{axis}_m": np.ma.masked_invalid(np.full(len(flags[1]), metres).round(4))
+            for axis, metres in zip("xy", shift or (np.nan, np.nan), strict=True)
+        }
+        return dict([*measured, *shifts.items(), flags])
 
     @property
     def is_folder(self) -> bool:
@@ -73,6 +116,23 @@ class Season:
         is_shared = sum(other.label == flight.label for other in self.flights) > 1
         name = printable(flight.stem)
         return f"{flight.label} ({name})" if is_shared else flight.label
+
+
+def _find_reference(
+    map_cache: MapCache, flights: Sequence[Orthomosaic], given: Path | None
+) -> Flight:
+    """Return the flight that `--reference` names, or else the first."""
+    if given is None:
+        return flights[0].flight
+    if not given.is_file():
+        raise UserError(f"--reference {given} is no file. Give the orthomosaic of one flight.")
+    for flight in flights:
+        flight.require_grid("--reference")
+        if flight.path.samefile(given):
+            return flight.flight
+    reference = Flight.of(given)
+    Orthomosaic(map_cache, reference, "reference").require_grid("--reference")
+    return reference
 
 
 def find_rasters(folder: Path, others: Collection[Path] = ()) -> list[Path]:

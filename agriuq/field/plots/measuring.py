@@ -18,6 +18,7 @@ from agriuq.field.plots.band_means import open_values
 from agriuq.field.plots.canopy_cover import WholeField, ZonalSums, zonal_sums
 from agriuq.field.plots.gaps import PlantSpacing
 from agriuq.field.plots.outlines import Plots
+from agriuq.field.plots.placement import placement_flags
 from agriuq.field.plots.stand_counts import StandCount, find_centres, find_plants, guess_radius
 from agriuq.field.viewer.scene import BaseMap
 from agriuq.geo.vector_writing import Columns, as_column
@@ -42,6 +43,10 @@ class PlotOptions:
     """Each band's role, in the orthomosaic's order."""
     spacing: bool = False
     """Whether the gaps and doubles in the counted plants' rows are measured."""
+    height: Path | None = None
+    """The digital surface model (DSM), or a folder with one for each flight."""
+    ground: Path | None = None
+    """The digital terrain model (DTM), if the ground is not to be taken from the visible soil."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +121,7 @@ class FlightSurvey:
                 for name, stand in stands.items()
                 if options.spacing
             }
+            misplaced = placement_flags(orthomosaic, plots, maps)
             whole_field = None
             if self.has_cover:
                 whole_field = WholeField.measure(orthomosaic, maps, summary, options.level)
@@ -146,7 +152,7 @@ class FlightSurvey:
             flags[repaired].append("repaired")
         for plot in areas:
             flags[plot] += _joined(
-                [verdicts[plot].flags, *(c[plot].flags for c in counts.values())]
+                [verdicts[plot].flags, *(c[plot].flags for c in counts.values()), misplaced]
             )
             if spacings and not any(spacing.has_rows[plot] for spacing in spacings.values()):
                 flags[plot].append(NO_ROWS)

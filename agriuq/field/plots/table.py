@@ -33,8 +33,8 @@ PLANTS, GAPS = "_plants.gpkg", "_gaps.gpkg"
 
 
 def plots_from_file(season: Season, file: Path, layer: str | None) -> Plots:
-    """Read the plots onto the first flight, unless the result would overwrite their file."""
-    first = season.flights[0]
+    """Read the plots onto the season's base, unless the result would overwrite their file."""
+    first = season.base
     if file.resolve() == (first.out / f"{season.stem}_plots.gpkg").resolve():
         raise UserError(f"The result would be written over {file}. Give another --out.")
     with open_raster(first.path) as source:
@@ -46,14 +46,14 @@ def write_plot_table(
 ) -> ReportedRows:
     """Write the files `<stem>_plots*`, and return the table's rows.
 
-    `plots` lie on the first flight. Each is first shrunk by `buffer` metres.
+    `plots` lie on the season's base. Each is first shrunk by `buffer` metres.
     """
-    first, job = season.flights[0], _job(season, plots)
+    first, job = season.base, _job(season, plots)
     if buffer:
         plots = plots.shrunk(buffer, first.require_grid("--buffer", or_local=True))
     first.note(*plots.notes)
     surveys = [
-        FlightSurvey(flight, plots.moved(first.grid, flight.grid), options)
+        FlightSurvey(flight, plots.moved(first.grid, flight.aligned_grid), options)
         for flight in season.flights
     ]
     for survey in surveys:
@@ -61,7 +61,9 @@ def write_plot_table(
     name = f"{season.stem}_plots"
     with publishing_outputs(first.out, name, (".csv", ".gpkg"), job) as folder:
         results = [survey.measure(len(surveys)) for survey in surveys]
-        computed = _long_table(season, [result.columns for result in results])
+        computed = _long_table(
+            season, [season.with_shift(result.orthomosaic, result.columns) for result in results]
+        )
         own = _own_columns(plots, computed, first)
         table = _write_table(folder / name, plots, own, computed, first)
         fields = [result.whole_field.columns for result in results if result.whole_field]
@@ -146,7 +148,7 @@ def _write_table(
 
 
 def _write_plants(path: Path, season: Season, results: Sequence[FlightResult]) -> None:
-    """Write a point for each counted plant, in the first flight's CRS."""
+    """Write a point for each counted plant, in the CRS of the season's base."""
     points, tables = [], []
     for result in results:
         orthomosaic, parts = result.orthomosaic, []
@@ -164,12 +166,12 @@ def _write_plants(path: Path, season: Season, results: Sequence[FlightResult]) -
                 }
             )
         tables.append(stack_columns(parts))
-    crs = season.flights[0].crs
+    crs = season.base.crs
     write_layer(path, np.concatenate(points), crs, _long_table(season, tables), "Point")
 
 
 def _write_gaps(path: Path, season: Season, results: Sequence[FlightResult]) -> None:
-    """Write a line for each gap, in the first flight's CRS, and their QGIS style."""
+    """Write a line for each gap, in the CRS of the season's base, and their QGIS style."""
     lines, tables = [], []
     for result in results:
         parts = []
@@ -185,14 +187,15 @@ def _write_gaps(path: Path, season: Season, results: Sequence[FlightResult]) -> 
                 }
             )
         tables.append(stack_columns(parts))
-    crs = season.flights[0].crs
+    crs = season.base.crs
     write_layer(path, np.concatenate(lines), crs, _long_table(season, tables), "LineString")
     path.with_suffix(".qml").write_text(GAP_STYLE, "utf-8")
 
 
 def _placed(shapes: Shapes, flight: Orthomosaic, season: Season) -> Shapes:
-    """Convert geometries from a flight's pixel coordinates to the first flight's CRS."""
-    return reproject(apply_affine(flight.transform, shapes), flight.crs, season.flights[0].crs)
+    """Convert geometries from a flight's pixels to where the reference shows the same ground."""
+    transform = flight.aligned_grid.transform if flight.aligned_grid else flight.transform
+    return reproject(apply_affine(transform, shapes), flight.crs, season.base.crs)
 
 
 def _alert(flags: Sequence[Sequence[str]]) -> str | None:
