@@ -1,12 +1,12 @@
 """Measuring the plots in one flight: the computed columns of the table, and the counted plants."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from agriuq.calibration.conformal import Doubles
+from agriuq.calibration.conformal import Doubles, centre_and_scale
 from agriuq.calibration.count_guarantee import CountGuarantee, CountVerdict, FoundCount
 from agriuq.calibration.guarantee import WIDENED, MappedArea, Verdict
 from agriuq.calibration.tolerance import ChangeCost
@@ -16,10 +16,12 @@ from agriuq.field.map_reader import MapReader
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.plots.band_means import open_values
 from agriuq.field.plots.canopy_cover import WholeField, ZonalSums, zonal_sums
+from agriuq.field.plots.flights import Season
 from agriuq.field.plots.gaps import PlantSpacing
 from agriuq.field.plots.outlines import Plots
 from agriuq.field.plots.placement import placement_flags
 from agriuq.field.plots.stand_counts import StandCount, find_centres, find_plants, guess_radius
+from agriuq.field.plots.standard_errors import SE_LEVEL, count_se, cover_se
 from agriuq.field.viewer.scene import BaseMap
 from agriuq.geo.vector_writing import Columns, as_column
 from agriuq.mapping.mapper import MapSummary
@@ -65,6 +67,8 @@ class FlightResult:
     spacings: dict[str, PlantSpacing]
     means: dict[str, tuple[str, str]]
     """The class and the name of the value, for each column that is a mean."""
+    heights: Sequence[str]
+    """The classes that have columns of height and volume."""
     whole_field: WholeField | None
     """None if the run knows no cover."""
     base_map: BaseMap
@@ -73,8 +77,15 @@ class FlightResult:
 class FlightSurvey:
     """The measurement of one flight. Making it checks the options, before anything is predicted."""
 
-    def __init__(self, orthomosaic: Orthomosaic, plots: Plots, options: PlotOptions) -> None:
+    def __init__(
+        self,
+        orthomosaic: Orthomosaic,
+        plots: Plots,
+        options: PlotOptions,
+        season: Season | None = None,
+    ) -> None:
         self.orthomosaic, self.plots, self.options = orthomosaic, plots, options
+        self.season = season
         run, level, errors = orthomosaic.predictor.run, options.level, orthomosaic.mapper.errors
         self.has_cover = run.manifest.has_cover
         if options.rasters or options.indices:
@@ -132,10 +143,12 @@ class FlightSurvey:
         valid = sums.valid_fraction(plots.outlines)
         numbers = {"valid_fraction": valid, "area_m2": plots.areas}
         if self.has_cover:
-            numbers |= _covers(classes, sums, verdicts)
+            numbers |= _covers(classes, sums, verdicts, self._cover_errors(sums, areas, verdicts))
         columns = {name: np.ma.masked_invalid(own) for name, own in numbers.items()}
-        for name, stand in stands.items():
-            columns |= _count_columns(name, stand, counts[name], sums, plots.areas * valid)
+        for rule in self.rules:
+            name, stand = rule.name, stands[rule.name]
+            errors = _count_errors(rule, stand, areas, counts[name])
+            columns |= _count_columns(name, stand, counts[name], errors, sums, plots.areas * valid)
             if options.spacing:
                 columns |= spacings[name].columns(name, orthomosaic.grid is not None)
         means = {}
@@ -166,6 +179,7 @@ class FlightSurvey:
             count_verdicts=counts,
             spacings=spacings,
             means=means,
+            heights=[],
             whole_field=whole_field,
             base_map=base_map,
         )
@@ -228,6 +242,23 @@ class FlightSurvey:
                 verdicts[plot] = Verdict(["flight"])
         return verdicts
 
+    def _cover_errors(
+        self, sums: ZonalSums, areas: Mapping[int, MappedArea], verdicts: Sequence[Verdict]
+    ) -> Doubles:
+        """Return the covers' standard errors `(plots, classes)`, with NaN where no interval is."""
+        errors, guarantee, level = np.full(sums.counts.shape, np.nan), self.guarantee, SE_LEVEL
+        if not guarantee:
+            return errors
+        if not guarantee.errors.has_cover_intervals(level):
+            level = self.options.level
+        for plot, area in areas.items():
+            ends = verdicts[plot].ends
+            if ends is not None and level != self.options.level:
+                ends = guarantee.judge(area, level).ends
+            if ends is not None:
+                errors[plot] = cover_se(ends[0], ends[1], centre_and_scale(area.evidence)[0], level)
+        return errors
+
 
 def _counted_classes(orthomosaic: Orthomosaic, options: PlotOptions) -> dict[int, str]:
     """Return the classes to count, as names by index. A run without cover counts unasked."""
@@ -262,6 +293,20 @@ def _judge_counts(
     return [judged.get(plot, CountVerdict([])) for plot in range(len(stand.counts))]
 
 
+def _count_errors(
+    rule: CountGuarantee,
+    stand: StandCount,
+    areas: Mapping[int, MappedArea],
+    verdicts: Sequence[CountVerdict],
+) -> Doubles:
+    """Return the counts' standard errors, with NaN where `verdicts` have no interval."""
+    usual = replace(rule, level=SE_LEVEL)
+    if rule.level != SE_LEVEL and not (rule.why_no_interval or usual.why_no_interval):
+        rule, verdicts = usual, _judge_counts(usual, stand, areas)
+    low, high = np.array([(verdict.low, verdict.high) for verdict in verdicts], float).T
+    return count_se(low, high, stand.counts.astype(float), rule.level)
+
+
 def _joined(verdicts: Sequence[Sequence[str]]) -> list[str]:
     """Return the flags of a plot's verdicts once each. Only its causes precede `widened`."""
     doubts = [flag for own in verdicts if WIDENED not in own for flag in own]
@@ -272,24 +317,29 @@ def _joined(verdicts: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _covers(
-    names: Sequence[str], sums: ZonalSums, verdicts: Sequence[Verdict]
+    names: Sequence[str], sums: ZonalSums, verdicts: Sequence[Verdict], errors: Doubles
 ) -> dict[str, Doubles]:
-    """Return each class's cover and the ends of its interval, by the names of their columns."""
+    """Return each class's cover with its interval and standard error, by their columns' names."""
     ends = np.full((2, *sums.counts.shape), np.nan)
     for plot, verdict in enumerate(verdicts):
         if verdict.ends is not None:
             ends[:, plot] = verdict.ends
-    numbers = {}
+    numbers, kinds = {}, {"": sums.cover, "_low": ends[0], "_high": ends[1], "_se": errors}
     for label, name in enumerate(names):
-        for suffix, values in zip(("", "_low", "_high"), (sums.cover, *ends), strict=True):
+        for suffix, values in kinds.items():
             numbers[f"{name}_cover{suffix}"] = values[:, label]
     return numbers
 
 
 def _count_columns(
-    name: str, stand: StandCount, verdicts: Sequence[CountVerdict], sums: ZonalSums, area: Doubles
+    name: str,
+    stand: StandCount,
+    verdicts: Sequence[CountVerdict],
+    errors: Doubles,
+    sums: ZonalSums,
+    area: Doubles,
 ) -> Columns:
-    """Return a class's count with its interval, and the plants for each m² of `area`."""
+    """Return a class's count, its interval and standard error, and its plants per m² of `area`."""
     counts = np.where(sums.has_data, stand.counts, np.nan)
     low, high = np.array([(verdict.low, verdict.high) for verdict in verdicts], float).T
     whole = {"count": counts, "count_low": low, "count_high": high}
@@ -297,5 +347,6 @@ def _count_columns(
         f"{name}_{key}": as_column(np.nan_to_num(own), np.int64, np.isnan(own))
         for key, own in whole.items()
     }
+    columns[f"{name}_count_se"] = np.ma.masked_invalid(errors)
     with np.errstate(all="ignore"):
         return columns | {f"{name}_per_m2": np.ma.masked_invalid(counts / area)}
