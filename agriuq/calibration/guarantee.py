@@ -272,6 +272,10 @@ FLAGS = {
     "merged": Flag("with plants that have grown together, so the count has no interval"),
     "no_rows": Flag("whose plants show no rows, or are too few to tell, so the spacing is empty"),
     "no_ground": Flag("with too little visible soil to find the ground, so the height is empty"),
+    "no_surface": Flag(
+        "with a surface model on less than 90% of the plants, so the volume is empty and any "
+        "height is of that part alone"
+    ),
 }
 
 
