@@ -43,7 +43,8 @@ def project_places(data: object, folder: Path) -> dict[str, str]:
     """
     if not (isinstance(data, Mapping) and is_project(data)):
         return {}
-    if not (folder / (PHOTO_STROKES if data["labels"] == PHOTO_STROKES else LINES)).exists():
+    strokes = PHOTO_STROKES if data["labels"] == PHOTO_STROKES else LINES
+    if not (folder / str(data.get("flights") or strokes)).exists():
         return {}
     root, images = folder.resolve(), Path(data["images"])
     beside = path_after_move(images, Path(data["root"]), root)

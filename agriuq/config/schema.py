@@ -198,6 +198,8 @@ class DataConfig(Section):
     """Each band's role in the files' order. By default the bands' descriptions give them."""
     windows: str | None = None
     """The GeoPackage or folder of check windows, which then alone calibrate and score the run."""
+    flights: str | None = None
+    """In a season's project, the folder with the labels of each orthomosaic in `images`."""
 
     @property
     def is_weak(self) -> bool:

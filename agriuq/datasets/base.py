@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -304,6 +304,9 @@ class Dataset:
     """The indices of the classes that `data.points` has points of."""
     has_cover: bool = True
     """Whether the labels show cover. With points alone, they are a marker on each plant."""
+    optional: Collection[str] = ()
+    """The names of the samples without which a run is still up to date: the drafted blocks of a
+    season's flights on which nobody has painted or counted."""
 
     @classmethod
     def of(

@@ -17,7 +17,9 @@ from agriuq.datasets.points import mosaic, photos
 from agriuq.datasets.sparse_labels import without_blank_masks
 from agriuq.datasets.splits import assign_splits, regroup
 from agriuq.datasets.weak import reading as weak
+from agriuq.datasets.weak import season_reading
 from agriuq.datasets.weak.blocks import find_images
+from agriuq.datasets.weak.season_reading import flight_sections, join_flights
 from agriuq.datasets.weak.windows import list_windows, outside_windows, read_windows, skipped_notes
 from agriuq.errors import UserError, suggest
 
@@ -40,6 +42,8 @@ def scan_dataset(config: DataConfig) -> Dataset:
     root = find_root(config)
     if config.task == "classification" and config.ignore:
         raise UserError("data.ignore is for masks. Remove it, and move unwanted folders away.")
+    if config.flights:
+        return season_reading.read(config)
     if config.is_weak:
         return weak.read(root, config)
     dataset = _read(root, config, label_format)
@@ -103,13 +107,21 @@ def _refuse_other_keys(config: DataConfig, label_format: LabelFormat) -> None:
 
 
 def open_checked_windows(config: DataConfig) -> Dataset:
-    """Return the check windows that a person has confirmed, or raise `UserError` if none is."""
-    root = find_root(config)
-    windows = list_windows(root, config)
-    checked = [window for window in windows if window.checked]
-    if not checked:
-        if windows:
-            cause = f"None of the {len(windows)} check windows in {config.windows} is checked yet."
+    """Return the check windows that a person has confirmed, or raise `UserError` if none is.
+
+    A season gives those of all its flights.
+    """
+    parts, placed = {}, 0
+    for name, data in flight_sections(config).items():
+        windows = list_windows(find_root(data), data)
+        placed += len(windows)
+        if checked := [window for window in windows if window.checked]:
+            part = read_windows(find_root(data), data, checked)
+            parts[name] = replace(part, notes=[*part.notes, *skipped_notes(windows)])
+    if not parts:
+        if placed:
+            place = config.flights or config.windows
+            cause = f"None of the {placed} check windows in {place} is checked yet."
             fix = "Correct their labels, and set checked to true for each one that is complete."
         else:
             cause = "The run has no check windows."
@@ -119,10 +131,9 @@ def open_checked_windows(config: DataConfig) -> Dataset:
             if not config.windows:
                 fix += " Then give them with --set data.windows=FILE."
         raise UserError(f"{cause} {fix}")
-    dataset = read_windows(root, config, checked)
+    dataset = join_flights(parts) if config.flights else parts[""]
     if dataset.problems:
         raise UserError(join_messages(dataset.problems))
-    dataset = replace(dataset, notes=[*dataset.notes, *skipped_notes(windows)])
     return hold_out(dataset, config.held_out, config.task) if config.held_out else dataset
 
 
@@ -130,6 +141,8 @@ def window_blocks(config: DataConfig) -> list[Sample]:
     """Return the place of each check window in its image, as a sample without labels."""
     if not (config.windows and (config.is_weak or config.format == "geo")):
         return []
+    if config.flights:
+        return [block for data in flight_sections(config).values() for block in window_blocks(data)]
     root = find_root(config)
     images = {image.name: image for image in find_images(root, config)}
     windows = (window for window in list_windows(root, config) if window.image in images)

@@ -1,6 +1,8 @@
 """Finding a trained run's splits in today's data, and selecting the images that may judge it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 
 from agriuq.datasets.base import SPLITS, UNSPLIT, Dataset, Sample
 from agriuq.datasets.duplicates import find_overlaps
@@ -18,6 +20,7 @@ from agriuq.datasets.splits import (
     unsplit_samples,
     without_drafts,
 )
+from agriuq.datasets.weak.season_reading import flight_of
 from agriuq.errors import UserError, abbreviate, suggest
 from agriuq.progress import track
 
@@ -260,14 +263,23 @@ def _find_originals(contents: Mapping[str, SampleContent], index: DatasetIndex) 
 
 
 def _find_overlapped(blocks: Sequence[Sample], index: DatasetIndex) -> dict[str, str]:
-    """Return the training block that each block shares pixels with, for those that do."""
-    names, thumbnails = {}, {}
+    """Return the training block that each block shares pixels with, for those that do.
+
+    Two flights of a season share no pixels, even where their footprints overlap.
+    """
+    names: dict[str, dict[str, str]] = defaultdict(dict)
+    thumbnails: dict[str, dict[str, bytes]] = defaultdict(dict)
     for entry in index.trained_on:
         if entry.content and entry.content.footprint:
-            names[entry.content.footprint] = entry.name
-            thumbnails[entry.content.footprint] = entry.content.thumbnail
-    overlaps = find_overlaps(blocks, thumbnails)
-    return {block.name: f"partly {names[outline]}" for block, outline in overlaps.items()}
+            names[flight_of(entry.name)][entry.content.footprint] = entry.name
+            thumbnails[flight_of(entry.name)][entry.content.footprint] = entry.content.thumbnail
+    overlapped = {}
+    for own, group in groupby(blocks, lambda block: flight_of(block.name)):
+        of_flight = list(group)
+        for flight in (flight for flight in names if flight == own or not (flight and own)):
+            for block, outline in find_overlaps(of_flight, thumbnails[flight]).items():
+                overlapped[block.name] = f"partly {names[flight][outline]}"
+    return overlapped
 
 
 def _too_few(remaining: int, left_out: int) -> bool:

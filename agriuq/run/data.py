@@ -7,7 +7,7 @@ from pathlib import Path
 from agriuq.config.parsing import Overrides, apply_overrides, is_within, read_config, validate
 from agriuq.config.projects import CONFIG, is_project, project_places
 from agriuq.config.schema import NAMING_FORMATS, Config, DataConfig
-from agriuq.datasets.base import Dataset
+from agriuq.datasets.base import Dataset, expand_path
 from agriuq.datasets.formats.class_names import with_classes
 from agriuq.datasets.index import NO_INSTANCES, DatasetIndex, IndexEntry, SampleContent
 from agriuq.datasets.loading import open_checked_windows, open_dataset
@@ -49,7 +49,17 @@ def reconfigure(run: Run, overrides: Overrides = ()) -> Config:
     if (Path(given.root).resolve(), given.images) != (Path(own.root).resolve(), own.images):
         settings["data"]["ground_resolution"] = None
     settings["data"] |= _for_other_root(own, given)
+    is_other_root = Path(given.root).resolve() != Path(own.root).resolve()
+    lacks_flights = is_other_root and not (Path(given.root) / (own.flights or "")).is_dir()
+    if lacks_flights or _names_one_file(given):
+        settings["data"]["flights"] = None
     return validate(apply_overrides(settings, overrides), "--set")
+
+
+def _names_one_file(data: DataConfig) -> bool:
+    """Tell whether `data.images` is one orthomosaic, and so no season's folder."""
+    typed = expand_path(data.images or ".")
+    return typed.is_file() or (Path(data.root) / typed).is_file()
 
 
 def _own_project(run: Run) -> dict[str, str]:
@@ -73,7 +83,8 @@ def _for_other_root(own: DataConfig, given: DataConfig) -> dict[str, object]:
         return {}
     if given.windows != own.windows:
         return {"images": None}
-    if own.windows and not Path(own.windows).is_absolute() and (root / own.windows).exists():
+    places = filter(None, (own.windows, given.flights))
+    if any(not Path(place).is_absolute() and (root / place).exists() for place in places):
         return {}
     keys = ["windows"]
     if own.is_weak:

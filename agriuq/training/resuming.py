@@ -134,7 +134,7 @@ def _check_saved_splits(run: Run, keep: Keep | None = None) -> DatasetReport:
 def _require_unchanged(run: Run, report: DatasetReport) -> None:
     if report.errors:
         raise UserError(join_messages(report.errors))
-    changes = list(_changes(read_index(run), report.index))
+    changes = list(_changes(read_index(run), report.index, report.dataset.optional))
     if list(report.dataset.classes) != run.manifest.classes:
         changes.append("the classes have changed")
     if changes:
@@ -144,7 +144,7 @@ def _require_unchanged(run: Run, report: DatasetReport) -> None:
         )
 
 
-def _changes(then: DatasetIndex, now: DatasetIndex) -> Iterator[str]:
+def _changes(then: DatasetIndex, now: DatasetIndex, optional: Collection[str]) -> Iterator[str]:
     """Describe how the data differs from a run's index. A renamed file is no difference."""
     by_name = {entry.name: entry for entry in now.within(*SPLITS)}
     earlier_names = {entry.name for entry in then.within(*SPLITS, UNUSED)}
@@ -167,7 +167,8 @@ def _changes(then: DatasetIndex, now: DatasetIndex) -> Iterator[str]:
         elif old and old.instances not in (NOT_MEASURED, new.instances):
             names["other single plants in"].append(entry.name)
     if then.is_complete:
-        names["added"] = [e.name for e in now.within(UNUSED) if e.name not in earlier_names]
+        known = {*earlier_names, *optional}
+        names["added"] = [entry.name for entry in now.within(UNUSED) if entry.name not in known]
     for change, changed in names.items():
         if changed:
             yield f"{change} {abbreviate(changed, 3)}"

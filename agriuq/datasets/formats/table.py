@@ -60,7 +60,7 @@ FORMATS = Registry(
         "voc": LabelFormat(_reader("voc"), _PHOTOS + _PLACES, has_masks=True),
         "geo": LabelFormat(
             _reader("geo"),
-            (*_PLACES, *_WEAK, "points", "outline", "column", "block"),
+            (*_PLACES, *_WEAK, "points", "outline", "column", "block", "flights"),
             is_orthomosaic=True,
         ),
         "growliflower": LabelFormat(

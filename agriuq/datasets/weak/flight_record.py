@@ -16,6 +16,8 @@ from agriuq.digests import file_digest
 from agriuq.errors import UserError
 from agriuq.files import file_state, write_json
 from agriuq.geo.flight import PixelSample
+from agriuq.geo.images import image_size
+from agriuq.geo.windows import Window
 
 _MOSAIC = "orthomosaic"
 """The name of an orthomosaic in the record, which lets its file be renamed."""
@@ -45,6 +47,18 @@ class FlightRecord:
         }
         if new:
             write_json(self.file, {**self._read(), **new}, indent=None)
+
+    def add_mosaic(self, path: Path) -> None:
+        """Record an orthomosaic, unless one is recorded."""
+        self.add([FieldImage(path, path.name, Window(0, 0, *image_size(path)), True)])
+
+    def is_of_mosaic(self, path: Path) -> bool:
+        """Tell whether an orthomosaic is recorded, and is the one in that file."""
+        entry = self._read().get(_MOSAIC)
+        with expecting("flight record", self.file):
+            return entry is not None and PixelSample(**entry["sample"]).matches(
+                PixelSample.of(path)
+            )
 
     def require_same(self, images: Iterable[FieldImage]) -> None:
         """Raise `UserError` if one of the images is not the one that was recorded for its name."""

@@ -34,6 +34,7 @@ from agriuq.datasets.weak.blocks import (
 from agriuq.datasets.weak.clicks import CountedArea, Dot, read_points
 from agriuq.datasets.weak.draft import Draft
 from agriuq.datasets.weak.flight_record import FlightRecord
+from agriuq.datasets.weak.lattice import Lattice
 from agriuq.datasets.weak.strokes import Stroke, StrokePainter, read_strokes
 from agriuq.datasets.weak.windows import CheckWindow, list_windows, outside_windows, windows_path
 from agriuq.errors import UserError
@@ -43,6 +44,8 @@ from agriuq.geo.windows import Window
 
 _SAMPLED_BLOCKS = 96
 """How many unpainted blocks are learnt from. More of the same draft teaches little."""
+_FLIGHTS_FOR_FULL_SAMPLE = 3
+"""Each flight of a season gives that number over this one, so that twenty still fit in memory."""
 MAX_PAINTED_BLOCKS = 2000
 _NARROWEST_PART = 8
 """The side in pixels below which what a count window leaves of a block is not learnt from."""
@@ -56,20 +59,29 @@ class WeakField:
     images: Sequence[FieldImage]
     blocks: Sequence[Sample]
     """All blocks within the outline, without labels and in their random order."""
+    lattice: Lattice | None = None
+    """For a flight of a season, the squares that are its `blocks`. Strokes keep its own grid."""
 
     @classmethod
-    def open(cls, root: Path, config: DataConfig) -> "WeakField":
+    def open(cls, root: Path, config: DataConfig, lattice: Lattice | None = None) -> "WeakField":
         """List a dataset's images and blocks."""
         images = find_images(root, config)
         side = config.block or choose_side(images)
-        blocks = [
-            image.block(window, config)
-            for image in images
-            for window in image.grid(side)
-            if image.is_in_outline(window)
-        ]
+        if lattice:
+            blocks = [
+                replace(images[0].block(window, config), group=f"square {column} {row}")
+                for (column, row), window in lattice.squares(images[0].whole)
+                if images[0].is_in_outline(window)
+            ]
+        else:
+            blocks = [
+                image.block(window, config)
+                for image in images
+                for window in image.grid(side)
+                if image.is_in_outline(window)
+            ]
         config = config.model_copy(update={"block": side})
-        return cls(config, images, shuffled(blocks, config.split_seed or 0))
+        return cls(config, images, shuffled(blocks, config.split_seed or 0), lattice)
 
     @property
     def side(self) -> int:
@@ -77,13 +89,17 @@ class WeakField:
         assert self.config.block
         return self.config.block
 
+    def is_reserved(self, block: Sample) -> bool:
+        """Tell whether a block is kept for check windows, so that no draft is learnt there."""
+        return hashed_split(group_of(block), self.config.split_seed or 0) != "train"
+
     @cached_property
     def sampled(self) -> list[Sample]:
         """The random blocks that stand for the unpainted ground, where a draft is learnt."""
-        seed = self.config.split_seed or 0
-        unreserved = (b for b in self.blocks if hashed_split(group_of(b), seed) == "train")
-        sampled = list(islice(with_data(unreserved), _SAMPLED_BLOCKS))
-        sampled = sampled or list(islice(with_data(self.blocks), _SAMPLED_BLOCKS))
+        count = _SAMPLED_BLOCKS // (_FLIGHTS_FOR_FULL_SAMPLE if self.lattice else 1)
+        unreserved = (block for block in self.blocks if not self.is_reserved(block))
+        sampled = list(islice(with_data(unreserved), count))
+        sampled = sampled or list(islice(with_data(self.blocks), count))
         if not sampled:
             raise UserError(
                 f"{self.images[0].path} holds hardly anything but nodata. Check the file, and any "
@@ -145,8 +161,8 @@ class WeakField:
             )
         names = {block.name for block in painted}
         taught = [*painted, *(block for block in counted if block.name not in names)]
-        names |= {block.name for block in counted}
-        drafted = [block for block in self.sampled if block.name not in names] if self.draft else []
+        places = [CheckWindow(0, *self.place_of(block)) for block in taught]
+        drafted = outside_windows(self.sampled, places) if self.draft else []
         parts = self.learnable_parts(taught, windows)
         notes = []
         if hidden := sum(not parts[block] for block in painted):
@@ -170,8 +186,9 @@ class WeakField:
         """Return what may be learnt of each block: all, nothing, or its parts beside count windows.
 
         Count windows do not follow the grid, so labels that lie beside one may share its block.
+        Nor do the cover windows of a season.
         """
-        cover = [window for window in windows if not window.is_count]
+        cover = [window for window in windows if not (window.is_count or self.lattice)]
         images = {image.name: image for image in self.images}
         parts: dict[Sample, list[Sample]] = {block: [] for block in blocks}
         for block in outside_windows(blocks, cover):
@@ -213,7 +230,17 @@ def read(root: Path, config: DataConfig) -> Dataset:
     """List the blocks that a dataset with `data.strokes` or `data.draft` trains on."""
     if config.label_places and not config.strokes:
         raise UserError("data.labels lies over data.draft only as strokes. Set data.strokes: true.")
-    field = WeakField.open(root, config)
+    return read_field(root, WeakField.open(root, config), list_windows(root, config))
+
+
+def read_field(
+    root: Path, field: WeakField, windows: Sequence[CheckWindow], has_cover: bool = False
+) -> Dataset:
+    """List the blocks of a field that teach, outside those windows.
+
+    `has_cover` says that other flights teach cover, so that points alone need no markers.
+    """
+    config = field.config
     strokes, notes = read_strokes(root, config, field.images)
     points, problems = read_points(root, config, field.images) if config.points else ({}, ())
     if path := windows_path(root, config):
@@ -225,8 +252,8 @@ def read(root: Path, config: DataConfig) -> Dataset:
             f"{config.points} is complete in {len(counted)} blocks, and beside strokes the limit "
             f"is {MAX_PAINTED_BLOCKS}. Draw a smaller data.outline, or keep fewer photos' points."
         )
-    source, windows = root / (config.label_place or ""), list_windows(root, config)
-    has_cover = bool(strokes or field.draft)
+    source = root / (config.label_place or "")
+    has_cover = has_cover or bool(strokes or field.draft)
     if has_cover:
         dataset = field.label(strokes, windows, source, config, counted)
     elif counted or problems:
