@@ -26,12 +26,13 @@ def publishing(
     outdated: Iterable[Path] = (),
     first: str | None = None,
     last: str | None = None,
+    merge: bool = False,
 ) -> Iterator[Path]:
     """Yield the empty folder `staging`, and move its content into `out` if the block succeeds.
 
     Every output of agriuq gets its final name here, and each name gains the `prefix`. A file that
     marks the others as begun or as complete is named by `first` or `last`. The parent of `staging`
-    must exist.
+    must exist. With `merge`, a folder's files join those in any folder of its name.
 
     The `outdated` files are the earlier set. They are moved aside in their order, and put back if
     any move fails, as on a file that another program has open. So one set or the other is whole.
@@ -40,10 +41,11 @@ def publishing(
     try:
         staging.mkdir()
         yield staging
-        for path in filter(Path.is_file, staging.rglob("*")):
+        files = list(filter(Path.is_file, staging.rglob("*")))
+        for path in files:
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
-        names = [path.name for path in staging.iterdir()]
+        names = [str(path.relative_to(staging)) for path in (files if merge else staging.iterdir())]
         names.sort(key=lambda name: (name != first, name == last, name))
         _swap({staging / name: out / f"{prefix}{name}" for name in names}, outdated, staging)
     finally:
@@ -64,6 +66,7 @@ def _swap(moves: Mapping[Path, Path], outdated: Iterable[Path], aside: Path) -> 
         for staged, final in moves.items():
             if not final.exists():
                 done.append((staged, final))
+            final.parent.mkdir(exist_ok=True)
             staged.replace(final)
     except BaseException:
         for before, after in reversed(done):
