@@ -5,6 +5,8 @@ python tools/benchmark.py intervals out/datasets/*/default
 python tools/benchmark.py season data/soy --out out/season
 python tools/benchmark.py flights runs/potato --mosaic data/potato/east
 python tools/benchmark.py edges runs/potato data/potato/east
+python tools/benchmark.py alignment runs/potato data/potato/east
+python tools/benchmark.py twenty runs/potato data/potato/east
 python tools/benchmark.py patchy
 python tools/benchmark.py experts out/datasets/rust/default data/rust/votes
 python tools/benchmark.py gsd runs/potato data/potato/east
@@ -36,6 +38,7 @@ python tools/benchmark.py training configs/peanut.yaml
 import os
 
 import typer
+from benchmarks.alignment import alignment, twenty
 from benchmarks.clicks import clicks
 from benchmarks.datasets import datasets
 from benchmarks.experts import experts
@@ -59,7 +62,8 @@ app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=F
 _QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, corrections, windows
 _PLOTS = stands, clicks, counts, plots, count_intervals, field, patchy, flights, edges, walk
 _COST = hectare, trial, opening, runtimes, classes, busy, large, segformer, members, peers, training
-for command in (*_QUALITY, *_PLOTS, *_COST):
+_SEASON = alignment, twenty
+for command in (*_QUALITY, *_PLOTS, *_SEASON, *_COST):
     app.command()(command)
 
 if __name__ == "__main__":
