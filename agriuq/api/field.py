@@ -19,6 +19,7 @@ from agriuq.api.arguments import (
     require_whole,
     to_json_types,
 )
+from agriuq.dates import date_in_name
 from agriuq.errors import UserError, check_nodata, require_extra, require_fraction
 from agriuq.progress import ProgressCallback, warn
 
@@ -173,13 +174,14 @@ def plots(
             holds one for each flight's date.
         ground: A digital terrain model (DTM) or the DSM of the bare field. Without it, the ground
             is taken from the soil between the plants.
-        crops: Whether to write each plot's picture for each flight.
-        sowing_date: The day from which the traits count, such as 2026-04-20.
+        crops: Whether to write each plot's picture for each flight, in `<stem>_crops/`.
+        sowing_date: The day from which the traits count, such as 2026-04-20. Without it, they
+            are in days of the year.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
         A list with a dict for each row of `<stem>_plots.csv`, in which an empty cell is None. The
-        list's `file` is that table's path.
+        list's `file` is that table's path. A folder of flights also gets `<stem>_traits.csv`.
 
     Raises:
         UserError: If an input cannot be read, or a file of the user's would be written over.
@@ -196,6 +198,12 @@ def plots(
     size = (0.0, 0.0) if grid is None else _as_plot_size(grid)
     if reference and not align:
         raise UserError("--reference is what the flights are aligned with. Drop it or --no-align.")
+    sown = None if sowing_date is None else date_in_name(str(sowing_date))
+    if sowing_date is not None and not sown:
+        raise UserError(
+            f"--sowing-date {sowing_date} is no date, or could be read as two. Write the year, "
+            "the month and the day, as in 2026-04-20."
+        )
     roles = as_band_names(band_names)
     map_cache = _open_map_cache(
         run, out, compact, bands, nodata, precision, device, weights, scheduler, band_names=roles
@@ -224,7 +232,7 @@ def plots(
         outlines = plots_from_file(season, Path(plots), layer)
     if align:
         season.align()
-    return write_plot_table(season, outlines, options, buffer)
+    return write_plot_table(season, outlines, options, buffer, sown, bool(crops))
 
 
 @public_call

@@ -45,7 +45,8 @@ def plots(**options: Any) -> None:
     """Measure each plot's canopy cover, stand count and indices, with conformal intervals.
 
     It predicts the orthomosaic unless --out already holds its maps, and writes a CSV table, a
-    GeoPackage and an HTML report. The intervals need a run that agriuq calibrate has calibrated.
+    GeoPackage and an HTML report. A folder of flights also gets a table of traits. The intervals
+    need a run that agriuq calibrate has calibrated.
     """
     rows = api.plots(**options)
     print(*rows.findings, sep="\n")

@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -99,24 +99,29 @@ class _OutputRecord:
 
 @contextmanager
 def publishing_outputs(
-    out: Path, name: str, endings: Sequence[str], job: OutputJob
+    out: Path, name: str, endings: Sequence[str], job: OutputJob, beside: Sequence[str] = ()
 ) -> Iterator[Path]:
     """Yield a staging folder whose files move into `out` together when the block ends.
 
     `name` is `<stem>_<command>`, or the command's alone, and the block must write `<name>.html`.
     This raises a `UserError` rather than write over a user's file or another trial's, as it does
-    while another command is writing. For the files `name` with one of the `endings`, it does so
-    before the block. The files of any other job are moved to a folder.
+    while another command is writing. For the files `name` with one of the `endings`, and those
+    named in `beside`, it does so before the block. The files of any other job are moved to a
+    folder. The same holds for each file in a subfolder, which may hold a user's files too.
     """
     page = out / f"{name}.html"
     with locked(out, f".{name}.lock"):
         expected = [name + ending for ending in (*endings, page.suffix)]
-        _replaceable(page, _OutputRecord.read(page), job, expected)
+        _replaceable(page, _OutputRecord.read(page), job, [*expected, *beside])
         outdated: list[Path] = []
         staging = out / f".{name}.staging"
-        with publishing(out, staging, outdated=outdated, first=page.name) as folder:
+        with publishing(out, staging, outdated=outdated, first=page.name, merge=True) as folder:
             yield folder
-            digests = {file.name: _digest(file) for file in sorted(folder.iterdir())}
+            digests = {
+                file.relative_to(folder).as_posix(): _digest(file)
+                for file in sorted(folder.rglob("*"))
+                if file.is_file()
+            }
             _OutputRecord(job, digests).append_to(folder / page.name)
             record = _OutputRecord.read(page)
             own = _replaceable(page, record, job, digests)
@@ -127,6 +132,9 @@ def publishing_outputs(
                 _set_aside(page, own)
             caches = _caches([*own, *(out / new for new in digests)])
             outdated += [*caches, *(f for f in own if f != page), out / f"{name}{OUTDATED}", page]
+        for subfolder in {file.parent for file in own} - {out}:
+            with suppress(OSError):  # It is not empty.
+                subfolder.rmdir()
     warn_of_outdated(out, name.rpartition("_")[0])
 
 
@@ -147,12 +155,15 @@ def _replaceable(
             "another --out, or move or delete those files."
         )
     names = {*record.digests, *new_names}
-    present = [file for file in out.iterdir() if file.name in names]
-    own = [file for file in present if record.digests.get(file.name) == _digest(file)]
+    subfolders = {name.partition("/")[0] for name in names if "/" in name}
+    nested = (path.iterdir() for path in out.iterdir() if path.name in subfolders)
+    listed = {file.relative_to(out).as_posix(): file for file in chain(out.iterdir(), *nested)}
+    present = {name: file for name, file in sorted(listed.items()) if name in names}
+    own = [file for name, file in present.items() if record.digests.get(name) == _digest(file)]
     harmless = {*own, *_caches(out / name for name in new_names)}
-    for file in sorted(present):
-        if file.name in new_names and file not in harmless and file.suffix != _STYLE:
-            known = file.name in record.digests
+    for name, file in present.items():
+        if name in new_names and file not in harmless and file.suffix != _STYLE:
+            known = name in record.digests
             state = "has been changed since agriuq wrote it, and " if known else ""
             raise UserError(f"{file} {state}would be written over. Move it, or give another --out.")
     return own
@@ -184,8 +195,9 @@ def _set_aside(page: Path, files: Collection[Path]) -> None:
     for file in (file for file in files if file.suffix == ".gpkg"):
         release_geopackage(file)
     numbered = (page.with_name(f"{SET_ASIDE}{number}") for number in count(1))
-    folder = next(path for path in numbered if not any((path / f.name).exists() for f in files))
-    folder.mkdir(exist_ok=True)
-    for file in sorted(files, key=lambda file: file == page):
-        file.rename(folder / file.name)
+    names = [file.relative_to(page.parent) for file in sorted(files, key=lambda file: file == page)]
+    folder = next(path for path in numbered if not any((path / name).exists() for name in names))
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (page.parent / name).rename(folder / name)
     warn(f"The earlier {page.stem}.* may be of another job, so they are kept in {folder}.")

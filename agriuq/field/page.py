@@ -9,7 +9,7 @@ from typing import Any
 from agriuq.digests import bytes_digest
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.viewer.leaflet import leaflet_style, viewer_script
-from agriuq.field.viewer.scene import Scene, scenes_as_json
+from agriuq.field.viewer.scene import Quantity, Scene, scenes_as_json
 from agriuq.reporting.html import write_page
 from agriuq.run.saved_run import Run
 
@@ -35,9 +35,12 @@ class FieldPage:
         run = orthomosaic.predictor.run
         return cls(path, orthomosaic.path.name, run, orthomosaic.notes, findings, alert)
 
-    def write(self, kind: str, scenes: Sequence[Scene], **values: Any) -> None:
+    def write(
+        self, kind: str, scenes: Sequence[Scene], traits: Sequence[Quantity] = (), **values: Any
+    ) -> None:
         """Render the template of `kind` (`plots`, `spray` or `scout`) with the extra `values`.
 
+        `traits` are figures of each outline that belong to no one scene.
         The page may run the viewer's script, which its policy names by digest, and no other.
         """
         script = viewer_script("map.js", "curves.js", "page.js")
@@ -52,7 +55,7 @@ class FieldPage:
             texts=self.notes,
             findings=self.findings,
             scenes=scenes,
-            scenes_json=scenes_as_json(scenes, self.run.manifest.classes),
+            scenes_json=scenes_as_json(scenes, self.run.manifest.classes, traits),
             script=script,
             script_digest=base64.b64encode(bytes.fromhex(bytes_digest(script.encode()))).decode(),
             leaflet_style=leaflet_style(),

@@ -1,5 +1,6 @@
 """The pages of `plots`, `spray` and `scout` as a reader uses them, offline and on a phone."""
 
+import base64
 import io
 import json
 import re
@@ -107,7 +108,9 @@ def test_a_season_has_curves_and_leads_with_its_flags(assured, mosaic, tmp_path,
     (tmp_path / "season").mkdir()
     for day in ("2026-05-01", "2026-05-11", "2026-05-31"):
         shutil.copy(mosaic, tmp_path / f"season/{day}.tif")
-    said = tiny.cli("plots", assured, tmp_path / "season", "--grid", 0.4, "--out", tmp_path)
+    said = tiny.cli(
+        "plots", assured, tmp_path / "season", "--grid", 0.4, "--crops", "--out", tmp_path
+    )
     page = phone(tmp_path / "season_plots.html")
     assert said.out.startswith("Most plots are flagged")
     text = page.inner_text("body")
@@ -119,6 +122,15 @@ def test_a_season_has_curves_and_leads_with_its_flags(assured, mosaic, tmp_path,
     expect(page.locator("#shown")).to_have_text("48 of 48 rows, 2026-05-11.")
     x = [float(circle.get_attribute("cx")) for circle in page.locator("#curves circle").all()]
     assert (x[2] - x[1]) / (x[1] - x[0]) == pytest.approx(2)
+    area = float(tiny.read_csv(tmp_path / "season_traits.csv")[20]["crop_cover_auc"])
+    expect(page.locator("#traits")).to_contain_text(f"crop: area under the curve, days{area:.3g}")
+    expect(page.locator("#shifts tbody tr").first).to_have_text("2026-05-010.0000.000")
+    expect(page.locator("#pictures figcaption")).to_have_count(3)
+    uri = page.locator("#pictures img").last.get_attribute("src")
+    shown = np.asarray(Image.open(io.BytesIO(base64.b64decode(uri.split(",")[1]))), int)
+    assert (
+        np.abs(shown - np.moveaxis(tiny.read_raster(mosaic)[:3, 80:120, 160:200], 0, 2)).mean() < 8
+    )
 
 
 def test_after_back_the_controls_still_say_what_is_shown(assured, tmp_path, phone):

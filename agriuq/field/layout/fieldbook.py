@@ -1,7 +1,7 @@
 """Reading a field book from CSV as spreadsheets save it, and joining it to a trial's plots."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, filterfalse
 from pathlib import Path
@@ -131,8 +131,8 @@ class FieldBook:
             key = _key_of(title)
             if key and self._key_column(place).cells:
                 found.setdefault(key, []).append(place)
-        has_positions = bool(pairs_among(found))
-        if not (has_positions or "plot" in found):
+        has_pair = bool(pairs_among(found))
+        if not (has_pair or "plot" in found):
             raise UserError(
                 f"No line of {self.file} has a plot or a position. Fill in the column plot, or "
                 "row and range."
@@ -140,7 +140,7 @@ class FieldBook:
         keys = {}
         for key, places in found.items():
             places = [place for place in places if self.header[place].casefold() == key] or places
-            if key == "plot" and has_positions:
+            if key == "plot" and has_pair:
                 places = [min(places, key=lambda at: _bare(self.header[at]).endswith("id"))]
             if len(places) > 1:
                 raise UserError(
@@ -203,6 +203,11 @@ class FieldBook:
             if not (are_codes or any(grouped)):
                 return as_column([numbers.get(text, 0) for text in texts], float, empty)
         return as_column(texts, object, [not text for text in texts])
+
+
+def has_positions(titles: Iterable[str]) -> bool:
+    """Tell whether two of some columns give a plot's position, such as Row and Col."""
+    return bool(pairs_among(set(map(_key_of, titles))))
 
 
 def _is_missing(text: str) -> bool:

@@ -1,13 +1,17 @@
 """The page that `plots` writes: the plots on the photo, their table and their growth curves."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
 from agriuq.classes import Class
+from agriuq.errors import printable
 from agriuq.field.page import FieldPage
 from agriuq.field.plots.flights import Season
 from agriuq.field.plots.measuring import FlightResult
+from agriuq.field.plots.pictures import PlotPictures
+from agriuq.field.plots.traits import TRAIT_TITLES, SeasonTraits
 from agriuq.field.viewer.scene import Quantity, Scene
 from agriuq.geo.vector_writing import Columns
 
@@ -18,10 +22,20 @@ _SPACING_TITLES = {
     "doubles": "doubles",
     "spacing_cv": "spacing CV",
 }
+_HEIGHT_TITLES = {
+    "height_p50": "median height, m",
+    "height_p95": "top height, m",
+    "volume_m3": "volume, m³",
+}
 
 
 def write_plots_page(
-    page: FieldPage, results: Sequence[FlightResult], own: Columns, season: Season
+    page: FieldPage,
+    results: Sequence[FlightResult],
+    own: Columns,
+    season: Season,
+    traits: SeasonTraits | None,
+    pictures: PlotPictures | None,
 ) -> None:
     """Write the report. `own` holds the plots' attributes. A season gets growth curves too."""
     classes = page.run.manifest.classes
@@ -37,16 +51,39 @@ def write_plots_page(
             gaps=[line for spacing in result.spacings.values() for line in spacing.lines],
             title=season.title_of(result.orthomosaic) if season.is_folder else "",
             day=result.orthomosaic.flight.day,
+            pictures=pictures.thumbnails[place] if pictures else (),
         )
-        for result in results
+        for place, result in enumerate(results)
     ]
+    shifts = {
+        season.title_of(flight): flight.alignment.shift
+        for flight in season.flights
+        if flight.alignment
+    }
     page.write(
         "plots",
         scenes,
+        list(_trait_quantities(traits)) if traits else [],
+        day_unit=traits.days.unit if traits else None,
+        shifts=shifts,
+        reference=printable(season.reference.path.name),
+        has_pictures=bool(pictures),
         counted=bool(results[0].stands),
         has_gaps=bool(results[0].spacings),
         is_season=season.is_folder,
     )
+
+
+def _trait_quantities(traits: SeasonTraits) -> Iterator[Quantity]:
+    """Yield the traits that any plot has, with their intervals, and the flags."""
+    columns = traits.columns
+    for name, (trait, title) in product(traits.classes, TRAIT_TITLES.items()):
+        key = f"{name}_{trait}"
+        if key in columns and columns[key].count():
+            interval = columns[f"{key}_low"], columns[f"{key}_high"]
+            is_share = trait in ("cover_max", "growth_rate_max")
+            yield Quantity(f"{name}: {title}", columns[key], interval, is_share, is_mapped=True)
+    yield Quantity("flags", columns["flags"])
 
 
 def _quantities(result: FlightResult, classes: Sequence[Class]) -> Iterator[Quantity]:
@@ -67,6 +104,8 @@ def _quantities(result: FlightResult, classes: Sequence[Class]) -> Iterator[Quan
             for key, title in _SPACING_TITLES.items():
                 values, is_share = columns[f"{name}_{key}"], key == "spacing_cv"
                 yield Quantity(f"{name} {title}", values, is_share=is_share, is_mapped=True)
+    for name, (key, title) in product(result.heights, _HEIGHT_TITLES.items()):
+        yield Quantity(f"{name} {title}", columns[f"{name}_{key}"], is_mapped=True)
     for key, (name, value) in result.means.items():
         if name != classes[0].name:
             yield Quantity(f"{value} of {name}", columns[key], is_mapped=True)

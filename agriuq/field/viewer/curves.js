@@ -9,7 +9,7 @@ function svg(tag, attributes, ...children) {
   return made;
 }
 
-/** Draw the column at `place` for all plots, and with its interval for the one `chosen`. */
+/** Draw the column at `place` for all plots, and with its interval for the one `chosen`, or else the first. Return which. */
 function drawCurves(chart, scenes, place, chosen, format) {
   const [width, height] = [chart.clientWidth, chart.clientHeight];
   const areDatesDistinct = scenes.every(({ day }, at) => day && day !== scenes[at - 1]?.day);
@@ -23,7 +23,8 @@ function drawCurves(chart, scenes, place, chosen, format) {
       series.get(index).push({ day: days[flight], value, low, high, flagged, label });
     }
   });
-  const own = series.get(chosen) ?? series.values().next().value;
+  const drawn = chosen ?? series.keys().next().value;
+  const own = series.get(drawn);
   if (!own) return chart.replaceChildren();
   const all = [...series.values()];
   const [least, most] = extent([0, ...all.flat().flatMap(({ low, high }) => [low, high])]);
@@ -56,4 +57,5 @@ function drawCurves(chart, scenes, place, chosen, format) {
   }
   const title = `${columns[place].title}, plot ${own[0].label}`;
   chart.replaceChildren(...parts, svg("text", { x: 60, y: 14, "font-weight": "bold" }, title));
+  return drawn;
 }

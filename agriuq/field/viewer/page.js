@@ -1,7 +1,7 @@
 // A field page's controls, its table and the figures of the chosen outline. Users' text only ever
 // becomes a text node.
 
-const { columns, scenes } = JSON.parse($("scenes").textContent);
+const { columns, scenes, traits } = JSON.parse($("scenes").textContent);
 const VIRIDIS = ["#440154", "#3b528b", "#21918c", "#5ec962", "#fde725"];
 const LONGEST_UNWRAPPED = 40;
 const MOST_ROWS = 2000;
@@ -54,16 +54,28 @@ function colourOutlines() {
   showCurves();
 }
 
+/** Return the entry of a list of figures that shows a cell, or none for an empty text. */
+function entry(cell, column) {
+  return cell === "" ? [] : element("div", {}, element("dt", {}, column.title), element("dd", {}, ...cellNodes(cell, column)));
+}
+
+/** Show the chosen plot's curve, pictures and traits. Until one is chosen, it is the first with a curve. */
 function showCurves() {
   const place = $("colour").value || columns.findIndex(({ isMapped }) => isMapped);
-  if ($("curves")) drawCurves($("curves"), scenes, place, map.chosen, (value) => format(value, columns[place]));
+  const drawn = $("curves") && drawCurves($("curves"), scenes, place, map.chosen, (value) => format(value, columns[place]));
+  const index = map.chosen ?? drawn ?? 0;
+  $("traits")?.replaceChildren(...traits.flatMap((trait) => entry(trait.cells[index] ?? (index < trait.cells.length ? null : ""), trait)));
+  const picture = ({ pictures, title }) => {
+    const absent = element("p", {}, index < pictures.length ? "No data" : "Only in the folder");
+    const shown = pictures[index] ? element("img", { src: pictures[index], alt: `The plot ${title}` }) : absent;
+    return element("figure", {}, shown, element("figcaption", {}, title));
+  };
+  $("pictures")?.replaceChildren(...scenes.map(picture));
 }
 
 function choose(feature) {
   map.chosen = feature?.index;
-  const entry = (cell, place) =>
-    element("div", {}, element("dt", {}, columns[place].title), element("dd", {}, ...cellNodes(cell, columns[place])));
-  $("details").replaceChildren(...(feature?.cells ?? []).flatMap((cell, place) => (cell === "" ? [] : entry(cell, place))));
+  $("details").replaceChildren(...(feature?.cells ?? []).flatMap((cell, place) => entry(cell, columns[place])));
   for (const row of $("table").tBodies[0].rows) row.classList.toggle("chosen", row.feature === feature);
   map.redraw();
   showCurves();

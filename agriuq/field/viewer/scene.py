@@ -34,6 +34,8 @@ _MOST_PIXELS, _LONGEST_SIDE = 16e6, 16_000
 _FEATURE_BYTES, _MOST_DOTS = 8e6, 150_000
 """What the outlines with their figures, and the plants or the gaps' ends, may take of one page."""
 _LONGEST_TEXT = 200
+_MOST_TRAITS = 100_000
+"""The figures that a page holds of all outlines' traits together."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,11 @@ class Quantity:
     is_mapped: bool = False
     """Whether the outlines can be coloured by it."""
 
+    @property
+    def heading(self) -> dict[str, object]:
+        """What the page's script must know to show its values."""
+        return {"title": self.title, "isMapped": self.is_mapped, "isShare": self.is_share}
+
     def cells(self) -> list[Any]:
         """Return each row's value or, where it has an interval, a list of it and the two ends."""
         columns = self.values, *(self.interval or ())
@@ -161,6 +168,8 @@ class Scene:
     """Whether a line joins the outlines in their order."""
     title: str = ""
     day: date | None = None
+    pictures: Sequence[str | None] = ()
+    """A data URI of each outline's own picture. The last outlines may be left out."""
 
     @property
     def all_overlays(self) -> list[MapOverlay]:
@@ -168,12 +177,11 @@ class Scene:
         return [each for each in (self.base_map.classes, *self.overlays) if each]
 
 
-def scenes_as_json(scenes: Sequence[Scene], classes: Sequence[Class]) -> str:
+def scenes_as_json(
+    scenes: Sequence[Scene], classes: Sequence[Class], traits: Sequence[Quantity] = ()
+) -> str:
     """Return the scenes as JSON that is safe inside a page. Rows beyond its budget are left out."""
     quantities = {(q.title, q.is_mapped, q.is_share): q for s in scenes for q in s.quantities}
-    columns = [
-        {"title": t, "isMapped": mapped, "isShare": share} for t, mapped, share in quantities
-    ]
     colours = {entry.name: entry.hex for entry in classes}
     has_dots = sum(len(dots) for scene in scenes for dots in scene.dots.values()) <= _MOST_DOTS
     has_gaps = 2 * sum(len(scene.gaps) for scene in scenes) <= _MOST_DOTS
@@ -200,9 +208,17 @@ def scenes_as_json(scenes: Sequence[Scene], classes: Sequence[Class]) -> str:
                 "gaps": gap_ends.ravel().tolist(),
                 "lacksMarks": not (has_dots and has_gaps),
                 "isRoute": scene.is_route,
+                "pictures": scene.pictures,
             }
         )
-    return _dumps({"columns": columns, "scenes": described})
+    most = _MOST_TRAITS // max(len(traits), 1)
+    return _dumps(
+        {
+            "columns": [quantity.heading for quantity in quantities.values()],
+            "scenes": described,
+            "traits": [{**trait.heading, "cells": trait.cells()[:most]} for trait in traits],
+        }
+    )
 
 
 def _features(scene: Scene, cells: Sequence[Sequence[Any]], budget: float) -> list[dict[str, Any]]:
