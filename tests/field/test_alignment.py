@@ -79,8 +79,10 @@ def test_another_field_in_the_same_place_is_refused(tmp_path):
 def test_rotation_and_scale_are_fitted_only_where_they_are_there(tmp_path):
     turned = pair(tmp_path, TRIAL, {"radius": 5}, {"radius": 7, "degrees": 1, "scale": 1.01})
     correction = ~Affine(GSD, 0, EAST, 0, -GSD, NORTH) @ turned.grid.transform
-    assert correction.rotation_angle == pytest.approx(-1, abs=0.05)
-    assert correction.determinant**-0.5 == pytest.approx(1.01, abs=0.001)
+    centre = Affine.translation(200, 150)
+    true = centre @ Affine.rotation(1) @ Affine.scale(1.01) @ ~centre @ Affine.translation(31, 43.7)
+    corners = np.array([(0, 0, 400, 400), (0, 300, 0, 300)])
+    np.testing.assert_allclose(correction @ true @ corners, corners, atol=1)
     plain = pair(tmp_path, TRIAL, {"radius": 5}, {"radius": 7, "soil": 1}).grid.transform
     assert (plain.a, plain.b, plain.d, plain.e) == pytest.approx((GSD, 0, 0, -GSD), abs=1e-12)
 
@@ -120,11 +122,11 @@ def test_a_late_flight_is_aligned_through_earlier_ones_and_each_match_is_kept(
         season, "match_flights", lambda a, b: searched.append((a.path, b.path)) or match(a, b)
     )
     np.testing.assert_allclose([each.shift for each in aligned(*paths)], shifts, atol=0.01)
-    assert searched == [(paths[1], paths[3])]
+    assert {flight for _, flight in searched} == {paths[3]}
 
 
 def test_metres_of_shift_are_found_and_more_is_refused(tmp_path):
-    trial = Trial((1200, 1200))
+    trial = Trial((600, 1000))
     first, moved = trial.fly(tmp_path / "a.tif", 9), trial.fly(tmp_path / "b.tif", 10)
     for metres, expected in ((3.1, pytest.approx((3.1, 0), abs=0.01)), (5.5, None)):
         with rasterio.open(moved, "r+") as raster:

@@ -17,7 +17,7 @@ from agriuq.field.alignment.season import align_flights
 from agriuq.geo.flight import Flight
 from agriuq.geo.grid import apply_affine, window_box
 from agriuq.geo.vector_writing import as_column, write_layer
-from benchmarks.commands import measure
+from benchmarks.commands import AGRIUQ, measure
 from benchmarks.plot_tables import LabelledField
 from benchmarks.timing import print_table
 
@@ -91,8 +91,8 @@ def twenty(run: Path, field: Path, flights: int = 20, singles: int = 3) -> None:
         last = files[-1].rename(folder / files[-1].name)
 
         def cost(mosaic: Path, out: str) -> tuple[float, float]:
-            command = "plots", run, mosaic, layout, "--out", folder / out
-            return measure("-m", "agriuq", *command)[:2]
+            command = "plots", run.absolute(), mosaic, layout, "--out", folder / out
+            return measure(*AGRIUQ, *command)[:2]
 
         cost(last, "warm")  # The first use compiles the run's graph.
         one, memory = np.mean([cost(file, "single") for file in files[:singles]], 0)
@@ -100,10 +100,10 @@ def twenty(run: Path, field: Path, flights: int = 20, singles: int = 3) -> None:
         last.rename(files[-1])
         costs["one more"] = cost(season, "all")
     rows = (
-        f"{name} | {took:.1f} | {took / one:.1f} | {peak:.0f}"
+        f"{name} | {took:.1f} | {took / one:.1f} | {peak:.2f}"
         for name, (took, peak) in costs.items()
     )
-    print_table("| seconds | in single flights | peak MB", rows)
+    print_table("| seconds | in single flights | peak GB", rows)
 
 
 def _fly(real: LabelledField, path: Path, shift: np.ndarray, change: _Change) -> Path:

@@ -63,10 +63,11 @@ def miss_of_rows(outlines: NDArray[np.object_], maps: MapReader) -> float | None
     inside = views.mean(2)
     fits = inside - np.concatenate([views[..., :_EDGE], views[..., -_EDGE:]], 2).mean(2)
     mean_fit, distance = fits.mean(0), np.abs(np.arange(fits.shape[1]) - _STEPS)
-    peaks = np.flatnonzero(mean_fit >= 0.8 * mean_fit.max())
-    if not len(peaks):
+    peaks, count = scipy.ndimage.label(mean_fit > 0.8 * max(mean_fit.max(), 0))
+    if not count:
         return None
-    best = peaks[distance[peaks].argmin()]
+    middles = [int(np.median(np.flatnonzero(peaks == peak + 1))) for peak in range(count)]
+    best = min(middles, key=distance.__getitem__)
     gains = fits[:, best] - fits[:, _STEPS]
     is_miss = (
         mean_fit[best] > _LEAST_FIT * inside[:, best].mean()
