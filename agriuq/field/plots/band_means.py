@@ -15,11 +15,11 @@ from rasterio import Affine
 from rasterio.crs import CRS
 from rasterio.enums import Resampling
 
-from agriuq.dates import date_of
-from agriuq.errors import UserError, abbreviate, match_name, printable, suggest
+from agriuq.errors import UserError, match_name, suggest
 from agriuq.field.orthomosaic import Orthomosaic
-from agriuq.field.plots.flights import find_rasters
-from agriuq.field.plots.unmarked_nodata import Markers, find_doubtful_fill
+from agriuq.field.plots.flight_rasters import FlightRaster, raster_of_flight
+from agriuq.field.plots.flights import Season
+from agriuq.field.plots.unmarked_nodata import LEAST_GAP, Markers, find_doubtful_fill
 from agriuq.geo.band_roles import NAME_THE_BANDS, BandRoles
 from agriuq.geo.bands import NIR, ROLES
 from agriuq.geo.borders import KEEP_BORDER
@@ -104,16 +104,20 @@ class IndexValues:
 class RasterValues:
     """The bands of another raster, on any grid, at the orthomosaic's pixels."""
 
+    fill_gap: float = LEAST_GAP
+    """How far from all other values a value such as 0 must lie, to be suspected as a fill."""
+
     def __init__(
-        self, name: str, raster: RasterSource, mosaic: RasterSource, nodata: float | None
+        self, given: FlightRaster, raster: RasterSource, mosaic: RasterSource, nodata: float | None
     ) -> None:
         """Name the raster's bands, and raise `UserError` unless it lies on the orthomosaic.
 
         `nodata` is the orthomosaic's. It marks this raster too, unless it is a true value there.
         """
+        self.given, name = given, given.name
         if len(raster.bands) > MAX_MEAN_BANDS:
             raise UserError(
-                f"--mean {raster.path} has {len(raster.bands)} bands, and the limit is "
+                f"{given} has {len(raster.bands)} bands, and the limit is "
                 f"{MAX_MEAN_BANDS}. Export those that you need."
             )
         described = [re.sub(r"\W+", "_", raster.descriptions[b]).strip("_") for b in raster.bands]
@@ -124,7 +128,7 @@ class RasterValues:
         same_kind = bool(raster.dataset.crs) == bool(mosaic.dataset.crs)
         if not (same_kind and self._source_window(mosaic.whole)):
             raise UserError(
-                f"--mean {raster.path} ({crs_name(raster.dataset.crs)}) does not lie on "
+                f"{given} ({crs_name(raster.dataset.crs)}) does not lie on "
                 f"{mosaic.path} ({crs_name(mosaic.dataset.crs)}). Check its georeference."
             )
         if nodata != KEEP_BORDER:
@@ -136,14 +140,14 @@ class RasterValues:
         is_settled = self.raster.dataset.nodata is not None
         for index, band in enumerate(np.moveaxis(pixels, 2, 0)):
             own = self.bands.markers[index]
-            fill = find_doubtful_fill(band, valid & ~own.held(band))
+            fill = find_doubtful_fill(band, valid & ~own.held(band), self.fill_gap)
             if fill and fill[0] == nodata:
                 self.bands.markers[index] = replace(own, values=(*own.values, fill[0]))
             elif fill and not is_settled and self._lies_on_field(fill[1]):
                 value, path = f"{fill[0]:g}", self.raster.path
                 declare = "rio", "edit-info", path, "--nodata"
                 raise UserError(
-                    f"--mean {path} has an area that is filled with {value}, and does not say "
+                    f"{self.given} has an area that is filled with {value}, and does not say "
                     "whether that stands for no data. If it does, run:\n"
                     f"  {command_line(*declare, value)}\n"
                     f"If {value} is a true value, declare another as nodata in that way, or give "
@@ -157,8 +161,11 @@ class RasterValues:
         self._warp(area.astype(np.float32), self.raster.whole, placed, self.mosaic.whole, "nearest")
         return bool((placed[field] > 0).any())
 
-    def read(self, window: Window) -> Floats:
-        """Return the value under each pixel's centre or, of a finer raster, the mean over it."""
+    def read(self, window: Window, coarser: str = "nearest") -> Floats:
+        """Return the value under each pixel's centre or, of a finer raster, the mean over it.
+
+        `coarser` names the resampling of a raster that is not finer.
+        """
         values = np.full((len(self.names), *window.shape), np.nan, np.float32)
         source = self._source_window(window)
         if source is None:
@@ -166,17 +173,19 @@ class RasterValues:
         if source.area > 4 * _READ_SIDE**2 and window.area > 1:
             height, width = (math.ceil(length / 2) for length in window.shape)
             for part in window.split(height, width):
-                values[:, *part.within(window)] = self.read(part)
+                values[:, *part.within(window)] = self.read(part, coarser)
             return values
         is_finer = self._footprint(window).area > 1.5 * window.area
-        method = "average" if is_finer else "nearest"
+        method = "average" if is_finer else coarser
         self._warp(self.bands.read(source), source, values, window, method)
         return values
 
     def _warp(self, pixels: Floats, source: Window, out: Floats, window: Window, how: str) -> None:
         """Resample `pixels`, which span a window of the raster, to one of the orthomosaic."""
-        source_crs, source_transform = _georeference(self.raster, source, pixels)
-        crs, transform = _georeference(self.mosaic, window, out)
+        source_crs, source_transform = _georeference(
+            self.raster, self.raster.dataset.transform, source, pixels
+        )
+        crs, transform = _georeference(self.mosaic, self.given.mosaic_transform, window, out)
         rasterio.warp.reproject(
             pixels,
             out,
@@ -192,7 +201,7 @@ class RasterValues:
     def _footprint(self, window: Window) -> shapely.Geometry:
         """Return a window of the orthomosaic in the raster's pixel coordinates."""
         own, other = self.mosaic.dataset, self.raster.dataset
-        on_ground = apply_affine(own.transform, np.array([window_box(window)]))
+        on_ground = apply_affine(self.given.mosaic_transform, np.array([window_box(window)]))
         return apply_affine(~other.transform, reproject(on_ground, own.crs, other.crs))[0]
 
     def _source_window(self, window: Window) -> Window | None:
@@ -211,14 +220,12 @@ PixelValues = IndexValues | RasterValues
 @contextmanager
 def open_values(
     orthomosaic: Orthomosaic,
+    season: Season,
     rasters: Sequence[Path],
     indices: Sequence[str],
     band_names: Sequence[str] | None,
 ) -> Iterator[list[PixelValues]]:
-    """Open what `--mean` and `--index` name for one flight.
-
-    A folder stands for the raster in it that has the flight's date.
-    """
+    """Open what `--mean` and `--index` name for one flight of a season."""
     mapper, values = orthomosaic.mapper, list[PixelValues]()
     with ExitStack() as stack:
         mosaic = stack.enter_context(open_raster(orthomosaic.path, mapper.nodata))
@@ -231,34 +238,16 @@ def open_values(
                 orthomosaic.note(own.note)
             values.append(own)
         for path in rasters:
-            if file := _of_same_date(path, orthomosaic) if path.is_dir() else path:
-                name = printable(path.resolve().name if path.is_dir() else path.stem)
-                kept = KEEP_BORDER if mapper.nodata == KEEP_BORDER else None
-                raster = stack.enter_context(open_raster(file, kept))
-                values.append(RasterValues(name, raster, mosaic, mapper.nodata))
+            given = raster_of_flight("--mean", path, orthomosaic, season, season.is_folder)
+            if given:
+                raster = stack.enter_context(given.open(mapper.nodata))
+                values.append(RasterValues(given, raster, mosaic, mapper.nodata))
         names = Counter(name for each in values for name in each.names)
         if twice := [name for name, count in names.items() if count > 1]:
             raise UserError(
                 f"Two of --mean and --index would give columns named {twice[0]}. Rename a raster."
             )
         yield values
-
-
-def _of_same_date(folder: Path, orthomosaic: Orthomosaic) -> Path | None:
-    """Return a folder's raster with the flight's date, or None after a note that it has none."""
-    day, label = orthomosaic.flight.day, orthomosaic.label
-    files = [file for file in find_rasters(folder) if day and date_of(file, folder) == day]
-    if len(files) > 1:
-        raise UserError(
-            f"--mean {folder} has {abbreviate(file.name for file in files)} of {label}. "
-            "Keep each kind of raster in a folder of its own."
-        )
-    if not files:
-        orthomosaic.note(
-            f"No raster in {folder} has the date {label} in its name or its folder's, so "
-            "that flight has no mean of it."
-        )
-    return files[0] if files else None
 
 
 def _index_name(word: str) -> str:
@@ -268,14 +257,17 @@ def _index_name(word: str) -> str:
     return name
 
 
-def _georeference(raster: RasterSource, window: Window, pixels: Floats) -> tuple[CRS, Affine]:
+def _georeference(
+    raster: RasterSource, whole: Affine, window: Window, pixels: Floats
+) -> tuple[CRS, Affine]:
     """Return the CRS and the transform of `pixels` `(..., height, width)` that span a window.
 
-    GDAL cannot warp between local CRSs, so their coordinates are given as metres in another.
+    `whole` is the transform of the whole raster. GDAL cannot warp between local CRSs, so their
+    coordinates are given as metres in another.
     """
     crs = raster.dataset.crs
     rows, columns = np.divide(window.shape, pixels.shape[-2:])
-    transform = raster.dataset.transform @ window_transform(window) @ Affine.scale(columns, rows)
+    transform = whole @ window_transform(window) @ Affine.scale(columns, rows)
     if is_local(crs):
         return _ANY_CRS, Affine.scale(metres_per_unit(crs) or 1) @ transform
     return crs or _ANY_CRS, transform

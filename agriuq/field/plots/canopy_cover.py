@@ -111,7 +111,7 @@ def zonal_sums(
         evidence = maps.evidence(block).reshape(classes, -1) if maps.has_evidence else None
         values = [band.ravel() for each in further for band in each.read(block)]
         for plot in plots:
-            pixels, weights = _overlaps(outlines[plot], block)
+            pixels, weights = pixel_overlaps(outlines[plot], block)
             own = labels[pixels]
             sums.counts[plot] += np.bincount(own, weights, IGNORE)[:classes]
             sums.novel[plot] += weights[novel[pixels]].sum()
@@ -227,7 +227,7 @@ def _ratio(sums: Doubles, pixels: Doubles) -> Doubles:
     return np.asarray(sums / np.where(pixels > _MIN_PIXELS, pixels, np.nan))
 
 
-def _overlaps(outline: shapely.Geometry, block: Window) -> tuple[NDArray[np.int64], Doubles]:
+def pixel_overlaps(outline: shapely.Geometry, block: Window) -> tuple[NDArray[np.int64], Doubles]:
     """Return the flat indices of the block's pixels under an outline, and their overlap in 0–1."""
     grid = np.broadcast_to(np.uint8(0), block.shape)
     raster = NumPyRasterSource(grid, block.left, -block.bottom, block.right, -block.top)

@@ -1,6 +1,7 @@
 """Measuring the plots in one flight: the computed columns of the table, and the counted plants."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,10 +15,12 @@ from agriuq.counting.splitting import Splitting
 from agriuq.errors import UserError
 from agriuq.field.map_reader import MapReader
 from agriuq.field.orthomosaic import Orthomosaic
-from agriuq.field.plots.band_means import open_values
+from agriuq.field.plots.band_means import PixelValues, open_values
 from agriuq.field.plots.canopy_cover import WholeField, ZonalSums, zonal_sums
 from agriuq.field.plots.flights import Season
 from agriuq.field.plots.gaps import PlantSpacing
+from agriuq.field.plots.height_models import HeightModels, open_height_models
+from agriuq.field.plots.heights import CanopyHeights
 from agriuq.field.plots.outlines import Plots
 from agriuq.field.plots.placement import placement_flags
 from agriuq.field.plots.stand_counts import StandCount, find_centres, find_plants, guess_radius
@@ -82,7 +85,7 @@ class FlightSurvey:
         orthomosaic: Orthomosaic,
         plots: Plots,
         options: PlotOptions,
-        season: Season | None = None,
+        season: Season,
     ) -> None:
         self.orthomosaic, self.plots, self.options = orthomosaic, plots, options
         self.season = season
@@ -111,8 +114,18 @@ class FlightSurvey:
             for label, name in counted.items()
         ]
         orthomosaic.note(*(rule.why_no_interval for rule in self.rules if rule.why_no_interval))
-        with open_values(orthomosaic, options.rasters, options.indices, options.band_names):
+        with self._open_values(), self._open_height_models():
             pass  # Opening them rejects a wrong raster or index.
+
+    def _open_values(self) -> AbstractContextManager[list[PixelValues]]:
+        options = self.options
+        return open_values(
+            self.orthomosaic, self.season, options.rasters, options.indices, options.band_names
+        )
+
+    def _open_height_models(self) -> AbstractContextManager[HeightModels | None]:
+        options = self.options
+        return open_height_models(self.orthomosaic, self.season, options.height, options.ground)
 
     def measure(self, flights: int) -> FlightResult:
         """Predict if necessary, and measure. The page is shared among that many `flights`."""
@@ -120,9 +133,8 @@ class FlightSurvey:
         classes = orthomosaic.predictor.class_names
         with (
             orthomosaic.maps() as (maps, summary),
-            open_values(
-                orthomosaic, options.rasters, options.indices, options.band_names
-            ) as values,
+            self._open_values() as values,
+            self._open_height_models() as models,
         ):
             sums = zonal_sums(maps, plots.outlines, len(classes), values)
             areas = self._mapped_areas(sums, summary)
@@ -132,6 +144,10 @@ class FlightSurvey:
                 for name, stand in stands.items()
                 if options.spacing
             }
+            heights = None
+            if models:
+                heights = CanopyHeights.measure(models, maps, plots.outlines, sums)
+                orthomosaic.note(*heights.notes)
             misplaced = placement_flags(orthomosaic, plots, maps)
             whole_field = None
             if self.has_cover:
@@ -151,6 +167,8 @@ class FlightSurvey:
             columns |= _count_columns(name, stand, counts[name], errors, sums, plots.areas * valid)
             if options.spacing:
                 columns |= spacings[name].columns(name, orthomosaic.grid is not None)
+        if heights:
+            columns |= heights.columns(classes)
         means = {}
         for place, value in enumerate(name for each in values for name in each.names):
             for label, name in enumerate(classes):
@@ -169,6 +187,8 @@ class FlightSurvey:
             )
             if spacings and not any(spacing.has_rows[plot] for spacing in spacings.values()):
                 flags[plot].append(NO_ROWS)
+            if heights:
+                flags[plot] += heights.flags(plot)
         columns["flags"] = as_column([" ".join(own) for own in flags], object)
         return FlightResult(
             orthomosaic=orthomosaic,
@@ -179,7 +199,7 @@ class FlightSurvey:
             count_verdicts=counts,
             spacings=spacings,
             means=means,
-            heights=[],
+            heights=classes[1:] if heights else [],
             whole_field=whole_field,
             base_map=base_map,
         )

@@ -14,7 +14,7 @@ _POSSIBLE = (-99, -999, 9999, 32767, 65535, 99999)
 """The markers that are nodata where they lie apart from a band's values."""
 _HUGE = 1e9
 """The size from which any value is nodata, as the ends of 32-bit integers and floats are."""
-_LEAST_GAP = 50
+LEAST_GAP = 50
 """How far at least a marker lies from a band's values, in any unit."""
 _DOUBTFUL = (0, -1, 255)
 """The markers that are as often true values, such as 0 for the ground in a canopy height model."""
@@ -48,7 +48,7 @@ class Markers:
         if not rest.size or (sample == least).sum() < 2:
             return cls(tuple(values))
         size = max(*np.abs(_usual_range(rest)), 1)
-        is_filled = least < -max(_LEAST_GAP, 2 * _SMEAR * size)
+        is_filled = least < -max(LEAST_GAP, 2 * _SMEAR * size)
         return cls(tuple(values), -_SMEAR * size if is_filled else -_HUGE)
 
     def held(self, band: Floats) -> Valid:
@@ -57,11 +57,11 @@ class Markers:
         return np.asarray(np.isin(band, markers) | (band < self.lowest) | (band >= _HUGE))
 
 
-def find_doubtful_fill(band: Pixels, valid: Valid) -> tuple[float, Valid] | None:
+def find_doubtful_fill(band: Pixels, valid: Valid, least_gap: float) -> tuple[float, Valid] | None:
     """Return a value such as 0 that may stand for no data in a band's sample, and where it lies.
 
-    It is either apart from the other values, or fills the rim around or beside one piece of data.
-    The ground of a canopy height model does neither, since it lies between the plants.
+    It is either `least_gap` from the other values, or fills the rim around or beside one piece of
+    data. The ground of a canopy height model does neither, since it lies between the plants.
     """
     for value in _DOUBTFUL:
         filled = valid & (band == value)
@@ -69,7 +69,7 @@ def find_doubtful_fill(band: Pixels, valid: Valid) -> tuple[float, Valid] | None
         if not (filled.any() and data.any()):
             continue
         low, high = _usual_range(band[data])
-        if low < high and _is_apart(value, band[data]):
+        if low < high and _is_apart(value, band[data], least_gap):
             return value, filled
         rim = ~scipy.ndimage.binary_erosion(np.ones_like(filled))
         border = scipy.ndimage.binary_propagation(rim & ~data, mask=~data) & filled
@@ -87,8 +87,8 @@ def _usual_range(values: Pixels) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _is_apart(value: float, data: Pixels) -> bool:
+def _is_apart(value: float, data: Pixels, least_gap: float = LEAST_GAP) -> bool:
     """Tell whether a value lies outside the usual range of the data, with none of that near it."""
     low, high = _usual_range(data)
     gap = np.abs(data.astype(float) - value).min()
-    return bool(not low <= value <= high and gap > max((high - low) / 10, _LEAST_GAP))
+    return bool(not low <= value <= high and gap > max((high - low) / 10, least_gap))
