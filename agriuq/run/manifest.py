@@ -69,6 +69,16 @@ class FlightIdentity(BaseModel, frozen=True):
     name: str | None
     day: date | None
     digest: str
+    photos: list[str] = []
+    """A short digest of each file, if the flight is one day's photos and no orthomosaic."""
+
+
+class FitScores(BaseModel, frozen=True):
+    """The main scores of the validation pixels. They are None where there is no such pixel."""
+
+    nll: float | None = None
+    ece: float | None = None
+    foreground_ece: float | None = None
 
 
 class Calibration(BaseModel, frozen=True):
@@ -101,11 +111,26 @@ class Calibration(BaseModel, frozen=True):
     run_folder: str | None
     """Where the run lay then, so that paths among those values can follow it when it moves."""
     flights: list[FlightIdentity]
-    """The orthomosaics that its images were cut from. Photos belong to no flight."""
+    """The orthomosaic that its images were cut from, or the day of its photos, if it has either."""
     views: int = 1
     """The value of `predict.views` that it was fitted with, and holds for."""
     centre_thresholds: dict[int, float] = {}
     """By class index, the thresholds that replace those of the run's `centres`."""
+    origin: str | None = None
+    """A digest of the run, the settings and the labelled images that it follows from."""
+    before: FitScores = FitScores()
+    after: FitScores = FitScores()
+    """The scores of its images without the temperature, and with it."""
+
+    @property
+    def day(self) -> date | None:
+        """The date of its flight, if that is known."""
+        return self.flights[0].day if self.flights else None
+
+    @property
+    def photos(self) -> list[str]:
+        """The `photos` of its flight, if that is one day's photos."""
+        return self.flights[0].photos if self.flights else []
 
     @property
     def subject(self) -> str:
@@ -157,6 +182,8 @@ class Parent(BaseModel, frozen=True):
     """The name that its folder had."""
     digest: str
     """A digest of its weights."""
+    steps: int | None = None
+    """The steps of the first run of this line, which trained afresh, if they were recorded."""
 
 
 class BackboneIdentity(BaseModel, frozen=True):
@@ -199,7 +226,7 @@ class Manifest(BaseModel, frozen=True):
     white_balance: WhiteBalance | None = None
     """The training images' ground, in an RGB segmentation run that was trained with casts."""
     calibration: Calibration | None = None
-    """The latest calibration, which serves every image that has none of its own."""
+    """The latest calibration, which serves every image that has no date."""
     earlier_calibrations: list[Calibration] = []
     """The calibrations of other flights, the oldest first."""
     backbone: BackboneIdentity
