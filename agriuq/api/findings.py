@@ -5,13 +5,36 @@ from pathlib import Path
 from typing import Any
 
 from agriuq.calibration.conformal import images_needed
-from agriuq.calibration.guarantee import count_flags, explain
+from agriuq.calibration.guarantee import BORROWED, count_flags, explain
 from agriuq.calibration.review import MAX_REVIEWED
 from agriuq.run.saved_run import Run
 
 
 def calibration_findings(run: Path, result: Mapping[str, Any]) -> list[str]:
     """Return lines on what `calibrate` fitted, and on how good the classes and the counts are."""
+    flights = result["by_flight"]
+    if len(flights) == 1:
+        unchanged = ["The run already has this calibration."] if result["unchanged"] else []
+        return [*unchanged, *_flight_findings(run, result)]
+    lines = []
+    for flight in flights:
+        name = flight["flights"][0]["name"] if flight["flights"] else "the photos"
+        if flight["unchanged"]:
+            lines.append(f"The calibration on {name} is unchanged.")
+        else:
+            lines += [f"On {name}:", *(f"  {line}" for line in _flight_findings(run, flight))]
+    needed = images_needed(0.1)
+    few = sum(flight["images"] < needed for flight in flights)
+    if few:
+        lines.append(
+            f"{few} of the {len(flights)} flights have under {needed} images, so their 90% "
+            "intervals rest on the other flights' errors too."
+        )
+    return lines
+
+
+def _flight_findings(run: Path, result: Mapping[str, Any]) -> list[str]:
+    """Return the lines on one flight's calibration."""
     counts = [_count_finding(name, scores) for name, scores in result["counts"].items()]
     if not Run.open(run).manifest.has_cover:
         return counts
@@ -78,6 +101,8 @@ def map_findings(names: Sequence[str], summaries: Sequence[Mapping[str, Any]]) -
         lines.append(
             f"{first['level']:.0%} of such intervals contain the true {truth}. {first['condition']}"
         )
+        if BORROWED not in lines[-1] and any(BORROWED in own["condition"] for own in written):
+            lines.append(BORROWED)
     flagged = [summary["flags"] for summary in empty if summary["flags"]]
     if flagged:
         which = (

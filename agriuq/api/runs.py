@@ -43,7 +43,7 @@ def train(
         out: The folder for the run. A run that is already there is never overwritten.
         overrides: Values for dotted config keys, such as `train.steps`.
         resume: Whether to continue an interrupted run in `out`. A finished one is left as it is.
-        from_run: A finished run to continue on the config's data, in a quarter of its steps. It is
+        from_run: A finished run to continue on the config's data, mostly in fewer steps. It is
             not changed.
         device: Where to compute: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         nodata: The value of all bands in an empty pixel. With -1, a flat border counts as field.
@@ -104,6 +104,7 @@ def calibrate(
 
     It fits temperature scaling, the threshold above which a pixel is marked for review, and the
     conformal guarantees of canopy cover intervals and spray maps. The weights stay as they are.
+    Each flight gets its own calibration, which is left alone if nothing of it has changed.
 
     Args:
         run: The folder that `train` wrote.
@@ -120,7 +121,8 @@ def calibrate(
     Returns:
         The `calibration` of the run's `agriuq.json`, such as `temperature` and `review_fraction`.
         Its `before` and `after` hold the validation `nll`, `ece` and `foreground_ece`, and
-        `counts` each counted class's errors. After `undo`, it is empty.
+        `counts` each counted class's errors. These are the last flight's. `by_flight` lists the
+        same for each flight, with whether it is `unchanged`. After `undo`, it is empty.
 
     Raises:
         UserError: If the run or its validation images are missing or damaged.
@@ -143,7 +145,9 @@ def calibrate(
         uncalibrate(saved)
         return {}
     targets, changes = ReviewTargets.of(accuracy, plant_accuracy), as_overrides(overrides, nodata)
-    return calibrate_run(saved, targets, changes, precision, device).as_dict()
+    results = calibrate_run(saved, targets, changes, precision, device)
+    by_flight = [result.as_dict(saved) for result in results]
+    return by_flight[-1] | {"by_flight": by_flight}
 
 
 @public_call

@@ -1,7 +1,7 @@
 """Calibrating a run on its validation images, and removing the calibration again."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from typing import Any
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import shapely
 
+import agriuq
 from agriuq.calibration.count_spread import is_biased
 from agriuq.calibration.fast_paths import check_fast_paths
 from agriuq.calibration.field_cover import WindowSample
-from agriuq.calibration.flights import calibrations_to_keep, flights_of
+from agriuq.calibration.flights import FlightSamples, divide_by_flight
 from agriuq.calibration.novelty import fit_novelty
 from agriuq.calibration.remembered import CalibrationOverrides
 from agriuq.calibration.review import ReviewTargets, choose_threshold
@@ -22,14 +23,15 @@ from agriuq.calibration.tolerance_trials import measure_tolerance
 from agriuq.calibration.uncorrected_windows import require_corrected
 from agriuq.calibration.validation import MemberLogProbs, predict_validation
 from agriuq.config.parsing import Overrides, set_options
-from agriuq.config.schema import Config, Task
+from agriuq.config.schema import Config, DataConfig, Task
 from agriuq.counting.fitting import CountCalibration
-from agriuq.datasets.base import Sample
+from agriuq.datasets.index import SampleContent
 from agriuq.datasets.loading import find_root
 from agriuq.datasets.selection import select
 from agriuq.datasets.splits import SplitSelection
 from agriuq.datasets.weak.blocks import find_images
-from agriuq.digests import bytes_digest
+from agriuq.datasets.weak.season_flights import flight_data
+from agriuq.digests import bytes_digest, digest
 from agriuq.errors import UserError
 from agriuq.files import write_bytes
 from agriuq.geo.flight import Flight
@@ -37,10 +39,10 @@ from agriuq.geo.grid import window_box
 from agriuq.hardware import Hardware, choose_hardware
 from agriuq.inference.loading import load_with_config
 from agriuq.inference.predictor import Predictor
-from agriuq.metrics.scores import Scorer, Scores
+from agriuq.metrics.scores import Scorer
 from agriuq.progress import say, warn
 from agriuq.run.data import choose_images, open_data, reconfigure, recover_index
-from agriuq.run.manifest import Calibration, FlightIdentity, Weights
+from agriuq.run.manifest import Calibration, FitScores, Weights
 from agriuq.run.migration import NOT_MEASURED
 from agriuq.run.saved_run import Run
 from agriuq.shell import command_line
@@ -49,20 +51,19 @@ from agriuq.uncertainty import entropy
 
 @dataclass(frozen=True)
 class CalibrationResult:
-    """What was stored in the run, with the validation scores before and after it."""
+    """One flight's calibration, as it is stored in the run."""
 
     calibration: Calibration
-    before: Scores | None
-    after: Scores | None
-    """Both are None if no pixel had a class."""
-    counts: Mapping[str, CountCalibration]
-    """The errors in count, by the name of their class."""
+    unchanged: bool
+    """Whether it was left alone, since it was already of this run, settings and labels."""
 
-    def as_dict(self) -> dict[str, Any]:
-        """Return the manifest's `calibration`, with the keys `before`, `after` and `counts`."""
-        scores = {"before": _main_scores(self.before), "after": _main_scores(self.after)}
-        counts = {name: _count_scores(fitted) for name, fitted in self.counts.items()}
-        return self.calibration.model_dump(mode="json") | scores | {"counts": counts}
+    def as_dict(self, run: Run) -> dict[str, Any]:
+        """Return the manifest's entry, with the keys `counts` and `unchanged`."""
+        file = self.calibration.conformal
+        fits = StoredErrors.from_bytes(run.read(file)).counts if file else {}
+        counts = {run.class_names[label]: _count_scores(fits[label]) for label in sorted(fits)}
+        stored = self.calibration.model_dump(mode="json")
+        return stored | {"counts": counts, "unchanged": self.unchanged}
 
 
 def _count_scores(fitted: CountCalibration) -> dict[str, Any]:
@@ -75,26 +76,15 @@ def _count_scores(fitted: CountCalibration) -> dict[str, Any]:
     }
 
 
-def _main_scores(scores: Scores | None) -> dict[str, float | None]:
-    if scores is None:
-        return dict.fromkeys(["nll", "ece", "foreground_ece"])
-    everything, foreground = scores.everything, scores.foreground
-    return {
-        "nll": everything.nll,
-        "ece": everything.calibration.ece,
-        "foreground_ece": foreground.calibration.ece if foreground else None,
-    }
-
-
 def calibrate(
     run: Run, targets: ReviewTargets, overrides: Overrides, precision: str, device: str
-) -> CalibrationResult:
-    """Fit the temperature, the review threshold and the conformal guarantee, and store them.
+) -> list[CalibrationResult]:
+    """Fit and store the temperature, review threshold and conformal guarantee of each flight.
 
     A run that lacks the check of its fast paths or its novelty score gets those too, the latter
     only if all its training images are present. The members' weights are never touched.
     The `overrides` are added to those of the run's calibration, unless they name other data.
-    The calibrations of other flights stay.
+    The calibrations of flights that the data lacks stay.
     """
     with run.changing() as current:
         return _calibrate(current, targets, overrides, precision, device)
@@ -102,7 +92,7 @@ def calibrate(
 
 def _calibrate(
     run: Run, targets: ReviewTargets, overrides: Overrides, precision: str, device: str
-) -> CalibrationResult:
+) -> list[CalibrationResult]:
     opened = run
     chosen = CalibrationOverrides.of(run, overrides)
     if chosen.kept:
@@ -116,44 +106,105 @@ def _calibrate(
     run = check_fast_paths(run, selection.samples, hardware, config.model.weights)
     predictor = load_with_config(run, config, precision, device)
     require_corrected(config.data, selection, lambda: predictor)
-    validation = predict_validation(predictor, selection, config.data.is_judged_by_windows)
-    _require_same_counts(run, validation, chosen)
-    class_fits = _fit_classes(run, validation, targets)
-    flights = flights_of([*validation.measured, *validation.only_counted])
-    errors = _stored_errors(predictor, config, validation, flights)
-    if Run.open(run.path) != opened:  # A lock does not keep its folder from being deleted.
-        raise UserError(f"{run.path} was replaced while it was calibrated. Calibrate it again.")
-    calibration = Calibration(
-        **class_fits,
-        centre_thresholds={
-            label: fitted.threshold
-            for label, fitted in validation.counts.items()
-            if fitted.threshold is not None
-        },
-        images=len(selection.samples),
-        deterministic=predictor.settings.deterministic,
-        views=predictor.settings.views,
-        tile=predictor.settings.tile,
-        overlap=predictor.settings.overlap,
-        precision=predictor.settings.precision,
-        ground_resolution=validation.ground_resolution,
-        conformal=_write_conformal(run, errors) if errors else None,
-        overrides=chosen.values,
-        run_folder=str(run.path.resolve()) if chosen.values else None,
-        flights=[
-            FlightIdentity(name=flight.name, day=flight.day, digest=flight.digest)
-            for flight in flights
-        ],
-    )
+    by_day = run.task == "segmentation" and not config.data.is_judged_by_windows
+    flights = divide_by_flight(selection.samples, by_day)
+    fitter = _Fitter(predictor, config, targets, chosen, selection.split)
+    results = [fitter.calibrate(flight, announce=len(flights) > 1) for flight in flights]
     if run.manifest.novelty is None:
         run = _add_novelty(run, config, selection, hardware)
-    others = calibrations_to_keep(run, flights)
-    _store(run.updated(calibration=calibration, earlier_calibrations=others))
-    if others:
-        say(f"The run keeps its calibration of {', '.join(other.subject for other in others)}.")
-    before, after = _score(validation, 1), _score(validation, calibration.temperature)
-    counts = {run.class_names[label]: fitted for label, fitted in validation.counts.items()}
-    return CalibrationResult(calibration, before, after, counts)
+    if Run.open(run.path) != opened:  # A lock does not keep its folder from being deleted.
+        raise UserError(f"{run.path} was replaced while it was calibrated. Calibrate it again.")
+    kept = [each for each in run.calibrations if not any(f.replaces(run, each) for f in flights)]
+    *earlier, latest = *kept, *(result.calibration for result in results)
+    _store(run.updated(calibration=latest, earlier_calibrations=earlier))
+    if kept:
+        say(f"The run keeps its calibration of {', '.join(other.subject for other in kept)}.")
+    return results
+
+
+@dataclass(frozen=True)
+class _Fitter:
+    """What the flights of one call share. The predictor is uncalibrated."""
+
+    predictor: Predictor
+    config: Config
+    targets: ReviewTargets
+    chosen: CalibrationOverrides
+    split: str
+
+    def calibrate(self, flight: FlightSamples, announce: bool) -> CalibrationResult:
+        """Return a flight's calibration, which is fitted only if the run does not have it yet."""
+        run, values = self.predictor.run, self.chosen.values
+        outline = _outline(self.config.data, flight)
+        provenance = {
+            "origin": self._origin(flight, outline),
+            "flights": flight.identities,
+            "overrides": values,
+            "run_folder": str(run.path.resolve()) if values else None,
+        }
+        for earlier in run.calibrations:
+            if earlier.origin == provenance["origin"] and _is_intact(run, earlier):
+                return CalibrationResult(earlier.model_copy(update=provenance), unchanged=True)
+        if announce:
+            say(f"Calibrating on {flight.identities[0].name}.")
+        fitted = Calibration(**self._fit(flight, outline), **provenance)
+        return CalibrationResult(fitted, unchanged=False)
+
+    def _origin(self, flight: FlightSamples, outline: bytes | None) -> str:
+        """Return a digest of all that a flight's calibration follows from."""
+        images = []
+        for sample in flight.samples:
+            example = sample.load()
+            content, place = SampleContent.of(sample, example), sample.window
+            digests = content.pixels, content.labels, content.instances
+            images.append((*digests, example.ground_resolution, place and astuple(place)))
+        settings = self.predictor.settings
+        return digest(
+            version=agriuq.__version__,
+            predictor=self.predictor.signature,
+            settings=(settings.tile, settings.overlap, settings.precision),
+            targets=(self.targets.accuracy, self.targets.plant_accuracy),
+            images=images,
+            are_windows=self.config.data.is_judged_by_windows,
+            mosaic=flight.mosaic and flight.mosaic.digest,
+            outline=outline and bytes_digest(outline),
+        )
+
+    def _fit(self, flight: FlightSamples, outline: bytes | None) -> dict[str, Any]:
+        """Predict on a flight's images, write its conformal file, and return the fitted keys."""
+        predictor, run, settings = self.predictor, self.predictor.run, self.predictor.settings
+        selection = SplitSelection(self.split, flight.samples)
+        validation = predict_validation(predictor, selection, self.config.data.is_judged_by_windows)
+        replaced = (each for each in reversed(run.calibrations) if flight.replaces(run, each))
+        earlier = next(replaced, run.manifest.calibration)
+        _require_same_counts(run, earlier, validation, self.chosen)
+        class_fits = _fit_classes(run, earlier, validation, self.targets)
+        errors = _stored_errors(predictor, validation, flight.mosaic, outline)
+        return class_fits | {
+            "centre_thresholds": {
+                label: fitted.threshold
+                for label, fitted in validation.counts.items()
+                if fitted.threshold is not None
+            },
+            "images": len(flight.samples),
+            "deterministic": settings.deterministic,
+            "views": settings.views,
+            "tile": settings.tile,
+            "overlap": settings.overlap,
+            "precision": settings.precision,
+            "ground_resolution": validation.ground_resolution,
+            "conformal": _write_conformal(run, errors) if errors else None,
+            "before": _score(validation, 1),
+            "after": _score(validation, class_fits["temperature"]),
+        }
+
+
+def _is_intact(run: Run, calibration: Calibration) -> bool:
+    """Tell whether a calibration's file is there and undamaged, if it has one."""
+    try:
+        return not calibration.conformal or bool(run.read(calibration.conformal))
+    except UserError:
+        return False
 
 
 def uncalibrate(run: Run) -> None:
@@ -178,16 +229,12 @@ def _naming_kept(run: Run, chosen: CalibrationOverrides) -> Iterator[None]:
 
 
 def _require_same_counts(
-    run: Run, validation: MemberLogProbs, chosen: CalibrationOverrides
+    run: Run, earlier: Calibration | None, validation: MemberLogProbs, chosen: CalibrationOverrides
 ) -> None:
     """Keep a calibration from losing its counts because it did not record its labels."""
-    earlier = run.manifest.calibration
-    if validation.counts or not (earlier and earlier.conformal):
+    if validation.counts or not (earlier and earlier.conformal and _is_intact(run, earlier)):
         return
-    try:
-        had_counts = bool(StoredErrors.from_bytes(run.read(earlier.conformal)).counts)
-    except UserError:  # Calibrating again is the way to replace a damaged file.
-        return
+    had_counts = bool(StoredErrors.from_bytes(run.read(earlier.conformal)).counts)
     if had_counts and earlier.overrides is NOT_MEASURED and not chosen.names_data:
         raise UserError(
             f"{run.path} would lose its intervals for counts, since these labels do not tell "
@@ -202,10 +249,12 @@ def _undo_command(run: Run) -> str:
     return command_line("agriuq", "calibrate", run.path, "--undo")
 
 
-def _fit_classes(run: Run, validation: MemberLogProbs, targets: ReviewTargets) -> dict[str, Any]:
+def _fit_classes(
+    run: Run, earlier: Calibration | None, validation: MemberLogProbs, targets: ReviewTargets
+) -> dict[str, Any]:
     """Return the manifest's keys for the temperature and the review threshold.
 
-    Points alone can fit neither. The run then keeps those that it has, or else marks no pixel.
+    Points alone can fit neither. They are then the `earlier` ones, or else mark no pixel.
     """
     if len(validation.labels):
         temperature = fit_temperature(validation)
@@ -220,7 +269,6 @@ def _fit_classes(run: Run, validation: MemberLogProbs, targets: ReviewTargets) -
         "plant_accuracy_of_rest": None,
         "target_plant_accuracy": targets.plant_accuracy,
     }
-    earlier = run.manifest.calibration
     return earlier.model_dump(include=set(unfitted)) if earlier else unfitted
 
 
@@ -249,7 +297,7 @@ def _fit_review(
 
 
 def _stored_errors(
-    predictor: Predictor, config: Config, validation: MemberLogProbs, flights: Sequence[Flight]
+    predictor: Predictor, validation: MemberLogProbs, mosaic: Flight | None, outline: bytes | None
 ) -> StoredErrors | None:
     """Return what a segmentation run's intervals follow from, after trying it in other light."""
     if not (validation.conformal or validation.counts):
@@ -258,13 +306,20 @@ def _stored_errors(
         return None
     if predictor.run.manifest.has_cover and not validation.conformal:
         warn("Cover gets no intervals from this calibration, since its labels are points alone.")
-    has_windows = config.data.is_judged_by_windows and flights_of(validation.measured)
+    windows = None
+    if mosaic and outline and validation.measured:
+        places = [astuple(sample.window) for sample in validation.measured if sample.window]
+        windows = WindowSample(
+            mosaic=np.frombuffer(bytes.fromhex(mosaic.digest), np.uint8),
+            places=np.array(places, np.int64),
+            outline=np.frombuffer(outline, np.uint8),
+        )
     return StoredErrors(
         conformal=validation.conformal,
         counts=validation.counts,
-        windows=_window_sample(config, flights[0], validation.measured) if has_windows else None,
+        windows=windows,
         tolerance=measure_tolerance(predictor, validation),
-        flights=[flight.sample for flight in flights],
+        flights=[mosaic.sample] if mosaic else [],
         highest_counted=validation.highest_counted,
     )
 
@@ -276,22 +331,19 @@ def _write_conformal(run: Run, errors: StoredErrors) -> Weights:
     replaced.
     """
     content = errors.to_bytes()
-    digest = bytes_digest(content)
-    name = f"conformal_{digest[:8]}.safetensors"
+    sha256 = bytes_digest(content)
+    name = f"conformal_{sha256[:8]}.safetensors"
     write_bytes(run.path / name, content)
-    return Weights(file=name, sha256=digest)
+    return Weights(file=name, sha256=sha256)
 
 
-def _window_sample(config: Config, flight: Flight, samples: Sequence[Sample]) -> WindowSample:
-    """Return where a flight's check windows lie."""
-    places = [astuple(sample.window) for sample in samples if sample.window]
-    geo = config.data.model_copy(update={"format": "geo"})
+def _outline(data: DataConfig, flight: FlightSamples) -> bytes | None:
+    """Return the area that a flight's check windows were drawn from, as well-known binary."""
+    if not (flight.mosaic and data.is_judged_by_windows):
+        return None
+    geo = flight_data(data, flight.mosaic.path).model_copy(update={"format": "geo"})
     (mosaic,) = find_images(find_root(geo), geo)
-    return WindowSample(
-        mosaic=np.frombuffer(bytes.fromhex(flight.digest), np.uint8),
-        places=np.array(places, np.int64),
-        outline=np.frombuffer(shapely.to_wkb(mosaic.outline or window_box(mosaic.whole)), np.uint8),
-    )
+    return bytes(shapely.to_wkb(mosaic.outline or window_box(mosaic.whole)))
 
 
 def _store(run: Run) -> None:
@@ -331,11 +383,17 @@ def _add_novelty(run: Run, config: Config, val: SplitSelection, hardware: Hardwa
     return fit_novelty(run, train, val.samples, hardware, config.model.weights)
 
 
-def _score(validation: MemberLogProbs, temperature: float) -> Scores | None:
-    """Return the scores of the validation pixels at one temperature, if there are any."""
+def _score(validation: MemberLogProbs, temperature: float) -> FitScores:
+    """Return the scores of the validation pixels at one temperature."""
     if not len(validation.labels):
-        return None
+        return FitScores()
     p = validation.probabilities(temperature)
     scorer = Scorer(len(p))
     scorer.update(p, validation.labels)
-    return scorer.compute()
+    scores = scorer.compute()
+    assert scores
+    return FitScores(
+        nll=scores.everything.nll,
+        ece=scores.everything.calibration.ece,
+        foreground_ece=scores.foreground.calibration.ece if scores.foreground else None,
+    )

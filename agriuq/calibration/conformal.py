@@ -37,7 +37,7 @@ _COVER_FACTOR, _COVER_MARGIN = 2, 0.05
 """A flagged cover exceeds the validation images' highest by both this factor and this margin."""
 _SCALE_FACTOR, _SCALE_MARGIN = 1.5, 0.002
 """A flagged mean of p(1 − p) exceeds the validation images' highest times this, plus this."""
-_BY_IMAGE, _SUMMED = ("errors", "shapes", "covers", "noise"), ("showing", "shares", "counts")
+_BY_IMAGE, _HISTOGRAMS = ("errors", "shapes", "covers", "noise"), ("shares", "counts")
 """The arrays with a row for each image, and those that are summed over the images."""
 ROUNDING = 1e-9
 """A margin that keeps floating-point error from tipping a rank or a comparison."""
@@ -131,8 +131,25 @@ class ConformalCalibration:
     def __add__(self, other: "ConformalCalibration") -> "ConformalCalibration":
         own, others = vars(self), vars(other)
         stacked = {name: np.vstack([own[name], others[name]]) for name in _BY_IMAGE}
-        summed = {name: own[name] + others[name] for name in _SUMMED}
-        return replace(self, **stacked, **summed)
+        tried = min(len(self.sides), len(other.sides))
+        summed = {name: own[name][:, :tried] + others[name][:, :tried] for name in _HISTOGRAMS}
+        showing, sides = self.showing + other.showing, self.sides[:tried]
+        return replace(self, **stacked, **summed, showing=showing, sides=sides)
+
+    def enlarged(self, factor: float) -> "ConformalCalibration":
+        """Return the errors as if each image had `factor` times as many pixels a side."""
+        assert self.counts is not None
+        sides = _CELL_SIDES[
+            : max(np.searchsorted(_CELL_SIDES, factor * self.sides[-1], "right"), 1)
+        ]
+        nearest = np.abs(np.log(factor * self.sides / sides[:, None])).argmin(1)
+        return replace(
+            self,
+            shapes=np.rint(self.shapes * [factor, factor, factor**2]).astype(np.int64),
+            sides=sides,
+            shares=self.shares[:, nearest],
+            counts=np.rint(self.counts[:, nearest] * factor**2).astype(np.int64),
+        )
 
     @property
     def widest_cell(self) -> int:
@@ -146,9 +163,7 @@ class ConformalCalibration:
         """
         kept = self.sides <= self.widest_cell
         arrays = {name: array for name, array in vars(self).items() if array is not None}
-        histograms = {
-            name: arrays[name][:, kept] for name in ("shares", "counts") if name in arrays
-        }
+        histograms = {name: arrays[name][:, kept] for name in _HISTOGRAMS if name in arrays}
         return arrays | histograms | {"sides": self.sides[kept]}
 
     def suits_size(self, pixels: float) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import scipy
@@ -20,6 +21,9 @@ from agriuq.calibration.plot_size import count_margins
 from agriuq.calibration.tolerance import BROKEN_LOSS
 from agriuq.counting.fitting import CountCalibration
 from agriuq.counting.splitting import Splitting
+
+_FEWEST_OWN = 3
+"""The fewest images from which a flight's own spread is taken seriously."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +62,10 @@ class CountGuarantee:
     was_shown_plants: bool = False
     """Whether the run's training labels told single plants apart."""
 
-    @property
+    @cached_property
     def calibration(self) -> CountCalibration | None:
         """The errors of this class's counts, if they were measured."""
-        return self.guarantee.errors.counts.get(self.label) if self.guarantee else None
+        return self.guarantee.errors.counts_for(self.label, self.level) if self.guarantee else None
 
     @property
     def splitting(self) -> Splitting | None:
@@ -110,9 +114,13 @@ class CountGuarantee:
             return [CountVerdict([] if is_fitted else ["unfitted"]) for _ in counts]
         if calibration.variances is None:
             return [self._judge_by_size(guarantee, calibration, count) for count in counts]
-        if is_biased(calibration):
+        own = guarantee.errors.counts[self.label]
+        if is_biased(calibration) or is_biased(own):
             return [CountVerdict(["biased"]) for _ in counts]
-        spread = CountSpread.of(calibration, self.level)
+        # Borrowed errors must not hide that a flight's own are larger.
+        telling = [calibration, own] if len(own.errors) >= _FEWEST_OWN else [calibration]
+        spreads = (CountSpread.of(each, self.level) for each in telling)
+        spread = max(spreads, key=lambda each: each.pooled)
         return [self._judge(guarantee, spread, count) for count in counts]
 
     def _judge(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from agriuq.calibration.conformal import (
     cover_interval,
     exceeds_cover,
     exceeds_uncertainty,
+    highest_level,
+    images_needed,
 )
+from agriuq.calibration.flights import lenders
 from agriuq.calibration.plot_size import cover_quantiles
 from agriuq.calibration.stored import StoredErrors
 from agriuq.calibration.tolerance import CAUSES, ChangeCost, ChangeMap
@@ -32,6 +35,10 @@ _NOVELTY_ALLOWANCE = 2
 """How many times the novel share that a change gave on the validation crops is put down to it."""
 _UNTRIED_LIGHT = (
     "This calibration has not tried other light, and may not notice it. Calibrate again."
+)
+BORROWED = (
+    "On a flight with too few labelled images of its own, the promise is an average over the "
+    "calibrated flights."
 )
 _CHECK_WINDOWS = (
     "Correct some check windows of this flight, or label some of these photos, and calibrate on "
@@ -136,11 +143,11 @@ class ConformalGuarantee:
         if not self.errors.has_cover_intervals(level):
             return Verdict([])
         size = self.in_image_pixels(area.pixels)
-        usual = cover_quantiles(self.conformal, level)(size)
+        measured, usual = self._quantiles(level, size)
         added = area.change.added_quantiles(usual)
         shares = added / np.maximum(usual, np.finfo(np.float32).tiny)
         estimate = np.array(centre_and_scale(area.evidence))
-        flags = self.doubts(area, estimate, self.conformal.highest, self.conformal.suits_size(size))
+        flags = self.doubts(area, estimate, measured.highest, measured.suits_size(size))
         if area.change.breaks_model:
             return Verdict([*main_causes(area.change.losses), *flags])
         if flags:
@@ -149,6 +156,27 @@ class ConformalGuarantee:
             flags = [*main_causes(shares.max(1)), WIDENED]
         ends = cover_interval(area.evidence, usual + added.sum(0), area.cover)
         return Verdict(flags, np.array(ends), 1 + shares.sum(0))
+
+    def _quantiles(self, level: float, size: float) -> tuple[ConformalCalibration, Doubles]:
+        """Return the images that judge an area's cover, and their quantiles for one of that size.
+
+        Pooled errors may only widen what the flight's own give, at the level that those reach.
+        """
+        own, pooled = self.errors.conformal, self.errors.pooled
+        if not (pooled and self.errors.borrows(level)):
+            return self.conformal, cover_quantiles(self.conformal, level)(size)
+        quantiles = cover_quantiles(pooled, level)(size)
+        if own:
+            reached = min(level, highest_level(len(own.errors)))
+            quantiles = np.maximum(quantiles, cover_quantiles(own, reached)(size))
+        return pooled, quantiles
+
+    def for_spraying(self, labels: Iterable[int], miss_rate: float) -> "ConformalGuarantee":
+        """Return this guarantee, or one on all flights' images if too few show those classes."""
+        own, pooled = self.errors.conformal, self.errors.pooled
+        if pooled is own or (own and own.showing[list(labels)].min() >= images_needed(miss_rate)):
+            return self
+        return replace(self, errors=replace(self.errors, conformal=pooled, others={}))
 
     def doubts(
         self, area: MappedArea, estimate: Doubles, highest: Doubles | None, suits_size: bool = True
@@ -192,10 +220,20 @@ def other_settings(predictor: Predictor) -> str | None:
 
 
 def load_errors(predictor: Predictor) -> StoredErrors | None:
-    """Read the errors that `calibrate` measured on a segmentation run, if they are in use."""
-    if not (predictor.calibration and predictor.calibration.conformal):
+    """Read the errors that `calibrate` measured on a segmentation run, if they are in use.
+
+    They come with those of the other flights whose pixels are of a similar size.
+    """
+    run, calibration, gsd = predictor.run, predictor.calibration, predictor.ground_resolution
+    if not (calibration and calibration.conformal):
         return None
-    return StoredErrors.from_bytes(predictor.run.read(predictor.calibration.conformal))
+    others = {}
+    for other in lenders(run, calibration):
+        other_gsd = other.ground_resolution or predictor.input_spec.ground_resolution
+        factor = other_gsd / gsd if other_gsd and gsd else 1
+        if other.conformal and 1 / MAX_GSD_RATIO <= factor <= MAX_GSD_RATIO:
+            others[StoredErrors.from_bytes(run.read(other.conformal))] = factor
+    return replace(StoredErrors.from_bytes(run.read(calibration.conformal)), others=others)
 
 
 def require_errors(predictor: Predictor) -> StoredErrors:

@@ -79,7 +79,7 @@ def cover_correlations(conformal: ConformalCalibration) -> Doubles:
     return np.asarray((1 - independent.clip(0, 1)).clip(_LEAST_CORRELATION))
 
 
-@lru_cache(4)
+@lru_cache(16)
 def cover_quantiles(conformal: ConformalCalibration, level: float) -> Callable[[float], Doubles]:
     """Return a function from an area, in the images' pixels, to its quantiles for `cover_interval`.
 

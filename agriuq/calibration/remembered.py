@@ -19,6 +19,7 @@ _REPLACES = {
     _ROOT: "data",
     "data.images": "data",
     "data.windows": "data",
+    "data.flights": "data",
     "data.format": "data.labels",
 }
 """The earlier keys that no longer apply once a key has a new value."""

@@ -7,13 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache
 from typing import Literal
 
 import numpy as np
 import rasterio.features
 import shapely
 
+from agriuq.calibration.flights import divide_by_flight
 from agriuq.config.schema import IGNORE, DataConfig
 from agriuq.datasets.base import Labels, Sample
 from agriuq.datasets.loading import find_root
@@ -21,6 +22,7 @@ from agriuq.datasets.selection import CHECK_WINDOWS
 from agriuq.datasets.splits import SplitSelection
 from agriuq.datasets.weak.clicks import Dot
 from agriuq.datasets.weak.draft import Draft, NoDraftError
+from agriuq.datasets.weak.season_flights import flight_data
 from agriuq.datasets.weak.windows import (
     CheckWindow,
     dots_digest,
@@ -53,15 +55,24 @@ _SMALLEST_AREA, _TOLERANCE = 12, 0.9
 def require_corrected(
     data: DataConfig, selection: SplitSelection, load_predictor: Callable[[], Predictor]
 ) -> None:
-    """Raise `UserError` if the selection is check windows, nearly all of them uncorrected.
+    """Raise `UserError` if the selection is check windows, nearly all of a flight's uncorrected.
 
     The run is loaded only for a window that has no plants, or no record of its draft.
     """
     if selection.split != CHECK_WINDOWS:
         return
+    load_once = cache(load_predictor)
+    for flight in divide_by_flight(selection.samples, by_day=False):
+        own = flight_data(data, flight.mosaic.path) if flight.mosaic else data
+        _require_corrected_flight(own, flight.samples, load_once)
+
+
+def _require_corrected_flight(
+    data: DataConfig, samples: Sequence[Sample], load_predictor: Callable[[], Predictor]
+) -> None:
     root = find_root(data)
     listed = list_windows(root, data)
-    windows = {sample: _window_of(sample, listed) for sample in selection.samples}
+    windows = {sample: _window_of(sample, listed) for sample in samples}
     counts = [window for window in windows.values() if window.is_count]
     if cause := uncorrected_count_cause(read_window_dots(root, data, counts)):
         raise UserError(
@@ -138,10 +149,6 @@ class _Judge:
     data: DataConfig
     load_predictor: Callable[[], Predictor]
 
-    @cached_property
-    def _predictor(self) -> Predictor:
-        return self.load_predictor()
-
     def state(self, window: CheckWindow, sample: Sample) -> State:
         """Return the state of one window, whose labels are the sample's."""
         labels = sample.read_labels()
@@ -164,7 +171,7 @@ class _Judge:
         return True
 
     def _predict(self, sample: Sample) -> Labels:
-        return self._predictor.whole(sample.load().source).classes
+        return self.load_predictor().whole(sample.load().source).classes
 
     def _drafts(self, sample: Sample) -> Iterator[Labels]:
         """Yield what a window may have been drafted as, in the page or by `agriuq windows`."""

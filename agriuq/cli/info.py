@@ -141,7 +141,8 @@ def _calibration_line(calibration: "Calibration", saved: "Run") -> str:
         )
     for label, threshold in calibration.centre_thresholds.items():
         fits.append(f"threshold {threshold:.2f} for {saved.class_names[label]}")
-    return f"on {calibration.subject}: {'; '.join(fits) or 'the errors of counts'}"
+    images = f" ({calibration.images} images)" if calibration.flights else ""
+    return f"on {calibration.subject}{images}: {'; '.join(fits) or 'the errors of counts'}"
 
 
 def _member_rows(members: Sequence["Member"], sizes: Sequence[int]) -> dict[str, str]:

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from agriuq.calibration.guarantee import MappedArea
 from agriuq.calibration.stored import StoredErrors
+from agriuq.calibration.tolerance import ChangeCost
 from agriuq.counting.matching import MATCH_SIGMAS, count_matches
 from agriuq.datasets.base import Example
 from agriuq.datasets.instances import Points
@@ -65,13 +67,16 @@ class PlantCounter:
         candidates = finder.find(self._centres[label]).within(area)
         plants = PlantTotals()
         plants.add(candidates, finder.threshold)
+        totals = self._totals[label]
+        mapped = MappedArea(
+            pixels=totals.counts.sum(),
+            evidence=totals.evidence,
+            cover=totals.counts / totals.counts.sum(),
+            novel_fraction=totals.uncertainty.compute().get("novel_fraction"),
+            change=ChangeCost.none(len(totals.counts)),
+        )
         intervals = input_intervals(
-            self._predictor,
-            self._errors,
-            example.source,
-            self._totals[label],
-            {label: plants},
-            USUAL_LEVEL,
+            self._predictor, self._errors, example.source, mapped, {label: plants}, USUAL_LEVEL
         )
         found = candidates.plants(finder.threshold).points
         labelled = example.instances.within(area).points_of(label)

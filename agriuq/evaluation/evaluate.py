@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from agriuq.calibration.calibrators.fitting import FittedCalibrators
 from agriuq.calibration.calibrators.inputs import CalibratorInput, MapInputs
+from agriuq.calibration.flights import CalibrationChoice, choose_for_samples
 from agriuq.calibration.guarantee import load_errors
 from agriuq.calibration.review import ReviewCounter, ReviewMetrics
 from agriuq.calibration.stored import StoredErrors
@@ -23,11 +24,13 @@ from agriuq.errors import UserError
 from agriuq.evaluation.counts import PlantCounter, ScoredPlants, count_metrics
 from agriuq.geo.source import visible
 from agriuq.geo.thumbnails import Thumbnails
+from agriuq.inference.loading import with_calibration
 from agriuq.inference.predictor import Predictor, WindowPrediction
 from agriuq.metrics.mean_uncertainty import MeanUncertainty
 from agriuq.metrics.scores import ProbabilisticMetrics, Scorer, Scores
 from agriuq.metrics.tallies import Tallies, tally, tally_scores
 from agriuq.progress import Advance, progress
+from agriuq.run.manifest import Calibration
 from agriuq.run.saved_run import Run
 from agriuq.uncertainty import Prediction
 
@@ -49,6 +52,8 @@ SCORE_TITLES = {
     "total": "total uncertainty",
 }
 """Each score's title in tables and figures, by its key."""
+_PROVENANCE = {"overrides", "run_folder", "flights", "origin", "before", "after"}
+"""The keys of a calibration that `metrics.json` leaves out."""
 _DIRECT_METRICS = ("accuracy", "nll", "brier", "error_auroc")
 _BINNED_METRICS = ("ece", "mce", "ace", "mace")
 
@@ -115,6 +120,8 @@ class Evaluation:
     calibrator_notes: Sequence[str]
     counts: dict[str, Any] | None = None
     """The `count_metrics`, if the run has learnt centres and any image has a counted area."""
+    calibrations: Sequence[Calibration] = ()
+    """Those that the images got, if the run has several."""
 
     @property
     def counts_lead(self) -> bool:
@@ -135,6 +142,11 @@ class Evaluation:
             notes.append(
                 "The counts' thresholds and intervals are fitted on val, so they may do better "
                 "here than on other images."
+            )
+        if calibration and len(self.calibrations) > 1:
+            notes.append(
+                f"Each image is scored with its flight's calibration, {len(self.calibrations)} in "
+                f"all. The one that is described is that of {calibration.subject}."
             )
         scores = self._label_scores()
         if not run.manifest.has_cover:
@@ -158,9 +170,7 @@ class Evaluation:
             **({"count": self.counts} if self.counts else {}),
             **scores,
             "uncertainty": self.mean_uncertainty,
-            "calibration": calibration.model_dump(exclude={"overrides", "run_folder", "flights"})
-            if calibration
-            else None,
+            "calibration": calibration.model_dump(exclude=_PROVENANCE) if calibration else None,
             "notes": notes,
         }
 
@@ -235,13 +245,17 @@ def evaluate(
     samples = selection.samples
     scorers = _Scorers(len(predictor.class_names), predictor.backend.member_count, calibrators)
     manifest = predictor.run.manifest
-    errors = load_errors(predictor) if manifest.centres else None
+    choices = choose_for_samples(predictor.run, samples) if predictor.calibration else {}
+    loaded = {choice: _with_choice(predictor, choice) for choice in {None, *choices.values()}}
     scored: Iterator[_ImageResult]
     if predictor.task == "classification":
         scored = _score_photos(predictor, samples, load, scorers)
         worst_count = _WORST_PHOTOS
     else:
-        scored = (_score_map(predictor, errors, s.name, load(s), scorers) for s in samples)
+        scored = (
+            _score_map(*loaded[choices.get(sample.image)], sample.name, load(sample), scorers)
+            for sample in samples
+        )
         worst_count = _WORST_MAPS
     badness = partial(_badness, has_cover=manifest.has_cover)
     first: Case | None = None
@@ -275,6 +289,8 @@ def evaluate(
     if not first or not (ensemble or plants):
         raise NothingLabelledError(selection.split)
     calibrated = {name: scorer.compute() for name, scorer in scorers.by_calibrator.items()}
+    has_errors = any(errors for _, errors in loaded.values())
+    used = sorted({choice.index for choice in choices.values()})
     warnings = {"warned_fraction": warned / len(samples)} if predictor.novelty_fit else {}
     return Evaluation(
         predictor=predictor,
@@ -289,7 +305,20 @@ def evaluate(
         worst=worst,
         calibrators={name: scores for name, scores in calibrated.items() if scores},
         calibrator_notes=calibrators.notes if calibrators else (),
-        counts=count_metrics(plants, predictor.class_names, errors is not None) if plants else None,
+        counts=count_metrics(plants, predictor.class_names, has_errors) if plants else None,
+        calibrations=[predictor.run.calibrations[index] for index in used],
+    )
+
+
+def _with_choice(
+    predictor: Predictor, choice: CalibrationChoice | None
+) -> tuple[Predictor, StoredErrors | None]:
+    """Return the predictor with a flight's calibration, and the errors that judge its counts."""
+    predictor = with_calibration(predictor, choice.index) if choice else predictor
+    errors = load_errors(predictor) if predictor.run.manifest.centres else None
+    return (
+        predictor,
+        errors.for_other_flight() if errors and choice and not choice.is_own else errors,
     )
 
 

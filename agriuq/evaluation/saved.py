@@ -38,6 +38,8 @@ class Provenance(BaseModel):
     stamp: str
     """A digest of the sizes and modification times of the image and label files."""
     calibration: Calibration | None = None
+    other_calibrations: str | None = None
+    """A digest of those of the run's other flights, which some images may get or borrow from."""
     novelty: NoveltyFit | None = None
     notes: list[str] = []
     """The notes on the choice of images, such as which were left out."""
@@ -59,6 +61,11 @@ class Provenance(BaseModel):
             if path
         ]
         times = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
+        others = [
+            (each.temperature, each.review_threshold, each.conformal and each.conformal.sha256)
+            for each in run.manifest.earlier_calibrations
+            if config.predict.calibrated
+        ]
         return cls(
             run=run.path.resolve(),
             weights=[file.sha256 for file in run.files],
@@ -68,6 +75,7 @@ class Provenance(BaseModel):
             images=[sample.name for sample in selection.samples],
             stamp=digest(sizes_and_times=times),
             calibration=run.manifest.calibration if config.predict.calibrated else None,
+            other_calibrations=digest(others=others) if others else None,
             novelty=run.manifest.novelty,
             notes=list(selection.notes),
             centres=run.manifest.centres,
@@ -90,6 +98,7 @@ class Provenance(BaseModel):
             temperature=calibration and calibration.temperature,
             review_threshold=calibration and calibration.review_threshold,
             centres=[(each.label, each.sigma, each.threshold) for each in self.centres] or None,
+            other_calibrations=self.other_calibrations,
             count_fits=self._count_fits,
             novelty=self.novelty and self.novelty.sha256,
             calibrators=self.calibrators or None,

@@ -204,6 +204,14 @@ def load_with_config(
     return options.open(run, config.predict)
 
 
+def with_calibration(predictor: Predictor, index: int) -> Predictor:
+    """Return a predictor with the same networks and settings, and another of `Run.calibrations`."""
+    keys = "tile", "overlap", "deterministic", "views"
+    values = {key: getattr(predictor.settings, key) for key in keys}
+    options = LoadOptions(calibrated=True, resample=predictor.resample, calibration=index, **values)
+    return options.switch_calibration(predictor)
+
+
 def _window_of(calibration: Calibration) -> dict[str, int | None]:
     """Return the keys of `predict` for the sliding window that a calibration was measured with."""
     return {"tile": calibration.tile, "overlap": calibration.overlap}

@@ -101,6 +101,7 @@ def map_inputs(
     reused = 0
     named = list(zip(inputs, stems or choose_stems(inputs, mapper.out), strict=True))
     announced = False
+    calibrated: dict[str, list[Path]] = {}
     with progress("Predicting", len(inputs)) as advance:
         for index, (path, stem) in enumerate(named):
             try:
@@ -109,7 +110,7 @@ def map_inputs(
                     flight = Flight.of(path)
                     own = mapper.for_flight(flight)
                     if own.calibration_note and own.predictor.calibration:
-                        say(f"{path} {own.calibration_note}")
+                        calibrated.setdefault(own.calibration_note, []).append(path)
                     for note in own.predictor.notes:
                         if note not in mapper.predictor.notes:
                             warn(f"{path}: {note}")
@@ -135,6 +136,8 @@ def map_inputs(
                 warn(f"{path} has a name that is too long or not UTF-8: its maps are {stem}_*.")
             for warning in summaries[stem].warnings:
                 warn(f"{path}: {warning}")
+    for note, (first, *more) in calibrated.items():
+        say(f"{first}{f', like {len(more)} more,' if more else ''} {note}")
     if reused:
         of_photos = f" of {reused} photos" if len(inputs) > 1 else ""
         say(f"Reusing the maps in {mapper.out}{of_photos}.")

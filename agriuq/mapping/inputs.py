@@ -49,9 +49,10 @@ def find_inputs(paths: Sequence[Path]) -> list[Path]:
 def choose_stems(inputs: Sequence[Path], out: Path, root: Path | None = None) -> list[str]:
     """Return a unique stem for the names of each input's output files.
 
-    It is the input's own stem, or a longer one if another input has that, either now or already in
-    `out`. Letter case is ignored, as it is on Windows and macOS. If the inputs lie below a `root`,
-    all their folders below it may go into the stem.
+    An input keeps the stem of its maps in `out`. Otherwise it is the input's own stem, or a longer
+    one if another input has that, either now or already in `out`. Letter case is ignored, as it is
+    on Windows and macOS. If the inputs lie below a `root`, all their folders below it may go into
+    the stem.
     """
     move = _project_move(out)
     summaries = {
@@ -63,13 +64,18 @@ def choose_stems(inputs: Sequence[Path], out: Path, root: Path | None = None) ->
         match = _OUTPUT.fullmatch(path.name)
         if match and path.resolve().parent == out.resolve():
             owners[match[1].casefold()] = None
+    mapped = {
+        summary_source(path, move): path.name.removesuffix(f"_{SUMMARY}")
+        for name, path in sorted(summaries.items(), key=lambda item: -len(item[0]))
+        if name not in owners
+    }
     wanted = Counter(name.casefold() for path in inputs for name in _preferred_stems(path, root))
     stems = []
     for path in inputs:
         source = source_name(path)
         own = Counter(name.casefold() for name in _preferred_stems(path, root))
         # Take the first name that no other input could take, and that no other source has in `out`.
-        stem = next(
+        stem = mapped.get(source) or next(
             name
             for name in _candidate_stems(path, root)
             if wanted[name.casefold()] == own[name.casefold()]

@@ -1,14 +1,13 @@
 """The intervals of a whole input's cover and counts, as its summary states them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agriuq.calibration.count_guarantee import CountGuarantee, FoundCount
-from agriuq.calibration.guarantee import ConformalGuarantee, MappedArea, explain
+from agriuq.calibration.guarantee import BORROWED, ConformalGuarantee, MappedArea, explain
 from agriuq.calibration.stored import StoredErrors
 from agriuq.geo.source import ImageSource
 from agriuq.inference.predictor import Predictor
-from agriuq.mapping.blocks import MapTotals
 from agriuq.mapping.points import PlantTotals
 
 USUAL_LEVEL = 0.9
@@ -41,19 +40,19 @@ def input_intervals(
     predictor: Predictor,
     errors: StoredErrors | None,
     source: ImageSource,
-    totals: MapTotals,
+    area: MappedArea,
     plants: Mapping[int, PlantTotals],
     level: float,
 ) -> InputIntervals:
-    """Return the intervals of the area that `totals` and `plants`, by class index, are of."""
-    valid = int(totals.counts.sum())
-    if not (errors and stated_level(predictor, errors, valid, level)):
+    """Return the intervals of an area and of its `plants`, by class index.
+
+    The area's `change` is measured here, on the whole source.
+    """
+    if not (errors and stated_level(predictor, errors, int(area.pixels), level)):
         return InputIntervals()
     names = predictor.class_names
     guarantee = ConformalGuarantee.of(errors, predictor, source.ground_resolution)
-    change = guarantee.changes(predictor, source).within()
-    novel_fraction = totals.uncertainty.compute().get("novel_fraction")
-    area = MappedArea(valid, totals.evidence, totals.counts / valid, novel_fraction, change)
+    area = replace(area, change=guarantee.changes(predictor, source).within())
 
     cover = guarantee.judge(area, level)
     cover_low = cover_high = None
@@ -71,6 +70,8 @@ def input_intervals(
         if verdict.flags and verdict.low is None:
             empty[f"the count of {name}"] = verdict.flags
     sentences = [guarantee.condition] if cover_low or has_counts else []
+    if sentences and errors.borrows_any(level):
+        sentences.append(BORROWED)
     if empty:
         subjects = f" for {' or '.join(empty)}" if sentences else ""
         causes = explain(flag for flags in empty.values() for flag in flags)

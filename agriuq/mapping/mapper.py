@@ -7,12 +7,14 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 import agriuq
-from agriuq.calibration.flights import own_calibration
-from agriuq.calibration.guarantee import load_errors
+from agriuq.calibration.flights import CalibrationChoice, choose_calibration, lenders
+from agriuq.calibration.guarantee import MappedArea, load_errors
 from agriuq.calibration.stored import StoredErrors
+from agriuq.calibration.tolerance import ChangeCost
 from agriuq.digests import digest
 from agriuq.errors import printable
 from agriuq.files import write_json
@@ -29,7 +31,7 @@ from agriuq.mapping.blocks import BlockStore, SavedMaps
 from agriuq.mapping.input_warnings import input_notices, input_warnings
 from agriuq.mapping.inputs import POINTS, PREVIEW, RASTERS, SUMMARY, source_name
 from agriuq.mapping.intervals import USUAL_LEVEL, input_intervals, stated_level
-from agriuq.mapping.points import write_points
+from agriuq.mapping.points import PlantTotals, write_points
 from agriuq.mapping.preview import draw_preview
 from agriuq.mapping.rasters import Formats, raster_formats, write_styles
 from agriuq.mapping.staging import JOB, require_own_points, staging, write_outdated_notes
@@ -91,6 +93,12 @@ class MapSummary:
     count_low: dict[str, int | None] | None = None
     count_high: dict[str, int | None] | None = None
     """Both are None where no count has an interval, and else hold None for one that has none."""
+    evidence: list[list[float]] | None = None
+    """The `cover_sums` of a calibrated run, from which intervals are stated without predicting."""
+    count_variance: dict[str, float] | None = None
+    """The model's own doubt of each count, for the same purpose."""
+    borrowed: str | None = None
+    """A digest of the other flights' errors that the intervals may rest on."""
 
     @property
     def inputs(self) -> tuple[object, ...]:
@@ -124,6 +132,8 @@ class Mapper:
     """What the predictor was loaded with, so that a worker or another flight gets the same."""
     calibration_note: str | None = None
     """Which calibration a flight gets, where the run has several."""
+    has_own_calibration: bool = True
+    """False once the calibration is known to be another flight's."""
 
     @property
     def manifest(self) -> Manifest:
@@ -138,22 +148,41 @@ class Mapper:
     @cached_property
     def errors(self) -> StoredErrors | None:
         """The run's errors on its validation images, from which the intervals follow."""
-        return load_errors(self.predictor)
+        errors = load_errors(self.predictor)
+        return errors if self.has_own_calibration or not errors else errors.for_other_flight()
+
+    @cached_property
+    def borrowed(self) -> str | None:
+        """A digest of what `errors` takes from other flights. It decides no map, only intervals."""
+        calibration = self.predictor.calibration
+        others = lenders(self.predictor.run, calibration) if calibration else []
+        files = sorted(other.conformal.sha256 for other in others if other.conformal)
+        return digest(files=files, is_own=self.has_own_calibration) if files else None
+
+    @cached_property
+    def _by_choice(self) -> dict[CalibrationChoice, "Mapper"]:
+        return {}
 
     def for_flight(self, flight: Flight) -> "Mapper":
-        """Return the mapper with a flight's own calibration or, if it has none, with the latest."""
+        """Return the mapper with the calibration that suits a flight best."""
         run = self.predictor.run
         if not run.manifest.earlier_calibrations:
             return self
-        index = own_calibration(run, flight)
-        if index is None:
-            latest = run.calibrations[-1].subject
-            note = f"has no calibration of its own, and gets the latest, of {latest}."
-        else:
-            note = "gets its own calibration."
-        options = replace(self.options, calibration=-1 if index is None else index)
-        predictor = options.switch_calibration(self.predictor)
-        return replace(self, predictor=predictor, options=options, calibration_note=note)
+        choice = choose_calibration(run, flight.path)
+        if choice not in self._by_choice:
+            subject = run.calibrations[choice.index].subject
+            note = f"has no calibration of its own, and gets that of {subject}."
+            options = replace(self.options, calibration=choice.index)
+            self._by_choice[choice] = replace(
+                self,
+                predictor=options.switch_calibration(self.predictor),
+                options=options,
+                calibration_note=f"gets its own calibration, of {subject}."
+                if choice.is_own
+                else note,
+                has_own_calibration=choice.is_own,
+            )
+        return self._by_choice[choice]
 
     def origin(self, flight: Flight) -> str:
         """Return a digest of the run, its calibration and an input's content."""
@@ -170,7 +199,8 @@ class Mapper:
     def cached_summary(self, stem: str, flight: Flight) -> MapSummary | None:
         """Return the summary of an input's maps in `out` if they are up to date, or else None.
 
-        They must be of that content, and have this mapper's run, options and settings.
+        They must be of that content, and have this mapper's run, options and settings. Where
+        only the level or the other flights' errors have changed, the intervals are stated anew.
         """
         saved, origin = self.saved_summary(stem), self.origin(flight)
         if not saved or saved.revision != _REVISION:
@@ -183,16 +213,44 @@ class Mapper:
                 replace(self.predictor.settings, backend=saved.settings.backend),
                 self.bands,
                 self.compact,
-                stated_level(self.predictor, self.errors, saved.valid_pixels, self.level),
             )
-            same = wanted == (saved.settings, saved.bands, saved.compact, saved.level)
+            same = wanted == (saved.settings, saved.bands, saved.compact)
             side_files = [PREVIEW, *(f"{name}.qml" for name in present - {"evidence"})]
             side_files += [POINTS] if "centres" in present else []
             is_whole = all((self.out / f"{stem}_{name}").exists() for name in side_files)
-            return saved if same and is_whole and present == set(self.formats) else None
+            if not (same and is_whole and present == set(self.formats)):
+                return None
+            level = stated_level(self.predictor, self.errors, saved.valid_pixels, self.level)
+            if (level, self.borrowed) == (saved.level, saved.borrowed):
+                return saved
+            return self._restate(saved, stem, flight) if saved.evidence else None
         same_settings = self.reuses == "any" or not self.predictor.differences(saved.settings)
         same = same_settings and self.bands in (None, saved.bands)
         return saved if same and present >= set(self.formats) else None
+
+    def _restate(self, saved: MapSummary, stem: str, flight: Flight) -> MapSummary:
+        """Write a saved summary again with this mapper's intervals, and return it."""
+        with open_image(flight.path, self.bands, self.predictor.input_spec, self.nodata) as source:
+            summary = self._with_intervals(saved, source)
+        write_json(self.out / f"{stem}_{SUMMARY}", asdict(summary))
+        return summary
+
+    def _with_intervals(self, summary: MapSummary, source: ImageSource) -> MapSummary:
+        """Return a summary with the intervals that follow from its sums."""
+        names, counts = self.predictor.class_names, summary.count or {}
+        area = MappedArea(
+            pixels=summary.valid_pixels,
+            evidence=np.array(summary.evidence, float),
+            cover=np.array([summary.cover.get(name) or 0 for name in names], float),
+            novel_fraction=summary.novel_fraction,
+            change=ChangeCost.none(len(names)),
+        )
+        plants = {
+            names.index(name): PlantTotals(counts[name] or 0, variance)
+            for name, variance in (summary.count_variance or {}).items()
+        }
+        intervals = input_intervals(self.predictor, self.errors, source, area, plants, self.level)
+        return replace(summary, borrowed=self.borrowed, **asdict(intervals))
 
     def write(self, flight: Flight, stem: str, advance: Advance) -> MapSummary:
         """Predict on one input, write its files as `<stem>_*`, and return its summary.
@@ -279,7 +337,6 @@ class Mapper:
         draw_preview(folder / PREVIEW, title, source, maps.thumbnails, classes, cover, plants)
         sums = {label: own.totals for label, own in plants.items()}
         counts = {names[label]: own.count if valid else None for label, own in sums.items()}
-        intervals = input_intervals(self.predictor, self.errors, source, totals, sums, self.level)
         summary = MapSummary(
             source=source_name(flight.path),
             cover={names[label]: share if valid else None for label, share in cover.items()},
@@ -297,7 +354,9 @@ class Mapper:
             revision=_REVISION,
             content=flight.digest,
             count=counts or None,
-            **asdict(intervals),
+            evidence=totals.evidence.tolist() if self.errors else None,
+            count_variance={names[label]: own.variance for label, own in sums.items()} or None,
         )
+        summary = self._with_intervals(summary, source)
         write_json(folder / SUMMARY, asdict(summary))
         return summary

@@ -61,7 +61,7 @@ def test_calibrating_june_keeps_may():
 def test_each_flight_is_mapped_with_its_own_calibration_and_another_with_the_latest():
     july = relit(MAY, "july.tif", 0.6)
     said = tiny.cli("predict", "both", MAY, JUNE, july, "--out", "out").err
-    assert f"july.tif has no calibration of its own, and gets the latest, of {JUNE}" in said
+    assert f"july.tif has no calibration of its own, and gets that of {JUNE}" in said
     agriuq.predict("may", MAY, "of_may")
     agriuq.predict("only_june", [MAY, JUNE, july], "of_june")
     for flight, out in ((MAY, "of_may"), (JUNE, "of_june"), (july, "of_june")):
