@@ -14,7 +14,7 @@ from agriuq.shell import command_line
 
 
 @command(
-    source=argument(Path, "MOSAIC", help="The orthomosaic, or a folder of photos."),
+    source=argument(Path, "MOSAIC", help="The orthomosaic, or a folder of flights or photos."),
     out=option(
         Path, help="The project's folder, new or begun.", file_okay=False, metavar="PROJECT"
     ),

@@ -11,6 +11,7 @@ PLANTS, LINES, PHOTO_STROKES = "plants.gpkg", "strokes.gpkg", "strokes"
 """An orthomosaic's files of polygons and of lines, which lie over them, and the photos' folder."""
 LATEST, NEXT = "run", "run_next"
 """The folder of the latest run, and that in which its successor is trained and calibrated."""
+MAPS, PLOTS = "maps", "plots.gpkg"
 
 
 def numbered_runs(project: Path) -> dict[int, Path]:

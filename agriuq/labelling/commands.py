@@ -13,6 +13,7 @@ import numpy as np
 from agriuq import api
 from agriuq.api.findings import calibration_findings, map_findings
 from agriuq.config.parsing import assignment
+from agriuq.config.schema import as_list_of_values
 from agriuq.environment import avoid_page_faults
 from agriuq.errors import UserError
 from agriuq.progress import ProgressCallback, reporting_to, say, saying_warnings
@@ -32,7 +33,8 @@ class Command:
     def line(self) -> str:
         """The command that does the same in a terminal."""
         options = (word for pair in self.options.items() for word in _option_words(*pair))
-        return command_line("agriuq", self.name, *self.arguments, *options)
+        arguments = (word for each in self.arguments for word in as_list_of_values(each))
+        return command_line("agriuq", self.name, *arguments, *options)
 
     def call(self, progress: ProgressCallback) -> Any:
         """Call the function, and return its result."""
@@ -72,6 +74,8 @@ def _option_words(name: str, value: Any) -> list[str]:
         return []
     if name == "overrides":
         return [f"--set={assignment(*pair)}" for pair in value.items()]
+    if name == "from_run":
+        return ["--from", str(value)]
     if value is True:
         return [f"--{name}"]
     if isinstance(value, str | Path):

@@ -6,24 +6,24 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import count
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from agriuq.config.parsing import read_config
-from agriuq.config.projects import CONFIG, LATEST, NEXT, numbered_runs
+from agriuq.config.parsing import read_config, validate
+from agriuq.config.projects import LATEST, MAPS, NEXT, numbered_runs
 from agriuq.datasets.weak.clicks import counted_plants, uncounted_notes
 from agriuq.errors import UserError, explaining_os_errors, printable
 from agriuq.files import publishing_path
 from agriuq.labelling.commands import Command, call_in_process
 from agriuq.labelling.project import Project
+from agriuq.mapping.inputs import find_inputs
 from agriuq.progress import ProgressEvent
-from agriuq.run.saved_run import Run
+from agriuq.run.saved_run import MANIFEST, Run
 from agriuq.shell import command_line
 
-MAPS, CACHE = "maps", ".cache"
-_FLIGHT_KEYS = {"root", "images", "windows", "nodata"}
+CACHE = ".cache"
+_FLIGHT_KEYS = {"root", "images", "windows", "flights", "nodata"}
 """The keys of `data` that lead another flight's run to the project's check windows."""
 
 
@@ -67,26 +67,32 @@ class FinishPlan:
         """Return the plan. A project that teaches nothing keeps the run that it was opened with.
 
         A run of other labels stays in `run` until its successor is calibrated, and is then kept
-        under a number.
+        under a number. Where only a new flight has been taught, the successor continues that run.
         """
-        folder, data = project.folder, project.config.data
-        copy_of, notes = None if project.teaches else given_run, _click_notes(project)
-        if not (project.teaches or copy_of) and (notes or not data.draft):
+        folder, file, flights = project.home, project.config_file, project.flights
+        data = (
+            validate(read_config(file), file).data if project.field.lattice else project.config.data
+        )
+        copy_of, notes = None if project.teaches else given_run, _notes(flights)
+        has_draft = any(flight.config.data.draft for flight in flights)
+        if not (project.teaches or copy_of) and (notes or not has_draft):
             advice = notes or ["Paint on each class, or click the plants in a square."]
             raise UserError(" ".join(["There is nothing to learn from yet.", *advice]))
         latest, first_free = folder / LATEST, 1 + max(numbered_runs(folder), default=0)
         free = (folder / f"{LATEST}_{number}" for number in count(first_free))
-        is_usable = partial(_is_usable, project=project, copy_of=copy_of)
-        in_place = is_usable(latest) if latest.exists() else not (folder / NEXT).exists()
+        relation = _compare(latest, project, copy_of) if latest.exists() else None
+        in_place = relation == "same" if relation else not (folder / NEXT).exists()
         run, steps = latest if in_place else folder / NEXT, list[Step]()
-        is_begun = run.exists() and (in_place or is_usable(run))
+        is_begun = run.exists() and (in_place or _compare(run, project, copy_of) == "same")
         if run.exists() and not is_begun:
             steps.append(FolderStep(run, next(free)))
-        if not copy_of:
-            steps.append(Command("train", [folder / CONFIG], {"out": run, "resume": True}))
-        elif not is_begun:
-            steps.append(FolderStep(copy_of, run, is_copy=True))
-        if any(window.checked for window in project.all_windows):
+        is_finished = (latest / MANIFEST).exists()
+        if copy_of:
+            steps += [] if is_begun else [FolderStep(copy_of, run, is_copy=True)]
+        elif not (data.flights and in_place and is_finished):
+            parent = {"from_run": latest} if relation == "grown" and is_finished else {}
+            steps.append(Command("train", [file], {"out": run, "resume": True, **parent}))
+        if any(window.checked for flight in flights for window in flight.all_windows):
             flight = data.model_dump(include=_FLIGHT_KEYS if copy_of else set(), exclude_none=True)
             overrides = {f"data.{key}": value for key, value in flight.items()}
             steps.append(Command("calibrate", [run], {"overrides": overrides}))
@@ -94,7 +100,8 @@ class FinishPlan:
             steps += [FolderStep(latest, next(free))] if latest.exists() else []
             steps.append(FolderStep(run, latest))
         maps = {"out": folder / MAPS, "compact": True, "nodata": data.nodata}
-        return cls(latest, [*steps, Command("predict", [latest, data.images], maps)], notes)
+        inputs = _mosaics(Path(data.images or ""), flights) if data.flights else data.images
+        return cls(latest, [*steps, Command("predict", [latest, inputs], maps)], notes)
 
     @property
     def lines(self) -> list[str]:
@@ -171,6 +178,21 @@ class Finishing:
             self.status, self.share = f"{event.text}: {event.status}", event.share
 
 
+def _mosaics(folder: Path, flights: Sequence[Project]) -> Path | list[Path]:
+    """Return a season's folder or, if that holds other images too, its orthomosaics."""
+    mosaics = sorted(flight.field.images[0].path for flight in flights)
+    return folder if mosaics == sorted(find_inputs([folder])) else mosaics
+
+
+def _notes(flights: Sequence[Project]) -> list[str]:
+    """Return the notes on each flight's clicks, which in a season begin with its name."""
+    return [
+        f"{flight.folder.name}: {note}" if len(flights) > 1 else note
+        for flight in flights
+        for note in _click_notes(flight)
+    ]
+
+
 def _click_notes(project: Project) -> list[str]:
     """Return notes on clicks that teach nothing, and on counts that nothing will check."""
     dots, areas = project.dots, project.counted_areas
@@ -188,13 +210,13 @@ def _click_notes(project: Project) -> list[str]:
     return notes
 
 
-def _is_usable(run: Path, project: Project, copy_of: Path | None) -> bool:
-    """Tell whether a folder holds a copy of that run or, without one, a run of these labels."""
+def _compare(run: Path, project: Project, copy_of: Path | None) -> str:
+    """Return `same` for a copy of that run or, without one, what `compare_training` says."""
     if copy_of:
         with suppress(UserError):
-            return Run.open(run).files == Run.open(copy_of).files
-        return False
+            return "same" if Run.open(run).files == Run.open(copy_of).files else "other"
+        return "other"
 
-    from agriuq.training.resuming import is_same_training  # It imports torch.
+    from agriuq.training.resuming import compare_training  # It imports torch.
 
-    return is_same_training(read_config(project.folder / CONFIG), run)
+    return compare_training(read_config(project.config_file), run)

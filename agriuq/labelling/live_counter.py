@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import islice
 from threading import Lock
@@ -39,6 +39,8 @@ from agriuq.uncertainty import Floats
 
 _KEPT_FEATURES, _KEPT_MAPS = 96, 256
 _GROUND_TILES, _MOST_CLICKED_TILES = 10, 32
+_MOST_LENT_TILES = 8
+"""How many clicked tiles of other flights are learnt from. A flight's own soon outweigh them."""
 _MOST_CELLS = 300_000
 """The largest view for which dots are found within a few seconds."""
 _SMALLEST_CELL, _LARGEST_CELL, _CELL_STEP = 0.5, 96, 4 / 3
@@ -63,6 +65,10 @@ class _ClassClicks:
     counted: tuple[CountedArea, ...]
     hidden: tuple[tuple[str, Window], ...]
     is_drafted: bool
+    lent: tuple[TileLesson, ...] = ()
+    """The lessons of the clicks on a season's other flights."""
+    lent_sizes: tuple[float, float] | None = None
+    """The spacing and the side of a cell that another flight knows better, in this one's pixels."""
 
     @property
     def everything(self) -> list[Dot | CountedArea]:
@@ -142,8 +148,18 @@ class LiveCounter:
         cells = [model.cell for model in self._models.values()]
         return int(_MOST_CELLS * min(cells, default=4) ** 2)
 
-    def update(self) -> None:
-        """Fit the classes again whose clicks, counted areas or check windows have changed."""
+    def release(self) -> None:
+        """Free the cached features and, if no other flight can learn from them, the models."""
+        self._kept_features.cache_clear()
+        self._centre_map.cache_clear()
+        if not self.project.dots:
+            self._models = {}
+
+    def update(self, others: Sequence["LiveCounter"] = ()) -> None:
+        """Fit the classes again whose clicks, counted areas or check windows have changed.
+
+        They also learn what the counters of `others`, which are flights of the same season, have.
+        """
         project = self.project
         with project.lock:
             dots, counted = project.dots, tuple(project.counted_areas)
@@ -152,10 +168,12 @@ class LiveCounter:
         drafted = {PLANT} if project.field.draft else set()
         models = {}
         clicked = {labels[dot.name] for dot in dots if dot.is_plant} - {SOIL, IGNORE}
+        clicked |= {n for other in others for n, model in other._models.items() if model.lessons}
         for label in drafted | clicked:
             plants = tuple(dot for dot in dots if dot.is_plant and labels[dot.name] == label)
             marks = tuple(dot for dot in dots if dot.is_plant != (labels[dot.name] == label))
             clicks = _ClassClicks(plants, marks, counted, hidden, label in drafted)
+            clicks = self._with_lent(clicks, label, others)
             last = self._models.get(label)
             model = last if last and last.clicks == clicks else self._fit(clicks, last)
             if model:
@@ -210,6 +228,22 @@ class LiveCounter:
     def _reader(self) -> CellReader:
         return CellReader(self.project.field)
 
+    def _with_lent(
+        self, clicks: _ClassClicks, label: int, others: Sequence["LiveCounter"]
+    ) -> _ClassClicks:
+        """Return a class's clicks with the lessons of other flights, the first ones first."""
+        models = {o: o._models[label] for o in others if label in o._models}
+        models = {other: model for other, model in models.items() if model.lessons}
+        lent = [lesson for model in models.values() for lesson in model.lessons.values()]
+        clicks = replace(clicks, lent=tuple(lent[:_MOST_LENT_TILES]))
+        # Plants stand as far apart on every date, however much they have grown.
+        for other, model in sorted(models.items(), key=lambda pair: not pair[1].clicks.counted):
+            own, theirs = self.project.field.lattice, other.project.field.lattice
+            if own and theirs and not (clicks.counted if model.clicks.counted else clicks.plants):
+                scale = own.side / theirs.side
+                return replace(clicks, lent_sizes=(scale * model.spacing, scale * model.cell))
+        return clicks
+
     def _features(self, tile: CellTile) -> CellFeatures:
         with self._extracting:  # Two threads that want the same tile compute it once.
             return self._kept_features(tile)
@@ -257,7 +291,8 @@ class LiveCounter:
             untaught = CentreClassifier.of_ground(ground)
         ground = _ground_lessons(features, clicks)
         lessons = self._clicked_lessons(clicks, cell, last)
-        classifier = untaught.taught(list(lessons.values()), ground) if lessons else untaught
+        clicked = [*lessons.values(), *clicks.lent]
+        classifier = untaught.taught(clicked, ground) if clicked else untaught
         return _ClassModel(clicks, spacing, cell, classifier, lessons, ground, untaught)
 
     def _clicked_lessons(
@@ -293,6 +328,8 @@ class LiveCounter:
         plants out between them, so they only limit it. The cell changes in large steps, since all
         features are then computed again.
         """
+        if clicks.lent_sizes:
+            return clicks.lent_sizes[0], _usable_cell(clicks.lent_sizes[1])
         if self.project.field.draft:
             by_size = self._reader.vegetation_spacing
         else:
@@ -318,7 +355,11 @@ class LiveCounter:
             spacing = float(np.median(counted)) ** trust * spacing ** (1 - trust)
         ratio = min(max(spacing, 1) / by_size, _WIDEST_SPACING)
         cell = by_size * _CELL_STEP ** round(math.log(ratio, _CELL_STEP)) / CELLS_PER_SPACING
-        return spacing, round(16 * min(max(cell, _SMALLEST_CELL), _LARGEST_CELL)) / 16
+        return spacing, _usable_cell(cell)
+
+
+def _usable_cell(cell: float) -> float:
+    return round(16 * min(max(cell, _SMALLEST_CELL), _LARGEST_CELL)) / 16
 
 
 def _cell_at(point: Sequence[float], cell: float) -> Window:

@@ -1,7 +1,7 @@
 """The live model: a probe that follows a project's strokes, and says where to paint next."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from threading import Lock
 
@@ -17,6 +17,7 @@ from agriuq.datasets.base import Sample, WeakLabels
 from agriuq.datasets.weak.strokes import Stroke
 from agriuq.datasets.weak.windows import outside_windows
 from agriuq.geo.grid import window_box
+from agriuq.geo.vegetation import SOIL
 from agriuq.geo.windows import Window
 from agriuq.hardware import Hardware
 from agriuq.labelling.project import Project
@@ -64,19 +65,38 @@ class _SeenGround:
         return (2 - 2 * similarity).clamp(min=0).sqrt() / self.threshold
 
 
+@dataclass(eq=False)
+class _SharedProbe:
+    """The backbone and the one probe of all flights of a season, with the points of each."""
+
+    extractor: FeatureExtractor
+    probe: Probe | None = None
+    version: int = 0
+    points: dict[Project, list[BlockPoints]] = field(default_factory=dict)
+    doubts: dict[Project, float] = field(default_factory=dict)
+    updating: Lock = field(default_factory=Lock)
+
+
 class LiveModel:
     """A probe on cached features. One thread updates it, while others predict with it."""
 
     def __init__(
-        self, project: Project, hardware: Hardware, device_lock: "Lock | None" = None
+        self,
+        project: Project,
+        hardware: Hardware,
+        device_lock: "Lock | None" = None,
+        other: "LiveModel | None" = None,
     ) -> None:
-        """Load the backbone. `device_lock` is shared with any other model on the same device."""
+        """Load the backbone, or share the backbone and the probe of an `other` flight's model.
+
+        `device_lock` is shared with any other model on the same device.
+        """
         self.project = project
-        settings = project.config.model_dump(mode="json", exclude_unset=True)
-        self.probe: Probe | None = None
-        self.version = 0
-        """A number that grows with every fit."""
-        self.extractor = FeatureExtractor(resolve(settings).model, hardware)
+        model = resolve(project.config.model_dump(mode="json", exclude_unset=True)).model
+        self._shared: _SharedProbe = (
+            other._shared if other else _SharedProbe(FeatureExtractor(model, hardware))
+        )
+        self.extractor = self._shared.extractor
         data = project.config.data
         self._input_spec = measure_bands(project.field.sampled, data.bands, data.band_names)
         self._extracting = device_lock or Lock()
@@ -87,6 +107,32 @@ class LiveModel:
         self._seen: _SeenGround | None = None
         self._offered: set[str] = set()
         self._random_blocks = 0
+        self._learnt: object = None
+
+    @property
+    def probe(self) -> Probe | None:
+        """The latest fit, if anything has been learnt."""
+        return self._shared.probe
+
+    @property
+    def version(self) -> int:
+        """A number that grows with every fit."""
+        return self._shared.version
+
+    @property
+    def doubts(self) -> dict[Project, float]:
+        """How little the probe understands each flight that it has read, from 0 to 1."""
+        return self._shared.doubts
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the project's strokes or windows have changed since the last update."""
+        return self._learnt != (self.project.strokes, self.project.windows)
+
+    def release(self) -> None:
+        """Free the cached features and predictions. The points that the probe learns from stay."""
+        self._features.cache_clear()
+        self._predictions.cache_clear()
 
     @property
     def progress(self) -> float:
@@ -98,6 +144,12 @@ class LiveModel:
 
         With `is_wanted`, more of those are read first, for as long as it returns true.
         """
+        with self._shared.updating:
+            class_count = self._read(is_wanted)
+            self._fit(class_count)
+
+    def _read(self, is_wanted: Callable[[], bool] | None) -> int:
+        """Bring this project's points up to date, and return the number of classes."""
         project, sampled = self.project, self.project.field.sampled
         goal = min(max(2 * self._random_blocks, _FIRST_BLOCKS), len(sampled))
         while self._random_blocks < goal and (
@@ -106,8 +158,10 @@ class LiveModel:
             self._features(_place(project, sampled[self._random_blocks]))
             self._random_blocks += 1
         with project.lock:
-            strokes, windows, data = set(project.strokes), project.windows, project.config.data
-            dataset = project.field.label(project.strokes, windows, project.folder, data)
+            strokes, data, taught = set(project.strokes), project.config.data, project.strokes
+            windows = [window for window in project.all_windows if not window.is_count]
+            state = taught, project.windows
+            dataset = project.field.label(taught, windows, project.folder, data)
         unread = {block.name for block in sampled[self._random_blocks :]}
         painted = {block.name for block in project.field.painted_blocks(list(strokes))}
         blocks = {block.name: block for block in sampled[: self._random_blocks]}
@@ -115,12 +169,21 @@ class LiveModel:
         learnt = outside_windows(blocks.values(), windows)
         changed = strokes ^ self._strokes
         self._points = {block.name: self._points_of(block, changed) for block in learnt}
-        self._strokes = strokes
-        points = list(self._points.values())
-        self.probe = fit_probe(points, len(dataset.classes)) if points else None
+        self._strokes, self._learnt = strokes, state
+        points = self._shared.points[project] = list(self._points.values())
         if is_wanted or not self._seen:
             self._seen = _SeenGround.of(points)
-        self.version += 1
+        return len(dataset.classes)
+
+    def _fit(self, class_count: int) -> None:
+        shared = self._shared
+        points = [block for own in shared.points.values() for block in own]
+        # Another flight may still have the points of a class that has been removed.
+        points = [block for block in points if not (block.classes >= class_count).any()]
+        shared.probe = fit_probe(points, class_count) if points else None
+        if self.project.field.lattice:
+            shared.doubts = {each: _doubt(shared.probe, own) for each, own in shared.points.items()}
+        shared.version += 1
 
     def predict(self, image: str, window: Window, novelty: bool = False) -> Prediction | None:
         """Return the prediction for one block of an image, or None while nothing is learnt."""
@@ -187,6 +250,22 @@ class LiveModel:
         features, valid = self._features(place)
         nothing: Floats = np.where(valid, 0, np.nan).astype(np.float32)
         return Prediction(probe.predict(features) + nothing, epistemic=nothing, variance=nothing)
+
+
+def _doubt(probe: Probe | None, blocks: Sequence[BlockPoints]) -> float:
+    """Return the share of a flight's random points that the probe is expected to get wrong.
+
+    It counts as wrong where it is unsure, and where it contradicts the draft. Of a flight with
+    neither a draft nor strokes it has learnt nothing, however sure it is.
+    """
+    if not (probe and any(len(b.classes) or (b.draft != IGNORE).any() for b in blocks)):
+        return 1
+    # People paint where it is hard, so painted blocks would make a labelled flight look worse.
+    blocks = [block for block in blocks if not len(block.classes)][:_FIRST_BLOCKS] or blocks
+    p = probe.log_probabilities(torch.cat([block.ground for block in blocks])).exp()
+    draft = torch.cat([block.draft for block in blocks])
+    against_draft = torch.where(draft == SOIL, 1 - p[:, SOIL], p[:, SOIL]) * (draft != IGNORE)
+    return float(torch.maximum(1 - p.amax(1), against_draft).mean())
 
 
 def _place(project: Project, block: Sample) -> tuple[str, Window]:

@@ -35,6 +35,7 @@ from agriuq.datasets.weak.windows import (
 from agriuq.errors import UserError
 from agriuq.files import file_state
 from agriuq.geo.grid import window_box
+from agriuq.geo.windows import Window
 from agriuq.labelling.check_windows import place_windows, save_drafts
 from agriuq.labelling.click_files import ClickLabelmeFiles, ClickLayers
 from agriuq.labelling.edits import Edit, InvalidEditError, complete_edit, make_edit
@@ -44,6 +45,7 @@ from agriuq.labelling.window_files import WindowFiles, window_files
 
 _FIRST_WINDOWS = 30
 _MOST_CLASSES, _MOST_UNDOS = 32, 200
+LabelFiles = StrokeLayers | StrokeLabelmeFiles | ClickLayers | ClickLabelmeFiles | WindowFiles
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,20 @@ class Project:
     the counted areas and the count windows.
     """
 
-    def __init__(self, folder: Path, settings: RawConfig) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        settings: RawConfig,
+        home: Path | None = None,
+        lock: "RLock | None" = None,
+    ) -> None:
         """Open the project, and write the files that it lacks."""
-        self.folder, self.lock = folder, RLock()
-        self.config: Config = validate(settings, folder / CONFIG)
-        self.field = WeakField.open(folder, self.config.data)
+        self.folder, self.lock = folder, lock or RLock()
+        self.home = home or folder
+        """The folder of the config, the runs and the maps, which a season's flights share."""
+        self.config_file = self.home / CONFIG
+        self.config = self._validated(settings)
+        self.field = self._open_field()
         self.images = {image.name: image for image in self.field.images}
         self.strokes: list[Stroke] = []
         self.dots: list[Dot] = []
@@ -89,7 +100,7 @@ class Project:
         self._stroke_files.create()
         self._read(self._file_states())
         self._record_labelled_images()
-        write_settings(folder, settings)
+        write_settings(self.home, settings)
         self.refresh()
         self._follow_other_programs()
         if not self.windows:
@@ -114,7 +125,25 @@ class Project:
     @property
     def teaches(self) -> bool:
         """Whether a person has given it labels that a run learns from."""
-        return bool(self.strokes or self.config.data.points)
+        return bool(self.config.data.points) or any(each.strokes for each in self.flights)
+
+    @property
+    def other_flights(self) -> Sequence["Project"]:
+        """The projects of the other flights, if it is one of a season's."""
+        return []
+
+    @property
+    def flights(self) -> list["Project"]:
+        """All the projects that one model learns from, with this one first."""
+        return [self, *self.other_flights]
+
+    def taught_elsewhere(self) -> list[tuple[str, Window]]:
+        """Return the ground on which a person has taught in another flight."""
+        return []
+
+    def is_counted_elsewhere(self) -> bool:
+        """Tell whether another flight has a counted area."""
+        return False
 
     @property
     def can_undo(self) -> bool:
@@ -123,7 +152,7 @@ class Project:
 
     def refresh(self) -> None:
         """Read the files again if another program, such as QGIS, has changed them."""
-        complete_edit(self.folder)
+        complete_edit(self.home)
         # Reading a GeoPackage after a crash of QGIS changes it once more.
         for _ in range(2):
             states = self._file_states()
@@ -219,9 +248,7 @@ class Project:
 
     def add_windows(self, count: int) -> None:
         """Place up to `count` more check windows, which get their drafts when they are opened."""
-        field, total = self.field, len(self.windows) + count
-        taught = field.taught_blocks(self.strokes, self.dots, self.counted_areas)
-        new = place_windows(field.images, field.blocks, taught, self.all_windows, total)
+        new = self._place_windows(len(self.windows) + count)
         if new:
             self.record.add(self.images[window.image] for window in new)
             self.window_files.create()
@@ -244,12 +271,9 @@ class Project:
         if index < len(classes):
             self._rename_class(index, name)
             return
-        unticked = dict.fromkeys(replace(w, checked=False) for w in self.windows if w.checked)
-        uncounted = {replace(w, checked=False): () for w in self.count_windows if w.checked}
         edit = [
-            *changing_classes(self.folder, [*self.names, name]),
-            *self._saving_windows(unticked),
-            *(self.window_files.dotting(uncounted) if uncounted else []),
+            *changing_classes(self.home, [*self.names, name]),
+            *(change for flight in self.flights for change in flight._unticking()),
         ]
 
         def take_back(undo: Edit) -> Edit:
@@ -269,6 +293,12 @@ class Project:
     def forget_redos(self) -> None:
         """Let nothing be made again, since a draft is about to change what it was made on."""
         self._redos = []
+
+    def forget_config_undos(self) -> None:
+        """Forget the history if it holds a change of the config."""
+        changes = (change for step in (*self._undos, *self._redos) for change in step.opposite)
+        if any(change.file == self.config_file for change in changes):
+            self._undos, self._redos = [], []
 
     def redo(self) -> None:
         """Make the change again that was last taken back."""
@@ -296,7 +326,7 @@ class Project:
         """The files of the check windows of both kinds."""
         path = windows_path(self.folder, self.config.data)
         if not path:
-            raise UserError(f"{self.folder / CONFIG} lacks data.windows. Restore that key.")
+            raise UserError(f"{self.config_file} lacks data.windows. Restore that key.")
         return window_files(path, self.config.data, self.field.images)
 
     def refuse_windows(self, image: str, shape: shapely.Geometry, is_counting: bool) -> None:
@@ -304,9 +334,10 @@ class Project:
         for window in self.all_windows:
             if window.image == image and window_box(window.window).contains(shape):
                 # Check opens only the kind of window that belongs to the tool.
-                other_way = ", or open it under Check" if window.is_count == is_counting else ""
+                can_open = window.number and window.is_count == is_counting
+                other_way = ", or open it under Check" if can_open else ""
                 raise InvalidEditError(
-                    f"That is {window.kind} {window.number}, which the model must not learn from. "
+                    f"That is {window.title}, which the model must not learn from. "
                     f"{'Click' if is_counting else 'Paint'} beside it{other_way}."
                 )
 
@@ -318,13 +349,34 @@ class Project:
 
     def _record_labelled_images(self) -> None:
         """Record the images that have labels, or raise `UserError` if they are another flight's."""
-        names = {window.image for window in self.all_windows} | {s.image for s in self.strokes}
+        names = {each.image for each in (*self.windows, *self.count_windows)}
+        names |= {stroke.image for stroke in self.strokes}
         names |= {dot.image for dot in self.dots} | {area.image for area in self.counted_areas}
         labelled = [image for name, image in self.images.items() if name in names]
         if names and not labelled:
             raise UserError(another_flight(self.folder, self.config.data.images))
         self.record.require_same(labelled)
         self.record.add(labelled)
+
+    def _validated(self, settings: RawConfig) -> Config:
+        return validate(settings, self.config_file)
+
+    def _open_field(self) -> WeakField:
+        return WeakField.open(self.folder, self.config.data)
+
+    def _label_files(self) -> list[LabelFiles]:
+        return [self._stroke_files, self.click_files, self.window_files]
+
+    def _place_windows(self, total: int) -> list[CheckWindow]:
+        field = self.field
+        taught = field.taught_blocks(self.strokes, self.dots, self.counted_areas)
+        return place_windows(field.images, field.blocks, taught, self.all_windows, total)
+
+    def _unticking(self) -> Edit:
+        unticked = dict.fromkeys(replace(w, checked=False) for w in self.windows if w.checked)
+        uncounted = {replace(w, checked=False): () for w in self.count_windows if w.checked}
+        dotting = self.window_files.dotting(uncounted) if uncounted else []
+        return [*self._saving_windows(unticked), *dotting]
 
     def _saving_windows(self, windows: Mapping[CheckWindow, Labels | None]) -> Edit:
         return self.window_files.saving(windows) if windows else []
@@ -333,14 +385,14 @@ class Project:
         old, is_renamed = self.names, partial(self._has_label, index)
 
         def renaming(name: str) -> Edit:
-            kinds = self._stroke_files, self.click_files, self.window_files
+            kinds = self._label_files()
             return [change for files in kinds for change in files.renaming(is_renamed, name)]
 
         def take_back(undo: Edit) -> Edit:
             # Windows that are drafted later get the new name too, so labels are renamed again.
-            return [*(c for c in undo if c.file == self.folder / CONFIG), *renaming(old[index])]
+            return [*(c for c in undo if c.file == self.config_file), *renaming(old[index])]
 
-        config = changing_classes(self.folder, [*old[:index], name, *old[index + 1 :]])
+        config = changing_classes(self.home, [*old[:index], name, *old[index + 1 :]])
         self.make_undoable([*config, *renaming(name)], plan_undo=take_back)
 
     def _has_label(self, label: int, name: str) -> bool:
@@ -356,10 +408,10 @@ class Project:
 
     def make(self, edit: Edit, window: int | None = None) -> Edit:
         """Make an edit, and return the one that undoes it. It may say which `window` it is of."""
-        undo = make_edit(self.folder, edit, lambda: self._file_states() == self._states)
+        undo = make_edit(self.home, edit, lambda: self._file_states() == self._states)
         files = {change.file for change in edit}
         states = self._file_states()
-        if self.folder / CONFIG in files:
+        if self.config_file in files:
             self._read_config()
         if not files <= {*self._stroke_files.files(), *self.click_files.files()}:
             known = self._window_labels.items() if window else ()
@@ -371,7 +423,7 @@ class Project:
         return undo
 
     def _read_config(self) -> None:
-        self.config = validate(read_config(self.folder / CONFIG), self.folder / CONFIG)
+        self.config = self._validated(read_config(self.config_file))
 
     def _read(self, states: dict[Path, object], edited: Iterable[Path] = ()) -> None:
         """Read the `edited` files, and those whose state differs from when they were last read."""
@@ -383,9 +435,7 @@ class Project:
             self.windows = [window for window in windows if not window.is_count]
             self.count_windows = [window for window in windows if window.is_count]
         self._read_clicks(changed)
-        stale = [
-            file for file in painted_files if file in changed or self.folder / CONFIG in changed
-        ]
+        stale = [file for file in painted_files if file in changed or self.config_file in changed]
         read, _ = read_strokes(self.folder, data, self.field.images, stale) if stale else ([], [])
         # The live model knows a stroke by its identity, so one that is unchanged stays itself.
         same = {_identity(stroke): stroke for stroke in self.strokes if stroke.file in stale}
@@ -398,7 +448,7 @@ class Project:
 
     def _read_clicks(self, changed: set[Path]) -> None:
         files = self.click_files.files()
-        stale = [file for file in files if file in changed or self.folder / CONFIG in changed]
+        stale = [file for file in files if file in changed or self.config_file in changed]
         kept = set(files) - set(stale)
         dots, areas = read_clicks(self.folder, self.config.data, self.field.images, stale)
         self.dots = [*(dot for dot in self.dots if dot.file in kept), *dots]
@@ -407,14 +457,14 @@ class Project:
     def _follow_other_programs(self) -> None:
         """Bring the config up to date with the counted areas and the names that labels have."""
         points, own = self.config.data.points, clicks_name(self.config.data)
-        if points == (None if self.counted_areas else own):
-            self.make(changing_points(self.folder, None if points else own))
+        if points == (None if self.counted_areas or self.is_counted_elsewhere() else own):
+            self.make(changing_points(self.home, None if points else own))
         data = self.config.data.model_copy(update={"undrawn": "ignore"})
         names = [stroke.name for stroke in self.strokes] + [dot.name for dot in self.dots]
         spelt = {normalise_name(name): name for name in names}
         unknown = [n for n in spelt.values() if map_classes([n], data, self.folder).problems]
         if unknown:
-            self.make(changing_classes(self.folder, [*self.names, *unknown]))
+            self.make(changing_classes(self.home, [*self.names, *unknown]))
 
     def _file_states(self) -> dict[Path, object]:
         """Return the state of each file that holds labels, and of an orthomosaic."""
@@ -424,7 +474,7 @@ class Project:
             *self.click_files.files(),
             *self.window_files.files(),
         )
-        return {file: file_state(file) for file in (self.folder / CONFIG, *labels, *mosaic)}
+        return {file: file_state(file) for file in (self.config_file, *labels, *mosaic)}
 
 
 def _identity(stroke: Stroke) -> Sequence[object]:

@@ -6,8 +6,8 @@ from functools import partial
 
 import shapely
 
-from agriuq.config.projects import CONFIG
 from agriuq.datasets.instances import Points
+from agriuq.datasets.weak.blocks import with_data
 from agriuq.datasets.weak.clicks import (
     DECIMALS,
     CountedArea,
@@ -98,7 +98,7 @@ class ProjectClicks:
         for other in project.all_windows:
             if other.image == image and other.window.intersects(window):
                 raise InvalidEditError(
-                    f"That square reaches into {other.kind} {other.number}, which the model must "
+                    f"That square reaches into {other.title}, which the model must "
                     "not learn from. Choose another."
                 )
         area = CountedArea(image, window_box(window))
@@ -129,7 +129,7 @@ class ProjectClicks:
         """
         project = self.project
         density = self.plant_density or density
-        if not (density or project.count_windows):
+        if not (density or any(window.is_count for window in project.all_windows)):
             raise InvalidEditError(
                 f"The size of count windows follows from the plants' density. First confirm "
                 f"squares with at least {PLANTS_FOR_DENSITY} plants."
@@ -212,7 +212,7 @@ class ProjectClicks:
         data, own = project.config.data, clicks_name(project.config.data)
         if data.points not in (None, own):
             raise InvalidEditError(
-                f"{project.folder / CONFIG} takes its points from {data.points}. Edit them there, "
+                f"{project.config_file} takes its points from {data.points}. Edit them there, "
                 "or remove data.points."
             )
         clicked = {dot.image for dot in project.dots} | {a.image for a in project.counted_areas}
@@ -221,18 +221,41 @@ class ProjectClicks:
         edit = project.click_files.changing(added, deleted)
         more, fewer = (sum(isinstance(c, CountedArea) for c in each) for each in (added, deleted))
         if more or fewer:
-            has_areas = len(project.counted_areas) + more > fewer
-            edit = [*edit, *changing_points(project.folder, own if has_areas else None)]
+            has_areas = len(project.counted_areas) + more > fewer or project.is_counted_elsewhere()
+            edit = [*edit, *changing_points(project.home, own if has_areas else None)]
         project.make_undoable(edit)
 
     def _place_count_windows(self, total: int, density: float | None) -> bool:
         """Bring the count windows up to `total`, and tell whether there was room for any."""
         project = self.project
+        new = self._adopted_count_windows(total) or self._random_count_windows(total, density)
+        if new:
+            project.record.add(project.images[window.image] for window in new)
+            project.create_files(partial(project.window_files.create, counts=True))
+            project.make(project.window_files.dotting(dict.fromkeys(new, ())))
+        return bool(new)
+
+    def _adopted_count_windows(self, total: int) -> list[CheckWindow]:
+        """Return windows on the ground of other flights' count windows, which nothing teaches."""
+        project, usable = self.project, []
+        for window in (each for each in project.all_windows if each.is_count and not each.number):
+            image, box = project.images[window.image], window.window
+            is_within = box.intersection(image.whole) == box
+            if is_within and any(with_data([image.block(box, project.config.data)])):
+                usable.append(window)
+        first = 1 + max((window.number for window in project.count_windows), default=0)
+        wanted = usable[: total - len(project.count_windows)]
+        return [replace(window, number=number) for number, window in enumerate(wanted, first)]
+
+    def _random_count_windows(self, total: int, density: float | None) -> list[CheckWindow]:
+        project = self.project
         field = project.field
+        total += sum(window.is_count and not window.number for window in project.all_windows)
         taught = [*map(field.place_of, field.taught_blocks(project.strokes, project.dots, []))]
         taught += [(area.image, area.window) for area in project.counted_areas]
+        taught += project.taught_elsewhere()
         drafted = [*map(field.place_of, field.sampled)] if field.config.draft else []
-        new = place_count_windows(
+        return place_count_windows(
             field.images,
             field.blocks,
             field.config,
@@ -242,8 +265,3 @@ class ProjectClicks:
             taught,
             drafted,
         )
-        if new:
-            project.record.add(project.images[window.image] for window in new)
-            project.create_files(partial(project.window_files.create, counts=True))
-            project.make(project.window_files.dotting(dict.fromkeys(new, ())))
-        return bool(new)

@@ -9,7 +9,7 @@ import yaml
 
 from agriuq.classes import Class, default_colour
 from agriuq.config.parsing import RawConfig, assign, overlay, read_config, stated_images, validate
-from agriuq.config.projects import CONFIG, LINES, PHOTO_STROKES, PLANTS, is_project
+from agriuq.config.projects import CONFIG, LINES, MAPS, PHOTO_STROKES, PLANTS, is_project
 from agriuq.datasets.formats.label_files import read_json
 from agriuq.datasets.init.weak_keys import add_image_keys, fourth_band_keys
 from agriuq.datasets.weak.blocks import photo_folder
@@ -19,60 +19,84 @@ from agriuq.errors import BusyError, UserError
 from agriuq.files import write_json, write_text
 from agriuq.geo.geopackage import open_geopackage
 from agriuq.labelling.edits import Edit, TextChange, complete_edit, edited_config
+from agriuq.labelling.season_folder import holds_season, list_flights
 from agriuq.mapping.inputs import SUMMARY, summary_source
 from agriuq.progress import warn
 from agriuq.run.project_migration import migrate_project
 from agriuq.text_files import read_text
 
 _HEADING = "# Written by agriuq label, which keeps the keys that you add. agriuq train takes it.\n"
+_FLIGHTS = "flights"
 _FIRST_CLASSES = [Class(name, default_colour(i)) for i, name in enumerate(("soil", "plant"))]
 
 
 def project_settings(source: Path, folder: Path, assignments: Sequence[str]) -> RawConfig:
-    """Return the settings of the project in `folder`, on the orthomosaic or the photos `source`.
+    """Return the settings of the project in `folder`, on the images in `source`.
 
+    Those are an orthomosaic, a folder of photos, or a folder with the flights of a season.
     What a kill has interrupted is completed first. A new project's settings have no classes yet.
     """
     if not source.exists():
-        raise UserError(f"There is no {source}. Give an orthomosaic or a folder of photos.")
+        raise UserError(f"There is no {source}. Give an orthomosaic, or a folder of images.")
     found: dict[str, Any] = {"root": str((source if source.is_dir() else source.parent).absolute())}
     add_image_keys(found, source)
     images = photo_folder(Path(found["root"]), validate({"data": found}, source).data).resolve()
+    is_season = source.is_dir() and _is_season(source, folder)
+    if is_season:
+        found["format"], images = "geo", source.resolve()
     is_mosaic = found["format"] == "geo"
-    if not is_mosaic and folder.resolve().is_relative_to(images):
-        raise UserError(f"--out {folder} lies among the photos. Give a folder outside {images}.")
+    if (is_season or not is_mosaic) and folder.resolve().is_relative_to(images):
+        kind = "flights" if is_season else "photos"
+        raise UserError(f"--out {folder} lies among the {kind}. Give a folder outside {images}.")
     if source.is_file():  # A link keeps its name, so the maps get the name that the user knows.
         images = source.parent.resolve() / source.name
     places = {"root": str(folder.resolve()), "images": str(images)}
     earlier = None
     if (folder / CONFIG).exists():
-        earlier = _project_images(folder, images, found["format"])
+        earlier = _project_images(folder, images, found["format"], is_season)
         _recover(folder)
         settings = read_config(folder / CONFIG)
     else:
         labels = [PLANTS, LINES] if is_mosaic else PHOTO_STROKES
         windows = "windows.gpkg" if is_mosaic else "windows"
         data = {"format": found["format"], **places, "strokes": True, "labels": labels}
+        if is_season:  # The orthomosaics may lie in a folder of that name themselves.
+            is_taken = images.is_relative_to(folder.resolve() / _FLIGHTS)
+            data["flights"] = f"labelled_{_FLIGHTS}" if is_taken else _FLIGHTS
         settings = {"model": {"family": "lite"}, "data": data | {"windows": windows}}
     settings = assign(overlay(settings, {"data": places}), assignments)
     config = validate(settings, folder / CONFIG)
-    if earlier:
+    if earlier and not is_season:
         migrate_project(folder, config.data, earlier)
     return settings
 
 
+def _is_season(source: Path, folder: Path) -> bool:
+    """Tell whether a folder of images is a season. A project stays of the kind that it began as."""
+    if (folder / CONFIG).exists():
+        return bool(validate(read_config(folder / CONFIG), folder / CONFIG).data.flights)
+    return holds_season(source.resolve(), folder / MAPS)
+
+
 def complete_settings(settings: RawConfig, classes: Sequence[Class] | None) -> RawConfig:
-    """Give a new project its blocks, its draft if there is one, and those classes or the first."""
+    """Give a new project its blocks, its draft if there is one, and those classes or the first.
+
+    In a season, each flight gets its own blocks and draft when it is opened.
+    """
     config = validate(settings, CONFIG).data
-    if config.classes and config.block:
+    if config.classes and (config.block or config.flights):
         return settings
-    field = WeakField.open(Path(config.root), config)
-    data: dict[str, object] = {"block": field.config.block}
-    data |= fourth_band_keys(config, field.images[0].path)
-    try:
-        data |= Draft.of(config, field.sampled).as_keys()
-    except NoDraftError as error:
-        warn(str(error))
+    data: dict[str, object] = {}
+    if config.flights:
+        flights = list_flights(Path(config.images or ""), Path(config.root, MAPS))
+        data |= fourth_band_keys(config, flights[0].path)
+    else:
+        field = WeakField.open(Path(config.root), config)
+        data |= {"block": field.config.block, **fourth_band_keys(config, field.images[0].path)}
+        try:
+            data |= Draft.of(config, field.sampled).as_keys()
+        except NoDraftError as error:
+            warn(str(error))
     if not config.classes:
         data["classes"] = {entry.name: entry.hex for entry in classes or _FIRST_CLASSES}
     return overlay(settings, {"data": data})
@@ -129,18 +153,18 @@ def _follow_images(folder: Path, images: Path) -> None:
 
 def _recover(folder: Path) -> None:
     """Bring a project's files into a state that every command can read."""
-    for file in folder.glob("*.gpkg"):
+    for file in [*folder.glob("*.gpkg"), *folder.glob(f"*{_FLIGHTS}/*/*.gpkg")]:
         if file.with_name(f"{file.name}-journal").exists():
             with suppress(BusyError), open_geopackage(file):
                 pass  # Opening it rolls back a transaction that a kill has interrupted.
     complete_edit(folder)
 
 
-def _project_images(folder: Path, images: Path, kind: str) -> Path:
+def _project_images(folder: Path, images: Path, kind: str, is_season: bool) -> Path:
     """Return the images that a config names. It must be a project's, and of that format."""
     data = validate(read_config(folder / CONFIG), folder / CONFIG).data
     if not (is_project(data.model_dump()) and data.images):
         raise UserError(f"{folder / CONFIG} was not written by agriuq label. Change --out.")
-    if data.format != kind:
+    if data.format != kind or bool(data.flights) != is_season:
         raise UserError(f"{folder} holds the labels of {data.images}. For {images}, change --out.")
     return Path(data.images)

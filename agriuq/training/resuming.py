@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from agriuq.config.parsing import flatten
 from agriuq.config.projects import is_project
@@ -13,6 +13,7 @@ from agriuq.datasets.check.checks import DatasetReport, Keep, divide_dataset, re
 from agriuq.datasets.index import UNUSED, DatasetIndex
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.selection import saved_splits
+from agriuq.datasets.weak.season_reading import flight_of
 from agriuq.errors import UserError, abbreviate, first_line
 from agriuq.methods.defaults import resolve
 from agriuq.progress import warn
@@ -54,10 +55,13 @@ def earlier_attempt(
     return earlier
 
 
-def is_same_training(settings: Mapping[str, Any], out: Path) -> bool:
-    """Tell whether `out` holds no run, or one that was begun with those settings on that data."""
+def compare_training(settings: Mapping[str, Any], out: Path) -> Literal["same", "grown", "other"]:
+    """Say whether the run in `out`, if any, was begun with the `same` settings and data.
+
+    The data has `grown` if it differs only by the labels of flights that are new to the run.
+    """
     if not ((out / MANIFEST).exists() or (out / UNFINISHED / MANIFEST).exists()):
-        return True
+        return "same"
     config = resolve(settings)
     try:
         earlier = _earlier_manifest(out, config)
@@ -65,12 +69,16 @@ def is_same_training(settings: Mapping[str, Any], out: Path) -> bool:
         if {*flatten(settings), *(earlier.user_keys or ())} & {
             *_changed_keys(earlier.config, config)
         }:
-            return False
+            return "other"
         run = Run(out, earlier)
-        _require_unchanged(run, _check_saved_splits(run))
+        report = _check_saved_splits(run)
+        learnt = {flight_of(entry.name) for entry in read_index(run).within("train")}
+        names = (sample.name for sample in report.dataset.samples if config.data.flights)
+        new = {name for name in names if flight_of(name) not in learnt}
+        _require_unchanged(run, report, new)
     except UserError:
-        return False
-    return True
+        return "other"
+    return "same" if new.issubset(report.dataset.optional) else "grown"
 
 
 def _earlier_manifest(out: Path, config: Config) -> Manifest:
@@ -131,10 +139,10 @@ def _check_saved_splits(run: Run, keep: Keep | None = None) -> DatasetReport:
     return read_dataset(config, divided, keep)
 
 
-def _require_unchanged(run: Run, report: DatasetReport) -> None:
+def _require_unchanged(run: Run, report: DatasetReport, new: Collection[str] = ()) -> None:
     if report.errors:
         raise UserError(join_messages(report.errors))
-    changes = list(_changes(read_index(run), report.index, report.dataset.optional))
+    changes = list(_changes(read_index(run), report.index, {*report.dataset.optional, *new}))
     if list(report.dataset.classes) != run.manifest.classes:
         changes.append("the classes have changed")
     if changes:

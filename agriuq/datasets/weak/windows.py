@@ -72,7 +72,7 @@ class CheckWindow:
     """Where a check window lies, and how far its labelling has come."""
 
     number: int
-    """Its number among the windows of its kind."""
+    """Its number among the windows of its kind, or 0 for the ground of another flight's."""
     image: str
     """The name of the `FieldImage` that it lies on."""
     window: Window
@@ -95,6 +95,11 @@ class CheckWindow:
     def kind(self) -> str:
         """What the user knows it as."""
         return "count window" if self.is_count else "check window"
+
+    @property
+    def title(self) -> str:
+        """Its kind and its number."""
+        return f"{self.kind} {self.number}" if self.number else f"a {self.kind} of another flight"
 
     @property
     def has_labels(self) -> bool:

@@ -125,11 +125,12 @@ class CountTool:
             "mostPixels": {source: self.plants.most_pixels(source) for source in versions},
             "spacing": self.plants.spacing,
             "findings": self._findings,
+            "hasPlaces": any(window.is_count for window in self.project.all_windows),
         }
 
     def counted_labels(self, *chosen: int) -> list[int]:
         """Return the classes that have saved plants, together with any `chosen` ones."""
-        plants = [dot for dot in self.project.dots if dot.is_plant]
+        plants = [dot for flight in self.project.flights for dot in flight.dots if dot.is_plant]
         labels = {*self.project.labels_of(plants).values(), *chosen}
         return sorted(labels & set(range(1, len(self.project.classes))))
 
@@ -229,7 +230,7 @@ class CountTool:
     def density(self, chosen: Proposer) -> float | None:
         """Return a model's plants per square pixel, if nothing else can size the count windows."""
         project = self.project
-        if project.count_windows or self.clicks.plant_density:
+        if any(window.is_count for window in project.all_windows) or self.clicks.plant_density:
             return None
         places = [*map(project.field.place_of, project.field.sampled[:_SAMPLED_BLOCKS])]
         found = (points for place in places for points in self._proposed(chosen, *place).values())

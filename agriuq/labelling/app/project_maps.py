@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from agriuq.classes import Class
-from agriuq.config.projects import LATEST
+from agriuq.config.projects import LATEST, MAPS
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Labels
 from agriuq.datasets.weak.blocks import FieldImage
@@ -25,7 +25,7 @@ from agriuq.field.map_reader import open_maps
 from agriuq.geo.windows import Window
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
 from agriuq.labelling.edits import InvalidEditError
-from agriuq.labelling.finishing import MAPS
+from agriuq.labelling.live_counter import LiveCounter
 from agriuq.labelling.project import Project
 from agriuq.mapping.inputs import POINTS, SUMMARY, source_name
 from agriuq.reporting.painting import NOVELTY_RANGE, paint_classes, paint_uncertainty
@@ -44,15 +44,73 @@ _KEPT_PREDICTIONS = 100
 _NOVEL_COLOUR = 213, 30, 170
 
 
-class ProjectMaps:
-    """A reader of any part of a project's maps. The models' are predicted on demand."""
+class SharedModels:
+    """The models that all flights of a season share, or those of a project that stands alone."""
 
-    def __init__(self, project: Project, run: Run | None) -> None:
-        self.project, self.run = project, run
-        self.live: LiveModel | None = None
+    def __init__(self, run: Run | None) -> None:
+        self.run = run
         self.predictor: Predictor | None = None
         self.device = threading.Lock()
         """Held by the thread that uses the device, since MPS crashes when two do at once."""
+        self.counting = threading.Lock()
+        """Held by the thread that fits a live counter."""
+        self._loading = threading.Lock()
+        self._device_name = "auto"
+        self._live: dict[Project, LiveModel] = {}
+        self._counters: dict[Project, LiveCounter] = {}
+
+    def load_run(self, device: str) -> "Predictor | None":
+        """Return the run's predictor, if there is a run."""
+        from agriuq.inference.loading import LoadOptions
+
+        with self._loading:
+            if self.run and not self.predictor:
+                self.predictor = LoadOptions(device).load(self.run.path)
+        return self.predictor
+
+    def load(self, project: Project, device: str) -> "LiveModel":
+        """Return a flight's live model. The first call loads the backbone."""
+        from agriuq.hardware import choose_hardware
+        from agriuq.labelling.live_model import LiveModel
+
+        with self._loading:
+            if project not in self._live:
+                other, self._device_name = next(iter(self._live.values()), None), device
+                with self.device:
+                    live = LiveModel(project, choose_hardware(device), self.device, other)
+                self._live = self._live | {project: live}
+            return self._live[project]
+
+    def follow(self, project: Project) -> bool:
+        """Learn from a flight that is not shown, and tell whether it had anything new."""
+        with project.lock:
+            project.refresh()
+        live = self.load(project, self._device_name)
+        if not live.is_behind:
+            return False
+        live.update()
+        live.release()
+        return True
+
+    def doubts(self) -> dict[Project, float]:
+        """Return how little the live model understands each flight that it has read."""
+        return next((live.doubts for live in self._live.values()), {})
+
+    def counter(self, project: Project) -> LiveCounter:
+        """Return a flight's live counter, which may not have been fitted yet."""
+        return self._counters.setdefault(project, LiveCounter(project))
+
+
+class ProjectMaps:
+    """A reader of any part of a project's maps. The models' are predicted on demand."""
+
+    def __init__(
+        self, project: Project, run: Run | None, models: SharedModels | None = None
+    ) -> None:
+        self.project, self.run, self.models = project, run, models or SharedModels(run)
+        self.live: LiveModel | None = None
+        self.predictor: Predictor | None = None
+        self.device = self.models.device
         self._run_prediction = lru_cache(_KEPT_PREDICTIONS)(self._predict_with_run)
         self._stems: dict[str, str] = {}
         self.finished_version = 0
@@ -100,26 +158,26 @@ class ProjectMaps:
 
     def load_models(self, device: str) -> None:
         """Load the run, if there is one, and the live model."""
-        from agriuq.hardware import choose_hardware
-        from agriuq.inference.loading import LoadOptions
-        from agriuq.labelling.live_model import LiveModel
+        self.predictor = self.models.load_run(device)
+        self.live = self.models.load(self.project, device)
 
-        if self.run:
-            self.predictor = LoadOptions(device).load(self.run.path)
-        with self.device:
-            self.live = LiveModel(self.project, choose_hardware(device), self.device)
+    def release(self) -> None:
+        """Free what is cached of the models' maps."""
+        self._run_prediction.cache_clear()
+        if self.live:
+            self.live.release()
 
     def find_finished(self) -> None:
         """Take up the finished maps in the project, unless they cover other classes than it has."""
         names = {source_name(image.path): image.name for image in self.project.field.images}
         stems = {}
-        for file in (self.project.folder / MAPS).glob(f"*_{SUMMARY}"):
+        for file in (self.project.home / MAPS).glob(f"*_{SUMMARY}"):
             summary = json.loads(file.read_bytes())
             is_of_classes = len(summary["cover"]) in (0, len(self.project.classes))
             if summary["source"] in names and is_of_classes:
                 stems[names[summary["source"]]] = file.name.removesuffix(f"_{SUMMARY}")
         with suppress(UserError):
-            self.finished_names = Run.open(self.project.folder / LATEST).class_names
+            self.finished_names = Run.open(self.project.home / LATEST).class_names
         self._stems = stems
         self.finished_version += 1
         self.has_finished_plants = any(self.finished_file(name, POINTS) for name in stems)
@@ -131,7 +189,7 @@ class ProjectMaps:
     def finished_file(self, image: str, ending: str) -> Path | None:
         """Return an image's finished file with that ending, if it has one."""
         stem = self._stems.get(image)
-        file = self.project.folder / MAPS / f"{stem}_{ending}"
+        file = self.project.home / MAPS / f"{stem}_{ending}"
         return file if stem and file.exists() else None
 
     def predict(
@@ -150,7 +208,7 @@ class ProjectMaps:
         values = np.full(tile.shape, np.nan, np.float32)
         if source == "finished":
             if stem := self._stems.get(image.name):
-                with open_maps(self.project.folder / MAPS, stem) as maps:
+                with open_maps(self.project.home / MAPS, stem) as maps:
                     labels = maps.classes(tile.window, tile.shape)
                     band = labels if kind == "classes" else maps.band(kind, tile.window, tile.shape)
                 np.copyto(values, band, where=labels != IGNORE)

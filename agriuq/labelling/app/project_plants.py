@@ -1,9 +1,9 @@
 """The plants that a project's models find: its live counter's, a given run's, and the finished."""
 
 import math
-import threading
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,8 @@ _KEPT_BLOCKS, _KEPT_FILES = 4000, 8
 _MOST_PIXELS: dict[MapSource, int] = {"run": 4_000_000, "finished": 64_000_000}
 """The largest view that gets dots. A run predicts it on demand, and finished plants are read."""
 _USUAL_SPACING = 40
+_LENDERS = 3
+"""How many other flights, the nearest in date that have clicks, the live counter learns from."""
 _NO_POINTS: Points = np.zeros((0, 2))
 
 
@@ -29,7 +31,7 @@ class ProjectPlants:
 
     def __init__(self, maps: ProjectMaps) -> None:
         self.maps, self.project = maps, maps.project
-        self._counter, self._learning = LiveCounter(self.project), threading.Lock()
+        self._counter, self._learning = maps.models.counter(self.project), maps.models.counting
         self._learnt: object = None
         self._run_plants = lru_cache(_KEPT_BLOCKS)(self._find_with_run)
         self._finished_plants = lru_cache(_KEPT_FILES)(_read_plants)
@@ -37,19 +39,26 @@ class ProjectPlants:
     @property
     def counter(self) -> LiveCounter:
         """The live counter. Its first fit takes seconds, so it waits until somebody counts."""
-        if not self._counter.version:
+        if self._learnt is None:
             self._fit()
         return self._counter
 
     @property
     def is_learning(self) -> bool:
         """Whether the live counter is in use, and has yet to follow a change."""
-        return bool(self._counter.version) and self._learnt != self._teaching()
+        return self._learnt not in (None, (self._teaching(), self._counter.version))
 
     def learn(self) -> None:
         """Let the live counter follow the clicks, if it is in use."""
         if self.is_learning:
             self._fit()
+
+    def release(self) -> None:
+        """Free what is cached of the models' plants."""
+        self._learnt = None
+        self._counter.release()
+        self._run_plants.cache_clear()
+        self._finished_plants.cache_clear()
 
     @property
     def spacing(self) -> float:
@@ -95,13 +104,20 @@ class ProjectPlants:
     def _teaching(self) -> object:
         """Return a value that changes with all that the live counter learns from."""
         project = self.project
-        return project.dots, project.counted_areas, project.names, len(project.all_windows)
+        clicks = [(each.dots, each.counted_areas) for each in project.flights if each.dots]
+        return clicks, project.counted_areas, project.names, len(project.all_windows)
 
     def _fit(self) -> None:
         with self._learning:
             teaching = self._teaching()
-            self._counter.update()
-            self._learnt = teaching
+            clicked = (other for other in self.project.other_flights if other.dots)
+            others = [self.maps.models.counter(other) for other in islice(clicked, _LENDERS)]
+            for other in others:
+                other.update()
+                other.release()
+            self._counter.update(others)
+            # Another flight's counter may fit this one again, without what that has lent it.
+            self._learnt = teaching, self._counter.version
 
     def _find_with_run(self, image: str, block: Window) -> Mapping[int, Points]:
         """Return the plants of each counted class in a block, as `predict` would find them."""

@@ -17,6 +17,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from PIL import Image
 from pydantic import BaseModel, Field
 
+from agriuq.config.parsing import RawConfig
 from agriuq.errors import BusyError, UserError, explaining_os_errors, printable
 from agriuq.field.viewer.leaflet import leaflet_style, viewer_script
 from agriuq.labelling.app.count_tool import (
@@ -30,8 +31,9 @@ from agriuq.labelling.app.count_tool import (
 )
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
 from agriuq.labelling.app.project_maps import MapSource, Overlay, paint_labels, paint_overlay
+from agriuq.labelling.app.season_session import SeasonSession
 from agriuq.labelling.app.session import Session
-from agriuq.labelling.app.tools import ClickedLayout, ToolUse, saved_plots, use_tool
+from agriuq.labelling.app.tools import ClickedLayout, ToolUse, use_tool
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import project_settings
 from agriuq.locks import locked
@@ -53,6 +55,15 @@ _SECONDS_TO_OPEN = 3
 _MORE_WINDOWS = 10
 
 Zoom = Annotated[int, fastapi.Path(ge=-24, le=0)]
+
+
+def _shown_session(request: Request, flight: str | None = None) -> Session:
+    """Return the session of the flight that a request names."""
+    served: Session | SeasonSession = request.app.state.session
+    return served.shown(flight)
+
+
+Shown = Annotated[Session, fastapi.Depends(_shown_session)]
 
 
 class _ClassName(BaseModel):
@@ -78,11 +89,14 @@ def serve(
     with (
         locked(out, advice="Use the page that it serves, or change --out."),
         _listen(port) as listener,
-        closing(Session(out, project_settings(source, out, assignments), saved, device)) as session,
+        closing(
+            open_session(out, project_settings(source, out, assignments), saved, device)
+        ) as session,
         suppress(KeyboardInterrupt),
     ):
-        if session.opened.wait(_SECONDS_TO_OPEN) and not session.state()["open"]:
-            raise UserError(session.error)
+        first = session.shown(None)
+        if first.opened.wait(_SECONDS_TO_OPEN) and not first.state()["open"]:
+            raise UserError(first.error)
         token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
         address = f"http://{_HOST}:{port}/?token={token}"
         print(
@@ -97,6 +111,14 @@ def serve(
         uvicorn.Server(config).run([listener])
 
 
+def open_session(
+    out: Path, settings: RawConfig, run: Run | None, device: str
+) -> Session | SeasonSession:
+    """Begin to open the project with those settings, which may be a season's."""
+    kind = SeasonSession if settings["data"].get("flights") else Session
+    return kind(out, settings, run, device)
+
+
 def _listen(port: int | None) -> socket.socket:
     """Listen on a port of this computer alone: the given one, or the usual one, or a free one."""
     try:
@@ -109,9 +131,10 @@ def _listen(port: int | None) -> socket.socket:
         ) from error
 
 
-def make_app(session: Session, token: str, port: int) -> FastAPI:
+def make_app(session: Session | SeasonSession, token: str, port: int) -> FastAPI:
     """Return the application that serves a session to whoever has the token."""
     app = FastAPI(openapi_url=None)
+    app.state.session = session
     hosts = {f"{_HOST}:{port}", f"localhost:{port}"}
 
     @app.middleware("http")
@@ -134,10 +157,11 @@ def make_app(session: Session, token: str, port: int) -> FastAPI:
     app.add_exception_handler(BusyError, lambda _, error: _refusal(503, str(error)))
     app.add_exception_handler(UserError, lambda _, error: _refusal(409, str(error)))
     _add_page(app, token)
-    _add_tiles(app, session)
-    _add_actions(app, session)
-    _add_counting(app, session)
-    _add_layout(app, session)
+    app.get("/flights")(session.flights)
+    _add_tiles(app)
+    _add_actions(app)
+    _add_counting(app)
+    _add_layout(app)
     return app
 
 
@@ -160,16 +184,22 @@ def _add_page(app: FastAPI, token: str) -> None:
         return Response(texts[name], media_type=_MEDIA_TYPES[Path(name).suffix])
 
 
-def _add_tiles(app: FastAPI, session: Session) -> None:
+def _add_tiles(app: FastAPI) -> None:
     @app.get("/photo/{index}/{zoom}/{column}/{row}")
-    def photo(index: int, zoom: Zoom, column: int, row: int) -> Response:
+    def photo(session: Shown, index: int, zoom: Zoom, column: int, row: int) -> Response:
         image = session.maps.image(index)
         tile = MapTile.at(image, zoom, column, row)
         return _picture(tile.padded(session.photo.read(image, tile))) if tile else _nothing()
 
     @app.get("/map/{source}/{kind}/{index}/{zoom}/{column}/{row}")
     def overlay(
-        source: MapSource, kind: Overlay, index: int, zoom: Zoom, column: int, row: int
+        session: Shown,
+        source: MapSource,
+        kind: Overlay,
+        index: int,
+        zoom: Zoom,
+        column: int,
+        row: int,
     ) -> Response:
         image = session.maps.image(index)
         tile = MapTile.at(image, zoom, column, row)
@@ -179,7 +209,7 @@ def _add_tiles(app: FastAPI, session: Session) -> None:
         return _picture(tile.padded(paint_overlay(values, kind, session.project.classes)))
 
     @app.get("/windows/{number}/labels")
-    def window_labels(number: int) -> Response:
+    def window_labels(session: Shown, number: int) -> Response:
         project = session.project
         with project.lock:
             return _picture(paint_labels(project.window_labels(number), project.classes))
@@ -195,90 +225,107 @@ def _picture(picture: Rgba) -> Response:
     return Response(content.getvalue(), media_type="image/png")
 
 
-def _add_actions(app: FastAPI, session: Session) -> None:
-    app.get("/state")(session.state)
-    app.get("/project")(session.describe)
-    app.post("/next")(session.suggest)
-    app.post("/finish")(session.finish)
-    app.post("/windows/{number}/open")(session.open_window)
-    app.get("/strokes/{index}")(session.strokes)
+def _add_actions(app: FastAPI) -> None:
+    @app.get("/state")
+    def state(session: Shown) -> dict[str, Any]:
+        return session.state()
+
+    @app.get("/project")
+    def describe(session: Shown) -> dict[str, Any]:
+        return session.describe()
+
+    @app.post("/next")
+    def suggest(session: Shown) -> dict[str, int]:
+        return session.suggest()
+
+    @app.post("/finish")
+    def finish(session: Shown) -> None:
+        session.finish()
+
+    @app.post("/windows/{number}/open")
+    def open_window(session: Shown, number: int) -> None:
+        session.open_window(number)
+
+    @app.get("/strokes/{index}")
+    def strokes(session: Shown, index: int) -> list[dict[str, Any]]:
+        return session.strokes(index)
 
     # The page gives each edit a `key`, and sends it again until it has an answer.
     @app.post("/tool")
-    def tool(use: ToolUse, key: str | None = None) -> None:
+    def tool(session: Shown, use: ToolUse, key: str | None = None) -> None:
         session.edit(lambda _: use_tool(use, session.maps.image(use.image), session.maps), key)
 
     @app.post("/undo")
-    def undo(key: str | None = None) -> None:
+    def undo(session: Shown, key: str | None = None) -> None:
         session.edit(Project.undo, key)
 
     @app.post("/redo")
-    def redo(key: str | None = None) -> None:
+    def redo(session: Shown, key: str | None = None) -> None:
         session.edit(Project.redo, key)
 
     @app.post("/classes")
-    def name_class(change: _ClassName, key: str | None = None) -> None:
+    def name_class(session: Shown, change: _ClassName, key: str | None = None) -> None:
         session.edit(lambda project: project.name_class(change.index, change.name), key)
 
     @app.post("/windows/{number}/confirm")
-    def confirm_window(number: int, key: str | None = None) -> None:
+    def confirm_window(session: Shown, number: int, key: str | None = None) -> None:
         session.edit(lambda project: project.confirm_window(number), key)
 
     @app.post("/windows/more")
-    def more_windows(key: str | None = None) -> None:
+    def more_windows(session: Shown, key: str | None = None) -> None:
         session.edit(lambda project: project.add_windows(_MORE_WINDOWS), key)
 
     @app.post("/finish/plan")
-    def plan() -> dict[str, Sequence[str]]:
+    def plan(session: Shown) -> dict[str, Sequence[str]]:
         planned = session.plan_finish()
         return {"commands": planned.lines, "notes": planned.notes}
 
     @app.post("/finish/stop")
-    def stop() -> None:
+    def stop(session: Shown) -> None:
         if session.finishing:
             session.finishing.stop()
 
 
-def _add_counting(app: FastAPI, session: Session) -> None:
+def _add_counting(app: FastAPI) -> None:
     @app.get("/count/dots")
-    def dots(view: Annotated[DotsInView, fastapi.Query()]) -> list[ShownDot]:
+    def dots(session: Shown, view: Annotated[DotsInView, fastapi.Query()]) -> list[ShownDot]:
         return session.counting.dots(view)
 
     @app.get("/count/windows/{number}")
-    def window_dots(number: int) -> list[ShownDot]:
+    def window_dots(session: Shown, number: int) -> list[ShownDot]:
         return session.counting.window_dots(number)
 
     @app.post("/count/square")
-    def square(place: PagePlace) -> dict[str, int]:
+    def square(session: Shown, place: PagePlace) -> dict[str, int]:
         return session.counting.square_at(place)
 
     @app.post("/count/next")
-    def suggest(chosen: Proposer) -> dict[str, int]:
+    def suggest(session: Shown, chosen: Proposer) -> dict[str, int]:
         return session.counting.suggest(chosen)
 
     @app.post("/count/add")
-    def add(click: DotClick, key: str | None = None) -> None:
+    def add(session: Shown, click: DotClick, key: str | None = None) -> None:
         session.edit(lambda _: session.counting.add(click), key)
 
     @app.post("/count/remove")
-    def remove(click: DotClick, key: str | None = None) -> None:
+    def remove(session: Shown, click: DotClick, key: str | None = None) -> None:
         session.edit(lambda _: session.counting.remove(click), key)
 
     @app.post("/count/confirm")
-    def confirm(seen: Confirmation, key: str | None = None) -> None:
+    def confirm(session: Shown, seen: Confirmation, key: str | None = None) -> None:
         session.edit(lambda _: session.counting.confirm(seen), key)
 
     @app.post("/count/unconfirm")
-    def unconfirm(box: PageBox, key: str | None = None) -> None:
+    def unconfirm(session: Shown, box: PageBox, key: str | None = None) -> None:
         session.edit(lambda _: session.counting.unconfirm(box), key)
 
     @app.post("/count/windows/more")
-    def more_windows(chosen: Proposer, key: str | None = None) -> None:
+    def more_windows(session: Shown, chosen: Proposer, key: str | None = None) -> None:
         density = session.counting.density(chosen)
         session.edit(lambda _: session.counting.add_windows(density), key)
 
     @app.post("/count/windows/{number}/open")
-    def open_window(number: int, chosen: Proposer) -> None:
+    def open_window(session: Shown, number: int, chosen: Proposer) -> None:
         draft = session.counting.draft(number, chosen)
         if draft is not None:
             with session.editing() as project:
@@ -286,17 +333,16 @@ def _add_counting(app: FastAPI, session: Session) -> None:
                     session.counting.clicks.draft_count_window(number, draft)
 
 
-def _add_layout(app: FastAPI, session: Session) -> None:
+def _add_layout(app: FastAPI) -> None:
     @app.get("/plots")
-    def plots() -> list[dict[str, Any]]:
-        with session.project.lock:
-            return saved_plots(session.maps.image(0), session.folder)
+    def plots(session: Shown) -> list[dict[str, Any]]:
+        return session.plots()
 
     @app.post("/layout")
-    def preview(layout: ClickedLayout) -> dict[str, Any]:
-        return layout.lay(session.maps.image(0), session.folder, save=False)
+    def preview(session: Shown, layout: ClickedLayout) -> dict[str, Any]:
+        return session.lay_out(layout, save=False)
 
     @app.post("/layout/save")
-    def save(layout: ClickedLayout) -> dict[str, Any]:
+    def save(session: Shown, layout: ClickedLayout) -> dict[str, Any]:
         with session.project.lock, explaining_os_errors():
-            return layout.lay(session.maps.image(0), session.folder, save=True)
+            return session.lay_out(layout, save=True)

@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import shapely.geometry
+from rasterio import Affine
 
 from agriuq.config.parsing import RawConfig, validate
-from agriuq.config.projects import CONFIG
-from agriuq.datasets.weak.blocks import find_images
+from agriuq.config.projects import CONFIG, MAPS, PLOTS
+from agriuq.config.schema import DataConfig
+from agriuq.datasets.weak.blocks import FieldImage, find_images
 from agriuq.errors import BusyError, UserError, explaining_os_errors, first_line, printable
 from agriuq.geo.images import open_raster
 from agriuq.labelling.app.count_tool import CountTool
 from agriuq.labelling.app.photo_tiles import PhotoTiles
-from agriuq.labelling.app.project_maps import ProjectMaps
-from agriuq.labelling.app.tools import PLOTS
+from agriuq.labelling.app.project_maps import ProjectMaps, SharedModels
+from agriuq.labelling.app.tools import ClickedLayout, saved_plots
 from agriuq.labelling.commands import Command
 from agriuq.labelling.edits import InvalidEditError
-from agriuq.labelling.finishing import CACHE, MAPS, Finishing, FinishPlan
+from agriuq.labelling.finishing import CACHE, Finishing, FinishPlan
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import complete_settings
 from agriuq.progress import say
@@ -40,8 +42,15 @@ class Session:
     photo: PhotoTiles
     """The reader of the photo's tiles, which is there once the project is open."""
 
-    def __init__(self, folder: Path, settings: RawConfig, run: Run | None, device: str) -> None:
-        self.folder, self.run = folder, run
+    def __init__(
+        self,
+        folder: Path,
+        settings: RawConfig,
+        run: Run | None,
+        device: str,
+        models: SharedModels | None = None,
+    ) -> None:
+        self.folder, self.run, self._models = folder, run, models
         self.opened = threading.Event()
         """Set once the project is open, or has failed to open."""
         self.is_served = False
@@ -49,7 +58,7 @@ class Session:
         self._opening: tuple[str, float | None] = "Opening", None
         self._maps: ProjectMaps | None = None
         self._counting: CountTool | None = None
-        self._shown_plans: dict[int, FinishPlan] = {}
+        self._shown_plans: dict[object, FinishPlan] = {}
         self._made: deque[str] = deque(maxlen=_REMEMBERED_EDITS)
         self._learnt: object = None
         self._scored: object = None
@@ -87,11 +96,29 @@ class Session:
         """The project, or a `UserError` while it is still being opened."""
         return self.maps.project
 
+    def shown(self, flight: str | None) -> "Session":
+        """Return the session of the flight that the page shows, which here is the only one."""
+        return self
+
+    def flights(self) -> dict[str, Any] | None:
+        """Return the flights to choose from, which only a season has."""
+        return None
+
+    def wake(self) -> None:
+        """Let the models look for changes at once."""
+        self._wake.set()
+        self._wake_counter.set()
+
+    def release(self) -> None:
+        """Free what the models have cached for this project."""
+        if self._maps:
+            self.maps.release()
+            self.counting.plants.release()
+
     def close(self) -> None:
         """Stop the background work, and any command that finishing has begun."""
         self._closed, self.is_served = True, False
-        self._wake.set()
-        self._wake_counter.set()
+        self.wake()
         if self.finishing:
             self.finishing.stop()
         for thread in self._threads:
@@ -113,8 +140,7 @@ class Session:
             raise
         except UserError as error:
             raise BusyError(str(error)) from error
-        self._wake.set()
-        self._wake_counter.set()
+        self.wake()
 
     def edit(self, make: Callable[[Project], None], key: str | None) -> None:
         """Make an edit, unless one with that `key` was made and only its answer was lost."""
@@ -196,22 +222,53 @@ class Session:
         paths = [image.path for image in self.project.field.images]
         return {"image": paths.index(block.image)} | asdict(block.window)
 
+    def plots(self) -> list[dict[str, Any]]:
+        """Return the saved plots, to draw."""
+        with self.project.lock:
+            mosaic, to_shown = self._layout_frame()
+            return saved_plots(mosaic, self.folder, to_shown)
+
+    def lay_out(self, layout: ClickedLayout, save: bool) -> dict[str, Any]:
+        """Return the plots of a layout, and perhaps save them."""
+        mosaic, to_shown = self._layout_frame()
+        return layout.lay(mosaic, self.folder, save, to_shown)
+
     def plan_finish(self) -> FinishPlan:
         """Return the commands that would finish the project now."""
         with self.editing() as project:
+            revisions = _revisions(project)
             plan = FinishPlan.of(project, self.run.path if self.run else None)
-            self._shown_plans = {project.revision: plan}
+            self._shown_plans = {revisions: plan}
             return plan
 
     def finish(self) -> None:
         """Begin to train, calibrate and map in the background."""
         with self.editing() as project:
             # Planning may read all training blocks, so the plan that the page has shown is taken.
-            plan = self._shown_plans.get(project.revision) or self.plan_finish()
-            self.finishing = Finishing(plan)
-            self._shown_plans = {}
-            self.maps.forget_finished()
-        threading.Thread(target=self.finishing.run, args=[self.maps.find_finished]).start()
+            plan = self._shown_plans.get(_revisions(project)) or self.plan_finish()
+            finishing = Finishing(plan)
+            for session in self._sessions():
+                session.finishing, session._shown_plans = finishing, {}
+                if session._maps:
+                    session.maps.forget_finished()
+        threading.Thread(target=finishing.run, args=[self._find_finished]).start()
+
+    def _sessions(self) -> list["Session"]:
+        """Return the sessions that share this one's run and maps."""
+        return [self]
+
+    def _find_finished(self) -> None:
+        for session in self._sessions():
+            if session._maps:
+                session.maps.find_finished()
+
+    def _layout_frame(self) -> tuple[FieldImage, Affine]:
+        """Return the image that the plots lie on, and the transform from it to the one shown."""
+        return self.maps.image(0), Affine.identity()
+
+    def _plots_source(self) -> tuple[Path, dict[str, Any]]:
+        """Return what `plots` is to measure, and the options that this needs."""
+        return self.maps.image(0).path, {}
 
     def _describe_finishing(self, finishing: Finishing) -> dict[str, Any]:
         return {
@@ -229,18 +286,15 @@ class Session:
 
     def _plots_command(self, run: Path) -> str | None:
         """Return the command that makes the plot table from the finished maps of an orthomosaic."""
-        mosaic, file, nodata = (
-            self.maps.image(0),
-            self.folder / PLOTS,
-            self.project.config.data.nodata,
-        )
-        if not mosaic.is_mosaic:
+        if not self.maps.image(0).is_mosaic:
             return None
+        file, nodata = self.folder / PLOTS, self.project.config.data.nodata
+        source, placing = self._plots_source()
         grid, outlines = (None, [file]) if file.exists() else (2, [])
         clicked = [self.project.names[label] for label in self.counting.counted_labels()]
         count = {"count": clicked or self.project.names[1], "spacing": bool(clicked)}
-        options = {"grid": grid, **count, "out": self.folder / MAPS}
-        return Command("plots", [run, mosaic.path, *outlines], options | {"nodata": nodata}).line
+        options = {"grid": grid, **count, **placing, "out": self.folder / MAPS}
+        return Command("plots", [run, source, *outlines], options | {"nodata": nodata}).line
 
     def _model_status(self) -> str:
         live = self.maps.live
@@ -294,24 +348,29 @@ class Session:
             say(details)
         return message is None
 
-    def _open(self, settings: RawConfig) -> None:
+    def _show_photo(self, first: FieldImage, data: DataConfig, cache: Path) -> None:
         def report(share: float) -> None:
             if self._closed:
                 raise UserError("It was stopped.")
             self._opening = "Preparing the orthomosaic for display, which is done once", share
 
-        data, run = validate(settings, self.folder / CONFIG).data, self.run
-        first = find_images(self.folder, data)[0]
-        self.photo = PhotoTiles(first, data, self.folder / CACHE, report)
+        self.photo = PhotoTiles(first, data, cache, report)
         self._opening = "Finding soil and plants", None
-        settings = complete_settings(settings, run.manifest.classes if run else None)
-        project = Project(self.folder, settings)
+
+    def _open_project(self, settings: RawConfig) -> Project:
+        data = validate(settings, self.folder / CONFIG).data
+        self._show_photo(find_images(self.folder, data)[0], data, self.folder / CACHE)
+        classes = self.run.manifest.classes if self.run else None
+        return Project(self.folder, complete_settings(settings, classes))
+
+    def _open(self, settings: RawConfig) -> None:
+        project, run = self._open_project(settings), self.run
         if run and not project.teaches and project.names != run.class_names:
             raise UserError(
                 f"{self.folder} has the classes {', '.join(project.names)}, but {run.path} knows "
                 f"{', '.join(run.class_names)}. Change --out, or drop --run."
             )
-        maps = ProjectMaps(project, run)
+        maps = ProjectMaps(project, run, self._models)
         self._counting = CountTool(maps)
         self._maps = maps
 
@@ -346,3 +405,10 @@ class Session:
         self.counting.plants.learn()
         if not (self._closed or self.counting.plants.is_learning):
             self.counting.score()
+
+
+def _revisions(project: Project) -> tuple[int, ...]:
+    """Read any changes to all flights, and return a value that changes with their labels."""
+    for flight in project.other_flights:
+        flight.refresh()
+    return tuple(flight.revision for flight in project.flights)

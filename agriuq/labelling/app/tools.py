@@ -9,8 +9,10 @@ import rasterio.features
 import shapely
 import shapely.geometry
 from pydantic import BaseModel, Field, FiniteFloat
+from rasterio import Affine
 from scipy import ndimage
 
+from agriuq.config.projects import PLOTS
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.datasets.weak.strokes import MAX_WIDTH, Stroke
@@ -31,7 +33,7 @@ _TOLERANCE = 0.25
 """How many pixels a saved line may lie from the pointer's path."""
 
 Coordinate = Annotated[float, Field(ge=-1e7, le=1e7)]
-PLOTS = "plots.gpkg"
+_UNMOVED = Affine.identity()
 _MOST_SHOWN = 10_000
 _Metres = Annotated[FiniteFloat, Field(ge=0)]
 
@@ -106,12 +108,17 @@ class ClickedLayout(BaseModel):
     serpentine: bool = False
     fieldbook: str = ""
 
-    def lay(self, mosaic: FieldImage, folder: Path, save: bool) -> dict[str, Any]:
-        """Return the plots to draw, their size and warnings, and the command. `save` saves them."""
+    def lay(
+        self, mosaic: FieldImage, folder: Path, save: bool, to_shown: Affine = _UNMOVED
+    ) -> dict[str, Any]:
+        """Return the plots to draw, their size and warnings, and the command. `save` saves them.
+
+        `to_shown` leads from the orthomosaic's pixels to those of the flight that the page shows.
+        """
         if not mosaic.is_mosaic:
             raise UserError("Plots are laid out on an orthomosaic, and not on photos.")
         with open_raster(mosaic.path) as raster:
-            transform = raster.dataset.transform
+            transform = raster.dataset.transform @ ~to_shown
         corners = np.column_stack(transform @ np.transpose(self.corners))
         options = self.model_dump(exclude_defaults=True) | {"corners": corners}
         # The page shows the warnings, which would otherwise fill the terminal as a corner moves.
@@ -126,13 +133,15 @@ class ClickedLayout(BaseModel):
         }
 
 
-def saved_plots(mosaic: FieldImage, folder: Path) -> list[dict[str, Any]]:
+def saved_plots(
+    mosaic: FieldImage, folder: Path, to_shown: Affine = _UNMOVED
+) -> list[dict[str, Any]]:
     """Return the plots of the project's file to draw, or none if it has no such file."""
     if not (mosaic.is_mosaic and (folder / PLOTS).exists()):
         return []
     with open_raster(mosaic.path) as raster:
         plots = read_plots(folder / PLOTS, None, raster.dataset, None)
-    return _drawn(plots.outlines, plots.ids.tolist())
+    return _drawn(apply_affine(to_shown, plots.outlines), plots.ids.tolist())
 
 
 def _drawn(outlines: Shapes, labels: list[object]) -> list[dict[str, Any]]:

@@ -34,7 +34,6 @@ export class CountTool {
     /** What the dots on the screen are of: `{ subject, version, box }`. */
     this.loaded = null;
     this.isLoading = this.isConfirming = false;
-    this.storageKey = `agriuq counting ${page.project.folder}`;
     /** The square or the count window that was open when the page was last left. */
     this.unfinished = JSON.parse(localStorage.getItem(this.storageKey));
     this.keys = {
@@ -59,6 +58,18 @@ export class CountTool {
     for (const [id, action] of Object.entries(actions)) $(id).onclick = action;
     $("map").addEventListener("pointermove", (event) => this.layer.pointAt(this.placeOf(event)));
     $("map").addEventListener("pointerleave", () => this.layer.pointAt(null));
+  }
+
+  get storageKey() {
+    return ["agriuq counting", this.page.project.folder, this.view.flight].filter(Boolean).join(" ");
+  }
+
+  /** Forget the dots and the work of the flight that was shown. Its changes are in the outbox. */
+  forgetFlight() {
+    this.square = this.number = this.loaded = this.remembered = null;
+    this.pending = [];
+    this.layer.clear();
+    this.layer.draw();
   }
 
   get counts() {
@@ -151,7 +162,7 @@ export class CountTool {
     Object.assign($("count-share"), { max: advisable, value: confirmed });
     $("count-checked").textContent = `${windows.filter((window) => window.checked).length} of ${windows.length} count windows`;
     $("count-check").hidden = $("count-checked").hidden = !windows.length;
-    $("count-more").hidden = Boolean(this.firstUnchecked) || !(windows.length || this.source !== "live");
+    $("count-more").hidden = Boolean(this.firstUnchecked) || !(this.counts.hasPlaces || this.source !== "live");
     $("count-more").textContent = windows.length ? "Place 10 more" : "Place count windows";
     for (const [name, texts] of Object.entries(findings)) {
       const list = $(`count-${name}`);

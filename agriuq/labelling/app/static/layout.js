@@ -1,6 +1,7 @@
 // Laying out a trial's plots: the user clicks its four corners, and sees the grid on the photo.
 
 const { get, post, Refusal } = await import(`./server.js${location.search}`);
+const { fromLattice, toLattice } = await import(`./season.js${location.search}`);
 
 const STEPS = [
   "Click the outer corner of the first plot.",
@@ -16,11 +17,11 @@ const $ = (id) => document.getElementById(id);
 export class LayoutEditor {
   /** `onChange` is called when the editor opens or closes. The browser keeps what was entered. */
   constructor(leaflet, project, onChange) {
-    Object.assign(this, { leaflet, onChange, isOpen: false, asked: 0, saved: [], shapes: [] });
-    this.key = `agriuq layout ${project}`;
+    Object.assign(this, { leaflet, project, onChange, isOpen: false, asked: 0, saved: [], shapes: [] });
+    this.key = `agriuq layout ${project.folder}`;
     [this.grid, this.labels, this.handles] = [0, 1, 2].map(() => L.layerGroup().addTo(leaflet));
     const kept = JSON.parse(localStorage.getItem(this.key) ?? "{}");
-    this.corners = kept.corners ?? [];
+    this.readCorners();
     for (const id of FIELDS) $(id).value = kept[id] ?? $(id).value;
     $("serpentine").checked = Boolean(kept.serpentine);
     $("layout-form").oninput = () => this.update();
@@ -30,7 +31,22 @@ export class LayoutEditor {
     $("lay-out").onclick = () => this.open();
     leaflet.on("click", ({ latlng }) => this.addCorner(latlng));
     leaflet.on("moveend", () => this.showLabels());
-    get("/plots").then((plots) => this.show((this.saved = plots)), (error) => this.tell(error.message));
+  }
+
+  /** The browser keeps a season's corners on its lattice, so that they lie right on any flight. */
+  readCorners() {
+    const kept = JSON.parse(localStorage.getItem(this.key) ?? "{}");
+    this.corners = (kept.corners ?? []).map((corner) => fromLattice(this.project.lattice, corner));
+  }
+
+  /** Show the plots as they lie on the flight now shown, or none until that is aligned. */
+  async load(isAligned) {
+    this.readCorners();
+    this.show([]);
+    if (this.isOpen) this.update();
+    if (!isAligned) return;
+    this.saved = await get("/plots").catch((error) => (this.tell(error.message), []));
+    if (!this.isOpen) this.show(this.saved);
   }
 
   open() {
@@ -69,7 +85,8 @@ export class LayoutEditor {
   async update() {
     const asked = ++this.asked;
     const typed = Object.fromEntries(FIELDS.map((id) => [id, $(id).value]));
-    localStorage.setItem(this.key, JSON.stringify({ ...this.layout, ...typed }));
+    const corners = this.corners.map((corner) => toLattice(this.project.lattice, corner));
+    localStorage.setItem(this.key, JSON.stringify({ ...this.layout, ...typed, corners }));
     this.showHandles();
     $("save-layout").disabled = true;
     const step = STEPS[this.corners.length] ?? (!$("layout-form").checkValidity() && "Fill in the numbers.");
@@ -85,7 +102,7 @@ export class LayoutEditor {
   async save() {
     if (this.saved.length && !confirm("Replace the plots that the project has?")) return;
     const answer = await this.ask("/layout/save");
-    if (answer.error) return this.tell(answer.error);
+    if ("error" in answer) return this.tell(answer.error);
     this.saved = answer.plots;
     this.tell("Saved as plots.gpkg in the project. This command does the same:", answer.warnings, answer.command);
   }

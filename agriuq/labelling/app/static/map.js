@@ -76,7 +76,7 @@ export class FieldMap {
       boxZoom: false,
       keyboard: false,
     });
-    new ScaleBar({ metresPerPixel }).addTo(this.leaflet);
+    this.scaleBar = new ScaleBar({ metresPerPixel }).addTo(this.leaflet);
     this.faded = this.leaflet.createPane("faded");
     this.faded.style.zIndex = 300;
     this.strokes = L.layerGroup().addTo(this.leaflet);
@@ -100,14 +100,17 @@ export class FieldMap {
     return [lng, lat];
   }
 
-  showImage(index, [height, width]) {
+  /** Show an image whole, or at the `centre` and `zoom` of a view. */
+  showImage(index, [height, width], view) {
     this.whole = bounds({ top: 0, left: 0, bottom: height, right: width });
     this.photo?.remove();
     this.showOverlay(null);
     this.strokes.clearLayers();
     this.leaflet.setMinZoom(LOWEST_ZOOM);
     const lowest = Math.min(this.leaflet.getBoundsZoom(this.whole) - 1, 0);
-    this.leaflet.fitBounds(this.whole, { animate: false }).setMinZoom(lowest);
+    if (view) this.leaflet.setView(view.centre, Math.max(view.zoom, lowest), { animate: false, reset: true });
+    else this.leaflet.fitBounds(this.whole, { animate: false });
+    this.leaflet.setMinZoom(lowest);
     this.photo = L.tileLayer(address(`/photo/${index}/{z}/{x}/{y}`), this.tileOptions());
     this.photo.addTo(this.leaflet);
   }

@@ -1,9 +1,10 @@
 // The page of `agriuq label`: its controls and keys, and what it shows of the server's state.
 
-const { get, post, Outbox, Refusal } = await import(`./server.js${location.search}`);
+const { get, post, ofFlight, showFlight, Outbox, Refusal } = await import(`./server.js${location.search}`);
 const { FieldMap, LOWEST_MODEL_ZOOM } = await import(`./map.js${location.search}`);
 const { LayoutEditor } = await import(`./layout.js${location.search}`);
 const { CountTool } = await import(`./count.js${location.search}`);
+const { fromLattice, latticeSide, renderSeason, toLattice } = await import(`./season.js${location.search}`);
 
 const POLL_MS = 400;
 const MESSAGE_MS = 6000;
@@ -28,14 +29,16 @@ function element(tag, properties, ...children) {
 
 // Opening
 
+const firstFlight = await chooseFirstFlight();
+showFlight(firstFlight);
 let state = await waitUntilOpen();
 const project = await get("/project");
 const map = new FieldMap($("map"), project.metresPerPixel);
 const outbox = new Outbox(project.folder, say);
-const layout = new LayoutEditor(map.leaflet, project.folder, () => (counter.leave(), choose({ window: null })));
+const layout = new LayoutEditor(map.leaflet, project, () => (counter.leave(), choose({ window: null })));
 const viewKey = `agriuq view ${project.folder}`;
 /** What this tab has chosen. All else is the server's. */
-const view = { image: 0, tool: "brush", label: 1, kind: "classes", source: null, window: null };
+const view = { flight: firstFlight, image: 0, tool: "brush", label: 1, kind: "classes", source: null, window: null };
 /** Whether the page is for counting, which it stays while the user only moves the map. */
 view.counts = false;
 const actions = { attempt, change, leaf, render, say, showImage };
@@ -47,6 +50,16 @@ const unsaved = [];
 let message = { text: "", until: 0 };
 let isGone = false;
 let plan = null;
+/** The flight that the user has chosen, which is shown as soon as it is open. */
+let wantedFlight = firstFlight;
+let isDragging = false;
+
+/** Return the season's flight that the address names, or else the one to begin with. */
+async function chooseFirstFlight() {
+  const season = await get("/flights").catch(() => null);
+  const named = (flight) => encodeURIComponent(flight.name) === location.hash.split("/")[4];
+  return season && (season.flights.find(named)?.name ?? season.first);
+}
 
 async function waitUntilOpen() {
   for (;;) {
@@ -136,6 +149,9 @@ function render() {
   const { clicks } = state.counts;
   const done = view.counts ? `${clicks} ${clicks === 1 ? "click" : "clicks"}` : `${state.strokes} strokes`;
   $("status").textContent = `${done} · ${isGone ? "Not connected" : (view.counts ? state.counts : state).status}`;
+  if (state.season) renderSeason(state.season, view.flight, wantedFlight);
+  const isAligned = !state.season || Boolean(state.plotsPlace);
+  whenChanged("layout", [view.flight, state.plotsPlace], () => layout.load(isAligned));
   renderTools();
   renderMap();
   renderCheck();
@@ -229,7 +245,7 @@ function isFinishing() {
 function renderFinishing() {
   const job = plan ? null : state.finishing;
   const commands = (plan ?? job)?.commands ?? [];
-  $("finish").textContent = isFinishing() ? "Finishing: show progress" : "Map the whole field";
+  $("finish").textContent = isFinishing() ? "Finishing: show progress" : state.season ? "Map all flights" : "Map the whole field";
   whenChanged("commands", [commands, job?.step], () => {
     const row = (line, place) => element("li", { className: place < job?.step ? "done" : "" }, line);
     $("commands").replaceChildren(...commands.map(row));
@@ -275,6 +291,48 @@ function showImage(index) {
   map.showImage(index, project.images[index].size);
 }
 
+/** Show another flight of the season on the same ground, once it is open. */
+async function switchFlight(name) {
+  wantedFlight = name;
+  render();
+  while (wantedFlight === name && view.flight !== name) {
+    const asked = (path) => get(ofFlight(path, name));
+    const [now, described] = await asked("/state")
+      .then(async (now) => [now, now.open && (await asked("/project"))])
+      .catch(() => [{ error: GONE }]);
+    if (wantedFlight !== name) return;
+    // A stroke that is under way belongs to the flight on which it was begun.
+    if (described && !isDragging) return enterFlight(name, now, described);
+    if (!described && now.error) wantedFlight = view.flight;
+    if (!described) say(now.error ?? `${now.status}…`);
+    await pause(POLL_MS / 4);
+  }
+}
+
+function enterFlight(name, now, described) {
+  const { lat, lng } = map.leaflet.getCenter();
+  const [column, row] = fromLattice(described.lattice, toLattice(project.lattice, [lng, lat]));
+  const zoom = map.zoom + Math.log2(latticeSide(project.lattice) / latticeSide(described.lattice));
+  showFlight(name);
+  state = now;
+  Object.assign(project, described);
+  Object.assign(view, { flight: name, window: null });
+  message.until = 0;
+  map.scaleBar.options.metresPerPixel = project.metresPerPixel;
+  counter.forgetFlight();
+  for (const line of unsaved.splice(0)) line.remove();
+  drawn.strokes = drawn.frames = null;
+  map.showImage(0, project.images[0].size, { centre: [row, column], zoom });
+  render();
+  return attempt();
+}
+
+/** Go to the flight that lies `step` dates on. */
+function leafFlights(step) {
+  const names = state.season.flights.map((flight) => flight.name);
+  return switchFlight(names[names.indexOf(wantedFlight) + step] ?? wantedFlight);
+}
+
 function goToNextPlace() {
   return attempt(async () => {
     const place = await post("/next");
@@ -308,10 +366,11 @@ async function confirmWindow() {
   if (openWindow()?.checked) await goToWindow(state.windows.find((window) => !window.checked));
 }
 
-/** Go to the check window or else the photo that lies `step` places on. */
+/** Go to the check window or else the photo or flight that lies `step` places on. */
 function leaf(step) {
   const open = openWindow();
   if (open) return goToWindow(state.windows[state.windows.indexOf(open) + step] ?? open);
+  if (state.season) return leafFlights(step);
   if (project.images[view.image + step]) showImage(view.image + step);
   return attempt();
 }
@@ -338,10 +397,11 @@ function finish() {
 function drag(event, move, end = () => {}) {
   const listening = new AbortController();
   const options = { signal: listening.signal };
+  isDragging = true;
   $("map").setPointerCapture(event.pointerId);
   $("map").addEventListener("pointermove", move, options);
   for (const type of ["pointerup", "pointercancel"]) {
-    $("map").addEventListener(type, () => (listening.abort(), end()), options);
+    $("map").addEventListener(type, () => (listening.abort(), (isDragging = false), end()), options);
   }
 }
 
@@ -444,6 +504,9 @@ function connectControls() {
     confirm: confirmWindow,
     leave: KEYS.escape,
     finish,
+    "previous-flight": () => leafFlights(-1),
+    "following-flight": () => leafFlights(1),
+    "least-understood": () => switchFlight(state.season.leastUnderstood),
     "previous-window": () => leaf(-1),
     "following-window": () => leaf(1),
     "more-windows": () => change("/windows/more"),
@@ -458,6 +521,7 @@ function connectControls() {
   document.addEventListener("click", (event) => event.detail && event.target.closest("button, [type=range]")?.blur());
   $("size").oninput = $("fade").oninput = render;
   $("source").onchange = () => (choose({ source: $("source").value }), $("source").blur());
+  $("flight").onchange = () => (switchFlight($("flight").value), $("flight").blur());
   $("photo").onchange = () => {
     view.window = null;
     showImage(Number($("photo").value));
@@ -488,12 +552,13 @@ function connectControls() {
   addEventListener("blur", () => held.clear());
   map.leaflet.on("moveend", () => {
     const { lat: row, lng: column } = map.leaflet.getCenter();
-    history.replaceState(null, "", `#${[view.image, map.zoom, column, row].join("/")}`);
+    const flight = view.flight ? [encodeURIComponent(view.flight)] : [];
+    history.replaceState(null, "", `#${[view.image, map.zoom, column, row, ...flight].join("/")}`);
     renderMap();
   });
 }
 
-/** Go to the place in the address, which is image/zoom/column/row, or else to the whole image. */
+/** Go to the place in the address, which is image/zoom/column/row/flight, or else to the whole image. */
 function goToAddress(hash = location.hash) {
   const [image, zoom, column, row] = hash.slice(1).split("/").map(Number);
   const isPlace = project.images[image] && [zoom, column, row].every(Number.isFinite);
@@ -512,6 +577,7 @@ function welcome() {
 
 $("photo").append(...project.images.map(({ name }, index) => new Option(name, index)));
 $("lay-out").hidden = !project.isMosaic;
+$("flights").hidden = $("season").hidden = !state.season;
 $("photos").hidden = project.images.length < 2;
 $("panel").inert = $("view").hidden = false;
 $("opening").hidden = true;

@@ -9,16 +9,29 @@ export class Refusal extends Error {}
 /** A refusal for a reason that may pass, such as a file that QGIS is writing. */
 export class Busy extends Refusal {}
 
-export function address(path) {
-  return `${path}${path.includes("?") ? "&" : "?"}token=${token}`;
+/** The name of the season's flight that the page shows, and that its requests are about. */
+let shownFlight = null;
+export const showFlight = (name) => (shownFlight = name);
+
+const withQuery = (path, query) => `${path}${path.includes("?") ? "&" : "?"}${query}`;
+const namesFlight = (path) => /[?&]flight=/.test(path);
+
+/** Return a path that names a flight, unless it does already or the project is no season. */
+export function ofFlight(path, name = shownFlight) {
+  return name && !namesFlight(path) ? withQuery(path, `flight=${encodeURIComponent(name)}`) : path;
 }
 
+export const address = (path) => withQuery(ofFlight(path), `token=${token}`);
+
 async function request(path, options) {
+  const asked = shownFlight;
   const response = await fetch(address(path), options);
-  if (response.ok) return response.json();
+  const answer = await (response.ok ? response.json() : response.json().catch(() => ({})));
+  // The answer is of another flight than the one now shown, and is dropped without a word.
+  if (asked !== shownFlight && !namesFlight(path)) throw new Refusal("");
+  if (response.ok) return answer;
   // A server that was started again has another token, so to this page it is still gone.
   if (response.status === 403) throw new Error("The token is out of date.");
-  const answer = await response.json().catch(() => ({}));
   const Reason = response.status >= 500 ? Busy : Refusal;
   throw new Reason(answer.error ?? "agriuq could not do that. Its terminal may say why.");
 }
@@ -48,7 +61,7 @@ export class Outbox {
 
   /** Add a change. Its key lets the server know it again, if its answer gets lost. */
   add(path, body) {
-    const change = { path: `${path}?key=${crypto.randomUUID()}`, body };
+    const change = { path: ofFlight(`${path}?key=${crypto.randomUUID()}`), body };
     localStorage.setItem(this.key, JSON.stringify([...this.waiting, change]));
   }
 
