@@ -145,6 +145,14 @@ class CentreClassifier:
         fitted = self._fitted(dict.fromkeys(clicked, 1.0) | dict.fromkeys(ground, share))
         return replace(fitted, threshold=fitted._best_threshold(clicked))
 
+    def adopted(self, lesson: TileLesson, other: "CentreClassifier") -> TileLesson:
+        """Return another flight's lesson, with its features as they would be in this one's light.
+
+        Otherwise a fit would tell the flights apart by their tints, and learn nothing for its own.
+        """
+        values = (lesson.features.values - other.mean) * other.scale / self.scale + self.mean
+        return replace(lesson, features=replace(lesson.features, values=values.astype(np.float16)))
+
     def centre_map(self, features: CellFeatures) -> Floats:
         """Return a tile's centre map `(rows, columns)`, which is 0 on nodata."""
         weights = (self.scale * self.weights[:-1]).astype(np.float32)

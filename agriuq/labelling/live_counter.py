@@ -65,8 +65,8 @@ class _ClassClicks:
     counted: tuple[CountedArea, ...]
     hidden: tuple[tuple[str, Window], ...]
     is_drafted: bool
-    lent: tuple[TileLesson, ...] = ()
-    """The lessons of the clicks on a season's other flights."""
+    lent: tuple[tuple[TileLesson, CentreClassifier], ...] = ()
+    """The lessons of a season's other flights, each with that flight's untaught classifier."""
     lent_sizes: tuple[float, float] | None = None
     """The spacing and the side of a cell that another flight knows better, in this one's pixels."""
 
@@ -234,7 +234,7 @@ class LiveCounter:
         """Return a class's clicks with the lessons of other flights, the first ones first."""
         models = {o: o._models[label] for o in others if label in o._models}
         models = {other: model for other, model in models.items() if model.lessons}
-        lent = [lesson for model in models.values() for lesson in model.lessons.values()]
+        lent = [(x, model.untaught) for model in models.values() for x in model.lessons.values()]
         clicks = replace(clicks, lent=tuple(lent[:_MOST_LENT_TILES]))
         # Plants stand as far apart on every date, however much they have grown.
         for other, model in sorted(models.items(), key=lambda pair: not pair[1].clicks.counted):
@@ -291,7 +291,7 @@ class LiveCounter:
             untaught = CentreClassifier.of_ground(ground)
         ground = _ground_lessons(features, clicks)
         lessons = self._clicked_lessons(clicks, cell, last)
-        clicked = [*lessons.values(), *clicks.lent]
+        clicked = [*lessons.values(), *(untaught.adopted(*lent) for lent in clicks.lent)]
         classifier = untaught.taught(clicked, ground) if clicked else untaught
         return _ClassModel(clicks, spacing, cell, classifier, lessons, ground, untaught)
 

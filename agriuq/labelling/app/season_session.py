@@ -120,7 +120,7 @@ class FlightSession(Session):
         self.season, self.name = season, name
         folder, earlier = season.project.folder, next(iter(season.sessions.values()), None)
         super().__init__(folder, season.settings, season.run, season.device, season.models)
-        self.finishing = earlier and earlier.finishing
+        self.finishing = earlier.finishing if earlier else None
 
     def describe(self) -> dict[str, Any]:
         """Return what never changes for this flight, with its place on the season's lattice."""

@@ -57,10 +57,10 @@ _MORE_WINDOWS = 10
 Zoom = Annotated[int, fastapi.Path(ge=-24, le=0)]
 
 
-def _shown_session(request: Request, flight: str | None = None) -> Session:
+def _shown_session(request: Request) -> Session:
     """Return the session of the flight that a request names."""
     served: Session | SeasonSession = request.app.state.session
-    return served.shown(flight)
+    return served.shown(request.query_params.get("flight"))
 
 
 Shown = Annotated[Session, fastapi.Depends(_shown_session)]
