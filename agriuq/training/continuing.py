@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from agriuq.config.parsing import flatten, is_within, overlay, validate
 from agriuq.config.schema import Config
+from agriuq.datasets.check.checks import DatasetReport
 from agriuq.datasets.index import DatasetIndex, SampleContent
 from agriuq.digests import bytes_digest
 from agriuq.errors import UserError
@@ -22,8 +23,10 @@ from agriuq.run.migration import NOT_MEASURED
 from agriuq.run.networks import read_tensors
 from agriuq.run.plugins import naming_missing_plugins
 from agriuq.run.saved_run import BACKBONE, Run
+from agriuq.training.plan import Choice
 
-_STEPS_SHARE = 1 / 4
+_LEAST_SHARE = 1 / 4
+"""The share of a whole training's steps that continuing takes, at least."""
 _KEPT = "task", "model", "method", "data.scale", "data.bands", "data.split_seed", "train.centres"
 _FREE = "model.weights", "method.policies", "method.dropped_cycles"
 """The keys among `_KEPT` that may change. The weights may move, and are checked by their digest."""
@@ -48,7 +51,7 @@ def continued_config(settings: Mapping[str, Any], source: object, parent: Run) -
     inherited = reconfigure(parent).model_dump(mode="json")
     inherited["data"] = {key: inherited["data"][key] for key in ("scale", "bands")}
     inherited["data"]["split_seed"] = read_index(parent).seed
-    steps = math.ceil(manifest.members[-1].step * (1 if manifest.parent else _STEPS_SHARE))
+    steps = math.ceil(_LEAST_SHARE * whole_steps(parent))
     by_epochs = "epochs" in given.get("train", {})
     inherited["train"]["steps"] = None if by_epochs else max(steps, len(manifest.members))
     if given.get("train", {}).get("augmentation") and not manifest.config.train.augmentation:
@@ -74,7 +77,26 @@ def continued_config(settings: Mapping[str, Any], source: object, parent: Run) -
 def describe_parent(parent: Run) -> Parent:
     """Return the manifest's entry for the run that is continued."""
     digest = bytes_digest(*(file.sha256.encode() for file in parent.files))
-    return Parent(name=parent.path.resolve().name, digest=digest)
+    return Parent(name=parent.path.resolve().name, digest=digest, steps=whole_steps(parent))
+
+
+def whole_steps(run: Run) -> int:
+    """Return the steps of the training afresh that a run is, or that it goes back to."""
+    steps, parent = run.manifest.members[-1].step, run.manifest.parent
+    return parent.steps or round(steps / _LEAST_SHARE) if parent else steps
+
+
+def choose_continued_steps(parent: Run, report: DatasetReport, new: Sequence[int]) -> Choice:
+    """Take the share of a whole training that the `new` images have of any one class's labels.
+
+    A class that the parent has hardly seen must be learnt from the start, however few its images.
+    """
+    counts = report.counts["train"]
+    shares = counts[list(new)].sum(0) / counts.sum(0).clip(1)
+    steps = math.ceil(max(shares.max(), _LEAST_SHARE) * whole_steps(parent))
+    name = report.dataset.classes[shares.argmax()].name
+    reason = f"{100 * shares.max():.0f}% of the labels of {name} are new, and no more of any class."
+    return Choice("train.steps", max(steps, len(parent.manifest.members)), reason)
 
 
 def copy_bundle(parent: Run, out: Path) -> None:

@@ -59,7 +59,13 @@ from agriuq.training.augmentation import build_policy
 from agriuq.training.batches import TrainingImages, view_side
 from agriuq.training.building import apply_method, check_loss, new_model, training_hardware
 from agriuq.training.centres import centre_sigmas, fit_thresholds
-from agriuq.training.continuing import copy_bundle, describe_parent, init_from_parent, new_images
+from agriuq.training.continuing import (
+    choose_continued_steps,
+    copy_bundle,
+    describe_parent,
+    init_from_parent,
+    new_images,
+)
 from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.distributed import SINGLE_PROCESS, Processes
 from agriuq.training.history import StepLog, TrainingCheckpoint, draw_curves, score_name, write_log
@@ -207,16 +213,21 @@ def _plan_continuation(
 ) -> tuple[Plan, DatasetReport]:
     """Check a continued run's data, with its parent's splits and input spec.
 
-    It chooses `train.rare_sampling` again, if the parent's plan chose it. New labels may have given
-    a rare class enough examples.
+    It chooses the steps, and `train.rare_sampling` again if the parent's plan chose it. New labels
+    may have given a rare class enough examples.
     """
     blocked = with_saved_block(config, parent)
     divide = partial(grown_splits, parent=index, train_images=config.data.train_images)
     divided = divide_dataset(blocked, divide, parent.manifest.input_spec)
     require_run_classes(divided.dataset, parent)
     plan, report = Plan(config), read_dataset(blocked, divided, cache.add)
+    if report.errors:
+        return plan, report
+    if are_unset(user_keys, "train.steps", "train.epochs"):
+        new = new_images(report.index, index)
+        plan = plan.choosing(choose_continued_steps(parent, report, new))
     key = "train.rare_sampling"
-    if key in parent.manifest.plan and are_unset(user_keys, key) and not report.errors:
+    if key in parent.manifest.plan and are_unset(user_keys, key):
         plan = plan.choosing(choose_rare_sampling(report.counts["train"], report.dataset))
     return plan, report
 

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 import agriuq
@@ -73,6 +74,24 @@ def test_splits_stay_and_new_images_are_seen_more_often(models, tmp_path, monkey
     new = [count for name, count in drawn.items() if "new" in name]
     assert 0.25 < sum(new) / drawn.total() < 0.42 and min(new) > drawn[before["train"][0]]
     assert gone in [entry.name for entry in read_index(child).trained_on]
+
+
+def test_the_steps_follow_the_class_that_is_newest(models, tmp_path):
+    root = tiny.write_dataset(tmp_path / "data", {"train": 5, "val": 2})
+    masks = sorted(root.glob("masks/train/*"))
+    whole = [np.array(Image.open(mask)) for mask in masks]
+    for mask, labels in zip(masks[1:], whole[1:], strict=True):
+        tiny.save(mask, np.where(labels == 2, 255, labels).astype(np.uint8))
+    parent = agriuq.train(tiny.settings(root, models["vit"], "train.steps=16"), tmp_path / "a")
+    for mask, labels in zip(masks[1:3], whole[1:3], strict=True):
+        tiny.save(mask, labels)
+    weeds = [(labels == 2).sum() for labels in whole[:3]]
+    child = agriuq.train(short(root), tmp_path / "b", from_run=parent)
+    assert (
+        Run.open(child).manifest.members[-1].step == np.ceil(16 * sum(weeds[1:]) / sum(weeds)) > 8
+    )
+    unchanged = agriuq.train(short(root), tmp_path / "c", from_run=child)
+    assert Run.open(unchanged).manifest.members[-1].step == 4
 
 
 def test_the_bands_scaling_stays_although_new_images_are_brighter(models, tmp_path):
