@@ -115,7 +115,8 @@ def test_a_vrt_stands_for_its_tiles(assured, tmp_path):
     options = write_plots(tmp_path / "a.gpkg", [PLAIN]), "--count", "crop"
     (joined,) = table(assured, tmp_path / "season", tmp_path, *options)
     (alone,) = table(assured, whole, tmp_path, *options)
-    assert joined == alone | {"date": "2026-06-01", "flight": "2026-06-01"}
+    dated = {"date": "2026-06-01", "flight": "2026-06-01", "flight_day": "152"}
+    assert joined == alone | dated | {"shift_x_m": "0", "shift_y_m": "0"}
 
 
 def test_a_folder_gives_each_flights_table_in_order_of_date(assured, mosaic, out, tmp_path):
@@ -129,7 +130,7 @@ def test_a_folder_gives_each_flights_table_in_order_of_date(assured, mosaic, out
     tiny.save(flights / "sketch.png", draw_field(20, 20, 1)[0])
     tiny.write_raster(heights / "chm_2026-06-10.tif", np.full((240, 300, 1), 0.25, np.float32))
     file = write_plots(tmp_path / "a.gpkg", [PLAIN, RING])
-    options = "--count", "crop", "--mean", heights, "--out", flights / "maps"
+    options = "--count", "crop", "--mean", heights, "--no-align", "--out", flights / "maps"
     said = tiny.cli("plots", assured, flights, file, *options)
     rows = tiny.read_csv(flights / "maps/season_plots.csv")
     dates = ["2026-05-25", "2026-06-10", "03-07-2026"]

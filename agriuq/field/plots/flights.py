@@ -1,9 +1,7 @@
 """The flights that `plots` measures: one orthomosaic, or a folder of them in order of date."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import date
 from itertools import combinations
 from pathlib import Path
 
@@ -15,13 +13,12 @@ from agriuq.field.alignment.season import align_flights
 from agriuq.field.orthomosaic import MapCache, Orthomosaic
 from agriuq.geo.band_roles import require_stacked
 from agriuq.geo.flight import Flight
+from agriuq.geo.flight_order import LEAST_OVERLAP, date_order
 from agriuq.geo.images import PHOTO_SUFFIXES, open_raster
 from agriuq.geo.vector_writing import Columns
 from agriuq.mapping.inputs import choose_stems, find_inputs, usable_stem
 
 MAX_FLIGHTS = 200
-_LEAST_OVERLAP = 2 / 3
-"""Two rasters of one date are tiles if they share less than this of the smaller one's extent."""
 _JOIN_TILES = (
     "Join each flight's tiles, in QGIS with Raster > Miscellaneous > Build Virtual Raster, or with "
     "gdalbuildvrt. Save the .vrt beside them with the date in its name, and it stands for them."
@@ -62,7 +59,7 @@ class Season:
             Orthomosaic(map_cache, Flight.of(path, source), stem)
             for path, stem in zip(paths, stems, strict=True)
         ]
-        flights.sort(key=lambda each: (each.flight.day or date.max, _natural_sort_key(each)))
+        flights.sort(key=lambda each: date_order(each.flight, each.stem))
         _require_whole_flights(flights)
         undated = [f.path.relative_to(source) for f in flights if not f.flight.day]
         if undated:
@@ -158,12 +155,6 @@ def _parts_of(vrt: Path) -> set[Path]:
         return {file.resolve() for file in raster.files} - {vrt.resolve()}
 
 
-def _natural_sort_key(orthomosaic: Orthomosaic) -> list[str | int]:
-    """Return a key that sorts names by the values of their numbers, so DAS7 before DAS14."""
-    parts = re.split(r"(\d+)", orthomosaic.stem.casefold())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
-
-
 def _require_whole_flights(flights: Sequence[Orthomosaic]) -> None:
     """Refuse rasters that are not on the globe, or lie side by side with the same date or none."""
     grids = [flight.require_grid("a folder of flights") for flight in flights]
@@ -172,7 +163,7 @@ def _require_whole_flights(flights: Sequence[Orthomosaic]) -> None:
         for flight, grid in zip(flights, grids, strict=True)
     }
     for (one, first), (other, second) in combinations(extents.items(), 2):
-        least = _LEAST_OVERLAP * min(first.area, second.area)
+        least = LEAST_OVERLAP * min(first.area, second.area)
         if one.flight.day == other.flight.day and first.intersection(second).area < least:
             raise UserError(
                 f"{one.path} and {other.path} lie side by side, and have "
