@@ -3,6 +3,8 @@
 python tools/benchmark.py datasets data --out out/datasets
 python tools/benchmark.py intervals out/datasets/*/default
 python tools/benchmark.py season data/soy --out out/season
+python tools/benchmark.py continuing data/soy --out out/season
+python tools/benchmark.py dates data/soy --out out/dates
 python tools/benchmark.py flights runs/potato --mosaic data/potato/east
 python tools/benchmark.py edges runs/potato data/potato/east
 python tools/benchmark.py alignment runs/potato data/potato/east
@@ -40,6 +42,7 @@ import os
 import typer
 from benchmarks.alignment import alignment, twenty
 from benchmarks.clicks import clicks
+from benchmarks.continuing import continuing
 from benchmarks.datasets import datasets
 from benchmarks.experts import experts
 from benchmarks.fields import peers
@@ -51,7 +54,7 @@ from benchmarks.other_flights import edges, flights
 from benchmarks.plot_tables import counts, field, patchy, plots
 from benchmarks.runtimes import runtimes
 from benchmarks.scales import gsd, large
-from benchmarks.season import season
+from benchmarks.season import dates, season
 from benchmarks.segformer import segformer
 from benchmarks.stands import stands
 from benchmarks.tiles import members, student
@@ -62,7 +65,7 @@ app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=F
 _QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, corrections, windows
 _PLOTS = stands, clicks, counts, plots, count_intervals, field, patchy, flights, edges, walk
 _COST = hectare, trial, opening, runtimes, classes, busy, large, segformer, members, peers, training
-_SEASON = alignment, twenty
+_SEASON = alignment, twenty, continuing, dates
 for command in (*_QUALITY, *_PLOTS, *_SEASON, *_COST):
     app.command()(command)
 

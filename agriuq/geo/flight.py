@@ -49,7 +49,7 @@ class Flight:
         """The `content_digest` of all the files that it is read from."""
         return content_digest(self.path)
 
-    @property
+    @cached_property
     def sample(self) -> "PixelSample":
         """Its sampled pixels, which stay when QGIS adds overviews or the file is recompressed."""
         return PixelSample.of(self.path)

@@ -138,6 +138,7 @@ def test_a_folder_gives_each_flights_table_in_order_of_date(assured, mosaic, out
         (d, p) for d in dates for p in ("000", "001")
     ]
     assert "ambiguous one, is in the name of 03-07-2026.tif" in said.err
+    assert "03-07-2026.tif shows the same pixels as" in said.err
     assert [row["crop_heights_mean"] for row in rows[::2]] == ["", "0.25", ""]
     for alone, row in zip(
         table(assured, mosaic, out, file, "--count", "crop"), rows[2:], strict=False

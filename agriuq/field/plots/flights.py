@@ -67,6 +67,12 @@ class Season:
                 f"No date, or an ambiguous one, is in the name of {abbreviate(undated)}, so the "
                 "name stands for it. Write dates as 2026-05-31."
             )
+        for one, other in combinations(flights, 2):
+            if one.flight.sample == other.flight.sample:
+                one.note(
+                    f"{other.path} shows the same pixels as {one.path}, and is measured as another "
+                    "flight. If it is a copy, take it out of the folder."
+                )
         stem = usable_stem(source.resolve().name)
         return cls(source, stem, flights, _find_reference(map_cache, flights, reference))
 
