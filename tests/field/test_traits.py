@@ -12,6 +12,7 @@ from scipy.interpolate import PchipInterpolator
 from shapely import affinity
 
 import agriuq
+from agriuq.demo.field import draw_field
 from agriuq.field.alignment.season import Alignment
 from agriuq.field.plots import flights, pictures
 from agriuq.field.plots.rows_and_ranges import find_grid
@@ -173,3 +174,30 @@ def test_rows_and_ranges_are_found_in_a_turned_trial_with_gaps(angle, skew):
 )
 def test_scattered_staggered_or_doubled_plots_form_no_grid(corners):
     assert find_grid(np.array([shapely.box(x, y, x + 1, y + 1) for x, y in corners])) is None
+
+
+def test_intervals_follow_the_flights_but_not_from_an_unaligned_one(assured, tmp_path, monkeypatch):
+    for day in ("01", "08", "15"):
+        tiny.write_raster(tmp_path / f"season/2026-05-{day}.tif", draw_field(96, 96, 3)[0])
+    grid = GeoGrid(rasterio.CRS.from_epsg(32632), tiny.PLACE["transform"], 96, 96)
+    known = [Alignment(grid, (0, 0))] * 3
+    monkeypatch.setattr(flights, "align_flights", lambda *_: known)
+
+    def tables():
+        rows = agriuq.plots(assured, tmp_path / "season", grid=0.96, out=tmp_path / "out")
+        return rows[0], tiny.read_csv(tmp_path / "out/season_traits.csv")[0]
+
+    row, traits = tables()
+    value, low, high, error = (
+        float(traits[f"crop_cover_auc{end}"]) for end in ("", "_low", "_high", "_se")
+    )
+    covers = [row[f"crop_cover{end}"] for end in ("", "_low", "_high")]
+    assert [value, low, high] == pytest.approx(14 * np.array(covers))
+    assert (
+        error == pytest.approx((high - low) / 3.29, rel=1e-3)
+        and "no_interval" not in traits["flags"]
+    )
+    known[2] = Alignment(grid, None, "No match.")
+    _, traits = tables()
+    assert float(traits["crop_cover_auc"]) == value and traits["crop_cover_auc_se"] == ""
+    assert {"unaligned", "no_interval"} <= set(traits["flags"].split())

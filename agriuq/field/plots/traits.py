@@ -67,7 +67,7 @@ class SeasonTraits:
         classes = results[0].orthomosaic.predictor.class_names
         grown = classes[1:] if results[0].whole_field else []
         columns: dict[str, Column] = {"flights": as_column(series.is_whole.sum(0))}
-        sentences = [f"Its days are {days.unit}."]
+        sentences = [f"Times are in {days.unit}."]
         if grown:
             first, last = span = series.common_span()
             for name in grown:
@@ -213,11 +213,13 @@ def choose_stand_flights(
 def _gap_sentences(columns: Columns, classes: Sequence[str], flags: Counter[str]) -> list[str]:
     """Return sentences on the traits that are empty, and on the traits' own flags."""
     empty = [
-        f"{key} in {np.ma.count_masked(columns[key])}"
+        f"{key} ({np.ma.count_masked(columns[key])})"
         for key in (f"{name}_{trait}" for name in classes for trait in TRAIT_TITLES)
         if key in columns and np.ma.is_masked(columns[key])
     ]
-    sentences = [f"The flights do not bracket {abbreviate(empty, 7)} plots."] if empty else []
+    sentences = (
+        [f"Plots in which no flights bracket a trait: {abbreviate(empty, 7)}."] if empty else []
+    )
     meanings = {
         _NO_INTERVAL: "in part from rows without an interval, or that may lie beside the plot",
         _EMERGING: "counted when more plants may still have been coming up",
