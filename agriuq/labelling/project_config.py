@@ -20,6 +20,7 @@ from agriuq.files import write_json, write_text
 from agriuq.geo.geopackage import open_geopackage
 from agriuq.labelling.edits import Edit, TextChange, complete_edit, edited_config
 from agriuq.labelling.season_folder import holds_season, list_flights
+from agriuq.labelling.season_start import start_season
 from agriuq.mapping.inputs import SUMMARY, summary_source
 from agriuq.progress import warn
 from agriuq.run.project_migration import migrate_project
@@ -60,9 +61,8 @@ def project_settings(source: Path, folder: Path, assignments: Sequence[str]) -> 
         labels = [PLANTS, LINES] if is_mosaic else PHOTO_STROKES
         windows = "windows.gpkg" if is_mosaic else "windows"
         data = {"format": found["format"], **places, "strokes": True, "labels": labels}
-        if is_season:  # The orthomosaics may lie in a folder of that name themselves.
-            is_taken = images.is_relative_to(folder.resolve() / _FLIGHTS)
-            data["flights"] = f"labelled_{_FLIGHTS}" if is_taken else _FLIGHTS
+        if is_season:
+            data["flights"] = _labels_folder(folder, images)
         settings = {"model": {"family": "lite"}, "data": data | {"windows": windows}}
     settings = assign(overlay(settings, {"data": places}), assignments)
     config = validate(settings, folder / CONFIG)
@@ -72,10 +72,25 @@ def project_settings(source: Path, folder: Path, assignments: Sequence[str]) -> 
 
 
 def _is_season(source: Path, folder: Path) -> bool:
-    """Tell whether a folder of images is a season. A project stays of the kind that it began as."""
-    if (folder / CONFIG).exists():
-        return bool(validate(read_config(folder / CONFIG), folder / CONFIG).data.flights)
-    return holds_season(source.resolve(), folder / MAPS)
+    """Tell whether a folder of images is labelled as a season.
+
+    A project of photos stays one. That of an orthomosaic becomes a season's here, if it can.
+    """
+    source, file = source.resolve(), folder / CONFIG
+    if not file.exists():
+        return holds_season(source, folder / MAPS)
+    data = validate(read_config(file), file).data
+    is_of_mosaic = is_project(data.model_dump()) and data.format == "geo" and not data.flights
+    if is_of_mosaic and not folder.resolve().is_relative_to(source):
+        _recover(folder)
+        start_season(folder, source, _labels_folder(folder, source))
+    return bool(validate(read_config(file), file).data.flights)
+
+
+def _labels_folder(folder: Path, source: Path) -> str:
+    """Return a name for `data.flights` under which the project does not hold the orthomosaics."""
+    is_taken = source.is_relative_to(folder.resolve() / _FLIGHTS)
+    return f"labelled_{_FLIGHTS}" if is_taken else _FLIGHTS
 
 
 def complete_settings(settings: RawConfig, classes: Sequence[Class] | None) -> RawConfig:

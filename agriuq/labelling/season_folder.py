@@ -1,12 +1,14 @@
 """Telling a folder of flights from a folder of photos, and listing its flights by date."""
 
+import re
 from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
 import shapely
 
-from agriuq.errors import UserError
+from agriuq.errors import UserError, printable
 from agriuq.field.alignment.matching import grid_of
 from agriuq.field.plots.flights import MAX_FLIGHTS, find_rasters
 from agriuq.geo.flight import Flight
@@ -15,6 +17,9 @@ from agriuq.geo.grid import GeoGrid, is_local
 from agriuq.geo.images import PHOTO_SUFFIXES, list_images, open_raster
 from agriuq.mapping.inputs import choose_stems
 
+REFERENCE_FILE = "reference.txt"
+"""The file beside the flights' labels that names the one on which the layout's plots lie."""
+_LONGEST_NAME = 60
 _LEAST_SHARED = 1 / 3
 """How much of the smaller one's extent two flights of one trial have in common, at least."""
 
@@ -53,6 +58,13 @@ def holds_season(folder: Path, maps: Path) -> bool:
     is_same_day = np.array([[one.day == other.day for one in flights] for other in flights])
     has_tiles = (is_same_day & (shared < LEAST_OVERLAP * smaller)).any()
     return bool(not has_tiles and (shared > _LEAST_SHARED * smaller).all(1).any())
+
+
+def folder_name(flight: Flight, taken: set[str]) -> str:
+    """Return a plain name for the folder of a flight's labels, with a number if it is taken."""
+    plain = re.sub(r"[^\w-]+", "_", printable(str(flight.day or flight.path.stem)))[:_LONGEST_NAME]
+    names = chain([plain], (f"{plain}_{number}" for number in count(2)))
+    return next(name for name in names if name.casefold() not in taken)
 
 
 def grid_on_globe(path: Path) -> GeoGrid | None:

@@ -1,10 +1,9 @@
 """A season's project: one config, run and layout, and a `Project` of labels for each flight."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from threading import Lock, RLock
 
@@ -39,16 +38,13 @@ from agriuq.labelling.click_files import ClickLayers
 from agriuq.labelling.edits import Edit
 from agriuq.labelling.project import LabelFiles, Project
 from agriuq.labelling.project_config import write_settings
-from agriuq.labelling.season_folder import grid_on_globe, list_flights
+from agriuq.labelling.season_folder import REFERENCE_FILE, folder_name, grid_on_globe, list_flights
 from agriuq.labelling.stroke_files import StrokeLayers
 from agriuq.labelling.window_files import WindowLayers
 from agriuq.progress import warn
 from agriuq.text_files import read_text
 
-_REFERENCE_FILE = "reference.txt"
-"""The file that names the flight on which the plots of the layout lie."""
 _BLOCK_LIMITS = 32, 512
-_LONGEST_NAME = 60
 
 
 class SeasonProject:
@@ -73,7 +69,7 @@ class SeasonProject:
         names = {each.mosaic: name for name, each in self.joined.items()}
         taken = {path.name.casefold() for path in self._labels.iterdir()}
         for flight in (flight for flight in listed if flight.path not in names):
-            names[flight.path] = _free_name(str(flight.day or flight.path.stem), taken)
+            names[flight.path] = folder_name(flight, taken)
             taken.add(names[flight.path].casefold())
         self.flights = {names[flight.path]: flight for flight in listed}
         """The flights by the names of their folders, in order of date."""
@@ -177,7 +173,7 @@ class SeasonProject:
 
     def _choose_reference(self) -> str:
         """Return the earliest flight or, once there is a layout, the one that it was saved on."""
-        file = self._labels / _REFERENCE_FILE
+        file = self._labels / REFERENCE_FILE
         earliest = next((n for n, f in self.flights.items() if grid_on_globe(f.path)), None)
         if earliest is None:
             raise UserError(f"No raster in {self.source} has a CRS on the globe. Assign them one.")
@@ -195,7 +191,7 @@ class SeasonProject:
 
     def note_layout(self) -> None:
         """Record that the layout has just been saved on the reference."""
-        write_text(self._labels / _REFERENCE_FILE, f"{self.reference}\n")
+        write_text(self._labels / REFERENCE_FILE, f"{self.reference}\n")
         self.notes = lost_notes(self.data, list(self.joined.values()))
 
 
@@ -306,13 +302,6 @@ class FlightProject(Project):
             self.season.open_joined()
             for other in self.other_flights:
                 other.refresh()
-
-
-def _free_name(wanted: str, taken: set[str]) -> str:
-    """Return a plain name for a folder, with a number if it is taken."""
-    plain = re.sub(r"[^\w-]+", "_", printable(wanted))[:_LONGEST_NAME]
-    names = chain([plain], (f"{plain}_{number}" for number in count(2)))
-    return next(name for name in names if name.casefold() not in taken)
 
 
 def _require_same_bands(mosaic: Path, other: Path) -> None:

@@ -63,13 +63,15 @@ def _names_one_file(data: DataConfig) -> bool:
 
 
 def _own_project(run: Run) -> dict[str, str]:
-    """Return the `root` and `images` of the labelling project that a project's run lies in."""
+    """Return the places of the data of the labelling project that a project's run lies in."""
     file, data = run.path.resolve().parent / CONFIG, run.manifest.config.data
     if not (is_project(data.model_dump()) and file.is_file()):
         return {}
     own = read_config(file).get("data")
     places = project_places(own, file.parent)
-    return places if places and own and own.get("format") == data.format else {}
+    if not (places and own and own.get("format") == data.format):
+        return {}
+    return places | ({"flights": own["flights"]} if own.get("flights") else {})
 
 
 def _for_other_root(own: DataConfig, given: DataConfig) -> dict[str, object]:

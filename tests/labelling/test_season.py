@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ from agriuq.run.saved_run import Run
 from tests import tiny
 from tests.clicks import draw_stand
 from tests.labelling.fields import IMAGE, TRUTH, places
-from tests.labelling.projects import clicks, open_project, stroke
+from tests.labelling.projects import clicks, open_project, state, stroke
 from tests.labelling.seasons import (
     FLIGHTS,
     TINY,
@@ -101,12 +102,53 @@ def test_a_project_of_overlapping_photos_stays_one(tmp_path):
     tiny.write_raster(folder / "a.tif", IMAGE[:200, :200])
     tiny.write_raster(folder / "b.tif", IMAGE[200:400, :200], crs=None)
     project = open_project(folder, tmp_path / "project")
+    (folder / "b.tif").unlink()
     tiny.write_raster(folder / "c.tif", IMAGE[400:600, :200])
-    for name in "ab":
-        (folder / f"{name}.tif").rename(tmp_path / f"{name}.tif")
-    shutil.copy(tmp_path / "a.tif", folder)
     assert project_settings(folder, tmp_path / "new", [])["data"]["flights"]
     assert "flights" not in project_settings(folder, project.folder, [])["data"]
+
+
+def test_the_project_of_a_first_flight_becomes_the_seasons_with_the_second(tmp_path):
+    flights, folder = tmp_path / "flights", tmp_path / "project"
+    FLIGHTS[SECOND].write(flights / f"{SECOND}.tif")
+    alone = open_project(flights, folder)
+    alone.paint(stroke(alone, [(0, 0), (300, 300)]))
+    alone.change_window(
+        replace(alone.windows[0], checked=True),
+        np.eye(*alone.windows[0].window.shape, dtype=np.uint8),
+    )
+    ClickedLayout(corners=[(9, 9), (99, 9), (99, 99), (9, 99)], rows=1, ranges=1).lay(
+        alone.field.images[0], folder, save=True
+    )
+    before = state(alone)
+    FLIGHTS[FIRST].write(flights / f"{FIRST}.tif")
+    season = open_season(flights, folder)
+    assert state(season.projects[SECOND]) == before and not season.projects[FIRST].strokes
+    assert season.reference == SECOND and not (folder / "strokes.gpkg").exists()
+    assert season.projects[SECOND].config.data.draft_range == alone.config.data.draft_range
+    assert season.projects[FIRST].config.data.draft_range != alone.config.data.draft_range
+
+
+def test_a_stored_season_opens_whole(tmp_path):
+    trial = shutil.copytree(STORED, tmp_path / "trial")
+    season = open_season(trial / "flights", trial / "project")
+    found = {
+        name: (len(each.strokes), len(each.windows), sum(w.checked for w in each.windows))
+        for name, each in season.projects.items()
+    }
+    assert (
+        found == {FIRST: (1, 11, 2), SECOND: (1, 9, 2)}
+        and season.reference == FIRST
+        and not season.notes
+    )
+    for name, project in season.projects.items():
+        window = project.windows[0].window
+        assert (
+            project.window_labels(1) == FLIGHTS[name].truth(project.flight.mosaic, window)
+        ).all()
+        line = FLIGHTS[name].in_field(project.flight.mosaic, project.strokes[0].shape).centroid
+        assert TRUTH[int(line.y), int(line.x)] == 1
+    assert len(open_dataset(data_of(trial)).samples) == 24
 
 
 def test_windows_lie_on_the_same_ground_and_no_flight_teaches_it(trial):

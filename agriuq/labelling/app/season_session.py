@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -138,6 +139,8 @@ class FlightSession(Session):
             )
         if self._maps and self.maps.current != "live":
             flights["leastUnderstood"] = None
+        borrowed = (w for w in self.project.all_windows if not w.number) if self._maps else ()
+        flights["heldOut"] = [{"image": 0} | asdict(window.window) for window in borrowed]
         placed = season.from_reference(self.name)
         return super().state() | {"season": flights, "plotsPlace": placed and placed[:6]}
 

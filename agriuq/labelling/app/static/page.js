@@ -203,7 +203,7 @@ function renderMap() {
   map.showOverlay(path, [state.sources[shown], state.classes.length], onDemand);
   map.showWindowLabels(open, open && `/windows/${open.number}/labels?revision=${state.revision}`);
   const closed = [...state.windows, ...state.counts.windows.filter((window) => window !== counter.window)];
-  const frames = closed.filter((window) => window.image === view.image);
+  const frames = [...closed, ...(state.season?.heldOut ?? [])].filter((window) => window.image === view.image);
   whenChanged("frames", [view.image, frames, open], () => map.showFrames(frames, open));
   map.setFade(held.has("v") ? 0 : $("fade").value / 100, !held.has("v"));
 
