@@ -58,9 +58,9 @@ def test_the_volume_is_that_of_the_cylinders_however_blocks_and_tiles_fall(tmp_p
     assert in_parts[:, 2] == pytest.approx(16 * np.pi * 0.2**2 * trial.heights, rel=0.02)
 
 
-def test_a_pixel_on_a_border_is_shared_between_the_plots(tmp_path):
-    halves = shapely.box([0, 0, 30.3], 0, [150, 30.3, 150], 150)
-    whole, *parts = SMALL.measure(tmp_path, halves).figures[:, 1, 2]
+def test_plots_that_meet_in_a_pixel_or_where_blocks_do_share_the_volume(tmp_path):
+    cuts = (0, 0, 150, 150), (0, 0, 30.3, 112), (30.3, 0, 150, 112), (0, 112, 150, 150)
+    whole, *parts = SMALL.measure(tmp_path, shapely.box(*np.transpose(cuts))).figures[:, 1, 2]
     assert min(parts) > 0 and sum(parts) == pytest.approx(whole, rel=1e-3)
 
 
@@ -190,6 +190,8 @@ def test_what_is_no_dsm_in_a_known_unit_is_refused_by_name(measure, mosaic, plan
     for cause, path in cases.items():
         with pytest.raises(UserError, match=f"{path.name}.*{cause}"):
             measure(height=path)
+    with pytest.raises(UserError, match=r"cm\.tif needs a surface model"):
+        measure(ground=tmp_path / "cm.tif")
 
 
 def test_models_that_do_not_belong_together_are_named(measure, plants, tmp_path, caplog):

@@ -97,6 +97,8 @@ def open_height_models(
     flight: Orthomosaic, season: Season, height: Path | None, ground: Path | None
 ) -> Iterator[HeightModels | None]:
     """Open what `--height` and `--ground` name for one flight. Without `height`, yield None."""
+    if ground and not height:
+        raise UserError(f"--ground {ground} needs a surface model above it. Add --height.")
     if not height:
         yield None
         return

@@ -103,7 +103,7 @@ def _tally_plots(
     tree, bottoms = shapely.STRtree(outlines), shapely.bounds(outlines)[:, 3]
     tallies: dict[int, _HeightTally] = {}
     for block in maps.blocks("Measuring heights"):
-        for plot in [plot for plot in tallies if bottoms[plot] <= block.top]:
+        for plot in [plot for plot in tallies if bottoms[plot] < block.top]:
             yield plot, tallies.pop(plot)
         plots = tree.query(window_box(block), "intersects").tolist()
         if not plots:
