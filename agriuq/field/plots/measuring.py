@@ -9,7 +9,7 @@ import numpy as np
 
 from agriuq.calibration.conformal import Doubles, centre_and_scale
 from agriuq.calibration.count_guarantee import CountGuarantee, CountVerdict, FoundCount
-from agriuq.calibration.guarantee import WIDENED, MappedArea, Verdict
+from agriuq.calibration.guarantee import BORROWED, WIDENED, MappedArea, Verdict
 from agriuq.calibration.tolerance import ChangeCost
 from agriuq.counting.splitting import Splitting
 from agriuq.errors import UserError
@@ -97,6 +97,8 @@ class FlightSurvey:
         self.guarantee = orthomosaic.guarantee() if errors else None
         if errors:
             errors.require_level(level)  # Reject an unreachable level before predicting.
+            if errors.borrows_any(level):
+                orthomosaic.note(BORROWED)
         else:
             orthomosaic.note(
                 "The intervals are empty, because the run has no errors on labelled images to make "
