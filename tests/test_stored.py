@@ -3,6 +3,7 @@
 `stored/format_1` is a trial on a synthetic field as that release wrote it, without its pictures.
 `stored/format_2` adds runs to that trial. Its `season` was calibrated on a second flight last.
 `stored/counting` is a calibrated run of format 2 from clicks on synthetic seedlings, with a photo.
+`stored/dates` turns `counted` into a run that was calibrated on the photos of two days.
 `stored/expected` has the results. None may be written again to make a test pass.
 """
 
@@ -68,6 +69,16 @@ def test_a_run_from_clicks_gives_its_counts_and_their_intervals():
     found = tiny.read_json(Path("out/stand_summary.json"))
     expected = tiny.read_json(EXPECTED / "counting_summary.json")
     assert {key: found[key] for key in expected} == expected
+
+
+def test_a_run_with_dated_calibrations_gives_each_day_its_intervals():
+    shutil.copytree(STORED / "dates", "counted", dirs_exist_ok=True)
+    for day, expected in tiny.read_json(EXPECTED / "dates_summaries.json").items():
+        mosaic = shutil.copy("data/field.tif", f"{day}.tif")
+        tiny.cli("predict", "counted", mosaic, "--precision=fp32", "--out", "out")
+        found = tiny.read_json(Path(f"out/{day}_summary.json"))
+        for key, value in expected.items():
+            assert found[key] == pytest.approx(value, abs=1e-3), key
 
 
 def test_a_folder_of_maps_is_predicted_at_most_once_more_and_loses_no_table():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from agriuq.calibration.conformal import highest_level
-from agriuq.calibration.guarantee import WIDENED, MappedArea, explain
+from agriuq.calibration.guarantee import BORROWED, WIDENED, MappedArea, explain
 from agriuq.errors import UserError
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import OutputJob, publishing_outputs
@@ -47,7 +47,8 @@ def write_spray_map(
     orthomosaic.require_cover("spray")
     targets = orthomosaic.find_classes("--class", classes)
     grid = orthomosaic.require_grid("spray")
-    guarantee, cells = orthomosaic.guarantee(), lay_cells(grid, metres)
+    own, cells = orthomosaic.guarantee(), lay_cells(grid, metres)
+    guarantee = own.for_spraying(targets, miss_rate)
     rule = SprayRule(
         guarantee, grid, cells, targets, miss_rate, sprays_novel, float(application_rate)
     )
@@ -95,7 +96,7 @@ def write_spray_map(
         doubts = _doubts(orthomosaic, summary, plan)
         applying = {"novel": novel > 0, "size": too_large, "mean_only": is_mean_only}
         flags = [*doubts, *(f for f, applies in applying.items() if applies and f not in doubts)]
-        condition = guarantee.condition
+        condition = own.condition if guarantee is own else f"{own.condition} {BORROWED}"
         if doubts:
             condition = f"No miss rate is promised on this flight. {explain(doubts)}"
         elif is_mean_only:
