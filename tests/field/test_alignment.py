@@ -18,7 +18,7 @@ from agriuq.field.plots.placement import miss_of_rows
 from agriuq.geo.flight import Flight
 from agriuq.geo.grid import apply_affine
 from tests import tiny
-from tests.field.seasons import EAST, GSD, NORTH, ROW, Trial
+from tests.field.seasons import EAST, GSD, NORTH, ROW, Trial, texture
 from tests.field.test_plots import table, write_plots
 
 TRIAL, IDENTICAL = Trial((300, 400)), Trial((300, 400), regular=True)
@@ -69,6 +69,16 @@ def test_what_cannot_be_told_from_the_next_row_is_refused(tmp_path, trial, first
     found = pair(tmp_path, trial, first, second, shift)
     assert found.shift is None and str(tmp_path / "b.tif") in found.doubt
     assert found.grid.transform @ (0, 0) == (EAST, NORTH)
+
+
+def test_soil_that_matches_where_the_rows_do_not_is_refused(tmp_path):
+    image = np.uint8(IDENTICAL.ground(7, soil=None))
+    grain = texture(image.shape[:2], 0) + 1
+    paths = [
+        tiny.write_raster(tmp_path / f"{rows}.tif", np.uint8(np.roll(image, rows, 1) * grain))
+        for rows in (0, 21)
+    ]
+    assert aligned(*paths)[1].shift is None
 
 
 def test_another_field_in_the_same_place_is_refused(tmp_path):

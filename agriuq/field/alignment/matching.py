@@ -29,6 +29,8 @@ _PEAK_RADIUS = 6
 _LEAST_OVERLAP, _LEAST_KNOWN = 0.4, 200
 _LEAST_LEAD, _LEAD_IN_DEVIATIONS = 0.04, 1.5
 """The lead in correlation that a match needs over the next: at least, and against its noise."""
+_PLAIN_STAND = 0.5
+"""The correlation from which the stand has a say in a match of the soil."""
 _TOLERANCE_PIXELS, _TOLERANCE_METRES = 2, 0.05
 """How far a vote may lie from the fit: the larger of the two. Mosaics are never quite rigid."""
 _FEWEST_SQUARES, _FEWEST_FOR_ROTATION, _MAJORITY = 3, 5, 2 / 3
@@ -146,37 +148,51 @@ class _Search:
         wide = side + 2 * _REACH
         wanted = self.anchor.read(~self.to_metres @ square(side), side)
         around = self.flight.read(self.to_flight(tuple(centre)) @ guess @ square(wide), wide)
-        for template, image in zip(wanted, around, strict=False):
-            offset = _clear_match(template, image)
-            if offset is not None:
-                yield offset
+        if not (wanted and around):
+            return
+        soil, stand = map(_correlate, wanted, around)
+        for template, image, correlation in zip(wanted, around, (soil, stand), strict=True):
+            place = _clear_match(template, image, correlation.copy())
+            if place is None:
+                continue
+            # Shadows and the seams of a mosaic can match where the plants plainly do not.
+            at_place = stand[round(place[1]), round(place[0])]
+            if stand.max() < _PLAIN_STAND or at_place == -1 or at_place > stand.max() / 2:
+                yield place - _REACH
 
 
-def _clear_match(template: Pattern, image: Pattern) -> NDArray[np.float64] | None:
-    """Return how far from an image's middle a template lies, unless another place fits as well."""
+def _correlate(template: Pattern, image: Pattern) -> Floats:
+    """Return the correlation of what both know at each place, or -1 where that is too little."""
 
     def sums(of_image: Floats, of_template: Floats) -> Floats:
         return np.asarray(cv2.matchTemplate(of_image, of_template, cv2.TM_CCORR), np.float32)
 
     if min(template.known.sum(), image.known.sum()) < _LEAST_KNOWN:
-        return None
+        return np.full((2 * _REACH + 1, 2 * _REACH + 1), -1, np.float32)
     own = sums(image.known, template.values**2)
     others = sums(image.values**2, template.known)
     is_seen = (own > _LEAST_OVERLAP * own.max()) & (others > 1e-3 * others.max()) & (others > 0)
     correlation = sums(image.values, template.values) / np.sqrt((own * others).clip(1e-6))
-    correlation[~is_seen] = -1
+    return np.where(is_seen, correlation, np.float32(-1))
+
+
+def _clear_match(
+    template: Pattern, image: Pattern, correlation: Floats
+) -> NDArray[np.float64] | None:
+    """Return the x and y of the highest correlation, unless another place fits nearly as well."""
     best, (x, y) = _peak(correlation)
     left, top, side = round(x), round(y), len(template.known)
-    if not is_seen[top - 2 : top + 3, left - 2 : left + 3].all():
+    if max(abs(x - _REACH), abs(y - _REACH)) > _TRUSTED_REACH * _REACH:
+        return None
+    if correlation[top - 2 : top + 3, left - 2 : left + 3].min() == -1:
         return None
     pixels = (image.known[top : top + side, left : left + side] * template.known).sum()
     cv2.circle(correlation, (left, top), _PEAK_RADIUS, (-1,), cv2.FILLED)
     rival = _peak(correlation)[0]
     independent = max(pixels / (4 * np.pi * SMOOTHING**2), 1)
     deviation = (1 - min(rival**2, 1)) / np.sqrt(independent)
-    offset = np.array([x, y]) - _REACH
     is_clear = best - rival >= max(_LEAST_LEAD, _LEAD_IN_DEVIATIONS * deviation)
-    return offset if is_clear and np.abs(offset).max() <= _TRUSTED_REACH * _REACH else None
+    return np.array([x, y]) if is_clear else None
 
 
 def _peak(surface: Floats) -> tuple[float, tuple[float, float]]:
@@ -214,7 +230,7 @@ def _agree(votes: NDArray[np.float64], tolerance: float) -> Affine | None:
         turned = Affine(*matrix.ravel())
         before, after = (errors(each).clip(max=tolerance).mean() for each in (fit, turned))
         is_borne_out = len(set(squares[errors(turned) <= tolerance])) >= _FEWEST_FOR_ROTATION
-        if is_borne_out and after < 0.6 * before and before > tolerance / 20:
+        if is_borne_out and after < 0.6 * before and before > tolerance / 8:
             fit = turned
     agrees = errors(fit) <= tolerance
     is_agreed = len(set(squares[agrees])) >= _FEWEST_SQUARES and agrees.mean() >= _MAJORITY
