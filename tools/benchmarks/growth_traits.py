@@ -93,7 +93,7 @@ def simulate(season: SyntheticSeason, plots: int, seed: int = 0) -> dict[str, Do
     for _ in range(plots):
         curve, days = season.draw_curve(random), season.draw_days(random)
         covers = season.measure(np.interp(days, _TIMES, curve), random)
-        span = visits(days)[0] @ days, visits(days)[-1] @ days
+        span = float(visits(days)[0] @ days), float(visits(days)[-1] @ days)
         truth, traits = _true_traits(curve, span), cover_traits(days, covers, span, _LEVEL)
         found.append({key: (truth[key], t.value, t.low, t.high) for key, t in traits.items()})
     return {name: np.array([plot[name] for plot in found]).T for name in found[0]}

@@ -9,6 +9,7 @@ and never overshoots. An interval adds two errors in quadrature:
 - That of interpolation, which grows with the curve's bend and with the step between two flights.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -237,7 +238,7 @@ def cover_traits(
 
 
 def _read(curve: GrowthCurve | None, span: tuple[float, float]) -> dict[str, Estimate]:
-    readers = {
+    readers: dict[str, Callable[[GrowthCurve], Estimate]] = {
         "cover_max": GrowthCurve.greatest_cover,
         "cover_max_day": GrowthCurve.day_of_greatest_cover,
         "cover50_day": GrowthCurve.day_of_half_cover,

@@ -57,7 +57,7 @@ def in_true_shape(outlines: Shapes, season: Season) -> Shapes:
 def rectangle_sides(shapes: Shapes) -> Doubles:
     """Return two sides of each shape's smallest rectangle as vectors: `(shapes, 2, 2)`."""
     corners = shapely.get_coordinates(shapely.oriented_envelope(shapes)).reshape(-1, 5, 2)
-    return np.diff(corners[:, :3], axis=1)
+    return np.asarray(np.diff(corners[:, :3], axis=1))
 
 
 def find_grid(shapes: Shapes) -> NDArray[np.int64] | None:

@@ -102,7 +102,10 @@ class _PlotSeries:
         """Return a column and its interval's ends, NaN where not usable: `(3, flights, plots)`."""
         keys = column, f"{column}_low", f"{column}_high"
         figures = np.array(
-            [[r.columns[key].astype(float).filled(np.nan) for r in self.results] for key in keys]
+            [
+                [np.ma.filled(r.columns[key].astype(float), np.nan) for r in self.results]
+                for key in keys
+            ]
         )
         figures[:, ~self.is_whole] = np.nan
         figures[1:, ~self.is_placed] = np.nan
@@ -213,7 +216,7 @@ def choose_stand_flights(
 def _gap_sentences(columns: Columns, classes: Sequence[str], flags: Counter[str]) -> list[str]:
     """Return sentences on the traits that are empty, and on the traits' own flags."""
     empty = [
-        f"{key} ({np.ma.count_masked(columns[key])})"
+        f"{key} ({np.ma.getmaskarray(columns[key]).sum()})"
         for key in (f"{name}_{trait}" for name in classes for trait in TRAIT_TITLES)
         if key in columns and np.ma.is_masked(columns[key])
     ]
