@@ -10,6 +10,7 @@ python tools/benchmark.py edges runs/potato data/potato/east
 python tools/benchmark.py alignment runs/potato data/potato/east
 python tools/benchmark.py twenty runs/potato data/potato/east
 python tools/benchmark.py heights
+python tools/benchmark.py growth-traits
 python tools/benchmark.py patchy
 python tools/benchmark.py experts out/datasets/rust/default data/rust/votes
 python tools/benchmark.py gsd runs/potato data/potato/east
@@ -47,6 +48,7 @@ from benchmarks.continuing import continuing
 from benchmarks.datasets import datasets
 from benchmarks.experts import experts
 from benchmarks.fields import peers
+from benchmarks.growth_traits import growth_traits
 from benchmarks.hectare import busy, hectare, trial
 from benchmarks.heights import heights
 from benchmarks.intervals import count_intervals, intervals
@@ -67,7 +69,7 @@ app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=F
 _QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, corrections, windows
 _PLOTS = stands, clicks, counts, plots, count_intervals, field, patchy, flights, edges, walk
 _COST = hectare, trial, opening, runtimes, classes, busy, large, segformer, members, peers, training
-_SEASON = alignment, twenty, continuing, dates, heights
+_SEASON = alignment, twenty, continuing, dates, heights, growth_traits
 for command in (*_QUALITY, *_PLOTS, *_SEASON, *_COST):
     app.command()(command)
 

@@ -208,6 +208,25 @@ def test_plots_beside_their_rows_are_noticed(tmp_path, degrees, rows, width):
     assert miss(24) == pytest.approx(24, abs=6)
 
 
+@pytest.mark.parametrize("border", [0, 3, 10])
+def test_plots_that_lie_well_inside_a_closed_canopy_miss_nothing(tmp_path, border):
+    x = np.mgrid[:400, :400][1]
+    tiny.write_raster(tmp_path / "f_classes.tif", np.uint8(x % 80 < 60)[..., None])
+    boxes = [shapely.box(at + border, 0, at + 60 - border, 400) for at in (80, 160, 240)]
+    with open_maps(tmp_path, "f") as maps:
+        assert miss_of_rows(np.array(boxes), maps) is None
+
+
+def test_square_plots_miss_only_what_costs_them_cover(tmp_path):
+    y, x = np.mgrid[:400, :400]
+    boxes = np.array([shapely.box(*at, *at + 60) for at in 80 * np.argwhere(np.ones((4, 4))) + 40])
+    rows = (x + 5) % 20 < 10
+    for is_plant, expected in ((rows, None), (rows & ((y - 65) % 80 < 60), pytest.approx(25, 0.3))):
+        tiny.write_raster(tmp_path / "f_classes.tif", np.uint8(is_plant)[..., None])
+        with open_maps(tmp_path, "f") as maps:
+            assert miss_of_rows(boxes, maps) == expected
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_plots_on_scattered_or_closed_plants_miss_nothing(tmp_path, seed):
     random = np.random.default_rng(seed)

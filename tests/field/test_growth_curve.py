@@ -5,8 +5,8 @@ import pytest
 from benchmarks.growth_traits import SEASONS, simulate
 from scipy.special import expit
 
-from agriuq.field.plots.growth_curve import cover_traits
-from agriuq.field.plots.traits import choose_stand_flights
+from agriuq.field.plots.traits.growth_curve import cover_traits
+from agriuq.field.plots.traits.table import choose_stand_flights
 
 WEEKS = np.arange(14.0, 134, 7)
 WIDEST = {

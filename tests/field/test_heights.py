@@ -14,7 +14,8 @@ import agriuq
 from agriuq.errors import UserError
 from agriuq.field import map_reader
 from agriuq.field.alignment.season import Alignment
-from agriuq.field.plots import flights, ground, heights
+from agriuq.field.plots import flights
+from agriuq.field.plots.height import canopy, ground
 from agriuq.geo.grid import GeoGrid
 from agriuq.geo.windows import Window
 from tests import tiny
@@ -100,7 +101,7 @@ def test_soil_along_one_margin_gives_the_offset_and_no_tilt_across_it():
 
 
 def test_a_plot_s_tally_does_not_grow_with_its_pixels():
-    tally, values = heights._HeightTally(), np.random.default_rng(0).random((20, 10_000))
+    tally, values = canopy._HeightTally(), np.random.default_rng(0).random((20, 10_000))
     for block in values:
         tally.add(1, block, np.ones(10_000))
     assert len(tally.histograms[1][0]) == 1001 and tally.histograms[1][1].sum() == values.size

@@ -7,7 +7,7 @@ from scipy.special import expit
 from scipy.stats import norm
 
 from agriuq.calibration.conformal import Doubles
-from agriuq.field.plots.growth_curve import cover_traits, visits
+from agriuq.field.plots.traits.growth_curve import cover_traits, visits
 from benchmarks.timing import print_table
 
 _LEVEL = 0.9

@@ -17,8 +17,8 @@ from agriuq.calibration.conformal import Doubles
 from agriuq.field.map_reader import MapReader
 from agriuq.field.plots.canopy_cover import zonal_sums
 from agriuq.field.plots.flight_rasters import FlightRaster
-from agriuq.field.plots.height_models import Elevations, HeightModels
-from agriuq.field.plots.heights import CanopyHeights
+from agriuq.field.plots.height.canopy import CanopyHeights
+from agriuq.field.plots.height.elevation_models import Elevations, HeightModels
 from agriuq.geo.grid import Shapes
 from agriuq.geo.images import open_raster
 from benchmarks.timing import print_table

@@ -131,7 +131,8 @@ class _Search:
             columns, rows = np.floor(to_sample @ to_raster @ centres.T).astype(int)
             inside = (rows >= 0) & (rows < len(valid)) & (columns >= 0) & (columns < valid.shape[1])
             centres = centres[inside][valid[rows[inside], columns[inside]]]
-        chosen, distances = [], np.full(len(centres), np.inf)
+        chosen: list[int] = []
+        distances = np.full(len(centres), np.inf)
         for _ in range(min(_MOST_SQUARES, len(centres))):
             chosen.append(len(centres) // 2 if not chosen else int(distances.argmax()))
             distances = np.minimum(distances, np.hypot(*(centres - centres[chosen[-1]]).T))

@@ -19,8 +19,8 @@ from agriuq.field.plots.band_means import PixelValues, open_values
 from agriuq.field.plots.canopy_cover import WholeField, ZonalSums, zonal_sums
 from agriuq.field.plots.flights import Season
 from agriuq.field.plots.gaps import PlantSpacing
-from agriuq.field.plots.height_models import HeightModels, open_height_models
-from agriuq.field.plots.heights import CanopyHeights
+from agriuq.field.plots.height.canopy import CanopyHeights
+from agriuq.field.plots.height.elevation_models import HeightModels, open_height_models
 from agriuq.field.plots.outlines import Plots
 from agriuq.field.plots.placement import placement_flags
 from agriuq.field.plots.stand_counts import StandCount, find_centres, find_plants, guess_radius

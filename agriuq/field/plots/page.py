@@ -11,7 +11,7 @@ from agriuq.field.page import FieldPage
 from agriuq.field.plots.flights import Season
 from agriuq.field.plots.measuring import FlightResult
 from agriuq.field.plots.pictures import PlotPictures
-from agriuq.field.plots.traits import TRAIT_TITLES, SeasonTraits
+from agriuq.field.plots.traits.table import TRAIT_TITLES, SeasonTraits
 from agriuq.field.viewer.scene import Quantity, Scene
 from agriuq.geo.vector_writing import Columns
 

@@ -20,7 +20,7 @@ from agriuq.field.plots.outlines import Plots, read_plots
 from agriuq.field.plots.page import write_plots_page
 from agriuq.field.plots.pictures import PlotPictures
 from agriuq.field.plots.rows_and_ranges import with_row_and_range
-from agriuq.field.plots.traits import SeasonTraits
+from agriuq.field.plots.traits.table import SeasonTraits
 from agriuq.files import path_from, write_csv
 from agriuq.geo.images import open_raster
 from agriuq.geo.vector_writing import Columns, as_rows, field_names, with_all_digits, write_layer

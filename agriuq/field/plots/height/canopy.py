@@ -11,8 +11,8 @@ from agriuq.calibration.conformal import Doubles
 from agriuq.config.schema import IGNORE
 from agriuq.field.map_reader import MapReader
 from agriuq.field.plots.canopy_cover import ZonalSums, pixel_overlaps
-from agriuq.field.plots.ground import Ground, SoilSamples
-from agriuq.field.plots.height_models import HeightModels
+from agriuq.field.plots.height.elevation_models import HeightModels
+from agriuq.field.plots.height.ground import Ground, SoilSamples
 from agriuq.geo.grid import Shapes, window_box
 from agriuq.geo.vector_writing import Columns
 

@@ -21,7 +21,7 @@ from agriuq.calibration.conformal import Doubles
 from agriuq.config.schema import IGNORE
 from agriuq.field import map_reader
 from agriuq.field.map_reader import MapReader
-from agriuq.field.plots.height_models import HeightModels
+from agriuq.field.plots.height.elevation_models import HeightModels
 from agriuq.geo.windows import Window
 from agriuq.progress import track
 from agriuq.uncertainty import Floats

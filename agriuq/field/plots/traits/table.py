@@ -12,9 +12,9 @@ from agriuq.calibration.guarantee import count_flags
 from agriuq.errors import abbreviate
 from agriuq.field.plots.findings import SIDE_FLAGS
 from agriuq.field.plots.flights import Season
-from agriuq.field.plots.growth_curve import cover_traits, normal_quantile, visits
 from agriuq.field.plots.long_table import DayCount, whole_numbers
 from agriuq.field.plots.measuring import FlightResult
+from agriuq.field.plots.traits.growth_curve import cover_traits, normal_quantile, visits
 from agriuq.geo.vector_writing import Column, Columns, as_column
 from agriuq.progress import track
 
