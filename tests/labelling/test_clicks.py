@@ -261,7 +261,7 @@ def test_count_windows_that_were_only_ticked_are_refused(counted):
     def require():
         data = project.config.data
         samples = open_checked_windows(data).samples
-        require_corrected(data, SplitSelection(CHECK_WINDOWS, samples, []), None)
+        require_corrected(data, SplitSelection(CHECK_WINDOWS, samples, []), pytest.fail)
 
     with pytest.raises(UserError, match="9 are still the model's draft"):
         require()

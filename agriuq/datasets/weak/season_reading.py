@@ -98,5 +98,8 @@ def borrowed_windows(
     """Return a window on each of the squares in which only another flight has one."""
     (mosaic,), lattice = field.images, field.lattice
     assert lattice
-    others = sorted(squares - window_squares(lattice, own))
-    return [CheckWindow(0, mosaic.name, lattice.window(square)) for square in others]
+    others = map(lattice.window, sorted(squares - window_squares(lattice, own)))
+    within = (
+        window.intersection(mosaic.whole) for window in others if window.intersects(mosaic.whole)
+    )
+    return [CheckWindow(0, mosaic.name, window) for window in within]
