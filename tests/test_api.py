@@ -115,8 +115,9 @@ def test_calibrate_returns_what_it_stores(run, tmp_path, capsys):
     run = shutil.copytree(run, tmp_path / "run")
     uncalibrated = agriuq.evaluate(run, split="val")
     result = agriuq.calibrate(run, accuracy=0.995)
-    before, after = result.pop("before"), result.pop("after")
-    assert result.pop("counts") == {}
+    before, after, by_flight = result["before"], result["after"], result.pop("by_flight")
+    assert by_flight == [result]
+    assert (result.pop("counts"), result.pop("unchanged")) == ({}, False)
     assert result == tiny.read_json(run / "agriuq.json")["calibration"]
     assert result["target_accuracy"] == 0.995
     assert before["nll"] == pytest.approx(uncalibrated["nll"], rel=1e-4)

@@ -136,7 +136,7 @@ class _Fitter:
         """Return a flight's calibration, which is fitted only if the run does not have it yet."""
         run, values = self.predictor.run, self.chosen.values
         outline = _outline(self.config.data, flight)
-        provenance = {
+        provenance: dict[str, Any] = {
             "origin": self._origin(flight, outline),
             "flights": flight.identities,
             "overrides": values,

@@ -93,7 +93,7 @@ def dates(
 
 def _distinct_frames(soy: Path) -> tuple[list[Path], dict[str, list[Path]]]:
     """Return the training frames, and each date's others. Where the camera stood, one is kept."""
-    train, rest = [], {}
+    train, rest = list[Path](), dict[str, list[Path]]()
     for video, (start, end) in _STANDING.items():
         frames = sorted(
             soy.glob(f"*/*-{video}_*.jpg"), key=lambda f: int(re.findall(r"frame(\d+)", f.name)[0])
