@@ -34,6 +34,7 @@ nav:
       - topics/maps.md
       - topics/field.md
       - topics/counting.md
+      - topics/season.md
       - topics/guarantees.md
       - Calibration, OOD and robustness: topics/calibration.md
       - topics/speed.md

@@ -22,8 +22,8 @@ from benchmarks.plot_tables import LabelledField
 from benchmarks.timing import print_table
 
 _MOST_SHIFT, _MARGIN = 0.5, 0.55
-_PLOT = 0.4, 2
-"""The width and length of a narrow plot, in metres."""
+_NARROW, _SQUARE = (0.4, 2), (2, 2)
+"""The width and length of two kinds of plot, in metres."""
 _FIRST_DAY = date(2026, 5, 1)
 
 
@@ -65,11 +65,11 @@ def alignment(run: Path, field: Path, copies: int = 5) -> None:
             ]
             pairs = zip(found, shifts, strict=True)
             errors = [100 * np.hypot(*(own - true)) for own, true in pairs if own]
-            covers = "|" if change.shrinking else _cover_gaps(run, real, files[0], folder)
+            covers = "| |" if change.shrinking else _cover_gaps(run, real, files[0], folder)
             worst = f"{max(errors):.2f}" if errors else ""
             rows.append(f"{name} | {len(errors)} of {copies} | {worst} | {covers}")
-    header = "copy | aligned | worst error, cm | worst cover gap, points | the same with --no-align"
-    print_table(header, rows)
+    gaps = "cover gap in 2 × 2 m | in 0.4 × 2 m | there with --no-align"
+    print_table(f"copy | aligned | worst error, cm | {gaps}", rows)
 
 
 def twenty(run: Path, field: Path, flights: int = 20, singles: int = 3) -> None:
@@ -77,7 +77,7 @@ def twenty(run: Path, field: Path, flights: int = 20, singles: int = 3) -> None:
     real, random = LabelledField.open(field), np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        season, layout = folder / "season", _layout(real, folder)
+        season, layout = folder / "season", _layout(real, folder, _NARROW)
         season.mkdir()
         files = [
             _fly(
@@ -141,28 +141,33 @@ def _other_soil(image: np.ndarray, is_plant: np.ndarray) -> np.ndarray:
     return soil
 
 
-def _layout(real: LabelledField, folder: Path) -> Path:
-    """Write narrow plots all over the ground that every copy shows."""
+def _layout(real: LabelledField, folder: Path, size: tuple[float, float]) -> Path:
+    """Write plots of that size all over the ground that every copy shows."""
     inner = window_box(real.plots(*np.multiply(real.labels.shape[::-1], real.gsd))[0])
     inner = inner.buffer(-_MARGIN / real.gsd)
-    boxes = np.array([window_box(plot) for plot in real.plots(*_PLOT)[::9]])
+    boxes = np.array([window_box(plot) for plot in real.plots(*size)[::7]])
     boxes = boxes[shapely.contains(inner, boxes)]
     with rasterio.open(real.mosaic) as source:
         shapes, crs = apply_affine(source.transform, boxes), source.crs
     numbers = {"plot": as_column(np.arange(len(shapes)))}
-    write_layer(folder / "plots.gpkg", shapes, crs, numbers, "Polygon")
-    return folder / "plots.gpkg"
+    file = folder / f"plots_{size[0]}.gpkg"
+    write_layer(file, shapes, crs, numbers, "Polygon")
+    return file
 
 
 def _cover_gaps(run: Path, real: LabelledField, copy: Path, folder: Path) -> str:
-    """Return the most by which a plot's crop cover differs between the field and a copy."""
-    season, layout = folder / "season", _layout(real, folder)
+    """Return the mean and the most by which plots' crop cover differs in a copy, in points."""
+    season = folder / "season"
     season.mkdir()
     shutil.copyfile(real.mosaic, season / f"{_FIRST_DAY}.tif")
     shutil.copyfile(copy, season / f"{_FIRST_DAY + timedelta(7)}.tif")
-    gaps = []
-    for align in (True, False):
+    square, narrow = (_layout(real, folder, size) for size in (_SQUARE, _NARROW))
+    cells = []
+    for layout, align in ((square, True), (narrow, True), (narrow, False)):
         rows = agriuq.plots(run, season, layout, out=folder / "maps", align=align, compact=True)
         first, second = np.reshape([row[f"{real.names[1]}_cover"] for row in rows], (2, -1))
-        gaps.append(f"{100 * np.abs(first - second).max():.2f}")
-    return " | ".join(gaps)
+        gaps = 100 * np.abs(first - second)
+        cells.append(f"{gaps.mean():.2f}, at most {gaps.max():.2f}")
+        for file in (folder / "maps").glob("season_*"):  # The next table is of another trial.
+            file.unlink()
+    return " | ".join(cells)
