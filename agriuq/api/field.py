@@ -227,7 +227,7 @@ def plots(
     others = [*options.rasters, *filter(None, (options.height, options.ground))]
     season = Season.open(map_cache, Path(mosaic), others, Path(reference) if reference else None)
     if plots is None:
-        outlines = grid_plots(*size, season.base.require_grid("--grid", or_local=True))
+        outlines = grid_plots(*size, season.grid_to_divide())
     else:
         outlines = plots_from_file(season, Path(plots), layer)
     if align:

@@ -19,6 +19,8 @@ from agriuq.geo.images import IMAGE_SUFFIXES, list_images
 
 RASTERS = "classes", "uncertainty", "probabilities", "review", "evidence", "centres"
 SUMMARY, PREVIEW, POINTS = "summary.json", "preview.png", "points.gpkg"
+CROPS = "_crops"
+"""The end of the name of the folder with the plots' pictures."""
 SET_ASIDE = "earlier_"
 """The start of the name of a folder with the outputs of an earlier job."""
 _OUTPUT = re.compile(rf"(.+)_(({'|'.join(RASTERS)}|spray|rates)\.tif|preview\.png|scout_\d+\.jpg)")
@@ -171,8 +173,13 @@ def _project_move(out: Path) -> tuple[Path, Path] | None:
 def _is_output(path: Path) -> bool:
     """Tell whether a file is named like a map and has that map's summary beside it.
 
-    For a file that has been set aside, the summary lies beside its folder.
+    For a file that has been set aside, the summary lies beside its folder. A plot's picture is
+    known by the table beside its folder.
     """
+    if path.parent.name.endswith(CROPS):
+        table = path.parent.with_name(f"{path.parent.name.removesuffix(CROPS)}_plots.csv")
+        if path.name.startswith("plot_") and table.exists():
+            return True
     match = _OUTPUT.fullmatch(path.name)
     folder = path.parent.parent if path.parent.name.startswith(SET_ASIDE) else path.parent
     return bool(match and (folder / f"{match[1]}_{SUMMARY}").exists())

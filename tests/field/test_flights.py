@@ -8,6 +8,7 @@ import rasterio
 
 from agriuq.dates import date_in_name, date_of
 from agriuq.demo.field import draw_field
+from agriuq.mapping.inputs import find_inputs
 from tests import tiny
 from tests.field.test_plots import PLAIN, RING, table, write_plots
 
@@ -93,6 +94,19 @@ def test_parts_of_a_field_on_two_dates_are_two_flights(assured, tmp_path):
     write_tiles(tmp_path / "season", "2026-06-1{}.tif", 0)
     rows = table(assured, tmp_path / "season", tmp_path, write_plots(tmp_path / "a.gpkg", [PLAIN]))
     assert [row["date"] for row in rows] == ["2026-06-10", "2026-06-11"]
+
+
+def test_a_grid_over_a_partial_first_flight_says_so_and_crops_are_no_inputs(assured, tmp_path):
+    image, folder = draw_field(100, 200, 1)[0], tmp_path / "season"
+    part = tiny.write_raster(folder / "2026-06-01.tif", image[:, :100])
+    whole = tiny.write_raster(folder / "2026-06-08.tif", image)
+    options = "--grid", 1, "--crops", "--out", folder / "maps"
+    assert f"{whole} shows much more" in tiny.cli("plots", assured, folder, *options).err
+    assert (
+        "shows much" not in tiny.cli("plots", assured, folder, *options, "--reference", whole).err
+    )
+    assert len(list(folder.glob("maps/season_crops/*.jpg"))) == 3
+    assert find_inputs([folder]) == [part, whole]
 
 
 def test_a_vrt_stands_for_its_tiles(assured, tmp_path):

@@ -83,7 +83,9 @@ def test_the_ground_is_interpolated_across_narrow_gaps_and_not_extrapolated():
     weights = np.zeros((40, 100), np.float32)
     weights[:, [10, 11, 27, 28, 60, 61]] = 1
     places = np.indices(weights.shape) + np.float32(0.5)
-    found = ground.Ground.interpolated(ground.SoilSamples(1, 0.02 * places[1], places, weights))
+    found = ground.GroundLevel.interpolated(
+        ground.SoilSamples(1, 0.02 * places[1], places, weights)
+    )
     level = found.read(Window(20, 0, 21, 100))[0]
     assert np.flatnonzero(np.isfinite(level)).tolist() == [*range(8, 31), *range(58, 64)]
     assert np.nanmax(abs(level - 0.02 * places[1, 0])) < 0.005
@@ -95,7 +97,7 @@ def test_soil_along_one_margin_gives_the_offset_and_no_tilt_across_it():
     places = np.indices(weights.shape) + np.float32(0.5)
     rut = 0.01 * (places[1] < 1)
     soil = ground.SoilSamples(1, 47 + 0.002 * places[0] + rut, places, weights)
-    found = ground.Ground.planar(soil, np.array([0, 0, 200, 200]))
+    found = ground.GroundLevel.planar(soil, np.array([0, 0, 200, 200]))
     level = found.read(Window(0, 0, 200, 200))
     assert abs(level - 47 - 0.002 * places[0]).max() < 0.01
 

@@ -14,7 +14,7 @@ import shapely
 from numpy.typing import NDArray
 from rasterio import Affine
 
-from agriuq.field.alignment.patterns import SMOOTHING, Pattern, PatternReader
+from agriuq.field.alignment.patterns import SMOOTHING, FieldPattern, PatternReader
 from agriuq.geo.grid import GeoGrid, apply_affine, reproject, window_box
 from agriuq.geo.raster_reading import RasterSource
 from agriuq.uncertainty import Floats
@@ -162,7 +162,7 @@ class _Search:
                 yield place - _REACH
 
 
-def _correlate(template: Pattern, image: Pattern) -> Floats:
+def _correlate(template: FieldPattern, image: FieldPattern) -> Floats:
     """Return the correlation of what both know at each place, or -1 where that is too little."""
 
     def sums(of_image: Floats, of_template: Floats) -> Floats:
@@ -178,7 +178,7 @@ def _correlate(template: Pattern, image: Pattern) -> Floats:
 
 
 def _clear_match(
-    template: Pattern, image: Pattern, correlation: Floats
+    template: FieldPattern, image: FieldPattern, correlation: Floats
 ) -> NDArray[np.float64] | None:
     """Return the x and y of the highest correlation, unless another place fits nearly as well."""
     best, (x, y) = _peak(correlation)

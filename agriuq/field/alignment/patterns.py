@@ -33,7 +33,7 @@ _LEAST_SPREAD = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Pattern:
+class FieldPattern:
     """An image `(height, width)` with a mean of about 0, and 1 where it is known or else 0."""
 
     values: Floats
@@ -55,7 +55,7 @@ class PatternReader:
                     break
         self.places = [raster.bands.index(band) for band in bands]
 
-    def read(self, to_raster: Affine, side: int) -> list[Pattern]:
+    def read(self, to_raster: Affine, side: int) -> list[FieldPattern]:
         """Return the soil's and the stand's pattern in a square of `side` pixels.
 
         `to_raster` leads from the square's pixel coordinates to the raster's. The result is empty
@@ -122,7 +122,7 @@ def _shrunk(mask: NDArray[np.bool_], pixels: int) -> NDArray[np.bool_]:
 
 def _band_pass(
     image: Floats, used: NDArray[np.bool_], width: float, known: NDArray[np.bool_]
-) -> Pattern:
+) -> FieldPattern:
     """Return the detail of an image's `used` pixels, in which no single bright thing dominates."""
     weights = used.astype(np.float32)
     sharp, flat = (
@@ -133,5 +133,5 @@ def _band_pass(
     detail = (sharp - flat) * known
     spread = np.sqrt(np.square(detail).sum() / max(known.sum(), 1))
     if spread < _LEAST_SPREAD:
-        return Pattern(np.zeros_like(weights), np.zeros_like(weights))
-    return Pattern(np.tanh(detail / (3 * spread)).astype(np.float32), known.astype(np.float32))
+        return FieldPattern(np.zeros_like(weights), np.zeros_like(weights))
+    return FieldPattern(np.tanh(detail / (3 * spread)).astype(np.float32), known.astype(np.float32))

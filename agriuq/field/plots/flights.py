@@ -14,6 +14,7 @@ from agriuq.field.orthomosaic import MapCache, Orthomosaic
 from agriuq.geo.band_roles import require_stacked
 from agriuq.geo.flight import Flight
 from agriuq.geo.flight_order import LEAST_OVERLAP, date_order
+from agriuq.geo.grid import GeoGrid
 from agriuq.geo.images import PHOTO_SUFFIXES, open_raster
 from agriuq.geo.vector_writing import Columns
 from agriuq.mapping.inputs import choose_stems, find_inputs, usable_stem
@@ -96,6 +97,18 @@ class Season:
             flight.alignment = alignment
             if alignment.doubt:
                 flight.note(alignment.doubt)
+
+    def grid_to_divide(self) -> GeoGrid:
+        """Return the base's grid for `--grid`, and note if another flight shows much more."""
+        grids = {f: f.require_grid("--grid", or_local=True) for f in self.flights}
+        areas = {f: grid.width * grid.height * grid.pixel_area for f, grid in grids.items()}
+        largest = max(areas, key=areas.__getitem__)
+        if areas[self.base] < LEAST_OVERLAP * areas[largest]:
+            largest.note(
+                f"The grid covers only {self.base.path}, and {largest.path} shows much more. For a "
+                "grid over that, give it as --reference."
+            )
+        return grids[self.base]
 
     def with_shift(self, flight: Orthomosaic, columns: Columns) -> Columns:
         """Return a flight's columns, with its shift before the flags if the table has shifts."""

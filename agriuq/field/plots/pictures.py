@@ -24,6 +24,7 @@ from agriuq.geo.raster_reading import RasterSource
 from agriuq.geo.source import visible
 from agriuq.geo.vector_writing import Column, as_column
 from agriuq.geo.windows import Window
+from agriuq.mapping.inputs import CROPS
 from agriuq.progress import track
 from agriuq.reporting.html import embed_within
 from agriuq.reporting.painting import NODATA_GREY
@@ -59,7 +60,7 @@ class PlotPictures:
     def write(self, out: Path) -> None:
         """Write a JPEG into `<stem>_crops/` for each plot in each flight that has data on it."""
         season, plots = self.season, self.plots
-        folder = out / f"{season.stem}_crops"
+        folder = out / f"{season.stem}{CROPS}"
         folder.mkdir()
         frames, sizes = _upright_frames(plots.outlines, season)
         on_page = round(_PAGE_BYTES / self.budget) // len(season.flights)

@@ -12,7 +12,7 @@ from agriuq.config.schema import IGNORE
 from agriuq.field.map_reader import MapReader
 from agriuq.field.plots.canopy_cover import ZonalSums, pixel_overlaps
 from agriuq.field.plots.height.elevation_models import HeightModels
-from agriuq.field.plots.height.ground import Ground, SoilSamples
+from agriuq.field.plots.height.ground import GroundLevel, SoilSamples
 from agriuq.geo.grid import Shapes, window_box
 from agriuq.geo.vector_writing import Columns
 
@@ -97,7 +97,7 @@ class _HeightTally:
 
 
 def _tally_plots(
-    maps: MapReader, models: HeightModels, ground: Ground, outlines: Shapes
+    maps: MapReader, models: HeightModels, ground: GroundLevel, outlines: Shapes
 ) -> Iterator[tuple[int, _HeightTally]]:
     """Yield each plot's index and heights, once the blocks have passed it."""
     tree, bottoms = shapely.STRtree(outlines), shapely.bounds(outlines)[:, 3]
@@ -125,7 +125,7 @@ def _tally_plots(
 
 def _find_ground(
     models: HeightModels, maps: MapReader, outlines: Shapes
-) -> tuple[Ground, list[str]]:
+) -> tuple[GroundLevel, list[str]]:
     """Return the ground, and notes on what makes it doubtful."""
     assert models.surface
     soil, dsm, notes = SoilSamples.take(maps, models), models.surface.given, []
@@ -136,8 +136,8 @@ def _find_ground(
             "are ridges, they count as height, unless --ground shows them."
         )
     if not models.terrain:
-        return Ground.interpolated(soil), notes
-    ground = Ground.planar(soil, shapely.total_bounds(outlines).clip(0, maps.shape[::-1] * 2))
+        return GroundLevel.interpolated(soil), notes
+    ground = GroundLevel.planar(soil, shapely.total_bounds(outlines).clip(0, maps.shape[::-1] * 2))
     is_kept = ground.scatter <= _MOST_SCATTER
     if ground.scatter > _NOTABLE_SCATTER:
         notes.append(

@@ -126,7 +126,7 @@ class SoilSamples:
 
 
 @dataclass(frozen=True, eq=False)
-class Ground:
+class GroundLevel:
     """The level of the ground in the DSM less any DTM, where it is known."""
 
     side: int
@@ -139,7 +139,7 @@ class Ground:
     """The robust standard deviation of the soil about a plane, in metres. A spline has none."""
 
     @classmethod
-    def interpolated(cls, soil: SoilSamples) -> "Ground":
+    def interpolated(cls, soil: SoilSamples) -> "GroundLevel":
         """Return a spline through the samples, which is known between and close to them."""
         whole = Window(0, 0, *soil.weights.shape)
         nodes, known = np.zeros(_node_shape(whole), np.float32), np.zeros(whole.shape, bool)
@@ -162,7 +162,7 @@ class Ground:
         return cls(soil.side, nodes, known)
 
     @classmethod
-    def planar(cls, soil: SoilSamples, bounds: Doubles) -> "Ground":
+    def planar(cls, soil: SoilSamples, bounds: Doubles) -> "GroundLevel":
         """Return the offset and tilt of a DSM against its DTM, from soil anywhere in the flight.
 
         `bounds` are the plots' left, top, right and bottom in pixels.

@@ -40,7 +40,7 @@ _POINTS_IN_A_GAP = 32
 
 
 @dataclass(frozen=True)
-class Estimate:
+class TraitEstimate:
     """A trait's value and the ends of its interval. What is unknown is NaN."""
 
     value: float = np.nan
@@ -81,36 +81,38 @@ class GrowthCurve:
             return None
         return cls(weights @ days, weights @ (low + high) / 2, weights @ (high - low) / 2, level)
 
-    def greatest_cover(self) -> Estimate:
+    def greatest_cover(self) -> TraitEstimate:
         """Return the curve's maximum, unless it is still rising at the end or falling at first."""
         top = self.cover.max()
         near = self.days[self.cover >= (1 - _LEVEL_SHARE) * top]
         if near[0] > self.days[-1] - _LEAST_DAYS or near[-1] < self.days[0] + _LEAST_DAYS:
-            return Estimate()
+            return TraitEstimate()
         # A cover that has only levelled off may creep on, by as much as could have gone unnoticed.
         is_open = near[0] == self.days[0] or near[-1] == self.days[-1]
         creep = np.hypot(_LEVEL_SHARE * top, self.margin[self._peak]) if is_open else 0
         high = (self._curve + np.hypot(self._band, creep)).max()
-        return Estimate(top, max(self._least_maximum(self.cover, self.margin), 0), min(high, 1))
+        return TraitEstimate(
+            top, max(self._least_maximum(self.cover, self.margin), 0), min(high, 1)
+        )
 
-    def day_of_greatest_cover(self) -> Estimate:
+    def day_of_greatest_cover(self) -> TraitEstimate:
         """Return the day of the maximum, if the cover clearly rises to it and falls after it."""
         peak, top = self._peak, self.cover.max()
         highs = self._curve + np.hypot(self._band, self.margin[peak])
         if max(highs[0], highs[-1]) >= _CLEARLY_LESS * top:
-            return Estimate()
+            return TraitEstimate()
         possible = self._times[highs >= top]
         before, day, after = self.days[peak - 1 : peak + 2]
-        return Estimate(
+        return TraitEstimate(
             day, min(possible[0], (before + day) / 2), max(possible[-1], (day + after) / 2)
         )
 
-    def day_of_half_cover(self) -> Estimate:
+    def day_of_half_cover(self) -> TraitEstimate:
         """Return the day on which the cover first reaches half of the ground."""
         curves = self._curve, self._curve + self._band, self._curve - self._band
         return _bracketed(*(_first_rise(self._times, curve - HALF_COVER) for curve in curves))
 
-    def day_of_decline(self) -> Estimate:
+    def day_of_decline(self) -> TraitEstimate:
         """Return the first day after its maximum on which the cover has fallen to `DECLINED`."""
         top = self.greatest_cover()
         since = self._times >= self.days[self._peak]
@@ -119,7 +121,7 @@ class GrowthCurve:
         late = fallen - np.hypot(self._band[since], DECLINED * (top.value - top.low))
         return _bracketed(*(_first_rise(self._times[since], own) for own in (fallen, early, late)))
 
-    def greatest_rate(self) -> Estimate:
+    def greatest_rate(self) -> TraitEstimate:
         """Return the greatest absolute growth rate, if the rise was seen from early until it slows.
 
         The value is the gain a day between two visits. The interval is for the steepest moment.
@@ -128,28 +130,28 @@ class GrowthCurve:
         (before,) = np.nonzero(after < len(self.days))
         after, top = after[before], self.cover.max()
         if not len(before) or top == 0 or self.cover[0] > _RISE_SEEN * top:
-            return Estimate()
+            return TraitEstimate()
         gaps, gains = (own[after] - own[before] for own in (self.days, self.cover))
         rates = gains / gaps
         margins = np.hypot(self.margin[before], self.margin[after]) / gaps
         steepest, low = int(rates.argmax()), self._least_maximum(rates, margins)
         slows = ((rates + margins)[steepest + 1 :] < _CLEARLY_LESS * rates[steepest]).any()
         if not (low > 0 and slows and gains[steepest] <= _LARGEST_STEP * top):
-            return Estimate()
+            return TraitEstimate()
         hidden = self._scale * _HIDDEN_RATE * (gains / top) ** 2 * rates.clip(0)
-        return Estimate(rates[steepest], low, (rates + np.hypot(margins, hidden)).max())
+        return TraitEstimate(rates[steepest], low, (rates + np.hypot(margins, hidden)).max())
 
-    def area(self, first: float, last: float) -> Estimate:
+    def area(self, first: float, last: float) -> TraitEstimate:
         """Return the area under the curve between two days, in days of full cover."""
         if not self.days[0] <= first < last <= self.days[-1]:
-            return Estimate()
+            return TraitEstimate()
         value = float(self._spline.integrate(first, last))
         times = np.unique(self._times.clip(first, last))
         summed = np.trapezoid(np.interp(times, self.days, self.margin), times)
         # The curve errs to either side, so the gaps' errors partly cancel.
         slack = np.linalg.norm(2 / 3 * self._slack * np.diff(self.days.clip(first, last)))
         margin = np.hypot(summed, slack)
-        return Estimate(value, max(value - margin, 0), value + margin)
+        return TraitEstimate(value, max(value - margin, 0), value + margin)
 
     def _least_maximum(self, values: Doubles, margins: Doubles) -> float:
         """Return the lower end for the largest of some values, which chance has likely raised."""
@@ -212,14 +214,18 @@ def _first_rise(times: Doubles, values: Doubles) -> float:
     return float(np.interp(0, values[around], times[around]))
 
 
-def _bracketed(day: float, earliest: float, latest: float) -> Estimate:
+def _bracketed(day: float, earliest: float, latest: float) -> TraitEstimate:
     """Return a day with its interval, or nothing if that reaches beyond the flights."""
-    return Estimate(day, earliest, latest) if np.isfinite(earliest + day + latest) else Estimate()
+    return (
+        TraitEstimate(day, earliest, latest)
+        if np.isfinite(earliest + day + latest)
+        else TraitEstimate()
+    )
 
 
 def cover_traits(
     days: Doubles, covers: Doubles, span: tuple[float, float], level: float
-) -> dict[str, Estimate]:
+) -> dict[str, TraitEstimate]:
     """Return a plot's traits by name, from its covers and their intervals' ends, `(3, flights)`.
 
     The area is over the days of `span`. The values come from all covers. The intervals rest on the
@@ -233,12 +239,12 @@ def cover_traits(
     for name, found in _read(GrowthCurve.of(days, covers[0], covers[0], level), span).items():
         ends = np.minimum(sure[name].low, found.value), np.maximum(sure[name].high, found.value)
         is_open = has_interval.all() and np.isnan(sure[name].value)
-        traits[name] = Estimate() if is_open else Estimate(found.value, *ends)
+        traits[name] = TraitEstimate() if is_open else TraitEstimate(found.value, *ends)
     return traits
 
 
-def _read(curve: GrowthCurve | None, span: tuple[float, float]) -> dict[str, Estimate]:
-    readers: dict[str, Callable[[GrowthCurve], Estimate]] = {
+def _read(curve: GrowthCurve | None, span: tuple[float, float]) -> dict[str, TraitEstimate]:
+    readers: dict[str, Callable[[GrowthCurve], TraitEstimate]] = {
         "cover_max": GrowthCurve.greatest_cover,
         "cover_max_day": GrowthCurve.day_of_greatest_cover,
         "cover50_day": GrowthCurve.day_of_half_cover,
@@ -246,4 +252,4 @@ def _read(curve: GrowthCurve | None, span: tuple[float, float]) -> dict[str, Est
         "growth_rate_max": GrowthCurve.greatest_rate,
         "cover_auc": lambda own: own.area(*span),
     }
-    return {name: read(curve) if curve else Estimate() for name, read in readers.items()}
+    return {name: read(curve) if curve else TraitEstimate() for name, read in readers.items()}
