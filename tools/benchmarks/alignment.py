@@ -110,7 +110,7 @@ def _fly(real: LabelledField, path: Path, shift: np.ndarray, change: _Change) ->
     """Write a changed copy, whose picture is resampled to lie `shift` metres east and north."""
     with rasterio.open(real.mosaic) as source:
         image, profile = np.dstack(source.read()), source.profile
-    is_plant = np.uint8(real.labels > 0)
+    is_plant = (real.labels > 0).astype(np.uint8)
     if change.shrinking:
         depth = cv2.distanceTransform(is_plant, cv2.DIST_L2, 3) * real.gsd
         replaced = depth < change.shrinking
@@ -121,7 +121,7 @@ def _fly(real: LabelledField, path: Path, shift: np.ndarray, change: _Change) ->
     centre = Affine.translation((width - 1) / 2, (height - 1) / 2)
     turned = centre @ Affine.rotation(change.degrees) @ ~centre
     matrix = turned @ Affine.translation(shift[0] / real.gsd, -shift[1] / real.gsd)
-    lit = (image * np.float32(change.gains)).astype(np.uint8).clip(1)
+    lit = (image * np.array(change.gains, np.float32)).astype(np.uint8).clip(1)
     moved = cv2.warpAffine(
         lit, np.reshape(matrix[:6], (2, 3)), (width, height), flags=cv2.INTER_CUBIC
     )
