@@ -4,6 +4,7 @@ A flight is an orthomosaic, or the photos of one day.
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,7 +27,8 @@ _PHOTOS_A_DAY = 4
 """The mean number of photos for each date from which each date is calibrated on its own."""
 _DATED_FOLDERS = 3
 """How many folders above a file may give its date. Pix4D puts two below a flight's own."""
-_RECENT_DAYS = 31
+_SEASON_DAYS = 183
+"""For how long a calibration is preferred to any later one."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ def divide_by_flight(samples: Sequence[Sample], by_day: bool) -> list[FlightSamp
     flights = [FlightSamples(own, day=day) for day, own in photos.items()]
     for path, own in by_mosaic.items():
         flights.append(FlightSamples(own, Flight(path, day_of(path)), day_of(path)))
+    flights.sort(key=lambda flight: _numbers(flight.mosaic.name if flight.mosaic else None))
     return sorted(flights, key=lambda flight: flight.day or date.min)
 
 
@@ -107,15 +110,16 @@ def choose_calibration(run: Run, path: Path) -> CalibrationChoice:
     """Return which of a calibrated run's calibrations a photo or an orthomosaic gets.
 
     That is the one whose windows lie on it, or else that of its day's photos. Without either, it is
-    the last one of the month before, so that a later flight changes no map, or else the nearest in
-    date. Where the input or the latest calibration has no date, it is the latest.
+    the last one before it in the season, so that a later flight changes no map, or else the nearest
+    in date. Where dates do not order the flights, the numbers in their names may, as in DAS7 and
+    DAS14. Otherwise it is the latest, and so it is if that one has no `origin`.
     """
     flight, calibrations = Flight(path, day_of(path)), run.calibrations
 
     def distance(index: int) -> tuple[bool, float, int]:
         day = calibrations[index].day
         age = (flight.day - day).days if flight.day and day else math.inf
-        return not 0 <= age <= _RECENT_DAYS, abs(age), -index
+        return not 0 <= age <= _SEASON_DAYS, abs(age), -index
 
     nearest_first = sorted(range(len(calibrations)), key=distance)
     on_it = (index for index in nearest_first if _covers(run, calibrations[index], flight))
@@ -127,8 +131,16 @@ def choose_calibration(run: Run, path: Path) -> CalibrationChoice:
     own = next(chain(on_it, of_its_day), None)
     if own is not None:
         return CalibrationChoice(own, is_own=True)
-    latest = len(calibrations) - 1
-    return CalibrationChoice(nearest_first[0] if calibrations[latest].day else latest, is_own=False)
+    index = len(calibrations) - 1
+    if calibrations[index].origin:
+        numbers = _numbered_like(flight, calibrations)
+        if index in numbers:
+            in_order = sorted(numbers, key=numbers.__getitem__)
+            before = (each for each in reversed(in_order) if numbers[each] <= _numbers(flight.name))
+            index = next(before, in_order[0])
+        elif calibrations[index].day:
+            index = nearest_first[0]
+    return CalibrationChoice(index, is_own=False)
 
 
 def choose_for_samples(run: Run, samples: Sequence[Sample]) -> dict[Path, CalibrationChoice]:
@@ -164,11 +176,27 @@ def lenders(run: Run, calibration: Calibration) -> list[Calibration]:
     ]
 
 
+def _numbered_like(flight: Flight, calibrations: Sequence[Calibration]) -> dict[int, list[int]]:
+    """Return the numbers of the calibrations that differ from a flight in those alone, by index."""
+    words = re.split(r"\d+", flight.name)
+    return {
+        index: _numbers(known.name)
+        for index, calibration in enumerate(calibrations)
+        for known in calibration.flights
+        if known.day == flight.day and re.split(r"\d+", known.name or "") == words
+    }
+
+
+def _numbers(name: str | None) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", name or "")]
+
+
 def _covers(run: Run, calibration: Calibration, mosaic: Flight) -> bool:
     """Tell whether a calibration was measured on a mosaic, under whichever name or compression."""
-    if not (calibration.flights and calibration.conformal) or calibration.photos:
+    if not calibration.flights or calibration.photos:
         return False
-    samples = StoredErrors.from_bytes(run.read(calibration.conformal)).flights
+    file = calibration.conformal
+    samples = StoredErrors.from_bytes(run.read(file)).flights if file else ()
     if samples:
         return any(mosaic.sample.matches(sample) for sample in samples)
     return any(known.digest == mosaic.digest for known in calibration.flights)

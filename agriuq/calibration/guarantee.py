@@ -172,9 +172,10 @@ class ConformalGuarantee:
         return pooled, quantiles
 
     def for_spraying(self, labels: Iterable[int], miss_rate: float) -> "ConformalGuarantee":
-        """Return this guarantee, or one on all flights' images if too few show those classes."""
+        """Return this guarantee, or all flights' if too few of its own images show the classes."""
         own, pooled = self.errors.conformal, self.errors.pooled
-        if pooled is own or (own and own.showing[list(labels)].min() >= images_needed(miss_rate)):
+        showing = own.showing[list(labels)].min() if own and self.errors.is_own else 0
+        if pooled is own or showing >= images_needed(miss_rate):
             return self
         return replace(self, errors=replace(self.errors, conformal=pooled, others={}))
 

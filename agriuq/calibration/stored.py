@@ -65,9 +65,9 @@ class StoredErrors:
         return self.borrows(level) or any(counts)
 
     def counts_for(self, label: int, level: float) -> CountCalibration | None:
-        """Return a class's errors in count, with the other flights' if they are too few alone."""
+        """Return a class's errors in count, pooled unless the flight has enough of its own."""
         own = self.counts.get(label)
-        if not own or len(own.errors) >= images_needed(1 - level):
+        if not own or (self.is_own and len(own.errors) >= images_needed(1 - level)):
             return own
         parts = [own]
         for other, factor in self.others.items():

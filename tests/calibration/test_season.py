@@ -15,12 +15,14 @@ import agriuq
 from agriuq.calibration import calibrate
 from agriuq.calibration.conformal import ConformalCalibration, as_evidence, cover_sums
 from agriuq.calibration.count_guarantee import CountGuarantee, FoundCount
-from agriuq.calibration.flights import choose_calibration
+from agriuq.calibration.flights import FlightSamples, choose_calibration
 from agriuq.calibration.guarantee import BORROWED, ConformalGuarantee, MappedArea
 from agriuq.calibration.stored import StoredErrors
 from agriuq.calibration.tolerance import ChangeCost
 from agriuq.counting.fitting import CountCalibration
 from agriuq.demo.field import draw_field
+from agriuq.geo.flight import Flight
+from agriuq.run.manifest import FlightIdentity
 from agriuq.run.saved_run import Run
 from tests import tiny
 from tests.labelling import seasons
@@ -159,6 +161,46 @@ def test_an_input_gets_its_days_calibration_or_the_one_before(season, name, day,
     assert (run.calibrations[choice.index].day, choice.is_own) == (date.fromisoformat(day), is_own)
 
 
+def calibrated_on(season, flights, **changes):
+    """The run with a calibration on each orthomosaic, given with its date and any digest."""
+    run = Run.open(season / "run")
+    *earlier, latest = (
+        run.calibrations[0].model_copy(
+            update={"flights": [FlightIdentity(name=name, day=day, digest="")], **changes}
+        )
+        for name, day in flights.items()
+    )
+    return run.updated(calibration=latest, earlier_calibrations=earlier)
+
+
+@pytest.mark.parametrize(
+    ("folder", "names", "dates"),
+    [
+        ("trial", ["2026-04-01", "2026-04-08", "2026-06-03", "2026-06-10"], None),
+        ("trial", ["DAS7", "DAS14", "DAS63", "DAS70"], [None, None]),
+        ("backup_2027-01-05", ["DAS7", "DAS14", "DAS63", "DAS70"], ["2027-01-05"] * 2),
+    ],
+    ids=["after two months", "undated", "in a dated folder"],
+)
+def test_a_later_calibration_is_given_to_no_earlier_flight(season, tmp_path, folder, names, dates):
+    paths = [tmp_path / folder / "flights" / f"{name}.tif" for name in names]
+    for path in paths:
+        tiny.write_raster(path, np.zeros((32, 32, 3), np.uint8))
+    flights = [f"flights/{name}.tif" for name in names[1::2]]
+    flights = dict(zip(flights, dates or names[1::2], strict=True))
+    run = calibrated_on(season, flights)
+    assert [choose_calibration(run, path).index for path in paths] == [0, 0, 0, 1]
+    stored = calibrated_on(season, flights, origin=None)  # An earlier release gave the latest.
+    assert choose_calibration(stored, paths[0]).index == 1
+
+
+def test_a_flights_calibration_without_intervals_is_replaced_too(season, tmp_path):
+    flight = Flight.of(tiny.write_raster(tmp_path / "a.tif", np.zeros((32, 32, 3), np.uint8)))
+    samples, run = FlightSamples([], flight), Run.open(season / "run")
+    changes = {"flights": samples.identities, "conformal": None}
+    assert samples.replaces(run, run.calibrations[0].model_copy(update=changes))
+
+
 def test_each_date_is_scored_with_its_own_calibration(fitted):
     flights = agriuq.calibrate("run")["by_flight"]
     scores = agriuq.evaluate("run", split="val", overrides=ON_PHOTOS)
@@ -236,6 +278,8 @@ def test_a_flight_without_labels_gets_the_wider_of_its_neighbours_and_the_pooled
 def test_spraying_pools_the_flights_only_if_it_must_and_in_this_flights_pixels():
     guarantee = guarantee_of(flight_with(*[1] * 9), flight_with(*[8] * 12), factor=1.5)
     assert guarantee.for_spraying([1], 0.1) is guarantee
+    unlabelled = replace(guarantee, errors=guarantee.errors.for_other_flight())
+    assert unlabelled.for_spraying([1], 0.1).conformal.showing[1] == 21
     pooled = guarantee.for_spraying([1], 0.05).conformal
     assert pooled.showing[1] == 21 and pooled.shapes[-1].tolist() == [30, 30, 900]
     assert pooled.counts[1, 0].sum() == 9 * 84 + 12 * 112 * 1.5**2
@@ -253,3 +297,6 @@ def test_counts_borrow_too_but_keep_a_flights_own_larger_errors():
 
     good, poor, other = counted(1, -1, 1, -1), counted(8, -8, 8, -8), counted(*[2, -2] * 20)
     assert high(good) is None and 52 <= high(good, other) <= 54 and high(poor, other) >= 58
+    # A flight without images may look like any of the others, so no flag tells it from the poor.
+    enough = counted(*[1, -1] * 5)
+    assert high(enough, poor) <= 52 and high(replace(enough, is_own=False), poor) >= 56
