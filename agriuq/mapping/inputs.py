@@ -53,9 +53,10 @@ def choose_stems(inputs: Sequence[Path], out: Path, root: Path | None = None) ->
 
     An input keeps the stem of its maps in `out`. Otherwise it is the input's own stem, or a longer
     one if another input has that, either now or already in `out`. Letter case is ignored, as it is
-    on Windows and macOS. If the inputs lie below a `root`, all their folders below it may go into
-    the stem.
+    on Windows and macOS. All the folders below `root`, or else below the one that the inputs
+    share, may go into the stem.
     """
+    root = _normal(root) if root else _shared_folder(inputs)
     move = _project_move(out)
     summaries = {
         path.name.removesuffix(f"_{SUMMARY}").casefold(): path for path in out.glob(f"*_{SUMMARY}")
@@ -117,12 +118,24 @@ def usable_stem(name: str) -> str:
     return encoded[: _MAX_STEM_BYTES - len(ending)].decode(errors="ignore") + ending
 
 
+def _normal(path: Path) -> Path:
+    """Return an absolute path without `..`, in which links keep their names."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _shared_folder(inputs: Sequence[Path]) -> Path | None:
+    """Return the deepest folder that holds all inputs. Those of two drives have none."""
+    with suppress(ValueError):
+        return Path(os.path.commonpath([_normal(path).parent for path in inputs]))
+    return None
+
+
 def _preferred_stems(path: Path, root: Path | None) -> list[str]:
     """Return the file's stem alone, with its folder, with its extension, and with all folders."""
     in_folder = f"{path.absolute().parent.name}_{path.stem}"
     names = [path.stem, in_folder, f"{path.stem}_{path.suffix[1:]}"]
     if root:
-        names.append("_".join(dict.fromkeys(path.relative_to(root).with_suffix("").parts)))
+        names.append("_".join(dict.fromkeys(_normal(path).relative_to(root).with_suffix("").parts)))
     return list(dict.fromkeys(map(usable_stem, names)))
 
 

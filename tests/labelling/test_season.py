@@ -14,6 +14,7 @@ import agriuq
 from agriuq import UserError
 from agriuq.config.parsing import read_config, validate
 from agriuq.datasets.loading import open_checked_windows, open_dataset
+from agriuq.files import write_json
 from agriuq.geo.grid import window_box
 from agriuq.geo.windows import Window
 from agriuq.hardware import choose_hardware
@@ -24,6 +25,8 @@ from agriuq.labelling.app.tools import ClickedLayout
 from agriuq.labelling.finishing import FinishPlan
 from agriuq.labelling.live_model import LiveModel
 from agriuq.labelling.project_config import project_settings
+from agriuq.labelling.season_folder import list_flights
+from agriuq.mapping.inputs import choose_stems
 from agriuq.run.data import choose_images, reconfigure
 from agriuq.run.saved_run import Run
 from tests import tiny
@@ -95,6 +98,17 @@ def test_only_orthomosaics_of_the_same_ground_are_a_season(tmp_path):
     assert kind(west=0, east=0.9) == kind(f20260501=0, f20260508=1) == "labelme"
     assert kind(a20260501=0, b20260501=1, a20260508=0, b20260508=1) == "labelme"
     assert kind(f20260501=0) == "geo"
+
+
+def test_flights_of_one_file_name_keep_their_names_and_order_once_they_are_mapped(tmp_path):
+    flights, maps, days = tmp_path / "flights", tmp_path / "maps", ["DAS14", "DAS7"]
+    paths = [FLIGHTS[FIRST].write(flights / day / "odm/odm.tif") for day in days]
+    stems = choose_stems(paths, maps)  # As `predict` chooses them, which knows of no season.
+    maps.mkdir()
+    for path, stem in zip(paths, stems, strict=True):
+        write_json(maps / f"{stem}_summary.json", {"source": str(path)})
+    assert stems == choose_stems(paths, maps, flights) == ["DAS14_odm", "DAS7_odm"]
+    assert [flight.path for flight in list_flights(flights, maps)] == paths[::-1]
 
 
 def test_a_project_of_overlapping_photos_stays_one(tmp_path):

@@ -120,7 +120,8 @@ def test_a_raster_without_data_has_no_cover(run, tmp_path):
     [
         ("may/f.tif june/f.tif may/g.tif", "may_f june_f g"),
         ("may/f.tif may/F.jpg", "f_tif F_jpg"),
-        ("a/x/f.tif b/x/f.tif c/f_1.tif", "f_2 f_3 f_1"),
+        ("a/x/f.tif b/x/f.tif c/f_1.tif", "a_x_f b_x_f f_1"),
+        ("a/x/f.tif b/x/f.tif c/a_x_f.tif c/f_1.tif", "f_2 b_x_f c_a_x_f f_1"),
         ("may/f.tif f_classes.tif", "may_f f_classes"),
         ("may/f.tif june/f.tif x/may_f.tif", "f_1 june_f x_may_f"),
     ],
