@@ -10,7 +10,7 @@ import shapely
 
 from agriuq.errors import UserError, printable
 from agriuq.field.alignment.matching import grid_of
-from agriuq.field.plots.flights import MAX_FLIGHTS, find_rasters
+from agriuq.field.plots.flights import MAX_FLIGHTS, find_rasters, without_single_bands
 from agriuq.geo.flight import Flight
 from agriuq.geo.flight_order import LEAST_OVERLAP, date_order
 from agriuq.geo.grid import GeoGrid, is_local
@@ -25,16 +25,8 @@ _LEAST_SHARED = 1 / 3
 
 
 def list_flights(folder: Path, maps: Path) -> list[Flight]:
-    """Return a folder's flights in the order of `plots`, without any surface models among them.
-
-    A file that cannot be read is listed, so that opening it names the cause.
-    """
-    paths, bands = find_rasters(folder, [maps]), {}
-    for path in paths:
-        with suppress(UserError), open_raster(path) as raster:
-            bands[path] = len(raster.bands)
-    if max(bands.values(), default=0) > 1:
-        paths = [path for path in paths if bands.get(path) != 1]
+    """Return a folder's flights in the order of `plots`, without any surface models among them."""
+    paths = without_single_bands(find_rasters(folder, [maps]))
     stems = dict(zip(paths, choose_stems(paths, maps, folder), strict=True))
     flights = [Flight.of(path, folder) for path in paths]
     return sorted(flights, key=lambda flight: date_order(flight, stems[flight.path]))

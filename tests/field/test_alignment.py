@@ -135,6 +135,14 @@ def test_a_late_flight_is_aligned_through_earlier_ones_and_each_match_is_kept(
     assert {flight for _, flight in searched} == {paths[3]}
 
 
+def test_a_flight_is_matched_again_once_its_crs_is_corrected(tmp_path):
+    first, second = TRIAL.fly(tmp_path / "a.tif", 9), TRIAL.fly(tmp_path / "b.tif", 9, SHIFT)
+    for crs, expected in (("EPSG:32633", None), ("EPSG:32632", pytest.approx(SHIFT, abs=0.01))):
+        with rasterio.open(second, "r+") as raster:
+            raster.crs = crs
+        assert aligned(first, second)[1].shift == expected
+
+
 def test_metres_of_shift_are_found_and_more_is_refused(tmp_path):
     trial = Trial((600, 1000))
     first, moved = trial.fly(tmp_path / "a.tif", 9), trial.fly(tmp_path / "b.tif", 10)

@@ -109,6 +109,28 @@ def test_a_grid_over_a_partial_first_flight_says_so_and_crops_are_no_inputs(assu
     assert find_inputs([folder]) == [part, whole]
 
 
+def test_surface_models_beside_the_orthomosaics_are_no_flights(run, tmp_path):
+    image, folder, days = draw_field(40, 40, 1)[0], tmp_path / "odm", ["2026-06-01", "2026-06-15"]
+    for day in days:
+        tiny.write_raster(folder / day / "odm_orthophoto/odm_orthophoto.tif", image)
+        tiny.write_raster(folder / day / "odm_dem/dsm.tif", np.float32(image[..., :1] / 99))
+    command = "plots", run, folder, "--grid", 0.4, "--out", tmp_path / "out"
+    assert f"no flights: {Path(days[0], 'odm_dem/dsm.tif')}" in tiny.cli(*command).err
+    assert [row["date"] for row in tiny.read_csv(tmp_path / "out/odm_plots.csv")] == days
+    assert "holds the flights too" in tiny.cli(*command, "--height", folder, expect=2).err
+
+
+def test_one_raster_for_two_flights_of_a_day_and_their_shift_are_told(run, tmp_path):
+    image, folder = draw_field(160, 200, 500)[0], tmp_path / "season"
+    moved = tiny.PLACE["transform"] @ rasterio.Affine.translation(12, -16)
+    tiny.write_raster(folder / "2026-06-01_am.tif", image)
+    tiny.write_raster(folder / "2026-06-01_pm.tif", image, transform=moved)
+    ndvi = tiny.write_raster(tmp_path / "ndvi/2026-06-01.tif", np.float32(image[..., :1] / 255))
+    said = tiny.cli("plots", run, folder, "--grid", 1, "--mean", ndvi.parent, "--out", tmp_path)
+    assert f"{ndvi} serves all flights of 2026-06-01" in said.err
+    assert "by up to 20 cm, in the flight 2026-06-01 (2026-06-01_pm)" in said.out + said.err
+
+
 def test_a_vrt_stands_for_its_tiles(assured, tmp_path):
     whole = tiny.write_raster(tmp_path / "f.tif", write_tiles(tmp_path / "season", "{}.tif", 0))
     source = (

@@ -1,6 +1,6 @@
 """Aligning each flight of a season with the reference, directly or through other flights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -55,7 +55,7 @@ def align_flights(
         earlier = [f for f in order if f.day and reference.day and f.day <= reference.day]
         order.insert(len(earlier), reference)
     grids = {flight: _read_grid(flight) for flight in order}
-    matches = _Matches(cache / _MATCHES, nodata)
+    matches = _Matches(cache / _MATCHES, nodata, grids)
     placed, anchors = {reference: grids[reference]}, {reference: reference}
 
     def nearest(flight: Flight, among: Sequence[Flight]) -> list[Flight]:
@@ -86,8 +86,8 @@ def align_flights(
 class _Matches:
     """The matches of pairs of flights, each of which is searched for once and then kept."""
 
-    def __init__(self, file: Path, nodata: float | None) -> None:
-        self.file, self.nodata = file, nodata
+    def __init__(self, file: Path, nodata: float | None, grids: Mapping[Flight, GeoGrid]) -> None:
+        self.file, self.nodata, self.grids = file, nodata, grids
         self.known: dict[str, list[float] | None] = {}
         with suppress(UserError, FileNotFoundError):
             self.known = read_json(file)
@@ -95,7 +95,8 @@ class _Matches:
     def find(self, anchor: Flight, flight: Flight) -> Affine | None:
         """Return the transform from a flight's pixels to the anchor's, if they can be matched."""
         samples = [asdict(each.sample) for each in (anchor, flight)]
-        key = digest(samples=samples, nodata=str(self.nodata), method=_METHOD)
+        systems = [self.grids[each].crs.to_wkt() for each in (anchor, flight)]
+        key = digest(samples=samples, crs=systems, nodata=str(self.nodata), method=_METHOD)
         if key not in self.known:
             with (
                 open_raster(anchor.path, self.nodata) as fixed,
@@ -141,5 +142,6 @@ def _doubt(flight: Flight, reference: Flight) -> str:
     return (
         f"{flight.path} could not be matched with {reference.path} or the flights nearest to it, "
         "so its plots stay where its own georeference puts them. Look at them in QGIS. If they "
-        "fit, as with RTK, give --no-align. If not, georeference it on the reference."
+        "fit, as with RTK, give --no-align. If they were drawn on another flight, give that as "
+        "--reference. Otherwise georeference this one on the reference."
     )

@@ -1,13 +1,17 @@
 """The sentences that sum up a plot table, which are printed and stand at the head of its page."""
 
+import math
 from collections.abc import Sequence
 
 from agriuq.calibration.guarantee import FLAGS, WIDENED, ConformalGuarantee, count_flags, explain
+from agriuq.errors import printable
 from agriuq.field.plots.flights import Season
 from agriuq.field.plots.measuring import NO_ROWS, FlightResult, PlotOptions
 
 SIDE_FLAGS = {NO_ROWS, "no_ground", "no_surface"}
 """The flags that empty a spacing or a height, and put no cover or count in doubt."""
+_NOTABLE_SHIFT = 0.01
+"""The metres from which a flight's shift is worth a sentence."""
 
 
 def table_alert(flags: Sequence[Sequence[str]]) -> str | None:
@@ -83,7 +87,23 @@ def table_findings(
         if result.whole_field and (result.whole_field.windows or not season.is_folder)
     ]
     stands = [] if season.is_folder else [_stand_finding(results[0], name) for name in counts]
-    return [*promises, *flagged, *stands, *fields]
+    return [*promises, *_shift_findings(season), *flagged, *stands, *fields]
+
+
+def _shift_findings(season: Season) -> list[str]:
+    """Return a sentence on the flight that lies farthest from the reference, if any lies off."""
+    distances = {
+        flight: math.hypot(*flight.alignment.shift)
+        for flight in season.flights
+        if flight.alignment and flight.alignment.shift
+    }
+    if max(distances.values(), default=0) < _NOTABLE_SHIFT:
+        return []
+    farthest = max(distances, key=distances.__getitem__)
+    return [
+        f"The plots were moved with each flight's shift against {printable(season.reference.name)}"
+        f", by up to {100 * distances[farthest]:.0f} cm, in the flight {season.title_of(farthest)}."
+    ]
 
 
 def _stand_finding(result: FlightResult, name: str) -> str:

@@ -63,6 +63,11 @@ def raster_of_flight(
             f"the columns of {option} are empty for that flight."
         )
         return None
+    if sum(other.flight.day == day for other in season.flights) > 1:
+        flight.note(
+            f"{option} {files[0]} serves all flights of {day}, and lies right only on the one that "
+            "it was made from. Keep only that one in the folder, or measure each by itself."
+        )
     return FlightRaster(option, files[0], printable(path.resolve().name), flight.transform)
 
 

@@ -1,6 +1,7 @@
 """The flights that `plots` measures: one orthomosaic, or a folder of them in order of date."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -44,9 +45,16 @@ class Season:
 
         Without a `reference`, that is the earliest flight.
         """
-        paths = find_rasters(source, others) if source.is_dir() else [source]
+        for other in others:
+            if source.is_dir() and source.resolve().is_relative_to(other.resolve()):
+                raise UserError(
+                    f"{other} holds the flights too. Put each kind of raster for --height, "
+                    "--ground or --mean in a folder of its own, with the dates in their names."
+                )
+        paths = rasters = find_rasters(source, others) if source.is_dir() else [source]
         if source.exists() and map_cache.mapper.predictor.input_spec.channels > 1:
-            require_stacked(paths)
+            require_stacked(rasters)
+            paths = without_single_bands(rasters)
         if not source.is_dir():
             only = Orthomosaic(map_cache, Flight.of(source))
             return cls(source, only.stem, [only], _find_reference(map_cache, [only], reference))
@@ -62,6 +70,11 @@ class Season:
         ]
         flights.sort(key=lambda each: date_order(each.flight, each.stem))
         _require_whole_flights(flights)
+        if left_out := [path.relative_to(source) for path in rasters if path not in paths]:
+            flights[0].note(
+                "These have one band, as a surface model does, and so are no flights: "
+                f"{abbreviate(left_out)}."
+            )
         undated = [f.path.relative_to(source) for f in flights if not f.flight.day]
         if undated:
             flights[0].note(
@@ -167,6 +180,19 @@ def find_rasters(folder: Path, others: Collection[Path] = ()) -> list[Path]:
     if not rasters:
         raise UserError(f"{folder} holds no GeoTIFFs. Give a folder with one for each flight.")
     return rasters
+
+
+def without_single_bands(rasters: list[Path]) -> list[Path]:
+    """Leave out the rasters of one band, such as surface models, unless all have one.
+
+    A file that cannot be read stays, so that opening it names the cause.
+    """
+    bands = {}
+    for path in rasters:
+        with suppress(UserError), open_raster(path) as raster:
+            bands[path] = len(raster.bands)
+    has_pictures = max(bands.values(), default=0) > 1
+    return [path for path in rasters if not (has_pictures and bands.get(path) == 1)]
 
 
 def _parts_of(vrt: Path) -> set[Path]:
