@@ -32,7 +32,10 @@ def continuing(soy: Path, out: Annotated[Path, typer.Option()]) -> None:
     if not (quarter / MANIFEST).exists():
         steps = {"train.steps": Run.open(first).manifest.members[-1].step // 4}
         agriuq.train(out / "grown.yaml", quarter, overrides=steps, resume=True, from_run=first)
-    rows = [_row(first, None, before), *(_row(run, rest, before) for run in runs)]
+    tested, known = Run.open(first).manifest.splits["test"], out / "early_test"
+    known.mkdir(exist_ok=True)
+    subset([soy / name for name in tested], known / "test")
+    rows = [_row(first, None, known), *(_row(run, rest, known) for run in runs)]
     header = "run | steps | later photos: mIoU | soy | caruru | grass | early test: soy | caruru"
     print_table(header, rows)
 
@@ -44,7 +47,7 @@ def _row(run: Path, later: Path | None, early: Path) -> str:
         scores = agriuq.evaluate(run, overrides={"data.root": str(later)})
         classes = "soy_plant", "caruru_weed", "grassy_weed"
         figures = [scores["miou"], *map(scores["iou"].get, classes)]
-    scores = agriuq.evaluate(run, split="test", overrides={"data.root": str(early)})
+    scores = agriuq.evaluate(run, overrides={"data.root": str(early)})
     figures += map(scores["iou"].get, ("soy_plant", "caruru_weed"))
     cells = ("" if figure is None else f"{figure:.3f}" for figure in figures)
     return " | ".join([run.name, str(Run.open(run).manifest.members[-1].step), *cells])
