@@ -67,11 +67,12 @@ def test_lora_on_the_head_freezes_its_own_weights(models):
 def test_mc_dropout_before_the_head_drops_half_its_inputs_after_a_restore(models, family):
     settings = "method.name=mc_dropout", "method.targets=[head]", "method.dropout=0.5"
     model, config = prepared(models[family], *settings)
-    assert adapted(model) == {"head"}
+    path = "head.classes" if family == "mask2former" else "head"
+    assert adapted(model) == {path}
     tensors = {key: tensor.detach() for key, tensor in member_tensors(model).items()}
     restored = restore(build_model(config.model, 3), config.method, tensors)
-    heads = torch.stack([select(restored, seed=seed).head.weight for seed in range(20)])
-    gains = heads / model.head.base.weight.detach()
+    heads = [select(restored, seed=seed).get_submodule(path).weight for seed in range(20)]
+    gains = torch.stack(heads) / model.get_submodule(path).base.weight.detach()
     assert gains.unique().tolist() == [0, 2] and gains.mean() == pytest.approx(1, abs=0.1)
 
 

@@ -81,7 +81,7 @@ def test_the_steps_follow_the_class_that_is_newest(models, tmp_path):
     masks = sorted(root.glob("masks/train/*"))
     whole = [np.array(Image.open(mask)) for mask in masks]
     for mask, labels in zip(masks[1:], whole[1:], strict=True):
-        tiny.save(mask, np.where(labels == 2, 255, labels).astype(np.uint8))
+        tiny.save(mask, np.where(labels == 2, 0, labels).astype(np.uint8))
     parent = agriuq.train(tiny.settings(root, models["vit"], "train.steps=16"), tmp_path / "a")
     for mask, labels in zip(masks[1:3], whole[1:3], strict=True):
         tiny.save(mask, labels)

@@ -146,4 +146,4 @@ def test_other_instances_are_a_change_unless_they_were_not_measured(then, change
         return DatasetIndex([IndexEntry("a", "train", "a", content)], seed=0)
 
     expected = [f"other single plants in {name}" for name in changes]
-    assert list(_changes(index(then), index("now"))) == expected
+    assert list(_changes(index(then), index("now"), optional=())) == expected
