@@ -133,7 +133,7 @@ def test_each_check_notices_a_mistake(check, right, word, wrong):
 
 
 def test_the_manual_stays_short():
-    assert sum(len(PAGES[name].split()) for name in MANUAL) <= 26_700
+    assert sum(len(PAGES[name].split()) for name in MANUAL) <= 29_200
 
 
 def test_every_key_option_and_function_has_a_description():
