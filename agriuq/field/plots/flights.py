@@ -81,10 +81,10 @@ class Season:
                 f"No date, or an ambiguous one, is in the name of {abbreviate(undated)}, so the "
                 "name stands for it. Write dates as 2026-05-31."
             )
-        for one, other in combinations(flights, 2):
-            if one.flight.sample == other.flight.sample:
+        for one, later in combinations(flights, 2):
+            if one.flight.sample == later.flight.sample:
                 one.note(
-                    f"{other.path} shows the same pixels as {one.path}, and is measured as another "
+                    f"{later.path} shows the same pixels as {one.path}, and is measured as another "
                     "flight. If it is a copy, take it out of the folder."
                 )
         stem = usable_stem(source.resolve().name)
