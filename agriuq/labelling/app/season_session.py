@@ -14,7 +14,7 @@ from agriuq.datasets.weak.blocks import FieldImage, find_images
 from agriuq.errors import BusyError, UserError
 from agriuq.labelling.app.project_maps import SharedModels
 from agriuq.labelling.app.session import Session
-from agriuq.labelling.app.tools import ClickedLayout
+from agriuq.labelling.app.trial_layout import ClickedLayout
 from agriuq.labelling.finishing import CACHE, FinishPlan
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import complete_settings

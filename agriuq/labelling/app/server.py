@@ -31,9 +31,11 @@ from agriuq.labelling.app.count_tool import (
 )
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
 from agriuq.labelling.app.project_maps import MapSource, Overlay, paint_labels, paint_overlay
+from agriuq.labelling.app.routing import Shown
 from agriuq.labelling.app.season_session import SeasonSession
 from agriuq.labelling.app.session import Session
-from agriuq.labelling.app.tools import ClickedLayout, ToolUse, use_tool
+from agriuq.labelling.app.tools import ToolUse, use_tool
+from agriuq.labelling.app.trial_layout import ClickedLayout
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import project_settings
 from agriuq.locks import locked
@@ -55,15 +57,6 @@ _SECONDS_TO_OPEN = 3
 _MORE_WINDOWS = 10
 
 Zoom = Annotated[int, fastapi.Path(ge=-24, le=0)]
-
-
-def _shown_session(request: Request) -> Session:
-    """Return the session of the flight that a request names."""
-    served: Session | SeasonSession = request.app.state.session
-    return served.shown(request.query_params.get("flight"))
-
-
-Shown = Annotated[Session, fastapi.Depends(_shown_session)]
 
 
 class _ClassName(BaseModel):

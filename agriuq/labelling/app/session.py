@@ -21,7 +21,7 @@ from agriuq.geo.images import open_raster
 from agriuq.labelling.app.count_tool import CountTool
 from agriuq.labelling.app.photo_tiles import PhotoTiles
 from agriuq.labelling.app.project_maps import ProjectMaps, SharedModels
-from agriuq.labelling.app.tools import ClickedLayout, saved_plots
+from agriuq.labelling.app.trial_layout import ClickedLayout, saved_plots
 from agriuq.labelling.commands import Command
 from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.finishing import CACHE, Finishing, FinishPlan
