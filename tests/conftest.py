@@ -25,6 +25,7 @@ from agriuq.training import plan
 from agriuq.training import train as training
 from agriuq.training.train import train
 from tests import browser, clicks, tiny
+from tests.browsers import web_browser  # noqa: F401
 from tests.shared import SharedFolders
 
 SAVEFIG = Figure.savefig
