@@ -35,8 +35,10 @@ from agriuq.datasets.weak.windows import (
 from agriuq.errors import UserError
 from agriuq.files import file_state
 from agriuq.geo.grid import window_box
+from agriuq.geo.vegetation import PLANT
 from agriuq.geo.windows import Window
 from agriuq.labelling.check_windows import place_windows, save_drafts
+from agriuq.labelling.class_record import CLASS_RECORD, ClassRecord, likely_crop
 from agriuq.labelling.click_files import ClickLabelmeFiles, ClickLayers
 from agriuq.labelling.edits import Edit, InvalidEditError, complete_edit, make_edit
 from agriuq.labelling.project_config import changing_classes, changing_points, write_settings
@@ -79,6 +81,7 @@ class Project:
         """The folder of the config, the runs and the maps, which a season's flights share."""
         self.config_file = self.home / CONFIG
         self.config = self._validated(settings)
+        self.class_record: ClassRecord | None = None
         self.field = self._open_field()
         self.images = {image.name: image for image in self.field.images}
         self.strokes: list[Stroke] = []
@@ -116,6 +119,45 @@ class Project:
     def names(self) -> list[str]:
         """The names of the classes."""
         return [entry.name for entry in self.classes]
+
+    @property
+    def crop(self) -> int:
+        """The index of the class that is the crop."""
+        names, chosen = self.names, self.class_record and self.class_record.crop
+        if chosen in names[1:]:
+            return names.index(chosen)
+        return likely_crop(names, self.taught_labels)
+
+    @property
+    def taught_labels(self) -> set[int]:
+        """The classes that have a stroke or a dot in any flight."""
+        strokes = (stroke for flight in self.flights for stroke in flight.strokes)
+        dots = (dot for flight in self.flights for dot in flight.dots if dot.is_plant)
+        return set(self.labels_of([*strokes, *dots]).values()) - {IGNORE}
+
+    def is_used(self, label: int) -> bool:
+        """Tell whether a stroke, a dot or a checked window has a class, or the draft stands for it.
+
+        The draft's plants are of the second class, until the crop and another class divide them.
+        """
+        taught = self.taught_labels
+        is_divided = self.crop in taught and len(taught - {0}) > 1
+        is_drafted = label == 0 or (label == PLANT and not is_divided)
+        if label in taught or (is_drafted and any(each.config.data.draft for each in self.flights)):
+            return True
+        with self.lock:
+            return any(
+                flight.window_has(window, label)
+                for flight in self.flights
+                for window in (*flight.windows, *flight.count_windows)
+                if window.checked
+            )
+
+    def window_has(self, window: CheckWindow, label: int) -> bool:
+        """Tell whether a cover window has a pixel of a class, or a count window a dot."""
+        if window.is_count:
+            return label in self.labels_of(self.window_dots(window.number)).values()
+        return label in self.window_labels(window.number)
 
     @property
     def all_windows(self) -> list[CheckWindow]:
@@ -429,6 +471,7 @@ class Project:
         """Read the `edited` files, and those whose state differs from when they were last read."""
         files = states.keys() | self._states.keys()
         changed = {*edited, *(f for f in files if states.get(f) != self._states.get(f))}
+        self.class_record = ClassRecord.read(self.home)
         data, painted_files = self.config.data, self._stroke_files.files()
         if not changed <= {*painted_files, *self.click_files.files()}:
             windows, self._window_dots = list_windows(self.folder, data), None
@@ -474,7 +517,8 @@ class Project:
             *self.click_files.files(),
             *self.window_files.files(),
         )
-        return {file: file_state(file) for file in (self.config_file, *labels, *mosaic)}
+        shared = self.config_file, self.home / CLASS_RECORD
+        return {file: file_state(file) for file in (*shared, *labels, *mosaic)}
 
 
 def _identity(stroke: Stroke) -> Sequence[object]:
