@@ -1,6 +1,6 @@
 """The edits of a project's dots and counted areas, in files that QGIS or labelme open."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import shapely
 
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.formats.geo_layers import COUNTED_AREAS
-from agriuq.datasets.formats.labelme import COUNTED
+from agriuq.datasets.formats.labelme import COUNTED, is_counted_area
 from agriuq.datasets.weak.blocks import FieldImage
 from agriuq.datasets.weak.clicks import (
     MARKS_LAYER,
@@ -19,6 +19,7 @@ from agriuq.datasets.weak.clicks import (
     Dot,
     click_files,
     clicks_name,
+    read_clicks,
 )
 from agriuq.field.scout.drafts import labelme_shape
 from agriuq.geo.vector_reading import VectorLayer
@@ -28,10 +29,12 @@ from agriuq.labelling.shape_edits import (
     CLASS,
     Entry,
     LayerChanges,
+    Relabelling,
     changing_layer,
     create_layers,
     photo_content,
-    renaming_shapes,
+    relabelled,
+    relabelling_files,
 )
 
 Click = Dot | CountedArea
@@ -76,13 +79,16 @@ class ClickLayers:
             changes += features.changes
         return changes
 
-    def renaming(self, is_renamed: Callable[[str], bool], name: str) -> Edit:
-        """Return the edit that gives `name` to each dot whose class `is_renamed` accepts."""
+    def relabelling(self, change: Relabelling, keeps_areas: bool = True) -> Edit:
+        """Return the edit that relabels a class's dots, and perhaps deletes all counted areas."""
         changes: list[Change] = []
         for layer in (POINTS_LAYER, MARKS_LAYER) if self.path.exists() else ():
             with changing_layer(VectorLayer(self.path, layer), self.mosaic) as features:
-                features.rename(is_renamed, name)
+                features.relabel(change.is_chosen, change.dots)
             changes += features.changes
+        if not keeps_areas:
+            _, areas = read_clicks(self.folder, self.config, [self.mosaic], self.files())
+            changes += self.changing([], areas)
         return changes
 
 
@@ -120,9 +126,14 @@ class ClickLabelmeFiles:
             changes.append(TextChange.of_json(file, content | {"shapes": shapes}))
         return changes
 
-    def renaming(self, is_renamed: Callable[[str], bool], name: str) -> Edit:
-        """Return the edit that gives `name` to each dot whose class `is_renamed` accepts."""
-        return renaming_shapes(self.files(), is_renamed, name)
+    def relabelling(self, change: Relabelling, keeps_areas: bool = True) -> Edit:
+        """Return the edit that relabels a class's dots, and perhaps deletes all counted areas."""
+
+        def relabel(entries: list[Entry]) -> list[Entry]:
+            kept = (entry for entry in entries if keeps_areas or not is_counted_area(entry))
+            return relabelled(kept, change.is_chosen, change.dots)
+
+        return relabelling_files(self.files(), relabel)
 
 
 def change_features(

@@ -270,7 +270,7 @@ class LiveCounter:
     def _fit(self, clicks: _ClassClicks, last: _ClassModel | None) -> _ClassModel | None:
         """Return a class's model, or None if check windows cover all the ground that was drawn."""
         spacing, cell = self._measure_spacing(clicks)
-        if last and last.cell != cell:
+        if last and (last.cell, last.clicks.is_drafted) != (cell, clicks.is_drafted):
             last = None
         ground_tiles = dict.fromkeys(
             tiles_of(image, cell, _cell_at(point, cell))[0]

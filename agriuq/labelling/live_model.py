@@ -20,6 +20,7 @@ from agriuq.geo.grid import window_box
 from agriuq.geo.vegetation import SOIL
 from agriuq.geo.windows import Window
 from agriuq.hardware import Hardware
+from agriuq.labelling.class_record import keep_places
 from agriuq.labelling.project import Project
 from agriuq.methods.defaults import resolve
 from agriuq.models.base import resize
@@ -71,8 +72,12 @@ class _SharedProbe:
 
     extractor: FeatureExtractor
     probe: Probe | None = None
+    names: Sequence[str] = ()
+    """The classes that the probe was fitted with."""
     version: int = 0
     points: dict[Project, list[BlockPoints]] = field(default_factory=dict)
+    read_as: dict[Project, Sequence[str]] = field(default_factory=dict)
+    """The classes under which each flight's points were read."""
     doubts: dict[Project, float] = field(default_factory=dict)
     updating: Lock = field(default_factory=Lock)
 
@@ -111,8 +116,9 @@ class LiveModel:
 
     @property
     def probe(self) -> Probe | None:
-        """The latest fit, if anything has been learnt."""
-        return self._shared.probe
+        """The latest fit, if anything has been learnt of the classes as they are now."""
+        shared = self._shared
+        return shared.probe if keep_places(shared.names, self.project.names) else None
 
     @property
     def version(self) -> int:
@@ -126,8 +132,8 @@ class LiveModel:
 
     @property
     def is_behind(self) -> bool:
-        """Whether the project's strokes or windows have changed since the last update."""
-        return self._learnt != (self.project.strokes, self.project.windows)
+        """Whether the project's strokes, windows or classes have changed since the last update."""
+        return self._learnt != (self.project.strokes, self.project.windows, self.project.names)
 
     def release(self) -> None:
         """Free the cached features and predictions. The points that the probe learns from stay."""
@@ -145,11 +151,10 @@ class LiveModel:
         With `is_wanted`, more of those are read first, for as long as it returns true.
         """
         with self._shared.updating:
-            class_count = self._read(is_wanted)
-            self._fit(class_count)
+            self._fit(self._read(is_wanted))
 
-    def _read(self, is_wanted: Callable[[], bool] | None) -> int:
-        """Bring this project's points up to date, and return the number of classes."""
+    def _read(self, is_wanted: Callable[[], bool] | None) -> list[str]:
+        """Bring this project's points up to date, and return the names of the classes."""
         project, sampled = self.project, self.project.field.sampled
         goal = min(max(2 * self._random_blocks, _FIRST_BLOCKS), len(sampled))
         while self._random_blocks < goal and (
@@ -160,27 +165,35 @@ class LiveModel:
         with project.lock:
             strokes, data, taught = set(project.strokes), project.config.data, project.strokes
             windows = [window for window in project.all_windows if not window.is_count]
-            state = taught, project.windows
+            names = project.names
+            state = taught, project.windows, names
             dataset = project.field.label(taught, windows, project.folder, data)
         unread = {block.name for block in sampled[self._random_blocks :]}
         painted = {block.name for block in project.field.painted_blocks(list(strokes))}
         blocks = {block.name: block for block in sampled[: self._random_blocks]}
         blocks |= {s.name: s for s in dataset.samples if s.name in painted or s.name not in unread}
         learnt = outside_windows(blocks.values(), windows)
-        changed = strokes ^ self._strokes
+        are_labels_kept = keep_places(self._shared.read_as.get(project, ()), names)
+        changed = strokes ^ self._strokes if are_labels_kept else strokes | self._strokes
         self._points = {block.name: self._points_of(block, changed) for block in learnt}
         self._strokes, self._learnt = strokes, state
         points = self._shared.points[project] = list(self._points.values())
+        self._shared.read_as[project] = names
         if is_wanted or not self._seen:
             self._seen = _SeenGround.of(points)
-        return len(dataset.classes)
+        return names
 
-    def _fit(self, class_count: int) -> None:
+    def _fit(self, names: Sequence[str]) -> None:
         shared = self._shared
-        points = [block for own in shared.points.values() for block in own]
-        # Another flight may still have the points of a class that has been removed.
-        points = [block for block in points if not (block.classes >= class_count).any()]
-        shared.probe = fit_probe(points, class_count) if points else None
+        # Another flight's strokes may have been read before a class was removed.
+        points = [
+            block
+            for flight, own in shared.points.items()
+            for block in own
+            if keep_places(shared.read_as[flight], names) or not len(block.classes)
+        ]
+        shared.probe = fit_probe(points, len(names)) if points else None
+        shared.names = names
         if self.project.field.lattice:
             shared.doubts = {each: _doubt(shared.probe, own) for each, own in shared.points.items()}
         shared.version += 1

@@ -1,8 +1,7 @@
 """A labelling project: its classes, strokes, clicks and check windows, each saved at once."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from threading import RLock
 
@@ -41,23 +40,14 @@ from agriuq.labelling.check_windows import place_windows, save_drafts
 from agriuq.labelling.class_record import CLASS_RECORD, ClassRecord, likely_crop
 from agriuq.labelling.click_files import ClickLabelmeFiles, ClickLayers
 from agriuq.labelling.edits import Edit, InvalidEditError, complete_edit, make_edit
+from agriuq.labelling.history import Action, History
 from agriuq.labelling.project_config import changing_classes, changing_points, write_settings
 from agriuq.labelling.stroke_files import StrokeLabelmeFiles, StrokeLayers
 from agriuq.labelling.window_files import WindowFiles, window_files
 
 _FIRST_WINDOWS = 30
-_MOST_CLASSES, _MOST_UNDOS = 32, 200
-LabelFiles = StrokeLayers | StrokeLabelmeFiles | ClickLayers | ClickLabelmeFiles | WindowFiles
-
-
-@dataclass(frozen=True)
-class _UndoStep:
-    """A change in the project's history."""
-
-    opposite: Edit
-    """The edit that reverses what was last done with it: making it, or taking it back."""
-    plan_undo: Callable[[Edit], Edit]
-    """Returns the edit that takes it back, given `opposite`, with what was drafted since."""
+LabelFiles = tuple[StrokeLayers | StrokeLabelmeFiles, ClickLayers | ClickLabelmeFiles, WindowFiles]
+"""The files of one flight's strokes, clicks and check windows."""
 
 
 class Project:
@@ -65,7 +55,7 @@ class Project:
 
     The files are the truth: a change is made to them, and then read back. The lists are replaced
     and never altered, so another thread may go on reading one. `ProjectClicks` changes the dots,
-    the counted areas and the count windows.
+    the counted areas and the count windows, and `ProjectClasses` the classes.
     """
 
     def __init__(
@@ -80,6 +70,8 @@ class Project:
         self.home = home or folder
         """The folder of the config, the runs and the maps, which a season's flights share."""
         self.config_file = self.home / CONFIG
+        self.shared_files = self.config_file, self.home / CLASS_RECORD
+        """The files that hold for all flights of a season."""
         self.config = self._validated(settings)
         self.class_record: ClassRecord | None = None
         self.field = self._open_field()
@@ -95,8 +87,7 @@ class Project:
         """A number that grows with every change."""
         self._window_labels: dict[int, Labels] = {}
         self._window_dots: dict[CheckWindow, list[Dot]] | None = None
-        self._undos: list[_UndoStep] = []
-        self._redos: list[_UndoStep] = []
+        self.history = History(self.make)
         self._states: dict[Path, object] = {}
         self.record = FlightRecord(self.window_files.path)
         """The record of the labelled images, which each must enter before its first label."""
@@ -135,15 +126,24 @@ class Project:
         dots = (dot for flight in self.flights for dot in flight.dots if dot.is_plant)
         return set(self.labels_of([*strokes, *dots]).values()) - {IGNORE}
 
+    @property
+    def is_second_class_left_over(self) -> bool:
+        """Whether the draft's plants lean to an untaught class, though two others divide them."""
+        taught = self.taught_labels - {0}
+        is_divided = self.crop in taught and len(taught) > 1
+        return self._has_draft and is_divided and PLANT not in taught
+
+    @property
+    def _has_draft(self) -> bool:
+        return any(flight.config.data.draft for flight in self.flights)
+
     def is_used(self, label: int) -> bool:
         """Tell whether a stroke, a dot or a checked window has a class, or the draft stands for it.
 
         The draft's plants are of the second class, until the crop and another class divide them.
         """
-        taught = self.taught_labels
-        is_divided = self.crop in taught and len(taught - {0}) > 1
-        is_drafted = label == 0 or (label == PLANT and not is_divided)
-        if label in taught or (is_drafted and any(each.config.data.draft for each in self.flights)):
+        is_drafted = label == 0 or (label == PLANT and not self.is_second_class_left_over)
+        if label in self.taught_labels or (is_drafted and self._has_draft):
             return True
         with self.lock:
             return any(
@@ -187,10 +187,8 @@ class Project:
         """Tell whether another flight has a counted area."""
         return False
 
-    @property
-    def can_undo(self) -> bool:
-        """Whether there is a change to take back."""
-        return bool(self._undos)
+    def refresh_others(self) -> None:
+        """Read the other flights' files again, if they have changed."""
 
     def refresh(self) -> None:
         """Read the files again if another program, such as QGIS, has changed them."""
@@ -200,7 +198,8 @@ class Project:
             states = self._file_states()
             if states == self._states:
                 return
-            self._window_labels, self._undos, self._redos = {}, [], []
+            self._window_labels = {}
+            self.history.forget()
             self._read_config()
             self._read(states)
             if self._file_states() == states:
@@ -216,11 +215,13 @@ class Project:
         if all(earlier.image != stroke.image for earlier in self.strokes):
             self.record.add([self.images[stroke.image]])
         eraser = stroke if stroke.is_polygon else None
-        self.make_undoable(self._stroke_files.painting(self.strokes, stroke, eraser))
+        action = Action.at(_title_of(stroke), stroke.image, stroke.area)
+        self.history.do(action, self._stroke_files.painting(self.strokes, stroke, eraser))
 
     def erase(self, eraser: Stroke) -> None:
-        """Cut away all that a stroke of the eraser touches."""
-        self.make_undoable(self._stroke_files.painting(self.strokes, None, eraser))
+        """Cut away all that a stroke of the eraser touches. A clicked plant goes whole."""
+        action = Action.at("the erasing", eraser.image, eraser.area)
+        self.history.do(action, self._stroke_files.painting(self.strokes, None, eraser))
 
     def count_window(self, number: int) -> CheckWindow:
         """Return the count window with that number."""
@@ -255,7 +256,7 @@ class Project:
         """Return the label of the ground between the plants that are drawn in a check window."""
         return self.window_files.undrawn_label(self.window(number))
 
-    def paint_window(self, number: int, stroke: Stroke) -> None:
+    def paint_window(self, number: int, stroke: Stroke, is_eraser: bool = False) -> None:
         """Paint a stroke into a check window's labels."""
         window = self.window(number)
         painted = StrokePainter([stroke], self.labels_of([stroke])).paint(window.window)
@@ -264,11 +265,14 @@ class Project:
                 "That lies outside the open check window. Paint within its frame."
             )
         labels = np.where(painted < 0, self.window_labels(number), painted).astype(np.uint8)
-        self.change_window(window, labels)
+        title = f"{'the erasing' if is_eraser else _title_of(stroke)} in {window.title}"
+        action = Action.at(title, window.image, stroke.area, window)
+        self.history.do(action, self._saving_windows({window: labels}))
 
     def change_window(self, window: CheckWindow, labels: Labels | None = None) -> None:
         """Give a check window that state and, unless they are None, those labels."""
-        self.make_undoable(self._saving_windows({window: labels}), window.number)
+        title = f"the {'confirming' if window.checked else 'change'} of {window.title}"
+        self.history.do(Action.in_window(title, window), self._saving_windows({window: labels}))
 
     def confirm_window(self, number: int) -> None:
         """Record that a person has found a check window's labels complete."""
@@ -279,7 +283,7 @@ class Project:
 
     def draft_window(self, number: int, draft: Labels) -> None:
         """Give a check window a model's labels to correct, unless a user has drawn in it."""
-        self.forget_redos()
+        self.history.forget_redos()
         # A model's draft may still have a class that was taken back a moment ago.
         is_known = (draft < len(self.classes)) | (draft == IGNORE)
         save_drafts(
@@ -298,57 +302,6 @@ class Project:
             self.make(self._saving_windows(dict.fromkeys(new)))
         elif self.windows:
             raise InvalidEditError("The field has no room for more check windows.")
-
-    def name_class(self, index: int, name: str) -> None:
-        """Rename a class or, with the index after the last, add one.
-
-        A new class unticks the check windows, whose labels were confirmed without it.
-        """
-        name, classes = " ".join(name.split()), self.classes
-        others = [normalise_name(entry.name) for i, entry in enumerate(classes) if i != index]
-        if not name or normalise_name(name) in others:
-            raise InvalidEditError("Each class needs a name of its own.")
-        if index > min(len(classes), _MOST_CLASSES - 1):
-            raise InvalidEditError(f"There is room for {_MOST_CLASSES} classes.")
-        if index < len(classes):
-            self._rename_class(index, name)
-            return
-        edit = [
-            *changing_classes(self.home, [*self.names, name]),
-            *(change for flight in self.flights for change in flight._unticking()),
-        ]
-
-        def take_back(undo: Edit) -> Edit:
-            drafted = self.window_files.renaming(partial(self._has_label, index), self.names[1])
-            return [*undo, *drafted]
-
-        self.make_undoable(edit, plan_undo=take_back)
-
-    def undo(self) -> None:
-        """Take back the last change."""
-        if not self._undos:
-            raise InvalidEditError("There is nothing to undo.")
-        change = self._undos[-1]
-        self._redos.append(replace(change, opposite=self.make(change.plan_undo(change.opposite))))
-        self._undos.pop()
-
-    def forget_redos(self) -> None:
-        """Let nothing be made again, since a draft is about to change what it was made on."""
-        self._redos = []
-
-    def forget_config_undos(self) -> None:
-        """Forget the history if it holds a change of the config."""
-        changes = (change for step in (*self._undos, *self._redos) for change in step.opposite)
-        if any(change.file == self.config_file for change in changes):
-            self._undos, self._redos = [], []
-
-    def redo(self) -> None:
-        """Make the change again that was last taken back."""
-        if not self._redos:
-            raise InvalidEditError("There is nothing to redo.")
-        change = self._redos[-1]
-        self._undos.append(replace(change, opposite=self.make(change.opposite)))
-        self._redos.pop()
 
     @property
     def _stroke_files(self) -> StrokeLayers | StrokeLabelmeFiles:
@@ -370,6 +323,10 @@ class Project:
         if not path:
             raise UserError(f"{self.config_file} lacks data.windows. Restore that key.")
         return window_files(path, self.config.data, self.field.images)
+
+    def label_files(self) -> list[LabelFiles]:
+        """List the files of all labels that have the project's classes."""
+        return [(self._stroke_files, self.click_files, self.window_files)]
 
     def refuse_windows(self, image: str, shape: shapely.Geometry, is_counting: bool) -> None:
         """Raise `InvalidEditError` if a label that would teach lies within a check window."""
@@ -406,47 +363,13 @@ class Project:
     def _open_field(self) -> WeakField:
         return WeakField.open(self.folder, self.config.data)
 
-    def _label_files(self) -> list[LabelFiles]:
-        return [self._stroke_files, self.click_files, self.window_files]
-
     def _place_windows(self, total: int) -> list[CheckWindow]:
         field = self.field
         taught = field.taught_blocks(self.strokes, self.dots, self.counted_areas)
         return place_windows(field.images, field.blocks, taught, self.all_windows, total)
 
-    def _unticking(self) -> Edit:
-        unticked = dict.fromkeys(replace(w, checked=False) for w in self.windows if w.checked)
-        uncounted = {replace(w, checked=False): () for w in self.count_windows if w.checked}
-        dotting = self.window_files.dotting(uncounted) if uncounted else []
-        return [*self._saving_windows(unticked), *dotting]
-
     def _saving_windows(self, windows: Mapping[CheckWindow, Labels | None]) -> Edit:
         return self.window_files.saving(windows) if windows else []
-
-    def _rename_class(self, index: int, name: str) -> None:
-        old, is_renamed = self.names, partial(self._has_label, index)
-
-        def renaming(name: str) -> Edit:
-            kinds = self._label_files()
-            return [change for files in kinds for change in files.renaming(is_renamed, name)]
-
-        def take_back(undo: Edit) -> Edit:
-            # Windows that are drafted later get the new name too, so labels are renamed again.
-            return [*(c for c in undo if c.file == self.config_file), *renaming(old[index])]
-
-        config = changing_classes(self.home, [*old[:index], name, *old[index + 1 :]])
-        self.make_undoable([*config, *renaming(name)], plan_undo=take_back)
-
-    def _has_label(self, label: int, name: str) -> bool:
-        return map_classes([name], self.config.data, self.folder).labels[name] == label
-
-    def make_undoable(
-        self, edit: Edit, window: int | None = None, plan_undo: Callable[[Edit], Edit] = list
-    ) -> None:
-        """Make an edit that `undo` takes back, unless it is empty."""
-        if edit:
-            change = _UndoStep(self.make(edit, window), plan_undo)
-            self._undos, self._redos = [*self._undos, change][-_MOST_UNDOS:], []
 
     def make(self, edit: Edit, window: int | None = None) -> Edit:
         """Make an edit, and return the one that undoes it. It may say which `window` it is of."""
@@ -507,7 +430,8 @@ class Project:
         spelt = {normalise_name(name): name for name in names}
         unknown = [n for n in spelt.values() if map_classes([n], data, self.folder).problems]
         if unknown:
-            self.make(changing_classes(self.home, [*self.names, *unknown]))
+            kept = {name: name for name in self.names}
+            self.make(changing_classes(self.home, {**kept, **dict.fromkeys(unknown)}))
 
     def _file_states(self) -> dict[Path, object]:
         """Return the state of each file that holds labels, and of an orthomosaic."""
@@ -517,8 +441,11 @@ class Project:
             *self.click_files.files(),
             *self.window_files.files(),
         )
-        shared = self.config_file, self.home / CLASS_RECORD
-        return {file: file_state(file) for file in (*shared, *labels, *mosaic)}
+        return {file: file_state(file) for file in (*self.shared_files, *labels, *mosaic)}
+
+
+def _title_of(stroke: Stroke) -> str:
+    return f"the {'click on' if stroke.is_polygon else 'stroke of'} {stroke.name}"
 
 
 def _identity(stroke: Stroke) -> Sequence[object]:

@@ -23,6 +23,7 @@ from agriuq.labelling.click_files import Click
 from agriuq.labelling.count_windows import place_count_windows, side_for
 from agriuq.labelling.dots import SAME_PLACE, as_dots, dots_at, free_square, unanswered
 from agriuq.labelling.edits import InvalidEditError
+from agriuq.labelling.history import Action
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import changing_points
 
@@ -106,7 +107,8 @@ class ProjectClicks:
             raise InvalidEditError("That square is confirmed already.")
         saved = [dot for dot in project.dots if dot.image == image and dot.is_plant]
         new = self._open_proposals(image, window, proposed, saved, SAME_PLACE)
-        self._change_clicks([area, *(replace(dot, source="model-labelled") for dot in new)], [])
+        added: list[Click] = [area, *(replace(dot, source="model-labelled") for dot in new)]
+        self._change_clicks(Action("the confirming of a square", (image, window)), added, [])
         if not project.count_windows and (density := self.plant_density):
             self._place_count_windows(FIRST_COUNT_WINDOWS, density)
 
@@ -120,7 +122,8 @@ class ProjectClicks:
         kept = set(counted_plants(project.dots, others))
         inside = counted_plants(project.dots, [area])
         gone = [dot for dot in inside if dot.source == "model-labelled" and dot not in kept]
-        self._change_clicks([], [saved, *gone])
+        action = Action("the reopening of a square", (area.image, area.window))
+        self._change_clicks(action, [], [saved, *gone])
 
     def add_count_windows(self, count: int, density: float | None = None) -> None:
         """Place up to `count` more count windows, which get their drafts when they are opened.
@@ -143,7 +146,7 @@ class ProjectClicks:
         Where there is no model, `proposed` is empty.
         """
         project = self.project
-        project.forget_redos()
+        project.history.forget_redos()
         window, dots = replace(project.count_window(number), drafted=True), []
         if proposed and not project.window_dots(number):
             dots = as_dots(window.image, window.window, proposed, project.names, "model-labelled")
@@ -154,7 +157,8 @@ class ProjectClicks:
         """Record that a person has found a count window's dots complete."""
         project = self.project
         window = replace(self._opened_count_window(number), checked=True)
-        project.make_undoable(project.window_files.dotting({window: []}))
+        action = Action.in_window(f"the confirming of {window.title}", window)
+        project.history.do(action, project.window_files.dotting({window: []}))
 
     def _require_clickable(self, dot: Dot) -> None:
         project = self.project
@@ -193,9 +197,13 @@ class ProjectClicks:
     def _click(self, dot: Dot, number: int | None) -> None:
         """Save a dot or a mark in place of those that lie there, perhaps in a count window."""
         project = self.project
+        title = f"the {'dot' if dot.is_plant else 'removal of a dot'} on {dot.name}"
+        point = shapely.Point(dot.x, dot.y)
         if number is None:
             self._require_clickable(dot)
-            self._change_clicks([dot], dots_at(project.dots, dot))
+            self._change_clicks(
+                Action.at(title, dot.image, point), [dot], dots_at(project.dots, dot)
+            )
             return
         window = self._opened_count_window(number)
         if not dot.is_in(window.image, window.window):
@@ -204,9 +212,12 @@ class ProjectClicks:
             )
         added, replaced = [dot] if dot.is_plant else [], dots_at(project.window_dots(number), dot)
         if added or replaced:
-            project.make_undoable(project.window_files.dotting({window: added}, replaced))
+            action = Action.at(f"{title} in {window.title}", dot.image, point, window)
+            project.history.do(action, project.window_files.dotting({window: added}, replaced))
 
-    def _change_clicks(self, added: Sequence[Click], deleted: Sequence[Click]) -> None:
+    def _change_clicks(
+        self, action: Action, added: Sequence[Click], deleted: Sequence[Click]
+    ) -> None:
         """Add and delete dots and areas. The config has `data.points` while there is an area."""
         project = self.project
         data, own = project.config.data, clicks_name(project.config.data)
@@ -223,7 +234,7 @@ class ProjectClicks:
         if more or fewer:
             has_areas = len(project.counted_areas) + more > fewer or project.is_counted_elsewhere()
             edit = [*edit, *changing_points(project.home, own if has_areas else None)]
-        project.make_undoable(edit)
+        project.history.do(action, edit)
 
     def _place_count_windows(self, total: int, density: float | None) -> bool:
         """Bring the count windows up to `total`, and tell whether there was room for any."""

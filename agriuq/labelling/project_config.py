@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,12 @@ import yaml
 from agriuq.classes import Class, default_colour
 from agriuq.config.parsing import RawConfig, assign, overlay, read_config, stated_images, validate
 from agriuq.config.projects import CONFIG, LINES, MAPS, PHOTO_STROKES, PLANTS, is_project
+from agriuq.config.schema import Colour
+from agriuq.datasets.formats.class_names import listed_classes
 from agriuq.datasets.formats.label_files import read_json
 from agriuq.datasets.init.weak_keys import add_image_keys, fourth_band_keys
 from agriuq.datasets.weak.blocks import photo_folder
+from agriuq.datasets.weak.clicks import clicks_name
 from agriuq.datasets.weak.draft import Draft, NoDraftError
 from agriuq.datasets.weak.reading import WeakField
 from agriuq.errors import BusyError, UserError
@@ -117,13 +121,32 @@ def complete_settings(settings: RawConfig, classes: Sequence[Class] | None) -> R
     return overlay(settings, {"data": data})
 
 
-def changing_classes(folder: Path, names: Sequence[str]) -> Edit:
-    """Return the edit that gives a project's classes those names, with a colour for any new one."""
+def changing_classes(
+    folder: Path,
+    classes: Mapping[str, str | None],
+    colours: Mapping[str, Colour] | None = None,
+    drops_points: bool = False,
+) -> Edit:
+    """Return the edit that gives a project those classes, and perhaps removes `data.points`.
+
+    `classes` has each name with the one that it had, or with None for a new class, which gets a
+    colour that is free. The others keep theirs, unless `colours` has one.
+    """
     settings = read_config(folder / CONFIG)
-    old = (validate(settings, folder / CONFIG).data.classes or {}).values()
-    codes = [*old, *map(default_colour, range(len(old), len(names)))]
-    written = [Class("", code).hex if isinstance(code, tuple) else code for code in codes]
-    settings = overlay(settings, {"data": {"classes": dict(zip(names, written, strict=True))}})
+    data = validate(settings, folder / CONFIG).data
+    old, colours = data.classes or {}, colours or {}
+    taken = {*(entry.colour for entry in listed_classes(data)), *data.ignore}
+    free = (colour for colour in map(default_colour, count(1)) if colour not in taken)
+    codes = {
+        name: colours.get(name) or (next(free) if earlier is None else old[earlier])
+        for name, earlier in classes.items()
+    }
+    written = {
+        n: Class(n, code).hex if isinstance(code, tuple) else code for n, code in codes.items()
+    }
+    settings = overlay(settings, {"data": {"classes": written}})
+    if drops_points and data.points == clicks_name(data):
+        del settings["data"]["points"]
     validate(settings, folder / CONFIG)
     return _changing_config(folder, settings)
 

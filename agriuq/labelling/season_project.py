@@ -225,7 +225,7 @@ class FlightProject(Project):
 
     def taught_elsewhere(self) -> list[tuple[str, Window]]:
         """Return the ground on which a person has taught in another flight."""
-        self._refresh_others()
+        self.refresh_others()
         (mosaic,), lattice = self.field.images, self.flight.lattice
         return [
             (mosaic.name, lattice.from_flight(other.flight.lattice, other.field.place_of(block)[1]))
@@ -238,16 +238,36 @@ class FlightProject(Project):
         others = (each for each in self.season.joined.values() if each.name != self.flight.name)
         return any(other.has_counted_areas(self.config.data) for other in others)
 
-    def name_class(self, index: int, name: str) -> None:
-        """Rename or add a class in all flights."""
-        self._refresh_others()
-        super().name_class(index, name)
+    def refresh_others(self) -> None:
+        """Open the other flights that have labels, and read any changes to their files."""
+        if self.flight.name in self.season.projects:  # Otherwise it is being opened itself.
+            self.season.open_joined()
+            for other in self.other_flights:
+                other.refresh()
 
     def make(self, edit: Edit, window: int | None = None) -> Edit:
         """Make an edit. It may build on another flight's new class, which must then stay."""
         for other in self.other_flights:
-            other.forget_config_undos()
+            if other.history.reaches(self.shared_files):
+                other.history.forget()
         return super().make(edit, window)
+
+    def label_files(self) -> list[LabelFiles]:
+        """List those of all folders, since a flight that is gone must follow the classes too."""
+        data, (mosaic,) = self.config.data, self.field.images
+        opened = {flight.folder: flight for flight in self.flights}
+        files: list[LabelFiles] = []
+        for folder in label_folders(self.season.data):
+            if folder in opened:
+                files += Project.label_files(opened[folder])
+            elif (folder / LINES).exists():
+                windows = WindowLayers(folder / (data.windows or ""), data, mosaic)
+                strokes, clicks = (
+                    StrokeLayers(folder, data, mosaic),
+                    ClickLayers(folder, data, mosaic),
+                )
+                files.append((strokes, clicks, windows))
+        return files
 
     def _validated(self, settings: RawConfig) -> Config:
         config = super()._validated(settings)
@@ -255,20 +275,6 @@ class FlightProject(Project):
 
     def _open_field(self) -> WeakField:
         return WeakField.open(self.folder, self.config.data, self.flight.lattice)
-
-    def _label_files(self) -> list[LabelFiles]:
-        """List those of all folders, since a flight that is gone must follow a renaming too."""
-        data, (mosaic,) = self.config.data, self.field.images
-        return [
-            files
-            for folder in label_folders(self.season.data)
-            if (folder / LINES).exists()
-            for files in (
-                StrokeLayers(folder, data, mosaic),
-                ClickLayers(folder, data, mosaic),
-                WindowLayers(folder / (data.windows or ""), data, mosaic),
-            )
-        ]
 
     def _place_windows(self, total: int) -> list[CheckWindow]:
         """Take the other flights' squares first, and then reserved ones that teach nowhere."""
@@ -296,12 +302,6 @@ class FlightProject(Project):
     def _squares(self) -> set[Square]:
         each = (window_squares(other.flight.lattice, other.windows) for other in self.other_flights)
         return set(chain.from_iterable(each))
-
-    def _refresh_others(self) -> None:
-        if self.flight.name in self.season.projects:  # Otherwise it is being opened itself.
-            self.season.open_joined()
-            for other in self.other_flights:
-                other.refresh()
 
 
 def _require_same_bands(mosaic: Path, other: Path) -> None:

@@ -5,8 +5,9 @@ The other columns and keys of a shape are left as they are.
 
 import base64
 import io
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,22 @@ from agriuq.labelling.edits import Edit, FeatureChange, TextChange, changed_mean
 CLASS = "class"
 Entry = dict[str, Any]
 """One of a labelme file's shapes."""
+
+
+@dataclass(frozen=True)
+class Relabelling:
+    """What becomes of the labels of one class. None stands for deleting them."""
+
+    is_chosen: Callable[[str], bool]
+    """Whether a name in a file means that class."""
+    shapes: str | None
+    """The new class of its strokes and outlines."""
+    dots: str | None
+
+    @classmethod
+    def to(cls, is_chosen: Callable[[str], bool], name: str) -> "Relabelling":
+        """Return the relabelling that gives all of them one name."""
+        return cls(is_chosen, name, name)
 
 
 class LayerChanges:
@@ -78,13 +95,20 @@ class LayerChanges:
         """Remove a feature."""
         self._add(fid, self._row(fid), None)
 
-    def rename(self, is_renamed: Callable[[str], bool], name: str) -> None:
-        """Give `name` to each feature whose class `is_renamed` accepts."""
-        column = self._spelt(self.class_column)
-        if column in self.table.types:
-            for fid, value in self._package.values(self.table, column).items():
-                if is_renamed(str(value)):
-                    self.update(fid, {column: name})
+    def values(self, column: str) -> dict[int, Any]:
+        """Return each feature's value in a column by its id, or nothing if there is no such one."""
+        column = self._spelt(column)
+        return self._package.values(self.table, column) if column in self.table.types else {}
+
+    def relabel(self, is_chosen: Callable[[str], bool], name: str | None) -> None:
+        """Give `name` to each feature whose class `is_chosen` accepts, or with None delete it."""
+        for fid, value in self.values(self.class_column).items():
+            if not is_chosen(str(value)):
+                continue
+            if name is None:
+                self.delete(fid)
+            else:
+                self.update(fid, {self.class_column: name})
 
     def _spelt(self, column: str) -> str:
         """Return a column's name as the layer spells it."""
@@ -166,15 +190,21 @@ def with_pixels(entry: Entry, inside: NDArray[np.bool_], as_mask: bool = False) 
     return entry | {"shape_type": "mask", "points": [[left, top], [right, bottom]], "mask": mask}
 
 
-def renaming_shapes(files: Collection[Path], is_renamed: Callable[[str], bool], name: str) -> Edit:
-    """Return the edit that gives `name` to each shape whose label `is_renamed` accepts."""
+def relabelling_files(
+    files: Collection[Path], relabel: Callable[[list[Entry]], list[Entry]]
+) -> Edit:
+    """Return the edit that gives labelme files the shapes that `relabel` makes of theirs."""
     changes = []
     for file in files:
         content = read_json(file)
-        if is_labelme(content) and any(is_renamed(str(e["label"])) for e in content["shapes"]):
-            shapes = [
-                entry | {"label": name} if is_renamed(str(entry["label"])) else entry
-                for entry in content["shapes"]
-            ]
+        if is_labelme(content) and (shapes := relabel(content["shapes"])) != content["shapes"]:
             changes.append(TextChange.of_json(file, content | {"shapes": shapes}))
     return changes
+
+
+def relabelled(
+    entries: Iterable[Entry], is_chosen: Callable[[str], bool], name: str | None
+) -> list[Entry]:
+    """Return labelme shapes, of which the chosen ones get `name` or, with None, are left out."""
+    entries = (e | {"label": name} if is_chosen(str(e["label"])) else e for e in entries)
+    return [entry for entry in entries if entry["label"] is not None]

@@ -1,7 +1,7 @@
 """The edits that add, erase and rename a project's strokes, in files that QGIS or labelme open."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,12 +32,17 @@ from agriuq.labelling.shape_edits import (
     CLASS,
     Entry,
     LayerChanges,
+    Relabelling,
     changing_layer,
     create_layers,
     photo_content,
-    renaming_shapes,
+    relabelled,
+    relabelling_files,
     with_pixels,
 )
+
+_ON_PIXEL_EDGE = 0.01
+"""How many pixels a corner may move on its way to a CRS and back."""
 
 
 def as_line(points: Any) -> shapely.LineString:
@@ -74,7 +79,7 @@ class StrokeLayers:
         changes: list[Change] = []
         for layer in find_label_layers(self.folder, self.config):
             own = [stroke for stroke in strokes if stroke.file == layer.file]
-            cut = _cut_features(own, eraser) if eraser else {}
+            cut = _cut_features(own, eraser, takes_plants=not new) if eraser else {}
             gains = new is not None and layer.file.name == (PLANTS if new.is_polygon else LINES)
             if not (cut or gains):
                 continue
@@ -91,12 +96,12 @@ class StrokeLayers:
             changes += features.changes
         return changes
 
-    def renaming(self, is_renamed: Callable[[str], bool], name: str) -> Edit:
-        """Return the edit that gives `name` to each stroke whose class `is_renamed` accepts."""
+    def relabelling(self, change: Relabelling) -> Edit:
+        """Return the edit that gives a class's strokes another class, or deletes them."""
         changes: list[Change] = []
         for layer in find_label_layers(self.folder, self.config):
             with changing_layer(layer, self.mosaic, self.config.column) as features:
-                features.rename(is_renamed, name)
+                features.relabel(change.is_chosen, change.shapes)
             changes += features.changes
         return changes
 
@@ -140,7 +145,7 @@ class StrokeLabelmeFiles:
         if eraser:
             for file in {s.file for s in own if s.file and s.area.intersects(eraser.area)}:
                 content = read_json(file)
-                kept = (_erased(entry, eraser, photo, file) for entry in content["shapes"])
+                kept = (_erased(e, eraser, photo, file, not new) for e in content["shapes"])
                 contents[file] = content | {"shapes": [entry for rest in kept for entry in rest]}
         if new:
             # The last of a photo's files lies on top of the others.
@@ -149,19 +154,35 @@ class StrokeLabelmeFiles:
             contents[file] = content | {"shapes": [*content["shapes"], *_entries(new, photo)]}
         return [TextChange.of_json(file, content) for file, content in contents.items()]
 
-    def renaming(self, is_renamed: Callable[[str], bool], name: str) -> Edit:
-        """Return the edit that gives `name` to each stroke whose class `is_renamed` accepts."""
-        return renaming_shapes(self.files(), is_renamed, name)
+    def relabelling(self, change: Relabelling) -> Edit:
+        """Return the edit that gives a class's strokes another class, or deletes them."""
+        return relabelling_files(
+            self.files(), lambda shapes: relabelled(shapes, change.is_chosen, change.shapes)
+        )
 
 
-def _cut_features(strokes: Sequence[Stroke], eraser: Stroke) -> dict[int, list[shapely.Geometry]]:
-    """Return what is left of the strokes of each feature that an eraser touches."""
+def _cut_features(
+    strokes: Sequence[Stroke], eraser: Stroke, takes_plants: bool
+) -> dict[int, list[shapely.Geometry]]:
+    """Return what is left of the strokes of each feature that an eraser touches.
+
+    With `takes_plants`, nothing is left of a clicked plant.
+    """
     touched = {stroke.feature for stroke in strokes if stroke.area.intersects(eraser.area)}
     features = defaultdict(list)
     for stroke in strokes:
         if stroke.feature is not None and stroke.feature in touched:
-            features[stroke.feature].append(_rest(stroke, eraser))
+            is_taken = takes_plants and _is_clicked_plant(stroke)
+            features[stroke.feature].append(
+                shapely.Polygon() if is_taken else _rest(stroke, eraser)
+            )
     return features
+
+
+def _is_clicked_plant(stroke: Stroke) -> bool:
+    """Tell whether a polygon follows the pixels' edges, as none does that was drawn in a GIS."""
+    corners = shapely.get_coordinates(stroke.shape)
+    return stroke.is_polygon and bool(np.abs(corners - corners.round()).max() < _ON_PIXEL_EDGE)
 
 
 def _rest(stroke: Stroke, eraser: Stroke) -> shapely.Geometry:
@@ -188,8 +209,13 @@ def _covered(stroke: Stroke, whole: Window) -> NDArray[np.bool_]:
     return np.asarray(StrokePainter([stroke], {stroke.name: 0}).paint(whole) == 0)
 
 
-def _erased(entry: Entry, eraser: Stroke, photo: FieldImage, file: Path) -> list[Entry]:
-    """Return what an eraser leaves of a labelme shape, with the shape's other keys."""
+def _erased(
+    entry: Entry, eraser: Stroke, photo: FieldImage, file: Path, takes_plants: bool
+) -> list[Entry]:
+    """Return what an eraser leaves of a labelme shape, with the shape's other keys.
+
+    With `takes_plants`, nothing is left of a mask, which is how a clicked plant is saved.
+    """
     if entry.get("shape_type") in WITHOUT_AREA:
         stroke = labelme_line(entry, photo.name)
         if not stroke.area.intersects(eraser.area):
@@ -205,4 +231,7 @@ def _erased(entry: Entry, eraser: Stroke, photo: FieldImage, file: Path) -> list
     rest = inside & ~_covered(eraser, photo.whole)
     if np.array_equal(rest, inside):
         return [entry]
-    return [with_pixels(entry, rest, entry.get("shape_type") == "mask")] if rest.any() else []
+    is_mask = entry.get("shape_type") == "mask"
+    if (takes_plants and is_mask) or not rest.any():
+        return []
+    return [with_pixels(entry, rest, is_mask)]

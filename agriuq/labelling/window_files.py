@@ -1,6 +1,6 @@
 """The edits of check windows: two layers of a GeoPackage, or cut-outs with labelme files."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -53,9 +53,11 @@ from agriuq.labelling.shape_edits import (
     CLASS,
     Entry,
     LayerChanges,
+    Relabelling,
     changing_layer,
     create_layers,
-    renaming_shapes,
+    relabelled,
+    relabelling_files,
     with_pixels,
 )
 
@@ -129,13 +131,28 @@ class WindowLayers:
             change_features(features, [dot for dots in windows.values() for dot in dots], deleted)
         return [*frames.changes, *features.changes]
 
-    def renaming(self, is_renamed: Callable[[str], bool], name: str) -> Edit:
-        """Return the edit that gives `name` to each shape whose class `is_renamed` accepts."""
+    def relabelling(self, change: Relabelling, states: Sequence[CheckWindow] = ()) -> Edit:
+        """Return the edit that relabels a class's outlines and dots, and gives windows a state."""
+        changes: list[Change] = []
+        for file, name in zip(self.files(), (change.shapes, change.dots), strict=True):
+            if file.exists():
+                with changing_layer(find_layers(file)[1], self.mosaic) as features:
+                    features.relabel(change.is_chosen, name)
+                changes += features.changes
+        if cover := [window for window in states if not window.is_count]:
+            changes += self.saving(dict.fromkeys(cover))
+        if counts := [window for window in states if window.is_count]:
+            changes += self.dotting(dict.fromkeys(counts, ()))
+        return changes
+
+    def unticking(self) -> Edit:
+        """Return the edit that unticks all windows, for which they need not be on the mosaic."""
         changes: list[Change] = []
         for file in filter(Path.exists, self.files()):
-            with changing_layer(find_layers(file)[1], self.mosaic) as features:
-                features.rename(is_renamed, name)
-            changes += features.changes
+            with changing_layer(find_layers(file)[0], self.mosaic) as frames:
+                for fid in frames.values(CHECKED):
+                    frames.update(fid, {CHECKED: False})
+            changes += frames.changes
         return changes
 
     def _save_frame(self, window: CheckWindow, frames: LayerChanges) -> None:
@@ -296,9 +313,23 @@ class WindowCutOuts:
             changes.append(TextChange.of_json(file, _with_state(content, window, shapes)))
         return changes
 
-    def renaming(self, is_renamed: Callable[[str], bool], name: str) -> Edit:
-        """Return the edit that gives `name` to each shape whose class `is_renamed` accepts."""
-        return renaming_shapes(self.files(), is_renamed, name)
+    def relabelling(self, change: Relabelling, states: Sequence[CheckWindow] = ()) -> Edit:
+        """Return the edit that relabels a class's outlines and dots, and gives windows a state."""
+
+        def relabel(entries: list[Entry]) -> list[Entry]:
+            names = (change.shapes if _has_area(entry) else change.dots for entry in entries)
+            pairs = zip(entries, names, strict=True)
+            return [new for e, name in pairs for new in relabelled([e], change.is_chosen, name)]
+
+        others = set(self.files()) - {window.file for window in states}
+        changes = list(relabelling_files(sorted(others), relabel))
+        for window in states:
+            file, content = self._open(window)
+            shapes = relabel(content["shapes"])
+            if not window.is_count:
+                shapes = [_marked(e, CHECKED if window.checked else DRAFT_MARK) for e in shapes]
+            changes.append(TextChange.of_json(file, _with_state(content, window, shapes)))
+        return changes
 
     def _open(self, window: CheckWindow) -> tuple[Path, Any]:
         """Return a window's labelme file and its content. A new window is cut out first."""

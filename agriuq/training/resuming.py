@@ -10,6 +10,7 @@ from agriuq.config.projects import is_project
 from agriuq.config.schema import Config
 from agriuq.datasets.base import SPLITS
 from agriuq.datasets.check.checks import DatasetReport, Keep, divide_dataset, read_dataset
+from agriuq.datasets.formats.class_names import listed_classes
 from agriuq.datasets.index import UNUSED, DatasetIndex
 from agriuq.datasets.messages import join_messages
 from agriuq.datasets.selection import saved_splits
@@ -84,7 +85,7 @@ def compare_training(settings: Mapping[str, Any], out: Path) -> Literal["same", 
 def _earlier_manifest(out: Path, config: Config) -> Manifest:
     """Return the manifest in `out`, with the keys of a new config that change no result.
 
-    Those are the number of loader workers, and the place of a labelling project that has moved.
+    Those are the number of loader workers, and a labelling project's place and classes' colours.
     """
     is_finished = (out / MANIFEST).exists()
     earlier = read_manifest(
@@ -94,6 +95,9 @@ def _earlier_manifest(out: Path, config: Config) -> Manifest:
     data = earlier.config.data
     if is_project(data.model_dump()) and is_project(config.data.model_dump()):
         data = data.model_copy(update={"root": config.data.root, "images": config.data.images})
+        if [entry.name for entry in earlier.classes] == list(config.data.classes or ()):
+            data = data.model_copy(update={"classes": config.data.classes})
+            earlier = earlier.model_copy(update={"classes": listed_classes(data)})
     moved = earlier.config.model_copy(update={"train": train, "data": data})
     return earlier.model_copy(update={"config": moved})
 

@@ -2,6 +2,7 @@
 
 from agriuq.datasets.weak.strokes import Stroke, StrokePainter
 from agriuq.labelling.project import Project
+from agriuq.labelling.project_classes import ProjectClasses
 from agriuq.labelling.project_clicks import ProjectClicks
 from agriuq.labelling.project_config import complete_settings, project_settings
 from agriuq.labelling.stroke_files import as_line
@@ -11,6 +12,10 @@ def open_project(source, folder, *assignments):
     folder.mkdir(exist_ok=True)
     settings = project_settings(source, folder, ["model.weights=null", *assignments])
     return Project(folder, complete_settings(settings, None))
+
+
+def classes(project, run=None):
+    return ProjectClasses(project, run)
 
 
 def clicks(project):

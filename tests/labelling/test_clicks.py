@@ -32,7 +32,7 @@ from agriuq.methods.defaults import resolve
 from tests import tiny
 from tests.clicks import draw_stand
 from tests.labelling.fields import on_ground
-from tests.labelling.projects import clicks, open_project, stroke
+from tests.labelling.projects import classes, clicks, open_project, stroke
 
 pytestmark = pytest.mark.usefixtures("few_sampled_blocks")
 IMAGE, PLANTS = draw_stand(1200, 1296, 0)
@@ -170,11 +170,11 @@ def test_each_click_and_confirmation_is_undone_and_redone(project):
     assert (project.folder / CONFIG).read_text() == config
     for state in states[-2::-1]:
         project.refresh()
-        project.undo()
+        project.history.undo()
         assert stored(project) == state
-    assert project.can_undo, "The first click's new file has cost the stroke its undo."
+    assert project.history.next_undo, "The first click's new file has cost the stroke its undo."
     for state in states[1:]:
-        project.redo()
+        project.history.redo()
         assert stored(project) == state
     assert stored(reopened(project)) == states[-1]
 
@@ -240,7 +240,7 @@ def test_count_windows_are_sized_by_the_density_and_judged_by_their_dots(counted
     with pytest.raises(InvalidEditError, match="outside the open count window"):
         clicks(project).add_plant(name(project), square.left, square.top, 1, windows[0].number)
     clicks(project).remove_plant(name(project), *truths[1][-1], 1, windows[1].number)
-    project.undo()
+    project.history.undo()
     assert Counter(project.dots) == dots
     samples = open_checked_windows(reopened(project).config.data).samples
     for sample, window, truth in zip(samples, windows[:2], truths, strict=True):
@@ -376,11 +376,11 @@ def test_renaming_a_class_reaches_all_dots(counted):
     def names(project):
         return {dot.name for dot in (*project.dots, *project.window_dots(1))}
 
-    project.name_class(1, "maize")
+    classes(project).name(1, "maize")
     assert names(reopened(project)) == {"maize"}
-    project.undo()
+    project.history.undo()
     assert names(project) == {"plant"}
-    project.name_class(2, "weed")
+    classes(project).name(2, "weed")
     assert not project.count_window(1).checked
 
 
@@ -389,7 +389,7 @@ def test_clicks_alone_give_markers_and_no_cover(counted):
     dataset = open_dataset(project.config.data.model_copy(update={"draft": None}))
     assert not dataset.has_cover and same_points(learnt_points(dataset), plants_in(square))
     # A class that was added since, and has no dot yet, does not stop the training.
-    project.name_class(2, "weed")
+    classes(project).name(2, "weed")
     config = resolve(assign(read_config(project.folder / CONFIG), ["data.draft=null"]))
     assert not read_dataset(config, divide_dataset(config)).errors
     labelled = sum((sample.read_labels() != IGNORE).sum() for sample in dataset.samples)

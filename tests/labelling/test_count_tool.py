@@ -138,7 +138,7 @@ def test_a_square_is_saved_as_it_was_seen_and_count_windows_score_the_model(
         findings = served.wait_for(lambda state: state["counts"]["findings"]["errors"])["findings"]
         (error,) = findings["errors"]
         assert error.startswith(f"The live model finds {found} plants where you have {found + 2}")
-        assert "off by 2.0" in error and "needs 8 more" in findings["needs"][0]
+        assert "off by 2.0" in error and "check 8 more" in findings["needs"][0]
 
         for wrong in ({"image": 1}, {"right": 721}, {"top": 600}, {"label": 2}):
             served.get("/count/dots", expect=409, **WHOLE | wrong)
@@ -206,6 +206,7 @@ def test_the_view_that_the_page_may_ask_for_is_served_for_any_class(
 def test_the_count_error_is_worded():
     assert count_error("It", [9, 12], [12, 13]) == (
         "It finds 21 plants where you have 25, which is 16% too few. "
-        "It is off by 2.0 in a window, on average."
+        "It is off by 2.0 in a window, on average. That rests on only 2 windows, so it may be far "
+        "off."
     )
     assert "have 20. It is off by 1.0" in count_error("It", [9, 11], [10, 10])

@@ -14,7 +14,7 @@ from agriuq.labelling import edits
 from agriuq.labelling.edits import InvalidEditError
 from tests import gis, tiny
 from tests.labelling.fields import IMAGE, on_ground
-from tests.labelling.projects import open_project, state, stroke
+from tests.labelling.projects import classes, open_project, state, stroke
 
 SMALL = IMAGE[:200, :200]
 
@@ -110,9 +110,9 @@ def random_edit(project, random):
             1, Stroke(image, shapely.box(*corner, *corner + 9), 0, p.names[label])
         ),
         lambda p: p.confirm_window(1),
-        lambda p: p.name_class(max(label, 1), name),
-        lambda p: p.name_class(max(label, 1), name),
-        lambda p: p.name_class(len(p.names), name),
+        lambda p: classes(p).name(max(label, 1), name),
+        lambda p: classes(p).name(max(label, 1), name),
+        lambda p: classes(p).name(len(p.names), name),
     ]
     return choices[random.integers(len(choices))]
 
@@ -138,7 +138,7 @@ def test_an_edit_is_whole_or_absent_and_all_else_stays(kind, seed, killer, tmp_p
             with suppress(InvalidEditError):
                 edit(project)
                 if state(project) != before and random.random() < 0.3:
-                    project.undo()
+                    project.history.undo()
                     assert state(project) == before
             allowed = [state(project)]
         else:

@@ -14,7 +14,7 @@ from agriuq.geo.windows import Window
 from agriuq.labelling import live_centres, live_features
 from agriuq.labelling.live_counter import LiveCounter
 from tests import tiny
-from tests.labelling.projects import clicks, open_project
+from tests.labelling.projects import classes, clicks, open_project
 
 pytestmark = pytest.mark.usefixtures("few_sampled_blocks")
 IMAGE, WHOLE, SPACING = "field.tif", Window(0, 0, 448, 448), 28
@@ -120,14 +120,14 @@ def test_a_removed_kind_of_dot_goes_elsewhere_too_and_undoing_brings_it_back(tmp
     assert dotted(counter, OTHERS) < 0.1 and dotted(counter, PLANTS) == 1
     assert counter.version > version
     for _ in range(4):
-        project.undo()
+        project.history.undo()
     counter.update()
     assert np.array_equal(counter.dots(1, IMAGE, WHOLE), before)
 
 
 def test_a_second_class_takes_its_plants_from_the_first(tmp_path):
     project, counter = start(tmp_path, draw((PLANTS, CROP), (OTHERS, WEED)))
-    project.name_class(2, "weed")
+    classes(project).name(2, "weed")
     for x, y in clickable(project, OTHERS)[:5]:
         clicks(project).add_plant(IMAGE, x, y, 2)
     counter.update()

@@ -14,7 +14,7 @@ from agriuq.datasets.loading import open_checked_windows, open_dataset
 from agriuq.demo.field import draw_field
 from tests import tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, write_mosaic, write_vectors
-from tests.labelling.projects import open_project, painted, stroke
+from tests.labelling.projects import classes, open_project, painted, stroke
 
 
 def contents(folder):
@@ -60,7 +60,7 @@ def test_a_released_project_opens_whole(released, place, name, images, checked, 
     labels = [project.window_labels(w.number).ravel() for w in project.windows if w.checked]
     assert len(labels) == checked
     assert np.bincount(np.concatenate(labels), minlength=3).tolist() == pixels
-    project.name_class(1, "maize")
+    classes(project).name(1, "maize")
     project.paint(stroke(project, [(0, 0.3), (190, 190.3)], "maize"))
     assert [entry.name for entry in open_dataset(data_of(folder)).classes][1] == "maize"
     assert "copied" not in place or contents(released) == before

@@ -16,7 +16,7 @@ from agriuq.labelling.finishing import FinishPlan
 from agriuq.labelling.live_model import LiveModel
 from tests import tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, places, write_mosaic, write_vectors
-from tests.labelling.projects import open_project, painted, state, stroke
+from tests.labelling.projects import classes, open_project, painted, state, stroke
 
 
 @pytest.fixture(params=["mosaic", "photos"])
@@ -46,13 +46,13 @@ def test_every_change_is_on_disk_and_can_be_undone(source, tmp_path):
 
     changes = [
         lambda: project.paint(stroke(project, line())),
-        lambda: project.name_class(2, "<b>Weed</b>"),
+        lambda: classes(project).name(2, "<b>Weed</b>"),
         lambda: project.paint(Stroke(first.image, ring, 0, "<b>Weed</b>")),
         lambda: project.paint(stroke(project, line(), "soil", 12)),
         lambda: project.erase(stroke(project, [(0, 30.3), (200, 170.3)], width=9)),
         lambda: project.paint_window(1, stroke(project, centre, "<b>Weed</b>", 20)),
         lambda: project.paint_window(1, stroke(project, centre, "plant", 8)),
-        lambda: project.name_class(1, "crop"),
+        lambda: classes(project).name(1, "crop"),
     ]
     states = [state(project)]
     for change in changes:
@@ -65,11 +65,13 @@ def test_every_change_is_on_disk_and_can_be_undone(source, tmp_path):
         strokes = painted(project)[sample.window.slices]
         assert (sample.read_labels() == strokes)[strokes >= 0].all()
     for before in reversed(states[:-1]):
-        project.undo()
+        project.history.undo()
         assert state(project) == before
-    assert state(open_project(source, project.folder)) == states[0] and not project.can_undo
+    assert (
+        state(open_project(source, project.folder)) == states[0] and not project.history.next_undo
+    )
     for after in states[1:]:
-        project.redo()
+        project.history.redo()
         assert state(project) == after
 
 
@@ -90,10 +92,10 @@ def test_what_would_spoil_a_check_is_prevented(tmp_path):
     with pytest.raises(UserError, match="check window 1"):
         project.paint(stroke(project, centre))
     project.change_window(replace(window, checked=True), np.ones(window.window.shape, np.uint8))
-    project.name_class(2, "weed")
+    classes(project).name(2, "weed")
     assert not project.window(1).checked and project.window_labels(1).all()
     with pytest.raises(UserError, match="name of its own"):
-        project.name_class(3, " WEED ")
+        classes(project).name(3, " WEED ")
 
 
 def test_changes_from_a_gis_are_taken_up_and_not_overwritten(tmp_path):
@@ -119,7 +121,7 @@ def test_the_live_model_starts_from_the_draft_and_follows_strokes(tmp_path):
 
     model.update()
     assert ious()[0] > 0.85
-    project.name_class(2, "weed")
+    classes(project).name(2, "weed")
     held = shapely.union_all([window_box(w.window) for w in project.windows])
     for label in (1, 2):
         for point in places(label, 16):

@@ -32,7 +32,7 @@ from agriuq.run.saved_run import Run
 from tests import tiny
 from tests.clicks import draw_stand
 from tests.labelling.fields import IMAGE, TRUTH, places
-from tests.labelling.projects import clicks, open_project, state, stroke
+from tests.labelling.projects import classes, clicks, open_project, state, stroke
 from tests.labelling.seasons import (
     FLIGHTS,
     TINY,
@@ -222,7 +222,7 @@ def test_labels_follow_a_renamed_flight_and_never_reach_its_replacement(trial):
     strokes = {name: len(project.strokes) for name, project in season.projects.items()}
     assert strokes == {FIRST: 2, f"{SECOND}_2": 0, THIRD: 0} and SECOND in season.notes[0]
 
-    season.projects[THIRD].name_class(1, "beet")
+    classes(season.projects[THIRD]).name(1, "beet")
     (trial / "aside.tif").replace(flights / f"{SECOND}.tif")
     season = reopen(trial)
     for name in (FIRST, SECOND):
@@ -234,23 +234,23 @@ def test_labels_follow_a_renamed_flight_and_never_reach_its_replacement(trial):
 def test_a_new_class_is_the_seasons(trial):
     first, second, _ = reopen(trial).projects.values()
     check_windows(second, FLIGHTS[SECOND], 1)
-    first.name_class(2, "weed")
+    classes(first).name(2, "weed")
     second.refresh()
     assert second.names[2] == "weed" and not second.windows[0].checked
-    first.undo()
+    first.history.undo()
     second.refresh()
     assert len(second.names) == 2 and second.windows[0].checked
-    first.redo()
+    first.history.redo()
     second.refresh()
     paint_dots(second, FLIGHTS[SECOND], 2, "weed", 1)
-    assert second.can_undo and not first.can_undo
+    assert second.history.next_undo and not first.history.next_undo
 
 
 def test_one_probe_learns_from_all_flights_and_doubts_the_odd_one(trial):
     odd = SyntheticFlight(light=(0.5, 0.9, 2.2))
     odd.write(trial / "flights/2026-05-22.tif", IMAGE[..., [1, 0, 2]])
     first, second, _, fourth = reopen(trial).projects.values()
-    first.name_class(2, "weed")
+    classes(first).name(2, "weed")
     second.refresh()
     shown = LiveModel(second, choose_hardware("cpu"))
 
@@ -277,7 +277,7 @@ def test_the_counter_learns_from_another_flights_clicks(tmp_path):
     SyntheticFlight().write(tmp_path / "flights/2026-05-01.tif", image)
     later.write(tmp_path / "flights/2026-05-08.tif", image)
     first, second = open_season(tmp_path / "flights", tmp_path / "project").projects.values()
-    first.name_class(2, "maize")
+    classes(first).name(2, "maize")
     for window in (block.window for block in first.field.sampled[:12]):
         if not any(window.intersects(other.window) for other in first.count_windows):
             inside = plants[shapely.contains_xy(window_box(window), *plants.T)]
@@ -380,5 +380,5 @@ def test_a_flight_that_is_added_costs_only_its_own_labels_and_maps(tmp_path):
     ]
     assert Run.open(folder / "run").manifest.parent
     assert [step.name for step in FinishPlan.of(added, None).steps] == ["calibrate", "predict"]
-    added.undo()
+    added.history.undo()
     assert "--from" not in FinishPlan.of(added, None).lines[0]

@@ -16,11 +16,11 @@ from agriuq.datasets.weak.strokes import Stroke
 from agriuq.datasets.weak.windows import is_untouched, read_windows
 from agriuq.errors import BusyError, UserError
 from agriuq.geo.grid import reproject
-from agriuq.labelling.app.tools import ClickedLayout, saved_plots
+from agriuq.labelling.app.trial_layout import ClickedLayout, saved_plots
 from agriuq.labelling.edits import edited_config
 from tests import gis, tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, write_mosaic, write_vectors
-from tests.labelling.projects import open_project, painted, state, stroke
+from tests.labelling.projects import classes, open_project, painted, state, stroke
 
 LINE = [(5, 100.3), (650, 100.3)]
 
@@ -69,13 +69,13 @@ def test_strokes_keep_ids_columns_layers_and_styles(project):
     project = open_project(project.field.images[0].path, project.folder)
     project.paint(stroke(project, LINE))
     project.erase(stroke(project, [(300, 150), (300, 250)], width=20))
-    project.name_class(1, "crop")
+    classes(project).name(1, "crop")
     rows = "SELECT fid, class, visits, seen FROM strokes"
     expected = [(2, "crop", 7, "2026-06-01"), (3, "crop", None, None), (4, "crop", None, None)]
     assert gis.sql(file, rows) == expected and painted(project)[200, 300] == -1
     project.erase(stroke(project, [(0, 200), (700, 200)], width=20))
     assert gis.sql(file, rows) == expected[1:]
-    project.undo()
+    project.history.undo()
     assert gis.sql(file, rows) == expected and gis.schema(file) == before
     assert gis.sql(file, "SELECT text FROM notes") == [("wet",)]
     assert gis.sql(file, "SELECT styleQML FROM layer_styles") == [("<qgis/>",)]
@@ -137,7 +137,7 @@ def test_a_rename_that_is_refused_changes_nothing(project):
         qgis.run("BEGIN IMMEDIATE")
         project.refresh()
         with pytest.raises(BusyError):
-            project.name_class(1, "crop")
+            classes(project).name(1, "crop")
     assert state(open_project(project.field.images[0].path, project.folder)) == before
 
 
@@ -156,8 +156,8 @@ def test_windows_keep_ids_columns_and_plants_that_touch(project):
 
     project.draft_window(1, np.ones(project.window(1).window.shape, np.uint8))
     project.confirm_window(1)
-    project.name_class(1, "crop")
-    project.name_class(2, "weed")
+    classes(project).name(1, "crop")
+    classes(project).name(2, "weed")
     project.confirm_window(1)
     assert gis.sql(file, "SELECT fid, geom, note FROM window_labels") == plants
     assert gis.sql(file, "SELECT fid, geom, window, note FROM check_windows") == frames
@@ -179,7 +179,7 @@ def test_a_rename_keeps_the_crop_if_the_soil_is_not_first(project):
     settings["data"]["classes"] = dict(reversed(settings["data"]["classes"].items()))
     config.write_text(yaml.safe_dump(settings, sort_keys=False))
     project.refresh()
-    project.name_class(0, "crop")
+    classes(project).name(0, "crop")
     project.paint_window(1, Stroke("field.tif", in_window(project, 20, 20, 25, 25), 0, "crop"))
     assert gis.sql(project.folder / "windows.gpkg", "SELECT class FROM window_labels") == [
         ("crop",),
@@ -206,7 +206,7 @@ def test_labelme_files_keep_their_flags_groups_and_keys(on_photos):
     project.erase(stroke(project, [(20, 0), (20, 150)], width=2))
     project.confirm_window(1)
     project.paint_window(1, Stroke("a.png", in_window(project, 20, 2, 22, 12), 0, "soil"))
-    project.name_class(1, "crop")
+    classes(project).name(1, "crop")
     for file, count in zip(files, (4, 2), strict=True):
         content = json.loads(file.read_text())
         assert content["flags"]["rainy"] and content["by"] == "me"
@@ -218,7 +218,7 @@ def test_labelme_files_keep_their_flags_groups_and_keys(on_photos):
 @pytest.mark.parametrize("kind", ["project", "on_photos"])
 def test_a_window_gets_exactly_what_is_painted_and_its_patches_stay_plants(kind, request):
     project, random = request.getfixturevalue(kind), np.random.default_rng(0)
-    project.name_class(2, "weed")
+    classes(project).name(2, "weed")
     window = project.window(1)
     project.draft_window(1, TRUTH[window.window.slices])
     expected = project.window_labels(1).copy()
@@ -236,17 +236,17 @@ def test_a_window_gets_exactly_what_is_painted_and_its_patches_stay_plants(kind,
 
 
 def test_undoing_a_rename_or_a_class_reaches_later_drafts(project):
-    project.name_class(2, "weed")
-    project.name_class(1, "crop")
+    classes(project).name(2, "weed")
+    classes(project).name(1, "crop")
     draft = np.resize(np.uint8([0, 1, 0, 2]), project.window(1).window.shape[1])
     project.draft_window(1, np.tile(draft, (project.window(1).window.shape[0], 1)))
-    project.undo()
+    project.history.undo()
     assert (project.window_labels(1)[0] == draft).all()
-    project.undo()
+    project.history.undo()
     assert project.names == ["soil", "plant"]
     assert (project.window_labels(1)[0] == draft.clip(0, 1)).all()
-    project.redo()
-    project.redo()
+    project.history.redo()
+    project.history.redo()
     assert (
         project.names == ["soil", "crop", "weed"] and (project.window_labels(1)[0] == draft).all()
     )

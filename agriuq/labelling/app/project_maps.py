@@ -3,12 +3,10 @@
 torch is imported only by `load_models`, so that the photo shows before the models are ready.
 """
 
-import json
 import math
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -16,10 +14,11 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from agriuq.classes import Class
-from agriuq.config.projects import LATEST, MAPS
+from agriuq.config.projects import MAPS
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Labels
 from agriuq.datasets.weak.blocks import FieldImage
+from agriuq.datasets.weak.windows import CheckWindow
 from agriuq.errors import BusyError, UserError
 from agriuq.field.map_reader import open_maps
 from agriuq.geo.windows import Window
@@ -27,7 +26,8 @@ from agriuq.labelling.app.photo_tiles import MapTile, Rgba
 from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.live_counter import LiveCounter
 from agriuq.labelling.project import Project
-from agriuq.mapping.inputs import POINTS, SUMMARY, source_name
+from agriuq.labelling.run_classes import RunClasses, read_summaries
+from agriuq.mapping.inputs import POINTS, source_name
 from agriuq.reporting.painting import NOVELTY_RANGE, paint_classes, paint_uncertainty
 from agriuq.run.saved_run import Run
 from agriuq.uncertainty import Floats, Prediction
@@ -42,6 +42,15 @@ Overlay = Literal["classes", "total", "novelty"]
 """What is shown: the classes, or the band of that name."""
 _KEPT_PREDICTIONS = 100
 _NOVEL_COLOUR = 213, 30, 170
+
+
+@dataclass(frozen=True)
+class _FinishedMaps:
+    """The files that finishing has written for one image."""
+
+    stem: str
+    classes: RunClasses
+    has_cover: bool
 
 
 class SharedModels:
@@ -112,30 +121,55 @@ class ProjectMaps:
         self.predictor: Predictor | None = None
         self.device = self.models.device
         self._run_prediction = lru_cache(_KEPT_PREDICTIONS)(self._predict_with_run)
-        self._stems: dict[str, str] = {}
+        self._run_classes = RunClasses.of_run(run) if run else None
+        self._finished: dict[str, _FinishedMaps] = {}
+        """By the names of their images."""
+        self._finished_classes: frozenset[RunClasses] = frozenset()
+        self._are_finished_known = lru_cache(1)(self._has_classes)
         self.finished_version = 0
         self.has_finished_plants = False
         """Whether the finished maps are of a run that has learnt plants' centres."""
-        self.finished_names = project.names
-        """The classes' names in the finished maps, which a later renaming does not reach."""
         self.find_finished()
 
     @property
     def versions(self) -> dict[MapSource, int]:
-        """The sources that have a map now, each with a number that changes when the map does."""
+        """The sources that have a map now, each with a number that changes when the map does.
+
+        The map of a run that has a class which the project lacks is not among them.
+        """
         versions: dict[MapSource, int] = {}
         if self.live and self.live.probe:
             versions["live"] = self.live.version
-        if self.predictor:
+        if self.predictor and self.run_labels:
             versions["run"] = 0
-        if self._stems:
+        if self._are_finished_known(self.project.revision, self._finished_classes):
             versions["finished"] = self.finished_version
         return versions
 
     @property
+    def with_cover(self) -> list[MapSource]:
+        """The sources whose maps show cover, and not only markers on plants."""
+        lacks_cover = {
+            "run": self.run and not self.run.manifest.has_cover,
+            "finished": not all(each.has_cover for each in self._finished.values()),
+        }
+        return [source for source in self.versions if not lacks_cover.get(source)]
+
+    @property
+    def run_labels(self) -> list[int] | None:
+        """The project's index for each class of the given run, if it has them all."""
+        return self._run_classes.labels(self.project) if self._run_classes else None
+
+    def finished_labels(self, image: str) -> dict[str, int]:
+        """Return the project's index for each name in an image's finished maps, if it has all."""
+        finished = self._finished.get(image)
+        labels = finished.classes.labels(self.project) if finished else None
+        return dict(zip(finished.classes.names, labels, strict=True)) if finished and labels else {}
+
+    @property
     def current(self) -> MapSource:
         """The model that finishing would build on, which drafts the windows and is scored."""
-        has_cover = self.run and self.run.manifest.has_cover
+        has_cover = self.run and self.run.manifest.has_cover and self.run_labels
         return "run" if has_cover and not self.project.teaches else "live"
 
     def image(self, index: int) -> FieldImage:
@@ -150,7 +184,7 @@ class ProjectMaps:
 
         It raises `BusyError` while the model is starting, as when the page sends an earlier click.
         """
-        is_gone = wanted not in self.versions and (wanted == "finished" or not self.run)
+        is_gone = wanted not in self.versions and (wanted == "finished" or not self.run_labels)
         source = self.current if is_gone else wanted
         if source not in self.versions and not (self.live and self.live.version):
             raise BusyError("The model is still starting.")
@@ -168,37 +202,48 @@ class ProjectMaps:
             self.live.release()
 
     def find_finished(self) -> None:
-        """Take up the finished maps in the project, unless they cover other classes than it has."""
+        """Take up the finished maps in the project."""
         names = {source_name(image.path): image.name for image in self.project.field.images}
-        stems = {}
-        for file in (self.project.home / MAPS).glob(f"*_{SUMMARY}"):
-            summary = json.loads(file.read_bytes())
-            is_of_classes = len(summary["cover"]) in (0, len(self.project.classes))
-            if summary["source"] in names and is_of_classes:
-                stems[names[summary["source"]]] = file.name.removesuffix(f"_{SUMMARY}")
-        with suppress(UserError):
-            self.finished_names = Run.open(self.project.home / LATEST).class_names
-        self._stems = stems
+        home = self.project.home
+        self._finished = {
+            names[summary["source"]]: _FinishedMaps(
+                stem, RunClasses.of_maps(summary, home), bool(summary["cover"])
+            )
+            for stem, summary in read_summaries(home).items()
+            if summary["source"] in names
+        }
+        self._finished_classes = frozenset(each.classes for each in self._finished.values())
         self.finished_version += 1
-        self.has_finished_plants = any(self.finished_file(name, POINTS) for name in stems)
+        self.has_finished_plants = any(self.finished_file(name, POINTS) for name in self._finished)
 
     def forget_finished(self) -> None:
         """Stop reading the finished maps, which are about to be replaced."""
-        self._stems, self.has_finished_plants = {}, False
+        self._finished, self._finished_classes, self.has_finished_plants = {}, frozenset(), False
 
     def finished_file(self, image: str, ending: str) -> Path | None:
         """Return an image's finished file with that ending, if it has one."""
-        stem = self._stems.get(image)
-        file = self.project.home / MAPS / f"{stem}_{ending}"
-        return file if stem and file.exists() else None
+        finished = self._finished.get(image)
+        file = self.project.home / MAPS / f"{finished.stem}_{ending}" if finished else None
+        return file if file and file.exists() else None
 
-    def predict(
+    def _predict(
         self, source: MapSource, image: str, block: Window, novelty: bool = False
     ) -> Prediction | None:
-        """Return a model's prediction for one block, or None if that model is not ready."""
+        """Return a model's prediction of its own classes, or None if that model is not ready."""
         if source == "run":
             return self._run_prediction(image, block) if self.predictor else None
         return self.live.predict(image, block, novelty) if self.live else None
+
+    def window_classes(self, source: MapSource, window: CheckWindow) -> Labels | None:
+        """Return a map's classes in a check window, or None if it has none there."""
+        if source == "finished":
+            classes = self.classes(source, self.project.images[window.image], window.window)
+        elif prediction := self._predict(source, window.image, window.window):
+            own = np.where(prediction.valid, prediction.classes, IGNORE)
+            classes = _translated(own, self.run_labels) if source == "run" else own.astype(np.uint8)
+        else:
+            return None
+        return None if (classes == IGNORE).all() else classes
 
     def values(self, source: MapSource, image: FieldImage, tile: MapTile, kind: Overlay) -> Floats:
         """Return a tile's part of a map, which is NaN where there is no data or no such map.
@@ -207,25 +252,33 @@ class ProjectMaps:
         """
         values = np.full(tile.shape, np.nan, np.float32)
         if source == "finished":
-            if stem := self._stems.get(image.name):
-                with open_maps(self.project.home / MAPS, stem) as maps:
-                    labels = maps.classes(tile.window, tile.shape)
+            if finished := self._finished.get(image.name):
+                with open_maps(self.project.home / MAPS, finished.stem) as maps:
+                    own = maps.classes(tile.window, tile.shape)
+                    labels = _translated(own, finished.classes.labels(self.project))
                     band = labels if kind == "classes" else maps.band(kind, tile.window, tile.shape)
                 np.copyto(values, band, where=labels != IGNORE)
             return values
         if tile.shape != tile.window.shape:
             raise UserError("Zoom in to see this map.")
         for block in image.grid(self.project.field.side, touching=tile.window):
-            prediction = self.predict(source, image.name, block, novelty=kind == "novelty")
+            prediction = self._predict(source, image.name, block, novelty=kind == "novelty")
             if prediction and getattr(prediction, kind) is not None:
                 shared = block.intersection(tile.window)
                 known = np.where(prediction.valid, getattr(prediction, kind), np.nan)
                 values[shared.within(tile.window)] = known[shared.within(block)]
+        if (source, kind) == ("run", "classes"):
+            labels = _translated(_as_labels(values), self.run_labels)
+            return np.where(labels == IGNORE, np.nan, labels).astype(np.float32)
         return values
 
     def classes(self, source: MapSource, image: FieldImage, window: Window) -> Labels:
         """Return a window `(height, width)` of a class map."""
         return _as_labels(self.values(source, image, MapTile(window, window.shape), "classes"))
+
+    def _has_classes(self, revision: int, runs: frozenset[RunClasses]) -> bool:
+        """Tell whether the project has all classes of some runs. `revision` serves the cache."""
+        return bool(runs) and all(each.labels(self.project) for each in runs)
 
     def _predict_with_run(self, image: str, window: Window) -> Prediction:
         assert self.predictor
@@ -233,6 +286,13 @@ class ProjectMaps:
         example = replace(block, input_spec=self.predictor.input_spec).load()
         with self.device:
             return self.predictor.whole(example.source)
+
+
+def _translated(classes: Labels, labels: Sequence[int] | None) -> Labels:
+    """Return a run's class map with the project's `labels`. Without any, it is all nodata."""
+    table = np.full(IGNORE + 1, IGNORE, np.uint8)
+    table[: len(labels or ())] = labels or ()
+    return table[classes]
 
 
 def _as_labels(values: Floats) -> Labels:

@@ -70,9 +70,9 @@ class ProjectPlants:
         """The sources that find plants, each with a number that changes when its plants do."""
         maps = self.maps
         versions: dict[MapSource, int] = {"live": self._counter.version}
-        if maps.predictor and maps.predictor.run.manifest.centres:
+        if maps.predictor and maps.predictor.run.manifest.centres and maps.run_labels:
             versions["run"] = 0
-        if maps.has_finished_plants:
+        if maps.has_finished_plants and "finished" in maps.versions:
             versions["finished"] = maps.finished_version
         return versions
 
@@ -93,12 +93,13 @@ class ProjectPlants:
         elif source == "run" and "run" in self.versions:
             whole = self.project.images[image].whole
             blocks = whole.split(_RUN_BLOCK_SIDE, _RUN_BLOCK_SIDE, touching=window)
-            parts += [self._run_plants(image, block).get(label, _NO_POINTS) for block in blocks]
+            own = [index for index, now in enumerate(maps.run_labels or ()) if now == label]
+            parts += [self._run_plants(image, b).get(n, _NO_POINTS) for b in blocks for n in own]
         elif source == "finished":
             file = maps.finished_file(image, POINTS)
             plants = self._finished_plants(file, maps.finished_version) if file else {}
-            name = dict(enumerate(maps.finished_names)).get(label)
-            parts += [points for own, points in plants.items() if own == name]
+            labels = maps.finished_labels(image)
+            parts += [points for name, points in plants.items() if labels.get(name) == label]
         return points_within(np.vstack(parts), window)
 
     def _teaching(self) -> object:

@@ -15,11 +15,11 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from PIL import Image
-from pydantic import BaseModel, Field
 
 from agriuq.config.parsing import RawConfig
 from agriuq.errors import BusyError, UserError, explaining_os_errors, printable
 from agriuq.field.viewer.leaflet import leaflet_style, viewer_script
+from agriuq.labelling.app import class_routes
 from agriuq.labelling.app.count_tool import (
     Confirmation,
     DotClick,
@@ -36,7 +36,6 @@ from agriuq.labelling.app.season_session import SeasonSession
 from agriuq.labelling.app.session import Session
 from agriuq.labelling.app.tools import ToolUse, use_tool
 from agriuq.labelling.app.trial_layout import ClickedLayout
-from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import project_settings
 from agriuq.locks import locked
 from agriuq.run.saved_run import Run
@@ -57,13 +56,6 @@ _SECONDS_TO_OPEN = 3
 _MORE_WINDOWS = 10
 
 Zoom = Annotated[int, fastapi.Path(ge=-24, le=0)]
-
-
-class _ClassName(BaseModel):
-    """A new name for a class, or the name of a new class."""
-
-    index: int = Field(ge=0)
-    name: str = Field(max_length=60)
 
 
 def serve(
@@ -153,6 +145,7 @@ def make_app(session: Session | SeasonSession, token: str, port: int) -> FastAPI
     app.get("/flights")(session.flights)
     _add_tiles(app)
     _add_actions(app)
+    app.include_router(class_routes.router)
     _add_counting(app)
     _add_layout(app)
     return app
@@ -247,18 +240,6 @@ def _add_actions(app: FastAPI) -> None:
     @app.post("/tool")
     def tool(session: Shown, use: ToolUse, key: str | None = None) -> None:
         session.edit(lambda _: use_tool(use, session.maps.image(use.image), session.maps), key)
-
-    @app.post("/undo")
-    def undo(session: Shown, key: str | None = None) -> None:
-        session.edit(Project.undo, key)
-
-    @app.post("/redo")
-    def redo(session: Shown, key: str | None = None) -> None:
-        session.edit(Project.redo, key)
-
-    @app.post("/classes")
-    def name_class(session: Shown, change: _ClassName, key: str | None = None) -> None:
-        session.edit(lambda project: project.name_class(change.index, change.name), key)
 
     @app.post("/windows/{number}/confirm")
     def confirm_window(session: Shown, number: int, key: str | None = None) -> None:

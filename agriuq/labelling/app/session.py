@@ -21,12 +21,14 @@ from agriuq.geo.images import open_raster
 from agriuq.labelling.app.count_tool import CountTool
 from agriuq.labelling.app.photo_tiles import PhotoTiles
 from agriuq.labelling.app.project_maps import ProjectMaps, SharedModels
+from agriuq.labelling.app.project_state import project_state
 from agriuq.labelling.app.trial_layout import ClickedLayout, saved_plots
 from agriuq.labelling.commands import Command
 from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.finishing import CACHE, Finishing, FinishPlan
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import complete_settings
+from agriuq.labelling.run_classes import require_known_classes
 from agriuq.progress import say
 from agriuq.run.saved_run import Run
 
@@ -179,9 +181,8 @@ class Session:
             "revision": project.revision,
             "sources": self.maps.versions,
             "current": self.maps.current,
-            "classes": [{"name": entry.name, "colour": entry.hex} for entry in project.classes],
+            **project_state(project),
             "strokes": len(project.strokes),
-            "canUndo": project.can_undo,
             "windows": [
                 {"number": w.number, "image": places[w.image], "checked": w.checked}
                 | asdict(w.window)
@@ -309,7 +310,7 @@ class Session:
     def _labels(self) -> object:
         """Return a value that changes with all that the live model learns from."""
         project = self.project
-        return project.strokes, len(project.classes), len(project.all_windows)
+        return project.strokes, project.names, len(project.all_windows)
 
     def _work(self, settings: RawConfig, device: str) -> None:
         """Open the project and its models, and then follow its changes until it is closed."""
@@ -365,11 +366,8 @@ class Session:
 
     def _open(self, settings: RawConfig) -> None:
         project, run = self._open_project(settings), self.run
-        if run and not project.teaches and project.names != run.class_names:
-            raise UserError(
-                f"{self.folder} has the classes {', '.join(project.names)}, but {run.path} knows "
-                f"{', '.join(run.class_names)}. Change --out, or drop --run."
-            )
+        if run:
+            require_known_classes(project, run)
         maps = ProjectMaps(project, run, self._models)
         self._counting = CountTool(maps)
         self._maps = maps
@@ -393,7 +391,7 @@ class Session:
             self._learnt = labels
         elif live.progress < 1 and is_latest():
             live.update(is_latest)
-        wanted = project.revision, live.version
+        wanted = project.revision, self.maps.versions
         if is_latest() and self._scored != wanted:
             self._findings = score_windows(self.maps)
             self._scored = wanted

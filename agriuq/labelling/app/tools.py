@@ -54,7 +54,7 @@ def use_tool(use: ToolUse, image: FieldImage, maps: ProjectMaps) -> None:
     if use.tool == "plant":
         stroke = replace(stroke, shape=_clicked_plant(use, image, maps))
     if use.window is not None:
-        project.paint_window(use.window, stroke)
+        project.paint_window(use.window, stroke, is_eraser=use.tool == "eraser")
     elif use.tool == "eraser":
         project.erase(stroke)
     else:

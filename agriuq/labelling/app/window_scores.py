@@ -1,73 +1,119 @@
-"""What a project's checked windows say: the model's accuracy, and how many more are needed."""
+"""What a project's checked windows say: each map's score, and how many more are needed."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from agriuq.calibration.outlook import windows_outlook
+from agriuq.calibration.conformal import images_needed
 from agriuq.calibration.uncorrected_windows import State, uncorrected_cause, window_state
-from agriuq.config.schema import IGNORE
 from agriuq.datasets.base import Labels
-from agriuq.datasets.weak.windows import skipped_notes
-from agriuq.labelling.app.project_maps import ProjectMaps
-from agriuq.metrics.scores import Scorer
-from agriuq.metrics.tallies import bootstrap, bootstrap_interval, tally, tally_scores
-from agriuq.uncertainty import Prediction
+from agriuq.datasets.weak.windows import CheckWindow
+from agriuq.labelling.app.class_scores import score_classes
+from agriuq.labelling.app.count_scores import FOR_ERROR_BARS, SOURCE_TITLES, plural, skipped_warning
+from agriuq.labelling.app.project_maps import MapSource, ProjectMaps
+from agriuq.labelling.run_classes import run_misfit
 
-_TITLES = {"miou": "mIoU", "accuracy": "Accuracy"}
-_FEWEST_FOR_INTERVAL = 5
+_FOR_SPRAYING = images_needed(0.05)
+"""The windows with a class that `spray` needs, at its default `--miss`."""
 
 
 def score_windows(maps: ProjectMaps) -> dict[str, Any]:
-    """Score a project's current model on its checked windows, as `evaluate` scores a run.
+    """Score each of a project's maps on its checked windows.
 
     The page is given the scores, warnings of what weakens them, and the windows that are needed.
     """
     project = maps.project
     with project.lock:
-        names, windows, source = project.names, project.windows, maps.current
+        names, windows, crop = project.names, project.windows, project.crop
         checked = {w: project.window_labels(w.number) for w in windows if w.checked}
-    pairs, states = [], Counter[State]()
-    for window, labels in checked.items():
-        prediction = maps.predict(source, window.image, window.window)
-        if prediction and len(prediction.probabilities) == len(names):
-            pairs.append((prediction, np.where(prediction.valid, labels, np.uint8(IGNORE))))
-            states[window_state(window, labels, prediction.classes)] += 1
-    warnings = skipped_notes(windows)
-    if cause := uncorrected_cause(states):
-        warnings.append(f"{cause} Finishing will stop until you have corrected them.")
-    elif states["untouched"]:
-        warnings.append(
-            f"{states['untouched']} of the checked windows are still the model's draft, untouched. "
-            "Mistakes that were left in them make these scores too high."
-        )
+        warnings = _class_warnings(maps)
+    mapped = {source: _read(maps, source, checked) for source in maps.with_cover}
+    scores = [
+        _describe(source, [(classes, checked[w]) for w, classes in own.items()], names)
+        for source, own in mapped.items()
+        # The classes may have changed while the windows were read.
+        if own and project.names == names
+    ]
+    current = mapped.get(maps.current, {})
+    states = Counter(window_state(w, checked[w], classes) for w, classes in current.items())
     showing = {
         name: sum(label in labels for labels in checked.values())
-        for label, name in enumerate(names[1:], 1)
+        for label, name in enumerate(names)
+        if label not in (0, crop)
     }
-    needs = windows_outlook(len(checked), showing)
-    return {"scores": _scores(pairs), "warnings": warnings, "needs": needs}
+    return {
+        "scores": scores,
+        "warnings": [*warnings, *skipped_warning(windows), *_uncorrected_warning(states)],
+        "needs": _needs(len(checked), showing),
+    }
 
 
-def _scores(pairs: Sequence[tuple[Prediction, Labels]]) -> list[dict[str, Any]]:
-    """Return each score with its 95% bootstrap interval, unless the windows are too few for one."""
-    if not pairs:
+def _read(
+    maps: ProjectMaps, source: MapSource, windows: Mapping[CheckWindow, Labels]
+) -> dict[CheckWindow, Labels]:
+    """Return a map's classes in those of the windows that it covers."""
+    found = {window: maps.window_classes(source, window) for window in windows}
+    return {window: classes for window, classes in found.items() if classes is not None}
+
+
+def _describe(
+    source: MapSource, pairs: Sequence[tuple[Labels, Labels]], names: Sequence[str]
+) -> dict[str, Any]:
+    return {
+        "source": source,
+        "title": f"{SOURCE_TITLES[source]}, on your {plural(len(pairs), 'checked window')}",
+        "classes": [
+            {
+                "label": s.label,
+                "found": s.found,
+                "false": s.false,
+                "isPoor": s.is_poor,
+                "text": s.text,
+            }
+            for s in score_classes(pairs, names)
+        ],
+    }
+
+
+def _class_warnings(maps: ProjectMaps) -> list[str]:
+    """Return warnings of classes that a given run does not know, or that are left over."""
+    project = maps.project
+    if maps.run and not project.teaches:
+        misfit = run_misfit(project, maps.run)
+        return [misfit] if misfit else []
+    if not project.is_second_class_left_over:
         return []
-    rows = []
-    for prediction, labels in pairs:
-        p = np.nan_to_num(prediction.probabilities)
-        scorer = Scorer(len(p))
-        scorer.update(p, labels)
-        rows.append(tally(scorer, p[None], labels))
-    tallies = np.array(rows)
-    values = tally_scores(tallies.sum(0))
-    resampled = bootstrap(tallies) if len(rows) >= _FEWEST_FOR_INTERVAL else None
-    scores = []
-    for name, title in _TITLES.items():
-        value = float(values[name])
-        if np.isfinite(value):
-            interval = bootstrap_interval(value, resampled[name]) if resampled else None
-            scores.append({"title": title, "value": value, "interval": interval})
-    return scores
+    name, crop = project.names[1], project.names[project.crop]
+    return [
+        f"You have painted no {name}, yet the model gives that class to plants that it is unsure "
+        f"of. If there is no such class, merge {name} into {crop}."
+    ]
+
+
+def _uncorrected_warning(states: Counter[State]) -> list[str]:
+    if cause := uncorrected_cause(states):
+        return [f"{cause} The field cannot be mapped until you have corrected them."]
+    if not states["untouched"]:
+        return []
+    return [
+        f"You have confirmed {plural(states['untouched'], 'window')} without changing anything. "
+        "Any mistake that is left there makes the score look better than it is."
+    ]
+
+
+def _needs(checked: int, showing: Mapping[str, int]) -> list[str]:
+    """Say how many windows are still to check, given how many show each class to spray."""
+    needs = ["You have checked enough windows for error bars on cover. More make them narrower."]
+    if checked < FOR_ERROR_BARS:
+        needs = [
+            f"For error bars on cover, check {plural(FOR_ERROR_BARS - checked, 'more window')}."
+        ]
+    for name, count in showing.items():
+        need = f"A spray map of {name} needs {_FOR_SPRAYING} checked windows that have some"
+        if not count:
+            needs.append(f"{need}.")
+        elif count < _FOR_SPRAYING:
+            more = math.ceil((_FOR_SPRAYING - count) * checked / count)
+            needs.append(f"{need}. You have {count}, so check about {more} more.")
+    return needs
