@@ -71,17 +71,21 @@ def say(text: str) -> None:
 
 
 class _SayingHandler(logging.Handler):
-    """A log handler that sends records where progress goes, so they appear above the bar."""
+    """A log handler that passes each record's message to a function."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        super().__init__()
+        self._tell = tell
 
     def emit(self, record: logging.LogRecord) -> None:
-        """Report the record's message as a line of progress."""
-        say(record.getMessage())
+        """Pass the record's message on."""
+        self._tell(record.getMessage())
 
 
 @contextmanager
-def saying_warnings() -> Iterator[None]:
-    """Report the `agriuq` logger's records as plain lines of progress inside the block."""
-    handler = _SayingHandler()
+def saying_warnings(tell: Callable[[str], None] = say) -> Iterator[None]:
+    """Pass the warnings inside the block to `tell`, which by default puts them above the bar."""
+    handler = _SayingHandler(tell)
     propagated = LOGGER.propagate
     LOGGER.addHandler(handler)
     LOGGER.propagate = False

@@ -35,7 +35,7 @@ def calibration_findings(run: Path, result: Mapping[str, Any]) -> list[str]:
 
 def _flight_findings(run: Path, result: Mapping[str, Any]) -> list[str]:
     """Return the lines on one flight's calibration."""
-    counts = [_count_finding(name, scores) for name, scores in result["counts"].items()]
+    counts = [count_finding(name, scores) for name, scores in result["counts"].items()]
     if not Run.open(run).manifest.has_cover:
         return counts
     if result["after"]["nll"] is None:
@@ -43,7 +43,7 @@ def _flight_findings(run: Path, result: Mapping[str, Any]) -> list[str]:
     return [*_class_findings(run, result), *counts]
 
 
-def _count_finding(name: str, scores: Mapping[str, Any]) -> str:
+def count_finding(name: str, scores: Mapping[str, Any]) -> str:
     """Describe the errors of one class's counts, and say why they get no interval if so."""
     line = (
         f"The count of {name} is off by {scores['mae']:.1f} plants on average, when each image is "
@@ -91,7 +91,7 @@ def _class_findings(run: Path, result: Mapping[str, Any]) -> list[str]:
 
 def map_findings(names: Sequence[str], summaries: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return a line on each named image's cover and counts, and then how often intervals hold."""
-    lines = [f"{name}: {_describe(own)}" for name, own in zip(names, summaries, strict=True)]
+    lines = [f"{name}: {describe_map(own)}" for name, own in zip(names, summaries, strict=True)]
     calibrated = [summary for summary in summaries if summary["level"]]
     written = [summary for summary in calibrated if _with_intervals(summary)]
     empty = [summary for summary in calibrated if not _with_intervals(summary)]
@@ -117,7 +117,7 @@ def _with_intervals(summary: Mapping[str, Any]) -> list[str]:
     return [figure for figure in ("cover", "count") if summary.get(f"{figure}_low")]
 
 
-def _describe(summary: Mapping[str, Any]) -> str:
+def describe_map(summary: Mapping[str, Any]) -> str:
     """Describe an image's canopy cover and counts, their intervals and its flags in one line."""
     cover, counts = _by_class(summary, "cover", ".1%"), _by_class(summary, "count", ",")
     figures = "; ".join(filter(None, [cover, counts and f"counted: {counts}"]))

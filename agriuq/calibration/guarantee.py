@@ -25,6 +25,8 @@ from agriuq.calibration.tolerance import CAUSES, ChangeCost, ChangeMap
 from agriuq.errors import UserError
 from agriuq.geo.source import ImageSource
 from agriuq.inference.predictor import Predictor
+from agriuq.run.manifest import Calibration, NoveltyFit
+from agriuq.run.saved_run import Run
 from agriuq.shell import command_line
 
 MAX_GSD_RATIO = 1.5
@@ -99,13 +101,12 @@ class ConformalGuarantee:
         # An enlarged image is blurred, and only the trials know what that costs.
         is_enlarged = scale > MAX_GSD_RATIO * max(known_scale, 1)
         fit = predictor.novelty_fit
-        covered = errors.tolerance.covered_novelty if errors.tolerance else 0
         return cls(
             errors=errors,
             classes=len(predictor.class_names),
             gsd_ratio=gsd_ratio,
             suits_resolution=is_bridged and not (is_enlarged and errors.tolerance is None),
-            max_novel_fraction=max(fit.warning_fraction, covered) if fit else None,
+            max_novel_fraction=allowed_novelty(fit, errors),
             other_settings=other_settings(predictor),
         )
 
@@ -201,6 +202,12 @@ class ConformalGuarantee:
         return [flag for flag, applies in doubts.items() if applies]
 
 
+def allowed_novelty(fit: NoveltyFit | None, errors: StoredErrors) -> float | None:
+    """Return the share of an area that may be out-of-distribution, if there is a novelty score."""
+    covered = errors.tolerance.covered_novelty if errors.tolerance else 0
+    return max(fit.warning_fraction, covered) if fit else None
+
+
 def main_causes(costs: Doubles) -> list[str]:
     """Return the flags of the measures that cost at least half as much as the costliest."""
     names = (MEASURES[measure] for measure in np.flatnonzero(costs >= costs.max() / 2))
@@ -221,16 +228,21 @@ def other_settings(predictor: Predictor) -> str | None:
 
 
 def load_errors(predictor: Predictor) -> StoredErrors | None:
-    """Read the errors that `calibrate` measured on a segmentation run, if they are in use.
+    """Read the errors that `calibrate` measured on a segmentation run, if they are in use."""
+    return read_errors(predictor.run, predictor.calibration)
+
+
+def read_errors(run: Run, calibration: Calibration | None) -> StoredErrors | None:
+    """Read the errors of one of a run's calibrations, if it has any.
 
     They come with those of the other flights whose pixels are of a similar size.
     """
-    run, calibration, gsd = predictor.run, predictor.calibration, predictor.ground_resolution
     if not (calibration and calibration.conformal):
         return None
-    others = {}
+    trained_gsd = run.manifest.input_spec.ground_resolution
+    gsd, others = calibration.ground_resolution or trained_gsd, {}
     for other in lenders(run, calibration):
-        other_gsd = other.ground_resolution or predictor.input_spec.ground_resolution
+        other_gsd = other.ground_resolution or trained_gsd
         factor = other_gsd / gsd if other_gsd and gsd else 1
         if other.conformal and 1 / MAX_GSD_RATIO <= factor <= MAX_GSD_RATIO:
             others[StoredErrors.from_bytes(run.read(other.conformal))] = factor

@@ -76,11 +76,16 @@ def windows_outlook(checked: int, showing: Mapping[str, int]) -> list[str]:
         if count >= for_spray:
             lines.append(f"spray has enough for {name}.")
         elif count:
-            more = math.ceil((for_spray - count) * checked / count)
+            more = more_windows_for_spray(checked, count)
             lines.append(f"spray needs about {more} more, to have {for_spray} with {name}.")
         else:
             lines.append(f"spray needs {for_spray} with {name}.")
     return lines
+
+
+def more_windows_for_spray(checked: int, showing: int) -> int:
+    """Estimate how many more windows `spray` needs, if `showing` of them hold its class."""
+    return math.ceil((images_needed(_MISS) - showing) * checked / showing)
 
 
 def _checked_windows_outlook(data: DataConfig, dataset: Dataset) -> list[str]:

@@ -33,10 +33,17 @@ def fit_temperature(validation: MemberLogProbs) -> float:
 
     result = minimize_scalar(nll, bounds=np.log(TEMPERATURES), options={"xatol": 1e-3})
     temperature = round(math.exp(result.x), 3)
+    if doubt := temperature_doubt(temperature):
+        warn(doubt)
+    return temperature
+
+
+def temperature_doubt(temperature: float) -> str | None:
+    """Return the warning for a temperature at either end of `TEMPERATURES`."""
     for bound, cause in zip(TEMPERATURES, _CAUSES_AT_BOUNDS, strict=True):
         if math.isclose(temperature, bound, rel_tol=0.02):
-            warn(
+            return (
                 f"The temperature is at its bound of {bound:g}, so do not rely on this "
                 f"calibration. {cause}"
             )
-    return temperature
+    return None

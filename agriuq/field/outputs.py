@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -136,6 +136,23 @@ def publishing_outputs(
             with suppress(OSError):  # It is not empty.
                 subfolder.rmdir()
     warn_of_outdated(out, name.rpartition("_")[0])
+
+
+def would_refuse(page: Path, names: Collection[str], outline: str | None = None) -> bool:
+    """Tell whether the job that wrote a page could not write those files again.
+
+    `outline` is that of its trial now. This raises `BusyError` if a GIS has one of the files open.
+    """
+    record = _OutputRecord.read(page)
+    job = replace(record.job if record else OutputJob.of(""), outline=outline)
+    try:
+        if page.parent.exists():
+            _replaceable(page, record, job, names)
+    except BusyError:
+        raise
+    except UserError:
+        return True
+    return False
 
 
 def _replaceable(

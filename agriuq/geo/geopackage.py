@@ -136,6 +136,15 @@ class GeoPackage:
         if present != sql_type:
             self._connection.execute(f"{alter} ADD {_quoted(column)} {sql_type}")
 
+    def drop_column(self, table: FeatureTable, column: str) -> None:
+        """Remove a column from a layer."""
+        self._connection.execute(f"ALTER TABLE {_quoted(table.name)} DROP {_quoted(column)}")
+
+    def rename_column(self, table: FeatureTable, column: str, name: str) -> None:
+        """Give a layer's column another name."""
+        change = f"RENAME {_quoted(column)} TO {_quoted(name)}"
+        self._connection.execute(f"ALTER TABLE {_quoted(table.name)} {change}")
+
     def digest(self) -> str:
         """Return a digest of all tables' columns and rows, which merely opening the file keeps."""
         # Records of outputs hold this digest, so the rows keep this spelling.

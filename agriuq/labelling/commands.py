@@ -1,24 +1,23 @@
 """Calls of agriuq's public functions, which the page makes and shows as commands to type."""
 
-import traceback
+import os
+import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from agriuq import api
-from agriuq.api.findings import calibration_findings, map_findings
 from agriuq.config.parsing import assignment
 from agriuq.config.schema import as_list_of_values
-from agriuq.environment import avoid_page_faults
-from agriuq.errors import UserError
-from agriuq.progress import ProgressCallback, reporting_to, say, saying_warnings
-from agriuq.registry import load_plugins
+from agriuq.files import publishing_path
+from agriuq.progress import ProgressCallback
 from agriuq.shell import command_line
+
+_OPTION_NAMES = {"from_run": "from", "classes": "class"}
+"""The options whose keywords differ, since Python reserves their names."""
 
 
 @dataclass(frozen=True)
@@ -41,32 +40,60 @@ class Command:
         return getattr(api, self.name)(*self.arguments, **self.options, progress=progress)
 
 
-def call_in_process(command: Command, pipe: Connection) -> None:
-    """Run a command as this process's one job, and send each `ProgressEvent` through a pipe.
+@dataclass(frozen=True)
+class FolderStep:
+    """The move of a file or a folder, or the copy of a folder."""
 
-    Warnings and findings are sent as lines of news, and a failure as a `UserError`. Once nobody
-    listens, the next event ends the job.
-    """
-    avoid_page_faults(trains=command.name == "train")
-    with reporting_to(pipe.send), saying_warnings(), suppress(BrokenPipeError, KeyboardInterrupt):
-        try:
-            for problem in load_plugins():
-                say(problem)
-            for line in _findings(command, command.call(pipe.send)):
-                say(line)
-        except UserError as error:
-            pipe.send(UserError(str(error)))
-        except Exception:
-            pipe.send(UserError(traceback.format_exc()))
+    source: Path
+    target: Path
+    is_copy: bool = False
+
+    @property
+    def line(self) -> str:
+        """The step as a user would type it."""
+        copy, move = (["xcopy", "/E", "/I"], "move") if os.name == "nt" else (["cp", "-R"], "mv")
+        return command_line(*(copy if self.is_copy else [move]), self.source, self.target)
+
+    def take(self) -> None:
+        """Move the folder, or copy it whole or not at all."""
+        if self.is_copy:
+            with publishing_path(self.target) as staged:
+                shutil.copytree(self.source, staged)
+        else:
+            self.source.rename(self.target)
 
 
-def _findings(command: Command, result: Any) -> list[str]:
-    """Return the sentences that the command line prints of a result."""
-    if command.name == "calibrate":
-        return calibration_findings(command.arguments[0], result)
-    if command.name == "predict":
-        return map_findings([Path(summary["source"]).name for summary in result], result)
-    return []
+@dataclass(frozen=True)
+class NewFolder:
+    """The making of an empty folder."""
+
+    path: Path
+
+    @property
+    def line(self) -> str:
+        """The step as a user would type it."""
+        return command_line("mkdir", self.path)
+
+    def take(self) -> None:
+        """Make the folder."""
+        self.path.mkdir()
+
+
+Step = FolderStep | NewFolder | Command
+
+
+@dataclass(frozen=True)
+class JobPlan:
+    """The steps of one of the page's jobs."""
+
+    steps: Sequence[Step]
+    notes: Sequence[str] = ()
+    """What the user should know before the steps are taken, and of their result."""
+
+    @property
+    def lines(self) -> list[str]:
+        """The steps as a user would type them."""
+        return [step.line for step in self.steps]
 
 
 def _option_words(name: str, value: Any) -> list[str]:
@@ -74,12 +101,11 @@ def _option_words(name: str, value: Any) -> list[str]:
         return []
     if name == "overrides":
         return [f"--set={assignment(*pair)}" for pair in value.items()]
-    if name == "from_run":
-        return ["--from", str(value)]
+    option = "--" + _OPTION_NAMES.get(name, name.replace("_", "-"))
     if value is True:
-        return [f"--{name}"]
+        return [option]
     if isinstance(value, str | Path):
-        return [f"--{name}", str(value)]
+        return [option, str(value)]
     if isinstance(value, list) and all(isinstance(word, str) for word in value):
-        return [word for each in value for word in (f"--{name}", each)]
-    return [f"--{name}", ",".join(f"{number:.12g}" for number in np.ravel(value))]
+        return [word for each in value for word in (option, each)]
+    return [option, ",".join(f"{number:.12g}" for number in np.ravel(value))]

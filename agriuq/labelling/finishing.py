@@ -1,66 +1,26 @@
-"""Finishing a project: the commands that train, calibrate and map it, run one after another."""
+"""Finishing a project: the commands that train, calibrate and map it."""
 
-import multiprocessing
-import os
-import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import count
-from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from agriuq.config.parsing import read_config, validate
 from agriuq.config.projects import LATEST, MAPS, NEXT, numbered_runs
 from agriuq.datasets.weak.clicks import counted_plants, uncounted_notes
-from agriuq.errors import UserError, explaining_os_errors, printable
-from agriuq.files import publishing_path
-from agriuq.labelling.commands import Command, call_in_process
+from agriuq.errors import UserError
+from agriuq.labelling.commands import Command, FolderStep, JobPlan, Step
 from agriuq.labelling.project import Project
 from agriuq.mapping.inputs import find_inputs
-from agriuq.progress import ProgressEvent
 from agriuq.run.saved_run import MANIFEST, Run
-from agriuq.shell import command_line
 
 CACHE = ".cache"
 _FLIGHT_KEYS = {"root", "images", "windows", "flights", "nodata"}
 """The keys of `data` that lead another flight's run to the project's check windows."""
 
 
-@dataclass(frozen=True)
-class FolderStep:
-    """The move of a run's folder, or its copy."""
-
-    source: Path
-    target: Path
-    is_copy: bool = False
-
-    @property
-    def line(self) -> str:
-        """The step as a user would type it."""
-        copy, move = (["xcopy", "/E", "/I"], "move") if os.name == "nt" else (["cp", "-R"], "mv")
-        return command_line(*(copy if self.is_copy else [move]), self.source, self.target)
-
-    def take(self) -> None:
-        """Move the folder, or copy it whole or not at all."""
-        if self.is_copy:
-            with publishing_path(self.target) as staged:
-                shutil.copytree(self.source, staged)
-        else:
-            self.source.rename(self.target)
-
-
-Step = FolderStep | Command
-
-
-@dataclass(frozen=True)
-class FinishPlan:
+class FinishPlan(JobPlan):
     """The steps that finish a project as it is now, and leave its latest run in `run`."""
-
-    run: Path
-    steps: Sequence[Step]
-    notes: Sequence[str] = ()
-    """What the user should know of their labels before the steps are taken."""
 
     @classmethod
     def of(cls, project: Project, given_run: Path | None) -> "FinishPlan":
@@ -74,10 +34,7 @@ class FinishPlan:
             validate(read_config(file), file).data if project.field.lattice else project.config.data
         )
         copy_of, notes = None if project.teaches else given_run, _notes(flights)
-        has_draft = any(flight.config.data.draft for flight in flights)
-        if not (project.teaches or copy_of) and (notes or not has_draft):
-            advice = notes or ["Paint on each class, or click the plants in a square."]
-            raise UserError(" ".join(["There is nothing to learn from yet.", *advice]))
+        require_teaching(project, given_run)
         latest, first_free = folder / LATEST, 1 + max(numbered_runs(folder), default=0)
         free = (folder / f"{LATEST}_{number}" for number in count(first_free))
         relation = _compare(latest, project, copy_of) if latest.exists() else None
@@ -101,81 +58,22 @@ class FinishPlan:
             steps.append(FolderStep(run, latest))
         maps = {"out": folder / MAPS, "compact": True, "nodata": data.nodata}
         inputs = _mosaics(Path(data.images or ""), flights) if data.flights else data.images
-        return cls(latest, [*steps, Command("predict", [latest, inputs], maps)], notes)
-
-    @property
-    def lines(self) -> list[str]:
-        """The steps as a user would type them."""
-        return [step.line for step in self.steps]
+        return cls([*steps, Command("predict", [latest, inputs], maps)], notes)
 
 
-@dataclass(eq=False)
-class Finishing:
-    """The execution of a `FinishPlan`. Each command is a process, and resumes if repeated."""
+def require_teaching(project: Project, given_run: Path | None) -> None:
+    """Raise `UserError` if a project has neither a run to keep, nor anything to train one on."""
+    if project.teaches or given_run:
+        return
+    notes = _notes(project.flights)
+    if notes or not any(flight.config.data.draft for flight in project.flights):
+        advice = notes or ["Paint on each class, or click the plants in a square."]
+        raise UserError(" ".join(["There is nothing to learn from yet.", *advice]))
 
-    plan: FinishPlan
-    step: int = 0
-    """The number of steps that have succeeded."""
-    status: str = "Starting"
-    share: float | None = None
-    """How much of the current task is done, if that is known."""
-    log: list[str] = field(default_factory=list)
-    """The news and the warnings of the commands, and any error."""
-    is_running: bool = True
-    failed: bool = False
-    _process: BaseProcess | None = None
 
-    def run(self, afterwards: Callable[[], None]) -> None:
-        """Run the commands until one fails, and then call `afterwards`."""
-        try:
-            with explaining_os_errors():
-                self._take_steps()
-                afterwards()
-        except UserError as error:
-            self._show(error)
-        finally:
-            self.is_running = False
-
-    def stop(self) -> None:
-        """End the command that is running, and begin no other."""
-        self.failed = self.failed or self.is_running
-        if self._process:
-            self._process.terminate()
-
-    def _take_steps(self) -> None:
-        for step in self.plan.steps:
-            if isinstance(step, FolderStep):
-                step.take()
-            else:
-                self._run_command(step)
-            if self.failed:
-                return
-            self.step += 1
-
-    def _run_command(self, command: Command) -> None:
-        self.status, self.share = f"Starting {command.name}", None
-        context = multiprocessing.get_context("spawn")
-        events, sender = context.Pipe(duplex=False)
-        process = context.Process(target=call_in_process, args=(command, sender))
-        with sender:
-            process.start()
-        self._process = process
-        if self.failed:  # It was stopped between two commands.
-            process.terminate()
-        with events, suppress(EOFError):
-            while True:
-                self._show(events.recv())
-        process.join()
-        self.failed = self.failed or bool(process.exitcode)
-
-    def _show(self, event: ProgressEvent | UserError) -> None:
-        if isinstance(event, UserError):
-            self.log.append(printable(str(event)))
-            self.failed = True
-        elif event.share is None:
-            self.log.append(printable(event.text))
-        else:
-            self.status, self.share = f"{event.text}: {event.status}", event.share
+def has_learnt_all(project: Project) -> bool:
+    """Tell whether the latest run was trained on the project as it is. That reads its blocks."""
+    return _compare(project.home / LATEST, project, None) == "same"
 
 
 def _mosaics(folder: Path, flights: Sequence[Project]) -> Path | list[Path]:

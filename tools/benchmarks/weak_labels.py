@@ -30,7 +30,8 @@ from agriuq.files import write_text
 from agriuq.geo.images import open_image
 from agriuq.hardware import choose_hardware
 from agriuq.labelling.edits import make_edit
-from agriuq.labelling.finishing import Finishing, FinishPlan
+from agriuq.labelling.finishing import FinishPlan
+from agriuq.labelling.jobs.execution import Job
 from agriuq.labelling.live_model import LiveModel
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import complete_settings, project_settings
@@ -165,9 +166,9 @@ def walk(train: Path, out: Out, count: int = 150) -> None:
     for window in list(project.windows):
         project.change_window(replace(window, checked=True), truth.read(mosaic, window.window))
     list(_paint(project, LiveModel(project, choose_hardware()), truth, count, seed=0))
-    finishing = Finishing(FinishPlan.of(project, None))
-    finishing.run(afterwards=lambda: None)
-    print(*finishing.log, sep="\n")
+    job = Job(FinishPlan.of(project, None))
+    job.run()
+    print(*job.record.log, sep="\n")
 
 
 def _new_project(source: Path, folder: Path, truth: Truth, seed: int) -> Project:

@@ -1,12 +1,13 @@
 """The plots of a rotated or skewed trial, from its four corners, and saving them."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import shapely
+import shapely.affinity
 from numpy.typing import NDArray
 from rasterio.crs import CRS
 
@@ -16,7 +17,7 @@ from agriuq.field.layout.fieldbook import FieldBook
 from agriuq.field.layout.positions import Placement
 from agriuq.field.plots.outlines import LAYOUT_COLUMNS, MAX_PLOTS
 from agriuq.files import publishing_path, release_geopackage
-from agriuq.geo.geopackage import column_type, open_geopackage
+from agriuq.geo.geopackage import FeatureTable, column_type, open_geopackage
 from agriuq.geo.grid import GeoGrid, Shapes, apply_affine, crs_name, reproject, window_box
 from agriuq.geo.images import open_raster
 from agriuq.geo.vector_reading import VectorLayer, VectorTable, list_layers, read_layer
@@ -31,6 +32,8 @@ from agriuq.geo.vector_writing import (
 
 Corners = NDArray[np.float64]
 """Four points `(4, 2)`: the first range's start and end, then the last range's end and start."""
+PlotPlace = tuple[int, int]
+"""A plot's row and range, counted from 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,15 @@ class TrialPlots:
     def rows(self) -> list[dict[str, object]]:
         """Each plot's `plot`, `row` and `range`, with the columns of any field book."""
         return as_rows(self.columns)
+
+    def nudged(self, shifts: Mapping[PlotPlace, tuple[float, float]]) -> "TrialPlots":
+        """Return the plots with some of them moved, each by an x and a y in the CRS."""
+        places = zip(self.columns["row"].tolist(), self.columns["range"].tolist(), strict=True)
+        shapes = self.shapes.copy()
+        for index, place in enumerate(places):
+            if place in shifts:
+                shapes[index] = shapely.affinity.translate(shapes[index], *shifts[place])
+        return replace(self, shapes=shapes)
 
     def joined_with(self, fieldbook: Path) -> "TrialPlots":
         """Return the plots with a field book's columns beside their own."""
@@ -74,6 +86,36 @@ class TrialLayout:
     """The width in metres that is left out on each side of every plot."""
     serpentine: bool = False
     """Whether every other range is numbered backwards."""
+
+    @classmethod
+    def recover(cls, plots: TrialPlots, metric: CRS | None) -> "TrialLayout | None":
+        """Return the layout that the plots at the trial's corners imply, if all four are there.
+
+        A border cannot be told from the alleys, and is counted with them. `metric` is a CRS in
+        metres.
+        """
+        places = zip(plots.columns["row"].tolist(), plots.columns["range"].tolist(), strict=True)
+        indices = {place: index for index, place in enumerate(places)}
+        rows, ranges = map(max, zip(*indices, strict=True))
+        ends = (1, 1), (rows, 1), (rows, ranges), (1, ranges)
+        if not indices.keys() >= set(ends):
+            return None
+        outer = plots.shapes[[indices[end] for end in ends]]
+        if (shapely.get_num_coordinates(outer) != 5).any():
+            return None
+        rings, in_metres = (
+            shapely.get_coordinates(shapes).reshape(4, 5, 2)
+            for shapes in (outer, reproject(outer, plots.crs, metric))
+        )
+        corners, first = in_metres[range(4), range(4)], in_metres[0]
+        own, whole = (np.linalg.norm(each[[1, 3]] - each[0], axis=1) for each in (first, corners))
+        counts = np.array([rows, ranges])
+        with np.errstate(all="ignore"):
+            alleys = _extents(corners) * (1 - counts * own / whole) / (counts - 1).clip(1)
+        row_alley, range_alley = np.nan_to_num(alleys).clip(0).round(4).tolist()
+        numbers = {place: plots.columns["plot"][index] for place, index in indices.items()}
+        serpentine = bool(numbers.get((1, 2), 0) > numbers.get((rows, 2), np.inf))
+        return cls(rings[range(4), range(4)], rows, ranges, (row_alley, range_alley), 0, serpentine)
 
     def lay_on(self, mosaic: Path) -> TrialPlots:
         """Return the plots, or raise `UserError` if the layout is impossible or off the mosaic."""
@@ -143,8 +185,7 @@ class TrialLayout:
         Alleys and the border are measured at right angles to their own run, in the trial's middle.
         """
         start, end, opposite, last = corners
-        along, across = (end - start + opposite - last) / 2, (last - start + opposite - end) / 2
-        extents = abs(_cross(along, across)) / np.linalg.norm([across, along], axis=1)
+        extents = _extents(corners)
         u0, u1 = self._spans(rows, self.rows, self.alleys[0], extents[0], "rows")
         v0, v1 = self._spans(ranges, self.ranges, self.alleys[1], extents[1], "ranges")
         u, v = np.stack([u0, u1, u1, u0], 1)[..., None], np.stack([v0, v0, v1, v1], 1)[..., None]
@@ -168,15 +209,29 @@ class TrialLayout:
         return (begins + self.border) / extent, (begins + pitch - alley - self.border) / extent
 
 
+def _extents(corners: Corners) -> NDArray[np.float64]:
+    """Return a trial's width across its rows and across its ranges, in its middle."""
+    start, end, opposite, last = corners
+    along, across = (end - start + opposite - last) / 2, (last - start + opposite - end) / 2
+    return np.asarray(abs(_cross(along, across)) / np.linalg.norm([across, along], axis=1))
+
+
 def _cross(first: NDArray[np.float64], second: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0])
 
 
-def save_plots(plots: TrialPlots, path: Path, force: bool = False) -> None:
+def save_plots(
+    plots: TrialPlots,
+    path: Path,
+    force: bool = False,
+    dropped: Collection[str] = (),
+    renamed: Mapping[str, str] | None = None,
+) -> None:
     """Write the plots as a GeoPackage or as GeoJSON.
 
     Of a GeoPackage that exists, only the plots' layer changes. If that has the same plots, they
     keep their feature ids and other columns. Otherwise those columns are lost, which needs `force`.
+    Before that, the columns `dropped` are removed, and those in `renamed` get their new names.
     """
     layers = _layers(path, force)
     named = [layer for layer in layers if layer.name == layer_name(path)]
@@ -184,9 +239,9 @@ def save_plots(plots: TrialPlots, path: Path, force: bool = False) -> None:
     if layer:
         saved = read_layer(layer)
         if ids := _same_plots(saved, plots):
-            _update(layer, ids, plots, saved.crs)
+            _update(layer, ids, plots, saved.crs, dropped, renamed or {})
             return
-        added = [name for name in saved.columns if name not in LAYOUT_COLUMNS]
+        added = [name for name in saved.columns if name not in (*LAYOUT_COLUMNS, *dropped)]
         if added and not force:
             raise UserError(
                 f"{path} has other plots, with the columns {abbreviate(added)}, which would be "
@@ -226,17 +281,35 @@ def _positions(columns: Mapping[str, np.ndarray]) -> list[tuple[object, ...]]:
     return list(zip(*(columns[name].tolist() for name in LAYOUT_COLUMNS), strict=True))
 
 
-def _update(layer: VectorLayer, ids: list[int], plots: TrialPlots, crs: CRS | None) -> None:
+def _update(
+    layer: VectorLayer,
+    ids: list[int],
+    plots: TrialPlots,
+    crs: CRS | None,
+    dropped: Collection[str],
+    renamed: Mapping[str, str],
+) -> None:
     """Give the features their new outlines and the columns of any field book, in a transaction."""
     shapes = reproject(plots.shapes, plots.crs, crs)
     book = {name: values for name, values in plots.columns.items() if name not in LAYOUT_COLUMNS}
-    book = dict(zip(field_names(book), book.values(), strict=True))
     with open_geopackage(layer.file) as package:
         package.begin()
         table = package.table(layer.name)
+        for name in dropped:
+            package.drop_column(table, name)
+        for name, new_name in renamed.items():
+            package.rename_column(table, name, new_name)
+        table = package.table(layer.name)
+        book = dict(zip(_free_names(book, table), book.values(), strict=True))
         for name, values in book.items():
             package.replace_column(table, name, column_type(np.ma.getdata(values).tolist()[0]))
         rows = as_rows(book) or [{}] * len(ids)
         for fid, shape, row in zip(ids, shapes, rows, strict=True):
             package.update(table, fid, {**row, table.geometry_column: table.encode(shape)})
         package.commit()
+
+
+def _free_names(columns: Collection[str], table: FeatureTable) -> list[str]:
+    """Return the columns' names in a layer, in which none can be the ids' or the geometries'."""
+    reserved = {table.id_column.casefold(), table.geometry_column.casefold()}
+    return field_names([f"fieldbook_{c}" if c.casefold() in reserved else c for c in columns])

@@ -22,7 +22,7 @@ from agriuq.mapping.mapper import MapSummary
 from agriuq.shell import command_line
 
 _MIN_SQUARENESS = 0.99
-_MOST_NOVEL = 0.5
+MOST_NOVEL = 0.5
 """The share of a field in out-of-distribution cells, above which no map is written."""
 MANY_POLYGONS = 10_000
 
@@ -173,7 +173,7 @@ def _warning_of_earlier(shapefile: Path) -> Iterator[None]:
 
 def _require_familiar(mosaic: Path, plan: Prescription) -> None:
     """Raise `UserError` if most of a field lies in out-of-distribution cells."""
-    if plan.novel_ground > _MOST_NOVEL:
+    if plan.novel_ground > MOST_NOVEL:
         raise UserError(
             f"{plan.novel_ground:.0%} of {mosaic} is out-of-distribution (unlike the training "
             "data), so no prescription is written. Label some of this flight, then train and "

@@ -12,10 +12,11 @@ from agriuq.config.parsing import RawConfig, validate
 from agriuq.config.projects import CONFIG
 from agriuq.datasets.weak.blocks import FieldImage, find_images
 from agriuq.errors import BusyError, UserError
+from agriuq.labelling.app.project_jobs import SharedJobs
 from agriuq.labelling.app.project_maps import SharedModels
 from agriuq.labelling.app.session import Session
-from agriuq.labelling.app.trial_layout import ClickedLayout
-from agriuq.labelling.finishing import CACHE, FinishPlan
+from agriuq.labelling.finishing import CACHE
+from agriuq.labelling.jobs.board import JobBoard
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import complete_settings
 from agriuq.labelling.season_project import SeasonProject
@@ -35,6 +36,7 @@ class SeasonSession:
         self.settings = complete_settings(settings, run.manifest.classes if run else None)
         self.run, self.device = run, device
         self.project, self.models = SeasonProject(folder, self.settings), SharedModels(run)
+        self.jobs = SharedJobs(JobBoard(folder))
         self.is_served = False
         self.sessions: dict[str, FlightSession] = {}
         """By the flights' names, with the one that the page has last asked for at the end."""
@@ -66,7 +68,7 @@ class SeasonSession:
         return session
 
     def close(self) -> None:
-        """Stop the background work, and any command that finishing has begun."""
+        """Stop the background work, and any job."""
         self._closed.set()
         for session in self.sessions.values():
             session.close()
@@ -119,9 +121,8 @@ class FlightSession(Session):
 
     def __init__(self, season: SeasonSession, name: str) -> None:
         self.season, self.name = season, name
-        folder, earlier = season.project.folder, next(iter(season.sessions.values()), None)
-        super().__init__(folder, season.settings, season.run, season.device, season.models)
-        self.finishing = earlier.finishing if earlier else None
+        folder, settings = season.project.folder, season.settings
+        super().__init__(folder, settings, season.run, season.device, season.models, season.jobs)
 
     def describe(self) -> dict[str, Any]:
         """Return what never changes for this flight, with its place on the season's lattice."""
@@ -144,22 +145,16 @@ class FlightSession(Session):
         placed = season.from_reference(self.name)
         return super().state() | {"season": flights, "plotsPlace": placed and placed[:6]}
 
-    def lay_out(self, layout: ClickedLayout, save: bool) -> dict[str, Any]:
-        """Lay out plots from corners on this flight. They are saved as on the reference."""
-        laid = super().lay_out(layout, save)
-        if save:
-            self.season.project.note_layout()
-        return laid
+    def from_layout(self) -> Affine:
+        """Return the transform from the reference's pixels to this flight's."""
+        transform = self.season.project.from_reference(self.name)
+        if transform is None:
+            raise BusyError("This flight is still being aligned. Try again in a moment.")
+        return transform
 
-    def plan_finish(self) -> FinishPlan:
-        """Return the commands that would finish the season, once all its flights are open."""
+    def wait_for_flights(self) -> None:
+        """Return once all the season's flights are open."""
         self.season.all_opened.wait()
-        return super().plan_finish()
-
-    def finish(self) -> None:
-        """Begin to train, calibrate and map the season."""
-        self.season.all_opened.wait()  # Opening needs the lock, so this cannot wait under it.
-        super().finish()
 
     @property
     def _is_shown(self) -> bool:
@@ -168,18 +163,8 @@ class FlightSession(Session):
     def _sessions(self) -> list[Session]:
         return list(self.season.sessions.values())
 
-    def _layout_frame(self) -> tuple[FieldImage, Affine]:
-        season = self.season.project
-        transform = season.from_reference(self.name)
-        if transform is None:
-            raise BusyError("This flight is still being aligned. Try again in a moment.")
-        return self._mosaic(season.reference), transform
-
-    def _plots_source(self) -> tuple[Path, dict[str, Any]]:
-        season = self.season.project
-        is_earliest = season.reference == next(iter(season.flights))
-        reference = None if is_earliest else season.flights[season.reference].path
-        return season.source, {"reference": reference}
+    def _season(self) -> SeasonProject:
+        return self.season.project
 
     def _mosaic(self, name: str) -> FieldImage:
         season = self.season.project

@@ -17,9 +17,11 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from PIL import Image
 
 from agriuq.config.parsing import RawConfig
-from agriuq.errors import BusyError, UserError, explaining_os_errors, printable
+from agriuq.config.projects import CONFIG
+from agriuq.errors import BusyError, UserError, printable
+from agriuq.field.layout.fieldbook import MAX_MEGABYTES
 from agriuq.field.viewer.leaflet import leaflet_style, viewer_script
-from agriuq.labelling.app import class_routes
+from agriuq.labelling.app import class_routes, job_routes, layout_routes
 from agriuq.labelling.app.count_tool import (
     Confirmation,
     DotClick,
@@ -31,11 +33,11 @@ from agriuq.labelling.app.count_tool import (
 )
 from agriuq.labelling.app.photo_tiles import MapTile, Rgba
 from agriuq.labelling.app.project_maps import MapSource, Overlay, paint_labels, paint_overlay
+from agriuq.labelling.app.restarts import PageAddress
 from agriuq.labelling.app.routing import Shown
 from agriuq.labelling.app.season_session import SeasonSession
 from agriuq.labelling.app.session import Session
 from agriuq.labelling.app.tools import ToolUse, use_tool
-from agriuq.labelling.app.trial_layout import ClickedLayout
 from agriuq.labelling.project_config import project_settings
 from agriuq.locks import locked
 from agriuq.run.saved_run import Run
@@ -71,9 +73,10 @@ def serve(
     saved = Run.open(run) if run else None
     if saved and saved.task != "segmentation":
         raise UserError(f"{run} classifies whole photos, and has no map. Give another --run.")
+    earlier = PageAddress.recall(out) if (out / CONFIG).exists() else None
     with (
         locked(out, advice="Use the page that it serves, or change --out."),
-        _listen(port) as listener,
+        _listen(port, earlier) as listener,
         closing(
             open_session(out, project_settings(source, out, assignments), saved, device)
         ) as session,
@@ -82,7 +85,11 @@ def serve(
         first = session.shown(None)
         if first.opened.wait(_SECONDS_TO_OPEN) and not first.state()["open"]:
             raise UserError(first.error)
-        token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
+        port = listener.getsockname()[1]
+        # A program that has taken the earlier port may have been sent its token.
+        own = earlier if earlier and earlier.port == port else PageAddress(port=port)
+        own.remember(out)
+        token = own.token
         address = f"http://{_HOST}:{port}/?token={token}"
         print(
             f"Open {address}\nAll that you paint or click is saved in {out}. Ctrl+C ends this.",
@@ -104,8 +111,11 @@ def open_session(
     return kind(out, settings, run, device)
 
 
-def _listen(port: int | None) -> socket.socket:
-    """Listen on a port of this computer alone: the given one, or the usual one, or a free one."""
+def _listen(port: int | None, earlier: PageAddress | None) -> socket.socket:
+    """Listen on a port of this computer alone: the given, earlier or usual one, or a free one."""
+    if earlier and not port:
+        with suppress(OSError):
+            return socket.create_server((_HOST, earlier.port))
     try:
         return socket.create_server((_HOST, _USUAL_PORT if port is None else port))
     except OSError as error:
@@ -125,18 +135,20 @@ def make_app(session: Session | SeasonSession, token: str, port: int) -> FastAPI
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
         host, length = request.headers.get("host"), request.headers.get("content-length", "")
+        is_upload = request.url.path == layout_routes.UPLOAD
+        limit = MAX_MEGABYTES * 10**6 if is_upload else _MAX_BODY_BYTES
         given = request.query_params.get("token", "")
         if host not in hosts or request.headers.get("origin") not in (None, f"http://{host}"):
             response = _refusal(403, "This server answers only its own page.")
         elif not secrets.compare_digest(given.encode(), token.encode()):
             response = _refusal(403, "Open the address that agriuq label has printed.")
-        elif request.method == "POST" and not (
-            length.isdecimal() and int(length) <= _MAX_BODY_BYTES
-        ):
-            response = _refusal(413, "That is too large for one change.")
+        elif request.method == "POST" and not (length.isdecimal() and int(length) <= limit):
+            what = f"a field book, which may have {MAX_MEGABYTES} MB" if is_upload else "one change"
+            response = _refusal(413, f"That is too large for {what}.")
         else:
             response = await answer(request)
-        response.headers.update(_HEADERS)
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
         return response
 
     app.add_exception_handler(BusyError, lambda _, error: _refusal(503, str(error)))
@@ -147,7 +159,8 @@ def make_app(session: Session | SeasonSession, token: str, port: int) -> FastAPI
     _add_actions(app)
     app.include_router(class_routes.router)
     _add_counting(app)
-    _add_layout(app)
+    app.include_router(layout_routes.router)
+    app.include_router(job_routes.router)
     return app
 
 
@@ -224,10 +237,6 @@ def _add_actions(app: FastAPI) -> None:
     def suggest(session: Shown) -> dict[str, int]:
         return session.suggest()
 
-    @app.post("/finish")
-    def finish(session: Shown) -> None:
-        session.finish()
-
     @app.post("/windows/{number}/open")
     def open_window(session: Shown, number: int) -> None:
         session.open_window(number)
@@ -248,16 +257,6 @@ def _add_actions(app: FastAPI) -> None:
     @app.post("/windows/more")
     def more_windows(session: Shown, key: str | None = None) -> None:
         session.edit(lambda project: project.add_windows(_MORE_WINDOWS), key)
-
-    @app.post("/finish/plan")
-    def plan(session: Shown) -> dict[str, Sequence[str]]:
-        planned = session.plan_finish()
-        return {"commands": planned.lines, "notes": planned.notes}
-
-    @app.post("/finish/stop")
-    def stop(session: Shown) -> None:
-        if session.finishing:
-            session.finishing.stop()
 
 
 def _add_counting(app: FastAPI) -> None:
@@ -305,18 +304,3 @@ def _add_counting(app: FastAPI) -> None:
             with session.editing() as project:
                 if not project.count_window(number).has_labels:
                     session.counting.clicks.draft_count_window(number, draft)
-
-
-def _add_layout(app: FastAPI) -> None:
-    @app.get("/plots")
-    def plots(session: Shown) -> list[dict[str, Any]]:
-        return session.plots()
-
-    @app.post("/layout")
-    def preview(session: Shown, layout: ClickedLayout) -> dict[str, Any]:
-        return session.lay_out(layout, save=False)
-
-    @app.post("/layout/save")
-    def save(session: Shown, layout: ClickedLayout) -> dict[str, Any]:
-        with session.project.lock, explaining_os_errors():
-            return session.lay_out(layout, save=True)

@@ -2,8 +2,7 @@
 
 import threading
 import traceback
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -13,29 +12,31 @@ import shapely.geometry
 from rasterio import Affine
 
 from agriuq.config.parsing import RawConfig, validate
-from agriuq.config.projects import CONFIG, MAPS, PLOTS
+from agriuq.config.projects import CONFIG
 from agriuq.config.schema import DataConfig
 from agriuq.datasets.weak.blocks import FieldImage, find_images
 from agriuq.errors import BusyError, UserError, explaining_os_errors, first_line, printable
 from agriuq.geo.images import open_raster
 from agriuq.labelling.app.count_tool import CountTool
 from agriuq.labelling.app.photo_tiles import PhotoTiles
+from agriuq.labelling.app.project_jobs import ProjectJobs, SharedJobs
 from agriuq.labelling.app.project_maps import ProjectMaps, SharedModels
 from agriuq.labelling.app.project_state import project_state
-from agriuq.labelling.app.trial_layout import ClickedLayout, saved_plots
-from agriuq.labelling.commands import Command
+from agriuq.labelling.app.restarts import MadeEdits
 from agriuq.labelling.edits import InvalidEditError
-from agriuq.labelling.finishing import CACHE, Finishing, FinishPlan
+from agriuq.labelling.finishing import CACHE
+from agriuq.labelling.jobs.board import JobBoard
+from agriuq.labelling.jobs.records import JobName
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import complete_settings
 from agriuq.labelling.run_classes import require_known_classes
+from agriuq.labelling.season_project import SeasonProject
 from agriuq.progress import say
 from agriuq.run.saved_run import Run
 
 _SECONDS_BETWEEN_LOOKS = 2
 """How often the files are checked for another program's changes."""
 _OUTLINE_TOLERANCE = 0.2
-_LOG_LINES, _REMEMBERED_EDITS = 200, 1000
 
 
 class Session:
@@ -43,6 +44,7 @@ class Session:
 
     photo: PhotoTiles
     """The reader of the photo's tiles, which is there once the project is open."""
+    _made: MadeEdits
 
     def __init__(
         self,
@@ -51,24 +53,26 @@ class Session:
         run: Run | None,
         device: str,
         models: SharedModels | None = None,
+        jobs: SharedJobs | None = None,
     ) -> None:
         self.folder, self.run, self._models = folder, run, models
         self.opened = threading.Event()
         """Set once the project is open, or has failed to open."""
         self.is_served = False
-        self.finishing: Finishing | None = None
+        self._shared_jobs = jobs or SharedJobs(JobBoard(folder))
         self._opening: tuple[str, float | None] = "Opening", None
         self._maps: ProjectMaps | None = None
         self._counting: CountTool | None = None
-        self._shown_plans: dict[object, FinishPlan] = {}
-        self._made: deque[str] = deque(maxlen=_REMEMBERED_EDITS)
+        self._jobs: ProjectJobs | None = None
         self._learnt: object = None
         self._scored: object = None
         self._findings: dict[str, Any] = {"scores": [], "warnings": [], "needs": []}
         self._wake, self._wake_counter, self._closed = threading.Event(), threading.Event(), False
+        self._wake_jobs = threading.Event()
         self._threads = [
             threading.Thread(target=self._work, args=(settings, device), daemon=True),
             threading.Thread(target=self._count, daemon=True),
+            threading.Thread(target=self._follow_jobs, daemon=True),
         ]
         self._errors: dict[threading.Thread, str | None] = dict.fromkeys(self._threads)
         for thread in self._threads:
@@ -92,6 +96,13 @@ class Session:
         if self._counting is None:
             raise BusyError("The project is not open yet.")
         return self._counting
+
+    @property
+    def jobs(self) -> ProjectJobs:
+        """The jobs and the layout, or a `UserError` while the project is still being opened."""
+        if self._jobs is None or self._maps is None:
+            raise BusyError("The project is not open yet.")
+        return self._jobs
 
     @property
     def project(self) -> Project:
@@ -118,11 +129,11 @@ class Session:
             self.counting.plants.release()
 
     def close(self) -> None:
-        """Stop the background work, and any command that finishing has begun."""
+        """Stop the background work, and any job."""
         self._closed, self.is_served = True, False
         self.wake()
-        if self.finishing:
-            self.finishing.stop()
+        self._wake_jobs.set()
+        self._shared_jobs.board.stop()
         for thread in self._threads:
             thread.join()
 
@@ -134,8 +145,10 @@ class Session:
         """
         try:
             with self.project.lock, explaining_os_errors():
-                if self.finishing and self.finishing.is_running:
-                    raise BusyError("The labels are in use until finishing ends. Wait, or stop it.")
+                if self._shared_jobs.board.running == "map":
+                    raise BusyError(
+                        "The labels are in use until the maps are made. Wait, or stop that."
+                    )
                 self.project.refresh()
                 yield self.project
         except InvalidEditError:
@@ -151,7 +164,7 @@ class Session:
                 with self.editing() as project:
                     make(project)
                 if key:
-                    self._made.append(key)
+                    self._made.add(key)
 
     def describe(self) -> dict[str, Any]:
         """Return what never changes while the page is open."""
@@ -172,7 +185,8 @@ class Session:
         if self._maps is None:
             status, share = self._opening
             return {"open": False, "status": status, "share": share, "error": self.error}
-        project, finishing = self.project, self.finishing
+        project = self.project
+        self.jobs.uncorrected = self._findings.get("uncorrected")
         places = {name: place for place, name in enumerate(project.images)}
         return {
             "open": True,
@@ -191,7 +205,7 @@ class Session:
             ],
             **self._findings,
             "counts": self.counting.state(),
-            "finishing": finishing and self._describe_finishing(finishing),
+            **self.jobs.state(),
         }
 
     def strokes(self, index: int) -> list[dict[str, Any]]:
@@ -223,36 +237,21 @@ class Session:
         paths = [image.path for image in self.project.field.images]
         return {"image": paths.index(block.image)} | asdict(block.window)
 
-    def plots(self) -> list[dict[str, Any]]:
-        """Return the saved plots, to draw."""
+    def from_layout(self) -> Affine:
+        """Return the transform from the image that the plots lie on to the one that is shown."""
+        return Affine.identity()
+
+    def wait_for_flights(self) -> None:
+        """Return once all flights are open. That needs the project's lock, so do not hold it."""
+
+    def start_job(self, name: JobName, options: Mapping[str, Any]) -> None:
+        """Begin a job in the background, or raise a `UserError` that says why it would fail."""
+        self.wait_for_flights()
         with self.project.lock:
-            mosaic, to_shown = self._layout_frame()
-            return saved_plots(mosaic, self.folder, to_shown)
-
-    def lay_out(self, layout: ClickedLayout, save: bool) -> dict[str, Any]:
-        """Return the plots of a layout, and perhaps save them."""
-        mosaic, to_shown = self._layout_frame()
-        return layout.lay(mosaic, self.folder, save, to_shown)
-
-    def plan_finish(self) -> FinishPlan:
-        """Return the commands that would finish the project now."""
-        with self.editing() as project:
-            revisions = _revisions(project)
-            plan = FinishPlan.of(project, self.run.path if self.run else None)
-            self._shown_plans = {revisions: plan}
-            return plan
-
-    def finish(self) -> None:
-        """Begin to train, calibrate and map in the background."""
-        with self.editing() as project:
-            # Planning may read all training blocks, so the plan that the page has shown is taken.
-            plan = self._shown_plans.get(_revisions(project)) or self.plan_finish()
-            finishing = Finishing(plan)
-            for session in self._sessions():
-                session.finishing, session._shown_plans = finishing, {}
+            self.jobs.start(name, options, self._find_finished)
+            for session in self._sessions() if name == "map" else ():
                 if session._maps:
                     session.maps.forget_finished()
-        threading.Thread(target=finishing.run, args=[self._find_finished]).start()
 
     def _sessions(self) -> list["Session"]:
         """Return the sessions that share this one's run and maps."""
@@ -262,40 +261,10 @@ class Session:
         for session in self._sessions():
             if session._maps:
                 session.maps.find_finished()
+            session._wake_jobs.set()
 
-    def _layout_frame(self) -> tuple[FieldImage, Affine]:
-        """Return the image that the plots lie on, and the transform from it to the one shown."""
-        return self.maps.image(0), Affine.identity()
-
-    def _plots_source(self) -> tuple[Path, dict[str, Any]]:
-        """Return what `plots` is to measure, and the options that this needs."""
-        return self.maps.image(0).path, {}
-
-    def _describe_finishing(self, finishing: Finishing) -> dict[str, Any]:
-        return {
-            "commands": finishing.plan.lines,
-            "step": finishing.step,
-            "status": finishing.status,
-            "share": finishing.share,
-            "log": finishing.log[-_LOG_LINES:],
-            "running": finishing.is_running,
-            "failed": finishing.failed,
-            "run": printable(str(finishing.plan.run)),
-            "maps": printable(str(self.folder / MAPS)),
-            "plots": self._plots_command(finishing.plan.run),
-        }
-
-    def _plots_command(self, run: Path) -> str | None:
-        """Return the command that makes the plot table from the finished maps of an orthomosaic."""
-        if not self.maps.image(0).is_mosaic:
-            return None
-        file, nodata = self.folder / PLOTS, self.project.config.data.nodata
-        source, placing = self._plots_source()
-        grid, outlines = (None, [file]) if file.exists() else (2, [])
-        clicked = [self.project.names[label] for label in self.counting.counted_labels()]
-        count = {"count": clicked or self.project.names[1], "spacing": bool(clicked)}
-        options = {"grid": grid, **count, **placing, "out": self.folder / MAPS}
-        return Command("plots", [run, source, *outlines], options | {"nodata": nodata}).line
+    def _season(self) -> SeasonProject | None:
+        return None
 
     def _model_status(self) -> str:
         live = self.maps.live
@@ -331,6 +300,14 @@ class Session:
             self._wake_counter.clear()
             self._attempt(self._follow_clicks)
             self._wake_counter.wait(_SECONDS_BETWEEN_LOOKS)
+
+    def _follow_jobs(self) -> None:
+        """Keep up with the files that commands make beside the page."""
+        self.opened.wait()
+        while self._maps and not self._closed:
+            self._attempt(self.jobs.follow)
+            self._wake_jobs.wait(_SECONDS_BETWEEN_LOOKS)
+            self._wake_jobs.clear()
 
     def _attempt(self, work: Callable[[], None]) -> bool:
         """Do some work, and tell whether it succeeded. The page and the terminal say why not."""
@@ -370,6 +347,9 @@ class Session:
             require_known_classes(project, run)
         maps = ProjectMaps(project, run, self._models)
         self._counting = CountTool(maps)
+        self._made = MadeEdits(project.folder / CACHE / "edits.txt")
+        with project.lock:
+            self._jobs = ProjectJobs(project, self._season(), run, self._shared_jobs)
         self._maps = maps
 
     def _follow(self) -> None:
@@ -403,10 +383,3 @@ class Session:
         self.counting.plants.learn()
         if not (self._closed or self.counting.plants.is_learning):
             self.counting.score()
-
-
-def _revisions(project: Project) -> tuple[int, ...]:
-    """Read any changes to all flights, and return a value that changes with their labels."""
-    for flight in project.other_flights:
-        flight.refresh()
-    return tuple(flight.revision for flight in project.flights)

@@ -1,0 +1,1 @@
+"""The jobs of the page of `agriuq label`: the maps, the plot table, spraying and scouting."""

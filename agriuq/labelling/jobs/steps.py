@@ -1,0 +1,191 @@
+"""The page's list of steps: what is done, what is next, and what each result still needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from agriuq.calibration.conformal import images_needed
+from agriuq.errors import UserError
+from agriuq.labelling.jobs.plans import (
+    LEVEL,
+    MISS,
+    defaults,
+    require_ready,
+    table_level,
+    windows_for_spray,
+)
+from agriuq.labelling.jobs.records import JobName
+from agriuq.labelling.jobs.site import JobSite
+
+_TITLES = {
+    "teach": "Teach the model",
+    "check": "Check windows",
+    "layout": "Lay out the plots",
+    "map": "Make the maps",
+    "plots": "Plot table",
+    "spray": "Spray map",
+    "scout": "Scouting walk",
+}
+_SERVES = {"teach": "map", "check": "map", "layout": "plots", "map": "plots", "plots": "plots"}
+"""The steps that can be next, each with the result after which it is no longer suggested."""
+_ENOUGH = images_needed(1 - LEVEL)
+"""The number of checked windows that the usual error bars need."""
+
+
+@dataclass
+class WorkStep:
+    """One line of the list."""
+
+    name: str
+    state: Literal["done", "next", "ready", "blocked", "running", "outdated", "failed"]
+    text: str = ""
+    needs: list[str] = field(default_factory=list)
+
+
+def list_steps(
+    site: JobSite, jobs: Mapping[JobName, Mapping[str, Any] | None]
+) -> list[dict[str, Any]]:
+    """Return the steps that apply to a project, given what the page shows of its jobs."""
+    steps = [_teaching(site), _checking(site), *([_laying_out(site)] if site.layout else [])]
+    steps += [_job_step(site, name, jobs) for name in site.jobs]
+    made = {name for name, job in jobs.items() if job and job["files"]}
+    for step in (step for step in steps if step.name in _SERVES):
+        if step.state == "ready" and _SERVES[step.name] not in made:
+            step.state = "next"
+        if step.state not in ("done", "ready"):
+            break
+    return [vars(step) | {"title": _TITLES[step.name]} for step in steps]
+
+
+def _teaching(site: JobSite) -> WorkStep:
+    project = site.project
+    if site.kept_run:
+        return WorkStep("teach", "done", "Your model is used as it is")
+    strokes = sum(len(flight.strokes) for flight in project.flights)
+    plants = sum(dot.is_plant for flight in project.flights for dot in flight.dots)
+    amounts = [_many(n, noun) for n, noun in ((strokes, "stroke"), (plants, "clicked plant")) if n]
+    unused = [name for label, name in enumerate(project.names) if label and label not in site.used]
+    needs = [
+        f"Nothing is marked as {name} yet. Mark some, or remove that class." for name in unused
+    ]
+    state: Literal["done", "ready"] = "done" if project.teaches else "ready"
+    return WorkStep("teach", state, " and ".join(amounts) or "Nothing yet", needs)
+
+
+def _checked(site: JobSite) -> dict[str, int]:
+    """Return the number of checked windows of each kind that the project's figures rest on."""
+    flights = site.project.flights
+    cover = sum(window.checked for flight in flights for window in flight.windows)
+    counts = sum(window.checked for flight in flights for window in flight.count_windows)
+    is_counting = any(flight.counted_areas or flight.count_windows for flight in flights)
+    is_outlining = cover or any(flight.strokes for flight in flights) or not is_counting
+    kinds = {"window": cover} if is_outlining else {}
+    return kinds | ({"count window": counts} if is_counting else {})
+
+
+def _lacking_windows(site: JobSite) -> list[str]:
+    aims = {"window": "For error bars", "count window": "For error bars on the counts"}
+    if _has_borrowed_errors(site):
+        aims = dict.fromkeys(aims, "To measure the model's errors on this field")
+    return [
+        f"{aims[kind]}, check {_many(_ENOUGH - checked, f'more {kind}' if checked else kind)}."
+        for kind, checked in _checked(site).items()
+        if checked < _ENOUGH
+    ]
+
+
+def _has_borrowed_errors(site: JobSite) -> bool:
+    """Tell whether the error bars are those that a given run has brought along."""
+    return bool(site.kept_run and site.kept_run.calibrations and not any(_checked(site).values()))
+
+
+def _checking(site: JobSite) -> WorkStep:
+    project, needs = site.project, _lacking_windows(site)
+    own = {"window": project.windows, "count window": project.count_windows}
+    text = ", ".join(
+        f"{sum(window.checked for window in own[kind])} of {_many(len(own[kind]), kind)}"
+        for kind in _checked(site)
+        if own[kind]
+    )
+    if cause := site.labels[project].uncorrected or site.uncorrected:
+        needs.insert(0, f"{cause} Correct the model's mistakes in them.")
+    return WorkStep("check", "ready" if needs else "done", text, needs)
+
+
+def _laying_out(site: JobSite) -> WorkStep:
+    assert site.layout
+    plots, book = site.layout.plots, site.layout.describe_fieldbook()
+    if not plots:
+        return WorkStep("layout", "ready", "", [site.layout.problem] if site.layout.problem else [])
+    text = _many(len(plots.shapes), "plot") + (f", with {book['name']}" if book else "")
+    return WorkStep("layout", "done", text)
+
+
+def _job_step(
+    site: JobSite, name: JobName, jobs: Mapping[JobName, Mapping[str, Any] | None]
+) -> WorkStep:
+    job, maps = jobs[name], jobs["map"]
+    if job and job["state"] == "running":
+        return WorkStep(name, "running", job["status"])
+    step = WorkStep(name, "ready")
+    if job and job["state"] == "failed":
+        step = WorkStep(name, "failed", "It has failed")
+    elif job and job["outdated"]:
+        step = WorkStep(name, "outdated", "Outdated", [job["outdated"]])
+    elif job and job["state"] == "done":
+        warnings = len(job["warnings"])
+        step = WorkStep(
+            name, "done", f"Made, with {_many(warnings, 'warning')}" if warnings else "Made"
+        )
+    elif job:
+        step.text = "Stopped"
+    if name != "map" and maps and maps["state"] == "running":
+        return WorkStep(name, "blocked", needs=["Wait for the maps."])
+    try:
+        with site.in_words.refusals():
+            require_ready(site, name)
+    except UserError as error:
+        step.state = "done" if step.state == "done" else "blocked"
+        step.needs.append(str(error))
+    else:
+        if name != "map" and maps and maps["outdated"]:
+            step.needs.append("The maps are outdated, so make those again first.")
+    step.needs += _lacks(site, name)
+    return step
+
+
+def _lacks(site: JobSite, name: JobName) -> list[str]:
+    """Return what a job's result would lack, if it were made now."""
+    if _has_borrowed_errors(site) and not site.finished.run:
+        return []
+    if name == "plots":
+        is_laid = site.layout and site.layout.plots
+        grid = [] if is_laid else ["Without a layout, the table is of a grid of squares."]
+        return grid + ([] if _has_usual_error_bars(site) else _lacking_windows(site))
+    if name == "spray":
+        usual = defaults(site, name)
+        others = [site.project.names[k] for k in site.used if k != site.project.crop]
+        if not others:
+            return ["No class but the crop is marked. To spray weeds, add a class and paint some."]
+        is_promised = site.finished.run and usual["miss"] == MISS and _is_ready(site, name)
+        return [] if is_promised else windows_for_spray(site, others)
+    return []
+
+
+def _has_usual_error_bars(site: JobSite) -> bool:
+    try:
+        return bool(site.finished.errors(site.mosaic)) and table_level(site) == LEVEL
+    except UserError:
+        return False
+
+
+def _is_ready(site: JobSite, name: JobName) -> bool:
+    try:
+        require_ready(site, name)
+    except UserError:
+        return False
+    return True
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
