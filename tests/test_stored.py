@@ -4,6 +4,7 @@
 `stored/format_2` adds runs to that trial. Its `season` was calibrated on a second flight last.
 `stored/counting` is a calibrated run of format 2 from clicks on synthetic seedlings, with a photo.
 `stored/dates` turns `counted` into a run that was calibrated on the photos of two days.
+`stored/classes.json` is the record of `format_1/project` after its classes were renamed.
 `stored/expected` has the results. None may be written again to make a test pass.
 """
 
