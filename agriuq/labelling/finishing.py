@@ -11,6 +11,7 @@ from agriuq.datasets.weak.clicks import counted_plants, uncounted_notes
 from agriuq.errors import UserError
 from agriuq.labelling.commands import Command, FolderStep, JobPlan, Step
 from agriuq.labelling.project import Project
+from agriuq.labelling.run_classes import RunClasses, run_misfit, run_to_copy
 from agriuq.mapping.inputs import find_inputs
 from agriuq.run.saved_run import MANIFEST, Run
 
@@ -33,8 +34,10 @@ class FinishPlan(JobPlan):
         data = (
             validate(read_config(file), file).data if project.field.lattice else project.config.data
         )
-        copy_of, notes = None if project.teaches else given_run, _notes(flights)
         require_teaching(project, given_run)
+        copy_of, notes = None, _notes(flights)
+        if given_run and not project.teaches:
+            copy_of = run_to_copy(project, Run.open(given_run))
         latest, first_free = folder / LATEST, 1 + max(numbered_runs(folder), default=0)
         free = (folder / f"{LATEST}_{number}" for number in count(first_free))
         relation = _compare(latest, project, copy_of) if latest.exists() else None
@@ -63,7 +66,11 @@ class FinishPlan(JobPlan):
 
 def require_teaching(project: Project, given_run: Path | None) -> None:
     """Raise `UserError` if a project has neither a run to keep, nor anything to train one on."""
-    if project.teaches or given_run:
+    if project.teaches:
+        return
+    if given_run:
+        if misfit := run_misfit(project, Run.open(given_run)):
+            raise UserError(misfit)
         return
     notes = _notes(project.flights)
     if notes or not any(flight.config.data.draft for flight in project.flights):
@@ -112,7 +119,8 @@ def _compare(run: Path, project: Project, copy_of: Path | None) -> str:
     """Return `same` for a copy of that run or, without one, what `compare_training` says."""
     if copy_of:
         with suppress(UserError):
-            return "same" if Run.open(run).files == Run.open(copy_of).files else "other"
+            own, given = (RunClasses.of_run(Run.open(path)) for path in (run, copy_of))
+            return "same" if own == given else "other"
         return "other"
 
     from agriuq.training.resuming import compare_training  # It imports torch.

@@ -14,6 +14,11 @@ def open_project(source, folder, *assignments):
     return Project(folder, complete_settings(settings, None))
 
 
+def reopened(project):
+    image = project.field.images[0]
+    return open_project(image.path if image.is_mosaic else image.path.parent, project.folder)
+
+
 def classes(project, run=None):
     return ProjectClasses(project, run)
 

@@ -3,38 +3,28 @@
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import shapely
 
-from agriuq import UserError
 from agriuq.classes import default_colour
-from agriuq.config.parsing import read_config
 from agriuq.datasets.loading import open_dataset
 from agriuq.datasets.weak.strokes import Stroke
 from agriuq.datasets.weak.windows import is_untouched, read_windows
 from agriuq.geo.windows import Window
 from agriuq.hardware import choose_hardware
-from agriuq.labelling.app.project_maps import ProjectMaps
 from agriuq.labelling.app.project_state import project_state
 from agriuq.labelling.class_record import likely_crop
 from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.live_model import LiveModel
-from agriuq.labelling.project import Project
-from agriuq.labelling.project_config import project_settings
-from agriuq.labelling.run_classes import require_known_classes, run_misfit, run_to_copy
-from agriuq.run.saved_run import Run
-from agriuq.training.resuming import compare_training
 from tests import gis, tiny
 from tests.labelling.fields import IMAGE, TRUTH, places
-from tests.labelling.projects import classes, clicks, open_project, painted, state, stroke
+from tests.labelling.projects import classes, clicks, open_project, painted, reopened, state, stroke
 from tests.labelling.seasons import open_season, write_flights
 
 pytestmark = pytest.mark.usefixtures("few_sampled_blocks")
 NAMES = ["soil", "plant", "crop", "weed"]
-STORED = Path(__file__).parents[1] / "stored"
 
 
 def stripes(window, *labels):
@@ -98,11 +88,6 @@ def filled(request, tmp_path_factory):
 def project(filled, tmp_path):
     trial = shutil.copytree(filled.parent, tmp_path / "trial")
     return open_project(trial / filled.name, trial / "project")
-
-
-def reopened(project):
-    image = project.field.images[0]
-    return open_project(image.path if image.is_mosaic else image.path.parent, project.folder)
 
 
 def everything(project):
@@ -326,95 +311,3 @@ def test_a_removal_reaches_all_flights_and_one_that_is_gone(tmp_path):
     assert (checked(second.windows), checked(third.windows)) == ([2], [])
     for flight in (second, third):
         assert flight.names == [each.name for each in flight.strokes] == NAMES[:3]
-
-
-@pytest.fixture
-def finished(tmp_path, monkeypatch):
-    """A released project with a run and maps of soil, crop and weed."""
-    monkeypatch.chdir(shutil.copytree(STORED / "format_1", tmp_path / "trial"))
-    return Project(Path("project"), project_settings(Path("data/field.tif"), Path("project"), []))
-
-
-def test_finished_maps_are_shown_under_what_their_classes_have_become(finished):
-    image = finished.field.images[0]
-
-    def shown():
-        maps = ProjectMaps(finished, None)
-        return maps.classes("finished", image, image.whole) if "finished" in maps.versions else None
-
-    first = shown()
-    assert set(first.flat) == {0, 1, 2}
-    for index, name in ((1, "maize"), (2, "crop"), (1, "weed")):
-        classes(finished).name(index, name)
-    assert (shown() == first).all()
-    classes(finished).merge(1, 2)
-    assert (shown() == first.clip(0, 1)).all()
-    finished.history.undo()
-    classes(finished).remove(2)
-    classes(finished).name(2, "crop")
-    assert shown() is None
-    finished.history.undo()
-    finished.history.undo()
-    assert (shown() == first).all()
-
-
-def test_a_stored_record_gives_the_crop_and_the_maps_classes(finished):
-    for index, name in ((1, "grass"), (2, "maize")):
-        classes(finished).name(index, name)
-    shutil.copy(STORED / "classes.json", finished.folder)
-    finished.refresh()
-    assert finished.crop == 2
-    assert ProjectMaps(finished, None).finished_labels("field.tif") == {
-        "soil": 0,
-        "crop": 1,
-        "weed": 2,
-    }
-
-
-@pytest.mark.parametrize("is_recorded", [True, False])
-def test_a_given_run_follows_a_renaming(is_recorded, tmp_path):
-    trial = shutil.copytree(STORED / "format_1", tmp_path / "trial")
-    run = Run.open(trial / "project/run")
-    project = open_project(trial / "data/field.tif", trial / "new", "data.classes=[soil,crop,weed]")
-    assert run_to_copy(project, run) == run.path
-    with pytest.raises(InvalidEditError, match="Your run maps weed"):
-        classes(project, run).merge(2, 1)
-    classes(project, run).name(1, "maize")
-    if not is_recorded:  # As an earlier release has left it.
-        (project.folder / "classes.json").unlink()
-    project = reopened(project)
-    require_known_classes(project, run)
-    copy = Run.open(run_to_copy(project, run))
-    copy.verify()
-    assert copy.class_names == list(copy.manifest.config.data.classes) == ["soil", "maize", "weed"]
-    assert copy.files == run.files and Run.open(run.path) == run
-
-    classes(project, run).name(3, "thistle")
-    require_known_classes(project, run)
-    with pytest.raises(UserError, match="does not know thistle"):
-        run_to_copy(project, run)
-    classes(project, run).remove(3)
-    assert run_misfit(project, run) is None
-
-
-def test_a_run_with_its_classes_in_another_order_is_refused(tmp_path):
-    mosaic = shutil.copy(STORED / "format_1/data/field.tif", tmp_path)
-    project = open_project(Path(mosaic), tmp_path / "new", "data.classes=[soil,weed,crop]")
-    with pytest.raises(UserError, match="has the classes soil, weed, crop"):
-        require_known_classes(project, Run.open(STORED / "format_1/project/run"))
-
-
-def test_a_colour_and_the_crop_ask_for_no_new_training(finished):
-    def relation():
-        return compare_training(read_config(finished.config_file), finished.folder / "run")
-
-    assert relation() == "same"
-    classes(finished).recolour(1, (1, 2, 3))
-    classes(finished).choose_crop(2)
-    assert relation() == "same"
-    assert (
-        "already finished"
-        in tiny.cli("train", "project/config.yaml", "--out=project/run", "--resume").err
-    )
-    classes(finished).name(1, "maize")
-    assert relation() == "other"

@@ -1,11 +1,11 @@
 """What a project's checked windows say: each map's score, and how many more are needed."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agriuq.calibration.conformal import images_needed
+from agriuq.calibration.outlook import more_windows_for_spray
 from agriuq.calibration.uncorrected_windows import State, uncorrected_cause, window_state
 from agriuq.datasets.base import Labels
 from agriuq.datasets.weak.windows import CheckWindow
@@ -45,6 +45,7 @@ def score_windows(maps: ProjectMaps) -> dict[str, Any]:
     return {
         "scores": scores,
         "warnings": [*warnings, *skipped_warning(windows), *_uncorrected_warning(states)],
+        "uncorrected": uncorrected_cause(states),
         "needs": _needs(len(checked), showing),
     }
 
@@ -114,6 +115,6 @@ def _needs(checked: int, showing: Mapping[str, int]) -> list[str]:
         if not count:
             needs.append(f"{need}.")
         elif count < _FOR_SPRAYING:
-            more = math.ceil((_FOR_SPRAYING - count) * checked / count)
+            more = more_windows_for_spray(checked, count)
             needs.append(f"{need}. You have {count}, so check about {more} more.")
     return needs
