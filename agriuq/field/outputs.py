@@ -35,15 +35,19 @@ _STYLE = ".qml"
 class ReportedRows(list[dict[str, Any]]):
     """The rows that a command wrote to `file`, with None in the empty cells.
 
-    `findings` are the lines at the head of its report page.
+    `findings` are the lines at the head of its report page. They begin with the `alert`, if the
+    rows are not to be taken as they stand.
     """
 
-    def __init__(self, columns: Columns, file: Path, findings: Sequence[str]) -> None:
+    def __init__(
+        self, columns: Columns, file: Path, findings: Sequence[str], alert: str | None = None
+    ) -> None:
         super().__init__(
             {name: None if value == "" else value for name, value in row.items()}
             for row in as_rows(columns)
         )
-        self.file, self.findings = file, findings
+        self.file, self.alert = file, alert
+        self.findings = [alert, *findings] if alert else findings
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ def write_plot_table(
             folder / f"{name}.html", source, first.predictor.run, first.notes, findings, alert
         )
         write_plots_page(page, results, own, season, traits, pictures)
-    return ReportedRows(table, first.out / f"{name}.csv", [alert, *findings] if alert else findings)
+    return ReportedRows(table, first.out / f"{name}.csv", findings, alert)
 
 
 def _job(season: Season, plots: Plots) -> OutputJob:

@@ -26,6 +26,7 @@ from agriuq.labelling.finishing import FinishPlan, require_teaching
 from agriuq.labelling.jobs.outputs import offered_files
 from agriuq.labelling.jobs.records import JobName
 from agriuq.labelling.jobs.site import JobSite
+from agriuq.labelling.run_classes import run_misfit
 from agriuq.mapping.inputs import SET_ASIDE
 from agriuq.run.saved_run import Run
 
@@ -79,7 +80,7 @@ def choices(site: JobSite) -> dict[str, Any]:
     """Return the classes that the forms offer, as the finished run names them, and the defaults."""
     return {
         "count": _countable(site),
-        "spray": _in_run(site, site.used),
+        "spray": site.names_in_run(site.used),
         "defaults": {name: defaults(site, name) for name in ("plots", "spray", "scout")},
     }
 
@@ -90,7 +91,7 @@ def defaults(site: JobSite, name: JobName) -> dict[str, Any]:
     if name == "plots":
         clicked = [k for k in site.used if any(k in own.clicked for own in site.labels.values())]
         countable = _countable(site)
-        counted = [own for own in _in_run(site, clicked or [crop]) if own in countable]
+        counted = [own for own in site.names_in_run(clicked or [crop]) if own in countable]
         has_layout = site.layout and site.layout.file.exists()
         return {
             "count": counted if site.has_cover else counted or countable,
@@ -99,7 +100,7 @@ def defaults(site: JobSite, name: JobName) -> dict[str, Any]:
             "sowing_date": None,
         }
     if name == "spray":
-        classes = _in_run(site, [label for label in site.used if label != crop])
+        classes = site.names_in_run([label for label in site.used if label != crop])
         cell = max(_CELL, round(_LEAST_CELL_PIXELS * (site.ground_resolution or 0), 1))
         return {
             "classes": classes,
@@ -130,7 +131,7 @@ def require_ready(site: JobSite, name: JobName, wait: bool = False) -> None:
     _require_inputs(site, name)
     if name == "spray":
         usual = defaults(site, name)
-        classes = usual["classes"] or _in_run(site, site.used)
+        classes = usual["classes"] or site.names_in_run(site.used)
         miss = usual["miss"] if usual["classes"] else _usual_miss(site, classes, usual["cell"])
         _require_familiar(site, _spray_rule(site, classes, usual["cell"], miss), wait)
 
@@ -161,14 +162,18 @@ def table_level(site: JobSite) -> float:
     raise UserError("The model's errors could not be measured. Check more windows.")
 
 
-def windows_for_spray(site: JobSite, names: Sequence[str]) -> list[str]:
+def windows_for_spray(site: JobSite, labels: Sequence[int]) -> list[str]:
     """Return a sentence for each class that too few checked windows hold, for the usual promise."""
     checked = sum(window.checked for flight in site.labels for window in flight.windows)
     needed, sentences = images_needed(MISS), []
-    for label in site.used:
+    for label in labels:
         name, showing = site.project.names[label], site.showing[label]
-        if showing < needed and (name in names or site.name_in_run(label) in names):
-            more = f"about {more_windows_for_spray(checked, showing)} more" if showing else "some"
+        if showing < needed:
+            more = (
+                f"about {more_windows_for_spray(checked, showing)} more"
+                if showing
+                else "those that have some"
+            )
             sentences.append(
                 f"To promise that at most {MISS:.0%} of the {name} is missed, {needed} checked "
                 f"windows must hold some, and {showing} do. Check {more}."
@@ -181,6 +186,8 @@ def _require_inputs(site: JobSite, name: JobName) -> None:
     if name not in site.jobs:
         raise UserError("That cannot be made for this project. Load the page again.")
     if name == "map":
+        if site.kept_run and (misfit := run_misfit(site.project, site.kept_run)):
+            raise UserError(misfit)
         require_teaching(site.project, site.given_run and site.given_run.path)
         causes = {flight: own.uncorrected for flight, own in site.labels.items()}
         causes[site.project] = causes.get(site.project) or site.uncorrected
@@ -211,16 +218,12 @@ def _common(site: JobSite) -> dict[str, Any]:
     return {"out": site.maps, "nodata": site.project.config.data.nodata}
 
 
-def _in_run(site: JobSite, labels: Sequence[int]) -> list[str]:
-    return [name for label in labels if (name := site.name_in_run(label))]
-
-
 def _countable(site: JobSite) -> list[str]:
     """Return the classes that the finished run can count."""
     run = site.finished.run
     if run and not run.manifest.has_cover:
         return [run.class_names[each.label] for each in run.manifest.centres]
-    return _in_run(site, site.used)
+    return site.names_in_run(site.used)
 
 
 def _require_among(names: Sequence[str], known: Sequence[str]) -> None:

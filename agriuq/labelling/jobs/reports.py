@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from agriuq.api.findings import calibration_findings, count_finding, describe_map, map_findings
 from agriuq.calibration.guarantee import count_flags, explain
-from agriuq.field.plots.findings import table_alert
 from agriuq.field.spray.spray_map import spray_findings
 from agriuq.labelling.commands import Command
 from agriuq.run.saved_run import Run
@@ -39,9 +38,8 @@ def report(command: Command, result: Any) -> Iterator[JobMessage]:
         yield from (JobMessage("news", line) for line in map_findings(names, result))
         yield from report_maps(Run.open(run), result)
     elif command.name == "plots":
-        alert = table_alert([(row["flags"] or "").split() for row in result])
         for line in result.findings:
-            yield JobMessage("warning" if line == alert else "finding", line)
+            yield JobMessage("warning" if line == result.alert else "finding", line)
     elif command.name == "spray":
         if not result["guaranteed"]:
             yield JobMessage("warning", result["condition"])

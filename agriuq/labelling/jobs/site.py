@@ -1,7 +1,7 @@
 """All that a job is planned from and judged by: the labels, the layout, the run and the maps."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from agriuq.labelling.jobs.labels import LabelFacts
 from agriuq.labelling.jobs.records import JobName
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_layout import ProjectLayout
+from agriuq.labelling.run_classes import RunClasses
 from agriuq.labelling.season_project import SeasonProject
 from agriuq.labelling.wording import PageWording
 from agriuq.mapping.inputs import usable_stem
@@ -114,15 +115,14 @@ class JobSite:
         is_of_flight = self.season and name in ("spray", "scout")
         return f"{name}_{self.project.folder.name}" if is_of_flight else name
 
-    def name_in_run(self, label: int) -> str | None:
-        """Return what the finished run calls a class of the project, which may be renamed since."""
-        names, known = (
-            self.project.names,
-            self.finished.run.class_names if self.finished.run else [],
-        )
-        if names[label] in known:
-            return names[label]
-        return known[label] if len(known) == len(names) and known[label] not in names else None
+    def names_in_run(self, labels: Iterable[int]) -> list[str]:
+        """Return what the finished run calls some classes, which may be renamed or merged since."""
+        run = self.finished.run
+        if not run:
+            return []
+        wanted = [self.project.names[label] for label in labels]
+        present = RunClasses.of_run(run).present_names(self.project)
+        return [own for own, now in zip(run.class_names, present, strict=True) if now in wanted]
 
     def made_from(self, name: JobName) -> dict[str, str]:
         """Return a digest of each thing from which a job's files would follow now."""

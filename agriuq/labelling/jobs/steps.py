@@ -164,7 +164,7 @@ def _lacks(site: JobSite, name: JobName) -> list[str]:
         return grid + ([] if _has_usual_error_bars(site) else _lacking_windows(site))
     if name == "spray":
         usual = defaults(site, name)
-        others = [site.project.names[k] for k in site.used if k != site.project.crop]
+        others = [label for label in site.used if label != site.project.crop]
         if not others:
             return ["No class but the crop is marked. To spray weeds, add a class and paint some."]
         is_promised = site.finished.run and usual["miss"] == MISS and _is_ready(site, name)
