@@ -148,7 +148,7 @@ def would_refuse(page: Path, names: Collection[str], outline: str | None = None)
     `outline` is that of its trial now. This raises `BusyError` if a GIS has one of the files open.
     """
     record = _OutputRecord.read(page)
-    job = replace(record.job if record else OutputJob.of(""), outline=outline)
+    job = replace(record.job, outline=outline) if record else OutputJob.of("")
     try:
         if page.parent.exists():
             _replaceable(page, record, job, names)

@@ -21,6 +21,7 @@ _TERMS = {
     "then train and calibrate again": "then make the maps again",
     "and calibrate again": "and make the maps again",
     "and calibrate on them": "and make the maps again",
+    "calibrate on at least": "make the maps with at least",
     "and train again": "and make the maps again",
     "the novelty band": "the map of unfamiliar ground",
 }

@@ -60,6 +60,10 @@ def report_maps(run: Run, summaries: Sequence[Mapping[str, Any]]) -> Iterator[Jo
         yield from (JobMessage("warning", f"{name}: {text}") for text in summary["warnings"])
         if len(summaries) <= _MOST_DESCRIBED:
             yield JobMessage("finding", f"{name}: {describe_map(summary)}.")
+    stated = next((own for own in summaries if own.get("cover_low") or own.get("count_low")), None)
+    if stated and len(summaries) <= _MOST_DESCRIBED:
+        promise = f"{stated['level']:.0%} of the ranges in brackets hold the true value."
+        yield JobMessage("finding", f"{promise} {stated['condition']}")
     refused = [
         summary["flags"]
         for summary in summaries
