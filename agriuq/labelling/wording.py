@@ -22,6 +22,7 @@ _TERMS = {
     "and calibrate again": "and make the maps again",
     "and calibrate on them": "and make the maps again",
     "calibrate on at least": "make the maps with at least",
+    "Calibrate again.": "Make the maps again.",
     "and train again": "and make the maps again",
     "the novelty band": "the map of unfamiliar ground",
 }

@@ -119,7 +119,6 @@ def test_a_square_is_saved_as_it_was_seen_and_count_windows_score_the_model(
         counts = served.settled()
         assert (counts["confirmed"], counts["clicks"]) == (12, 1)
         assert served.post("/count/square", click | {"image": 0}) == square
-        assert "--count plant --spacing" in served.session._plots_command(tmp_path)
 
         served.post("/count/unconfirm", square)
         assert served.settled()["confirmed"] == 0

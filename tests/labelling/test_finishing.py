@@ -13,8 +13,9 @@ from agriuq import UserError
 from agriuq.config.projects import CONFIG
 from agriuq.demo.field import draw_field
 from agriuq.labelling.app.project_maps import ProjectMaps
-from agriuq.labelling.commands import Command
-from agriuq.labelling.finishing import Finishing, FinishPlan, FolderStep
+from agriuq.labelling.commands import Command, FolderStep, JobPlan
+from agriuq.labelling.finishing import FinishPlan
+from agriuq.labelling.jobs.execution import Job
 from agriuq.run.data import reconfigure
 from agriuq.run.saved_run import Run
 from tests import tiny
@@ -31,14 +32,17 @@ def finish(project, given_run=None, until=None, as_typed=False):
     with pytest.MonkeyPatch.context() as patch:
 
         def run_command(job, command):
-            job.failed = command.name == until
-            if as_typed and not job.failed:
+            if command.name == until:
+                return False
+            if as_typed:
                 tiny.cli(*shlex.split(command.line)[1:])
-            elif not job.failed:
+            else:
                 command.call(lambda _: None)
+            return True
 
-        patch.setattr(Finishing, "_run_command", run_command)
-        Finishing(plan).run(lambda: None)
+        patch.setattr(Job, "_run_command", run_command)
+        job = Job(plan)
+        assert job.run() != "failed", job.record.log
     for step in plan.steps:
         is_move = isinstance(step, FolderStep)
         taken.append(f"{step.source.name} to {step.target.name}" if is_move else step.name)
@@ -121,7 +125,7 @@ def test_any_stroke_or_key_asks_for_a_new_run(copy):
     assert is_up_to_date(copy)
     copy.paint(stroke(copy, [soil], "soil", 1))
     assert not is_up_to_date(copy)
-    copy.undo()
+    copy.history.undo()
     assert is_up_to_date(copy)
     settings = yaml.safe_load((copy.folder / "config.yaml").read_text())
     del settings["train"]["steps"]
@@ -167,22 +171,20 @@ def test_a_project_without_a_record_knows_its_flight_by_its_run(copy):
 def test_a_commands_process_sends_its_error_and_ends_the_finishing(tmp_path):
     folder, missing = tmp_path / "folder", Command("train", [tmp_path / "gone"], {"out": tmp_path})
     folder.mkdir()
-    job = Finishing(FinishPlan(folder, [missing, FolderStep(folder, tmp_path / "moved")]))
-    job.run(lambda: None)
-    assert (job.failed, job.step, job.is_running) == (True, 0, False) and folder.exists()
-    (message,) = job.log
-    assert message.startswith(f"There is no config file {tmp_path / 'gone'}.")
+    job = Job(JobPlan([missing, FolderStep(folder, tmp_path / "moved")]))
+    assert (job.run(), job.record.step) == ("failed", 0) and folder.exists()
+    assert job.record.error.startswith(f"There is no config file {tmp_path / 'gone'}.")
 
 
 @pytest.mark.slow
 def test_a_training_reports_its_progress_until_it_is_stopped(copy):
     options = {"out": copy.folder / "long", "overrides": {"train.steps": 100_000}}
-    job = Finishing(FinishPlan(copy.folder, [Command("train", [copy.folder / CONFIG], options)]))
-    thread = threading.Thread(target=job.run, args=[lambda: None])
+    job, outcomes = Job(JobPlan([Command("train", [copy.folder / CONFIG], options)])), []
+    thread = threading.Thread(target=lambda: outcomes.append(job.run()))
     thread.start()
-    while job.is_running and not job.status.startswith("Training"):
+    while not outcomes and not job.status.startswith("Training"):
         time.sleep(0.1)
     job.stop()
     thread.join(60)
-    assert job.status.startswith("Training") and 0 < job.share < 0.1, job.log
-    assert job.failed and not job.is_running and any("100" in line for line in job.log)
+    assert job.status.startswith("Training") and 0 < job.share < 0.1, job.record.log
+    assert outcomes == ["stopped"] and any("100" in line for line in job.record.log)

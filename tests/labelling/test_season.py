@@ -18,13 +18,14 @@ from agriuq.files import write_json
 from agriuq.geo.grid import window_box
 from agriuq.geo.windows import Window
 from agriuq.hardware import choose_hardware
+from agriuq.labelling.app import layout_routes
 from agriuq.labelling.app.project_maps import ProjectMaps, SharedModels
 from agriuq.labelling.app.project_plants import ProjectPlants
 from agriuq.labelling.app.season_session import SeasonSession
-from agriuq.labelling.app.tools import ClickedLayout
 from agriuq.labelling.finishing import FinishPlan
 from agriuq.labelling.live_model import LiveModel
 from agriuq.labelling.project_config import project_settings
+from agriuq.labelling.project_layout import ClickedLayout, ProjectLayout
 from agriuq.labelling.season_folder import list_flights
 from agriuq.mapping.inputs import choose_stems
 from agriuq.run.data import choose_images, reconfigure
@@ -131,9 +132,8 @@ def test_the_project_of_a_first_flight_becomes_the_seasons_with_the_second(tmp_p
         replace(alone.windows[0], checked=True),
         np.eye(*alone.windows[0].window.shape, dtype=np.uint8),
     )
-    ClickedLayout(corners=[(9, 9), (99, 9), (99, 99), (9, 99)], rows=1, ranges=1).lay(
-        alone.field.images[0], folder, save=True
-    )
+    layout = ClickedLayout(corners=[(9, 9), (99, 9), (99, 99), (9, 99)], rows=1, ranges=1)
+    ProjectLayout(folder, alone.field.images[0].path).lay(layout, save=True)
     before = state(alone)
     FLIGHTS[FIRST].write(flights / f"{FIRST}.tif")
     season = open_season(flights, folder)
@@ -317,20 +317,27 @@ def test_the_layout_lies_right_on_every_flight_even_after_an_earlier_one_is_adde
 ):
     monkeypatch.setattr(ProjectMaps, "load_models", lambda *_: 1 / 0)
     corners = [(100, 120), (500, 120), (500, 420), (100, 420)]
-    layout = ClickedLayout(corners=FLIGHTS[SECOND].pixel(corners).tolist(), rows=2, ranges=1)
+    layout = ClickedLayout(
+        corners=FLIGHTS[SECOND].pixel(corners).tolist(),
+        rows=2,
+        ranges=1,
+        nudges=[{"row": 2, "range": 1, "shift": (0, 20)}],
+    )
     with serving(trial) as served:
-        shown_aligned(served, SECOND).lay_out(layout, save=True)
+        layout_routes.save(shown_aligned(served, SECOND), layout)
+        (nudge,) = layout_routes.saved(served.shown(SECOND))["nudges"]
+        assert nudge["shift"] == pytest.approx((0, 20), abs=0.01)
     earlier = {"2026-04-24": SyntheticFlight((5, 5), (0.25, 0.25))}
     earlier["2026-04-24"].write(trial / "flights/2026-04-24.tif")
     with serving(trial) as served:
         for name, flight in (earlier | FLIGHTS).items():
             session = shown_aligned(served, name)
-            plot = shapely.geometry.shape(session.plots()[0]["area"])
+            plot = shapely.geometry.shape(layout_routes.plots(session)["plots"][0]["area"])
             on_field = flight.in_field(trial / f"flights/{name}.tif", plot)
             assert on_field.hausdorff_distance(shapely.box(100, 120, 300, 420)) < 2, name
-        command = session._plots_command(Path("run"))
-    assert f"run {trial / 'flights'} " in command
-    assert f"--reference {trial / 'flights' / FIRST}.tif" in command
+            clicked = shapely.Polygon(layout_routes.saved(session)["corners"])
+            on_field = flight.in_field(trial / f"flights/{name}.tif", clicked)
+            assert on_field.hausdorff_distance(shapely.box(100, 120, 500, 420)) < 2, name
 
 
 def test_a_flight_that_cannot_be_opened_is_named_and_left_out(trial, monkeypatch):
@@ -339,7 +346,9 @@ def test_a_flight_that_cannot_be_opened_is_named_and_left_out(trial, monkeypatch
     tiny.write_raster(trial / "flights/2026-05-29.tif", IMAGE.astype(np.uint16))
     tiny.write_raster(trial / f"flights/{FIRST}_dsm.tif", IMAGE[..., :1].astype(np.float32))
     with serving(trial) as served:
-        predict = shown_aligned(served, FIRST).plan_finish().steps[-1]
+        session = shown_aligned(served, FIRST)
+        session.wait_for_flights()
+        predict = session.jobs.plan("map", {})[0].steps[-1]
         broken, other = served.flights()["notes"]
     assert "2026-05-22.tif" in broken and "2026-05-29.tif has 3 bands of uint16" in other
     assert [path.stem for path in predict.arguments[1]] == list(FLIGHTS)

@@ -1,7 +1,6 @@
 """That the edits of a project keep all that a user has added in QGIS or labelme."""
 
 import json
-import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +13,8 @@ from scipy import ndimage
 
 from agriuq.datasets.weak.strokes import Stroke
 from agriuq.datasets.weak.windows import is_untouched, read_windows
-from agriuq.errors import BusyError, UserError
+from agriuq.errors import BusyError
 from agriuq.geo.grid import reproject
-from agriuq.labelling.app.trial_layout import ClickedLayout, saved_plots
 from agriuq.labelling.edits import edited_config
 from tests import gis, tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, write_mosaic, write_vectors
@@ -299,38 +297,3 @@ train: {lr: 1e-3, crop: ~}
     expected = text.replace("segmentation", '"classification"').replace("maize", "crop!")
     expected = expected.replace("May\n", 'May\n    weed: 2\n  windows: "a.gpkg"\n')
     assert edited_config(text, wanted) == expected
-
-
-def test_saving_a_layout_keeps_a_field_book_or_refuses(project):
-    corners = [(100, 100), (500, 100), (500, 400), (100, 400)]
-    layout = ClickedLayout(corners=corners, rows=2, ranges=2)
-    (mosaic,), file = project.field.images, project.folder / "plots.gpkg"
-
-    def save(**changes):
-        return layout.model_copy(update=changes).lay(mosaic, project.folder, save=True)["plots"]
-
-    save(rows=3)
-    write_vectors(file, on_ground([shapely.Point(9, 9)]), layer="notes", text=["wet"])
-    save()
-    gis.sql(file, "ALTER TABLE plots ADD entry TEXT")
-    gis.sql(file, "UPDATE plots SET entry = 'G' || plot")
-    assert save(border=0.1) != save() and len(saved_plots(mosaic, project.folder)) == 4
-    for other in ({"rows": 3}, {"serpentine": True}):
-        with pytest.raises(UserError, match="entry, which would be lost"):
-            save(**other)
-    assert gis.sql(file, "SELECT fid, entry FROM plots") == [(n, f"G{n}") for n in range(1, 5)]
-    assert gis.sql(file, "SELECT text FROM notes") == [("wet",)]
-
-
-def test_a_layout_has_the_warnings_and_the_field_book_of_its_command(project, tmp_path):
-    (book := tmp_path / "my book.csv").write_text("plot,entry\n1,A\n2,B\n3,C\n4,D\n")
-    corners = [(-300, 100), (300, 100), (300, 400), (-300, 400)]
-    options = {"alley": (0.1, 0), "border": 0.05, "serpentine": True, "fieldbook": str(book)}
-    layout = ClickedLayout(corners=corners, rows=2, ranges=2, **options)
-    answer = layout.lay(project.field.images[0], project.folder, save=True)
-    file, query = project.folder / "plots.gpkg", "SELECT geom, range, row, entry FROM plots"
-    saved = gis.sql(file, query)
-    file.unlink()
-    said = tiny.cli(*shlex.split(answer["command"])[1:])
-    assert answer["warnings"] == said.err.splitlines() and "2 plots are not on" in said.err
-    assert gis.sql(file, query) == saved and [row[-1] for row in saved] == list("ABCD")

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import rasterio
@@ -42,7 +42,6 @@ _DOTS_ARE_NEW = """(before) => ![before, ''].includes(document.getElementById('d
 _BOX_IS_NEW = """(before) => !document.getElementById('count-bar').hidden
     && document.getElementById('count-bar').dataset.box !== before"""
 _BAR_IS_HIDDEN = "document.getElementById('count-bar').hidden"
-_HAS_FINISHED = "() => /Done|stopped/.test(document.getElementById('finish-text').textContent)"
 
 
 def clicks(
@@ -79,7 +78,7 @@ def clicks(
             checking.confirm_next(key=None if number else "w")
         page.screenshot(path=out / "window.png")
         page.keyboard.press("Escape")
-        minutes, command = _finish(page)
+        minutes, command = _finish(page, address)
         page.wait_for_function("() => document.getElementById('count-errors').children.length > 1")
         page.wait_for_function(_DOTS_ARE_NEW, arg="")
         page.screenshot(path=out / "finished.png")
@@ -216,19 +215,24 @@ def _free_place(plant: Points, box: Window, dots: Points, radius: float) -> Poin
     return places[is_free][0] if is_free.any() else None
 
 
-def _finish(page: Page) -> tuple[float, list[str]]:
-    """Run the finish dialog's commands. Return their minutes, and the command that it suggests."""
-    page.click("#finish")
-    page.click("#run-finish")
+def _finish(page: Page, address: str) -> tuple[float, list[str]]:
+    """Make the maps through the page's server. Return the minutes, and the table's command."""
+
+    def ask(method: str, route: str) -> Any:
+        url, body = address.replace("/?", f"{route}?"), "{}" if method == "POST" else None
+        headers = {"Content-Type": "application/json"}
+        return page.request.fetch(url, method=method, headers=headers, data=body, timeout=0).json()
+
+    if refusal := ask("POST", "/jobs/map"):
+        raise RuntimeError(refusal["error"])
     began = time.perf_counter()
-    page.wait_for_function(_HAS_FINISHED, timeout=0, polling=1000)
+    while (job := ask("GET", "/state")["jobs"]["map"])["state"] == "running":
+        page.wait_for_timeout(1000)
     minutes = (time.perf_counter() - began) / 60
-    print(page.text_content("#finish-log"))
-    if "Done" not in page.inner_text("#finish-text"):
-        raise RuntimeError("Finishing has stopped.")
-    command = shlex.split(page.inner_text("#plots-command"))
-    page.click("#close-finish")
-    return minutes, command
+    print(*job["log"], sep="\n")
+    if job["state"] != "done":
+        raise RuntimeError(f"The maps were not made. {job['error']}")
+    return minutes, shlex.split(ask("POST", "/jobs/plots/plan")["commands"][-1])
 
 
 def _scores(rows: Sequence[dict[str, str]], true: Sequence[int]) -> str:

@@ -11,9 +11,10 @@ from agriuq.labelling.finishing import has_learnt_all
 from agriuq.labelling.jobs.records import JobName, JobResult
 from agriuq.labelling.jobs.reports import report_maps
 from agriuq.labelling.jobs.site import JobSite
-from agriuq.mapping.inputs import POINTS, PREVIEW, SUMMARY
+from agriuq.labelling.project import Project
+from agriuq.mapping.inputs import POINTS, PREVIEW
 from agriuq.mapping.staging import OUTDATED
-from agriuq.run.saved_run import MANIFEST
+from agriuq.run.saved_run import MANIFEST, Run
 
 _TITLES: dict[JobName, dict[str, str]] = {
     "map": {
@@ -103,7 +104,7 @@ def outputs_digest(site: JobSite, name: JobName) -> str | None:
 
 def written_at(site: JobSite, name: JobName) -> float:
     """Return when a job's files were written, as a timestamp."""
-    return _marker(site, name).stat().st_mtime
+    return _written(_marker(site, name))
 
 
 def why_outdated(site: JobSite, name: JobName, result: JobResult) -> str | None:
@@ -137,20 +138,9 @@ def find_result(site: JobSite, name: JobName, outputs: str) -> JobResult:
         }
         result.findings = ["These files were not made on this page. Their report has any warnings."]
     elif run := site.finished.run:
-        flights = site.project.flights
-        checked = sum(w.checked for each in flights for w in (*each.windows, *each.count_windows))
-        # A run that was given keeps the calibrations of its own flights.
-        calibrated = sum(calibration.images for calibration in run.calibrations)
-        files = (file for flight in flights for file in flight.window_files.files())
-        is_calibrated = checked <= calibrated and not any(_is_later(f, written) for f in files)
-        is_kept = not site.project.teaches and run.manifest.config.data.root != str(
-            site.project.home
-        )
         stale = {
             "classes": run.class_names != site.project.names,
-            "labels": not (
-                (is_calibrated or not checked) and (is_kept or has_learnt_all(site.project))
-            ),
+            "labels": not _has_seen_labels(site.project, run),
             "run": _is_later(run.path / MANIFEST, written),
         }
         for message in report_maps(run, list(site.finished.summaries.values())):
@@ -162,11 +152,28 @@ def find_result(site: JobSite, name: JobName, outputs: str) -> JobResult:
     return result
 
 
+def _has_seen_labels(project: Project, run: Run) -> bool:
+    """Tell whether a project's latest run was trained and calibrated on its labels as they are."""
+    flights = project.flights
+    checked = [
+        w for flight in flights for w in (*flight.windows, *flight.count_windows) if w.checked
+    ]
+    files = {drawn.file for flight in flights for drawn in (*flight.strokes, *flight.dots)}
+    files |= {file for flight in flights for file in flight.window_files.files() if checked}
+    if any(_is_later(file, _written(run.path / MANIFEST)) for file in files if file):
+        return False
+    # A run that was given keeps the calibrations of its own flights, and so may have more images.
+    if len(checked) > sum(calibration.images for calibration in run.calibrations):
+        return False
+    return not project.teaches or has_learnt_all(project)
+
+
 def _marker(site: JobSite, name: JobName) -> Path:
     """Return the file that is written with all of a job's others."""
     if name == "map":
-        summaries = (site.maps / f"{stem}_{SUMMARY}" for stem in site.finished.stems.values())
-        return max(summaries, key=lambda file: file.stat().st_mtime)
+        # Not a summary, which is written again when the project moves.
+        rasters = [site.maps / f"{stem}_classes.tif" for stem in site.finished.stems.values()]
+        return max(rasters, key=_written)
     return site.maps / f"{site.stem(name)}_{name}.html"
 
 
@@ -176,4 +183,8 @@ def _page_digest(page: Path, _state: object) -> str:
 
 
 def _is_later(file: Path, time: float) -> bool:
-    return file.exists() and file.stat().st_mtime > time + _COPYING_SECONDS
+    return _written(file) > time + _COPYING_SECONDS
+
+
+def _written(file: Path) -> float:
+    return file.stat().st_mtime if file.exists() else 0

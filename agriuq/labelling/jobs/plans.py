@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import shapely
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from agriuq.api.arguments import as_overrides
 from agriuq.api.field import MAX_SCOUT_POINTS
 from agriuq.calibration.conformal import highest_level, images_needed
 from agriuq.calibration.outlook import more_windows_for_spray
@@ -26,8 +27,9 @@ from agriuq.labelling.finishing import FinishPlan, require_teaching
 from agriuq.labelling.jobs.outputs import offered_files
 from agriuq.labelling.jobs.records import JobName
 from agriuq.labelling.jobs.site import JobSite
-from agriuq.labelling.run_classes import run_misfit
+from agriuq.labelling.run_classes import run_to_copy
 from agriuq.mapping.inputs import SET_ASIDE
+from agriuq.run.data import choose_images, reconfigure
 from agriuq.run.saved_run import Run
 
 LEVEL, MISS = 0.9, 0.05
@@ -141,7 +143,7 @@ def plan_job(site: JobSite, name: JobName, options: _JobOptions) -> JobPlan:
     with site.in_words.refusals():
         _require_inputs(site, name)
         if name == "map":
-            return FinishPlan.of(site.project, site.given_run and site.given_run.path)
+            return _plan_maps(site)
         if isinstance(options, _TableOptions):
             return _plan_table(site, options)
         if isinstance(options, _SprayOptions):
@@ -186,9 +188,7 @@ def _require_inputs(site: JobSite, name: JobName) -> None:
     if name not in site.jobs:
         raise UserError("That cannot be made for this project. Load the page again.")
     if name == "map":
-        if site.kept_run and (misfit := run_misfit(site.project, site.kept_run)):
-            raise UserError(misfit)
-        require_teaching(site.project, site.given_run and site.given_run.path)
+        require_teaching(site.project, site.given_run.path if site.given_run else None)
         causes = {flight: own.uncorrected for flight, own in site.labels.items()}
         causes[site.project] = causes.get(site.project) or site.uncorrected
         for flight, cause in causes.items():
@@ -229,6 +229,17 @@ def _countable(site: JobSite) -> list[str]:
 def _require_among(names: Sequence[str], known: Sequence[str]) -> None:
     if unknown := [name for name in names if name not in known]:
         raise UserError(f"The maps have no {abbreviate(unknown)}. Choose from {abbreviate(known)}.")
+
+
+def _plan_maps(site: JobSite) -> JobPlan:
+    """Return the plan of the maps. A given run must not have learnt the windows that judge it."""
+    plan = FinishPlan.of(site.project, site.given_run.path if site.given_run else None)
+    for step in plan.steps:
+        if site.kept_run and isinstance(step, Command) and step.name == "calibrate":
+            renamed = Run.open(run_to_copy(site.project, site.kept_run))
+            config = reconfigure(renamed, as_overrides(step.options["overrides"]))
+            choose_images(renamed, config, "val")
+    return plan
 
 
 def _plan_table(site: JobSite, options: _TableOptions) -> JobPlan:
