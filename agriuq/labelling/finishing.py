@@ -54,6 +54,8 @@ class FinishPlan(JobPlan):
             steps.append(Command("train", [file], {"out": run, "resume": True, **parent}))
         if any(window.checked for flight in flights for window in flight.all_windows):
             flight = data.model_dump(include=_FLIGHT_KEYS if copy_of else set(), exclude_none=True)
+            if copy_of and Run.open(copy_of).manifest.config.data.outline != data.outline:
+                flight["outline"] = data.outline  # The run's own is that of another field.
             overrides = {f"data.{key}": value for key, value in flight.items()}
             steps.append(Command("calibrate", [run], {"overrides": overrides}))
         if not in_place:

@@ -1,6 +1,6 @@
 """The edits of a project's classes: adding, renaming, recolouring, merging and removing them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,6 +23,47 @@ from agriuq.labelling.window_files import WindowLayers
 from agriuq.run.saved_run import Run
 
 _MOST_CLASSES = 32
+
+
+@dataclass(frozen=True)
+class _Drop:
+    """How a class leaves the list. All indices are those from before."""
+
+    index: int
+    into: int | None
+    """The class that it is merged into, or None if it is removed."""
+    heir: int
+    """The class that takes its part as the crop, or as the one that the draft leans to."""
+    order: Sequence[int]
+    """The classes that stay. The draft's plants are of the second, which may now be the `heir`."""
+    lacks_dots: bool
+    """Whether plants that have dots are merged with others that have none."""
+
+    @property
+    def outlined(self) -> int:
+        """The class that its outlines in check windows get."""
+        return self.order[PLANT] if self.into is None else self.into
+
+    def state_of(self, flight: Project, window: CheckWindow) -> CheckWindow:
+        """Return a window's state afterwards, unticked if its labels may have become wrong."""
+        if window.is_count:
+            is_in_doubt = self.lacks_dots if self.into else flight.window_has(window, self.index)
+        else:
+            labels = flight.window_labels(window.number)
+            is_in_doubt = self.into is None and self.index in labels
+            if is_untouched(window, labels):  # It must not pass for a corrected one.
+                new = np.arange(IGNORE + 1, dtype=np.uint8)
+                new[list(self.order)] = np.arange(len(self.order))
+                new[self.index] = new[self.outlined]
+                window = replace(window, draft_digest=labels_digest(new[labels]))
+        return replace(window, checked=False) if is_in_doubt else window
+
+    def spoils_areas(self, flight: Project) -> bool:
+        """Tell whether a flight's counted areas would lack some dots, or have none left."""
+        if self.into:
+            return self.lacks_dots
+        plants = counted_plants(flight.dots, flight.counted_areas)
+        return set(flight.labels_of(plants).values()) == {self.index}
 
 
 @dataclass(frozen=True)
@@ -86,28 +127,19 @@ class ProjectClasses:
         Dots are deleted if that is the background. Counts lose their confirmation if the plants of
         only one of the two classes have dots.
         """
-        project, name, target = self.project, self._begin(index), self._existing(into)
+        self._begin(index)
+        self._existing(into)
         if index == into:
             raise InvalidEditError("Choose another class to merge it into.")
-        self._require_spare(index)
-        dotted = {index, into} & self._dotted_labels()
-        lacks_dots = bool(into and dotted) and any(map(project.is_used, {index, into} - dotted))
-        is_own = partial(self._has_label, index)
-        relabelling = Relabelling(is_own, target, target if into else None)
-        action = Action(f"the merging of {name} into {target}")
-        heir = into or self._heir(index)
-        return self._drop(index, heir, into, relabelling, action, lacks_dots)
+        return self._drop(index, into)
 
     def remove(self, index: int) -> list[str]:
         """Delete a class with its strokes and dots, and untick the check windows that have it.
 
         In those its outlines stay, as a draft of the class that the model's plants now lean to.
         """
-        name = self._begin(index)
-        self._require_spare(index)
-        heir = self._heir(index)
-        relabelling = Relabelling(partial(self._has_label, index), None, None)
-        return self._drop(index, heir, None, relabelling, Action(f"the removal of {name}"), False)
+        self._begin(index)
+        return self._drop(index, None)
 
     def _add(self, name: str) -> list[str]:
         project, names = self.project, self.project.names
@@ -127,7 +159,7 @@ class ProjectClasses:
             return [*undo, *project.window_files.relabelling(drafted)]
 
         project.history.do(Action(f"the new class {name}"), edit, take_back)
-        return _unticked_notes(unticked, f"for any {name}")
+        return _unticked_notes(sum(map(len, unticked.values())), f"for any {name}")
 
     def _rename(self, index: int, name: str) -> None:
         project, names = self.project, self.project.names
@@ -145,70 +177,49 @@ class ProjectClasses:
         edit = [*settings, *self._renaming(index, name)]
         project.history.do(Action(f"the renaming of {old} to {name}"), edit, take_back)
 
-    def _drop(
-        self,
-        index: int,
-        heir: int,
-        into: int | None,
-        relabelling: Relabelling,
-        action: Action,
-        lacks_dots: bool,
-    ) -> list[str]:
-        """Take a class out of the list, and treat its labels as `relabelling` says.
-
-        The draft's plants are of the second class, so the `heir` takes that place if it is left.
-        """
-        project, names = self.project, self.project.names
-        order = [label for label in range(len(names)) if label != index]
-        if index == PLANT:
-            order.insert(PLANT, order.pop(order.index(heir)))
-        outlined = order[PLANT] if into is None else into
-        new_labels = np.arange(IGNORE + 1, dtype=np.uint8)
-        new_labels[[*order, index]] = [*range(len(order)), order.index(outlined)]
-
-        def changed(flight: Project, window: CheckWindow) -> CheckWindow:
-            is_in_doubt = lacks_dots and window.is_count
-            if (into is None or (window.is_count and not into)) and window.checked:
-                is_in_doubt = flight.window_has(window, index)
-            if not window.is_count and is_untouched(window, flight.window_labels(window.number)):
-                digest = labels_digest(new_labels[flight.window_labels(window.number)])
-                window = replace(window, draft_digest=digest)
-            return replace(window, checked=False) if is_in_doubt else window
-
+    def _drop(self, index: int, into: int | None) -> list[str]:
+        """Take a class out of the list, and merge its labels `into` another, or remove them."""
+        self._require_spare(index)
+        project, names, name = self.project, self.project.names, self.project.names[index]
+        drop = self._plan_drop(index, into)
+        target = None if into is None else names[into]
+        relabelling = Relabelling(partial(self._has_label, index), target, target if into else None)
         states = {
-            flight: [changed(flight, w) for w in _own_windows(flight) if w.has_labels]
+            flight: [drop.state_of(flight, w) for w in _own_windows(flight) if w.has_labels]
             for flight in project.flights
         }
-        uncounted = [
-            flight
-            for flight in project.flights
-            if flight.counted_areas and (lacks_dots or (not into and _counts_only(flight, index)))
-        ]
-        stays_counted = any(f.counted_areas and f not in uncounted for f in project.flights)
-        fate = {names[index]: None if into is None else names[into]}
-        crop = names[heir] if project.crop == index else names[project.crop]
-        kept = {names[label]: names[label] for label in order}
+        counted = [flight for flight in project.flights if flight.counted_areas]
+        uncounted = [flight for flight in counted if drop.spoils_areas(flight)]
+        crop = names[drop.heir] if project.crop == index else names[project.crop]
+        kept = {names[label]: names[label] for label in drop.order}
+        in_windows = replace(relabelling, shapes=names[drop.outlined])
         edit = [
-            *self._recording(fate, crop),
-            *changing_classes(
-                project.home, kept, drops_points=bool(uncounted) and not stays_counted
-            ),
+            *self._recording({name: target}, crop),
+            *changing_classes(project.home, kept, drops_points=uncounted == counted),
             *self._changing_teaching(relabelling, uncounted),
-            *self._changing_windows(
-                replace(relabelling, shapes=names[outlined]), states, are_all_in_doubt=lacks_dots
-            ),
+            *self._changing_windows(in_windows, states, are_all_in_doubt=drop.lacks_dots),
         ]
-        unticked = {
-            flight: [w for w in own if not w.checked and _was_checked(flight, w)]
-            for flight, own in states.items()
-        }
-        cause = "for plants without a dot" if lacks_dots else f"where there was {names[index]}"
+        title = f"the merging of {name} into {target}" if target else f"the removal of {name}"
+        before = _checked_count(project)
+        project.history.do(Action(title), edit)
+        unticked = before - sum(window.checked for own in states.values() for window in own)
+        cause = "for plants without a dot" if drop.lacks_dots else f"where there was {name}"
         notes = _unticked_notes(unticked, cause)
         if uncounted:
-            why = "some of their plants have no dot" if lacks_dots else "they have no dot left"
+            why = "some of their plants have no dot" if drop.lacks_dots else "they have no dot left"
             notes.append(f"The counted squares are no longer confirmed, since {why}.")
-        project.history.do(action, edit)
         return notes
+
+    def _plan_drop(self, index: int, into: int | None) -> _Drop:
+        project = self.project
+        others = [label for label in range(len(project.names)) if label != index]
+        heir = into or (others[PLANT] if project.crop == index else project.crop)
+        if index == PLANT:
+            others.insert(PLANT, others.pop(others.index(heir)))
+        merged = {index, into} if into else set()
+        dotted = merged & self._dotted_labels()
+        lacks_dots = bool(dotted) and any(map(project.is_used, merged - dotted))
+        return _Drop(index, into, heir, others, lacks_dots)
 
     def _changing_teaching(self, relabelling: Relabelling, uncounted: Sequence[Project]) -> Edit:
         """Return the edit of the strokes and the clicks. `uncounted` flights lose their areas."""
@@ -271,11 +282,6 @@ class ProjectClasses:
         is_chosen = project.class_record and project.class_record.crop == name
         return renamed.get(name, name) if is_chosen or project.crop != PLANT else None
 
-    def _heir(self, index: int) -> int:
-        """Return the crop or, if that is the class which goes, the first other class of plants."""
-        others = (label for label in range(1, len(self.project.names)) if label != index)
-        return next(others) if self.project.crop == index else self.project.crop
-
     def _dotted_labels(self) -> set[int]:
         """Return the classes that have a dot in a counted area or a checked count window."""
         dots = []
@@ -328,18 +334,10 @@ def _own_windows(flight: Project) -> list[CheckWindow]:
     return [*flight.windows, *flight.count_windows]
 
 
-def _was_checked(flight: Project, window: CheckWindow) -> bool:
-    find: Callable[[int], CheckWindow] = flight.count_window if window.is_count else flight.window
-    return find(window.number).checked
+def _checked_count(project: Project) -> int:
+    return sum(window.checked for flight in project.flights for window in _own_windows(flight))
 
 
-def _counts_only(flight: Project, label: int) -> bool:
-    """Tell whether all plants in a flight's counted areas are of one class."""
-    plants = counted_plants(flight.dots, flight.counted_areas)
-    return set(flight.labels_of(plants).values()) == {label}
-
-
-def _unticked_notes(unticked: Mapping[Project, Sequence[CheckWindow]], cause: str) -> list[str]:
-    count = sum(map(len, unticked.values()))
+def _unticked_notes(count: int, cause: str) -> list[str]:
     windows = "One window needs" if count == 1 else f"{count} windows need"
     return [f"{windows} checking again, {cause}."] if count else []

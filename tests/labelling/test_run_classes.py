@@ -1,6 +1,8 @@
 """The classes of a given run and of finished maps, after those of the project have changed."""
 
+import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -89,6 +91,17 @@ def test_a_given_run_follows_a_renaming(is_recorded, tmp_path):
         run_to_copy(project, run)
     classes(project, run).remove(3)
     assert run_misfit(project, run) is None
+
+
+def test_a_given_run_is_calibrated_without_the_outline_of_its_own_field(tmp_path):
+    trial = shutil.copytree(STORED / "format_1", tmp_path / "trial")
+    manifest = tiny.read_json(file := trial / "project/run/agriuq.json")
+    manifest["config"]["data"]["outline"] = "outline.gpkg"
+    file.write_text(json.dumps(manifest))
+    project = open_project(trial / "data/field.tif", trial / "new", "data.classes=[soil,crop,weed]")
+    project.change_window(replace(project.windows[0], checked=True))
+    calibrate = FinishPlan.of(project, file.parent).steps[1]
+    assert "--set=data.outline=null" in calibrate.line
 
 
 def test_a_run_with_its_classes_in_another_order_is_refused(tmp_path):

@@ -66,13 +66,15 @@ def _score(matrices: NDArray[np.int64], label: int, names: Sequence[str]) -> Cla
                 f"same, mostly on {mostly(matrix[:, label])}."
             )
         return ClassScore(label, found, false, text)
+    if false is None:
+        text = f"Finds none of the {name}, and takes it mostly for {mostly(matrix[label])}."
+        return ClassScore(label, found, false, text)
     sentences = [f"Finds {_percent(found)} of the {name}"]
     if 1 - found >= _WORTH_NAMING:
         sentences[0] += f", and takes the rest mostly for {mostly(matrix[label])}"
-    if false is not None:
-        sentences.append(f"Of what it calls {name}, {_percent(false)} is something else")
-        if false >= _WORTH_NAMING:
-            sentences[1] += f", mostly {mostly(matrix[:, label])}"
+    sentences.append(f"Of what it calls {name}, {_percent(false)} is something else")
+    if false >= _WORTH_NAMING:
+        sentences[1] += f", mostly {mostly(matrix[:, label])}"
     sentences.append(_cover_error(mapped / matrix.sum(), true / matrix.sum()))
     sentences.append(_sureness(matrices, label, name, found))
     return ClassScore(label, found, false, " ".join(f"{sentence}." for sentence in sentences))
@@ -82,8 +84,9 @@ def _cover_error(mapped: float, true: float) -> str:
     if _cover(mapped) == _cover(true):
         return f"Its cover is {_cover(mapped)}, as is yours"
     excess = mapped / true - 1
-    amount = f"{mapped / true:.1f} times too much" if excess >= 1 else None
-    amount = amount or f"{_percent(abs(excess))} too {'much' if excess > 0 else 'little'}"
+    amount = f"{_percent(abs(excess))} too {'much' if excess > 0 else 'little'}"
+    if excess >= 1:
+        amount = f"{mapped / true:.1f} times as much"
     return f"Its cover is {_cover(mapped)} where yours is {_cover(true)}, which is {amount}"
 
 
@@ -101,6 +104,8 @@ def _sureness(matrices: NDArray[np.int64], label: int, name: str, found: float) 
 
     resampled = bootstrap(np.column_stack([true, right]), recall)["found"]
     low, high = np.clip(bootstrap_interval(found, resampled) or (0, 1), 0, 1)
+    if round(100 * low) == round(100 * high):
+        return f"It finds about the same share in all {showing} windows with {name}"
     return f"On the whole field it probably finds {100 * low:.0f} to {high:.0%}"
 
 
