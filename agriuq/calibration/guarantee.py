@@ -269,63 +269,110 @@ def require_errors(predictor: Predictor) -> StoredErrors:
 class Flag:
     """One value of `flags`, in words."""
 
+    title: str
+    """A few plain words that stand for it in a table."""
     meaning: str
+    """What follows "a plot" or "ground", to say what is the matter with that."""
     advice: str = ""
     """What brings the intervals back."""
 
 
 WIDENED = "widened"
 FLAGS = {
-    "no_geometry": Flag("with no shape in the orthomosaic's CRS, or none inside the buffer"),
-    "outside": Flag("not on the orthomosaic, and left empty"),
-    "nodata": Flag("on pixels without data, and left empty"),
+    "no_geometry": Flag(
+        "No outline", "with no shape in the orthomosaic's CRS, or none inside the buffer"
+    ),
+    "outside": Flag("Off the map", "not on the orthomosaic, and left empty"),
+    "nodata": Flag("No data", "on pixels without data, and left empty"),
     "partial": Flag(
-        "with data on less than 90% of the area, so the figures are of that part alone"
+        "Partly without data",
+        "with data on less than 90% of the area, so the figures are of that part alone",
     ),
-    "repaired": Flag("with an outline that crosses itself, so the figures are of what it encloses"),
+    "repaired": Flag(
+        "Twisted outline",
+        "with an outline that crosses itself, so the figures are of what it encloses",
+    ),
     "unaligned": Flag(
+        "Flight not aligned",
         "in a flight that could not be matched with the reference, so the plots may lie beside "
-        "their plants"
+        "their plants",
     ),
-    "off_rows": Flag("in a flight whose rows lie visibly beside the plots"),
+    "off_rows": Flag("Beside its rows", "in a flight whose rows lie visibly beside the plots"),
     "light": Flag(
-        "darker, brighter or of other contrast than the validation images", _CHECK_WINDOWS
+        "Different light",
+        "darker, brighter or of other contrast than the validation images",
+        _CHECK_WINDOWS,
     ),
     "colour": Flag(
-        "of another white balance or saturation than the validation images", _CHECK_WINDOWS
+        "Different colours",
+        "of another white balance or saturation than the validation images",
+        _CHECK_WINDOWS,
     ),
-    "blur": Flag("less sharp than the validation images", _CHECK_WINDOWS),
-    "noise": Flag("noisier or more compressed than the validation images", _CHECK_WINDOWS),
-    "resolution": Flag("with pixels of a size that the calibration does not cover", _CHECK_WINDOWS),
-    "novel": Flag("out-of-distribution (unlike the training data)", _CHECK_WINDOWS),
-    "cover": Flag("with more of a class than the validation images had", _CHECK_WINDOWS),
+    "blur": Flag("Blurred", "less sharp than the validation images", _CHECK_WINDOWS),
+    "noise": Flag(
+        "Noisy picture", "noisier or more compressed than the validation images", _CHECK_WINDOWS
+    ),
+    "resolution": Flag(
+        "Different pixel size",
+        "with pixels of a size that the calibration does not cover",
+        _CHECK_WINDOWS,
+    ),
+    "novel": Flag(
+        "Unfamiliar ground", "out-of-distribution (unlike the training data)", _CHECK_WINDOWS
+    ),
+    "cover": Flag(
+        "Unusually dense", "with more of a class than the validation images had", _CHECK_WINDOWS
+    ),
     "uncertain": Flag(
-        "on which the model is less sure than on any validation image", _CHECK_WINDOWS
+        "Model unsure",
+        "on which the model is less sure than on any validation image",
+        _CHECK_WINDOWS,
     ),
-    "flight": Flag("in a flight that the calibration mostly does not cover", _CHECK_WINDOWS),
+    "flight": Flag(
+        "Flight not checked",
+        "in a flight that the calibration mostly does not cover",
+        _CHECK_WINDOWS,
+    ),
     "size": Flag(
+        "Plot size not checked",
         "unlike the validation images in size",
         "Give larger plots, or calibrate again on check windows of about their size.",
     ),
     "settings": Flag(
+        "Different settings",
         "mapped with other settings than the calibration",
         "Predict with the calibration's tile, overlap and precision.",
     ),
-    WIDENED: Flag("with intervals that are wider by what such a change cost on validation images"),
+    WIDENED: Flag(
+        "Wider interval",
+        "with intervals that are wider by what such a change cost on validation images",
+    ),
     "unfitted": Flag(
+        "Count is a guess",
         "with a count that is a guess, since the run has never been shown single plants",
         "Click on the plants in some places, and train again.",
     ),
     "biased": Flag(
+        "Count is off",
         "with a count that is too high or too low on the validation images, whatever is fitted",
         "Click on more plants of this flight, and train again.",
     ),
-    "merged": Flag("with plants that have grown together, so the count has no interval"),
-    "no_rows": Flag("whose plants show no rows, or are too few to tell, so the spacing is empty"),
-    "no_ground": Flag("with too little visible soil to find the ground, so the height is empty"),
+    "merged": Flag(
+        "Plants grown together",
+        "with plants that have grown together, so the count has no interval",
+    ),
+    "no_rows": Flag(
+        "No rows found",
+        "whose plants show no rows, or are too few to tell, so the spacing is empty",
+    ),
+    "no_ground": Flag(
+        "Soil not visible",
+        "with too little visible soil to find the ground, so the height is empty",
+    ),
     "no_surface": Flag(
+        "Heights missing",
         "with a surface model on less than 90% of the plants, so the volume is empty and any "
-        "height is of that part alone"
+        "height is of that part alone",
     ),
 }
 

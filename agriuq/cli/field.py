@@ -67,7 +67,7 @@ def spray(mosaic: Path, out: Path, **options: Any) -> None:
     """
     results = api.spray(mosaic=mosaic, out=out, **options)
 
-    from agriuq.field.spray.spray_map import spray_findings
+    from agriuq.field.spray.findings import spray_findings
     from agriuq.mapping.inputs import choose_stems
 
     if not results["guaranteed"]:

@@ -8,10 +8,13 @@ from typing import Any
 
 from agriuq.digests import bytes_digest
 from agriuq.field.orthomosaic import Orthomosaic
+from agriuq.field.viewer.contents import ViewerContents
 from agriuq.field.viewer.leaflet import leaflet_style, viewer_script
-from agriuq.field.viewer.scene import Quantity, Scene, scenes_as_json
+from agriuq.field.viewer.scene import Quantity, Scene
 from agriuq.reporting.html import write_page
 from agriuq.run.saved_run import Run
+
+_SCRIPTS = "elements.js", "store.js", "map.js", "figures.js", "curves.js", "table.js", "page.js"
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class FieldPage:
         `traits` are figures of each outline that belong to no one scene.
         The page may run the viewer's script, which its policy names by digest, and no other.
         """
-        script = viewer_script("map.js", "curves.js", "page.js")
+        script = viewer_script(*_SCRIPTS)
         write_page(
             self.path,
             f"field/{kind}/page.html",
@@ -54,8 +57,7 @@ class FieldPage:
             alert=self.alert,
             texts=self.notes,
             findings=self.findings,
-            scenes=scenes,
-            scenes_json=scenes_as_json(scenes, self.run.manifest.classes, traits),
+            viewer=ViewerContents(scenes, self.run.manifest.classes, traits) if scenes else None,
             script=script,
             script_digest=base64.b64encode(bytes.fromhex(bytes_digest(script.encode()))).decode(),
             leaflet_style=leaflet_style(),

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +13,32 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from agriuq.files import write_text
+from agriuq.reporting.private_paths import without_folders
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Path, template: str, root: Path | None = None, **values: Any) -> None:
     """Render a template with `values`, which are HTML-escaped, and write the page to `path`.
 
-    `template` is a path inside the package, such as `evaluation/page.html`.
+    `template` is a path inside the package, such as `evaluation/page.html`. A path in any value
+    loses its folders, except those below `root`, which is the page's own folder unless it is given.
     """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("agriuq", "."),
         autoescape=True,
+        finalize=partial(_fit_to_send, root=root or path.parent),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters["number"] = format_number
     write_text(path, environment.get_template(template).render(values))
+
+
+def _fit_to_send(value: object, root: Path) -> object:
+    """Return what a template prints without this machine's folders. Markup has been through it."""
+    if hasattr(value, "__html__") or str(value).startswith("data:image/"):
+        return value
+    return without_folders(str(value), root)
 
 
 def format_number(value: float | None, spec: str = ".3f") -> str:

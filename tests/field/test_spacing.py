@@ -94,7 +94,7 @@ def test_bare_ground_and_plots_without_data_have_empty_spacing(counting_run, tmp
     assert [row["flags"].split()[-1] for row in rows] == ["no_rows", "outside", "no_geometry"]
     assert {row[column] for row in rows for column in COLUMNS} == {""}
     assert not len(read_layer(tmp_path / "f_gaps.gpkg")[0])
-    assert "1 flagged no_rows" in (tmp_path / "f_plots.html").read_text("utf-8")
+    assert "No rows found (no_rows): 1 of" in (tmp_path / "f_plots.html").read_text("utf-8")
 
 
 def test_a_class_without_rows_flags_no_plot_in_which_another_has_them(

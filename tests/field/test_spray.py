@@ -69,7 +69,7 @@ def test_a_cell_is_sprayed_from_the_threshold_or_if_it_is_novel(
         curve.values()
     )
     page = open_page(out / "f_spray.html")
-    assert "at most 20% of the pixels of weed" in page and "assumed to be the mosaic's" in page
+    assert "at least 80% of the weed" in page and "assumed to be the mosaic's" in page
     both = spray(assured, mosaic, out, "--miss", 0.2, "--class", "crop")
     assert (both >= found).all() and (both > found).any()
 
@@ -112,7 +112,7 @@ def test_the_areas_are_those_of_the_polygons(assured, mosaic, out, cell, more):
     assert figures["sprayed_m2"] == pytest.approx(areas[rates > 0].sum())
     assert figures["saved_m2"] == pytest.approx(areas[rates == 0].sum())
     assert figures["sprayed_fraction"] == pytest.approx(areas[rates > 0].sum() / areas.sum())
-    assert f"Spray {figures['sprayed_m2']:.4g} m²" in said
+    assert f" ha ({figures['sprayed_m2']:.4g} m²), or" in said
 
 
 @pytest.mark.parametrize("more", [(), ("--ignore-novel",)])

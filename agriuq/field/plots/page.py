@@ -5,15 +5,17 @@ from itertools import product
 
 import numpy as np
 
+from agriuq.calibration.guarantee import FLAGS
 from agriuq.classes import Class
 from agriuq.errors import printable
 from agriuq.field.page import FieldPage
+from agriuq.field.plots.findings import plot_flags
 from agriuq.field.plots.flights import Season
 from agriuq.field.plots.measuring import FlightResult
 from agriuq.field.plots.pictures import PlotPictures
 from agriuq.field.plots.traits.table import TRAIT_TITLES, SeasonTraits
 from agriuq.field.viewer.scene import Quantity, Scene
-from agriuq.geo.vector_writing import Columns
+from agriuq.geo.vector_writing import Column, Columns, as_column
 
 _MAX_OWN_COLUMNS = 12
 _SPACING_TITLES = {
@@ -27,6 +29,10 @@ _HEIGHT_TITLES = {
     "height_p95": "top height, m",
     "volume_m3": "volume, m³",
 }
+_TRAIT_FLAG_TITLES = {
+    "no_interval": "Partly from flights without an interval",
+    "emerging": "Counted while plants may still have been coming up",
+}
 
 
 def write_plots_page(
@@ -36,17 +42,17 @@ def write_plots_page(
     season: Season,
     traits: SeasonTraits | None,
     pictures: PlotPictures | None,
+    level: float,
 ) -> None:
     """Write the report. `own` holds the plots' attributes. A season gets growth curves too."""
     classes = page.run.manifest.classes
-    attributes = [Quantity(name, own[name]) for name in list(own)[:_MAX_OWN_COLUMNS]]
+    leading, trailing = _attributes(own, results[0].plots.ids)
     scenes = [
         Scene(
             base_map=result.base_map,
             shapes=result.plots.outlines,
-            labels=result.plots.ids,
-            quantities=[*attributes, *_quantities(result, classes)],
-            flagged=np.asarray(result.columns["flags"] != ""),
+            quantities=[*leading, *_quantities(result, classes), *trailing],
+            flags=plot_flags(result),
             dots={name: stand.plants.centroids for name, stand in result.stands.items()},
             gaps=[line for spacing in result.spacings.values() for line in spacing.lines],
             title=season.title_of(result.orthomosaic) if season.is_folder else "",
@@ -60,10 +66,13 @@ def write_plots_page(
         for flight in season.flights
         if flight.alignment
     }
+    is_flagged = np.array([[bool(own) for own in scene.flags] for scene in scenes])
     page.write(
         "plots",
         scenes,
         list(_trait_quantities(traits)) if traits else [],
+        level=level,
+        flagged=int(is_flagged.any(0).sum()),
         day_unit=traits.days.unit if traits else None,
         shifts=shifts,
         reference=printable(season.reference.path.name),
@@ -72,6 +81,19 @@ def write_plots_page(
         has_gaps=bool(results[0].spacings),
         is_season=season.is_folder,
     )
+
+
+def _attributes(own: Columns, ids: Column) -> tuple[list[Quantity], list[Quantity]]:
+    """Return the plots' own columns that stand before their figures, and those that follow.
+
+    The id leads, with the first column of text, which mostly names the variety.
+    """
+    key = next(name for name, values in own.items() if values is ids)
+    others = [name for name in own if name != key][:_MAX_OWN_COLUMNS]
+    texts = [name for name in others if own[name].dtype.kind in "OU"]
+    leading = [key, *texts[:1]]
+    quantities = {name: Quantity(name, own[name], is_attribute=True) for name in (key, *others)}
+    return [quantities.pop(name) for name in leading], list(quantities.values())
 
 
 def _trait_quantities(traits: SeasonTraits) -> Iterator[Quantity]:
@@ -83,7 +105,9 @@ def _trait_quantities(traits: SeasonTraits) -> Iterator[Quantity]:
             interval = columns[f"{key}_low"], columns[f"{key}_high"]
             is_share = trait in ("cover_max", "growth_rate_max")
             yield Quantity(f"{name}: {title}", columns[key], interval, is_share, is_mapped=True)
-    yield Quantity("flags", columns["flags"])
+    titles = {name: flag.title for name, flag in FLAGS.items()} | _TRAIT_FLAG_TITLES
+    flags = [". ".join(titles[flag] for flag in own.split()) for own in columns["flags"].tolist()]
+    yield Quantity("flags", as_column(flags, object))
 
 
 def _quantities(result: FlightResult, classes: Sequence[Class]) -> Iterator[Quantity]:
@@ -109,6 +133,5 @@ def _quantities(result: FlightResult, classes: Sequence[Class]) -> Iterator[Quan
     for key, (name, value) in result.means.items():
         if name != classes[0].name:
             yield Quantity(f"{value} of {name}", columns[key], is_mapped=True)
-    yield Quantity("m²", columns["area_m2"])
+    yield Quantity("area, m²", columns["area_m2"])
     yield Quantity("with data", columns["valid_fraction"], is_share=True)
-    yield Quantity("flags", columns["flags"])

@@ -90,16 +90,15 @@ def write_plot_table(
             write_plants(folder / f"{season.stem}_plants.gpkg", season, results)
         if options.spacing:
             write_gaps(folder / f"{season.stem}_gaps.gpkg", season, results)
-        flags = [text.split() for text in computed["flags"].tolist()]
-        alert = table_alert(flags)
-        findings = table_findings(season, results, flags, surveys[0].guarantee, options)
+        alert = table_alert(season, results)
+        findings = table_findings(season, results, surveys[0].guarantee, options)
         if traits:
             findings.append(f"{traits_name} has each plot's traits. {traits.finding}")
         source = season.source.resolve().name if season.is_folder else season.source.name
         page = FieldPage(
             folder / f"{name}.html", source, first.predictor.run, first.notes, findings, alert
         )
-        write_plots_page(page, results, own, season, traits, pictures)
+        write_plots_page(page, results, own, season, traits, pictures, options.level)
     return ReportedRows(table, first.out / f"{name}.csv", findings, alert)
 
 

@@ -1,6 +1,7 @@
 """What the page of `scout` shows: the walk, and each stop's title, reason and picture."""
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
@@ -8,7 +9,7 @@ from agriuq.field.map_reader import MapReader
 from agriuq.field.viewer.scene import BaseMap, Quantity, Scene
 from agriuq.geo.grid import Shapes
 from agriuq.geo.source import ImageSource
-from agriuq.geo.vector_writing import Columns
+from agriuq.geo.vector_writing import Columns, as_column
 from agriuq.geo.windows import Window
 from agriuq.reporting.html import embed_within
 from agriuq.reporting.painting import paint_classes
@@ -24,16 +25,22 @@ def embed_stop(picture: NDArray[np.uint8], stops: int) -> str:
     return embed_within(Image.fromarray(picture), _PICTURES_BYTES / stops)
 
 
-def walk_scene(base_map: BaseMap, places: Shapes, columns: Columns) -> Scene:
-    """Return the scene of the places in walking order, from the columns of the GeoJSON file."""
+def coordinates(point: shapely.Point) -> str:
+    """Return a point in WGS 84 as a phone's map takes it: the latitude, and then the longitude."""
+    return f"{point.y:.7f}, {point.x:.7f}"
+
+
+def walk_scene(base_map: BaseMap, places: Shapes, points: Shapes, columns: Columns) -> Scene:
+    """Return the scene of the places in walking order, from what the GeoJSON file holds."""
     quantities = [
-        Quantity("stop", columns["order"]),
-        Quantity("rank", columns["rank"]),
-        Quantity("expected error", columns["expected_error"], is_share=True),
-        Quantity("out-of-distribution", columns["novel_fraction"], is_share=True),
+        Quantity("stop", columns["order"], is_attribute=True),
+        Quantity("latitude, longitude", as_column([coordinates(p) for p in points], object)),
+        Quantity("priority", columns["rank"]),
+        Quantity("may be wrong", columns["expected_error"], is_share=True),
+        Quantity("unfamiliar ground", columns["novel_fraction"], is_share=True),
         Quantity("reason", columns["reason"]),
     ]
-    return Scene(base_map, places, columns["order"], quantities, is_route=True)
+    return Scene(base_map, places, quantities, is_route=True)
 
 
 def picture_of(source: ImageSource, maps: MapReader, place: Window, run: Run) -> NDArray[np.uint8]:

@@ -14,7 +14,7 @@ from agriuq.field.orthomosaic import MapCache, Orthomosaic
 from agriuq.field.outputs import OutputJob, ReportedRows, publishing_outputs
 from agriuq.field.page import FieldPage
 from agriuq.field.scout.drafts import write_draft, write_point_draft
-from agriuq.field.scout.page import embed_stop, picture_of, walk_scene
+from agriuq.field.scout.page import coordinates, embed_stop, picture_of, walk_scene
 from agriuq.field.scout.ranking import ScoutCandidates
 from agriuq.field.viewer.scene import BaseMap
 from agriuq.files import path_from, write_bytes, write_csv
@@ -80,10 +80,10 @@ def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None
         side = float(cells.size[0] * grid.pixel_size[0])
         findings = [f"{len(chosen)} places of {side:.2g} m, on a walk of {length:,.0f} m."]
         stops = [
-            (f"{row['order']}. {point.y:.7f}, {point.x:.7f}", row["reason"], uri)
+            (f"Stop {row['order']}", coordinates(point), row["reason"], uri)
             for row, point, uri in zip(as_rows(columns), points, uris, strict=True)
         ]
-        walk = walk_scene(BaseMap.of(orthomosaic, maps, summary), boxes, columns)
+        walk = walk_scene(BaseMap.of(orthomosaic, maps, summary), boxes, points, columns)
         page = FieldPage.of(orthomosaic, folder / f"{name}.html", findings)
         page.write("scout", [walk], stops=stops)
     columns["longitude"], columns["latitude"] = map(as_column, shapely.get_coordinates(points).T)
@@ -131,7 +131,7 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> ReportedRows:
             ):
                 picture = picture_of(image, maps, image.whole, predictor.run)
                 picture_uri = embed_stop(picture, min(count, len(ranked)))
-                stops.append((f"{row['rank']}. {photo.name}", row["reason"], picture_uri))
+                stops.append((f"{row['rank']}. {photo.name}", "", row["reason"], picture_uri))
                 draft = drafts / f"{stem}.json"
                 if draft.exists():
                     notes.append(f"{draft} was there already, and is left as it is.")

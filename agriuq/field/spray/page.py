@@ -1,5 +1,8 @@
 """The page that `spray` writes, and its figures."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
@@ -8,6 +11,7 @@ from scipy import ndimage
 from agriuq.classes import Class
 from agriuq.config.schema import IGNORE
 from agriuq.field.page import FieldPage
+from agriuq.field.spray.findings import hectares
 from agriuq.field.spray.prescription import DECISIONS, Prescription
 from agriuq.field.viewer.scene import BaseMap, MapOverlay, Quantity, Scene
 from agriuq.geo.vector_writing import as_column
@@ -20,9 +24,12 @@ _NOVEL_COLOUR = 0, 114, 178
 _MOST_PATCHES = 5000
 
 
-def write_spray_page(page: FieldPage, base_map: BaseMap, plan: Prescription) -> None:
-    """Write the report: the prescription on the photo, its patches, and the area saved."""
-    page.write("spray", [_patches(base_map, plan)], curve=_saving_curve(plan))
+def write_spray_page(
+    page: FieldPage, base_map: BaseMap, plan: Prescription, results: Mapping[str, Any]
+) -> None:
+    """Write the report: the JSON summary's `results`, the prescription, and its patches."""
+    scenes, curve = [_patches(base_map, plan)], _saving_curve(plan)
+    page.write("spray", scenes, curve=curve, results=results, hectares=hectares)
 
 
 def _prescription_overlay(plan: Prescription) -> MapOverlay:
@@ -37,7 +44,7 @@ def _prescription_overlay(plan: Prescription) -> MapOverlay:
     if novel.any():
         kinds[novel & (kinds != IGNORE)] = len(legend)
         fate = "spray" if plan.rule.sprays_novel else "leave"
-        legend.append(Class(f"{fate} (out-of-distribution)", _NOVEL_COLOUR))
+        legend.append(Class(f"{fate} (unfamiliar ground)", _NOVEL_COLOUR))
     bottom, right = np.multiply(cells.shape, cells.size).tolist()
     return MapOverlay.of("Prescription", kinds, legend, (bottom, right))
 
@@ -63,14 +70,14 @@ def _patches(base_map: BaseMap, plan: Prescription) -> Scene:
     return Scene(
         base_map=base_map,
         shapes=np.array([outlines[number] for number in largest], object),
-        labels=as_column([""] * len(largest), object),
         quantities=[
-            Quantity("patch", numbers),
-            Quantity("m²", as_column(areas[largest])),
+            Quantity("patch", numbers, is_attribute=True),
+            Quantity("area, m²", as_column(areas[largest])),
             *(share(f"{name} cover", expected) for name, expected in targets),
-            share("out-of-distribution", plan.pixels * plan.novel),
+            share("unfamiliar ground", plan.pixels * plan.novel),
         ],
         overlays=[_prescription_overlay(plan)],
+        has_labels=False,
     )
 
 

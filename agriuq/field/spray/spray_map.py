@@ -1,6 +1,6 @@
 """The body of `agriuq spray`: writing the prescription map, its JSON summary and its page."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +14,7 @@ from agriuq.errors import UserError
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import OutputJob, publishing_outputs
 from agriuq.field.page import FieldPage
+from agriuq.field.spray.findings import spray_findings
 from agriuq.field.spray.page import write_spray_page
 from agriuq.field.spray.prescription import RATES, Prescription, SprayRule, lay_cells
 from agriuq.field.viewer.scene import BaseMap
@@ -126,35 +127,8 @@ def write_spray_map(
         findings = spray_findings(results, sprays_novel)
         alert = None if is_guaranteed else condition
         page = FieldPage.of(orthomosaic, folder / f"{name}.html", findings, alert)
-        write_spray_page(page, BaseMap.of(orthomosaic, maps, summary), plan)
+        write_spray_page(page, BaseMap.of(orthomosaic, maps, summary), plan, results)
     return results
-
-
-def spray_findings(results: Mapping[str, Any], sprays_novel: bool) -> list[str]:
-    """Return sentences on what a map sprays, saves and misses, from its JSON summary."""
-    findings = [
-        f"Spray {_format_area(results['sprayed_m2'])}, or {results['sprayed_fraction']:.1%} of the "
-        f"{_format_area(results['area_m2'])} that the cells of {results['cell']:g} m cover. "
-        f"That saves {_format_area(results['saved_m2'])}, or {results['saved_fraction']:.1%}.",
-    ]
-    if results["guaranteed"]:
-        findings.append(
-            f"On average, at most {100 * results['miss']:g}% of the pixels of "
-            f"{', and of '.join(results['classes'])} are missed, in all and in an image. "
-            f"{results['condition']}"
-        )
-        findings += [
-            f"In the {miss['images']} validation images that set the threshold, "
-            f"{miss['pooled']:.1%} of all {target} pixels (pooled) are missed, and "
-            f"{miss['mean']:.1%} of an image's on average."
-            for target, miss in results["measured_miss"].items()
-        ]
-    if novel := results["novel_fraction"]:
-        fate = "all sprayed" if sprays_novel else "outside the guarantee"
-        findings.append(
-            f"Novel (out-of-distribution) cells make up {novel:.1%} of the area, and are {fate}."
-        )
-    return findings
 
 
 @contextmanager
@@ -204,8 +178,3 @@ def _mean_only_condition(run: Path, miss_rate: float) -> str:
         f"patches may be missed. To bound both, run agriuq calibrate again:\n"
         f"  {command_line('agriuq', 'calibrate', run)}"
     )
-
-
-def _format_area(square_metres: float) -> str:
-    """Format an area in square metres or, from one hectare up, in hectares."""
-    return f"{square_metres / 1e4:,.2f} ha" if square_metres >= 1e4 else f"{square_metres:.4g} m²"

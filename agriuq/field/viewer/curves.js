@@ -1,61 +1,99 @@
 // The growth curves of a season's page: one quantity of each plot, from flight to flight.
 
 const MOST_CURVES = 400;
+/** How far apart on screen two flights of one day are drawn. */
+const SAME_DAY_GAP = 12;
+const CHART = { left: 62, right: 40, top: 34, bottom: 30 };
 
-function svg(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
+/** Return where each flight lies across a width: by its date, or in turn if any lacks one. */
+function flightPositions(scenes, width) {
+  const isTimed = scenes.every(({ day }) => day) && scenes[0].day !== scenes.at(-1).day;
+  const days = scenes.map(({ day }, at) => (isTimed ? day : at));
+  const [first, last] = extent(days);
+  const repeats = days.filter((day, at) => day === days[at - 1]).length;
+  const gap = Math.min(SAME_DAY_GAP, width / 4 / Math.max(repeats, 1));
+  let passed = 0;
+  return days.map((day, at) => {
+    if (day === days[at - 1]) passed++;
+    return gap * passed + (width - gap * repeats) * (last > first ? (day - first) / (last - first) : 0.5);
+  });
 }
 
-/** Draw the column at `place` for all plots, and with its interval for the one `chosen`, or else the first. Return which. */
-function drawCurves(chart, scenes, place, chosen, format) {
-  const [width, height] = [chart.clientWidth, chart.clientHeight];
-  const areDatesDistinct = scenes.every(({ day }, at) => day && day !== scenes[at - 1]?.day);
-  const days = areDatesDistinct ? scenes.map(({ day }) => day) : scenes.map((_, at) => at);
-  const series = new Map();
-  scenes.forEach((scene, flight) => {
-    for (const { index, cells, flagged, label } of scene.features) {
-      if (cells[place] === null) continue;
-      const [value, low = value, high = value] = [cells[place]].flat();
-      if (!series.has(index)) series.set(index, []);
-      series.get(index).push({ day: days[flight], value, low, high, flagged, label });
-    }
-  });
-  const drawn = chosen ?? series.keys().next().value;
-  const own = series.get(drawn);
-  if (!own) return chart.replaceChildren();
-  const all = [...series.values()];
-  const [least, most] = extent([0, ...all.flat().flatMap(({ low, high }) => [low, high])]);
-  const x = (day) => 60 + (width - 105) * ((day - days[0]) / (days.at(-1) - days[0] || 1));
-  const y = (value) => height - 30 - (height - 58) * ((value - least) / (most - least || 1));
-  const points = (line, key) => line.map((point) => `${x(point.day)},${y(point[key])}`).join(" ");
+/** Return the runs of neighbours that pass a test, so that no line crosses those that do not. */
+function unbroken(points, passes) {
+  const runs = [[]];
+  for (const point of points) {
+    if (passes(point)) runs.at(-1).push(point);
+    else runs.push([]);
+  }
+  return runs.filter((run) => run.length);
+}
+
+/** Draw the quantity that colours the map for all plots, and with its interval for the chosen one. */
+function drawCurves(store) {
+  const { scenes, columns, state } = store;
+  const place = state.colour ?? columns.findIndex(({ isMapped }) => isMapped);
+  const { width, height } = $("curves").getBoundingClientRect();
+  const xs = flightPositions(scenes, width - CHART.left - CHART.right).map((x) => CHART.left + x);
+  const curveOf = (index) =>
+    scenes.map(({ byIndex }, flight) => {
+      const feature = byIndex.get(index);
+      const [value, low, high] = [feature?.cells[place] ?? null].flat();
+      return { x: xs[flight], value, low, high, isFlagged: feature?.flags.length > 0 };
+    });
+  const hasValue = ({ value }) => value !== null;
+  const hasInterval = ({ low }) => low !== undefined;
+  const step = Math.ceil(store.scene.features.length / MOST_CURVES);
+  const others = store.scene.features.filter((_, at) => at % step === 0).map(({ index }) => curveOf(index));
+  const own = state.chosen === null ? [] : curveOf(state.chosen);
+  const ends = own.filter(hasInterval).flatMap(({ low, high }) => [low, high]);
+  const [least, most] = extent([0, ...[...others.flat(), ...own].map(({ value }) => value ?? 0), ...ends]);
+  const floor = height - CHART.bottom;
+  const y = (value) => floor - (floor - CHART.top) * ((value - least) / (most - least || 1));
+  const points = (run, key) => run.map((point) => `${point.x},${y(point[key])}`).join(" ");
 
   const parts = [];
-  const step = roundStep((most - least || 1) / 3);
-  for (let tick = Math.ceil(least / step); tick * step <= most; tick++) {
-    const at = y(tick * step);
-    parts.push(svg("line", { x1: 55, x2: width - 40, y1: at, y2: at, stroke: "#e6ebee" }));
-    parts.push(svg("text", { x: 50, y: at + 4, "text-anchor": "end" }, format(tick * step)));
+  const tickStep = roundStep((most - least || 1) / 3);
+  for (let tick = Math.ceil(least / tickStep); tick * tickStep <= most; tick++) {
+    const value = +(tick * tickStep).toPrecision(6);
+    parts.push(svg("line", { x1: CHART.left - 8, x2: width - CHART.right, y1: y(value), y2: y(value), stroke: "#e6ebee" }));
+    parts.push(svg("text", { x: CHART.left - 12, y: y(value) + 4, "text-anchor": "end" }, format(value, columns[place])));
   }
-  let free = 0;
-  scenes.forEach(({ title }, flight) => {
-    if (x(days[flight]) < free) return;
-    free = x(days[flight]) + 7 * title.length + 8;
-    parts.push(svg("text", { x: x(days[flight]), y: height - 10, "text-anchor": "middle" }, title));
+  parts.push(...flightTicks(scenes, xs, floor));
+  for (const run of others.flatMap((curve) => unbroken(curve, hasValue))) {
+    parts.push(svg("polyline", { points: points(run, "value"), fill: "none", stroke: "#77808a44", class: "other" }));
+  }
+  for (const run of unbroken(own, hasInterval).filter(({ length }) => length > 1)) {
+    parts.push(svg("polygon", { points: `${points(run, "low")} ${points([...run].reverse(), "high")}`, fill: `${GREEN}33` }));
+  }
+  for (const run of unbroken(own, hasValue).filter(({ length }) => length > 1)) {
+    parts.push(svg("polyline", { points: points(run, "value"), fill: "none", stroke: GREEN, "stroke-width": 2.5, class: "own" }));
+  }
+  for (const { x, low, high } of own.filter(hasInterval)) {
+    parts.push(svg("line", { x1: x, x2: x, y1: y(low), y2: y(high), stroke: GREEN, "stroke-width": 1.5 }));
+  }
+  for (const { x, value, isFlagged } of own.filter(hasValue)) {
+    parts.push(svg("circle", { cx: x, cy: y(value), r: 5, fill: isFlagged ? ORANGE : GREEN, stroke: "#fff" }));
+  }
+  for (const { x } of own.filter((point) => !hasValue(point))) {
+    parts.push(svg("text", { x, y: CHART.top - 4, "text-anchor": "middle", fill: "#a84300" }, "no figure"));
+  }
+  const quantity = columns[place].title;
+  let title = `${quantity}: choose a plot for its own curve`;
+  if (store.feature) title = `${store.nameOf(store.feature)}: ${own.some(hasValue) ? quantity : `no ${quantity} in any flight`}`;
+  $("curves").replaceChildren(...parts, svg("text", { x: 0, y: 14, "font-weight": "bold", "font-size": 14 }, title));
+}
+
+/** Return a tick for each flight, with its date or name where there is room. */
+function flightTicks(scenes, xs, floor) {
+  const parts = [];
+  let free = -Infinity;
+  scenes.forEach(({ title, day }, flight) => {
+    const [x, text] = [xs[flight], day ? title.split(" ")[0] : title];
+    parts.push(svg("line", { x1: x, x2: x, y1: floor, y2: floor + 6, stroke: "#77808a" }));
+    if (x - 3.7 * text.length < free) return;
+    free = x + 3.7 * text.length + 6;
+    parts.push(svg("text", { x, y: floor + 20, "text-anchor": "middle" }, text));
   });
-  for (const line of all.filter((_, at) => at % Math.ceil(all.length / MOST_CURVES) === 0)) {
-    parts.push(svg("polyline", { points: points(line, "value"), fill: "none", stroke: "#77808a55" }));
-  }
-  const band = `${points(own, "low")} ${points([...own].reverse(), "high")}`;
-  parts.push(svg("polygon", { points: band, fill: "#1b7a5a33" }));
-  parts.push(svg("polyline", { points: points(own, "value"), fill: "none", stroke: "#1b7a5a", "stroke-width": 2.5 }));
-  for (const { day, value, low, high, flagged } of own) {
-    parts.push(svg("line", { x1: x(day), x2: x(day), y1: y(low), y2: y(high), stroke: "#1b7a5a" }));
-    parts.push(svg("circle", { cx: x(day), cy: y(value), r: 4, fill: flagged ? ORANGE : "#1b7a5a" }));
-  }
-  const title = `${columns[place].title}, plot ${own[0].label}`;
-  chart.replaceChildren(...parts, svg("text", { x: 60, y: 14, "font-weight": "bold" }, title));
-  return drawn;
+  return parts;
 }

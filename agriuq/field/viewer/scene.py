@@ -4,11 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any
 
 import numpy as np
 import shapely
-from jinja2.utils import htmlsafe_json_dumps
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -31,11 +29,6 @@ from agriuq.reporting.painting import NODATA_GREY
 _PHOTO_BYTES, _OVERLAY_BYTES = 9e6, 2e6
 _MOST_PIXELS, _LONGEST_SIDE = 16e6, 16_000
 """What a phone's browser still draws."""
-_FEATURE_BYTES, _MOST_DOTS = 8e6, 150_000
-"""What the outlines with their figures, and the plants or the gaps' ends, may take of one page."""
-_LONGEST_TEXT = 200
-_MOST_TRAITS = 100_000
-"""The figures that a page holds of all outlines' traits together."""
 
 
 @dataclass(frozen=True)
@@ -127,43 +120,29 @@ class Quantity:
     """Whether it is shown in percent."""
     is_mapped: bool = False
     """Whether the outlines can be coloured by it."""
-
-    @property
-    def heading(self) -> dict[str, object]:
-        """What the page's script must know to show its values."""
-        return {"title": self.title, "isMapped": self.is_mapped, "isShare": self.is_share}
-
-    def cells(self) -> list[Any]:
-        """Return each row's value or, where it has an interval, a list of it and the two ends."""
-        columns = self.values, *(self.interval or ())
-        rows = zip(*(map(self._cell, column.tolist()) for column in columns), strict=True)
-        return [list(row) if len(row) > 1 and None not in row else row[0] for row in rows]
-
-    def _cell(self, value: object) -> object:
-        if isinstance(value, float):
-            digits = 5 if self.is_mapped or self.is_share else 12
-            return float(f"{value:.{digits}g}") if math.isfinite(value) else None
-        if value is None or (type(value) is int and abs(value) < 2**53):
-            return value
-        return str(value)[:_LONGEST_TEXT]
+    is_attribute: bool = False
+    """Whether it names or describes an outline, and so is searched and never rounded."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """An orthomosaic with outlines on it, each of which has a label and a row of the table."""
+    """An orthomosaic with outlines on it, each of which has a row of the table."""
 
     base_map: BaseMap
     shapes: Shapes
     """The outlines, in the orthomosaic's pixel coordinates."""
-    labels: Column
     quantities: Sequence[Quantity]
-    flagged: NDArray[np.bool_] | None = None
+    """The table's columns, of which the first holds the outlines' ids."""
+    flags: Sequence[Sequence[str]] = ()
+    """Each outline's flags, if such outlines can have any."""
     dots: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     """The pixel coordinates `(plants, 2)` of the counted plants, by the name of their class."""
     gaps: Sequence[shapely.LineString] = ()
     """A straight line for each gap in a row, in pixel coordinates."""
     overlays: Sequence[MapOverlay] = ()
-    """Pictures that are shown at first, in place of the classes."""
+    """Pictures that are laid over the photo from the start, as the classes are not."""
+    has_labels: bool = True
+    """Whether the map writes the ids into the outlines."""
     is_route: bool = False
     """Whether a line joins the outlines in their order."""
     title: str = ""
@@ -175,69 +154,3 @@ class Scene:
     def all_overlays(self) -> list[MapOverlay]:
         """Any classes, and then the scene's own overlays."""
         return [each for each in (self.base_map.classes, *self.overlays) if each]
-
-
-def scenes_as_json(
-    scenes: Sequence[Scene], classes: Sequence[Class], traits: Sequence[Quantity] = ()
-) -> str:
-    """Return the scenes as JSON that is safe inside a page. Rows beyond its budget are left out."""
-    quantities = {(q.title, q.is_mapped, q.is_share): q for s in scenes for q in s.quantities}
-    colours = {entry.name: entry.hex for entry in classes}
-    has_dots = sum(len(dots) for scene in scenes for dots in scene.dots.values()) <= _MOST_DOTS
-    has_gaps = 2 * sum(len(scene.gaps) for scene in scenes) <= _MOST_DOTS
-    described = []
-    for scene in scenes:
-        own = {(q.title, q.is_mapped, q.is_share): q.cells() for q in scene.quantities}
-        cells = [own.get(key, [None] * len(scene.shapes)) for key in quantities]
-        dots = [
-            {"colour": colours[name], "points": np.rint(points).astype(int).ravel().tolist()}
-            for name, points in scene.dots.items()
-        ]
-        gap_ends = np.rint(shapely.get_coordinates(scene.gaps if has_gaps else [])).astype(int)
-        described.append(
-            {
-                "title": scene.title,
-                "day": scene.day and scene.day.toordinal(),
-                "shape": scene.base_map.shape,
-                "pixelSize": scene.base_map.pixel_size,
-                "photo": scene.base_map.photo,
-                "overlays": [{"uri": o.uri, "extent": o.extent} for o in scene.all_overlays],
-                "features": _features(scene, cells, _FEATURE_BYTES / len(scenes)),
-                "total": len(scene.shapes),
-                "dots": dots if has_dots else [],
-                "gaps": gap_ends.ravel().tolist(),
-                "lacksMarks": not (has_dots and has_gaps),
-                "isRoute": scene.is_route,
-                "pictures": scene.pictures,
-            }
-        )
-    most = _MOST_TRAITS // max(len(traits), 1)
-    return _dumps(
-        {
-            "columns": [quantity.heading for quantity in quantities.values()],
-            "scenes": described,
-            "traits": [{**trait.heading, "cells": trait.cells()[:most]} for trait in traits],
-        }
-    )
-
-
-def _features(scene: Scene, cells: Sequence[Sequence[Any]], budget: float) -> list[dict[str, Any]]:
-    features, labels = [], Quantity("", scene.labels).cells()
-    for index, shape in enumerate(shapely.simplify(scene.shapes, 0.25)):
-        rings = shapely.get_rings(shapely.get_parts(shape))
-        feature = {
-            "index": index,
-            "label": "" if labels[index] is None else str(labels[index]),
-            "rings": [shapely.get_coordinates(r)[:-1].round(1).ravel().tolist() for r in rings],
-            "cells": [column[index] for column in cells],
-            "flagged": scene.flagged is not None and bool(scene.flagged[index]),
-        }
-        size = len(_dumps(feature))
-        if size <= budget:
-            features.append(feature)
-            budget -= size
-    return features
-
-
-def _dumps(value: object) -> str:
-    return htmlsafe_json_dumps(value, separators=(",", ":"), allow_nan=False)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from agriuq.api.findings import calibration_findings, count_finding, describe_map, map_findings
 from agriuq.calibration.guarantee import count_flags, explain
-from agriuq.field.spray.spray_map import spray_findings
+from agriuq.field.spray.findings import spray_findings
 from agriuq.labelling.commands import Command
 from agriuq.run.saved_run import Run
 
