@@ -20,6 +20,7 @@ python tools/benchmark.py corrections data/potato/west --test data/potato/east -
 python tools/benchmark.py walk data/potato/west --out out/project
 python tools/benchmark.py windows out/strokes/run data/potato/east
 python tools/benchmark.py opening data/potato/west/mosaic.tif
+python tools/benchmark.py report
 python tools/benchmark.py stands data/maize out/maize --gsd 0.0033
 python tools/benchmark.py clicks data/maize --out out/clicks
 python tools/benchmark.py counts runs/potato data/potato/west data/potato/east
@@ -56,6 +57,7 @@ from benchmarks.label_page import opening
 from benchmarks.memory import classes
 from benchmarks.other_flights import edges, flights
 from benchmarks.plot_tables import counts, field, patchy, plots
+from benchmarks.report_page import report
 from benchmarks.runtimes import runtimes
 from benchmarks.scales import gsd, large
 from benchmarks.season import dates, season
@@ -70,7 +72,7 @@ _QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, c
 _PLOTS = stands, clicks, counts, plots, count_intervals, field, patchy, flights, edges, walk
 _COST = hectare, trial, opening, runtimes, classes, busy, large, segformer, members, peers, training
 _SEASON = alignment, twenty, continuing, dates, heights, growth_traits
-for command in (*_QUALITY, *_PLOTS, *_SEASON, *_COST):
+for command in (*_QUALITY, *_PLOTS, *_SEASON, *_COST, report):
     app.command()(command)
 
 if __name__ == "__main__":

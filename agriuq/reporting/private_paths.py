@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 _PATH_START = re.compile(r"""(?<![^\s'"(\[=,])(?:(?:[A-Za-z]:|\.\.)[/\\]|/|\\\\)(?=\S)""")
-_WINDOWS_FOLDERS = re.compile(r'(?:[A-Za-z]:|\.\.|\\)\\(?:[^\\/:*?"<>|\n]+\\)*')
+_WINDOWS_FOLDERS = re.compile(r'(?:[A-Za-z]:|\.\.|\\)\\(?:[^\\/:*?"<>|\n]+(?<! )\\)*')
 _PLAIN_FOLDERS = re.compile(r"(?:[^\s/]+/)*")
 _LONGEST_PATH = 4096
 

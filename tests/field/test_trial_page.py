@@ -6,11 +6,11 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from benchmarks import trial_page
+from benchmarks.trial_page import DAYS, cover, write_trial_page
 from PIL import Image
 
 from tests.browsers import LAPTOP, PHONE, only_in_chromium
-from tests.field import trial_page
-from tests.field.trial_page import DAYS, cover, write_trial_page
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def numbers(page, selector, name):
 
 
 def middle_of(page, plot):
-    """Where a plot lies on screen in the last flight, and its side there, from the photo's place."""
+    """Where a plot lies on screen in the last flight, and its side there, by the photo's place."""
     photo = box(page, "#map img")
     side, (down, across) = photo["width"] / 20, divmod(plot - 1, 20)
     return photo["x"] + (across + 0.5) * side, photo["y"] + (down + 0.5) * side, side
@@ -112,7 +112,7 @@ def test_the_table_sorts_all_its_pages_and_keeps_the_id_in_view(page):
         shown += ids(page)
     known = set(range(1, 301)) - {trial_page.WITHOUT_DATA}
     assert shown == [*sorted(known, key=lambda plot: cover(plot, 2)), trial_page.WITHOUT_DATA]
-    assert page.evaluate("(document.querySelector('.rows').scrollLeft = 9999) && true")
+    page.evaluate("document.querySelector('.rows').scrollLeft = 9999")
     assert page.evaluate("document.querySelector('.rows').scrollLeft") > 50
     assert box(page, "#table tbody th")["x"] == pytest.approx(box(page, ".rows")["x"], abs=1)
 

@@ -143,7 +143,9 @@ def test_after_back_the_controls_still_say_what_is_shown(assured, tmp_path, phon
     page.go_back()
     page.wait_for_timeout(300)
     rows = 0 if page.input_value(".find") else 4
-    expect(page.locator(".shown").last).to_have_text(f"{rows} of 4 plots, {page.input_value('.flight')}.")
+    expect(page.locator(".shown").last).to_have_text(
+        f"{rows} of 4 plots, {page.input_value('.flight')}."
+    )
     expect(page.locator("#curves")).to_contain_text(page.inner_text("#colour :checked"))
 
 

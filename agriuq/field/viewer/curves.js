@@ -19,14 +19,14 @@ function flightPositions(scenes, width) {
   });
 }
 
-/** Return the runs of neighbours that pass a test, so that no line crosses those that do not. */
+/** Return the runs of two or more neighbours that pass a test, so that no line crosses the others. */
 function unbroken(points, passes) {
   const runs = [[]];
   for (const point of points) {
     if (passes(point)) runs.at(-1).push(point);
     else runs.push([]);
   }
-  return runs.filter((run) => run.length);
+  return runs.filter((run) => run.length > 1);
 }
 
 /** Draw the quantity that colours the map for all plots, and with its interval for the chosen one. */
@@ -63,10 +63,10 @@ function drawCurves(store) {
   for (const run of others.flatMap((curve) => unbroken(curve, hasValue))) {
     parts.push(svg("polyline", { points: points(run, "value"), fill: "none", stroke: "#77808a44", class: "other" }));
   }
-  for (const run of unbroken(own, hasInterval).filter(({ length }) => length > 1)) {
+  for (const run of unbroken(own, hasInterval)) {
     parts.push(svg("polygon", { points: `${points(run, "low")} ${points([...run].reverse(), "high")}`, fill: `${GREEN}33` }));
   }
-  for (const run of unbroken(own, hasValue).filter(({ length }) => length > 1)) {
+  for (const run of unbroken(own, hasValue)) {
     parts.push(svg("polyline", { points: points(run, "value"), fill: "none", stroke: GREEN, "stroke-width": 2.5, class: "own" }));
   }
   for (const { x, low, high } of own.filter(hasInterval)) {

@@ -8,8 +8,8 @@ const CLICK_REACH = 14;
 /** The room on screen that each plant or gap needs before it is drawn. */
 const AREA_FOR_A_DOT = 900;
 /** The sizes on screen between which a plot's colour and hatching fade, so that its plants show. */
-const FADES_FROM = 120;
-const FADES_TO = 220;
+const FADES_FROM = 70;
+const FADES_TO = 130;
 /** The size on screen from which a flagged plot has a border inside its outline. */
 const BORDERED_FROM = 40;
 /** How far beyond the view the canvas reaches, as a share of it, so that a drag finds it drawn. */
@@ -37,9 +37,11 @@ function viridis(share) {
 
 /** Return a tile of orange stripes. They lie inside a plot, where no neighbour can hide them. */
 function hatchTile() {
-  const tile = element("canvas", { width: 8, height: 8 });
-  const pen = Object.assign(tile.getContext("2d"), { strokeStyle: ORANGE, lineWidth: 1.8 });
-  pen.stroke(new Path2D("M-4 4L4 -4M-4 12L12 -4M4 12L12 4"));
+  const tile = element("canvas", { width: 10, height: 10 });
+  const [pen, stripes] = [tile.getContext("2d"), new Path2D("M-5 5L5 -5M-5 15L15 -5M5 15L15 5")];
+  // The dark edge lets them show on a yellow plot too.
+  Object.assign(pen, { strokeStyle: "#0007", lineWidth: 3.6 }).stroke(stripes);
+  Object.assign(pen, { strokeStyle: ORANGE, lineWidth: 2.2 }).stroke(stripes);
   return tile;
 }
 
@@ -298,7 +300,7 @@ class MapPanel {
     const scale = this.magnification;
     for (const { feature, middle, size } of outlines) {
       const id = this.store.idOf(feature);
-      if (this.scene.isRoute || (size.x * scale >= Math.max(7.5 * id.length + 6, 28) && size.y * scale >= 14)) {
+      if (this.scene.isRoute || (size.x * scale >= Math.max(7.5 * id.length + 12, 32) && size.y * scale >= 18)) {
         pen.strokeText(id, ...onCanvas(middle));
         pen.fillText(id, ...onCanvas(middle));
       }

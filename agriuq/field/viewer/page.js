@@ -40,7 +40,9 @@ function connectControls(store) {
   };
   $("previous").onclick = () => step(-1);
   $("next").onclick = () => step(1);
-  $("viewer").onkeydown = ({ key }) => key === "Escape" && store.set({ chosen: null });
+  $("viewer").addEventListener("keydown", ({ key }) => {
+    if (key === "Escape") store.set({ chosen: null });
+  });
   addEventListener("resize", () => store.set({ width: innerWidth }));
   addEventListener("beforeprint", () => store.set({ isPrinting: true }));
   addEventListener("afterprint", () => store.set({ isPrinting: false }));

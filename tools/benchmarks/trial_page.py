@@ -1,8 +1,10 @@
 """The page of a synthetic trial of touching plots in three flights, made without any model."""
 
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import shapely
@@ -23,19 +25,25 @@ WITH_GAP, WITHOUT_DATA, WITHOUT_INTERVAL = 7, 8, 9
 """The plots that lack the second flight, all flights, and the second flight's interval."""
 
 
-def cover(plot, flight):
+def cover(plot: Any, flight: int) -> Any:
+    """Return the made-up cover of a plot, or of an array of them, in a flight."""
     return 0.1 + 0.2 * flight + (plot * 37 % 301) / 3010
 
 
-def write_trial_page(path, across=20, down=15, days=DAYS, side=SIDE):
-    """The second flight has pixels of half the size, and starts a metre farther west and north."""
+def write_trial_page(
+    path: Path, across: int = 20, down: int = 15, days: Sequence[date] = DAYS, side: int = SIDE
+) -> Path:
+    """Write the page of a trial with so many plots across and down, and return its path.
+
+    The second flight has pixels of half the size, and starts a metre farther west and north.
+    """
     ids = np.arange(1, across * down + 1)
     scenes = []
     for flight, day in enumerate(days):
         scale, shift = (2, 1 / PIXEL) if flight == 1 else (1, 0)
         top, left = scale * (side * np.array(np.divmod(ids - 1, across)) + shift)
-        shape = tuple(int(scale * (side * count + shift)) for count in (down, across))
-        grain = np.random.default_rng(flight).integers(80, 110, (*shape[:2], 1), np.uint8)
+        height, width = (int(scale * (side * count + shift)) for count in (down, across))
+        grain = np.random.default_rng(flight).integers(80, 110, (height, width, 1), np.uint8)
         photo = embed_within(Image.fromarray(grain.repeat(3, 2)), 3e6)
         is_absent = np.isin(ids, [WITHOUT_DATA, *([WITH_GAP] if flight == 1 else [])])
         values = np.ma.masked_where(is_absent, cover(ids, flight))
@@ -52,12 +60,16 @@ def write_trial_page(path, across=20, down=15, days=DAYS, side=SIDE):
             *(Quantity(f"score {n}", as_column(ids + 0.12), is_attribute=True) for n in range(11)),
         ]
         boxes = shapely.box(left, top, left + scale * side, top + scale * side)
-        base_map = BaseMap(photo, None, shape, [PIXEL / scale] * 2)
+        base_map = BaseMap(photo, None, (height, width), [PIXEL / scale] * 2)
         scenes.append(Scene(base_map, boxes, quantities, flags, title=str(day), day=day))
     model = SimpleNamespace(family="none", weights=None)
     config = SimpleNamespace(method=SimpleNamespace(name="none"), model=model)
-    run = SimpleNamespace(path=Path("run"), manifest=SimpleNamespace(classes=[], config=config))
-    absent = dict.fromkeys(("day_unit", "shifts", "has_pictures", "counted", "has_gaps"))
+    run: Any = SimpleNamespace(
+        path=Path("run"), manifest=SimpleNamespace(classes=[], config=config)
+    )
+    unused: dict[str, Any] = dict.fromkeys(
+        ("day_unit", "shifts", "has_pictures", "counted", "has_gaps")
+    )
     page = FieldPage(path, "a synthetic trial", run, [], ["Its figures are made up."])
-    page.write("plots", scenes, level=0.9, flagged=len(FLAGGED) + 2, is_season=True, **absent)
+    page.write("plots", scenes, level=0.9, flagged=len(FLAGGED) + 2, is_season=True, **unused)
     return path
