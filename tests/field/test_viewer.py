@@ -88,7 +88,7 @@ def test_a_plot_is_clicked_sorted_and_zoomed_and_its_id_stays_text(
 
     assert bar_in_pixels_a_metre() == pytest.approx(100 * zoom, rel=0.01)
     page.get_by_label("Zoom in").click()
-    expect(page.locator(SCALE)).to_have_text("20 cm")
+    expect(page.locator(SCALE)).to_have_text("50 cm")
     assert bar_in_pixels_a_metre() == pytest.approx(200 * zoom, rel=0.01)
     page.select_option("#colour", "")
     shown = np.asarray(Image.open(io.BytesIO(page.locator("#map").screenshot())))

@@ -21,6 +21,13 @@ const PaintedCanvas = L.Canvas.extend({
     this.options.paint(this._ctx);
   },
 
+  /** Empty the canvas by its size. Chromium prints a cleared rectangle in white, over the photo. */
+  _clear() {
+    const transform = this._ctx.getTransform();
+    this._ctx.canvas.width += 0;
+    this._ctx.setTransform(transform);
+  },
+
   repaint() {
     this._redraw();
   },
@@ -101,7 +108,7 @@ class MapPanel {
     this.leaflet = pixelMap($("map"), { center: [0, 0], zoom: 0, zoomSnap: 0, zoomControl: false, dragging: !isTouch });
     this.pictures = L.layerGroup().addTo(this.leaflet);
     this.canvas = new PaintedCanvas({ padding: MARGIN, paint: (pen) => this.colours && this.paint(pen) }).addTo(this.leaflet);
-    this.scaleBar = new ScaleBar({ maxWidth: 90 });
+    this.scaleBar = new ScaleBar({ maxWidth: 120 });
     this.leaflet.on("click", ({ latlng }) => onChoose(this.featureAt(latlng)));
     this.leaflet.on("keydown", ({ originalEvent }) => originalEvent.key === "Enter" && onChoose(this.featureAt(this.leaflet.getCenter())));
     this.leaflet.on("zoomend", () => this.drawOverlays());
