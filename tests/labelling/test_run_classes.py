@@ -1,6 +1,7 @@
 """The classes of a given run and of finished maps, after those of the project have changed."""
 
 import json
+import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from agriuq import UserError
 from agriuq.config.parsing import read_config
+from agriuq.demo.field import draw_field
 from agriuq.labelling.app.project_maps import ProjectMaps
 from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.finishing import FinishPlan
@@ -93,15 +95,24 @@ def test_a_given_run_follows_a_renaming(is_recorded, tmp_path):
     assert run_misfit(project, run) is None
 
 
-def test_a_given_run_is_calibrated_without_the_outline_of_its_own_field(tmp_path):
-    trial = shutil.copytree(STORED / "format_1", tmp_path / "trial")
+def test_another_fields_run_maps_a_project_under_its_new_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(trial := shutil.copytree(STORED / "format_1", tmp_path / "trial"))
     manifest = tiny.read_json(file := trial / "project/run/agriuq.json")
     manifest["config"]["data"]["outline"] = "outline.gpkg"
     file.write_text(json.dumps(manifest))
-    project = open_project(trial / "data/field.tif", trial / "new", "data.classes=[soil,crop,weed]")
-    project.change_window(replace(project.windows[0], checked=True))
-    calibrate = FinishPlan.of(project, file.parent).steps[1]
-    assert "--set=data.outline=null" in calibrate.line
+    image, truth = draw_field(256, 256, 3)
+    mosaic = tiny.write_raster(trial / "june.tif", image)
+    project = open_project(mosaic, trial / "new", "data.classes=[soil,crop,weed]")
+    for window in project.windows[:3]:
+        project.change_window(replace(window, checked=True), truth[window.window.slices])
+    classes(project, Run.open(file.parent)).name(1, "maize")
+    copying, *commands = FinishPlan.of(project, file.parent).steps
+    copying.take()
+    for command in commands:
+        tiny.cli(*shlex.split(command.line)[1:])
+    assert Run.open(trial / "new/run").manifest.calibration.images == 3
+    assert list(tiny.read_json(trial / "new/maps/june_summary.json")["cover"]) == project.names
+    assert len(FinishPlan.of(project, file.parent).steps) == len(commands)
 
 
 def test_a_run_with_its_classes_in_another_order_is_refused(tmp_path):

@@ -8,7 +8,6 @@ import pyogrio.raw
 import pytest
 import shapely
 import yaml
-from agriuq.labelling.app.trial_layout import ClickedLayout, saved_plots
 from rasterio.crs import CRS
 from scipy import ndimage
 
