@@ -5,6 +5,7 @@
     AGRIUQ_BROWSER=webkit xvfb-run pytest tests/field/test_trial_page.py
 
 All are the system's own, found on the PATH: Debian's chromium, firefox-esr and webkit2gtk-driver.
+Firefox needs Playwright 1.60, since 1.66 sends it a command that it does not know.
 """
 
 import os

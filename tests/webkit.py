@@ -1,6 +1,7 @@
 """WebKitGTK over WebDriver, behind the few calls of Playwright that `test_trial_page.py` makes.
 
 Playwright drives only its own build of WebKit. This needs a screen, such as that of `xvfb-run`.
+Its window gets no narrower than about 450 pixels.
 """
 
 import base64

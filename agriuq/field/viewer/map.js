@@ -21,13 +21,6 @@ const PaintedCanvas = L.Canvas.extend({
     this.options.paint(this._ctx);
   },
 
-  /** Empty the canvas by its size. Chromium prints a cleared rectangle in white, over the photo. */
-  _clear() {
-    const transform = this._ctx.getTransform();
-    this._ctx.canvas.width += 0;
-    this._ctx.setTransform(transform);
-  },
-
   repaint() {
     this._redraw();
   },
@@ -248,6 +241,8 @@ class MapPanel {
       stroke(CHOSEN_CYAN, 3.5);
     }
     if (this.scene.hasLabels) this.paintLabels(sketch, outlines);
+    // Chromium prints a canvas's strokes on white, which hides the photo, unless they become pixels.
+    if (this.store.state.isPrinting) pen.putImageData(pen.getImageData(0, 0, pen.canvas.width, pen.canvas.height), 0, 0);
   }
 
   /** Draw the outlines with their colours and flags. Those that the filters leave out are dark. */
@@ -302,12 +297,14 @@ class MapPanel {
 
   /** Write each id that fits into its outline, and the number of every stop. */
   paintLabels({ pen, onCanvas }, outlines) {
-    Object.assign(pen, { font: `600 ${this.scene.isRoute ? 16 : 12}px system-ui, sans-serif`, textAlign: "center", textBaseline: "middle" });
+    // Paper cannot be zoomed, so smaller ids are better there than none.
+    const letter = this.store.state.isPrinting ? 8 : 12;
+    Object.assign(pen, { font: `600 ${this.scene.isRoute ? 16 : letter}px system-ui, sans-serif`, textAlign: "center", textBaseline: "middle" });
     Object.assign(pen, { fillStyle: "#fff", strokeStyle: "#000c", lineWidth: 3.5, lineJoin: "round" });
     const scale = this.magnification;
     for (const { feature, middle, size } of outlines) {
       const id = this.store.idOf(feature);
-      if (this.scene.isRoute || (size.x * scale >= Math.max(7.5 * id.length + 12, 32) && size.y * scale >= 18)) {
+      if (this.scene.isRoute || (size.x * scale >= letter * Math.max(0.62 * id.length + 1, 2.7) && size.y * scale >= 1.5 * letter)) {
         pen.strokeText(id, ...onCanvas(middle));
         pen.fillText(id, ...onCanvas(middle));
       }
