@@ -100,7 +100,7 @@ def plots_with_figures(site: JobSite, to_shown: Affine) -> dict[str, Any]:
 
 
 def _flag_sentence(name: str) -> str:
-    return f"A plot {FLAGS[name].meaning}."
+    return f"{FLAGS[name].title}: a plot {FLAGS[name].meaning}."
 
 
 def _read_table(site: JobSite) -> _FlightRows | None:
