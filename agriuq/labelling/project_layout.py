@@ -154,7 +154,9 @@ class ProjectLayout:
             for (row, range_), shift in shifts.items()
         ]
         corners = [to_pixels @ corner for corner in division.corners]
-        clicked = ClickedLayout(**division.model_dump() | {"corners": corners, "nudges": nudges})
+        clicked = ClickedLayout.model_validate(
+            division.model_dump() | {"corners": corners, "nudges": nudges}
+        )
         return clicked.model_dump(mode="json") | {"isEditedElsewhere": self._is_edited_elsewhere()}
 
     def lay(
@@ -164,7 +166,9 @@ class ProjectLayout:
         to_crs = self.transform @ ~to_shown
         # The corners get the digits that the command shows, so that both give the same plots.
         corners = [[float(f"{each:.12g}") for each in to_crs @ at] for at in clicked.corners]
-        division = _Division(**clicked.model_dump(exclude={"nudges"}) | {"corners": corners})
+        division = _Division.model_validate(
+            clicked.model_dump(exclude={"nudges"}) | {"corners": corners}
+        )
         shifts = {(each.row, each.range): _turned(to_crs, each.shift) for each in clicked.nudges}
         record, book = self._snapshot().record, self.folder / BOOK
         with self._in_words.refusals():

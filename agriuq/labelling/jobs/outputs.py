@@ -158,7 +158,8 @@ def _has_seen_labels(project: Project, run: Run) -> bool:
     checked = [
         w for flight in flights for w in (*flight.windows, *flight.count_windows) if w.checked
     ]
-    files = {drawn.file for flight in flights for drawn in (*flight.strokes, *flight.dots)}
+    files = {stroke.file for flight in flights for stroke in flight.strokes}
+    files |= {dot.file for flight in flights for dot in flight.dots}
     files |= {file for flight in flights for file in flight.window_files.files() if checked}
     if any(_is_later(file, _written(run.path / MANIFEST)) for file in files if file):
         return False

@@ -254,8 +254,8 @@ def _plan_table(site: JobSite, options: _TableOptions) -> JobPlan:
         outline, files, given["grid"] = shapely.convex_hull(points).wkt, [layout.file], None
     else:
         assert layout.grid
-        given["grid"] = options.grid or _GRID
-        grid_plots(given["grid"], given["grid"], layout.grid)
+        given["grid"] = side = options.grid or _GRID
+        grid_plots(side, side, layout.grid)
     days = [flight.day for flight in season.flights.values() if flight.day] if season else []
     if not days:
         given["sowing_date"] = None

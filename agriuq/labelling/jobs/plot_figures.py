@@ -83,7 +83,8 @@ def plots_with_figures(site: JobSite, to_shown: Affine) -> dict[str, Any]:
     outlines, in_words, described = apply_affine(to_shown, outlines[:MOST_SHOWN]), site.in_words, []
     sentences = {name: in_words(_flag_sentence(name)) for name in FLAGS}
     for plot in np.flatnonzero(~shapely.is_empty(outlines)).tolist():
-        row, figures, flags = rows[plot], [None] * len(quantities), []
+        row, flags = rows[plot], []
+        figures: list[dict[str, float | None] | None] = [None] * len(quantities)
         if table and row is not None:
             figures = [table.figure(key, row) for key in quantities]
             flags = [sentences.get(f, f) for f in (table.columns["flags"][row] or "").split()]
