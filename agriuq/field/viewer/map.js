@@ -10,7 +10,8 @@ const AREA_FOR_A_DOT = 900;
 /** The sizes on screen between which a plot's colour and hatching fade, so that its plants show. */
 const FADES_FROM = 70;
 const FADES_TO = 130;
-/** The size on screen from which a flagged plot has a border inside its outline. */
+/** The sizes on screen from which a flagged plot has room for stripes, and for an inner border. */
+const HATCHED_FROM = 10;
 const BORDERED_FROM = 40;
 /** How far beyond the view the canvas reaches, as a share of it, so that a drag finds it drawn. */
 const MARGIN = 0.25;
@@ -259,7 +260,7 @@ class MapPanel {
         fill("#000", 0.55);
       } else {
         if (this.colours.has(feature)) fill(this.colours.get(feature), 0.6 * shown);
-        if (feature.flags.length) fill(hatching, shown);
+        if (feature.flags.length) fill(across < HATCHED_FROM ? ORANGE : hatching, shown);
         if (feature.flags.length && across >= BORDERED_FROM) {
           pen.save();
           pen.clip("evenodd");
