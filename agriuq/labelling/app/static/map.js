@@ -1,6 +1,7 @@
 // The Leaflet map: the photo, a model's map over it, the strokes and the check windows.
 // It builds on field/viewer/pixel_map.js, which the page loads with Leaflet.
 
+const { $, pause } = await import(`./dom.js${location.search}`);
 const { address } = await import(`./server.js${location.search}`);
 
 const TILE = 256;
@@ -10,10 +11,15 @@ const HIGHEST_ZOOM = 4;
 export const LOWEST_MODEL_ZOOM = -1;
 /** A browser opens six connections. Slow predictions must leave some for the photo and strokes. */
 const TILES_AT_ONCE = 2;
+const RETRY_MS = 1500;
+/** The screen pixels that stay free around a box, beside and above it, for the map's own buttons. */
+const ROOM = [110, 60];
+/** The steps in which a box is fitted to the screen. Whole zooms could show it at half size. */
+const ZOOM_STEP = 0.125;
 
 const bounds = (box) => L.latLngBounds([box.top, box.left], [box.bottom, box.right]);
 
-/** Tiles that load from the view's centre outwards, and change in place without a flicker. */
+/** Tiles that load from the view's centre outwards. One that has no picture yet is hatched. */
 const OverlayLayer = L.GridLayer.extend({
   initialize(options) {
     L.setOptions(this, options);
@@ -24,13 +30,19 @@ const OverlayLayer = L.GridLayer.extend({
 
   createTile(coords) {
     const canvas = Object.assign(document.createElement("canvas"), { width: TILE, height: TILE });
-    canvas.coords = coords;
+    Object.assign(canvas, { coords, className: "loading" });
     this.canvases.add(canvas);
     queueMicrotask(() => this.loadMore());
     return canvas;
   },
 
+  /** Show the tiles below `path`. A new version of the same map replaces them without a flicker. */
   show(path, version) {
+    for (const canvas of path === this.path ? [] : this.canvases) {
+      canvas.getContext("2d").clearRect(0, 0, TILE, TILE);
+      canvas.classList.add("loading");
+      canvas.shown = null;
+    }
     this.path = path;
     this.wanted = `${path} ${version}`;
     this.loadMore();
@@ -44,45 +56,71 @@ const OverlayLayer = L.GridLayer.extend({
     const [canvas] = [...this.canvases]
       .filter((each) => !each.busy && each.shown !== this.wanted && area(each).overlaps(view))
       .sort((one, other) => distance(one) - distance(other));
-    this._map.getContainer().dataset.shown = canvas || this.loading ? "" : this.wanted;
+    this.options.report(canvas || this.loading ? "" : this.wanted);
     if (!canvas) return;
     const { x, y, z } = canvas.coords;
-    const wanted = this.wanted;
+    const { path, wanted } = this;
     canvas.busy = true;
     this.loading += 1;
     this.loadMore();
     try {
-      const response = await fetch(address(`${this.path}/${z}/${x}/${y}`));
+      const response = await fetch(address(`${path}/${z}/${x}/${y}`));
+      if (!response.ok) throw new Error(response.statusText);
       const picture = response.status === 200 && (await createImageBitmap(await response.blob()));
-      const context = canvas.getContext("2d");
-      context.clearRect(0, 0, TILE, TILE);
-      if (picture) context.drawImage(picture, 0, 0);
+      if (path === this.path) {
+        const context = canvas.getContext("2d");
+        context.clearRect(0, 0, TILE, TILE);
+        if (picture) context.drawImage(picture, 0, 0);
+        canvas.classList.remove("loading");
+        canvas.shown = wanted;
+      }
     } catch {
-      // The page says that the server is gone.
+      await pause(RETRY_MS); // The tile stays hatched, and is asked for again.
     }
-    Object.assign(canvas, { busy: false, shown: wanted });
+    canvas.busy = false;
     this.loading -= 1;
     this.loadMore();
   },
 });
 
-export class FieldMap {
-  constructor(element, metresPerPixel) {
+/** The map, in an image's pixels. It fires `tiles` with `isLoading` as a model's tiles come in. */
+class FieldMap {
+  constructor(element) {
     this.leaflet = pixelMap(element, {
       minZoom: LOWEST_ZOOM,
       maxZoom: HIGHEST_ZOOM,
       fadeAnimation: false,
+      // As SVG, a stroke that is removed cannot leave pixels behind.
+      preferCanvas: false,
       doubleClickZoom: false,
       boxZoom: false,
       keyboard: false,
+      trackResize: false,
     });
-    this.scaleBar = new ScaleBar({ metresPerPixel }).addTo(this.leaflet);
+    this.scaleBar = new ScaleBar().addTo(this.leaflet);
     this.faded = this.leaflet.createPane("faded");
     this.faded.style.zIndex = 300;
     this.strokes = L.layerGroup().addTo(this.leaflet);
     this.frames = L.layerGroup().addTo(this.leaflet);
     this.sketches = L.layerGroup().addTo(this.leaflet);
     this.leaflet.on("moveend", () => this.overlay?.loadMore());
+    new ResizeObserver(() => this.measure()).observe(element);
+  }
+
+  /** Take up a new size. The top left corner stays, so that no ground slips under the pointer. */
+  measure() {
+    this.leaflet.invalidateSize({ pan: false });
+  }
+
+  /** A text that changes whenever the ground under a place on the screen does. */
+  get frame() {
+    const { left, top } = this.leaflet.getContainer().getBoundingClientRect();
+    return `${this.zoom} ${this.leaflet.containerPointToLatLng([-left, -top])}`;
+  }
+
+  /** Tell whether the middle of a box of pixels is in view. */
+  shows(box) {
+    return this.leaflet.getBounds().contains(bounds(box).getCenter());
   }
 
   get zoom() {
@@ -105,7 +143,7 @@ export class FieldMap {
     this.whole = bounds({ top: 0, left: 0, bottom: height, right: width });
     this.photo?.remove();
     this.showOverlay(null);
-    this.strokes.clearLayers();
+    this.measure();
     this.leaflet.setMinZoom(LOWEST_ZOOM);
     const lowest = Math.min(this.leaflet.getBoundsZoom(this.whole) - 1, 0);
     if (view) this.leaflet.setView(view.centre, Math.max(view.zoom, lowest), { animate: false, reset: true });
@@ -120,10 +158,20 @@ export class FieldMap {
   }
 
   /** Centre the view on a box of pixels, as large as fits but within the two zooms. */
-  goTo(box, lowest, highest, room = 130) {
-    const fitting = this.leaflet.getBoundsZoom(bounds(box), false, L.point(40, room));
-    const zoom = Math.min(Math.max(fitting, lowest), highest);
-    this.leaflet.setView(bounds(box).getCenter(), zoom, { animate: false });
+  goTo(box, lowest, highest) {
+    this.measure();
+    const room = this.leaflet.getSize().subtract(ROOM);
+    const fitting = Math.log2(Math.max(Math.min(room.x / (box.right - box.left), room.y / (box.bottom - box.top)), 1e-3));
+    const zoom = Math.floor(fitting / ZOOM_STEP) * ZOOM_STEP;
+    this.setView(bounds(box).getCenter(), Math.min(Math.max(zoom, lowest), highest));
+  }
+
+  /** Show a place at once, at a zoom that need not be whole. */
+  setView(centre, zoom) {
+    this.measure();
+    this.leaflet.options.zoomSnap = 0;
+    this.leaflet.setView(centre, zoom, { animate: false });
+    this.leaflet.options.zoomSnap = 1;
   }
 
   /** Lay the tiles below `path` over the photo, or none. Another version loads them again. */
@@ -135,7 +183,11 @@ export class FieldMap {
     if (!path) return;
     if (!this.overlay) {
       const limits = onDemand ? { minZoom: LOWEST_MODEL_ZOOM, minNativeZoom: 0 } : {};
-      this.overlay = new OverlayLayer({ ...this.tileOptions(), ...limits, pane: "faded" });
+      const report = (shown) => {
+        this.leaflet.getContainer().dataset.shown = shown;
+        this.leaflet.fire("tiles", { isLoading: !shown });
+      };
+      this.overlay = new OverlayLayer({ ...this.tileOptions(), ...limits, pane: "faded", report });
       this.overlay.onDemand = onDemand;
       this.overlay.show(path, version);
       this.overlay.addTo(this.leaflet);
@@ -178,11 +230,25 @@ export class FieldMap {
     }
   }
 
-  /** Begin to draw a stroke that is not saved yet, and return its line. */
-  sketch([column, row], colour, width) {
-    const style = { color: colour, weight: width * this.magnification, opacity: 0.8 };
-    const line = L.polyline([[row, column], [row, column + 0.01]], { ...style, interactive: false });
-    return line.addTo(this.sketches);
+  /** Draw the strokes that are not saved yet, each `{ points, colour, width }`. */
+  showSketches(sketches) {
+    this.sketches.clearLayers();
+    for (const { points, colour, width } of sketches) {
+      const [[column, row]] = points;
+      const line = [[row, column + 0.01], ...points.map(([x, y]) => [y, x])];
+      const style = { color: colour, weight: width * this.magnification, opacity: 0.8 };
+      L.polyline(line, { ...style, interactive: false }).addTo(this.sketches);
+    }
+  }
+
+  /** Point to a box of pixels with a ring, or with null to none. */
+  showRing(box) {
+    this.ring?.remove();
+    if (!box) return;
+    const size = Math.max(box.right - box.left, box.bottom - box.top) * this.magnification + 36;
+    const icon = L.divIcon({ className: "ring", iconSize: [size, size] });
+    this.ring = L.marker(bounds(box).getCenter(), { icon, interactive: false, keyboard: false });
+    this.ring.addTo(this.leaflet);
   }
 
   setFade(opacity, withStrokes) {
@@ -190,3 +256,5 @@ export class FieldMap {
     this.leaflet.getPane("overlayPane").style.opacity = withStrokes ? 1 : 0;
   }
 }
+
+export const map = new FieldMap($("map"));

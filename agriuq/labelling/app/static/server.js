@@ -30,8 +30,8 @@ async function request(path, options) {
   // The answer is of another flight than the one now shown, and is dropped without a word.
   if (asked !== shownFlight && !namesFlight(path)) throw new Refusal("");
   if (response.ok) return answer;
-  // A server that was started again has another token, so to this page it is still gone.
-  if (response.status === 403) throw new Error("The token is out of date.");
+  // It is another project's server, so to this page its own is still gone.
+  if (response.status === 403) throw new Error("The token is not this server's.");
   const Reason = response.status >= 500 ? Busy : Refusal;
   throw new Reason(answer.error ?? "agriuq could not do that. Its terminal may say why.");
 }
@@ -44,6 +44,8 @@ export const post = (path, body = {}) =>
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify(body),
   });
+
+export const upload = (path, file) => request(path, { method: "POST", body: file });
 
 /** Changes on their way to the server, in order. The browser keeps them until they are saved. */
 export class Outbox {
@@ -59,10 +61,11 @@ export class Outbox {
     return JSON.parse(localStorage.getItem(this.key) ?? "[]");
   }
 
-  /** Add a change. Its key lets the server know it again, if its answer gets lost. */
+  /** Add a change, and return it. Its key lets the server know it again, if its answer gets lost. */
   add(path, body) {
-    const change = { path: ofFlight(`${path}?key=${crypto.randomUUID()}`), body };
+    const change = { path: ofFlight(withQuery(path, `key=${crypto.randomUUID()}`)), body };
     localStorage.setItem(this.key, JSON.stringify([...this.waiting, change]));
+    return change;
   }
 
   /** Give up the first change that waits. */

@@ -1,0 +1,42 @@
+// The list of steps, which says what is done and what is next, and opens each step's panel.
+
+const { $, counted, element, showList, showText } = await import(`./dom.js${location.search}`);
+const { goToStep } = await import(`./places.js${location.search}`);
+const { stepNamed, store } = await import(`./store.js${location.search}`);
+
+const MARKS = { done: "✓", failed: "!", outdated: "↻", running: "…" };
+const STATES = { next: "next", failed: "failed", outdated: "outdated", running: "running" };
+
+export function drawSteps() {
+  const { steps, jobs } = store.server;
+  const open = store.view.step;
+  document.body.classList.toggle("counting", store.view.counts);
+  const rows = steps.map((step) => ({ ...step, isOpen: step.name === open, warnings: jobs[step.name]?.warnings.length }));
+  const focused = document.activeElement.closest("#steps button")?.id;
+  showList("steps", rows, stepRow);
+  if (focused) $(focused)?.focus();
+  for (const part of document.querySelectorAll("[data-steps]")) {
+    part.classList.toggle("elsewhere", !part.dataset.steps.split(" ").includes(open));
+  }
+  const following = steps[steps.indexOf(stepNamed(open)) + 1];
+  $("go-on").hidden = !following;
+  showText("go-on", `Go on: ${following?.title}`);
+  $("go-on").onclick = () => {
+    goToStep(following.name);
+    $("panel").scrollTo(0, 0);
+  };
+}
+
+function stepRow({ name, title, state, text, needs, isOpen, warnings }, place) {
+  const button = element(
+    "button",
+    { id: `step-${name}`, ariaCurrent: isOpen ? "step" : null, onclick: () => goToStep(name) },
+    element("span", { className: "mark", ariaLabel: state }, MARKS[state] ?? String(place + 1)),
+    element("span", { className: "title" }, title),
+    STATES[state] && element("span", { className: "badge" }, STATES[state]),
+    warnings && element("span", { className: "badge warning" }, counted(warnings, "warning")),
+    element("span", { className: "quiet" }, text),
+    !isOpen && needs.length && element("span", { className: "need quiet" }, needs.at(-1)),
+  );
+  return element("li", { className: state }, button);
+}
