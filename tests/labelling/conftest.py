@@ -1,16 +1,16 @@
 """The browser in which the page of `agriuq label` is tested, and cheaper projects."""
 
-import shutil
-from contextlib import closing
+import os
+import re
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from agriuq.datasets.weak import reading
-from tests import browser
+from tests.browsers import LAPTOP
 
-PATIENCE_MS = 300_000
+PATIENCE_MS = int(os.environ.get("AGRIUQ_PATIENCE_MS", 300_000))
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -23,26 +23,21 @@ def few_sampled_blocks():
 
 
 @pytest.fixture
-def tabs():
+def tabs(web_browser):
     """A function that opens an address in a new tab. No tab may fail or ask another host."""
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    flags = [f"--{flag}" for flag in browser.FLAGS.split() if flag.startswith(("disable", "no-"))]
     errors, hosts = [], set()
-    with (
-        sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=program, args=flags)) as chromium,
-    ):
-        context = chromium.new_context(viewport={"width": 1280, "height": 720})
-        context.set_default_timeout(PATIENCE_MS)
-        context.on("weberror", lambda event: errors.append(event.error))
-        context.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
+    context = web_browser.new_context(viewport=LAPTOP)
+    context.set_default_timeout(PATIENCE_MS)
+    context.on("weberror", lambda event: errors.append(event.error))
+    context.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
 
-        def open_tab(address):
-            page = context.new_page()
-            page.goto(address)
-            expect(page.locator(".leaflet-control-scale")).to_be_visible()
-            return page
+    def open_tab(address, size=LAPTOP):
+        page = context.new_page()
+        page.set_viewport_size(size)
+        page.goto(address)
+        expect(page.locator(".leaflet-control-scale-line")).to_have_text(re.compile(r"\d"))
+        return page
 
-        yield open_tab
-    assert not errors and hosts == {"127.0.0.1"}
+    yield open_tab
+    context.close()
+    assert not errors and hosts - {None} == {"127.0.0.1"}

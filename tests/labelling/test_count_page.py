@@ -15,7 +15,7 @@ from agriuq.counting.matching import count_matches
 from agriuq.geo.grid import apply_affine
 from tests import tiny
 from tests.clicks import draw_stand
-from tests.labelling.pages import labelling
+from tests.labelling.pages import labelling, on_screen
 
 pytestmark = pytest.mark.slow
 IMAGE, PLANTS = draw_stand(900, 1200, seed=2)
@@ -43,13 +43,6 @@ def dots(page, box, saved=(True, False)):
     shown = page.evaluate("document.getElementById('dots').dots")
     points = np.array([(d["x"], d["y"]) for d in shown if d["saved"] in saved]).reshape(-1, 2)
     return points[((box[0] <= points) & (points < box[1])).all(1)]
-
-
-def on_screen(page, point):
-    _, zoom, *centre = map(float, page.url.partition("#")[2].split("/"))
-    frame = page.locator("#map").bounding_box()
-    middle = np.array([frame["x"] + frame["width"] / 2, frame["y"] + frame["height"] / 2])
-    return middle + (np.array(point) - centre) * 2**zoom
 
 
 def has_dot(page, point, saved=(True, False)):
@@ -144,9 +137,10 @@ def test_clicks_show_at_once_and_what_was_seen_is_confirmed(tmp_path, tabs):
         expect(page.locator("#count-errors")).to_contain_text(wording)
         expect(page.locator("#count-needs")).to_contain_text("needs 8 more")
         assert "<b>" not in page.content()
+        page.click("#step-teach")
         page.fill("#new-class", "weed")
         page.keyboard.press("Enter")
-        expect(page.locator("#message")).to_contain_text("check them again")
+        expect(page.locator("#message")).to_contain_text("again")
 
 
 def test_photos_are_counted_in_a_square_around_the_first_click(tmp_path, tabs):

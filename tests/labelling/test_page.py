@@ -15,156 +15,186 @@ import shapely
 from PIL import Image
 from playwright.sync_api import expect
 
-from agriuq.config.parsing import read_config, validate
-from agriuq.datasets.weak.windows import list_windows
-from agriuq.geo.grid import window_box
 from tests import gis, tiny
 from tests.labelling.fields import IMAGE, TRUTH, on_ground, places, write_mosaic
-from tests.labelling.pages import labelling
+from tests.labelling.pages import (
+    drag,
+    expect_strokes,
+    labelling,
+    look_at,
+    on_screen,
+    outside_windows,
+    run_job,
+    saved_lines,
+)
 
 pytestmark = pytest.mark.slow
+CORNERS = np.array([(100, 150), (600, 200), (580, 450), (80, 400)])
 
 
-def look_at(page, point, zoom):
-    """Put a pixel of the image at the map's centre, and return where that is on the screen."""
-    page.evaluate("hash => location.hash = hash", f"0/{zoom}/{point[0]}/{point[1]}")
-    expect(page).to_have_url(re.compile(f"#0/{zoom}/"))
-    page.wait_for_timeout(100)
-    box = page.locator("#map").bounding_box()
-    return np.array([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2])
+def saved_plots(project):
+    return shapely.from_wkb(pyogrio.raw.read(project / "plots.gpkg")[2])
 
 
-def saved_lines(project):
-    meta, _, wkb, values = pyogrio.raw.read(project / "strokes.gpkg")
-    return shapely.from_wkb(wkb), dict(zip(meta["fields"], values, strict=True))
+def expect_next(page, name):
+    expect(page.locator("#steps .next button")).to_have_id(f"step-{name}")
 
 
-def expect_strokes(page, count):
-    expect(page.locator("#status")).to_contain_text(re.compile(f"^{count} strokes"))
+def teach(page, project):
+    """Name the classes, and paint four strokes, which must lie where the pointer was."""
+    page.fill("#crop-name", "bean")
+    page.click("#start")
+    expect(page.locator("#classes .name")).to_have_text(["soil", "bean"])
+    expect_next(page, "teach")
+    page.click("#step-plots")
+    expect(page.locator("#run-job")).to_be_disabled()
+    expect(page.locator("#job-needs")).to_contain_text("Make the maps first")
+    page.click("#step-teach")
+    page.fill("#new-class", "<b>weed</b>")
+    page.keyboard.press("Enter")
+    expect(page.locator("#classes .chosen .name")).to_have_text("<b>weed</b>")
+
+    weeds = outside_windows(project, places(2, 12))
+    for count, (zoom, point) in enumerate(zip([-1, 0, 1, 3], weeds, strict=False), 1):
+        look_at(page, point - (30, -20), zoom)  # Off centre, so that a wrong scale would show.
+        start = on_screen(page, point)
+        if zoom == 3:  # The photo under the pointer is that ground too.
+            page.keyboard.down("v")
+            page.wait_for_timeout(700)
+            shown = Image.open(io.BytesIO(page.screenshot())).getpixel(tuple(start.astype(int)))
+            page.keyboard.up("v")
+            assert shown[:3] == tuple(IMAGE[int(point[1]), int(point[0])])
+        drag(page, start, np.add(start, (2 * 2**zoom, 0)))
+        expect_strokes(page, count)
+        lines, columns = saved_lines(project)
+        (expected,) = on_ground([shapely.LineString([point, point + np.array([2, 0])])])
+        assert lines[-1].hausdorff_distance(expected) < 0.01 * 1.5 / 2**zoom
+        assert columns["class"][-1] == "<b>weed</b>"
+        assert columns["width"][-1] == pytest.approx(0.05, 0.01)
 
 
-def outside_windows(project, points):
-    windows = list_windows(project, validate(read_config(project / "config.yaml"), "").data)
-    held = shapely.union_all([window_box(window.window) for window in windows]).buffer(8)
-    return [point for point in points if not held.intersects(shapely.Point(point))]
-
-
-def test_the_whole_loop_with_a_reload_a_second_tab_and_a_kill(tmp_path, tabs):
-    mosaic, project = write_mosaic(tmp_path), tmp_path / "project"
-    with labelling(mosaic, project) as (server, address):
-        page = tabs(address)
-        expect(page.locator("#welcome")).to_contain_text("Paint over mistakes")
-        page.click("#start")
-        page.fill("#new-class", "<b>weed</b>")
+def check(page):
+    """Confirm nine windows, of which the first gets a correction."""
+    expect_next(page, "check")
+    expect(page.locator("#step-plots")).to_contain_text("check 9 windows")
+    expect(page.locator("#status")).to_contain_text("Up to date")
+    page.keyboard.press("w")
+    for number in range(1, 10):
+        expect(page.locator("#window-title")).to_contain_text(f"Window {number} of")
+        if number == 1:
+            page.keyboard.press("3")
+            page.locator("#map").click()
+        if number == 4:
+            expect(page.locator("#step-plots")).to_contain_text("check 6 more windows")
         page.keyboard.press("Enter")
-        expect(page.locator("#classes .chosen .name")).to_have_text("<b>weed</b>")
+    expect(page.locator("#score-title")).to_have_text("The live model, on your 9 checked windows")
+    expect(page.locator("#scores")).to_contain_text(re.compile(r"Finds \d+% of the bean"))
+    expect(page.locator("#warnings")).to_contain_text("draft")
 
+
+def lay_out(page, project, book):
+    """Lay out six plots, nudge one, and join a field book."""
+    expect_next(page, "layout")
+    page.click("#go-on")
+    look_at(page, (350, 300), 0)
+    for corner in CORNERS:
+        page.mouse.click(*on_screen(page, corner))
+    page.fill("#rows", "2")
+    expect(page.locator(".plot-label")).to_have_text(list("123456"))
+    expect(page.locator("#layout-text")).to_contain_text("not saved yet")
+    page.click("#save-layout")
+    expect(page.locator("#layout-text")).to_contain_text("saved in the project")
+    laid = saved_plots(project)
+    (trial,) = on_ground([shapely.Polygon(CORNERS)])
+    assert shapely.union_all(laid, grid_size=1e-6).hausdorff_distance(trial) < 0.02
+
+    page.evaluate("localStorage.clear(), sessionStorage.clear()")
+    page.reload()
+    page.click("#step-layout")
+    expect(page.locator("#rows")).to_have_value("2")
+    expect(page.locator(".corner")).to_have_count(4)
+    page.mouse.click(*on_screen(page, CORNERS[0] + 40))
+    handle = page.locator(".corner", has_text="+").bounding_box()
+    middle = np.add((handle["x"], handle["y"]), handle["width"] / 2)
+    drag(page, middle, np.add(middle, (0, -20)))
+    expect(page.locator("#put-back")).to_be_visible()
+    for key in ("ArrowLeft", "ArrowLeft", "z", "z", "Shift+Z"):
+        page.keyboard.press(key)
+    page.click("#save-layout")
+    expect(page.locator("#layout-text")).to_contain_text("saved in the project")
+    moved = shapely.get_coordinates(shapely.centroid(saved_plots(project)))
+    moved -= shapely.get_coordinates(shapely.centroid(laid))
+    assert moved == pytest.approx(np.array([(-0.02, 0.2), *5 * [(0, 0)]]), abs=0.006)
+
+    book.write_text("entry\nA\nB\n")
+    page.set_input_files("#fieldbook", book)
+    expect(page.locator("#fieldbook-warnings")).to_contain_text("book.csv")
+    book.write_text("Plot;Entry\n" + "".join(f"{n};<b>{n}\n" for n in range(1, 7)))
+    page.set_input_files("#fieldbook", book)
+    expect(page.locator("#fieldbook-text")).to_contain_text("book.csv is joined")
+    expect(page.locator("#fieldbook-warnings")).to_be_empty()
+
+
+def test_from_a_mosaic_to_the_table_with_a_reload_a_second_tab_and_a_kill(tmp_path, tabs):
+    mosaic, project = write_mosaic(tmp_path), tmp_path / "project"
+    with labelling(mosaic, project, port=None) as (server, address):
+        page = tabs(address)
+        teach(page, project)
         weeds = outside_windows(project, places(2, 12))
-        for count, (zoom, point) in enumerate(zip([-1, 0, 1, 3], weeds, strict=False), 1):
-            offset = np.array([30, -20])  # Off centre, so that a wrong scale would show.
-            start = look_at(page, point - offset, zoom) + offset * 2**zoom
-            if zoom == 3:  # The photo under the pointer is that ground too.
-                page.keyboard.down("v")
-                page.wait_for_timeout(700)
-                shown = Image.open(io.BytesIO(page.screenshot())).getpixel(tuple(start.astype(int)))
-                page.keyboard.up("v")
-                assert shown[:3] == tuple(IMAGE[int(point[1]), int(point[0])])
-            page.mouse.move(*start)
-            page.mouse.down()
-            page.mouse.move(*(start + np.array([2 * 2**zoom, 0])))
-            page.mouse.up()
-            expect_strokes(page, count)
-            lines, columns = saved_lines(project)
-            (expected,) = on_ground([shapely.LineString([point, point + np.array([2, 0])])])
-            assert lines[-1].hausdorff_distance(expected) < 0.01 * 1.5 / 2**zoom
-            assert (columns["class"][-1], columns["width"][-1]) == (
-                "<b>weed</b>",
-                pytest.approx(0.05, 0.01),
-            )
-
-        page.keyboard.press("z")
-        expect_strokes(page, 3)
-        expect(page.locator("#status")).to_contain_text("Up to date")
-        page.keyboard.press("p")
-        page.keyboard.press("2")
-        crop = outside_windows(project, places(1, 12))[0]
-        page.mouse.click(*look_at(page, crop, 1))
-        expect_strokes(page, 4)
-        (plant,) = shapely.from_wkb(pyogrio.raw.read(project / "plants.gpkg")[2])
-        assert plant.contains(on_ground([shapely.Point(crop)])[0]) and 0.03 < plant.area < 1
-
-        place = page.url
-        page.keyboard.press("n")
-        expect(page).not_to_have_url(place)
-        place = page.url
-        page.reload()
-        expect_strokes(page, 4)
-        assert page.url == place
         second = tabs(address)
-        second.keyboard.press("3")
         second.mouse.click(*look_at(second, weeds[4], 1))
         expect_strokes(page, 5)
         second.close()
 
         server.kill()
         server.wait()
-        page.keyboard.press("3")
         page.mouse.click(*look_at(page, weeds[5], 1))
         expect(page.locator("#message")).to_contain_text("No stroke is lost")
 
-    with labelling(mosaic, project, port=urlsplit(address).port) as (server, address):
-        page = tabs(address)
+    with labelling(mosaic, project, port=None) as (server, _):
         expect_strokes(page, 6)
-        expect(page.locator("#status")).to_contain_text("Up to date")
-        expect(page.locator("#needs")).to_contain_text("plots needs 9 more")
-        page.keyboard.press("w")
-        for number in range(1, 10):
-            expect(page.locator("#window-title")).to_have_text(f"Window {number}, model-labelled.")
-            if number == 1:
-                page.keyboard.press("3")
-                page.locator("#map").click()
-            page.keyboard.press("Enter")
-        expect(page.locator("#window-title")).to_have_text("Window 10, model-labelled.")
-        expect(page.locator("#needs")).to_contain_text("plots has enough")
-        expect(page.locator("#scores")).to_contain_text(re.compile(r"mIoU 0\.\d+ 95%: "))
-        expect(page.locator("#warnings")).to_contain_text("still the model's draft, untouched")
-        expect_strokes(page, 6)
+        expect(page.locator("#message")).to_be_empty()
+        check(page)
+        lay_out(page, project, tmp_path / "book.csv")
 
-        page.click("#lay-out")
-        middle = look_at(page, (350, 420), 0)
-        corners = np.array([(100, 150), (600, 200), (580, 450), (80, 400)])
-        for corner in corners:
-            page.mouse.click(*(middle + corner - (350, 420)))
-        page.fill("#rows", "2")
-        expect(page.locator(".plot-label")).to_have_text(list("123456"))
-        (tmp_path / "book.csv").write_text("plot,entry\n1,A\n2,B\n3,C\n4,D\n5,E\n")
-        page.fill("#fieldbook", str(tmp_path / "book.csv"))
-        expect(page.locator("#layout-warnings")).to_contain_text("book.csv")
-        page.click("#save-layout")
-        expect(page.locator("#layout-command")).to_contain_text("--rows 2 --ranges 3")
-        laid = shapely.from_wkb(pyogrio.raw.read(project / "plots.gpkg")[2])
-        (trial,) = on_ground([shapely.Polygon(corners)])
-        assert shapely.union_all(laid, grid_size=1e-6).hausdorff_distance(trial) < 0.02
+        expect_next(page, "map")
+        page.click("#step-map")
+        page.click("#run-job")
+        page.click("#stop-job")
+        expect(page.locator("#job-outcome")).to_contain_text("Stopped")
         page.reload()
-        expect(page.locator(".plot-label")).to_have_count(6)
-        expect_strokes(page, 6)
-
-        page.click("#finish")
-        expect(page.locator("#commands li")).to_have_count(3)
-        page.click("#run-finish")
-        expect(page.locator("#finish-text")).to_contain_text(re.compile("Done|stopped"))
-        assert "Done" in page.inner_text("#finish-text"), page.text_content("#finish-log")
-        expect(page.locator("#finish-log")).to_contain_text("from 9 images")
-        expect(page.locator("#finish-log")).to_contain_text("field.tif: soil")
-        next_command = shlex.split(page.inner_text("#plots-command"))[1:]
-        page.click("#close-finish")
-        page.keyboard.press("Escape")
+        expect(page.locator("#job-outcome")).to_contain_text("Stopped")
+        run_job(page, "map")
+        page.reload()
+        expect(page.locator("#job-outcome")).to_contain_text("Finished")
+        warnings = page.request.get(address.replace("/?", "/state?")).json()["jobs"]["map"]
+        expect(page.locator("#job-warnings li:visible")).to_have_text(warnings["warnings"])
         expect(page.locator("#map")).to_have_attribute("data-shown", re.compile("finished/classes"))
+        expect(page.locator("#score-title")).to_contain_text("finished maps")
+
+        expect_next(page, "plots")
+        run_job(page, "plots")
+        with page.expect_download() as download:
+            page.click("#job-files a[download$='.csv']")
+        download.value.save_as(tmp_path / "table.csv")
+        expect(page.locator("#commands li")).to_have_count(1)
+        command = shlex.split(page.text_content("#commands li"))[1:]
+        page.mouse.click(*look_at(page, CORNERS[2] - 40, 0))
+        expect(page.locator("#plot-bar")).to_contain_text("Entry <b>6")
+        figures = page.inner_text("#plot-figures")
+
+        page.keyboard.press("3")
+        page.mouse.click(*look_at(page, weeds[6], 1))
+        expect(page.locator("#steps .outdated .title")).to_have_count(2)
+        expect(page.locator("#source")).to_contain_text("Finished maps (outdated)")
     assert server.returncode == 0
     assert tiny.read_json(project / "run/agriuq.json")["calibration"]["images"] == 9
-    assert tiny.read_raster(project / "maps/field_classes.tif").shape == (1, *TRUTH.shape)
-    assert "Reusing" in tiny.cli(*next_command).err
-    assert all(row["plant_count"] for row in tiny.read_csv(project / "maps/field_plots.csv"))
+    tiny.cli(*command, "--out", tmp_path / "again")
+    table = tiny.read_csv(tmp_path / "table.csv")
+    assert table == tiny.read_csv(tmp_path / "again/field_plots.csv")
+    assert [row["Entry"] for row in table] == [f"<b>{n}" for n in range(1, 7)]
+    assert f"bean cover {float(table[5]['bean_cover']):.1%}" in figures
+    assert f"bean count {table[5]['bean_count']}" in figures
 
 
 def test_the_server_shows_a_run_to_its_own_page_and_to_nobody_else(tmp_path, run, tabs):

@@ -6,9 +6,8 @@ import shapely
 from playwright.sync_api import expect
 
 from tests.labelling.fields import places
-from tests.labelling.pages import labelling
+from tests.labelling.pages import expect_strokes, labelling, look_at, on_screen, saved_lines
 from tests.labelling.seasons import FLIGHTS, SyntheticFlight, open_season, write_flights
-from tests.labelling.test_page import expect_strokes, look_at, saved_lines
 
 pytestmark = pytest.mark.slow
 FIRST, SECOND, _ = FLIGHTS
@@ -49,7 +48,7 @@ def test_the_date_switch_keeps_the_ground_and_each_stroke_stays_with_its_flight(
         page.mouse.up()
         expect_flight(SECOND)
         expect_strokes(page, 0)
-        page.mouse.click(*centre)
+        page.mouse.click(*on_screen(page, np.array(page.url.split("/")[-3:-1], float)))
         expect_strokes(page, 1)
         for name in (FIRST, SECOND):
             (line,), _ = saved_lines(project / "flights" / name)
@@ -61,5 +60,5 @@ def test_the_date_switch_keeps_the_ground_and_each_stroke_stays_with_its_flight(
         expect(page.locator("#season-progress")).to_contain_text("3 flights: 2 with strokes")
         page.click("#least-understood")
         expect_flight("_b_unlike")
-        page.click("#finish")
+        page.click("#step-map")
         expect(page.locator("#commands li").last).to_contain_text(f"run {flights} --out")

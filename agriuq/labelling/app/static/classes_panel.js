@@ -2,7 +2,7 @@
 
 const { $, element, onClicks, showOptions, showText, whenChanged } = await import(`./dom.js${location.search}`);
 const { takeClass, takeTool } = await import(`./places.js${location.search}`);
-const { brushWidth, choose, chosenLabel, say, store } = await import(`./store.js${location.search}`);
+const { brushWidth, choose, chosenLabel, store } = await import(`./store.js${location.search}`);
 const { change } = await import(`./sync.js${location.search}`);
 
 /** The place of the class that the dialog shows. */
@@ -29,20 +29,6 @@ function classRow({ name, colour, isCrop }, index) {
   );
 }
 
-/** Add a class and choose it. Tell whether the server has taken it, or is yet to. */
-export async function addClass(name) {
-  const { classes, windows, counts } = store.server;
-  const index = classes.length;
-  await change("/classes", { index, name });
-  if (store.server.classes.length === index && !store.obstacle) return false;
-  const notes = [
-    [...windows, ...counts.windows].some((window) => window.checked) && "The windows were checked without this class, so check them again.",
-    counts.areas.length && "If you count this class too, click its plants in the squares that you have confirmed.",
-  ];
-  say(notes.filter(Boolean).join(" "));
-  return true;
-}
-
 function editClass(index) {
   const { classes } = store.server;
   const { name, colour, isCrop } = classes[index];
@@ -66,21 +52,17 @@ async function saveClass() {
   if (typed.isCrop && !isCrop) await change("/classes/crop", { index });
 }
 
-/** Send a change that takes the edited class away, and keep the chosen class chosen. */
-async function dropClass(path, body) {
-  const { classes } = store.server;
-  const chosen = classes[chosenLabel()].name;
+/** Send a change that takes the edited class away. */
+function dropClass(path, body) {
   $("class-editor").close();
-  await change(path, { index: edited, ...body });
-  if (store.server.classes.length === classes.length) return;
-  choose({ label: Math.max(store.server.classes.findIndex(({ name }) => name === chosen), 1) });
-  say(`The class ${classes[edited].name} is gone. Undo brings it back.`, { isNews: true });
+  return change(path, { index: edited, ...body });
 }
 
 $("add-class").onsubmit = async (event) => {
   event.preventDefault();
   const index = store.server.classes.length;
-  if (!(await addClass($("new-class").value))) return;
+  await change("/classes", { index, name: $("new-class").value });
+  if (store.server.classes.length === index && !store.obstacle) return;
   $("new-class").value = "";
   document.activeElement.blur();
   takeClass(index);

@@ -42,10 +42,9 @@ async function waitUntilOpen() {
 
 /** Return the view to begin with: the kept one as far as it still fits, or else the next step's. */
 function firstView(flight) {
-  const { steps, counts, strokes } = store.server;
+  const { counts, strokes } = store.server;
   const kept = keptView();
-  const isStep = (name) => steps.some((step) => step.name === name);
-  if (kept && isStep(kept.step) && store.project.images[kept.image]) {
+  if (kept && store.project.images[kept.image]) {
     const otherFlight = kept.flight === flight ? {} : { ...NOTHING_OPEN, layoutEdits: store.view.layoutEdits };
     return { ...store.view, ...kept, ...otherFlight, flight };
   }

@@ -49,9 +49,10 @@ export const upload = (path, file) => request(path, { method: "POST", body: file
 
 /** Changes on their way to the server, in order. The browser keeps them until they are saved. */
 export class Outbox {
-  constructor(project, onRefusal) {
+  /** `say` is given the reason for a refusal, and the notes that come with a saved change. */
+  constructor(project, say) {
     this.key = `agriuq outbox ${project}`;
-    this.onRefusal = onRefusal;
+    this.say = say;
     /** Why the first change that waits could not be saved yet, if the server has said so. */
     this.obstacle = null;
     this.nextTry = 0;
@@ -85,7 +86,8 @@ export class Outbox {
       while (this.waiting.length && Date.now() >= this.nextTry) {
         const [{ path, body }] = this.waiting;
         try {
-          await post(path, body);
+          const answer = await post(path, body);
+          this.say(answer?.notes?.join(" "));
         } catch (error) {
           if (!(error instanceof Refusal)) throw error;
           if (error instanceof Busy) {
@@ -93,7 +95,7 @@ export class Outbox {
             this.nextTry = Date.now() + RETRY_MS;
             return;
           }
-          this.onRefusal(error.message);
+          this.say(error.message);
         }
         this.dropFirst();
       }

@@ -1,17 +1,17 @@
 // The list of steps, which says what is done and what is next, and opens each step's panel.
 
-const { $, counted, element, showList, showText } = await import(`./dom.js${location.search}`);
+const { $, element, showList, showText } = await import(`./dom.js${location.search}`);
 const { goToStep } = await import(`./places.js${location.search}`);
 const { stepNamed, store } = await import(`./store.js${location.search}`);
 
 const MARKS = { done: "✓", failed: "!", outdated: "↻", running: "…" };
-const STATES = { next: "next", failed: "failed", outdated: "outdated", running: "running" };
+const SAID_BY_BADGE = ["failed", "outdated", "running"];
 
 export function drawSteps() {
   const { steps, jobs } = store.server;
   const open = store.view.step;
   document.body.classList.toggle("counting", store.view.counts);
-  const rows = steps.map((step) => ({ ...step, isOpen: step.name === open, warnings: jobs[step.name]?.warnings.length }));
+  const rows = steps.map((step) => ({ ...step, isOpen: step.name === open, warns: Boolean(jobs[step.name]?.warnings.length) }));
   const focused = document.activeElement.closest("#steps button")?.id;
   showList("steps", rows, stepRow);
   if (focused) $(focused)?.focus();
@@ -27,15 +27,14 @@ export function drawSteps() {
   };
 }
 
-function stepRow({ name, title, state, text, needs, isOpen, warnings }, place) {
+function stepRow({ name, title, state, text, needs, isOpen, warns }, place) {
   const button = element(
     "button",
     { id: `step-${name}`, ariaCurrent: isOpen ? "step" : null, onclick: () => goToStep(name) },
     element("span", { className: "mark", ariaLabel: state }, MARKS[state] ?? String(place + 1)),
     element("span", { className: "title" }, title),
-    STATES[state] && element("span", { className: "badge" }, STATES[state]),
-    warnings && element("span", { className: "badge warning" }, counted(warnings, "warning")),
-    element("span", { className: "quiet" }, text),
+    [...SAID_BY_BADGE, "next"].includes(state) && element("span", { className: "badge" }, state),
+    !SAID_BY_BADGE.includes(state) && element("span", { className: warns ? "quiet warning" : "quiet" }, text),
     !isOpen && needs.length && element("span", { className: "need quiet" }, needs.at(-1)),
   );
   return element("li", { className: state }, button);

@@ -1,7 +1,7 @@
 // Keeping the store up to date with the server, and sending it the user's changes.
 
 const { get, Outbox, Refusal } = await import(`./server.js${location.search}`);
-const { say, store, update } = await import(`./store.js${location.search}`);
+const { choose, say, store, update } = await import(`./store.js${location.search}`);
 
 export const POLL_MS = 400;
 export const GONE =
@@ -71,7 +71,11 @@ async function refresh() {
   lastShown = asked;
   loaded = wanted;
   const unsaved = store.unsaved.filter((each) => !sent.includes(each));
+  const chosen = store.server.classes[store.view.label]?.name;
   update({ ...fetched, server, returns, unsaved, outage: null, obstacle: outbox.obstacle });
+  // When a class is removed or brought back, the others' places change.
+  const label = server.classes.findIndex(({ name }) => name === chosen);
+  if (label >= 0 && label !== store.view.label) choose({ label });
 }
 
 /** Return the plots and their layout, or none if the server cannot give them. */

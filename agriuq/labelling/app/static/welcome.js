@@ -1,6 +1,5 @@
 // The first visit, which asks for the crop and for what the user wants to know.
 
-const { addClass } = await import(`./classes_panel.js${location.search}`);
 const { $, showText } = await import(`./dom.js${location.search}`);
 const { takeTool } = await import(`./places.js${location.search}`);
 const { choose, store } = await import(`./store.js${location.search}`);
@@ -26,5 +25,5 @@ async function start() {
   choose({ label: crop });
   takeTool($("goal-count").checked ? "count" : "brush");
   if (name) await change("/classes", { index: crop, name });
-  if ($("has-weeds").checked) await addClass("weed");
+  if ($("has-weeds").checked) await change("/classes", { index: store.server.classes.length, name: "weed" });
 }
