@@ -24,6 +24,8 @@ class Action:
     """The name of an image, and the part of it that has changed."""
     window: CheckWindow | None = None
     """The check window whose labels have changed."""
+    is_click: bool = False
+    """Whether it has changed the dots or the squares that teach a count."""
 
     @classmethod
     def at(

@@ -234,7 +234,7 @@ class ProjectClicks:
         if more or fewer:
             has_areas = len(project.counted_areas) + more > fewer or project.is_counted_elsewhere()
             edit = [*edit, *changing_points(project.home, own if has_areas else None)]
-        project.history.do(action, edit)
+        project.history.do(replace(action, is_click=True), edit)
 
     def _place_count_windows(self, total: int, density: float | None) -> bool:
         """Bring the count windows up to `total`, and tell whether there was room for any."""

@@ -3,6 +3,7 @@
 import io
 import re
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import numpy as np
 import pyogrio.raw
@@ -50,16 +51,20 @@ def page(request, served, tabs):
 
 
 def around(page, point):
-    """A picture of the screen around a pixel of the image, without the pointer."""
+    """A picture of the screen around a pixel of the image at zoom 1, without the pointer."""
     page.mouse.move(0, 0)
-    x, y = on_screen(page, point).astype(int)
+    expect(page.locator("img.leaflet-tile:not(.leaflet-tile-loaded)")).to_have_count(0)
+    # The photo's own corner is exact, where the map's centre is rounded.
+    tile = page.locator("img.leaflet-tile").first
+    box, address = tile.bounding_box(), urlsplit(tile.get_attribute("src"))
+    first_pixel = 256 * np.array(address.path.split("/")[-2:], int)
+    x, y = np.add((box["x"], box["y"]), 2 * (point - first_pixel)).astype(int)
     picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
     return np.asarray(picture.crop((x - 40, y - 40, x + 40, y + 40)))
 
 
 def test_undo_shows_what_it_undid_and_leaves_no_ghost(page, served):
     page.locator("#fade").fill("0")
-    page.wait_for_function("!document.querySelector('img.leaflet-tile:not(.leaflet-tile-loaded)')")
     bare, at = around(page, page.plant), on_screen(page, page.plant)
     drag(page, at - 10, at + 10)
     expect_strokes(page, 1)
@@ -77,7 +82,7 @@ def test_undo_shows_what_it_undid_and_leaves_no_ghost(page, served):
     expect_strokes(page, 0)
     page.locator(".ring").evaluate("(ring) => ring.remove()")
     look_at(page, page.plant, 1)
-    expect(page.locator("#map path[stroke-width='1']")).to_have_count(0)
+    assert (around(page, page.plant) == bare).all()
 
     with gis.held_open(served.project / "strokes.gpkg") as qgis:
         qgis.run("BEGIN IMMEDIATE")
@@ -85,7 +90,6 @@ def test_undo_shows_what_it_undid_and_leaves_no_ghost(page, served):
         drag(page, at - 10, at + 10)
         expect(page.locator("#waiting")).to_be_visible()
         page.keyboard.press("z")
-        page.wait_for_function("!document.querySelector('img.leaflet-tile:not(.leaflet-tile-loaded)')")
         assert (around(page, page.plant) == bare).all()
         qgis.run("ROLLBACK")
     expect(page.locator("#waiting")).to_be_hidden()

@@ -1,14 +1,12 @@
 """From an orthomosaic without labels to stand counts, by clicks alone. It needs Chromium."""
 
 import csv
-import shlex
 import statistics
-import subprocess
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import rasterio
@@ -24,8 +22,7 @@ from agriuq.geo.images import list_images
 from agriuq.geo.vector_writing import as_column, write_layer
 from agriuq.geo.windows import Window
 from agriuq.labelling.app.project_plants import points_within
-from benchmarks.commands import AGRIUQ
-from benchmarks.label_page import STATUS_HOLDS, launch_chromium, serving
+from benchmarks.label_page import STATUS_HOLDS, launch_chromium, run_job, serving
 from benchmarks.timing import print_table
 
 _GROUND_RESOLUTION = 0.0033
@@ -73,17 +70,15 @@ def clicks(
         while teaching.plants < plants:
             teaching.confirm_next(key="n")
         page.screenshot(path=out / "square.png")
-        placed = int(page.inner_text("#count-checked").split()[2])
+        placed = len(page.request.get(address.replace("/?", "/state?")).json()["counts"]["windows"])
         for number in range(min(windows, placed)):
             checking.confirm_next(key=None if number else "w")
         page.screenshot(path=out / "window.png")
         page.keyboard.press("Escape")
-        minutes, command = _finish(page, address)
-        page.wait_for_function("() => document.getElementById('count-errors').children.length > 1")
-        page.wait_for_function(_DOTS_ARE_NEW, arg="")
+        minutes = run_job(page, "map") / 60
+        run_job(page, "plots")
         page.screenshot(path=out / "finished.png")
-        print(page.inner_text("#count-errors"), shlex.join(command), sep="\n")
-    subprocess.run([*AGRIUQ, *command[1:]], check=True)
+        print(page.text_content("#count-errors"))
 
     print_table(
         "| confirmed | plants in them | clicks | seconds to new dots, median | at most",
@@ -213,26 +208,6 @@ def _free_place(plant: Points, box: Window, dots: Points, radius: float) -> Poin
     places = points_within(places, Window(box.top + 2, box.left + 2, box.bottom - 2, box.right - 2))
     is_free = (scipy.spatial.distance.cdist(places, dots) > radius).all(1)
     return places[is_free][0] if is_free.any() else None
-
-
-def _finish(page: Page, address: str) -> tuple[float, list[str]]:
-    """Make the maps through the page's server. Return the minutes, and the table's command."""
-
-    def ask(method: str, route: str) -> Any:
-        url, body = address.replace("/?", f"{route}?"), "{}" if method == "POST" else None
-        headers = {"Content-Type": "application/json"}
-        return page.request.fetch(url, method=method, headers=headers, data=body, timeout=0).json()
-
-    if refusal := ask("POST", "/jobs/map"):
-        raise RuntimeError(refusal["error"])
-    began = time.perf_counter()
-    while (job := ask("GET", "/state")["jobs"]["map"])["state"] == "running":
-        page.wait_for_timeout(1000)
-    minutes = (time.perf_counter() - began) / 60
-    print(*job["log"], sep="\n")
-    if job["state"] != "done":
-        raise RuntimeError(f"The maps were not made. {job['error']}")
-    return minutes, shlex.split(ask("POST", "/jobs/plots/plan")["commands"][-1])
 
 
 def _scores(rows: Sequence[dict[str, str]], true: Sequence[int]) -> str:

@@ -75,6 +75,18 @@ def serving(mosaic: Path, project: Path, *options: str) -> Iterator[str]:
             server.kill()
 
 
+def run_job(page: Page, name: str) -> float:
+    """Run the job of one of the page's steps, and return its seconds."""
+    page.click(f"#step-{name}")
+    page.click("#run-job")
+    began = time.perf_counter()
+    page.wait_for_selector("#job-progress")
+    page.wait_for_selector("#job-progress", state="hidden", timeout=0)
+    if "Finished" not in page.inner_text("#job-outcome"):
+        raise RuntimeError(page.text_content("#job"))
+    return time.perf_counter() - began
+
+
 def _paint(page: Page, strokes: int) -> Iterator[float]:
     """Yield the seconds from each stroke until all of the view shows the model that learnt it."""
     page.click("#start")

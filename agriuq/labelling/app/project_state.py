@@ -34,5 +34,5 @@ def _describe(last: Reversal, project: Project) -> dict[str, Any]:
         "text": f"{'Undone' if last.is_undo else 'Redone'}: {action.title}.",
         "place": place,
         "window": action.window and action.window.number,
-        "isCount": bool(action.window and action.window.is_count),
+        "isCount": action.is_click or bool(action.window and action.window.is_count),
     }
