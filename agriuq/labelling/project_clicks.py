@@ -27,6 +27,8 @@ from agriuq.labelling.history import Action
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import changing_points
 
+ADVISABLE_PLANTS = 300
+"""About how many confirmed plants a run needs, to count well."""
 FIRST_COUNT_WINDOWS = 20
 PLANTS_FOR_DENSITY = 10
 """The counted plants from which their density is known well enough to size squares by it."""

@@ -24,6 +24,8 @@ _TERMS = {
     "calibrate on at least": "make the maps with at least",
     "Calibrate again.": "Make the maps again.",
     "and train again": "and make the maps again",
+    "too few of the calibration's images": "too few checked windows",
+    "from this calibration, since its labels are points alone": "yet: check windows with the Brush",
     "the novelty band": "the map of unfamiliar ground",
 }
 _FOR_A_TERMINAL = re.compile(r"(?<!\S)--[a-z]|\b[Rr](?:un|epeat):? agriuq [a-z]")

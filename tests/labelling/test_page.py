@@ -75,7 +75,6 @@ def teach(page, project):
 
 def check(page):
     """Confirm nine windows, of which the first gets a correction."""
-    expect_next(page, "check")
     expect(page.locator("#step-plots")).to_contain_text("check 9 windows")
     expect(page.locator("#status")).to_contain_text("Up to date")
     page.keyboard.press("w")
@@ -85,6 +84,7 @@ def check(page):
             page.keyboard.press("3")
             page.locator("#map").click()
         if number == 4:
+            expect_next(page, "check")
             expect(page.locator("#step-plots")).to_contain_text("check 6 more windows")
         page.keyboard.press("Enter")
     expect(page.locator("#score-title")).to_have_text("The live model, on your 9 checked windows")
@@ -142,8 +142,10 @@ def test_from_a_mosaic_to_the_table_with_a_reload_a_second_tab_and_a_kill(tmp_pa
         teach(page, project)
         weeds = outside_windows(project, places(2, 12))
         second = tabs(address)
-        second.mouse.click(*look_at(second, weeds[4], 1))
-        expect_strokes(page, 5)
+        second.keyboard.press("2")
+        for crop in outside_windows(project, places(1, 12))[:3]:
+            second.mouse.click(*look_at(second, crop, 1))
+        expect_strokes(page, 7)
         second.close()
 
         server.kill()
@@ -152,7 +154,7 @@ def test_from_a_mosaic_to_the_table_with_a_reload_a_second_tab_and_a_kill(tmp_pa
         expect(page.locator("#message")).to_contain_text("No stroke is lost")
 
     with labelling(mosaic, project, port=None) as (server, _):
-        expect_strokes(page, 6)
+        expect_strokes(page, 8)
         expect(page.locator("#message")).to_be_empty()
         check(page)
         lay_out(page, project, tmp_path / "book.csv")

@@ -134,8 +134,12 @@ def test_a_finger_paints_two_pinch_and_a_hand_beside_a_pen_does_not(page, served
 
     def touch(*moments):
         for place, fingers in enumerate([*moments, []]):
-            kind = "touchMove" if place and len(fingers) == len(moments[place - 1]) else "touchStart"
-            points = [{"x": x, "y": y, "id": n} for n, (x, y) in enumerate(np.array(fingers, float))]
+            kind = (
+                "touchMove" if place and len(fingers) == len(moments[place - 1]) else "touchStart"
+            )
+            points = [
+                {"x": x, "y": y, "id": n} for n, (x, y) in enumerate(np.array(fingers, float))
+            ]
             event = {"type": kind if fingers else "touchEnd", "touchPoints": points}
             device.send("Input.dispatchTouchEvent", event)
             page.wait_for_timeout(50)

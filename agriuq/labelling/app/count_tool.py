@@ -21,10 +21,8 @@ from agriuq.labelling.app.project_plants import ProjectPlants, points_within
 from agriuq.labelling.app.tools import Coordinate
 from agriuq.labelling.dots import SAME_PLACE
 from agriuq.labelling.edits import InvalidEditError
-from agriuq.labelling.project_clicks import FIRST_COUNT_WINDOWS, ProjectClicks
+from agriuq.labelling.project_clicks import ADVISABLE_PLANTS, FIRST_COUNT_WINDOWS, ProjectClicks
 
-ADVISABLE_PLANTS = 300
-"""About how many confirmed plants a run needs, to count well."""
 _MORE_WINDOWS = 10
 _SAMPLED_BLOCKS = 12
 """The random blocks on which a run's plants are counted, to choose the size of count windows."""

@@ -16,6 +16,7 @@ from agriuq.labelling.jobs.plans import (
 )
 from agriuq.labelling.jobs.records import JobName
 from agriuq.labelling.jobs.site import JobSite
+from agriuq.labelling.project_clicks import ADVISABLE_PLANTS
 
 _TITLES = {
     "teach": "Teach the model",
@@ -30,6 +31,7 @@ _SERVES = {"teach": "map", "check": "map", "layout": "plots", "map": "plots", "p
 """The steps that can be next, each with the result after which it is no longer suggested."""
 _ENOUGH = images_needed(1 - LEVEL)
 """The number of checked windows that the usual error bars need."""
+_USUAL_STROKES = 100
 
 
 @dataclass
@@ -68,7 +70,11 @@ def _teaching(site: JobSite) -> WorkStep:
     needs = [
         f"Nothing is marked as {name} yet. Mark some, or remove that class." for name in unused
     ]
-    state: Literal["done", "ready"] = "done" if project.teaches else "ready"
+    # No number of labels is known to be enough, so the user decides by going on.
+    has_gone_on = any(_checked(site).values()) or site.finished.run
+    is_plenty = strokes >= _USUAL_STROKES or plants >= ADVISABLE_PLANTS
+    is_done = project.teaches and (has_gone_on or is_plenty)
+    state: Literal["done", "ready"] = "done" if is_done else "ready"
     return WorkStep("teach", state, " and ".join(amounts) or "Nothing yet", needs)
 
 

@@ -15,9 +15,8 @@ export function drawCounting() {
   $("dots").style.opacity = store.held.includes("v") ? 0 : 1;
   $("count-bar").hidden = !box;
   $("count-fixed").hidden = !open || Boolean(counter.window) || shownSource() === "live";
-  if (!isCounting()) return;
-  counter.load();
   drawProgress(counts);
+  if (isCounting()) counter.load();
   if (box) drawBar(box);
 }
 

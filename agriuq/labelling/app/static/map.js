@@ -140,17 +140,22 @@ class FieldMap {
 
   /** Show an image whole, or at the `centre` and `zoom` of a view. */
   showImage(index, [height, width], view) {
-    this.whole = bounds({ top: 0, left: 0, bottom: height, right: width });
+    this.wholeBox = { top: 0, left: 0, bottom: height, right: width };
+    this.whole = bounds(this.wholeBox);
     this.photo?.remove();
     this.showOverlay(null);
     this.measure();
     this.leaflet.setMinZoom(LOWEST_ZOOM);
     const lowest = Math.min(this.leaflet.getBoundsZoom(this.whole) - 1, 0);
-    if (view) this.leaflet.setView(view.centre, Math.max(view.zoom, lowest), { animate: false, reset: true });
-    else this.leaflet.fitBounds(this.whole, { animate: false });
+    if (view) this.setView(view.centre, Math.max(view.zoom, lowest));
+    else this.showWhole();
     this.leaflet.setMinZoom(lowest);
     this.photo = L.tileLayer(address(`/photo/${index}/{z}/{x}/{y}`), this.tileOptions());
     this.photo.addTo(this.leaflet);
+  }
+
+  showWhole() {
+    this.goTo(this.wholeBox, -Infinity, HIGHEST_ZOOM);
   }
 
   tileOptions() {
@@ -170,7 +175,7 @@ class FieldMap {
   setView(centre, zoom) {
     this.measure();
     this.leaflet.options.zoomSnap = 0;
-    this.leaflet.setView(centre, zoom, { animate: false });
+    this.leaflet.setView(centre, zoom, { animate: false, reset: true });
     this.leaflet.options.zoomSnap = 1;
   }
 

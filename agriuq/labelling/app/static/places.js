@@ -4,15 +4,16 @@ const { pause } = await import(`./dom.js${location.search}`);
 const { latticeSide, samePlace } = await import(`./lattice.js${location.search}`);
 const { map } = await import(`./map.js${location.search}`);
 const { get, ofFlight, post, showFlight } = await import(`./server.js${location.search}`);
-const { choose, isLabelling, openWindow, say, store, update } = await import(`./store.js${location.search}`);
+const { choose, isLabelling, LABELLING_STEPS, openWindow, say, store, update } = await import(`./store.js${location.search}`);
 const { attempt, change, forgetImage, GONE, POLL_MS } = await import(`./sync.js${location.search}`);
 
 export const NOTHING_OPEN = { window: null, countWindow: null, square: null };
 
 /** Open a step of the job. Labelling shows the model that follows it, and the rest the finished maps. */
 export function goToStep(step) {
-  const source = ["teach", "check"].includes(step) ? null : "finished";
-  choose({ ...NOTHING_OPEN, step, source, plot: null });
+  const wasLabelling = isLabelling();
+  choose({ ...NOTHING_OPEN, step, source: LABELLING_STEPS.includes(step) ? null : "finished", plot: null });
+  if (wasLabelling && !isLabelling()) map.showWhole();
 }
 
 /** Take a tool. One that labels leads back to the first step. */

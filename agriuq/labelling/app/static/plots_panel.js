@@ -93,7 +93,9 @@ function drawLabels(quantity) {
 function drawFigures(plot) {
   $("plot-bar").hidden = !plot;
   if (!plot) return;
-  const attributes = Object.entries(plot.attributes).map(([name, text]) => `${name} ${text}`);
+  const attributes = Object.entries(plot.attributes)
+    .filter(([name, text]) => name !== "plot" || text !== plot.label)
+    .map(([name, text]) => `${name} ${text}`);
   showText("plot-title", `Plot ${plot.label}`);
   showText("plot-attributes", attributes.join(" · "));
   const figures = store.plots.quantities.map((quantity, place) => ({ quantity, ...plot.figures[place] }));

@@ -2,7 +2,7 @@
 
 const MESSAGE_MS = 7000;
 const BRUSH_WIDTHS = [1, 2, 3, 4, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112, 160];
-const LABELLING_STEPS = ["teach", "check"];
+export const LABELLING_STEPS = ["teach", "check"];
 
 export const store = {
   /** The server's answers to /project, /state, /strokes, /plots and /layout. */
