@@ -45,6 +45,7 @@ def write_report(
     write_page(
         path,
         "datasets/check/page.html",
+        root=config.data.root,
         config=config,
         report=report,
         faults=group_faults([*report.errors, *report.warnings]),
