@@ -45,7 +45,7 @@ def write_report(
     write_page(
         path,
         "datasets/check/page.html",
-        root=config.data.root,
+        root=Path(config.data.root),
         config=config,
         report=report,
         faults=group_faults([*report.errors, *report.warnings]),
