@@ -29,6 +29,7 @@ from agriuq.geo.windows import Window
 from agriuq.labelling.edits import InvalidEditError
 from agriuq.labelling.finishing import FinishPlan
 from agriuq.methods.defaults import resolve
+from agriuq.run.saved_run import Run
 from tests import tiny
 from tests.clicks import draw_stand
 from tests.labelling.fields import on_ground
@@ -396,6 +397,13 @@ def test_clicks_alone_give_markers_and_no_cover(counted):
     assert labelled == square.area
 
 
+def given_run(project, folder):
+    """A stored run, under the names of a project's classes."""
+    run = Run.open(shutil.copytree(tiny.ROOT / "tests/stored/counting/run", folder))
+    run.updated(classes=project.classes).save()
+    return folder
+
+
 def test_finishing_says_which_clicks_teach_nothing(project, tmp_path):
     square = free_square(project)
     clicks(project).add_plant(name(project), square.left - 1, square.top - 1, 1)
@@ -405,10 +413,11 @@ def test_finishing_says_which_clicks_teach_nothing(project, tmp_path):
         FinishPlan.of(project, None)
     clicks(project).add_count_windows(3, density=1e-3)
     check_count_window(project, 1)
-    copy, *commands = FinishPlan.of(project, tmp_path).steps
+    run = given_run(project, tmp_path / "given")
+    copy, *commands = FinishPlan.of(project, run).steps
     assert copy.is_copy and [command.name for command in commands] == ["calibrate", "predict"]
     clicks(project).confirm_area(name(project), replace(square, right=square.left + 5), {})
-    plan = FinishPlan.of(project, tmp_path)
+    plan = FinishPlan.of(project, run)
     assert [step.name for step in plan.steps] == ["train", "calibrate", "predict"]
     assert "no confirmed square" in plan.notes[0]
 
