@@ -22,6 +22,7 @@ from agriuq.datasets.weak.reading import WeakField
 from agriuq.errors import BusyError, UserError
 from agriuq.files import write_json, write_text
 from agriuq.geo.geopackage import open_geopackage
+from agriuq.labelling.class_record import CLASS_RECORD
 from agriuq.labelling.edits import Edit, TextChange, complete_edit, edited_config
 from agriuq.labelling.season_folder import holds_season, list_flights
 from agriuq.labelling.season_start import start_season
@@ -68,11 +69,27 @@ def project_settings(source: Path, folder: Path, assignments: Sequence[str]) -> 
         if is_season:
             data["flights"] = _labels_folder(folder, images)
         settings = {"model": {"family": "lite"}, "data": data | {"windows": windows}}
-    settings = assign(overlay(settings, {"data": places}), assignments)
+    settings = _assigned(overlay(settings, {"data": places}), assignments, folder)
     config = validate(settings, folder / CONFIG)
     if earlier and not is_season:
         migrate_project(folder, config.data, earlier)
     return settings
+
+
+def _assigned(settings: RawConfig, assignments: Sequence[str], folder: Path) -> RawConfig:
+    """Return the settings with the assignments, but for one of classes that the page has changed.
+
+    A repeated command would bring back an old name, and the labels of the new one would be taken
+    for a further class of plants.
+    """
+    own, assigned = settings["data"].get("classes"), assign(settings, assignments)
+    if not (own and (folder / CLASS_RECORD).exists()):
+        return assigned
+    kept = overlay(assigned, {"data": {"classes": own}})
+    given, present = (listed_classes(validate(s, folder / CONFIG).data) for s in (assigned, kept))
+    if given != present:
+        warn(f"The classes of {folder} were changed on its page, so --set data.classes is ignored.")
+    return kept
 
 
 def _is_season(source: Path, folder: Path) -> bool:

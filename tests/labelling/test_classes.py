@@ -193,6 +193,19 @@ def test_a_new_class_gets_a_free_colour_and_a_renamed_one_keeps_its_own(project)
     assert [entry.colour for entry in project.classes] == [*map(default_colour, range(1, 6))]
 
 
+def test_a_renamed_soil_stays_the_soil_when_the_first_command_is_repeated(tmp_path, caplog):
+    mosaic = tiny.write_raster(tmp_path / "field.tif", IMAGE)
+    command = mosaic, tmp_path / "project", "data.classes=[soil,crop]"
+    project = open_project(*command)
+    project.paint(stroke(project, [(1, 1), (90, 90)], "soil"))
+    classes(project).name(0, "earth")
+    project = open_project(*command)
+    assert project.labels_of(project.strokes) == {"earth": 0} and "is ignored" in caplog.text
+    classes(project).name(2, "weed")
+    assert project.names == ["earth", "crop", "weed"]
+    assert [entry.colour for entry in project.classes] == [*map(default_colour, range(3))]
+
+
 def test_the_crop_lasts_and_follows_its_class(project):
     assert project.crop == 2
     classes(project).choose_crop(3)
