@@ -16,7 +16,7 @@ from agriuq.datasets.loading import open_checked_windows
 from agriuq.datasets.sparse_labels import find_sparse
 from agriuq.errors import UserError, abbreviate
 
-_LEVEL, _MISS = 0.9, 0.05
+LEVEL, MISS = 0.9, 0.05
 """The defaults of `plots --level` and `spray --miss`."""
 _NO_COVER = "Points alone give counts, but no cover and no spray map."
 
@@ -35,14 +35,14 @@ def guarantee_outlook(report: DatasetReport, data: DataConfig) -> list[str]:
     showing = _classes_shown(report, sparse)
     count = len(showing)
     unit = "blocks" if report.dataset.block else "images"
-    for_plots, for_spray = images_needed(1 - _LEVEL), images_needed(_MISS)
+    for_plots, for_spray = images_needed(1 - LEVEL), images_needed(MISS)
     amount = f"val has {count} {unit} to calibrate on"
     if unfit := len(val) - count:
         amount += f", besides {unfit} with sparse labels or none, or copied from train"
     if count >= for_plots:
-        lines = [f"{amount}. That is enough for plots at --level {_LEVEL}."]
+        lines = [f"{amount}. That is enough for plots at --level {LEVEL}."]
     else:
-        lines = [f"{amount}. plots needs {for_plots} at --level {_LEVEL}."]
+        lines = [f"{amount}. plots needs {for_plots} at --level {LEVEL}."]
         if count:
             lines[0] += f" These allow --level {highest_level(count):g}."
     if not report.dataset.has_cover:
@@ -54,7 +54,7 @@ def guarantee_outlook(report: DatasetReport, data: DataConfig) -> list[str]:
     }
     rare = [f"{name} is in {images}" for name, images in targets.items() if images < for_spray]
     verdict = abbreviate(rare) if rare else "every class has them"
-    lines.append(f"spray needs {for_spray} val {unit} with its class at --miss {_MISS}: {verdict}.")
+    lines.append(f"spray needs {for_spray} val {unit} with its class at --miss {MISS}: {verdict}.")
     if rare and len(sparse) > count:
         lines[-1] += f" Patches give no guarantee, so label some {unit} completely."
     elif rare:
@@ -68,7 +68,7 @@ def windows_outlook(checked: int, showing: Mapping[str, int]) -> list[str]:
 
     `showing` gives, for each class but the background, the checked windows that hold it.
     """
-    for_plots, for_spray = images_needed(1 - _LEVEL), images_needed(_MISS)
+    for_plots, for_spray = images_needed(1 - LEVEL), images_needed(MISS)
     lines = ["plots has enough checked windows."]
     if checked < for_plots:
         lines = [f"plots needs {for_plots - checked} more checked windows."]
@@ -85,7 +85,7 @@ def windows_outlook(checked: int, showing: Mapping[str, int]) -> list[str]:
 
 def more_windows_for_spray(checked: int, showing: int) -> int:
     """Estimate how many more windows `spray` needs, if `showing` of them hold its class."""
-    return math.ceil((images_needed(_MISS) - showing) * checked / showing)
+    return math.ceil((images_needed(MISS) - showing) * checked / showing)
 
 
 def _checked_windows_outlook(data: DataConfig, dataset: Dataset) -> list[str]:
@@ -99,7 +99,7 @@ def _checked_windows_outlook(data: DataConfig, dataset: Dataset) -> list[str]:
     pixels = np.array([count_labels(each.labels, len(classes)) for each in found])
     with_cover = int(pixels.any(1).sum()) if dataset.has_cover else 0
     if with_cover < len(found):
-        missing = images_needed(1 - _LEVEL) - sum(each.instances is not None for each in found)
+        missing = images_needed(1 - LEVEL) - sum(each.instances is not None for each in found)
         amount = f"need {missing} more" if missing > 0 else "have enough"
         lines.append(f"Counts {amount} checked windows for their intervals.")
     if not dataset.has_cover:

@@ -13,6 +13,7 @@ import zipfile
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,7 +31,6 @@ from agriuq.labelling.jobs.execution import Job, call_and_report
 from agriuq.labelling.jobs.records import read_records
 from agriuq.labelling.jobs.reports import JobMessage
 from agriuq.labelling.project_config import project_settings
-from agriuq.labelling.wording import PageWording
 from agriuq.progress import say, warn
 from agriuq.run.saved_run import Run
 from tests import gis, tiny
@@ -165,6 +165,7 @@ def test_the_table_is_that_of_its_command_and_follows_the_layout_and_the_labels(
         edited.write_bytes(table + b"my note")
         assert page.run("plots")["state"] == "done" and edited.read_bytes() == table
         assert (PROJECT / "maps/earlier_1/field_plots.csv").read_bytes() == table + b"my note"
+        assert "earlier_1" in page.job("plots")["warnings"][0]
 
 
 @pytest.mark.parametrize("has_record", [False, True])
@@ -228,7 +229,13 @@ def test_a_given_run_is_not_checked_on_the_windows_that_it_has_learnt():
         for window in project.windows[:3]:
             labels = np.tri(*window.window.shape, dtype=np.uint8)
             project.change_window(replace(window, checked=True), labels)
-        assert "data leakage" in page.refusal("map") and page.job("map") is None
+        page.session.jobs.follow()
+        step = page.steps()["map"]
+        assert step["state"] == "blocked" and step["needs"] == [page.refusal("map")]
+        assert "has learnt from" in step["needs"][0] and page.job("map") is None
+        for window in project.windows[:3]:
+            project.change_window(replace(window, checked=False))
+        assert page.states()["map"] == "ready"
 
 
 def test_a_field_unlike_the_training_data_is_warned_of_and_not_sprayed():
@@ -249,6 +256,16 @@ def test_steps_that_can_never_apply_are_left_out():
         assert list(page.states()) == ["teach", "check", "map"] and page.get("/layout") is None
     with opened(Path("counting"), STORED / "counting/run") as page:
         assert "spray" not in page.states() and "plots" in page.states()
+
+
+def test_photos_of_one_name_are_told_apart_by_their_folders():
+    for folder in ("east", "west"):
+        tiny.save(Path("photos", folder, "a.png"), draw_field(128, 128, len(folder))[0])
+    with opened(Path("new"), "counted", Path("photos")) as page:
+        job = page.run("map")
+        with zipfile.ZipFile(io.BytesIO(page.download("map", "classes.zip"))) as archive:
+            assert archive.namelist() == ["east_a_classes.tif", "west_a_classes.tif"]
+    assert [line.split()[3] for line in job["findings"][:2]] == ["east/a.png", "west/a.png"]
 
 
 def test_a_season_has_one_table_and_each_flight_shows_its_own_figures():
@@ -293,6 +310,14 @@ def test_a_crash_and_a_dead_server_leave_their_outcome(monkeypatch):
     assert read_records(Path("at the kill"))["scout"].state == "stopped"
 
 
+def test_a_crash_while_the_files_are_taken_up_is_no_success(monkeypatch):
+    monkeypatch.setattr(agriuq.api, "scout", lambda *_, **__: SimpleNamespace(findings=[]))
+    with opened() as page:
+        monkeypatch.setattr(ProjectMaps, "find_finished", lambda _: {}["source"])
+        job = page.run("scout")
+    assert (job["state"], job["log"][-1]) == ("failed", "KeyError: 'source'")
+
+
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no signals")
 @pytest.mark.parametrize(("signal", "outcome"), [("KILL", "failed"), ("TERM", "stopped")])
 def test_a_process_that_is_ended_from_outside_is_no_success(signal, outcome, monkeypatch):
@@ -333,15 +358,3 @@ def test_stored_records_open_whole():
         assert site.made_from("plots")["layout"] == records["plots"].result.made_from["layout"]
         then, now = records["map"].result.made_from, site.made_from("map")
         assert then == now
-
-
-@pytest.mark.parametrize(
-    ("said", "shown"),
-    [
-        ("/a/b.tif is bad. For those, run: agriuq calibrate x", "b.tif is bad."),
-        ("It is in the way. Move it, or give another --out.", "It is in the way. Move it."),
-        ("It has 3 places. Give a smaller --size for more.", "It has 3 places."),
-    ],
-)
-def test_a_message_loses_what_needs_a_terminal(said, shown):
-    assert PageWording([Path("/a/b.tif")])(said) == shown

@@ -4,21 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agriuq.calibration.conformal import images_needed
 from agriuq.calibration.uncorrected_windows import uncorrected_count_cause
 from agriuq.datasets.weak.windows import CheckWindow
 from agriuq.errors import abbreviate
 from agriuq.labelling.app.project_maps import MapSource
 from agriuq.labelling.app.project_plants import ProjectPlants
 from agriuq.labelling.project_clicks import PLANTS_FOR_DENSITY
+from agriuq.labelling.window_needs import FOR_ERROR_BARS
+from agriuq.labelling.wording import plural
 
 SOURCE_TITLES: dict[MapSource, str] = {
     "live": "The live model",
     "run": "Your run",
     "finished": "The finished map",
 }
-FOR_ERROR_BARS = images_needed(1 - 0.9)
-"""The checked windows that `plots` needs, at its default `--level`."""
 _FEW_WINDOWS = 5
 
 
@@ -60,7 +59,7 @@ def count_error(model: str, found: Sequence[int], true: Sequence[int]) -> str:
     error = np.abs(np.subtract(found, true)).mean()
     doubt = f" That rests on only {plural(len(true), 'window')}, so it may be far off."
     return (
-        f"{model} finds {plural(sum(found), 'plant')} where you have {sum(true)}"
+        f"{model} finds {plural(sum(found), 'plant')} where you have {sum(true):,}"
         f"{bias if round(100 * share) else ''}. It is off by {error:.1f} in a window, on average."
         f"{doubt if len(true) < _FEW_WINDOWS else ''}"
     )
@@ -77,11 +76,6 @@ def skipped_warning(windows: Sequence[CheckWindow]) -> list[str]:
         f"You have yet to check {kind} {abbreviate(skipped)}. Leaving out the hard ones makes the "
         "score look better than it is."
     ]
-
-
-def plural(count: int, noun: str) -> str:
-    """Return a number with its noun, such as `1 window` or `3 windows`."""
-    return f"{count} {noun}" + ("" if count == 1 else "s")
 
 
 def _need(checked: int, placed: int) -> str:

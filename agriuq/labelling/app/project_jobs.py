@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -16,7 +16,13 @@ from agriuq.labelling.commands import JobPlan
 from agriuq.labelling.jobs.board import JobBoard
 from agriuq.labelling.jobs.finished import FinishedMaps
 from agriuq.labelling.jobs.labels import LabelFacts
-from agriuq.labelling.jobs.plans import choices, plan_job, read_options, require_ready
+from agriuq.labelling.jobs.plans import (
+    choices,
+    given_run_refusal,
+    plan_job,
+    read_options,
+    require_ready,
+)
 from agriuq.labelling.jobs.plot_figures import table_file
 from agriuq.labelling.jobs.records import JobName
 from agriuq.labelling.jobs.site import JobSite
@@ -50,6 +56,7 @@ class SharedJobs:
     labels: dict[Project, tuple[int, LabelFacts]] = field(default_factory=dict)
     finished: tuple[object, FinishedMaps] | None = None
     map_plan: tuple[object, JobPlan] | None = None
+    run_refusal: tuple[object, str | None] = None, None
 
 
 class ProjectJobs:
@@ -87,7 +94,7 @@ class ProjectJobs:
         for flight in self.project.flights:
             if flight not in shared.labels or shared.labels[flight][0] != flight.revision:
                 shared.labels[flight] = flight.revision, LabelFacts.of(flight)
-        return JobSite(
+        site = JobSite(
             project=self.project,
             season=self.season,
             given_run=self.run,
@@ -99,6 +106,9 @@ class ProjectJobs:
             finished=self._finished(),
             uncorrected=self.uncorrected,
         )
+        tried, refusal = shared.run_refusal
+        is_refused = refusal and tried == site.made_from("map")
+        return replace(site, run_refusal=refusal) if is_refused else site
 
     def state(self) -> dict[str, Any]:
         """Return the steps, the jobs, the forms' choices and the layout's state.
@@ -127,6 +137,8 @@ class ProjectJobs:
             self.board.require_idle()
             for flight in self.project.flights:
                 flight.refresh()
+            if name == "map":
+                self._try_given_run(self.site())
             site, shared = self.site(), self._shared
             options = read_options(site, name, given)
             if name != "map":
@@ -136,6 +148,7 @@ class ProjectJobs:
                 {flight: flight.revision for flight in site.labels},
                 site.finished,
                 site.uncorrected,
+                site.run_refusal,
             )
             if not (shared.map_plan and shared.map_plan[0] == basis):
                 shared.map_plan = basis, plan_job(site, name, options)
@@ -157,14 +170,22 @@ class ProjectJobs:
             self.board.start(self.site(), name, plan, options, site_afterwards)
 
     def follow(self) -> None:
-        """Do the slow work behind `state`: judge files from elsewhere, and read the spray cells."""
+        """Do the slow work behind `state`: judge files, the given run and the spray cells."""
         with reporting_to(lambda _: None):
             with self.project.lock:
                 site = self.site()
                 self.board.take_up_files(site)
+                if not self.board.running:
+                    self._try_given_run(site)
             with suppress(UserError):  # The list of steps says why.
                 if not self.board.running:
                     require_ready(site, "spray", wait=True)
+
+    def _try_given_run(self, site: JobSite) -> None:
+        """Find out whether the checked windows can judge the given run, unless that is known."""
+        basis = site.made_from("map")
+        if self._shared.run_refusal[0] != basis:
+            self._shared.run_refusal = basis, given_run_refusal(site)
 
     def _finished(self) -> FinishedMaps:
         """Return the run and the maps. While a job replaces them, they are not read again."""

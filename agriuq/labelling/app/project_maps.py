@@ -45,7 +45,7 @@ _NOVEL_COLOUR = 213, 30, 170
 
 
 @dataclass(frozen=True)
-class _FinishedMaps:
+class _MappedImage:
     """The files that finishing has written for one image."""
 
     stem: str
@@ -122,7 +122,7 @@ class ProjectMaps:
         self.device = self.models.device
         self._run_prediction = lru_cache(_KEPT_PREDICTIONS)(self._predict_with_run)
         self._run_classes = RunClasses.of_run(run) if run else None
-        self._finished: dict[str, _FinishedMaps] = {}
+        self._finished: dict[str, _MappedImage] = {}
         """By the names of their images."""
         self._finished_classes: frozenset[RunClasses] = frozenset()
         self._are_finished_known = lru_cache(1)(self._has_classes)
@@ -206,7 +206,7 @@ class ProjectMaps:
         names = {source_name(image.path): image.name for image in self.project.field.images}
         home = self.project.home
         self._finished = {
-            names[summary["source"]]: _FinishedMaps(
+            names[summary["source"]]: _MappedImage(
                 stem, RunClasses.of_maps(summary, home), bool(summary["cover"])
             )
             for stem, summary in read_summaries(home).items()

@@ -4,18 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agriuq.calibration.conformal import images_needed
-from agriuq.calibration.outlook import more_windows_for_spray
 from agriuq.calibration.uncorrected_windows import State, uncorrected_cause, window_state
 from agriuq.datasets.base import Labels
 from agriuq.datasets.weak.windows import CheckWindow
 from agriuq.labelling.app.class_scores import score_classes
-from agriuq.labelling.app.count_scores import FOR_ERROR_BARS, SOURCE_TITLES, plural, skipped_warning
+from agriuq.labelling.app.count_scores import SOURCE_TITLES, skipped_warning
 from agriuq.labelling.app.project_maps import MapSource, ProjectMaps
 from agriuq.labelling.run_classes import run_misfit
-
-_FOR_SPRAYING = images_needed(0.05)
-"""The windows with a class that `spray` needs, at its default `--miss`."""
+from agriuq.labelling.window_needs import FOR_ERROR_BARS, spray_needs
+from agriuq.labelling.wording import plural
 
 
 def score_windows(maps: ProjectMaps) -> dict[str, Any]:
@@ -110,11 +107,4 @@ def _needs(checked: int, showing: Mapping[str, int]) -> list[str]:
         needs = [
             f"For error bars on cover, check {plural(FOR_ERROR_BARS - checked, 'more window')}."
         ]
-    for name, count in showing.items():
-        need = f"A spray map of {name} needs {_FOR_SPRAYING} checked windows that have some"
-        if not count:
-            needs.append(f"{need}.")
-        elif count < _FOR_SPRAYING:
-            more = more_windows_for_spray(checked, count)
-            needs.append(f"{need}. You have {count}, so check about {more} more.")
-    return needs
+    return [*needs, *spray_needs(checked, showing)]

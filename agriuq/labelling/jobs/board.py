@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from agriuq.errors import UserError, explaining_os_errors, printable
 from agriuq.labelling.commands import JobPlan
-from agriuq.labelling.jobs.execution import Job
+from agriuq.labelling.jobs.execution import Job, failure
 from agriuq.labelling.jobs.outputs import (
     find_result,
     offered_files,
@@ -18,7 +18,6 @@ from agriuq.labelling.jobs.outputs import (
     written_at,
 )
 from agriuq.labelling.jobs.records import JOBS, JobName, JobRecord, JobResult, now, read_records
-from agriuq.labelling.jobs.reports import JobMessage
 from agriuq.labelling.jobs.site import JobSite
 
 
@@ -29,6 +28,8 @@ class JobBoard:
     """
 
     def __init__(self, project: Path) -> None:
+        self._ending = threading.Lock()
+        """Held while a job's record is replaced and the board becomes idle, which is one step."""
         self._folder, self._records = project / JOBS, read_records(project)
         self.running: JobName | None = None
         self._job: Job | None = None
@@ -36,8 +37,9 @@ class JobBoard:
 
     def require_idle(self) -> None:
         """Raise `UserError` while a job is running."""
-        if self.running:
-            raise UserError("Another job is running. Wait for it to end, or stop it.")
+        with self._ending:
+            if self.running:
+                raise UserError("Another job is running. Wait for it to end, or stop it.")
 
     def start(
         self,
@@ -110,15 +112,16 @@ class JobBoard:
                 own = {k: v for k, v in site.made_from(name).items() if k in ("run", "maps")}
                 said = job.record.model_dump(include={"warnings", "findings"})
                 result = JobResult(outputs=outputs, made_from=made_from | own, **said)
-        except UserError as error:
-            job.note(JobMessage("refusal", str(error)))
+        except Exception as error:
+            job.note(failure(error))
             outcome = "failed"
         finally:
             ending = {"state": outcome, "ended": now(), "result": result}
             record = job.record.model_copy(update=ending)
             with suppress(OSError):  # On a full disk, the page still shows the outcome.
                 record.save(self._folder / f"{key}.json")
-            self.running, self._records = None, self._records | {key: record}
+            with self._ending:
+                self._records, self.running = self._records | {key: record}, None
 
     def _record(self, site: JobSite, name: JobName) -> tuple[JobRecord | None, str | None]:
         """Return a job's record as far as it is of the files that are there, and their digest."""

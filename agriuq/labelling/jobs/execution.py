@@ -58,7 +58,7 @@ class Job:
             with explaining_os_errors():
                 has_succeeded = self._take_steps(after_step)
         except Exception as error:
-            self.note(_failure(error))
+            self.note(failure(error))
         if has_succeeded:
             return "done"
         return "failed" if self.record.error else "stopped"
@@ -149,12 +149,13 @@ def call_and_report(command: Command, send: Callable[[ProgressEvent | JobMessage
             for message in report(command, command.call(send)):
                 send(message)
         except Exception as error:
-            send(_failure(error))
+            send(failure(error))
         else:
             send(JobMessage("success"))
 
 
-def _failure(error: Exception) -> JobMessage:
+def failure(error: Exception) -> JobMessage:
+    """Return the message of a job that an exception has ended."""
     if isinstance(error, UserError):
         return JobMessage("refusal", str(error))
     if isinstance(error, MemoryError):

@@ -1,6 +1,7 @@
 """The run and the maps that lie in a project's folder, read without loading a model."""
 
 import json
+import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -43,6 +44,13 @@ class FinishedMaps:
         self.novel_ground: dict[tuple[Path, float], float] = {}
         """The share of a flight that lies in novel cells, for each size of cell that was tried."""
         self._calibrations: dict[Path, tuple[Calibration | None, StoredErrors | None]] = {}
+
+    @cached_property
+    def image_names(self) -> dict[Path, str]:
+        """Each image's path below the folder that holds them all, by how a message spells it."""
+        root = os.path.commonpath([image.parent for image in self.images])
+        names = {image: image.relative_to(root).as_posix() for image in self.images}
+        return names | {Path(source_name(image)): name for image, name in names.items()}
 
     @cached_property
     def digest(self) -> str | None:

@@ -15,14 +15,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from agriuq.api.arguments import as_overrides
 from agriuq.api.field import MAX_SCOUT_POINTS
 from agriuq.calibration.conformal import highest_level, images_needed
-from agriuq.calibration.outlook import more_windows_for_spray
+from agriuq.calibration.outlook import LEVEL, MISS
 from agriuq.errors import BusyError, UserError, abbreviate
 from agriuq.field.map_reader import open_maps
 from agriuq.field.outputs import would_refuse
 from agriuq.field.plots.outlines import grid_plots
 from agriuq.field.spray.prescription import Prescription, SprayRule, lay_cells
 from agriuq.field.spray.spray_map import MOST_NOVEL
-from agriuq.labelling.commands import Command, FolderStep, JobPlan, NewFolder, Step
+from agriuq.labelling.commands import Command, FolderStep, JobPlan, NewFolder
 from agriuq.labelling.finishing import FinishPlan, require_teaching
 from agriuq.labelling.jobs.outputs import offered_files
 from agriuq.labelling.jobs.records import JobName
@@ -32,8 +32,6 @@ from agriuq.mapping.inputs import SET_ASIDE
 from agriuq.run.data import choose_images, reconfigure
 from agriuq.run.saved_run import Run
 
-LEVEL, MISS = 0.9, 0.05
-"""The defaults of `plots --level` and `spray --miss`."""
 _MISSES = MISS, 0.1, 0.15, 0.2
 """The miss rates that may be the default. It is the lowest that the checked windows can bound."""
 _GRID, _CELL, _LEAST_CELL_PIXELS = 2, 0.5, 4
@@ -143,14 +141,14 @@ def plan_job(site: JobSite, name: JobName, options: _JobOptions) -> JobPlan:
     with site.in_words.refusals():
         _require_inputs(site, name)
         if name == "map":
-            return _plan_maps(site)
+            return FinishPlan.of(site.project, site.given_run.path if site.given_run else None)
         if isinstance(options, _TableOptions):
             return _plan_table(site, options)
         if isinstance(options, _SprayOptions):
             rule = _spray_rule(site, options.classes, options.cell, options.miss)
             _require_familiar(site, rule, wait=True)
         command = Command(name, [site.run, site.mosaic], options.model_dump() | _common(site))
-        return JobPlan([*_setting_aside(site, name), command])
+        return _plan_command(site, name, command)
 
 
 def table_level(site: JobSite) -> float:
@@ -164,23 +162,24 @@ def table_level(site: JobSite) -> float:
     raise UserError("The model's errors could not be measured. Check more windows.")
 
 
-def windows_for_spray(site: JobSite, labels: Sequence[int]) -> list[str]:
-    """Return a sentence for each class that too few checked windows hold, for the usual promise."""
-    checked = sum(window.checked for flight in site.labels for window in flight.windows)
-    needed, sentences = images_needed(MISS), []
-    for label in labels:
-        name, showing = site.project.names[label], site.showing[label]
-        if showing < needed:
-            more = (
-                f"about {more_windows_for_spray(checked, showing)} more"
-                if showing
-                else "those that have some"
-            )
-            sentences.append(
-                f"To promise that at most {MISS:.0%} of the {name} is missed, {needed} checked "
-                f"windows must hold some, and {showing} do. Check {more}."
-            )
-    return sentences
+def given_run_refusal(site: JobSite) -> str | None:
+    """Say why the checked windows cannot judge a given run, as when it has learnt them.
+
+    That reads the windows, so the caller holds the project's lock.
+    """
+    if not site.kept_run:
+        return None
+    try:
+        for step in FinishPlan.of(site.project, site.kept_run.path).steps:
+            if isinstance(step, Command) and step.name == "calibrate":
+                renamed = Run.open(run_to_copy(site.project, site.kept_run))
+                config = reconfigure(renamed, as_overrides(step.options["overrides"]))
+                choose_images(renamed, config, "val")
+    except BusyError:
+        raise
+    except UserError as error:
+        return str(error)
+    return None
 
 
 def _require_inputs(site: JobSite, name: JobName) -> None:
@@ -195,6 +194,8 @@ def _require_inputs(site: JobSite, name: JobName) -> None:
             where = f"On {site.season.title(flight.folder.name)}: " if site.season else ""
             if cause:
                 raise UserError(f"{where}{cause} Correct the model's mistakes in them first.")
+        if site.run_refusal:
+            raise UserError(site.run_refusal)
         return
     needed = site.finished.images if name == "plots" else [site.mosaic]
     if not (site.finished.run and all(image in site.finished.stems for image in needed)):
@@ -231,17 +232,6 @@ def _require_among(names: Sequence[str], known: Sequence[str]) -> None:
         raise UserError(f"The maps have no {abbreviate(unknown)}. Choose from {abbreviate(known)}.")
 
 
-def _plan_maps(site: JobSite) -> JobPlan:
-    """Return the plan of the maps. A given run must not have learnt the windows that judge it."""
-    plan = FinishPlan.of(site.project, site.given_run.path if site.given_run else None)
-    for step in plan.steps:
-        if site.kept_run and isinstance(step, Command) and step.name == "calibrate":
-            renamed = Run.open(run_to_copy(site.project, site.kept_run))
-            config = reconfigure(renamed, as_overrides(step.options["overrides"]))
-            choose_images(renamed, config, "val")
-    return plan
-
-
 def _plan_table(site: JobSite, options: _TableOptions) -> JobPlan:
     layout, season, level = site.layout, site.season, table_level(site)
     assert layout
@@ -272,20 +262,31 @@ def _plan_table(site: JobSite, options: _TableOptions) -> JobPlan:
             f"So few windows are checked that the error bars hold only {level:.0%} of the time, "
             f"and not {LEVEL:.0%}."
         )
-    return JobPlan([*_setting_aside(site, "plots", outline), command], notes)
+    return _plan_command(site, "plots", command, notes, outline)
 
 
-def _setting_aside(site: JobSite, name: JobName, outline: str | None = None) -> list[Step]:
-    """Return steps that keep a job's earlier files, if they were edited or are another trial's."""
+def _plan_command(
+    site: JobSite,
+    name: JobName,
+    command: Command,
+    notes: Sequence[str] = (),
+    outline: str | None = None,
+) -> JobPlan:
+    """Return a command's plan. It first sets aside files that are edited or of another trial."""
     files = {part for offer in offered_files(site, name) for part in offer.parts}
     files |= {file for file in site.maps.iterdir() if file.stem == f"{site.stem(name)}_{name}"}
     files |= {f for f in site.maps.iterdir() if f.name.startswith(f"{site.stem(name)}_{name}_")}
     page = site.maps / f"{site.stem(name)}_{name}.html"
     if not would_refuse(page, [file.name for file in files], outline):
-        return []
+        return JobPlan([command], notes)
     folders = (site.maps / f"{SET_ASIDE}{number}" for number in count(1))
     folder = next(path for path in folders if not path.exists())
-    return [NewFolder(folder), *(FolderStep(file, folder / file.name) for file in sorted(files))]
+    moves = [FolderStep(file, folder / file.name) for file in sorted(files)]
+    kept = (
+        "The earlier files were changed or added to elsewhere, or are of another trial. They are "
+        f"kept in the folder {folder.name}, among the maps."
+    )
+    return JobPlan([NewFolder(folder), *moves, command], [*notes, kept])
 
 
 def _usual_miss(site: JobSite, classes: Sequence[str], cell: float) -> float:

@@ -29,7 +29,8 @@ def report(command: Command, result: Any) -> Iterator[JobMessage]:
     if command.name == "calibrate":
         yield from (JobMessage("news", line) for line in calibration_findings(run, result))
         for flight in result["by_flight"]:
-            where = f"{flight['flights'][0]['name']}: " if flight["flights"] else ""
+            is_one_of_several = flight["flights"] and len(result["by_flight"]) > 1
+            where = f"{Path(flight['flights'][0]['name']).name}: " if is_one_of_several else ""
             for name, scores in flight["counts"].items():
                 text = where + count_finding(name, scores)
                 yield JobMessage("warning" if scores["biased"] else "finding", text)
@@ -56,10 +57,10 @@ def report_maps(run: Run, summaries: Sequence[Mapping[str, Any]]) -> Iterator[Jo
         if doubt := temperature_doubt(calibration.temperature):
             yield JobMessage("warning", doubt)
     for summary in summaries:
-        name = Path(summary["source"]).name
+        name = summary["source"]  # The page's wording shortens it.
         yield from (JobMessage("warning", f"{name}: {text}") for text in summary["warnings"])
         if len(summaries) <= _MOST_DESCRIBED:
-            yield JobMessage("finding", f"{name}: {describe_map(summary)}.")
+            yield JobMessage("finding", f"The maps of {name} show {describe_map(summary)}.")
     stated = next((own for own in summaries if own.get("cover_low") or own.get("count_low")), None)
     if stated and len(summaries) <= _MOST_DESCRIBED:
         promise = f"{stated['level']:.0%} of the ranges in brackets hold the true value."

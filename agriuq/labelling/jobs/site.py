@@ -38,6 +38,8 @@ class JobSite:
     finished: FinishedMaps
     uncorrected: str | None = None
     """Why the shown flight's windows would be refused, as a model has found."""
+    run_refusal: str | None = None
+    """Why the checked windows cannot judge the given run, once that has been tried."""
 
     @property
     def run(self) -> Path:
@@ -99,10 +101,11 @@ class JobSite:
     @property
     def in_words(self) -> PageWording:
         """The wording in which the images and the project's folders go by their names."""
-        sources = [self.season.source] if self.season else []
-        paths = [*self.finished.images, *sources]
-        names = {path: path.name for path in (*paths, *(path.resolve() for path in paths))}
-        return PageWording(names | {self.maps: MAPS, self.run: "the model"})
+        names = self.finished.image_names | {self.maps: MAPS, self.run: "the model"}
+        if self.season:
+            source = self.season.source
+            names |= {path: path.name for path in (source, source.resolve())}
+        return PageWording(names)
 
     def stem(self, name: JobName) -> str | None:
         """Return what the names of a job's files begin with, once there are maps."""

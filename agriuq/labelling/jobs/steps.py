@@ -4,19 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from agriuq.calibration.conformal import images_needed
+from agriuq.calibration.outlook import LEVEL, MISS
 from agriuq.errors import UserError
-from agriuq.labelling.jobs.plans import (
-    LEVEL,
-    MISS,
-    defaults,
-    require_ready,
-    table_level,
-    windows_for_spray,
-)
+from agriuq.labelling.jobs.plans import defaults, require_ready, table_level
 from agriuq.labelling.jobs.records import JobName
 from agriuq.labelling.jobs.site import JobSite
 from agriuq.labelling.project_clicks import ADVISABLE_PLANTS
+from agriuq.labelling.window_needs import FOR_ERROR_BARS, spray_needs
+from agriuq.labelling.wording import plural
 
 _TITLES = {
     "teach": "Teach the model",
@@ -29,8 +24,6 @@ _TITLES = {
 }
 _SERVES = {"teach": "map", "check": "map", "layout": "plots", "map": "plots", "plots": "plots"}
 """The steps that can be next, each with the result after which it is no longer suggested."""
-_ENOUGH = images_needed(1 - LEVEL)
-"""The number of checked windows that the usual error bars need."""
 _USUAL_STROKES = 100
 
 
@@ -65,7 +58,7 @@ def _teaching(site: JobSite) -> WorkStep:
         return WorkStep("teach", "done", "Your model is used as it is")
     strokes = sum(len(flight.strokes) for flight in project.flights)
     plants = sum(dot.is_plant for flight in project.flights for dot in flight.dots)
-    amounts = [_many(n, noun) for n, noun in ((strokes, "stroke"), (plants, "clicked plant")) if n]
+    amounts = [plural(n, noun) for n, noun in ((strokes, "stroke"), (plants, "clicked plant")) if n]
     unused = [name for label, name in enumerate(project.names) if label and label not in site.used]
     needs = [
         f"Nothing is marked as {name} yet. Mark some, or remove that class." for name in unused
@@ -93,11 +86,12 @@ def _lacking_windows(site: JobSite) -> list[str]:
     aims = {"window": "For error bars", "count window": "For error bars on the counts"}
     if _has_borrowed_errors(site):
         aims = dict.fromkeys(aims, "To measure the model's errors on this field")
-    return [
-        f"{aims[kind]}, check {_many(_ENOUGH - checked, f'more {kind}' if checked else kind)}."
-        for kind, checked in _checked(site).items()
-        if checked < _ENOUGH
-    ]
+    needs = []
+    for kind, checked in _checked(site).items():
+        if checked < FOR_ERROR_BARS:
+            windows = plural(FOR_ERROR_BARS - checked, f"more {kind}" if checked else kind)
+            needs.append(f"{aims[kind]}, check {windows}.")
+    return needs
 
 
 def _has_borrowed_errors(site: JobSite) -> bool:
@@ -109,7 +103,7 @@ def _checking(site: JobSite) -> WorkStep:
     project, needs = site.project, _lacking_windows(site)
     own = {"window": project.windows, "count window": project.count_windows}
     text = ", ".join(
-        f"{sum(window.checked for window in own[kind])} of {_many(len(own[kind]), kind)}"
+        f"{sum(window.checked for window in own[kind])} of {plural(len(own[kind]), kind)}"
         for kind in _checked(site)
         if own[kind]
     )
@@ -123,7 +117,7 @@ def _laying_out(site: JobSite) -> WorkStep:
     plots, book = site.layout.plots, site.layout.describe_fieldbook()
     if not plots:
         return WorkStep("layout", "ready", "", [site.layout.problem] if site.layout.problem else [])
-    text = _many(len(plots.shapes), "plot") + (f", with {book['name']}" if book else "")
+    text = plural(len(plots.shapes), "plot") + (f", with {book['name']}" if book else "")
     return WorkStep("layout", "done", text)
 
 
@@ -141,7 +135,7 @@ def _job_step(
     elif job and job["state"] == "done":
         warnings = len(job["warnings"])
         step = WorkStep(
-            name, "done", f"Made, with {_many(warnings, 'warning')}" if warnings else "Made"
+            name, "done", f"Made, with {plural(warnings, 'warning')}" if warnings else "Made"
         )
     elif job:
         step.text = "Stopped"
@@ -174,7 +168,8 @@ def _lacks(site: JobSite, name: JobName) -> list[str]:
         if not others:
             return ["No class but the crop is marked. To spray weeds, add a class and paint some."]
         is_promised = site.finished.run and usual["miss"] == MISS and _is_ready(site, name)
-        return [] if is_promised else windows_for_spray(site, others)
+        showing = {site.project.names[label]: site.showing[label] for label in others}
+        return [] if is_promised else spray_needs(_checked(site).get("window", 0), showing)
     return []
 
 
@@ -191,7 +186,3 @@ def _is_ready(site: JobSite, name: JobName) -> bool:
     except UserError:
         return False
     return True
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
