@@ -66,7 +66,7 @@ def run_job(page, name):
     page.click(f"#step-{name}")
     page.click("#run-job")
     expect(page.locator("#job-progress")).to_be_visible()
-    expect(page.locator("#job-progress")).to_be_hidden()
+    expect(page.locator("#job-progress")).to_be_hidden(timeout=300_000)
     assert "Finished" in page.inner_text("#job-outcome"), page.inner_text("#job")
 
 

@@ -135,7 +135,7 @@ def test_clicks_show_at_once_and_what_was_seen_is_confirmed(tmp_path, tabs):
         expect(page.locator("#count-title")).to_contain_text("Count window 2")
         wording = f"live model finds {len(before)} plants where you have {len(before) + 1}"
         expect(page.locator("#count-errors")).to_contain_text(wording)
-        expect(page.locator("#count-needs")).to_contain_text("needs 8 more")
+        expect(page.locator("#count-needs")).to_contain_text("check 8 more")
         assert "<b>" not in page.content()
         page.click("#step-teach")
         page.fill("#new-class", "weed")

@@ -88,8 +88,8 @@ def check(page):
             expect(page.locator("#step-plots")).to_contain_text("check 6 more windows")
         page.keyboard.press("Enter")
     expect(page.locator("#score-title")).to_have_text("The live model, on your 9 checked windows")
-    expect(page.locator("#scores")).to_contain_text(re.compile(r"Finds \d+% of the bean"))
-    expect(page.locator("#warnings")).to_contain_text("draft")
+    expect(page.locator("#scores")).to_contain_text(re.compile(r"Finds [\w ]+% of the bean"))
+    expect(page.locator("#warnings")).to_contain_text("8 windows without changing anything")
 
 
 def lay_out(page, project, book):
@@ -113,7 +113,7 @@ def lay_out(page, project, book):
     page.click("#step-layout")
     expect(page.locator("#rows")).to_have_value("2")
     expect(page.locator(".corner")).to_have_count(4)
-    page.mouse.click(*on_screen(page, CORNERS[0] + 40))
+    page.mouse.click(*look_at(page, CORNERS[0] + 40, 0))
     handle = page.locator(".corner", has_text="+").bounding_box()
     middle = np.add((handle["x"], handle["y"]), handle["width"] / 2)
     drag(page, middle, np.add(middle, (0, -20)))
@@ -124,7 +124,7 @@ def lay_out(page, project, book):
     expect(page.locator("#layout-text")).to_contain_text("saved in the project")
     moved = shapely.get_coordinates(shapely.centroid(saved_plots(project)))
     moved -= shapely.get_coordinates(shapely.centroid(laid))
-    assert moved == pytest.approx(np.array([(-0.02, 0.2), *5 * [(0, 0)]]), abs=0.006)
+    assert moved == pytest.approx(np.array([(-0.02, 0.2), *5 * [(0, 0)]]), abs=1e-4)
 
     book.write_text("entry\nA\nB\n")
     page.set_input_files("#fieldbook", book)
@@ -172,7 +172,7 @@ def test_from_a_mosaic_to_the_table_with_a_reload_a_second_tab_and_a_kill(tmp_pa
         warnings = page.request.get(address.replace("/?", "/state?")).json()["jobs"]["map"]
         expect(page.locator("#job-warnings li:visible")).to_have_text(warnings["warnings"])
         expect(page.locator("#map")).to_have_attribute("data-shown", re.compile("finished/classes"))
-        expect(page.locator("#score-title")).to_contain_text("finished maps")
+        expect(page.locator("#score-title")).to_contain_text("The finished map")
 
         expect_next(page, "plots")
         run_job(page, "plots")

@@ -2,7 +2,7 @@
 
 const { $, element, onClicks, showOptions, showText, whenChanged } = await import(`./dom.js${location.search}`);
 const { takeClass, takeTool } = await import(`./places.js${location.search}`);
-const { brushWidth, choose, chosenLabel, store } = await import(`./store.js${location.search}`);
+const { brushWidth, choose, chosenLabel, hasMessage, say, store } = await import(`./store.js${location.search}`);
 const { change } = await import(`./sync.js${location.search}`);
 
 /** The place of the class that the dialog shows. */
@@ -66,6 +66,9 @@ $("add-class").onsubmit = async (event) => {
   $("new-class").value = "";
   document.activeElement.blur();
   takeClass(index);
+  if (!store.server.counts.areas.length) return;
+  const advice = "If you count this class too, click its plants in the squares that you have confirmed.";
+  say(hasMessage() ? `${store.message.text} ${advice}` : advice);
 };
 $("class-form").onsubmit = saveClass;
 $("size").oninput = () => choose({ size: $("size").valueAsNumber });

@@ -97,7 +97,8 @@ function drawHandles(corners, plot) {
     add([row, column], String(place + 1), ({ lng, lat }) => layouts.placeCorner(place, [lng, lat]));
   });
   if (!plot) return;
-  const middle = L.geoJSON(plot.area).getBounds().getCenter();
+  // A handle lies on a whole pixel of the screen, and its move is measured from there.
+  const middle = map.leaflet.layerPointToLatLng(map.leaflet.latLngToLayerPoint(L.geoJSON(plot.area).getBounds().getCenter()));
   add(middle, "+", ({ lng, lat }) => layouts.nudgePlot(plot, [lng - middle.lng, lat - middle.lat]));
 }
 
