@@ -169,8 +169,6 @@ def test_from_a_mosaic_to_the_table_with_a_reload_a_second_tab_and_a_kill(tmp_pa
         run_job(page, "map")
         page.reload()
         expect(page.locator("#job-outcome")).to_contain_text("Finished")
-        warnings = page.request.get(address.replace("/?", "/state?")).json()["jobs"]["map"]
-        expect(page.locator("#job-warnings li:visible")).to_have_text(warnings["warnings"])
         expect(page.locator("#map")).to_have_attribute("data-shown", re.compile("finished/classes"))
         expect(page.locator("#score-title")).to_contain_text("The finished map")
 

@@ -225,3 +225,22 @@ def test_classes_are_renamed_recoloured_made_the_crop_merged_and_removed(page, s
     page.click("#merge-class")
     expect(names).to_have_text(["ground", "bean"])
     assert saved_lines(served.project)[1]["class"].tolist() == ["bean"]
+
+
+def test_a_failure_and_the_warnings_of_the_maps_stand_in_plain_view(page):
+    job = {"state": "failed", "error": "The disk is full.", "warnings": ["51% is <b>novel"]}
+    job |= {"commands": [], "findings": [], "files": [], "log": ["Traceback"]}
+
+    def with_job(route):
+        state = page.request.get(route.request.url).json()
+        route.fulfill(json=state | {"jobs": state["jobs"] | {"map": job}})
+
+    page.route("**/state?*", with_job)
+    page.click("#step-map")
+    expect(page.locator("#job-outcome")).to_have_text("Failed.")
+    shown = page.locator("#job-warnings li:visible")
+    expect(shown).to_have_text([job["error"], *job["warnings"]])
+    expect(page.locator("#job-log")).to_be_hidden()
+    page.click("#step-plots")
+    expect(shown).to_have_text(job["warnings"])
+    page.unroute_all(behavior="ignoreErrors")
