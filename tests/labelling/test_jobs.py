@@ -2,6 +2,7 @@
 
 import http.client
 import io
+import json
 import os
 import shlex
 import shutil
@@ -17,6 +18,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import rasterio
+import rasterio.warp
+import shapely
 import uvicorn
 
 import agriuq
@@ -26,7 +30,7 @@ from agriuq.labelling.app.project_maps import ProjectMaps
 from agriuq.labelling.app.restarts import PageAddress
 from agriuq.labelling.app.session import Session
 from agriuq.labelling.commands import Command, JobPlan
-from agriuq.labelling.jobs import execution
+from agriuq.labelling.jobs import execution, result_shapes
 from agriuq.labelling.jobs.execution import Job, call_and_report
 from agriuq.labelling.jobs.records import read_records
 from agriuq.labelling.jobs.reports import JobMessage
@@ -358,3 +362,32 @@ def test_stored_records_open_whole():
         assert site.made_from("plots")["layout"] == records["plots"].result.made_from["layout"]
         then, now = records["map"].result.made_from, site.made_from("map")
         assert then == now
+
+
+def test_the_patches_and_the_stops_are_drawn_where_their_files_have_them(monkeypatch):
+    def drawn(name):
+        return [shapely.geometry.shape(each["area"]) for each in page.get(f"/shapes/{name}")]
+
+    for file in (PROJECT / "maps").glob("field_s[pc]*"):
+        file.unlink()
+    with opened() as page, rasterio.open(MOSAIC) as mosaic:
+        assert drawn("spray") == drawn("scout") == []
+        assert page.run("spray", cell=0.1, miss=0.3)["state"] == "done"
+        with rasterio.open(PROJECT / "maps/field_spray.tif") as cells:
+            sprayed = cells.read(1).ravel() == 1
+            centres = cells.xy(*np.indices(cells.shape).reshape(2, -1))
+        centres = ~mosaic.transform @ np.array(centres)
+        assert 0 < len(drawn("spray")) < sprayed.sum() < sprayed.size
+        assert (shapely.contains_xy(shapely.union_all(drawn("spray")), *centres) == sprayed).all()
+        monkeypatch.setattr(result_shapes, "_MOST_CELLS", 9)
+        assert shapely.contains_xy(shapely.union_all(drawn("spray")), *centres)[sprayed].all()
+        assert shapely.get_num_coordinates(drawn("spray")).sum() < 30
+
+        page.run("scout", points=3)
+        stops = json.loads((PROJECT / "maps/field_scout.geojson").read_bytes())["features"]
+        for stop, shown in zip(stops, page.get("/shapes/scout"), strict=True):
+            place = rasterio.warp.transform_geom("EPSG:4326", mosaic.crs, stop["geometry"])
+            assert shown["label"] == str(stop["properties"]["order"])
+            assert shown["area"]["coordinates"] == pytest.approx(
+                ~mosaic.transform @ place["coordinates"], abs=0.01
+            )

@@ -14,6 +14,7 @@ from agriuq.errors import UserError, explaining_os_errors
 from agriuq.labelling.app.routing import Shown
 from agriuq.labelling.jobs.outputs import offered_files
 from agriuq.labelling.jobs.records import JobName
+from agriuq.labelling.jobs.result_shapes import DrawnJob, result_shapes
 
 router = APIRouter()
 _GivenOptions = Annotated[dict[str, Any], Body(default_factory=dict)]
@@ -39,6 +40,13 @@ def plan(session: Shown, name: JobName, options: _GivenOptions) -> dict[str, Seq
 def start(session: Shown, name: JobName, options: _GivenOptions) -> None:
     """Start a job."""
     session.start_job(name, options)
+
+
+@router.get("/shapes/{job}")
+def shapes(session: Shown, job: DrawnJob) -> list[dict[str, Any]]:
+    """Return the patches to spray, or the stops of the walk, to draw on the map."""
+    with session.project.lock:
+        return result_shapes(session.jobs.site(), job)
 
 
 @router.get("/files/{job}/{name}")
