@@ -31,6 +31,8 @@ class ProgressEvent:
     """How much of the task is done, in 0–1. It is None for a line."""
     status: str = ""
     """The task's time left, and figures such as its loss."""
+    seconds_left: float | None = None
+    """The time that the task is expected to take from now."""
 
 
 ProgressCallback = Callable[[ProgressEvent], None]
@@ -136,7 +138,7 @@ def progress(title: str, total: int, done: float = 0) -> Iterator[Advance]:
         bar.update(task, completed=done, status=status)
         is_due = now - printed_at > SECONDS_BETWEEN_LINES or math.isclose(done, total)
         if callback:
-            callback(ProgressEvent(title, min(done / total, 1), status))
+            callback(ProgressEvent(title, min(done / total, 1), status, time_left.total_seconds()))
         elif bar.disable and is_due:
             say(f"{title} {done / total:4.0%}  {status}")
             printed_at = now

@@ -67,12 +67,10 @@ def spray(mosaic: Path, out: Path, **options: Any) -> None:
     """
     results = api.spray(mosaic=mosaic, out=out, **options)
 
-    from agriuq.field.spray.findings import spray_findings
+    from agriuq.field.spray.findings import spray_findings, spray_warnings
     from agriuq.mapping.inputs import choose_stems
 
-    if not results["guaranteed"]:
-        print(results["condition"])
-    print(*spray_findings(results, options["spray_novel"]), sep="\n")
+    print(*spray_warnings(results), *spray_findings(results, options["spray_novel"]), sep="\n")
     (stem,) = choose_stems([mosaic], out)
     print(
         f"The map is {out / stem}_spray.shp, "

@@ -47,6 +47,12 @@ class FieldPage:
         The page may run the viewer's script, which its policy names by digest, and no other.
         """
         script = viewer_script(*_SCRIPTS)
+        has_windows = self.run.manifest.config.data.is_judged_by_windows
+        checked = "checked window" if has_windows else "validation image"
+
+        def in_words(text: str) -> str:
+            return text.replace("validation image", checked)
+
         write_page(
             self.path,
             f"field/{kind}/page.html",
@@ -54,9 +60,10 @@ class FieldPage:
             run=self.run.path.resolve().name,
             manifest=self.run.manifest,
             name=self.source,
-            alert=self.alert,
-            texts=self.notes,
-            findings=self.findings,
+            checked=checked,
+            alert=in_words(self.alert or ""),
+            texts=list(map(in_words, self.notes)),
+            findings=list(map(in_words, self.findings)),
             viewer=ViewerContents(scenes, self.run.manifest.classes, traits) if scenes else None,
             script=script,
             script_digest=base64.b64encode(bytes.fromhex(bytes_digest(script.encode()))).decode(),

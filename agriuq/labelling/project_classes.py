@@ -195,7 +195,7 @@ class ProjectClasses:
         in_windows = replace(relabelling, shapes=names[drop.outlined])
         edit = [
             *self._recording({name: target}, crop),
-            *changing_classes(project.home, kept, drops_points=uncounted == counted),
+            *changing_classes(project.home, kept, self._moved_colours(drop), uncounted == counted),
             *self._changing_teaching(relabelling, uncounted),
             *self._changing_windows(in_windows, states, are_all_in_doubt=drop.lacks_dots),
         ]
@@ -220,6 +220,23 @@ class ProjectClasses:
         dotted = merged & self._dotted_labels()
         lacks_dots = bool(dotted) and any(map(project.is_used, merged - dotted))
         return _Drop(index, into, heir, others, lacks_dots)
+
+    def _moved_colours(self, drop: _Drop) -> dict[str, Colour]:
+        """Return the colours of the classes that move, since a default one goes by the place.
+
+        A class keeps its number in the config instead, if some label gives it by that.
+        """
+        entries = self.project.classes
+        moved = (label for place, label in enumerate(drop.order) if place != label)
+        return {entries[k].name: entries[k].colour for k in moved if not self._is_numbered(k)}
+
+    def _is_numbered(self, label: int) -> bool:
+        """Tell whether any label gives a class by its number in the config."""
+        name = self.project.names[label]
+        code = (self.project.config.data.classes or {})[name]
+        numbered = Relabelling.to(lambda own: own != name and self._has_label(label, own), name)
+        kinds = (files for own in self.project.label_files() for files in own)
+        return isinstance(code, int) and any(files.relabelling(numbered) for files in kinds)
 
     def _changing_teaching(self, relabelling: Relabelling, uncounted: Sequence[Project]) -> Edit:
         """Return the edit of the strokes and the clicks. `uncounted` flights lose their areas."""

@@ -30,11 +30,11 @@ PHRASES = {
         "Windows that the model has learnt from cannot check it, and are left out"
     ),
     "Too few remain.": "Too few remain. Check other windows, or paint to teach a new model.",
-    "labelled images that this was set on (the validation images)": "checked images",
     "This calibration has not tried other light, and may not notice it. Calibrate again.": (
         "The model was not tried in other light, and may not notice a change of it."
     ),
-    "validation image": "checked image",
+    "validation image": "checked window",
+    "labelled images": "checked windows",
     "validation label": "checked label",
     "out-of-distribution (unlike the training data)": "unlike what the model has learnt from",
     " (out-of-distribution)": "",
@@ -47,8 +47,8 @@ PHRASES = {
     "calibrate on at least": "make the maps with at least",
     "Calibrate again.": "Make the maps again.",
     "and train again": "and make the maps again",
-    "the calibration does not cover": "the checked images do not cover",
-    "the calibration mostly does not cover": "the checked images mostly do not cover",
+    "the calibration does not cover": "the checked windows do not cover",
+    "the calibration mostly does not cover": "the checked windows mostly do not cover",
     "the calibrated flights": "the checked flights",
     "the novelty band": "the map of unfamiliar ground",
     "intervals": "error bars",

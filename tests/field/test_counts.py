@@ -65,8 +65,10 @@ def test_counts_have_intervals_and_a_point_for_each_plant(checked, tmp_path):
 
 def test_only_a_mosaics_own_windows_correct_its_cover(checked, mosaic, tmp_path):
     said = tiny.cli("plots", *checked, "--grid", 2, "--out", tmp_path)
-    assert "corrected by 12 check windows" in said.out
     (classes,) = tiny.read_raster(tmp_path / "f_classes.tif")
+    mapped = f"is mapped as {(classes == 1).mean():.2%} crop, {(classes == 2).mean():.2%} weed."
+    assert f"{mapped} The 12 checked windows correct that to" in said.out
+    assert "The plots' figures are the map's" in said.out
     windows = shapely.from_wkb(
         pyogrio.raw.read(checked[1].with_name("windows.gpkg"), "check_windows")[2]
     )

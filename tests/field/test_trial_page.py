@@ -222,3 +222,11 @@ def test_on_paper_every_row_and_column_fits(page):
         assert box(page, "#table")["width"] <= 688
     finally:
         page.emulate_media(media="screen")
+
+
+def test_a_short_table_shows_whole_and_a_long_one_says_that_it_scrolls(page):
+    is_cut = "box => box.scrollHeight > box.clientHeight"
+    rows, hint = page.locator(".live .rows"), page.locator(".live .scrolls")
+    assert rows.evaluate(is_cut) and hint.is_visible()
+    page.locator("#table tbody tr").evaluate_all("rows => rows.slice(40).forEach(r => r.remove())")
+    assert not rows.evaluate(is_cut) and not hint.is_visible()

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import shapely
+import yaml
 
 from agriuq.classes import default_colour
 from agriuq.datasets.loading import open_dataset
@@ -324,3 +325,12 @@ def test_a_removal_reaches_all_flights_and_one_that_is_gone(tmp_path):
     assert (checked(second.windows), checked(third.windows)) == ([2], [])
     for flight in (second, third):
         assert flight.names == [each.name for each in flight.strokes] == NAMES[:3]
+
+
+def test_classes_that_are_listed_without_colours_keep_theirs_after_a_removal(project):
+    settings = yaml.safe_load(project.config_file.read_text())
+    settings["data"]["classes"] = NAMES
+    project.config_file.write_text(yaml.safe_dump(settings))
+    project = reopened(project)
+    classes(project).remove(1)
+    assert [entry.colour for entry in project.classes] == [*map(default_colour, (0, 2, 3))]

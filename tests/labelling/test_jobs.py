@@ -35,7 +35,7 @@ from agriuq.labelling.jobs.execution import Job, call_and_report
 from agriuq.labelling.jobs.records import read_records
 from agriuq.labelling.jobs.reports import JobMessage
 from agriuq.labelling.project_config import project_settings
-from agriuq.progress import say, warn
+from agriuq.progress import ProgressEvent, say, warn
 from agriuq.run.saved_run import Run
 from tests import gis, tiny
 from tests.labelling.test_count_tool import Served
@@ -193,6 +193,7 @@ def test_a_given_run_is_finished_by_the_printed_commands_and_nothing_offered_fai
             page.states()["map"] == "done" and Run.open(folder / "run").class_names[0] == "ground"
         )
         assert page.get("/state")["choices"]["defaults"]["spray"]["classes"] == ["weed"]
+        assert page.get("/state")["choices"]["spray"] == ["weed"]
         for name in ("plots", "spray", "scout"):
             assert page.states()[name] == "ready"
             job = page.run(name)
@@ -220,7 +221,13 @@ def test_windows_that_are_only_ticked_block_the_maps_and_a_few_give_a_lower_leve
         assert page.states()["map"] == "blocked" and "untouched" in page.refusal("map")
         for window in project.windows[:3]:
             project.change_window(replace(window, checked=True), truth[window.window.slices])
-        assert page.steps()["check"]["needs"] == ["For error bars, check 6 more windows."]
+        (need,) = page.steps()["check"]["needs"]
+        assert need.startswith("For error bars, check 6 more windows; for a spray map, go on until")
+        fourth = project.windows[3]
+        project.draft_window(fourth.number, np.tri(*fourth.window.shape, dtype=np.uint8))
+        project.confirm_window(fourth.number)
+        assert "1 window without changing anything" in page.post("/jobs/map/plan")["notes"][-1]
+        project.change_window(replace(project.window(fourth.number), checked=False))
         assert page.run("map")["error"] is None
         assert page.states()["spray"] == "blocked" and "checked windows" in page.refusal("spray")
         job = page.run("plots")
@@ -391,3 +398,21 @@ def test_the_patches_and_the_stops_are_drawn_where_their_files_have_them(monkeyp
             assert shown["area"]["coordinates"] == pytest.approx(
                 ~mosaic.transform @ place["coordinates"], abs=0.01
             )
+
+
+def test_a_map_that_sprays_nearly_everything_is_warned_of():
+    with opened() as page:
+        warnings = page.run("spray", cell=2, miss=0.3)["warnings"]
+        assert any("saves next to nothing: it sprays 100.0%" in text for text in warnings)
+        report = page.download("spray", "field_spray.html").decode()
+        assert "saves next to nothing" in report and "validation image" not in report
+        assert "next to nothing" not in str(page.run("spray", cell=0.1, miss=0.3)["warnings"])
+
+
+def test_a_status_is_plain_and_only_a_long_task_counts_down():
+    training = ProgressEvent("Training", 0.5, "0:03:00 left  loss 0.257", 180)
+    checking = ProgressEvent("Checking torch in fp32", 0.5, "0:00:03 left", 3)
+    assert [
+        execution.status_of(Command("train", [], {}), training),
+        execution.status_of(Command("calibrate", [], {}), checking),
+    ] == ["Training the model: about 3 minutes left", "Measuring the model's errors"]

@@ -162,3 +162,11 @@ def test_a_stored_layout_opens_with_its_book(tmp_path):
     assert layout.describe_fieldbook() == {"name": "book.csv", "columns": ["entry"], "warnings": []}
     layout.remove_fieldbook()
     assert "entry" not in layout.plots.columns
+
+
+def test_a_plot_that_is_nudged_onto_its_neighbour_is_warned_of(layout):
+    square = {"corners": [(100, 100), (300, 100), (300, 300), (100, 300)]}
+    outwards, inwards = ([{"row": 1, "range": 1, "shift": (x, 0)}] for x in (-5, 5))
+    assert save(layout, **square, nudges=outwards)["warnings"] == []
+    (warning,) = save(layout, **square, nudges=inwards)["warnings"]
+    assert warning.startswith("These plots overlap: 1 and 2. ")

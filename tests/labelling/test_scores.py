@@ -40,7 +40,7 @@ def test_a_weed_that_is_called_crop_is_said_to_be():
     assert weed.is_poor and not crop.is_poor
     assert weed.text == (
         "Finds 10% of the weed, and takes the rest mostly for crop. Of what it calls weed, 0% is "
-        "something else. Its cover is 0.10% where yours is 1.0%, which is 90% too little. Only 2 "
+        "something else. Its cover is 0.10% where yours is 1.0%, so it shows too little. Only 2 "
         "windows have weed, so this may be far off."
     )
     assert "Of what it calls crop, 8% is something else, mostly weed." in crop.text

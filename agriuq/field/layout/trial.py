@@ -34,6 +34,8 @@ Corners = NDArray[np.float64]
 """Four points `(4, 2)`: the first range's start and end, then the last range's end and start."""
 PlotPlace = tuple[int, int]
 """A plot's row and range, counted from 1."""
+_LEAST_OVERLAP = 1e-3
+"""The share of a plot that another must cover, for the two to do more than touch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,23 @@ class TrialPlots:
         for index, place in enumerate(places):
             if place in shifts:
                 shapes[index] = shapely.affinity.translate(shapes[index], *shifts[place])
-        return replace(self, shapes=shapes)
+        warnings = [*self.warnings, *self._overlap_warning(shapes)] if shifts else self.warnings
+        return replace(self, shapes=shapes, warnings=warnings)
+
+    def _overlap_warning(self, shapes: Shapes) -> list[str]:
+        """Return a warning that names the plots which would share ground, if any would."""
+        pairs = shapely.STRtree(shapes).query(shapes, "intersects")
+        first, second = pairs[:, pairs[0] < pairs[1]]
+        shared = shapely.area(shapely.intersection(shapes[first], shapes[second]))
+        overlaps = shared > _LEAST_OVERLAP * shapely.area(shapes[first])
+        numbers = self.columns["plot"][np.column_stack([first, second])[overlaps]]
+        named = [f"{one} and {other}" for one, other in sorted(numbers.tolist())]
+        if not named:
+            return []
+        return [
+            f"These plots overlap: {abbreviate(named)}. Plants on the ground that they share count "
+            "in both. Move them apart, or give the plots a border."
+        ]
 
     def joined_with(self, fieldbook: Path) -> "TrialPlots":
         """Return the plots with a field book's columns beside their own."""

@@ -172,13 +172,13 @@ class WholeField:
         }
 
     def finding(self, subject: str, level: float) -> str:
-        """Return a sentence on the cover of each class but the background."""
+        """Return sentences on the cover of each class but the background."""
+        shares = zip(self.names[1:], np.nan_to_num(self.predicted[1:]), strict=True)
+        mapped = ", ".join(f"{share:.2%} {name}" for name, share in shares)
         if not self.windows:
-            shares = zip(self.names[1:], np.nan_to_num(self.predicted[1:]), strict=True)
-            mapped = ", ".join(f"{share:.2%} {name}" for name, share in shares)
             return (
                 f"{subject} is mapped as {mapped}. For an interval on that, calibrate on at least "
-                f"{_FEWEST_WINDOWS} check windows of this very file."
+                f"{_FEWEST_WINDOWS} checked windows of this very file."
             )
         covers, lacking = [], []
         for name, (cover, low, high) in zip(self.names[1:], self.corrected.T[1:], strict=True):
@@ -187,8 +187,15 @@ class WholeField:
                 lacking.append(name)
             else:
                 covers.append(f"{cover:.2%} {name} ({low:.2%} to {high:.2%})")
-        text = f"{subject} has {', '.join(covers)}, corrected by {self.windows} check windows"
+        text = (
+            f"{subject} is mapped as {mapped}. The {self.windows} checked windows correct that to "
+            f"{', '.join(covers)}"
+        )
         text += f", with {100 * level:g}% intervals." if len(lacking) < len(covers) else "."
+        text += (
+            " Quote that for the field. The plots' figures are the map's, without this correction, "
+            "so quote each with its own interval, which allows for the map's errors."
+        )
         if lacking:
             text += (
                 f" There is no interval for {' or '.join(lacking)}, since no window shows how far "

@@ -17,7 +17,8 @@ from agriuq.field.plots.traits.table import TRAIT_TITLES, SeasonTraits
 from agriuq.field.viewer.scene import Quantity, Scene
 from agriuq.geo.vector_writing import Column, Columns, as_column
 
-_MAX_OWN_COLUMNS = 12
+_MAX_OWN_COLUMNS, _MAX_LEADING = 12, 6
+_PLACE_COLUMNS = "row", "range", "column"
 _SPACING_TITLES = {
     "gaps": "gaps",
     "gap_m": "gaps, m",
@@ -86,12 +87,14 @@ def write_plots_page(
 def _attributes(own: Columns, ids: Column) -> tuple[list[Quantity], list[Quantity]]:
     """Return the plots' own columns that stand before their figures, and those that follow.
 
-    The id leads, with the first column of text, which mostly names the variety.
+    The id leads, with the field book's columns. If those would push the figures out of view, only
+    the first column of text leads, which mostly names the variety.
     """
     key = next(name for name, values in own.items() if values is ids)
     others = [name for name in own if name != key][:_MAX_OWN_COLUMNS]
+    book = [name for name in others if name not in _PLACE_COLUMNS]
     texts = [name for name in others if own[name].dtype.kind in "OU"]
-    leading = [key, *texts[:1]]
+    leading = [key, *(book if len(book) <= _MAX_LEADING else texts[:1])]
     quantities = {name: Quantity(name, own[name], is_attribute=True) for name in (key, *others)}
     return [quantities.pop(name) for name in leading], list(quantities.values())
 

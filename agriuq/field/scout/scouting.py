@@ -78,7 +78,10 @@ def scout_orthomosaic(orthomosaic: Orthomosaic, count: int, metres: float | None
         write_gpx(folder / f"{name}.gpx", points, columns["reason"].tolist())
         length = np.linalg.norm(np.diff(positions, axis=0), axis=1).sum()
         side = float(cells.size[0] * grid.pixel_size[0])
-        findings = [f"{len(chosen)} places of {side:.2g} m, on a walk of {length:,.0f} m."]
+        findings = [
+            f"A walk of {length:,.0f} m with {len(chosen)} stops. At each, look at a square of "
+            f"ground {side:.2g} m wide."
+        ]
         stops = [
             (f"Stop {row['order']}", coordinates(point), row["reason"], uri)
             for row, point, uri in zip(as_rows(columns), points, uris, strict=True)

@@ -1,11 +1,16 @@
 """The sentences that sum up a prescription map, which are printed and stand on its page."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from agriuq.calibration.conformal import images_needed
+
 _HECTARE = 1e4
+_LEAST_SAVING = 0.1
+"""The share of the area that a map must save, to be worth more than spraying it all."""
 
 
 def spray_findings(results: Mapping[str, Any], sprays_novel: bool) -> list[str]:
@@ -25,9 +30,8 @@ def spray_findings(results: Mapping[str, Any], sprays_novel: bool) -> list[str]:
             f"{results['condition']}"
         )
         findings += [
-            f"In the {miss['images']} labelled images that this was set on (the validation "
-            f"images), it misses {miss['pooled']:.1%} of all {target}, and {miss['mean']:.1%} of "
-            "an image's on average."
+            f"In the {miss['images']} validation images with {target}, it misses "
+            f"{miss['pooled']:.1%} of it in all, and {miss['mean']:.1%} in each on average."
             for target, miss in results["measured_miss"].items()
         ]
     if novel := results["novel_fraction"]:
@@ -37,6 +41,40 @@ def spray_findings(results: Mapping[str, Any], sprays_novel: bool) -> list[str]:
             f"the area, and are {fate}."
         )
     return findings
+
+
+def _saving_warning(results: Mapping[str, Any]) -> str | None:
+    """Say that a map saves next to nothing, if that is so, and what would help."""
+    if results["saved_fraction"] >= _LEAST_SAVING:
+        return None
+    sentences = [
+        f"This map saves next to nothing: it sprays {results['sprayed_fraction']:.1%} of the field."
+    ]
+    better = next((s for s in results["savings"] if s["saved_fraction"] >= _LEAST_SAVING), None)
+    if better:
+        sentences.append(
+            f"Allowing a miss of {math.ceil(round(100 * better['miss'], 6))}% would save at least "
+            f"{math.floor(100 * better['saved_fraction'])}%."
+        )
+    # The bound counts one more image as missed, so affording a real one takes twice as many.
+    enough = images_needed(results["miss"] / 2)
+    sentences += [
+        f"With only {miss['images']} validation images that have {target}, a single one in which "
+        f"the model overlooks it makes the map this cautious. From {enough} on, one may be missed."
+        for target, miss in results["measured_miss"].items()
+        if miss["images"] < enough
+    ]
+    sentences.append(
+        f"Smaller cells may save more, and so may a model that is taught more of the "
+        f"{' and '.join(results['classes'])}. Where that grows all over the field, no map can."
+    )
+    return " ".join(sentences)
+
+
+def spray_warnings(results: Mapping[str, Any]) -> list[str]:
+    """Return what must be read before a map is used: that it promises or saves nothing."""
+    warnings = [None if results["guaranteed"] else results["condition"], _saving_warning(results)]
+    return [warning for warning in warnings if warning]
 
 
 def hectares(square_metres: float) -> str:
@@ -63,7 +101,7 @@ def _rate_finding(rate: float, square_metres: float) -> str:
     if rate == 1:
         return (
             "The rate is 1 in the sprayed cells and 0 in the others. If the sprayer's terminal "
-            "takes that for a dose, make the map again with your --rate."
+            "takes that for a dose, make the map again with your dose as the rate."
         )
     return (
         f"The rate is {rate:g} in the sprayed cells and 0 in the others, in the unit of the "

@@ -14,7 +14,7 @@ from agriuq.errors import UserError
 from agriuq.field.orthomosaic import Orthomosaic
 from agriuq.field.outputs import OutputJob, publishing_outputs
 from agriuq.field.page import FieldPage
-from agriuq.field.spray.findings import spray_findings
+from agriuq.field.spray.findings import spray_findings, spray_warnings
 from agriuq.field.spray.page import write_spray_page
 from agriuq.field.spray.prescription import RATES, Prescription, SprayRule, lay_cells
 from agriuq.field.viewer.scene import BaseMap
@@ -125,7 +125,7 @@ def write_spray_map(
         }
         write_json(folder / f"{name}.json", results)
         findings = spray_findings(results, sprays_novel)
-        alert = None if is_guaranteed else condition
+        alert = " ".join(spray_warnings(results))
         page = FieldPage.of(orthomosaic, folder / f"{name}.html", findings, alert)
         write_spray_page(page, BaseMap.of(orthomosaic, maps, summary), plan, results)
     return results

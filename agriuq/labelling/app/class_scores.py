@@ -83,11 +83,10 @@ def _score(matrices: NDArray[np.int64], label: int, names: Sequence[str]) -> Cla
 def _cover_error(mapped: float, true: float) -> str:
     if _cover(mapped) == _cover(true):
         return f"Its cover is {_cover(mapped)}, as is yours"
-    excess = mapped / true - 1
-    amount = f"{_percent(abs(excess))} too {'much' if excess > 0 else 'little'}"
-    if excess >= 1:
-        amount = f"{mapped / true:.1f} times as much"
-    return f"Its cover is {_cover(mapped)} where yours is {_cover(true)}, which is {amount}"
+    text = f"Its cover is {_cover(mapped)} where yours is {_cover(true)}"
+    if mapped >= 2 * true:
+        return f"{text}, which is {mapped / true:.1f} times as much"
+    return f"{text}, so it shows too {'much' if mapped > true else 'little'}"
 
 
 def _sureness(matrices: NDArray[np.int64], label: int, name: str, found: float) -> str:

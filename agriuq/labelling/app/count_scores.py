@@ -73,7 +73,7 @@ def skipped_warning(windows: Sequence[CheckWindow]) -> list[str]:
         return []
     kind = windows[0].kind + ("s" if len(skipped) > 1 else "")
     return [
-        f"You have yet to check {kind} {abbreviate(skipped)}. Leaving out the hard ones makes the "
+        f"You have skipped {kind} {abbreviate(skipped)}. Leaving out the hard ones makes the "
         "score look better than it is."
     ]
 

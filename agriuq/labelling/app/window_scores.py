@@ -11,7 +11,7 @@ from agriuq.labelling.app.class_scores import score_classes
 from agriuq.labelling.app.count_scores import SOURCE_TITLES, skipped_warning
 from agriuq.labelling.app.project_maps import MapSource, ProjectMaps
 from agriuq.labelling.run_classes import run_misfit
-from agriuq.labelling.window_needs import FOR_ERROR_BARS, spray_needs
+from agriuq.labelling.window_needs import how_many_to_check, untouched_warning
 from agriuq.labelling.wording import plural
 
 
@@ -43,7 +43,7 @@ def score_windows(maps: ProjectMaps) -> dict[str, Any]:
         "scores": scores,
         "warnings": [*warnings, *skipped_warning(windows), *_uncorrected_warning(states)],
         "uncorrected": uncorrected_cause(states),
-        "needs": _needs(len(checked), showing),
+        "needs": [how_many_to_check(len(checked), showing)],
     }
 
 
@@ -92,19 +92,4 @@ def _class_warnings(maps: ProjectMaps) -> list[str]:
 def _uncorrected_warning(states: Counter[State]) -> list[str]:
     if cause := uncorrected_cause(states):
         return [f"{cause} The field cannot be mapped until you have corrected them."]
-    if not states["untouched"]:
-        return []
-    return [
-        f"You have confirmed {plural(states['untouched'], 'window')} without changing anything. "
-        "Any mistake that is left there makes the score look better than it is."
-    ]
-
-
-def _needs(checked: int, showing: Mapping[str, int]) -> list[str]:
-    """Say how many windows are still to check, given how many show each class to spray."""
-    needs = ["You have checked enough windows for error bars on cover. More make them narrower."]
-    if checked < FOR_ERROR_BARS:
-        needs = [
-            f"For error bars on cover, check {plural(FOR_ERROR_BARS - checked, 'more window')}."
-        ]
-    return [*needs, *spray_needs(checked, showing)]
+    return untouched_warning(states["untouched"])

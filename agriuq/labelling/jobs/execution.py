@@ -15,7 +15,7 @@ from agriuq.errors import UserError, explaining_os_errors, printable
 from agriuq.labelling.commands import Command, JobPlan
 from agriuq.labelling.jobs.records import JobRecord
 from agriuq.labelling.jobs.reports import JobMessage, report
-from agriuq.progress import ProgressEvent, reporting_to, saying_warnings, warn
+from agriuq.progress import ProgressEvent, duration, reporting_to, saying_warnings, warn
 from agriuq.registry import load_plugins
 
 _LOG_LINES, _MOST_WARNINGS = 200, 20
@@ -27,6 +27,20 @@ _STARTING = {
     "spray": "Preparing the spray map",
     "scout": "Choosing the places",
 }
+_TASKS = {
+    "Spreading the strokes": "Reading your strokes",
+    "Training": "Training the model",
+    "Fitting the density": "Learning what familiar ground looks like",
+    "Fitting novelty": "Learning what familiar ground looks like",
+    "Fitting the counts": "Learning to count",
+    "Trying other light": "Testing how the model copes with brighter and darker pictures",
+    "Predicting": "Mapping the field",
+    "Aligning the flights": "Aligning the flights",
+    "Counting plants": "Counting plants",
+    "Drawing the page": "Writing the report",
+}
+"""The page's title for some tasks. Any other goes by that of its command."""
+_LONG_TASKS = "Training", "Predicting"
 _CRASHED = (
     "agriuq has failed, which is not your doing. Your labels are saved, and the log says more."
 )
@@ -115,7 +129,7 @@ class Job:
                 elif event.share is None:
                     self.note(JobMessage("news", event.text))
                 else:
-                    self.status, self.share = f"{event.text}: {event.status}", event.share
+                    self.status, self.share = status_of(command, event), event.share
         process.join()
         if not (has_succeeded or self._is_stopped or self.record.error):
             self._note_exit(process.exitcode)
@@ -128,6 +142,14 @@ class Job:
             self.note(JobMessage("refusal", f"{cause} {_NO_MEMORY}"))
         elif code not in (0, -signal.SIGINT, -signal.SIGTERM):
             self.note(JobMessage("crash", f"The process has ended with the exit code {code}."))
+
+
+def status_of(command: Command, event: ProgressEvent) -> str:
+    """Return a task's plain title, with the time left if it is one of the long ones."""
+    title = _TASKS.get(event.text, _STARTING[command.name])
+    if event.text in _LONG_TASKS and event.seconds_left:
+        return f"{title}: about {duration(event.seconds_left)} left"
+    return title
 
 
 def call_in_process(command: Command, pipe: Connection) -> None:

@@ -26,6 +26,8 @@ class LabelFacts:
     """The classes that have clicked plants."""
     showing: Counter[int]
     """The number of checked cover windows that hold each class."""
+    untouched: int
+    """The number of checked cover windows that are as a model has drafted them."""
     uncorrected: str | None
     """Why `calibrate` would refuse the checked windows, as far as that shows without a model."""
 
@@ -49,5 +51,6 @@ class LabelFacts:
             used=frozenset(filter(project.is_used, range(len(project.classes)))),
             clicked=frozenset(labels[dot.name] for dot in project.dots if dot.is_plant),
             showing=Counter(label for own in cover.values() for label in np.unique(own).tolist()),
+            untouched=states["untouched"],
             uncorrected=uncorrected_count_cause(counts) or uncorrected_cause(states),
         )

@@ -5,6 +5,7 @@ The refusals come from the functions with which the commands refuse, so no plan 
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date
 from itertools import count
 from typing import Annotated, Any
@@ -28,6 +29,7 @@ from agriuq.labelling.jobs.outputs import offered_files
 from agriuq.labelling.jobs.records import JobName
 from agriuq.labelling.jobs.site import JobSite
 from agriuq.labelling.run_classes import run_to_copy
+from agriuq.labelling.window_needs import untouched_warning
 from agriuq.mapping.inputs import SET_ASIDE
 from agriuq.run.data import choose_images, reconfigure
 from agriuq.run.saved_run import Run
@@ -78,10 +80,11 @@ _OPTIONS: dict[JobName, type[_JobOptions]] = {
 
 def choices(site: JobSite) -> dict[str, Any]:
     """Return the classes that the forms offer, as the finished run names them, and the defaults."""
+    usual = {name: defaults(site, name) for name in ("plots", "spray", "scout")}
     return {
         "count": _countable(site),
-        "spray": site.names_in_run(site.used),
-        "defaults": {name: defaults(site, name) for name in ("plots", "spray", "scout")},
+        "spray": usual["spray"]["classes"] or site.names_in_run(site.used),
+        "defaults": usual,
     }
 
 
@@ -141,7 +144,9 @@ def plan_job(site: JobSite, name: JobName, options: _JobOptions) -> JobPlan:
     with site.in_words.refusals():
         _require_inputs(site, name)
         if name == "map":
-            return FinishPlan.of(site.project, site.given_run.path if site.given_run else None)
+            plan = FinishPlan.of(site.project, site.given_run.path if site.given_run else None)
+            untouched = sum(own.untouched for own in site.labels.values())
+            return replace(plan, notes=[*plan.notes, *untouched_warning(untouched)])
         if isinstance(options, _TableOptions):
             return _plan_table(site, options)
         if isinstance(options, _SprayOptions):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from agriuq.api.findings import calibration_findings, count_finding, describe_map, map_findings
 from agriuq.calibration.guarantee import count_flags, explain
-from agriuq.field.spray.findings import spray_findings
+from agriuq.field.spray.findings import spray_findings, spray_warnings
 from agriuq.labelling.commands import Command
 from agriuq.run.saved_run import Run
 
@@ -42,8 +42,7 @@ def report(command: Command, result: Any) -> Iterator[JobMessage]:
         for line in result.findings:
             yield JobMessage("warning" if line == result.alert else "finding", line)
     elif command.name == "spray":
-        if not result["guaranteed"]:
-            yield JobMessage("warning", result["condition"])
+        yield from (JobMessage("warning", line) for line in spray_warnings(result))
         yield from (JobMessage("finding", line) for line in spray_findings(result, True))
     elif command.name == "scout":
         yield from (JobMessage("finding", line) for line in result.findings)

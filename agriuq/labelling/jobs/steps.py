@@ -10,7 +10,7 @@ from agriuq.labelling.jobs.plans import defaults, require_ready, table_level
 from agriuq.labelling.jobs.records import JobName
 from agriuq.labelling.jobs.site import JobSite
 from agriuq.labelling.project_clicks import ADVISABLE_PLANTS
-from agriuq.labelling.window_needs import FOR_ERROR_BARS, spray_needs
+from agriuq.labelling.window_needs import FOR_ERROR_BARS, how_many_to_check, spray_needs
 from agriuq.labelling.wording import plural
 
 _TITLES = {
@@ -82,15 +82,22 @@ def _checked(site: JobSite) -> dict[str, int]:
     return kinds | ({"count window": counts} if is_counting else {})
 
 
-def _lacking_windows(site: JobSite) -> list[str]:
+def _to_spray(site: JobSite) -> dict[str, int]:
+    """Return the number of checked windows that hold each class besides the crop."""
+    others = (label for label in site.used if label != site.project.crop)
+    return {site.project.names[label]: site.showing[label] for label in others}
+
+
+def _lacking_windows(site: JobSite) -> dict[str, str]:
+    """Return a sentence on each kind of window of which too few are checked for error bars."""
     aims = {"window": "For error bars", "count window": "For error bars on the counts"}
     if _has_borrowed_errors(site):
         aims = dict.fromkeys(aims, "To measure the model's errors on this field")
-    needs = []
+    needs = {}
     for kind, checked in _checked(site).items():
         if checked < FOR_ERROR_BARS:
             windows = plural(FOR_ERROR_BARS - checked, f"more {kind}" if checked else kind)
-            needs.append(f"{aims[kind]}, check {windows}.")
+            needs[kind] = f"{aims[kind]}, check {windows}."
     return needs
 
 
@@ -100,7 +107,11 @@ def _has_borrowed_errors(site: JobSite) -> bool:
 
 
 def _checking(site: JobSite) -> WorkStep:
-    project, needs = site.project, _lacking_windows(site)
+    project, lacking = site.project, _lacking_windows(site)
+    if "window" in lacking and not _has_borrowed_errors(site):
+        showing = _to_spray(site) if "spray" in site.jobs else {}
+        lacking["window"] = how_many_to_check(_checked(site)["window"], showing)
+    needs = list(lacking.values())
     own = {"window": project.windows, "count window": project.count_windows}
     text = ", ".join(
         f"{sum(window.checked for window in own[kind])} of {plural(len(own[kind]), kind)}"
@@ -161,14 +172,13 @@ def _lacks(site: JobSite, name: JobName) -> list[str]:
     if name == "plots":
         is_laid = site.layout and site.layout.plots
         grid = [] if is_laid else ["Without a layout, the table is of a grid of squares."]
-        return grid + ([] if _has_usual_error_bars(site) else _lacking_windows(site))
+        return grid + ([] if _has_usual_error_bars(site) else [*_lacking_windows(site).values()])
     if name == "spray":
         usual = defaults(site, name)
-        others = [label for label in site.used if label != site.project.crop]
-        if not others:
+        showing = _to_spray(site)
+        if not showing:
             return ["No class but the crop is marked. To spray weeds, add a class and paint some."]
         is_promised = site.finished.run and usual["miss"] == MISS and _is_ready(site, name)
-        showing = {site.project.names[label]: site.showing[label] for label in others}
         return [] if is_promised else spray_needs(_checked(site).get("window", 0), showing)
     return []
 
