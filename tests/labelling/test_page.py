@@ -120,7 +120,9 @@ def lay_out(page, project, book):
     expect(page.locator("#put-back")).to_be_visible()
     for key in ("ArrowLeft", "ArrowLeft", "z", "z", "Shift+Z"):
         page.keyboard.press(key)
-    page.click("#save-layout")
+    page.click("#go-on")
+    expect(page.locator("#run-job")).to_be_visible()
+    page.click("#step-layout")
     expect(page.locator("#layout-text")).to_contain_text("saved in the project")
     moved = shapely.get_coordinates(shapely.centroid(saved_plots(project)))
     moved -= shapely.get_coordinates(shapely.centroid(laid))
@@ -183,9 +185,14 @@ def test_from_a_mosaic_to_the_table_with_a_reload_a_second_tab_and_a_kill(tmp_pa
         expect(page.locator("#plot-bar")).to_contain_text("Entry <b>6")
         figures = page.inner_text("#plot-figures")
 
+        page.click("#step-scout")
+        page.fill("[name=points]", "3")
+        run_job(page, "scout")
+        expect(page.locator(".plot-label")).to_have_text(list("123"))
+
         page.keyboard.press("3")
         page.mouse.click(*look_at(page, weeds[6], 1))
-        expect(page.locator("#steps .outdated .title")).to_have_count(2)
+        expect(page.locator("#steps .outdated .title")).to_have_count(3)
         expect(page.locator("#source")).to_contain_text("Finished maps (outdated)")
     assert server.returncode == 0
     assert tiny.read_json(project / "run/agriuq.json")["calibration"]["images"] == 9

@@ -12,7 +12,6 @@ import shapely
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests import gis
 from tests.browsers import LAPTOP, PHONE, only_in_chromium
 from tests.labelling.fields import on_ground, places, write_mosaic
 from tests.labelling.pages import (
@@ -84,14 +83,14 @@ def test_undo_shows_what_it_undid_and_leaves_no_ghost(page, served):
     look_at(page, page.plant, 1)
     assert (around(page, page.plant) == bare).all()
 
-    with gis.held_open(served.project / "strokes.gpkg") as qgis:
-        qgis.run("BEGIN IMMEDIATE")
-        at = on_screen(page, page.plant)
-        drag(page, at - 10, at + 10)
-        expect(page.locator("#waiting")).to_be_visible()
-        page.keyboard.press("z")
-        assert (around(page, page.plant) == bare).all()
-        qgis.run("ROLLBACK")
+    page.route("**/tool?*", lambda route: route.fulfill(status=503, json={"error": "In use."}))
+    at = on_screen(page, page.plant)
+    drag(page, at - 10, at + 10)
+    expect(page.locator("#waiting")).to_contain_text("In use.")
+    assert (around(page, page.plant) != bare).any()
+    page.keyboard.press("z")
+    assert (around(page, page.plant) == bare).all()
+    page.unroute("**/tool?*")
     expect(page.locator("#waiting")).to_be_hidden()
     expect_strokes(page, 0)
 
@@ -154,8 +153,9 @@ def test_a_finger_paints_two_pinch_and_a_hand_beside_a_pen_does_not(page, served
         pen = {"x": x, "y": y, "button": "left", "clickCount": 1, "pointerType": "pen"}
         device.send("Input.dispatchMouseEvent", {"type": kind, **pen})
     expect_strokes(page, 2)
+    before = on_screen(page, page.plant)
     touch([at], [at + 20], [at + 40])
-    assert on_screen(page, page.plant) == pytest.approx(np.add((x, y), 40), abs=2)
+    assert on_screen(page, page.plant) == pytest.approx(before + 40, abs=2)
     assert len(saved_lines(served.project)[0]) == 2
 
 

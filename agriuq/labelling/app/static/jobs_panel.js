@@ -59,7 +59,7 @@ function drawOutcome(job, mapWarnings) {
 function fileRow({ name, title, bytes, isPage, href }) {
   const size = bytes < 1e6 ? `${Math.ceil(bytes / 1e3)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
   const link = element("a", isPage ? { href, target: "_blank" } : { href, download: name }, title);
-  return element("li", {}, link, element("span", { className: "quiet" }, ` ${name}, ${size}`));
+  return element("li", {}, link, " ", element("span", { className: "quiet", title: name }, `${name.split(".").at(-1)}, ${size}`.replaceAll(" ", "\u00a0")));
 }
 
 /** Fill a job's fields. Each is named for its option, and one in percent has `data-percent`. */

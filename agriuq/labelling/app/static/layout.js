@@ -74,12 +74,14 @@ export async function previewLayout() {
   if (JSON.stringify(layout) === JSON.stringify(editedLayout())) update({ preview });
 }
 
+/** Save the edited layout in the project, and tell whether that has worked. */
 export async function saveLayout() {
   const warning = "The project's plots were drawn or moved elsewhere, as in QGIS. Replace their outlines with these?";
-  if (store.layout?.isEditedElsewhere && !confirm(warning)) return;
+  if (store.layout?.isEditedElsewhere && !confirm(warning)) return false;
   const { layoutEdits } = store.view;
   const isSaved = await attempt(() => post("/layout/save", editedLayout()));
   if (isSaved && layoutEdits === store.view.layoutEdits) discardLayoutEdits();
+  return isSaved;
 }
 
 /** Join a field book that the user has picked. */

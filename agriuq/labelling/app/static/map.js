@@ -83,7 +83,7 @@ const OverlayLayer = L.GridLayer.extend({
   },
 });
 
-/** The map, in an image's pixels. It fires `tiles` with `isLoading` as a model's tiles come in. */
+/** The map, in an image's pixels. It fires `tiles` when `isLoading` may have changed. */
 class FieldMap {
   constructor(element) {
     this.leaflet = pixelMap(element, {
@@ -102,14 +102,16 @@ class FieldMap {
     this.faded.style.zIndex = 300;
     this.strokes = L.layerGroup().addTo(this.leaflet);
     this.frames = L.layerGroup().addTo(this.leaflet);
+    this.shapes = L.layerGroup().addTo(this.leaflet);
     this.sketches = L.layerGroup().addTo(this.leaflet);
     this.leaflet.on("moveend", () => this.overlay?.loadMore());
     new ResizeObserver(() => this.measure()).observe(element);
   }
 
-  /** Take up a new size. The top left corner stays, so that no ground slips under the pointer. */
+  /** Take up a new size. If only a bar has come or gone, no ground slips under the pointer. */
   measure() {
-    this.leaflet.invalidateSize({ pan: false });
+    const isNewWidth = this.leaflet.getContainer().clientWidth !== this.leaflet.getSize().x;
+    this.leaflet.invalidateSize({ pan: isNewWidth });
   }
 
   /** A text that changes whenever the ground under a place on the screen does. */
@@ -121,6 +123,12 @@ class FieldMap {
   /** Tell whether the middle of a box of pixels is in view. */
   shows(box) {
     return this.leaflet.getBounds().contains(bounds(box).getCenter());
+  }
+
+  /** Whether any tile in view, of the photo or of a model's map, is yet to come. */
+  get isLoading() {
+    const showsOverlay = this.overlay && this.zoom >= this.overlay.options.minZoom;
+    return this.photo.isLoading() || Boolean(showsOverlay && !this.leaflet.getContainer().dataset.shown);
   }
 
   get zoom() {
@@ -151,6 +159,7 @@ class FieldMap {
     else this.showWhole();
     this.leaflet.setMinZoom(lowest);
     this.photo = L.tileLayer(address(`/photo/${index}/{z}/{x}/{y}`), this.tileOptions());
+    this.photo.on("loading load", () => this.leaflet.fire("tiles"));
     this.photo.addTo(this.leaflet);
   }
 
@@ -190,7 +199,7 @@ class FieldMap {
       const limits = onDemand ? { minZoom: LOWEST_MODEL_ZOOM, minNativeZoom: 0 } : {};
       const report = (shown) => {
         this.leaflet.getContainer().dataset.shown = shown;
-        this.leaflet.fire("tiles", { isLoading: !shown });
+        this.leaflet.fire("tiles");
       };
       this.overlay = new OverlayLayer({ ...this.tileOptions(), ...limits, pane: "faded", report });
       this.overlay.onDemand = onDemand;
@@ -244,6 +253,20 @@ class FieldMap {
       const style = { color: colour, weight: width * this.magnification, opacity: 0.8 };
       L.polyline(line, { ...style, interactive: false }).addTo(this.sketches);
     }
+  }
+
+  /** Draw a result's areas, each `{ label, area }`. Those with labels are the stops of a walk. */
+  showShapes(shapes) {
+    this.shapes.clearLayers();
+    const route = [];
+    for (const { label, area } of shapes) {
+      const style = { color: "#4de1ff", weight: 1.5, fillOpacity: 0.35 };
+      const shape = L.geoJSON(area, { style, interactive: false }).addTo(this.shapes);
+      if (label === null) continue;
+      route.push(shape.getBounds().getCenter());
+      plotLabel(route.at(-1), label).addTo(this.shapes);
+    }
+    if (route.length) L.polyline(route, { color: "#4de1ff", weight: 2, dashArray: "4 6", interactive: false }).addTo(this.shapes);
   }
 
   /** Point to a box of pixels with a ring, or with null to none. */

@@ -22,8 +22,9 @@ const TOOL_HINTS = {
   eraser: "Wipe over a stroke or a clicked plant to remove it.",
   move: "Drag to move the map.",
 };
-/** The strokes that are drawn. Comparing them as text would cost more than a poll. */
+/** The lists that are drawn. Comparing them as text would cost more than a poll. */
 let drawnStrokes = null;
+let drawnShapes = null;
 
 const showsModel = () => !(openWindow() || isCounting() || showsFigures() || store.view.step === "layout");
 const hasModelMap = () => showsModel() && shownSource() in store.server.sources;
@@ -37,6 +38,8 @@ export function drawMap() {
   map.showOverlay(path, [server.sources[source], colours, store.returns], source !== "finished");
   map.scaleBar.options.metresPerPixel = store.project.metresPerPixel;
   drawLabels(colours);
+  if (store.shapes !== drawnShapes) map.showShapes(store.shapes);
+  drawnShapes = store.shapes;
   const ring = stored.hasMessage() ? store.reversed : null;
   whenChanged("ring", [ring, map.zoom], () => map.showRing(ring));
   const isBare = store.held.includes("v");
@@ -93,7 +96,7 @@ function drawStatusLine() {
   showText("message", text);
   $("message").className = isSaying && message.isNews ? "news" : "";
   showText("hint", !text && hint());
-  $("loading").hidden = !(hasModelMap() && !isTooFar() && store.isLoadingTiles);
+  $("loading").hidden = !store.isLoadingTiles;
   const waiting = waitingChanges();
   $("waiting").hidden = Boolean(outage) || !obstacle;
   showText("waiting-text", `${counted(waiting, "change")} ${waiting === 1 ? "is" : "are"} kept, and not saved yet. ${obstacle}`);
@@ -106,8 +109,9 @@ function hint() {
   const { view, server } = store;
   if (view.step === "layout") return layoutHint();
   if (showsFigures()) return "Click a plot for its figures. An orange dot marks a plot with a warning.";
+  if (store.shapes.length) return view.step === "spray" ? "The blue ground is sprayed." : "The blue line leads through the stops.";
   if (isCounting() && counter.isTooFar) return "Click the field to zoom in, or press Next place, to see the dots.";
-  if (isCounting()) return counter.openBox ? "Click a missed plant to add its dot, and a wrong dot to remove it." : "Click a plant to begin a square, or press Next place.";
+  if (isCounting()) return counter.openBox ? "Click a missed plant to add its dot, and a wrong dot to remove it." : "Press Next place, or click a plant. A square then opens, in which you give every plant one dot.";
   if (openWindow()) return "Hold V, or pull the slider down, to see the photo alone.";
   if (isTooFar()) return isLabelling() ? "Click the field to zoom in, or press Next place, to see the map." : "";
   const outdated = shownSource() === "finished" && server.jobs.map?.outdated;
@@ -122,6 +126,7 @@ $("photo").onchange = () => {
   showImage(Number($("photo").value));
   attempt();
 };
-map.leaflet.on("tiles", ({ isLoading }) => {
-  if (isLoading !== store.isLoadingTiles) queueMicrotask(() => update({ isLoadingTiles: isLoading }));
+map.leaflet.on("tiles", async () => {
+  await null; // Drawing asks for tiles, so it must end first.
+  if (map.isLoading !== store.isLoadingTiles) update({ isLoadingTiles: map.isLoading });
 });

@@ -4,7 +4,7 @@ const { pause } = await import(`./dom.js${location.search}`);
 const { latticeSide, samePlace } = await import(`./lattice.js${location.search}`);
 const { map } = await import(`./map.js${location.search}`);
 const { get, ofFlight, post, showFlight } = await import(`./server.js${location.search}`);
-const { choose, isLabelling, LABELLING_STEPS, openWindow, say, store, update } = await import(`./store.js${location.search}`);
+const { choose, hush, isLabelling, LABELLING_STEPS, openWindow, say, store, update } = await import(`./store.js${location.search}`);
 const { attempt, change, forgetImage, GONE, POLL_MS } = await import(`./sync.js${location.search}`);
 
 export const NOTHING_OPEN = { window: null, countWindow: null, square: null };
@@ -12,6 +12,7 @@ export const NOTHING_OPEN = { window: null, countWindow: null, square: null };
 /** Open a step of the job. Labelling shows the model that follows it, and the rest the finished maps. */
 export function goToStep(step) {
   const wasLabelling = isLabelling();
+  if (step !== store.view.step) hush();
   choose({ ...NOTHING_OPEN, step, source: LABELLING_STEPS.includes(step) ? null : "finished", plot: null });
   if (wasLabelling && !isLabelling()) map.showWhole();
 }

@@ -28,7 +28,7 @@ export function drawPlots() {
   const quantity = showsFigures() ? Math.min(store.view.quantity, quantities.length - 1) : null;
   const { plot, fade } = store.view;
   whenChanged("plots", [drawn.version, quantity, plot, isLabelling(), fade], () => drawOutlines(quantity));
-  whenChanged("plot labels", [drawn.version, quantity, isLabelling(), map.leaflet.getBounds()], () => drawLabels(quantity));
+  whenChanged("plot labels", [drawn.version, quantity, isLabelling(), store.shapes.length, map.leaflet.getBounds()], () => drawLabels(quantity));
   $("figure-tools").hidden = quantity === null;
   showOptions("quantity", quantities.map(({ title }, place) => [place, title]), quantity);
   drawFigures(showsFigures() && plots[plot]);
@@ -67,7 +67,7 @@ function drawOutlines(quantity) {
 /** Number the plots in view that have room for it, or else the first and the last of them. */
 function drawLabels(quantity) {
   labels.clearLayers();
-  if (isLabelling()) return;
+  if (isLabelling() || store.shapes.length) return;
   const view = map.leaflet.getBounds();
   const room = (place) => {
     const box = drawn.bounds[place];

@@ -11,6 +11,8 @@ export const store = {
   strokes: [],
   plots: { quantities: [], plots: [] },
   layout: null,
+  /** The spray map's patches or the walk's stops, in those steps. */
+  shapes: [],
   /** Why the server cannot be used just now, and how often it has come back since the page opened. */
   outage: null,
   returns: 0,
@@ -105,6 +107,9 @@ export function keptView() {
 export function say(text, { isNews = false, reversed = null } = {}) {
   if (text) update({ message: { text, isNews, until: Date.now() + MESSAGE_MS }, reversed });
 }
+
+/** Drop the message, which was about what the user did before. */
+export const hush = () => update({ message: { until: 0 } });
 
 // What follows from the store
 

@@ -1,11 +1,12 @@
 // Keeping the store up to date with the server, and sending it the user's changes.
 
 const { get, Outbox, Refusal } = await import(`./server.js${location.search}`);
-const { choose, say, store, update } = await import(`./store.js${location.search}`);
+const { choose, hush, say, store, update } = await import(`./store.js${location.search}`);
 
 export const POLL_MS = 400;
 export const GONE =
   "agriuq label has stopped. No stroke is lost. Start it again with the same command, and this page goes on.";
+const STEPS_WITH_SHAPES = ["spray", "scout"];
 const NO_PLOTS = { quantities: [], plots: [] };
 
 let outbox = null;
@@ -27,6 +28,7 @@ export const waitingChanges = () => outbox.waiting.length;
 /** Send a change. The browser keeps it until the server has saved or refused it. */
 export function change(path, body = {}) {
   update({ unsaved: [...store.unsaved, outbox.add(path, body)] });
+  if (store.message.isNews) hush();
   return attempt();
 }
 
@@ -58,15 +60,17 @@ async function refresh() {
   const server = await get("/state");
   if (!server.open) return update({ outage: server.error ?? `${server.status}…` });
 
-  const { flight, image } = store.view;
+  const { flight, image, step } = store.view;
   const returns = store.returns + (store.outage ? 1 : 0);
   const wanted = {
     strokes: `${returns} ${flight} ${image} ${server.revision}`,
     plots: `${returns} ${flight} ${server.layout.version}`,
+    shapes: STEPS_WITH_SHAPES.includes(step) && `${returns} ${flight} ${step} ${server.jobs[step]?.ended}`,
   };
   const fetched = {};
   if (wanted.strokes !== loaded.strokes) fetched.strokes = await get(`/strokes/${image}`);
   if (wanted.plots !== loaded.plots) Object.assign(fetched, await fetchPlots());
+  if (wanted.shapes !== loaded.shapes) fetched.shapes = wanted.shapes ? await get(`/shapes/${step}`) : [];
   if (asked < lastShown || flight !== store.view.flight || image !== store.view.image) return;
   lastShown = asked;
   loaded = wanted;
@@ -92,5 +96,5 @@ async function fetchPlots() {
 /** Drop what the store holds of the image that was shown. */
 export function forgetImage() {
   loaded = {};
-  Object.assign(store, { strokes: [], plots: NO_PLOTS, layout: null, preview: null, reversed: null });
+  Object.assign(store, { strokes: [], shapes: [], plots: NO_PLOTS, layout: null, preview: null, reversed: null });
 }
