@@ -127,6 +127,8 @@ export function connectPointer() {
     pointercancel: (event) => isOwn(event) && cancelGesture(),
     pointerleave: () => ($("brush").hidden = true),
     contextmenu: (event) => event.preventDefault(),
+    // With text selected, the browser would drag that and cancel the stroke.
+    dragstart: (event) => event.preventDefault(),
   };
   for (const [type, listener] of Object.entries(listeners)) $("map").addEventListener(type, listener);
 }
