@@ -21,6 +21,7 @@ from benchmarks.timing import print_table
 PATIENCE_MS = 900_000
 PHOTO_IS_SHOWN = """() => document.querySelector("img.leaflet-tile-loaded")
     && !document.querySelector("img.leaflet-tile:not(.leaflet-tile-loaded)")"""
+COARSE_IS_SHOWN = "() => document.getElementById('coarse').naturalWidth > 0"
 STATUS_HOLDS = "(text) => document.getElementById('status').textContent.includes(text)"
 MAP_HAS_CHANGED = "(before) => ![before, ''].includes(document.getElementById('map').dataset.shown)"
 
@@ -39,10 +40,11 @@ def opening(mosaic: Path, megapixels: float = 1000, strokes: int = 10) -> None:
             page.set_default_timeout(PATIENCE_MS)
             began = time.perf_counter()
             with serving(path, Path(name, kind)) as address:
-                printed = time.perf_counter()
                 page.goto(address)
+                page.wait_for_function(f"() => ({COARSE_IS_SHOWN})() || ({PHOTO_IS_SHOWN})()")
+                seconds = [time.perf_counter() - began]
                 page.wait_for_function(PHOTO_IS_SHOWN)
-                seconds = [printed - began, time.perf_counter() - printed]
+                seconds.append(time.perf_counter() - began)
                 page.wait_for_function(STATUS_HOLDS, arg="Up to date")
                 seconds.append(time.perf_counter() - began)
                 waits = list(_paint(page, strokes))
@@ -50,8 +52,8 @@ def opening(mosaic: Path, megapixels: float = 1000, strokes: int = 10) -> None:
             rows.append(" | ".join([kind, *(f"{value:.1f}" for value in seconds)]))
             page.close()
     print_table(
-        "seconds | until the address | from there to the photo | until the model has read the "
-        "field | a stroke, median | at most",
+        "seconds | until the photo shows | until it can be painted on | until the model has read "
+        "the field | a stroke, median | at most",
         rows,
     )
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -20,13 +20,20 @@ from agriuq.files import publishing_path
 from agriuq.geo.band_roles import use_display_colours
 from agriuq.geo.images import holds_colour, open_image, open_raster
 from agriuq.geo.raster_reading import RasterSource, gdal_settings, open_gdal
-from agriuq.geo.source import visible
+from agriuq.geo.resampling import scaled_shape
+from agriuq.geo.source import SAMPLE_SIDE, Pixels, Valid, visible
 from agriuq.geo.windows import Window
 
 TILE = 256
 _QUICK_PIXELS = 16e6
 """The size up to which a raster without overviews is shown as it is."""
+_WIDEST_READ = 2 * TILE
+"""The side of the largest window that is read for a tile without overviews."""
 Rgba = NDArray[np.uint8]
+
+
+class _UnwantedError(Exception):
+    """The signal that ends the writing of a copy, and leaves no file."""
 
 
 @dataclass(frozen=True)
@@ -55,18 +62,20 @@ class MapTile:
 
 
 class PhotoTiles:
-    """A reader of tiles in 8-bit RGBA, which any thread may use."""
+    """A reader of tiles in 8-bit RGBA, which any thread may use.
 
-    def __init__(
-        self, first: FieldImage, config: DataConfig, cache: Path, report: Callable[[float], None]
-    ) -> None:
-        """Get ready to show a project's images.
+    A large orthomosaic without overviews is shown from a copy that has them. Until `sharpen` has
+    made that, tiles from far away are drawn from the `coarse` picture.
+    """
 
-        A large orthomosaic without overviews is first copied into `cache`, with tiles and
-        overviews. `report` is given the share of that which is done.
-        """
-        self._config = config
+    def __init__(self, first: FieldImage, config: DataConfig, cache: Path) -> None:
+        """Get ready to show a project's images. Any copy lies in the folder `cache`."""
+        self._first, self._config = first, config
         self._copy: Path | None = None
+        self.sharpened = 1.0
+        """The share of the copy that is made, which is 1 where none is needed."""
+        self.coarse: Image.Image | None = None
+        """The whole of an orthomosaic whose copy was missing, about a thousand pixels long."""
         self._colours = lru_cache(maxsize=8)(self._find_colours)
         self._photos = lru_cache(maxsize=3)(self._read_photo)
         if not first.is_mosaic:
@@ -78,23 +87,32 @@ class PhotoTiles:
         state = digest(
             size=stat.st_size, modified=stat.st_mtime_ns, bands=config.bands, nodata=config.nodata
         )
-        copy = cache / f"photo_{state[:12]}.tif"
-        if not copy.exists():
-            report(0)
-            for outdated in cache.glob("photo_*.tif"):
-                outdated.unlink()
-            self._write_copy(first, copy, report)
-        self._copy = copy
+        self._copy = cache / f"photo_{state[:12]}.tif"
+        if not self._copy.exists():
+            with self._open(first.path) as raster:
+                squeezed = Image.fromarray(_as_rgba(raster, *raster.sample()))
+            height, width = scaled_shape(first.whole.shape, SAMPLE_SIDE / max(first.whole.shape))
+            self.coarse, self.sharpened = squeezed.resize((width, height)), 0
 
     def read(self, image: FieldImage, tile: MapTile) -> Rgba:
         """Return a tile's part of an image, `(height, width, 4)`."""
         if not image.is_mosaic:
-            box = tile.window.left, tile.window.top, tile.window.right, tile.window.bottom
-            photo = self._photos(image.path)
-            return np.asarray(photo.resize(tile.shape[::-1], Image.Resampling.BOX, box))
-        with open_raster(self._copy) if self._copy else self._open(image.path) as raster:
-            pixels, valid = raster.read_reduced(tile.window, tile.shape)
-            return np.dstack([visible(raster.as_uint8(pixels)), valid * np.uint8(255)])
+            return _cut(self._photos(image.path), image, tile, Image.Resampling.BOX)
+        is_sharp = self.sharpened == 1
+        if self.coarse and not is_sharp and max(tile.window.shape) > _WIDEST_READ:
+            return _cut(self.coarse, image, tile, Image.Resampling.BILINEAR)
+        copy = self._copy if is_sharp else None
+        with open_raster(copy) if copy else self._open(image.path) as raster:
+            return _as_rgba(raster, *raster.read_reduced(tile.window, tile.shape))
+
+    def sharpen(self, is_wanted: Callable[[], bool]) -> None:
+        """Make the copy if it is missing. It gives up once `is_wanted` returns false."""
+        if self._copy and self.sharpened < 1:
+            for outdated in self._copy.parent.glob("photo_*.tif"):
+                outdated.unlink()
+            with suppress(_UnwantedError):
+                self._write_copy(self._copy, is_wanted)
+                self.sharpened = 1
 
     @contextmanager
     def _open(self, path: Path) -> Iterator[RasterSource]:
@@ -116,7 +134,8 @@ class PhotoTiles:
         with open_image(path, nodata=self._config.nodata) if is_rgb else self._open(path) as source:
             return Image.fromarray(source.picture(source.whole))
 
-    def _write_copy(self, mosaic: FieldImage, copy: Path, report: Callable[[float], None]) -> None:
+    def _write_copy(self, copy: Path, is_wanted: Callable[[], bool]) -> None:
+        mosaic = self._first
         height, width = mosaic.whole.shape
         profile = {"driver": "GTiff", "count": 3, "dtype": "uint8", "tiled": True}
         profile |= {"compress": "jpeg", "photometric": "ycbcr", "jpeg_quality": 92}
@@ -129,9 +148,23 @@ class PhotoTiles:
             ) as out,
         ):
             for strip in mosaic.whole.strips():
+                if not is_wanted():
+                    raise _UnwantedError
                 picture, spans = raster.picture(strip), ((strip.top, strip.bottom), (0, width))
                 out.write(np.moveaxis(picture[..., :3], 2, 0), window=spans)
                 out.write_mask(picture[..., 3], window=spans)
-                report(0.7 * strip.bottom / height)  # The overviews take the rest of the time.
+                self.sharpened = 0.7 * strip.bottom / height  # The overviews take the rest.
             levels = math.ceil(math.log2(max(height, width) / TILE))
             out.build_overviews([2**level for level in range(1, levels + 1)], Resampling.average)
+
+
+def _as_rgba(raster: RasterSource, pixels: Pixels, valid: Valid) -> Rgba:
+    return np.dstack([visible(raster.as_uint8(pixels)), valid * np.uint8(255)])
+
+
+def _cut(picture: Image.Image, image: FieldImage, tile: MapTile, method: Image.Resampling) -> Rgba:
+    """Return a tile from a picture, of any size, of the whole image."""
+    window, (height, width) = tile.window, image.whole.shape
+    left, right = (edge * picture.width / width for edge in (window.left, window.right))
+    top, bottom = (edge * picture.height / height for edge in (window.top, window.bottom))
+    return np.asarray(picture.resize(tile.shape[::-1], method, (left, top, right, bottom)))

@@ -12,6 +12,7 @@ from agriuq.config.parsing import RawConfig, validate
 from agriuq.config.projects import CONFIG
 from agriuq.datasets.weak.blocks import FieldImage, find_images
 from agriuq.errors import BusyError, UserError
+from agriuq.labelling.app.photo_tiles import PhotoTiles
 from agriuq.labelling.app.project_jobs import SharedJobs
 from agriuq.labelling.app.project_maps import SharedModels
 from agriuq.labelling.app.session import Session
@@ -173,7 +174,7 @@ class FlightSession(Session):
 
     def _open_project(self, settings: RawConfig) -> Project:
         data = validate(settings, self.folder / CONFIG).data
-        self._show_photo(self._mosaic(self.name), data, self.folder / CACHE / self.name)
+        self._photo = PhotoTiles(self._mosaic(self.name), data, self.folder / CACHE / self.name)
         return self.season.project.open(self.name)
 
     def _model_status(self) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import fastapi
+import numpy as np
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
@@ -184,6 +185,11 @@ def _add_page(app: FastAPI, token: str) -> None:
 
 
 def _add_tiles(app: FastAPI) -> None:
+    @app.get("/photo/coarse")
+    def coarse_photo(session: Shown) -> Response:
+        picture = session.photo.coarse
+        return _picture(np.asarray(picture)) if picture else _nothing()
+
     @app.get("/photo/{index}/{zoom}/{column}/{row}")
     def photo(session: Shown, index: int, zoom: Zoom, column: int, row: int) -> Response:
         image = session.maps.image(index)

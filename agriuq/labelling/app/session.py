@@ -13,8 +13,7 @@ from rasterio import Affine
 
 from agriuq.config.parsing import RawConfig, validate
 from agriuq.config.projects import CONFIG
-from agriuq.config.schema import DataConfig
-from agriuq.datasets.weak.blocks import FieldImage, find_images
+from agriuq.datasets.weak.blocks import find_images
 from agriuq.errors import BusyError, UserError, explaining_os_errors, first_line, printable
 from agriuq.geo.images import open_raster
 from agriuq.labelling.app.count_tool import CountTool
@@ -42,8 +41,6 @@ _OUTLINE_TOLERANCE = 0.2
 class Session:
     """The state behind the page. Requests call it from several threads."""
 
-    photo: PhotoTiles
-    """The reader of the photo's tiles, which is there once the project is open."""
     _made: MadeEdits
 
     def __init__(
@@ -60,7 +57,7 @@ class Session:
         """Set once the project is open, or has failed to open."""
         self.is_served = False
         self._shared_jobs = jobs or SharedJobs(JobBoard(folder))
-        self._opening: tuple[str, float | None] = "Opening", None
+        self._photo: PhotoTiles | None = None
         self._maps: ProjectMaps | None = None
         self._counting: CountTool | None = None
         self._jobs: ProjectJobs | None = None
@@ -73,6 +70,7 @@ class Session:
             threading.Thread(target=self._work, args=(settings, device), daemon=True),
             threading.Thread(target=self._count, daemon=True),
             threading.Thread(target=self._follow_jobs, daemon=True),
+            threading.Thread(target=self._sharpen, daemon=True),
         ]
         self._errors: dict[threading.Thread, str | None] = dict.fromkeys(self._threads)
         for thread in self._threads:
@@ -82,6 +80,13 @@ class Session:
     def error(self) -> str | None:
         """What has stopped a background thread's work, if anything has."""
         return next(filter(None, self._errors.values()), None)
+
+    @property
+    def photo(self) -> PhotoTiles:
+        """The reader of the photo's tiles, which is the first thing that is ready."""
+        if self._photo is None:
+            raise BusyError("The project is not open yet.")
+        return self._photo
 
     @property
     def maps(self) -> ProjectMaps:
@@ -183,8 +188,9 @@ class Session:
     def state(self) -> dict[str, Any]:
         """Return all that the page shows beside the map."""
         if self._maps is None:
-            status, share = self._opening
-            return {"open": False, "status": status, "share": share, "error": self.error}
+            status = "Finding soil and plants" if self._photo else "Opening"
+            has_coarse = bool(self._photo and self._photo.coarse)
+            return {"open": False, "status": status, "hasCoarse": has_coarse, "error": self.error}
         project = self.project
         self.jobs.uncorrected = self._findings.get("uncorrected")
         places = {name: place for place, name in enumerate(project.images)}
@@ -193,6 +199,7 @@ class Session:
             "error": self.error,
             "status": self._model_status(),
             "revision": project.revision,
+            "sharpened": self.photo.sharpened,
             "sources": self.maps.versions,
             "current": self.maps.current,
             **project_state(project),
@@ -309,6 +316,12 @@ class Session:
             self._wake_jobs.wait(_SECONDS_BETWEEN_LOOKS)
             self._wake_jobs.clear()
 
+    def _sharpen(self) -> None:
+        """Make the photo's overviews, once that no longer delays the page."""
+        self.opened.wait()
+        if self._maps:
+            self._attempt(lambda: self.photo.sharpen(lambda: not self._closed))
+
     def _attempt(self, work: Callable[[], None]) -> bool:
         """Do some work, and tell whether it succeeded. The page and the terminal say why not."""
         earlier, message = [*self._errors.values()], None
@@ -326,18 +339,9 @@ class Session:
             say(details)
         return message is None
 
-    def _show_photo(self, first: FieldImage, data: DataConfig, cache: Path) -> None:
-        def report(share: float) -> None:
-            if self._closed:
-                raise UserError("It was stopped.")
-            self._opening = "Preparing the orthomosaic for display, which is done once", share
-
-        self.photo = PhotoTiles(first, data, cache, report)
-        self._opening = "Finding soil and plants", None
-
     def _open_project(self, settings: RawConfig) -> Project:
         data = validate(settings, self.folder / CONFIG).data
-        self._show_photo(find_images(self.folder, data)[0], data, self.folder / CACHE)
+        self._photo = PhotoTiles(find_images(self.folder, data)[0], data, self.folder / CACHE)
         classes = self.run.manifest.classes if self.run else None
         return Project(self.folder, complete_settings(settings, classes))
 

@@ -12,6 +12,8 @@ const { attempt, discardChange, waitingChanges } = await import(`./sync.js${loca
 
 const { choose, isCounting, isLabelling, openWindow, shownSource, store, update } = stored;
 const SOURCES = { live: "Live model", run: "Your run", finished: "Finished maps" };
+/** Below this zoom, a photo without overviews is coarse at first. */
+const LOWEST_SHARP_ZOOM = -1.5;
 const KIND_HINTS = {
   total: "The brighter, the less sure the model is.",
   novelty: "Purple ground is unlike what the model knows, so do not trust its map there.",
@@ -25,6 +27,7 @@ const TOOL_HINTS = {
 /** The lists that are drawn. Comparing them as text would cost more than a poll. */
 let drawnStrokes = null;
 let drawnShapes = null;
+let wasCoarse = false;
 
 const showsModel = () => !(openWindow() || isCounting() || showsFigures() || store.view.step === "layout");
 const hasModelMap = () => showsModel() && shownSource() in store.server.sources;
@@ -38,6 +41,8 @@ export function drawMap() {
   map.showOverlay(path, [server.sources[source], colours, store.returns], source !== "finished");
   map.scaleBar.options.metresPerPixel = store.project.metresPerPixel;
   drawLabels(colours);
+  if (wasCoarse && server.sharpened === 1) map.photo.redraw();
+  wasCoarse = server.sharpened < 1;
   if (store.shapes !== drawnShapes) map.showShapes(store.shapes);
   drawnShapes = store.shapes;
   const ring = stored.hasMessage() ? store.reversed : null;
@@ -107,6 +112,9 @@ function drawStatusLine() {
 /** Return a sentence on what the map shows, or on what to do there. */
 function hint() {
   const { view, server } = store;
+  if (server.sharpened < 1 && map.zoom < LOWEST_SHARP_ZOOM) {
+    return `From this far away, the photo is coarse until it has been read once (${Math.round(100 * server.sharpened)}%). Close up, it is sharp.`;
+  }
   if (view.step === "layout") return layoutHint();
   if (showsFigures()) return "Click a plot for its figures. An orange dot marks a plot with a warning.";
   if (store.shapes.length) return view.step === "spray" ? "The blue ground is sprayed." : "The blue line leads through the stops.";

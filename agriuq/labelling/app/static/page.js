@@ -5,7 +5,7 @@ const { drawCheck } = await import(`./check_panel.js${location.search}`);
 const { drawClasses } = await import(`./classes_panel.js${location.search}`);
 const { counter } = await import(`./count.js${location.search}`);
 const { drawCounting } = await import(`./count_panel.js${location.search}`);
-const { $, pause, showShare, showText } = await import(`./dom.js${location.search}`);
+const { $, pause, showText } = await import(`./dom.js${location.search}`);
 const { announceEnds } = await import(`./jobs.js${location.search}`);
 const { drawJob } = await import(`./jobs_panel.js${location.search}`);
 const { connectKeys } = await import(`./keys.js${location.search}`);
@@ -16,7 +16,7 @@ const { goToHash, NOTHING_OPEN, placeHash } = await import(`./places.js${locatio
 const { drawPlots } = await import(`./plots_panel.js${location.search}`);
 const { connectPointer } = await import(`./pointer.js${location.search}`);
 const { drawSeason } = await import(`./season_panel.js${location.search}`);
-const { get, post, showFlight } = await import(`./server.js${location.search}`);
+const { address, get, post, showFlight } = await import(`./server.js${location.search}`);
 const { drawSteps } = await import(`./steps_panel.js${location.search}`);
 const { addPanel, keptView, openWindow, store, update } = await import(`./store.js${location.search}`);
 const { attempt, GONE, openOutbox, POLL_MS } = await import(`./sync.js${location.search}`);
@@ -35,7 +35,7 @@ async function waitUntilOpen() {
     if (state.open) return state;
     showText("opening-text", state.error ?? state.status);
     $("opening-bar").hidden = Boolean(state.error);
-    showShare("opening-bar", state.share);
+    if (state.hasCoarse && !$("coarse").src) Object.assign($("coarse"), { src: address("/photo/coarse"), hidden: false });
     await pause(POLL_MS);
   }
 }
@@ -63,7 +63,7 @@ store.view = firstView(flight);
 openOutbox();
 
 $("panel").inert = $("view").hidden = false;
-$("opening").hidden = true;
+$("opening").hidden = $("coarse").hidden = true;
 map.scaleBar.options.metresPerPixel = store.project.metresPerPixel;
 map.showImage(store.view.image, store.project.images[store.view.image].size);
 for (const panel of [drawSteps, drawSeason, drawClasses, drawCheck, drawCounting, drawLayout, drawJob, drawPlots, drawMap]) {
