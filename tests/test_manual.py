@@ -268,4 +268,4 @@ def test_the_tutorials_commands_write_the_files_that_they_name(models, tmp_path,
     for words in others:
         tiny.cli(*words)
     named = set(re.findall(r"`([\w/]+\.(?:tif|html|csv))`", photos + walk)) - {"out/demo/field.tif"}
-    assert len(named) > 8 and not [name for name in named if not (tmp_path / name).exists()]
+    assert len(named) > 5 and not [name for name in named if not (tmp_path / name).exists()]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -120,6 +121,8 @@ def plots(
     buffer: float = 0,
     grid: float | Sequence[float] | str | None = None,
     layer: str | None = None,
+    student: str = "auto",
+    full_maps: bool = False,
     compact: bool = False,
     bands: Sequence[int] | None = None,
     nodata: float | None = None,
@@ -151,7 +154,10 @@ def plots(
         buffer: The metres to leave out along the border of each plot.
         grid: In place of polygons, plots of this size in metres: 5, or 2x10 for width by height.
         layer: The layer's name, if the file of plots has several.
-        compact: Whether to write the maps' uncertainty in scaled bytes, at a tenth of the size.
+        student: When the run's fast student maps: `always`, `never`, or with `auto` where that
+            saves time. It is trained once, and used only if it has matched the ensemble.
+        full_maps: Whether to write all the maps of `predict`, and not only what is needed here.
+        compact: Whether to write those full maps with their uncertainty in scaled bytes.
         bands: The numbers of the file's bands that the run takes, counted from 1.
         nodata: The value of all bands in an empty pixel. With -1, a flat border counts as field.
         precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
@@ -206,7 +212,18 @@ def plots(
         )
     roles = as_band_names(band_names)
     map_cache = _open_map_cache(
-        run, out, compact, bands, nodata, precision, device, weights, scheduler, band_names=roles
+        run,
+        out,
+        student,
+        full_maps,
+        compact,
+        bands,
+        nodata,
+        precision,
+        device,
+        weights,
+        scheduler,
+        band_names=roles,
     )
 
     from agriuq.field.plots.flights import Season
@@ -230,6 +247,8 @@ def plots(
         outlines = grid_plots(*size, season.grid_to_divide())
     else:
         outlines = plots_from_file(season, Path(plots), layer)
+    season.base.find_classes("--count", options.counted)  # Refuse before a student is trained.
+    map_cache.choose_for(season.flights)
     if align:
         season.align()
     return write_plot_table(season, outlines, options, buffer, sown, bool(crops))
@@ -247,6 +266,8 @@ def spray(
     rate: float = 1,
     spray_novel: bool = True,
     merge: bool = False,
+    student: str = "auto",
+    full_maps: bool = False,
     compact: bool = False,
     bands: Sequence[int] | None = None,
     nodata: float | None = None,
@@ -269,7 +290,10 @@ def spray(
         rate: The application rate of sprayed cells, in the unit of the sprayer's terminal.
         spray_novel: Whether to spray every out-of-distribution cell, or treat it like the others.
         merge: Whether to dissolve equal cells into zones, for fewer polygons.
-        compact: Whether to write the maps' uncertainty in scaled bytes, at a tenth of the size.
+        student: When the run's fast student maps: `always`, `never`, or with `auto` where that
+            saves time. It is trained once, and used only if it has matched the ensemble.
+        full_maps: Whether to write all the maps of `predict`, and not only what is needed here.
+        compact: Whether to write those full maps with their uncertainty in scaled bytes.
         bands: The numbers of the file's bands that the run takes, counted from 1.
         nodata: The value of all bands in an empty pixel. With -1, a flat border counts as field.
         precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
@@ -295,7 +319,7 @@ def spray(
     if not targets:
         raise UserError('There is no class to spray. Write classes=["weed"].')
     map_cache = _open_map_cache(
-        run, out, compact, bands, nodata, precision, device, weights, scheduler
+        run, out, student, full_maps, compact, bands, nodata, precision, device, weights, scheduler
     )
 
     from agriuq.field.orthomosaic import Orthomosaic
@@ -303,6 +327,9 @@ def spray(
     from agriuq.geo.flight import Flight
 
     orthomosaic = Orthomosaic(map_cache, Flight.of(Path(mosaic)))
+    orthomosaic.require_cover("spray")
+    orthomosaic.find_classes("--class", targets)
+    map_cache.choose_for([orthomosaic])
     results = write_spray_map(orthomosaic, targets, float(miss), cell, rate, spray_novel, merge)
     return dict(to_json_types(results))
 
@@ -315,6 +342,8 @@ def scout(
     out: StrPath,
     points: int = 20,
     size: float | None = None,
+    student: str = "auto",
+    full_maps: bool = False,
     compact: bool = False,
     bands: Sequence[int] | None = None,
     nodata: float | None = None,
@@ -332,7 +361,10 @@ def scout(
         out: The folder for the route or the ranking, and for the maps, which are reused.
         points: The number of locations or photos to choose, at most 500.
         size: The side of a square location, in metres. The default is 64 pixels.
-        compact: Whether to write the maps' uncertainty in scaled bytes, at a tenth of the size.
+        student: When the run's fast student maps: `always`, `never`, or with `auto` where that
+            saves time. It is trained once, and used only if it has matched the ensemble.
+        full_maps: Whether to write all the maps of `predict`, and not only what is needed here.
+        compact: Whether to write those full maps with their uncertainty in scaled bytes.
         bands: The numbers of the file's bands that the run takes, counted from 1.
         nodata: The value of all bands in an empty pixel. With -1, a flat border counts as field.
         precision: The arithmetic: `auto`, `fp32`, `bf16` or `int8`.
@@ -358,7 +390,18 @@ def scout(
         if source.is_dir():
             raise UserError(f"{source} is a folder, whose photos are ranked whole. Drop --size.")
     map_cache = _open_map_cache(
-        run, out, compact, bands, nodata, precision, device, weights, scheduler, any_settings=True
+        run,
+        out,
+        student,
+        full_maps,
+        compact,
+        bands,
+        nodata,
+        precision,
+        device,
+        weights,
+        scheduler,
+        any_settings=True,
     )
 
     from agriuq.field.orthomosaic import Orthomosaic
@@ -367,7 +410,9 @@ def scout(
 
     if source.is_dir():
         return scout_photos(map_cache, source, points)
-    return scout_orthomosaic(Orthomosaic(map_cache, Flight.of(source)), points, size)
+    orthomosaic = Orthomosaic(map_cache, Flight.of(source))
+    map_cache.choose_for([orthomosaic])
+    return scout_orthomosaic(orthomosaic, points, size)
 
 
 def _as_plot_size(grid: object) -> tuple[float, float]:
@@ -383,6 +428,8 @@ def _as_plot_size(grid: object) -> tuple[float, float]:
 def _open_map_cache(
     run: StrPath,
     out: StrPath,
+    student: str,
+    full_maps: bool,
     compact: bool,
     bands: Sequence[int] | None,
     nodata: float | None,
@@ -402,7 +449,9 @@ def _open_map_cache(
     from agriuq.inference.loading import LoadOptions
     from agriuq.mapping.mapper import Mapper
     from agriuq.run.saved_run import Run
+    from agriuq.students.choice import check_choice, choose_mapper
 
+    check_choice(student)
     saved = Run.open(Path(run))
     input_spec = saved.manifest.input_spec
     numbers = input_spec.check_band_numbers(bands)
@@ -424,7 +473,9 @@ def _open_map_cache(
         bands=numbers,
         nodata=nodata,
         compact=compact,
+        lean=not (full_maps or compact),
+        needs_floats=full_maps and not compact,
         reuses="any" if any_settings else "equivalent",
         options=options,
     )
-    return MapCache(mapper, scheduler)
+    return MapCache(mapper, scheduler, partial(choose_mapper, choice=student))

@@ -233,6 +233,7 @@ def predict(
     resample: bool | None = None,
     scheduler: str | None = None,
     level: float | None = None,
+    student: str = "never",
     progress: ProgressCallback | None = None,
 ) -> list[dict[str, Any]]:
     """Write class and uncertainty maps for photos and orthomosaics of any size.
@@ -264,6 +265,8 @@ def predict(
         scheduler: The address of a Dask scheduler, whose workers then share the blocks.
         level: How often a calibrated run's conformal intervals should contain the true canopy
             cover or count. The default is 0.9.
+        student: When the run's fast student maps: `always`, `never`, or with `auto` where that
+            saves time. It is trained once, and used only if it has matched the ensemble.
         progress: A function that gets each `ProgressEvent`, in place of stderr.
 
     Returns:
@@ -293,7 +296,9 @@ def predict(
 
     from agriuq.inference.loading import LoadOptions
     from agriuq.mapping.batch import predict_files
+    from agriuq.students.choice import check_choice, choose_mapper
 
+    check_choice(student)
     options = LoadOptions(
         device=device,
         precision=precision,
@@ -317,6 +322,7 @@ def predict(
         nodata=nodata,
         level=level,
         scheduler=scheduler,
+        choose=lambda mapper: choose_mapper(mapper, files, choice=student),
     )
     return list(to_json_types(results))
 

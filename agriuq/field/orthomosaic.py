@@ -1,6 +1,6 @@
 """What `plots`, `spray` and `scout` share: a run, an orthomosaic, and its predicted maps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,7 @@ from agriuq.field.map_reader import MapReader, open_maps
 from agriuq.geo.flight import Flight
 from agriuq.geo.grid import GeoGrid, is_local
 from agriuq.geo.images import open_image, open_raster
+from agriuq.inference.predictor import Predictor
 from agriuq.mapping.batch import map_inputs, on_cluster
 from agriuq.mapping.inputs import choose_stems
 from agriuq.mapping.mapper import Mapper, MapSummary
@@ -20,15 +21,24 @@ from agriuq.mapping.staging import holding_maps
 from agriuq.progress import warn
 
 
-@dataclass(frozen=True)
+@dataclass
 class MapCache:
     """The maps in an output folder, which are predicted only where they cannot be reused."""
 
     mapper: Mapper
     scheduler: str | None
     """The value of `--scheduler`, or None to predict without Dask."""
+    choose: Callable[[Mapper, Sequence[Path], Sequence[str] | None], Mapper]
+    """The function that may put a student in the place of the run, for some inputs and stems."""
     notes: list[str] = field(default_factory=list)
     """The warnings for the report page, of all inputs."""
+
+    def choose_for(self, orthomosaics: Sequence["Orthomosaic"]) -> None:
+        """Settle which model maps some orthomosaics, before anything is asked of that model."""
+        paths, stems = [each.path for each in orthomosaics], [each.stem for each in orthomosaics]
+        self.mapper = self.choose(self.mapper, paths, stems)
+        for each in orthomosaics:
+            each.mapper = self.mapper.for_flight(each.flight)
 
     def summaries(
         self, inputs: Sequence[Path], stems: Sequence[str] | None = None
@@ -85,7 +95,11 @@ class Orthomosaic:
         """Where its picture lies against a reference, once `Season.align` has found that."""
         self.stem = stem or choose_stems([path], self.out)[0]
         self.mapper = map_cache.mapper.for_flight(flight)
-        self.predictor = self.mapper.predictor
+
+    @property
+    def predictor(self) -> Predictor:
+        """The model that maps it, with the calibration that suits it."""
+        return self.mapper.predictor
 
     @property
     def label(self) -> str:
@@ -119,7 +133,7 @@ class Orthomosaic:
         run = self.predictor.run
         if not run.manifest.has_cover:
             raise UserError(
-                f"{purpose} needs the plants' outlines, and {run.path} has learnt from points "
+                f"{purpose} needs the plants' outlines, and {run.given_path} has learnt from points "
                 "alone, so it knows only where they stand. Give a run that was trained on masks, "
                 "polygons or strokes."
             )

@@ -47,6 +47,7 @@ class FieldPage:
         The page may run the viewer's script, which its policy names by digest, and no other.
         """
         script = viewer_script(*_SCRIPTS)
+        name = self.run.given_path.resolve().name
         has_windows = self.run.manifest.config.data.is_judged_by_windows
         checked = "checked window" if has_windows else "validation image"
 
@@ -57,7 +58,7 @@ class FieldPage:
             self.path,
             f"field/{kind}/page.html",
             stem=self.path.stem,
-            run=self.run.path.resolve().name,
+            run=f"{name}'s student" if self.run.is_kept_student else name,
             manifest=self.run.manifest,
             name=self.source,
             checked=checked,

@@ -56,6 +56,7 @@ class Backend(ABC):
     """How many pixels it is fastest to give to one call of `run`."""
     overlap: int
     """The default overlap of large tiles, in pixels."""
+    is_on_cpu = True
     workers = 1
     """How many calls of `run` it is fastest to make at once, from as many threads."""
 

@@ -51,6 +51,7 @@ class Ensemble(Backend):
                 "End the other programs that use it, or give --device cpu."
             ) from error
         self.hardware = hardware
+        self.is_on_cpu = hardware.device.type == "cpu"
         self.precision = hardware.precision
         self.temperature = temperature
         self.density = density

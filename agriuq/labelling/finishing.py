@@ -61,7 +61,7 @@ class FinishPlan(JobPlan):
         if not in_place:
             steps += [FolderStep(latest, next(free))] if latest.exists() else []
             steps.append(FolderStep(run, latest))
-        maps = {"out": folder / MAPS, "compact": True, "nodata": data.nodata}
+        maps = {"out": folder / MAPS, "compact": True, "student": "auto", "nodata": data.nodata}
         inputs = _mosaics(Path(data.images or ""), flights) if data.flights else data.images
         return cls([*steps, Command("predict", [latest, inputs], maps)], notes)
 

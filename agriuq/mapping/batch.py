@@ -1,6 +1,6 @@
 """Predicting on many inputs: their maps or, for a classifier, the table `predictions.csv`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -35,8 +35,12 @@ def predict_files(
     nodata: float | None,
     level: float | None,
     scheduler: str | None,
+    choose: Callable[[Mapper], Mapper],
 ) -> list[dict[str, Any]]:
-    """Write the outputs for each file, and return its summary or, for a classifier, its row."""
+    """Write the outputs for each file, and return its summary or, for a classifier, its row.
+
+    `choose` may put a student in the place of the run.
+    """
     predictor = options.load(run)
     bands = predictor.input_spec.check_band_numbers(bands)
     for note in predictor.notes:
@@ -53,6 +57,8 @@ def predict_files(
         compact=compact,
         options=options,
     )
+    local = choose(local)
+    predictor = local.predictor
     if predictor.task == "classification":
         if scheduler is not None:
             raise UserError(

@@ -19,13 +19,10 @@ from agriuq.mapping.blocks import encode_chunk
 from agriuq.mapping.mapper import Mapper
 from agriuq.mapping.preview import blank_thumbnails
 from agriuq.progress import duration, say
-from agriuq.shell import command_line
 from agriuq.threads import thread_count
 
 MIN_PIXELS = 8_000_000
 """The least work that gets a forecast, unless the disk is nearly full."""
-STUDENT_PAYS_AFTER = 15 * 60
-"""The seconds of an ensemble's prediction beyond which distilling first is quicker."""
 _TRIAL_TILES = 6
 _OVERVIEW_FACTOR = 1.45
 """What overviews add: a third more pixels, which are noisier and so compress less."""
@@ -48,6 +45,7 @@ class _Work:
     """About the number of valid pixels."""
     tiles: float
     """About the number of tiles that hold any."""
+    scale: float
     has_overviews: bool
 
 
@@ -63,13 +61,9 @@ class _Rates:
 def announce(mapper: Mapper, inputs: Sequence[Path], resumed: Path) -> None:
     """Before a long job, print its time and disk space, or raise `DiskSpaceError`.
 
-    The folder `resumed` may hold blocks of an earlier attempt, whose space counts as free. Where
-    distilling would save time, the commands for that are printed too.
+    The folder `resumed` may hold blocks of an earlier attempt, whose space counts as free.
     """
-    work = []
-    for path in inputs:
-        with suppress(UserError):  # A bad file is named when its turn comes.
-            work.append(_measure_work(mapper, path))
+    work = _measure_all(mapper, inputs)
     pixels = sum(item.pixels for item in work)
     free = shutil.disk_usage(mapper.out).free + sum(
         file.stat().st_size for file in resumed.rglob("*")
@@ -86,7 +80,7 @@ def announce(mapper: Mapper, inputs: Sequence[Path], resumed: Path) -> None:
     size = rates.bytes_per_pixel * with_overviews
     peak = size + rates.bytes_per_pixel * largest.pixels
     if free < _SIZE_ERROR * peak:
-        smaller = "" if mapper.compact else ", add --compact"
+        smaller = "" if mapper.is_in_bytes else ", add --compact"
         raise DiskSpaceError(
             f"The maps need about {_bytes(peak)} while they are written, and {mapper.out} has "
             f"{_bytes(free)} free. Make room{smaller}, or give an --out on another disk."
@@ -97,12 +91,21 @@ def announce(mapper: Mapper, inputs: Sequence[Path], resumed: Path) -> None:
     say(
         f"{pixels / 1e6:,.0f} megapixels will take about {time_taken}{_bytes(size)} of maps, with "
         f"{_bytes(peak)} on the way; {_bytes(free)} are free."
-        + ("" if mapper.compact else " With --compact, the maps are far smaller.")
+        + ("" if mapper.is_in_bytes else " With --compact, the maps are far smaller.")
     )
-    is_ensemble = mapper.predictor.backend.member_count > 1
-    is_lite = mapper.manifest.config.model.family == "lite"
-    if seconds > STUDENT_PAYS_AFTER and is_ensemble and not (is_lite or mapper.cluster):
-        say(_student_advice(mapper, largest.path))
+
+
+def working_megapixels(mapper: Mapper, inputs: Sequence[Path]) -> float:
+    """Return about how many valid megapixels the model would see of some inputs."""
+    return sum(item.pixels * item.scale**2 for item in _measure_all(mapper, inputs)) / 1e6
+
+
+def _measure_all(mapper: Mapper, inputs: Sequence[Path]) -> list[_Work]:
+    work = []
+    for path in inputs:
+        with suppress(UserError):  # A bad file is named when its turn comes.
+            work.append(_measure_work(mapper, path))
+    return work
 
 
 def _measure_work(mapper: Mapper, path: Path) -> _Work:
@@ -111,13 +114,15 @@ def _measure_work(mapper: Mapper, path: Path) -> _Work:
         is_small = is_photo(raster) or raster.whole.area < MIN_PIXELS / 8
         valid_share = 1 if is_small else float(raster.sample()[1].mean())
         has_overviews = bool(raster.georeference)
-        tiling = mapper.predictor.sliding_window(raster).input_tiling
+        job = mapper.predictor.sliding_window(raster)
+    tiling = job.input_tiling
     # A tile that is cut to a small image costs so much less.
     rows, columns = (
         sum(stop - start for start, stop in tiling.spans(side, 0, side)) / tiling.tile
         for side in (height, width)
     )
-    return _Work(path, valid_share * height * width, valid_share * rows * columns, has_overviews)
+    pixels, tiles = valid_share * height * width, valid_share * rows * columns
+    return _Work(path, pixels, tiles, job.scale, has_overviews)
 
 
 def _trial(mapper: Mapper, path: Path) -> _Rates | None:
@@ -170,28 +175,6 @@ def _random_tiles(source: ImageSource, tile: int, count: int) -> MemorySource | 
         )
     pixels, valid = (np.concatenate(parts) for parts in zip(*tiles, strict=True))
     return MemorySource(pixels, valid) if valid[:tile].any() else None
-
-
-def _student_advice(mapper: Mapper, path: Path) -> str:
-    """Return the commands that distil a student on an input, ready to paste into a shell."""
-    run = mapper.predictor.run.path
-    student = run.resolve().with_name(f"{run.resolve().name}_student")
-    distill: list[object] = ["agriuq", "distill", run, "--out", student, "--unlabelled", path]
-    if mapper.bands:
-        distill += ["--bands", ",".join(map(str, mapper.bands))]
-    if mapper.nodata is not None:
-        distill.append(f"--nodata={mapper.nodata!r}")
-    commands = [distill]
-    if mapper.predictor.calibration:
-        commands.append(["agriuq", "calibrate", student])
-    lines = [f"  {command_line(*command)}" for command in commands]
-    return "\n".join(
-        [
-            "A distilled student is about ten times faster, and takes some ten minutes to train:",
-            *lines,
-            f"Then repeat this command with {student} as its run.",
-        ]
-    )
 
 
 def _bytes(count: float) -> str:

@@ -99,6 +99,10 @@ class MapSummary:
     """The model's own doubt of each count, for the same purpose."""
     borrowed: str | None = None
     """A digest of the other flights' errors that the intervals may rest on."""
+    lean: bool = False
+    """Whether the maps hold only what the field commands read."""
+    by_student: bool = False
+    """Whether the student that is kept with the run has made them."""
 
     @property
     def inputs(self) -> tuple[object, ...]:
@@ -134,6 +138,15 @@ class Mapper:
     """Which calibration a flight gets, where the run has several."""
     has_own_calibration: bool = True
     """False once the calibration is known to be another flight's."""
+    lean: bool = False
+    """Whether only the rasters and bands that the field commands read are written, compactly."""
+    needs_floats: bool = False
+    """Whether compact maps are never reused."""
+
+    @property
+    def is_in_bytes(self) -> bool:
+        """Whether the uncertainty is written in scaled bytes."""
+        return self.compact or self.lean
 
     @property
     def manifest(self) -> Manifest:
@@ -143,7 +156,7 @@ class Mapper:
     @cached_property
     def formats(self) -> Formats:
         """The rasters that are written for each input."""
-        return raster_formats(self.predictor, self.probabilities, self.compact)
+        return raster_formats(self.predictor, self.probabilities, self.is_in_bytes, self.lean)
 
     @cached_property
     def errors(self) -> StoredErrors | None:
@@ -206,6 +219,8 @@ class Mapper:
         if not saved or saved.revision != _REVISION:
             return None
         if saved.origin != origin or saved.nodata != self.nodata:
+            return None
+        if (saved.lean and not self.lean) or (saved.compact and self.needs_floats):
             return None
         present = {name for name in RASTERS if (self.out / f"{stem}_{name}.tif").exists()}
         if self.reuses == "identical":
@@ -309,8 +324,8 @@ class Mapper:
             panels=[astuple(panel) for panel in panels],
             bands=self.bands,
             nodata=self.nodata,
-            rasters=list(self.formats),
-            compact=self.compact,
+            rasters={name: raster.bands for name, raster in self.formats.items()},
+            compact=self.is_in_bytes,
         )
 
     def _fill(
@@ -348,7 +363,9 @@ class Mapper:
             origin=self.origin(flight),
             settings=self.predictor.settings,
             nodata=self.nodata,
-            compact=self.compact,
+            compact=self.is_in_bytes,
+            lean=self.lean,
+            by_student=self.predictor.run.is_kept_student,
             scale=self.predictor.scale_for(source),
             gains=list(self.predictor.gains(source)),
             revision=_REVISION,

@@ -23,6 +23,7 @@ from agriuq.uncertainty import OOD_BANDS, UNCERTAINTY_BANDS, Floats
 Formats = Mapping[str, RasterFormat]
 """The format of each raster, by its name out of `inputs.RASTERS`."""
 
+_LEAN_BANDS = "confidence", "total", "novelty"
 _REVIEW = Class("accept", (255, 255, 255)), Class("check", (213, 94, 0))
 _NOVELTY_SCALE = ByteScale(1 / 32, offset=1 / 64)
 """The threshold of 1 lies between two bytes, so a compact map marks the same pixels as novel."""
@@ -32,10 +33,13 @@ _DEVIATION_SCALE = ByteScale(1 / 256)
 """How the members' standard deviation of a centre map is stored."""
 
 
-def raster_formats(predictor: Predictor, probabilities: bool, compact: bool) -> Formats:
-    """Return the rasters to write for each input."""
+def raster_formats(
+    predictor: Predictor, probabilities: bool, compact: bool, lean: bool = False
+) -> Formats:
+    """Return the rasters to write for each input. `lean` ones serve the field commands alone."""
     bands = [*UNCERTAINTY_BANDS]
     bands += [name for name in OOD_BANDS if name in predictor.backend.shapes]
+    bands = [name for name in bands if name in _LEAN_BANDS or not lean]
     formats = {
         "classes": _class_map("class", predictor.run.manifest.classes),
         "uncertainty": RasterFormat(bands, scales=[_byte_scale(name, predictor) for name in bands])
@@ -44,10 +48,10 @@ def raster_formats(predictor: Predictor, probabilities: bool, compact: bool) -> 
     }
     if probabilities:
         formats["probabilities"] = RasterFormat(predictor.class_names, "float32")
-    if predictor.calibration:
+    if predictor.calibration and not lean:
         formats["review"] = _class_map("review", _REVIEW)
-        if predictor.calibration.conformal:
-            formats["evidence"] = RasterFormat(predictor.class_names)
+    if predictor.calibration and predictor.calibration.conformal:
+        formats["evidence"] = RasterFormat(predictor.class_names)
     counted = [predictor.class_names[each.label] for each in predictor.run.manifest.centres]
     if counted:
         formats["centres"] = RasterFormat(
@@ -60,13 +64,13 @@ def raster_formats(predictor: Predictor, probabilities: bool, compact: bool) -> 
 def raster_values(chunk: WindowPrediction, formats: Formats) -> dict[str, Sequence[Pixels]]:
     """Return the bands of each raster for one chunk, each `(height, width)`."""
     prediction = chunk.prediction
-    bands: list[Pixels] = list(prediction.bands().values())
+    bands: list[Pixels] = [getattr(prediction, name) for name in formats["uncertainty"].bands]
     if scales := formats["uncertainty"].scales:
         bands = [scale.encode(band) for scale, band in zip(scales, bands, strict=True)]
     values: dict[str, Sequence[Pixels]] = {"classes": [prediction.classes], "uncertainty": bands}
     if "probabilities" in formats:
         values["probabilities"] = list(prediction.probabilities)
-    if prediction.review is not None:
+    if "review" in formats and prediction.review is not None:
         values["review"] = [np.where(prediction.valid, prediction.review, np.uint8(IGNORE))]
     if "evidence" in formats and chunk.uncalibrated is not None:
         values["evidence"] = list(as_evidence(chunk.uncalibrated))

@@ -26,6 +26,7 @@ DENSITY = "density.safetensors"
 INDEX = "dataset_index.json"
 BACKBONE = "bundled_backbone"
 UNFINISHED = ".unfinished"
+KEPT_STUDENT = "kept_student"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,16 @@ class Run:
     def save(self) -> None:
         """Write the manifest, which is what makes the folder a finished run."""
         write_manifest(self.path / MANIFEST, self.manifest)
+
+    @property
+    def is_kept_student(self) -> bool:
+        """Whether it is the student that lies in its teacher's folder."""
+        return self.path.name == KEPT_STUDENT
+
+    @property
+    def given_path(self) -> Path:
+        """The folder that a user knows it by, which for a kept student is its teacher's."""
+        return self.path.parent if self.is_kept_student else self.path
 
     @property
     def task(self) -> Task:

@@ -67,7 +67,7 @@ def test_the_shapefile_misses_no_more_true_weed_than_was_asked(run, tmp_path):
     measured = figures["measured_miss"]["weed"]
     assert measured["mean"] == pytest.approx(known.mean(), abs=1e-4) and known.mean() <= 0.2
     assert measured["pooled"] == pytest.approx(missed[0].sum() / present[0].sum())
-    assert f"{measured['pooled']:.1%} of all weed" in said.out
+    assert f"{measured['pooled']:.1%} of it in all" in said.out
 
 
 def test_a_calibration_without_pixel_counts_promises_only_the_mean(assured, small, monkeypatch):

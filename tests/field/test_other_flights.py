@@ -92,12 +92,13 @@ def test_a_plot_of_an_images_size_gets_the_conformal_interval(assured, validatio
     [
         (IMAGE, 0.9),
         (np.uint8(IMAGE * [0.93, 1.07, 0.93]), 0.8),
-        (np.uint8(IMAGE * [0.75, 0.7, 0.62]), 0.8),
+        (np.uint8(IMAGE * [0.9, 0.87, 0.82]), 0.8),
+        (np.uint8(IMAGE * [0.75, 0.7, 0.62]), 0),
         (shifted("motion_blur", 2), 0),
         (shifted("shadows", 3), 0),
         (shifted("jpeg", 3), 0),
     ],
-    ids=["clean", "green", "evening", "motion", "shadows", "jpeg"],
+    ids=["clean", "green", "afternoon", "evening", "motion", "shadows", "jpeg"],
 )
 def test_the_intervals_that_are_written_hold(assured, tmp_path, image, least_written):
     rows = table(assured, tiny.write_raster(tmp_path / "f.tif", image), tmp_path, *GRID)

@@ -156,7 +156,7 @@ def test_a_run_shows_the_plants_that_predict_writes(tmp_path, counting_run, monk
     run = shutil.copytree(counting_run, tmp_path / "run")
     with serving(mosaic, project, run) as served:
         assert served.settled()["current"] == "run"
-        agriuq.predict(run, mosaic, out=project / "maps")
+        agriuq.predict(shutil.copytree(run, project / "run"), mosaic, out=project / "maps")
         served.session.maps.find_finished()
         predicted, written = (
             places(served.get("/count/dots", source=source, **WHOLE))
@@ -165,7 +165,6 @@ def test_a_run_shows_the_plants_that_predict_writes(tmp_path, counting_run, monk
         assert count_matches(predicted, written, 0.1) == len(predicted) == len(written)
         assert count_matches(written, PLANTS, 5) > 0.8 * len(PLANTS)
         served.post("/classes", {"index": 1, "name": "maize"})
-        shutil.copytree(run, project / "run")
         for maps in (served.session.maps, ProjectMaps(served.session.project, None)):
             found = ProjectPlants(maps).find("finished", 1, "field.tif", Window(0, 0, 600, 720))
             assert count_matches(found, written, 0.01) == len(found) == len(written)

@@ -14,6 +14,7 @@ from agriuq.field.page import FieldPage
 from agriuq.field.viewer.scene import BaseMap, Quantity, Scene
 from agriuq.geo.vector_writing import as_column
 from agriuq.reporting.html import embed_within
+from agriuq.run.saved_run import Run
 
 DAYS = date(2026, 5, 1), date(2026, 5, 11), date(2026, 5, 31)
 VARIETIES = "Agria", "Belana", "Gala"
@@ -63,10 +64,10 @@ def write_trial_page(
         base_map = BaseMap(photo, None, (height, width), [PIXEL / scale] * 2)
         scenes.append(Scene(base_map, boxes, quantities, flags, title=str(day), day=day))
     model = SimpleNamespace(family="none", weights=None)
-    config = SimpleNamespace(method=SimpleNamespace(name="none"), model=model)
-    run: Any = SimpleNamespace(
-        path=Path("run"), manifest=SimpleNamespace(classes=[], config=config)
-    )
+    data = SimpleNamespace(is_judged_by_windows=False)
+    config = SimpleNamespace(method=SimpleNamespace(name="none"), model=model, data=data)
+    manifest: Any = SimpleNamespace(classes=[], config=config)
+    run = Run(Path("run"), manifest)
     unused: dict[str, Any] = dict.fromkeys(
         ("day_unit", "shifts", "has_pictures", "counted", "has_gaps")
     )

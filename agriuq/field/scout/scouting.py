@@ -99,13 +99,14 @@ def scout_photos(map_cache: MapCache, source: Path, count: int) -> ReportedRows:
     `scout.csv` ranks them all. The best `count` are copied to `to_label/`, each with a LabelMe
     draft. An existing draft is kept, because it may hold corrections.
     """
-    predictor = map_cache.mapper.predictor
     out = map_cache.mapper.out
-    names = predictor.class_names
     drafts = out / DRAFTS
     photos = [p for p in find_inputs([source]) if drafts.resolve() not in p.resolve().parents]
     if not photos:
         raise UserError(f"{source} holds only drafts. Give the folder of unlabelled photos.")
+    map_cache.mapper = map_cache.choose(map_cache.mapper, photos, None)
+    predictor = map_cache.mapper.predictor
+    names = predictor.class_names
     job = OutputJob.of(f"the photos in {source.resolve().name}", path_from(out, source.resolve()))
     with publishing_outputs(out, "scout", [".csv"], job) as folder:
         summaries = map_cache.summaries(photos)

@@ -101,7 +101,7 @@ def write_spray_map(
         if doubts:
             condition = f"No miss rate is promised on this flight. {explain(doubts)}"
         elif is_mean_only:
-            condition = _mean_only_condition(orthomosaic.predictor.run.path, miss_rate)
+            condition = _mean_only_condition(orthomosaic.predictor.run.given_path, miss_rate)
         is_guaranteed = not (doubts or is_mean_only)
         savings = [{"miss": key, "saved_fraction": saved} for key, saved in plan.savings.items()]
         results = {

@@ -15,7 +15,7 @@ from agriuq.digests import digest
 from agriuq.errors import UserError
 from agriuq.mapping.inputs import SUMMARY, source_name
 from agriuq.run.manifest import Calibration
-from agriuq.run.saved_run import Run
+from agriuq.run.saved_run import KEPT_STUDENT, Run
 
 
 class FinishedMaps:
@@ -73,20 +73,29 @@ class FinishedMaps:
     def guarantee(self, mosaic: Path, ground_resolution: float) -> ConformalGuarantee | None:
         """Return as much of a flight's guarantee as decides whether a spray map is refused."""
         calibration, errors = self._calibration(mosaic)
-        if not (self.run and calibration and errors):
+        run = self._mapping_run
+        if not (run and calibration and errors):
             return None
-        known = calibration.ground_resolution or self.run.manifest.input_spec.ground_resolution
+        known = calibration.ground_resolution or run.manifest.input_spec.ground_resolution
         return ConformalGuarantee(
             errors=errors,
-            classes=len(self.run.class_names),
+            classes=len(run.class_names),
             gsd_ratio=ground_resolution / known if known else 1,
             suits_resolution=True,
-            max_novel_fraction=allowed_novelty(self.run.novelty(calibration.deterministic), errors),
+            max_novel_fraction=allowed_novelty(run.novelty(calibration.deterministic), errors),
             other_settings=None,
         )
 
+    @cached_property
+    def _mapping_run(self) -> Run | None:
+        """The run, or its student if that has made the maps."""
+        if self.run and any(summary.get("by_student") for summary in self.summaries.values()):
+            with suppress(UserError):
+                return Run.open(self.run.path / KEPT_STUDENT)
+        return self.run
+
     def _calibration(self, mosaic: Path) -> tuple[Calibration | None, StoredErrors | None]:
-        run = self.run
+        run = self._mapping_run
         if not (run and run.calibrations):
             return None, None
         if mosaic not in self._calibrations:

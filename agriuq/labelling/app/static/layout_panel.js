@@ -115,9 +115,11 @@ $("layout-form").onsubmit = (event) => {
   event.preventDefault();
   layouts.saveLayout();
 };
-$("fieldbook").onchange = async () => {
-  await layouts.joinFieldbook($("fieldbook").files[0]);
+$("fieldbook").onchange = () => {
+  const [file] = $("fieldbook").files;
+  // Emptied at once, or choosing the corrected file again would be no change.
   $("fieldbook").value = "";
+  layouts.joinFieldbook(file);
 };
 onClicks({
   "clear-corners": () => layouts.editLayout("the new start", { corners: [], nudges: [] }),
