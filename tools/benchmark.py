@@ -27,6 +27,7 @@ python tools/benchmark.py counts runs/potato data/potato/west data/potato/east
 python tools/benchmark.py plots runs/potato data/potato/east
 python tools/benchmark.py count-intervals runs/maize
 python tools/benchmark.py field runs/potato data/potato/east
+python tools/benchmark.py table runs/potato data/potato/west/mosaic.tif ../earlier_checkout
 python tools/benchmark.py trial runs/student data/potato/west/mosaic.tif
 python tools/benchmark.py large configs/peanut.yaml
 python tools/benchmark.py segformer
@@ -50,7 +51,7 @@ from benchmarks.datasets import datasets
 from benchmarks.experts import experts
 from benchmarks.fields import peers
 from benchmarks.growth_traits import growth_traits
-from benchmarks.hectare import busy, hectare, trial
+from benchmarks.hectare import busy, hectare, table, trial
 from benchmarks.heights import heights
 from benchmarks.intervals import count_intervals, intervals
 from benchmarks.label_page import opening
@@ -70,7 +71,20 @@ from benchmarks.weak_labels import corrections, draft, strokes, walk, windows
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
 _QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, corrections, windows
 _PLOTS = stands, clicks, counts, plots, count_intervals, field, patchy, flights, edges, walk
-_COST = hectare, trial, opening, runtimes, classes, busy, large, segformer, members, peers, training
+_COST = (
+    hectare,
+    table,
+    trial,
+    opening,
+    runtimes,
+    classes,
+    busy,
+    large,
+    segformer,
+    members,
+    peers,
+    training,
+)
 _SEASON = alignment, twenty, continuing, dates, heights, growth_traits
 for command in (*_QUALITY, *_PLOTS, *_SEASON, *_COST, report):
     app.command()(command)

@@ -6,7 +6,7 @@ of their variance however large the plot is. The model's bias never cancels.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -21,6 +21,23 @@ _LEAST_CORRELATION, _LEAST_COUNT_CORRELATION = 0.25, 0.1
 _VARIANCES = 0.5 ** np.arange(10, 0, -1)
 """The variances of a mixture's mean error, relative to one image's, that are simulated."""
 _DRAWS = 2000
+_MOST_KEPT_IMAGES = 640
+"""Up to so many images, whose weights take 100 MB, all classes and flights share one draw."""
+
+
+def _mixtures(images: int) -> Iterator[Doubles]:
+    """Yield the images' weights `(draws, images)` for each of the `_VARIANCES`.
+
+    Dirichlet weights that sum to α give the mixture's mean 1 / (α + 1) of an image's variance.
+    """
+    random = np.random.default_rng(0)
+    for variance in _VARIANCES:
+        yield random.dirichlet(np.full(images, (1 / variance - 1) / images), _DRAWS)
+
+
+@lru_cache(2)
+def _kept_mixtures(images: int) -> list[Doubles]:
+    return list(_mixtures(images))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +58,13 @@ class _MixtureQuantiles:
         correlation: float,
         level: float,
     ) -> "_MixtureQuantiles":
-        """Draw mixtures of the images, whose score is their summed error over their summed scale.
-
-        Dirichlet weights that sum to α give the mixture's mean 1 / (α + 1) of an image's variance.
-        """
-        images, random = len(errors), np.random.default_rng(0)
+        """Score mixtures of the images, by their summed error over their summed scale."""
+        images = len(errors)
         tail = (1 + level) / 2
         # Student's quantile over the normal one. scipy.stats is too slow to import for predict.
         few_images = scipy.special.stdtrit(max(images - 1, 1), tail) / scipy.special.ndtri(tail)
         quantiles = []
-        for variance in _VARIANCES:
-            weights = random.dirichlet(np.full(images, (1 / variance - 1) / images), _DRAWS)
+        for weights in (_kept_mixtures if images <= _MOST_KEPT_IMAGES else _mixtures)(images):
             scores = np.abs(weights @ errors) / (weights @ scales)
             quantiles.append(few_images * np.quantile(scores, level))
         return cls(np.array([*quantiles, single]), images, correlation)

@@ -57,7 +57,8 @@ def option(kind: object, *flags: str, **settings: Any) -> object:
 
 
 def _plain_option(parameter: inspect.Parameter) -> object:
-    flags = [f"--{parameter.name}"] if parameter.annotation is bool else []  # Without --no-NAME.
+    flag = f"--{parameter.name.replace('_', '-')}"
+    flags = [flag] if parameter.annotation is bool else []  # Without --no-NAME.
     return option(parameter.annotation, *flags)
 
 
@@ -131,6 +132,7 @@ SHARED: dict[str, object] = {
     "deterministic": option(bool, "--deterministic/--stochastic"),
     "calibrated": option(bool, "--calibrated/--uncalibrated"),
     "calibrators": option(list[str], metavar="A,B"),
+    "student": option(str, metavar="WHEN"),
     "scheduler": option(str, metavar="ADDRESS"),
 }
 """The declarations of the shared parameters. Their help serves where no docstring gives any."""

@@ -1,9 +1,10 @@
 """The types that every label format is read into, and helpers for a dataset's folders."""
 
+import copy
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from statistics import median
@@ -226,6 +227,8 @@ class Sample:
     """The file of its points, if `data.points` gives it any."""
     has_markers: bool = False
     """Whether its class labels only follow from its points, and so say nothing of their own."""
+    kept: list[Example] = field(default_factory=list, init=False, repr=False)
+    """Its decoded example, if one was put here, of which `load` then gives copies."""
 
     def read_all_labels(self) -> SampleLabels:
         """Read the class indices and the instances, without the image."""
@@ -238,6 +241,8 @@ class Sample:
 
     def load(self) -> Example:
         """Read the image with its labels and instances. Nodata is set to black, and is ignored."""
+        if self.kept:
+            return copy.deepcopy(self.kept[0])
         # A run may have learnt false colour as RGB, and on labelled images its scores tell.
         input_spec = replace(self.input_spec, takes_false_colour=True)
         with open_image(self.image, input_spec=input_spec, nodata=self.nodata) as source:

@@ -28,6 +28,8 @@ CHECK_WINDOWS = "windows"
 """What stands for a split's name where check windows are scored."""
 _HELD_OUT_SPLITS = "val", "test"
 _FEW_IMAGES = 5
+_KEPT_BYTES, _LABEL_BYTES = 2**28, 6
+"""The memory for decoded images, and what a pixel's class, mask and instance take of that."""
 Located = Mapping[IndexEntry, Sample]
 
 
@@ -48,7 +50,7 @@ def select(
     if not samples:
         where = "" if candidates.split == UNSPLIT else f" of the {candidates.split} split"
         raise UserError(" ".join([f"No image{where} remains.", *drafts]))
-    contents = {s: SampleContent.of(s, s.load()) for s in track("Checking images", samples)}
+    contents = _read_contents(samples)
     notes = [*candidates.notes, *drafts]
     if split != "train":
         samples, copy_notes = _without_copies(contents, index)
@@ -74,9 +76,21 @@ def select(
 
 def select_windows(windows: Dataset, index: DatasetIndex) -> SplitSelection:
     """Return those of the checked windows that the run which has this index did not train on."""
-    contents = {s: SampleContent.of(s, s.load()) for s in track("Checking images", windows.samples)}
+    contents = _read_contents(windows.samples)
     samples, copy_notes = _without_copies(contents, index)
     return SplitSelection(CHECK_WINDOWS, samples, [*windows.notes, *copy_notes])
+
+
+def _read_contents(samples: Sequence[Sample]) -> dict[Sample, SampleContent]:
+    """Return each sample's content. The first ones stay decoded, since they are scored next."""
+    contents, room = {}, _KEPT_BYTES
+    for sample in track("Checking images", samples):
+        example = sample.load()
+        contents[sample] = SampleContent.of(sample, example)
+        room -= example.pixels.nbytes + _LABEL_BYTES * example.valid.size
+        if room >= 0:
+            sample.kept[:] = [example]
+    return contents
 
 
 def saved_splits(dataset: Dataset, index: DatasetIndex) -> Splits:

@@ -20,10 +20,12 @@ from agriuq.geo.scaled_bytes import ByteScale
 from agriuq.geo.windows import Window
 from agriuq.mapping.rasters import read_centres
 from agriuq.progress import track
+from agriuq.threads import thread_count
 from agriuq.uncertainty import Floats
 
 SIDE = 1024
 """The side of the blocks in which the maps are read, in pixels."""
+_MAX_WORKERS = 3
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class MapReader:
     def whole(self) -> Window:
         """The window that covers the maps."""
         return Window(0, 0, *self.shape)
+
+    @property
+    def workers(self) -> int:
+        """How many threads should work on blocks, while the caller's thread alone reads them."""
+        return min(thread_count(), _MAX_WORKERS)
 
     @property
     def has_evidence(self) -> bool:

@@ -133,9 +133,9 @@ class Orthomosaic:
         run = self.predictor.run
         if not run.manifest.has_cover:
             raise UserError(
-                f"{purpose} needs the plants' outlines, and {run.given_path} has learnt from points "
-                "alone, so it knows only where they stand. Give a run that was trained on masks, "
-                "polygons or strokes."
+                f"{purpose} needs the plants' outlines, and {run.given_path} has learnt from "
+                "points alone, so it knows only where they stand. Give a run that was trained on "
+                "masks, polygons or strokes."
             )
 
     def guarantee(self) -> ConformalGuarantee:

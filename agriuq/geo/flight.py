@@ -119,7 +119,6 @@ def content_digest(path: Path) -> str:
     count. A source that is no local file cannot be checked, so its raster never gets the same
     digest twice.
     """
-    forget_sample()
     with open_raster(path) as raster:
         waiting = list(raster.files)
         has_sources = raster.dataset.driver == "VRT"
@@ -135,4 +134,6 @@ def content_digest(path: Path) -> str:
                 # A sidecar, such as a world file, is no raster.
                 with suppress(RasterioError), open_gdal(file) as source:
                     waiting += map(Path, source.files)
+        if len(digests) > len(raster.files):
+            forget_sample()  # It is kept until one of the raster's own files changes.
     return bytes_digest(*digests.values())

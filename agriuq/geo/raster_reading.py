@@ -246,7 +246,7 @@ class RasterSource(ImageSource):
 
     def _visible(self, data: Pixels, mask: Valid | bool) -> Valid:
         """Return which pixels are finite, unmasked and not transparent."""
-        visible = np.ones(data.shape[1:], bool) & mask
+        visible = np.full(data.shape[1:], mask)
         if data.dtype.kind == "f":
             visible &= np.isfinite(data[self.bands]).all(0)
         if self.alpha is not None:

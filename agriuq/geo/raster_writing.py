@@ -41,6 +41,8 @@ _METADATA_END = b"</GDALMetadata>"
 _TILE_INTERLEAVE = b'  <Item name="INTERLEAVE" domain="IMAGE_STRUCTURE">TILE</Item>\n'
 """How GDAL declares bands that alternate chunk by chunk. It can write that only from 3.11 on."""
 _LEADER, _TRAILER = 4, 4
+_FLAT_SHARE = 0.1
+"""A band is flat if less than this share of its pixels differs from their neighbours."""
 _SHAPE = CHUNK_SIDE, CHUNK_SIDE
 
 
@@ -72,6 +74,8 @@ class RasterFormat:
     """The palette of a class map."""
     scales: Sequence[ByteScale] = ()
     """What each band's bytes stand for, in a raster of scaled bytes."""
+    is_viewed: bool = True
+    """Whether people look at it, so that it needs overviews."""
 
     @property
     def nodata(self) -> float:
@@ -97,9 +101,12 @@ class RasterFormat:
             band = np.pad(band, padding, constant_values=self.nodata)
         band = np.ascontiguousarray(band, self.dtype)
         if self.predictor == 2:
-            band = imagecodecs.delta_encode(band, axis=-1)
+            band = _differences(band)
         elif self.predictor == 3:
             band = imagecodecs.floatpred_encode(band, axis=-1)
+        # Both write deflate. zlib-ng is ten times as fast on a flat band, and poor on a noisy one.
+        if self.colours or np.count_nonzero(band) < _FLAT_SHARE * band.size:
+            return bytes(imagecodecs.zlibng_encode(band.tobytes(), level=1))
         # Noisy bands come out hardly smaller at a higher level.
         return bytes(imagecodecs.deflate_encode(band.tobytes(), level=1))
 
@@ -173,12 +180,13 @@ class _Level:
 def write_raster(path: Path, raster: RasterFormat, chunks: Chunks, source: ImageSource) -> None:
     """Write a raster on the source's grid from its chunks.
 
-    It is a cloud-optimised GeoTIFF (COG) if the source has a georeference, and a tiled TIFF without
-    overviews otherwise.
+    It is a cloud-optimised GeoTIFF (COG) if the source has a georeference and the raster is viewed,
+    and a tiled TIFF without overviews otherwise.
     """
     levels = [_Level(source.height, source.width, chunks)]
     overview_files: list[Path] = []
-    while source.georeference and max(levels[-1].height, levels[-1].width) > _SMALLEST_OVERVIEW:
+    has_overviews = source.georeference and raster.is_viewed
+    while has_overviews and max(levels[-1].height, levels[-1].width) > _SMALLEST_OVERVIEW:
         overview_files.append(path.with_suffix(f".overview{len(levels)}"))
         levels.append(_halved(levels[-1], raster, overview_files[-1]))
     tags = _tags_from_gdal(path, raster, source.georeference)
@@ -321,6 +329,14 @@ def _directory(tags: _Tags, start: int, is_last: bool, big: bool) -> bytes:
         word, link = ("<Q", 8 + 20 * len(tags)) if big else ("<I", 2 + 12 * len(tags))
         struct.pack_into(word, packed, link, start + len(packed))
     return bytes(packed)
+
+
+def _differences(band: Pixels) -> Pixels:
+    """Return each byte less the one to its left, ten times as fast as imagecodecs does."""
+    differences, flat = np.empty_like(band), band.reshape(-1)
+    np.subtract(flat[1:], flat[:-1], out=differences.reshape(-1)[1:])
+    differences[:, 0] = band[:, 0]
+    return differences
 
 
 def _block_sums(band: Pixels, dtype: type = np.float32) -> Pixels:

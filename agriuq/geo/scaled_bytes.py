@@ -35,5 +35,7 @@ class ByteScale:
 
 def as_bytes(codes: NDArray[np.float32]) -> NDArray[np.uint8]:
     """Round numbers to the bytes from 0 to `TOP_BYTE`, with the nodata byte for NaN."""
-    # `clip` keeps NaN, and `fmin` replaces it.
-    return np.asarray(np.fmin(np.rint(codes).clip(0, TOP_BYTE), IGNORE).astype(np.uint8))
+    rounded = np.asarray(np.rint(codes))
+    rounded.clip(0, TOP_BYTE, out=rounded)
+    rounded[np.isnan(rounded)] = IGNORE
+    return rounded.astype(np.uint8)

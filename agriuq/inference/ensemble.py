@@ -81,7 +81,8 @@ class Ensemble(Backend):
 
         If a GPU's memory runs out, this batch and all later ones are taken in smaller parts.
         """
-        images = torch.from_numpy(tiles).permute(0, 3, 1, 2)
+        # Convolutions are fastest with the bands innermost.
+        images = torch.from_numpy(np.ascontiguousarray(tiles)).permute(0, 3, 1, 2)
         while True:
             size = min(len(images), self.largest_batch)
             try:

@@ -224,8 +224,8 @@ def _run_batch(
     job: SlidingWindow, source: ImageSource, gains: Gains, batch: list[_TileInput]
 ) -> tuple[list[_TileInput], Outputs]:
     shape = job.network_shape(batch[0].window.shape)
-    # Convolutions are fastest with the bands innermost, and a raster is read band by band.
-    images = np.empty((len(batch), *shape, batch[0].pixels.shape[2]), np.float32)
+    # A raster is read band by band, and a graph takes its tiles so.
+    images = np.moveaxis(np.empty((len(batch), batch[0].pixels.shape[2], *shape), "f4"), 1, -1)
     for image, tile in zip(images, batch, strict=True):
         pixels = fill_nodata(tile.pixels, tile.valid)
         if shape == tile.window.shape:

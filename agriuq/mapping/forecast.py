@@ -23,6 +23,7 @@ from agriuq.threads import thread_count
 
 MIN_PIXELS = 8_000_000
 """The least work that gets a forecast, unless the disk is nearly full."""
+LONG_SECONDS = 15 * 60
 _TRIAL_TILES = 6
 _OVERVIEW_FACTOR = 1.45
 """What overviews add: a third more pixels, which are noisier and so compress less."""
@@ -93,6 +94,9 @@ def announce(mapper: Mapper, inputs: Sequence[Path], resumed: Path) -> None:
         f"{_bytes(peak)} on the way; {_bytes(free)} are free."
         + ("" if mapper.is_in_bytes else " With --compact, the maps are far smaller.")
     )
+    is_slow = mapper.predictor.backend.member_count > 1 and seconds > LONG_SECONDS
+    if is_slow and not mapper.lean and mapper.manifest.config.model.family != "lite":
+        say("With --student auto, a calibrated run trains a student that maps this much faster.")
 
 
 def working_megapixels(mapper: Mapper, inputs: Sequence[Path]) -> float:

@@ -222,7 +222,10 @@ class Model(nn.Module):
         if maps.ndim < images.ndim:
             return maps
         height, width = images.shape[-2:]
-        return resize(maps, self.padded_size(height, width))[..., :height, :width]
+        padded = self.padded_size(height, width)
+        maps = resize(maps, padded)
+        # A graph, whose tiles come padded, would copy its maps to crop nothing.
+        return maps if padded == (height, width) else maps[..., :height, :width]
 
     def loss(
         self,

@@ -167,8 +167,8 @@ class UncertaintyHead(Head):
     """A student learns from blended maps, so its uncertainty hardly rises at a tile's edge."""
 
     def activate(self, logits: Tensor) -> Tensor:
-        """Return the logarithms of the two shares."""
-        return F.logsigmoid(logits)
+        """Return the two shares."""
+        return logits.sigmoid()
 
     def loss(self, outputs: Tensors, targets: Tensors, sets: int, weight: LossWeight) -> Tensor:
         """Return the distillation loss: KL from the teacher, plus the uncertainties' errors.
@@ -199,7 +199,7 @@ class UncertaintyHead(Head):
         p = log_p.exp()
         entropy = -sum_classes(p * log_p)
         variance_bound = sum_classes(p * (1 - p))
-        return torch.stack([entropy, variance_bound], 1) * outputs[UNCERTAINTY].exp()
+        return torch.stack([entropy, variance_bound], 1) * outputs[UNCERTAINTY]
 
 
 HEADS = Registry[Head]("head", {UNCERTAINTY: UncertaintyHead()})

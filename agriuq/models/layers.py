@@ -1,5 +1,7 @@
 """The building blocks that several model families share."""
 
+from functools import reduce
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -36,8 +38,8 @@ def log_softmax(scores: Tensor) -> Tensor:
     """Return the log-probabilities of logits `(batch, classes, ...)`."""
     if not is_tracing():
         return scores.log_softmax(1)
-    # ONNX Runtime's own operator goes pixel by pixel, which is slow with a handful of classes.
-    scores = scores - scores.amax(1, keepdim=True)
+    # ONNX Runtime's own softmax and maximum go pixel by pixel, which is slow with few classes.
+    scores = scores - reduce(torch.maximum, torch.split(scores, [1] * int(scores.shape[1]), 1))
     return scores - sum_classes(scores.exp()).log().unsqueeze(1)
 
 

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from functools import reduce
 from typing import Any
 
 import torch
@@ -167,12 +168,12 @@ class Novelty:
             nearest = channels_first(gaussian.squared_distances(z)).amin(1)
             distance = (nearest / z.shape[1]).sqrt()
             cells = z.shape[2:] or (1, 1)
-            distance = distance.view(len(z), 1, *cells)
+            distance = distance.view(len(z), 1, *cells) / (len(self.gaussians) * self.threshold)
             if model.task == "classification":
                 scores.append(distance.mean((2, 3)))
             else:
                 scores.append(model.align(distance, images))
-        return torch.stack(scores).mean(0) / self.threshold
+        return reduce(torch.add, scores)
 
 
 def pack_densities(densities: Sequence[Density]) -> dict[str, Tensor]:

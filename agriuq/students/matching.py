@@ -1,10 +1,9 @@
 """Comparing a student with its teacher, by the errors that their calibrations have measured."""
 
-from collections.abc import Iterator
+from collections import defaultdict
 
 import numpy as np
 
-from agriuq.calibration.conformal import Doubles
 from agriuq.calibration.stored import StoredErrors
 from agriuq.digests import digest
 from agriuq.run.manifest import Calibration
@@ -46,40 +45,37 @@ def _labels_digest(run: Run, calibration: Calibration) -> str:
 def shortfall(student: Run, teacher: Run) -> str | None:
     """Say where a student does worse than its teacher, or return None if it matches it.
 
-    It must be `is_in_step`. Each flight is compared on its own.
+    It must be `is_in_step`. The NLL is compared on each flight, and the errors in cover and count
+    on all flights together, since one flight may have very few images.
     """
     for own, taught in zip(student.calibrations, teacher.calibrations, strict=True):
-        for cause in _causes(student, own, teacher, taught):
-            return f"on {taught.subject}, {cause}"
+        found, wanted = own.after.nll, taught.after.nll
+        if found and wanted and found > _NLL_FACTOR * wanted + _NLL_MARGIN:
+            return f"its NLL on {taught.subject} is {found:.3g} against {wanted:.3g}"
+    errors = _absolute_errors(student)
+    for figure, taught_errors in _absolute_errors(teacher).items():
+        if means := _worse(np.array(errors[figure]), np.array(taught_errors)):
+            return f"its {figure} is off by {means}"
     return None
 
 
-def _causes(student: Run, own: Calibration, teacher: Run, taught: Calibration) -> Iterator[str]:
-    if own.after.nll and taught.after.nll and teacher.manifest.has_cover:
-        if own.after.nll > _NLL_FACTOR * taught.after.nll + _NLL_MARGIN:
-            yield f"its NLL is {own.after.nll:.3g} against {taught.after.nll:.3g}"
-    found, wanted = _errors(student, own), _errors(teacher, taught)
-    names = teacher.class_names
-    gaps = _cover_gaps(found), _cover_gaps(wanted)
-    for label in range(1, gaps[1].shape[1]):
-        if means := _worse(*(100 * each[:, label] for each in gaps)):
-            yield f"its cover of {names[label]} is off by {means} points"
-    for label, counts in wanted.counts.items():
-        if means := _worse(np.abs(found.counts[label].errors), np.abs(counts.errors)):
-            yield f"its count of {names[label]} is off by {means} plants"
+def _absolute_errors(run: Run) -> dict[str, list[float]]:
+    """Return the error of each calibration image, by the name of the figure."""
+    found: dict[str, list[float]] = defaultdict(list)
+    names = run.class_names
+    for errors in (_errors(run, calibration) for calibration in run.calibrations):
+        if errors.conformal and errors.conformal.covers is not None:
+            labelled, estimated, _ = np.moveaxis(100 * errors.conformal.covers, 0, -1)
+            for name, gaps in zip(names[1:], np.abs(labelled - estimated)[1:], strict=True):
+                found[f"cover of {name}, in points,"] += gaps.tolist()
+        for label, counts in errors.counts.items():
+            found[f"count of {names[label]}"] += np.abs(counts.errors).tolist()
+    return found
 
 
 def _errors(run: Run, calibration: Calibration) -> StoredErrors:
     file = calibration.conformal
     return StoredErrors.from_bytes(run.read(file)) if file else StoredErrors(None)
-
-
-def _cover_gaps(errors: StoredErrors) -> Doubles:
-    """Return each image's absolute error in cover, `(images, classes)`."""
-    if errors.conformal is None or errors.conformal.covers is None:
-        return np.zeros((0, 0))
-    labelled, estimated, _ = errors.conformal.covers.swapaxes(0, 1)
-    return np.asarray(np.abs(labelled - estimated))
 
 
 def _worse(own: np.ndarray, taught: np.ndarray) -> str | None:

@@ -1,5 +1,4 @@
 import re
-import shlex
 import shutil
 from types import SimpleNamespace
 
@@ -27,7 +26,7 @@ def test_the_forecast_size_is_near_the_true_one(flags, mosaic, run, tmp_path):
     megabytes = float(re.search(r"take about \d+ seconds and ([\d.]+) MB of maps", said)[1])
     written = sum(file.stat().st_size for file in tmp_path.glob("o/*.tif"))
     assert 0.7 < 1e6 * megabytes / written < 1.4
-    assert "distill" not in said
+    assert "student" not in said
 
 
 @pytest.mark.parametrize("is_long", [True, False])
@@ -40,12 +39,6 @@ def test_a_small_disk_is_refused_before_any_work(is_long, mosaic, run, tmp_path,
     assert "has 2 MB free" in said and "add --compact" in said and not (tmp_path / "o").exists()
 
 
-def test_the_printed_command_distils_a_student(mosaic, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(forecast, "STUDENT_PAYS_AFTER", 0)
-    run = shutil.copytree(run, tmp_path / "run")
-    said = tiny.cli("predict", run, mosaic, "--out", tmp_path / "o", "--nodata", 0).err
-    command = shlex.split(re.search(r"agriuq (distill .*)", said)[1])
-    quick = "--megapixels=0.02", "--set=train.steps=1", "--set=model.shrink=1.5"
-    tiny.cli(*command, *quick)
-    said = tiny.cli("predict", tmp_path / "run_student", mosaic, "--out", tmp_path / "o").err
-    assert "will take about" in said and "distill" not in said
+def test_a_long_prediction_points_to_the_student(mosaic, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(forecast, "LONG_SECONDS", 0)
+    assert "--student auto" in tiny.cli("predict", run, mosaic, "--out", tmp_path / "o").err

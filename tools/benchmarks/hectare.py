@@ -1,11 +1,12 @@
 """Benchmarks on a real orthomosaic, repeated by a VRT to the size of a field."""
 
 import math
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -13,6 +14,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 
 import numpy as np
 import rasterio
+import rasterio.shutil
 import torch
 from torch import Tensor, nn
 
@@ -45,7 +47,7 @@ def hectare(
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         field, piece, speck = (
-            repeat(mosaic, folder / title / "field.vrt", size)
+            repeat_as_cog(mosaic, folder / title / "field.tif", size)
             for title, size in (("field", megapixels), ("part", part), ("speck", 0.01))
         )
 
@@ -86,12 +88,7 @@ def trial(student: Path, mosaic: Path, megapixels: float = 900, plots: int = 200
         field = repeat(mosaic, Path(name, "field.vrt"), megapixels)
         measure_predict(student, repeat(mosaic, Path(name, "speck/field.vrt"), 0.01))
         costs = {"predict --compact": measure_predict(student, field, "--compact")}
-        with rasterio.open(field) as source:
-            left, bottom, right, top = source.bounds
-        corners = ",".join(map(str, (left, top, right, top, right, bottom, left, bottom)))
-        layout = "--corners", corners, "--rows", 50, "--ranges", plots // 50
-        measure(*AGRIUQ, "layout", field, *layout, "--out", Path(name, "plots.gpkg"))
-        files = student.absolute(), field, Path(name, "plots.gpkg"), "--out", Path(name, "maps")
+        files = student.absolute(), field, _lay_plots(field, plots), "--out", Path(name, "maps")
         names = Run.open(student).class_names
         crop, target = names[1], names[-1]
         costs[f"then plots --count {crop}"] = measure(*AGRIUQ, "plots", *files, "--count", crop)
@@ -108,6 +105,68 @@ def trial(student: Path, mosaic: Path, megapixels: float = 900, plots: int = 200
         ),
     )
     print(f"\nThe largest page takes {page / 1e6:.1f} MB.")
+
+
+def table(
+    run: Path, mosaic: Path, before: Path, megapixels: float = 1111, plots: int = 2000
+) -> None:
+    """Time plots --count on a copy of RUN, which has no student yet, and on a next flight.
+
+    The baseline is the agriuq in the checkout BEFORE. It maps a tenth of the field, and its time
+    beyond the start-up is multiplied by ten.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        copy = shutil.copytree(run, Path(name, "run"))
+        whole, tenth, speck = (
+            repeat_as_cog(mosaic, Path(name, title, "field.tif"), share * megapixels)
+            for title, share in (("whole", 1), ("tenth", 0.1), ("speck", 1e-4))
+        )
+        layouts = {f: _lay_plots(f, n) for f, n in ((whole, plots), (tenth, plots // 10))}
+        layouts[speck] = _lay_plots(speck, 50)
+
+        def cost(field: Path, *options: str, prefix: Sequence[str] = ()) -> tuple[Cost, int]:
+            out = field.with_name("maps")
+            files = copy, field, layouts[field], "--out", out
+            counted = "--count", Run.open(run).class_names[1]
+            found = measure(*prefix, *AGRIUQ, "plots", *files, *counted, *options, out=out)
+            size = folder_bytes(out)
+            shutil.rmtree(out)
+            return found, size
+
+        earlier = "env", f"PYTHONPATH={before.absolute()}"
+        for prefix in ((), earlier):
+            cost(speck, prefix=prefix)  # This compiles the ensemble's graph.
+        start_up = cost(speck, prefix=earlier)[0].seconds
+        part, size = cost(tenth, prefix=earlier)
+        baseline = start_up + 10 * (part.seconds - start_up)
+        rows = {
+            "before, from a tenth": (
+                Cost(baseline, part.peak_gb, 10 * part.peak_disk_bytes),
+                10 * size,
+            ),
+            "the first flight, with distilling": cost(whole),
+            "the next flight": cost(whole),
+            "a tenth of that flight": cost(tenth, "--student=always"),
+        }
+    print_table(
+        "| seconds | share of before | peak GB | GB on disk | on the way",
+        (
+            f"{title} | {c.seconds:.0f} | {c.seconds / baseline:.3f} | {c.peak_gb:.2f} | "
+            f"{size / 1e9:.1f} | {c.peak_disk_bytes / 1e9:.1f}"
+            for title, (c, size) in rows.items()
+        ),
+    )
+
+
+def _lay_plots(field: Path, plots: int) -> Path:
+    """Write about that many plots that fill a field, and return their file."""
+    with rasterio.open(field) as source:
+        left, bottom, right, top = source.bounds
+    corners = ",".join(map(str, (left, top, right, top, right, bottom, left, bottom)))
+    rows, file = round(math.sqrt(1.25 * plots)), field.with_name("plots.gpkg")
+    layout = "--corners", corners, "--rows", rows, "--ranges", round(plots / rows)
+    measure(*AGRIUQ, "layout", field, *layout, "--out", file)
+    return file
 
 
 def busy(config: Path, student: Path, mosaic: Path, steps: int = 30) -> None:
@@ -161,6 +220,14 @@ def repeat(mosaic: Path, path: Path, megapixels: float) -> Path:
     return path
 
 
+def repeat_as_cog(mosaic: Path, path: Path, megapixels: float) -> Path:
+    """Write the same field as a cloud-optimised GeoTIFF in JPEG, as orthomosaics are exported."""
+    virtual = repeat(mosaic, path.with_suffix(".vrt"), megapixels)
+    options = {"compress": "jpeg", "quality": 90, "overview_resampling": "nearest"}
+    rasterio.shutil.copy(virtual, path, driver="COG", num_threads="all_cpus", **options)
+    return path
+
+
 class BareNetwork(nn.Module):
     """A model's convolutions alone: from a tile to its logits, at half size."""
 
@@ -173,7 +240,7 @@ class BareNetwork(nn.Module):
         return self.model.decode(self.model.features(images))
 
 
-def _bare_network(student: Path, tiles: int = 100) -> float:
+def _bare_network(student: Path, tiles: int = 400) -> float:
     """Return the seconds a megapixel of the student's network, on tiles that do not overlap."""
     predictor = load(student, backend="torch", precision="fp32", device="cpu")
     images = torch.rand(1, 3, *2 * [predictor.settings.tile])

@@ -1,6 +1,6 @@
 """Zonal statistics: the canopy cover by class of each plot, and of the whole field."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from exactextract import exact_extract
 from exactextract.raster import NumPyRasterSource
 from numpy.typing import NDArray
 
-from agriuq.calibration.conformal import Doubles, cover_sums
+from agriuq.calibration.conformal import Doubles, Evidence, cover_sums
 from agriuq.calibration.field_cover import WindowSample, corrected_cover, unchecked_cover
 from agriuq.calibration.stored import StoredErrors
 from agriuq.config.schema import IGNORE
@@ -23,6 +23,7 @@ from agriuq.geo.grid import Shapes, window_box
 from agriuq.geo.vector_writing import Columns, as_column
 from agriuq.geo.windows import Window
 from agriuq.mapping.mapper import MapSummary
+from agriuq.threads import map_ahead
 
 _FEWEST_WINDOWS = 9
 _MIN_VALID_FRACTION = 0.9
@@ -43,6 +44,12 @@ class ZonalSums:
     """Each class's sums of the probability p and of p(1 − p): `(plots, 2, classes)`."""
     values: Doubles
     """The sums of each further value, and of its valid pixels: `(2, plots, values, classes)`."""
+
+    @classmethod
+    def zeros(cls, plots: int, classes: int, values: int) -> "ZonalSums":
+        """Return the sums over no pixel."""
+        shapes = (plots, classes), (plots,), (plots, 2, classes), (2, plots, values, classes)
+        return cls(*map(np.zeros, shapes))
 
     @cached_property
     def valid(self) -> Doubles:
@@ -95,35 +102,56 @@ def zonal_sums(
 
     The outlines are in pixel coordinates, and `classes` is the number of classes.
     """
-    count = len(outlines)
-    tree = shapely.STRtree(outlines)
-    sums = ZonalSums(
-        counts=np.zeros((count, classes)),
-        novel=np.zeros(count),
-        evidence=np.zeros((count, 2, classes)),
-        values=np.zeros((2, count, sum(len(each.names) for each in further), classes)),
-    )
-    for block in maps.blocks("Measuring plots"):
-        plots = tree.query(window_box(block), "intersects")
-        if not len(plots):
-            continue
-        labels, novel = maps.classes(block).ravel(), maps.novel(block).ravel()
-        evidence = maps.evidence(block).reshape(classes, -1) if maps.has_evidence else None
-        values = [band.ravel() for each in further for band in each.read(block)]
-        for plot in plots:
-            pixels, weights = pixel_overlaps(outlines[plot], block)
-            own = labels[pixels]
-            sums.counts[plot] += np.bincount(own, weights, IGNORE)[:classes]
-            sums.novel[plot] += weights[novel[pixels]].sum()
-            if evidence is not None:
-                sums.evidence[plot] += cover_sums(evidence[:, pixels], weights)
-            for place, band in enumerate(values):
+    tree, values = shapely.STRtree(outlines), sum(len(each.names) for each in further)
+
+    def read_blocks() -> Iterator[_Block]:
+        for block in maps.blocks("Measuring plots"):
+            plots = tree.query(window_box(block), "intersects")
+            if len(plots):
+                evidence = maps.evidence(block).reshape(classes, -1) if maps.has_evidence else None
+                bands = [band.ravel() for each in further for band in each.read(block)]
+                labels, novel = maps.classes(block).ravel(), maps.novel(block).ravel()
+                yield _Block(block, plots, labels, novel, evidence, bands)
+
+    sums = ZonalSums.zeros(len(outlines), classes, values)
+    for plots, part in map_ahead(
+        lambda block: (block.plots, block.sums(outlines, classes)), read_blocks(), maps.workers
+    ):
+        sums.counts[plots] += part.counts
+        sums.novel[plots] += part.novel
+        sums.evidence[plots] += part.evidence
+        sums.values[:, plots] += part.values
+    return sums
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """The flattened maps of one block, with the indices of the plots that reach it."""
+
+    window: Window
+    plots: NDArray[np.int64]
+    labels: NDArray[np.uint8]
+    novel: NDArray[np.bool_]
+    evidence: Evidence | None
+    values: Sequence[NDArray[np.floating]]
+
+    def sums(self, outlines: Shapes, classes: int) -> ZonalSums:
+        """Return the sums of its own plots, out of all `outlines`."""
+        sums = ZonalSums.zeros(len(self.plots), classes, len(self.values))
+        for plot, outline in enumerate(outlines[self.plots]):
+            pixels, weights = pixel_overlaps(outline, self.window)
+            own = self.labels.take(pixels)
+            sums.counts[plot] = np.bincount(own, weights, IGNORE)[:classes]
+            sums.novel[plot] = weights[self.novel.take(pixels)].sum()
+            if self.evidence is not None:
+                sums.evidence[plot] = cover_sums((e.take(pixels) for e in self.evidence), weights)
+            for place, band in enumerate(self.values):
                 known = np.isfinite(band[pixels])
                 terms = weights[known] * band[pixels][known], weights[known]
-                sums.values[:, plot, place] += [
+                sums.values[:, plot, place] = [
                     np.bincount(own[known], term, IGNORE)[:classes] for term in terms
                 ]
-    return sums
+        return sums
 
 
 @dataclass(frozen=True, eq=False)

@@ -297,8 +297,8 @@ def _counted_classes(orthomosaic: Orthomosaic, options: PlotOptions) -> dict[int
     for label, name in asked.items():
         if label not in learnt:
             raise UserError(
-                f"{run.given_path} has learnt no points of {name}, so it cannot count that. Give --count "
-                f"{' or '.join(learnt.values())}, or leave it out."
+                f"{run.given_path} has learnt no points of {name}, so it cannot count that. "
+                f"Give --count {' or '.join(learnt.values())}, or leave it out."
             )
     return asked or learnt
 

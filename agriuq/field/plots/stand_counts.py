@@ -3,10 +3,11 @@
 They come from the class's centre map if the run has one, and else from a watershed on its mask.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from operator import call
 
 import numpy as np
 import shapely
@@ -22,6 +23,7 @@ from agriuq.field.map_reader import MapReader
 from agriuq.geo.grid import Shapes, window_box
 from agriuq.geo.windows import Window
 from agriuq.progress import track
+from agriuq.threads import map_ahead
 from agriuq.uncertainty import Floats
 
 _CLUMP = 4
@@ -137,17 +139,19 @@ def find_plants(maps: MapReader, label: int, splitting: Splitting, outlines: Sha
     """
     step, margin, tree = splitting.step, splitting.margin, shapely.STRtree(outlines)
     lattice = Window(0, 0, *(-(-length // step) for length in maps.shape))
-    parts = []
-    for block in track("Counting plants", lattice.split(map_reader.SIDE, map_reader.SIDE)):
-        around = Window(
-            block.top - margin, block.left - margin, block.bottom + margin, block.right + margin
-        ).intersection(lattice)
-        corners = step * np.array([around.left, around.top, around.right, around.bottom])
-        if len(tree.query(shapely.box(*corners), "intersects")):
-            pixels, confidence = _read_lattice(maps, label, splitting, around)
-            if pixels.any():
-                parts.append(_split(pixels, confidence, splitting, around, block))
-    return Plants.join(parts)
+
+    def read_blocks() -> Iterator[Callable[[], Plants]]:
+        for block in track("Counting plants", lattice.split(map_reader.SIDE, map_reader.SIDE)):
+            around = Window(
+                block.top - margin, block.left - margin, block.bottom + margin, block.right + margin
+            ).intersection(lattice)
+            corners = step * np.array([around.left, around.top, around.right, around.bottom])
+            if len(tree.query(shapely.box(*corners), "intersects")):
+                pixels, confidence = _read_lattice(maps, label, splitting, around)
+                if pixels.any():
+                    yield partial(_split, pixels, confidence, splitting, around, block)
+
+    return Plants.join(list(map_ahead(call, read_blocks(), maps.workers)))
 
 
 def _read_lattice(maps: MapReader, label: int, splitting: Splitting, cells: Window) -> Floats:

@@ -151,8 +151,11 @@ class CompiledBackend(Backend):
         """Pad one tile `(bands, height, width)` as `Model` does, and return those outputs."""
         _, height, width = tile.shape
         padding = [(0, self._padded(side) - side) for side in (height, width)]
-        images = np.pad(tile, [(0, 0), *padding], "edge")[None]
-        inputs = {IMAGES: images, TEMPERATURE: np.array(self.temperature or 1, np.float32)}
+        images = (np.pad(tile, [(0, 0), *padding], "edge") if np.any(padding) else tile)[None]
+        inputs = {
+            IMAGES: np.ascontiguousarray(images),
+            TEMPERATURE: np.array(self.temperature or 1, np.float32),
+        }
         is_whole = images.shape[2:] == (self._whole_side, self._whole_side)
         session = self._session(self._whole_side if is_whole else None)
         return [values[..., :height, :width] for values in session.run(names, inputs)]
