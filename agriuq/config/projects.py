@@ -12,6 +12,9 @@ PLANTS, LINES, PHOTO_STROKES = "plants.gpkg", "strokes.gpkg", "strokes"
 LATEST, NEXT = "run", "run_next"
 """The folder of the latest run, and that in which its successor is trained and calibrated."""
 MAPS, PLOTS = "maps", "plots.gpkg"
+CACHE = ".cache"
+TOKENS = f"{CACHE}/tokens"
+"""The folder in which the live model leaves its blocks' tokens for training."""
 
 
 def numbered_runs(project: Path) -> dict[int, Path]:

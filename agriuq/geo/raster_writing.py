@@ -92,11 +92,12 @@ class RasterFormat:
     @cached_property
     def blank(self) -> bytes:
         """A compressed band of nothing but nodata."""
-        return self.encode(np.full(_SHAPE, self.nodata, self.dtype))
+        return self.encode(np.full((1, 1), self.nodata, self.dtype))
 
     def encode(self, band: Pixels) -> bytes:
         """Compress one band of a chunk `(height, width)`, padded with nodata to the full size."""
-        if band.shape != _SHAPE:
+        is_padded = band.shape != _SHAPE
+        if is_padded:
             padding = [(0, CHUNK_SIDE - side) for side in band.shape]
             band = np.pad(band, padding, constant_values=self.nodata)
         band = np.ascontiguousarray(band, self.dtype)
@@ -104,8 +105,8 @@ class RasterFormat:
             band = _differences(band)
         elif self.predictor == 3:
             band = imagecodecs.floatpred_encode(band, axis=-1)
-        # Both write deflate. zlib-ng is ten times as fast on a flat band, and poor on a noisy one.
-        if self.colours or np.count_nonzero(band) < _FLAT_SHARE * band.size:
+        # Both write deflate. zlib-ng is ten times as fast on a flat band, but packs less well.
+        if not is_padded and (self.colours or np.count_nonzero(band) < _FLAT_SHARE * band.size):
             return bytes(imagecodecs.zlibng_encode(band.tobytes(), level=1))
         # Noisy bands come out hardly smaller at a higher level.
         return bytes(imagecodecs.deflate_encode(band.tobytes(), level=1))

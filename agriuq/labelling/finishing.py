@@ -15,7 +15,6 @@ from agriuq.labelling.run_classes import RunClasses, run_misfit, run_to_copy
 from agriuq.mapping.inputs import find_inputs
 from agriuq.run.saved_run import MANIFEST, Run
 
-CACHE = ".cache"
 _FLIGHT_KEYS = {"root", "images", "windows", "flights", "nodata"}
 """The keys of `data` that lead another flight's run to the project's check windows."""
 

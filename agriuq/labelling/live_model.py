@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from agriuq.config.projects import TOKENS
 from agriuq.config.schema import IGNORE
 from agriuq.datasets.band_statistics import measure_bands
 from agriuq.datasets.base import Sample, WeakLabels
@@ -99,7 +100,9 @@ class LiveModel:
         self.project = project
         model = resolve(project.config.model_dump(mode="json", exclude_unset=True)).model
         self._shared: _SharedProbe = (
-            other._shared if other else _SharedProbe(FeatureExtractor(model, hardware))
+            other._shared
+            if other
+            else _SharedProbe(FeatureExtractor(model, hardware, project.home / TOKENS))
         )
         self.extractor = self._shared.extractor
         data = project.config.data
@@ -252,6 +255,7 @@ class LiveModel:
         if block.name in self._points and not is_stale:
             return self._points[block.name]
         features, valid = self._features((image, window))
+        self.extractor.keep(features)
         if block.read_weak:
             weak = block.read_weak()
         else:

@@ -25,7 +25,7 @@ MIN_PIXELS = 8_000_000
 """The least work that gets a forecast, unless the disk is nearly full."""
 LONG_SECONDS = 15 * 60
 _TRIAL_TILES = 6
-_OVERVIEW_FACTOR = 1.45
+_OVERVIEW_FACTOR, _LEAN_OVERVIEW_FACTOR = 1.45, 1.15
 """What overviews add: a third more pixels, which are noisier and so compress less."""
 _FILE_TIME_FACTOR = 2
 """The time for reading, blending, compressing and joining, over that for compressing alone."""
@@ -77,7 +77,8 @@ def announce(mapper: Mapper, inputs: Sequence[Path], resumed: Path) -> None:
     rates = _trial(mapper, largest.path)
     if rates is None:
         return
-    with_overviews = sum(w.pixels * (_OVERVIEW_FACTOR if w.has_overviews else 1) for w in work)
+    factor = _LEAN_OVERVIEW_FACTOR if mapper.lean else _OVERVIEW_FACTOR
+    with_overviews = sum(w.pixels * (factor if w.has_overviews else 1) for w in work)
     size = rates.bytes_per_pixel * with_overviews
     peak = size + rates.bytes_per_pixel * largest.pixels
     if free < _SIZE_ERROR * peak:

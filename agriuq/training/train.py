@@ -159,7 +159,7 @@ def train(
             say(plan.describe())
         with training_state(hardware.device, config.train.reproducible):
             if report.dataset.strokes and not teacher:
-                report = propagate_strokes(report, plan.config.model, hardware, cache.add)
+                report = propagate_strokes(report, plan.config, hardware, cache.add)
             training = _Training(
                 config=plan.config,
                 reasons=earlier.plan if earlier else plan.reasons,

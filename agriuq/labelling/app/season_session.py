@@ -9,14 +9,13 @@ from typing import Any
 from rasterio import Affine
 
 from agriuq.config.parsing import RawConfig, validate
-from agriuq.config.projects import CONFIG
+from agriuq.config.projects import CACHE, CONFIG
 from agriuq.datasets.weak.blocks import FieldImage, find_images
 from agriuq.errors import BusyError, UserError
 from agriuq.labelling.app.photo_tiles import PhotoTiles
 from agriuq.labelling.app.project_jobs import SharedJobs
 from agriuq.labelling.app.project_maps import SharedModels
 from agriuq.labelling.app.session import Session
-from agriuq.labelling.finishing import CACHE
 from agriuq.labelling.jobs.board import JobBoard
 from agriuq.labelling.project import Project
 from agriuq.labelling.project_config import complete_settings

@@ -12,7 +12,7 @@ import shapely.geometry
 from rasterio import Affine
 
 from agriuq.config.parsing import RawConfig, validate
-from agriuq.config.projects import CONFIG
+from agriuq.config.projects import CACHE, CONFIG
 from agriuq.datasets.weak.blocks import find_images
 from agriuq.errors import BusyError, UserError, explaining_os_errors, first_line, printable
 from agriuq.geo.images import open_raster
@@ -23,7 +23,6 @@ from agriuq.labelling.app.project_maps import ProjectMaps, SharedModels
 from agriuq.labelling.app.project_state import project_state
 from agriuq.labelling.app.restarts import MadeEdits
 from agriuq.labelling.edits import InvalidEditError
-from agriuq.labelling.finishing import CACHE
 from agriuq.labelling.jobs.board import JobBoard
 from agriuq.labelling.jobs.records import JobName
 from agriuq.labelling.project import Project

@@ -6,7 +6,9 @@ soil. The draft thus teaches the edges, and the strokes teach which plant is whi
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -18,6 +20,8 @@ from torch import Tensor
 
 from agriuq.config.schema import IGNORE, ModelConfig
 from agriuq.datasets.base import Example, WeakLabels
+from agriuq.digests import bytes_digest, digest
+from agriuq.files import publishing_path
 from agriuq.geo.nodata_filling import fill_nodata
 from agriuq.geo.source import Pixels, visible
 from agriuq.geo.vegetation import PLANT, SOIL, excess_green
@@ -26,6 +30,7 @@ from agriuq.models.base import resize
 from agriuq.models.families import build_model
 from agriuq.models.table import FAMILIES
 from agriuq.models.vit import ViT
+from agriuq.run.networks import fingerprint
 from agriuq.seeds import named_generator
 from agriuq.uncertainty import Floats
 
@@ -91,17 +96,19 @@ class FeatureExtractor:
 
     It is the config's own if that is a ViT, and otherwise DINOv2-small, whose tokens tell crop from
     weed far better than a small CNN's maps. A config without pretrained weights gets colours alone.
+    Tokens that `keep` has left in the `folder` are not computed again.
     """
 
     @keeping_random_state()
-    def __init__(self, config: ModelConfig, hardware: Hardware) -> None:
-        self.device = hardware.device
+    def __init__(self, config: ModelConfig, hardware: Hardware, folder: Path | None = None) -> None:
+        self.device, self._folder = hardware.device, folder
         self.backbone: ViT | None = None
         if config.weights:
             if config.family != "vit":
                 config = ModelConfig(family="vit", weights=FAMILIES["vit"].weights)
             model = build_model(config, classes=2)
             assert isinstance(model, ViT)
+            self._fingerprint = fingerprint(model)
             self.backbone = model.eval().to(self.device)
 
     @full_float32
@@ -113,9 +120,27 @@ class FeatureExtractor:
         model = self.backbone
         if model is None:
             return BlockFeatures(pixels, torch.zeros(0, 1, 1), (height, width))
+        extent = model.padded_size(height, width)
+        if file := self._file(pixels):
+            with suppress(OSError, ValueError, EOFError):
+                return BlockFeatures(pixels, torch.from_numpy(np.load(file)), extent)
         image = torch.from_numpy(visible(pixels) / np.float32(255)).permute(2, 0, 1)
         tokens = model.semantic_tokens(model.features(image[None].to(self.device)))
-        return BlockFeatures(pixels, tokens[0].half().cpu(), model.padded_size(height, width))
+        return BlockFeatures(pixels, tokens[0].half().cpu(), extent)
+
+    def keep(self, features: BlockFeatures) -> None:
+        """Save a block's tokens in the folder, if there is one and it has room."""
+        file = self._file(features.pixels)
+        if file and not file.exists():
+            with suppress(OSError), publishing_path(file) as staged:
+                np.save(staged, features.tokens.numpy())
+
+    def _file(self, pixels: Pixels) -> Path | None:
+        if not (self._folder and self.backbone):
+            return None
+        content = bytes_digest(pixels.tobytes())
+        name = digest(backbone=self._fingerprint, shape=pixels.shape, pixels=content)
+        return self._folder / f"{name[:24]}.npy"
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from agriuq.config.schema import IGNORE, ModelConfig
+from agriuq.config.projects import TOKENS
+from agriuq.config.schema import IGNORE, Config
 from agriuq.datasets.base import Example, Labels, Sample, SampleLabels, WeakLabels
 from agriuq.datasets.check.checks import DatasetReport, Keep
 from agriuq.datasets.fingerprint import count_labels
@@ -48,7 +50,7 @@ class _Block:
 
 
 def propagate_strokes(
-    report: DatasetReport, model: ModelConfig, hardware: Hardware, keep: Keep
+    report: DatasetReport, config: Config, hardware: Hardware, keep: Keep
 ) -> DatasetReport:
     """Return the report with pseudo-labels on its training blocks, each of which `keep` is given.
 
@@ -56,7 +58,8 @@ def propagate_strokes(
     describes the strokes themselves.
     """
     classes = len(report.dataset.classes)
-    blocks = _read_blocks(report.splits["train"], FeatureExtractor(model, hardware))
+    extractor = FeatureExtractor(config.model, hardware, Path(config.data.root, TOKENS))
+    blocks = _read_blocks(report.splits["train"], extractor)
     probe = _fit(blocks, classes)
     if probe is None:
         return report
