@@ -27,7 +27,7 @@ python tools/benchmark.py counts runs/potato data/potato/west data/potato/east
 python tools/benchmark.py plots runs/potato data/potato/east
 python tools/benchmark.py count-intervals runs/maize
 python tools/benchmark.py field runs/potato data/potato/east
-python tools/benchmark.py table runs/potato data/potato/west/mosaic.tif ../earlier_checkout
+python tools/benchmark.py table runs/potato data/potato/west/mosaic.tif ../before
 python tools/benchmark.py trial runs/student data/potato/west/mosaic.tif
 python tools/benchmark.py large configs/peanut.yaml
 python tools/benchmark.py segformer

@@ -15,11 +15,11 @@ _CELL_METRES = 0.2
 
 @command()
 def demo(out: Path = Path("out/demo")) -> None:
-    """Try agriuq on a synthetic field, from training to stand counts and a spray map.
+    """Try agriuq on a synthetic field, from training to stand counts, a spray map and a season.
 
-    It generates its own labelled photos and orthomosaic, and downloads nothing.
+    It generates its own labelled photos and orthomosaics, and downloads nothing.
     """
-    from agriuq.demo.project import ALLEY, RANGES, ROWS, trial_corners, write_project
+    from agriuq.demo.project import ALLEY, RANGES, ROWS, SOWN, trial_corners, write_project
 
     say(f"Drawing a synthetic field and labelled photos of another, in {out}.")
     files = write_project(out)
@@ -36,18 +36,21 @@ def demo(out: Path = Path("out/demo")) -> None:
     corners, alleys = trial_corners(), f"{ALLEY},{ALLEY}"
     trial = "--corners", corners, "--rows", ROWS, "--ranges", RANGES, "--alley", alleys
     _run("layout", field, *trial, "--out", outlines, "--force")
-    _run("plots", run, field, outlines, "--count", "crop", "--index", "exg", "--out", maps)
+    counting = "--count", "crop", "--out", maps
+    _run("plots", run, field, outlines, "--spacing", "--index", "exg", *counting)
     _run("spray", run, field, "--class", "weed", "--cell", _CELL_METRES, "--out", maps)
+    _run("plots", run, files.flights, outlines, "--sowing-date", SOWN, "--crops", *counting)
     print(
         "\nAll of this is synthetic. No training photo has yellowed plants like the field's:"
         "\nthe model classifies them as weed, and is uncertain about only some. Out-of-distribution"
         "\ndetection needs a pretrained backbone, which the demo does not download."
-        f"\nThe manual's walk-through starts from {field}, with agriuq label."
+        f"\nTo paint or click plants yourself, open {field} or {files.flights} with agriuq label."
         f"\nOpen:\n  {maps / 'field_preview.png'}      the field beside its maps"
         f"\n  {scores / 'report.html'}          the scores and the worst photos"
         f"\n  {maps / 'field_classes.tif'}      in QGIS, over {field}"
         f"\n  {maps / 'field_uncertainty.tif'}  in QGIS"
-        f"\n  {maps / 'field_plots.html'}       each plot's cover and count, with intervals"
+        f"\n  {maps / 'field_plots.html'}       each plot's cover, count and gaps"
+        f"\n  {maps / 'flights_plots.html'}     five aligned flights, with growth curves"
         f"\n  {maps / 'field_spray.html'}       where to spray, and what that saves"
     )
 

@@ -27,19 +27,19 @@ _YELLOWED = _Species(1, (150, 160, 72), leaves=7, length=23, width=12)
 
 
 def draw_field(
-    height: int, width: int, seed: int, yellowed: int = 0
+    height: int, width: int, seed: int, yellowed: int = 0, growth: float = 1
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """Draw a field, and return its RGB image `(height, width, 3)` and labels `(height, width)`.
 
     `yellowed` adds a patch of that many yellowed crop plants. The demo's training photos have none,
-    so they are out-of-distribution.
+    so they are out-of-distribution. `growth` is a factor on the size of the same plants.
     """
-    image, labels, _ = draw_plants(height, width, seed, yellowed)
+    image, labels, _ = draw_plants(height, width, seed, yellowed, growth)
     return image, labels
 
 
 def draw_plants(
-    height: int, width: int, seed: int, yellowed: int = 0
+    height: int, width: int, seed: int, yellowed: int = 0, growth: float = 1
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8], NDArray[np.int32]]:
     """Return what `draw_field` does, and each pixel's plant by a number, which is 0 for soil."""
     random = np.random.default_rng(seed)
@@ -56,7 +56,7 @@ def draw_plants(
 
     def plant(species: _Species, x: float, y: float) -> None:
         """Draw one plant around `(x, y)` into both the image and the instances."""
-        size = random.uniform(0.7, 1.25)
+        size = growth * random.uniform(0.7, 1.25)
         tint = random.normal(0, 9, 3)
         for leaf in range(species.leaves):
             angle = 2 * np.pi * (leaf + random.uniform(-0.4, 0.4)) / species.leaves

@@ -1,4 +1,4 @@
-"""The demo's files: labelled photos, a config and a georeferenced orthomosaic of a trial."""
+"""The demo's files: labelled photos, a config, and a trial's orthomosaic and season."""
 
 import json
 from dataclasses import dataclass
@@ -24,7 +24,17 @@ A photo's number is its seed. Add groups at the end, so that an earlier demo's f
 """
 _SIDE = 224
 """The side of a photo and of a plot, in pixels."""
+_SHAPE = 800, 1100
 ROWS, RANGES, ALLEY = 4, 3, 0.13
+SOWN = "2026-04-20"
+_SEASON = {
+    "2026-05-08": (0.6, 0, 0),
+    "2026-05-15": (0.75, 0.21, -0.08),
+    "2026-05-22": (0.95, -0.12, 0.17),
+    "2026-05-29": (1.03, 0.05, 0.26),
+    "2026-06-05": (0.88, -0.18, -0.1),
+}
+"""Each flight's size of the plants, and the metres by which it lies too far east and north."""
 _HEADING = "# agriuq demo: synthetic photos, and a small model with random weights.\n"
 _CONFIG = """\
 data:
@@ -54,6 +64,8 @@ class DemoFiles:
     """The file that `layout` is to write."""
     plants: Path
     """The validation photos' single plants, which their masks do not tell apart."""
+    flights: Path
+    """The folder with a season over the same field."""
 
 
 def write_project(out: Path) -> DemoFiles:
@@ -63,7 +75,8 @@ def write_project(out: Path) -> DemoFiles:
     shows.
     """
     config, data = out / "demo.yaml", out / "data"
-    files = DemoFiles(config, out / "field.tif", out / "plots.geojson", out / "plants_val.json")
+    names = "field.tif", "plots.geojson", "plants_val.json", "flights"
+    files = DemoFiles(config, *(out / name for name in names))
     is_earlier_demo = config.is_file() and config.read_bytes().startswith(_HEADING.encode())
     for path in (*vars(files).values(), data, out / "run", out / "maps", out / "scores"):
         if path.exists() and not is_earlier_demo:
@@ -77,13 +90,17 @@ def write_project(out: Path) -> DemoFiles:
             with publishing_path(data / folder / split / f"{seed:03}.png") as draft:
                 Image.fromarray(pixels).save(draft, "PNG")
     _write_plants(files.plants, [seed for seed, split in splits.items() if split == "val"])
-    _write_orthomosaic(files.mosaic)
+    _write_orthomosaic(files.mosaic, draw_orthomosaic()[0], _TRANSFORM)
+    for day, (growth, east, north) in _SEASON.items():
+        image, _ = draw_field(*_SHAPE, seed=0, growth=growth)
+        misplaced = rasterio.Affine.translation(east, north) @ _TRANSFORM
+        _write_orthomosaic(files.flights / f"{day}.tif", image, misplaced)
     return files
 
 
 def draw_orthomosaic() -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """Return the RGB image of the demo's orthomosaic, and its true labels."""
-    return draw_field(800, 1100, seed=0, yellowed=14)
+    return draw_field(*_SHAPE, seed=0, yellowed=14)
 
 
 def trial_corners() -> str:
@@ -121,14 +138,13 @@ def _write_plants(path: Path, seeds: list[int]) -> None:
     )
 
 
-def _write_orthomosaic(path: Path) -> None:
+def _write_orthomosaic(path: Path, image: NDArray[np.uint8], transform: rasterio.Affine) -> None:
     """Write an RGBA GeoTIFF of a field, with two corners left transparent as if not flown."""
-    image, labels = draw_orthomosaic()
-    height, width = labels.shape
+    height, width = _SHAPE
     rows, columns = np.indices((height, width))
     flown = (columns + 3 * rows > 420) & (4 * columns + rows < 4 * width + 250)
     bands = np.dstack([image, np.full_like(flown, 255, np.uint8)]) * flown[..., None]
-    georeference = {"crs": _CRS, "transform": _TRANSFORM}
+    georeference = {"crs": _CRS, "transform": transform}
     profile = {
         "count": 4,
         "dtype": "uint8",

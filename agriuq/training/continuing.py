@@ -27,6 +27,8 @@ from agriuq.training.plan import Choice
 
 _LEAST_SHARE = 1 / 4
 """The share of a whole training's steps that continuing takes, at least."""
+_LEAST_SHARE_ON_STROKES = 0.6
+"""The same for strokes, whose whole training is brief."""
 _KEPT = "task", "model", "method", "data.scale", "data.bands", "data.split_seed", "train.centres"
 _FREE = "model.weights", "method.policies", "method.dropped_cycles"
 """The keys among `_KEPT` that may change. The weights may move, and are checked by their digest."""
@@ -93,7 +95,8 @@ def choose_continued_steps(parent: Run, report: DatasetReport, new: Sequence[int
     """
     counts = report.counts["train"]
     shares = counts[list(new)].sum(0) / counts.sum(0).clip(1)
-    steps = math.ceil(max(shares.max(), _LEAST_SHARE) * whole_steps(parent))
+    least = _LEAST_SHARE_ON_STROKES if report.dataset.strokes else _LEAST_SHARE
+    steps = math.ceil(max(shares.max(), least) * whole_steps(parent))
     name = report.dataset.classes[shares.argmax()].name
     reason = f"{100 * shares.max():.0f}% of the labels of {name} are new, and no more of any class."
     return Choice("train.steps", max(steps, len(parent.manifest.members)), reason)

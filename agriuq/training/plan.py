@@ -55,6 +55,8 @@ _FEWEST_OUTLINES, _TOUCHING_SHARE = 100, 1 / 4
 
 A watershed counts plants that stand apart better, and takes nothing from the learning of cover.
 """
+_BRIEF_STEPS, _BRIEF_CROP, _BRIEF_BATCH, _BRIEF_RARE_SAMPLING = 400, 96, 16, 0.6
+"""The training of `lite` on strokes."""
 _COUNTING_CROP, _COUNTING_BATCH = 96, 12
 _CLICKS_FOR_DEFAULT_STEPS, _MOST_COUNTING_STEPS = 400, 4
 """The clicks that the default steps suit, and the largest factor on those steps."""
@@ -128,22 +130,30 @@ def make_plan(
     report, colour_choices = read_colours(plan.config, data, user_keys, keep)
     if config.task == "segmentation" and not report.errors:
         counts = report.counts["train"]
+        is_brief = (
+            bool(dataset.strokes and not clicked and config.model.family == "lite")
+            and not config.train.whole_images
+            and is_free("train.steps", "train.epochs", "train.crop", "train.batch_size")
+        )
         if fingerprint and config.train.whole_images:
             if is_free("predict.tile", "predict.overlap"):
                 plan = plan.choosing(choose_whole_tile(scale * fingerprint.shape[1]))
         elif clicked and config.model.family == "lite" and not _has_drawn_cover(dataset):
             if is_free("train.crop", "train.batch_size"):
                 plan = plan.choosing(*choose_counting_crop())
+        elif is_brief:
+            plan = plan.choosing(*choose_brief_training())
         elif fingerprint and is_free("train.crop", "predict.tile", "predict.overlap"):
             plan = plan.choosing(*choose_crop(config, scale * fingerprint.shape[1]))
-        if config.train.steps and is_free("train.steps", "train.epochs"):
+        if config.train.steps and not is_brief and is_free("train.steps", "train.epochs"):
             pixels = counts.sum() * scale**2
             options = [choose_counting_steps(config.train.steps, clicked)] if clicked else []
             if dataset.has_cover:
                 options.append(choose_steps(config.train.steps, pixels, dataset))
             plan = plan.choosing(*sorted(options, key=attrgetter("value"))[-1:])
         if is_free("train.rare_sampling") and dataset.has_cover:
-            plan = plan.choosing(choose_rare_sampling(counts, dataset))
+            rare = choose_rare_sampling(counts, dataset)
+            plan = plan.choosing(replace(rare, value=_BRIEF_RARE_SAMPLING) if is_brief else rare)
     if config.train.centres == "auto":
         plan = with_centres(plan, stands, dataset, scale)
     if not report.errors:
@@ -220,6 +230,13 @@ def choose_counting_crop() -> Iterator[Choice]:
     """Take many small crops, since a plant is recognised by what lies close to it."""
     yield Choice("train.crop", _COUNTING_CROP, "it holds a plant with its neighbours.")
     yield Choice("train.batch_size", _COUNTING_BATCH, "the crops are small.")
+
+
+def choose_brief_training() -> Iterator[Choice]:
+    """Take few steps on small crops, since more bring a run from strokes no gain."""
+    yield Choice("train.steps", _BRIEF_STEPS, "what the strokes show is quickly learnt.")
+    yield Choice("train.crop", _BRIEF_CROP, "small crops waste less on bare soil.")
+    yield Choice("train.batch_size", _BRIEF_BATCH, "the crops are small.")
 
 
 def _more_steps(usual: int, factor: float) -> int:

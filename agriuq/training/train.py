@@ -227,7 +227,7 @@ def _plan_continuation(
         new = new_images(report.index, index)
         plan = plan.choosing(choose_continued_steps(parent, report, new))
     key = "train.rare_sampling"
-    if key in parent.manifest.plan and are_unset(user_keys, key):
+    if key in parent.manifest.plan and are_unset(user_keys, key) and not report.dataset.strokes:
         plan = plan.choosing(choose_rare_sampling(report.counts["train"], report.dataset))
     return plan, report
 

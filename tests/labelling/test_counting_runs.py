@@ -81,7 +81,7 @@ def test_pseudo_labels_keep_the_clicks(mosaic, tmp_path):
     config, kept = resolve(read_config(project.folder / "config.yaml")), []
     report = read_dataset(config, divide_dataset(config))
     report = propagate_strokes(
-        report, config.model, choose_hardware("cpu"), lambda _, example: kept.append(example)
+        report, config, choose_hardware("cpu"), lambda _, example: kept.append(example)
     )
     spread = replace(report.dataset, splits=report.splits)
     assert same_points(learnt_points(spread), plants_in(square))

@@ -8,9 +8,11 @@ import yaml
 import agriuq
 from agriuq.config.schema import ModelConfig
 from agriuq.datasets.base import Example
+from agriuq.datasets.check.checks import divide_dataset
 from agriuq.demo.field import draw_field
 from agriuq.hardware import CPU
 from agriuq.methods.defaults import resolve
+from agriuq.training.plan import make_plan
 from agriuq.training.propagation.probe import BlockPoints, FeatureExtractor, Probe, fit_probe
 from agriuq.training.propagation.pseudo_labels import propagate_strokes
 from tests import tiny
@@ -31,6 +33,28 @@ def test_a_probe_gives_a_block_what_it_gives_each_of_its_pixels(models):
     )
     plain = probe.log_probabilities(points).exp().T.reshape(3, 45, 60)
     np.testing.assert_allclose(probe.predict(features), plain, atol=1e-3)
+
+
+def test_kept_tokens_serve_only_the_same_pixels_and_backbone(models, tmp_path, monkeypatch):
+    def block(top):
+        pixels = IMAGE[top : top + 45, :60]
+        return Example(pixels, np.zeros((45, 60), np.uint8), np.ones((45, 60), bool), None)
+
+    config = ModelConfig(**models["vit"])
+    first, second = (FeatureExtractor(config, CPU, tmp_path) for _ in range(2))
+    features = first.extract(block(0))
+    first.keep(features)
+    with monkeypatch.context() as patch:
+        patch.setattr(second.backbone, "features", None)
+        assert torch.equal(second.extract(block(0)).tokens, features.tokens)
+        with pytest.raises(TypeError):
+            second.extract(block(1))
+        patch.setattr(second, "_fingerprint", "another")
+        with pytest.raises(TypeError):
+            second.extract(block(0))
+    (file,) = tmp_path.glob("*.npy")
+    file.write_bytes(file.read_bytes()[:200])
+    assert torch.equal(second.extract(block(0)).tokens, features.tokens)
 
 
 @pytest.mark.parametrize("crop_strokes", [0, 1])
@@ -59,7 +83,7 @@ def test_a_few_strokes_spread_over_their_plants_and_stay_as_they_are(tmp_path, o
     tiny.cli("init", tmp_path / "field", "--out", tmp_path / "a.yaml", *options)
     config = resolve(yaml.safe_load(shorten(tmp_path / "a.yaml").read_text()))
     before, kept = tiny.check_dataset(config), {}
-    after = propagate_strokes(before, config.model, CPU, kept.__setitem__)
+    after = propagate_strokes(before, config, CPU, kept.__setitem__)
     labels, truth, strokes = (
         np.concatenate([read(sample).ravel() for sample in after.splits["train"]])
         for read in (
@@ -72,6 +96,16 @@ def test_a_few_strokes_spread_over_their_plants_and_stay_as_they_are(tmp_path, o
     assert (labels == strokes)[strokes != 255].all()
     assert iou(labels == 1, truth == 1) > 0.8 and iou(labels == 2, truth == 2) > 0.45
     assert after.counts["train"].sum() == (labels != 255).sum() and after.index is before.index
+
+
+def test_lite_learns_strokes_briefly_unless_the_user_sets_its_training(tmp_path):
+    write_strokes(write_mosaic(tmp_path / "field").with_name("strokes.gpkg"), each=20)
+    tiny.cli("init", tmp_path / "field", "--out", tmp_path / "a.yaml")
+    data = yaml.safe_load((tmp_path / "a.yaml").read_text())["data"]
+    config = resolve({"data": data, "model": {"family": "lite", "weights": None}})
+    for keys, expected in (([], (400, 96, 16, 0.6)), (["train.steps"], (1000, 160, 8, 0.25))):
+        train = make_plan(config, divide_dataset(config), keys)[0].config.train
+        assert (train.steps, train.crop, train.batch_size, train.rare_sampling) == expected
 
 
 def test_a_run_learns_plants_from_a_draft_and_is_judged_only_by_complete_labels(tmp_path):

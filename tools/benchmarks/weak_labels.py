@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import islice
 from operator import add
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -106,9 +106,13 @@ def strokes(train: Path, test: Path, out: Out, count: int = 120, seed: int = 0) 
     _print_run(agriuq.train(out / CONFIG, out / "run"), test, truth)
 
 
-def _print_run(run: Path, test: Path, truth: Truth) -> None:
+def _evaluate(run: Path, test: Path, truth: Truth) -> dict[str, Any]:
     keys = {"root": str(test), "format": truth.config.format, "classes": truth.config.classes}
-    metrics = agriuq.evaluate(run, overrides={f"data.{k}": value for k, value in keys.items()})
+    return agriuq.evaluate(run, overrides={f"data.{k}": value for k, value in keys.items()})
+
+
+def _print_run(run: Path, test: Path, truth: Truth) -> None:
+    metrics = _evaluate(run, test, truth)
     scores = [metrics["miou"], *metrics["iou"].values()]
     minutes = Run.open(run).manifest.training_seconds / 60
     row = " | ".join([*(f"{score:.3f}" for score in scores), f"{minutes:.1f}"])
@@ -159,16 +163,42 @@ def walk(train: Path, out: Out, count: int = 150) -> None:
 
     The strokes are simulated, and the project's check windows, with 30 more, get the true labels.
     """
-    truth = Truth.open(train)
+    job = Job(FinishPlan.of(_labelled_project(Truth.open(train), out, count, _WINDOWS), None))
+    job.run()
+    print(*job.record.log, sep="\n")
+
+
+def finishing(train: Path, test: Path, before: Path, out: Out, count: int = 150) -> None:
+    """Time the way from simulated strokes on TRAIN to the table, and score the run on TEST.
+
+    The baseline is the agriuq in the checkout BEFORE.
+    """
+    truth, rows = Truth.open(train), []
+    project = _labelled_project(truth, out.absolute(), count, more_windows=0)
+    mosaic, home = truth.dataset.samples[0].image.absolute(), project.home.absolute()
+    for title, prefix in (("before", ["env", f"PYTHONPATH={before.absolute()}"]), ("now", [])):
+        run, maps = home / f"run_{title}", ("--out", home / f"maps_{title}")
+        commands = [
+            ("train", home / CONFIG, "--out", run),
+            ("calibrate", run),
+            ("predict", run, mosaic, "--compact", *maps),
+            ("plots", run, mosaic, "--grid", 2, "--count", truth.names[1], *maps),
+        ]
+        seconds = [measure(*prefix, *AGRIUQ, *command).seconds for command in commands]
+        times = (f"{each:.0f}" for each in (*seconds, sum(seconds)))
+        rows.append(" | ".join([title, *times, f"{_evaluate(run, test, truth)['miou']:.3f}"]))
+    print_table("seconds | train | calibrate | predict | plots | in all | mIoU", rows)
+
+
+def _labelled_project(truth: Truth, out: Path, count: int, more_windows: int) -> Project:
     mosaic = truth.dataset.samples[0].image
     project = _new_project(mosaic, out, truth, seed=0)
-    project.add_windows(_WINDOWS)
+    if more_windows:
+        project.add_windows(more_windows)
     for window in list(project.windows):
         project.change_window(replace(window, checked=True), truth.read(mosaic, window.window))
     list(_paint(project, LiveModel(project, choose_hardware()), truth, count, seed=0))
-    job = Job(FinishPlan.of(project, None))
-    job.run()
-    print(*job.record.log, sep="\n")
+    return project
 
 
 def _new_project(source: Path, folder: Path, truth: Truth, seed: int) -> Project:
