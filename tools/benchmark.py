@@ -28,6 +28,7 @@ python tools/benchmark.py plots runs/potato data/potato/east
 python tools/benchmark.py count-intervals runs/maize
 python tools/benchmark.py field runs/potato data/potato/east
 python tools/benchmark.py table runs/potato data/potato/west/mosaic.tif ../before
+python tools/benchmark.py finishing data/potato/west data/potato/east ../before --out out/finish
 python tools/benchmark.py trial runs/student data/potato/west/mosaic.tif
 python tools/benchmark.py large configs/peanut.yaml
 python tools/benchmark.py segformer
@@ -66,7 +67,7 @@ from benchmarks.segformer import segformer
 from benchmarks.stands import stands
 from benchmarks.tiles import members, student
 from benchmarks.training import training
-from benchmarks.weak_labels import corrections, draft, strokes, walk, windows
+from benchmarks.weak_labels import corrections, draft, finishing, strokes, walk, windows
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, pretty_exceptions_enable=False)
 _QUALITY = datasets, intervals, season, experts, gsd, student, draft, strokes, corrections, windows
@@ -74,6 +75,7 @@ _PLOTS = stands, clicks, counts, plots, count_intervals, field, patchy, flights,
 _COST = (
     hectare,
     table,
+    finishing,
     trial,
     opening,
     runtimes,

@@ -39,7 +39,8 @@ def main(peer: str, weights: str, mosaic: str, out: str, tile: int, overlap: int
         scores = sliding_window_inference(
             image, tile, BATCH, model, overlap / tile, mode="gaussian", sw_device=device
         )
-    with rasterio.open(out, "w", **profile | {"count": 1, "driver": "GTiff"}) as target:
+    grid = {key: profile[key] for key in ("height", "width", "crs", "transform")}
+    with rasterio.open(out, "w", "GTiff", count=1, dtype="uint8", **grid) as target:
         target.write(scores.argmax(1).byte().numpy())
 
 
