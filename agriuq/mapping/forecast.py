@@ -25,8 +25,11 @@ MIN_PIXELS = 8_000_000
 """The least work that gets a forecast, unless the disk is nearly full."""
 LONG_SECONDS = 15 * 60
 _TRIAL_TILES = 6
-_OVERVIEW_FACTOR, _LEAN_OVERVIEW_FACTOR = 1.45, 1.15
-"""What overviews add: a third more pixels, which are noisier and so compress less."""
+_OVERVIEW_FACTOR, _EVIDENCE_OVERVIEW_FACTOR = 1.45, 1.2
+"""What overviews add: a third more pixels, which are noisier and so compress less.
+
+The evidence has none, and is half of compact maps.
+"""
 _FILE_TIME_FACTOR = 2
 """The time for reading, blending, compressing and joining, over that for compressing alone."""
 _SIZE_ERROR = 0.8
@@ -77,7 +80,8 @@ def announce(mapper: Mapper, inputs: Sequence[Path], resumed: Path) -> None:
     rates = _trial(mapper, largest.path)
     if rates is None:
         return
-    factor = _LEAN_OVERVIEW_FACTOR if mapper.lean else _OVERVIEW_FACTOR
+    is_much_evidence = mapper.is_in_bytes and "evidence" in mapper.formats
+    factor = _EVIDENCE_OVERVIEW_FACTOR if is_much_evidence else _OVERVIEW_FACTOR
     with_overviews = sum(w.pixels * (factor if w.has_overviews else 1) for w in work)
     size = rates.bytes_per_pixel * with_overviews
     peak = size + rates.bytes_per_pixel * largest.pixels
