@@ -15,6 +15,7 @@ from agriuq.geo.white_balance import with_gains
 from agriuq.inference.predictor import Predictor
 from agriuq.progress import track
 from agriuq.shifts.table import SHIFTS, Array, Random, Shift, green_cast, shifted, warm_cast
+from agriuq.threads import map_ahead
 from agriuq.uncertainty import Prediction
 
 _CROPS, _CROP_SIDE = 10, 224
@@ -74,8 +75,14 @@ class _Outcome:
     def of(cls, predictor: Predictor, crops: Sequence[Example], count: _Count) -> "_Outcome":
         classes = len(predictor.class_names)
         estimates, counts, novel, confusion = [], [], [], np.zeros((classes, classes))
-        for crop in crops:
-            prediction, labelled = predictor.whole(crop.source), crop.labels != IGNORE
+        job = predictor.sliding_window(crops[0].source)
+        workers = min(job.workers, job.tiles_at_once)
+        sources = (crop.source for crop in crops)
+        # Where a crop is one tile, the threads take a crop each.
+        is_one_tile = workers > 1 and _CROP_SIDE <= predictor.settings.tile
+        predictions = map_ahead(predictor.whole, sources, workers if is_one_tile else 0)
+        for crop, prediction in zip(crops, predictions, strict=True):
+            labelled = crop.labels != IGNORE
             evidence = as_evidence(prediction.probabilities[:, crop.valid])
             estimates.append(centre_and_scale(cover_sums(evidence)))
             counts.append(count(prediction))
