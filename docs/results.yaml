@@ -37,6 +37,7 @@ baselines:
     - [rust, unet, '0.25', '513', '21.2', '0.911', -0.007 (-0.016 to +0.003), '0.0214', '', '', '0.147', '', '0.025']
 accurate-recipe:
   title: The accurate recipe
+  note: It adapts eight blocks at rank 16 for 3,000 steps, on images enlarged 1.6 times. Its temperature was fitted on all 60 `val` photos, including three copies of training photos.
   commands: [agriuq train configs/peanut.yaml --out runs/peanut, agriuq calibrate runs/peanut, agriuq evaluate runs/peanut --out out/scores, agriuq train configs/peanut_accurate.yaml --out runs/accurate, agriuq calibrate runs/accurate, agriuq evaluate runs/accurate --out out/accurate]
   hardware: one core
   settings: [train.colour_cast=0, train.distortion=0]
@@ -298,6 +299,7 @@ plot-intervals:
     - [quarters, 5 × 5, weed, '100.0', '0.71', '1.09', '97.2', '49.2', '38.3']
 whole-field:
   title: The whole field's cover
+  note: The strip's cover is estimated from 30 random windows, in 5,000 draws. Two spoilt maps stand for biased models.
   commands: [python tools/benchmark.py field runs/lite data/potato/east]
   hardware: a Zen 3
   settings: [train.colour_cast=0, train.distortion=0]
@@ -454,41 +456,26 @@ member-size:
     - [Mask2Former Swin-B, '1,984,777', '1,984,584', 427.6 MB, 7.97 MB, 54×]
 hectare:
   title: A hectare
-  setup: [agriuq init data/potato/west --out potato.yaml, agriuq train potato.yaml --out runs/potato, agriuq calibrate runs/potato, agriuq distill runs/potato --out runs/potato_student --unlabelled data/potato/east/mosaic.tif, agriuq calibrate runs/potato_student, python -m venv peers && peers/bin/pip install monai rasterio segmentation-models-pytorch]
+  setup: [agriuq distill runs/potato --out runs/potato_student --unlabelled data/potato/east/mosaic.tif, agriuq calibrate runs/potato_student, python -m venv peers && peers/bin/pip install monai rasterio segmentation-models-pytorch]
   commands: [python tools/benchmark.py hectare runs/potato runs/potato_student data/potato/west/mosaic.tif --python peers/bin/python]
   hardware: 2 Zen 5 cores
-  settings: [train.colour_cast=0, train.distortion=0, method.first_cycle=null, train.rare_sampling=0]
   tables:
-  - - ['', seconds per megapixel, times MONAI's speed, peak GB]
-    - [MONAI's sliding window over a ResNet-18 U-Net, '5.24', '1.0', '2.0']
-    - ['the default ensemble, `--precision fp32`', '5.20', '1.0', '0.8']
-    - ['the default ensemble, for which `auto` takes int8', '3.00', '1.7', '0.5']
-    - ['**its student, with `--compact`**', '**0.39**', '**13.5**', '0.7']
-    - ['the student''s bare network, on tiles that do not overlap', '0.096', '55', '']
-    - ['the bare reading, on one core', '0.005', '1,000', '']
-field-commands:
-  title: The time of the field commands
-  note: Potato's west strip is repeated to 900 megapixels. The largest of the pages takes 7 MB.
-  setup: [agriuq distill runs/lite --out runs/lite_student --unlabelled data/potato/east/mosaic.tif, agriuq calibrate runs/lite_student]
-  commands: [python tools/benchmark.py trial runs/lite_student data/potato/west/mosaic.tif]
-  hardware: 2 Zen 3 cores
-  settings: [train.colour_cast=0, train.distortion=0]
-  tables:
-  - - ['', seconds, share of `predict`'s, peak GB]
-    - [the student's `predict --compact`, '257', '1', '0.9']
-    - ['then `plots --count`, with 2,000 plots', '78', '0.30', '0.5']
-    - [then `spray --cell 0.5`, '19', '0.07', '0.6']
-    - [then `scout`, '16', '0.06', '0.5']
+  - - ['', seconds a megapixel, times MONAI's speed, peak GB]
+    - ['MONAI with a ResNet-18 U-Net, classes alone', '2.771', '1.0', '2.04']
+    - [the ensemble in float32, '2.622', '1.1', '0.90']
+    - [the ensemble, '1.571', '1.8', '0.70']
+    - ['the student, with --compact', '0.163', '17.0', '0.83']
+    - [its bare network, '0.038', '73.3', '']
+    - ['the bare reading, on one core', '0.009', '311.2', '']
 label-page:
   title: The page of `label`
-  note: Potato's west strip is repeated to 1,000 megapixels.
+  note: Potato's west strip is repeated to 1,000 megapixels, and all times but a stroke's count from the command's start. The striped TIFF has no overviews.
   commands: [python tools/benchmark.py opening data/potato/west/mosaic.tif]
-  hardware: 2 Zen 3 cores
-  settings: [train.colour_cast=0, train.distortion=0]
+  hardware: 2 Zen 5 cores
   tables:
-  - - ['`label`, in seconds', until it prints its address, from there to the photo, from the start until the model has read the field, 'from a stroke to the map in view: median; most']
-    - [a COG, '4.1', '1.4', '31', 1.3; 1.8]
-    - [a striped TIFF without overviews, '4.6', '118', '173', 1.2; 1.8]
+  - - [seconds, until the photo shows, until it can be painted on, until the model has read the field, 'a stroke, median', at most]
+    - [COG, '7.5', '7.5', '29.1', '1.5', '2.0']
+    - [striped, '7.0', '22.6', '111.8', '1.2', '1.9']
 runtimes:
   title: Runtimes and int8
   note: OpenVINO gets the same graphs, with ONNX Runtime's quantisation. int8 passes the run's check on potato. **On peanut it passes for some runs and fails for others,** and the ensemble then gains less.
@@ -612,6 +599,8 @@ alignment:
     - [and turned by 0.5°, 5 of 5, '0.10', '', '', '']
     - [and on other soil, 5 of 5, '0.40', '', '', '']
 continuing:
+  title: Continuing on a grown crop
+  note: A run from soy's first three dates gets ten later photos, and the other 62 are scored. `continued` is `train --from`, and `quarter` is that with a quarter of the steps, in which the rare grass is not learnt. All figures are IoUs.
   commands: [python tools/benchmark.py continuing data/soy --out out/season]
   hardware: one core of an Intel Xeon at 2.6 GHz
   tables:
@@ -621,6 +610,8 @@ continuing:
     - [quarter, '175', '0.600', '0.872', '0.597', '0.000', '0.258', '0.566']
     - [afresh, '700', '0.684', '0.877', '0.639', '0.289', '0.279', '0.564']
 dates:
+  title: Intervals on each of soy's dates
+  note: '`lite` learns four frames of each date, and is calibrated on nine others. The table is of soy''s 90% intervals, in one division of the frames. So few are scored that **on most other divisions some date has under 80% written or under 85% holding.**'
   commands: [python tools/benchmark.py dates data/soy --out out/dates --divisions 0]
   hardware: one core of an Intel Xeon at 2.6 GHz
   tables:
@@ -751,3 +742,44 @@ growth-traits:
     - [a fifth without intervals, decline_day, 100%, 94.9%, '5.43', '7.92']
     - [a fifth without intervals, growth_rate_max, 97%, 96.4%, '0.0214', '0.0189']
     - [a fifth without intervals, cover_auc, 62%, 100.0%, '7.65', '2.73']
+table:
+  title: From a run to a hectare's table
+  setup: [agriuq init data/potato/west --out potato.yaml, agriuq train potato.yaml --out runs/potato, agriuq calibrate runs/potato, git worktree add ../before c3c3b9b]
+  commands: [python tools/benchmark.py table runs/potato data/potato/west/mosaic.tif ../before]
+  hardware: 2 Zen 5 cores
+  tables:
+  - - ['', seconds, share of before, peak GB, GB on disk, on the way]
+    - ['before, from a tenth', '2066', '1.000', '0.77', '26.9', '51.1']
+    - ['the first flight, with distilling', '339', '0.164', '3.10', '2.0', '3.8']
+    - [the next flight, '203', '0.098', '1.01', '2.0', '3.8']
+    - [a tenth of that flight, '28', '0.013', '0.88', '0.2', '0.4']
+finishing:
+  title: From strokes to the table
+  note: The project has 150 simulated strokes and 30 check windows, and the run is scored on the east strip. Another run of this command gave 210 and 126 seconds.
+  setup: [git worktree add ../before c3c3b9b]
+  commands: [python tools/benchmark.py finishing data/potato/west data/potato/east ../before --out out/finish]
+  hardware: 2 Zen 5 cores
+  tables:
+  - - [seconds, train, calibrate, predict, plots, in all, mIoU]
+    - [before, '161', '14', '21', '5', '202', '0.770']
+    - [now, '76', '29', '23', '7', '136', '0.765']
+report-page:
+  title: The report of a large trial
+  note: The trials are synthetic, and have three flights. The times are seconds in Chromium.
+  commands: [python tools/benchmark.py report]
+  hardware: 2 Zen 5 cores
+  tables:
+  - - [plots, MB, seconds to open, longest frame in panning, in sorting, in finding]
+    - ['300', '4.3', '0.43', '0.02', '0.04', '0.05']
+    - ['5,000', '9.4', '0.68', '0.03', '0.05', '0.07']
+twenty:
+  title: Twenty flights
+  note: They are moved copies of potato's east strip. An added flight alone is predicted, and all are measured again.
+  commands: [python tools/benchmark.py twenty runs/lite data/potato/east]
+  hardware: 2 Zen 5 cores
+  settings: [model.family=lite]
+  tables:
+  - - ['', seconds, in single flights, peak GB]
+    - [one flight, '9.6', '1.0', '1.08']
+    - [20 flights, '166.7', '17.4', '1.24']
+    - [one more, '49.5', '5.2', '1.19']
