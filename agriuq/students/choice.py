@@ -22,7 +22,7 @@ from agriuq.students.keeping import find_student, prepare_student
 from agriuq.students.matching import shortfall
 
 CHOICES = "auto", "always", "never"
-_TRAINING, _LOADING = 1500, 200
+_TRAINING, _LOADING = 2000, 200
 """The cost of making a student, and the least saving for which a finished one is taken."""
 _ENSEMBLE, _LITE_ENSEMBLE = 9, 3
 """The cost of an ensemble's megapixel."""

@@ -13,9 +13,6 @@ from agriuq.run.saved_run import KEPT_STUDENT, Run
 from agriuq.shell import command_line
 from agriuq.students.matching import counterpart, is_in_step
 
-_MEGAPIXELS, _STEPS = 12, 1000
-"""About half of what `distill` takes, since someone is waiting for the maps."""
-
 
 def find_student(teacher: Run) -> Run | None:
     """Return the finished student in a run's folder, if it has one with the run's classes."""
@@ -49,15 +46,11 @@ def _train(mapper: Mapper, unlabelled: Sequence[Path]) -> Run:
     options, folder = mapper.options, mapper.predictor.run.path / KEPT_STUDENT
     say(f"Training a student, which maps large fields several times as fast. It stays in {folder}.")
 
-    # Plants' centres take longer to learn than cover.
-    is_brief = not mapper.manifest.centres
-    megapixels, overrides = (_MEGAPIXELS, [("train.steps", _STEPS)]) if is_brief else (None, [])
-
     def attempt() -> Run:
         labels = DistillationDataset(
-            mapper.predictor, unlabelled, mapper.bands, megapixels, mapper.nodata
+            mapper.predictor, unlabelled, mapper.bands, None, mapper.nodata
         )
-        return distill(labels, folder, overrides, True, options.device, options.weights)
+        return distill(labels, folder, [], True, options.device, options.weights)
 
     if folder.exists():
         with suppress(UserError):

@@ -124,6 +124,7 @@ class DistillationDataset:
         self.max_pixels = 0.0
         self.with_labels = False
         """Whether the student learns the true labels beside the soft ones."""
+        self._has_strokes = False
         self.files: list[Path] = []
         self.areas: list[int] = []
         self._parts: list[_Part] = []
@@ -136,6 +137,7 @@ class DistillationDataset:
         """
         run = self.teacher.run
         self.with_labels = config.model.family == "lite" and config.task == "segmentation"
+        self._has_strokes = bool(report.dataset.strokes)
         default_megapixels = _LITE_MEGAPIXELS if self.with_labels else _MEGAPIXELS
         self.max_pixels = (self.megapixels or default_megapixels) * 1e6
         random = np.random.default_rng(derive_seed(config.seed, SeedUse.SOFT_LABELS, 0))
@@ -293,7 +295,10 @@ class DistillationDataset:
         instances = None
         if self.with_labels:
             truth = part.read_labels()
-            labels[valid], instances = truth.labels[valid], truth.instances
+            instances = truth.instances
+            # Strokes and a draft label mostly soil. The teacher knows more than they show.
+            if not self._has_strokes:
+                labels[valid] = truth.labels[valid]
         example = Example(pixels, labels, valid, part.ground_resolution, instances=instances)
         example = example.resampled(self.teacher.input_spec)
         prediction = self.teacher.whole(example.source) if asks_teacher else None
