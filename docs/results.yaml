@@ -533,6 +533,7 @@ fast-path:
     - [ONNX Runtime, '', 2.06 (2.2), '']
 distillation:
   title: Knowledge distillation
+  note: The student warns about 135 of the 166 wheat photos, where its teacher warns about 165, both without the novelty score's allowance for blur.
   setup: [agriuq distill runs/peanut --out runs/student, agriuq calibrate runs/student]
   commands: [python tools/benchmark.py student runs/peanut runs/student, python tools/benchmark.py student runs/potato runs/potato_student --root data/potato/east]
   hardware: 2 cores of an AMD EPYC (Zen 4)

@@ -12,6 +12,7 @@ from agriuq.datasets.check.checks import divide_dataset
 from agriuq.demo.field import draw_field
 from agriuq.hardware import CPU
 from agriuq.methods.defaults import resolve
+from agriuq.training.distillation.soft_labels import DistillationDataset
 from agriuq.training.plan import make_plan
 from agriuq.training.propagation.probe import BlockPoints, FeatureExtractor, Probe, fit_probe
 from agriuq.training.propagation.pseudo_labels import propagate_strokes
@@ -106,6 +107,22 @@ def test_lite_learns_strokes_briefly_unless_the_user_sets_its_training(tmp_path)
     for keys, expected in (([], (400, 96, 16, 0.6)), (["train.steps"], (1000, 160, 8, 0.25))):
         train = make_plan(config, divide_dataset(config), keys)[0].config.train
         assert (train.steps, train.crop, train.batch_size, train.rare_sampling) == expected
+
+
+def test_the_student_of_a_run_from_strokes_learns_no_draft(tmp_path, monkeypatch):
+    write_strokes(write_mosaic(tmp_path / "field").with_name("strokes.gpkg"), each=20)
+    tiny.cli("init", tmp_path / "field", "--draft", "--out", tmp_path / "a.yaml")
+    run = agriuq.train(shorten(tmp_path / "a.yaml", steps=4), tmp_path / "run")
+    taught, prepare = [], DistillationDataset.prepare
+
+    def spy(soft_labels, folder):
+        prepare(soft_labels, folder)
+        taught.extend(np.load(file)["taught"][0] for file in soft_labels.files)
+
+    monkeypatch.setattr(DistillationDataset, "prepare", spy)
+    small = {"model.family": "lite", "model.architecture": "test_efficientnet", "train.steps": 2}
+    agriuq.distill(run, out=tmp_path / "student", overrides=small | {"train.crop": 48})
+    assert taught and all((each[-1] == 255).all() and np.isfinite(each).all() for each in taught)
 
 
 def test_a_run_learns_plants_from_a_draft_and_is_judged_only_by_complete_labels(tmp_path):
