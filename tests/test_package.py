@@ -54,7 +54,7 @@ def test_the_wheel_runs_the_demo_offline_and_names_missing_extras(site, tmp_path
     assert (site / f"agriuq-{agriuq.__version__}.dist-info").is_dir()
     assert command("--version") == f"agriuq {agriuq.__version__}\n"
     named = [line.split()[0] for line in command("demo").partition("Open:\n")[2].splitlines()]
-    assert len(named) == 6 and all((tmp_path / name).is_file() for name in named)
+    assert len(named) == 7 and all((tmp_path / name).is_file() for name in named)
     assert tiny.read_json(tmp_path / "out/demo/scores/metrics.json")["miou"] > 0.8
     assert "32 train" in command("init", "out/demo/data", "--out", "field.yaml")
     run, field = "out/demo/run", "out/demo/field.tif"
