@@ -30,7 +30,7 @@ from agriuq.labelling.project_config import complete_settings, project_settings
 from agriuq.labelling.stroke_files import as_line
 
 _QUALITY = 70
-_MAP_AND_FIGURES = FloatRect(x=40, y=0, width=1020, height=612)
+_MAP_AND_FIGURES = FloatRect(x=0, y=0, width=1100, height=586)
 _SETTLING_MS = 1500
 """The time that a map gets to finish zooming and fading in."""
 _STROKES_PER_CLASS = 25
@@ -51,7 +51,7 @@ def save_plots_page(page: Page, file: Path, picture: Path) -> None:
     """Save a picture of a plot table's page, on which one plot is chosen."""
     page.goto(file.resolve().as_uri())
     page.click("#map", position={"x": 420, "y": 270})
-    page.locator("#map").evaluate("(map) => scrollBy(0, map.getBoundingClientRect().top - 40)")
+    page.locator("#map").evaluate("(map) => scrollBy(0, map.getBoundingClientRect().top - 48)")
     page.wait_for_timeout(_SETTLING_MS)
     page.screenshot(path=picture, quality=_QUALITY, clip=_MAP_AND_FIGURES)
 

@@ -37,7 +37,7 @@ def demo(out: Path = Path("out/demo")) -> None:
     trial = "--corners", corners, "--rows", ROWS, "--ranges", RANGES, "--alley", alleys
     _run("layout", field, *trial, "--out", outlines, "--force")
     counting = "--count", "crop", "--out", maps
-    _run("plots", run, field, outlines, "--spacing", "--index", "exg", *counting)
+    _run("plots", run, field, outlines, "--index", "exg", *counting)
     _run("spray", run, field, "--class", "weed", "--cell", _CELL_METRES, "--out", maps)
     _run("plots", run, files.flights, outlines, "--sowing-date", SOWN, "--crops", *counting)
     print(
@@ -49,7 +49,7 @@ def demo(out: Path = Path("out/demo")) -> None:
         f"\n  {scores / 'report.html'}          the scores and the worst photos"
         f"\n  {maps / 'field_classes.tif'}      in QGIS, over {field}"
         f"\n  {maps / 'field_uncertainty.tif'}  in QGIS"
-        f"\n  {maps / 'field_plots.html'}       each plot's cover, count and gaps"
+        f"\n  {maps / 'field_plots.html'}       each plot's cover and count, with intervals"
         f"\n  {maps / 'flights_plots.html'}     five aligned flights, with growth curves"
         f"\n  {maps / 'field_spray.html'}       where to spray, and what that saves"
     )

@@ -147,4 +147,5 @@ def test_a_black_border_is_not_sprayed(assured, tmp_path):
     said, figures, summary = spray(assured, mosaic, "--nodata", 0)
     assert by_default == figures == spray(assured, marked)[1] and "is flat" not in said.err
     assert figures["area_m2"] == pytest.approx(0.64 * 0.48)
-    assert agriuq.predict(assured, mosaic, tmp_path / "p", nodata=np.uint8(0)) == [summary]
+    (full,) = agriuq.predict(assured, mosaic, tmp_path / "p", nodata=np.uint8(0))
+    assert full | {"compact": True, "lean": True} == summary

@@ -63,6 +63,7 @@ def test_a_mosaic_gets_a_walk_with_reasons_and_pictures(run, mosaic, tmp_path, o
     at = np.rint(~tiny.PLACE["transform"] @ (np.array(xs), np.array(ys))).astype(int).T
     assert pdist(at).min() > 30
     bands = tiny.read_raster(tmp_path / "f_uncertainty.tif")
+    bands = np.where(bands == 255, np.nan, bands / 254)
     for stop, (x, y) in zip(stops, at, strict=True):
         wrong = np.nanmean(1 - bands[0, y - 10 : y + 10, x - 10 : x + 10])
         assert stop["expected_error"] == pytest.approx(wrong, abs=1e-4)
