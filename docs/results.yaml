@@ -750,10 +750,10 @@ table:
   hardware: 2 Zen 5 cores
   tables:
   - - ['', seconds, share of before, peak GB, GB on disk, on the way]
-    - ['before, from a tenth', '2066', '1.000', '0.77', '26.9', '51.1']
-    - ['the first flight, with distilling', '339', '0.164', '3.10', '2.0', '3.8']
-    - [the next flight, '203', '0.098', '1.01', '2.0', '3.8']
-    - [a tenth of that flight, '28', '0.013', '0.88', '0.2', '0.4']
+    - ['before, from a tenth', '2078', '1.000', '0.76', '26.9', '51.4']
+    - ['the first flight, with distilling', '425', '0.204', '3.07', '2.2', '4.0']
+    - [the next flight, '178', '0.086', '1.04', '2.2', '4.0']
+    - [a tenth of that flight, '26', '0.012', '0.84', '0.2', '0.4']
 finishing:
   title: From strokes to the table
   note: The project has 150 simulated strokes and 30 check windows, and the run is scored on the east strip. Another run of this command gave 210 and 126 seconds.

@@ -54,7 +54,7 @@ def require_same_table(found, expected):
 @pytest.mark.parametrize("run", ["counted", "student", "project/run", "season", "season_student"])
 def test_a_run_gives_its_maps_and_its_table_and_is_not_rewritten(run):
     name, before = run.partition("/")[0], contents(run)
-    tiny.cli("plots", run, *PLOTS, "out")
+    tiny.cli("plots", run, *PLOTS, "out", "--full-maps")
     require_same_table("out/field_plots.csv", EXPECTED / f"{name}_plots.csv")
     require_same_table("out/field_plots_field.csv", EXPECTED / f"{name}_plots_field.csv")
     expected = np.load(EXPECTED / f"{name}_maps.npz")

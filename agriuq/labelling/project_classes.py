@@ -283,7 +283,7 @@ class ProjectClasses:
         project, file = self.project, self.project.home / CLASS_RECORD
         runs = {each.key: each.present_names(project) for each in known_runs(project, self.run)}
         if not project.class_record:
-            # This stays after an undo, so that no later run is taken for an earlier release's.
+            # This stays after an undo, so that no later run is matched by places alone.
             project.create_files(lambda: write_json(file, ClassRecord(runs=runs).model_dump()))
             project.class_record = ClassRecord(runs=runs)
         followed = {

@@ -49,7 +49,7 @@ class RunClasses:
         names: Sequence[str | None] = self.names
         if record:
             names = record.runs.get(self.key, names)
-        elif keep_places(self.names, now):  # Earlier releases kept no record of a renaming.
+        elif keep_places(self.names, now):  # Without a record, a class is known by its place.
             names = now[: len(names)]
         return [name if name in now else None for name in names]
 

@@ -104,7 +104,7 @@ def test_lite_learns_strokes_briefly_unless_the_user_sets_its_training(tmp_path)
     tiny.cli("init", tmp_path / "field", "--out", tmp_path / "a.yaml")
     data = yaml.safe_load((tmp_path / "a.yaml").read_text())["data"]
     config = resolve({"data": data, "model": {"family": "lite", "weights": None}})
-    for keys, expected in (([], (400, 96, 16, 0.6)), (["train.steps"], (1000, 160, 8, 0.25))):
+    for keys, expected in (([], (400, 96, 16, 0.6)), (["train.steps"], (1000, 80, 8, 0.25))):
         train = make_plan(config, divide_dataset(config), keys)[0].config.train
         assert (train.steps, train.crop, train.batch_size, train.rare_sampling) == expected
 

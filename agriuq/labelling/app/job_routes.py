@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Response
+from fastapi import APIRouter, BackgroundTasks, Body, Response
 from fastapi.responses import FileResponse
-from starlette.background import BackgroundTask
 
 from agriuq.errors import UserError, explaining_os_errors
 from agriuq.labelling.app.routing import Shown
@@ -66,4 +65,6 @@ def download(session: Shown, job: JobName, name: str) -> Response:
     with explaining_os_errors(), zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
         for part in offer.parts:
             archive.write(part, part.name)
-    return FileResponse(packed, filename=name, background=BackgroundTask(scratch.cleanup))
+    afterwards = BackgroundTasks()
+    afterwards.add_task(scratch.cleanup)
+    return FileResponse(packed, filename=name, background=afterwards)

@@ -73,7 +73,7 @@ class JobBoard:
             self._thread.join()
 
     def take_up_files(self, site: JobSite) -> None:
-        """Give a record to any files that a command or an earlier release has made."""
+        """Give a record to any files that lack one, as after a typed command."""
         for name in site.jobs if site.is_all_open and not self.running else ():
             record, outputs = self._record(site, name)
             if record and outputs and not record.result:

@@ -123,7 +123,7 @@ def why_outdated(site: JobSite, name: JobName, result: JobResult) -> str | None:
 
 
 def find_result(site: JobSite, name: JobName, outputs: str) -> JobResult:
-    """Return what can be known of files that a command or an earlier release has made.
+    """Return what can be known of files that have no record, as after a typed command.
 
     For the maps, that reads the training blocks. The caller holds the project's lock.
     """

@@ -56,7 +56,7 @@ def read_records(project: Path) -> dict[str, JobRecord]:
         try:
             record = JobRecord.model_validate_json(file.read_bytes())
         except ValidationError:
-            continue  # The job's files are then taken up like those of an earlier release.
+            continue  # The job's files are then taken up like those of a typed command.
         if record.state == "running":
             record.state = "stopped"
             record.ended = datetime.fromtimestamp(int(file.stat().st_mtime), UTC)
