@@ -79,7 +79,7 @@ class _Outcome:
         workers = min(job.workers, job.tiles_at_once)
         sources = (crop.source for crop in crops)
         # Where a crop is one tile, the threads take a crop each.
-        is_one_tile = workers > 1 and _CROP_SIDE <= predictor.settings.tile
+        is_one_tile = workers > 1 and predictor.settings.tile >= _CROP_SIDE
         predictions = map_ahead(predictor.whole, sources, workers if is_one_tile else 0)
         for crop, prediction in zip(crops, predictions, strict=True):
             labelled = crop.labels != IGNORE
