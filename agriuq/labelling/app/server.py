@@ -4,6 +4,7 @@ import io
 import secrets
 import socket
 import threading
+import warnings
 import webbrowser
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
@@ -74,6 +75,8 @@ def serve(
     saved = Run.open(run) if run else None
     if saved and saved.task != "segmentation":
         raise UserError(f"{run} classifies whole photos, and has no map. Give another --run.")
+    # FastAPI silences this while it adds a route, which the project's threads can undo.
+    warnings.filterwarnings("ignore", "The 'alias' attribute with value")
     earlier = PageAddress.recall(out) if (out / CONFIG).exists() else None
     with (
         locked(out, advice="Use the page that it serves, or change --out."),
