@@ -148,13 +148,16 @@ def test_a_finger_paints_two_pinch_and_a_hand_beside_a_pen_does_not(page, served
     touch([at], [at, at + 20], [at - 5, at + 25], [at - 10, at + 30])
     expect(page).to_have_url(re.compile("#0/[23]/"))
     page.wait_for_timeout(400)
+    expect(page.locator(".leaflet-zoom-anim")).to_have_count(0)
     x, y = look_at(page, page.plant, 1)
     for kind in ("mousePressed", "mouseReleased"):
         pen = {"x": x, "y": y, "button": "left", "clickCount": 1, "pointerType": "pen"}
         device.send("Input.dispatchMouseEvent", {"type": kind, **pen})
     expect_strokes(page, 2)
+    expect(page.locator("#status")).to_contain_text("Up to date")
     before = on_screen(page, page.plant)
     touch([at], [at + 20], [at + 40])
+    page.wait_for_timeout(400)
     assert on_screen(page, page.plant) == pytest.approx(before + 40, abs=2)
     assert len(saved_lines(served.project)[0]) == 2
 
