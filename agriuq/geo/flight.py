@@ -126,6 +126,7 @@ def content_digest(path: Path) -> str:
         while waiting:
             file = waiting.pop()
             if not file.is_file():
+                forget_sample()
                 return uuid.uuid4().hex
             if file.resolve() in digests:
                 continue
@@ -134,6 +135,6 @@ def content_digest(path: Path) -> str:
                 # A sidecar, such as a world file, is no raster.
                 with suppress(RasterioError), open_gdal(file) as source:
                     waiting += map(Path, source.files)
-        if len(digests) > len(raster.files):
+        if digests.keys() != {file.resolve() for file in raster.files}:
             forget_sample()  # It is kept until one of the raster's own files changes.
     return bytes_digest(*digests.values())
