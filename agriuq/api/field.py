@@ -472,9 +472,8 @@ def _open_map_cache(
         Path(out),
         bands=numbers,
         nodata=nodata,
-        compact=compact,
+        compact=compact or not full_maps,
         lean=not (full_maps or compact),
-        needs_floats=full_maps and not compact,
         reuses="any" if any_settings else "equivalent",
         options=options,
     )

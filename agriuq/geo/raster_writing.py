@@ -74,8 +74,8 @@ class RasterFormat:
     """The palette of a class map."""
     scales: Sequence[ByteScale] = ()
     """What each band's bytes stand for, in a raster of scaled bytes."""
-    is_viewed: bool = True
-    """Whether people look at it, so that it needs overviews."""
+    with_overviews: bool = True
+    """False for a raster that only agriuq reads."""
 
     @property
     def nodata(self) -> float:
@@ -181,12 +181,12 @@ class _Level:
 def write_raster(path: Path, raster: RasterFormat, chunks: Chunks, source: ImageSource) -> None:
     """Write a raster on the source's grid from its chunks.
 
-    It is a cloud-optimised GeoTIFF (COG) if the source has a georeference and the raster is viewed,
-    and a tiled TIFF without overviews otherwise.
+    It is a cloud-optimised GeoTIFF (COG) if the source has a georeference and the format wants
+    overviews, and a tiled TIFF without them otherwise.
     """
     levels = [_Level(source.height, source.width, chunks)]
     overview_files: list[Path] = []
-    has_overviews = source.georeference and raster.is_viewed
+    has_overviews = source.georeference and raster.with_overviews
     while has_overviews and max(levels[-1].height, levels[-1].width) > _SMALLEST_OVERVIEW:
         overview_files.append(path.with_suffix(f".overview{len(levels)}"))
         levels.append(_halved(levels[-1], raster, overview_files[-1]))

@@ -80,8 +80,11 @@ class ImageSource(ABC):
 
     def picture(self, window: Window) -> NDArray[np.uint8]:
         """Return a window as 8-bit RGBA `(height, width, 4)`, for display."""
-        pixels, valid = self.read_uint8(window)
-        return np.dstack([visible(pixels), valid * np.uint8(255)])
+        return self.as_rgba(*self.read(window))
+
+    def as_rgba(self, pixels: Pixels, valid: Valid) -> NDArray[np.uint8]:
+        """Return pixels from `read` and their mask as 8-bit RGBA."""
+        return np.dstack([visible(self.as_uint8(pixels)), valid * np.uint8(255)])
 
 
 def visible(pixels: Pixels) -> Pixels:

@@ -57,6 +57,7 @@ class Backend(ABC):
     overlap: int
     """The default overlap of large tiles, in pixels."""
     is_on_cpu = True
+    """False where the networks run on a GPU."""
     workers = 1
     """How many calls of `run` it is fastest to make at once, from as many threads."""
 

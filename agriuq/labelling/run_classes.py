@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agriuq.config.projects import LATEST, MAPS
+from agriuq.config.projects import CACHE, LATEST, MAPS
 from agriuq.digests import digest
 from agriuq.errors import UserError
 from agriuq.files import publishing_path
@@ -17,7 +17,7 @@ from agriuq.labelling.project import Project
 from agriuq.mapping.inputs import SUMMARY
 from agriuq.run.saved_run import MANIFEST, Run
 
-_RENAMED_RUN = ".cache/renamed_run"
+_RENAMED_RUN = f"{CACHE}/renamed_run"
 
 
 @dataclass(frozen=True)

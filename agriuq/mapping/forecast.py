@@ -24,6 +24,7 @@ from agriuq.threads import thread_count
 MIN_PIXELS = 8_000_000
 """The least work that gets a forecast, unless the disk is nearly full."""
 LONG_SECONDS = 15 * 60
+"""The forecast time beyond which a slow ensemble's user is told of the student."""
 _TRIAL_TILES = 6
 _OVERVIEW_FACTOR, _EVIDENCE_OVERVIEW_FACTOR = 1.45, 1.2
 """What overviews add: a third more pixels, which are noisier and so compress less.
@@ -80,13 +81,13 @@ def announce(mapper: Mapper, inputs: Sequence[Path], resumed: Path) -> None:
     rates = _trial(mapper, largest.path)
     if rates is None:
         return
-    is_much_evidence = mapper.is_in_bytes and "evidence" in mapper.formats
+    is_much_evidence = mapper.compact and "evidence" in mapper.formats
     factor = _EVIDENCE_OVERVIEW_FACTOR if is_much_evidence else _OVERVIEW_FACTOR
     with_overviews = sum(w.pixels * (factor if w.has_overviews else 1) for w in work)
     size = rates.bytes_per_pixel * with_overviews
     peak = size + rates.bytes_per_pixel * largest.pixels
     if free < _SIZE_ERROR * peak:
-        smaller = "" if mapper.is_in_bytes else ", add --compact"
+        smaller = "" if mapper.compact else ", add --compact"
         raise DiskSpaceError(
             f"The maps need about {_bytes(peak)} while they are written, and {mapper.out} has "
             f"{_bytes(free)} free. Make room{smaller}, or give an --out on another disk."
@@ -97,7 +98,7 @@ def announce(mapper: Mapper, inputs: Sequence[Path], resumed: Path) -> None:
     say(
         f"{pixels / 1e6:,.0f} megapixels will take about {time_taken}{_bytes(size)} of maps, with "
         f"{_bytes(peak)} on the way; {_bytes(free)} are free."
-        + ("" if mapper.is_in_bytes else " With --compact, the maps are far smaller.")
+        + ("" if mapper.compact else " With --compact, the maps are far smaller.")
     )
     is_slow = mapper.predictor.backend.member_count > 1 and seconds > LONG_SECONDS
     if is_slow and not mapper.lean and mapper.manifest.config.model.family != "lite":

@@ -139,14 +139,7 @@ class Mapper:
     has_own_calibration: bool = True
     """False once the calibration is known to be another flight's."""
     lean: bool = False
-    """Whether only the rasters and bands that the field commands read are written, compactly."""
-    needs_floats: bool = False
-    """Whether compact maps are never reused."""
-
-    @property
-    def is_in_bytes(self) -> bool:
-        """Whether the uncertainty is written in scaled bytes."""
-        return self.compact or self.lean
+    """Whether only the rasters and bands that the field commands read are written."""
 
     @property
     def manifest(self) -> Manifest:
@@ -156,7 +149,7 @@ class Mapper:
     @cached_property
     def formats(self) -> Formats:
         """The rasters that are written for each input."""
-        return raster_formats(self.predictor, self.probabilities, self.is_in_bytes, self.lean)
+        return raster_formats(self.predictor, self.probabilities, self.compact, self.lean)
 
     @cached_property
     def errors(self) -> StoredErrors | None:
@@ -220,7 +213,7 @@ class Mapper:
             return None
         if saved.origin != origin or saved.nodata != self.nodata:
             return None
-        if (saved.lean and not self.lean) or (saved.compact and self.needs_floats):
+        if (saved.lean and not self.lean) or (saved.compact and not self.compact):
             return None
         present = {name for name in RASTERS if (self.out / f"{stem}_{name}.tif").exists()}
         if self.reuses == "identical":
@@ -325,7 +318,7 @@ class Mapper:
             bands=self.bands,
             nodata=self.nodata,
             rasters={name: raster.bands for name, raster in self.formats.items()},
-            compact=self.is_in_bytes,
+            compact=self.compact,
         )
 
     def _fill(
@@ -363,7 +356,7 @@ class Mapper:
             origin=self.origin(flight),
             settings=self.predictor.settings,
             nodata=self.nodata,
-            compact=self.is_in_bytes,
+            compact=self.compact,
             lean=self.lean,
             by_student=self.predictor.run.is_kept_student,
             scale=self.predictor.scale_for(source),

@@ -51,7 +51,7 @@ def raster_formats(
     if predictor.calibration and not lean:
         formats["review"] = _class_map("review", _REVIEW)
     if predictor.calibration and predictor.calibration.conformal:
-        formats["evidence"] = RasterFormat(predictor.class_names, is_viewed=False)
+        formats["evidence"] = RasterFormat(predictor.class_names, with_overviews=False)
     counted = [predictor.class_names[each.label] for each in predictor.run.manifest.centres]
     if counted:
         formats["centres"] = RasterFormat(

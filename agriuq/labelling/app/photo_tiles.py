@@ -21,7 +21,7 @@ from agriuq.geo.band_roles import use_display_colours
 from agriuq.geo.images import holds_colour, open_image, open_raster
 from agriuq.geo.raster_reading import RasterSource, gdal_settings, open_gdal
 from agriuq.geo.resampling import scaled_shape
-from agriuq.geo.source import SAMPLE_SIDE, Pixels, Valid, visible
+from agriuq.geo.source import SAMPLE_SIDE
 from agriuq.geo.windows import Window
 
 TILE = 256
@@ -90,7 +90,7 @@ class PhotoTiles:
         self._copy = cache / f"photo_{state[:12]}.tif"
         if not self._copy.exists():
             with self._open(first.path) as raster:
-                squeezed = Image.fromarray(_as_rgba(raster, *raster.sample()))
+                squeezed = Image.fromarray(raster.as_rgba(*raster.sample()))
             height, width = scaled_shape(first.whole.shape, SAMPLE_SIDE / max(first.whole.shape))
             self.coarse, self.sharpened = squeezed.resize((width, height)), 0
 
@@ -103,7 +103,7 @@ class PhotoTiles:
             return _cut(self.coarse, image, tile, Image.Resampling.BILINEAR)
         copy = self._copy if is_sharp else None
         with open_raster(copy) if copy else self._open(image.path) as raster:
-            return _as_rgba(raster, *raster.read_reduced(tile.window, tile.shape))
+            return raster.as_rgba(*raster.read_reduced(tile.window, tile.shape))
 
     def sharpen(self, is_wanted: Callable[[], bool]) -> None:
         """Make the copy if it is missing. It gives up once `is_wanted` returns false."""
@@ -156,10 +156,6 @@ class PhotoTiles:
                 self.sharpened = 0.7 * strip.bottom / height  # The overviews take the rest.
             levels = math.ceil(math.log2(max(height, width) / TILE))
             out.build_overviews([2**level for level in range(1, levels + 1)], Resampling.average)
-
-
-def _as_rgba(raster: RasterSource, pixels: Pixels, valid: Valid) -> Rgba:
-    return np.dstack([visible(raster.as_uint8(pixels)), valid * np.uint8(255)])
 
 
 def _cut(picture: Image.Image, image: FieldImage, tile: MapTile, method: Image.Resampling) -> Rgba:
